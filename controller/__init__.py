@@ -1,0 +1,1 @@
+"""The runtime, the three controllers that run on it, and the means to test them."""

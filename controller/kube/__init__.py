@@ -1,0 +1,1 @@
+"""Talking to a cluster: requests, errors, credentials, events, leases and reaching pods."""
