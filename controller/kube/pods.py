@@ -1,0 +1,36 @@
+"""Reaching a port of a pod, wherever this process runs."""
+
+import socket
+from typing import Protocol
+
+import msgspec
+
+
+class PodAddress(msgspec.Struct, frozen=True):
+    """Enough to reach a pod either way: by its IP, or by name through the API server."""
+
+    namespace: str
+    name: str
+    ip: str
+
+
+class PodAccess(Protocol):
+    def connect(self, pod: PodAddress, port: int, timeout: float) -> socket.socket:
+        """A connected stream socket with `timeout` set, which the caller closes.
+
+        Failures are `OSError`s. The socket need not be TCP, and where a relay is involved a port that
+        nobody listens on may show only at the first read.
+        """
+        ...
+
+
+class PodIpAccess:
+    """For a process that has a route to the pod network."""
+
+    def connect(self, pod: PodAddress, port: int, timeout: float) -> socket.socket:
+        # An empty host would mean this machine.
+        if not pod.ip:
+            raise ConnectionError(f"pod {pod.namespace}/{pod.name} has no IP address yet")
+        connection = socket.create_connection((pod.ip, port), timeout)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection
