@@ -1,0 +1,13 @@
+"""A queue of keys for workers.
+
+- A key waits in the queue once, however often it is added.
+- One worker has a key at a time. Any number of adds meanwhile cause exactly one more turn.
+- Fresh changes go before first lists and resyncs, which still get one turn in ten.
+- A key can be added later, or after a backoff. A plain add replaces that wait: limits are for retries only.
+"""
+
+from workqueue.lanes import Priority
+from workqueue.limiters import Backoff, Bucket, RateLimiter, Slowest
+from workqueue.queue import ShutDown, WorkQueue
+
+__all__ = ["Backoff", "Bucket", "Priority", "RateLimiter", "ShutDown", "Slowest", "WorkQueue"]

@@ -1,0 +1,202 @@
+"""The work queue."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol
+
+from workqueue.lanes import Lanes, Priority
+from workqueue.limiters import Backoff, Bucket, RateLimiter, Slowest
+from workqueue.timers import Timers
+
+
+class ShutDown(Exception):
+    """The queue hands out no more keys."""
+
+
+class QueueObserver(Protocol):
+    """Told of each key by the worker that took it, outside the queue's lock."""
+
+    def waited(self, seconds: float) -> None: ...
+
+    def worked(self, seconds: float) -> None: ...
+
+
+class QueueStats(NamedTuple):
+    depth: dict[Priority, int]
+    adds: int
+    retries: int
+    running: dict[str, float]  # for how many seconds each key has been with its worker
+
+
+class WorkQueue:
+    """Any thread may call anything; one lock guards all state.
+
+    A key is in at most one of `_ready`, `_dirty` and `_timers`, and never in both `_ready` and `_processing`.
+    """
+
+    def __init__(
+        self,
+        *,
+        limiter: RateLimiter | None = None,
+        clock: Callable[[], float] = time.monotonic,
+        observer: QueueObserver | None = None,
+    ) -> None:
+        self._limiter = limiter or Slowest(Backoff(), Bucket(clock=clock))
+        self._clock = clock
+        self._observer = observer
+        self._lock = threading.Lock()
+        self._work_to_do = threading.Condition(self._lock)
+        self._work_done = threading.Condition(self._lock)
+        self._ready = Lanes()
+        self._timers = Timers()
+        self._processing: dict[str, tuple[Priority, float]] = {}  # with a worker, and since when
+        self._dirty: dict[str, Priority] = {}  # added while with a worker
+        self._failures: dict[str, int] = {}
+        self._accepting = True
+        self._handing_out = True
+        self._adds = 0
+        self._retries = 0
+
+    def __len__(self) -> int:
+        """How many keys a worker could take now."""
+        with self._lock:
+            self._expire_timers()
+            return len(self._ready)
+
+    def add(self, key: str, priority: Priority = Priority.FRESH) -> None:
+        """Makes the key ready now, in place of any delay or backoff."""
+        with self._lock:
+            if self._accepting:
+                self._make_ready(key, self._timers.cancel(key, priority))
+
+    def add_after(self, key: str, seconds: float, priority: Priority | None = None) -> None:
+        """Makes the key ready later, unless it will be sooner. By default it keeps the priority it was taken with."""
+        with self._lock:
+            self._delay(key, seconds, priority)
+
+    def retry(self, key: str, *, at_least: float = 0.0) -> None:
+        """Counts a failure, and adds the key after the limiter's delay."""
+        with self._lock:
+            failures = self._failures.get(key, 0)
+            self._failures[key] = failures + 1
+            self._retries += 1
+            self._delay(key, max(self._limiter.delay(failures), at_least), None)
+
+    def forget(self, key: str) -> None:
+        """Resets the key's count of failures, and nothing else."""
+        with self._lock:
+            self._failures.pop(key, None)
+
+    def failures(self, key: str) -> int:
+        with self._lock:
+            return self._failures.get(key, 0)
+
+    @contextmanager
+    def take(self, timeout: float | None = None) -> Iterator[str]:
+        """Waits for a key, which no other worker gets until the block ends. Raises `ShutDown` or `TimeoutError`."""
+        key, waited = self._pop(timeout)
+        try:
+            if self._observer:
+                self._observer.waited(waited)
+            yield key
+        finally:
+            worked = self._release(key)
+            if self._observer:
+                self._observer.worked(worked)
+
+    def next_due(self) -> float | None:
+        """When, on the queue's clock, the earliest delayed key becomes ready."""
+        with self._lock:
+            return self._timers.earliest
+
+    def stats(self) -> QueueStats:
+        with self._lock:
+            self._expire_timers()
+            now = self._clock()
+            running = {key: now - since for key, (_, since) in self._processing.items()}
+            return QueueStats(self._ready.depths(), self._adds, self._retries, running)
+
+    def shut_down(self, timeout: float | None = 0.0) -> bool:
+        """Hands out nothing more. Returns whether the running keys were finished within `timeout`."""
+        with self._lock:
+            self._accepting = self._handing_out = False
+            self._work_to_do.notify_all()
+            self._work_done.notify_all()
+            return self._work_done.wait_for(lambda: not self._processing, timeout)
+
+    def drain(self, timeout: float | None = None) -> bool:
+        """Takes no more keys and drops the delayed ones. Returns whether all the rest were finished in time."""
+        with self._lock:
+            self._expire_timers()
+            self._accepting = False
+            self._timers = Timers()
+            self._work_to_do.notify_all()
+            self._work_done.wait_for(
+                lambda: not self._processing and not (self._ready and self._handing_out), timeout
+            )
+            return not self._processing and not self._ready
+
+    def _make_ready(self, key: str, priority: Priority) -> None:
+        if key not in self._ready and key not in self._dirty:
+            self._adds += 1
+        if key in self._processing:
+            self._dirty[key] = max(priority, self._dirty.get(key, priority))
+        else:
+            self._ready.push(key, priority, self._clock())
+            self._work_to_do.notify()
+
+    def _delay(self, key: str, seconds: float, priority: Priority | None) -> None:
+        if not self._accepting:
+            return
+        if priority is None:
+            priority = self._processing[key][0] if key in self._processing else Priority.FRESH
+        if seconds <= 0 or key in self._ready or key in self._dirty:
+            self._make_ready(key, self._timers.cancel(key, priority))
+        else:
+            self._timers.arm(key, self._clock() + seconds, priority)
+            self._work_to_do.notify()  # a sleeping worker must shorten its wait
+
+    def _expire_timers(self) -> None:
+        for key, priority in self._timers.expire(self._clock()):
+            self._make_ready(key, priority)
+
+    def _pop(self, timeout: float | None) -> tuple[str, float]:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        with self._lock:
+            try:
+                while True:
+                    self._expire_timers()
+                    if not self._handing_out or not (self._accepting or self._ready or self._dirty):
+                        raise ShutDown
+                    if self._ready:
+                        break
+                    self._work_to_do.wait(self._longest_sleep(deadline))
+            finally:
+                # This worker may have been the one that slept until the next timer.
+                if self._timers.earliest is not None:
+                    self._work_to_do.notify()
+            key, priority, ready_since = self._ready.pop()
+            now = self._clock()
+            self._processing[key] = (priority, now)
+            return key, now - ready_since
+
+    def _longest_sleep(self, deadline: float | None) -> float:
+        sleep = threading.TIMEOUT_MAX if deadline is None else deadline - time.monotonic()
+        if sleep <= 0:
+            raise TimeoutError("no key became ready")
+        due = self._timers.earliest
+        return sleep if due is None else min(sleep, due - self._clock())
+
+    def _release(self, key: str) -> float:
+        with self._lock:
+            now = self._clock()
+            _, since = self._processing.pop(key)
+            if key in self._dirty:
+                self._ready.push(key, self._dirty.pop(key), now)
+                self._work_to_do.notify()
+            if not self._accepting:
+                self._work_to_do.notify_all()
+                self._work_done.notify_all()
+            return now - since
