@@ -1,0 +1,56 @@
+"""Caches of API objects that follow the server by list and watch. `informer.py` states what they promise."""
+
+from informers.errors import (
+    AlreadyExists,
+    ApiError,
+    BadRequest,
+    Conflict,
+    Expired,
+    Forbidden,
+    Invalid,
+    NotFound,
+    ServerError,
+    TooManyRequests,
+    Unauthorized,
+    Unreachable,
+)
+from informers.factory import CacheNotSynced, InformerFactory
+from informers.informer import SharedInformer
+from informers.listers import FakeLister, Lister
+from informers.objects import MalformedObject, Manifest, Object, OwnerReference, Resource, View
+from informers.reflector import Tuning
+from informers.selectors import InvalidSelector, Selector
+from informers.source import ListWatch, Scope
+from informers.store import Event
+
+__all__ = [
+    "AlreadyExists",
+    "ApiError",
+    "BadRequest",
+    "CacheNotSynced",
+    "Conflict",
+    "Event",
+    "Expired",
+    "FakeLister",
+    "Forbidden",
+    "InformerFactory",
+    "Invalid",
+    "InvalidSelector",
+    "ListWatch",
+    "Lister",
+    "MalformedObject",
+    "Manifest",
+    "NotFound",
+    "Object",
+    "OwnerReference",
+    "Resource",
+    "Scope",
+    "Selector",
+    "ServerError",
+    "SharedInformer",
+    "TooManyRequests",
+    "Tuning",
+    "Unauthorized",
+    "Unreachable",
+    "View",
+]

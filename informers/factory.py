@@ -1,0 +1,64 @@
+"""One informer for each scope, however many controllers ask for it."""
+
+import threading
+import time
+
+from informers.informer import SharedInformer
+from informers.listers import Lister
+from informers.reflector import Tuning
+from informers.source import ListWatch, Scope
+
+
+class CacheNotSynced(TimeoutError):
+    @classmethod
+    def of(cls, informer: SharedInformer) -> "CacheNotSynced":
+        return cls(informer.reflector.last_error or f"the first list of {informer.scope} has not ended")
+
+
+class InformerFactory:
+    """The lock guards the table of informers."""
+
+    def __init__(self, source: ListWatch, *, tuning: Tuning | None = None) -> None:
+        self._source = source
+        self._tuning = tuning
+        self._lock = threading.Lock()
+        self._informers: dict[Scope, SharedInformer] = {}
+
+    def informer(self, scope: Scope) -> SharedInformer:
+        with self._lock:
+            if scope not in self._informers:
+                self._informers[scope] = SharedInformer(scope, self._source, tuning=self._tuning)
+            return self._informers[scope]
+
+    def lister(self, scope: Scope) -> Lister:
+        with self._lock:
+            informer = self._informers.get(scope)
+        if informer is None:
+            # An empty lister would look like a cluster in which everything has been deleted.
+            raise LookupError(f"no informer was registered for {scope}")
+        return informer.lister
+
+    @property
+    def informers(self) -> list[SharedInformer]:
+        with self._lock:
+            return list(self._informers.values())
+
+    def start(self) -> None:
+        """Starts the informers that are not running yet."""
+        for informer in self.informers:
+            informer.start()
+
+    def wait_for_sync(self, timeout: float = 120.0) -> None:
+        """Waits until every store is filled and every handler has had its first list."""
+        deadline = time.monotonic() + timeout
+        for informer in self.informers:
+            for wait in (informer.wait_for_sync, *(each.wait_for_sync for each in informer.subscriptions)):
+                if not wait(max(0.0, deadline - time.monotonic())):
+                    raise CacheNotSynced.of(informer)
+
+    def stop(self, timeout: float = 2.0) -> None:
+        deadline = time.monotonic() + timeout
+        for informer in self.informers:
+            informer.stop()
+        for informer in self.informers:
+            informer.join(max(0.0, deadline - time.monotonic()))

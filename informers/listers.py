@@ -1,0 +1,68 @@
+"""Reading caches."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from informers.objects import Object, Resource, key_of
+from informers.selectors import Selector, SelectorLike
+from informers.store import NAMESPACE, OWNER, Indexer, Store
+
+
+class Lister:
+    """Read-only access to the cached objects of one resource: one store, or one for each namespace."""
+
+    def __init__(self, resource: Resource, stores: Sequence[Store]) -> None:
+        self.resource = resource
+        self._stores = stores
+
+    def get(self, namespace: str, name: str) -> Object | None:
+        key = key_of(namespace, name)
+        for store in self._stores:
+            if (obj := store.get(key)) is not None:
+                return obj
+        return None
+
+    def owned_by(self, uid: str) -> list[Object]:
+        """Objects with an owner reference to `uid`, as controller or not."""
+        return self.by_index(OWNER, uid)
+
+    def by_index(self, index: str, value: str) -> list[Object]:
+        return [obj for store in self._stores for obj in store.by_index(index, value)]
+
+    def list(self, namespace: str = "", selector: SelectorLike = None) -> list[Object]:
+        """The objects of one namespace, or of all, in no particular order."""
+        if namespace:
+            found = self.by_index(NAMESPACE, namespace)
+        else:
+            found = [obj for store in self._stores for obj in store.all()]
+        if selector is None:
+            return found
+        wanted = Selector.of(selector)
+        return [obj for obj in found if wanted.matches(obj.labels)]
+
+
+class FakeLister(Lister):
+    """A lister that a test fills by hand. It runs on the real store, so it answers as a real one does."""
+
+    def __init__(
+        self,
+        resource: Resource,
+        objects: Iterable[Object | Mapping[str, Any]] = (),
+        *,
+        indexers: Mapping[str, Indexer] | None = None,
+    ) -> None:
+        self._store = Store(indexers)
+        super().__init__(resource, [self._store])
+        for obj in objects:
+            self.add(obj)
+
+    def add(self, obj: Object | Mapping[str, Any]) -> Object:
+        """Adds an object or a manifest, replacing any of the same name."""
+        if not isinstance(obj, Object):
+            obj = Object.from_dict(self.resource, obj)
+        self._store.put(self._store.entry(obj))
+        return obj
+
+    def remove(self, namespace: str, name: str) -> None:
+        if (obj := self.get(namespace, name)) is not None:
+            self._store.remove(obj)

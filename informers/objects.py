@@ -1,0 +1,229 @@
+"""Immutable API objects: typed metadata, and the rest as JSON bytes that are decoded on demand."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from types import MappingProxyType
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+T = TypeVar("T")
+
+Manifest = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    """A kind of object, and where the API server keeps it."""
+
+    group: str
+    version: str
+    plural: str
+    kind: str
+    namespaced: bool = True
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    def __str__(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+class View(msgspec.Struct, frozen=True, rename="camel"):
+    """Base of the typed views that `Object.view` decodes. Every sync shares them, so prefer tuples to lists."""
+
+
+class OwnerReference(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool | None = None
+    block_owner_deletion: bool | None = None
+
+
+class Metadata(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    """`managedFields` is absent on purpose: it is a third of a pod, and no controller reads it."""
+
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    deletion_grace_period_seconds: int | None = None
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+    owner_references: tuple[OwnerReference, ...] = ()
+    finalizers: tuple[str, ...] = ()
+
+
+class MalformedObject(ValueError):
+    """An object does not fit the view that was asked of it."""
+
+
+# The top-level fields of one object, each still a slice of the buffer that it arrived in.
+Fields = dict[str, msgspec.Raw]
+
+_NOTHING: Mapping[str, str] = MappingProxyType({})
+_decode_fields = msgspec.json.Decoder(Fields).decode
+_decode_metadata = msgspec.json.Decoder(Metadata).decode
+_encode = msgspec.json.Encoder().encode
+
+
+def key_of(namespace: str, name: str) -> str:
+    return f"{namespace}/{name}" if namespace else name
+
+
+def split_key(key: str) -> tuple[str, str]:
+    namespace, _, name = key.rpartition("/")
+    return namespace, name
+
+
+class Object:
+    """One version of one API object. Any thread may read it; nobody can change it."""
+
+    __slots__ = ("_body", "_key", "_memo", "_meta", "_resource")
+
+    def __init__(self, resource: Resource, metadata: Metadata, body: bytes = b"{}") -> None:
+        self._resource = resource
+        self._meta = metadata
+        self._body = body
+        self._key = key_of(metadata.namespace, metadata.name)
+        self._memo: dict[object, object] | None = None
+
+    @classmethod
+    def from_fields(cls, resource: Resource, fields: Fields) -> "Object":
+        metadata = _decode_metadata(fields.pop("metadata", b"{}"))
+        fields.pop("apiVersion", None)
+        fields.pop("kind", None)
+        # Copied, since the encoder's buffer has spare room and the fields would pin their whole page.
+        return cls(resource, metadata, bytes(memoryview(_encode(fields))))
+
+    @classmethod
+    def from_json(cls, resource: Resource, document: bytes) -> "Object":
+        return cls.from_fields(resource, _decode_fields(document))
+
+    @classmethod
+    def from_dict(cls, resource: Resource, manifest: Mapping[str, Any]) -> "Object":
+        return cls.from_json(resource, _encode(manifest))
+
+    @property
+    def resource(self) -> Resource:
+        return self._resource
+
+    @property
+    def key(self) -> str:
+        """`namespace/name`, or the bare name of a cluster-wide object."""
+        return self._key
+
+    @property
+    def name(self) -> str:
+        return self._meta.name
+
+    @property
+    def namespace(self) -> str:
+        return self._meta.namespace
+
+    @property
+    def uid(self) -> str:
+        return self._meta.uid
+
+    @property
+    def resource_version(self) -> str:
+        return self._meta.resource_version
+
+    @property
+    def generation(self) -> int:
+        return self._meta.generation
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        labels = self._meta.labels
+        return MappingProxyType(labels) if labels else _NOTHING
+
+    @property
+    def annotations(self) -> Mapping[str, str]:
+        annotations = self._meta.annotations
+        return MappingProxyType(annotations) if annotations else _NOTHING
+
+    @property
+    def finalizers(self) -> tuple[str, ...]:
+        return self._meta.finalizers
+
+    @property
+    def owners(self) -> tuple[OwnerReference, ...]:
+        return self._meta.owner_references
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        for owner in self._meta.owner_references:
+            if owner.controller:
+                return owner
+        return None
+
+    @property
+    def created(self) -> datetime | None:
+        return self._meta.creation_timestamp
+
+    @property
+    def deletion_timestamp(self) -> datetime | None:
+        return self._meta.deletion_timestamp
+
+    @property
+    def deleting(self) -> bool:
+        return self._meta.deletion_timestamp is not None
+
+    @property
+    def body(self) -> bytes:
+        """Everything but `apiVersion`, `kind` and `metadata`, as JSON."""
+        return self._body
+
+    def view(self, shape: type[T]) -> T:
+        """The body decoded as `shape`, once for this version. Fields that `shape` lacks are skipped."""
+        memo = self._memo
+        if memo is not None and shape in memo:
+            return cast(T, memo[shape])
+        try:
+            return self._keep(shape, msgspec.json.decode(self._body, type=shape))
+        except msgspec.ValidationError as error:
+            raise MalformedObject(f"{self._resource.kind} {self._key}: {error}") from None
+
+    def derive(self, function: Callable[["Object"], T]) -> T:
+        """`function(self)`, computed once for this version. Pass a module-level function: it is the memo's key."""
+        memo = self._memo
+        if memo is not None and function in memo:
+            return cast(T, memo[function])
+        return self._keep(function, function(self))
+
+    def _keep(self, recipe: object, value: T) -> T:
+        # No lock: two threads that race here compute the same value twice, and that is all.
+        if self._memo is None:
+            self._memo = {}
+        self._memo[recipe] = value
+        return value
+
+    def to_dict(self) -> Manifest:
+        """A private copy of the whole object, less its `managedFields`."""
+        return {
+            "apiVersion": self._resource.api_version,
+            "kind": self._resource.kind,
+            "metadata": msgspec.json.decode(_encode(self._meta)),
+            **msgspec.json.decode(self._body),
+        }
+
+    def identity(self) -> "Object":
+        """Only name, namespace, UID and version: even the annotations of a Secret can hold its data."""
+        meta = self._meta
+        bare = Metadata(
+            name=meta.name, namespace=meta.namespace, uid=meta.uid, resource_version=meta.resource_version
+        )
+        return Object(self._resource, bare)
+
+    def __repr__(self) -> str:
+        # Never the body, which may be a Secret's.
+        return f"<{self._resource.kind} {self._key} at {self._meta.resource_version or 'no version'}>"

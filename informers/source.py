@@ -1,0 +1,45 @@
+"""What an informer needs of an API server. Every failure is an `ApiError`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from informers.objects import Object, Resource
+from informers.selectors import EVERYTHING, Selector
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """The objects that one informer follows."""
+
+    resource: Resource
+    namespace: str = ""  # empty for all
+    selector: Selector = EVERYTHING
+    metadata_only: bool = False  # keep only name, namespace, UID and version
+
+    def covers(self, obj: Object) -> bool:
+        return self.namespace in ("", obj.namespace) and self.selector.matches(obj.labels)
+
+    def __str__(self) -> str:
+        where = f" in {self.namespace}" if self.namespace else ""
+        which = f" with {self.selector}" if self.selector.requirements else ""
+        return f"{self.resource}{where}{which}"
+
+
+class WatchStream(Protocol):
+    def __iter__(self) -> Iterator[bytes]:
+        """The body as it arrives, cut anywhere. Ends on a normal close; raises `Unreachable` on silence."""
+
+    def close(self) -> None:
+        """Ends the stream. Any thread may call it, more than once, and a blocked read returns."""
+
+
+class ListWatch(Protocol):
+    def list_page(self, scope: Scope, *, limit: int, token: str = "") -> bytes:
+        """One page of the latest state (no resourceVersion is sent), continuing at `token`."""
+
+    def watch(self, scope: Scope, *, resource_version: str, seconds: int, silence: float) -> WatchStream:
+        """Changes after `resource_version`, with bookmarks, for `seconds`; given up after `silence` seconds idle.
+
+        An HTTP status other than 200 is raised here, so that an error's body is never read as events.
+        """

@@ -1,0 +1,147 @@
+"""The indexed cache of one informer, and the events that changing it gives."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import Literal, NamedTuple
+
+from loguru import logger
+
+from informers.objects import Object
+
+Indexer = Callable[[Object], Iterable[str]]
+
+NAMESPACE = "namespace"
+OWNER = "owner"
+
+_Bucket = tuple[str, str]  # an index's name, and a value in it
+
+
+class Event(NamedTuple):
+    type: Literal["added", "updated", "deleted"]
+    object: Object
+    old: Object | None = None  # of an update
+    routine: bool = False  # from a first list or a resync: nothing has changed in the cluster
+    tombstone: bool = False  # a deletion that was not seen happening, so `object` may be out of date
+
+
+class Entry(NamedTuple):
+    """An object with its index values, which are worked out before any lock is taken."""
+
+    object: Object
+    buckets: tuple[_Bucket, ...]
+
+
+class Store:
+    """Objects by key, indexed by namespace, by owner UID and by each given indexer.
+
+    One thread writes and any number read. The lock guards objects, indexes and version together, so each
+    query sees one moment.
+    """
+
+    def __init__(self, indexers: Mapping[str, Indexer] | None = None) -> None:
+        self.indexers = dict(indexers or {})  # may grow until the first write
+        self._lock = threading.Lock()
+        self._entries: dict[str, Entry] = {}
+        self._buckets: dict[_Bucket, dict[str, Object]] = {}  # never holds an empty bucket
+        self._resource_version = ""
+
+    @property
+    def resource_version(self) -> str:
+        """Every change up to this version is in the store."""
+        return self._resource_version
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def get(self, key: str) -> Object | None:
+        with self._lock:
+            entry = self._entries.get(key)
+        return entry.object if entry else None
+
+    def all(self) -> list[Object]:
+        with self._lock:
+            return [entry.object for entry in self._entries.values()]
+
+    def by_index(self, index: str, value: str) -> list[Object]:
+        if index not in (NAMESPACE, OWNER) and index not in self.indexers:
+            raise LookupError(f"there is no index named {index!r}")
+        with self._lock:
+            return list(self._buckets.get((index, value), {}).values())
+
+    def entry(self, obj: Object) -> Entry:
+        buckets = [(NAMESPACE, obj.namespace)]
+        buckets += [(OWNER, owner.uid) for owner in obj.owners]
+        for name, indexer in self.indexers.items():
+            try:
+                buckets += [(name, value) for value in indexer(obj)]
+            except Exception as error:  # one malformed object must not keep the others out of the cache
+                logger.warning("Left {!r} out of the index {}: {}", obj, name, error)
+        return Entry(obj, tuple(buckets))
+
+    def put(self, entry: Entry) -> list[Event]:
+        obj = entry.object
+        with self._lock:
+            old = self._unlink(obj.key)
+            self._link(entry)
+            self._resource_version = obj.resource_version
+        return _arrival(old, obj)
+
+    def remove(self, obj: Object) -> list[Event]:
+        with self._lock:
+            old = self._unlink(obj.key)
+            self._resource_version = obj.resource_version
+        if old is None:
+            return []
+        return [Event("deleted", obj) if old.uid == obj.uid else Event("deleted", old, tombstone=True)]
+
+    def advance(self, resource_version: str) -> None:
+        with self._lock:
+            self._resource_version = resource_version
+
+    def replace(self, entries: Iterable[Entry], resource_version: str) -> list[Event]:
+        """Swaps in a complete list at once. Objects that did not change stay, with their decoded views."""
+        first = not self._resource_version
+        before = self._entries
+        fresh = Store()
+        events: list[Event] = []
+        for entry in entries:
+            known = before.get(entry.object.key)
+            if known and _same_version(known.object, entry.object):
+                fresh._link(known)
+                continue
+            fresh._link(entry)
+            events += _arrival(known.object if known else None, entry.object, routine=first)
+        gone = [entry.object for key, entry in before.items() if key not in fresh._entries]
+        with self._lock:
+            self._entries, self._buckets = fresh._entries, fresh._buckets
+            self._resource_version = resource_version
+        return [Event("deleted", obj, tombstone=True) for obj in gone] + events
+
+    def _link(self, entry: Entry) -> None:
+        obj = entry.object
+        self._entries[obj.key] = entry
+        for bucket in entry.buckets:
+            self._buckets.setdefault(bucket, {})[obj.key] = obj
+
+    def _unlink(self, key: str) -> Object | None:
+        entry = self._entries.pop(key, None)
+        if entry is None:
+            return None
+        for bucket in set(entry.buckets):
+            members = self._buckets[bucket]
+            del members[key]
+            if not members:
+                del self._buckets[bucket]
+        return entry.object
+
+
+def _same_version(one: Object, other: Object) -> bool:
+    return one.uid == other.uid and one.resource_version == other.resource_version
+
+
+def _arrival(old: Object | None, new: Object, *, routine: bool = False) -> list[Event]:
+    if old is None:
+        return [Event("added", new, routine=routine)]
+    if old.uid != new.uid:
+        return [Event("deleted", old, tombstone=True), Event("added", new)]
+    return [Event("updated", new, old)]

@@ -1,0 +1,92 @@
+"""Decoding list pages and watch streams."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from informers.errors import error_from
+from informers.objects import Fields, Object, Resource
+
+# etcd stores at most 1.5 MiB an object by default; JSON escapes can make that six times as long.
+MAX_LINE_BYTES = 16 * 2**20
+
+ChangeType = Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK"]
+
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+class Garbled(ValueError):
+    """The server sent something that is no list or no watch event."""
+
+
+class Page(NamedTuple):
+    items: list[Object]
+    resource_version: str
+    token: str  # empty on the last page
+
+
+class _ListMetadata(msgspec.Struct):
+    resource_version: str = msgspec.field(name="resourceVersion")
+    token: str = msgspec.field(name="continue", default="")
+
+
+class _List(msgspec.Struct):
+    metadata: _ListMetadata
+    items: list[Fields] | None = None
+
+
+class _Line(msgspec.Struct):
+    type: ChangeType | Literal["ERROR"]
+    object: Fields
+
+
+_decode_list = msgspec.json.Decoder(_List).decode
+_decode_line = msgspec.json.Decoder(_Line).decode
+
+
+def decode_page(resource: Resource, body: bytes) -> Page:
+    try:
+        page = _decode_list(body)
+        items = [Object.from_fields(resource, fields) for fields in page.items or ()]
+    except _UNREADABLE as error:
+        raise Garbled(f"unreadable list: {error}") from None
+    return Page(items, page.metadata.resource_version, page.metadata.token)
+
+
+def decode_change(resource: Resource, line: bytes) -> tuple[ChangeType, Object]:
+    """One watch event. An ERROR event is raised as the `ApiError` that it carries."""
+    try:
+        event = _decode_line(line)
+        if event.type == "ERROR":
+            raise error_from(msgspec.json.encode(event.object))
+        obj = Object.from_fields(resource, event.object)
+    except _UNREADABLE as error:
+        raise Garbled(f"unreadable watch event: {error}") from None
+    if not obj.resource_version:
+        raise Garbled("a watch event has no resourceVersion")
+    return event.type, obj
+
+
+def lines(chunks: Iterable[bytes], limit: int = MAX_LINE_BYTES) -> Iterator[bytes]:
+    """The complete, non-blank lines of a stream. An unfinished last line is dropped: it will be sent again."""
+    unfinished: list[bytes] = []
+    size = 0
+    for chunk in chunks:
+        *complete, rest = chunk.split(b"\n")
+        if complete and unfinished:
+            complete[0] = b"".join([*unfinished, complete[0]])
+            unfinished, size = [], 0
+        for line in complete:
+            _check_length(len(line), limit)
+            if line and not line.isspace():
+                yield line
+        if rest:
+            unfinished.append(rest)
+            size += len(rest)
+            _check_length(size, limit)
+
+
+def _check_length(size: int, limit: int) -> None:
+    if size > limit:
+        raise Garbled(f"a watch event is longer than {limit} bytes")
