@@ -1,0 +1,152 @@
+"""The real servers: fetched once from conda-forge into the user's cache."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from controller.sandbox.errors import SandboxError
+
+OTHER_CLUSTERS = (
+    "Use kind or any other cluster instead: `kubestage crds | kubectl apply --server-side -f -`, "
+    "then `kubestage run`."
+)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Packages that are installed together, in a prefix of their own."""
+
+    name: str
+    title: str
+    specs: tuple[str, ...]
+    programs: tuple[str, ...]
+
+    @property
+    def prefix(self) -> Path:
+        # Other specs get another folder, so that two versions of kubestage can share the cache.
+        digest = hashlib.sha256(repr((self.specs, platform.machine())).encode()).hexdigest()[:8]
+        return cache_directory() / f"{self.name}-{digest}"
+
+    @property
+    def installed(self) -> bool:
+        wanted = [self.prefix / ".complete", *(self.prefix / "bin" / program for program in self.programs)]
+        return all(path.exists() for path in wanted)
+
+
+KUBERNETES = Bundle(
+    "kubernetes",
+    "etcd and Kubernetes",
+    ("etcd >=3.4,<3.7", "kubernetes-server 1.34.*", "kubernetes-client 1.34.*"),
+    ("etcd", "etcdctl", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"),
+)
+MYSQL = Bundle("mysql", "MySQL", ("mysql-server 9.*",), ("mysqld",))
+
+
+def cache_directory() -> Path:
+    if chosen := os.environ.get("KUBESTAGE_CACHE_DIR"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "kubestage"
+
+
+def kubernetes_prefix() -> Path:
+    return fetch(KUBERNETES)
+
+
+def mysql_prefix() -> Path:
+    return fetch(MYSQL)
+
+
+def require_linux() -> None:
+    if platform.system() != "Linux":
+        raise SandboxError(f"The sandbox needs Linux, and this is {platform.system()}. {OTHER_CLUSTERS}")
+
+
+def fetch(bundle: Bundle, install: Callable[[Bundle], None] | None = None) -> Path:
+    """The bundle's prefix, installed first if need be. Safe to call from several processes at once."""
+    require_linux()
+    if bundle.installed:
+        return bundle.prefix
+    try:
+        with _fetch_lock(bundle):
+            if not bundle.installed:
+                # An interrupted fetch leaves a prefix that cannot be trusted.
+                shutil.rmtree(bundle.prefix, ignore_errors=True)
+                (install or _install)(bundle)
+                (bundle.prefix / ".complete").touch()
+    except OSError as error:
+        raise SandboxError(
+            f"Cannot keep {bundle.title} in {cache_directory()}: {error.strerror or error}. "
+            "Set KUBESTAGE_CACHE_DIR to a writable folder with 3 GB free."
+        ) from error
+    if not bundle.installed:
+        raise SandboxError(f"The packages of {bundle.title} lack one of: {', '.join(bundle.programs)}.")
+    return bundle.prefix
+
+
+@contextmanager
+def _fetch_lock(bundle: Bundle) -> Iterator[None]:
+    import fcntl  # Not on Windows, which must get as far as `require_linux`.
+
+    cache_directory().mkdir(parents=True, exist_ok=True)
+    with (cache_directory() / f"{bundle.name}.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            print(f"Waiting for another process that is fetching {bundle.title}", file=sys.stderr, flush=True)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _install(bundle: Bundle) -> None:
+    print(
+        f"Fetching {bundle.title} from conda-forge, once, into {bundle.prefix}", file=sys.stderr, flush=True
+    )
+    try:
+        asyncio.run(_solve_and_install(bundle))
+    except ImportError as error:
+        raise missing_extra(error) from error
+    except OSError:
+        raise
+    except Exception as error:  # rattler's errors share no base class.
+        cause = " ".join(str(error).split())[:400]
+        raise SandboxError(
+            f"Cannot fetch {bundle.title} for {platform.machine()} from conda-forge: {cause}\n"
+            "Check the network and HTTPS_PROXY, or set KUBESTAGE_CONDA_CHANNEL to a mirror of conda-forge."
+        ) from error
+
+
+def missing_extra(error: ImportError) -> SandboxError:
+    return SandboxError(
+        f"The sandbox needs the Python module {error.name}. "
+        "Install kubestage with its `sandbox` extra: in a checkout, pip install '.[sandbox]'."
+    )
+
+
+async def _solve_and_install(bundle: Bundle) -> None:
+    import rattler
+
+    downloads = cache_directory() / "downloads"
+    records = await rattler.solve(
+        [os.environ.get("KUBESTAGE_CONDA_CHANNEL") or "conda-forge"],
+        bundle.specs,
+        gateway=rattler.Gateway(cache_dir=downloads / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    megabytes = sum(record.size or 0 for record in records) / 1e6
+    print(f"  {len(records)} packages, {megabytes:.0f} MB", file=sys.stderr, flush=True)
+    await rattler.install(
+        records,
+        bundle.prefix,
+        cache_dir=downloads / "packages",
+        execute_link_scripts=False,
+        show_progress=sys.stderr.isatty(),
+    )
