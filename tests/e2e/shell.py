@@ -1,0 +1,20 @@
+"""Running programs, with their output in the error when they fail."""
+
+import shlex
+import subprocess
+
+
+class CommandFailed(Exception):
+    pass
+
+
+def run(*argv, timeout=900, **options):
+    """The command's standard output."""
+    argv = [str(word) for word in argv]
+    if "input" not in options:
+        options["stdin"] = subprocess.DEVNULL
+    done = subprocess.run(argv, capture_output=True, text=True, errors="replace", timeout=timeout, **options)
+    if done.returncode:
+        output = f"{done.stdout[-3000:]}{done.stderr[-3000:]}"
+        raise CommandFailed(f"{shlex.join(argv)} exited with {done.returncode}:\n{output}")
+    return done.stdout
