@@ -1,0 +1,161 @@
+"""Where the API server is, and proof of who we are that stays fresh for as long as the process runs."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from loguru import logger
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+# The kubelet replaces a token minutes before it expires, so a minute is soon enough.
+RELOAD_SECONDS = 60.0
+# While the server refuses everything, a burst of requests must not run a plugin once for each.
+PAUSE_SECONDS = 1.0
+
+
+class ConfigError(Exception):
+    """A cluster's address or credentials cannot be had. The message names the cause and holds no secret."""
+
+
+@dataclass(frozen=True)
+class Tls:
+    """PEM text. No `authority` means the system's trust store."""
+
+    authority: bytes | None = None
+    certificate: bytes | None = None
+    key: bytes | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a request presents. `expires` is in seconds since the epoch."""
+
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    tls: Tls = Tls()
+    expires: float | None = None
+
+
+class Credentials:
+    """Keeps an identity, and loads it again each minute, when it expires and when it is refused.
+
+    `load(refused)` runs under the lock, so that a plugin runs once however many threads need it.
+    """
+
+    def __init__(self, load: Callable[[bool], Identity], clock: Callable[[], float] = time.time) -> None:
+        self._load = load
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._identity: Identity | None = None
+        self._failure = ""
+        self._loaded = float("-inf")
+        self._fresh_until = float("-inf")
+        self._last_refusal = float("-inf")
+
+    def current(self) -> Identity:
+        identity = self._identity
+        if identity is not None and self._is_fresh():
+            return identity
+        with self._lock:
+            if not self._is_fresh():
+                self._reload(refused=False)
+            return self._identity_or_failure()
+
+    def after_refusal(self, refused: Identity) -> Identity:
+        """The identity to try after a 401; equal to `refused` if there is nothing better."""
+        with self._lock:
+            now = self._clock()
+            if self._identity == refused and abs(now - self._last_refusal) >= PAUSE_SECONDS:
+                self._last_refusal = now
+                self._reload(refused=True)
+            return self._identity_or_failure()
+
+    def _is_fresh(self) -> bool:
+        # Expiry times are wall-clock times, and that clock can be set back.
+        return self._loaded <= self._clock() < self._fresh_until
+
+    def _identity_or_failure(self) -> Identity:
+        if self._identity is None:
+            raise ConfigError(self._failure)
+        return self._identity
+
+    def _reload(self, refused: bool) -> None:
+        try:
+            self._identity = self._load(refused)
+        except ConfigError as error:
+            self._failure = str(error)
+            if refused or self._lifetime() <= 0:
+                self._identity = None
+            elif self._identity is not None:
+                logger.warning("Keeping the credentials in use, since reloading them failed: {}", error)
+        self._loaded = self._clock()
+        self._fresh_until = self._loaded + max(PAUSE_SECONDS, min(RELOAD_SECONDS, self._lifetime()))
+
+    def _lifetime(self) -> float:
+        if self._identity is None:
+            return 0.0
+        expires = self._identity.expires
+        return float("inf") if expires is None else expires - self._clock()
+
+
+@dataclass(frozen=True)
+class ClusterConfig:
+    """`namespace` is the context's, or the pod's own. `reaches_pods` says that pod IPs can be dialled."""
+
+    server: str
+    credentials: Credentials
+    namespace: str = "default"
+    in_cluster: bool = False
+    reaches_pods: bool = False
+    verify: bool = True
+    tls_server_name: str | None = None
+    proxy: str | None = field(default=None, repr=False)
+
+
+def read_file(path: str | Path, what: str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise ConfigError(f"cannot read the {what} {path}: {error.strerror}") from None
+
+
+def bearer(token: str | bytes, origin: str) -> tuple[str, str]:
+    """The header for a token, checked here because the HTTP library's own complaint would quote it."""
+    text = token.decode(errors="replace") if isinstance(token, bytes) else token
+    text = text.lstrip("\ufeff").strip()
+    if not text:
+        raise ConfigError(f"the token in {origin} is empty")
+    if not (text.isascii() and text.isprintable()):
+        raise ConfigError(f"the token in {origin} has characters that no token can have")
+    return "Authorization", f"Bearer {text}"
+
+
+def service_account_config(
+    environ: Mapping[str, str] = os.environ, folder: Path = SERVICE_ACCOUNT
+) -> ClusterConfig | None:
+    """The pod's own service account; None outside a pod."""
+    host, port = environ.get("KUBERNETES_SERVICE_HOST"), environ.get("KUBERNETES_SERVICE_PORT", "443")
+    if not host:
+        return None
+    token = folder / "token"
+    if not token.exists():
+        raise ConfigError(
+            f"this pod has no service account token at {token}: "
+            "set automountServiceAccountToken, or pass --kubeconfig"
+        )
+
+    def load(refused: bool) -> Identity:
+        header = bearer(read_file(token, "token file"), str(token))
+        return Identity((header,), Tls(read_file(folder / "ca.crt", "certificate authority")))
+
+    namespace = folder / "namespace"
+    return ClusterConfig(
+        server=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
+        credentials=Credentials(load),
+        namespace=namespace.read_text().strip() if namespace.exists() else "default",
+        in_cluster=True,
+        reaches_pods=True,
+    )

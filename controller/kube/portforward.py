@@ -1,0 +1,125 @@
+"""Reaching pods through the API server, for a process outside the pod network.
+
+The `kubernetes` package's relay is not used: it has no time limits, and drops a server's last words when
+the server closes the connection.
+"""
+
+import select
+import socket
+import ssl
+import threading
+from contextlib import closing, suppress
+from http.client import HTTPException
+from urllib.parse import quote
+
+import websocket
+from loguru import logger
+from urllib3.exceptions import HTTPError
+
+from controller.kube.connections import Dialer
+from controller.kube.credentials import ConfigError, Credentials, Identity
+from controller.kube.pods import PodAddress
+
+_PROTOCOL = "v4.channel.k8s.io"
+# Each message starts with its channel, and the first on each channel holds only the port's number.
+_DATA, _ERRORS = b"\x00", b"\x01"
+_PING_SECONDS = 30.0
+_REFUSALS = {
+    401: "the API server refused our credentials",
+    403: "not allowed; it needs get and create on pods/portforward",
+    404: "no such pod",
+}
+
+
+class PortForwardAccess:
+    """Each connection is one WebSocket, and one thread that ends when either side closes."""
+
+    def __init__(self, dialer: Dialer, credentials: Credentials) -> None:
+        self._dialer = dialer
+        self._credentials = credentials
+
+    def connect(self, pod: PodAddress, port: int, timeout: float) -> socket.socket:
+        target = f"port {port} of pod {pod.namespace}/{pod.name}"
+        try:
+            tunnel = self._open_authenticated(pod, port, timeout)
+        except websocket.WebSocketBadStatusException as error:
+            cause = _REFUSALS.get(error.status_code, f"the API server answered {error.status_code}")
+            raise ConnectionError(f"cannot forward {target}: {cause}") from None
+        except (websocket.WebSocketException, HTTPError, HTTPException, ConfigError) as error:
+            raise ConnectionError(f"cannot forward {target}: {error}") from None
+        ours, theirs = socket.socketpair()
+        ours.settimeout(timeout)
+        theirs.settimeout(timeout)
+        threading.Thread(target=_relay, args=(tunnel, ours, target), name="port-forward", daemon=True).start()
+        return theirs
+
+    def _open_authenticated(self, pod: PodAddress, port: int, timeout: float) -> websocket.WebSocket:
+        identity = self._credentials.current()
+        try:
+            return self._open(identity, pod, port, timeout)
+        except websocket.WebSocketBadStatusException as error:
+            if error.status_code != 401:
+                raise
+        return self._open(self._credentials.after_refusal(identity), pod, port, timeout)
+
+    def _open(self, identity: Identity, pod: PodAddress, port: int, timeout: float) -> websocket.WebSocket:
+        url = self._dialer.url
+        path = f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/pods/{quote(pod.name, safe='')}"
+        connection = self._dialer.dial(identity.tls, timeout)
+        tunnel = websocket.WebSocket(skip_utf8_validation=True)
+        try:
+            tunnel.connect(
+                f"ws://{url.netloc}{url.path or ''}{path}/portforward?ports={port}",
+                socket=connection.sock,  # already encrypted, hence the plain scheme
+                header=[f"{name}: {value}" for name, value in identity.headers],
+                subprotocols=[_PROTOCOL],
+                timeout=timeout,
+                redirect_limit=0,
+            )
+        except BaseException:
+            connection.close()
+            raise
+        return tunnel
+
+
+def _relay(tunnel: websocket.WebSocket, local: socket.socket, target: str) -> None:
+    with closing(local):
+        try:
+            if complaint := _carry(tunnel, local):
+                logger.debug("Forwarding {} ended: {}", target, complaint)
+        except (OSError, websocket.WebSocketException) as error:
+            logger.debug("Forwarding {} ended: {}", target, error)
+    with suppress(OSError, websocket.WebSocketException):
+        tunnel.send_close()
+    tunnel.shutdown()
+
+
+def _carry(tunnel: websocket.WebSocket, local: socket.socket) -> str:
+    """Copies both ways until one side closes; returns the kubelet's complaint, if it made one."""
+    remote = tunnel.sock
+    assert remote is not None
+    opened: set[bytes] = set()
+    while True:
+        if isinstance(remote, ssl.SSLSocket) and remote.pending():
+            readable = [remote]
+        else:
+            readable = select.select([remote, local], [], [], _PING_SECONDS)[0]
+        if not readable:
+            tunnel.ping()  # a long statement is silent, and load balancers drop what is silent
+        if local in readable:
+            if not (data := local.recv(32768)):
+                return ""
+            tunnel.send_binary(_DATA + data)
+        if remote in readable:
+            opcode, message = tunnel.recv_data(control_frame=True)
+            if opcode == websocket.ABNF.OPCODE_CLOSE:
+                return ""
+            if opcode != websocket.ABNF.OPCODE_BINARY:
+                continue
+            channel, payload = bytes(message[:1]), message[1:]
+            if channel not in opened:
+                opened.add(channel)
+            elif channel == _ERRORS:
+                return str(payload.decode(errors="replace"))
+            else:
+                local.sendall(payload)

@@ -1,0 +1,107 @@
+"""Reading what the API server answers: whole, or as a stream that another thread can end."""
+
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from http.client import HTTPException
+
+from urllib3 import BaseHTTPResponse
+from urllib3.connection import HTTPConnection
+from urllib3.exceptions import HTTPError, ReadTimeoutError
+
+from informers import Unreachable
+
+NETWORK_ERRORS = (OSError, HTTPException, HTTPError)
+
+# A full page of the largest objects that etcd takes is 750 MiB.
+MAX_REPLY_BYTES = 2**30
+_READ_BYTES = 2**18
+_LONGEST_RETRY_AFTER = 600.0
+# OpenSSL's codes for the checks that Python 3.13 turned on.
+_STRICT_CHECKS = range(78, 95)
+
+
+class Reply:
+    """A response whose head has arrived. The lock guards the closing of its socket."""
+
+    def __init__(self, connection: HTTPConnection, link: socket.socket, response: BaseHTTPResponse) -> None:
+        self.connection = connection
+        self.status = response.status
+        self._link = link
+        self._response = response
+        self._lock = threading.Lock()
+        self._streaming = False
+        self._closed = False
+
+    @property
+    def retry_after(self) -> float | None:
+        text = self._response.headers.get("Retry-After", "").strip()
+        try:
+            seconds = int(text) if text.isdigit() else parsedate_to_datetime(text).timestamp() - time.time()
+        except ValueError:
+            return None
+        return max(0.0, min(seconds, _LONGEST_RETRY_AFTER))
+
+    def read(self, deadline: float, limit: int = MAX_REPLY_BYTES) -> bytes:
+        parts, size = [], 0
+        # Piece by piece, since the socket's timeout starts afresh with each byte that arrives.
+        while part := self._response.read1(_READ_BYTES, decode_content=True):
+            parts.append(part)
+            size += len(part)
+            if size > limit:
+                raise OSError(f"the reply is longer than {limit} bytes")
+            if self._response.closed and "Content-Encoding" not in self._response.headers:
+                break
+            if time.monotonic() > deadline:
+                raise TimeoutError
+        return b"".join(parts)
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self._lock:
+            if self._closed:
+                return
+            self._streaming = True
+        try:
+            while part := self._response.read1(_READ_BYTES):
+                yield part
+        except NETWORK_ERRORS as error:
+            if not self._closed:
+                raise Unreachable(f"the watch broke off: {cause_of(error)}") from None
+        finally:
+            self._streaming = False
+            self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._streaming:
+                # The reader wakes and closes. TLS's own shutdown would pull its state from under it.
+                with suppress(OSError):
+                    socket.socket.shutdown(self._link, socket.SHUT_RDWR)
+            else:
+                self._response.close()
+                self.connection.close()
+
+
+def is_timeout(error: BaseException) -> bool:
+    return isinstance(error, TimeoutError | ReadTimeoutError)
+
+
+def cause_of(error: BaseException) -> str:
+    """A few words that stay the same while the cause does, so that an outage is logged once."""
+    while error.__cause__ is not None and not is_timeout(error):
+        error = error.__cause__
+    if is_timeout(error):
+        return "no answer in time"
+    if isinstance(error, ssl.SSLCertVerificationError):
+        hint = " (--no-strict-tls accepts older authorities)" if error.verify_code in _STRICT_CHECKS else ""
+        return f"its certificate is not trusted: {error.verify_message}{hint}"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed: {error.reason}"
+    if isinstance(error, OSError):
+        return error.strerror or str(error)
+    return "the reply was cut short or is not HTTP"

@@ -1,0 +1,245 @@
+"""The one way to the API server: plain JSON over kept connections, with one policy for trying again.
+
+A request is sent again only where that cannot do anything twice: after a 401 with new credentials, after
+a refusal that names a time to come back, and, for reads, after a connection broke.
+"""
+
+import copy
+import threading
+import time
+from collections.abc import Callable, Mapping
+from importlib import metadata
+
+from urllib3 import HTTPHeaderDict
+
+from controller.kube.api import Request
+from controller.kube.calls import JSON, Call, list_call, request_call, watch_call
+from controller.kube.connections import CONNECT_SECONDS, Dialer, Pool
+from controller.kube.credentials import ClusterConfig, ConfigError, Identity
+from controller.kube.replies import NETWORK_ERRORS, Reply, cause_of, is_timeout
+from informers import ApiError, Scope, ServerError, TooManyRequests, Unauthorized, Unreachable
+from informers.errors import error_from
+from informers.source import WatchStream
+from workqueue import Bucket
+
+# The server gives up on a request after a minute, and its own answer says more than our timeout would.
+DEFAULT_TIMEOUT = 65.0
+MAX_RETRIES = 10
+_MAX_RECONNECTS = 2
+_MAX_ERROR_BYTES = 2**22
+
+# The HTTP method, the status or "<error>", and the seconds that one attempt took.
+RequestObserver = Callable[[str, str, float], None]
+
+
+class _Broken(Unreachable):
+    """The connection broke, as one does that the server has just closed for being idle."""
+
+
+class Transport:
+    """An `Api` and a `ListWatch` for any number of threads."""
+
+    def __init__(
+        self,
+        config: ClusterConfig,
+        *,
+        qps: float | None = None,
+        burst: int | None = None,
+        strict_tls: bool = True,
+    ) -> None:
+        self.config = config
+        self.dialer = Dialer(config, strict_tls=strict_tls)
+        self._pool = Pool(self.dialer)
+        self._bucket = Bucket(rate=qps, burst=burst or max(1, round(2 * qps))) if qps else None
+        self._bucket_lock = threading.Lock()
+        self._closing = threading.Event()
+        self._observer: RequestObserver | None = None
+        self._guard: Callable[[], None] | None = None
+        self._prefix = (self.dialer.url.path or "").rstrip("/")
+        self._headers = {"Host": self.host, "User-Agent": _user_agent()}
+
+    @property
+    def host(self) -> str:
+        return self.dialer.url.netloc or ""
+
+    def fork(
+        self,
+        *,
+        limited: bool = True,
+        observer: RequestObserver | None = None,
+        guard: Callable[[], None] | None = None,
+    ) -> "Transport":
+        """The same server and credentials on connections of its own.
+
+        `guard` runs just before each write leaves, retries too, and forbids it by raising.
+        """
+        fork = copy.copy(self)
+        fork._pool, fork._closing = Pool(self.dialer), threading.Event()
+        fork._bucket = self._bucket if limited else None
+        fork._observer, fork._guard = observer, guard
+        return fork
+
+    def send(self, request: Request, timeout: float | None = None) -> bytes:
+        return self._fetch(request_call(request), timeout)
+
+    def get_path(self, path: str, timeout: float | None = None) -> bytes:
+        """For what is no object: discovery, the version, OpenAPI."""
+        return self._fetch(Call("GET", path, {"Accept": JSON}), timeout)
+
+    def list_page(self, scope: Scope, *, limit: int, token: str = "") -> bytes:
+        call = list_call(scope, limit, token)
+        if not self.config.reaches_pods:  # inside a cluster, compression costs more than it saves
+            call = call._replace(headers={**call.headers, "Accept-Encoding": "gzip"})
+        return self._fetch(call, None)
+
+    def watch(self, scope: Scope, *, resource_version: str, seconds: int, silence: float) -> WatchStream:
+        call = watch_call(scope, resource_version, seconds)
+        identity = self._identity()
+        try:
+            return self._open_stream(call, identity, silence)
+        except Unauthorized:
+            if (renewed := self._identity(refused=identity)) == identity:
+                raise
+        return self._open_stream(call, renewed, silence)
+
+    def close(self) -> None:
+        """Ends waits between attempts and drops idle connections."""
+        self._closing.set()
+        self._pool.clear()
+
+    def _fetch(self, call: Call, timeout: float | None) -> bytes:
+        deadline = time.monotonic() + (DEFAULT_TIMEOUT if timeout is None else timeout)
+        self._take_turn(deadline)
+        identity = self._identity()
+        try:
+            return self._fetch_as(identity, call, deadline)
+        except Unauthorized:
+            if (renewed := self._identity(refused=identity)) == identity:
+                raise
+        return self._fetch_as(renewed, call, deadline)
+
+    def _fetch_as(self, identity: Identity, call: Call, deadline: float) -> bytes:
+        attempt = 0
+        while True:
+            try:
+                return self._attempt(call, identity, deadline)
+            except ApiError as error:
+                pause = _pause_before_retry(call, error, attempt)
+                if pause is None or time.monotonic() + pause >= deadline or self._closing.wait(pause):
+                    raise
+            attempt += 1
+
+    def _attempt(self, call: Call, identity: Identity, deadline: float) -> bytes:
+        began, code = time.monotonic(), "<error>"
+        try:
+            reply = self._open(call, identity, deadline - began, kept=True)
+            body = self._read(reply, deadline)
+            code = str(reply.status)
+        finally:
+            if self._observer:
+                self._observer(call.method, code, time.monotonic() - began)
+        if self._closing.is_set():
+            reply.close()
+        else:
+            self._pool.give_back(reply.connection, identity.tls)
+        if not 200 <= reply.status < 300:
+            raise error_from(body, code=reply.status, retry_after=reply.retry_after)
+        return body
+
+    def _open_stream(self, call: Call, identity: Identity, silence: float) -> Reply:
+        began, code = time.monotonic(), "<error>"
+        try:
+            reply = self._open(call, identity, silence, kept=False)
+            code = str(reply.status)
+        finally:
+            if self._observer:
+                self._observer(call.method, code, time.monotonic() - began)
+        if reply.status == 200:
+            return reply
+        body = self._read(reply, began + silence)
+        reply.close()
+        raise error_from(body, code=reply.status, retry_after=reply.retry_after)
+
+    def _open(self, call: Call, identity: Identity, timeout: float, *, kept: bool) -> Reply:
+        """Sends the call and waits for the head of the reply."""
+        deadline = time.monotonic() + timeout
+        try:
+            if timeout <= 0:
+                raise TimeoutError
+            connect = self._pool.take if kept else self.dialer.dial
+            connection = connect(identity.tls, min(timeout, CONNECT_SECONDS))
+        except NETWORK_ERRORS as error:
+            raise Unreachable(f"cannot reach {self.host}: {cause_of(error)}", sent=False) from None
+        except ConfigError as error:
+            raise Unauthorized(str(error)) from None
+        try:
+            if self._guard and call.method != "GET":
+                self._guard()
+            link = connection.sock
+            connection.timeout = max(deadline - time.monotonic(), 0.001) if kept else timeout
+            headers = self._all_headers(call, identity)
+            connection.request(
+                call.method, self._prefix + call.target, call.body, headers, preload_content=False
+            )
+            return Reply(connection, link, connection.getresponse())
+        except BaseException as error:
+            connection.close()
+            if isinstance(error, NETWORK_ERRORS):
+                raise self._lost(error) from None
+            raise
+
+    def _read(self, reply: Reply, deadline: float) -> bytes:
+        try:
+            return reply.read(deadline) if reply.status < 300 else reply.read(deadline, _MAX_ERROR_BYTES)
+        except NETWORK_ERRORS as error:
+            reply.close()
+            raise self._lost(error) from None
+
+    def _lost(self, error: BaseException) -> Unreachable:
+        # What ended this connection has probably ended the idle ones too, and each would cost a request.
+        self._pool.clear()
+        kind = Unreachable if is_timeout(error) else _Broken
+        return kind(f"lost the connection to {self.host}: {cause_of(error)}")
+
+    def _all_headers(self, call: Call, identity: Identity) -> Mapping[str, str]:
+        if len(identity.headers) <= 1:
+            return {**self._headers, **call.headers, **dict(identity.headers)}
+        # Impersonated groups repeat a header's name.
+        return HTTPHeaderDict([*self._headers.items(), *call.headers.items(), *identity.headers])
+
+    def _identity(self, refused: Identity | None = None) -> Identity:
+        credentials = self.config.credentials
+        try:
+            return credentials.current() if refused is None else credentials.after_refusal(refused)
+        except ConfigError as error:
+            raise Unauthorized(str(error)) from None
+
+    def _take_turn(self, deadline: float) -> None:
+        if self._bucket is None:
+            return
+        with self._bucket_lock:
+            pause = self._bucket.delay(0)
+        if pause > 0:
+            # A turn that comes too late is waited for all the same, or callers would spin and run up a debt.
+            left = deadline - time.monotonic()
+            if self._closing.wait(min(pause, left)) or pause >= left:
+                raise Unreachable("our own limit on requests a second left no turn in time", sent=False)
+
+
+def _pause_before_retry(call: Call, error: ApiError, attempt: int) -> float | None:
+    reads = call.method == "GET"
+    if isinstance(error, _Broken):
+        return 0.05 * attempt if reads and attempt < _MAX_RECONNECTS else None
+    # A write that met a 5xx may have been stored, whatever the server says about coming back.
+    if attempt < MAX_RETRIES and (
+        isinstance(error, TooManyRequests) or (reads and isinstance(error, ServerError))
+    ):
+        return error.retry_after
+    return None
+
+
+def _user_agent() -> str:
+    try:
+        return f"kubestage/{metadata.version('kubestage')}"
+    except metadata.PackageNotFoundError:
+        return "kubestage"
