@@ -1,0 +1,52 @@
+"""The runtime: a controller is a list of stages, each a function of a `SyncContext`."""
+
+from controller.runtime.context import SyncContext, per_sync
+from controller.runtime.definition import Controller, Rule
+from controller.runtime.errors import NameTaken
+from controller.runtime.explain import Step, Table
+from controller.runtime.jobs import Job
+from controller.runtime.ports import Port, PortError, Sensitive, effect, query
+from controller.runtime.results import (
+    Continue,
+    Done,
+    Outcome,
+    RequeueAfter,
+    Retry,
+    StageResult,
+    Stop,
+    Terminal,
+)
+from controller.runtime.stages import Stage, independent, result_of
+from controller.runtime.watches import Listers, Watch, any_change, owns, references
+
+__all__ = [
+    "Continue",
+    "Controller",
+    "Done",
+    "Job",
+    "Listers",
+    "NameTaken",
+    "Outcome",
+    "Port",
+    "PortError",
+    "RequeueAfter",
+    "Retry",
+    "Rule",
+    "Sensitive",
+    "Stage",
+    "StageResult",
+    "Step",
+    "Stop",
+    "SyncContext",
+    "Table",
+    "Terminal",
+    "Watch",
+    "any_change",
+    "effect",
+    "independent",
+    "owns",
+    "per_sync",
+    "query",
+    "references",
+    "result_of",
+]

@@ -1,0 +1,71 @@
+"""The informers of one controller, and the keys that their events stand for."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, Protocol, TypeVar
+
+from controller.runtime.definition import Controller
+from controller.runtime.gate import Cache
+from controller.runtime.watches import Watch, controller_key, keys_named_by
+from informers import Event, Lister, Object, Resource, Scope
+from informers.store import Indexer
+
+
+class Informer(Cache, Protocol):
+    def add_indexers(self, indexers: Mapping[str, Indexer]) -> None: ...
+
+
+AnyInformer = TypeVar("AnyInformer", bound=Informer)
+
+
+class Caches(Generic[AnyInformer]):
+    """Each watch has one informer, or one for each of `namespaces`, so that namespaced rights are enough."""
+
+    def __init__(
+        self,
+        controller: Controller[Any],
+        informer_for: Callable[[Scope], AnyInformer],
+        namespaces: Sequence[str] = (),
+    ) -> None:
+        self._resource = controller.resource
+        self.listers: dict[Resource, Lister] = {}
+        self.identities: dict[Resource, Lister] = {}
+        # Each informer, with the function that gives the keys to sync for one of its events.
+        self.feeds: list[tuple[AnyInformer, Callable[[Event], set[str]]]] = []
+
+        by_name = {
+            watch.index: keys_named_by(watch.named_by) for watch in controller.watches if watch.named_by
+        }
+        own = Watch(
+            controller.resource,
+            controller.selector,
+            to=lambda obj, listers: [obj.key],
+            when=controller.when,
+            indexers={**controller.indexers, **by_name},
+        )
+        for watch in (own, *controller.watches):
+            places = dict.fromkeys(namespaces) if namespaces and watch.resource.namespaced else [""]
+            informers = [
+                informer_for(Scope(watch.resource, at, watch.selector, watch.metadata_only)) for at in places
+            ]
+            for informer in informers:
+                informer.add_indexers(watch.indexers)
+                self.feeds.append((informer, functools.partial(self._keys, watch)))
+            lister = Lister(watch.resource, [informer.store for informer in informers])
+            (self.identities if watch.metadata_only else self.listers)[watch.resource] = lister
+
+    @property
+    def informers(self) -> list[AnyInformer]:
+        return list(dict.fromkeys(informer for informer, _ in self.feeds))
+
+    def _keys(self, watch: Watch, event: Event) -> set[str]:
+        if event.old is None or event.routine:
+            return set(self._map(watch, event.object))
+        if watch.when and not watch.when(event.old, event.object):
+            return set()
+        return {*self._map(watch, event.old), *self._map(watch, event.object)}
+
+    def _map(self, watch: Watch, obj: Object) -> Iterable[str]:
+        if watch.named_by:
+            return [namer.key for namer in self.listers[self._resource].by_index(watch.index, obj.key)]
+        return watch.to(obj, self.listers) if watch.to else controller_key(obj, self._resource)

@@ -1,0 +1,106 @@
+"""The one way out of a sync: every request and outside call passes the checks and the tap here."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from controller.kube.api import Client, Request
+from controller.runtime.environment import Environment, Tap
+from controller.runtime.errors import DeadlineExceeded
+from controller.runtime.ports import PortCall
+from controller.runtime.snapshot import Snapshot
+from informers import ApiError, NotFound, Object
+
+_REQUEST_TIMEOUT = 30.0
+
+
+class Ledger(Protocol):
+    """Where a sync's writes are noted, so that the next one waits for them."""
+
+    def wrote(self, key: str, before: Object | None, after: Object) -> None: ...
+
+    def deleted(self, key: str, obj: Object) -> None: ...
+
+    def doubt(self, key: str, request: Request, before: Object | None) -> None: ...
+
+
+class _Sender:
+    """An `Api` for one operation."""
+
+    def __init__(self, send: Callable[[Request], bytes]) -> None:
+        self._send = send
+
+    def send(self, request: Request, timeout: float | None = None) -> bytes:
+        return self._send(request)
+
+
+class Channel:
+    def __init__(
+        self, key: str, environment: Environment, snapshot: Snapshot, ledger: Ledger, tap: Tap
+    ) -> None:
+        self.tap = tap
+        self.reader = Client(_Sender(self._send))
+        self.untapped_reader = Client(_Sender(self._transmit))
+        self._key = key
+        self._environment = environment
+        self._snapshot = snapshot
+        self._ledger = ledger
+        self._deadline = environment.clock.monotonic() + environment.sync_deadline
+
+    def check_deadline(self) -> float:
+        """The seconds that the sync has left."""
+        left = self._deadline - self._environment.clock.monotonic()
+        if left <= 0:
+            raise DeadlineExceeded(f"the sync took more than {self._environment.sync_deadline:g} s")
+        return left
+
+    def allow_one_more_request(self) -> None:
+        """A sync that ran out of time still has to say so in its status."""
+        self._deadline = max(self._deadline, self._environment.clock.monotonic() + _REQUEST_TIMEOUT)
+
+    def write(self, before: Object | None, operation: Callable[[Client], Object]) -> Object:
+        after = operation(self._writer(before))
+        self._ledger.wrote(self._key, before, after)
+        removed = before and after.deleting and before.finalizers and not after.finalizers
+        gone = before and removed and after.resource_version == before.resource_version
+        self._snapshot.wrote(after.resource, after.key, None if gone else after)
+        return after
+
+    def delete(self, obj: Object, operation: Callable[[Client], Object | None]) -> None:
+        try:
+            last_state = operation(self._writer(obj))
+        except NotFound:
+            last_state = None
+        self._ledger.deleted(self._key, obj)
+        self._snapshot.wrote(
+            obj.resource, obj.key, last_state if last_state and last_state.deleting else None
+        )
+
+    def call(self, call: PortCall) -> Any:
+        def invoke() -> Any:
+            if call.port not in self._environment.ports:
+                raise LookupError(f"no implementation of the port {call.port.__name__} was given")
+            if call.is_effect:
+                self._environment.check_lease()
+            return getattr(self._environment.ports[call.port], call.method)(*call.args, **call.kwargs)
+
+        return self.tap.call(call, invoke)
+
+    def _writer(self, before: Object | None) -> Client:
+        def send(request: Request) -> bytes:
+            try:
+                return self._send(request)
+            except ApiError as error:
+                if error.may_have_landed:
+                    self._ledger.doubt(self._key, request, before)
+                raise
+
+        return Client(_Sender(send))
+
+    def _send(self, request: Request) -> bytes:
+        return self.tap.request(request, lambda: self._transmit(request))
+
+    def _transmit(self, request: Request) -> bytes:
+        timeout = min(self.check_deadline(), _REQUEST_TIMEOUT)
+        if request.writes:
+            self._environment.check_lease()
+        return self._environment.api.send(request, timeout)

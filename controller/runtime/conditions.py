@@ -1,0 +1,54 @@
+"""Editing a status: its conditions, and the merge patch that stores the edits."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from informers import Manifest
+
+# The API server's own limit for a condition's message is 32,768.
+_LONGEST_MESSAGE = 8192
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def find_condition(status: Mapping[str, Any], type: str) -> Manifest | None:
+    return next((each for each in status.get("conditions") or () if each.get("type") == type), None)
+
+
+def put_condition(status: Manifest, condition: Manifest, now: datetime, *, renew: bool = False) -> None:
+    """Adds or replaces a condition in place. Its time moves only when its status does, or with `renew`."""
+    conditions = list(status.get("conditions") or ())
+    old = find_condition(status, condition["type"])
+    same = old is not None and not renew and old.get("status") == condition["status"]
+    since = old.get("lastTransitionTime") if old and same else None
+    new = {**condition, "lastTransitionTime": since or timestamp(now)}
+    if len(new["message"]) > _LONGEST_MESSAGE:
+        new["message"] = new["message"][: _LONGEST_MESSAGE - 1] + "…"
+    if old is None:
+        conditions.append(new)
+    else:
+        conditions[conditions.index(old)] = new
+    status["conditions"] = conditions
+
+
+def drop_condition(status: Manifest, type: str) -> None:
+    if find_condition(status, type):
+        status["conditions"] = [each for each in status["conditions"] if each.get("type") != type]
+
+
+def merge_patch(old: Mapping[str, Any], new: Mapping[str, Any]) -> Manifest:
+    """The JSON merge patch that turns `old` into `new`; empty if they are the same. None means absent."""
+    patch: Manifest = {
+        name: None for name, value in old.items() if value is not None and new.get(name) is None
+    }
+    for name, value in new.items():
+        before = old.get(name)
+        if isinstance(value, Mapping) and isinstance(before, Mapping):
+            if inner := merge_patch(before, value):
+                patch[name] = inner
+        elif value is not None and value != before:
+            patch[name] = value
+    return patch

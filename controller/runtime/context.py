@@ -1,0 +1,451 @@
+"""The SyncContext: all that a stage knows, and all that it can do."""
+
+from __future__ import annotations
+
+import base64
+import builtins
+import contextvars
+import random
+import secrets
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, Self, TypeVar, cast, overload
+
+import msgspec
+
+from controller.kube.api import Patch, PatchType, Propagation
+from controller.kube.resources import SECRETS
+from controller.runtime.channel import Channel
+from controller.runtime.conditions import drop_condition, find_condition, merge_patch, put_condition
+from controller.runtime.environment import Environment, Notice
+from controller.runtime.errors import NameTaken
+from controller.runtime.jobs import Job
+from controller.runtime.ports import Port, PortError, Sensitive, proxy
+from controller.runtime.snapshot import Snapshot
+from controller.runtime.state import ObjectState
+from controller.runtime.watches import Listers
+from informers import AlreadyExists, ApiError, Conflict, Manifest, Object, Resource, Selector, View
+from informers.objects import key_of
+from informers.selectors import SelectorLike
+
+T = TypeVar("T")
+P = TypeVar("P", bound=Port)
+
+# As in the names that Kubernetes generates: no vowels, so no words.
+_TOKEN_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
+_PRUNED_STATUS = "kubestage/pruned status"
+_MARKERS = "kubestage/markers"
+
+
+class per_sync(Generic[T]):
+    """A property of a SyncContext subclass that is computed once a sync, and again after `refresh`.
+
+    Not `functools.cached_property`: in Python 3.11 its lock is shared by all instances, so by all workers.
+    """
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+
+    @overload
+    def __get__(self, instance: SyncContext, owner: type) -> T: ...
+
+    def __get__(self, instance: SyncContext | None, owner: type) -> Self | T:
+        if instance is None:
+            return self
+        if self not in instance._computed:
+            instance._computed[self] = self._compute(instance)
+        return cast(T, instance._computed[self])
+
+
+@dataclass(frozen=True, slots=True)
+class Wiring:
+    """What the runtime builds a context from."""
+
+    controller: str
+    settings: Any
+    object: Object
+    environment: Environment
+    snapshot: Snapshot
+    identities: Listers  # the caches of `references`
+    channel: Channel
+    state: ObjectState
+
+
+class _Status(msgspec.Struct):
+    status: dict[str, Any] | None = None
+
+
+class _SecretData(View):
+    data: dict[str, bytes] | None = None
+
+
+def stored_status(obj: Object) -> Manifest:
+    """A private copy of an object's status."""
+    return msgspec.json.decode(obj.body, type=_Status).status or {}
+
+
+class SyncContext:
+    """Made anew for each sync of one object. Subclass it to give your stages typed `per_sync` properties.
+
+    Names are in the object's namespace. A failed request raises an `ApiError`, which a stage may leave to the
+    runtime: the sync ends, the status tells the cause, and it is tried again with backoff.
+    """
+
+    def __init__(self, wiring: Wiring) -> None:
+        self.object = wiring.object  # follows this sync's own writes to it
+        self.settings = wiring.settings
+        self.wake_in: float | None = None
+        self.events: list[Notice] = []
+        self._wiring = wiring
+        self._snapshot = wiring.snapshot
+        self._channel = wiring.channel
+        self._memory = wiring.state.memory
+        self._computed: dict[object, object] = {}
+        self._status: Manifest | None = None
+        self._markers: dict[str, float] = {}
+        self._referenced: dict[tuple[Resource, str], Object | None] = {}
+
+    @property
+    def name(self) -> str:
+        return self.object.name
+
+    @property
+    def namespace(self) -> str:
+        return self.object.namespace
+
+    # Reading. Only `read`, `refresh` and a changed reference cost a request.
+
+    def get(self, resource: Resource, name: str) -> Object | None:
+        return self._snapshot.get(resource, self._namespace_of(resource), name)
+
+    def list(self, resource: Resource, selector: SelectorLike = None) -> builtins.list[Object]:
+        """Cached objects, by name."""
+        return self._snapshot.select(resource, self._namespace_of(resource), Selector.of(selector))
+
+    def owned(self, resource: Resource) -> builtins.list[Object]:
+        """Cached objects whose controller is this very object, not an earlier one of its name; by name."""
+        return self._snapshot.controlled_by(resource, self.object.uid)
+
+    def controls(self, obj: Object) -> bool:
+        return obj.controller is not None and obj.controller.uid == self.object.uid
+
+    def read(self, resource: Resource, name: str) -> Object | None:
+        """Asks the API server, for decisions that must not rest on a cache."""
+        return self._channel.reader.get(resource, self._namespace_of(resource), name)
+
+    def read_all(self, resource: Resource, selector: SelectorLike = None) -> builtins.list[Object]:
+        return self._channel.reader.list(resource, self._namespace_of(resource), selector)
+
+    def refresh(self) -> bool:
+        """Reads the object itself again, dropping unsaved edits of `status`. False if it is gone."""
+        live = self.read(self.object.resource, self.name)
+        if live is None or live.uid != self.object.uid:
+            return False
+        self.object, self._status = live, None
+        self._computed.clear()
+        return True
+
+    def referenced(self, resource: Resource, name: str) -> Object | None:
+        """An object of a kind that is watched by `references`. It is read once for each of its versions."""
+        was_written, written = self._snapshot.written(resource, key_of(self._namespace_of(resource), name))
+        if was_written:
+            return written
+        if self._snapshot.has_cache(resource) and (cached := self.get(resource, name)):
+            return cached
+        if (resource, name) not in self._referenced:
+            self._referenced[resource, name] = self._channel.tap.observe(
+                f"{resource.kind} {name}", resource, lambda: self._read_if_changed(resource, name)
+            )
+        return self._referenced[resource, name]
+
+    def secret(self, name: str, key: str) -> Sensitive | None:
+        """One value of a Secret; None if the Secret or the key is missing."""
+        secret = self.referenced(SECRETS, name)
+        value = (secret.view(_SecretData).data or {}).get(key) if secret else None
+        return None if value is None else Sensitive(value.decode(errors="surrogateescape"))
+
+    # Writing. This sync's later reads show each write, and the next sync waits until the caches do.
+
+    @property
+    def owner_reference(self) -> Manifest:
+        return {
+            "apiVersion": self.object.resource.api_version,
+            "kind": self.object.resource.kind,
+            "name": self.name,
+            "uid": self.object.uid,
+            "controller": True,
+            "blockOwnerDeletion": True,
+        }
+
+    def create(self, resource: Resource, manifest: Mapping[str, Any], *, owned: bool = True) -> Object:
+        """Creates an object, with this one as its controller unless `owned` is off."""
+        body = self._placed(resource, manifest, owned=owned)
+        return self._kept(self._channel.write(None, lambda client: client.create(resource, body)))
+
+    def ensure(self, resource: Resource, manifest: Mapping[str, Any], *, owned: bool = True) -> Object:
+        """The object of that name, created if missing. Somebody else's is left alone and raises `NameTaken`.
+
+        An object that is not `owned` counts as ours if it has the manifest's labels and no other controller.
+        """
+        name, labels = manifest["metadata"]["name"], manifest["metadata"].get("labels", {})
+        by_reference = resource in self._wiring.identities and not self._snapshot.has_cache(resource)
+        found = self.referenced(resource, name) if by_reference else self.get(resource, name)
+        if found is None:
+            try:
+                return self.create(resource, manifest, owned=owned)
+            except AlreadyExists:
+                found = self.read(resource, name)  # a label-filtered cache cannot see it
+        if found is None:
+            raise Conflict(f"{resource.kind} {name} came and went")
+        labelled = labels.items() <= found.labels.items()
+        if not self.controls(found) and (owned or found.controller or not labelled):
+            problem = f"{resource.kind} {name} already exists and does not belong to this {self.object.resource.kind}"
+            self.event("ResourceExists", problem, action="None", warning=True)
+            raise NameTaken(problem)
+        return found if labelled else self.patch(found, {"metadata": {"labels": labels}})
+
+    def patch(
+        self,
+        obj: Object,
+        patch: Patch,
+        *,
+        type: PatchType = "merge",
+        subresource: str = "",
+        guard: bool = True,
+    ) -> Object:
+        """Raises `Conflict` if the object has changed since `obj`; with `guard` off, only if it is another object."""
+        field, value = ("resourceVersion", obj.resource_version) if guard else ("uid", obj.uid)
+        if isinstance(patch, Mapping):
+            patch = {**patch, "metadata": {**patch.get("metadata", {}), field: value}}
+        else:
+            # Setting the field is a precondition, and fails with a 409 where a `test` would give a 422.
+            patch, type = [{"op": "replace", "path": f"/metadata/{field}", "value": value}, *patch], "json"
+        after = self._channel.write(
+            obj,
+            lambda client: client.patch(
+                obj.resource, obj.namespace, obj.name, patch, type=type, subresource=subresource
+            ),
+        )
+        return self._kept(after, own=guard)
+
+    def replace(self, obj: Object, manifest: Mapping[str, Any]) -> Object:
+        """Stores a whole new state, unless the object has changed since `obj`. Start from `obj.to_dict()`."""
+        known = {"name": obj.name, "uid": obj.uid, "resourceVersion": obj.resource_version}
+        body = self._placed(
+            obj.resource, {**manifest, "metadata": {**manifest["metadata"], **known}}, owned=False
+        )
+        return self._kept(self._channel.write(obj, lambda client: client.replace(obj.resource, body)))
+
+    def delete(self, obj: Object, *, guard: bool = False, propagation: Propagation = "Background") -> None:
+        """Deletes that very object, sparing a newer one of its name; with `guard`, only if it has not changed."""
+        version = obj.resource_version if guard else ""
+        self._channel.delete(
+            obj,
+            lambda client: client.delete(
+                obj.resource,
+                obj.namespace,
+                obj.name,
+                uid=obj.uid,
+                resource_version=version,
+                propagation=propagation,
+            ),
+        )
+
+    def check(self, resource: Resource, manifest: Mapping[str, Any]) -> Object:
+        """Has the API server validate and default a new object, and stores nothing."""
+        return self._channel.reader.create(
+            resource, self._placed(resource, manifest, owned=True), dry_run=True
+        )
+
+    def concurrently(self, tasks: Iterable[Callable[[], T]], limit: int = 16) -> builtins.list[T | Exception]:
+        """Runs the tasks side by side. Each gives its result, or its `ApiError`, `PortError` or `NameTaken`."""
+
+        def attempt(task: Callable[[], T]) -> T | Exception:
+            try:
+                return task()
+            except (ApiError, PortError, NameTaken) as error:
+                return error
+
+        pending: Sequence[Callable[[], T]] = [*tasks]
+        if len(pending) < 2 or not self._wiring.environment.threads:
+            return [attempt(task) for task in pending]
+        with ThreadPoolExecutor(
+            min(len(pending), limit), thread_name_prefix=f"sync {self.object.key}"
+        ) as pool:
+            futures = [pool.submit(contextvars.copy_context().run, attempt, task) for task in pending]
+        return [future.result() for future in futures]
+
+    # Reporting.
+
+    @property
+    def status(self) -> Manifest:
+        """A draft of the status, to edit in place. The runtime stores it after the sync, if it changed."""
+        if self._status is None:
+            self._status = self._believed_status()
+        return self._status
+
+    def condition(self, type: str) -> Manifest | None:
+        return find_condition(self.status, type)
+
+    def set_condition(
+        self, type: str, status: bool, reason: str, message: str = "", *, renew: bool = False
+    ) -> None:
+        """`lastTransitionTime` moves when `status` does, or with `renew`."""
+        condition = {"type": type, "status": str(status), "reason": reason, "message": message}
+        if self.object.generation:
+            condition["observedGeneration"] = self.object.generation
+        put_condition(self.status, condition, self.now(), renew=renew)
+
+    def remove_condition(self, type: str) -> None:
+        drop_condition(self.status, type)
+
+    def save_status(self) -> None:
+        """Stores the draft now, for intent that must precede an act. Raises `Conflict` if the object has changed."""
+        if self._status is None:
+            return
+        draft = msgspec.json.decode(msgspec.json.encode(self._status))
+        if not merge_patch(self._believed_status(), draft):
+            return
+        if patch := merge_patch(stored_status(self.object), draft):
+            self.patch(self.object, {"status": patch}, subresource="status")
+        # Another operator's CRD prunes fields that it lacks. Unremembered, they would be sent for ever.
+        kept = stored_status(self.object)
+        self.remember(_PRUNED_STATUS, {"sent": draft, "kept": kept} if merge_patch(kept, draft) else None)
+
+    def event(
+        self,
+        reason: str,
+        message: str,
+        *,
+        action: str = "",
+        warning: bool = False,
+        about: Object | None = None,
+    ) -> None:
+        """Records a Kubernetes event, in the background and as far as the server allows."""
+        notice = Notice(
+            self._wiring.controller, about or self.object, reason, message, action or reason, warning
+        )
+        self.events.append(notice)
+        self._wiring.environment.record_event(notice)
+
+    # Time, chance and memory. Stages use no other source of these, so that a sync can be replayed.
+
+    @per_sync
+    def _began(self) -> datetime:
+        return self._channel.tap.observe("now", datetime, self._wiring.environment.clock.now)
+
+    def now(self) -> datetime:
+        """The wall clock, which stands still during a sync."""
+        return self._began
+
+    def monotonic(self) -> float:
+        return self._channel.tap.observe("monotonic", float, self._wiring.environment.clock.monotonic)
+
+    def elapsed(self, marker: str) -> float:
+        """Seconds since this process first asked about `marker`. A sync that converges without asking forgets it."""
+        now = self.monotonic()
+        since: float = self._memory.setdefault(_MARKERS, {}).setdefault(marker, now)
+        self._markers[marker] = since
+        return now - since
+
+    def wake_after(self, seconds: float) -> None:
+        """Has the object synced again within `seconds`, however this sync ends."""
+        self.wake_in = seconds if self.wake_in is None else min(self.wake_in, seconds)
+
+    @per_sync
+    def chance(self) -> random.Random:
+        """For jitter and the like; not for secrets."""
+        source = self._wiring.environment.chance
+        return random.Random(self._channel.tap.observe("seed", int, lambda: source.getrandbits(63)))
+
+    def token(self, length: int = 16) -> str:
+        """Random text that is fit for a name."""
+        return "".join(self.chance.choices(_TOKEN_ALPHABET, k=length))
+
+    def new_password(self) -> Sensitive:
+        return Sensitive(base64.urlsafe_b64encode(secrets.token_bytes(24)).decode())
+
+    def remember(self, name: str, value: object) -> None:
+        """Keeps a value that msgspec can serialise for later syncs of this object; None drops it. A restart loses it."""
+        if value is None:
+            self._memory.pop(name, None)
+        else:
+            self._memory[name] = msgspec.json.decode(msgspec.json.encode(value))
+
+    def recall(self, name: str, shape: type[T]) -> T | None:
+        return msgspec.convert(self._memory[name], shape, str_keys=True) if name in self._memory else None
+
+    # Outside servers.
+
+    def port(self, port: Callable[..., P]) -> P:
+        """The implementation of a `Port` class."""
+        return proxy(cast(type[P], port), self._channel.call)
+
+    def job(self, name: str, work: Callable[[], object]) -> Job:
+        """Runs `work`, which may only call ports, without holding a worker, and syncs again when it ends.
+
+        Ask in each sync until it is `done`. That is told once: store it, or the next call starts the job again.
+        """
+        return self._channel.tap.observe(f"job {name}", Job, lambda: self._wiring.state.jobs.poll(name, work))
+
+    def forget_unused(self) -> None:
+        """For the runtime, after a sync that converged: what it did not ask for will not be needed again."""
+        self.remember(_MARKERS, self._markers or None)
+        known = self._wiring.state.referenced
+        for unused in known.keys() - self._referenced.keys():
+            del known[unused]
+
+    def _believed_status(self) -> Manifest:
+        stored = stored_status(self.object)
+        pruned = self.recall(_PRUNED_STATUS, dict[str, Manifest])
+        if pruned and pruned["kept"] == stored:
+            return cast(Manifest, msgspec.json.decode(msgspec.json.encode(pruned["sent"])))
+        return stored
+
+    def _namespace_of(self, resource: Resource) -> str:
+        return self.namespace if resource.namespaced else ""
+
+    def _placed(self, resource: Resource, manifest: Mapping[str, Any], *, owned: bool) -> Manifest:
+        metadata = dict(manifest["metadata"])
+        if resource.namespaced:
+            metadata.setdefault("namespace", self.namespace)
+        owners = metadata.get("ownerReferences") or ()
+        if owned and not any(owner["uid"] == self.object.uid for owner in owners):
+            metadata["ownerReferences"] = [self.owner_reference, *owners]
+        return {**manifest, "metadata": metadata}
+
+    def _kept(self, written: Object, *, own: bool = True) -> Object:
+        # After an unguarded write the reply may hold edits that no stage has seen, so it is not taken up.
+        if own and written.uid == self.object.uid:
+            self.object = written
+        if written.resource in self._wiring.identities and not self._snapshot.has_cache(written.resource):
+            self._wiring.state.referenced[written.resource, written.name] = (
+                written.resource_version,
+                written,
+            )
+            self._referenced[written.resource, written.name] = written
+        return written
+
+    def _read_if_changed(self, resource: Resource, name: str) -> Object | None:
+        if resource not in self._wiring.identities:
+            if self._snapshot.has_cache(resource):
+                return None
+            raise LookupError(f"this controller does not watch {resource}: add `references` to its `watches`")
+        namespace = self._namespace_of(resource)
+        identity = self._wiring.identities[resource].get(namespace, name)
+        if identity is None:
+            return None
+        known = self._wiring.state.referenced
+        version, obj = known.get((resource, name), ("", identity))
+        if identity.resource_version in (version, obj.resource_version) and obj is not identity:
+            return obj
+        live = self._channel.untapped_reader.get(resource, namespace, name)
+        if live is not None:
+            known[resource, name] = (identity.resource_version, live)
+        return live

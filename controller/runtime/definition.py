@@ -1,0 +1,67 @@
+"""A controller, as a value."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, cast
+
+from controller.runtime.context import SyncContext
+from controller.runtime.explain import Step, Table
+from controller.runtime.results import Outcome
+from controller.runtime.stages import C, Stage
+from controller.runtime.watches import Predicate, Watch, changed_beyond_status
+from informers import Resource, Selector
+from informers.selectors import EVERYTHING
+from informers.store import Indexer
+
+
+class Rule(NamedTuple):
+    """Rights that a controller needs, beyond listing and watching what it watches and recording events."""
+
+    resource: Resource
+    verbs: tuple[str, ...]
+    subresource: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Controller(Generic[C]):
+    name: str
+    resource: Resource
+    stages: Sequence[Stage[C]]
+    watches: Sequence[Watch] = ()
+    context: type[C] = cast(Any, SyncContext)  # noqa: RUF009 (a class, not a shared instance)
+    # Given to stages as `ctx.settings`. Journals hold it, so: a frozen msgspec Struct with no secrets.
+    settings: Any = None
+
+    # Which objects of `resource` to sync, and which of their updates start a sync.
+    selector: Selector = EVERYTHING
+    when: Predicate = changed_beyond_status
+    indexers: Mapping[str, Indexer] = field(default_factory=dict)
+
+    # An object that is being deleted gets `cleanup` in place of `stages`. The runtime adds the finalizer
+    # before the first stage runs, and removes it once `cleanup` has converged.
+    finalizer: str = ""
+    cleanup: Sequence[Stage[C]] = ()
+
+    # Edits `ctx.status` after every sync, failed ones too.
+    report: Callable[[C, Outcome], None] | None = None
+    # Turn it off for a resource whose status is not ours to extend, such as a pod.
+    synced_condition: bool = True
+
+    # These get a context that cannot write. For `plan`, its object is the proposed one, which may be new.
+    plan: Callable[[C], Sequence[Step]] | None = None
+    describe: Callable[[C], Sequence[Table]] | None = None
+
+    rules: Sequence[Rule] = ()
+    # The name that its events are reported under, if not `name`.
+    event_source: str = ""
+    # A minute keeps recovery prompt when a fault that no watch reports has passed.
+    longest_backoff: float = 60.0
+
+    def __post_init__(self) -> None:
+        whole = [self.resource, *(watch.resource for watch in self.watches if not watch.metadata_only)]
+        for resource in whole:
+            selectors = {w.selector for w in self.watches if w.resource == resource and not w.metadata_only}
+            if len(selectors | ({self.selector} if resource == self.resource else set())) > 1:
+                raise ValueError(
+                    f"{self.name} watches {resource} with different selectors; `ctx.get` needs one"
+                )

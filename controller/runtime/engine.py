@@ -1,0 +1,176 @@
+"""A controller at work, without threads: events go in, and each key that is taken gets a sync."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from loguru import logger
+
+from controller.kube.api import Client
+from controller.runtime import checklist
+from controller.runtime.caches import Caches
+from controller.runtime.channel import Channel
+from controller.runtime.context import SyncContext, Wiring
+from controller.runtime.definition import Controller
+from controller.runtime.environment import Environment, Tap
+from controller.runtime.gate import PATIENCE, Gate
+from controller.runtime.jobs import Jobs
+from controller.runtime.results import Outcome, RequeueAfter, Retry
+from controller.runtime.snapshot import Snapshot
+from controller.runtime.state import ObjectState
+from controller.runtime.sync import has_work, sync
+from informers import ApiError, Event, Object
+from informers.objects import split_key
+from workqueue import Backoff, Bucket, Priority, Slowest, WorkQueue
+from workqueue.queue import QueueObserver
+
+# A stage that asks to be woken at once must not turn another's failure into a busy loop.
+_SOONEST_AFTER_FAILURE = 1.0
+
+
+class SyncReport(NamedTuple):
+    controller: Controller[Any]
+    object: Object  # as the sync found it
+    outcome: Outcome
+    seconds: float
+    context: SyncContext
+    inputs: Sequence[Object]  # all that it read from the caches
+    tap: Tap
+
+
+class SyncObserver(Protocol):
+    """Called by the worker, which waits for it."""
+
+    def synced(self, report: SyncReport) -> None: ...
+
+    def forgotten(self, controller: Controller[Any], key: str) -> None:
+        """The object is gone."""
+
+
+class SyncRecorder(SyncObserver, Protocol):
+    def tap(self, memory: Mapping[str, Any], failures: int) -> Tap:
+        """The tap for a sync that starts with this memory; it comes back in the sync's report."""
+
+
+class Engine:
+    """Handlers call `notice` and workers `process`. It needs no lock: a key is with one worker at a time."""
+
+    def __init__(
+        self,
+        controller: Controller[Any],
+        caches: Caches[Any],
+        environment: Environment,
+        *,
+        observers: Sequence[SyncObserver] = (),
+        recorder: SyncRecorder | None = None,
+        queue_observer: QueueObserver | None = None,
+    ) -> None:
+        self.controller = controller
+        self.caches = caches
+        clock = environment.clock.monotonic
+        limiter = Slowest(
+            Backoff(cap=controller.longest_backoff, chance=environment.chance), Bucket(clock=clock)
+        )
+        self.queue = WorkQueue(limiter=limiter, clock=clock, observer=queue_observer)
+        self.gate = Gate(caches.informers, release=self.queue.add, clock=clock)
+        self._environment = environment
+        self._observers = [*observers, *([recorder] if recorder else [])]
+        self._recorder = recorder
+        self._states: dict[str, ObjectState] = {}
+
+    def notice(self, keys_of: Callable[[Event], set[str]], event: Event) -> None:
+        priority = Priority.ROUTINE if event.routine else Priority.FRESH
+        for key in sorted(keys_of(event)):
+            self.queue.add(key, priority)
+
+    def process(self, key: str) -> Outcome | None:
+        """Syncs a key that the caller has taken, and schedules its next turn. None if no sync was due."""
+        if not self._admit(key):
+            return None
+        obj = self.caches.listers[self.controller.resource].get(*split_key(key))
+        if key in self._states and (obj is None or obj.uid != self._states[key].uid):
+            self._forget(key)
+        if obj is None or not has_work(self.controller, obj):
+            self.queue.forget(key)
+            return None
+        sync_id = f"{self._environment.chance.getrandbits(32):08x}"
+        with logger.contextualize(controller=self.controller.name, key=key, sync=sync_id):
+            report = self._sync(obj)
+            self._log(report.outcome, self._states[key])
+        self._schedule(key, report.outcome, report.context.wake_in)
+        for observer in self._observers:
+            observer.synced(report)
+        return report.outcome
+
+    def wire(self, obj: Object, tap: Tap | None = None) -> Wiring:
+        """The makings of a context for `obj`."""
+        if obj.key not in self._states:
+            jobs = Jobs(on_done=lambda: self.queue.add(obj.key), threads=self._environment.threads)
+            self._states[obj.key] = ObjectState(obj.uid, jobs)
+        state = self._states[obj.key]
+        if tap is None:
+            tap = self._recorder.tap(state.memory, self.queue.failures(obj.key)) if self._recorder else Tap()
+        snapshot = Snapshot(self.caches.listers)
+        snapshot.pin(obj)
+        return Wiring(
+            controller=self.controller.event_source or self.controller.name,
+            settings=self.controller.settings,
+            object=obj,
+            environment=self._environment,
+            snapshot=snapshot,
+            identities=self.caches.identities,
+            channel=Channel(obj.key, self._environment, snapshot, self.gate, tap),
+            state=state,
+        )
+
+    def _admit(self, key: str) -> bool:
+        try:
+            admitted = self.gate.admit(key, Client(self._environment.api))
+        except ApiError as error:
+            logger.debug("Cannot learn yet what became of a write for {}: {}", key, error)
+            self.queue.retry(key, at_least=error.retry_after or 0.0)
+            return False
+        if not admitted:
+            self.queue.add_after(key, PATIENCE)  # in case no release comes
+        return admitted
+
+    def _sync(self, obj: Object) -> SyncReport:
+        began = time.perf_counter()
+        wiring = self.wire(obj)
+        ctx = self.controller.context(wiring)
+        outcome = sync(self.controller, ctx, wiring.channel, self.queue.failures(obj.key))
+        seconds = time.perf_counter() - began
+        return SyncReport(
+            self.controller, obj, outcome, seconds, ctx, wiring.snapshot.inputs, wiring.channel.tap
+        )
+
+    def _schedule(self, key: str, outcome: Outcome, wake_in: float | None) -> None:
+        results = [run.result for run in outcome.runs]
+        wishes = [result.seconds for result in results if isinstance(result, RequeueAfter)]
+        wishes += [] if wake_in is None else [wake_in]
+        retries = [result.at_least for result in results if isinstance(result, Retry)]
+        if retries:
+            self.queue.retry(key, at_least=max(retries))
+        else:
+            self.queue.forget(key)
+        if wishes:
+            soonest = max(*retries, _SOONEST_AFTER_FAILURE) if retries else 0.0
+            self.queue.add_after(key, max(min(wishes), soonest))
+
+    def _forget(self, key: str) -> None:
+        del self._states[key]
+        self.queue.forget(key)
+        for observer in self._observers:
+            observer.forgotten(self.controller, key)
+
+    def _log(self, outcome: Outcome, state: ObjectState) -> None:
+        news = (outcome.stage, outcome.reason, outcome.message)
+        routine = outcome.lost_a_race or news == state.logged
+        if not routine:
+            state.logged = news
+        # A controller of other people's objects, such as pods, would log a line for each step of each.
+        quiet = routine or not (outcome.failed or self.controller.synced_condition)
+        bug = None if routine else next((run.bug for run in outcome.runs if run.bug), None)
+        level = "DEBUG" if quiet else "ERROR" if bug else "WARNING" if outcome.failed else "INFO"
+        text = "; ".join(map(str, checklist.entries_of(outcome))) or "In sync"
+        logger.bind(stage=outcome.stage).opt(exception=bug).log(level, "{}", text)

@@ -1,0 +1,25 @@
+"""What a controller tells `kubestage plan` and `kubestage status`."""
+
+from typing import Literal
+
+import msgspec
+
+
+class Step(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One thing that applying a change would cause. Each restart is one step of kind `Pod`.
+
+    Actions are lower case: create, update, delete, restart, restart-initial, recreate, update-in-place,
+    replace, call; `refuse` for a change that would not be applied, and `wait` for one that is held back.
+    """
+
+    action: str
+    kind: str
+    name: str
+    reason: str
+    risk: Literal["data", "availability"] | None = None  # what the step would lose
+
+
+class Table(msgspec.Struct, frozen=True):
+    title: str
+    columns: tuple[str, ...]
+    rows: tuple[tuple[str, ...], ...]

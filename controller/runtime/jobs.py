@@ -1,0 +1,61 @@
+"""Work that takes minutes, done beside the workers."""
+
+import contextvars
+import threading
+from collections.abc import Callable
+
+import msgspec
+from loguru import logger
+
+from controller.runtime.errors import NotLeading
+from controller.runtime.ports import PortError
+
+# True on a job's own thread, whose calls outlive the sync that started it.
+in_job = contextvars.ContextVar("in_job", default=False)
+
+
+class Job(msgspec.Struct, frozen=True):
+    done: bool = False
+    error: str | None = None
+
+
+class Jobs:
+    """The jobs of one object. A job dies with the process, so it must be safe to run again.
+
+    The lock guards the table, which the object's worker reads and each job's thread writes.
+    """
+
+    def __init__(self, *, on_done: Callable[[], None], threads: bool) -> None:
+        self._on_done = on_done
+        self._threads = threads
+        self._lock = threading.Lock()
+        self._jobs: dict[str, Job] = {}
+
+    def poll(self, name: str, work: Callable[[], object]) -> Job:
+        """Starts the job unless it runs already. Its end is told once; asking again starts it anew."""
+        with self._lock:
+            if name in self._jobs:
+                return self._jobs.pop(name) if self._jobs[name].done else Job()
+            self._jobs[name] = Job()
+        run = contextvars.copy_context().run
+        if self._threads:
+            threading.Thread(
+                target=run, args=(self._run, name, work), name=f"job {name}", daemon=True
+            ).start()
+        else:
+            run(self._run, name, work)
+        return Job()
+
+    def _run(self, name: str, work: Callable[[], object]) -> None:
+        in_job.set(True)
+        problem = None
+        try:
+            work()
+        except (PortError, NotLeading) as error:
+            problem = str(error) or type(error).__name__
+        except Exception as error:
+            logger.exception("The job {!r} raised", name)
+            problem = f"{type(error).__name__}: {error}"
+        with self._lock:
+            self._jobs[name] = Job(done=True, error=problem)
+        self._on_done()

@@ -1,0 +1,93 @@
+"""What a stage can answer, and what the answers of one sync add up to.
+
+A `reason` is one CamelCase word for programs; a `message` tells a person what is awaited or what to do.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+
+class Continue(msgspec.Struct, frozen=True, tag=True):
+    """Go on to the next stage."""
+
+
+class Done(msgspec.Struct, frozen=True, tag=True):
+    """The sync has succeeded, and the later stages do not apply."""
+
+    reason: str = "Synced"
+    message: str = ""
+
+
+class Stop(msgspec.Struct, frozen=True, tag=True):
+    """Wait until something that is watched changes."""
+
+    reason: str
+    message: str = ""
+
+
+class RequeueAfter(msgspec.Struct, frozen=True, tag=True):
+    """Wait, for something that no watch would report, and come back after `seconds` at the latest."""
+
+    seconds: float
+    reason: str
+    message: str = ""
+
+
+class Retry(msgspec.Struct, frozen=True, tag=True):
+    """It failed: try again with backoff, and no sooner than `at_least` seconds unless something changes."""
+
+    reason: str
+    message: str = ""
+    at_least: float = 0.0
+
+
+class Terminal(msgspec.Struct, frozen=True, tag=True):
+    """It failed, and would fail again: wait until the spec, or something else that is watched, changes."""
+
+    reason: str
+    message: str = ""
+
+
+StageResult = Continue | Done | Stop | RequeueAfter | Retry | Terminal
+
+# The reason of a `Retry` for a write that lost a race. It is routine: the next sync decides afresh.
+CONFLICT = "Conflict"
+
+_SEVERITY = {Continue: 0, Done: 1, Stop: 2, RequeueAfter: 2, Terminal: 3, Retry: 4}
+
+
+class StageRun(NamedTuple):
+    stage: str
+    result: StageResult
+    seconds: float = 0.0
+    bug: Exception | None = None  # what the stage raised, if the runtime has no name for it
+
+
+class Outcome:
+    """The stages that ran in one sync. `stage`, `result`, `reason` and `message` are those of the worst."""
+
+    def __init__(self, runs: Sequence[StageRun]) -> None:
+        self.runs = tuple(runs)
+        worst = max(runs, key=lambda run: _SEVERITY[type(run.result)], default=StageRun("", Continue()))
+        self.result = worst.result
+        self.stage = "" if isinstance(worst.result, Continue) else worst.stage
+        told = Done() if isinstance(worst.result, Continue) else worst.result
+        self.reason = told.reason
+        self.message = told.message
+
+    @property
+    def converged(self) -> bool:
+        return isinstance(self.result, Continue | Done)
+
+    @property
+    def failed(self) -> bool:
+        return isinstance(self.result, Retry | Terminal)
+
+    @property
+    def lost_a_race(self) -> bool:
+        return isinstance(self.result, Retry) and self.reason == CONFLICT
+
+    def __repr__(self) -> str:
+        return f"<Outcome {self.result!r} at {self.stage!r}>" if self.stage else "<Outcome converged>"

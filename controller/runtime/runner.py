@@ -1,0 +1,129 @@
+"""The threads of one controller."""
+
+import functools
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from loguru import logger
+
+from controller.runtime.caches import Caches
+from controller.runtime.definition import Controller
+from controller.runtime.engine import Engine, SyncObserver, SyncRecorder
+from controller.runtime.environment import Environment
+from informers import CacheNotSynced, InformerFactory, SharedInformer
+from informers.subscription import Subscription
+from workqueue import ShutDown
+from workqueue.queue import QueueObserver
+
+_STOP_POLL = 0.1
+# As long as controller-runtime waits before it gives up. We say why, and go on waiting.
+_COMPLAIN_AFTER = 120.0
+
+
+class Runner:
+    """Make all runners of a factory before starting any, since they may add indexes to shared informers.
+
+    Workers begin once every cache is filled. Until then, as while a CRD is missing, only this controller waits.
+    The factory's owner stops the informers, after the runners.
+    """
+
+    def __init__(
+        self,
+        controller: Controller[Any],
+        factory: InformerFactory,
+        environment: Environment,
+        *,
+        workers: int = 4,
+        namespaces: Sequence[str] = (),
+        observers: Sequence[SyncObserver] = (),
+        recorder: SyncRecorder | None = None,
+        queue_observer: QueueObserver | None = None,
+    ) -> None:
+        if workers < 1:
+            raise ValueError("a controller needs at least one worker")
+        self.controller = controller
+        self.workers = workers
+        self.caches = Caches(controller, factory.informer, namespaces)
+        self.engine = Engine(
+            controller,
+            self.caches,
+            environment,
+            observers=observers,
+            recorder=recorder,
+            queue_observer=queue_observer,
+        )
+        self.queue = self.engine.queue
+        # Until `stop`, each of these is alive.
+        self.threads: list[threading.Thread] = []
+        self._subscriptions: list[tuple[SharedInformer, Subscription]] = []
+        self._synced = threading.Event()
+        self._stopping = threading.Event()
+
+    @property
+    def has_synced(self) -> bool:
+        return self._synced.is_set()
+
+    def wait_for_sync(self, timeout: float | None = None) -> bool:
+        return self._synced.wait(timeout)
+
+    @property
+    def waiting_for(self) -> str | None:
+        """Why the workers have not begun."""
+        late = [informer for informer in self.caches.informers if not informer.has_synced]
+        return str(CacheNotSynced.of(late[0])) if late else None
+
+    def start(self) -> None:
+        for informer, keys_of in self.caches.feeds:
+            handler = functools.partial(self.engine.notice, keys_of)
+            self._subscriptions.append((informer, informer.subscribe(handler, name=self.controller.name)))
+            informer.start()
+        for number in range(self.workers):
+            thread = threading.Thread(
+                target=self._work, args=(number,), name=f"{self.controller.name} worker {number}", daemon=True
+            )
+            thread.start()
+            self.threads.append(thread)
+
+    def stop(self, grace: float = 0.0) -> bool:
+        """Starts no more syncs. Returns whether the running ones finished within `grace` seconds; may be repeated."""
+        self._stopping.set()
+        finished = self.queue.shut_down(grace)
+        for informer, subscription in self._subscriptions:
+            informer.unsubscribe(subscription)
+        return finished
+
+    def _work(self, number: int) -> None:
+        if number == 0:
+            self._await_caches()
+        while not self._synced.wait(_STOP_POLL):
+            if self._stopping.is_set():
+                return
+        while True:
+            try:
+                with self.queue.take() as key:
+                    self._process(key)
+            except ShutDown:
+                return
+
+    def _process(self, key: str) -> None:
+        try:
+            self.engine.process(key)
+        except Exception:  # stages cannot raise this far, but a context's constructor or an observer can
+            logger.bind(controller=self.controller.name, key=key).exception("The sync broke off")
+            self.queue.retry(key)
+
+    def _await_caches(self) -> None:
+        complain_at = time.monotonic() + _COMPLAIN_AFTER
+        for _, subscription in self._subscriptions:
+            while not subscription.wait_for_sync(_STOP_POLL):
+                if self._stopping.is_set():
+                    return
+                if time.monotonic() > complain_at:
+                    logger.warning(
+                        "The {} controller has not begun: {}", self.controller.name, self.waiting_for
+                    )
+                    complain_at = float("inf")
+        logger.info("The {} controller begins, with {} workers", self.controller.name, self.workers)
+        self._synced.set()

@@ -1,0 +1,75 @@
+"""Running a list of stages, and turning whatever one raises into a result."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar, get_args
+
+from loguru import logger
+
+from controller.runtime.context import SyncContext
+from controller.runtime.errors import DeadlineExceeded, NameTaken, NotLeading
+from controller.runtime.ports import PortError
+from controller.runtime.results import CONFLICT, Continue, Done, Retry, StageResult, StageRun, Terminal
+from informers import AlreadyExists, ApiError, Conflict, MalformedObject
+
+C = TypeVar("C", bound=SyncContext)
+
+Stage = Callable[[C], StageResult]
+
+INTERNAL_ERROR = "InternalError"
+
+
+class independent(Generic[C]):
+    """Marks a stage, in a controller's list, whose waiting or failing does not hold up the later ones."""
+
+    def __init__(self, stage: Stage[C]) -> None:
+        self._stage = stage
+        self.__name__ = stage_name(stage)
+
+    def __call__(self, ctx: C) -> StageResult:
+        return self._stage(ctx)
+
+
+def stage_name(stage: Stage[Any]) -> str:
+    """How status, logs and metrics call a stage: `scale_down` is "scale down"."""
+    return str(getattr(stage, "__name__", type(stage).__name__)).strip("_").replace("_", " ")
+
+
+def run_stages(stages: Sequence[Stage[C]], ctx: C, check_deadline: Callable[[], object]) -> list[StageRun]:
+    runs = []
+    for stage in stages:
+        run = attempt(stage_name(stage), stage, ctx, check_deadline)
+        runs.append(run)
+        goes_on = isinstance(run.result, Continue) or isinstance(stage, independent)
+        if not goes_on or isinstance(run.result, Done):
+            break
+    return runs
+
+
+def attempt(name: str, stage: Stage[C], ctx: C, check_deadline: Callable[[], object]) -> StageRun:
+    began, bug = time.perf_counter(), None
+    with logger.contextualize(stage=name):
+        try:
+            check_deadline()
+            result = stage(ctx)
+            if not isinstance(result, get_args(StageResult)):
+                raise TypeError(f"the stage returned {result!r}, not a result such as Continue()")
+        except Exception as error:  # the boundary between a controller's code and the worker
+            result = result_of(error)
+            bug = error if result.reason == INTERNAL_ERROR else None
+    return StageRun(name, result, time.perf_counter() - began, bug)
+
+
+def result_of(error: Exception) -> Retry | Terminal:
+    """How the runtime reports an error. Use it for those that `ctx.concurrently` returns."""
+    if isinstance(error, Conflict | AlreadyExists):
+        return Retry(CONFLICT, str(error))
+    if isinstance(error, NameTaken):
+        return Retry("ResourceExists", str(error))
+    if isinstance(error, ApiError | PortError):
+        return Retry(type(error).__name__, str(error), at_least=error.retry_after or 0.0)
+    if isinstance(error, DeadlineExceeded | NotLeading):
+        return Retry(type(error).__name__, str(error))
+    if isinstance(error, MalformedObject):
+        return Terminal("MalformedObject", str(error))
+    return Retry(INTERNAL_ERROR, f"{type(error).__name__}: {error}")

@@ -1,0 +1,82 @@
+"""One sync of one object: its stages, and then, always, its status."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from controller.runtime import checklist
+from controller.runtime.channel import Channel
+from controller.runtime.context import SyncContext
+from controller.runtime.definition import Controller
+from controller.runtime.results import Continue, Outcome, StageResult, StageRun
+from controller.runtime.stages import C, Stage, attempt, run_stages
+from informers import NotFound, Object
+
+# A lost race is not worth a status write, which would probably lose too. This many in a row are.
+_QUIET_CONFLICTS = 5
+
+
+def stages_for(controller: Controller[C], obj: Object) -> Sequence[Stage[C]]:
+    """Empty for an object that is being deleted and does not wait for us: nothing must be made again for it."""
+    if not obj.deleting:
+        return controller.stages
+    return controller.cleanup if controller.finalizer in ("", *obj.finalizers) else ()
+
+
+def has_work(controller: Controller[Any], obj: Object) -> bool:
+    return bool(stages_for(controller, obj)) or controller.finalizer in obj.finalizers
+
+
+def sync(controller: Controller[C], ctx: C, channel: Channel, failures: int) -> Outcome:
+    """`failures` counts the syncs of this object that failed just before."""
+
+    def chore(name: str, stage: Stage[C]) -> list[StageRun]:
+        """The runtime's own steps show in the outcome only when they fail."""
+        run = attempt(name, stage, ctx, channel.allow_one_more_request)
+        return [] if isinstance(run.result, Continue) else [run]
+
+    deleting = ctx.object.deleting
+    runs: list[StageRun] = []
+    if controller.finalizer and not deleting:
+        runs += chore("add finalizer", lambda ctx: _set_finalizer(ctx, controller.finalizer, present=True))
+    if not runs:
+        runs += run_stages(stages_for(controller, ctx.object), ctx, channel.check_deadline)
+    staged = Outcome(runs)
+    if staged.lost_a_race and failures < _QUIET_CONFLICTS:
+        return staged
+    runs += chore("report", lambda ctx: _report(controller, ctx, staged))
+    runs += chore("write status", lambda ctx: _write_status(controller, ctx, Outcome(runs)))
+    if Outcome(runs).converged:
+        ctx.forget_unused()
+        if controller.finalizer and deleting:
+            runs += chore(
+                "remove finalizer", lambda ctx: _set_finalizer(ctx, controller.finalizer, present=False)
+            )
+    return Outcome(runs)
+
+
+def _report(controller: Controller[C], ctx: C, outcome: Outcome) -> StageResult:
+    if controller.report:
+        controller.report(ctx, outcome)
+    return Continue()
+
+
+def _write_status(controller: Controller[C], ctx: C, outcome: Outcome) -> StageResult:
+    if controller.synced_condition:
+        checklist.record(ctx, outcome)
+    try:
+        ctx.save_status()
+    except NotFound:
+        if ctx.refresh():
+            raise  # the object is there, so its CRD has no status subresource
+    return Continue()
+
+
+def _set_finalizer(ctx: SyncContext, finalizer: str, *, present: bool) -> StageResult:
+    finalizers = ctx.object.finalizers
+    if (finalizer in finalizers) != present:
+        wanted = (
+            [*finalizers, finalizer] if present else [other for other in finalizers if other != finalizer]
+        )
+        # The patch replaces the whole list, so its guard is what keeps other controllers' entries safe.
+        ctx.patch(ctx.object, {"metadata": {"finalizers": wanted}})
+    return Continue()

@@ -1,0 +1,94 @@
+"""Which objects a controller follows, and whose sync each change starts."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+
+from informers import Lister, MalformedObject, Object, Resource, Selector
+from informers.objects import key_of
+from informers.selectors import EVERYTHING, SelectorLike
+from informers.store import Indexer
+
+# The controller's caches that hold whole objects, its own resource among them.
+Listers = Mapping[Resource, Lister]
+Mapper = Callable[[Object, Listers], Iterable[str]]
+Predicate = Callable[[Object, Object], bool]
+
+
+@dataclass(frozen=True)
+class Watch:
+    resource: Resource
+    selector: Selector = EVERYTHING
+    # The keys (`namespace/name`) to sync for an object; of an update, both states are mapped.
+    # By default, the key of the object's controller, if that is of our kind.
+    to: Mapper | None = None
+    # Given the old and the new state, whether an update matters. Adds and deletes always do.
+    when: Predicate | None = None
+    indexers: Mapping[str, Indexer] = field(default_factory=dict)
+    # Set by `references`.
+    named_by: Callable[[Object], Iterable[str]] | None = None
+
+    @property
+    def metadata_only(self) -> bool:
+        return self.named_by is not None
+
+    @property
+    def index(self) -> str:
+        """The name under which the controller's own objects are indexed by what they name."""
+        return f"names {self.resource} by {getattr(self.named_by, '__qualname__', '')}"
+
+
+def owns(resource: Resource, selector: SelectorLike = None, *, when: Predicate | None = None) -> Watch:
+    """Objects that the controller makes. Give a selector that they all match, or every such object is cached."""
+    return Watch(resource, Selector.of(selector), when=when)
+
+
+def references(resource: Resource, names: Callable[[Object], Iterable[str]]) -> Watch:
+    """Users' objects, such as Secrets, which the controller's objects name; `names` finds those names in one.
+
+    Only their names, UIDs and versions are cached. Stages read them with `ctx.referenced` and `ctx.secret`.
+    """
+    return Watch(resource, named_by=names)
+
+
+@functools.cache
+def keys_named_by(names: Callable[[Object], Iterable[str]]) -> Indexer:
+    def index(obj: Object) -> list[str]:
+        try:
+            return [key_of(obj.namespace, name) for name in names(obj) if name]
+        except MalformedObject:
+            return []  # its sync says why
+
+    return index
+
+
+def controller_key(obj: Object, owner: Resource) -> list[str]:
+    reference = obj.controller
+    if reference is None or reference.kind != owner.kind:
+        return []
+    if reference.api_version.rpartition("/")[0] != owner.group:
+        return []
+    return [key_of(obj.namespace if owner.namespaced else "", reference.name)]
+
+
+def changed_beyond_status(old: Object, new: Object) -> bool:
+    """Whether more than the status changed. A sync writes status, so it must not wake itself with it."""
+    if _intent(old) != _intent(new):
+        return True
+    return not new.generation and _without_status(old) != _without_status(new)
+
+
+def any_change(old: Object, new: Object) -> bool:
+    return True
+
+
+def _intent(obj: Object) -> tuple[object, ...]:
+    return obj.generation, obj.labels, obj.annotations, obj.finalizers, obj.owners, obj.deleting
+
+
+def _without_status(obj: Object) -> dict[str, msgspec.Raw]:
+    fields = msgspec.json.decode(obj.body, type=dict[str, msgspec.Raw])
+    fields.pop("status", None)
+    return fields
