@@ -1,0 +1,162 @@
+"""Gives the simulated servers of the sandbox real sockets and a real MySQL."""
+
+import select
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+
+from cachetools import LRUCache
+
+from controller.sandbox.errors import SandboxError
+from controller.sandbox.ndb import engine, requests
+from controller.sandbox.ndb.listeners import Listeners
+from controller.sandbox.ndb.mysql import Installation, MySql
+from controller.sandbox.ndb.protocol import Session
+from controller.sandbox.ndb.relay import relay
+from controller.sandbox.ndb.site import Account, Close, FirstStart, Site, SqlStartError
+from controller.sandbox.ndb.sql import SqlServers
+from controller.sandbox.ndb.state import Database, ManagementServer, RefusedError, SqlNode
+
+MANAGEMENT_PORT, SQL_PORT = 1186, 3306
+
+_POLL = 0.05
+_GARBAGE = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n\x00\xff\xfe\n\n"
+_TABLE_FULL = 827
+
+
+class SocketBackend:
+    """`hold(site)` gives sole use of a site's model. The lock guards the tables of servers and checks."""
+
+    def __init__(
+        self,
+        directory: Path,
+        mysql_prefix: Callable[[], Path],
+        hold: Callable[[Site], AbstractContextManager[object]],
+    ) -> None:
+        self.share_mysql = False
+        self._directory = directory
+        self._hold = hold
+        self._installation = Installation(mysql_prefix, directory)
+        self._shared = MySql(self._installation, directory / "mysql")
+        self._listeners = Listeners()
+        self._pool = ThreadPoolExecutor(4, "ndb-mysql")
+        self._lock = threading.Lock()
+        self._servers: dict[Site, SqlServers] = {}
+        self._checks: LRUCache[str, Future[None]] = LRUCache(64)
+        self._closed = threading.Event()
+
+    def serve_management(self, site: Site, server: ManagementServer) -> Close:
+        # The SQL pods are seconds away, and so is a started MySQL.
+        self._submit(self._sql(site).mysql.start)
+        return self._listeners.open(
+            server.host.address, MANAGEMENT_PORT, partial(self._converse, site, server)
+        )
+
+    def validate(self, my_cnf: str) -> Future[None]:
+        with self._lock:
+            if my_cnf not in self._checks:
+                check = partial(self._installation.validate, my_cnf) if my_cnf else lambda: None
+                self._checks[my_cnf] = self._submit(check)
+            return self._checks[my_cnf]
+
+    def initialise(self, site: Site, first_start: FirstStart) -> Future[None]:
+        return self._submit(partial(self._sql(site).initialise, _database(site), first_start))
+
+    def start_sql(self, site: Site, operator: Account | None, my_cnf: str) -> Future[None]:
+        return self._submit(partial(self._sql(site).start, _database(site), operator, my_cnf))
+
+    def serve_sql(self, site: Site, node: SqlNode) -> Close:
+        servers = self._sql(site)
+
+        def rewrite(statement: str) -> str:
+            return servers.own_accounts(self._translate(site, node, statement))
+
+        def handle(client: socket.socket) -> None:
+            relay(client, servers.mysql.port, user_suffix=servers.suffix, rewrite=rewrite)
+
+        return self._listeners.open(node.host.address, SQL_PORT, handle)
+
+    def release(self, site: Site) -> None:
+        self._submit(self._sql(site).release)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._listeners.close()
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        with self._lock:
+            running = {self._shared, *(servers.mysql for servers in self._servers.values())}
+        for mysql in running:
+            mysql.close()
+
+    def _sql(self, site: Site) -> SqlServers:
+        with self._lock:
+            if site not in self._servers:
+                number = len(self._servers)
+                if self.share_mysql:
+                    self._servers[site] = SqlServers(site, self._shared, f"#{number}")
+                else:
+                    self._servers[site] = SqlServers(
+                        site, MySql(self._installation, self._directory / f"mysql-{number}")
+                    )
+            return self._servers[site]
+
+    def _submit(self, work: Callable[[], None]) -> Future[None]:
+        def guarded() -> None:
+            try:
+                work()
+            except SandboxError as error:
+                raise SqlStartError(str(error)) from error
+
+        return self._pool.submit(guarded)
+
+    def _converse(self, site: Site, server: ManagementServer, client: socket.socket) -> None:
+        session = Session(site.cluster, server)
+        try:
+            while not session.ended:
+                readable = not session.waiting or _readable(client, _POLL)
+                data = client.recv(65536) if readable else b""
+                if readable and not data:
+                    return
+                fault = site.management_fault.get(server.host.pod)
+                if fault is None:
+                    with self._hold(site):
+                        reply = session.receive(data)
+                    client.sendall(reply)
+                elif fault == "garbage":
+                    client.sendall(_GARBAGE)
+        finally:
+            with self._hold(site):
+                session.close()
+
+    def _translate(self, site: Site, node: SqlNode, statement: str) -> str:
+        table = engine.reorganized_table(statement)
+        while table and site.redistribution == "hangs":
+            if self._closed.wait(_POLL) or node.exit:
+                raise ConnectionAbortedError
+
+        def data_nodes() -> int:
+            with self._hold(site):
+                groups = requests.spread(site.cluster, node)
+                if table and site.redistribution == "fails":
+                    raise RefusedError(_TABLE_FULL)
+                if table:
+                    site.reorganized.append(table)
+                return len(groups) * _database(site).replicas
+
+        return engine.translate(statement, data_nodes)
+
+
+def _database(site: Site) -> Database:
+    assert site.cluster.database
+    return site.cluster.database
+
+
+def _readable(connection: socket.socket, timeout: float) -> bool:
+    # Not select(), which cannot take the high descriptors of a large fleet.
+    poll = select.poll()
+    poll.register(connection, select.POLLIN)
+    return bool(poll.poll(timeout * 1000))

@@ -1,0 +1,335 @@
+"""The life and death of one NDB cluster's processes.
+
+Nothing happens by itself: `advance` brings the cluster up to the clock, and `next_change` says when that is
+next worth doing. Not thread-safe.
+"""
+
+from collections.abc import Callable
+
+from controller.sandbox.ndb.config import API, DATA, MANAGEMENT, Config, ConfigError, parse
+from controller.sandbox.ndb.files import StartFailedError, cold_start, unreadable, write_files
+from controller.sandbox.ndb.state import (
+    Cause,
+    Database,
+    DataNode,
+    Exit,
+    Host,
+    ManagementServer,
+    Outage,
+    Phase,
+    Process,
+    Risk,
+    SqlNode,
+    Start,
+    Timing,
+    Volume,
+)
+
+KILLED = Exit(137, "killed")
+
+
+class Cluster:
+    def __init__(self, now: Callable[[], float], timing: Timing | None = None) -> None:
+        self.now = now
+        self.timing = timing or Timing()
+        # Only processes that are running.
+        self.servers: list[ManagementServer] = []
+        self.data_nodes: list[DataNode] = []
+        self.sql_nodes: list[SqlNode] = []
+        self.database: Database | None = None  # None while the cluster is down
+        self.departed: dict[int, tuple[float, DataNode]] = {}  # for status, which lags
+        self.grouped_at: dict[int, float] = {}  # likewise
+        self.reserved_until: dict[int, float] = {}
+        self.stalled: set[str] = set()  # pods whose data node hangs in its start phases
+        self.dismantling = False  # the cluster is being deleted, so its end is no outage
+        self.outages: list[Outage] = []
+        self.risks: list[Risk] = []
+        self.history: list[Start] = []
+
+    def start_management(self, host: Host, node_id: int, config_ini: str) -> ManagementServer:
+        """The file is read once; two servers never compare theirs."""
+        server = ManagementServer(host=host, since=self.now(), node_id=node_id)
+        try:
+            server.config = parse(config_ini)
+        except ConfigError as error:
+            server.exit = Exit(1, f"Could not load configuration: {error}")
+            return server
+        if problem := _slot_problem(server.config, node_id, MANAGEMENT, host):
+            server.exit = Exit(1, problem)
+            return server
+        self.servers.append(server)
+        self.history.append(Start(self.now(), host.pod, server.config.generation))
+        self.advance()
+        return server
+
+    def start_data_node(
+        self,
+        host: Host,
+        node_id: int,
+        servers: tuple[str, ...],
+        volume: Volume,
+        *,
+        initial: bool = False,
+        password: str | None = None,
+    ) -> DataNode:
+        node = DataNode(
+            host=host,
+            since=self.now(),
+            node_id=node_id,
+            servers=servers,
+            volume=volume,
+            initial=initial,
+            password=password,
+        )
+        self.data_nodes.append(node)
+        self.advance()
+        return node
+
+    def start_sql_node(self, host: Host, node_ids: tuple[int, ...], servers: tuple[str, ...]) -> SqlNode:
+        node = SqlNode(host=host, since=self.now(), node_ids=node_ids, servers=servers)
+        self.sql_nodes.append(node)
+        self.advance()
+        return node
+
+    def terminate(self, process: Process) -> None:
+        """SIGTERM, which somebody sent on purpose. It skips the last-node check, as in life."""
+        self.advance()
+        if isinstance(process, DataNode) and process.serving and not self.dismantling:
+            self._judge_stop(process)
+        self.end(process, Exit(0, "terminated"))
+
+    def end(self, process: Process, outcome: Exit = KILLED) -> None:
+        if process.exit:
+            return
+        if isinstance(process, DataNode):
+            self.end_data_nodes([process], outcome)
+            return
+        process.exit = outcome
+        if isinstance(process, ManagementServer):
+            self.servers.remove(process)
+        elif isinstance(process, SqlNode):
+            self.sql_nodes.remove(process)
+
+    def end_data_nodes(self, nodes: list[DataNode], outcome: Exit) -> None:
+        """They go in one failure, and the others decide whether they may carry on."""
+        lost = [node for node in nodes if node.serving]
+        for node in nodes:
+            self._remove(node, outcome)
+        if lost and (verdict := self._verdict(len(lost))):
+            cause, why = verdict
+            pods = " and ".join(node.host.pod for node in lost)
+            self.go_down(cause, f"{pods} ended ({outcome.message}): {why}", Exit(255, f"Error 2305: {why}"))
+
+    def go_down(self, cause: Cause, message: str, outcome: Exit) -> None:
+        self._record(cause, message)
+        self.database = None
+        for node in [node for node in self.data_nodes if node.phase is not Phase.CONNECTING]:
+            self._remove(node, outcome)
+
+    def erase(self, volume: Volume, how: str) -> None:
+        files, volume.files = volume.files, None
+        if files is None or (group := files.database.groups.get(files.node_id)) is None:
+            return
+        copies = [files.database.copies.get(member) for member in files.database.members(group)]
+        if not any(copy and copy.files and copy.files.database is files.database for copy in copies):
+            message = f"the last copy of node group {group}, node {files.node_id}'s, was {how}"
+            self._record(Cause.DATA_LOST, message)
+
+    def serving(self) -> dict[int, DataNode]:
+        return {node.node_id: node for node in self.data_nodes if node.serving}
+
+    def settled(self, server: ManagementServer) -> bool:
+        """Whether the server has been up long enough to have met the data nodes."""
+        return server.exit is None and self.now() >= server.since + self.timing.lag
+
+    def connected(self, node: SqlNode) -> bool:
+        """Whether the SQL server can use the engine: every data node has to know its slots."""
+        if node.exit or node.config is None or self.database is None:
+            return False
+        return all(self.known(node_id, API) for node_id in node.node_ids)
+
+    def known(self, node_id: int, node_type: str) -> bool:
+        return all(node.config and node.config.has(node_id, node_type) for node in self.serving().values())
+
+    def taken(self, node_id: int) -> bool:
+        return (
+            any(server.node_id == node_id for server in self.servers)
+            or any(node.node_id == node_id and node.config for node in self.data_nodes)
+            or any(node_id in node.node_ids and node.config for node in self.sql_nodes)
+            or self.now() < self.reserved_until.get(node_id, float("-inf"))
+        )
+
+    def fetch(self, names: tuple[str, ...]) -> Config | None:
+        """The configuration of the first server in the connect string that is up."""
+        return next((s.config for name in names for s in self.servers if s.host.answers_to(name)), None)
+
+    def advance(self) -> None:
+        for node in list(self.data_nodes):
+            if node.phase is Phase.CONNECTING:
+                self._configure(node)
+        self._begin_starts()
+        self._finish_starts()
+        for node in list(self.data_nodes):
+            if node.phase is Phase.STOPPING and self.now() >= node.since + self.timing.stop:
+                self.end(node, Exit(0, "stopped on request"))
+        for sql_node in list(self.sql_nodes):
+            if sql_node.config is None:
+                self._connect(sql_node)
+
+    def next_change(self) -> float | None:
+        """When something, status included, will next be different although nobody acts."""
+        timing = self.timing
+        durations = {
+            Phase.WAITING: timing.partial_start,
+            Phase.STARTING: timing.start,
+            Phase.STOPPING: timing.stop,
+        }
+        times = [
+            *(node.since + durations[node.phase] for node in self.data_nodes if node.phase in durations),
+            *(server.since + timing.lag for server in self.servers),
+            *(time + timing.lag for time, _ in self.departed.values()),
+            *(time + timing.lag for time in self.grouped_at.values()),
+            *self.reserved_until.values(),
+        ]
+        now = self.now()
+        return min((time for time in times if time > now), default=None)
+
+    def _record(self, cause: Cause, message: str) -> None:
+        if not self.dismantling:
+            self.outages.append(Outage(self.now(), cause, message))
+
+    def _configure(self, node: DataNode) -> None:
+        config = self.fetch(node.servers)
+        if config is None or self.taken(node.node_id):
+            return
+        problem = _slot_problem(config, node.node_id, DATA, node.host)
+        if not problem and not self.known(node.node_id, DATA):
+            problem = f"Id {node.node_id} already allocated by another node."
+        if not problem:
+            self.history.append(Start(self.now(), node.host.pod, config.generation, node.initial))
+            problem = self._open_files(node, config)
+        if problem:
+            self._remove(node, Exit(255, problem))
+        else:
+            node.config, node.phase, node.since = config, Phase.WAITING, self.now()
+
+    def _open_files(self, node: DataNode, config: Config) -> str | None:
+        own = config.nodes[node.node_id]
+        if own.values["EncryptedFileSystem"] and not node.password:
+            return "EncryptedFileSystem is set, but no password was given"
+        if node.initial:
+            self.erase(node.volume, f"wiped by --initial in {node.host.pod}")
+        if self.database and self.database.replicas != config.replicas:
+            return "Error 2350: NoOfReplicas differs from that of the running nodes"
+        files = node.volume.files
+        if files and self.database and files.database is not self.database:
+            return "Error 2341: the file system belongs to another cluster"
+        return unreadable(files, own, node.password) if files else None
+
+    def _begin_starts(self) -> None:
+        waiting = [node for node in self.data_nodes if node.phase is Phase.WAITING]
+        if not waiting:
+            return
+        if self.database is None:
+            starting = [node for node in self.data_nodes if node.phase is Phase.STARTING]
+            if self._cold_start(waiting + starting) is None:
+                return
+        for node in waiting:
+            node.phase, node.since = Phase.STARTING, self.now()
+
+    def _cold_start(self, nodes: list[DataNode]) -> Database | None:
+        assert nodes[0].config
+        # Nodes that are past phase 0 have already given up on the absent ones.
+        timed_out = any(
+            node.phase is Phase.STARTING or self.now() >= node.since + self.timing.partial_start
+            for node in nodes
+        )
+        try:
+            return cold_start(nodes, nodes[0].config, timed_out=timed_out)
+        except StartFailedError as error:
+            for node in nodes:
+                self._remove(node, Exit(255, str(error)))
+            return None
+
+    def _finish_starts(self) -> None:
+        starting = [node for node in self.data_nodes if node.phase is Phase.STARTING]
+        done = [
+            node
+            for node in starting
+            if self.now() >= node.since + self.timing.start and node.host.pod not in self.stalled
+        ]
+        if done and self.database is None and done == starting:
+            self.database = self._cold_start(done)
+        if self.database is None:
+            return
+        for node in done:
+            assert node.config
+            own = node.config.nodes[node.node_id]
+            node.volume.files = write_files(self.database, own, node.password)
+            node.phase, node.since = Phase.STARTED, self.now()
+            self.database.joined.add(node.node_id)
+            self.database.copies[node.node_id] = node.volume
+
+    def _connect(self, node: SqlNode) -> None:
+        config = self.fetch(node.servers)
+        if config is None or self.database is None:
+            return
+        for node_id in node.node_ids:
+            if problem := _slot_problem(config, node_id, API, node.host):
+                self.end(node, Exit(1, problem))
+                return
+        if all(self.known(node_id, API) and not self.taken(node_id) for node_id in node.node_ids):
+            node.config, node.since = config, self.now()
+            self.history.append(Start(self.now(), node.host.pod, config.generation))
+
+    def _remove(self, node: DataNode, outcome: Exit) -> None:
+        if node.serving:
+            self.departed[node.node_id] = self.now(), node
+        node.exit = outcome
+        self.data_nodes.remove(node)
+
+    def _verdict(self, lost: int) -> tuple[Cause, str] | None:
+        """NDB's rule against a split brain: survivors go on only if the lost nodes could not."""
+        assert self.database
+        alive = self.serving()
+        groups = {group: self.database.members(group) for group in sorted(set(self.database.groups.values()))}
+        for group, members in groups.items():
+            if alive.keys().isdisjoint(members):
+                return Cause.NODE_GROUP_LOST, f"node group {group} has no node left"
+        if any(alive.keys() >= set(members) for members in groups.values()) or len(alive) > lost:
+            return None
+        if self._may_go_on(next(iter(alive.values()))):
+            return None
+        return Cause.NO_ARBITRATOR, "half of the data nodes are gone and there is no arbitrator"
+
+    def _may_go_on(self, survivor: DataNode) -> bool:
+        assert survivor.config
+        nodes = survivor.config.nodes
+        if nodes[survivor.node_id].values["Arbitration"] == 0:  # Disabled
+            return True
+        candidates = [server.node_id for server in self.servers if self.settled(server)]
+        candidates += [i for node in self.sql_nodes if node.config for i in node.node_ids]
+        return any(i in nodes and nodes[i].values.get("ArbitrationRank") for i in candidates)
+
+    def _judge_stop(self, node: DataNode) -> None:
+        assert self.database
+        started = {i for i, other in self.serving().items() if other.phase is Phase.STARTED}
+        group = self.database.groups.get(node.node_id)
+        partners = [] if group is None else self.database.members(group)
+        if absent := [i for i in partners if i != node.node_id and i not in started]:
+            self.risks.append(
+                Risk(self.now(), f"{node.host.pod} was stopped while node {absent[0]} was not started")
+            )
+        if not self.servers:
+            self.risks.append(Risk(self.now(), f"{node.host.pod} was stopped with no management server up"))
+
+
+def _slot_problem(config: Config, node_id: int, node_type: str, host: Host) -> str | None:
+    if node_id not in config.nodes:
+        return f"No node defined with id={node_id} in config file."
+    slot = config.nodes[node_id]
+    if slot.type != node_type:
+        return f"Id {node_id} is configured as {slot.type}, not as {node_type}."
+    if slot.host and not host.answers_to(slot.host):
+        return f"Connection with id {node_id} done from wrong host {host.name}, expected {slot.host}."
+    return None

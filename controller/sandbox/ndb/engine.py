@@ -1,0 +1,85 @@
+"""Makes a MySQL without the NDB engine answer the statements that need it.
+
+An NDB table is an InnoDB table whose secondary engine attribute says over how many data nodes it is spread.
+Only the engine's own words are replaced, so names, quoting and rights are still judged by the real server.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+
+from controller.sandbox.ndb.state import RefusedError
+
+SCHEMA = (
+    "CREATE DATABASE IF NOT EXISTS ndbinfo",
+    """CREATE OR REPLACE VIEW ndbinfo.dictionary_tables AS
+       SELECT CRC32(JSON_ARRAY(TABLE_SCHEMA, TABLE_NAME)) AS table_id, TABLE_SCHEMA AS database_name,
+              TABLE_NAME AS table_name, SECONDARY_ENGINE_ATTRIBUTE->>'$.ndb_nodes' + 0 AS fragments
+       FROM information_schema.TABLES_EXTENSIONS WHERE SECONDARY_ENGINE_ATTRIBUTE->>'$.ndb_nodes' > 0""",
+    """CREATE OR REPLACE VIEW ndbinfo.table_fragments AS
+       WITH RECURSIVE node (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM node WHERE n < 144)
+       SELECT table_id, n - 1 AS partition_id, n AS current_primary
+       FROM ndbinfo.dictionary_tables JOIN node ON n <= fragments""",
+    """CREATE OR REPLACE SQL SECURITY INVOKER VIEW ndbinfo.all_tables AS
+       SELECT TABLE_CATALOG, TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, TABLE_ROWS, TABLE_COMMENT,
+              IF(SECONDARY_ENGINE_ATTRIBUTE->>'$.ndb_nodes' > 0, 'ndbcluster', ENGINE) AS ENGINE
+       FROM information_schema.TABLES
+       JOIN information_schema.TABLES_EXTENSIONS USING (TABLE_CATALOG, TABLE_SCHEMA, TABLE_NAME)""",
+)
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|/\*.*?\*/|(?:\#|--\s)[^\n]*"""
+_FLAGS = re.IGNORECASE | re.DOTALL
+_ENGINE = re.compile(rf"{_QUOTED}|(\bENGINE\s*=?\s*NDB(?:CLUSTER)?\b)", _FLAGS)
+_TABLES = re.compile(rf"{_QUOTED}|(\binformation_schema\.TABLES\b)", _FLAGS)
+_ASKS_FOR_NDB = re.compile(r"\s*SELECT\b.*\bENGINE\s*=\s*'ndbcluster'", _FLAGS)
+_REORGANIZE = re.compile(
+    r"\s*ALTER\s+TABLE\s+(.+?)\s+ALGORITHM\s*=\s*INPLACE\s*,\s*REORGANIZE\s+PARTITION[\s;]*", _FLAGS
+)
+_FIRST_WORD = re.compile(r"(?:\s|/\*.*?\*/|(?:\#|--\s)[^\n]*\n?)*+(\w*)", _FLAGS)
+_DELIMITER = re.compile(r"\s*DELIMITER[ \t]+(\S+)[^\n]*", _FLAGS)
+
+
+def reorganized_table(statement: str) -> str | None:
+    match = _REORGANIZE.fullmatch(statement)
+    return match[1] if match else None
+
+
+def translate(statement: str, data_nodes: Callable[[], int]) -> str:
+    """`data_nodes` says how many nodes a table placed now is spread over, or raises RefusedError."""
+
+    def placement() -> str:
+        return f"""SECONDARY_ENGINE_ATTRIBUTE='{{"ndb_nodes": {data_nodes()}}}'"""
+
+    try:
+        if table := reorganized_table(statement):
+            return f"ALTER TABLE {table} {placement()}"
+        if _ASKS_FOR_NDB.match(statement):
+            return _TABLES.sub(lambda match: "ndbinfo.all_tables" if match[1] else match[0], statement)
+        if _first_word(statement) in ("CREATE", "ALTER"):
+            return _ENGINE.sub(
+                lambda match: f"ENGINE=InnoDB {placement()}" if match[1] else match[0], statement
+            )
+    except RefusedError as refusal:
+        text = f"Got error {refusal.code} from NDBCLUSTER"
+        return f"SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1296, MESSAGE_TEXT = '{text}'"
+    return statement
+
+
+def statements(script: str) -> Iterator[str]:
+    """Splits a script as the `mysql` client does."""
+    delimiter, start = ";", 0
+    while start < len(script):
+        first = _FIRST_WORD.match(script, start)
+        assert first
+        if change := _DELIMITER.match(script, first.start(1)):
+            delimiter, start = change[1], change.end()
+            continue
+        ends = re.compile(rf"{_QUOTED}|({re.escape(delimiter)})", _FLAGS).finditer(script, start)
+        end = next((match.start() for match in ends if match[1]), len(script))
+        if first.start(1) < end:
+            yield script[start:end].strip()
+        start = end + len(delimiter)
+
+
+def _first_word(statement: str) -> str:
+    match = _FIRST_WORD.match(statement)
+    return match[1].upper() if match else ""

@@ -1,0 +1,246 @@
+"""The programs in an NDB pod's containers, each a generator that yields whenever it has to wait."""
+
+import posixpath
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from controller.sandbox.ndb.launch import (
+    Command,
+    command_of,
+    has_probe_script,
+    host_of,
+    is_on_a_claim,
+    servers_in,
+    text,
+)
+from controller.sandbox.ndb.site import Account, Backend, FirstStart, Site, SqlStartError
+from controller.sandbox.ndb.state import Exit, Phase, Process, Volume
+from controller.sandbox.ndb.status import status
+from controller.sandbox.workload import Container
+
+_DATA = "/var/lib/ndb/data"
+_NODE_ID = "/var/lib/ndb/run/nodeId.val"
+_GRANT_USED = "/var/lib/ndb/run/initial-used"
+_ORDER, _ORDERED_KEY = "/var/lib/ndb/start/order", "/var/lib/ndb/start/key"
+_KEYS, _KEY_IN_USE = "/var/lib/ndb/keys", f"{_DATA}/filesystem-key"
+_INIT_SCRIPTS = "/docker-entrypoint-initdb.d"
+_INIT_COMPLETE = f"{_DATA}/mysql-init-complete"
+_FIRST_SQL_ID = 148
+_DONE = Exit(0, "")
+
+
+class Wait(Enum):
+    CLUSTER = auto()  # only a change in the cluster can end it
+    OUTSIDE = auto()  # a mounted file, DNS or the backend can, so it has to be polled
+
+
+Steps = Generator[Wait, None, Exit]
+
+
+@dataclass(eq=False)
+class Run:
+    """One run of one container."""
+
+    site: Site
+    backend: Backend
+    container: Container
+    process: Process | None = None
+
+    def report(self, *, healthy: bool) -> None:
+        """What the probes find. The startup probe, once passed, is not run again."""
+        if healthy and not self.container.started and has_probe_script(self.container):
+            self.container.set_started()
+        if self.container.started and self.container.ready != healthy:
+            self.container.set_ready(healthy)
+
+
+def execute(run: Run) -> Steps:
+    try:
+        command = command_of(run.container)
+    except ValueError as error:
+        return Exit(2, f"bash: {error}")
+    missing = command.program.endswith(".sh") and run.container.files.read(command.words[0]) is None
+    if missing or command.program not in _PROGRAMS:
+        return Exit(127, f"bash: {command.program}: No such file or directory")
+    try:
+        return (yield from _PROGRAMS[command.program](run, command))
+    except (SqlStartError, OSError) as error:
+        return Exit(1, str(error))
+
+
+def _initializer(run: Run, _: Command) -> Steps:
+    container = run.container
+    while container.resolve(host_of(container).name) != container.pod_ip:
+        yield Wait.OUTSIDE
+    node_type, ordinal = container.pod_name.split("-")[-2:]
+    servers = servers_in(container.env.get("NDB_CONNECTSTRING"))
+    pool = int(container.env.get("NDB_CONNECTION_POOL_SIZE", "1"))
+    first, count = {"mgmd": (1, 1), "ndbmtd": (len(servers) + 1, 1), "mysqld": (_FIRST_SQL_ID, pool)}[
+        node_type
+    ]
+    node_ids = range(first + int(ordinal) * count, first + (int(ordinal) + 1) * count)
+    container.files.write(_NODE_ID, ",".join(map(str, node_ids)).encode())
+    while node_type != "mgmd" and run.site.cluster.fetch(servers) is None:
+        yield Wait.CLUSTER
+    return _DONE
+
+
+def _management_server(run: Run, command: Command) -> Steps:
+    cluster, path = run.site.cluster, command.option("-f", "--config-file")
+    config_ini = text(run.container, path) if path else None
+    if config_ini is None:
+        return Exit(1, f"Could not load configuration from '{path}'")
+    run.process = server = cluster.start_management(host_of(run.container), _node_id(command), config_ini)
+    with ExitStack() as sockets:
+        if not server.exit:
+            sockets.callback(run.backend.serve_management(run.site, server))
+        while not server.exit:
+            run.report(healthy=cluster.settled(server))
+            yield Wait.CLUSTER
+    return server.exit
+
+
+def _data_node(run: Run, command: Command) -> Steps:
+    initial, password = "--initial" in command.words, command.option("--filesystem-password")
+    return (yield from _ndbmtd(run, command, initial=initial, password=password))
+
+
+def _ordered_data_node(run: Run, command: Command) -> Steps:
+    """Our start script: the pod's annotations say whether to start, on which files and with which key."""
+    container = run.container
+    while (start := _follow_order(run)) is None:
+        yield Wait.OUTSIDE
+    initial, key = start
+    if initial:
+        container.files.write(_GRANT_USED, b"")
+        container.files.write(_KEY_IN_USE, key.encode())
+    password = (text(container, f"{_KEYS}/{key}") or "").partition("\n")[0] if key else None
+    return (
+        yield from _ndbmtd(
+            run, command.wrapped, initial=initial or "--initial" in command.words, password=password
+        )
+    )
+
+
+def _follow_order(run: Run) -> tuple[bool, str] | None:
+    """Whether to wipe, and the key's name; None while the script would go on waiting."""
+    container = run.container
+
+    def usable(name: str) -> bool:
+        return not name or container.files.read(f"{_KEYS}/{name}") is not None
+
+    order, _, partners = (text(container, _ORDER) or "").strip().partition(" ")
+    key = (text(container, _ORDERED_KEY) or "").strip()
+    if order == "initial" and container.files.read(_GRANT_USED) is None:
+        return (True, key) if usable(key) and _any_started(run.site, partners.split(",")) else None
+    if order in ("initial", "keep"):
+        in_use = text(container, _KEY_IN_USE)
+        key = in_use if in_use is not None and usable(in_use) else key
+    elif order:
+        return None
+    return (False, key) if usable(key) else None
+
+
+def _any_started(site: Site, node_ids: list[str]) -> bool:
+    """By a management server's word, as the script has it, which may be out of date."""
+    rows = status(site.cluster, site.cluster.servers[0]) if site.cluster.servers else []
+    return any(row.status == "STARTED" and str(row.id) in node_ids for row in rows)
+
+
+def _ndbmtd(run: Run, command: Command, *, initial: bool, password: str | None) -> Steps:
+    site, container = run.site, run.container
+    volume: Volume = container.files.volume(_DATA).state.setdefault("ndb", Volume())
+    previous = site.volumes.setdefault(container.pod_name, volume)
+    if previous is not volume:
+        site.cluster.erase(previous, f"lost with the volume of {container.pod_name}")
+        site.volumes[container.pod_name] = volume
+    site.durable = is_on_a_claim(container, _DATA)
+    servers = servers_in(command.option("-c", "--ndb-connectstring"))
+    run.process = node = site.cluster.start_data_node(
+        host_of(container), _node_id(command), servers, volume, initial=initial, password=password
+    )
+    while not node.exit:
+        # The probe asks a management server.
+        if node.phase is Phase.STARTED and any(map(site.cluster.settled, site.cluster.servers)):
+            run.report(healthy=True)
+        yield Wait.CLUSTER
+    return node.exit
+
+
+def _sql_init_script(run: Run, command: Command) -> Steps:
+    container, env = run.container, run.container.env
+    yield from _await(run.backend.validate(_my_cnf(container, command.wrapped)))
+    if container.files.read(_INIT_COMPLETE) is not None:
+        return _DONE
+    while run.site.cluster.database is None:
+        yield Wait.CLUSTER
+    if missing := {"MYSQL_ROOT_PASSWORD", "NDB_OPERATOR_HOST", "NDB_OPERATOR_PASSWORD"} - env.keys():
+        return Exit(1, f"{min(missing)}: unbound variable")
+    operator = Account("ndb-operator-user", env["NDB_OPERATOR_HOST"], env["NDB_OPERATOR_PASSWORD"])
+    paths = [path for path in container.files.under(_INIT_SCRIPTS) if path.endswith(".sql")]
+    scripts = {posixpath.basename(path): text(container, path) or "" for path in paths}
+    yield from _await(
+        run.backend.initialise(run.site, FirstStart(env["MYSQL_ROOT_PASSWORD"], operator, scripts))
+    )
+    run.site.scripts_run += [(container.pod_name, name) for name in scripts]
+    container.files.volume(_DATA).state["operator"] = operator
+    container.files.write(_INIT_COMPLETE, b"")
+    return _DONE
+
+
+def _sql_server(run: Run, command: Command) -> Steps:
+    site, container = run.site, run.container
+    my_cnf = _my_cnf(container, command)
+    yield from _await(run.backend.validate(my_cnf))
+    node_ids = command.numbers("--ndb-cluster-connection-pool-nodeids")
+    if len(node_ids) != (command.numbers("--ndb-cluster-connection-pool") or (1,))[0]:
+        return Exit(1, "The size of the cluster connection pool must equal the number of node ids")
+    servers = servers_in(command.option("--ndb-connectstring"))
+    run.process = node = site.cluster.start_sql_node(host_of(container), node_ids, servers)
+    while not node.exit and not site.cluster.connected(node):
+        yield Wait.CLUSTER
+    with ExitStack() as sockets:
+        if not node.exit:
+            operator = container.files.volume(_DATA).state.get("operator")
+            yield from _await(run.backend.start_sql(site, operator, my_cnf))
+            sockets.callback(run.backend.serve_sql(site, node))
+            site.my_cnf[container.pod_name] = my_cnf
+        while not node.exit:
+            run.report(healthy=site.cluster.connected(node))
+            yield Wait.CLUSTER
+    return node.exit
+
+
+def _my_cnf(container: Container, command: Command) -> str:
+    path = command.option("--defaults-file")
+    if path is None:
+        return ""
+    if not command.words[1].startswith("--defaults-file"):
+        raise SqlStartError(f"unknown variable 'defaults-file={path}'")
+    content = text(container, path)
+    if content is None:
+        raise SqlStartError(f"Failed to open required defaults file: {path}")
+    return content
+
+
+def _node_id(command: Command) -> int:
+    return (command.numbers("--ndb-nodeid") or (0,))[0]
+
+
+def _await(future: Future[None]) -> Generator[Wait, None, None]:
+    while not future.done():
+        yield Wait.OUTSIDE
+    future.result()
+
+
+_PROGRAMS: dict[str, Callable[[Run, Command], Steps]] = {
+    "ndb-pod-initializer": _initializer,
+    "ndb_mgmd": _management_server,
+    "ndbmtd": _data_node,
+    "ndbmtd-start.sh": _ordered_data_node,
+    "mysqld-init-script.sh": _sql_init_script,
+    "mysqld": _sql_server,
+}

@@ -1,0 +1,120 @@
+"""What clients can ask of the data nodes, with the refusals of the real ones, in the real order."""
+
+from collections.abc import Sequence
+
+from controller.sandbox.ndb.cluster import Cluster
+from controller.sandbox.ndb.config import DATA, Config
+from controller.sandbox.ndb.state import (
+    Cause,
+    Database,
+    DataNode,
+    Exit,
+    Phase,
+    RefusedError,
+    Risk,
+    SqlNode,
+    TableName,
+)
+
+_MAX_DATA_NODE_ID = 144
+_STOPPED = Exit(0, "stopped on request")
+
+
+def create_nodegroup(cluster: Cluster, node_ids: Sequence[int]) -> int:
+    database = _database(cluster)
+    for node_id in node_ids:
+        if node_id > _MAX_DATA_NODE_ID:
+            raise RefusedError(325)
+        # "Already in nodegroup" is also the answer for a node that has never started.
+        if node_id in database.groups or node_id not in database.joined:
+            raise RefusedError(322)
+    if len(set(node_ids)) != len(node_ids):
+        raise RefusedError(326)
+    if len(node_ids) != database.replicas:
+        raise RefusedError(320)
+    absent = [node_id for node_id in node_ids if node_id not in cluster.serving()]
+    if len(absent) == len(node_ids):
+        raise RefusedError(324)
+    group = min(set(range(len(database.groups) + 1)) - set(database.groups.values()))
+    for node_id in node_ids:
+        database.groups[node_id] = group
+        cluster.grouped_at[node_id] = cluster.now()
+    if absent:
+        cluster.risks.append(
+            Risk(cluster.now(), f"node group {group} was made while node {absent[0]} was down")
+        )
+    return group
+
+
+def drop_nodegroup(cluster: Cluster, group: int) -> None:
+    database = _database(cluster)
+    members = database.members(group)
+    if not members:
+        raise RefusedError(-1)
+    # The system tables were made at the first start, so the first group is never empty.
+    if group == 0 or any(group in groups for groups in database.tables.values()):
+        raise RefusedError(-2)
+    for node_id in members:
+        del database.groups[node_id]
+
+
+def stop(
+    cluster: Cluster, config: Config, node_ids: Sequence[int], *, abort: bool, force: bool
+) -> list[DataNode]:
+    """Begins to stop data nodes, and returns those that are going."""
+    if not all(config.has(node_id, DATA) for node_id in node_ids):
+        raise RefusedError(5002)
+    if not abort and any(node.phase in (Phase.WAITING, Phase.STARTING) for node in cluster.data_nodes):
+        raise RefusedError(5063)
+    serving = cluster.serving()
+    if not serving.keys() >= set(node_ids):
+        raise RefusedError(5005)
+    nodes = [serving[node_id] for node_id in sorted(set(node_ids))]
+    if any(node.phase is Phase.STOPPING for node in nodes):
+        raise RefusedError(5026)
+    # A partner that is shutting down still counts as alive, so two overlapping stops end the cluster.
+    fatal = _loses_a_group(_database(cluster), serving.keys() - node_ids) and not (abort and len(nodes) == 1)
+    if fatal and force:
+        return stop_all(cluster)
+    if len(nodes) > 1 and not abort:
+        raise RefusedError(5031)
+    if fatal:
+        raise RefusedError(5028)
+    if abort:
+        cluster.end_data_nodes(nodes, _STOPPED)
+    else:
+        nodes[0].phase, nodes[0].since = Phase.STOPPING, cluster.now()
+    return nodes
+
+
+def stop_all(cluster: Cluster) -> list[DataNode]:
+    nodes = list(cluster.serving().values())
+    if nodes:
+        cluster.go_down(Cause.SHUTDOWN, "all data nodes were stopped on request", _STOPPED)
+    return nodes
+
+
+def spread(cluster: Cluster, through: SqlNode) -> frozenset[int]:
+    """The node groups that a table created or reorganised now, by this SQL server, is spread over."""
+    database = _database(cluster)
+    if not cluster.connected(through):
+        raise RefusedError(4009)
+    # A server that started before nodes were added has no connection to them.
+    if not all(through.config and through.config.has(node_id, DATA) for node_id in database.groups):
+        raise RefusedError(4009)
+    return frozenset(database.groups.values())
+
+
+def place_table(cluster: Cluster, through: SqlNode, table: TableName) -> None:
+    """CREATE TABLE, or REORGANIZE PARTITION."""
+    _database(cluster).tables[table] = spread(cluster, through)
+
+
+def _database(cluster: Cluster) -> Database:
+    if cluster.database is None:
+        raise RefusedError(5005)
+    return cluster.database
+
+
+def _loses_a_group(database: Database, alive: set[int]) -> bool:
+    return any(alive.isdisjoint(database.members(group)) for group in database.groups.values())

@@ -1,0 +1,111 @@
+"""The SQL pods of one cluster, all played by one real MySQL."""
+
+import re
+import threading
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+
+from pymysql.cursors import Cursor
+
+from controller.sandbox.ndb import engine
+from controller.sandbox.ndb.mysql import MySql
+from controller.sandbox.ndb.site import Account, FirstStart, Site, SqlStartError
+from controller.sandbox.ndb.state import Database
+
+_LOCAL_CLIENT = "127.0.0.1"
+_ROOT = re.compile(
+    r"(?<=USER )'root(?='@)|(?<=EXISTS )'root(?='@)|(?<=TO )'root(?='@)|(?<=user = )'root(?=')"
+)
+# The rest of my.cnf is checked but not applied: the server is shared, and must stay reachable.
+_APPLIED = (
+    "max_connections",
+    "max_user_connections",
+    "max_allowed_packet",
+    "wait_timeout",
+    "long_query_time",
+)
+_NUMERIC_OPTION = re.compile(r"^[ \t]*([\w-]+)[ \t]*=[ \t]*(\d+)([KMG]?)[ \t]*(?:#.*)?\r?$", re.MULTILINE)
+
+
+class SqlServers:
+    """With a `suffix` the MySQL is shared with other clusters, and this cluster's user names end in it.
+
+    The lock makes the pods take turns, as the engine's schema lock would.
+    """
+
+    def __init__(self, site: Site, mysql: MySql, suffix: str = "") -> None:
+        self.mysql = mysql
+        self.suffix = suffix
+        self._site = site
+        self._database: Database | None = None
+        self._lock = threading.Lock()
+
+    def initialise(self, database: Database, first_start: FirstStart) -> None:
+        with self._lock:
+            self._belong_to(database)
+            with self.mysql.session() as session:
+                root = f"root{self.suffix}", "localhost"
+                session.execute("CREATE USER IF NOT EXISTS %s@%s", root)
+                session.execute("ALTER USER %s@%s IDENTIFIED BY %s", (*root, first_start.root_password))
+                self._admit(session, first_start.operator)
+            for name, script in first_start.scripts.items():
+                self._run_script(name, script, lambda: len(database.groups))
+
+    def start(self, database: Database, operator: Account | None, my_cnf: str) -> None:
+        with self._lock:
+            self._belong_to(database)
+            with self.mysql.session() as session:
+                self._admit(session, operator)
+                if not self.suffix:
+                    _apply(session, my_cnf)
+
+    def release(self) -> None:
+        """The cluster is gone. Its accounts and tables last as long as its data nodes' files."""
+        if not self.suffix:
+            with self._lock:
+                self.mysql.stop(keep_data=self._site.durable)
+
+    def own_accounts(self, statement: str) -> str:
+        return _ROOT.sub(f"'root{self.suffix}", statement)
+
+    def _belong_to(self, database: Database) -> None:
+        """Tables and shared accounts live in the data nodes, so they do not survive an initial start."""
+        if self._database not in (None, database):
+            if self.suffix:
+                with self.mysql.session() as session:
+                    session.execute(
+                        "SELECT user, host FROM mysql.user WHERE user LIKE %s", (f"%{self.suffix}",)
+                    )
+                    for account in session.fetchall():
+                        session.execute("DROP USER %s@%s", account)
+            else:
+                self.mysql.stop(keep_data=False)
+        self._database = database
+
+    def _admit(self, session: Cursor, account: Account | None) -> None:
+        if account is None:
+            return
+        hosts = [account.host]
+        # The server resolves no names, so an account that reverse DNS would match gets a twin by address.
+        if account.host != "%" and fnmatchcase(self._site.client_name, account.host.replace("%", "*")):
+            hosts.append(_LOCAL_CLIENT)
+        for host in hosts:
+            name = account.user + self.suffix, host
+            session.execute("CREATE USER IF NOT EXISTS %s@%s IDENTIFIED BY %s", (*name, account.password))
+            session.execute("GRANT ALL ON *.* TO %s@%s WITH GRANT OPTION", name)
+
+    def _run_script(self, name: str, script: str, data_nodes: Callable[[], int]) -> None:
+        try:
+            with self.mysql.session() as session:
+                for statement in engine.statements(script):
+                    session.execute(engine.translate(statement, data_nodes))
+        except SqlStartError as error:
+            raise SqlStartError(f"{name}: {error}") from None
+
+
+def _apply(session: Cursor, my_cnf: str) -> None:
+    values = {
+        name.replace("-", "_"): int(number) << 10 * " KMG".index(unit or " ")
+        for name, number, unit in _NUMERIC_OPTION.findall(my_cnf)
+    }
+    session.execute("SET " + ", ".join(f"GLOBAL {name} = {values.get(name, 'DEFAULT')}" for name in _APPLIED))

@@ -1,0 +1,153 @@
+"""What a simulated cluster is made of: processes, their files, and the record kept for tests."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum
+
+from controller.sandbox.ndb.config import Config
+from controller.sandbox.ndb.parameters import Value
+
+Version = tuple[int, int, int]
+TableName = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds. Far shorter than in life, but in the same order, so the same races exist."""
+
+    lag: float = 0.2  # status still shows what was; a new management server has not met the data nodes
+    start: float = 0.6  # a data node's start phases
+    stop: float = 0.4  # a graceful stop
+    partial_start: float = 30.0  # a cold start waits this long for absent nodes
+
+
+@dataclass(frozen=True)
+class Host:
+    """Where a process runs."""
+
+    pod: str
+    name: str  # the full DNS name, without the cluster's domain
+    address: str
+    version: Version = (9, 7, 0)
+
+    def answers_to(self, name: str) -> bool:
+        """Whether `name` resolves to this host, with or without the search path."""
+        if name == self.address or f"{name}.".startswith(f"{self.name}."):
+            return True
+        return "." in name and f"{self.name}.".startswith(f"{name}.")
+
+
+@dataclass(eq=False)
+class Database:
+    """What the data nodes hold between them. An initial start of them all makes a new one."""
+
+    replicas: int
+    groups: dict[int, int]  # node id to node group
+    joined: set[int] = field(default_factory=set)  # nodes that have been started at some time
+    tables: dict[TableName, frozenset[int]] = field(default_factory=dict)  # the groups that hold each
+    copies: "dict[int, Volume]" = field(default_factory=dict)
+
+    def members(self, group: int) -> list[int]:
+        return [node_id for node_id, of in self.groups.items() if of == group]
+
+
+@dataclass(frozen=True)
+class Files:
+    """A data node's file system, and what it takes to read it."""
+
+    database: Database
+    node_id: int
+    layout: Mapping[str, Value]
+    password: str | None = field(repr=False)
+
+
+@dataclass(eq=False)
+class Volume:
+    files: Files | None = None
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int
+    message: str
+
+
+@dataclass(eq=False, kw_only=True)
+class Process:
+    host: Host
+    since: float  # when it entered its present state
+    config: Config | None = None
+    exit: Exit | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class ManagementServer(Process):
+    node_id: int
+
+
+class Phase(Enum):
+    CONNECTING = "has no configuration yet"
+    WAITING = "waits in start phase 0 for the other nodes"
+    STARTING = "is starting"
+    STARTED = "is started"
+    STOPPING = "is shutting down"
+
+
+@dataclass(eq=False, kw_only=True)
+class DataNode(Process):
+    node_id: int
+    servers: tuple[str, ...]
+    volume: Volume
+    initial: bool
+    password: str | None = field(repr=False)
+    phase: Phase = Phase.CONNECTING
+
+    @property
+    def serving(self) -> bool:
+        return self.exit is None and self.phase in (Phase.STARTED, Phase.STOPPING)
+
+
+@dataclass(eq=False, kw_only=True)
+class SqlNode(Process):
+    node_ids: tuple[int, ...]
+    servers: tuple[str, ...]
+
+
+class Cause(StrEnum):
+    NODE_GROUP_LOST = "NodeGroupLost"
+    NO_ARBITRATOR = "NoArbitrator"
+    DATA_LOST = "DataLost"
+    SHUTDOWN = "Shutdown"
+
+
+@dataclass(frozen=True)
+class Outage:
+    time: float
+    cause: Cause
+    message: str
+
+
+@dataclass(frozen=True)
+class Risk:
+    """Something was done to the cluster that it survived, but that a careful operator would not do."""
+
+    time: float
+    message: str
+
+
+@dataclass(frozen=True)
+class Start:
+    """A process that got its configuration."""
+
+    time: float
+    pod: str
+    generation: int
+    initial: bool = False
+
+
+class RefusedError(Exception):
+    """A request that the cluster turns down, by NDB's error code."""
+
+    def __init__(self, code: int) -> None:
+        super().__init__(code)
+        self.code = code

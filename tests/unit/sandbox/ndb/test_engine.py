@@ -1,0 +1,23 @@
+"""Only the engine's own words are rewritten on the way to the real MySQL."""
+
+import pytest
+
+from controller.sandbox.ndb.engine import statements, translate
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "CREATE USER 'root'@'%' IDENTIFIED BY 'ENGINE=NDB'",
+        "CREATE TABLE `ENGINE=NDB` (a INT) /* ENGINE=NDB */",
+        "UPDATE cars SET engine = ndb",
+        "SELECT * FROM information_schema.TABLES",
+    ],
+)
+def test_other_statements_pass_unchanged(statement):
+    assert translate(statement, lambda: 2) == statement
+
+
+def test_a_script_is_split_outside_of_quotes_and_comments():
+    script = "-- a;\nSELECT ';';;\nDELIMITER //\nCREATE PROCEDURE p() BEGIN DO 1; END//\ndelimiter ;\nDO 2\n; # end;"
+    assert list(statements(script)) == ["-- a;\nSELECT ';'", "CREATE PROCEDURE p() BEGIN DO 1; END", "DO 2"]

@@ -1,0 +1,219 @@
+"""The simulated management server answers the recorded requests as the real one did."""
+
+import base64
+import operator
+import re
+import struct
+from functools import reduce
+
+import pytest
+
+from controller.sandbox.ndb import requests
+from controller.sandbox.ndb.config import parse
+from controller.sandbox.ndb.protocol import Session
+from controller.sandbox.ndb.state import Host
+from tests.reference import reference
+from tests.unit.sandbox.ndb.bench import Bench
+
+# The recorded servers are older than the simulated ones, or the value is an accident of that run.
+DIFFERENCES = (
+    (r"(?m)^(node\.\d+\.(mysql_version|dynamic_id|connect_count)|string|mysql_\w+): .*$", r"\1"),
+    (r"(?m)^(node\.\d+\.address): 127\..*$", r"\1"),
+)
+NOT_SIMULATED = ("restart ", "start\n", "start all", "start backup", "get session id", "show config")
+
+
+def transcript(number):
+    return next(reference("ndb-mgm/transcripts").glob(f"{number:02}-*")).read_text()
+
+
+def exchanges(number):
+    """Comments, connections and (request, reply) pairs, in order."""
+    for block in re.finditer(
+        r"(?m)^(?:#.*|! connect \d|(?:> .*\n)+(?:! waited.*\n)?(?:< .*\n?)*)", transcript(number)
+    ):
+        lines = block[0].splitlines()
+        sent, received = (
+            "".join(line[2:] for line in lines if line[0] == mark).replace("\\n", "\n").replace("\\r", "\r")
+            for mark in "><"
+        )
+        yield (sent, received) if sent else lines[0]
+
+
+def comparable(reply):
+    return reduce(lambda text, difference: re.sub(*difference, text), DIFFERENCES, reply)
+
+
+def replay(number, bench, actions=None, *, until=None, newer=None):
+    """`actions` maps words of a comment to what was done then, `newer` an old reply to today's."""
+    actions, compared = dict(actions or {}), 0
+    for item in exchanges(number):
+        if isinstance(item, str):
+            if until and until in item:
+                break
+            if item.startswith("!"):
+                session = bench.session(int(item[-1]))
+            for words in [words for words in actions if words in item]:
+                actions.pop(words)()
+            continue
+        sent, expected = item
+        if sent.startswith(NOT_SIMULATED) or "Content-Length" in expected:
+            continue
+        reply = session.receive(sent.replace("get config\n", "get config_v2\n").encode())
+        while session.waiting:
+            bench.wait(1)
+            reply += session.receive()
+        if sent.startswith(("stop", "create nodegroup")):
+            bench.wait(0.5)  # the recorded polls came after status had caught up
+        for old, new in (newer or {}).items():
+            expected = expected.replace(old, new)
+        assert comparable(reply.decode()) == comparable(expected), sent
+        compared += 1
+    assert compared
+    assert not actions
+
+
+def without_data_nodes(servers=(1, 2)):
+    bench = Bench()
+    bench.configure(servers=servers)
+    return bench
+
+
+def with_spare_nodes(*started):
+    bench = Bench.running()
+    bench.make_room()
+    bench.start(*started)
+    return bench
+
+
+def with_two_groups():
+    bench = with_spare_nodes(5, 6)
+    requests.create_nodegroup(bench.cluster, (5, 6))
+    bench.wait(1)
+    return bench
+
+
+@pytest.mark.parametrize("number", [1, 2, 4, 30, 41])
+def test_framing_errors_and_refusals(number):
+    replay(number, Bench.running())
+
+
+def test_status_with_only_management_servers():
+    replay(10, without_data_nodes(servers=[1]), until="server 2 was started")
+    replay(11, without_data_nodes())
+
+
+def test_status_of_started_nodes_and_a_client():
+    bench = Bench.running()
+    replay(13, bench, {"NDB API program": bench.connect_api})
+
+
+def test_status_of_a_node_that_is_down():
+    bench = Bench.running()
+    bench.kill(4)
+    replay(14, bench)
+
+
+def test_status_of_added_nodes():
+    replay(16, with_spare_nodes())
+    replay(18, with_two_groups())
+
+
+def test_commands_with_no_data_node_up():
+    bench = without_data_nodes()
+    newer = {"Id 148 already allocated by another node.": "Cluster not ready for nodeid allocation."}
+    replay(20, bench, {"2 s later": lambda: bench.wait(2)}, newer=newer)
+
+
+def test_node_id_reservations():
+    bench = Bench.running()
+    bench.connect_api()
+    replay(21, bench, {"3 s later": lambda: bench.wait(3)})
+
+
+def test_force_and_abort_override_the_last_node_check():
+    bench = Bench.running()
+
+    def both():
+        bench.start(3, 4)
+
+    replay(45, bench, {"abort: 1 for node 4": both}, until="stopped gracefully")
+    assert bench.causes == ["Shutdown", "NodeGroupLost"]
+
+
+def test_stopping_everything():
+    replay(46, Bench.running())
+
+
+def test_stops_with_two_node_groups():
+    bench = with_two_groups()
+    replay(47, bench, {"were started again": lambda: bench.start(4, 6)}, until="at the same time")
+
+
+def test_refusals_to_create_a_node_group():
+    bench = with_spare_nodes()
+    actions = {
+        "node 6 has never run": lambda: bench.start(5),
+        "joined once": lambda: (bench.start(6), bench.kill(6)),
+        "from here on": lambda: bench.start(6),
+    }
+    replay(61, bench, actions)
+
+
+def test_creating_a_node_group():
+    replay(62, with_spare_nodes(5, 6))
+
+
+def test_dropping_a_node_group():
+    bench = with_two_groups()
+    requests.place_table(bench.cluster, bench.connect_api(), ("db", "t"))
+    bench.kill(148)
+    replay(63, bench, {"table was dropped": bench.cluster.database.tables.clear})
+
+
+def test_requests_of_the_official_client_are_understood():
+    session = Bench.running().session()
+    for item in exchanges(80):
+        if not isinstance(item, str) and not item[0].startswith(NOT_SIMULATED):
+            reply = session.receive(item[0].encode())
+            assert reply
+            assert not reply.startswith(b"result:"), item[0]
+
+
+def unpack(reply):
+    """The header's counts, and each section merged with the defaults of its type."""
+    head, _, body = reply.partition("\n\n")
+    assert len(body) == int(re.search(r"Content-Length: (\d+)", head)[1]) + 1
+    packed = base64.b64decode(body)
+    words = struct.unpack(f">{len(packed) // 4}I", packed)
+    assert (packed[:8], words[2], reduce(operator.xor, words)) == (b"NDBCONF2", len(words), 0)
+    sections, at = [], 9
+    while at < len(words) - 1:
+        count, section_type, entries, at = words[at + 1], words[at + 2], {}, at + 3
+        for _ in range(count):
+            size = {1: 1, 4: 2, 2: 1 + (words[at + 1] + 3) // 4}[words[at] >> 28]
+            entries[words[at]], at = words[at + 1 : at + 1 + size], at + 1 + size
+        sections.append((section_type, entries))
+    shared = dict(sections[:5])
+    return words[3:9], [(kind, shared.get(kind, {}) | entries) for kind, entries in sections[5:]]
+
+
+@pytest.mark.parametrize("number", [81, 82, 83])
+def test_packed_configuration_equals_the_real_packers(number):
+    ini = re.sub(r"(?m)^#", "", re.search(r"config\.ini:\n((?:#   .*\n)+)", transcript(number))[1])
+    sent, recorded = next(item for item in exchanges(number) if not isinstance(item, str))
+    bench = Bench()
+    server = bench.cluster.start_management(Host("mgmd", "mgmd.db.ns.svc", "127.0.0.11"), 1, ini)
+
+    counts, sections = unpack(Session(bench.cluster, server).receive(sent.encode()).decode())
+
+    real_counts, real_sections = unpack(recorded)
+    assert counts == real_counts
+    nodes = 1 + len(parse(ini).nodes)
+    for (kind, entries), (real_kind, real_entries) in zip(
+        sections[:nodes], real_sections[:nodes], strict=True
+    ):
+        assert kind == real_kind
+        assert entries.items() <= real_entries.items()
+        # The rest are internal parameters, and paths that the real parser derives.
+        assert len(entries) >= 0.9 * len(real_entries)
