@@ -1,0 +1,58 @@
+"""The API server's own record of what service accounts asked of it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+# The control plane and the kubelet are no service accounts, so only the programs under test are logged.
+_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}],
+}
+
+
+@dataclass(frozen=True)
+class AuditedRequest:
+    verb: str
+    """As RBAC spells it: get, list, watch, create, update, patch, delete or deletecollection."""
+    resource: str
+    """The plural, with any subresource: `pods/status`. The path, for a request that is not about objects."""
+    namespace: str
+    name: str
+    code: int
+
+    @property
+    def writes(self) -> bool:
+        return self.verb not in ("get", "list", "watch")
+
+
+def flags(log: Path) -> dict[str, Path]:
+    policy = log.with_name("audit-policy.json")
+    policy.write_text(json.dumps(_POLICY), encoding="utf-8")
+    return {"audit-policy-file": policy, "audit-log-path": log}
+
+
+def requests(log: Path, username: str) -> list[AuditedRequest]:
+    """In the order in which they were answered. A watch counts once, when it begins."""
+    found: dict[str, AuditedRequest] = {}
+    whole_lines = log.read_bytes().split(b"\n")[:-1] if log.exists() else []
+    for line in whole_lines:
+        if username.encode() not in line:
+            continue
+        entry = json.loads(line)
+        if entry["user"]["username"] == username:
+            target = entry.get("objectRef", {})
+            resource = "/".join(target[part] for part in ("resource", "subresource") if part in target)
+            request = AuditedRequest(
+                verb=entry["verb"],
+                resource=resource or entry["requestURI"],
+                namespace=target.get("namespace", ""),
+                name=target.get("name", ""),
+                code=entry.get("responseStatus", {}).get("code", 0),
+            )
+            found.setdefault(entry["auditID"], request)
+    return list(found.values())

@@ -1,0 +1,188 @@
+"""The sandbox as a whole: its parts started in order, and stopped in reverse."""
+
+from __future__ import annotations
+
+import subprocess
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from controller.kube.cluster import connect
+from controller.kube.resources import CUSTOM_RESOURCE_DEFINITIONS, SERVICE_ACCOUNTS
+from controller.sandbox import audit, servers, users
+from controller.sandbox.control_plane import ControlPlane
+from controller.sandbox.directory import occupy
+from controller.sandbox.errors import SandboxError
+from controller.sandbox.network import AddressBlock
+from controller.sandbox.node.containers import Timing
+from controller.sandbox.node.kubelet import Kubelet
+from controller.sandbox.node.storage import Provisioner
+from controller.sandbox.node.workers import Workers
+from controller.sandbox.workload import Manifest, Workload
+from informers import ApiError, InformerFactory, Tuning
+
+# The server is next door, so after an outage the nodes need not be polite about coming back.
+_EAGER = Tuning(first_backoff=0.1, longest_backoff=0.5)
+
+
+class Sandbox:
+    """A local cluster for the length of a `with` block. `directory/kubeconfig` appears when all is ready.
+
+    `controllers` names the controller-manager's controllers: None for the usual ones, empty for no
+    controller-manager. Without `kubelet` there are no nodes and no volumes. `workloads` are asked for a pod
+    before the simulated NDB daemons are.
+    """
+
+    kubelet: Kubelet
+
+    def __init__(
+        self,
+        directory: Path,
+        *,
+        crds: Sequence[Manifest] = (),
+        nodes: int = 3,
+        scheduler: bool = True,
+        kubelet: bool = True,
+        controllers: Sequence[str] | None = None,
+        audit: bool = False,
+        workloads: Sequence[Workload] = (),
+        timing: Timing | None = None,
+    ) -> None:
+        self.directory = directory.absolute()
+        self.kubeconfig = self.directory / "kubeconfig"
+        self._crds = crds
+        self._nodes = nodes if kubelet else 0
+        self._scheduler = scheduler
+        self._controllers = controllers
+        self._audit = audit
+        self._workloads = list(workloads)
+        self._timing = timing or Timing()
+        self._workers: list[Workers] = []
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        try:
+            self._start()
+        except BaseException:
+            self._stack.close()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def faults(self) -> list[str]:
+        """What must never happen and has: a simulated cluster that went down, or a simulator that broke."""
+        broken = [failure for workers in self._workers for failure in workers.failures]
+        return broken + [fault for workload in self._workloads for fault in workload.faults()]
+
+    def kubectl(self, *arguments: str, input: str | None = None, check: bool = True) -> str:
+        """The real kubectl's output. Without `check`, a failure gives what it printed on both streams."""
+        argv = [
+            str(self.kubectl_path),
+            f"--kubeconfig={self.kubeconfig}",
+            f"--cache-dir={self.state / 'kubectl'}",
+        ]
+        done = subprocess.run(
+            [*argv, *arguments], input=input or "", capture_output=True, encoding="utf-8", check=False
+        )
+        if done.returncode and check:
+            raise SandboxError(f"kubectl failed: {done.stderr.strip()}")
+        return done.stdout + done.stderr if done.returncode else done.stdout
+
+    def kubeconfig_for(
+        self, user: str, *, admin: bool = True, server: str | None = None, namespace: str = "default"
+    ) -> Path:
+        """A kubeconfig with a user's own token. Unless `admin`, the user has no rights until they are bound."""
+        token = users.issue_token(self.client, user, admin=admin)
+        server = server or self.control_plane.url
+        path = self.state / f"{user}-{'admin' if admin else 'user'}-{server.rpartition(':')[2]}.kubeconfig"
+        return self.control_plane.credentials.write_kubeconfig(
+            path, server=server, token=token, namespace=namespace
+        )
+
+    def requests(self, user: str, *, admin: bool = True) -> list[audit.AuditedRequest]:
+        """What the API server has answered for a user of `kubeconfig_for`."""
+        if self.control_plane.audit_log is None:
+            raise SandboxError("This sandbox keeps no audit log: start it with audit=True.")
+        return audit.requests(self.control_plane.audit_log, users.username(user, admin=admin))
+
+    def _start(self) -> None:
+        self.state = self._stack.enter_context(occupy(self.directory))
+        programs = servers.kubernetes_prefix() / "bin"
+        self.kubectl_path = programs / "kubectl"
+        accounts = self._controllers is None
+        plane = self.control_plane = ControlPlane(
+            self.state, programs, audited=self._audit, service_accounts=accounts
+        )
+        self._stack.callback(plane.close)
+        plane.start_etcd()
+        plane.start_api_server()
+        self.cluster = self._stack.enter_context(connect(plane.kubeconfig))
+        self.client = self.cluster.client
+        if self._scheduler:
+            plane.start_scheduler()
+        users.prepare(self.client)
+        # The garbage collector learns of resources as it starts, and after that only every 30 seconds.
+        self._install_crds()
+        if self._controllers is None or self._controllers:
+            plane.start_controller_manager(self._controllers)
+        if self._nodes:
+            self._start_nodes()
+        if accounts:
+            plane.wait_until(
+                "pods can be created", lambda: self.client.get(SERVICE_ACCOUNTS, "default", "default")
+            )
+        plane.check()
+        plane.credentials.write_kubeconfig(self.kubeconfig, server=plane.url, token=plane.token)
+
+    def _install_crds(self) -> None:
+        names = []
+        for crd in self._crds:
+            try:
+                names.append(self.client.apply(CUSTOM_RESOURCE_DEFINITIONS, crd).name)
+            except ApiError as error:
+                raise SandboxError(
+                    f"The API server refused the CRD {crd['metadata']['name']}: {error}"
+                ) from error
+        self.control_plane.wait_until("the CRDs are established", lambda: all(map(self._established, names)))
+
+    def _established(self, name: str) -> bool:
+        crd = self.client.get(CUSTOM_RESOURCE_DEFINITIONS, "", name)
+        conditions = crd and crd.to_dict().get("status", {}).get("conditions")
+        return any(each["type"] == "Established" and each["status"] == "True" for each in conditions or ())
+
+    def _start_nodes(self) -> None:
+        addresses = AddressBlock()
+        self._stack.callback(addresses.close)
+        self._add_ndb()
+        for workload in self._workloads:
+            self._stack.callback(workload.close)
+        informers = InformerFactory(self.cluster.transport, tuning=_EAGER)
+        self._stack.callback(informers.stop)
+        storage = Provisioner(self.client, informers)
+        self.kubelet = Kubelet(
+            self.client,
+            informers,
+            storage,
+            addresses,
+            nodes=self._nodes,
+            workloads=self._workloads,
+            timing=self._timing,
+        )
+        informers.start()
+        informers.wait_for_sync()
+        for part in (storage, self.kubelet):
+            self._workers.append(part.workers)
+            self._stack.callback(part.workers.stop)
+            part.start()
+
+    def _add_ndb(self) -> None:
+        try:
+            from controller.sandbox.ndb.workload import NdbWorkload
+        except ImportError:
+            return
+        (self.state / "ndb").mkdir()
+        self.ndb = NdbWorkload(directory=self.state / "ndb", mysql_prefix=servers.mysql_prefix)
+        self._workloads.append(self.ndb)

@@ -1,0 +1,192 @@
+"""etcd, kube-apiserver, kube-controller-manager and kube-scheduler: the real programs, on loopback."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import secrets
+import ssl
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from controller.sandbox import audit
+from controller.sandbox.credentials import Credentials, write_private
+from controller.sandbox.errors import SandboxError
+from controller.sandbox.network import ReservedPort
+from controller.sandbox.processes import Process
+
+# A few seconds are usual; this allows for a machine that is badly overloaded.
+_PATIENCE = 180.0
+
+# The first two would evict from nodes that send no heartbeat; the others need real volume plug-ins.
+_NEEDLESS_CONTROLLERS = (
+    "nodelifecycle",
+    "taint-eviction-controller",
+    "attachdetach",
+    "persistentvolume-expander",
+)
+_AS_A_CLIENT = {"leader-elect": "false", "secure-port": "0", "kube-api-qps": "5000", "kube-api-burst": "5000"}
+
+
+class ControlPlane:
+    """Keeps its state and logs in `directory`. For one thread."""
+
+    def __init__(self, directory: Path, programs: Path, *, audited: bool, service_accounts: bool) -> None:
+        self.directory = directory
+        self.credentials = Credentials(directory)
+        self.token = secrets.token_urlsafe(32)
+        self.audit_log = directory / "audit.log" if audited else None
+        self._programs = programs
+        self._service_accounts = service_accounts
+        self._api_port, self._etcd_port, self._peer_port = ReservedPort(), ReservedPort(), ReservedPort()
+        self._processes: dict[str, Process] = {}
+        self.url = f"https://127.0.0.1:{self._api_port.number}"
+        self._etcd_url = f"https://127.0.0.1:{self._etcd_port.number}"
+        self.kubeconfig = self.credentials.write_kubeconfig(
+            directory / "admin.kubeconfig", server=self.url, token=self.token
+        )
+
+    @property
+    def ca_file(self) -> Path:
+        return self.credentials.ca_file
+
+    def start_etcd(self) -> None:
+        peer_url = f"https://127.0.0.1:{self._peer_port.number}"
+        tls = {
+            "cert-file": self.credentials.cert_file,
+            "key-file": self.credentials.key_file,
+            "trusted-ca-file": self.ca_file,
+            "client-cert-auth": "true",  # Other users of this machine share its loopback.
+        }
+        flags = {
+            "data-dir": self.directory / "etcd",
+            "listen-client-urls": self._etcd_url,
+            "advertise-client-urls": self._etcd_url,
+            "listen-peer-urls": peer_url,
+            "initial-advertise-peer-urls": peer_url,
+            "initial-cluster": f"default={peer_url}",
+            "unsafe-no-fsync": "true",
+            "heartbeat-interval": "20",
+            "election-timeout": "100",
+            "quota-backend-bytes": str(8 << 30),
+            # Without it, a watch that starts at "now" can be refused as coming from the future.
+            "experimental-watch-progress-notify-interval": "250ms",
+        }
+        self._start("etcd", flags | tls | {f"peer-{flag}": value for flag, value in tls.items()})
+        self.wait_until("etcd is healthy", lambda: self._answers(self._etcd_port, "/health"))
+
+    def start_api_server(self) -> None:
+        keys = self.credentials
+        tokens = f"{self.token},sandbox-admin,sandbox-admin,system:masters\n"
+        # No node controller would lift the taint, or make the account, that these plug-ins ask for.
+        needless = ["TaintNodesByCondition", *([] if self._service_accounts else ["ServiceAccount"])]
+        flags = {
+            "bind-address": "127.0.0.1",
+            "advertise-address": "127.0.0.1",
+            "endpoint-reconciler-type": "none",
+            "secure-port": str(self._api_port.number),
+            "tls-cert-file": keys.cert_file,
+            "tls-private-key-file": keys.key_file,
+            "etcd-servers": self._etcd_url,
+            "etcd-cafile": keys.ca_file,
+            "etcd-certfile": keys.cert_file,
+            "etcd-keyfile": keys.key_file,
+            "token-auth-file": write_private(self.directory / "tokens.csv", tokens.encode()),
+            "anonymous-auth": "false",
+            "authorization-mode": "RBAC",
+            "service-account-issuer": "https://kubernetes.default.svc.cluster.local",
+            "service-account-key-file": keys.service_account_key_file,
+            "service-account-signing-key-file": keys.service_account_key_file,
+            "service-cluster-ip-range": "10.96.0.0/16",
+            "allow-privileged": "true",
+            "disable-admission-plugins": ",".join(needless),
+        }
+        self._start("kube-apiserver", flags | (audit.flags(self.audit_log) if self.audit_log else {}))
+        self.wait_until("the API server is ready", lambda: self._answers(self._api_port, "/readyz"))
+
+    def stop_api_server(self) -> None:
+        """As in a crash: connections drop and the port refuses. etcd keeps the data."""
+        self._processes.pop("kube-apiserver").kill()
+
+    def restart_api_server(self) -> None:
+        self.stop_api_server()
+        self.start_api_server()
+
+    def start_controller_manager(self, controllers: Sequence[str] | None) -> None:
+        usual = ["*", *(f"-{name}" for name in _NEEDLESS_CONTROLLERS)]
+        flags = {
+            "kubeconfig": self.kubeconfig,
+            "controllers": ",".join(usual if controllers is None else controllers),
+            "root-ca-file": self.ca_file,
+            "service-account-private-key-file": self.credentials.service_account_key_file,
+            "flex-volume-plugin-dir": self.directory / "flex-volumes",  # It makes this folder.
+            "pvclaimbinder-sync-period": "5s",
+        }
+        self._start("kube-controller-manager", flags | _AS_A_CLIENT)
+
+    def start_scheduler(self) -> None:
+        self._start("kube-scheduler", {"kubeconfig": self.kubeconfig, **_AS_A_CLIENT})
+
+    def compact(self) -> None:
+        """Drop all of etcd's history. The API server's own cache of it lasts until that is restarted."""
+        header = json.loads(self._etcdctl("get", "/", "--write-out=json"))["header"]
+        self._etcdctl("compaction", "--physical", str(header["revision"]), tolerate="has been compacted")
+
+    def check(self) -> None:
+        """Raises if a server has ended by itself."""
+        for process in self._processes.values():
+            if not process.alive:
+                raise SandboxError(
+                    f"{process.name} has ended. The last of {process.log}:\n{process.log_tail(5)}"
+                )
+
+    def wait_until(self, what: str, condition: Callable[[], object]) -> None:
+        deadline = time.monotonic() + _PATIENCE
+        while not condition():
+            self.check()
+            if time.monotonic() > deadline:
+                raise SandboxError(
+                    f"Gave up waiting until {what}. The servers' logs are in {self.directory}."
+                )
+            time.sleep(0.1)
+
+    def close(self) -> None:
+        # Nothing here is worth a graceful shutdown, which takes the API server up to a minute.
+        while self._processes:
+            self._processes.popitem()[1].kill()
+        for port in (self._api_port, self._etcd_port, self._peer_port):
+            port.close()
+
+    def _start(self, program: str, flags: Mapping[str, object]) -> None:
+        if program in self._processes:
+            raise SandboxError(f"{program} is already running.")
+        argv = [str(self._programs / program), *(f"--{flag}={value}" for flag, value in flags.items())]
+        # Nothing is inherited: the user's ETCD_* or proxy variables would redirect these servers.
+        # GOGC trades memory for CPU, which tests are shorter of.
+        self._processes[program] = Process(
+            program, argv, log=self.directory / f"{program}.log", env={"GOGC": "200"}
+        )
+
+    def _answers(self, port: ReservedPort, path: str) -> bool:
+        context = ssl.create_default_context(cafile=self.ca_file)
+        context.load_cert_chain(self.credentials.cert_file, self.credentials.key_file)
+        with closing(
+            http.client.HTTPSConnection("127.0.0.1", port.number, context=context, timeout=5)
+        ) as link:
+            try:
+                link.request("GET", path, headers={"Authorization": f"Bearer {self.token}"})
+                return link.getresponse().status == 200
+            except (OSError, http.client.HTTPException):
+                return False
+
+    def _etcdctl(self, *arguments: str, tolerate: str | None = None) -> str:
+        keys = self.credentials
+        access = [f"--endpoints={self._etcd_url}", f"--cacert={keys.ca_file}", f"--cert={keys.cert_file}"]
+        argv = [str(self._programs / "etcdctl"), *access, f"--key={keys.key_file}", "--command-timeout=60s"]
+        done = subprocess.run([*argv, *arguments], capture_output=True, text=True, env={}, check=False)
+        if done.returncode and not (tolerate and tolerate in done.stderr):
+            raise SandboxError(f"etcdctl {arguments[0]} failed: {done.stderr.strip()}")
+        return done.stdout

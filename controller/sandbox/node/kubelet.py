@@ -1,0 +1,230 @@
+"""One kubelet for all simulated nodes: runs the pods that are bound to them and reports on them."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+
+from controller.kube.api import Client
+from controller.kube.resources import CONFIG_MAPS, EVENTS, NODES, PODS, SECRETS
+from controller.sandbox.errors import SandboxError
+from controller.sandbox.files import Volume
+from controller.sandbox.network import AddressBlock
+from controller.sandbox.node.containers import Timing
+from controller.sandbox.node.pods import RunningPod, Surroundings
+from controller.sandbox.node.registration import node_manifest
+from controller.sandbox.node.status import already_reported, pod_status
+from controller.sandbox.node.storage import Provisioner
+from controller.sandbox.node.workers import Workers
+from controller.sandbox.workload import Manifest, Workload
+from informers import ApiError, InformerFactory, NotFound, Object, Scope
+from informers.objects import key_of, split_key
+
+_Staged = tuple[Callable[[RunningPod], None], Future[None]]
+
+
+class Kubelet:
+    """A pod's entries in the tables below are written only by the worker that holds its key."""
+
+    def __init__(
+        self,
+        client: Client,
+        informers: InformerFactory,
+        storage: Provisioner,
+        addresses: AddressBlock,
+        *,
+        nodes: int,
+        workloads: Sequence[Workload],
+        timing: Timing,
+    ) -> None:
+        self.workers = Workers("kubelet", self._sync, count=4)
+        self.timing = timing
+        """Pods that arrive after a change of this get the new one."""
+        self.nodes = {f"node-{index}": addresses.node_address(index) for index in range(nodes)}
+        self._client = client
+        self._storage = storage
+        self._addresses = addresses
+        self._workloads = workloads
+        self._running: dict[str, RunningPod] = {}
+        self._host_names: dict[str, str] = {}
+        self._warned: dict[str, set[str]] = {}
+        self._staged: dict[str, deque[_Staged]] = {}
+        self._held: set[str] = set()
+        self._mountable = {
+            kind.kind: informers.informer(Scope(kind)).lister for kind in (CONFIG_MAPS, SECRETS)
+        }
+        pods = informers.informer(Scope(PODS))
+        pods.subscribe(lambda event: self.workers.queue.add(event.object.key), name="kubelet")
+        self._pods = pods.lister
+
+    def start(self) -> None:
+        for index, (name, address) in enumerate(self.nodes.items()):
+            self._client.create(NODES, node_manifest(name, address, f"zone-{'abc'[index % 3]}"))
+        self.workers.start()
+
+    def crash(self, namespace: str, pod: str, container: str | None = None, code: int = 137) -> None:
+        """End one running container of the pod, or all of them, without warning. They are restarted."""
+
+        def act(running: RunningPod) -> None:
+            victims = [slot for slot in running.slots if slot.run and container in (None, slot.name)]
+            if not victims:
+                raise SandboxError(f"No container {container or 'at all'} is running in {namespace}/{pod}.")
+            for slot in victims:
+                slot.kill(code)
+
+        self._stage(key_of(namespace, pod), act)
+
+    def set_ready(self, namespace: str, pod: str, ready: bool) -> None:
+        """With False, the pod's containers are unready for as long as the pod lasts, or until True."""
+        self._stage(key_of(namespace, pod), lambda running: setattr(running, "failing_readiness", not ready))
+
+    def hold(self, namespace: str, pod: str) -> None:
+        """Until `release`, start no container in a pod of this name, now or later. Running ones go on."""
+        self._held.add(key_of(namespace, pod))
+
+    def release(self, namespace: str, pod: str) -> None:
+        self._held.discard(key_of(namespace, pod))
+        self.workers.queue.add(key_of(namespace, pod))
+
+    def find(self, kind: str, namespace: str, name: str) -> Manifest | None:
+        found = self._mountable[kind].get(namespace, name)
+        return found and found.derive(Object.to_dict)
+
+    def claimed_volume(self, namespace: str, claim: str) -> Volume | None:
+        return self._storage.claimed_volume(namespace, claim)
+
+    def resolve(self, namespace: str, host: str) -> str | None:
+        """The address of `pod.service[.namespace[.svc[.cluster.local]]]`, as seen from a namespace."""
+        name = host.rstrip(".").removesuffix(".cluster.local").removesuffix(".svc")
+        return self._host_names.get(f"{name}.{namespace}") or self._host_names.get(name)
+
+    def _stage(self, key: str, act: Callable[[RunningPod], None]) -> None:
+        done: Future[None] = Future()
+        self._staged.setdefault(key, deque()).append((act, done))
+        self.workers.queue.add(key)
+        done.result(timeout=60)
+
+    def _sync(self, key: str) -> float | None:
+        running = self._follow(key, self._pods.get(*split_key(key)))
+        self._apply_staged(key, running)
+        if running is None:
+            return None
+        running.held = key in self._held
+        now = time.time()
+        wake = running.advance(now)
+        with suppress(NotFound):
+            self._report(running, now)
+            self._warn(key, running)
+            metadata = running.pod["metadata"]
+            if running.deleting and running.over and metadata.get("deletionGracePeriodSeconds"):
+                self._client.delete(PODS, *split_key(key), uid=metadata["uid"], grace_seconds=0)
+        return None if wake is None else wake - time.time()
+
+    def _follow(self, key: str, cached: Object | None) -> RunningPod | None:
+        running = self._running.get(key)
+        if running and (cached is None or cached.uid != running.pod["metadata"]["uid"]):
+            self._forget(key, running)
+            running = None
+        if cached is None:
+            return None
+        if running is None:
+            return self._admit(key, cached.to_dict())
+        # The reply to our last write may be ahead of the cache. This server's versions are etcd's revisions.
+        if int(cached.resource_version) > int(running.pod["metadata"]["resourceVersion"]):
+            running.pod = cached.to_dict()
+        return running
+
+    def _admit(self, key: str, pod: Manifest) -> RunningPod | None:
+        if (host_ip := self.nodes.get(pod["spec"].get("nodeName", ""))) is None:
+            return None
+        node = Surroundings(
+            pod_ip=self._addresses.take(),
+            host_ip=host_ip,
+            sources=self,
+            resolve=partial(self.resolve, pod["metadata"]["namespace"]),
+            notify=partial(self.workers.queue.add, key),
+            workloads=self._workloads,
+            timing=self.timing,
+        )
+        self._running[key] = RunningPod(pod, node, time.time())
+        if name := _host_name(pod):
+            self._host_names[name] = node.pod_ip
+        return self._running[key]
+
+    def _forget(self, key: str, running: RunningPod) -> None:
+        del self._running[key]
+        self._warned.pop(key, None)
+        if self._host_names.get(name := _host_name(running.pod)) == running.node.pod_ip:
+            del self._host_names[name]
+        running.kill()
+        self._addresses.release(running.node.pod_ip)
+
+    def _apply_staged(self, key: str, running: RunningPod | None) -> None:
+        while staged := self._staged.get(key):
+            act, done = staged.popleft()
+            try:
+                if running is None:
+                    raise SandboxError(f"The pod {key} is on none of the sandbox's nodes.")
+                act(running)
+            except SandboxError as error:
+                done.set_exception(error)
+            else:
+                done.set_result(None)
+
+    def _report(self, running: RunningPod, now: float) -> None:
+        status, metadata = pod_status(running, now), running.pod["metadata"]
+        if not already_reported(running.pod, status):
+            # The UID keeps this status off a newer pod of the same name.
+            patch = {"metadata": {"uid": metadata["uid"]}, "status": status}
+            place = (metadata["namespace"], metadata["name"])
+            running.pod = self._client.patch(
+                PODS, *place, patch, type="strategic", subresource="status"
+            ).to_dict()
+
+    def _warn(self, key: str, running: RunningPod) -> None:
+        """One event for each cause: a missing volume shows nowhere else."""
+        causes = {running.mount_failure: "FailedMount"} if running.mount_failure else {}
+        for slot in running.slots:
+            if slot.waiting:
+                causes[slot.waiting["message"]] = (
+                    "BackOff" if "BackOff" in slot.waiting["reason"] else "Failed"
+                )
+        for message, reason in causes.items():
+            if message not in self._warned.setdefault(key, set()):
+                self._warned[key].add(message)
+                with suppress(ApiError):  # Events are best effort; a namespace that is going refuses them.
+                    self._client.create(EVENTS, _warning(running.pod, reason, message))
+
+
+def _host_name(pod: Manifest) -> str:
+    spec = pod["spec"]
+    if "hostname" not in spec or "subdomain" not in spec:
+        return ""
+    return f"{spec['hostname']}.{spec['subdomain']}.{pod['metadata']['namespace']}"
+
+
+def _warning(pod: Manifest, reason: str, message: str) -> Manifest:
+    metadata = pod["metadata"]
+    return {
+        "metadata": {
+            "namespace": metadata["namespace"],
+            "name": f"{metadata['name'][:200]}.{time.time_ns():x}",
+        },
+        "regarding": {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            **{key: metadata[key] for key in ("namespace", "name", "uid")},
+        },
+        "type": "Warning",
+        "action": reason,
+        "reason": reason,
+        "note": message[:1000],
+        "eventTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        "reportingController": "kubelet",
+        "reportingInstance": pod["spec"]["nodeName"],
+    }

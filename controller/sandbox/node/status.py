@@ -1,0 +1,117 @@
+"""A pod's status, as a kubelet words it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from controller.sandbox.node.containers import ContainerSlot, timestamp
+from controller.sandbox.node.pods import RunningPod
+from controller.sandbox.workload import Manifest
+
+Trouble = tuple[str | None, str | None] | None
+"""The reason and message of a condition that is false; None for one that is true."""
+
+
+def pod_status(running: RunningPod, now: float) -> dict[str, Any]:
+    """The kubelet's part of the status. Conditions that others own, such as readiness gates, are left out."""
+    node = running.node
+    status: dict[str, Any] = {
+        "observedGeneration": running.pod["metadata"].get("generation", 1),
+        "phase": _phase(running),
+        "hostIP": node.host_ip,
+        "hostIPs": [{"ip": node.host_ip}],
+        "startTime": timestamp(running.arrived),
+        "conditions": [
+            _condition(running.pod, kind, trouble, now) for kind, trouble in _troubles(running).items()
+        ],
+        "containerStatuses": [
+            _container(running, slot) for slot in sorted(running.main, key=lambda s: s.name)
+        ],
+    }
+    if running.init:
+        status["initContainerStatuses"] = [_container(running, slot) for slot in running.init]
+    if running.volumes is not None:
+        status |= {"podIP": node.pod_ip, "podIPs": [{"ip": node.pod_ip}]}
+    return status
+
+
+def already_reported(pod: Manifest, status: Manifest) -> bool:
+    stored = pod.get("status", {})
+    conditions = [
+        {key: value for key, value in each.items() if value is not None} for each in status["conditions"]
+    ]
+    stored_conditions = [
+        {key: value for key, value in each.items() if value is not None}
+        for each in stored.get("conditions", ())
+    ]
+    return all(each in stored_conditions for each in conditions) and all(
+        stored.get(key) == value for key, value in status.items() if key != "conditions"
+    )
+
+
+def _phase(running: RunningPod) -> str:
+    if running.over:
+        return "Succeeded" if all(slot.succeeded for slot in running.main) else "Failed"
+    return "Running" if all(slot.runs for slot in running.main) else "Pending"
+
+
+def _ready(running: RunningPod, slot: ContainerSlot) -> bool:
+    return slot.ready and (slot.init or not running.failing_readiness)
+
+
+def _container(running: RunningPod, slot: ContainerSlot) -> dict[str, Any]:
+    not_begun = "PodInitializing" if running.init else "ContainerCreating"
+    return slot.status(running.spec_of(slot), not_begun=not_begun, ready=_ready(running, slot))
+
+
+def _troubles(running: RunningPod) -> dict[str, Trouble]:
+    incomplete = " ".join(slot.name for slot in running.initializing)
+    serving = (slot for slot in running.slots if slot.sidecar or not slot.init)
+    unready = " ".join(slot.name for slot in serving if not _ready(running, slot))
+    containers: Trouble = None
+    if running.over:
+        containers = ("PodCompleted" if _phase(running) == "Succeeded" else "PodFailed", None)
+    elif unready:
+        containers = ("ContainersNotReady", f"containers with unready status: [{unready}]")
+    not_initialized = ("ContainersNotInitialized", f"containers with incomplete status: [{incomplete}]")
+    return {
+        "PodReadyToStartContainers": (None, None) if running.volumes is None or running.over else None,
+        "Initialized": not_initialized if incomplete else None,
+        "Ready": containers or _closed_gates(running.pod),
+        "ContainersReady": containers,
+        "PodScheduled": None,
+    }
+
+
+def _closed_gates(pod: Manifest) -> Trouble:
+    messages = []
+    for gate in pod["spec"].get("readinessGates", ()):
+        kind = gate["conditionType"]
+        stored = _stored_condition(pod, kind)
+        if not stored:
+            messages.append(f'corresponding condition of pod readiness gate "{kind}" does not exist.')
+        elif stored.get("status") != "True":
+            messages.append(
+                f'the status of pod readiness gate "{kind}" is not "True", but {stored.get("status")}'
+            )
+    return ("ReadinessGatesNotReady", ", ".join(messages)) if messages else None
+
+
+def _stored_condition(pod: Manifest, kind: str) -> Manifest:
+    return next((each for each in pod.get("status", {}).get("conditions", ()) if each["type"] == kind), {})
+
+
+def _condition(pod: Manifest, kind: str, trouble: Trouble, now: float) -> dict[str, Any]:
+    stored = _stored_condition(pod, kind)
+    truth = "False" if trouble else "True"
+    reason, message = trouble or (None, None)
+    since = stored.get("lastTransitionTime") if stored.get("status") == truth else None
+    # Conditions are merged, so only an explicit null clears an old reason.
+    return {
+        "type": kind,
+        "status": truth,
+        "reason": reason,
+        "message": message,
+        "lastTransitionTime": since or timestamp(now),
+        "observedGeneration": pod["metadata"].get("generation", 1),
+    }
