@@ -218,6 +218,8 @@ class Cluster:
         if own.values["EncryptedFileSystem"] and not node.password:
             return "EncryptedFileSystem is set, but no password was given"
         if node.initial:
+            if node.volume.files and self.database is None:
+                self.risks.append(Risk(self.now(), f"{node.host.pod} was wiped while the cluster was down"))
             self.erase(node.volume, f"wiped by --initial in {node.host.pod}")
         if self.database and self.database.replicas != config.replicas:
             return "Error 2350: NoOfReplicas differs from that of the running nodes"

@@ -179,6 +179,8 @@ def _sql_init_script(run: Run, command: Command) -> Steps:
         yield Wait.CLUSTER
     if missing := {"MYSQL_ROOT_PASSWORD", "NDB_OPERATOR_HOST", "NDB_OPERATOR_PASSWORD"} - env.keys():
         return Exit(1, f"{min(missing)}: unbound variable")
+    if not env["MYSQL_ROOT_PASSWORD"]:
+        return Exit(1, "The root password is empty.")
     operator = Account("ndb-operator-user", env["NDB_OPERATOR_HOST"], env["NDB_OPERATOR_PASSWORD"])
     paths = [path for path in container.files.under(_INIT_SCRIPTS) if path.endswith(".sql")]
     scripts = {posixpath.basename(path): text(container, path) or "" for path in paths}

@@ -40,7 +40,7 @@ class FirstStart:
     """What a SQL server's init script puts into a new data directory."""
 
     root_password: str = field(repr=False)
-    operator: Account | None
+    operator: Account
     scripts: dict[str, str]  # by file name, in the order that they run
 
 

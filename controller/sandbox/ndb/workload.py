@@ -54,9 +54,14 @@ class NdbWorkload:
         self._ticker = threading.Thread(target=self._tick, name="ndb-clock", daemon=True)
         self._ticker.start()
 
-    def share_mysql(self) -> None:
-        """Clusters made from now on use one MySQL. Each has its own accounts; all see the same schemas."""
+    @contextmanager
+    def sharing_mysql(self) -> Iterator[None]:
+        """Clusters that first start meanwhile use one MySQL, with their own accounts but the same schemas."""
         self._backend.share_mysql = True
+        try:
+            yield
+        finally:
+            self._backend.share_mysql = False
 
     def site(self, namespace: str, name: str) -> Site:
         """A cluster's record and switches, also before it exists. To act on its model, use `hold`."""
