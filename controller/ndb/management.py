@@ -1,0 +1,107 @@
+"""What the controller asks of a management server."""
+
+from abc import abstractmethod
+from typing import Literal
+
+import msgspec
+
+from controller.kube.pods import PodAddress
+from controller.runtime import Port, PortError, effect, query
+
+NO_GROUP = 65536
+"""The node group that a configuration gives to a data node that is yet to join one."""
+
+NodeType = Literal["NDB", "MGM", "API"]
+
+
+class ManagementError(PortError):
+    """A management server could not be asked, or did not agree."""
+
+
+class ManagementUnreachable(ManagementError):
+    """The connection was refused, closed early or stayed silent."""
+
+
+class ManagementProtocolError(ManagementError):
+    """The reply was not the management protocol, or was too large."""
+
+
+class ManagementRefused(ManagementError):
+    """The server understood the request and turned it down."""
+
+
+class NodeStatus(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One node as one management server saw it a moment ago."""
+
+    id: int
+    type: NodeType
+    status: str
+    # None unless the node runs in a group: servers report group 0 for every node that is down or starting.
+    group: int | None = None
+    start_phase: int = 0
+    version: str = ""
+
+    @property
+    def started(self) -> bool:
+        return self.status == "STARTED"
+
+    @property
+    def connected(self) -> bool:
+        return self.status == "CONNECTED"
+
+    @property
+    def ungrouped(self) -> bool:
+        """Running, and known to belong to no node group."""
+        return self.started and self.group is None
+
+
+class ClusterStatus(msgspec.Struct, frozen=True):
+    """Every node in the configuration of the server that was asked, by rising id."""
+
+    nodes: tuple[NodeStatus, ...]
+
+    def node(self, id: int) -> NodeStatus | None:
+        return next((node for node in self.nodes if node.id == id), None)
+
+    @property
+    def data_nodes(self) -> tuple[NodeStatus, ...]:
+        return tuple(node for node in self.nodes if node.type == "NDB")
+
+    @property
+    def management_nodes(self) -> tuple[NodeStatus, ...]:
+        return tuple(node for node in self.nodes if node.type == "MGM")
+
+    @property
+    def api_nodes(self) -> tuple[NodeStatus, ...]:
+        return tuple(node for node in self.nodes if node.type == "API")
+
+
+class RunningConfig(msgspec.Struct, frozen=True):
+    """The configuration that a node was started with."""
+
+    generation: int
+    name: str
+    # By data node id. A node that joined a group online keeps NO_GROUP here until the file is rewritten.
+    node_groups: dict[int, int]
+
+
+class Management(Port):
+    """Each call uses a connection of its own, ends within a time limit and fails with a ManagementError."""
+
+    @query
+    @abstractmethod
+    def status(self, pod: PodAddress) -> ClusterStatus: ...
+
+    @query
+    @abstractmethod
+    def config(self, pod: PodAddress, from_node: int = 0) -> RunningConfig:
+        """The server's own configuration, or the one that the started data node `from_node` runs with."""
+
+    @effect
+    @abstractmethod
+    def create_node_group(self, pod: PodAddress, nodes: tuple[int, ...]) -> int:
+        """Returns the new group's number.
+
+        "Already in nodegroup" is also the refusal for nodes that never started, so only `status` can tell
+        whether an earlier attempt succeeded.
+        """

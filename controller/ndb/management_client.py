@@ -1,0 +1,48 @@
+"""The management port, over real connections to pods."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from controller.kube.pods import PodAccess, PodAddress
+from controller.ndb import management_commands as commands
+from controller.ndb.management import (
+    ClusterStatus,
+    Management,
+    ManagementError,
+    ManagementUnreachable,
+    RunningConfig,
+)
+from controller.ndb.management_wire import Session
+
+
+class ManagementClient(Management):
+    """`timeout` bounds connecting, and then a question; `change_timeout` bounds a change to the cluster."""
+
+    def __init__(self, pods: PodAccess, *, timeout: float = 5, change_timeout: float = 60) -> None:
+        self._pods = pods
+        self._timeout = timeout
+        self._change_timeout = change_timeout
+
+    def status(self, pod: PodAddress) -> ClusterStatus:
+        with self._session(pod, self._timeout) as session:
+            return commands.get_status(session)
+
+    def config(self, pod: PodAddress, from_node: int = 0) -> RunningConfig:
+        with self._session(pod, self._timeout) as session:
+            return commands.get_config(session, from_node).summary()
+
+    def create_node_group(self, pod: PodAddress, nodes: tuple[int, ...]) -> int:
+        with self._session(pod, self._change_timeout) as session:
+            return commands.create_node_group(session, nodes)
+
+    @contextmanager
+    def _session(self, pod: PodAddress, seconds: float) -> Iterator[Session]:
+        try:
+            connection = self._pods.connect(pod, commands.PORT, self._timeout)
+        except OSError as error:
+            raise ManagementUnreachable(f"management server {pod.name}: cannot connect ({error})") from error
+        with connection:
+            try:
+                yield Session(connection, seconds)
+            except ManagementError as error:
+                raise type(error)(f"management server {pod.name}: {error}") from error

@@ -1,0 +1,76 @@
+"""The management commands that we send, and what their replies mean."""
+
+import base64
+import binascii
+import re
+from collections.abc import Mapping, Sequence
+from typing import cast, get_args
+
+from controller.ndb.management import NO_GROUP, ClusterStatus, ManagementProtocolError, NodeStatus, NodeType
+from controller.ndb.management_config import PackedConfig, unpack
+from controller.ndb.management_wire import Session, excerpt, integer
+
+PORT = 1186
+
+_NODE_TYPE_FIELD = re.compile(r"node\.([1-9][0-9]{0,3})\.type")
+_STATES_WITH_A_GROUP = ("STARTED", "SHUTTING_DOWN")
+_WIRE_TYPES = {"NDB": 0, "API": 1, "MGM": 2}
+
+
+def get_status(session: Session) -> ClusterStatus:
+    fields = session.ask("get status", {}, "node status")
+    ids = sorted(int(match[1]) for name in fields if (match := _NODE_TYPE_FIELD.fullmatch(name)))
+    # A node left out would look like one that is not configured, and so like no reason to wait.
+    if len(ids) != integer(fields, "nodes"):
+        raise ManagementProtocolError(f"the status announces {fields['nodes']} nodes but lists {len(ids)}")
+    return ClusterStatus(tuple(_node_status(id, fields) for id in ids))
+
+
+def get_config(session: Session, from_node: int = 0) -> PackedConfig:
+    # Asking on behalf of node 255 leaves out the connections of all others, which are most of the bytes.
+    arguments = {"version": 0, "nodetype": _WIRE_TYPES["API"], "node": 255}
+    if from_node:
+        arguments["from_node"] = from_node
+    fields = session.ask("get config_v2", arguments, "get config reply")
+    body = session.body(integer(fields, "Content-Length"))
+    try:
+        packed = base64.b64decode(body.replace(b"\n", b""), validate=True)
+    except binascii.Error as error:
+        raise ManagementProtocolError(f"the configuration is not base64 ({error})") from None
+    return unpack(packed)
+
+
+def create_node_group(session: Session, nodes: Sequence[int]) -> int:
+    fields = session.ask("create nodegroup", {"nodes": " ".join(map(str, nodes))}, "create nodegroup reply")
+    return integer(fields, "ng")
+
+
+def reserve_node_id(session: Session, id: int, type: NodeType) -> None:
+    """Holds `id` for one second, which succeeds only if no earlier process still has it."""
+    arguments: dict[str, int | str] = {
+        "version": 0,
+        "nodetype": _WIRE_TYPES[type],
+        "nodeid": id,
+        "timeout": 1,
+    }
+    arguments |= {"user": "", "password": "", "public key": ""}
+    granted = integer(session.ask("get nodeid", arguments, "get nodeid reply"), "nodeid")
+    if granted != id:
+        raise ManagementProtocolError(f"asked for node id {id} but was given {granted}")
+
+
+def _node_status(id: int, fields: Mapping[str, str]) -> NodeStatus:
+    type, status = fields[f"node.{id}.type"], fields.get(f"node.{id}.status", "")
+    if type not in get_args(NodeType) or not re.fullmatch(r"[A-Z_ ]{1,32}", status):
+        raise ManagementProtocolError(f"node {id} has type '{excerpt(type)}' and status '{excerpt(status)}'")
+    group = integer(fields, f"node.{id}.node_group")
+    in_group = type == "NDB" and status in _STATES_WITH_A_GROUP and 0 <= group < NO_GROUP
+    version = integer(fields, f"node.{id}.version")
+    return NodeStatus(
+        id=id,
+        type=cast(NodeType, type),
+        status=status,
+        group=group if in_group else None,
+        start_phase=integer(fields, f"node.{id}.startphase"),
+        version=f"{version >> 16}.{version >> 8 & 255}.{version & 255}" if version > 0 else "",
+    )

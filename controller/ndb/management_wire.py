@@ -1,0 +1,131 @@
+"""The management protocol's framing: a header line, `name: value` lines and an empty line, both ways."""
+
+import socket
+import time
+from collections.abc import Callable, Mapping
+
+from controller.ndb.management import ManagementProtocolError, ManagementRefused, ManagementUnreachable
+
+MAX_LINE_BYTES = 4096
+# The status of 255 nodes, the most that a cluster can have, is about 2,500 fields.
+MAX_FIELDS = 8192
+# The packed configuration of the largest cluster, with all of its connections, is under 4 MiB.
+MAX_BODY_BYTES = 8 << 20
+
+
+def encode_request(command: str, arguments: Mapping[str, int | str]) -> bytes:
+    lines = [
+        f'{name}:"{value}"' if isinstance(value, str) else f"{name}: {value}"
+        for name, value in arguments.items()
+    ]
+    return "\n".join([command, *lines, "", ""]).encode()
+
+
+def excerpt(text: str, limit: int = 160) -> str:
+    """A server's words, made short and printable for a status or a log."""
+    shown = text.strip()[:limit].encode("unicode_escape").decode()
+    return shown + ("..." if len(text.strip()) > limit else "")
+
+
+def integer(fields: Mapping[str, str], name: str) -> int:
+    if name not in fields:
+        raise ManagementProtocolError(f"the reply has no field {excerpt(name)}")
+    digits = fields[name].removeprefix("-")
+    if not (digits.isascii() and digits.isdigit() and len(digits) <= 20):
+        raise ManagementProtocolError(f"{excerpt(name)} is '{excerpt(fields[name])}', not a number")
+    return int(fields[name])
+
+
+class Session:
+    """Requests over one connection, which together may take `seconds`, however slowly the bytes drip in.
+
+    After any error the stream may hold further replies, so the connection must be closed.
+    """
+
+    def __init__(
+        self, connection: socket.socket, seconds: float, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._connection = connection
+        self._seconds = seconds
+        self._clock = clock
+        self._deadline = clock() + seconds
+        self._buffer = bytearray()
+
+    def ask(self, command: str, arguments: Mapping[str, int | str], header: str) -> dict[str, str]:
+        """The fields of the reply, which must begin with `header` and, if it has a result, say Ok."""
+        try:
+            self._connection.settimeout(self._remaining())
+            self._connection.sendall(encode_request(command, arguments))
+        except OSError as error:
+            raise ManagementUnreachable(f"the request could not be sent ({error})") from error
+        self._expect(header, command)
+        fields = self._fields()
+        if fields.get("result", "Ok") != "Ok":
+            raise ManagementRefused(excerpt(fields["result"]) or "refused without a reason")
+        return fields
+
+    def body(self, length: int) -> bytes:
+        """The bytes that follow a reply. Versions differ in how they end them, so only the length counts."""
+        if not 0 <= length <= MAX_BODY_BYTES:
+            raise ManagementProtocolError(
+                f"a body of {length} bytes is outside the limit of {MAX_BODY_BYTES}"
+            )
+        while len(self._buffer) <= length:
+            self._receive()
+        body = bytes(self._buffer[:length])
+        del self._buffer[: length + 1]
+        return body
+
+    def _expect(self, header: str, command: str) -> None:
+        line = self._line()
+        if line == header:
+            return
+        if line == "Authorization failed":
+            raise ManagementRefused(f"authorization failed ({excerpt(self._line())}); TLS is not supported")
+        if line.startswith("result: "):
+            raise ManagementRefused(
+                f"'{command}' was not understood: {excerpt(line.removeprefix('result: '))}"
+            )
+        raise ManagementProtocolError(f"expected '{header}' but got '{excerpt(line, 60)}'")
+
+    def _fields(self) -> dict[str, str]:
+        fields: dict[str, str] = {}
+        for _ in range(MAX_FIELDS + 1):
+            line = self._line()
+            if not line:
+                return fields
+            name, colon, value = line.partition(":")
+            if not colon:
+                raise ManagementProtocolError(f"expected 'name: value' but got '{excerpt(line, 60)}'")
+            fields[name.strip()] = value.strip()
+        raise ManagementProtocolError(f"the reply has more than {MAX_FIELDS} fields")
+
+    def _line(self) -> str:
+        while (end := self._buffer.find(b"\n", 0, MAX_LINE_BYTES + 1)) < 0:
+            if len(self._buffer) > MAX_LINE_BYTES:
+                raise ManagementProtocolError(f"a line of the reply is longer than {MAX_LINE_BYTES} bytes")
+            self._receive()
+        line = self._buffer[:end].decode(errors="replace").removesuffix("\r")
+        del self._buffer[: end + 1]
+        return line
+
+    def _receive(self) -> None:
+        try:
+            self._connection.settimeout(self._remaining())
+            data = self._connection.recv(65536)
+        except TimeoutError:
+            raise self._silence() from None
+        except OSError as error:
+            raise ManagementUnreachable(f"the connection broke ({error})") from error
+        if not data:
+            raise ManagementUnreachable("the connection was closed before the reply was complete")
+        self._buffer += data
+
+    def _remaining(self) -> float:
+        remaining = self._deadline - self._clock()
+        if remaining <= 0:
+            raise self._silence()
+        return remaining
+
+    def _silence(self) -> ManagementUnreachable:
+        return ManagementUnreachable(f"no complete reply within {self._seconds:g} s")
