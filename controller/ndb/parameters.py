@@ -1,0 +1,238 @@
+"""Users' `config` maps: whether NDB would accept them, and what a change to them costs.
+
+`unchecked` names parameters for which the user overrules the table, which is that of one NDB version. They
+may have any value that config.ini can hold, and are applied by an ordinary rolling restart.
+"""
+
+import difflib
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal
+
+from controller.ndb import parameter_table as table
+from controller.ndb.parameter_values import BadValue, Domain, number
+
+Section = Literal["ndbd", "ndb_mgmd"]
+Config = Mapping[str, object]
+
+# More than twice as many as exist.
+MAX_PARAMETERS = 500
+# The management server reads lines of 1024 bytes.
+MAX_VALUE_BYTES = 900
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
+_MANAGED = {
+    "noofreplicas": "is set by spec.redundancyLevel",
+    "encryptedfilesystem": "is set by spec.tdeSecretName",
+} | dict.fromkeys(
+    ["nodeid", "hostname", "serverport", "executeoncomputer", "nodegroup", "portnumber", "datadir"],
+    "is set by the operator",
+)
+_NEED_TLS = ("RequireTls", "RequireCertificate")
+_EXCLUDED_BY_TRANSACTION_MEMORY = (
+    "MaxNoOfFiredTriggers",
+    "MaxNoOfConcurrentIndexOperations",
+    "MaxNoOfLocalOperations",
+    "MaxNoOfLocalScans",
+)
+
+
+class Restart(IntEnum):
+    """What it takes to apply a change, from the mildest."""
+
+    NONE = 0
+    NODE = 1
+    INITIAL_NODE = 2  # one node at a time, each wiped and rebuilt from its partner
+    SYSTEM = 3  # all data nodes down at once
+    INITIAL_SYSTEM = 4  # all down and wiped: the data is lost
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    domain: Domain
+    default: str | None
+    restart: Restart
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`message` continues a sentence that begins with the parameter's name."""
+
+    name: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.message}"
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str
+    restart: Restart
+
+
+def _index(groups: Mapping[Restart, Mapping[str, str]]) -> dict[str, Parameter]:
+    parameters = {}
+    for restart, group in groups.items():
+        for domain, entries in zip(map(Domain, group), group.values(), strict=True):
+            for name, _, default in (entry.partition("=") for entry in entries.split()):
+                canonical = domain.canonical(default) if default else None
+                parameters[name.lower()] = Parameter(name, domain, canonical, restart)
+    return parameters
+
+
+PARAMETERS: Mapping[Section, Mapping[str, Parameter]] = {
+    "ndbd": _index(
+        {
+            Restart.NODE: table.ROLLING,
+            Restart.INITIAL_NODE: table.ROLLING_WITH_WIPE,
+            Restart.SYSTEM: table.ALL_DOWN,
+            Restart.INITIAL_SYSTEM: table.ALL_DOWN_WITH_WIPE,
+        }
+    ),
+    "ndb_mgmd": _index({Restart.NODE: table.MANAGEMENT}),
+}
+"""By section and lower-case name."""
+
+
+def render(value: object) -> str:
+    """The value as it stands in config.ini."""
+    return str(value).lower() if isinstance(value, bool) else str(value).strip(" \t")
+
+
+def check(section: Section, config: Config, unchecked: Collection[str] = ()) -> list[Problem]:
+    """Every reason why this configuration must not reach a management server."""
+    if len(config) > MAX_PARAMETERS:
+        return [Problem("config", f"has {len(config)} entries; the limit is {MAX_PARAMETERS}")]
+    exempt = {name.lower() for name in unchecked}
+    problems = []
+    spellings: dict[str, str] = {}
+    for name in sorted(config):
+        first = spellings.setdefault(name.lower(), name)
+        if not _NAME.fullmatch(name):
+            problems.append(Problem(_shown(name), "is not a parameter name"))
+        elif first != name:
+            problems.append(Problem(name, f"is given twice, also as {first}"))
+        elif cause := _fault(section, name, config[name], checked=name.lower() not in exempt):
+            problems.append(Problem(name, cause))
+    return problems + [each for each in _conflicts(section, config) if each.name.lower() not in exempt]
+
+
+def meaning(section: Section, config: Config) -> dict[str, str]:
+    """Equal for configurations that differ only in order, case or units. Unknown names are lower-cased."""
+    result = {}
+    for name, value in config.items():
+        parameter = PARAMETERS[section].get(name.lower())
+        if parameter is None:
+            result[name.lower()] = render(value)
+            continue
+        try:
+            result[parameter.name] = parameter.domain.canonical(render(value))
+        except BadValue:
+            result[parameter.name] = render(value)
+    return dict(sorted(result.items()))
+
+
+def changes(section: Section, old: Config, new: Config, unchecked: Collection[str] = ()) -> list[Change]:
+    """The parameters that were set, removed or given another value, by name."""
+    before, after = meaning(section, old), meaning(section, new)
+    exempt = {name.lower() for name in unchecked}
+    result = []
+    for name in sorted(before.keys() | after.keys()):
+        if before.get(name) == after.get(name):
+            continue
+        known = PARAMETERS[section].get(name.lower())
+        if known is None or name.lower() in exempt:
+            restart = Restart.NODE
+        elif before.get(name, known.default) == after.get(name, known.default):
+            # Spelling out the default wipes nothing. It is still applied: other versions have other defaults.
+            restart = Restart.NODE
+        else:
+            restart = known.restart
+        result.append(Change(name, restart))
+    return result
+
+
+def restart_needed(section: Section, old: Config, new: Config, unchecked: Collection[str] = ()) -> Restart:
+    return max((change.restart for change in changes(section, old, new, unchecked)), default=Restart.NONE)
+
+
+def data_node_memory(config: Config) -> int:
+    """The bytes to request for a data node. The sum is the Go operator's, so that adopted pods still fit."""
+    values = meaning("ndbd", config)
+
+    def size(name: str) -> int:
+        try:
+            return number(values[name])
+        except (KeyError, BadValue):
+            return int(PARAMETERS["ndbd"][name.lower()].default or 0)
+
+    pools = ["DataMemory", "IndexMemory", "SharedGlobalMemory", "DiskPageBufferMemory"]
+    buffers = ["LongMessageBuffer", "TransactionBufferMemory"]
+    objects = ["Tables", "Attributes", "OrderedIndexes", "UniqueHashIndexes", "ConcurrentOperations"]
+    transactions = size("TransactionMemory") or size("DataMemory") // 10
+    redo = (size("RedoBuffer") + 1) * size("NoOfFragmentLogParts")
+    program = 12_746_520
+    counted = pools + buffers + [f"MaxNoOf{each}" for each in objects]
+    return sum(map(size, counted)) + transactions + redo + program
+
+
+def _fault(section: Section, name: str, value: object, *, checked: bool) -> str:
+    if cause := _MANAGED.get(name.lower()) or _unfit_for_ini(value):
+        return cause
+    return _against_table(section, name, render(value)) if checked else ""
+
+
+def _unfit_for_ini(value: object) -> str:
+    if isinstance(value, float):
+        return f"is {value}, which is not a whole number"
+    if not isinstance(value, int | str):
+        return "must be a number, a string, true or false"
+    text = render(value)
+    if len(text) > MAX_VALUE_BYTES or len(text.encode(errors="replace")) > MAX_VALUE_BYTES:
+        return f"is longer than {MAX_VALUE_BYTES} bytes"
+    if "\n" in text or "\r" in text:
+        return "holds a newline, which would end its line in config.ini"
+    if not text.replace("\t", " ").isprintable():
+        return "holds a control character"
+    if "#" in text:
+        return "holds a #, which would begin a comment in config.ini"
+    return "" if text else "is empty"
+
+
+def _against_table(section: Section, name: str, text: str) -> str:
+    parameter = PARAMETERS[section].get(name.lower())
+    if parameter is None:
+        return _unknown(section, name)
+    try:
+        parameter.domain.check(text)
+    except BadValue as error:
+        return f"is {_shown(text)}, which {error}"
+    if parameter.name in _NEED_TLS and parameter.domain.canonical(text) == "true":
+        return "needs TLS between the nodes, which is not supported"
+    return ""
+
+
+def _unknown(section: Section, name: str) -> str:
+    kinds: dict[Section, str] = {"ndbd": "data node", "ndb_mgmd": "management node"}
+    for other, kind in kinds.items():
+        if name.lower() in PARAMETERS[other]:
+            return f"is a {kind} parameter, not a {kinds[section]} parameter"
+    cause = f"is not a {kinds[section]} parameter of NDB {table.NDB_VERSION}"
+    near = difflib.get_close_matches(name.lower(), PARAMETERS[section], n=1, cutoff=0.7)
+    return f"{cause}; did you mean {PARAMETERS[section][near[0]].name}?" if near else cause
+
+
+def _conflicts(section: Section, config: Config) -> Iterator[Problem]:
+    names = {name.lower() for name in config}
+    if section == "ndbd" and "transactionmemory" in names:
+        for name in _EXCLUDED_BY_TRANSACTION_MEMORY:
+            if name.lower() in names:
+                yield Problem(name, "cannot be set together with TransactionMemory")
+
+
+def _shown(text: str) -> str:
+    return repr(text if len(text) <= 40 else f"{text[:40]}...")
