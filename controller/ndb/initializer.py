@@ -1,0 +1,220 @@
+"""`ndb-pod-initializer`: the first container of every pod. It ends when the pod's node can join the cluster."""
+
+import ipaddress
+import os
+import re
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NoReturn, Protocol, TypeVar
+
+from controller.ndb import management_commands as commands
+from controller.ndb import sql_connection
+from controller.ndb.management import ClusterStatus, ManagementError, ManagementUnreachable, NodeType
+from controller.ndb.management_wire import Session
+from controller.ndb.sql import SqlError
+
+T = TypeVar("T")
+
+NODE_ID_FILE = Path("/var/lib/ndb/run/nodeId.val")
+FIRST_SQL_NODE_ID = 148
+# DNS replicas cache old and negative answers, so one right answer proves little.
+STEADY_DNS_SECONDS = 5
+# After this the container fails with what it waited for, which puts that into the cluster's status.
+PATIENCE_SECONDS = 300
+FAILURE_HANDLING_SECONDS = 60
+FAILURE_HANDLED = "Node failure handling complete"
+
+
+class CannotStart(Exception):
+    """Why the node cannot start, for the container's log."""
+
+
+@dataclass(frozen=True)
+class Pod:
+    cluster: str
+    type: str
+    ordinal: int
+    namespace: str
+    ip: str
+    management_servers: tuple[tuple[str, int], ...]
+    pool_size: int
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str]) -> "Pod":
+        def variable(name: str, pattern: str, default: str = "") -> re.Match[str]:
+            value = environment.get(name, default)
+            if match := re.fullmatch(pattern, value, re.ASCII):
+                return match
+            raise CannotStart(f"{name} is {value!r}; this program runs in the pods of an NdbCluster")
+
+        name = variable("HOSTNAME", r"(.+)-(mgmd|ndbmtd|mysqld)-(\d+)")
+        servers = variable("NDB_CONNECTSTRING", r"(?:nodeid=\d+,)?([^,:]+:\d+(?:,[^,:]+:\d+)*)")[1]
+        try:
+            ip = ipaddress.ip_address(environment.get("NDB_POD_IP", ""))
+        except ValueError as error:
+            raise CannotStart(f"NDB_POD_IP: {error}") from None
+        return cls(
+            cluster=name[1],
+            type=name[2],
+            ordinal=int(name[3]),
+            namespace=variable("NDB_POD_NAMESPACE", r".+")[0],
+            ip=str(ip),
+            management_servers=tuple(
+                (host, int(port)) for host, port in re.findall(r"([^,]+):(\d+)", servers)
+            ),
+            pool_size=int(variable("NDB_CONNECTION_POOL_SIZE", r"[1-9]\d?", "1")[0]),
+        )
+
+    def host(self, type: str, ordinal: int) -> str:
+        return f"{self.cluster}-{type}-{ordinal}.{self.cluster}-{type}.{self.namespace}"
+
+    @property
+    def node_ids(self) -> range:
+        """Fixed by the ordinal, so that a restarted pod cannot take another's."""
+        if self.type == "mysqld":
+            first = FIRST_SQL_NODE_ID + self.ordinal * self.pool_size
+            return range(first, first + self.pool_size)
+        id = 1 + self.ordinal + (len(self.management_servers) if self.type == "ndbmtd" else 0)
+        return range(id, id + 1)
+
+
+class Surroundings(Protocol):
+    def now(self) -> float: ...
+    def sleep(self, seconds: float) -> None: ...
+    def addresses(self, host: str) -> set[str]: ...
+    def status(self) -> ClusterStatus: ...
+    def reserve(self, id: int, type: NodeType) -> None: ...
+    def restart_status(self, id: int) -> str | None:
+        """What a MySQL server knows of this data node's restart; None if it cannot say."""
+
+
+class Network:
+    """The real surroundings."""
+
+    def __init__(self, pod: Pod, password: str) -> None:
+        self._pod = pod
+        self._password = password
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def addresses(self, host: str) -> set[str]:
+        family = socket.AF_INET6 if ":" in self._pod.ip else socket.AF_INET
+        try:
+            return {str(found[4][0]) for found in socket.getaddrinfo(host, None, family)}
+        except OSError:
+            return set()
+
+    def status(self) -> ClusterStatus:
+        return self._ask_any(commands.get_status)
+
+    def reserve(self, id: int, type: NodeType) -> None:
+        self._ask_any(lambda session: commands.reserve_node_id(session, id, type))
+
+    def restart_status(self, id: int) -> str | None:
+        try:
+            connected = socket.create_connection((self._pod.host("mysqld", 0), sql_connection.PORT), 5)
+            with sql_connection.converse(connected, self._password, login_timeout=5, timeout=5) as server:
+                rows = server.run(
+                    f"SELECT node_restart_status FROM ndbinfo.restart_info WHERE node_id = {id}"
+                )
+        except (OSError, SqlError):
+            return None
+        return str(rows[0][0]) if rows else None
+
+    def _ask_any(self, command: Callable[[Session], T]) -> T:
+        failures = []
+        for address in self._pod.management_servers:
+            try:
+                with socket.create_connection(address, 5) as connection:
+                    return command(Session(connection, 10))
+            except (OSError, ManagementError) as error:
+                failures.append(f"{address[0]}: {error}")
+        raise ManagementUnreachable("; ".join(failures))
+
+
+def initialize(pod: Pod, world: Surroundings, node_id_file: Path) -> None:
+    _wait_for_own_name(pod, world)
+    node_id_file.write_text(",".join(map(str, pod.node_ids)))
+    if pod.type == "mysqld":
+        _wait_for_ids(pod, world, "API")
+    elif pod.type == "ndbmtd":
+        status = _retry(world, "a management server", world.status)
+        running = any(node.started for node in status.data_nodes)
+        # The id comes free before the other nodes have dealt with this one's departure, so it is second best.
+        if running and not _wait_for_failure_handling(pod, world):
+            _wait_for_ids(pod, world, "NDB")
+
+
+def _wait_for_own_name(pod: Pod, world: Surroundings) -> None:
+    """NDB admits a node only from the address that its host name resolves to."""
+    host = pod.host(pod.type, pod.ordinal)
+    _say(f"Waiting for {host} to resolve to {pod.ip} for {STEADY_DNS_SECONDS} s")
+    began = wrong_at = world.now()
+    while world.now() - wrong_at < STEADY_DNS_SECONDS:
+        found = world.addresses(host)
+        if found != {pod.ip}:
+            wrong_at = world.now()
+            if wrong_at - began > PATIENCE_SECONDS:
+                raise CannotStart(f"{host} resolves to {', '.join(sorted(found)) or 'nothing'}, not {pod.ip}")
+        world.sleep(0.1)
+
+
+def _wait_for_failure_handling(pod: Pod, world: Surroundings) -> bool:
+    _say("Waiting for the other data nodes to deal with this one's departure")
+    deadline = world.now() + FAILURE_HANDLING_SECONDS
+    while (status := world.restart_status(pod.node_ids[0])) not in (None, FAILURE_HANDLED):
+        if world.now() > deadline:
+            break
+        world.sleep(0.5)
+    return status == FAILURE_HANDLED
+
+
+def _wait_for_ids(pod: Pod, world: Surroundings, type: NodeType) -> None:
+    for id in pod.node_ids:
+        _retry(world, f"node id {id} to be free", partial(world.reserve, id, type))
+    # Our own reservation would keep the node out.
+    world.sleep(1)
+
+
+def _retry(world: Surroundings, what: str, attempt: Callable[[], T]) -> T:
+    deadline = world.now() + PATIENCE_SECONDS
+    reported = ""
+    while True:
+        try:
+            return attempt()
+        except ManagementError as error:
+            if world.now() > deadline:
+                raise CannotStart(f"waited {PATIENCE_SECONDS} s for {what}: {error}") from None
+            if str(error) != reported:
+                reported = str(error)
+                _say(f"Waiting for {what}: {error}")
+        world.sleep(0.25)
+
+
+def _say(text: str) -> None:
+    print(text, flush=True)
+
+
+def _terminate(*_: object) -> NoReturn:
+    sys.exit(143)
+
+
+def main() -> None:
+    # Process 1 ignores a signal for which it has no handler.
+    signal.signal(signal.SIGTERM, _terminate)
+    try:
+        pod = Pod.from_environment(os.environ)
+        initialize(pod, Network(pod, os.environ.get("NDB_OPERATOR_PASSWORD", "")), NODE_ID_FILE)
+    except (CannotStart, OSError) as error:
+        sys.exit(f"ndb-pod-initializer: {error}")
+    _say(f"Ready to start as node {','.join(map(str, pod.node_ids))}")

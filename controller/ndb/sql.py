@@ -1,0 +1,79 @@
+"""What the controller asks of a MySQL server."""
+
+from abc import abstractmethod
+
+import msgspec
+
+from controller.kube.pods import PodAddress
+from controller.runtime import Port, PortError, Sensitive, effect, query
+
+OPERATOR_USER = "ndb-operator-user"
+
+
+class SqlError(PortError):
+    """A MySQL server could not be asked, or did not agree. The text never holds a password."""
+
+
+class SqlUnreachable(SqlError):
+    """The connection was refused, closed early, stayed silent or did not speak MySQL."""
+
+
+class SqlDenied(SqlError):
+    """The server does not accept the operator's account from this host with this password."""
+
+
+class SqlFailed(SqlError):
+    """The server refused a statement."""
+
+
+class SqlLogin(msgspec.Struct, frozen=True):
+    """A server, and the password of the operator's account on it."""
+
+    pod: PodAddress
+    password: Sensitive
+
+
+class NdbTable(msgspec.Struct, frozen=True, order=True):
+    schema: str
+    name: str
+    # How many data nodes hold the primary copy of one of its fragments.
+    primaries: int
+
+
+class Sql(Port):
+    """Each call uses a connection of its own, can be repeated safely and fails with an SqlError."""
+
+    @query
+    @abstractmethod
+    def root_hosts(self, login: SqlLogin) -> tuple[str, ...]:
+        """The hosts of all accounts named root, sorted."""
+
+    @effect
+    @abstractmethod
+    def ensure_root(
+        self, login: SqlLogin, host: str, password: Sensitive, previous_hosts: tuple[str, ...] = ()
+    ) -> None:
+        """Leaves root with all rights at `host`, and at none of `previous_hosts`.
+
+        An account that exists, there or at a previous host, keeps its password. The account at localhost
+        defines the health check's function, so it is never renamed or dropped.
+        """
+
+    @effect
+    @abstractmethod
+    def set_root_password(self, login: SqlLogin, host: str, password: Sensitive) -> None:
+        """Sets the password of root at `host` and at localhost. Each server has its own at localhost."""
+
+    @query
+    @abstractmethod
+    def tables(self, login: SqlLogin) -> tuple[NdbTable, ...]:
+        """The tables in the NDB engine, sorted."""
+
+    @effect
+    @abstractmethod
+    def redistribute(self, login: SqlLogin, table: NdbTable) -> None:
+        """Spreads a table over all node groups and frees the space that it left. This can take hours.
+
+        A table that was dropped meanwhile is no error. One with a fixed number of partitions may still not
+        reach every data node.
+        """

@@ -1,0 +1,115 @@
+"""The SQL port, over real connections to pods."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from controller.kube.pods import PodAccess
+from controller.ndb.sql import NdbTable, Sql, SqlError, SqlFailed, SqlLogin, SqlUnreachable
+from controller.ndb.sql_connection import PORT, Conversation, StatementFailed, converse, identifier, literal
+from controller.runtime import Sensitive
+
+# Only a backstop: a server that dies is noticed by keep-alive, and cutting a live one short undoes its work.
+REDISTRIBUTION_TIMEOUT = 7 * 24 * 3600
+
+_LOCAL = "localhost"
+_GONE = {1049, 1146}  # no such database, no such table
+_ROOT_HOSTS = "SELECT host FROM mysql.user WHERE user = 'root'"
+_TABLES = "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE ENGINE = 'ndbcluster'"
+_PRIMARIES = (
+    "SELECT t.database_name, t.table_name, COUNT(DISTINCT f.current_primary) FROM ndbinfo.dictionary_tables t"
+    " JOIN ndbinfo.table_fragments f ON f.table_id = t.table_id GROUP BY t.database_name, t.table_name"
+)
+
+
+def root_statements(existing: Sequence[str], host: str, previous: Sequence[str], password: str) -> list[str]:
+    """What takes the root accounts from `existing` to `host`. Cut off anywhere, it can be worked out again."""
+    # MySQL keeps host names in lower case.
+    host = host.lower()
+    outdated = sorted({old.lower() for old in previous}.intersection(existing) - {host, _LOCAL})
+    statements = []
+    if host not in existing and outdated:
+        statements.append(f"RENAME USER {_root(outdated.pop(0))} TO {_root(host)}")
+    elif host not in existing:
+        statements.append(f"CREATE USER IF NOT EXISTS {_root(host)} IDENTIFIED BY {literal(password)}")
+    if host != _LOCAL:
+        statements.append(f"GRANT ALL ON *.* TO {_root(host)} WITH GRANT OPTION")
+    return statements + [f"DROP USER IF EXISTS {_root(old)}" for old in outdated]
+
+
+class SqlClient(Sql):
+    """`login_timeout` bounds connecting, and then logging in; `timeout` bounds an ordinary statement."""
+
+    def __init__(self, pods: PodAccess, *, login_timeout: float = 5, timeout: float = 20) -> None:
+        self._pods = pods
+        self._login_timeout = login_timeout
+        self._timeout = timeout
+
+    def root_hosts(self, login: SqlLogin) -> tuple[str, ...]:
+        with self._converse(login) as server:
+            return _root_hosts(server)
+
+    def ensure_root(
+        self, login: SqlLogin, host: str, password: Sensitive, previous_hosts: tuple[str, ...] = ()
+    ) -> None:
+        secret = password.reveal()
+        with self._converse(login) as server:
+            for statement in root_statements(_root_hosts(server), host, previous_hosts, secret):
+                server.run(statement, secret=secret)
+
+    def set_root_password(self, login: SqlLogin, host: str, password: Sensitive) -> None:
+        secret = password.reveal()
+        with self._converse(login) as server:
+            for each in dict.fromkeys([host.lower(), _LOCAL]):
+                server.run(
+                    f"ALTER USER IF EXISTS {_root(each)} IDENTIFIED BY {literal(secret)}", secret=secret
+                )
+
+    def tables(self, login: SqlLogin) -> tuple[NdbTable, ...]:
+        with self._converse(login) as server:
+            names = server.run(_TABLES)
+            primaries = {(schema, name): int(count) for schema, name, count in server.run(_PRIMARIES)}
+        # A table that ndbinfo does not show under this name counts as not spread, so that it is not skipped.
+        return tuple(
+            sorted(NdbTable(schema, name, primaries.get((schema, name), 0)) for schema, name in names)
+        )
+
+    def redistribute(self, login: SqlLogin, table: NdbTable) -> None:
+        name = f"{identifier(table.schema)}.{identifier(table.name)}"
+        with self._converse(login) as server:
+            try:
+                server.run(
+                    f"ALTER TABLE {name} ALGORITHM=INPLACE, REORGANIZE PARTITION",
+                    timeout=REDISTRIBUTION_TIMEOUT,
+                )
+            except StatementFailed as error:
+                if error.number in _GONE:
+                    return
+                raise SqlFailed(f"reorganizing {name}: {error}") from None
+            # OPTIMIZE reports its failures as rows.
+            for _, _, kind, text in server.run(f"OPTIMIZE TABLE {name}", timeout=REDISTRIBUTION_TIMEOUT):
+                if kind.lower() == "error":
+                    raise SqlFailed(f"optimizing {name}: {text}")
+
+    @contextmanager
+    def _converse(self, login: SqlLogin) -> Iterator[Conversation]:
+        where = f"MySQL server {login.pod.name}"
+        try:
+            connected = self._pods.connect(login.pod, PORT, self._login_timeout)
+        except OSError as error:
+            raise SqlUnreachable(f"{where}: cannot connect ({error})") from error
+        try:
+            with converse(
+                connected, login.password.reveal(), login_timeout=self._login_timeout, timeout=self._timeout
+            ) as server:
+                yield server
+        except SqlError as error:
+            kind = SqlFailed if isinstance(error, SqlFailed) else type(error)
+            raise kind(f"{where}: {error}") from None
+
+
+def _root(host: str) -> str:
+    return f"'root'@{literal(host)}"
+
+
+def _root_hosts(server: Conversation) -> tuple[str, ...]:
+    return tuple(sorted(host for (host,) in server.run(_ROOT_HOSTS)))

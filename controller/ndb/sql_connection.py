@@ -1,0 +1,140 @@
+"""One bounded conversation with a MySQL server: limited in time and size, and silent about passwords."""
+
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+import pymysql
+
+from controller.ndb.sql import OPERATOR_USER, SqlDenied, SqlError, SqlFailed, SqlUnreachable
+
+PORT = 3306
+# The largest reply that we ask for lists the tables: 20,320 at most, with two names of 64 characters each.
+MAX_REPLY_BYTES = 16 << 20
+
+# With this mode a quote is escaped by doubling it and by nothing else, whatever mode the server starts in.
+_FIX_QUOTING = "SET SESSION sql_mode = 'NO_BACKSLASH_ESCAPES'"
+_DENIED = {1044, 1045, 1129, 1130, 1862, 3118, 3159}
+_CLIENT_ERRORS = range(2000, 3000)
+_SYNTAX_ERROR = 1064
+
+
+def literal(text: str) -> str:
+    """`text` as a string in a statement for `Conversation.run`."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+class StatementFailed(SqlFailed):
+    """Carries MySQL's error number, for callers to whom some errors are none."""
+
+    number = 0
+
+
+class _SizeLimitedConnection(pymysql.connections.Connection):  # type: ignore[type-arg,unused-ignore]
+    """PyMySQL would buffer a reply of any size."""
+
+    _received = 0
+
+    def _read_bytes(self, num_bytes: int) -> bytes:
+        self._received += num_bytes
+        if self._received > MAX_REPLY_BYTES:
+            raise SqlUnreachable(f"its replies exceed the limit of {MAX_REPLY_BYTES} bytes")
+        return super()._read_bytes(num_bytes)  # type: ignore[misc,no-any-return,unused-ignore]
+
+
+class Conversation:
+    """Made by `converse`. A timer shuts the socket down when an exchange takes too long.
+
+    A socket timeout would not do: it starts again with every byte that drips in.
+    """
+
+    def __init__(self, connection: pymysql.connections.Connection, cutter: socket.socket, timeout: float):
+        self._connection = connection
+        self._cutter = cutter
+        self._timeout = timeout
+
+    def run(self, statement: str, *, secret: str = "", timeout: float | None = None) -> list[tuple[Any, ...]]:
+        """The rows of `statement`. A password that stands in it must be named as `secret`."""
+        with self.exchange(timeout or self._timeout, secret), self._connection.cursor() as cursor:
+            cursor.execute(statement)
+            return list(cursor.fetchall())
+
+    @contextmanager
+    def exchange(self, seconds: float, secret: str) -> Iterator[None]:
+        expired = threading.Event()
+        timer = threading.Timer(seconds, self._cut, [expired])
+        timer.name, timer.daemon = "sql-time-limit", True
+        timer.start()
+        try:
+            yield
+        except SqlError:
+            raise
+        # Given bytes that are not its protocol, PyMySQL fails with whatever its parser runs into.
+        except Exception as error:
+            if expired.is_set():
+                raise SqlUnreachable(f"no complete reply within {seconds:g} s") from None
+            raise _explain(error, secret) from None
+        finally:
+            timer.cancel()
+            timer.join()
+
+    def _cut(self, expired: threading.Event) -> None:
+        expired.set()
+        with suppress(OSError):
+            self._cutter.shutdown(socket.SHUT_RDWR)
+
+
+@contextmanager
+def converse(
+    connected: socket.socket, password: str, *, login_timeout: float, timeout: float
+) -> Iterator[Conversation]:
+    """Logs in as the operator, with TLS if the server offers it, and closes `connected` afterwards."""
+    # TLS takes the descriptor away from the socket that it wraps, so the timer needs one of its own.
+    with connected, connected.dup() as cutter:
+        _keep_alive(connected)
+        # As bytes, because PyMySQL would encode text as Latin-1 and the account was made from UTF-8.
+        connection = _SizeLimitedConnection(
+            user=OPERATOR_USER, password=password.encode(), autocommit=True, defer_connect=True
+        )
+        conversation = Conversation(connection, cutter, timeout)
+        with conversation.exchange(login_timeout, password):
+            connection.connect(connected)
+        with closing(connection):
+            conversation.run(_FIX_QUOTING)
+            yield conversation
+
+
+def _keep_alive(connected: socket.socket) -> None:
+    """Notices within minutes that the server's machine is gone, also during a statement that takes hours."""
+    if connected.family in (socket.AF_INET, socket.AF_INET6):
+        connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in (("TCP_KEEPIDLE", 60), ("TCP_KEEPINTVL", 10)):
+            if hasattr(socket, name):
+                connected.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+def _explain(error: Exception, secret: str) -> SqlError:
+    if not (
+        isinstance(error, pymysql.MySQLError) and len(error.args) == 2 and isinstance(error.args[0], int)
+    ):
+        return SqlUnreachable("its reply is not the MySQL protocol")
+    number, text = error.args[0], str(error.args[1])
+    if number in _CLIENT_ERRORS:
+        return SqlUnreachable(f"the connection was closed or broke (error {number})")
+    if secret and number == _SYNTAX_ERROR:
+        # This one quotes a piece of the statement, which may be a piece of the password.
+        text = "syntax error"
+    elif secret:
+        text = text.replace(literal(secret)[1:-1], "***").replace(secret, "***")
+    message = f"error {number}: " + "".join(c if c.isprintable() else "?" for c in text[:300])
+    if number in _DENIED:
+        return SqlDenied(message)
+    failure = StatementFailed(message)
+    failure.number = number
+    return failure

@@ -1,0 +1,147 @@
+"""The init script, the health check and the SQL client on one real MySQL server."""
+
+import pymysql
+import pytest
+
+from controller.kube.pods import PodAddress
+from controller.ndb.sql import NdbTable, SqlDenied, SqlFailed, SqlLogin
+from controller.ndb.sql_client import SqlClient
+from controller.runtime import Sensitive
+from tests.integration.ndb.sql_pod import OPERATOR_PASSWORD, ROOT_PASSWORD, SqlPod
+from tests.integration.polling import eventually
+
+ADDRESS = PodAddress("shop", "my-db-mysqld-11", "127.0.0.1")
+LOGIN = SqlLogin(ADDRESS, Sensitive(OPERATOR_PASSWORD))
+HEALTH = "mysql.IsNdbclusterSetupComplete"
+
+
+@pytest.fixture(scope="module")
+def pod(tmp_path_factory):
+    """A server whose first initialization failed in a user's script, and whose second succeeded."""
+    pod = SqlPod(tmp_path_factory.mktemp("sql"))
+    (pod.data / "lost+found").mkdir()
+    pod.write("docker-entrypoint-initdb.d/a_1.sql", "CREATE DATABASE `my-app`;")
+    pod.write("docker-entrypoint-initdb.d/a_2 b.sql", "NONSENSE;")
+    pod.failed = pod.initialize()
+    pod.write("docker-entrypoint-initdb.d/a_2 b.sql", "CREATE TABLE `my-app`.`it``s` (id INT PRIMARY KEY);")
+    code, pod.log = pod.initialize()
+    assert code == 0, pod.log
+    pod.repeated = pod.initialize()
+    with pod.serving():
+        yield pod
+
+
+@pytest.fixture
+def sql(pod):
+    client = SqlClient(pod, login_timeout=120, timeout=120)
+    yield client
+    client.ensure_root(LOGIN, "localhost", Sensitive("unused"), client.root_hosts(LOGIN))
+    client.set_root_password(LOGIN, "localhost", Sensitive(ROOT_PASSWORD))
+
+
+def root_is(pod, password):
+    return pod.query("SELECT CURRENT_USER()", "root", password)[0][0]
+
+
+def test_a_failed_script_is_named_and_the_next_attempt_starts_afresh(pod):
+    assert pod.failed[0] == 1
+    assert "The init script a_2 b.sql failed." in pod.failed[1]
+    assert pod.query("SHOW TABLES FROM `my-app`") == [("it`s",)]
+    assert (pod.data / "lost+found").is_dir()
+
+
+def test_an_initialized_directory_is_left_alone(pod):
+    assert pod.repeated[0] == 0
+    assert "Initializing" not in pod.repeated[1]
+
+
+def test_the_accounts_have_their_passwords_and_the_log_has_none(pod):
+    assert root_is(pod, ROOT_PASSWORD) == "root@localhost"
+    assert set(pod.query("SELECT user, host FROM mysql.user WHERE user NOT LIKE 'mysql.%'")) == {
+        ("root", "localhost"),
+        ("healthchecker", "localhost"),
+        ("ndb-operator-user", "%"),
+        ("ndb-operator-user", "my-db-ndbmtd-%.my-db-ndbmtd.shop.svc.%"),
+    }
+    assert pod.query("SELECT HOUR(CONVERT_TZ('2020-01-01', 'UTC', 'Asia/Tokyo'))") == [(9,)]
+    assert "é€" not in pod.log + pod.failed[1]
+
+
+def test_the_health_check_waits_for_the_engine(pod):
+    assert pod.run("mysqld-healthcheck.sh", pod.data) == (
+        1,
+        "the server answers, but its NDB engine is not set up yet\n",
+    )
+    pod.query(f"DROP FUNCTION {HEALTH}")
+    pod.query(f"CREATE FUNCTION {HEALTH}() RETURNS BOOLEAN NO SQL RETURN 1")
+    pod.query(f"GRANT EXECUTE ON FUNCTION {HEALTH} TO healthchecker@localhost")
+    assert pod.run("mysqld-healthcheck.sh", pod.data) == (0, "")
+
+
+def test_a_misspelt_option_fails_before_anything_is_written(tmp_path):
+    pod = SqlPod(tmp_path)
+    pod.configure("max-conections=5")
+    code, log = pod.initialize()
+    assert code == 1 and "max-conections" in log and "check myCnf" in log
+    assert list(pod.data.iterdir()) == []
+
+
+def test_a_database_of_unknown_origin_is_never_wiped(tmp_path):
+    pod = SqlPod(tmp_path)
+    (pod.data / "mysql.ibd").write_text("precious")
+    code, log = pod.initialize()
+    assert code == 1 and "holds a database" in log
+    assert (pod.data / "mysql.ibd").read_text() == "precious"
+
+
+@pytest.mark.parametrize("password", ["it's", "back\\", "\\'; DROP USER x; -- ", '%s "é€"\n'])
+def test_root_is_created_and_rotated_with_any_password(pod, sql, password):
+    for _ in range(2):
+        sql.ensure_root(LOGIN, "127.0.0.1", Sensitive(password))
+    assert root_is(pod, password) == "root@127.0.0.1"
+    assert pod.query("SELECT COUNT(*) FROM mysql.user", "root", password)[0][0] > 0
+    sql.set_root_password(LOGIN, "127.0.0.1", Sensitive(password * 2))
+    assert root_is(pod, password * 2) == "root@127.0.0.1"
+    with pytest.raises(pymysql.OperationalError, match="Access denied"):
+        root_is(pod, password)
+    sql.ensure_root(LOGIN, "localhost", Sensitive("unused"), ("127.0.0.1",))
+    assert root_is(pod, password * 2) == "root@localhost"
+
+
+def test_exactly_one_managed_host_remains_and_other_accounts_are_spared(pod, sql):
+    for host in ("%", "10.%", "users-own"):
+        sql.ensure_root(LOGIN, host, Sensitive("first"))
+    for _ in range(2):
+        sql.ensure_root(
+            LOGIN, "O'Hara.Example", Sensitive("second"), ("%", "10.%", "localhost", "never-made")
+        )
+    assert sql.root_hosts(LOGIN) == ("localhost", "o'hara.example", "users-own")
+    sql.ensure_root(LOGIN, "127.0.0.1", Sensitive("second"), ("O'Hara.Example",))
+    assert root_is(pod, "first") == "root@127.0.0.1"
+
+
+def test_tables_with_awkward_names_reach_the_engine_and_dropped_ones_are_skipped(sql):
+    # InnoDB has nothing to redistribute; that it says so shows that the statement parsed and found the table.
+    with pytest.raises(SqlFailed, match=r"reorganizing `my-app`.`it``s`: error 1505"):
+        sql.redistribute(LOGIN, NdbTable("my-app", "it`s", 2))
+    sql.redistribute(LOGIN, NdbTable("my-app", "dropped", 2))
+    sql.redistribute(LOGIN, NdbTable("dropped", "too", 2))
+
+
+def test_a_wrong_password_is_denied_and_not_repeated(sql):
+    with pytest.raises(SqlDenied, match="my-db-mysqld-11: error 1045") as caught:
+        sql.root_hosts(SqlLogin(ADDRESS, Sensitive("hunter2")))
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_server_that_requires_tls_is_usable(pod, sql):
+    pod.query("SET GLOBAL require_secure_transport = ON")
+    assert sql.root_hosts(LOGIN) == ("localhost",)
+
+
+def test_no_connection_stays_open_after_success_or_failure(pod, sql):
+    sql.root_hosts(LOGIN)
+    with pytest.raises(SqlFailed, match="too long"):
+        sql.ensure_root(LOGIN, "x" * 300, Sensitive("hunter2"))
+    count = "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE USER = 'ndb-operator-user'"
+    eventually(lambda: pod.query(count) == [(1,)])

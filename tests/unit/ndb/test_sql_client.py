@@ -1,0 +1,44 @@
+import socket
+from contextlib import nullcontext
+
+import pymysql
+import pytest
+
+from controller.ndb.sql import SqlFailed
+from controller.ndb.sql_client import root_statements
+from controller.ndb.sql_connection import Conversation
+
+
+def verbs(existing, host, previous=()):
+    return [statement.split(" IDENTIFIED")[0] for statement in root_statements(existing, host, previous, "p")]
+
+
+def test_an_account_whose_creation_was_cut_off_still_gets_its_rights():
+    assert verbs(["%", "localhost"], "%") == ["GRANT ALL ON *.* TO 'root'@'%' WITH GRANT OPTION"]
+
+
+def test_the_local_account_is_neither_renamed_nor_dropped():
+    assert verbs(["localhost"], "%", ["localhost"])[0] == "CREATE USER IF NOT EXISTS 'root'@'%'"
+    assert verbs(["%", "localhost"], "localhost", ["%", "localhost"]) == ["DROP USER IF EXISTS 'root'@'%'"]
+
+
+@pytest.mark.parametrize(
+    ("number", "text"),
+    [
+        (1064, "syntax error near 'nter''2' at line 1"),
+        (1819, "'hunter''2' is weak"),
+        (1819, "hunter'2 is weak"),
+    ],
+)
+def test_an_error_that_repeats_the_password_loses_it(number, text):
+    class Refusing:
+        def cursor(self):
+            return nullcontext(self)
+
+        def execute(self, statement):
+            raise pymysql.ProgrammingError(number, text)
+
+    with socket.socket() as unused, pytest.raises(SqlFailed, match=f"error {number}") as caught:
+        Conversation(Refusing(), unused, 600).run("...", secret="hunter'2")
+    assert "nter" not in str(caught.value)
+    assert caught.value.__suppress_context__ and caught.value.__cause__ is None
