@@ -100,7 +100,10 @@ def converse(
         _keep_alive(connected)
         # As bytes, because PyMySQL would encode text as Latin-1 and the account was made from UTF-8.
         connection = _SizeLimitedConnection(
-            user=OPERATOR_USER, password=password.encode(), autocommit=True, defer_connect=True
+            user=OPERATOR_USER,
+            password=password.encode(errors="surrogateescape"),
+            autocommit=True,
+            defer_connect=True,
         )
         conversation = Conversation(connection, cutter, timeout)
         with conversation.exchange(login_timeout, password):
