@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -12,8 +13,10 @@ from controller.kube.cluster import connect
 from controller.kube.resources import CUSTOM_RESOURCE_DEFINITIONS, SERVICE_ACCOUNTS
 from controller.sandbox import audit, servers, users
 from controller.sandbox.control_plane import ControlPlane
-from controller.sandbox.directory import occupy
+from controller.sandbox.directory import occupy, write_environment
 from controller.sandbox.errors import SandboxError
+from controller.sandbox.ndb.deletion import is_deleted
+from controller.sandbox.ndb.workload import NdbWorkload
 from controller.sandbox.network import AddressBlock
 from controller.sandbox.node.containers import Timing
 from controller.sandbox.node.kubelet import Kubelet
@@ -31,10 +34,8 @@ class Sandbox:
 
     `controllers` names the controller-manager's controllers: None for the usual ones, empty for no
     controller-manager. Without `kubelet` there are no nodes and no volumes. `workloads` are asked for a pod
-    before the simulated NDB daemons are.
+    before the simulated NDB daemons are. `environment` is added to `directory/sandbox.env`.
     """
-
-    kubelet: Kubelet
 
     def __init__(
         self,
@@ -48,6 +49,8 @@ class Sandbox:
         audit: bool = False,
         workloads: Sequence[Workload] = (),
         timing: Timing | None = None,
+        environment: Mapping[str, str] | None = None,
+        prefetch: Sequence[servers.Bundle] = (),
     ) -> None:
         self.directory = directory.absolute()
         self.kubeconfig = self.directory / "kubeconfig"
@@ -58,6 +61,8 @@ class Sandbox:
         self._audit = audit
         self._workloads = list(workloads)
         self._timing = timing or Timing()
+        self._environment = environment or {}
+        self._prefetch = prefetch
         self._workers: list[Workers] = []
         self._stack = ExitStack()
 
@@ -111,6 +116,8 @@ class Sandbox:
     def _start(self) -> None:
         self.state = self._stack.enter_context(occupy(self.directory))
         programs = servers.kubernetes_prefix() / "bin"
+        for bundle in self._prefetch:
+            servers.fetch(bundle)
         self.kubectl_path = programs / "kubectl"
         accounts = self._controllers is None
         plane = self.control_plane = ControlPlane(
@@ -135,6 +142,7 @@ class Sandbox:
                 "pods can be created", lambda: self.client.get(SERVICE_ACCOUNTS, "default", "default")
             )
         plane.check()
+        write_environment(self.directory, self.state, self.kubectl_path, self._environment)
         plane.credentials.write_kubeconfig(self.kubeconfig, server=plane.url, token=plane.token)
 
     def _install_crds(self) -> None:
@@ -179,10 +187,10 @@ class Sandbox:
             part.start()
 
     def _add_ndb(self) -> None:
-        try:
-            from controller.sandbox.ndb.workload import NdbWorkload
-        except ImportError:
-            return
         (self.state / "ndb").mkdir()
-        self.ndb = NdbWorkload(directory=self.state / "ndb", mysql_prefix=servers.mysql_prefix)
+        self.ndb = NdbWorkload(
+            directory=self.state / "ndb",
+            mysql_prefix=servers.mysql_prefix,
+            is_deleted=partial(is_deleted, self.client),
+        )
         self._workloads.append(self.ndb)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import importlib.util
 import os
 import platform
+import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -70,6 +72,15 @@ def require_linux() -> None:
         raise SandboxError(f"The sandbox needs Linux, and this is {platform.system()}. {OTHER_CLUSTERS}")
 
 
+def require_extra() -> None:
+    for module, package in (("rattler", "py-rattler"), ("cryptography", "cryptography")):
+        if importlib.util.find_spec(module) is None:
+            raise SandboxError(
+                f"The sandbox needs {package}, from kubestage's `sandbox` extra. "
+                f"Install it: {shlex.quote(sys.executable)} -m pip install {package}"
+            )
+
+
 def fetch(bundle: Bundle, install: Callable[[Bundle], None] | None = None) -> Path:
     """The bundle's prefix, installed first if need be. Safe to call from several processes at once."""
     require_linux()
@@ -107,13 +118,12 @@ def _fetch_lock(bundle: Bundle) -> Iterator[None]:
 
 
 def _install(bundle: Bundle) -> None:
+    require_extra()
     print(
         f"Fetching {bundle.title} from conda-forge, once, into {bundle.prefix}", file=sys.stderr, flush=True
     )
     try:
         asyncio.run(_solve_and_install(bundle))
-    except ImportError as error:
-        raise missing_extra(error) from error
     except OSError:
         raise
     except Exception as error:  # rattler's errors share no base class.
@@ -122,13 +132,6 @@ def _install(bundle: Bundle) -> None:
             f"Cannot fetch {bundle.title} for {platform.machine()} from conda-forge: {cause}\n"
             "Check the network and HTTPS_PROXY, or set KUBESTAGE_CONDA_CHANNEL to a mirror of conda-forge."
         ) from error
-
-
-def missing_extra(error: ImportError) -> SandboxError:
-    return SandboxError(
-        f"The sandbox needs the Python module {error.name}. "
-        "Install kubestage with its `sandbox` extra: in a checkout, pip install '.[sandbox]'."
-    )
 
 
 async def _solve_and_install(bundle: Bundle) -> None:

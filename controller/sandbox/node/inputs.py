@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from controller.kube.quantity import parse_quantity
@@ -46,9 +46,9 @@ def expand(text: str, env: Mapping[str, str]) -> str:
     return re.sub(r"\$\$|\$\(([^)]*)\)", lambda ref: "$" if ref[1] is None else env.get(ref[1], ref[0]), text)
 
 
-def pod_volume(pod: Manifest, spec: Manifest, sources: Sources) -> Volume:
+def pod_volume(current_pod: Callable[[], Manifest], spec: Manifest, sources: Sources) -> Volume:
     """The volume for one entry of the pod's `volumes`."""
-    metadata = pod["metadata"]
+    metadata = current_pod()["metadata"]
     if "persistentVolumeClaim" in spec or "ephemeral" in spec:
         claim = spec.get("persistentVolumeClaim", {}).get("claimName") or f"{metadata['name']}-{spec['name']}"
         if (claimed := sources.claimed_volume(metadata["namespace"], claim)) is None:
@@ -57,7 +57,7 @@ def pod_volume(pod: Manifest, spec: Manifest, sources: Sources) -> Volume:
     volume = Volume(f"pod/{metadata['uid']}/{spec['name']}")
     parts = spec["projected"].get("sources") or [] if "projected" in spec else [spec]
     if any(key in part for part in parts for key in ("configMap", "secret", "downwardAPI")):
-        volume.project = _Projection(pod, parts, sources)
+        volume.project = _Projection(current_pod, parts, sources)
     return volume
 
 
@@ -79,7 +79,7 @@ def file_system(
 class _Projection:
     """Follows its sources, and keeps the last contents if one of them goes away."""
 
-    def __init__(self, pod: Manifest, parts: list[Manifest], sources: Sources) -> None:
+    def __init__(self, pod: Callable[[], Manifest], parts: list[Manifest], sources: Sources) -> None:
         self._pod, self._parts, self._sources = pod, parts, sources
         self._contents = self._read()
 
@@ -91,14 +91,14 @@ class _Projection:
         return self._contents
 
     def _read(self) -> dict[str, bytes]:
-        files: dict[str, bytes] = {}
+        pod, files = self._pod(), dict[str, bytes]()
         for part in self._parts:
             for kind, key in (("ConfigMap", "configMap"), ("Secret", "secret")):
                 if key in part:
-                    files |= _items(kind, part[key], _data(self._pod, kind, part[key], self._sources))
+                    files |= _items(kind, part[key], _data(pod, kind, part[key], self._sources))
             for item in part.get("downwardAPI", {}).get("items", ()):
                 if "fieldRef" in item:
-                    files[item["path"]] = _field(self._pod, item["fieldRef"]["fieldPath"]).encode()
+                    files[item["path"]] = _field(pod, item["fieldRef"]["fieldPath"]).encode()
         return files
 
 

@@ -93,7 +93,7 @@ class Kubelet:
 
     def find(self, kind: str, namespace: str, name: str) -> Manifest | None:
         found = self._mountable[kind].get(namespace, name)
-        return found and found.derive(Object.to_dict)
+        return found.derive(Object.to_dict) if found else None
 
     def claimed_volume(self, namespace: str, claim: str) -> Volume | None:
         return self._storage.claimed_volume(namespace, claim)

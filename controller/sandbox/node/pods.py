@@ -23,8 +23,8 @@ class Surroundings:
     resolve: Callable[[str], str | None]
     notify: Callable[[], None]
     """Asks for another call of `advance`."""
-    workloads: Sequence[Workload] = ()
-    timing: Timing = Timing()
+    workloads: Sequence[Workload]
+    timing: Timing
 
 
 class RunningPod:
@@ -131,7 +131,7 @@ class RunningPod:
         volumes = {}
         for spec in self.pod["spec"].get("volumes", ()):
             try:
-                volumes[spec["name"]] = inputs.pod_volume(self.pod, spec, self.node.sources)
+                volumes[spec["name"]] = inputs.pod_volume(lambda: self.pod, spec, self.node.sources)
             except inputs.Missing as missing:
                 self.mount_failure = f'MountVolume.SetUp failed for volume "{spec["name"]}" : {missing}'
                 return False

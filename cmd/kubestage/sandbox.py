@@ -1,0 +1,111 @@
+"""`kubestage sandbox`."""
+
+from __future__ import annotations
+
+import shlex
+import signal
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+
+if TYPE_CHECKING:
+    from controller.sandbox.cluster import Sandbox
+    from controller.sandbox.datadog_server import DatadogServer
+
+REAL = "etcd, kube-apiserver, kube-controller-manager, kube-scheduler, MySQL"
+SIMULATED = "nodes, volumes, the NDB management and data node daemons, Datadog"
+
+directory_option = click.option(
+    "--dir",
+    "directory",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Where to put the kubeconfig and the logs.  [default: a temporary folder]",
+)
+
+
+@click.command()
+@directory_option
+def sandbox(directory: Path | None) -> None:
+    """Run a local cluster, with the CRDs and without the operator, until interrupted.
+
+    DIR/kubeconfig appears when all is ready. The cluster's contents last only as long as this command.
+    """
+    try:
+        with local_cluster(directory) as (cluster, _):
+            click.echo(
+                f"The sandbox is ready. Ctrl-C stops it.\n  Real:      {REAL}\n  Simulated: {SIMULATED}\n"
+            )
+            click.echo(f"In another terminal:\n{instructions(cluster)}\n  kubestage run")
+            serve(cluster)
+    except KeyboardInterrupt:
+        click.echo("The sandbox has stopped.")
+
+
+@contextmanager
+def local_cluster(directory: Path | None) -> Iterator[tuple[Sandbox, DatadogServer]]:
+    """A sandbox with our CRDs, and the Datadog stand-in. SIGTERM and SIGHUP end it as Ctrl-C does."""
+    from controller.sandbox import servers
+    from controller.sandbox.errors import SandboxError
+
+    try:
+        servers.require_linux()
+        servers.require_extra()
+        _interrupt_on_signals()
+        with ExitStack() as stack:
+            yield _start(stack, directory)
+    except SandboxError as error:
+        raise click.ClickException(str(error)) from None
+
+
+def instructions(cluster: Sandbox) -> str:
+    script = shlex.quote(str(cluster.directory / "sandbox.env"))
+    return f"  . {script}    # sets KUBECONFIG, kubectl's PATH and the Datadog stand-in"
+
+
+def serve(cluster: Sandbox) -> NoReturn:
+    """Until interrupted, or until a server ends. Says so when a simulated cluster goes down."""
+    told = set(cluster.faults())
+    while True:
+        time.sleep(0.5)
+        cluster.control_plane.check()
+        for fault in cluster.faults():
+            if fault not in told:
+                told.add(fault)
+                click.echo(f"Fault: {fault}", err=True)
+
+
+def _start(stack: ExitStack, directory: Path | None) -> tuple[Sandbox, DatadogServer]:
+    from controller.runtime.logs import configure_logs
+    from controller.sandbox import servers
+    from controller.sandbox.cluster import Sandbox
+    from controller.sandbox.datadog_server import DatadogServer
+    from kubestage.registry import all_crds
+
+    configure_logs("error")
+    if directory is None:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kubestage-")))
+    datadog = stack.enter_context(DatadogServer())
+    # MySQL is needed only by the first SQL pod, but a failure to fetch it is better met now.
+    cluster = Sandbox(directory, crds=all_crds(), environment=datadog.environment, prefetch=[servers.MYSQL])
+    return stack.enter_context(cluster), datadog
+
+
+def _interrupt_on_signals() -> None:
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
+        numbers.append(signal.SIGHUP)
+
+    def interrupt(*_: object) -> None:
+        # A second Ctrl-C, or make passing on the first, must not break into the cleaning up.
+        for number in numbers:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in numbers:
+        signal.signal(number, interrupt)
