@@ -53,7 +53,7 @@ def canonical_quantity(quantity: str | int | float) -> str:
 
 def format_quantity(value: Decimal | int, *, binary: bool = False) -> str:
     """The shortest exact spelling; with `binary`, in Ki, Mi and so on where the value allows."""
-    if binary and value == int(value) and abs(value) >= 1024:
+    if binary and value == int(value) and abs(int(value)) >= 1024:
         mantissa, power = int(value), 0
         while mantissa % 1024 == 0 and power < len(_BINARY_SUFFIXES) - 1:
             mantissa, power = mantissa // 1024, power + 1

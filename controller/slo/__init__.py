@@ -1,0 +1,25 @@
+"""DatadogSLO: service level objectives kept in Datadog, one for each resource."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from controller.runtime import Port
+from controller.slo.address import api_address, proxy_for
+from controller.slo.client import DatadogClient
+from controller.slo.crd import crds
+from controller.slo.datadog import Datadog
+from controller.slo.definition import controllers
+from controller.slo.keys import KeySource
+from controller.slo.settings import ConfigurationError, Settings
+from controller.slo.transport import HttpTransport
+
+__all__ = ["ConfigurationError", "Settings", "controllers", "crds", "ports"]
+
+
+def ports(environment: Mapping[str, str], keys_dir: Path | None = None) -> dict[type[Port], Port]:
+    """Raises `ConfigurationError` for a malformed address or key. Missing keys show on each resource instead."""
+    if keys_dir is None and (folder := environment.get("KUBESTAGE_DATADOG_KEYS_DIR")):
+        keys_dir = Path(folder)
+    address = api_address(environment)
+    transport = HttpTransport(address, proxy_for(address, environment))
+    return {Datadog: DatadogClient(transport, KeySource(environment, keys_dir))}

@@ -1,0 +1,65 @@
+"""The claim: the `Creating` condition, stored before the one POST so that nobody else sends another.
+
+A condition, because upstream's CRD would prune a status field of ours. Its message is a random token.
+"""
+
+import enum
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+CREATING = "Creating"
+
+
+class Phase(enum.StrEnum):
+    #: No condition: this resource never sent a POST.
+    NEVER = ""
+    #: Open: a POST may be under way.
+    CLAIMED = "Claimed"
+    #: Open, and an earlier POST was never accounted for.
+    RECLAIMED = "Reclaimed"
+    #: Closed, but a second SLO may yet appear.
+    SWEEP_DUE = "SweepDue"
+    SETTLED = "Settled"
+    #: The SLO was named by the annotation, so its creator tells nothing about who we are.
+    ADOPTED = "Adopted"
+
+
+class Claim(NamedTuple):
+    phase: Phase = Phase.NEVER
+    token: str = ""
+
+    @classmethod
+    def from_condition(cls, condition: Mapping[str, Any] | None) -> "Claim":
+        if condition is None:
+            return cls()
+        is_open, reason = condition.get("status") == "True", condition.get("reason")
+        claim = cls(
+            next((phase for phase in Phase if phase == reason), Phase.NEVER), condition.get("message", "")
+        )
+        if claim.phase and claim.open == is_open:
+            return claim
+        # Written by another version or by hand: take the cautious reading.
+        return cls(Phase.RECLAIMED if is_open else Phase.SWEEP_DUE, claim.token)
+
+    @property
+    def open(self) -> bool:
+        return self.phase in (Phase.CLAIMED, Phase.RECLAIMED)
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether an SLO may exist, or appear, that the status does not know of."""
+        return self.open or self.phase == Phase.SWEEP_DUE
+
+    def renewed(self, token: str) -> "Claim":
+        return Claim(Phase.RECLAIMED if self.in_doubt else Phase.CLAIMED, token)
+
+    def answered(self) -> "Claim":
+        """Its own POST has a certain outcome, which says nothing of earlier ones."""
+        return SETTLED if self.phase == Phase.CLAIMED else self.doubted()
+
+    def doubted(self) -> "Claim":
+        return Claim(Phase.SWEEP_DUE, self.token)
+
+
+SETTLED = Claim(Phase.SETTLED, "No create is under way")
+ADOPTED = Claim(Phase.ADOPTED, "The SLO was made elsewhere")

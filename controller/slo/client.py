@@ -1,0 +1,202 @@
+"""Datadog's SLO API over a transport: five calls, the meaning of each status, and the pause after a 429."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, Generic, TypeVar
+from urllib.parse import quote, urlencode
+
+import msgspec
+
+from controller.slo.datadog import (
+    Datadog,
+    DatadogError,
+    Definition,
+    Forbidden,
+    InUse,
+    NoAnswer,
+    RateLimited,
+    Rejected,
+    Slo,
+    SloId,
+)
+from controller.slo.keys import Keys, KeySource
+from controller.slo.tags import owner_marker, owners
+from controller.slo.transport import Response, Transport
+
+T = TypeVar("T")
+
+#: Datadog's default. Its maximum is unknown, and a page cut short by it would pass for the last one.
+PAGE_SIZE = 1000
+MAX_PAGES = 100
+MAX_QUOTED = 500
+
+_COLLECTION = "/api/v1/slo"
+_DEFAULT_PAUSE = 60.0
+_MAX_PAUSE = 3600.0
+_MAX_ERROR_BYTES = 2**16
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+class _Reply(msgspec.Struct, Generic[T]):
+    data: T
+
+
+class _Listed(msgspec.Struct):
+    """No more than is needed, since a scan also meets other people's SLOs, of any shape."""
+
+    id: SloId
+    tags: tuple[str, ...] | None = None
+    description: str | None = None
+
+
+_Page = _Reply[list[_Listed]]
+_Created = _Reply[Annotated[list[Slo], msgspec.Meta(min_length=1, max_length=1)]]
+
+
+class DatadogClient(Datadog):
+    """Shared by all workers. The lock guards the end of the pause."""
+
+    def __init__(
+        self, transport: Transport, keys: KeySource, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._transport = transport
+        self._keys = keys
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._paused_until = -math.inf
+
+    def find(self, uid: str, scan: bool) -> list[str]:
+        filters = [{"tags_query": owner_marker(uid)}, *([{}] if scan else [])]
+        # Each hit is checked, since the filter may match more than the exact tag.
+        listed = (slo for each in filters for slo in self._list(each))
+        return sorted({slo.id for slo in listed if uid in owners(slo.tags, slo.description)})
+
+    def get(self, slo_id: str) -> Slo | None:
+        body = self._call_on(slo_id, "GET", {"with_configured_alert_ids": "true"})
+        if body is None:
+            return None
+        slo = _decode(body, _Reply[Slo])
+        if slo.id != slo_id:
+            raise NoAnswer("Datadog answered with another SLO than the one asked for")
+        return slo
+
+    def create(self, definition: Definition) -> Slo:
+        return _decode(self._call("POST", _COLLECTION, {}, definition), _Created)[0]
+
+    def update(self, slo_id: str, definition: Definition) -> bool:
+        return _confirmed(self._call_on(slo_id, "PUT", {}, definition))
+
+    def delete(self, slo_id: str, force: bool) -> bool:
+        return _confirmed(self._call_on(slo_id, "DELETE", {"force": "true" if force else "false"}))
+
+    def _pause_left(self) -> float:
+        with self._lock:
+            return max(0.0, self._paused_until - self._clock())
+
+    def _list(self, filters: dict[str, str]) -> Iterator[_Listed]:
+        # The counts in a reply are unreliable, so only a short page ends the list.
+        for page in range(MAX_PAGES):
+            window = {"limit": str(PAGE_SIZE), "offset": str(page * PAGE_SIZE)}
+            listed = _decode(self._call("GET", _COLLECTION, filters | window), _Page)
+            yield from listed
+            if len(listed) < PAGE_SIZE:
+                return
+        raise NoAnswer(f"Datadog's list did not end within {MAX_PAGES} pages")
+
+    def _call_on(
+        self, slo_id: str, method: str, query: dict[str, str], definition: Definition | None = None
+    ) -> bytes | None:
+        try:
+            return self._call(method, f"{_COLLECTION}/{quote(slo_id, safe='')}", query, definition)
+        except _NotFound:
+            return None
+
+    def _call(
+        self, method: str, path: str, query: dict[str, str], definition: Definition | None = None
+    ) -> bytes:
+        if seconds := self._pause_left():
+            raise RateLimited(seconds)
+        keys = self._keys.read()
+        headers = {"Accept": "application/json", "DD-API-KEY": keys.api, "DD-APPLICATION-KEY": keys.app}
+        body = None
+        if definition is not None:
+            headers["Content-Type"] = "application/json"
+            body = msgspec.json.encode({"description": None} | msgspec.to_builtins(definition))
+        response = self._transport.send(
+            method, f"{path}?{urlencode(query)}" if query else path, headers, body
+        )
+        if response.status == 429:
+            with self._lock:
+                self._paused_until = max(self._paused_until, self._clock() + _pause(response))
+            raise RateLimited(self._pause_left())
+        if response.status != 200:
+            raise _failure(response, keys, of_one=path != _COLLECTION)
+        return response.body
+
+
+class _NotFound(DatadogError):
+    """A 404 for one SLO. For the list it is a failure like any other, and never an empty list."""
+
+
+def _decode(body: bytes, shape: type[_Reply[T]]) -> T:
+    try:
+        return msgspec.json.decode(body, type=shape).data
+    except _UNREADABLE as error:
+        raise NoAnswer(f"Datadog's reply is unreadable: {str(error)[:MAX_QUOTED]}") from None
+
+
+def _confirmed(body: bytes | None) -> bool:
+    """A 200 counts only with Datadog's body: the page of some proxy must not release a finalizer."""
+    if body is not None:
+        _decode(body, _Reply[list[msgspec.Raw]])
+    return body is not None
+
+
+def _pause(response: Response) -> float:
+    for header in ("x-ratelimit-reset", "retry-after"):
+        try:
+            seconds = float(response.headers[header])
+        except (KeyError, ValueError):
+            continue
+        if seconds >= 0:
+            return min(max(seconds, 1.0), _MAX_PAUSE)
+    return _DEFAULT_PAUSE
+
+
+def _failure(response: Response, keys: Keys, *, of_one: bool) -> DatadogError:
+    status = response.status
+    if 300 <= status < 400:
+        return Rejected(f"Datadog answered {status}, and redirects are not followed: check DD_SITE or DD_URL")
+    message = ": ".join(filter(None, (f"Datadog answered {status}", _explanation(response.body, keys))))
+    if status in (401, 403):
+        return Forbidden(f"{message}; check the site and the keys, which need slos_read and slos_write")
+    if status == 404 and of_one:
+        return _NotFound(message)
+    if status == 409:
+        return InUse(message)
+    return Rejected(message) if 400 <= status < 500 and status != 408 else NoAnswer(message)
+
+
+def _explanation(body: bytes, keys: Keys) -> str:
+    """Datadog's reason as one short, printable line. `errors` may be a list, a map or a string."""
+    body = _without(keys, body)[:_MAX_ERROR_BYTES]
+    errors: Any
+    try:
+        errors = msgspec.json.decode(body, type=dict[str, Any])["errors"]
+    except (*_UNREADABLE, KeyError):
+        errors = body.decode(errors="replace")
+    if isinstance(errors, dict):
+        errors = [f"{name}: {reason}" for name, reason in errors.items()]
+    text = "; ".join(map(str, errors)) if isinstance(errors, list) else str(errors)
+    # Once more, for a key that JSON escapes had hidden.
+    text = _without(keys, text.encode()).decode()
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:MAX_QUOTED]
+
+
+def _without(keys: Keys, body: bytes) -> bytes:
+    """A server that echoes our headers in an error must not get the keys into a status or an event."""
+    for key in sorted((keys.api, keys.app), key=len, reverse=True):
+        body = body.replace(key.encode(), b"[key]")
+    return body

@@ -1,0 +1,113 @@
+"""What the DatadogSLO stages share during one sync."""
+
+import msgspec
+
+from controller.runtime import Retry, SyncContext, per_sync
+from controller.runtime.results import CONFLICT
+from controller.slo.claim import CREATING, Claim
+from controller.slo.datadog import Datadog, Definition, Slo
+from controller.slo.desired import definition_of, digest
+from controller.slo.schedule import until_force_sync
+from controller.slo.settings import Settings
+from controller.slo.spec import ADOPT_ANNOTATION, Status, WithSpec
+from controller.slo.tags import MAX_TAGS, owners
+from informers import MalformedObject
+
+START_OVER = Retry(CONFLICT, "the resource changed during the sync")
+
+_CHECKED = "checked"
+
+
+class SloContext(SyncContext):
+    settings: Settings
+    #: Whether this sync compares the resource with Datadog. Most make no call.
+    checking = False
+    #: The resource's SLO, once this sync has fetched it.
+    slo: Slo | None = None
+
+    @property
+    def datadog(self) -> Datadog:
+        return self.port(Datadog)
+
+    @per_sync
+    def wanted(self) -> Definition:
+        """Only for a spec that passed validation."""
+        return definition_of(self.object.view(WithSpec).spec, self.object.uid)
+
+    @per_sync
+    def wanted_digest(self) -> str:
+        return digest(self.wanted)
+
+    @property
+    def known(self) -> Status:
+        """The status draft, typed."""
+        return msgspec.convert({**self.status, "conditions": ()}, Status)
+
+    @property
+    def id_to_adopt(self) -> str:
+        """The id in the annotation, unless it is ours already."""
+        named = self.object.annotations.get(ADOPT_ANNOTATION, "")
+        return "" if named == self.known.id else named
+
+    @property
+    def claim(self) -> Claim:
+        return Claim.from_condition(self.condition(CREATING))
+
+    def set_claim(self, claim: Claim) -> None:
+        self.set_condition(CREATING, claim.open, claim.phase.value, claim.token, renew=claim.open)
+
+    def claim_age(self) -> float:
+        """On this process's own clock, from its first sight of the claim, so that skew plays no part."""
+        return self.held_for("claim", " ".join(self.claim))
+
+    def held_for(self, name: str, value: str) -> float:
+        """Seconds since `name` was first given this value. Unlike `elapsed`, it keeps no earlier values."""
+        now = self.monotonic()
+        seen, since = self.recall(name, tuple[str, float]) or (None, now)
+        if seen != value:
+            since = now
+            self.remember(name, (value, now))
+        return now - since
+
+    @property
+    def force_sync_in(self) -> float:
+        last, period = self.known.last_force_sync_time, self.settings.force_sync_period
+        return until_force_sync(last, self.now(), self.object.uid, period)
+
+    @property
+    def checked(self) -> bool:
+        """Whether this process's last check was of this very state, and succeeded. False after a restart."""
+        return self.recall(_CHECKED, tuple[str, ...]) == self._subject_of_check()
+
+    def set_checked(self, succeeded: bool) -> None:
+        self.remember(_CHECKED, self._subject_of_check() if succeeded else None)
+
+    def is_current(self) -> bool:
+        """Reads the resource past the cache, dropping unsaved status. False if this sync is out of date."""
+        before = self._basis()
+        return self.refresh() and self._basis() == before
+
+    def tagged_ids(self, *, thorough: bool) -> list[str]:
+        """The listed SLOs with our marker, other than the one in the status.
+
+        `thorough` also finds one that was sent for an earlier spec, with the marker in its description.
+        """
+        try:
+            crowded = len(self.object.view(WithSpec).spec.tags) >= MAX_TAGS - 1
+        except MalformedObject:
+            crowded = True
+        return [
+            each for each in self.datadog.find(self.object.uid, thorough or crowded) if each != self.known.id
+        ]
+
+    def confirmed(self, ids: list[str]) -> list[Slo]:
+        """The list lags, so a hit counts only if it still exists and still has our marker."""
+        found = (self.datadog.get(slo_id) for slo_id in ids)
+        return [slo for slo in found if slo and self.object.uid in owners(slo.tags, slo.description)]
+
+    def _subject_of_check(self) -> tuple[str, ...]:
+        return self.known.id, self.wanted_digest, self.id_to_adopt
+
+    def _basis(self) -> tuple[object, ...]:
+        obj = self.object
+        return obj.generation, obj.deleting, obj.finalizers, dict(obj.annotations), self.known.id

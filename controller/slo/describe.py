@@ -1,0 +1,22 @@
+"""For `kubestage status`: what the resource knows of its SLO."""
+
+from controller.runtime import Table
+from controller.slo.claim import Phase
+from controller.slo.context import SloContext
+from controller.slo.status import reported_duplicates
+
+_DOUBTS = {
+    Phase.CLAIMED: "a create is under way, or its reply was lost",
+    Phase.RECLAIMED: "a create is under way, and an earlier one may still appear",
+    Phase.SWEEP_DUE: "a create was doubtful; a sweep follows after the settle window",
+}
+
+
+def describe(ctx: SloContext) -> list[Table]:
+    known = ctx.known
+    row = (known.id, known.sync_status, known.creator, known.created, known.last_force_sync_time)
+    columns = ("ID", "Sync status", "Creator", "Created", "Last checked")
+    tables = [Table("SLO in Datadog", columns, (tuple(cell or "-" for cell in row),))]
+    if notes := [note for note in (_DOUBTS.get(ctx.claim.phase), reported_duplicates(ctx)) if note]:
+        tables.append(Table("Duplicates", ("Note",), tuple((note,) for note in notes)))
+    return tables

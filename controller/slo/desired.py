@@ -1,0 +1,112 @@
+"""The definition that a spec asks for, and whether an SLO in Datadog has it."""
+
+import hashlib
+from decimal import ROUND_DOWN, Decimal
+from typing import Any
+
+import msgspec
+
+from controller.kube.quantity import parse_quantity
+from controller.slo.datadog import Definition, Threshold
+from controller.slo.spec import Spec, TimeSlice
+from controller.slo.tags import MAX_TAGS, REQUIRED_TAG, normalized, owner_marker
+
+#: What Datadog fills in, so any other value is an edit made there.
+_SLICE_SECONDS = 300
+
+
+def definition_of(spec: Spec, uid: str) -> Definition:
+    """The request for a valid spec. Our tags go in here, and never into the spec."""
+    tags = list(spec.tags)
+    if not spec.controller_options.disable_required_tags and REQUIRED_TAG not in map(normalized, tags):
+        tags.append(REQUIRED_TAG)
+    description = spec.description
+    if len(tags) < MAX_TAGS:
+        tags.append(owner_marker(uid))
+    else:
+        description = "\n\n".join(filter(None, (description, owner_marker(uid))))
+    warning = None if spec.warning_threshold is None else _number(spec.warning_threshold)
+    monitor = spec.type == "monitor"
+    return Definition(
+        name=spec.name,
+        type=spec.type,
+        thresholds=(Threshold(spec.timeframe, _number(spec.target_threshold), warning),),
+        description=description,
+        tags=tuple(tags),
+        query=msgspec.to_builtins(spec.query) if spec.type == "metric" else None,
+        monitor_ids=spec.monitor_ids if monitor else None,
+        groups=spec.groups if monitor and spec.groups else None,
+        sli_specification=_sli_specification(spec.time_slice) if spec.time_slice else None,
+    )
+
+
+def digest(definition: Definition) -> str:
+    """The same for every spelling and order that Datadog does not tell apart."""
+    encoded = msgspec.json.encode(_comparable(definition), order="sorted")
+    return f"{definition.type}:{hashlib.sha256(encoded).hexdigest()[:32]}"
+
+
+def type_in(stored_digest: str) -> str:
+    """The type of the SLO that a digest was stored for, so a plan need not ask Datadog. Empty for upstream's."""
+    return stored_digest.rpartition(":")[0]
+
+
+def differences(wanted: Definition, actual: Definition) -> list[str]:
+    """The members in which `actual` is not what Datadog makes of `wanted`."""
+    ours, theirs = _comparable(wanted), _comparable(actual)
+    return [name for name in ours if not _covers(theirs.get(name), ours[name])]
+
+
+def _number(quantity: int | str) -> int | float:
+    # Converted last, and only once: 99900 * 0.001 would be sent as 99.90000000000001.
+    value = parse_quantity(quantity)
+    return int(value) if value == int(value) and abs(value) < 2**53 else float(value)
+
+
+def _sli_specification(time_slice: TimeSlice) -> dict[str, Any]:
+    metric = {"data_source": "metrics", "name": "query1", "query": time_slice.query}
+    return {
+        "time_slice": {
+            "query": {"formulas": [{"formula": "query1"}], "queries": [metric]},
+            "comparator": time_slice.comparator,
+            "threshold": _number(time_slice.threshold),
+        }
+    }
+
+
+def _comparable(definition: Definition) -> dict[str, Any]:
+    members: dict[str, Any] = {
+        "name": definition.name,
+        "type": definition.type,
+        "description": definition.description or "",
+        "tags": sorted({normalized(tag) for tag in definition.tags or ()} - {""}),
+        "thresholds": [_as_kept(threshold, definition.type) for threshold in definition.thresholds],
+    }
+    if definition.type == "monitor":
+        members["monitor_ids"] = sorted(definition.monitor_ids or ())
+        members["groups"] = sorted(definition.groups or ())
+    elif definition.type == "metric":
+        members["query"] = definition.query
+    else:
+        time_slice = (definition.sli_specification or {}).get("time_slice")
+        if isinstance(time_slice, dict):
+            members["time_slice"] = {"query_interval_seconds": _SLICE_SECONDS} | time_slice
+    return members
+
+
+def _as_kept(threshold: Threshold, slo_type: str) -> list[Any]:
+    percents = [threshold.target, threshold.warning]
+    if slo_type == "monitor":
+        # Datadog cuts further decimals off in silence; left in, they would cause an update at every check.
+        scale = 1000 if threshold.timeframe == "90d" else 100
+        percents = [each and int((Decimal(str(each)) * scale).to_integral(ROUND_DOWN)) for each in percents]
+    return [threshold.timeframe, *percents]
+
+
+def _covers(actual: Any, wanted: Any) -> bool:
+    """Equality, except that Datadog may add members of its own to any object."""
+    if isinstance(wanted, dict):
+        return isinstance(actual, dict) and all(_covers(actual.get(name), wanted[name]) for name in wanted)
+    if isinstance(wanted, list):
+        return isinstance(actual, list) and len(actual) == len(wanted) and all(map(_covers, actual, wanted))
+    return bool(actual == wanted)

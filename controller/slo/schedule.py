@@ -1,0 +1,43 @@
+"""When an SLO is next compared with Datadog, and the short waits on the way to a new one."""
+
+import zlib
+from datetime import datetime
+
+from controller.slo.settings import Settings
+
+#: With a period of zero every sync checks, and upstream syncs once a minute.
+_WITHOUT_PERIOD = 60.0
+_JITTER = 0.1
+
+
+def until_force_sync(last: str, now: datetime, uid: str, period: float) -> float:
+    """Seconds left; zero or less when it is due."""
+    try:
+        age = (now - datetime.fromisoformat(last)).total_seconds()
+    except (ValueError, TypeError):
+        return 0.0
+    if (
+        period <= 0 or age < -period
+    ):  # a time far ahead came from a wrong clock, and would put off every check
+        return 0.0
+    # A fixed share for each resource: SLOs applied together drift apart, and replicas agree on the time.
+    return period * (1 - _JITTER * zlib.crc32(uid.encode()) / 2**32) - age
+
+
+def until_next_sync(force_sync_in: float) -> float:
+    return force_sync_in if force_sync_in > 0 else _WITHOUT_PERIOD
+
+
+def confirmation_delay(settings: Settings) -> float:
+    """How much later a 404 must be seen again before it is believed."""
+    return min(5.0, settings.settle_window / 4)
+
+
+def claim_freshness(settings: Settings) -> float:
+    """How old a claim may be when its POST is sent. The rest of the window belongs to Datadog."""
+    return min(10.0, settings.settle_window / 4)
+
+
+def poll_delay(waited: float, settings: Settings) -> float:
+    """Between looks for a claimed SLO: most are listed at once, and the last look ends the window."""
+    return min(max(waited, 1.0), 15.0, settings.settle_window - waited)

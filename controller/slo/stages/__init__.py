@@ -1,0 +1,1 @@
+"""The DatadogSLO stages. `definition` puts them in order."""

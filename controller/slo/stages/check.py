@@ -1,0 +1,45 @@
+"""Whether the spec is valid, whether Datadog must be asked, and what it holds."""
+
+from controller.runtime import Continue, RequeueAfter, StageResult, Terminal
+from controller.slo.context import SloContext
+from controller.slo.schedule import confirmation_delay
+from controller.slo.status import INVALID_SPEC
+from controller.slo.validation import refusal
+
+_MISSING = "missing"
+
+
+def validate(ctx: SloContext) -> StageResult:
+    if problem := refusal(ctx.object):
+        return Terminal(INVALID_SPEC, problem)
+    return Continue()
+
+
+def fetch(ctx: SloContext) -> StageResult:
+    """Leaves `ctx.slo` empty during a check only if there is no id, or a 404 was seen twice."""
+    ctx.checking = _check_is_due(ctx)
+    if not ctx.checking:
+        return Continue()
+    ctx.set_checked(False)
+    if not ctx.known.id:
+        return Continue()
+    ctx.slo = ctx.datadog.get(ctx.known.id)
+    if ctx.slo is not None:
+        ctx.remember(_MISSING, None)
+        return Continue()
+    left = confirmation_delay(ctx.settings) - ctx.held_for(_MISSING, ctx.known.id)
+    return missing(ctx, left) if left > 0 else Continue()
+
+
+def missing(ctx: SloContext, seconds: float = 1.0) -> StageResult:
+    message = f"Datadog does not know SLO {ctx.known.id}; asking again before making a new one"
+    return RequeueAfter(seconds, "SLOMissing", message)
+
+
+def _check_is_due(ctx: SloContext) -> bool:
+    return (
+        not ctx.checked
+        or ctx.known.current_hash != ctx.wanted_digest
+        or ctx.force_sync_in <= 0
+        or (ctx.claim.in_doubt and ctx.claim_age() >= ctx.settings.settle_window)
+    )

@@ -1,0 +1,33 @@
+"""Bringing an existing SLO into line with the spec."""
+
+from controller.runtime import Continue, StageResult, Terminal
+from controller.slo.context import START_OVER, SloContext
+from controller.slo.desired import differences
+from controller.slo.stages.check import missing
+from controller.slo.status import TYPE_CHANGED, announce, record_sync_time
+from controller.slo.validation import type_change
+
+#: No watch tells us if the SLO of the old type is deleted in Datadog, which also clears the way.
+_RECHECK_SECONDS = 300.0
+
+
+def update(ctx: SloContext) -> StageResult:
+    if ctx.slo is None:
+        return Continue()
+    if problem := type_change(ctx.slo.type, ctx.wanted.type):
+        ctx.wake_after(_RECHECK_SECONDS)
+        return Terminal(TYPE_CHANGED, problem)
+    if differences(ctx.wanted, ctx.slo):
+        # Datadog has no conditional write, so only this keeps a stale spec from undoing a newer one.
+        if not ctx.is_current():
+            return START_OVER
+        if not ctx.datadog.update(ctx.slo.id, ctx.wanted):
+            ctx.slo = None
+            return missing(ctx)
+        record_sync_time(ctx)
+        announce(ctx, "Update")
+    if ctx.known.current_hash not in ("", ctx.wanted_digest):
+        ctx.set_condition("Updated", True, "UpdatingSLO", "DatadogSLO Updated", renew=True)
+        record_sync_time(ctx)
+    ctx.status["currentHash"] = ctx.wanted_digest
+    return Continue()
