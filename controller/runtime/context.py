@@ -81,7 +81,7 @@ class _Status(msgspec.Struct):
     status: dict[str, Any] | None = None
 
 
-class _SecretData(View):
+class _SecretData(View, frozen=True):
     data: dict[str, bytes] | None = None
 
 
@@ -297,7 +297,7 @@ class SyncContext:
         self, type: str, status: bool, reason: str, message: str = "", *, renew: bool = False
     ) -> None:
         """`lastTransitionTime` moves when `status` does, or with `renew`."""
-        condition = {"type": type, "status": str(status), "reason": reason, "message": message}
+        condition: Manifest = {"type": type, "status": str(status), "reason": reason, "message": message}
         if self.object.generation:
             condition["observedGeneration"] = self.object.generation
         put_condition(self.status, condition, self.now(), renew=renew)
@@ -372,7 +372,7 @@ class SyncContext:
         return Sensitive(base64.urlsafe_b64encode(secrets.token_bytes(24)).decode())
 
     def remember(self, name: str, value: object) -> None:
-        """Keeps a value that msgspec can serialise for later syncs of this object; None drops it. A restart loses it."""
+        """Keeps a serialisable value for this object's later syncs, until a restart; None drops it."""
         if value is None:
             self._memory.pop(name, None)
         else:

@@ -102,16 +102,16 @@ class Engine:
             observer.synced(report)
         return report.outcome
 
-    def wire(self, obj: Object, tap: Tap | None = None) -> Wiring:
-        """The makings of a context for `obj`."""
+    def wire(self, obj: Object, *, proposed: bool = False) -> Wiring:
+        """The makings of a context for `obj`. If it is only `proposed`, `ctx.get` still gives the stored one."""
         if obj.key not in self._states:
             jobs = Jobs(on_done=lambda: self.queue.add(obj.key), threads=self._environment.threads)
             self._states[obj.key] = ObjectState(obj.uid, jobs)
         state = self._states[obj.key]
-        if tap is None:
-            tap = self._recorder.tap(state.memory, self.queue.failures(obj.key)) if self._recorder else Tap()
+        tap = self._recorder.tap(state.memory, self.queue.failures(obj.key)) if self._recorder else Tap()
         snapshot = Snapshot(self.caches.listers)
-        snapshot.pin(obj)
+        if not proposed:
+            snapshot.pin(obj)
         return Wiring(
             controller=self.controller.event_source or self.controller.name,
             settings=self.controller.settings,

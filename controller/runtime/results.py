@@ -55,7 +55,7 @@ StageResult = Continue | Done | Stop | RequeueAfter | Retry | Terminal
 # The reason of a `Retry` for a write that lost a race. It is routine: the next sync decides afresh.
 CONFLICT = "Conflict"
 
-_SEVERITY = {Continue: 0, Done: 1, Stop: 2, RequeueAfter: 2, Terminal: 3, Retry: 4}
+_SEVERITY: dict[type, int] = {Continue: 0, Done: 1, Stop: 2, RequeueAfter: 2, Terminal: 3, Retry: 4}
 
 
 class StageRun(NamedTuple):

@@ -1,0 +1,23 @@
+"""Testing controllers without a cluster: fakes for one stage or a whole rollout, and sweeps of faults."""
+
+from controller.testing.actors import Kubelet, garbage_collector, stateful_sets
+from controller.testing.api import FakeApi
+from controller.testing.clock import FakeClock
+from controller.testing.cluster import FakeCluster
+from controller.testing.faults import Scenario, crash_sweep, recreated_owner, stale_reads, unobserved_states
+from informers import FakeLister
+
+__all__ = [
+    "FakeApi",
+    "FakeClock",
+    "FakeCluster",
+    "FakeLister",
+    "Kubelet",
+    "Scenario",
+    "crash_sweep",
+    "garbage_collector",
+    "recreated_owner",
+    "stale_reads",
+    "stateful_sets",
+    "unobserved_states",
+]

@@ -1,0 +1,277 @@
+"""Stand-ins for the parts of Kubernetes that act on what a controller writes. Each call is one step."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS, STATEFUL_SETS
+from controller.runtime.conditions import find_condition, merge_patch, put_condition
+from controller.runtime.context import stored_status
+from controller.testing.cluster import FakeCluster
+from informers import Manifest, Object
+
+_REVISION = "controller-revision-hash"
+
+
+def garbage_collector(cluster: FakeCluster) -> None:
+    """Deletes objects whose owners are all gone, and serves foreground and orphaning deletions."""
+    everything = cluster.api.objects()
+    standing = {obj.uid for obj in everything if "foregroundDeletion" not in obj.finalizers}
+    for obj in everything:
+        if obj.owners and not obj.deleting and not any(owner.uid in standing for owner in obj.owners):
+            cluster.delete(obj.resource, obj.key)
+    for owner in everything:
+        for finalizer in {"foregroundDeletion", "orphan"}.intersection(owner.finalizers):
+            _release(cluster, owner, finalizer)
+
+
+def _release(cluster: FakeCluster, owner: Object, finalizer: str) -> None:
+    dependents = [obj for obj in cluster.api.objects() if any(each.uid == owner.uid for each in obj.owners)]
+    for obj in dependents:
+        if finalizer == "orphan" or len(obj.owners) > 1:
+            others = [each for each in obj.owners if each.uid != owner.uid]
+            cluster.patch(obj.resource, obj.key, {"metadata": {"ownerReferences": others}})
+    if not dependents:
+        rest = [each for each in owner.finalizers if each != finalizer]
+        cluster.patch(owner.resource, owner.key, {"metadata": {"finalizers": rest}})
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
+
+
+def _set_status(cluster: FakeCluster, obj: Object, status: Manifest) -> None:
+    if patch := merge_patch(stored_status(obj), status):
+        cluster.patch(obj.resource, obj.key, {"status": patch}, subresource="status")
+
+
+def is_ready(pod: Object) -> bool:
+    return pod.derive(_is_ready)
+
+
+def _is_ready(pod: Object) -> bool:
+    return (find_condition(stored_status(pod), "Ready") or {}).get("status") == "True"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kubelet:
+    """Schedules pods, starts their containers, restarts those whose image changes, and ends deleted pods.
+
+    An image whose name holds `unpullable` or `crashing` fails in that way, and one with `unready` never gets
+    ready. A tag that ends in `-alias` has the digest of the tag without it.
+    """
+
+    # Whether a pod's probes pass now.
+    ready: Callable[[Object], bool] = lambda pod: True
+    schedulable: Callable[[Object], bool] = lambda pod: True
+
+    def __call__(self, cluster: FakeCluster) -> None:
+        for claim in cluster.list(PERSISTENT_VOLUME_CLAIMS):
+            requests = claim.to_dict().get("spec", {}).get("resources", {}).get("requests", {})
+            _set_status(cluster, claim, {"phase": "Bound", "capacity": requests})
+        for pod in cluster.list(PODS):
+            manifest = pod.derive(Object.to_dict)
+            if pod.deleting:
+                cluster.client.delete(PODS, pod.namespace, pod.name, grace_seconds=0)
+            elif manifest.get("status", {}).get("phase") in ("Succeeded", "Failed"):
+                continue
+            elif manifest["spec"].get("nodeName"):
+                _set_status(cluster, pod, self._running(cluster, pod))
+            else:
+                self._schedule(cluster, pod)
+
+    def _schedule(self, cluster: FakeCluster, pod: Object) -> None:
+        status = stored_status(pod)
+        if self.schedulable(pod):
+            cluster.patch(PODS, pod.key, {"spec": {"nodeName": "node-0"}})
+            _put(cluster, status, "PodScheduled", True)
+        else:
+            _put(cluster, status, "PodScheduled", False, "Unschedulable", "0/1 nodes are available")
+        _set_status(cluster, pod, status)
+
+    def _running(self, cluster: FakeCluster, pod: Object) -> Manifest:
+        spec, status = pod.derive(Object.to_dict)["spec"], stored_status(pod)
+        known = {each["name"]: each for each in status.get("containerStatuses", ())}
+        probes_pass = self.ready(pod)
+        containers = [
+            _container(pod, each, known.get(each["name"], {}), probes_pass) for each in spec["containers"]
+        ]
+        gates = [
+            find_condition(status, gate["conditionType"]) or {} for gate in spec.get("readinessGates", ())
+        ]
+        containers_ready = all(each["ready"] for each in containers)
+        _put(cluster, status, "PodScheduled", True)
+        _put(cluster, status, "ContainersReady", containers_ready)
+        _put(
+            cluster, status, "Ready", containers_ready and all(gate.get("status") == "True" for gate in gates)
+        )
+        address = ".".join(["127", *(str(byte) for byte in bytes.fromhex(_digest(pod.uid))[:3])])
+        began = all("containerID" in each for each in containers)
+        phase = "Running" if began else "Pending"
+        return {"podIP": address, **status, "phase": phase, "containerStatuses": containers}
+
+
+def _put(
+    cluster: FakeCluster, status: Manifest, type: str, holds: bool, reason: str = "", message: str = ""
+) -> None:
+    put_condition(
+        status,
+        {"type": type, "status": str(holds), "reason": reason, "message": message},
+        cluster.clock.now(),
+    )
+
+
+def _container(pod: Object, spec: Manifest, before: Manifest, probes_pass: bool) -> Manifest:
+    image = spec.get("image", "")
+    common = {"name": spec["name"], "image": image, "imageID": "", "restartCount": 0}
+    if "unpullable" in image:
+        waiting = {"reason": "ImagePullBackOff", "message": f"Back-off pulling image {image!r}"}
+        return {**common, **before, "ready": False, "started": False, "state": {"waiting": waiting}}
+
+    def run_id(restarts: int) -> str:
+        return f"fake://{_digest([pod.uid, spec['name'], image, restarts])[:16]}"
+
+    restarts = before.get("restartCount", 0)
+    same_run = before.get("containerID") == run_id(restarts) and (
+        "running" in before["state"] or "crashing" in image
+    )
+    restarts += "containerID" in before and not same_run
+    image_id = f"sha256:{_digest(image.removesuffix('-alias'))}"
+    status = {
+        **common,
+        # A kubelet goes on reporting the old tag when the new one has the same digest.
+        "image": before["image"] if before.get("imageID") == image_id else image,
+        "imageID": image_id,
+        "containerID": run_id(restarts),
+        "restartCount": restarts,
+    }
+    if "crashing" in image:
+        state = {"waiting": {"reason": "CrashLoopBackOff"}}
+        ended = {"terminated": {"exitCode": 1, "reason": "Error"}}
+        return {**status, "ready": False, "started": False, "state": state, "lastState": ended}
+    ready = same_run and probes_pass and "unready" not in image
+    return {
+        **status,
+        "ready": ready,
+        "started": ready or (same_run and before["started"]),
+        "state": {"running": {}},
+    }
+
+
+def stateful_sets(cluster: FakeCluster) -> None:
+    """Keeps each StatefulSet's pods, claims and status. New pods always get the latest template."""
+    for stateful_set in cluster.list(STATEFUL_SETS):
+        if not stateful_set.deleting:
+            _StatefulSet(cluster, stateful_set).step()
+
+
+class _StatefulSet:
+    def __init__(self, cluster: FakeCluster, obj: Object) -> None:
+        self._cluster = cluster
+        self._obj = obj
+        self._spec = obj.derive(Object.to_dict)["spec"]
+        self._replicas = self._spec.get("replicas", 1)
+        self._strategy = self._spec.get("updateStrategy", {}).get("type", "RollingUpdate")
+        self._revision = f"{obj.name}-{_digest(self._spec['template'])[:10]}"
+        self._reference = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": obj.name, "uid": obj.uid}
+
+    def step(self) -> None:
+        pods = self._pods()
+        ordered = self._spec.get("podManagementPolicy", "OrderedReady") == "OrderedReady"
+        healthy = {ordinal for ordinal, pod in pods.items() if is_ready(pod) and not pod.deleting}
+        for ordinal in range(self._replicas):
+            if self._cluster.get(PODS, f"{self._obj.key}-{ordinal}") is None:
+                self._create(ordinal)
+            if ordered and ordinal not in healthy:
+                break
+        for ordinal, pod in pods.items():
+            if ordinal >= self._replicas and not pod.deleting:
+                self._cluster.delete(PODS, pod.key)
+        if self._strategy == "RollingUpdate" and (not ordered or healthy >= set(range(self._replicas))):
+            self._roll(pods, healthy)
+        self._report(list(self._pods().values()))
+
+    def _pods(self) -> dict[int, Object]:
+        pods = {}
+        for pod in self._cluster.list(PODS):
+            stem, _, ordinal = pod.key.rpartition("-")
+            if stem != self._obj.key or not ordinal.isdecimal():
+                continue
+            if pod.controller is None:
+                owners = [{**self._reference, "controller": True}]
+                pod = self._cluster.patch(PODS, pod.key, {"metadata": {"ownerReferences": owners}})
+            if pod.controller and pod.controller.uid == self._obj.uid:
+                pods[int(ordinal)] = pod
+        return pods
+
+    def _roll(self, pods: dict[int, Object], healthy: set[int]) -> None:
+        partition = self._spec.get("updateStrategy", {}).get("rollingUpdate", {}).get("partition", 0)
+        for ordinal in reversed(range(partition, self._replicas)):
+            pod = pods.get(ordinal)
+            if pod and not pod.deleting and pod.labels.get(_REVISION) != self._revision:
+                self._cluster.delete(PODS, pod.key)
+                return
+            if ordinal not in healthy:
+                return
+
+    def _create(self, ordinal: int) -> None:
+        name, template = f"{self._obj.name}-{ordinal}", self._spec["template"]
+        volumes = [*template["spec"].get("volumes", ())]
+        for claim in self._spec.get("volumeClaimTemplates", ()):
+            claim_name = self._ensure_claim(claim, name)
+            volumes.append(
+                {"name": claim["metadata"]["name"], "persistentVolumeClaim": {"claimName": claim_name}}
+            )
+        labels = {
+            **template["metadata"].get("labels", {}),
+            _REVISION: self._revision,
+            "statefulset.kubernetes.io/pod-name": name,
+            "apps.kubernetes.io/pod-index": str(ordinal),
+        }
+        metadata = {
+            **template["metadata"],
+            "name": name,
+            "namespace": self._obj.namespace,
+            "labels": labels,
+            "ownerReferences": [{**self._reference, "controller": True}],
+        }
+        identity = {"hostname": name, "subdomain": self._spec.get("serviceName", ""), "volumes": volumes}
+        self._cluster.client.create(PODS, {"metadata": metadata, "spec": {**template["spec"], **identity}})
+
+    def _ensure_claim(self, template: Manifest, pod: str) -> str:
+        name = f"{template['metadata']['name']}-{pod}"
+        if self._cluster.api.find(PERSISTENT_VOLUME_CLAIMS, self._obj.namespace, name) is None:
+            labels = {
+                **template["metadata"].get("labels", {}),
+                **self._spec["selector"].get("matchLabels", {}),
+            }
+            metadata = {"name": name, "namespace": self._obj.namespace, "labels": labels}
+            if self._spec.get("persistentVolumeClaimRetentionPolicy", {}).get("whenDeleted") == "Delete":
+                metadata["ownerReferences"] = [self._reference]
+            self._cluster.client.create(
+                PERSISTENT_VOLUME_CLAIMS, {"metadata": metadata, "spec": template["spec"]}
+            )
+        return name
+
+    def _report(self, pods: list[Object]) -> None:
+        def on(revision: str) -> int:
+            return sum(pod.labels.get(_REVISION) == revision and not pod.deleting for pod in pods)
+
+        ready = sum(map(is_ready, pods))
+        current = stored_status(self._obj).get("currentRevision", self._revision)
+        if self._strategy == "RollingUpdate" and on(self._revision) == ready == len(pods) == self._replicas:
+            current = self._revision
+        status = {
+            "observedGeneration": self._obj.generation,
+            "replicas": len(pods),
+            "readyReplicas": ready,
+            "availableReplicas": ready,
+            "currentReplicas": on(current),
+            "updatedReplicas": on(self._revision),
+            "currentRevision": current,
+            "updateRevision": self._revision,
+        }
+        _set_status(self._cluster, self._obj, status)

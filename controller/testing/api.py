@@ -1,0 +1,257 @@
+"""An API server in memory. One contract suite holds it, and the real one, to the same answers."""
+
+import random
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, cast
+
+import msgspec
+
+from controller.kube import resources
+from controller.kube.api import Request
+from controller.runtime.conditions import timestamp
+from controller.runtime.environment import Clock
+from controller.testing.admission import admit
+from controller.testing.clock import FakeClock
+from controller.testing.patches import copied, json_patched, merged
+from informers import (
+    AlreadyExists,
+    BadRequest,
+    Conflict,
+    Invalid,
+    Manifest,
+    NotFound,
+    Object,
+    Resource,
+    Selector,
+)
+from informers.objects import key_of
+
+_WITHOUT_GENERATION = {
+    resources.CONFIG_MAPS,
+    resources.CONTROLLER_REVISIONS,
+    resources.LEASES,
+    resources.NAMESPACES,
+    resources.NODES,
+    resources.PERSISTENT_VOLUME_CLAIMS,
+    resources.PERSISTENT_VOLUMES,
+    resources.SECRETS,
+    resources.SERVICE_ACCOUNTS,
+    resources.SERVICES,
+}
+_STARTS_PENDING = {resources.PODS, resources.PERSISTENT_VOLUME_CLAIMS}
+_SET_BY_SERVER = (
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+)
+_PROPAGATION_FINALIZERS = {"Foreground": "foregroundDeletion", "Orphan": "orphan"}
+
+
+class Change(NamedTuple):
+    """One entry of the server's history: `old` is None for a create, and `gone` marks a removal."""
+
+    old: Object | None
+    new: Object
+    gone: bool = False
+
+
+class FakeApi:
+    """Versions, generations, preconditions, finalizers, graceful pod deletion, the status subresource and dry runs.
+
+    Not there: server-side apply, paging, namespaces as objects, RBAC, and most validation. Not thread-safe.
+    """
+
+    def __init__(
+        self, *, clock: Clock | None = None, crds: Iterable[Mapping[str, Any]] = (), seed: int = 0
+    ) -> None:
+        self.history: list[Change] = []
+        # Each sees every object before it is stored, dry runs too, and may edit it or raise an `ApiError`.
+        self.admission: list[Callable[[Request, Manifest], None]] = []
+        self._clock = clock or FakeClock()
+        self._chance = random.Random(seed)
+        self._objects: dict[Resource, dict[str, Object]] = {}
+        self._schemas: dict[tuple[str, str], Mapping[str, Any]] = {}
+        for crd in crds:
+            self.install(crd)
+
+    @property
+    def resource_version(self) -> str:
+        return str(len(self.history) + 1)
+
+    def install(self, crd: Mapping[str, Any]) -> None:
+        """Applies the CRD's defaults and pruning to later writes."""
+        spec = crd["spec"]
+        self._schemas[spec["group"], spec["names"]["plural"]] = spec["versions"][0]["schema"][
+            "openAPIV3Schema"
+        ]
+
+    def find(self, resource: Resource, namespace: str, name: str) -> Object | None:
+        return self._objects.get(resource, {}).get(key_of(namespace if resource.namespaced else "", name))
+
+    def objects(self, resource: Resource | None = None) -> list[Object]:
+        tables = self._objects.values() if resource is None else [self._objects.get(resource, {})]
+        return [table[key] for table in tables for key in sorted(table)]
+
+    def load(self, resource: Resource, manifest: Mapping[str, Any]) -> Object:
+        """Stores an object as if it had always been there: its status, UID and other server-set fields stay."""
+        new = copied({"apiVersion": resource.api_version, "kind": resource.kind, **manifest})
+        new["metadata"] = {**self._birth_marks(resource), **new["metadata"]}
+        admit(resource, None, new, self._schemas.get((resource.group, resource.plural)))
+        return self._store(
+            resource, self.find(resource, new["metadata"].get("namespace", ""), _name(new)), new
+        )
+
+    def send(self, request: Request, timeout: float | None = None) -> bytes:
+        if request.subresource not in ("", "status") or request.patch_type == "apply":
+            raise BadRequest(f"the fake API does not implement this: {request!r}", code=400)
+        if request.verb == "list":
+            return msgspec.json.encode(self._list(request))
+        if request.verb == "create":
+            return msgspec.json.encode(self._create(request))
+        current = self.find(request.resource, request.namespace, request.name)
+        if current is None:
+            raise NotFound(f'{request.resource} "{request.name}" not found', code=404)
+        if request.verb == "get":
+            return msgspec.json.encode(current.to_dict())
+        change = self._delete if request.verb == "delete" else self._update
+        return msgspec.json.encode(change(request, current))
+
+    def _list(self, request: Request) -> Manifest:
+        selector = Selector.parse((request.query or {}).get("labelSelector", ""))
+        items = [
+            obj.to_dict()
+            for obj in self.objects(request.resource)
+            if request.namespace in ("", obj.namespace) and selector.matches(obj.labels)
+        ]
+        return {"metadata": {"resourceVersion": self.resource_version}, "items": items}
+
+    def _create(self, request: Request) -> Manifest:
+        resource, new = request.resource, cast(Manifest, copied(request.body))
+        metadata = new.setdefault("metadata", {})
+        if metadata.get("resourceVersion"):
+            raise BadRequest("resourceVersion should not be set on objects to be created", code=400)
+        for field in _SET_BY_SERVER:
+            metadata.pop(field, None)
+        metadata.update(self._birth_marks(resource))
+        if not metadata.get("name") and metadata.get("generateName"):
+            suffix = "".join(self._chance.choices("bcdfghjklmnpqrstvwxz2456789", k=5))
+            metadata["name"] = metadata["generateName"][:58] + suffix
+        new.pop("status", None)
+        if resource in _STARTS_PENDING:
+            new["status"] = {"phase": "Pending"}
+        self._admit(request, None, new)
+        if self.find(resource, request.namespace, _name(new)):
+            raise AlreadyExists(f'{resource} "{_name(new)}" already exists', code=409)
+        if request.writes:
+            self._store(resource, None, new)
+        return new
+
+    def _update(self, request: Request, current: Object) -> Manifest:
+        old = current.to_dict()
+        wanted = _wanted(request, old)
+        if wanted["metadata"].get("resourceVersion", current.resource_version) != current.resource_version:
+            raise Conflict(f'{request.resource} "{request.name}": the object has been modified', code=409)
+        if wanted["metadata"].get("uid", current.uid) != current.uid:
+            if request.verb == "replace" or request.resource not in resources.BUILT_IN:
+                raise Conflict(f'{request.resource} "{request.name}": Precondition failed: UID', code=409)
+            raise Invalid(
+                f'{request.resource.kind} "{request.name}": metadata.uid: field is immutable', code=422
+            )
+        new, status_from = (current.to_dict(), wanted) if request.subresource else (wanted, old)
+        new.pop("status", None)
+        if "status" in status_from:
+            new["status"] = copied(status_from["status"])
+        metadata = {name: value for name, value in new["metadata"].items() if name not in _SET_BY_SERVER}
+        new["metadata"] = metadata | {
+            name: old["metadata"][name] for name in _SET_BY_SERVER if name in old["metadata"]
+        }
+        self._admit(request, old, new)
+        if current.generation and _intent(new) != _intent(old):
+            new["metadata"]["generation"] += 1
+        if new == old or not request.writes:
+            return new
+        if current.deleting and _may_go(new):
+            self._store(request.resource, current, old, gone=True)
+        else:
+            self._store(request.resource, current, new)
+        return new
+
+    def _delete(self, request: Request, current: Object) -> Manifest:
+        options = cast(Manifest, request.body or {})
+        new = current.to_dict()
+        metadata = new["metadata"]
+        for field, value in options.get("preconditions", {}).items():
+            if metadata[field] != value:
+                raise Conflict(f'{request.resource} "{request.name}": Precondition failed: {field}', code=409)
+        finalizer = _PROPAGATION_FINALIZERS.get(options.get("propagationPolicy", ""))
+        if finalizer and finalizer not in current.finalizers:
+            metadata["finalizers"] = [*current.finalizers, finalizer]
+        grace = _grace(request.resource, new, options.get("gracePeriodSeconds"))
+        metadata["deletionGracePeriodSeconds"] = min(grace, metadata.get("deletionGracePeriodSeconds", grace))
+        if _may_go(new):
+            self._store(request.resource, current, current.to_dict(), gone=True)
+            return {"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Success"}
+        if not current.deleting:
+            metadata["deletionTimestamp"] = timestamp(self._clock.now())
+            if current.generation:
+                metadata["generation"] += 1
+        if new != current.to_dict():
+            self._store(request.resource, current, new)
+        return new
+
+    def _admit(self, request: Request, old: Manifest | None, new: Manifest) -> None:
+        resource = request.resource
+        admit(resource, old, new, self._schemas.get((resource.group, resource.plural)))
+        for hook in self.admission:
+            hook(request, new)
+
+    def _birth_marks(self, resource: Resource) -> Manifest:
+        digits = f"{self._chance.getrandbits(128):032x}"
+        uid = "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
+        marks: Manifest = {"uid": uid, "creationTimestamp": timestamp(self._clock.now())}
+        return marks if resource in _WITHOUT_GENERATION else {**marks, "generation": 1}
+
+    def _store(self, resource: Resource, old: Object | None, new: Manifest, *, gone: bool = False) -> Object:
+        new["metadata"]["resourceVersion"] = str(int(self.resource_version) + 1)
+        obj = Object.from_dict(resource, new)
+        table = self._objects.setdefault(resource, {})
+        table[obj.key] = obj
+        if gone:
+            del table[obj.key]
+        self.history.append(Change(old, obj, gone))
+        return obj
+
+
+def _name(manifest: Manifest) -> str:
+    return str(manifest["metadata"].get("name", ""))
+
+
+def _wanted(request: Request, old: Manifest) -> Manifest:
+    body: Any = copied(request.body)
+    if request.verb == "replace":
+        return cast(Manifest, body)
+    if request.patch_type == "json":
+        return cast(Manifest, json_patched(old, body))
+    return cast(Manifest, merged(copied(old), body, strategic=request.patch_type == "strategic"))
+
+
+def _intent(manifest: Manifest) -> Manifest:
+    return {name: value for name, value in manifest.items() if name not in ("metadata", "status")}
+
+
+def _may_go(manifest: Manifest) -> bool:
+    return not manifest["metadata"].get("finalizers") and not manifest["metadata"].get(
+        "deletionGracePeriodSeconds"
+    )
+
+
+def _grace(resource: Resource, manifest: Manifest, asked: int | None) -> int:
+    """Only a pod that runs on a node gets time to stop."""
+    if resource != resources.PODS or not manifest.get("spec", {}).get("nodeName"):
+        return 0
+    if manifest.get("status", {}).get("phase") in ("Succeeded", "Failed"):
+        return 0
+    return int(manifest["spec"].get("terminationGracePeriodSeconds", 30)) if asked is None else asked

@@ -1,0 +1,294 @@
+"""A cluster in memory, in which a test runs one stage, one sync or a whole rollout."""
+
+import builtins
+import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from controller.kube.api import Client, Patch, Propagation, Request, Verb
+from controller.kube.resources import BUILT_IN
+from controller.runtime import Controller, Outcome, Port, Stage, StageResult, SyncContext
+from controller.runtime.engine import Engine, SyncRecorder, SyncReport
+from controller.runtime.environment import Environment, Notice
+from controller.runtime.ports import PortCall
+from controller.testing.api import FakeApi
+from controller.testing.clock import FakeClock
+from controller.testing.operator import FakeOperator
+from controller.testing.seams import Act, Killed, Seams
+from informers import ApiError, Manifest, Object, Resource, Selector
+from informers.objects import key_of
+from informers.selectors import SelectorLike
+
+C = TypeVar("C", bound=SyncContext)
+
+# Plays another part of the cluster, one step a call. It returns True while it waits for the clock to move.
+Actor = Callable[["FakeCluster"], bool | None]
+
+_MOST_ROUNDS = 5000
+_TICK = 1.0
+
+
+class FakeCluster:
+    """Real controllers, queues, stores and gate, on a fake API, fake informers and a fake clock. No threads.
+
+    `objects` are manifests that exist already, status and all. Names are in the namespace `default` unless
+    they are given as `namespace/name`. What a stage raises by mistake is raised in the test.
+    """
+
+    def __init__(
+        self,
+        controllers: Controller[Any] | Sequence[Controller[Any]],
+        objects: Iterable[Mapping[str, Any]] = (),
+        *,
+        ports: Mapping[type[Port], Port] | None = None,
+        actors: Iterable[Actor] = (),
+        crds: Iterable[Mapping[str, Any]] = (),
+        namespace: str = "default",
+        clock: FakeClock | None = None,
+        seed: int = 0,
+        recorder: SyncRecorder | None = None,
+    ) -> None:
+        self.controllers = [controllers] if isinstance(controllers, Controller) else [*controllers]
+        self.namespace = namespace
+        self.clock = clock or FakeClock()
+        self.api = FakeApi(clock=self.clock, crds=crds, seed=seed)
+        self.client = Client(self.api)  # the test's own: what it does is not recorded
+        self.ports = dict(ports or {})
+        self.actors = [*actors]
+        self.seams = Seams(self.api, self.ports)
+        self.events: builtins.list[Notice] = []
+        self.outcomes: builtins.list[tuple[str, Outcome]] = []  # by key, oldest first
+        self.raise_bugs = True
+        self._recorder = recorder
+        self._chance = random.Random(seed)
+        self._held: dict[Resource, float] = {}
+        self._actors_wait = False
+        for manifest in objects:
+            self.load(manifest)
+        self.operators = [self._new_operator()]
+
+    # What a user does.
+
+    def load(self, manifest: Mapping[str, Any]) -> Object:
+        return self.api.load(self.resource_of(manifest), self._placed(manifest))
+
+    def apply(self, manifest: Mapping[str, Any], *, dry_run: bool = False) -> Object:
+        """Creates the object, or replaces all but its metadata and status. Labels and annotations are merged."""
+        resource, wanted = self.resource_of(manifest), self._placed(manifest)
+        current = self.api.find(
+            resource, wanted["metadata"].get("namespace", ""), wanted["metadata"].get("name", "")
+        )
+        if current is None:
+            return self.client.create(resource, wanted, dry_run=dry_run)
+        metadata = current.to_dict()["metadata"]
+        for field in ("labels", "annotations"):
+            metadata[field] = {**metadata.get(field, {}), **wanted["metadata"].get(field, {})}
+        return self.client.replace(resource, {**wanted, "metadata": metadata}, dry_run=dry_run)
+
+    def patch(self, resource: Resource, name: str, patch: Patch, *, subresource: str = "") -> Object:
+        where = self._locate(resource, name)
+        if isinstance(patch, Mapping):
+            return self.client.patch(resource, *where, patch, subresource=subresource)
+        return self.client.patch(resource, *where, patch, type="json", subresource=subresource)
+
+    def delete(self, resource: Resource, name: str, *, propagation: Propagation = "Background") -> None:
+        self.client.delete(resource, *self._locate(resource, name), propagation=propagation)
+
+    def get(self, resource: Resource, name: str) -> Object | None:
+        return self.api.find(resource, *self._locate(resource, name))
+
+    def manifest(self, resource: Resource, name: str) -> Manifest:
+        obj = self.get(resource, name)
+        if obj is None:
+            raise LookupError(f"there is no {resource.kind} {name}")
+        return obj.to_dict()
+
+    def list(self, resource: Resource, selector: SelectorLike = None) -> builtins.list[Object]:
+        """Of all namespaces, by key."""
+        wanted = Selector.of(selector)
+        return [obj for obj in self.api.objects(resource) if wanted.matches(obj.labels)]
+
+    # What the controllers did.
+
+    @property
+    def requests(self) -> builtins.list[Request]:
+        return [act for act in self.seams.acts if isinstance(act, Request)]
+
+    @property
+    def writes(self) -> builtins.list[Request]:
+        return [request for request in self.requests if request.writes]
+
+    @property
+    def calls(self) -> builtins.list[PortCall]:
+        return [act for act in self.seams.acts if isinstance(act, PortCall)]
+
+    def clear(self) -> None:
+        """Forgets the requests, calls, events and outcomes so far."""
+        self.seams.acts.clear()
+        self.events.clear()
+        self.outcomes.clear()
+
+    # Running the controllers. `controller` is a name, and is needed only if it is not the first.
+
+    def context(self, name: str, *, controller: str = "", proposed: Mapping[str, Any] | None = None) -> Any:
+        """A context as a sync would get it now; for a `plan` hook, with the object as `proposed` would leave it."""
+        self.catch_up()
+        engine = self._engine(controller)
+        resource = engine.controller.resource
+        obj = self.get(resource, name) if proposed is None else self.apply(proposed, dry_run=True)
+        if obj is None:
+            raise LookupError(f"there is no {resource.kind} {name}")
+        return engine.controller.context(engine.wire(obj, proposed=proposed is not None))
+
+    def run_stage(self, stage: Stage[C], name: str, *, controller: str = "") -> StageResult:
+        """Runs one stage alone. Its errors are raised, and the status is not stored."""
+        return stage(self.context(name, controller=controller))
+
+    def sync(self, name: str, *, controller: str = "") -> Outcome | None:
+        """One whole sync, due or not. None if the object is gone, or a held watch has yet to show our writes."""
+        self.catch_up()
+        engine = self._engine(controller)
+        return engine.process(key_of(*self._locate(engine.controller.resource, name)))
+
+    def step(self) -> bool:
+        """One round: each ready key gets a sync, then each actor a step. Returns whether more is ready at once."""
+        before = self._progress()
+        worked = False
+        for number, operator in enumerate(self.operators):
+            try:
+                self.catch_up()
+                worked |= operator.work(self.catch_up)
+            except Killed:
+                self.operators[number] = self._new_operator()
+                worked = True
+        self._actors_wait = any([actor(self) for actor in self.actors])  # noqa: C419 (all must get their step)
+        return worked or self._progress() != before
+
+    def settle(self, patience: float = 150.0, *, until: Callable[[], object] | None = None) -> None:
+        """Runs, moving the clock, until nothing has been written for `patience` seconds or `until` holds."""
+        last_change, progress = self.clock.monotonic(), self._progress()
+        for _ in range(_MOST_ROUNDS):
+            if until and until():
+                return
+            more = self.step()
+            if progress != self._progress():
+                last_change, progress = self.clock.monotonic(), self._progress()
+            if not more and not self._skip_to_next(limit=last_change + patience):
+                if until and not until():
+                    raise AssertionError(f"the cluster came to rest too early; last: {self.outcomes[-1:]}")
+                return
+        raise AssertionError(
+            f"the cluster never comes to rest; last: {self.seams.acts[-5:]}, {self.outcomes[-1:]}"
+        )
+
+    def run_for(self, seconds: float) -> None:
+        end = self.clock.monotonic() + seconds
+        for _ in range(_MOST_ROUNDS + int(seconds)):
+            if not self.step() and not self._skip_to_next(limit=end):
+                self.clock.advance_to(end)
+                return
+        raise AssertionError(f"the controllers spin; last: {self.seams.acts[-5:]}, {self.outcomes[-1:]}")
+
+    def resync(self) -> None:
+        """Makes every object due for a sync."""
+        for operator in self.operators:
+            for informer in operator.informers.values():
+                informer.resync()
+
+    # Faults.
+
+    def restart(self) -> None:
+        """Replaces the operators with new ones that remember nothing."""
+        self.operators = [self._new_operator() for _ in self.operators]
+
+    def add_operator(self) -> FakeOperator:
+        """Another replica, as if leader election were off."""
+        self.operators.append(self._new_operator())
+        return self.operators[-1]
+
+    def hold(self, resource: Resource, seconds: float = float("inf")) -> None:
+        """Holds back the watch of one resource, so that its caches go stale."""
+        self._held[resource] = self.clock.monotonic() + seconds
+
+    def release(self, *, expired: bool = False) -> None:
+        """Ends all holds. If the watches have `expired`, the caches are listed anew and miss what passed."""
+        self._held.clear()
+        for operator in self.operators if expired else ():
+            for informer in operator.informers.values():
+                informer.relist("expired")
+
+    def fail(self, verb: Verb, resource: Resource, error: ApiError, *, times: float = 1) -> None:
+        """Answers the controllers' next such requests with `error`."""
+
+        def intercept(act: Act) -> None:
+            nonlocal times
+            if isinstance(act, Request) and (act.verb, act.resource) == (verb, resource) and times > 0:
+                times -= 1
+                raise error
+
+        self.seams.interceptors.append(intercept)
+
+    def catch_up(self) -> None:
+        """Delivers the events of the watches that are not held."""
+        now = self.clock.monotonic()
+        for operator in self.operators:
+            operator.catch_up(lambda resource: self._held.get(resource, now) > now)
+
+    def resource_of(self, manifest: Mapping[str, Any]) -> Resource:
+        watched = [watch.resource for controller in self.controllers for watch in controller.watches]
+        for resource in (*(controller.resource for controller in self.controllers), *watched, *BUILT_IN):
+            if resource.kind == manifest.get("kind"):
+                return resource
+        raise LookupError(f"no controller here knows the kind {manifest.get('kind')!r}")
+
+    # As the engines' observer.
+
+    def synced(self, report: SyncReport) -> None:
+        self.outcomes.append((report.object.key, report.outcome))
+        for run in report.outcome.runs:
+            if run.bug and self.raise_bugs:
+                raise run.bug
+
+    def forgotten(self, controller: Controller[Any], key: str) -> None:
+        pass
+
+    def _new_operator(self) -> FakeOperator:
+        environment = Environment(
+            api=self.seams,
+            record_event=self.events.append,
+            ports=self.seams.ports,
+            clock=self.clock,
+            chance=self._chance,
+            threads=False,
+        )
+        return FakeOperator(
+            self.controllers, self.api, environment, observers=[self], recorder=self._recorder
+        )
+
+    def _engine(self, name: str) -> Engine:
+        for engine in self.operators[0].engines:
+            if name in ("", engine.controller.name):
+                return engine
+        raise LookupError(f"there is no controller named {name!r}")
+
+    def _progress(self) -> tuple[int, int]:
+        return len(self.api.history), self.seams.effects
+
+    def _skip_to_next(self, limit: float) -> bool:
+        """Moves the clock to when something is next due, unless that is after `limit`."""
+        now = self.clock.monotonic()
+        moments = [operator.next_due() for operator in self.operators]
+        moments += [end for end in self._held.values() if end > now]
+        moments += [now + _TICK] if self._actors_wait else []
+        due = min((moment for moment in moments if moment is not None), default=float("inf"))
+        if due <= limit:
+            self.clock.advance_to(due)
+        return due <= limit
+
+    def _locate(self, resource: Resource, name: str) -> tuple[str, str]:
+        namespace, _, name = name.rpartition("/")
+        return (namespace or self.namespace) if resource.namespaced else "", name
+
+    def _placed(self, manifest: Mapping[str, Any]) -> Manifest:
+        where = {"namespace": self.namespace} if self.resource_of(manifest).namespaced else {}
+        return {**manifest, "metadata": {**where, **manifest["metadata"]}}

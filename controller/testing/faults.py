@@ -1,0 +1,204 @@
+"""Runs a scenario again and again under faults, and requires the end of the undisturbed run each time.
+
+Each check raises `AssertionError`, naming the fault and showing the difference, or returns how many runs it made.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, get_args
+
+from controller.testing.cluster import FakeCluster
+from controller.testing.end_state import difference, end_state, turnover
+from controller.testing.seams import Act, Fault, changes_something
+from informers import Manifest, Object, Resource
+
+# Long enough for several retries on stale data, and shorter than the gate waits before it lists anew.
+_HOLD_SECONDS = 10.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
+    # Builds a new cluster, with new fake servers behind its ports. Whatever it has not settled is part of the run.
+    start: Callable[[], FakeCluster]
+    # What the user does. It may call `settle` between several steps.
+    change: Callable[[FakeCluster], object] = lambda cluster: None
+    # What the servers behind the ports hold, as a value to compare. It may also assert invariants.
+    outside: Callable[[FakeCluster], Any] = lambda cluster: None
+    # Blanks what else may differ by chance, such as an id from outside; None leaves the object out.
+    mask: Callable[[Manifest], Manifest | None] = lambda manifest: manifest
+    # For `settle`: how long the controller may wait with nothing written.
+    patience: float = 150.0
+
+
+class _End(NamedTuple):
+    objects: list[str]
+    outside: Any
+    turnover: Counter[str] | None
+
+
+def crash_sweep(scenario: Scenario) -> int:
+    """For each write and outside effect: die just before it, die just after it, and lose only its reply."""
+    acts: list[Act] = []
+    expected = _run(scenario, lambda cluster: cluster.seams.interceptors.append(acts.append))
+    acts = [act for act in acts if changes_something(act)]
+    if not acts:
+        raise AssertionError("the scenario writes nothing, so there is nothing to interrupt")
+    for number, act in enumerate(acts):
+        for fault in get_args(Fault):
+            with _blaming(f"{fault}: {act!r}, number {number + 1} of {len(acts)}"):
+                _compare(expected, _run(scenario, _at(number, _answering(fault))))
+    return len(acts) * len(get_args(Fault))
+
+
+def stale_reads(scenario: Scenario, *, moments: int = 3) -> int:
+    """Holds back each watched resource in turn, from `moments` points spread over the run."""
+    acts: list[Act] = []
+    expected = _run(scenario, lambda cluster: cluster.seams.interceptors.append(acts.append))
+    count = sum(map(changes_something, acts))
+    runs = 0
+    for resource in _watched(scenario.start()):
+        for number in sorted({count * step // moments for step in range(moments)}):
+            with _blaming(f"{resource} held back from write {number + 1} of {count}"):
+                _compare(expected, _run(scenario, _at(number, _holding(resource))))
+            runs += 1
+    return runs
+
+
+def recreated_owner(scenario: Scenario) -> int:
+    """After the scenario, deletes its resources and makes them again at once, with each watch held back in turn.
+
+    The end must be that of a user who waited in between. The cluster needs a `garbage_collector`.
+    """
+
+    def run(held: Resource | None) -> _End:
+        cluster = scenario.start()
+        scenario.change(cluster)
+        cluster.settle(scenario.patience)
+        owners = _owners(cluster)
+        for owner in owners:
+            cluster.delete(owner.resource, owner.key)
+        if held is None:
+            cluster.settle(scenario.patience)
+        else:
+            cluster.settle(scenario.patience, until=lambda: not _owners(cluster))
+            cluster.hold(held, _HOLD_SECONDS)
+            cluster.resync()  # so that syncs do run on what the caches held before
+        for owner in owners:
+            cluster.apply(_as_written(owner))
+        return _finish(scenario, cluster, since=None)
+
+    expected = run(None)
+    watched = _watched(scenario.start())
+    for resource in watched:
+        with _blaming(f"the owner made again while {resource} is held back"):
+            _compare(expected, run(resource))
+    return len(watched)
+
+
+def unobserved_states(scenario: Scenario, *, undo: Callable[[FakeCluster], object] | None = None) -> int:
+    """Makes the change, which must be a single step, while no watch delivers, so that only a new list shows it.
+
+    With `undo`, also makes the change and its undoing inside such a gap: then nothing at all may come of it.
+    """
+
+    def run(*steps: Callable[[FakeCluster], object], blind: bool) -> _End:
+        cluster = scenario.start()
+        cluster.settle(scenario.patience)
+        for resource in _watched(cluster) if blind else ():
+            cluster.hold(resource)
+        since = len(cluster.api.history)
+        for step in steps:
+            step(cluster)
+        if len(steps) > 1:
+            since = len(cluster.api.history)
+        cluster.release(expired=blind)
+        return _finish(scenario, cluster, since)
+
+    with _blaming("the change made inside a gap of the watches"):
+        _compare(run(scenario.change, blind=False), run(scenario.change, blind=True))
+    if undo is None:
+        return 1
+    with _blaming("the change and its undoing inside a gap of the watches"):
+        _compare(run(blind=False), run(scenario.change, undo, blind=True))
+    return 2
+
+
+def _run(scenario: Scenario, prepare: Callable[[FakeCluster], object]) -> _End:
+    cluster = scenario.start()
+    since = len(cluster.api.history)
+    prepare(cluster)
+    scenario.change(cluster)
+    return _finish(scenario, cluster, since)
+
+
+def _finish(scenario: Scenario, cluster: FakeCluster, since: int | None) -> _End:
+    cluster.settle(scenario.patience)
+    counts = None if since is None else turnover(cluster.api.history[since:])
+    end = _End(end_state(cluster, scenario.mask), scenario.outside(cluster), counts)
+    cluster.clear()
+    cluster.resync()
+    cluster.step()
+    if extra := [act for act in cluster.seams.acts if changes_something(act)]:
+        raise AssertionError(f"one more sync still changes something: {extra}")
+    return end
+
+
+def _compare(expected: _End, found: _End) -> None:
+    if found.objects != expected.objects:
+        raise AssertionError(f"the objects differ:\n{difference(expected.objects, found.objects)}")
+    if found.outside != expected.outside:
+        raise AssertionError(f"the outside differs: {found.outside!r}, not {expected.outside!r}")
+    if found.turnover != expected.turnover:
+        raise AssertionError(f"other creates and deletes: {found.turnover}, not {expected.turnover}")
+
+
+def _at(number: int, disturb: Callable[[FakeCluster], Fault | None]) -> Callable[[FakeCluster], None]:
+    """Prepares a cluster so that `disturb` is called just before its write or effect of that number."""
+
+    def prepare(cluster: FakeCluster) -> None:
+        seen = 0
+
+        def intercept(act: Act) -> Fault | None:
+            nonlocal seen
+            seen += changes_something(act)
+            return disturb(cluster) if changes_something(act) and seen == number + 1 else None
+
+        cluster.seams.interceptors.append(intercept)
+
+    return prepare
+
+
+def _answering(fault: Fault) -> Callable[[FakeCluster], Fault]:
+    return lambda cluster: fault
+
+
+def _holding(resource: Resource) -> Callable[[FakeCluster], None]:
+    return lambda cluster: cluster.hold(resource, _HOLD_SECONDS)
+
+
+@contextmanager
+def _blaming(fault: str) -> Iterator[None]:
+    try:
+        yield
+    except AssertionError as error:
+        raise AssertionError(f"[{fault}] {error}") from error
+
+
+def _watched(cluster: FakeCluster) -> list[Resource]:
+    return list(dict.fromkeys(scope.resource for scope in cluster.operators[0].informers))
+
+
+def _owners(cluster: FakeCluster) -> list[Object]:
+    return cluster.list(cluster.controllers[0].resource)
+
+
+def _as_written(obj: Object) -> Manifest:
+    manifest = obj.to_dict()
+    manifest.pop("status", None)
+    kept = ("name", "namespace", "labels", "annotations")
+    return {
+        **manifest,
+        "metadata": {name: value for name, value in manifest["metadata"].items() if name in kept},
+    }

@@ -1,0 +1,58 @@
+"""One operator process, played step by step: the real engines on fake informers."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from controller.runtime.caches import Caches
+from controller.runtime.definition import Controller
+from controller.runtime.engine import Engine, SyncObserver, SyncRecorder
+from controller.runtime.environment import Environment
+from controller.testing.api import FakeApi
+from controller.testing.informer import FakeInformer
+from informers import Resource, Scope
+
+
+class FakeOperator:
+    def __init__(
+        self,
+        controllers: Sequence[Controller[Any]],
+        api: FakeApi,
+        environment: Environment,
+        *,
+        observers: Sequence[SyncObserver] = (),
+        recorder: SyncRecorder | None = None,
+    ) -> None:
+        self.informers: dict[Scope, FakeInformer] = {}
+        self.engines: list[Engine] = []
+        for controller in controllers:
+            caches = Caches(
+                controller, lambda scope: self.informers.setdefault(scope, FakeInformer(scope, api))
+            )
+            engine = Engine(controller, caches, environment, observers=observers, recorder=recorder)
+            for informer, keys_of in caches.feeds:
+                informer.handlers.append(functools.partial(engine.notice, keys_of))
+            self.engines.append(engine)
+
+    def catch_up(self, is_held: Callable[[Resource], bool]) -> None:
+        for informer in self.informers.values():
+            # A list is a new request, so it gets through where a watch is stuck.
+            if informer.wants_list or not is_held(informer.scope.resource):
+                informer.catch_up()
+
+    def work(self, between: Callable[[], None]) -> bool:
+        """Gives each key that is ready now one turn, calling `between` after each. Returns whether there was any."""
+        worked = False
+        for engine in self.engines:
+            for _ in range(len(engine.queue)):
+                if len(engine.queue):
+                    with engine.queue.take(timeout=0) as key:
+                        engine.process(key)
+                    between()
+                    worked = True
+        return worked
+
+    def next_due(self) -> float | None:
+        return min(
+            (due for engine in self.engines if (due := engine.queue.next_due()) is not None), default=None
+        )

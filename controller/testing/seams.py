@@ -1,0 +1,57 @@
+"""Recording, and interrupting, what controllers do to the fake API and to fake ports."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from controller.kube.api import Api, Request
+from controller.runtime.ports import Port, PortCall, PortError, proxy
+from informers import Unreachable
+
+Act = Request | PortCall
+Fault = Literal["die before", "die after", "lose reply"]
+
+
+class Killed(BaseException):
+    """The operator dies here. No `except Exception` can stop that."""
+
+
+def changes_something(act: Act) -> bool:
+    return act.writes if isinstance(act, Request) else act.is_effect
+
+
+class Seams:
+    def __init__(self, api: Api, ports: Mapping[type[Port], Port]) -> None:
+        self.acts: list[Act] = []
+        self.effects = 0  # outside effects that succeeded
+        # Asked before each act. It may raise an error for the controller, or answer with a fault.
+        self.interceptors: list[Callable[[Act], Fault | None]] = []
+        # What a controller is told when the reply of a port is lost.
+        self.lost_reply: Callable[[PortCall], PortError] = lambda call: PortError("no reply came")
+        self.ports = {port: proxy(port, self._call) for port in ports}
+        self._api = api
+        self._ports = ports
+
+    def send(self, request: Request, timeout: float | None = None) -> bytes:
+        reply: bytes = self._perform(request, lambda: self._api.send(request))
+        return reply
+
+    def _call(self, call: PortCall) -> Any:
+        def invoke() -> Any:
+            reply = getattr(self._ports[call.port], call.method)(*call.args, **call.kwargs)
+            self.effects += call.is_effect
+            return reply
+
+        return self._perform(call, invoke)
+
+    def _perform(self, act: Act, perform: Callable[[], Any]) -> Any:
+        self.acts.append(act)
+        fault = next(filter(None, [intercept(act) for intercept in list(self.interceptors)]), None)
+        if fault == "die before":
+            raise Killed
+        try:
+            return perform()
+        finally:
+            if fault == "die after":
+                raise Killed
+            if fault == "lose reply":
+                raise Unreachable("no reply came") if isinstance(act, Request) else self.lost_reply(act)
