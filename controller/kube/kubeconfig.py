@@ -241,8 +241,8 @@ def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     fields = {key: value for key, value in fields.items() if value not in (None, "")}
     fields |= {key: str(folder / str(fields[key])) for key in _PATH_FIELDS if key in fields}
     match fields.get("exec"):
-        case {"command": str(command)} as plugin if os.sep in command:
-            fields["exec"] = {**plugin, "command": str(folder / command)}
+        case {"command": str(command)} if os.sep in command:
+            fields["exec"] = {**fields["exec"], "command": str(folder / command)}
     return fields
 
 

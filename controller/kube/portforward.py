@@ -68,7 +68,7 @@ class PortForwardAccess:
         connection = self._dialer.dial(identity.tls, timeout)
         tunnel = websocket.WebSocket(skip_utf8_validation=True)
         try:
-            tunnel.connect(
+            tunnel.connect(  # type: ignore[no-untyped-call]
                 f"ws://{url.netloc}{url.path or ''}{path}/portforward?ports={port}",
                 socket=connection.sock,  # already encrypted, hence the plain scheme
                 header=[f"{name}: {value}" for name, value in identity.headers],
@@ -91,7 +91,7 @@ def _relay(tunnel: websocket.WebSocket, local: socket.socket, target: str) -> No
             logger.debug("Forwarding {} ended: {}", target, error)
     with suppress(OSError, websocket.WebSocketException):
         tunnel.send_close()
-    tunnel.shutdown()
+    tunnel.shutdown()  # type: ignore[no-untyped-call]
 
 
 def _carry(tunnel: websocket.WebSocket, local: socket.socket) -> str:
@@ -101,7 +101,7 @@ def _carry(tunnel: websocket.WebSocket, local: socket.socket) -> str:
     opened: set[bytes] = set()
     while True:
         if isinstance(remote, ssl.SSLSocket) and remote.pending():
-            readable = [remote]
+            readable: list[socket.socket] = [remote]
         else:
             readable = select.select([remote, local], [], [], _PING_SECONDS)[0]
         if not readable:

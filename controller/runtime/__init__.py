@@ -1,10 +1,14 @@
 """The runtime: a controller is a list of stages, each a function of a `SyncContext`."""
 
+from controller.kube.cluster import connect
+from controller.kube.leases import Election
 from controller.runtime.context import SyncContext, per_sync
 from controller.runtime.definition import Controller, Rule
 from controller.runtime.errors import NameTaken
 from controller.runtime.explain import Step, Table
 from controller.runtime.jobs import Job
+from controller.runtime.logs import configure_logs
+from controller.runtime.manager import Manager
 from controller.runtime.ports import Port, PortError, Sensitive, effect, query
 from controller.runtime.results import (
     Continue,
@@ -23,8 +27,10 @@ __all__ = [
     "Continue",
     "Controller",
     "Done",
+    "Election",
     "Job",
     "Listers",
+    "Manager",
     "NameTaken",
     "Outcome",
     "Port",
@@ -42,6 +48,8 @@ __all__ = [
     "Terminal",
     "Watch",
     "any_change",
+    "configure_logs",
+    "connect",
     "effect",
     "independent",
     "owns",

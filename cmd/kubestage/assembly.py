@@ -1,0 +1,111 @@
+"""From the flags of `run` to a manager that is ready to start."""
+
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+import click
+import msgspec
+from loguru import logger
+
+from controller.kube.cluster import Cluster
+from controller.runtime import Controller, Election, Manager, Port
+from kubestage import preflight
+from kubestage.registry import package
+from kubestage.run_options import RunOptions, bind_address
+from kubestage.selection import Selection
+
+Ports = dict[type[Port], Port]
+
+
+def assemble(options: RunOptions, cluster: Cluster, environ: Mapping[str, str]) -> Manager:
+    in_pod = cluster.config.in_cluster
+    home = environ.get("CURRENT_NAMESPACE") or cluster.config.namespace
+    chosen = options.chosen(environ)
+    scopes = {name: options.namespaces(name, environ, home if in_pod else None) for name in chosen}
+    groups: dict[str, list[Controller[Any]]] = {}
+    ports: Ports = {}
+    for name in chosen:
+        settings, own_ports = configured(name, options, cluster, environ, home)
+        groups[name] = package(name).controllers(settings)
+        ports |= own_ports
+    selection = Selection(cluster, groups, named=[name for name, named in chosen.items() if named])
+    watched = next(iter(scopes.values()))
+    election = election_of(options, watched[0] if watched and not in_pod else home)
+
+    preflight.check_server(cluster)
+    for name, controllers in groups.items():
+        if selection.hold(controllers[0]) is None:
+            preflight.check_watches(cluster, controllers, scopes[name])
+    if election:
+        preflight.check_lease(cluster, election)
+
+    manager = Manager(
+        cluster,
+        [controller for controllers in groups.values() for controller in controllers],
+        ports=ports,
+        workers=options.workers,
+        namespaces={controller.name: scopes[name] for name in groups for controller in groups[name]},
+        election=election,
+        metrics_address=bind_address(options.metrics_bind_address, 8080, in_pod),
+        probe_address=bind_address(options.health_probe_bind_address, 8081, in_pod),
+        hold=selection.hold,
+    )
+    manager.listen()
+    where = "; ".join(f"{name} in {', '.join(scope) or 'all namespaces'}" for name, scope in scopes.items())
+    logger.info("kubestage {} on {}: {}", version("kubestage"), cluster.transport.host, where)
+    if "ndb" in chosen and not options.initializer_image:
+        logger.info("NdbCluster pods need kubestage's image: name yours with --initializer-image")
+    if options.cluster_scoped and options.watch_namespace:
+        logger.warning("--watch-namespace has no effect beside --cluster-scoped")
+    return manager
+
+
+def configured(
+    name: str, options: RunOptions, cluster: Cluster, environ: Mapping[str, str], home: str
+) -> tuple[Any, Ports]:
+    """One controller package's settings, and its ways to outside servers."""
+    module = package(name)
+    if name == "ndb":
+        settings = module.Settings(
+            operator_namespace=home,
+            cluster_domain=options.cluster_domain,
+            enable_security_context=options.enable_security_context,
+            use_platform_assigned_ids=options.use_platform_assigned_ids,
+            run_as_user=options.run_as_user,
+            run_as_group=options.run_as_group,
+            fs_group=options.fs_group,
+        )
+        image, secret = options.initializer_image, options.initializer_pull_secret
+        return _with(settings, operator_image=image, operator_image_pull_secret=secret), module.ports(
+            cluster.pods
+        )
+    if name == "collaset":
+        try:
+            return module.Settings.from_feature_gates(",".join(options.feature_gates)), {}
+        except ValueError as error:
+            raise click.UsageError(f"--feature-gates: {error}") from None
+    try:
+        settings = module.Settings.from_environment(environ)
+        settings = _with(settings, settle_window=options.slo_settle_window, sweep=options.slo_sweep)
+        return settings, module.ports(environ, keys_dir=options.datadog_keys_dir)
+    except module.ConfigurationError as error:
+        raise click.ClickException(str(error)) from None
+
+
+def election_of(options: RunOptions, default_namespace: str) -> Election | None:
+    if not options.leader_elect:
+        return None
+    duration = options.leader_election_lease_duration
+    return Election(
+        options.leader_election_namespace or default_namespace,
+        options.leader_election_id,
+        lease_duration=duration,
+        renew_deadline=duration * 2 / 3,
+        # A longer lease must not slow the handover after a clean stop.
+        retry_period=min(2.0, duration * 2 / 15),
+    )
+
+
+def _with(settings: Any, **given: Any) -> Any:
+    return msgspec.structs.replace(settings, **{name: value for name, value in given.items() if value})

@@ -1,0 +1,65 @@
+"""The options of every command that talks to a cluster."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from controller.kube.cluster import Cluster, PodAccessMode
+
+_OPTIONS = (
+    click.option(
+        "--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, ~/.kube/config, or the pod's own account."
+    ),
+    click.option("--context", metavar="NAME", help="The kubeconfig's context. Default: its current one."),
+    click.option("--master", metavar="URL", help="The API server's address, in place of the kubeconfig's."),
+    click.option(
+        "--pod-access",
+        type=click.Choice(["auto", "pod-ip", "port-forward"]),
+        default="auto",
+        help="How servers in pods are reached. Auto: by pod IP inside a cluster, else by port-forwarding.",
+    ),
+    click.option(
+        "--strict-tls/--no-strict-tls",
+        default=True,
+        help="Python 3.13 refuses some older cluster authorities; relaxed, they are still verified.",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Connection:
+    kubeconfig: str | None
+    context: str | None
+    master: str | None
+    pod_access: "PodAccessMode"
+    strict_tls: bool
+
+    def open(self, *, qps: float | None = None, burst: int | None = None) -> "Cluster":
+        from controller.kube.cluster import connect
+
+        return connect(
+            self.kubeconfig,
+            context=self.context,
+            master=self.master,
+            pod_access=self.pod_access,
+            strict_tls=self.strict_tls,
+            qps=qps,
+            burst=burst,
+        )
+
+
+def connection_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the options, and passes them to the command as one argument named `connection`."""
+
+    @functools.wraps(command)
+    def with_connection(*arguments: Any, **options: Any) -> Any:
+        chosen = {name: options.pop(name) for name in Connection.__dataclass_fields__}
+        return command(*arguments, connection=Connection(**chosen), **options)
+
+    for option in reversed(_OPTIONS):
+        option(with_connection)
+    return with_connection

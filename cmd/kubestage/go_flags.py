@@ -1,0 +1,75 @@
+"""Command lines written for the Go operators: long flags with one dash, `-flag=false`, durations, klog."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import click
+
+_TRUTH = dict.fromkeys(("1", "t", "true"), True) | dict.fromkeys(("0", "f", "false"), False)
+_UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+_DURATION_PART = r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h)"
+_KLOG_SWITCHES = "logtostderr alsologtostderr add_dir_header one_output skip_headers skip_log_headers"
+_KLOG_VALUES = "log_backtrace_at log_dir log_file log_file_max_size stderrthreshold vmodule"
+
+
+class GoCommand(click.Command):
+    """Every boolean option must have an opposite, for `=false` to stand for."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = {
+            name: option
+            for option in self.get_params(ctx)
+            if isinstance(option, click.Option)
+            for name in (*option.opts, *option.secondary_opts)
+        }
+        return super().parse_args(ctx, list(_in_click_style(args, options, ctx)))
+
+
+def _in_click_style(
+    args: Iterable[str], options: dict[str, click.Option], ctx: click.Context
+) -> Iterator[str]:
+    words = iter(args)
+    for word in words:
+        head, equals, value = word.partition("=")
+        bare = head.lstrip("-")
+        name = f"--{bare}"
+        if not word.startswith("-") or head == "-h":
+            yield word
+        elif bare in (*_KLOG_SWITCHES.split(), *_KLOG_VALUES.split()):
+            if not equals and bare in _KLOG_VALUES.split():
+                next(words, None)
+            ctx.meta.setdefault("klog flags", []).append(head)
+        elif name not in options:
+            yield name
+        elif options[name].secondary_opts and equals:
+            yield _switch(options[name], name, value, ctx)
+        else:
+            yield name + equals + value
+            if not (options[name].is_flag or equals) and (following := next(words, None)) is not None:
+                yield following
+
+
+def _switch(option: click.Option, name: str, value: str, ctx: click.Context) -> str:
+    if value.lower() not in _TRUTH:
+        raise click.UsageError(f"{name} takes true or false, not {value!r}.", ctx)
+    on = _TRUTH[value.lower()] == (name in option.opts)
+    return option.opts[0] if on else option.secondary_opts[0]
+
+
+def ignored_klog_flags(ctx: click.Context) -> list[str]:
+    """They choose klog's files and headers. `-logtostderr` asks for what we do anyway."""
+    return [flag for flag in ctx.meta.get("klog flags", ()) if not flag.endswith("logtostderr")]
+
+
+class Duration(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
+    """Seconds, or a duration as Go writes it."""
+
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = f"{value}s" if str(value)[-1:].isdigit() else str(value)
+        seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_DURATION_PART, text))
+        if not re.fullmatch(f"(?:{_DURATION_PART})+", text) or not 1 <= seconds <= 86400:
+            self.fail(f"{value!r} is not a time from 1s to 24h, such as 15s or 1m30s.", param, ctx)
+        return seconds

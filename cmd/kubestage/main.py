@@ -1,0 +1,66 @@
+"""The `kubestage` command. A subcommand's module is imported only when it runs, so `--help` is quick."""
+
+import importlib
+import sys
+from typing import Any
+
+import click
+
+# Each is the click command of its own name, in the module of that name.
+COMMANDS = {
+    "run": "Run the controllers, in a pod or against a kubeconfig.",
+    "crds": "Print the CRDs, for `kubectl apply --server-side -f -`.",
+    "sandbox": "Run a local cluster until interrupted.",
+    "demo": "Show the controllers at work on a local cluster.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"kubestage.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            from kubestage.mistakes import explain
+
+            if explanation := explain(error):
+                raise click.ClickException(explanation) from None
+            raise
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(package_name="kubestage", message="kubestage %(version)s")
+def kubestage() -> None:
+    """Kubernetes controllers for NdbCluster, CollaSet and DatadogSLO resources."""
+
+
+def main() -> None:
+    try:
+        outcome = kubestage.main(prog_name="kubestage", standalone_mode=False)
+    except click.Abort:
+        sys.exit(130)
+    except click.ClickException as error:
+        _show(error)
+        sys.exit(error.exit_code)
+    sys.exit(outcome if isinstance(outcome, int) else 0)
+
+
+def _show(error: click.ClickException) -> None:
+    if not isinstance(error, click.UsageError) or error.ctx is None or len(sys.argv) == 1:
+        error.show()
+    else:
+        click.echo(f"Error: {error.format_message()}\nSee `{error.ctx.command_path} --help`.", err=True)

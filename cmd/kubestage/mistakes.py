@@ -1,0 +1,28 @@
+"""Turns the failures that a user can mend into a cause and a remedy."""
+
+from controller.kube.credentials import ConfigError
+from controller.runtime.endpoints import AddressError
+from informers import ApiError, Forbidden, Unauthorized, Unreachable
+
+
+def explain(error: BaseException) -> str | None:
+    """None for anything else: that is our bug, and its traceback is wanted."""
+    match error:
+        case ConfigError():
+            remedy = ""
+        case AddressError():
+            remedy = (
+                "Choose another with --metrics-bind-address or --health-probe-bind-address; 0 turns it off."
+            )
+        case Unreachable():
+            remedy = "Check that the cluster is running, or choose another with --kubeconfig or --context."
+        case Unauthorized(code=401):
+            return "the API server refused the credentials.\nLog in again, or choose others with --context."
+        case Forbidden():
+            remedy = "Grant that right, or keep to namespaces where you have it."
+        case ApiError():
+            remedy = ""
+        case _:
+            return None
+    cause = "".join(character if character.isprintable() else " " for character in str(error))
+    return f"{cause}\n{remedy}".rstrip()

@@ -1,0 +1,55 @@
+"""Finds a user's mistakes before anything starts. Once running, the same failures are only retried."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from controller.kube.cluster import Cluster
+from controller.kube.discovery import is_served
+from controller.kube.resources import LEASES
+from controller.runtime import Controller, Election
+from controller.runtime.rights import watched_by
+from informers import (
+    AlreadyExists,
+    BadRequest,
+    Forbidden,
+    Invalid,
+    NotFound,
+    Scope,
+    ServerError,
+    TooManyRequests,
+)
+
+
+def check_server(cluster: Cluster) -> None:
+    if not is_served(cluster.transport, LEASES):
+        raise click.ClickException(f"{cluster.transport.host} does not answer like a Kubernetes API server")
+
+
+def check_watches(
+    cluster: Cluster, controllers: Sequence[Controller[Any]], namespaces: Sequence[str]
+) -> None:
+    resources = [resource for controller in controllers for resource in watched_by(controller)]
+    for resource in dict.fromkeys(resources):
+        for namespace in namespaces if namespaces and resource.namespaced else [""]:
+            try:
+                with suppress(NotFound, ServerError, TooManyRequests):  # these are waited out
+                    cluster.transport.list_page(Scope(resource, namespace, metadata_only=True), limit=1)
+            except Forbidden as error:
+                remedy = (
+                    "Grant the rights that the chart grants, or narrow --watch-namespace or --controllers."
+                )
+                raise click.ClickException(f"{error}\n{remedy}") from None
+
+
+def check_lease(cluster: Cluster, election: Election) -> None:
+    try:
+        with suppress(AlreadyExists, ServerError, TooManyRequests):
+            if cluster.client.get(LEASES, election.namespace, election.name) is None:
+                metadata = {"namespace": election.namespace, "name": election.name}
+                cluster.client.create(LEASES, {"metadata": metadata}, dry_run=True)
+    except (Forbidden, NotFound, Invalid, BadRequest) as error:
+        remedy = "Change --leader-election-namespace or --leader-election-id, or pass --no-leader-elect."
+        raise click.ClickException(f"cannot use {election}: {error}\n{remedy}") from None

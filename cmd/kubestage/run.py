@@ -1,0 +1,42 @@
+"""`kubestage run`."""
+
+import os
+import signal
+import sys
+from typing import Any
+
+import click
+
+from kubestage.connection import connection_options
+from kubestage.go_flags import GoCommand, ignored_klog_flags
+from kubestage.run_options import OPTIONS, RunOptions
+
+
+def _run_options(command: Any) -> Any:
+    for option in reversed(OPTIONS):
+        option(command)
+    return command
+
+
+@click.command(cls=GoCommand)
+@_run_options
+@connection_options
+def run(**flags: Any) -> None:
+    """Run the controllers, in a pod or against a kubeconfig.
+
+    Flags take one dash or two, and switches take =true or =false, as the Go operators' do.
+    """
+    # A container's first process ignores SIGTERM until it has a handler.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
+    options = RunOptions(**flags)
+
+    from loguru import logger
+
+    from controller.runtime import configure_logs
+    from kubestage.assembly import assemble
+
+    configure_logs("debug" if options.verbosity >= 2 else options.log_level, options.log_format)
+    for flag in ignored_klog_flags(click.get_current_context()):
+        logger.warning("{} has no effect: see --log-level and --log-format", flag)
+    with options.connection.open(qps=options.kube_api_qps, burst=options.kube_api_burst) as cluster:
+        assemble(options, cluster, os.environ).run()

@@ -1,0 +1,71 @@
+"""Keeps a controller away from resources that upstream's operator may be managing."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from controller.kube.calls import group_path
+from controller.kube.cluster import Cluster
+from controller.kube.discovery import is_served
+from controller.kube.resources import CUSTOM_RESOURCE_DEFINITIONS
+from controller.runtime import Controller
+from controller.runtime.crd import is_ours
+from informers import Forbidden, Resource, ServerError
+from kubestage.registry import package
+
+
+class _Schema(msgspec.Struct):
+    description: str = ""
+
+
+class _Components(msgspec.Struct):
+    schemas: dict[str, _Schema] = {}
+
+
+class _OpenApi(msgspec.Struct):
+    components: _Components
+
+
+class Selection:
+    """A package's controllers start together, on the CRD of its first."""
+
+    def __init__(
+        self, cluster: Cluster, groups: Mapping[str, Sequence[Controller[Any]]], named: Collection[str]
+    ) -> None:
+        self._cluster = cluster
+        self._group_of = {each.name: name for name, controllers in groups.items() for each in controllers}
+        self._resources = {name: controllers[0].resource for name, controllers in groups.items()}
+        self._named = named
+
+    def hold(self, controller: Controller[Any]) -> str | None:
+        name = self._group_of[controller.name]
+        resource = self._resources[name]
+        if not is_served(self._cluster.transport, resource):
+            return (
+                f"the CRD {resource} is not installed (`kubestage crds | kubectl apply --server-side -f -`)"
+            )
+        if name in self._named or self._is_ours(name, resource):
+            return None
+        return (
+            f"the CRD {resource} is not kubestage's, so another operator may be using it; "
+            f"once that one has stopped, name {name} in --controllers"
+        )
+
+    def _is_ours(self, name: str, resource: Resource) -> bool:
+        try:
+            crd = self._cluster.client.get(CUSTOM_RESOURCE_DEFINITIONS, "", str(resource))
+        except Forbidden:
+            return self._has_our_description(name, resource)
+        return crd is not None and is_ours(crd.annotations)
+
+    def _has_our_description(self, name: str, resource: Resource) -> bool:
+        """Namespaced rights do not reach a CRD, but anybody may read its published schema."""
+        (ours,) = (crd for crd in package(name).crds() if crd["metadata"]["name"] == str(resource))
+        description = ours["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"]
+        document = self._cluster.transport.get_path(f"/openapi/v3{group_path(resource)}")
+        try:
+            schemas = msgspec.json.decode(document, type=_OpenApi).components.schemas
+        except msgspec.DecodeError:
+            raise ServerError(f"the published schema of {resource} is unreadable") from None
+        return any(schema.description == description for schema in schemas.values())

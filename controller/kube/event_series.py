@@ -1,0 +1,94 @@
+"""Decides which occurrences of an event are worth a write. It does no I/O and takes no lock."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from informers import Resource
+
+REMEMBERED = 4096
+IDLE_SECONDS = 360.0
+# The server drops an event an hour after its last write.
+REFRESH_SECONDS = 1800.0
+BURST = 25
+SECONDS_PER_EVENT = 300.0
+
+
+class Occurrence(NamedTuple):
+    """Equal occurrences form a series."""
+
+    controller: str
+    resource: Resource
+    namespace: str
+    name: str
+    uid: str
+    type: str
+    reason: str
+    action: str
+    message: str
+
+
+@dataclass(slots=True)
+class Series:
+    occurrence: Occurrence
+    serial: int
+    first: datetime
+    last: datetime
+    count: int = 1
+    written: int = 0  # the count that was last handed to the writer
+    seen_at: float = 0.0
+    written_at: float = 0.0
+    stored: bool = False  # belongs to the writer
+
+
+class Correlator:
+    """A new event and its first repeat are written at once; later repeats only now and then."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._open: LRUCache[Occurrence, Series] = LRUCache(REMEMBERED)
+        self._allowance: LRUCache[tuple[str, ...], tuple[float, float]] = LRUCache(REMEMBERED)
+        self._serial = 0
+        self.suppressed = 0
+
+    def observe(self, occurrence: Occurrence) -> Series | None:
+        """The series, if it should be written now."""
+        now, stamp = self._clock(), datetime.now(UTC)
+        series = self._open.get(occurrence)
+        if series is not None:
+            series.count += 1
+            series.last, series.seen_at = stamp, now
+            return self._handed_over(series, now) if series.count == 2 else None
+        if not self._allows(occurrence, now):
+            self.suppressed += 1
+            return None
+        self._serial = max(self._serial + 1, time.time_ns())
+        series = self._open[occurrence] = Series(occurrence, self._serial, stamp, stamp, seen_at=now)
+        return self._handed_over(series, now)
+
+    def due(self, *, closing: bool = False) -> list[Series]:
+        """Series with repeats not yet written that have gone idle, or have not been written for long."""
+        now, due = self._clock(), []
+        for series in list(self._open.values()):
+            ended = closing or now - series.seen_at >= IDLE_SECONDS
+            if ended:
+                del self._open[series.occurrence]
+            if series.count > series.written and (ended or now - series.written_at >= REFRESH_SECONDS):
+                due.append(self._handed_over(series, now))
+        return due
+
+    def _handed_over(self, series: Series, now: float) -> Series:
+        series.written, series.written_at = series.count, now
+        return series
+
+    def _allows(self, occurrence: Occurrence, now: float) -> bool:
+        # With the reason in the key, one noisy reason cannot mute an object's other events.
+        key = occurrence.controller, occurrence.uid, occurrence.type, occurrence.reason
+        tokens, counted_at = self._allowance.get(key, (BURST, now))
+        tokens = min(BURST, tokens + (now - counted_at) / SECONDS_PER_EVENT)
+        self._allowance[key] = tokens - 1 if tokens >= 1 else tokens, now
+        return tokens >= 1

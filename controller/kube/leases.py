@@ -1,0 +1,221 @@
+"""Leader election on a Lease.
+
+Only local clocks are trusted. A leader counts its term from when it sent its last renewal; a candidate
+waits the whole lease from when it saw the record change, which is later and longer. This narrows the time
+in which two processes could write, but it is no fencing: a paused process can still send late.
+"""
+
+import math
+import random
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from loguru import logger
+
+from controller.kube.api import Api, Request
+from controller.kube.events import micro_time
+from controller.kube.resources import LEASES
+from informers import AlreadyExists, ApiError, Conflict, Manifest, NotFound, Object, View
+
+
+@dataclass(frozen=True)
+class Election:
+    """Which Lease to hold, and the timings in seconds."""
+
+    namespace: str
+    name: str
+    lease_duration: float = 15.0
+    renew_deadline: float = 10.0
+    retry_period: float = 2.0
+    identity: str = field(default_factory=lambda: f"{socket.gethostname()}_{secrets.token_hex(4)}")
+
+    def __post_init__(self) -> None:
+        if not self.lease_duration > self.renew_deadline > 1.2 * self.retry_period > 0:
+            raise ValueError(
+                "the lease duration must exceed the renew deadline, and that 1.2 times the retry period"
+            )
+
+    def __str__(self) -> str:
+        return f"the lease {self.namespace}/{self.name}"
+
+
+class _Record(View, frozen=True):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    acquire_time: str | None = None
+    renew_time: str | None = None
+    lease_transitions: int = 0
+
+
+class _Lease(View, frozen=True):
+    spec: _Record = _Record()
+
+
+def _uptime() -> float:
+    """Unlike the monotonic clock, this one runs on while a laptop sleeps."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic()
+
+
+class Elector:
+    """One term at most: what was lost is never won back, since another leader may have acted meanwhile.
+
+    One thread calls `step`; any may read `leading`. `on_change` is called when the term begins or ends.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        election: Election,
+        on_change: Callable[[], None] = lambda: None,
+        clock: Callable[[], float] = _uptime,
+    ) -> None:
+        self.election = election
+        self._api = api
+        self._on_change = on_change
+        self._clock = clock
+        self._stopping = threading.Event()
+        self._lease: Object | None = None
+        self._seen = _Record()
+        self._seen_at = 0.0
+        self._claimed = False
+        self._term_ends: float | None = None
+        self._loss: str | None = None
+        self.last_error: str | None = None
+        self.thread = threading.Thread(target=self._run, name="leader election", daemon=True)
+
+    @property
+    def loss(self) -> str | None:
+        """Why the term has ended, if it has."""
+        if self._loss is None and self._term_ends is not None and self._clock() >= self._term_ends:
+            cause = f": {self.last_error}" if self.last_error else ""
+            self._loss = f"{self.election} was not renewed within {self.election.renew_deadline:g} s{cause}"
+        return self._loss
+
+    @property
+    def leading(self) -> bool:
+        return self._term_ends is not None and self.loss is None
+
+    def start(self) -> None:
+        self.thread.start()
+
+    def stop(self, *, release: bool) -> None:
+        """Release only once nothing can write any more; otherwise the lease must lapse."""
+        self._stopping.set()
+        if release and self.thread.is_alive():
+            self.thread.join(self.election.renew_deadline)
+        self._loss = self.loss or f"{self.election} was given up"
+        if release and self._claimed:
+            try:
+                self._release()
+            except ApiError as error:
+                logger.warning("Could not release {}, which will lapse: {}", self.election, error)
+
+    def step(self) -> float:
+        """One try to win or renew; returns the seconds until the next."""
+        if self.loss:
+            return 0.0
+        try:
+            if self._term_ends is None:
+                self._campaign()
+            else:
+                self._renew()
+            self.last_error = None
+        except (Conflict, AlreadyExists):
+            self._lease = None  # somebody was quicker
+        except ApiError as error:
+            self._lease = None
+            if str(error) != self.last_error:
+                logger.warning("Will keep trying for {}: {}", self.election, error)
+            self.last_error = str(error)
+        return self._pause()
+
+    def _run(self) -> None:
+        while not self.loss:
+            if self._stopping.wait(self.step()):
+                return
+        self._on_change()
+
+    def _pause(self) -> float:
+        period, now = self.election.retry_period, self._clock()
+        if self._term_ends is not None:
+            return 0.0 if self.loss else min(period, self._term_ends - now)
+        # Little jitter, and a try at the very moment of expiry: both count in the time to take over.
+        pause = period * random.uniform(0.6, 1.2)
+        return min(pause, self._vacant_at - now) if self._vacant_at > now else pause
+
+    @property
+    def _vacant_at(self) -> float:
+        if self._seen.holder_identity in ("", self.election.identity):
+            return -math.inf
+        return self._seen_at + (self._seen.lease_duration_seconds or self.election.lease_duration)
+
+    def _campaign(self) -> None:
+        lease = self._fetch()
+        # The holder of a lease that was deleted still believes in it, so the last record seen stands.
+        if lease is not None and (record := lease.view(_Lease).spec) != self._seen:
+            if record.holder_identity not in ("", self._seen.holder_identity, self.election.identity):
+                logger.info("Standing by: {} holds {}", record.holder_identity, self.election)
+            self._seen, self._seen_at = record, self._clock()
+        if self._clock() >= self._vacant_at and not self._stopping.is_set():
+            self._claim(lease)
+            logger.info("Leading: {} holds {}", self.election.identity, self.election)
+            self._on_change()
+
+    def _renew(self) -> None:
+        if self._lease is not None:
+            try:
+                return self._claim(self._lease)
+            except (Conflict, NotFound):
+                pass
+        lease = self._fetch()
+        if lease is None or (holder := lease.view(_Lease).spec.holder_identity) == self.election.identity:
+            return self._claim(lease)
+        self._loss = f"{self.election} was taken by {holder}" if holder else f"{self.election} was cleared"
+        return None
+
+    def _claim(self, lease: Object | None) -> None:
+        record = lease.view(_Lease).spec if lease else self._seen
+        ours = record.holder_identity == self.election.identity
+        now, sent_at = micro_time(datetime.now(UTC)), self._clock()
+        self._claimed = True
+        self._lease = self._write(
+            lease,
+            holderIdentity=self.election.identity,
+            leaseDurationSeconds=math.ceil(self.election.lease_duration),
+            acquireTime=record.acquire_time if ours else now,
+            renewTime=now,
+            leaseTransitions=record.lease_transitions + (lease is not None and not ours),
+        )
+        if not self.loss:
+            self._term_ends = sent_at + self.election.renew_deadline
+
+    def _release(self) -> None:
+        lease = self._fetch()
+        if lease is not None and lease.view(_Lease).spec.holder_identity == self.election.identity:
+            self._write(lease, holderIdentity="", leaseDurationSeconds=1)
+            logger.info("Released {}", self.election)
+
+    def _fetch(self) -> Object | None:
+        try:
+            return self._send(Request("get", LEASES, self.election.namespace, self.election.name))
+        except NotFound:
+            return None
+
+    def _write(self, lease: Object | None, **spec: object) -> Object:
+        namespace, name = self.election.namespace, self.election.name
+        blank = {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": {"name": name}}
+        manifest: Manifest = lease.to_dict() if lease else blank
+        body = {**manifest, "spec": {**manifest.get("spec", {}), **spec}}
+        return self._send(Request("replace" if lease else "create", LEASES, namespace, name, body=body))
+
+    def _send(self, request: Request) -> Object:
+        # Half the deadline, so that one hung request leaves time for another.
+        timeout = self.election.renew_deadline / 2
+        if self._term_ends is not None and self._loss is None:
+            timeout = min(timeout, self._term_ends - self._clock())
+        return Object.from_json(LEASES, self._api.send(request, timeout))

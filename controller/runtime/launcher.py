@@ -1,0 +1,82 @@
+"""Starts each controller once the cluster is ready for it, so that one that must wait holds up no other."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from loguru import logger
+
+from controller.kube.discovery import is_served
+from controller.kube.resources import BUILT_IN
+from controller.kube.transport import Transport
+from controller.runtime.definition import Controller
+from controller.runtime.health import Check
+from controller.runtime.rights import watched_by
+from controller.runtime.runner import Runner
+from informers import ApiError
+
+# Why a controller must not start yet, if it must not. It may raise `ApiError`.
+Hold = Callable[[Controller[Any]], str | None]
+
+_FIRST_PAUSE = 0.25
+_LONGEST_PAUSE = 5.0
+
+
+class Launcher:
+    """The lock makes starting a runner and stopping all of them exclude each other."""
+
+    def __init__(self, runners: Sequence[Runner], transport: Transport, hold: Hold | None = None) -> None:
+        self.started: tuple[Runner, ...] = ()
+        # For each controller that has not started, why. It is ok to wait for a CRD, but not to be unable to ask.
+        self.waiting: dict[str, Check] = {}
+        self.thread = threading.Thread(target=self._run, name="launcher", daemon=True)
+        self._runners = runners
+        self._transport = transport
+        self._hold = hold
+        self._lock = threading.Lock()
+        self._stopping = threading.Event()
+
+    def start(self) -> None:
+        names = (runner.controller.name for runner in self._runners)
+        self.waiting = {name: Check(f"caches-{name}", False, "starting") for name in names}
+        self.thread.start()
+
+    def stop(self) -> None:
+        """After this, `started` no longer grows."""
+        with self._lock:
+            self._stopping.set()
+
+    def _run(self) -> None:
+        pause = _FIRST_PAUSE
+        while True:
+            for runner in self._runners:
+                if runner not in self.started:
+                    self._try(runner)
+            if self._stopping.wait(pause if self.waiting else None):
+                return
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _try(self, runner: Runner) -> None:
+        name = runner.controller.name
+        try:
+            obstacle, expected = self._obstacle(runner.controller), True
+        except ApiError as error:
+            obstacle, expected = str(error), False
+        if obstacle:
+            if obstacle != self.waiting[name].detail:
+                logger.warning("The {} controller waits: {}", name, obstacle)
+            self.waiting = {**self.waiting, name: Check(f"caches-{name}", expected, obstacle)}
+            return
+        with self._lock:
+            if not self._stopping.is_set():
+                runner.start()
+                self.started += (runner,)
+                self.waiting = {other: why for other, why in self.waiting.items() if other != name}
+
+    def _obstacle(self, controller: Controller[Any]) -> str | None:
+        if self._hold and (reason := self._hold(controller)):
+            return reason
+        for resource in watched_by(controller):
+            if resource not in BUILT_IN and not is_served(self._transport, resource):
+                return f"the CRD {resource} is not installed, or lacks the version {resource.version}"
+        return None

@@ -1,0 +1,70 @@
+"""Log lines as text or JSON. A sync's lines carry its controller, key, stage and id."""
+
+import json
+import logging
+import sys
+import threading
+import traceback
+from datetime import UTC
+from typing import TYPE_CHECKING, Literal, TextIO
+
+from loguru import logger
+
+if TYPE_CHECKING:
+    from loguru import Message, Record
+
+LogFormat = Literal["text", "json"]
+
+# Messages quote users' text, which must neither forge a line nor steer a terminal.
+_ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)}
+
+
+def configure_logs(level: str = "info", format: LogFormat = "text", stream: TextIO | None = None) -> None:
+    """Takes over the process's logging. Loguru's own tracebacks would print variables, Secrets included."""
+    render = _json_line if format == "json" else _text_line
+
+    def write(message: "Message") -> None:
+        target = stream or sys.stderr
+        target.write(render(message.record) + "\n")
+        target.flush()
+
+    logger.remove()
+    logger.add(write, level=level.upper(), format=lambda record: "", diagnose=False, backtrace=False)
+    logging.basicConfig(handlers=[_FromLibraries()], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
+    threading.excepthook = _thread_died
+
+
+def _text_line(record: "Record") -> str:
+    context = "".join(f" {name}={value}" for name, value in record["extra"].items() if value)
+    line = f"{_time(record)} {record['level'].name:<7} {record['message']}{' |' if context else ''}{context}"
+    trace = "".join(f"\n    {part.translate(_ESCAPES)}" for part in _trace(record).splitlines())
+    return line.translate(_ESCAPES) + trace
+
+
+def _json_line(record: "Record") -> str:
+    fields = {"time": _time(record), "level": record["level"].name.lower(), "message": record["message"]}
+    trace = _trace(record)
+    return json.dumps(
+        {**fields, **record["extra"], **fields, **({"traceback": trace} if trace else {})}, default=str
+    )
+
+
+def _time(record: "Record") -> str:
+    return record["time"].astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _trace(record: "Record") -> str:
+    failure = record["exception"]
+    return "".join(traceback.format_exception(failure.value)) if failure and failure.value else ""
+
+
+class _FromLibraries(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = "ERROR" if record.levelno >= logging.ERROR else "WARNING"
+        logger.log(level, "{}: {}", record.name, record.getMessage())
+
+
+def _thread_died(failure: threading.ExceptHookArgs) -> None:
+    name = failure.thread.name if failure.thread else "?"
+    logger.opt(exception=failure.exc_value).error("The thread {!r} has died", name)

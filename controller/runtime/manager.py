@@ -1,0 +1,266 @@
+"""One process's controllers, with all that they share: informers, events, the lease, probes and metrics."""
+
+import os
+import signal
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, Self
+
+from loguru import logger
+
+from controller.kube.cluster import Cluster
+from controller.kube.events import EventRecorder
+from controller.kube.leases import Election, Elector
+from controller.runtime import health
+from controller.runtime.definition import Controller
+from controller.runtime.endpoints import Endpoints, Route, bind
+from controller.runtime.engine import SyncObserver, SyncRecorder
+from controller.runtime.environment import Environment, Notice
+from controller.runtime.errors import NotLeading
+from controller.runtime.launcher import Hold, Launcher
+from controller.runtime.metrics import Metrics, Observed
+from controller.runtime.ports import Port
+from controller.runtime.runner import Runner
+from informers import Forbidden, InformerFactory, SharedInformer, Tuning
+
+# With the lease and the last events, this stays under a pod's default 30 s.
+GRACE_SECONDS = 20.0
+_POLL_SECONDS = 0.02
+
+
+class Manager:
+    """Runs controllers: `run()` in a program, or `with manager:` in a test. It can be started once.
+
+    With an `election`, nothing is watched or written until the lease is won, so a new leader starts from fresh
+    lists. An address is `host:port` or `:port`. `namespaces` limits every controller, or each that it names.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        controllers: Sequence[Controller[Any]],
+        *,
+        ports: Mapping[type[Port], Port] | None = None,
+        workers: int = 4,
+        namespaces: Sequence[str] | Mapping[str, Sequence[str]] = (),
+        election: Election | None = None,
+        metrics_address: str | None = None,
+        probe_address: str | None = None,
+        recorder: SyncRecorder | None = None,
+        observers: Sequence[SyncObserver] = (),
+        hold: Hold | None = None,
+        tuning: Tuning | None = None,
+        sync_deadline: float = Environment.sync_deadline,
+    ) -> None:
+        if len({controller.name for controller in controllers}) < len(controllers):
+            raise ValueError("two controllers have the same name")
+        self._addresses = {"metrics": metrics_address, "probes": probe_address}
+        self._stuck_after = 2 * sync_deadline
+        # A quiet watch is opened again when its silence runs out, and that counts as contact.
+        self._stale_after = 1.5 * (tuning or Tuning()).silence
+        self._wake: SimpleQueue[None] = SimpleQueue()  # a signal handler may put into it
+        self._stopping = self._stopped = self._released = False
+        self.endpoints: dict[str, Endpoints] = {}
+
+        self._metrics = metrics = Metrics(cluster.transport.host, sync_deadline) if metrics_address else None
+        fork, observer = cluster.transport.fork, metrics.requested if metrics else None
+        self._transport = fork(observer=observer, guard=self._check_lease)
+        self._event_transport = fork(observer=observer, guard=self._check_may_report)
+        self._lease_transport = fork(observer=observer, limited=False)
+        self.events = EventRecorder(self._event_transport)
+        self.elector = Elector(self._lease_transport, election, self._term_changed) if election else None
+        self.factory = InformerFactory(self._transport, tuning=tuning)
+        environment = Environment(
+            api=self._transport,
+            record_event=self._record_event,
+            ports=ports or {},
+            check_lease=self._check_lease,
+            sync_deadline=sync_deadline,
+        )
+        self.runners = [
+            Runner(
+                controller,
+                self.factory,
+                environment,
+                workers=workers,
+                namespaces=_namespaces_of(controller, namespaces),
+                observers=[*observers, *([metrics] if metrics else [])],
+                recorder=recorder,
+                queue_observer=metrics.for_controller(controller.name) if metrics else None,
+            )
+            for controller in controllers
+        ]
+        self._launcher = Launcher(self.runners, self._transport, hold)
+
+    def run(self) -> None:
+        """Runs, on the main thread, until SIGTERM or SIGINT; a second signal ends the process at once.
+
+        It exits with status 1 if the lease is lost, or if a sync outlasts the grace period.
+        """
+        signals: list[int] = []
+
+        def on_signal(number: int, frame: object) -> None:
+            if signals:
+                os._exit(128 + number)
+            signals.append(number)
+            self._wake.put(None)
+
+        previous = {number: signal.signal(number, on_signal) for number in (signal.SIGTERM, signal.SIGINT)}
+        try:
+            self.start()
+            while not (signals or self._stopping or self._loss):
+                with suppress(Empty):  # a term can also run out while the elector's thread hangs
+                    self._wake.get(timeout=1.0)
+            if loss := self._loss:
+                logger.error("Exiting, because {}", loss)
+            else:
+                logger.info("Stopping: running syncs may finish")
+            if not self.stop():
+                os._exit(1)  # the interpreter would wait for the stuck sync's helper threads
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+        if loss:
+            raise SystemExit(1)
+
+    def listen(self) -> None:
+        """Binds the addresses, or raises `AddressError`. `start` does so if nobody has."""
+        routes: dict[str, dict[str, Route]] = {
+            "probes": {
+                "/healthz": lambda query: health.page_of("healthz", self.liveness(), "verbose" in query),
+                "/readyz": lambda query: health.page_of("readyz", self.readiness(), "verbose" in query),
+            }
+        }
+        if metrics := self._metrics:
+            routes["metrics"] = {"/metrics": lambda query: metrics.page(self._observed())}
+        wanted = {purpose: address for purpose, address in self._addresses.items() if address}
+        self.endpoints = self.endpoints or bind(wanted, routes)
+
+    def start(self) -> None:
+        """Returns at once."""
+        self.listen()
+        for server in dict.fromkeys(self.endpoints.values()):
+            server.thread.start()
+            logger.info("Serving {} on port {}", ", ".join(server.routes), server.port)
+        self.events.start()
+        (self.elector or self._launcher).start()
+
+    def wait_until_running(self, timeout: float = 120.0) -> None:
+        """Waits until every controller's workers have begun, or raises `TimeoutError` with the cause."""
+        deadline = time.monotonic() + timeout
+        for runner in self.runners:
+            while not runner.wait_for_sync(_POLL_SECONDS):
+                if time.monotonic() >= deadline:
+                    causes = "; ".join(map(str, self.readiness()))
+                    raise TimeoutError(f"the {runner.controller.name} controller has not begun: {causes}")
+
+    def stop(self, grace: float = GRACE_SECONDS) -> bool:
+        """Stops workers, informers, HTTP, the lease and events in turn. Returns whether every sync finished."""
+        self._stopping = True
+        self._wake.put(None)
+        finished = self._stop_workers(grace)
+        if self._stopped:
+            return finished
+        self._stopped = True
+        self._transport.close()
+        self.factory.stop(timeout=0.5)
+        for server in set(self.endpoints.values()):
+            server.stop()
+        self._released = not self._loss
+        if not finished and self._released:
+            logger.warning("A sync is still running after {:g} s; it can write nothing more", grace)
+        if self.elector:
+            self.elector.stop(release=finished and self._released)
+        self.events.stop(timeout=2.0 if self._released else 0.0)
+        self._event_transport.close()
+        self._lease_transport.close()
+        return finished
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def liveness(self) -> list[health.Check]:
+        """An API outage alone fails none of these: a restart would not mend it."""
+        runners = self._launcher.started
+        threads = [
+            self.events.thread,
+            self._launcher.thread,
+            *(each.thread for each in self.endpoints.values()),
+        ]
+        threads += [self.elector.thread] if self.elector else []
+        threads += [thread for runner in runners for thread in runner.threads]
+        threads += [thread for informer in self._informers for thread in informer.threads]
+        return [
+            health.threads_alive(() if self._stopping else threads),
+            health.syncs_moving(runners, self._stuck_after),
+            *([health.lease_valid(self.elector)] if self.elector else []),
+        ]
+
+    def readiness(self) -> list[health.Check]:
+        waiting = self._launcher.waiting
+        return [
+            health.Check("shutdown", not self._stopping),
+            *([health.lease_valid(self.elector)] if self.elector else []),
+            *waiting.values(),
+            *(health.caches_current(runner, self._stale_after) for runner in self._launcher.started),
+        ]
+
+    @property
+    def _loss(self) -> str | None:
+        return self.elector.loss if self.elector and not self._released else None
+
+    @property
+    def _informers(self) -> list[SharedInformer]:
+        return list(
+            dict.fromkeys(each for runner in self._launcher.started for each in runner.caches.informers)
+        )
+
+    def _check_lease(self) -> None:
+        if self._stopped:
+            raise NotLeading("this process has stopped")
+        if self.elector and not self.elector.leading:
+            raise NotLeading(self.elector.loss or f"{self.elector.election} is not ours")
+
+    def _check_may_report(self) -> None:
+        """The last events follow a release, since they change nothing; none follows a loss."""
+        if loss := self._loss:
+            raise Forbidden(loss)
+
+    def _record_event(self, notice: Notice) -> None:
+        type = "Warning" if notice.warning else "Normal"
+        self.events.record(
+            notice.controller, notice.about, type, notice.reason, notice.message, notice.action
+        )
+
+    def _term_changed(self) -> None:
+        if self._loss:
+            self._stop_workers(0.0)
+            self._wake.put(None)
+        elif not self._stopping:
+            self._launcher.start()
+
+    def _stop_workers(self, grace: float) -> bool:
+        self._launcher.stop()
+        deadline = time.monotonic() + grace
+        while not all([runner.stop() for runner in self.runners]):  # noqa: C419 (each must be told)
+            if self._loss or time.monotonic() >= deadline:
+                return False
+            time.sleep(_POLL_SECONDS)
+        return True
+
+    def _observed(self) -> Observed:
+        waiting = [name for name, why in self._launcher.waiting.items() if why.ok]
+        return Observed(self._launcher.started, self._informers, waiting, self.elector, self.events)
+
+
+def _namespaces_of(
+    controller: Controller[Any], namespaces: Sequence[str] | Mapping[str, Sequence[str]]
+) -> Sequence[str]:
+    chosen = namespaces.get(controller.name, ()) if isinstance(namespaces, Mapping) else namespaces
+    return [chosen] if isinstance(chosen, str) else chosen

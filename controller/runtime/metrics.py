@@ -1,0 +1,261 @@
+"""Prometheus metrics, under client-go's and controller-runtime's names wherever those have one."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    PlatformCollector,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from controller.kube.events import EventRecorder
+from controller.kube.leases import Elector
+from controller.runtime.definition import Controller
+from controller.runtime.endpoints import Page
+from controller.runtime.engine import SyncReport
+from controller.runtime.results import Continue, Done, RequeueAfter, Retry, Stop, Terminal
+from controller.runtime.runner import Runner
+from informers import SharedInformer
+from informers.objects import split_key
+from workqueue.queue import QueueObserver
+
+_QUEUE_BUCKETS = [10.0**exponent for exponent in range(-8, 4)]
+_SYNC_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+_REQUEST_BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
+_RESULTS = ("success", "error", "requeue", "requeue_after")
+_STAGE_OUTCOMES = {
+    Continue: "continue",
+    Done: "done",
+    Stop: "stop",
+    RequeueAfter: "requeue_after",
+    Retry: "retry",
+    Terminal: "terminal",
+}
+_FAILURES = {
+    "reconcile_errors": "Syncs that failed.",
+    "terminal_reconcile_errors": "Syncs that failed and are not tried again until something changes.",
+    "reconcile_panics": "Syncs in which a stage raised an exception that the runtime has no name for.",
+    "reconcile_timeouts": "Syncs that ran past their deadline.",
+}
+
+
+class Observed(NamedTuple):
+    """What is read at each scrape."""
+
+    runners: Sequence[Runner]
+    informers: Sequence[SharedInformer]
+    waiting: Iterable[str]  # the controllers that wait for a CRD
+    elector: Elector | None
+    events: EventRecorder
+
+
+class _QueueTimes(NamedTuple):
+    wait: Histogram
+    work: Histogram
+
+    def waited(self, seconds: float) -> None:
+        self.wait.observe(seconds)
+
+    def worked(self, seconds: float) -> None:
+        self.work.observe(seconds)
+
+
+class Metrics:
+    """Counts requests and syncs as they happen, from any thread, in a registry of its own."""
+
+    def __init__(self, host: str, sync_deadline: float) -> None:
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        PlatformCollector(registry=registry)
+        self._host = host
+        self._sync_deadline = sync_deadline
+        self._in_sync: dict[tuple[str, str, str], bool] = {}
+
+        # Each of these is the metric's `labels`, remembered: looking a series up costs more than updating it.
+        def counter(name: str, text: str, *labels: str) -> Any:
+            return cache(Counter(name, text, labels, registry=registry).labels)
+
+        def histogram(name: str, text: str, buckets: Sequence[float], *labels: str) -> Any:
+            return cache(Histogram(name, text, labels, registry=registry, buckets=buckets).labels)
+
+        self._requests = counter(
+            "rest_client_requests", "Requests to the API server.", "code", "host", "method"
+        )
+        self._request_time = histogram(
+            "rest_client_request_duration_seconds", "Time to an answer.", _REQUEST_BUCKETS, "host", "verb"
+        )
+        self._wait_time = histogram(
+            "workqueue_queue_duration_seconds", "Time in the queue.", _QUEUE_BUCKETS, "name", "controller"
+        )
+        self._work_time = histogram(
+            "workqueue_work_duration_seconds", "Time with a worker.", _QUEUE_BUCKETS, "name", "controller"
+        )
+        self._syncs = counter("controller_runtime_reconcile", "Syncs, by result.", "controller", "result")
+        self._sync_time = histogram(
+            "controller_runtime_reconcile_time_seconds", "Time of a sync.", _SYNC_BUCKETS, "controller"
+        )
+        self._failures = {
+            name: counter(f"controller_runtime_{name}", text, "controller")
+            for name, text in _FAILURES.items()
+        }
+        self._stages = counter("kubestage_stage_runs", "Runs of a stage.", "controller", "stage", "outcome")
+        self._stage_time = histogram(
+            "kubestage_stage_duration_seconds", "Time of a stage.", _SYNC_BUCKETS, "controller", "stage"
+        )
+
+    def for_controller(self, name: str) -> QueueObserver:
+        """Also starts the controller's counters at zero, or `rate` would miss their first step."""
+        for result in _RESULTS:
+            self._syncs(name, result)
+        for failures in self._failures.values():
+            failures(name)
+        return _QueueTimes(self._wait_time(name, name), self._work_time(name, name))
+
+    def requested(self, method: str, code: str, seconds: float) -> None:
+        self._requests(code, self._host, method).inc()
+        self._request_time(self._host, method).observe(seconds)
+
+    def synced(self, report: SyncReport) -> None:
+        name, outcome = report.controller.name, report.outcome
+        self._syncs(name, _result_of(report)).inc()
+        self._sync_time(name).observe(report.seconds)
+        for run in outcome.runs:
+            self._stages(name, run.stage, _STAGE_OUTCOMES[type(run.result)]).inc()
+            self._stage_time(name, run.stage).observe(run.seconds)
+        if outcome.lost_a_race:
+            return
+        if outcome.failed:
+            self._count_failure(report)
+        # A controller of other people's objects, such as pods, would add a series for each.
+        if report.controller.synced_condition:
+            self._in_sync[name, report.controller.resource.kind, report.object.key] = outcome.converged
+
+    def forgotten(self, controller: Controller[Any], key: str) -> None:
+        self._in_sync.pop((controller.name, controller.resource.kind, key), None)
+
+    def page(self, observed: Observed) -> Page:
+        families = [
+            *map(_without_creation_times, self._registry.collect()),
+            self._resources(),
+            *_queues(observed.runners),
+            *_informers(observed.informers),
+            *_process(observed),
+        ]
+        return Page(200, generate_latest(_Collected(families)), "text/plain; version=0.0.4; charset=utf-8")
+
+    def _count_failure(self, report: SyncReport) -> None:
+        happened = {
+            "reconcile_errors": True,
+            "terminal_reconcile_errors": isinstance(report.outcome.result, Terminal),
+            "reconcile_panics": any(run.bug for run in report.outcome.runs),
+            "reconcile_timeouts": report.seconds >= self._sync_deadline,
+        }
+        for failure in filter(happened.get, happened):
+            self._failures[failure](report.controller.name).inc()
+
+    def _resources(self) -> Metric:
+        return _gauge(
+            "kubestage_resource_in_sync",
+            "1 if every stage passed in the resource's last sync.",
+            ("controller", "kind", "namespace", "name"),
+            {(name, kind, *split_key(key)): ok for (name, kind, key), ok in self._in_sync.copy().items()},
+        )
+
+
+class _Collected(Collector):
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> list[Metric]:
+        return self._families
+
+
+def _result_of(report: SyncReport) -> str:
+    outcome = report.outcome
+    if outcome.failed:
+        return "requeue" if outcome.lost_a_race else "error"
+    returns = report.context.wake_in is not None or any(
+        isinstance(r.result, RequeueAfter) for r in outcome.runs
+    )
+    return "requeue_after" if returns else "success"
+
+
+def _queues(runners: Sequence[Runner]) -> Iterator[Metric]:
+    queue, controller = ("name", "controller"), ("controller",)
+    stats = {(runner.controller.name,) * 2: runner.queue.stats() for runner in runners}
+    depths = {(*at, str(lane.value)): n for at, each in stats.items() for lane, n in each.depth.items()}
+    yield _gauge("workqueue_depth", "Keys that wait for a worker.", (*queue, "priority"), depths)
+    yield _counter("workqueue_adds", "Keys added.", queue, {at: each.adds for at, each in stats.items()})
+    yield _counter(
+        "workqueue_retries", "Keys retried.", queue, {at: each.retries for at, each in stats.items()}
+    )
+    ages = {at: each.running.values() for at, each in stats.items()}
+    unfinished = {at: sum(each) for at, each in ages.items()}
+    yield _gauge("workqueue_unfinished_work_seconds", "Age of all running syncs together.", queue, unfinished)
+    longest = {at: max(each, default=0) for at, each in ages.items()}
+    yield _gauge(
+        "workqueue_longest_running_processor_seconds", "Age of the oldest running sync.", queue, longest
+    )
+    active = {at[:1]: len(each) for at, each in ages.items()}
+    yield _gauge("controller_runtime_active_workers", "Workers in a sync.", controller, active)
+    workers = {(runner.controller.name,): runner.workers for runner in runners}
+    yield _gauge("controller_runtime_max_concurrent_reconciles", "Workers in all.", controller, workers)
+    parked = {(runner.controller.name,): runner.engine.gate.parked for runner in runners}
+    yield _gauge(
+        "kubestage_parked_syncs", "Keys that wait for the caches to show their writes.", controller, parked
+    )
+
+
+def _informers(informers: Sequence[SharedInformer]) -> Iterator[Metric]:
+    """By resource, which can have an informer for each namespace and selector."""
+    silence: dict[tuple[str], float] = defaultdict(float)
+    backlog: dict[tuple[str], float] = defaultdict(float)
+    lists: dict[tuple[str, str], float] = defaultdict(float)
+    for informer in informers:
+        resource = str(informer.scope.resource)
+        silence[resource,] = max(silence[resource,], informer.silence)
+        backlog[resource,] += sum(subscription.backlog for subscription in informer.subscriptions)
+        for cause, count in dict(informer.reflector.lists_by_cause).items():
+            lists[resource, cause] += count
+    yield _gauge(
+        "kubestage_informer_silence_seconds", "Time since the server was heard.", ("resource",), silence
+    )
+    yield _gauge("kubestage_informer_backlog", "Events that wait for a handler.", ("resource",), backlog)
+    yield _counter("kubestage_informer_lists", "Full lists, by cause.", ("resource", "cause"), lists)
+
+
+def _process(observed: Observed) -> Iterator[Metric]:
+    if elector := observed.elector:
+        status = {(elector.election.name,): elector.leading}
+        yield _gauge("leader_election_master_status", "1 if this process holds the lease.", ("name",), status)
+    waiting = {(name,): 1 for name in observed.waiting}
+    yield _gauge("kubestage_controller_waiting", "1 while it waits for its CRD.", ("controller",), waiting)
+    dropped = {(cause,): count for cause, count in observed.events.dropped.items()}
+    yield _counter("kubestage_events_dropped", "Events that were never written.", ("cause",), dropped)
+
+
+def _gauge(name: str, text: str, labels: Sequence[str], values: dict[Any, Any]) -> Metric:
+    family = GaugeMetricFamily(name, text, labels=labels)
+    for at, value in values.items():
+        family.add_metric(at, float(value))
+    return family
+
+
+def _counter(name: str, text: str, labels: Sequence[str], values: dict[Any, Any]) -> Metric:
+    family = CounterMetricFamily(name, text, labels=labels)
+    for at, value in values.items():
+        family.add_metric(at, float(value))
+    return family
+
+
+def _without_creation_times(family: Metric) -> Metric:
+    family.samples = [sample for sample in family.samples if not sample.name.endswith("_created")]
+    return family

@@ -1,0 +1,46 @@
+"""The RBAC rules that controllers need, worked out from their definitions."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from controller.kube.resources import EVENTS
+from controller.runtime.definition import Controller, Rule
+from informers import Manifest, Resource
+
+_VERB_ORDER = ("get", "list", "watch", "create", "update", "patch", "delete")
+
+
+def watched_by(controller: Controller[Any]) -> list[Resource]:
+    return list(dict.fromkeys([controller.resource, *(watch.resource for watch in controller.watches)]))
+
+
+def rules_of(controller: Controller[Any]) -> Iterator[Rule]:
+    """What the runtime does on its behalf, and what it declares."""
+    for resource in watched_by(controller):
+        # `get` reads a changed reference, and settles a write whose reply was lost.
+        yield Rule(resource, ("get", "list", "watch"))
+    if controller.synced_condition or controller.report:
+        yield Rule(controller.resource, ("patch",), "status")
+    if controller.finalizer:
+        yield Rule(controller.resource, ("patch",))
+    if any("create" in rule.verbs and not rule.subresource for rule in controller.rules):
+        # Some clusters, OpenShift among them, ask this of whoever names a blocking owner.
+        yield Rule(controller.resource, ("update",), "finalizers")
+    yield Rule(EVENTS, ("create", "patch"))
+    yield from controller.rules
+
+
+def policy_rules(rules: Iterable[Rule]) -> list[Manifest]:
+    """The `rules` of a Role, with one entry for each group and set of verbs."""
+    verbs: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for resource, wanted, subresource in rules:
+        verbs[resource.group, f"{resource.plural}/{subresource}".rstrip("/")].update(wanted)
+    resources: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
+    for (group, name), allowed in sorted(verbs.items()):
+        ordered = [verb for verb in _VERB_ORDER if verb in allowed] + sorted(allowed.difference(_VERB_ORDER))
+        resources[group, tuple(ordered)].append(name)
+    return [
+        {"apiGroups": [group], "resources": names, "verbs": list(ordered)}
+        for (group, ordered), names in resources.items()
+    ]
