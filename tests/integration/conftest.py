@@ -113,6 +113,7 @@ def operator(request, sandbox, namespace):
         user = f"operator-{next(_serial)}"
         running = OperatorThread(sandbox, user, namespace, controllers, ports or {}, kubeconfig, options)
         request.addfinalizer(running.stop)
+        running.manager.wait_until_running()
         return running
 
     return start

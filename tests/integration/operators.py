@@ -4,6 +4,8 @@ import os
 import sys
 from pathlib import Path
 
+from controller.kube.cluster import connect
+from controller.runtime.manager import Manager
 from controller.sandbox.processes import Process
 
 KUBESTAGE = Path(sys.executable).with_name("kubestage")
@@ -18,8 +20,23 @@ def clean_environment():
 
 
 class OperatorThread:
+    """`ports` is a mapping, or a function of the `Cluster` that gives one. `options` go to the `Manager`."""
+
     def __init__(self, sandbox, user, namespace, controllers, ports, kubeconfig, options):
-        raise NotImplementedError
+        self._sandbox = sandbox
+        self.user = user
+        self.cluster = connect(kubeconfig or sandbox.kubeconfig_for(user, namespace=namespace))
+        ports = ports(self.cluster) if callable(ports) else ports
+        self.manager = Manager(self.cluster, controllers, ports=ports, **{"namespaces": (namespace,)} | options)
+        self.manager.start()
+
+    def stop(self):
+        self.manager.stop()
+        self.cluster.close()
+
+    def requests(self):
+        """From the audit log. Empty if the test brought its own kubeconfig."""
+        return self._sandbox.requests(self.user)
 
 
 class OperatorProcess:
