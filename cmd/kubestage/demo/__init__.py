@@ -1,0 +1,25 @@
+"""`kubestage demo`: the sandbox, the operator, and a short scene for each controller."""
+
+from pathlib import Path
+
+import click
+
+from kubestage.sandbox import directory_option
+
+
+@click.command()
+@click.option(
+    "--keep", is_flag=True, help="Afterwards, keep the cluster and the operator running until interrupted."
+)
+@click.option(
+    "--journal",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Have the operator write its journal to FILE, for `kubestage replay`.",
+)
+@directory_option
+def demo(keep: bool, journal: Path | None, directory: Path | None) -> None:
+    """Show the controllers at work on a local cluster. Exits 0 only if everything converged."""
+    from kubestage.demo.program import perform
+
+    perform(directory, keep=keep, journal=journal)

@@ -1,0 +1,141 @@
+"""What each scene does with the cluster: change something, then tell what follows until it has converged."""
+
+import json
+import shlex
+import textwrap
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from importlib.resources import files
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import click
+import yaml
+
+from controller.kube.resources import PODS
+from controller.runtime.checklist import SYNCED, parse_entries
+from controller.sandbox.cluster import Sandbox
+from controller.sandbox.processes import Process
+from informers import Event, InformerFactory, Object, Resource, Scope
+from kubestage.demo.narrator import Narrator
+
+NAMESPACE = "default"
+
+# Seconds for one step. Ten are usual; a demo that fails on a busy laptop would say nothing true.
+_PATIENCE = 240.0
+
+
+class Scene:
+    """Informers feed one queue, and the main thread prints from it, so lines come in the order of events."""
+
+    def __init__(self, sandbox: Sandbox, operator: Process, narrator: Narrator) -> None:
+        self.sandbox = sandbox
+        self.client = sandbox.client
+        self.narrator = narrator
+        self._operator = operator
+        self._informers = InformerFactory(sandbox.cluster.transport)
+        self._events: SimpleQueue[Event] = SimpleQueue()
+        self._latest: dict[tuple[Resource, str], Object] = {}
+        self._told: dict[tuple[str, str], object] = {}
+        self._last_stage = "no stage has reported yet"
+        self._watch(PODS)
+
+    def close(self) -> None:
+        self._informers.stop()
+
+    def create(self, resource: Resource, file: str) -> Object:
+        text = files("kubestage.demo").joinpath(file).read_text(encoding="utf-8")
+        self.narrator.action("kubectl apply -f -")
+        self.narrator.say(textwrap.indent(text.rstrip(), "    "))
+        manifest = yaml.safe_load(text)
+        manifest["metadata"]["namespace"] = NAMESPACE
+        self._watch(resource)
+        return self.client.create(resource, manifest)
+
+    def patch(self, obj: Object, patch: Mapping[str, Any]) -> Object:
+        target = f"{obj.resource.kind.lower()} {obj.name}"
+        self.narrator.action(f"kubectl patch {target} --type merge -p {shlex.quote(json.dumps(patch))}")
+        return self.client.patch(obj.resource, NAMESPACE, obj.name, patch)
+
+    def converge(self, obj: Object, done: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
+        """Waits until all stages have passed for this generation, and `done` likes the status that it gives."""
+
+        def converged() -> bool:
+            latest = self._latest.get((obj.resource, obj.name))
+            synced = condition(latest, SYNCED) if latest else {}
+            current = synced.get("status") == "True" and synced.get("observedGeneration", 0) >= obj.generation
+            return bool(latest and current and done(status_of(latest)))
+
+        self.until(converged, f"{obj.resource.kind} {obj.name} to converge")
+        return status_of(self._latest[obj.resource, obj.name])
+
+    def until(self, done: Callable[[], object], what: str) -> None:
+        deadline = time.monotonic() + _PATIENCE
+        while not (self._events.empty() and done()):
+            self.check()
+            self.require(time.monotonic() < deadline, f"gave up waiting for {what}; {self._last_stage}")
+            with suppress(Empty):
+                self._tell(self._events.get(timeout=0.1))
+
+    def check(self) -> None:
+        self.sandbox.control_plane.check()
+        self.require(self._operator.alive, "the operator has ended")
+        faults = self.sandbox.faults()
+        self.require(not faults, "; ".join(faults))
+
+    def require(self, truth: object, complaint: str) -> None:
+        if not truth:
+            log = textwrap.indent(self._operator.log_tail(10), "  ")
+            raise click.ClickException(
+                f"The demo failed: {complaint}.\nThe end of the operator's log (--dir DIR keeps all logs):\n{log}"
+            )
+
+    def pods(self, prefix: str) -> list[Object]:
+        found = [pod for pod in self.client.list(PODS, NAMESPACE) if pod.name.startswith(prefix)]
+        return sorted(found, key=lambda pod: pod.name)
+
+    def _watch(self, resource: Resource) -> None:
+        self._informers.informer(Scope(resource, NAMESPACE)).subscribe(self._events.put, name="demo")
+        self._informers.start()
+        self._informers.wait_for_sync()
+
+    def _tell(self, event: Event) -> None:
+        obj = event.object
+        self._latest[obj.resource, obj.name] = obj
+        if obj.resource == PODS:
+            self._tell_of_pod(obj)
+            return
+        for entry in parse_entries(condition(obj, SYNCED).get("message", "")):
+            self._last_stage = f"the stage {entry}"
+            if entry.message and self._is_news(obj, (entry.stage, entry.reason, entry.message)):
+                self.narrator.stage(
+                    f"{entry.stage}: {entry.message}", failed=entry.verb in ("failed", "refused")
+                )
+
+    def _tell_of_pod(self, pod: Object) -> None:
+        status = status_of(pod)
+        ready = condition(pod, "Ready").get("status") == "True"
+        was_told = (pod.resource.kind, pod.uid) in self._told
+        if pod.deleting:
+            if self._is_news(pod, "stopping"):
+                self.narrator.pod(f"{pod.name} is stopping", up=False)
+        elif ready and self._is_news(pod, "ready"):
+            image = pod.to_dict()["spec"]["containers"][0]["image"]
+            where = f"again, with {image}" if was_told else f"at {status['podIP']}"
+            self.narrator.pod(f"{pod.name} is ready {where}", up=True)
+        elif not ready and was_told and self._is_news(pod, "drained"):
+            self.narrator.pod(f"{pod.name} is out of service", up=False)
+
+    def _is_news(self, obj: Object, news: object) -> bool:
+        key = (obj.resource.kind, obj.uid)
+        before, self._told[key] = self._told.get(key), news
+        return news != before
+
+
+def status_of(obj: Object) -> dict[str, Any]:
+    return dict(obj.to_dict().get("status") or {})
+
+
+def condition(obj: Object, kind: str) -> dict[str, Any]:
+    return next((each for each in status_of(obj).get("conditions") or () if each["type"] == kind), {})
