@@ -5,9 +5,12 @@ ARG BASE=python:3.12-slim
 
 FROM ${BASE} AS build
 COPY . /source
-# pip compiles every module now, because a read-only container would otherwise compile them at each start.
+# The asyncio twin of the kubernetes package is never imported, and is a third of the whole.
+# All else is compiled now, because a read-only container would compile it at every start.
 RUN python3 -m venv --without-pip /opt/kubestage \
-    && python3 -m pip --python /opt/kubestage/bin/python install --no-cache-dir --compile /source
+    && python3 -m pip --python /opt/kubestage/bin/python install --no-cache-dir --no-compile /source \
+    && rm -rf /opt/kubestage/lib/python*/site-packages/kubernetes/aio \
+    && python3 -m compileall -q -j 0 --invalidation-mode unchecked-hash /opt/kubestage/lib
 
 FROM ${BASE}
 COPY --from=build /opt/kubestage /opt/kubestage

@@ -16,6 +16,7 @@ from tests.e2e.shell import CommandFailed, run
 GROUPS = {
     "deployments": "apis/apps/v1",
     "statefulsets": "apis/apps/v1",
+    "storageclasses": "apis/storage.k8s.io/v1",
     "leases": "apis/coordination.k8s.io/v1",
     "ndbclusters": "apis/mysql.oracle.com/v1",
     "collasets": "apis/apps.kusionstack.io/v1alpha1",
@@ -62,9 +63,9 @@ class Cluster:
 
     @classmethod
     @contextlib.contextmanager
-    def connect(cls, kubectl):
-        """One `kubectl proxy` serves all requests; a process for each poll would cost more than the cluster."""
-        with tempfile.TemporaryDirectory(prefix="kubestage-proxy-", dir="/tmp") as folder:
+    def connect(cls, kubectl, scratch="/tmp"):
+        """One `kubectl proxy` serves all requests, since a process for each poll is costly."""
+        with tempfile.TemporaryDirectory(prefix="kubestage-proxy-", dir=scratch) as folder:
             path = Path(folder, "api")
             argv = [*kubectl, "proxy", f"--unix-socket={path}"]
             with subprocess.Popen(argv, stdout=subprocess.PIPE, start_new_session=True) as proxy:
@@ -77,6 +78,18 @@ class Cluster:
 
     def within(self, namespace):
         return Cluster(self.kubectl_argv, self.proxy_socket, namespace)
+
+    @contextlib.contextmanager
+    def own_namespace(self, prefix):
+        """A new namespace, deleted afterwards with all that is in it."""
+        name = self.create("namespaces", {"metadata": {"generateName": prefix}})["metadata"]["name"]
+        try:
+            eventually(
+                lambda: self.within(name).get("serviceaccounts", "default"), "the namespace takes pods"
+            )
+            yield self.within(name)
+        finally:
+            self.delete("namespaces", name)
 
     def kubectl(self, *arguments, **options):
         scope = [f"--namespace={self.namespace}"] if self.namespace else []
@@ -99,6 +112,28 @@ class Cluster:
 
     def log(self, pod, container="", previous=False):
         return self._send("GET", f"pods/{pod}/log?container={container}&previous={json.dumps(previous)}")
+
+    def logs(self, pod):
+        """Of every container of the pod that has run, and of the run before where there was one."""
+        status, texts = pod.get("status", {}), []
+        for container in (*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])):
+            runs = [True] if container["restartCount"] else []
+            if "waiting" not in container["state"]:
+                runs.append(False)
+            texts += [self.log(pod["metadata"]["name"], container["name"], previous) for previous in runs]
+        return "".join(texts)
+
+    def describe(self):
+        """The namespace as it is, for the report of a failure."""
+        parts = []
+        try:
+            parts.append(self.kubectl("get", "pods,persistentvolumeclaims", "--output=wide"))
+            parts.append(self.kubectl("get", "events", "--field-selector=type=Warning"))
+            for pod in self.list("pods"):
+                parts += [f"--- {pod['metadata']['name']}", *self.logs(pod).splitlines()[-15:]]
+        except (ApiFailure, CommandFailed, OSError) as error:
+            parts.append(str(error))
+        return "\n".join(parts)
 
     @contextlib.contextmanager
     def stream(self, path):

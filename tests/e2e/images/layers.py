@@ -22,6 +22,9 @@ MYSQL = Bundle(
     "e2e-mysql", "MySQL's server and clients", ("mysql-server 9.*", "mysql-client 9.*"), ("mysqld", "mysql")
 )
 MYSQL_PROGRAMS = ("mysqld", "mysql", "mysqladmin", "mysql_tzinfo_to_sql")
+# The one change to mysqld: a thread's state gets the name by which the NDB engine shows that it is ready.
+IDLE_APPLIER = b"Replica has read all relay log; waiting for more updates\0"
+IDLE_ENGINE = b"Waiting for event from ndbcluster"
 
 
 def base():
@@ -37,6 +40,11 @@ def _fill_base(folder):
     (root / "etc/group").write_text("root:x:0:\n")
     (root / "etc/nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files dns\n")
     (root / "usr/bin/awk").symlink_to("mawk")
+    # Every new MySQL server loads all the time zones that it finds; two continents show that it does.
+    for region in (root / "usr/share/zoneinfo").iterdir():
+        if region.is_dir() and region.name not in ("Etc", "Europe", "Australia"):
+            shutil.rmtree(region)
+    run("find", root / "usr/share/zoneinfo", "-xtype", "l", "-delete")
     library = next(root.glob("usr/lib/python3.*")).relative_to(root)
     run(
         "chroot",
@@ -73,7 +81,7 @@ def wheels():
 
 def mysql():
     """The real server and clients, under /opt/mysql."""
-    inputs = (MYSQL, MYSQL_PROGRAMS, inspect.getsource(_fill_mysql))
+    inputs = (MYSQL, MYSQL_PROGRAMS, IDLE_APPLIER, IDLE_ENGINE, inspect.getsource(_fill_mysql))
     return Layer(cached("mysql", inputs, _fill_mysql) / "layer.tar")
 
 
@@ -95,5 +103,10 @@ def _fill_mysql(folder):
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(prefix / name, target / name)
     shutil.copytree(prefix / "share/mysql", target / "share/mysql")
-    Layer.pack(folder / "root", folder / "layer.tar")
+    server = (target / "bin/mysqld").read_bytes()
+    assert IDLE_APPLIER in server, "this MySQL has another name for the state of an idle applier"
+    (target / "bin/mysqld").write_bytes(
+        server.replace(IDLE_APPLIER, IDLE_ENGINE.ljust(len(IDLE_APPLIER), b"\0"))
+    )
+    Layer.pack(folder / "root", folder / "layer.tar", "--mode=a+rX")
     shutil.rmtree(folder / "root")

@@ -82,5 +82,5 @@ mount_private_files
 set_up_network
 touch "$state/contained"
 
-# Standard input is the pipe that the tests hold open. Meanwhile bash reaps the node's orphans.
+# Standard input is the pipe that the keeper holds open. Meanwhile bash reaps the node's orphans.
 cat >/dev/null

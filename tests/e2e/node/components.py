@@ -29,6 +29,12 @@ conf_dir = "{config}/cni"
 COREFILE = """\
 .:53 {{
     bind {address}
+    template ANY ANY {{
+        rcode NXDOMAIN
+    }}
+}}
+cluster.local:53 in-addr.arpa:53 {{
+    bind {address}
     errors
     kubernetes cluster.local in-addr.arpa {{
         kubeconfig {config}/kubeconfig node
@@ -52,6 +58,14 @@ NETWORK = {
     ],
 }
 
+# Only pods use service accounts here, so this records what the operator asks for.
+AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}],
+}
+
 
 def write_configuration(config, tools):
     (config / "cni").mkdir(parents=True)
@@ -62,6 +76,7 @@ def write_configuration(config, tools):
         "containerd.toml": CONTAINERD.format(pause=PAUSE_IMAGE, config=config),
         "Corefile": COREFILE.format(address=NODE_IP, config=config),
         "cni/pods.conflist": json.dumps(NETWORK),
+        "audit-policy.json": json.dumps(AUDIT_POLICY),
         "kubelet.json": json.dumps(_kubelet(config)),
         "kubeconfig": json.dumps(_kubeconfig(config)),
     }
@@ -84,6 +99,8 @@ def storage_and_api(config):
             f"--advertise-address={NODE_IP}",
             f"--service-cluster-ip-range={SERVICE_RANGE}",
             "--authorization-mode=RBAC",
+            f"--audit-policy-file={config}/audit-policy.json",
+            f"--audit-log-path={config.parent}/logs/audit.json",
             # As on OpenShift: an owner reference that blocks deletion takes rights on the owner's finalizers.
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
             f"--client-ca-file={config}/ca.crt",

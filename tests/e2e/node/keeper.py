@@ -1,6 +1,6 @@
 """Holds the node's cgroups and namespaces, and removes every trace of them when its standard input closes.
 
-It is a process of its own, in its own session, so that the clean-up also follows Ctrl-C or a SIGKILL of pytest.
+It runs in a session of its own, so that the clean-up also follows Ctrl-C or a SIGKILL of pytest.
 Usage: keeper.py STATE_FOLDER LIFETIME_SECONDS
 """
 
@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 NAMESPACES = ("--net", "--mount", "--pid", "--uts", "--ipc", "--cgroup")
-# The node is dozens of processes; with the default share it would weigh as one against the rest of the machine.
+# The node is dozens of processes; with the default share it would weigh as one against the host's.
 CPU_SHARES = "4096"
 
 
@@ -69,11 +69,17 @@ def hold(state, groups, lifetime):
     unshare = ["unshare", *NAMESPACES, "--fork", "--kill-child", "--mount-proc", "--propagation", "private"]
     boot = ["bash", str(Path(__file__).with_name("boot.sh")), str(state)]
     with (state / "logs" / "boot.log").open("w") as log:
-        node = subprocess.Popen([*joining(groups), *unshare, *boot], stdout=log, stderr=log)
+        node = subprocess.Popen(
+            [*joining(groups), *unshare, *boot], stdin=subprocess.PIPE, stdout=log, stderr=log
+        )
     try:
         (state / "unshare.pid").write_text(str(node.pid))
         select.select([sys.stdin], [], [], lifetime)
     finally:
+        # The node's first process then exits, at which the kernel kills all the others.
+        node.stdin.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            node.wait(30)
         node.kill()
         node.wait()
 

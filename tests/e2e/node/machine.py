@@ -72,11 +72,11 @@ class Node:
         return run(*self.inside(*argv), **options)
 
     def connect(self):
-        return Cluster.connect(self.inside("kubectl"))
+        return Cluster.connect(self.inside("kubectl"), self.state)
 
     def log_tails(self, lines=15):
         tails = {
-            log.name: log.read_text(errors="replace").splitlines()[-lines:] for log in self.logs.iterdir()
+            log.name: log.read_text(errors="replace").splitlines()[-lines:] for log in self.logs.glob("*.log")
         }
         return "\n".join(f"--- {name}\n" + "\n".join(tail) for name, tail in sorted(tails.items()))
 
@@ -90,22 +90,21 @@ def running_node(lifetime=3600):
         fetch(KUBERNETES)
         fetch(ADDONS)
         tools = unpacking.result()
-    with _kept(tools, lifetime) as node:
-        servers = {}
-        try:
+    servers = {}
+    try:
+        with _kept(tools, lifetime) as node:
             _boot(node, servers)
             yield node
-        finally:
-            # Only nsenter: the servers themselves end with the node's first process.
-            for server in servers.values():
-                server.kill()
-                server.wait()
+    finally:
+        for server in servers.values():
+            server.wait()
 
 
 @contextlib.contextmanager
 def _kept(tools, lifetime):
     # Not under TMPDIR: that may be a folder that the node hides, and socket paths must be short.
     state = Path(tempfile.mkdtemp(prefix="kubestage-e2e-", dir="/tmp"))
+    process = None
     try:
         (state / "logs").mkdir()
         (state / "home").mkdir()
@@ -125,6 +124,9 @@ def _kept(tools, lifetime):
         if process.returncode:
             raise NodeError("the node was not removed completely; the cause is printed above")
     finally:
+        # After Ctrl-C, leaving the block above does not wait, and the folder is the keeper's to remove.
+        if process:
+            process.wait()
         shutil.rmtree(state, ignore_errors=True)
 
 

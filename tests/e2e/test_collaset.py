@@ -1,0 +1,131 @@
+"""CollaSet on a real kubelet, under a release with cluster-wide rights. The cases share one set, in order."""
+
+import pytest
+
+from tests.e2e.cluster import eventually
+from tests.e2e.history import PodHistory
+from tests.e2e.images.build import WEB_V1, WEB_V2, WEB_V2_RETAGGED
+from tests.e2e.releases import APPS_RELEASE
+
+pytestmark = pytest.mark.usefixtures("operator_log")
+
+REPLICAS = 3
+CALL_FOR_EVER = (
+    "trap 'exit 0' TERM; until wget -q -O - http://web; do sleep 1; done 2>/dev/null; "
+    "while true; do wget -q -T 30 -O - http://web 2>&1 || echo failed; sleep 0.1; done"
+)
+
+
+def template(image):
+    probe = {"httpGet": {"path": "/", "port": 8080}, "periodSeconds": 1, "timeoutSeconds": 10}
+    container = {"name": "web", "image": image, "imagePullPolicy": "Never", "readinessProbe": probe}
+    return {"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [container]}}
+
+
+def settled_pods(namespace):
+    def settled():
+        resource = namespace.get("collasets", "web")
+        status = resource.get("status", {})
+        assert status.get("observedGeneration") == resource["metadata"]["generation"], status
+        assert status.get("updatedAvailableReplicas") == status.get("replicas") == REPLICAS, status
+        return {pod["metadata"]["name"]: pod for pod in namespace.list("pods", "app=web")}
+
+    return eventually(settled, "every pod is updated and available")
+
+
+def update(namespace, image):
+    """The pods before and after."""
+    before = settled_pods(namespace)
+    namespace.patch("collasets", "web", {"spec": {"template": template(image)}})
+    return before, settled_pods(namespace)
+
+
+def identities(pods):
+    return {name: (pod["metadata"]["uid"], pod["status"]["podIP"]) for name, pod in pods.items()}
+
+
+def containers(pods, field):
+    return {name: pod["status"]["containerStatuses"][0][field] for name, pod in pods.items()}
+
+
+def restarts_between(before, after):
+    earlier = containers(before, "restartCount")
+    return [count - earlier[name] for name, count in containers(after, "restartCount").items()]
+
+
+@pytest.fixture(scope="module")
+def operator_log(cluster):
+    return lambda: APPS_RELEASE.log(cluster)
+
+
+@pytest.fixture(scope="module")
+def namespace(cluster):
+    with cluster.own_namespace("apps-") as namespace:
+        strategy = {
+            "podUpgradePolicy": "InPlaceIfPossible",
+            "rollingUpdate": {"maxUnavailable": 1},
+            # kube-proxy follows a pod's readiness a second or so late, and later on a busy machine.
+            "operationDelaySeconds": 5,
+        }
+        spec = {
+            "replicas": REPLICAS,
+            "selector": {"matchLabels": {"app": "web"}},
+            "template": template(WEB_V1),
+            "updateStrategy": strategy,
+        }
+        kind = {"apiVersion": "apps.kusionstack.io/v1alpha1", "kind": "CollaSet"}
+        namespace.create("collasets", {**kind, "metadata": {"name": "web"}, "spec": spec})
+        service = {"selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": 8080}]}
+        namespace.create("services", {"metadata": {"name": "web"}, "spec": service})
+        yield namespace
+
+
+def test_an_update_in_place_keeps_the_pods_uids_and_addresses(namespace):
+    before, after = update(namespace, WEB_V2)
+
+    assert identities(after) == identities(before)
+    assert restarts_between(before, after) == [1] * REPLICAS
+    for name in after:
+        assert (
+            namespace.kubectl("exec", name, "--", "wget", "-q", "-O", "-", "http://127.0.0.1:8080") == "v2\n"
+        )
+
+
+def test_a_retag_of_the_same_digest_finishes(namespace):
+    update(namespace, WEB_V2)
+    before, after = update(namespace, WEB_V2_RETAGGED)
+
+    assert [pod["spec"]["containers"][0]["image"] for pod in after.values()] == [WEB_V2_RETAGGED] * REPLICAS
+    assert containers(after, "imageID") == containers(before, "imageID")
+    assert restarts_between(before, after) == [1] * REPLICAS
+    assert identities(after) == identities(before)
+
+
+def test_a_client_of_the_service_sees_no_failed_request_during_a_rollout(namespace):
+    def answers():
+        # The last line may be incomplete.
+        return namespace.log("client").split("\n")[:-1]
+
+    update(namespace, WEB_V2_RETAGGED)
+    client = {"name": "client", "image": WEB_V1, "command": ["sh", "-c", CALL_FOR_EVER]}
+    namespace.create("pods", {"metadata": {"name": "client"}, "spec": {"containers": [client]}})
+    eventually(answers, "the client has an answer")
+
+    with PodHistory(namespace, "app=web") as history:
+        mark = history.mark()
+        update(namespace, WEB_V1)
+        assert len(history.most_down_since(mark)) == 1
+    calls = len(answers())
+    eventually(lambda: len(answers()) > calls + 10, "the client has called again")
+    seen = answers()
+    namespace.delete("pods", "client")
+
+    assert set(seen) == {"v1", "v2"}
+    assert (seen[0], seen[-1]) == ("v2", "v1")
+
+
+def test_the_charts_rights_were_enough(node, cluster, namespace):
+    settled_pods(namespace)
+    pods = APPS_RELEASE.ready_pods(cluster)
+    assert [pod["status"]["containerStatuses"][0]["restartCount"] for pod in pods] == [0, 0]
+    APPS_RELEASE.assert_never_refused(node, cluster)

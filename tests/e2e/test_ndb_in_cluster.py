@@ -1,0 +1,60 @@
+"""NdbCluster under the chart's Deployment: two replicas, namespaced rights, `restricted` pods throughout."""
+
+import pytest
+
+from tests.e2e.cluster import eventually
+from tests.e2e.images.ndb import NDB_IMAGE
+from tests.e2e.ndb.cases import NdbCases, Settings
+from tests.e2e.ndb.database import NAME
+from tests.e2e.releases import DATABASE_NAMESPACE, NDB_RELEASE
+
+
+@pytest.fixture(scope="module")
+def settings():
+    return Settings(NDB_IMAGE, encrypted_at_first=False)
+
+
+@pytest.fixture(scope="module")
+def namespace(cluster):
+    return cluster.within(DATABASE_NAMESPACE)
+
+
+@pytest.fixture(scope="module")
+def operator_log(cluster):
+    return lambda: NDB_RELEASE.log(cluster)
+
+
+class TestInCluster(NdbCases):
+    @pytest.fixture
+    def disturb(self, node, cluster):
+        def kill_the_leader():
+            holder = NDB_RELEASE.lease_holder(cluster)
+            (leader,) = [
+                p for p in NDB_RELEASE.ready_pods(cluster) if holder.startswith(p["metadata"]["name"])
+            ]
+            container = leader["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+            # Deleting the pod would let it hand the lease over.
+            node.run("ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL", container)
+            eventually(lambda: NDB_RELEASE.lease_holder(cluster) not in (holder, None, ""), "another leader")
+
+        return kill_the_leader
+
+    def test_only_the_killed_replica_ever_restarted(self, cluster):
+        pods = NDB_RELEASE.ready_pods(cluster)
+        assert sorted(pod["status"]["containerStatuses"][0]["restartCount"] for pod in pods) == [0, 1]
+
+    def test_the_charts_rights_were_enough(self, node, cluster, database):
+        NDB_RELEASE.assert_never_refused(node, cluster)
+
+    def test_uninstalling_keeps_the_crd_and_the_database(self, node, cluster, database):
+        name = "ndbclusters.mysql.oracle.com"
+        crd = cluster.get("customresourcedefinitions", name)["metadata"]
+        assert crd["annotations"]["meta.helm.sh/release-namespace"] == NDB_RELEASE.namespace
+        mark = database.history.mark()
+
+        NDB_RELEASE.helm(node, "uninstall", "kubestage")
+        eventually(lambda: not cluster.within(NDB_RELEASE.namespace).list("pods"), "the operator is gone")
+
+        assert "deletionTimestamp" not in cluster.get("customresourcedefinitions", name)["metadata"]
+        assert "deletionTimestamp" not in database.cluster.get("ndbclusters", NAME)["metadata"]
+        assert database.history.most_down_since(mark - 1) == set()
