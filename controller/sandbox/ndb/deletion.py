@@ -2,20 +2,23 @@
 
 from controller.kube.api import Client
 from controller.kube.resources import NAMESPACES, STATEFUL_SETS
-from informers import ApiError, Resource
+from informers import ApiError, Object, Resource
 
 _NDB_CLUSTERS = Resource("mysql.oracle.com", "v1", "ndbclusters", "NdbCluster")
 
 
 def is_deleted(client: Client, namespace: str, name: str) -> bool:
-    def gone(resource: Resource, within: str, called: str) -> bool:
-        found = client.get(resource, within, called)
-        return found is None or found.deleting
-
     try:
-        if gone(NAMESPACES, "", namespace):
-            return True
-        # Both: StatefulSets can run without an NdbCluster, and a controller can delete one by mistake.
-        return gone(_NDB_CLUSTERS, namespace, name) and gone(STATEFUL_SETS, namespace, f"{name}-ndbmtd")
+        return _is_going(client.get(NAMESPACES, "", namespace)) or is_dismantled(client, namespace, name)
     except ApiError:
         return False
+
+
+def is_dismantled(client: Client, namespace: str, name: str) -> bool:
+    # Both: StatefulSets can run without an NdbCluster, and a controller can delete one by mistake.
+    parts = (_NDB_CLUSTERS, name), (STATEFUL_SETS, f"{name}-ndbmtd")
+    return all(_is_going(client.get(resource, namespace, called)) for resource, called in parts)
+
+
+def _is_going(found: Object | None) -> bool:
+    return found is None or found.deleting

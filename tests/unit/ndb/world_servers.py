@@ -1,0 +1,155 @@
+"""The controller's ports, answered in memory by the simulated cluster."""
+
+import re
+from concurrent.futures import Future
+from fnmatch import fnmatchcase
+
+from controller.ndb.sql import NdbTable, Sql, SqlDenied, SqlFailed, SqlUnreachable
+from controller.sandbox.ndb import requests
+from controller.sandbox.ndb.protocol import Session
+from controller.sandbox.ndb.site import SqlStartError
+from controller.sandbox.ndb.state import RefusedError
+
+_NDB_TABLE = re.compile(r"CREATE TABLE (?:IF NOT EXISTS )?(\w+)\.(\w+)[^;]*ENGINE=NDB", re.IGNORECASE)
+
+
+class Backend:
+    """What listens where. A myCnf or an init script that holds the word `bogus` fails its container."""
+
+    def __init__(self):
+        self.management = {}  # by address
+        self.sql = {}
+        self._accounts = {}  # they live in the data nodes, so by database
+
+    def accounts(self, site):
+        """Passwords by user and host."""
+        return self._accounts.setdefault(site.cluster.database, {})
+
+    def serve_management(self, site, server):
+        self.management[server.host.address] = site, server
+        return lambda: self.management.pop(server.host.address)
+
+    def serve_sql(self, site, node):
+        self.sql[node.host.address] = site, node
+        return lambda: self.sql.pop(node.host.address)
+
+    def validate(self, my_cnf):
+        return _finished("unknown variable 'bogus'" if "bogus" in my_cnf else None)
+
+    def initialise(self, site, first_start):
+        self.accounts(site)["root", "localhost"] = first_start.root_password
+        database = site.cluster.database
+        for name, script in first_start.scripts.items():
+            if "bogus" in script:
+                return _finished(f"{name}: ERROR 1064: You have an error in your SQL syntax")
+            for table in _NDB_TABLE.findall(script):
+                database.tables.setdefault(table, frozenset(database.groups.values()))
+        return _finished()
+
+    def start_sql(self, site, operator, my_cnf):
+        if operator:
+            self.accounts(site).setdefault((operator.user, operator.host), operator.password)
+        return _finished()
+
+
+def _finished(failure=None):
+    future = Future()
+    if failure:
+        future.set_exception(SqlStartError(failure))
+    else:
+        future.set_result(None)
+    return future
+
+
+class ManagementAccess:
+    """Pod access for the real management client, so that it speaks the real protocol."""
+
+    def __init__(self, backend):
+        self._backend = backend
+
+    def connect(self, pod, port, timeout):
+        if pod.ip not in self._backend.management:
+            raise ConnectionRefusedError("Connection refused")
+        site, server = self._backend.management[pod.ip]
+        return _Socket(Session(site.cluster, server), site.management_fault.get(server.host.pod))
+
+
+class _Socket:
+    def __init__(self, session, fault):
+        self._session = session
+        self._fault = fault
+        self._received = b""
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self._session.close()
+
+    def settimeout(self, seconds):
+        pass
+
+    def sendall(self, data):
+        if self._fault != "silent":
+            self._received += b"\x00garbage\n\n" if self._fault else self._session.receive(data)
+
+    def recv(self, size):
+        if not self._received:
+            raise TimeoutError("timed out")
+        data, self._received = self._received[:size], self._received[size:]
+        return data
+
+
+class MemorySql(Sql):
+    def __init__(self, backend):
+        self._backend = backend
+
+    def root_hosts(self, login):
+        site, _ = self._log_in(login)
+        return tuple(sorted(host for user, host in self._backend.accounts(site) if user == "root"))
+
+    def ensure_root(self, login, host, password, previous_hosts=()):
+        accounts = self._backend.accounts(self._log_in(login)[0])
+        outdated = sorted({old.lower() for old in previous_hosts} - {host.lower(), "localhost"})
+        kept = [accounts.pop(("root", old)) for old in outdated if ("root", old) in accounts]
+        accounts.setdefault(("root", host.lower()), kept[0] if kept else password.reveal())
+
+    def set_root_password(self, login, host, password):
+        accounts = self._backend.accounts(self._log_in(login)[0])
+        for account in accounts.keys() & {("root", host.lower()), ("root", "localhost")}:
+            accounts[account] = password.reveal()
+
+    def tables(self, login):
+        database = self._log_in(login)[0].cluster.database
+        return tuple(
+            sorted(
+                NdbTable(*name, len(groups) * database.replicas) for name, groups in database.tables.items()
+            )
+        )
+
+    def redistribute(self, login, table):
+        site, node = self._log_in(login)
+        if site.redistribution == "hangs":
+            raise SqlUnreachable("no complete reply in time")
+        if site.redistribution == "fails":
+            raise SqlFailed("error 1296: Got error 827 from NDBCLUSTER")
+        if (table.schema, table.name) in site.cluster.database.tables:
+            try:
+                requests.place_table(site.cluster, node, (table.schema, table.name))
+            except RefusedError as refusal:
+                raise SqlFailed(f"error 1296: Got error {refusal.code} from NDBCLUSTER") from None
+            site.reorganized.append(f"{table.schema}.{table.name}")
+
+    def _log_in(self, login):
+        if login.pod.ip not in self._backend.sql:
+            raise SqlUnreachable(f"MySQL server {login.pod.name}: cannot connect (Connection refused)")
+        site, node = self._backend.sql[login.pod.ip]
+        if not site.cluster.connected(node):
+            raise SqlFailed("error 1296: Got error 4009 'Cluster Failure' from NDBCLUSTER")
+        for (user, host), password in self._backend.accounts(site).items():
+            matches = user == "ndb-operator-user" and fnmatchcase(site.client_name, host.replace("%", "*"))
+            if matches and password == login.password.reveal():
+                return site, node
+        raise SqlDenied(
+            f"MySQL server {login.pod.name}: error 1045: Access denied for user 'ndb-operator-user'"
+        )
