@@ -1,0 +1,165 @@
+{{- $ndb := has "ndb" .Values.controllers }}
+{{- $slo := has "slo" .Values.controllers }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "kubestage.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels:
+      {{- include "kubestage.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "kubestage.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "kubestage.name" . | quote }}
+      {{- if .Values.goOperatorHostname }}
+      hostname: ndb-operator-pod
+      subdomain: ndb-operator-svc
+      {{- end }}
+      # Running syncs get 20 s to finish, and the lease is released after them.
+      terminationGracePeriodSeconds: 40
+      # A Service named kubestage-something would otherwise set KUBESTAGE_* variables.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        {{- if not .Values.usePlatformAssignedIDs }}
+        runAsUser: {{ .Values.operatorRunAsUser | int64 }}
+        runAsGroup: {{ .Values.operatorRunAsGroup | int64 }}
+        {{- end }}
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: kubestage
+          image: {{ .Values.image | quote }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          command: [kubestage]
+          args:
+            - run
+            - --controllers={{ join "," .Values.controllers }}
+            - --workers={{ .Values.workers }}
+            - --leader-election-id={{ include "kubestage.name" . }}
+            - --log-level={{ .Values.logLevel }}
+            - --log-format={{ .Values.logFormat }}
+            {{- with include "kubestage.namespaces" . }}
+            - --watch-namespace={{ . }}
+            {{- end }}
+            {{- if $ndb }}
+            - --cluster-domain={{ .Values.clusterDomain }}
+            {{- end }}
+            {{- if and $ndb .Values.enableSecurityContext }}
+            - --enable-security-context
+            {{- if .Values.usePlatformAssignedIDs }}
+            - --use-platform-assigned-ids
+            {{- else }}
+            - --run-as-user={{ .Values.runAsUser | int64 }}
+            - --run-as-group={{ .Values.runAsGroup | int64 }}
+            - --fs-group={{ .Values.fsGroup | int64 }}
+            {{- end }}
+            {{- end }}
+            {{- range $gate, $on := .Values.featureGates }}
+            - {{ printf "--feature-gates=%s=%t" $gate $on | quote }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ . | quote }}
+            {{- end }}
+          env:
+            {{- if $ndb }}
+            - name: NDB_OPERATOR_IMAGE
+              value: {{ .Values.initializerImage | default .Values.image | quote }}
+            {{- with .Values.imagePullSecretName }}
+            - name: NDB_OPERATOR_IMAGE_PULL_SECRET_NAME
+              value: {{ . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if $slo }}
+            - name: KUBESTAGE_DATADOG_KEYS_DIR
+              value: /etc/kubestage/datadog
+            - name: DD_SITE
+              value: {{ .Values.datadog.site | quote }}
+            {{- with .Values.datadog.url }}
+            - name: DD_URL
+              value: {{ . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - name: metrics
+              containerPort: 8080
+            - name: probes
+              containerPort: 8081
+          startupProbe:
+            httpGet: {path: /healthz, port: probes}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: probes}
+            periodSeconds: 20
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: probes}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          {{- if $slo }}
+          volumeMounts:
+            - name: datadog
+              mountPath: /etc/kubestage/datadog
+              readOnly: true
+          {{- end }}
+      {{- if $slo }}
+      volumes:
+        - name: datadog
+          secret:
+            secretName: {{ .Values.datadog.secretName | quote }}
+            optional: true
+            items:
+              - key: {{ .Values.datadog.apiKeyField | quote }}
+                path: api-key
+              - key: {{ .Values.datadog.appKeyField | quote }}
+                path: app-key
+      {{- end }}
+      {{- with .Values.imagePullSecretName }}
+      imagePullSecrets:
+        - name: {{ . | quote }}
+      {{- end }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ . | quote }}
+      {{- end }}
+      {{- with .Values.nodeSelector }}
+      nodeSelector:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.tolerations }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      affinity:
+        {{- if .Values.affinity }}
+        {{- toYaml .Values.affinity | nindent 8 }}
+        {{- else }}
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "kubestage.selector" . | nindent 20 }}
+        {{- end }}

@@ -1,0 +1,68 @@
+{{- $name := include "kubestage.name" . }}
+{{- $namespaces := include "kubestage.namespaces" . }}
+{{- $kind := ternary "ClusterRole" "Role" (empty $namespaces) }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "kubestage.metadata" . | nindent 2 }}
+{{- range $namespace := splitList "," $namespaces }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ include "kubestage.uniqueName" $ | quote }}
+  {{- with $namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels:
+    {{- include "kubestage.labels" $ | nindent 4 }}
+rules:
+  {{- include "kubestage.rules" $ | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ include "kubestage.uniqueName" $ | quote }}
+  {{- with $namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels:
+    {{- include "kubestage.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ include "kubestage.uniqueName" $ | quote }}
+subjects:
+  {{- include "kubestage.subjects" $ | nindent 2 }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-lease
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "kubestage.labels" . | nindent 4 }}
+rules:
+  # Kubernetes cannot limit creation to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name | quote }}]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-lease
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "kubestage.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ $name }}-lease
+subjects:
+  {{- include "kubestage.subjects" . | nindent 2 }}

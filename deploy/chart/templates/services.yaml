@@ -1,0 +1,30 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "kubestage.metadata" . | nindent 2 }}
+    app.kubernetes.io/component: metrics
+spec:
+  clusterIP: None
+  # Metrics matter most when the pods are not ready.
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "kubestage.selector" . | nindent 4 }}
+  ports:
+    - name: metrics
+      port: 8080
+      targetPort: metrics
+{{- if .Values.goOperatorHostname }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: ndb-operator-svc
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "kubestage.labels" . | nindent 4 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "kubestage.selector" . | nindent 4 }}
+{{- end }}
