@@ -17,12 +17,13 @@ from controller.ndb import management_commands as commands
 from controller.ndb import sql_connection
 from controller.ndb.management import ClusterStatus, ManagementError, ManagementUnreachable, NodeType
 from controller.ndb.management_wire import Session
+from controller.ndb.names import SQL_PORT
+from controller.ndb.spec import PROBE_NODE_ID
 from controller.ndb.sql import SqlError
 
 T = TypeVar("T")
 
 NODE_ID_FILE = Path("/var/lib/ndb/run/nodeId.val")
-FIRST_SQL_NODE_ID = 148
 # DNS replicas cache old and negative answers, so one right answer proves little.
 STEADY_DNS_SECONDS = 5
 # After this the container fails with what it waited for, which puts that into the cluster's status.
@@ -78,7 +79,7 @@ class Pod:
     def node_ids(self) -> range:
         """Fixed by the ordinal, so that a restarted pod cannot take another's."""
         if self.type == "mysqld":
-            first = FIRST_SQL_NODE_ID + self.ordinal * self.pool_size
+            first = PROBE_NODE_ID + 1 + self.ordinal * self.pool_size
             return range(first, first + self.pool_size)
         id = 1 + self.ordinal + (len(self.management_servers) if self.type == "ndbmtd" else 0)
         return range(id, id + 1)
@@ -122,7 +123,7 @@ class Network:
 
     def restart_status(self, id: int) -> str | None:
         try:
-            connected = socket.create_connection((self._pod.host("mysqld", 0), sql_connection.PORT), 5)
+            connected = socket.create_connection((self._pod.host("mysqld", 0), SQL_PORT), 5)
             with sql_connection.converse(connected, self._password, login_timeout=5, timeout=5) as server:
                 rows = server.run(
                     f"SELECT node_restart_status FROM ndbinfo.restart_info WHERE node_id = {id}"

@@ -13,6 +13,7 @@ from controller.ndb.management import (
     RunningConfig,
 )
 from controller.ndb.management_wire import Session
+from controller.ndb.names import MANAGEMENT_PORT
 
 
 class ManagementClient(Management):
@@ -38,7 +39,7 @@ class ManagementClient(Management):
     @contextmanager
     def _session(self, pod: PodAddress, seconds: float) -> Iterator[Session]:
         try:
-            connection = self._pods.connect(pod, commands.PORT, self._timeout)
+            connection = self._pods.connect(pod, MANAGEMENT_PORT, self._timeout)
         except OSError as error:
             raise ManagementUnreachable(f"management server {pod.name}: cannot connect ({error})") from error
         with connection:

@@ -10,8 +10,6 @@ from controller.ndb.management import NO_GROUP, ClusterStatus, ManagementProtoco
 from controller.ndb.management_config import PackedConfig, unpack
 from controller.ndb.management_wire import Session, excerpt, integer
 
-PORT = 1186
-
 _NODE_TYPE_FIELD = re.compile(r"node\.([1-9][0-9]{0,3})\.type")
 _STATES_WITH_A_GROUP = ("STARTED", "SHUTTING_DOWN")
 _WIRE_TYPES = {"NDB": 0, "API": 1, "MGM": 2}

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from controller.kube.pods import PodAccess
+from controller.ndb.names import SQL_PORT
 from controller.ndb.sql import NdbTable, Sql, SqlError, SqlFailed, SqlLogin, SqlUnreachable
-from controller.ndb.sql_connection import PORT, Conversation, StatementFailed, converse, identifier, literal
+from controller.ndb.sql_connection import Conversation, StatementFailed, converse, identifier, literal
 from controller.runtime import Sensitive
 
 # Only a backstop: a server that dies is noticed by keep-alive, and cutting a live one short undoes its work.
@@ -94,7 +95,7 @@ class SqlClient(Sql):
     def _converse(self, login: SqlLogin) -> Iterator[Conversation]:
         where = f"MySQL server {login.pod.name}"
         try:
-            connected = self._pods.connect(login.pod, PORT, self._login_timeout)
+            connected = self._pods.connect(login.pod, SQL_PORT, self._login_timeout)
         except OSError as error:
             raise SqlUnreachable(f"{where}: cannot connect ({error})") from error
         try:

@@ -10,7 +10,6 @@ import pymysql
 
 from controller.ndb.sql import OPERATOR_USER, SqlDenied, SqlError, SqlFailed, SqlUnreachable
 
-PORT = 3306
 # The largest reply that we ask for lists the tables: 20,320 at most, with two names of 64 characters each.
 MAX_REPLY_BYTES = 16 << 20
 

@@ -1,11 +1,12 @@
 import socket
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pymysql
 import pytest
 
-from controller.ndb.sql import SqlFailed
-from controller.ndb.sql_client import root_statements
+from controller.ndb.sql import NdbTable, SqlFailed
+from controller.ndb.sql_client import SqlClient, root_statements
 from controller.ndb.sql_connection import Conversation
 
 
@@ -42,3 +43,21 @@ def test_an_error_that_repeats_the_password_loses_it(number, text):
         Conversation(Refusing(), unused, 600).run("...", secret="hunter'2")
     assert "nter" not in str(caught.value)
     assert caught.value.__suppress_context__ and caught.value.__cause__ is None
+
+
+def client_answered_with(monkeypatch, *replies):
+    remaining = iter(replies)
+    server = SimpleNamespace(run=lambda statement, **_: next(remaining))
+    monkeypatch.setattr(SqlClient, "_converse", lambda self, login: nullcontext(server))
+    return SqlClient(None)
+
+
+def test_a_table_that_ndbinfo_does_not_list_counts_as_not_spread(monkeypatch):
+    client = client_answered_with(monkeypatch, [("b", "t"), ("a", "t")], [("b", "t", 4), ("hidden", "t", 2)])
+    assert client.tables(None) == (NdbTable("a", "t", 0), NdbTable("b", "t", 4))
+
+
+def test_a_failure_that_optimize_reports_as_a_row_is_a_failure(monkeypatch):
+    rows = [("a.t", "optimize", "note", "fine"), ("a.t", "optimize", "Error", "Got error 410")]
+    with pytest.raises(SqlFailed, match=r"optimizing `a`\.`t`: Got error 410"):
+        client_answered_with(monkeypatch, [], rows).redistribute(None, NdbTable("a", "t", 2))
