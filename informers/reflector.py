@@ -83,7 +83,10 @@ class Reflector:
                     self._watch()
             except (ApiError, Garbled) as error:
                 if not self._stopping.is_set():
-                    self._stopping.wait(self._recover(verb, error))
+                    self.pause(self._recover(verb, error))
+
+    def pause(self, seconds: float) -> None:
+        self._stopping.wait(seconds)
 
     def relist(self, cause: str) -> None:
         with self._lock:

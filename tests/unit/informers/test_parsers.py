@@ -1,0 +1,130 @@
+"""Selectors and watch framing: examples, and seeded properties."""
+
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from informers import ApiError, InvalidSelector, Selector
+from informers.errors import error_from
+from informers.wire import Garbled, decode_change, decode_page, lines
+from tests.unit.informers.scripted import THINGS
+
+LABELS = {"tier": "db", "example.com/zone": "", "rank": "7"}
+
+
+@pytest.mark.parametrize(
+    ("text", "matches"),
+    [
+        ("", True),
+        ("tier=db", True),
+        (" tier == web ", False),
+        ("tier!=db", False),
+        ("absent!=db", True),
+        ("tier in (web, db),example.com/zone", True),
+        ("tier notin(db)", False),
+        ("absent notin (db)", True),
+        ("example.com/zone=", True),
+        ("absent=", False),
+        ("!absent", True),
+        ("! tier", False),
+        ("rank>6,rank<8", True),
+        ("rank>7", False),
+        ("tier>1", False),
+        ("in in (in)", False),
+    ],
+)
+def test_selectors_mean_what_they_do_in_kubernetes(text, matches):
+    assert Selector.parse(text).matches(LABELS) is matches
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,",
+        ",a",
+        "a b",
+        "a in (b",
+        "a in b",
+        "!a=b",
+        "a=b=c",
+        "a>x",
+        "-a",
+        "a=é",
+        "A.com/b",
+        "a" * 64,
+        "a=b\nc",
+    ],
+)
+def test_a_malformed_selector_is_refused(text):
+    with pytest.raises(InvalidSelector):
+        Selector.parse(text)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        {"key": "a", "operator": "In"},
+        {"key": "a", "operator": "Exists", "values": ["b"]},
+        {"key": "a", "operator": "in"},
+    ],
+)
+def test_a_malformed_expression_is_refused(expression):
+    with pytest.raises(InvalidSelector):
+        Selector.from_spec({"matchExpressions": [expression]})
+
+
+keys = st.sampled_from(["a", "b", "in", "x.io/c"])
+values = st.sampled_from(["", "1", "notin", "v.2"])
+expressions = st.one_of(
+    st.fixed_dictionaries({"key": keys, "operator": st.sampled_from(["Exists", "DoesNotExist"])}),
+    st.fixed_dictionaries(
+        {"key": keys, "operator": st.sampled_from(["In", "NotIn"]), "values": st.lists(values, min_size=1)}
+    ),
+)
+
+
+@given(st.lists(expressions, max_size=4), st.dictionaries(keys, values))
+def test_a_selector_survives_its_own_text_and_matches_as_defined(expressions, labels):
+    def holds(each):
+        present = each["key"] in labels and labels[each["key"]] in each.get("values", labels.values())
+        return present == (each["operator"] in ("In", "Exists"))
+
+    selector = Selector.from_spec({"matchExpressions": expressions})
+    assert Selector.parse(str(selector)) == selector
+    assert selector.matches(labels) == all(map(holds, expressions))
+
+
+@given(st.text("ab1 ,()=!<>./-in\né", max_size=20))
+def test_any_text_is_a_selector_or_a_clear_refusal(text):
+    try:
+        selector = Selector.parse(text)
+    except InvalidSelector as error:
+        assert str(error)
+    else:
+        assert Selector.parse(str(selector)) == selector
+
+
+@given(st.lists(st.text("aé{\n ", max_size=6)), st.lists(st.integers(0, 40)))
+def test_lines_do_not_depend_on_where_the_stream_is_cut(parts, cuts):
+    stream = "".join(parts).encode()
+    chunks = [stream[start:end] for start, end in itertools.pairwise([0, *sorted(cuts), None])]
+    assert list(lines(chunks)) == [line for line in stream.split(b"\n")[:-1] if line.strip()]
+
+
+def test_a_line_without_an_end_is_refused_at_the_limit():
+    chunks = itertools.repeat(b"x" * 1000, 50)
+    with pytest.raises(Garbled, match="longer than 10000 bytes"):
+        list(lines(chunks, limit=10_000))
+    assert len(list(chunks)) == 39
+
+
+@pytest.mark.parametrize("body", [b"", b"\xff", b"[]", b'{"metadata":{}}', b'{"object":' + b"[" * 100_000])
+def test_garbage_is_named_as_such(body):
+    for decode in (decode_page, decode_change):
+        with pytest.raises(Garbled):
+            decode(THINGS, body)
+    error = error_from(body, code=502)
+    assert isinstance(error, ApiError) and error.may_have_landed
+    assert str(error).startswith("HTTP 502") and len(str(error)) < 300

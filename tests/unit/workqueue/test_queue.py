@@ -1,0 +1,173 @@
+import random
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from controller.testing import FakeClock
+from workqueue import Backoff, Bucket, Priority, ShutDown, Slowest, WorkQueue
+
+
+@pytest.fixture
+def clock():
+    return FakeClock()
+
+
+@pytest.fixture
+def queue(clock):
+    return WorkQueue(clock=clock.monotonic, limiter=Backoff(base=1, cap=8, jitter=0))
+
+
+def take(queue):
+    with queue.take(timeout=0) as key:
+        return key
+
+
+def take_all(queue):
+    return [take(queue) for _ in range(len(queue))]
+
+
+def test_a_waiting_key_is_queued_once_and_keeps_its_place(queue):
+    for key in "abab":
+        queue.add(key)
+    assert take_all(queue) == ["a", "b"]
+
+
+def test_adds_during_a_sync_cause_exactly_one_more(queue):
+    queue.add("a")
+    with queue.take() as key:
+        queue.add(key)
+        queue.add(key)
+        assert len(queue) == 0
+    assert take_all(queue) == ["a"]
+
+
+def test_a_raising_worker_still_hands_its_key_back(queue):
+    queue.add("a")
+    with pytest.raises(RuntimeError), queue.take():
+        raise RuntimeError
+    queue.add("a")
+    assert take_all(queue) == ["a"]
+
+
+def test_the_earliest_timer_wins_and_a_plain_add_replaces_it(queue, clock):
+    for seconds in (10, 3, 7):
+        queue.add_after("a", seconds)
+    assert queue.next_due() == 3
+    queue.add("a")
+    assert take_all(queue) == ["a"]
+    clock.advance(60)
+    assert len(queue) == 0
+
+
+def test_retries_back_off_until_forgotten(queue, clock):
+    waits = []
+    for _ in range(5):
+        queue.retry("a")
+        waits.append(queue.next_due() - clock.monotonic())
+        clock.advance(waits[-1])
+        assert take(queue) == "a"
+    assert waits == [1, 2, 4, 8, 8]
+    queue.forget("a")
+    queue.retry("a")
+    assert queue.next_due() - clock.monotonic() == 1
+
+
+def test_a_fresh_event_skips_the_backoff_but_keeps_the_count(queue):
+    queue.retry("a", at_least=500)
+    assert queue.next_due() == 500
+    queue.add("a")
+    assert (take_all(queue), queue.failures("a")) == (["a"], 1)
+
+
+def test_fresh_keys_overtake_routine_ones_but_cannot_starve_them(queue):
+    for number in range(3):
+        queue.add(f"routine {number}", Priority.ROUTINE)
+    for number in range(20):
+        queue.add(f"fresh {number}")
+    order = take_all(queue)
+    assert [order.index(f"routine {number}") for number in range(3)] == [9, 19, 22]
+
+
+def test_a_requeue_inherits_the_priority_it_was_taken_with(queue, clock):
+    queue.add("routine", Priority.ROUTINE)
+    with queue.take() as key:
+        queue.add_after(key, 1)
+    queue.add_after("fresh", 2)
+    clock.advance(2)
+    assert take_all(queue) == ["fresh", "routine"]
+
+
+def test_shutting_down_hands_out_nothing_more_and_waits_for_the_running(queue):
+    queue.add("running")
+    queue.add("queued")
+    with queue.take():
+        assert queue.shut_down() is False
+        with pytest.raises(ShutDown):
+            take(queue)
+    assert queue.shut_down() is True
+
+
+@pytest.mark.parametrize("end", [WorkQueue.shut_down, WorkQueue.drain])
+def test_ending_wakes_every_waiting_worker(queue, end):
+    with ThreadPoolExecutor(3) as pool:
+        waiting = [pool.submit(lambda: queue.take().__enter__()) for _ in range(3)]
+        assert end(queue, 30) and end(queue, 30)
+        assert all(isinstance(each.exception(30), ShutDown) for each in waiting)
+
+
+def test_a_sleeping_worker_wakes_for_a_timer_set_later():
+    queue = WorkQueue()
+
+    def one_key():
+        with queue.take(timeout=60) as key:
+            return key
+
+    with ThreadPoolExecutor(2) as pool:
+        workers = [pool.submit(one_key) for _ in range(2)]
+        queue.add_after("never", 1e12)
+        queue.add_after("a", 0.01)
+        queue.add_after("b", 0.02)
+        assert {worker.result() for worker in workers} == {"a", "b"}
+
+
+def test_under_threads_no_key_has_two_workers_and_a_drain_loses_no_add():
+    queue, guard = WorkQueue(), threading.Lock()
+    added, seen, busy = Counter(), {}, set()
+
+    def work():
+        while True:
+            try:
+                with queue.take() as key:
+                    with guard:
+                        assert key not in busy
+                        busy.add(key)
+                        seen[key] = added[key]
+                    with guard:
+                        busy.remove(key)
+            except ShutDown:
+                return
+
+    with ThreadPoolExecutor(6) as pool:
+        workers = [pool.submit(work) for _ in range(6)]
+        for key in random.Random(1).choices("abcdefgh", k=5000):
+            with guard:
+                added[key] += 1
+            queue.add(key)
+        assert queue.drain(60)
+    assert [worker.result() for worker in workers] == [None] * 6
+    assert seen == added
+
+
+def test_backoff_survives_any_number_of_failures_and_jitter_keeps_under_the_cap():
+    waits = {Backoff(chance=random.Random(seed)).delay(5000) for seed in range(20)}
+    assert len(waits) == 20
+    assert all(900 <= wait <= 1000 for wait in waits)
+
+
+def test_the_bucket_spaces_out_retries_of_all_keys_after_its_burst(clock):
+    limiter = Slowest(Backoff(base=0.25, jitter=0), Bucket(rate=2, burst=2, clock=clock.monotonic))
+    assert [limiter.delay(0) for _ in range(4)] == [0.25, 0.25, 0.5, 1.0]
+    clock.advance(100)
+    assert [limiter.delay(0) for _ in range(3)] == [0.25, 0.25, 0.5]
