@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint e2e acceptance manifests clean
 
 demo: .venv/installed
 	$(BIN)/kubestage demo
@@ -14,6 +14,15 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+e2e: .venv/installed
+	$(BIN)/pytest -q tests/e2e --numprocesses=3 --dist=loadfile --timeout=900
+
+acceptance: .venv/installed
+	$(BIN)/pytest -v tests/e2e/acceptance.py --timeout=3600 $(if $(IMAGE),--ndb-image='$(IMAGE)') $(ARGS)
+
+manifests: .venv/installed
+	$(BIN)/python deploy/generate.py
 
 clean:
 	rm -rf .venv build dist .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache

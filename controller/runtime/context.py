@@ -124,9 +124,12 @@ class SyncContext:
     def get(self, resource: Resource, name: str) -> Object | None:
         return self._snapshot.get(resource, self._namespace_of(resource), name)
 
-    def list(self, resource: Resource, selector: SelectorLike = None) -> builtins.list[Object]:
+    def list(
+        self, resource: Resource, selector: SelectorLike = None, *, all_namespaces: bool = False
+    ) -> builtins.list[Object]:
         """Cached objects, by name."""
-        return self._snapshot.select(resource, self._namespace_of(resource), Selector.of(selector))
+        namespace = "" if all_namespaces else self._namespace_of(resource)
+        return self._snapshot.select(resource, namespace, Selector.of(selector))
 
     def owned(self, resource: Resource) -> builtins.list[Object]:
         """Cached objects whose controller is this very object, not an earlier one of its name; by name."""

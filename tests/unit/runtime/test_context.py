@@ -1,0 +1,155 @@
+import pytest
+
+from controller.kube.resources import CONFIG_MAPS, SECRETS
+from controller.runtime import (
+    Continue,
+    Job,
+    NameTaken,
+    PortError,
+    Sensitive,
+    Stop,
+    SyncContext,
+    per_sync,
+    references,
+)
+from controller.testing import FakeCluster
+from informers import AlreadyExists, Conflict, Invalid
+from tests.unit.runtime.widgets import (
+    OURS,
+    WIDGETS,
+    FakeRegistry,
+    Registry,
+    Widget,
+    config_map,
+    widget,
+    widgets,
+)
+
+
+@pytest.fixture
+def cluster():
+    return FakeCluster(widgets(), [widget()], ports={Registry: FakeRegistry()})
+
+
+def names(objects):
+    return [obj.name for obj in objects]
+
+
+def test_a_sync_sees_its_own_writes_and_nobody_elses_later_ones(cluster):
+    cluster.settle()
+    ctx = cluster.context("a")
+    first = ctx.get(CONFIG_MAPS, "a-0")
+    cluster.patch(CONFIG_MAPS, "a-0", {"data": {"edited": "yes"}})
+    cluster.catch_up()
+    ctx.create(CONFIG_MAPS, config_map("b"))
+    assert ctx.owned(CONFIG_MAPS)[0] is first
+    ctx.delete(first)
+    assert names(ctx.owned(CONFIG_MAPS)) == names(ctx.list(CONFIG_MAPS, OURS)) == ["b"]
+    assert ctx.get(CONFIG_MAPS, "a-0") is None
+
+
+@pytest.mark.parametrize("labels", [OURS, {}], ids=["cached", "invisible to the cache"])
+def test_somebody_elses_object_is_reported_and_left_alone(cluster, labels):
+    theirs = cluster.load(config_map("a-0", labels, keep="this"))
+    with pytest.raises(NameTaken, match="ConfigMap a-0 already exists and does not belong to this Widget"):
+        cluster.context("a").ensure(CONFIG_MAPS, config_map("a-0"))
+    assert cluster.get(CONFIG_MAPS, "a-0") is theirs
+    assert [(event.reason, event.warning) for event in cluster.events] == [("ResourceExists", True)]
+
+
+def test_a_child_that_lost_its_labels_gets_them_back(cluster):
+    cluster.settle()
+    cluster.patch(CONFIG_MAPS, "a-0", {"metadata": {"labels": None}})
+    cluster.settle()
+    assert cluster.get(CONFIG_MAPS, "a-0").labels == OURS
+
+
+def test_writes_on_old_evidence_spare_a_changed_or_newer_object(cluster):
+    cluster.settle()
+    ctx = cluster.context("a")
+    seen = ctx.get(CONFIG_MAPS, "a-0")
+    cluster.delete(CONFIG_MAPS, "a-0")
+    newer = cluster.apply(config_map("a-0"))
+    for write in (
+        lambda: ctx.delete(seen),
+        lambda: ctx.patch(seen, {"data": {"a": "b"}}),
+        lambda: ctx.patch(seen, [{"op": "add", "path": "/data", "value": {"a": "b"}}]),
+        lambda: ctx.patch(seen, {"data": {"a": "b"}}, guard=False),
+        lambda: ctx.replace(seen, seen.to_dict()),
+    ):
+        with pytest.raises((Conflict, Invalid)):
+            write()
+    assert cluster.get(CONFIG_MAPS, "a-0").resource_version == newer.resource_version
+
+
+def test_concurrent_tasks_each_give_their_result_or_their_error(cluster):
+    ctx = cluster.context("a")
+    made, refused = ctx.concurrently([lambda: ctx.create(CONFIG_MAPS, config_map("same"))] * 2)
+    assert (made.name, type(refused)) == ("same", AlreadyExists)
+
+
+def secret(value):
+    return {"kind": "Secret", "metadata": {"name": "key"}, "stringData": {"password": value}}
+
+
+def test_a_named_secret_is_read_once_for_each_version_and_wakes_only_its_users():
+    seen = []
+
+    def look(ctx):
+        seen.append((ctx.name, ctx.secret(ctx.object.view(Widget).spec.secret, "password")))
+        return Continue()
+
+    watch = references(SECRETS, lambda obj: [obj.view(Widget).spec.secret])
+    cluster = FakeCluster(
+        widgets(look, watches=[watch]), [widget("a", secret="key"), widget("b", secret="other")]
+    )
+    for change in (lambda: None, lambda: cluster.apply(secret("one")), lambda: cluster.sync("a")):
+        change()
+        cluster.settle()
+    cluster.apply(secret("two"))
+    cluster.settle()
+    assert seen == [("a", None), ("b", None), *(("a", Sensitive(value)) for value in ("one", "one", "two"))]
+    assert [repr(request) for request in cluster.requests if not request.writes] == [
+        "get Secret default/key"
+    ] * 2
+    assert "two" not in f"{seen} {seen[-1][1]}"
+
+
+def test_refresh_takes_up_the_live_object_and_recomputes_what_hung_on_the_old():
+    class Context(SyncContext):
+        @per_sync
+        def size(self):
+            return self.object.view(Widget).spec.size
+
+    cluster = FakeCluster(widgets(context=Context), [widget(size=1)])
+    ctx = cluster.context("a")
+    cluster.apply(widget(size=2))
+    assert (ctx.size, ctx.refresh(), ctx.size) == (1, True, 2)
+    cluster.delete(WIDGETS, "a")
+    cluster.apply(widget())
+    assert ctx.refresh() is False
+
+
+def test_elapsed_counts_from_first_sight_and_starts_again_after_a_restart(cluster):
+    assert cluster.context("a").elapsed("claim") == 0
+    cluster.clock.advance(30)
+    assert cluster.context("a").elapsed("claim") == 30
+    cluster.restart()
+    assert cluster.context("a").elapsed("claim") == 0
+
+
+def test_a_job_runs_once_wakes_its_object_and_tells_how_it_ended():
+    told = []
+
+    def copy(ctx):
+        def work():
+            ctx.port(Registry).add("copied")
+            raise PortError("disk full")
+
+        told.append(ctx.job("copy", work))
+        return Stop("Copying")
+
+    cluster = FakeCluster(widgets(copy), [widget()], ports={Registry: FakeRegistry()})
+    cluster.settle()
+    assert told == [Job(), Job(done=True, error="disk full")]
+    assert cluster.ports[Registry].names == ["copied"]

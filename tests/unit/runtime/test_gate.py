@@ -1,0 +1,113 @@
+"""Read-your-own-writes."""
+
+import pytest
+
+from controller.kube.resources import CONFIG_MAPS
+from controller.runtime import Continue
+from controller.runtime.gate import PATIENCE, Gate
+from controller.testing import FakeApi, FakeCluster
+from controller.testing.informer import FakeInformer
+from informers import Object, Scope
+from tests.unit.runtime.widgets import OURS, Widget, config_map, widget, widgets
+
+
+def count_parts(ctx):
+    """With generated names, a sync on a stale cache would make too many or delete too many."""
+    parts, size = ctx.owned(CONFIG_MAPS), ctx.object.view(Widget).spec.size
+    for _ in range(size - len(parts)):
+        ctx.create(CONFIG_MAPS, {"metadata": {"generateName": "part-", "labels": OURS}})
+    for part in parts[size:]:
+        ctx.delete(part)
+    return Continue()
+
+
+@pytest.fixture
+def cluster():
+    cluster = FakeCluster(widgets(count_parts), [widget(size=2)])
+    cluster.settle()
+    cluster.clear()
+    return cluster
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_key_is_parked_until_the_cache_shows_its_writes(cluster, size):
+    cluster.hold(CONFIG_MAPS)
+    cluster.apply(widget(size=size))
+    cluster.step()
+    cluster.resync()
+    cluster.run_for(PATIENCE - 1)
+    engine = cluster.operators[0].engines[0]
+    assert (len(cluster.outcomes), engine.gate.parked, engine.queue.failures("default/a")) == (1, 1, 0)
+    cluster.release()
+    cluster.step()
+    assert (len(cluster.outcomes), engine.gate.parked, len(cluster.list(CONFIG_MAPS))) == (2, 0, size)
+
+
+def test_a_parked_key_holds_up_no_other(cluster):
+    cluster.hold(CONFIG_MAPS)
+    cluster.apply(widget(size=3))
+    cluster.step()
+    cluster.apply(widget("b", size=0))
+    assert cluster.sync("a") is None
+    assert cluster.sync("b").converged
+
+
+def test_a_watch_that_never_delivers_is_replaced_by_a_list_and_never_trusted(cluster):
+    cluster.hold(CONFIG_MAPS)
+    cluster.apply(widget(size=3))
+    cluster.step()
+    cluster.apply(widget(size=4))
+    cluster.run_for(PATIENCE + 1)
+    assert len(cluster.list(CONFIG_MAPS)) == 4
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_write_whose_reply_is_lost_is_looked_up_before_deciding_again(cluster, size):
+    faults = iter(["lose reply"])
+    cluster.seams.interceptors.append(lambda act: next(faults, None))
+    cluster.hold(CONFIG_MAPS, 10)
+    cluster.apply(widget(size=size))
+    cluster.settle()
+    assert sum(write.resource == CONFIG_MAPS for write in cluster.writes) == 1
+    assert cluster.outcomes[-1][1].converged
+
+
+def test_a_write_outside_the_selector_is_not_waited_for(cluster):
+    cluster.context("a").create(CONFIG_MAPS, config_map("unwatched", labels={}))
+    assert cluster.sync("a").converged
+
+
+def test_a_write_that_leaves_the_selector_is_waited_for(cluster):
+    ctx = cluster.context("a")
+    cluster.hold(CONFIG_MAPS)
+    ctx.patch(ctx.owned(CONFIG_MAPS)[0], {"metadata": {"labels": None}})
+    assert cluster.sync("a") is None
+    cluster.release()
+    assert cluster.sync("a").converged
+
+
+def test_removing_the_last_finalizer_counts_as_a_delete(cluster):
+    name = cluster.list(CONFIG_MAPS)[0].name
+    cluster.patch(CONFIG_MAPS, name, {"metadata": {"finalizers": ["example.com/hold"]}})
+    cluster.delete(CONFIG_MAPS, name)
+    ctx = cluster.context("a")
+    cluster.hold(CONFIG_MAPS)
+    ctx.patch(ctx.get(CONFIG_MAPS, name), {"metadata": {"finalizers": []}})
+    assert (ctx.get(CONFIG_MAPS, name), cluster.sync("a")) == (None, None)
+    cluster.release()
+    assert cluster.sync("a").converged
+
+
+@pytest.mark.parametrize("version", ["opaque", "999999"], ids=["not a number", "from before a restore"])
+def test_a_version_that_the_cache_can_never_reach_is_settled_by_a_later_list(version):
+    informer, released = FakeInformer(Scope(CONFIG_MAPS), FakeApi()), []
+    informer.catch_up()
+    gate = Gate([informer], release=released.append, clock=lambda: 0.0)
+    gate.wrote(
+        "key", None, Object.from_dict(CONFIG_MAPS, {"metadata": {"name": "a", "resourceVersion": version}})
+    )
+    assert not gate.admit("key", client=None)
+    assert informer.wants_list == (version == "opaque")
+    informer.relist("expired")
+    informer.catch_up()
+    assert released == ["key"]
