@@ -5,6 +5,7 @@ from controller.testing.api import FakeApi
 from controller.testing.clock import FakeClock
 from controller.testing.cluster import FakeCluster
 from controller.testing.faults import Scenario, crash_sweep, recreated_owner, stale_reads, unobserved_states
+from controller.testing.incident import Incident
 from informers import FakeLister
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "FakeClock",
     "FakeCluster",
     "FakeLister",
+    "Incident",
     "Kubelet",
     "Scenario",
     "crash_sweep",

@@ -1,0 +1,52 @@
+"""How a sync's questions are named and its failures kept, the same for recording and for replaying."""
+
+from collections.abc import Iterator
+from typing import cast
+
+from controller.kube.api import Request
+from controller.runtime.context import SyncContext
+from controller.runtime.errors import DeadlineExceeded, NotLeading
+from controller.runtime.journal.records import EventRecord, Exchange, Failure
+from controller.runtime.journal.redaction import body_of, plain
+from controller.runtime.ports import PortCall, PortError
+from informers import ApiError
+
+
+def asked_of_api(request: Request) -> Exchange:
+    query = request.query or {}
+    label = f"{request!r} (dry run)" if "dryRun" in query else repr(request)
+    sent = plain(query) if request.verb == "list" else body_of(request)
+    return Exchange("write" if request.writes else "read", label, sent)
+
+
+def asked_of_port(call: PortCall) -> Exchange:
+    return Exchange("effect" if call.is_effect else "query", repr(call), plain(call.arguments))
+
+
+def failure_of(error: Exception) -> Failure:
+    return Failure(type(error).__name__, str(error), plain(vars(error)))
+
+
+def error_of(failure: Failure) -> Exception:
+    """Only classes that are loaded already are looked at: a journal can make us import nothing."""
+    known = (kind for base in (ApiError, PortError, DeadlineExceeded, NotLeading) for kind in _family(base))
+    kind = next((kind for kind in known if kind.__name__ == failure.type), None) or type(
+        failure.type, (Exception,), {}
+    )
+    error = Exception.__new__(cast(type[Exception], kind))
+    error.args = (failure.message,)
+    vars(error).update(failure.attributes)
+    return error
+
+
+def _family(base: type[Exception]) -> Iterator[type[Exception]]:
+    yield base
+    for child in base.__subclasses__():
+        yield from _family(child)
+
+
+def events_of(ctx: SyncContext) -> tuple[EventRecord, ...]:
+    return tuple(
+        EventRecord(f"{each.about.resource.kind} {each.about.key}", each.reason, each.message, each.warning)
+        for each in ctx.events
+    )

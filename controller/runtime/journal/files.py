@@ -1,0 +1,70 @@
+"""The journal's files: one that grows, and the older ones beside it as FILE.1, FILE.2 and so on."""
+
+import fcntl
+import os
+from itertools import pairwise
+from pathlib import Path
+
+MAGIC = b'{"record":"kubestage-journal"'
+FILES = 4
+
+
+class JournalError(Exception):
+    """A journal cannot be written or read. The text says why, for a person."""
+
+
+def opens_a_run(text: bytes) -> bool:
+    """Whether `text` begins as a header does, or as one that a kill cut short."""
+    return MAGIC.startswith(text.partition(b"\n")[0][: len(MAGIC)])
+
+
+class RotatingFile:
+    """Not thread-safe. Nothing is buffered, so what `append` has taken survives a kill of the process."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.size = 0
+        try:
+            self._descriptor = self._open()
+        except BlockingIOError:
+            raise JournalError(f"another process is writing the journal {path}") from None
+        except OSError as error:
+            raise JournalError(f"cannot write the journal {path}: {error.strerror}") from None
+
+    def append(self, data: bytes) -> None:
+        rest = memoryview(data)
+        try:
+            while rest:
+                rest = rest[os.write(self._descriptor, rest) :]
+        except OSError:
+            os.ftruncate(self._descriptor, self.size)  # half a record would spoil the next one too
+            raise
+        self.size += len(data)
+
+    def rotate(self) -> None:
+        names = [
+            self.path,
+            *(self.path.with_name(f"{self.path.name}.{number}") for number in range(1, FILES)),
+        ]
+        for newer, older in reversed(list(pairwise(names))):
+            if newer.exists():
+                newer.replace(older)
+        previous, self._descriptor = self._descriptor, self._open()
+        os.close(previous)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def _open(self) -> int:
+        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not opens_a_run(os.pread(descriptor, len(MAGIC), 0)):
+                raise JournalError(f"{self.path} exists and is not a journal; name another file")
+            self.size = os.fstat(descriptor).st_size
+            if self.size and os.pread(descriptor, 1, self.size - 1) != b"\n":
+                self.size += os.write(descriptor, b"\n")  # the last writer was killed in mid-line
+        except (OSError, JournalError):
+            os.close(descriptor)
+            raise
+        return descriptor

@@ -1,0 +1,90 @@
+"""Reading a journal back."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+
+from controller.runtime.journal.files import MAGIC, JournalError, opens_a_run
+from controller.runtime.journal.records import FORMAT, Header, Record, Seen, Sync
+from informers import Object
+
+_decode = msgspec.json.Decoder(Record).decode
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+@dataclass(frozen=True)
+class RecordedSync:
+    number: int  # from 1, within its file
+    record: Sync
+    settings: Any  # its controller's, as JSON
+    objects: Mapping[int, Object]  # by id; those of its record at least
+
+    @property
+    def object(self) -> Object:
+        return self.objects[self.record.object]
+
+    @property
+    def inputs(self) -> list[Object]:
+        return [self.objects[id] for id in self.record.inputs]
+
+
+def read_journal(path: Path) -> Iterator[RecordedSync]:
+    """The syncs of one file, in the order in which they ended. Raises `JournalError`."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(len(MAGIC))
+            if not opens_a_run(start):
+                raise JournalError(
+                    f"{path} is not a kubestage journal; `kubestage run --journal FILE` writes one"
+                )
+            file.seek(0)
+            yield from _syncs(_records(file, path), path)
+    except OSError as error:
+        raise JournalError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _records(file: BinaryIO, path: Path) -> Iterator[tuple[int, Record]]:
+    torn = 0
+    for number, line in enumerate(file, start=1):
+        # A kill can cut a line short, but only the last one of a run.
+        if torn and not opens_a_run(line):
+            raise JournalError(f"{path} is damaged at line {torn}")
+        try:
+            if (
+                line.startswith(MAGIC)
+                and (found := msgspec.json.decode(line, type=_Versioned).format) > FORMAT
+            ):
+                raise JournalError(
+                    f"{path} has format {found}, and this release reads up to {FORMAT}; upgrade it"
+                )
+            record, torn = _decode(line), 0
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            torn = number
+            continue
+        yield number, record
+
+
+def _syncs(records: Iterator[tuple[int, Record]], path: Path) -> Iterator[RecordedSync]:
+    settings: dict[str, Any] = {}
+    objects: dict[int, Object] = {}
+    count = 0
+    for line, record in records:
+        if isinstance(record, Header):
+            settings, objects = record.settings, {}
+        elif isinstance(record, Seen):
+            try:
+                objects[record.id] = Object.from_json(record.resource, bytes(record.object))
+            except msgspec.DecodeError:
+                raise JournalError(f"{path} is damaged at line {line}") from None
+        else:
+            named = {record.object, *record.inputs, *(id for each in record.exchanges for id in each.objects)}
+            if not named <= objects.keys():
+                raise JournalError(f"{path} is damaged: line {line} needs objects that are missing before it")
+            count += 1
+            yield RecordedSync(count, record, settings.get(record.controller), objects)

@@ -1,0 +1,151 @@
+"""Running a recorded sync again, on today's stages, and telling where they decide otherwise."""
+
+import dataclasses
+import typing
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from controller.kube.api import Request
+from controller.runtime.definition import Controller
+from controller.runtime.engine import SyncReport
+from controller.runtime.environment import Tap
+from controller.runtime.journal.exchanges import asked_of_api, asked_of_port, error_of, events_of
+from controller.runtime.journal.reader import RecordedSync
+from controller.runtime.journal.records import Exchange, StageRecord
+from controller.runtime.ports import PortCall
+from controller.runtime.results import Continue
+from controller.runtime.still import still_engine
+from controller.runtime.sync import sync
+from informers import Resource
+
+T = TypeVar("T")
+
+_SHOWN = 80
+
+
+class _OffRecord(BaseException):
+    """The sync asked what the journal cannot answer, so nothing after this point can be compared."""
+
+
+class _ReplayTap(Tap):
+    """Answers from the journal. It is also the engine's recorder and its API, so nothing else is ever asked."""
+
+    def __init__(self, recorded: RecordedSync) -> None:
+        self.differences: list[str] = []
+        self._objects = recorded.objects
+        self._unused: dict[str, list[Exchange]] = defaultdict(list)
+        self._last_facts: dict[str, Exchange] = {}
+        for exchange in recorded.record.exchanges:
+            self._unused[exchange.label].append(exchange)
+
+    @property
+    def undone(self) -> list[Exchange]:
+        return [exchange for unused in self._unused.values() for exchange in unused if exchange.is_decision]
+
+    def request(self, request: Request, send: Callable[[], bytes]) -> bytes:
+        answer = self._answer(asked_of_api(request))
+        items = [self._objects[id].to_dict() for id in answer.objects]
+        return msgspec.json.encode(
+            {"metadata": answer.value, "items": items} if request.verb == "list" else items[0]
+        )
+
+    def call(self, call: PortCall, invoke: Callable[[], Any]) -> Any:
+        shape = typing.get_type_hints(call.declaration).get("return", Any)
+        return _typed(self._answer(asked_of_port(call)).value, shape)
+
+    def observe(self, label: str, shape: Any, look: Callable[[], T]) -> T:
+        # Looking at the clock once more than before is no other decision.
+        if self._unused[label] or label not in self._last_facts:
+            self._last_facts[label] = self._answer(Exchange("fact", label))
+        fact = self._last_facts[label]
+        if isinstance(shape, Resource):
+            return cast(T, self._objects[fact.objects[0]] if fact.objects else None)
+        return cast(T, _typed(fact.value, shape))
+
+    def _answer(self, asked: Exchange) -> Exchange:
+        unused = self._unused[asked.label]
+        if not unused:
+            verb = "does" if asked.is_decision else "asks what the journal cannot answer"
+            self.differences.append(f"now {verb}: {asked.label}")
+            raise _OffRecord
+        # Concurrent requests were recorded in any order, so the same content counts before the same place.
+        answer = unused.pop(next((place for place, each in enumerate(unused) if each.sent == asked.sent), 0))
+        if asked.is_decision and answer.sent != asked.sent:
+            self.differences.append(f"{asked.label}: {next(_changes(answer.sent, asked.sent, ''))}")
+        if answer.failure:
+            raise error_of(answer.failure)
+        return answer
+
+    def tap(self, memory: Mapping[str, Any], failures: int) -> Tap:
+        return self
+
+    def synced(self, report: SyncReport) -> None:
+        """The engine only builds the context here."""
+
+    def forgotten(self, controller: Controller[Any], key: str) -> None:
+        """The engine only builds the context here."""
+
+    def send(self, request: Request, timeout: float | None = None) -> bytes:
+        raise AssertionError(f"a replay has no API server to {request!r}")
+
+
+def replay(recorded: RecordedSync, controller: Controller[Any]) -> list[str]:
+    """What `controller` decides otherwise, given the settings, objects and answers of that sync. Empty if nothing."""
+    if controller.settings is not None and recorded.settings is not None:
+        controller = dataclasses.replace(
+            controller, settings=_typed(recorded.settings, type(controller.settings))
+        )
+    tap, inputs = _ReplayTap(recorded), recorded.inputs
+    engine = still_engine(
+        controller,
+        lambda scope: [obj for obj in inputs if obj.resource == scope.resource and not scope.metadata_only],
+        tap,
+        recorder=tap,
+    )
+    wiring = engine.wire(recorded.object)
+    wiring.state.memory.update(_typed(recorded.record.memory, dict[str, Any]))
+    ctx = controller.context(wiring)
+    try:
+        outcome = sync(controller, ctx, wiring.channel, recorded.record.failures)
+    except _OffRecord:
+        return tap.differences
+    stages = [StageRecord(run.stage, run.result) for run in outcome.runs]
+    was, now = Counter(recorded.record.events), Counter(events_of(ctx))
+    return [
+        *_stage_changes(list(recorded.record.stages), stages),
+        *tap.differences,
+        *(f"now leaves out: {exchange.label}" for exchange in tap.undone),
+        *(f"now leaves out the event {event.reason}: {event.message}" for event in was - now),
+        *(f"now records the event {event.reason}: {event.message}" for event in now - was),
+    ]
+
+
+def _typed(value: Any, shape: Any) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(value), type=shape)
+
+
+def _stage_changes(was: list[StageRecord], now: list[StageRecord]) -> Iterator[str]:
+    """A stage that was added, dropped or renamed, and goes on, decides nothing."""
+    stops = [[each for each in stages if each.result != Continue()] for stages in (was, now)]
+    if stops[0] != stops[1]:
+        before, after = (
+            "; ".join(f"{each.stage}: {each.result!r}" for each in side) or "in sync" for side in stops
+        )
+        yield f"was {before}, now {after}"
+
+
+def _changes(was: Any, now: Any, path: str) -> Iterator[str]:
+    if isinstance(was, dict) and isinstance(now, dict) and was.keys() == now.keys():
+        for name in was:
+            yield from _changes(was[name], now[name], f"{path}.{name}")
+    elif isinstance(was, dict) and isinstance(now, dict):
+        name = min(was.keys() ^ now.keys())
+        yield f"{path}.{name} is now {'set' if name in now else 'left out'}"
+    elif isinstance(was, list) and isinstance(now, list) and len(was) == len(now):
+        for place, pair in enumerate(zip(was, now, strict=True)):
+            yield from _changes(pair[0], pair[1], f"{path}[{place}]")
+    elif was != now:
+        yield f"{path} was {repr(was)[:_SHOWN]}, now {repr(now)[:_SHOWN]}"

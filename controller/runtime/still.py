@@ -1,0 +1,72 @@
+"""A controller over caches that are filled once and never move: for plans, status and replays."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from controller.kube.api import Api
+from controller.runtime.caches import Caches
+from controller.runtime.definition import Controller
+from controller.runtime.engine import Engine, SyncRecorder
+from controller.runtime.environment import Environment
+from controller.runtime.errors import NotLeading
+from controller.runtime.ports import Port
+from informers import ListWatch, Object, Scope
+from informers.store import Indexer, Store
+from informers.wire import decode_page
+
+Fetch = Callable[[Scope], Iterable[Object]]
+
+_PAGE_SIZE = 500
+
+
+class StillInformer:
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.store = Store()
+        self.lists_begun = self.last_list = 0
+
+    def add_indexers(self, indexers: Mapping[str, Indexer]) -> None:
+        self.store.indexers.update(indexers)
+
+    def on_progress(self, listener: Callable[[], None]) -> None:
+        """There is none."""
+
+    def relist(self, cause: str) -> None:
+        """Nothing waits for a still cache."""
+
+    def fill(self, objects: Iterable[Object]) -> None:
+        for obj in objects:
+            self.store.put(self.store.entry(obj.identity() if self.scope.metadata_only else obj))
+
+
+def still_engine(
+    controller: Controller[Any],
+    fetch: Fetch,
+    api: Api,
+    *,
+    namespaces: Sequence[str] = (),
+    ports: Mapping[type[Port], Port] | None = None,
+    recorder: SyncRecorder | None = None,
+) -> Engine:
+    """An engine whose contexts may read and query, but can change nothing."""
+    informers: dict[Scope, StillInformer] = {}
+    caches = Caches(controller, lambda scope: informers.setdefault(scope, StillInformer(scope)), namespaces)
+    for scope, informer in informers.items():
+        informer.fill(fetch(scope))
+    environment = Environment(
+        api=api, record_event=lambda notice: None, ports=ports or {}, check_lease=_forbid, threads=False
+    )
+    return Engine(controller, caches, environment, recorder=recorder)
+
+
+def list_once(source: ListWatch, scope: Scope) -> list[Object]:
+    found, token = [], ""
+    while True:
+        items, _, token = decode_page(scope.resource, source.list_page(scope, limit=_PAGE_SIZE, token=token))
+        found += items
+        if not token:
+            return found
+
+
+def _forbid() -> None:
+    raise NotLeading("this context only looks")

@@ -1,0 +1,45 @@
+"""A journal as a test fixture, so that an incident becomes a regression test."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from controller.runtime import Controller
+from controller.runtime.journal.reader import RecordedSync, read_journal
+from controller.runtime.journal.replay import replay
+from controller.testing.clock import FakeClock
+from controller.testing.cluster import FakeCluster
+
+
+class Incident:
+    """The syncs of a journal file. They go by the numbers that `kubestage replay` prints."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], controllers: Controller[Any] | Sequence[Controller[Any]]
+    ) -> None:
+        self.controllers = [controllers] if isinstance(controllers, Controller) else [*controllers]
+        names = {controller.name for controller in self.controllers}
+        self.syncs = {
+            each.number: each for each in read_journal(Path(path)) if each.record.controller in names
+        }
+        if not self.syncs:
+            raise LookupError(f"{path} holds no sync of {', '.join(sorted(names))}")
+
+    def differences(self) -> dict[int, list[str]]:
+        """For each sync that today's code decides otherwise, what it does instead."""
+        found = {number: replay(each, self._controller_of(each)) for number, each in self.syncs.items()}
+        return {number: differences for number, differences in found.items() if differences}
+
+    def cluster_at(self, number: int, **options: Any) -> FakeCluster:
+        """A cluster that holds what that sync read, at its time. `options` are those of `FakeCluster`."""
+        recorded = self.syncs[number]
+        options.setdefault("namespace", recorded.object.namespace or "default")
+        cluster = FakeCluster(self.controllers, clock=FakeClock(recorded.record.time), **options)
+        facts = [each for each in recorded.record.exchanges if each.kind == "fact"]
+        for obj in (*recorded.inputs, *(recorded.objects[id] for fact in facts for id in fact.objects)):
+            cluster.api.load(obj.resource, obj.to_dict())
+        return cluster
+
+    def _controller_of(self, recorded: RecordedSync) -> Controller[Any]:
+        return next(each for each in self.controllers if each.name == recorded.record.controller)
