@@ -1,0 +1,67 @@
+"""config.ini: written from a plan, and read back where the Go operator wrote it."""
+
+from collections.abc import Iterator, Mapping
+
+from controller.ndb import parameters
+from controller.ndb.management import NO_GROUP
+from controller.ndb.names import MANAGEMENT_PORT, Names, NodeType
+from controller.ndb.plan import Plan
+from controller.ndb.spec import PROBE_NODE_ID
+
+DATA_DIRECTORY = "/var/lib/ndb/data"
+
+Section = tuple[str, Mapping[str, object]]
+
+
+def render(names: Names, plan: Plan) -> str:
+    lines = ["# Written by kubestage from the NdbCluster. Edits are undone."]
+    for header, entries in _sections(names, plan):
+        lines += [
+            "",
+            f"[{header}]",
+            *(f"{name}={parameters.render(value)}" for name, value in entries.items()),
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def parse(text: str) -> list[tuple[str, dict[str, str]]]:
+    """The sections in order, with lower-case headers. Lines that are neither header nor entry are skipped."""
+    sections: list[tuple[str, dict[str, str]]] = []
+    for raw in text.splitlines():
+        line = raw.partition("#")[0].strip()
+        if line.startswith("[") and line.endswith("]"):
+            sections.append((line[1:-1].strip().lower(), {}))
+        elif "=" in line and sections:
+            name, _, value = line.partition("=")
+            sections[-1][1][name.strip()] = value.strip()
+    return sections
+
+
+def _sections(names: Names, plan: Plan) -> Iterator[Section]:
+    spec = plan.spec
+    yield "system", {"ConfigGenerationNumber": plan.config_version, "Name": names.cluster}
+    if spec.management_node.config:
+        yield "ndb_mgmd default", dict(sorted(spec.management_node.config.items()))
+    ours = {"NoOfReplicas": spec.redundancy_level, "ServerPort": MANAGEMENT_PORT}
+    if plan.files.key:
+        ours["EncryptedFileSystem"] = 1
+    yield "ndbd default", ours | dict(sorted(spec.data_node.config.items()))
+    # Most pods do not exist yet when a management server first reads the file.
+    yield "tcp default", {"AllowUnresolvedHostnames": 1}
+
+    def node(node_type: NodeType, ordinal: int, connection: int = 0) -> dict[str, object]:
+        host = names.host(node_type, ordinal, plan.host_suffix)
+        return {"NodeId": spec.node_id(node_type, ordinal) + connection, "Hostname": host}
+
+    for ordinal in range(spec.count(NodeType.MANAGEMENT)):
+        yield "ndb_mgmd", node(NodeType.MANAGEMENT, ordinal) | {"DataDir": DATA_DIRECTORY}
+    for ordinal in range(spec.count(NodeType.DATA)):
+        waiting = {"NodeGroup": NO_GROUP} if plan.started and ordinal >= plan.members else {}
+        yield "ndbd", node(NodeType.DATA, ordinal) | {"DataDir": DATA_DIRECTORY, **waiting}
+    yield "api", {"NodeId": PROBE_NODE_ID, "Dedicated": 1}
+    for ordinal in range(plan.sql_slots):
+        for connection in range(spec.mysql_node.connection_pool_size):
+            yield "mysqld", node(NodeType.SQL, ordinal, connection)
+    first_free = spec.node_id(NodeType.SQL, plan.sql_slots)
+    for node_id in range(first_free, first_free + spec.free_api_slots):
+        yield "api", {"NodeId": node_id}

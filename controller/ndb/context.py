@@ -1,0 +1,150 @@
+"""What the NdbCluster stages know. Everything here only reads."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from controller.kube.resources import CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
+from controller.ndb import config_map, passwords
+from controller.ndb import plan as plans
+from controller.ndb.management import ClusterStatus, Management, ManagementError, ManagementUnreachable
+from controller.ndb.names import APPLIED_GENERATION, CLUSTER_LABEL, PLAN_COPY, Names, NodeType
+from controller.ndb.node_groups import NodeGroups
+from controller.ndb.observed import Nodes, Observed, Pod, observe
+from controller.ndb.plan import PLAN_KEY, Plan
+from controller.ndb.settings import Settings
+from controller.ndb.spec import Requests
+from controller.runtime import SyncContext, per_sync
+from informers import Object, Resource
+
+_SILENCE = "management servers failed with"
+_LAST_ANSWERED = "management server that answered"
+
+
+@dataclass
+class _Drafts:
+    plan: Plan | None
+
+
+class NdbContext(SyncContext):
+    settings: Settings
+
+    @per_sync
+    def names(self) -> Names:
+        return Names(self.namespace, self.name)
+
+    @per_sync
+    def requests(self) -> Requests:
+        return Requests.read(self.object.annotations)
+
+    def child(self, resource: Resource, name: str) -> Object | None:
+        """A cached object of this cluster. One with no owner counts: it was retained, or orphaned."""
+        found = self.get(resource, name)
+        if found is None or found.labels.get(CLUSTER_LABEL) != self.name:
+            return None
+        return found if found.controller is None or self.controls(found) else None
+
+    @property
+    def config(self) -> dict[str, str]:
+        """The data of the cluster's ConfigMap."""
+        return config_map.data_of(self.child(CONFIG_MAPS, self.names.config_map))
+
+    @per_sync
+    def _drafts(self) -> _Drafts:
+        return _Drafts(self._stored_plan())
+
+    @property
+    def has_plan(self) -> bool:
+        """Raises `NewerFormat` if there is one that this version cannot read."""
+        return self._drafts.plan is not None
+
+    @property
+    def plan(self) -> Plan:
+        if self._drafts.plan is None:
+            raise LookupError("no stage may use the plan before `ensure plan` has passed")
+        return self._drafts.plan
+
+    @plan.setter
+    def plan(self, plan: Plan) -> None:
+        self._drafts.plan = plan
+
+    def nodes(self, node_type: NodeType) -> Nodes:
+        """As they are now, this sync's own writes included."""
+        stateful_set = self.child(STATEFUL_SETS, self.names.workload(node_type))
+        mine = {CLUSTER_LABEL: self.name}
+        return observe(
+            self.names,
+            node_type,
+            stateful_set,
+            self.list(PODS, mine),
+            self.list(PERSISTENT_VOLUME_CLAIMS, mine),
+        )
+
+    @property
+    def observed(self) -> Observed:
+        return {node_type: self.nodes(node_type) for node_type in NodeType}
+
+    @property
+    def copies(self) -> passwords.Values:
+        """The operator's copies of passwords and keys. The keys stand in two Secrets; either will do."""
+        mounted = passwords.values_of(self.child(SECRETS, self.names.keys_secret))
+        keys = {name: value for name, value in mounted.items() if passwords.key_number(name)}
+        return keys | passwords.values_of(self.child(SECRETS, self.names.applied_secret))
+
+    @property
+    def was_up(self) -> bool:
+        return bool(self.status.get("processedGeneration"))
+
+    def node_groups(self) -> NodeGroups:
+        """Raises a `ManagementError` if no management server answers."""
+        return NodeGroups(self.plan, self.nodes(NodeType.DATA), self.management_answer()[1])
+
+    def management_answer(self) -> tuple[Pod, ClusterStatus]:
+        """A management server, and what it reported. They are asked once a sync."""
+        if isinstance(self._answer, ManagementError):
+            raise self._answer
+        return self._answer
+
+    @per_sync
+    def _answer(self) -> tuple[Pod, ClusterStatus] | ManagementError:
+        last = self.recall(_LAST_ANSWERED, str)
+        servers = sorted(self.nodes(NodeType.MANAGEMENT).ready, key=lambda pod: pod.name != last)
+        if not servers:
+            return ManagementUnreachable("no management node is ready")
+        port = self.port(Management)
+        try:
+            if failure := self.recall(_SILENCE, str):
+                # A silent server costs seconds. Until one answers again they are spent beside the workers.
+                probe = self.job("find a management server", lambda: _ask(port, servers))
+                if not probe.done or probe.error:
+                    raise ManagementUnreachable(probe.error or failure)
+            server, status = _ask(port, servers)
+        except ManagementError as error:
+            self.remember(_SILENCE, str(error))
+            return error
+        self.remember(_SILENCE, None)
+        self.remember(_LAST_ANSWERED, server.name)
+        return server, status
+
+    def _stored_plan(self) -> Plan | None:
+        holder = self.child(STATEFUL_SETS, self.names.workload(NodeType.MANAGEMENT))
+        annotations = holder.annotations if holder else {}
+        plan = plans.decode(self.config.get(PLAN_KEY, "")) or plans.decode(annotations.get(PLAN_COPY, ""))
+        recorded = self.config.get(config_map.GENERATION)
+        if (
+            plan
+            and recorded
+            and recorded != str(plan.generation)
+            and recorded == annotations.get(APPLIED_GENERATION)
+        ):
+            return None  # The Go operator had the cluster back meanwhile, and applied a later spec.
+        return plan
+
+
+def _ask(port: Management, servers: Iterable[Pod]) -> tuple[Pod, ClusterStatus]:
+    failures = []
+    for server in servers:
+        try:
+            return server, port.status(server.address)
+        except ManagementError as error:
+            failures.append(str(error))
+    raise ManagementUnreachable(f"no management server answers: {'; '.join(sorted(failures))}")

@@ -1,0 +1,39 @@
+"""The NdbCluster CRD. Its rules cover only what is wrong in any state; the controller checks the rest."""
+
+from typing import Annotated, Any
+
+from controller.ndb.names import NDB_CLUSTERS
+from controller.ndb.spec import Spec, Status
+from controller.ndb.validation import NAME_PATTERN, NAME_RULE
+from controller.runtime.crd import AGE, Column, Scale, custom_resource_definition
+from controller.runtime.schema import cel
+
+_WHOLE_GROUPS = cel(
+    "self.dataNode.nodeCount % self.redundancyLevel == 0",
+    "must be a multiple of redundancyLevel",
+    fieldPath=".dataNode.nodeCount",
+)
+
+
+def crds() -> list[dict[str, Any]]:
+    definition = custom_resource_definition(
+        NDB_CLUSTERS,
+        description="A MySQL NDB Cluster: management nodes, data nodes and SQL servers.",
+        spec=Annotated[Spec, _WHOLE_GROUPS],
+        status=Status,
+        short_names=["ndb", "ndbc"],
+        categories=["all"],
+        columns=[
+            Column("Replica", ".spec.redundancyLevel", "integer", "Copies of the data"),
+            Column("Management Nodes", ".status.readyManagementNodes"),
+            Column("Data Nodes", ".status.readyDataNodes"),
+            Column("MySQL Servers", ".status.readyMySQLServers"),
+            AGE,
+            Column("Up-To-Date", ".status.conditions[?(@.type=='UpToDate')].status"),
+            Column("Healthy", ".status.conditions[?(@.type=='Healthy')].status", priority=1),
+            Column("Reason", ".status.conditions[?(@.type=='Synced')].reason", priority=1),
+        ],
+        scale=Scale(".spec.mysqlNode.nodeCount", ".status.mysqlServers", ".status.mysqlSelector"),
+        rules=[{"rule": f"self.metadata.name.matches('{NAME_PATTERN}')", "message": NAME_RULE}],
+    )
+    return [definition]

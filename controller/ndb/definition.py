@@ -1,0 +1,102 @@
+"""The NdbCluster controller: its stages, what wakes it, and the rights that it needs."""
+
+from controller.kube.resources import (
+    CONFIG_MAPS,
+    PERSISTENT_VOLUME_CLAIMS,
+    POD_DISRUPTION_BUDGETS,
+    PODS,
+    SECRETS,
+    SERVICE_ACCOUNTS,
+    SERVICES,
+    STATEFUL_SETS,
+)
+from controller.ndb.context import NdbContext
+from controller.ndb.describe import describe
+from controller.ndb.names import CLUSTER_LABEL, NDB_CLUSTERS
+from controller.ndb.preview import preview
+from controller.ndb.settings import Settings
+from controller.ndb.spec import NdbCluster
+from controller.ndb.stages import credentials, growth, plans, resources, rollout
+from controller.ndb.status import report
+from controller.runtime import Controller, Listers, Rule, Stage, Watch, independent, references
+from controller.runtime.watches import Predicate, changed_beyond_status
+from informers import Object, Resource, Selector
+from informers.objects import key_of
+
+STAGES: tuple[Stage[NdbContext], ...] = (
+    independent(rollout.answer_waiting_pods),
+    plans.check_pause,
+    plans.ensure_plan,
+    plans.accept_correction,
+    resources.ensure_resources,
+    rollout.readiness,
+    rollout.scale_down,
+    rollout.reconcile_management_nodes,
+    rollout.reconcile_data_nodes,
+    rollout.reconcile_sql_servers,
+    growth.add_node_groups,
+    growth.redistribute_tables,
+    credentials.reconcile_root_account,
+    plans.patch_config,
+)
+
+RULES = (
+    Rule(NDB_CLUSTERS, ("get",)),
+    Rule(NDB_CLUSTERS, ("patch",), "status"),
+    # For owner references that block the owner's deletion.
+    Rule(NDB_CLUSTERS, ("update",), "finalizers"),
+    *(
+        Rule(resource, ("get", "create", "patch"))
+        for resource in (CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS, SERVICES, POD_DISRUPTION_BUDGETS)
+    ),
+    Rule(STATEFUL_SETS, ("get", "create", "patch", "delete")),
+    # Pods are created only in dry runs.
+    Rule(PODS, ("get", "create", "patch", "delete")),
+    Rule(PERSISTENT_VOLUME_CLAIMS, ("get", "patch", "delete")),
+)
+
+
+def controllers(settings: Settings) -> list[Controller[NdbContext]]:
+    watches = (
+        *map(
+            _labelled, (PODS, STATEFUL_SETS, PERSISTENT_VOLUME_CLAIMS, CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS)
+        ),
+        _labelled(SERVICES, changed_beyond_status),
+        _labelled(POD_DISRUPTION_BUDGETS, changed_beyond_status),
+        references(SECRETS, _secrets_named),
+        references(CONFIG_MAPS, _config_maps_named),
+    )
+    return [
+        Controller(
+            name="ndb",
+            resource=NDB_CLUSTERS,
+            stages=STAGES,
+            context=NdbContext,
+            settings=settings,
+            watches=watches,
+            report=report,
+            plan=preview,
+            describe=describe,
+            rules=RULES,
+            event_source="ndb-controller",
+        )
+    ]
+
+
+def _labelled(resource: Resource, when: Predicate | None = None) -> Watch:
+    """By label, not by owner: pods belong to StatefulSets, and what is retained belongs to nobody."""
+    return Watch(resource, Selector.parse(CLUSTER_LABEL), to=_cluster_of, when=when)
+
+
+def _cluster_of(obj: Object, listers: Listers) -> list[str]:
+    name = obj.labels.get(CLUSTER_LABEL)
+    return [key_of(obj.namespace, name)] if name else []
+
+
+def _secrets_named(cluster: Object) -> list[str]:
+    spec = cluster.view(NdbCluster).spec
+    return [spec.tde_secret_name, spec.mysql_node.root_password_secret_name]
+
+
+def _config_maps_named(cluster: Object) -> list[str]:
+    return list(cluster.view(NdbCluster).spec.mysql_node.init_scripts)

@@ -1,0 +1,64 @@
+"""The nodes by node group, for `kubestage status`. It reads only what is stored."""
+
+from controller.ndb import restarts, status
+from controller.ndb.context import NdbContext
+from controller.ndb.names import NodeType
+from controller.ndb.observed import Pod
+from controller.ndb.plan import NewerFormat, Plan
+from controller.ndb.spec import NodeHealth
+from controller.runtime import Table
+
+_COLUMNS = ("Group", "Node", "Pod", "State", "Host", "Note")
+
+
+def describe(ctx: NdbContext) -> list[Table]:
+    try:
+        if not ctx.has_plan:
+            return []
+    except NewerFormat:
+        return []
+    plan = ctx.plan
+    reported = {node.pod: node for node in status.reported_nodes(ctx)}
+    tables = []
+    for node_type, nodes in ctx.observed.items():
+        rows = []
+        for ordinal in range(plan.spec.count(node_type)):
+            name, pod = ctx.names.pod(node_type, ordinal), nodes.pod(ordinal)
+            node = reported.get(name)
+            node_id = str(plan.spec.node_id(node_type, ordinal))
+            host = pod.host if pod else ""
+            rows.append(
+                (_group(plan, ordinal, node), node_id, name, _state(pod, node), host, _note(plan, pod))
+            )
+        title = node_type.plural[0].upper() + node_type.plural[1:]
+        if node_type is NodeType.DATA:
+            rows.sort(key=lambda row: (len(row[0]), row[0]))
+            tables.append(Table(title, _COLUMNS, tuple(rows)))
+        else:
+            tables.append(Table(title, _COLUMNS[1:], tuple(row[1:] for row in rows)))
+    return tables
+
+
+def _group(plan: Plan, ordinal: int, node: NodeHealth | None) -> str:
+    if node and node.node_group is not None:
+        return str(node.node_group)
+    return "none" if plan.started and ordinal >= plan.members else str(ordinal // plan.spec.redundancy_level)
+
+
+def _state(pod: Pod | None, node: NodeHealth | None) -> str:
+    if pod is None or pod.deleting:
+        return "no pod" if pod is None else "stopping"
+    if not pod.ready:
+        return "not ready"
+    return node.state.lower().replace("_", " ") if node else "ready"
+
+
+def _note(plan: Plan, pod: Pod | None) -> str:
+    if pod is None or pod.deleting:
+        return ""
+    if pod.errors:
+        return pod.errors[0]
+    initial = restarts.needs_initial(plan, pod)
+    if fields := restarts.reasons(plan, pod):
+        return f"to restart{' with --initial' if initial else ''}: {', '.join(fields)}"
+    return "initial restart under way" if initial else ""

@@ -1,0 +1,142 @@
+"""Which fields each node type must restart for. Anything not named here restarts nothing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from controller.kube.quantity import QuantityError, parse_quantity
+from controller.ndb import optionfile, parameters
+from controller.ndb.names import RESTART, NodeType
+from controller.ndb.plan import Inputs, Plan, digest
+from controller.ndb.spec import PodSpec
+
+# Data nodes read these from the management nodes' sections.
+_SEEN_BY_DATA_NODES = ("ArbitrationRank", "wan")
+
+CONFIG_NUMBER = "config.ini"
+
+
+def config_sources(plan: Plan) -> dict[str, object]:
+    """What config.ini means. Its number rises when this changes."""
+    spec = plan.spec
+    return {
+        "managementNode.config": parameters.meaning("ndb_mgmd", spec.management_node.config),
+        "dataNode.config": parameters.meaning("ndbd", spec.data_node.config),
+        "dataNode.nodeCount": spec.data_node.node_count,
+        "mysqlNode.maxNodeCount": plan.sql_slots,
+        "mysqlNode.connectionPoolSize": spec.mysql_node.connection_pool_size,
+        "freeAPISlots": spec.free_api_slots,
+        "tdeSecretName": bool(plan.files.key),
+        "cluster domain": plan.host_suffix,
+    }
+
+
+def data_node_config_sources(plan: Plan) -> dict[str, object]:
+    """The part of config.ini that reaches the data nodes."""
+    management = parameters.meaning("ndb_mgmd", plan.spec.management_node.config)
+    seen = {name: value for name, value in management.items() if name in _SEEN_BY_DATA_NODES}
+    return config_sources(plan) | {"managementNode.config": seen}
+
+
+def inputs_after(previous: Plan | None, plan: Plan) -> dict[NodeType, Inputs]:
+    """A field that means what it meant keeps its stored digest, whichever version of this code made it."""
+    result = {}
+    for node_type in NodeType:
+        before = _sources(previous, node_type) if previous else {}
+        stored = previous.inputs.get(node_type, {}) if previous else {}
+        inputs = {}
+        for name, value in _sources(plan, node_type).items():
+            if previous and before.get(name) == value:
+                inputs[name] = stored.get(name, "")
+            else:
+                inputs[name] = digest(value) if value else ""
+        result[node_type] = {name: value for name, value in inputs.items() if value}
+    return result
+
+
+def template_sources(plan: Plan, node_type: NodeType) -> str:
+    """A digest of the inputs, and of the fields that new pods need but that restart nothing."""
+    spec = plan.spec
+    sources: list[object] = [plan.inputs[node_type], spec.image_pull_policy, spec.image_pull_secret_name]
+    if node_type is NodeType.SQL:
+        sources += [plan.init_scripts, spec.mysql_node.root_password_secret_name]
+    return digest(sources)
+
+
+def differences(old: Inputs, new: Inputs) -> list[str]:
+    """The fields that differ. The number of config.ini is named only when no field explains it."""
+    fields = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+    return [name for name in fields if name != CONFIG_NUMBER] or fields
+
+
+def encode(inputs: Inputs) -> str:
+    return ",".join(["v1", *(f"{name}={value}" for name, value in sorted(inputs.items()))])
+
+
+def decode(annotation: str) -> Inputs:
+    return {name: value for name, _, value in (part.partition("=") for part in annotation.split(",")[1:])}
+
+
+def _sources(plan: Plan, node_type: NodeType) -> dict[str, object]:
+    spec = plan.spec
+    restart_all, restart_type = plan.restarts.get(node_type, ("", ""))
+    sources: dict[str, object] = {
+        "image": spec.image,
+        f"{node_type.field}.ndbPodSpec": _placement(spec.section(node_type).ndb_pod_spec),
+        f"{node_type.field}.pvcSpec": spec.claim(node_type) is not None,
+        RESTART: restart_all,
+        f"{RESTART}-{node_type}": restart_type,
+    }
+    if node_type is NodeType.MANAGEMENT:
+        return sources | config_sources(plan) | {CONFIG_NUMBER: plan.config_version}
+    if node_type is NodeType.DATA:
+        return sources | data_node_config_sources(plan) | {"tdeSecretName": plan.files.key}
+    return sources | {
+        "mysqlNode.myCnf": _my_cnf_meaning(spec.mysql_node.my_cnf),
+        "mysqlNode.connectionPoolSize": spec.mysql_node.connection_pool_size,
+        # A server opens its connections to the data nodes only when it starts.
+        "dataNode.nodeCount": spec.data_node.node_count,
+    }
+
+
+def _my_cnf_meaning(text: str) -> str:
+    try:
+        return optionfile.parse(text).meaning
+    except optionfile.OptionFileError:
+        return text  # Only the Go operator can have applied this.
+
+
+def _placement(pod_spec: PodSpec) -> object:
+    """Equal for pod specs that the API server would store alike."""
+    scheduler = pod_spec.scheduler_name
+    return _without_empties(
+        {
+            "requests": _amounts(pod_spec.resources.requests),
+            "limits": _amounts(pod_spec.resources.limits),
+            "claims": list(pod_spec.resources.claims),
+            "nodeSelector": sorted(map("=".join, pod_spec.node_selector.items())),
+            "affinity": pod_spec.affinity,
+            "schedulerName": "" if scheduler == "default-scheduler" else scheduler,
+            "tolerations": list(pod_spec.tolerations),
+        }
+    )
+
+
+def _amounts(quantities: Mapping[str, int | str]) -> dict[str, str]:
+    try:
+        return {name: str(parse_quantity(value)) for name, value in quantities.items()}
+    except QuantityError:
+        return {name: str(value) for name, value in quantities.items()}  # refused by the checks
+
+
+def _without_empties(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_empties(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    members = {name: _without_empties(each) for name, each in value.items()}
+    # An empty selector selects everything and an absent one nothing.
+    return {
+        name: each
+        for name, each in members.items()
+        if each not in (None, "", [], {}) or (each == {} and name in ("labelSelector", "namespaceSelector"))
+    }

@@ -1,0 +1,104 @@
+"""The objects of a cluster, other than its pod templates."""
+
+from controller.ndb import pod_template
+from controller.ndb.names import APPLIED_GENERATION, PLAN_COPY, ROOT_SECRET, Names, NodeType
+from controller.ndb.plan import Plan
+from controller.ndb.settings import Settings
+from informers import Manifest
+
+
+def metadata(names: Names, name: str, resource_type: str) -> Manifest:
+    return {"name": name, "labels": names.labels(resource_type)}
+
+
+def service_account(names: Names) -> Manifest:
+    # Spelt as the Go operator spells it.
+    return {"metadata": metadata(names, names.service_account, "ndb-serciveaccount")}
+
+
+def budget(names: Names, plan: Plan, node_type: NodeType) -> Manifest:
+    """One pod of a type at a time: a budget cannot tell node groups apart, and any two may be one."""
+    is_only_copy = node_type is NodeType.DATA and plan.spec.redundancy_level == 1
+    return {
+        "metadata": metadata(names, names.budget(node_type), f"pdb-{node_type}"),
+        "spec": {
+            "minAvailable": plan.spec.count(node_type) - (0 if is_only_copy else 1),
+            "selector": {"matchLabels": names.pod_labels(node_type)},
+        },
+    }
+
+
+def services(names: Names, plan: Plan) -> list[Manifest]:
+    spec = plan.spec
+    balanced = {
+        NodeType.MANAGEMENT: spec.management_node.enable_load_balancer,
+        NodeType.SQL: spec.mysql_node.enable_load_balancer,
+    }
+    result = []
+    for node_type in NodeType:
+        service = _service(names, node_type, names.workload(node_type), f"{node_type}-service")
+        # Nodes find each other by name before any of them is ready.
+        service["spec"]["publishNotReadyAddresses"] = True
+        if balanced.get(node_type):
+            service["spec"]["type"] = "LoadBalancer"
+        if node_type is NodeType.DATA:
+            service["spec"]["clusterIP"] = "None"
+        result.append(service)
+    return [*result, _service(names, NodeType.SQL, names.ready_service, "mysqld-ready-service")]
+
+
+def _service(names: Names, node_type: NodeType, name: str, resource_type: str) -> Manifest:
+    port = node_type.port
+    return {
+        "metadata": metadata(names, name, resource_type),
+        "spec": {
+            "type": "ClusterIP",
+            "ports": [
+                {"name": f"{node_type}-service-port-0", "protocol": "TCP", "port": port, "targetPort": port}
+            ],
+            "selector": names.pod_labels(node_type),
+        },
+    }
+
+
+def stateful_set(
+    names: Names, plan: Plan, node_type: NodeType, settings: Settings, replicas: int
+) -> Manifest:
+    name = names.workload(node_type)
+    spec: Manifest = {
+        "replicas": replicas,
+        "serviceName": name,
+        "selector": {"matchLabels": names.pod_labels(node_type)},
+        "podManagementPolicy": "OrderedReady" if node_type is NodeType.MANAGEMENT else "Parallel",
+        # Kubernetes restarts nothing, so a template can change without a restart.
+        "updateStrategy": {"type": "OnDelete"},
+        "template": pod_template.build(names, plan, node_type, settings),
+    }
+    if (claim := plan.spec.claim(node_type)) is not None:
+        volume = node_type.data_volume
+        spec["volumeClaimTemplates"] = [{"metadata": metadata(names, volume, f"{volume}-pvc"), "spec": claim}]
+    annotations = stateful_set_annotations(names, plan, node_type)
+    return {
+        "metadata": metadata(names, name, f"{node_type}-statefulset") | {"annotations": annotations},
+        "spec": spec,
+    }
+
+
+def stateful_set_annotations(names: Names, plan: Plan, node_type: NodeType) -> dict[str, str]:
+    annotations = {APPLIED_GENERATION: str(plan.generation)}
+    if node_type is NodeType.MANAGEMENT:
+        annotations[PLAN_COPY] = plan.encode()
+    if node_type is NodeType.SQL:
+        annotations[ROOT_SECRET] = pod_template.root_secret(names, plan)
+    return annotations
+
+
+def sample_pod(names: Names, plan: Plan, node_type: NodeType, settings: Settings) -> Manifest:
+    """A pod as the StatefulSet would make it, for a dry run: a template is not checked as a pod is."""
+    template = pod_template.build(names, plan, node_type, settings)
+    name, volume = names.pod(node_type, 0), node_type.data_volume
+    if plan.spec.claim(node_type) is not None:
+        template["spec"]["volumes"].append(
+            {"name": volume, "persistentVolumeClaim": {"claimName": f"{volume}-{name}"}}
+        )
+    return {"metadata": template["metadata"] | {"name": name}, "spec": template["spec"]}

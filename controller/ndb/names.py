@@ -1,0 +1,118 @@
+"""Names, labels and annotations. Users and running clusters depend on every one of them."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from informers import Resource
+
+NDB_CLUSTERS = Resource("mysql.oracle.com", "v1", "ndbclusters", "NdbCluster")
+
+MANAGEMENT_PORT = 1186
+SQL_PORT = 3306
+
+CLUSTER_LABEL = "mysql.oracle.com/v1"
+NODE_TYPE_LABEL = "mysql.oracle.com/node-type"
+RESOURCE_TYPE_LABEL = "mysql.oracle.com/resource-type"
+
+# The Go operator's annotations, kept up so that it could take a cluster back.
+APPLIED_GENERATION = "mysql.oracle.com/last-applied-config-generation"
+CONFIG_VERSION = "mysql.oracle.com/last-applied-mysql-cluster-config-version"
+ROOT_HOST = "mysql.oracle.com/root-host"
+ROOT_SECRET = "mysql.oracle.com/root-password-secret"
+ADDING_NODES = "mysql.oracle.com/add-node-online-in-progress"
+
+# Set by users, on the NdbCluster.
+PAUSED = "kubestage.io/paused"
+RESTART = "kubestage.io/restart"
+UNCHECKED_PARAMETERS = "kubestage.io/unchecked-parameters"
+ALLOW_DISRUPTION = "kubestage.io/allow-disruption"
+
+# Set by the operator.
+PLAN_COPY = "kubestage.io/plan"
+WRITTEN = "kubestage.io/written"
+INPUTS = "kubestage.io/inputs"
+START_ORDER = "kubestage.io/start"
+FILESYSTEM_KEY = "kubestage.io/filesystem-key"
+ROOT_HOSTS = "kubestage.io/root-hosts"
+
+PASSWORD_KEY = "password"
+
+
+class NodeType(StrEnum):
+    """In the order in which they start and restart."""
+
+    MANAGEMENT = "mgmd"
+    DATA = "ndbmtd"
+    SQL = "mysqld"
+
+    @property
+    def field(self) -> str:
+        """Its section of the spec."""
+        return {"mgmd": "managementNode", "ndbmtd": "dataNode", "mysqld": "mysqlNode"}[self]
+
+    @property
+    def plural(self) -> str:
+        return {"mgmd": "management nodes", "ndbmtd": "data nodes", "mysqld": "SQL servers"}[self]
+
+    @property
+    def port(self) -> int:
+        return SQL_PORT if self is NodeType.SQL else MANAGEMENT_PORT
+
+    @property
+    def data_volume(self) -> str:
+        return f"{self}-data-vol"
+
+
+@dataclass(frozen=True)
+class Names:
+    """The names of one cluster's objects."""
+
+    namespace: str
+    cluster: str
+
+    @property
+    def config_map(self) -> str:
+        return f"{self.cluster}-config"
+
+    @property
+    def service_account(self) -> str:
+        return f"{self.cluster}-sa"
+
+    @property
+    def ready_service(self) -> str:
+        return f"{self.cluster}-mysqld-ready"
+
+    @property
+    def operator_secret(self) -> str:
+        return f"{self.cluster}-ndb-operator-password"
+
+    @property
+    def generated_root_secret(self) -> str:
+        return f"{self.cluster}-mysqld-root-password"
+
+    @property
+    def applied_secret(self) -> str:
+        return f"{self.cluster}-ndb-applied-passwords"
+
+    @property
+    def keys_secret(self) -> str:
+        return f"{self.cluster}-ndb-filesystem-keys"
+
+    def workload(self, node_type: NodeType) -> str:
+        """The StatefulSet and its Service."""
+        return f"{self.cluster}-{node_type}"
+
+    def budget(self, node_type: NodeType) -> str:
+        return f"{self.cluster}-pdb-{node_type}"
+
+    def pod(self, node_type: NodeType, ordinal: int) -> str:
+        return f"{self.workload(node_type)}-{ordinal}"
+
+    def host(self, node_type: NodeType, ordinal: int, suffix: str) -> str:
+        return f"{self.pod(node_type, ordinal)}.{self.workload(node_type)}.{self.namespace}{suffix}"
+
+    def labels(self, resource_type: str) -> dict[str, str]:
+        return {CLUSTER_LABEL: self.cluster, RESOURCE_TYPE_LABEL: resource_type}
+
+    def pod_labels(self, node_type: NodeType) -> dict[str, str]:
+        return {CLUSTER_LABEL: self.cluster, NODE_TYPE_LABEL: node_type.value}

@@ -1,0 +1,73 @@
+"""Who shares data with whom, from a management server's report."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from controller.ndb.management import ClusterStatus
+from controller.ndb.names import NodeType
+from controller.ndb.observed import Nodes
+from controller.ndb.plan import Plan
+
+
+@dataclass(frozen=True)
+class NodeGroups:
+    """Data nodes go by their pods' ordinals here."""
+
+    plan: Plan
+    nodes: Nodes
+    status: ClusterStatus
+
+    def id(self, ordinal: int) -> int:
+        return self.plan.spec.node_id(NodeType.DATA, ordinal)
+
+    def state(self, ordinal: int) -> str:
+        node = self.status.node(self.id(ordinal))
+        return node.status if node else "NO_CONTACT"
+
+    def is_started(self, ordinal: int) -> bool:
+        return self.state(ordinal) == "STARTED"
+
+    def is_up(self, ordinal: int) -> bool:
+        """Both sources lag, each in its own way, so a node is relied on only when they agree."""
+        pod = self.nodes.pod(ordinal)
+        return pod is not None and pod.ready and self.is_started(ordinal)
+
+    @cached_property
+    def members(self) -> dict[int, list[int]]:
+        """The started nodes of each group. A node that is down does not tell its group."""
+        groups = defaultdict(list)
+        for ordinal in range(self.plan.spec.count(NodeType.DATA)):
+            node = self.status.node(self.id(ordinal))
+            if node and node.started and node.group is not None:
+                groups[node.group].append(ordinal)
+        return dict(sorted(groups.items()))
+
+    @property
+    def ungrouped(self) -> list[int]:
+        """Started, and in no group."""
+        grouped = {ordinal for group in self.members.values() for ordinal in group}
+        everyone = range(self.plan.spec.count(NodeType.DATA))
+        return [ordinal for ordinal in everyone if self.is_started(ordinal) and ordinal not in grouped]
+
+    def partners(self, ordinal: int) -> list[int]:
+        """The nodes that are up and hold this node's data; any that are up, if it holds none."""
+        return [each for each in self._group_of(ordinal) if each != ordinal and self.is_up(each)]
+
+    def _group_of(self, ordinal: int) -> list[int]:
+        groups = list(self.members.values())
+        for group in groups:
+            if ordinal in group:
+                return group
+        copies = self.plan.spec.redundancy_level
+        if len(groups) < self.plan.members // copies:
+            return []  # A whole group is gone, so the others are about to stop, whatever they still read.
+        if ordinal >= self.plan.committed or ordinal in self.ungrouped:
+            return [each for group in groups for each in group]
+        short = [group for group in groups if len(group) < copies]
+        if not short and ordinal >= self.plan.members:
+            return [each for group in groups for each in group]  # Its group was never created.
+        if len(short) == 1:
+            return short[0]
+        # With nodes down in several groups only the ids are left to go by: groups are made in their order.
+        return next((group for group in short if group[0] // copies == ordinal // copies), [])

@@ -1,0 +1,292 @@
+"""What the caches say about one cluster's pods, StatefulSets and claims, cut down to what decisions need."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from msgspec import field
+
+from controller.kube.pods import PodAddress
+from controller.kube.quantity import parse_quantity
+from controller.ndb import inputs
+from controller.ndb.names import FILESYSTEM_KEY, INPUTS, NODE_TYPE_LABEL, START_ORDER, Names, NodeType
+from controller.ndb.plan import Inputs
+from informers import Object, View
+
+_STILL_STARTING = ("", "PodInitializing", "ContainerCreating")
+_KILLED = 137
+_MAX_CAUSE_LENGTH = 300
+
+
+class _State(View, frozen=True):
+    reason: str = ""
+    message: str = ""
+    exit_code: int = 0
+
+
+class _States(View, frozen=True):
+    waiting: _State | None = None
+    running: _State | None = None
+    terminated: _State | None = None
+
+
+class _ContainerStatus(View, frozen=True):
+    name: str
+    restart_count: int = 0
+    state: _States = _States()
+    last_state: _States = _States()
+
+
+class _Condition(View, frozen=True):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class _PodStatus(View, frozen=True):
+    pod_ip: str = field(default="", name="podIP")
+    conditions: tuple[_Condition, ...] = ()
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+
+
+class _Item(View, frozen=True):
+    key: str
+
+
+class _ConfigMapSource(View, frozen=True):
+    items: tuple[_Item, ...] = ()
+
+
+class _Volume(View, frozen=True):
+    config_map: _ConfigMapSource | None = None
+
+
+class _PodSpec(View, frozen=True):
+    node_name: str = ""
+    volumes: tuple[_Volume, ...] = ()
+
+    @property
+    def mounted_keys(self) -> frozenset[str]:
+        return frozenset(
+            item.key for each in self.volumes if each.config_map for item in each.config_map.items
+        )
+
+
+class _PodView(View, frozen=True):
+    spec: _PodSpec = _PodSpec()
+    status: _PodStatus = _PodStatus()
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Pod:
+    name: str
+    uid: str
+    resource_version: str
+    node_type: NodeType
+    ordinal: int
+    address: PodAddress
+    host: str
+    ready: bool
+    deleting: bool
+    unready_since: datetime | None
+    #: Whether its main container has ever run, and so may have written files.
+    has_run: bool
+    errors: tuple[str, ...]
+    revision: str
+    #: None for a pod that the Go operator made.
+    inputs: Inputs | None
+    order: str
+    key: str
+    mounted_keys: frozenset[str]
+
+
+def read_pod(pod: Object) -> Pod:
+    view = pod.view(_PodView)
+    readiness = next((each for each in view.status.conditions if each.type == "Ready"), None)
+    ready = readiness is not None and readiness.status == "True" and not pod.deleting
+    annotation = pod.annotations.get(INPUTS)
+    return Pod(
+        name=pod.name,
+        uid=pod.uid,
+        resource_version=pod.resource_version,
+        node_type=NodeType(pod.labels[NODE_TYPE_LABEL]),
+        ordinal=int(pod.name.rpartition("-")[2]),
+        address=PodAddress(pod.namespace, pod.name, view.status.pod_ip),
+        host=view.spec.node_name,
+        ready=ready,
+        deleting=pod.deleting,
+        unready_since=None if ready else (readiness and readiness.last_transition_time) or pod.created,
+        has_run=ready or any(map(_has_run, view.status.container_statuses)),
+        errors=() if ready or pod.deleting else tuple(_errors(view.status)),
+        revision=pod.labels.get("controller-revision-hash", ""),
+        inputs=None if annotation is None else inputs.decode(annotation),
+        order=pod.annotations.get(START_ORDER, ""),
+        key=pod.annotations.get(FILESYSTEM_KEY, ""),
+        mounted_keys=view.spec.mounted_keys,
+    )
+
+
+def _has_run(status: _ContainerStatus) -> bool:
+    return bool(
+        status.restart_count
+        or status.state.running
+        or status.state.terminated
+        or status.last_state.terminated
+    )
+
+
+def _errors(status: _PodStatus) -> Iterator[str]:
+    for condition in status.conditions:
+        if condition.type == "PodScheduled" and condition.reason == "Unschedulable":
+            yield f"Unschedulable: {_last_line(condition.message)}"
+    for container in status.init_container_statuses + status.container_statuses:
+        waiting = container.state.waiting
+        ended = container.state.terminated or container.last_state.terminated
+        if waiting and waiting.reason not in (*_STILL_STARTING, "CrashLoopBackOff"):
+            yield f"{container.name}: {waiting.reason}: {_last_line(waiting.message)}".rstrip(": ")
+        elif ended and (ended.exit_code not in (0, _KILLED) or ended.reason == "OOMKilled"):
+            cause = _last_line(ended.message) or ended.reason
+            yield f"{container.name} exited with code {ended.exit_code}: {cause}".rstrip(": ")
+        elif waiting and waiting.reason == "CrashLoopBackOff":
+            yield f"{container.name}: CrashLoopBackOff"
+
+
+def _last_line(message: str) -> str:
+    """Of a container's last output, the first line that calls itself an error says most."""
+    lines = [line.strip() for line in message.splitlines() if line.strip()]
+    errors = [line for line in lines if "ERROR" in line]
+    return (errors[0] if errors else lines[-1])[:_MAX_CAUSE_LENGTH] if lines else ""
+
+
+class _Template(View, frozen=True):
+    spec: _PodSpec = _PodSpec()
+
+
+class _ClaimTemplate(View, frozen=True):
+    spec: dict[str, Any] = field(default_factory=dict)
+
+
+class _SetSpec(View, frozen=True):
+    replicas: int = 1
+    template: _Template = _Template()
+    volume_claim_templates: tuple[_ClaimTemplate, ...] = ()
+
+
+class _SetStatus(View, frozen=True):
+    observed_generation: int = 0
+    update_revision: str = ""
+
+
+class _SetView(View, frozen=True):
+    spec: _SetSpec = _SetSpec()
+    status: _SetStatus = _SetStatus()
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class StatefulSet:
+    object: Object
+    replicas: int
+    #: Whether Kubernetes has seen this spec, so that a pod deleted now comes back from this template.
+    observed: bool
+    revision: str
+    claim: dict[str, Any] | None
+    mounted_keys: frozenset[str]
+
+
+def read_stateful_set(stateful_set: Object) -> StatefulSet:
+    view = stateful_set.view(_SetView)
+    claims = view.spec.volume_claim_templates
+    return StatefulSet(
+        object=stateful_set,
+        replicas=view.spec.replicas,
+        observed=view.status.observed_generation >= stateful_set.generation,
+        revision=view.status.update_revision,
+        claim=claims[0].spec if claims else None,
+        mounted_keys=view.spec.template.spec.mounted_keys,
+    )
+
+
+class _ClaimStatus(View, frozen=True):
+    phase: str = ""
+    capacity: dict[str, int | str] = field(default_factory=dict)
+
+
+class _ClaimView(View, frozen=True):
+    spec: dict[str, Any] = field(default_factory=dict)
+    status: _ClaimStatus = _ClaimStatus()
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Claim:
+    object: Object
+    spec: dict[str, Any]
+    #: Whether a volume stands behind it, and so possibly data.
+    bound: bool
+    capacity: Decimal
+
+
+def read_claim(claim: Object) -> Claim:
+    view = claim.view(_ClaimView)
+    return Claim(
+        object=claim,
+        spec=view.spec,
+        bound=bool(view.spec.get("volumeName")) or view.status.phase in ("Bound", "Lost"),
+        capacity=parse_quantity(view.status.capacity.get("storage", 0)),
+    )
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """Everything of one node type. Pods are in the order of their ordinals."""
+
+    stateful_set: StatefulSet | None = None
+    pods: tuple[Pod, ...] = ()
+    claims: tuple[Claim, ...] = ()
+
+    @property
+    def ready(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.ready]
+
+    def pod(self, ordinal: int) -> Pod | None:
+        return next((pod for pod in self.pods if pod.ordinal == ordinal), None)
+
+    def unready(self, count: int) -> list[int]:
+        """The ordinals below `count` that have no ready pod."""
+        return sorted(set(range(count)) - {pod.ordinal for pod in self.ready})
+
+
+Observed = dict[NodeType, Nodes]
+
+
+def observe(
+    names: Names,
+    node_type: NodeType,
+    stateful_set: Object | None,
+    pods: Iterable[Object],
+    claims: Iterable[Object],
+) -> Nodes:
+    workload = names.workload(node_type)
+
+    def is_ours(pod: Object) -> bool:
+        # A pod has no owner while its StatefulSet is being made again. One with another owner is left over
+        # from an earlier cluster of this name, or only carries our labels.
+        owner = pod.controller
+        owned = owner is None or (stateful_set is not None and owner.uid == stateful_set.uid)
+        return owned and _is_numbered(pod.name, workload) and pod.labels.get(NODE_TYPE_LABEL) == node_type
+
+    claimed = (each for each in claims if _is_numbered(each.name, f"{node_type.data_volume}-{workload}"))
+    return Nodes(
+        read_stateful_set(stateful_set) if stateful_set else None,
+        tuple(sorted((pod.derive(read_pod) for pod in pods if is_ours(pod)), key=lambda pod: pod.ordinal)),
+        tuple(read_claim(each) for each in sorted(claimed, key=lambda each: each.name)),
+    )
+
+
+def _is_numbered(name: str, prefix: str) -> bool:
+    head, _, number = name.rpartition("-")
+    return head == prefix and number.isdecimal()

@@ -1,0 +1,59 @@
+"""The operator's copies of passwords and encryption keys, and how it names them.
+
+A copy lets it restore a deleted Secret rather than invent a password, notice a changed one without storing a
+digest of it, and start a data node with the key that its files were written with.
+"""
+
+import base64
+from collections.abc import Mapping
+
+from controller.runtime import Sensitive
+from informers import Object, View
+
+Values = dict[str, Sensitive]
+
+OPERATOR = "operator"
+GENERATED_ROOT = "generated-root"
+#: Present only while every server is known to have this password.
+APPLIED_ROOT = "root"
+
+#: Beside a key that the Go operator's shell altered: the text in the user's Secret that it came from.
+GIVEN = ".given"
+
+# What ndbmtd accepts on its standard input.
+_MAX_KEY_LENGTH = 256
+
+
+class _Secret(View, frozen=True):
+    data: dict[str, bytes] | None = None
+
+
+def values_of(secret: Object | None) -> Values:
+    data = secret.view(_Secret).data if secret else None
+    return {name: Sensitive(value.decode(errors="surrogateescape")) for name, value in (data or {}).items()}
+
+
+def encoded(value: Sensitive) -> str:
+    return base64.b64encode(value.reveal().encode(errors="surrogateescape")).decode()
+
+
+def key_number(name: str) -> int:
+    """0 for anything that is not the name of a key."""
+    prefix, _, number = name.removesuffix(GIVEN).partition("-")
+    return int(number) if prefix == "key" and number.isdecimal() else 0
+
+
+def name_for(key: Sensitive, copies: Mapping[str, Sensitive], last_number: int) -> str:
+    """The name that this key has, or else one that no key ever had."""
+    for name in sorted(filter(key_number, copies), key=key_number, reverse=True):
+        if copies[name] == key:
+            return name.removesuffix(GIVEN)
+    return f"key-{max(last_number, *map(key_number, copies), 0) + 1}"
+
+
+def key_problem(key: Sensitive) -> str:
+    # A file that was read into a Secret ends in a newline, which the start script drops.
+    text = key.reveal().rstrip("\n")
+    if not text or len(text) > _MAX_KEY_LENGTH or not (text.isascii() and text.isprintable()):
+        return f"must be one line of 1 to {_MAX_KEY_LENGTH} printable ASCII characters"
+    return ""

@@ -1,0 +1,114 @@
+"""The plan: the spec being rolled out, and what must be remembered while it is.
+
+It is stored as JSON in the cluster's ConfigMap, so this is a released format: add only fields with defaults,
+and raise `FORMAT` for anything that an older reader would get wrong.
+"""
+
+import hashlib
+from typing import Any
+
+import msgspec
+from msgspec import field
+
+from controller.ndb.names import NodeType
+from controller.ndb.spec import Spec
+from informers import View
+
+FORMAT = 1
+PLAN_KEY = "plan.json"
+
+#: What a pod must restart for: a digest by the name of the field that it stands for.
+Inputs = dict[str, str]
+
+
+class Files(View, frozen=True):
+    """What a data node's files were made for. Changing either part takes an initial restart."""
+
+    #: A digest of the parameters that shape the files; empty while a wipe may be under way.
+    layout: str
+    #: The name of the encryption key; empty for none.
+    key: str = ""
+
+
+class Inherited(View, frozen=True):
+    """A StatefulSet as the Go operator left it."""
+
+    #: Its pods of this revision carry no inputs of their own, and count as having `inputs`.
+    revision: str
+    inputs: Inputs
+    #: Its template stays while both digests hold: that of the template, and that of what it was made from.
+    template: str
+    sources: str
+
+
+class Plan(View, frozen=True, kw_only=True):
+    format: int = FORMAT
+    generation: int
+    spec: Spec
+    complete: bool = False
+    #: Stored rather than derived, so that no new version of this code can find a pod outdated.
+    inputs: dict[NodeType, Inputs] = field(default_factory=dict)
+    restarts: dict[NodeType, tuple[str, str]] = field(default_factory=dict)
+    init_scripts: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    config_version: int = 1
+    #: What follows the namespace in a node's host name.
+    host_suffix: str
+    sql_slots: int
+    #: For each version of config.ini since the last complete plan, a digest of what data nodes take from it.
+    served: dict[int, str] = field(default_factory=dict)
+    #: The pool size of the last complete plan.
+    settled_pool_size: int = 1
+
+    #: How many data nodes are known to be in node groups; 0 until the cluster first starts.
+    members: int = 0
+    #: How many may be: raised before groups are created, where `members` is raised afterwards.
+    committed: int = 0
+    redistributing: bool = False
+
+    files: Files
+    #: By ordinal, the data nodes whose files are not yet `files`.
+    old_files: dict[int, Files] = field(default_factory=dict)
+    #: The highest key number ever used. No name is used twice, so a stale mount cannot give a wrong key.
+    last_key: int = 0
+
+    inherited: dict[NodeType, Inherited] = field(default_factory=dict)
+
+    @property
+    def started(self) -> bool:
+        """Whether the data nodes may hold data."""
+        return self.members > 0
+
+    @property
+    def keys(self) -> set[str]:
+        return {files.key for files in (self.files, *self.old_files.values()) if files.key}
+
+    def but(self, **changes: Any) -> "Plan":
+        return msgspec.structs.replace(self, **changes)
+
+    def encode(self) -> str:
+        return msgspec.json.encode(msgspec.to_builtins(self, str_keys=True), order="sorted").decode()
+
+
+class NewerFormat(Exception):
+    """The plan was written by a later kubestage."""
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def decode(text: str) -> Plan | None:
+    """None if the text is no plan, so that the caller can turn to the copy."""
+    try:
+        if (found := msgspec.json.decode(text, type=_Header).format) > FORMAT:
+            raise NewerFormat(f"the stored plan has format {found}, and this kubestage reads only {FORMAT}")
+        return msgspec.json.decode(text, type=Plan)
+    except msgspec.DecodeError:
+        return None
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(
+        msgspec.json.encode(msgspec.to_builtins(value, str_keys=True), order="sorted")
+    ).hexdigest()[:12]

@@ -1,0 +1,129 @@
+"""How a spec becomes the next plan."""
+
+from dataclasses import dataclass
+
+from controller.ndb import inputs, parameters
+from controller.ndb.names import NodeType
+from controller.ndb.parameters import Restart
+from controller.ndb.passwords import key_number
+from controller.ndb.plan import Files, Plan, digest
+from controller.ndb.spec import HIGHEST_NODE_ID, PROBE_NODE_ID, Requests, Spec
+
+# Slots beyond the servers that run, so that ordinary scaling leaves config.ini alone.
+SPARE_SQL_SLOTS = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wanted:
+    """The resource, with what it refers to looked up."""
+
+    generation: int
+    spec: Spec
+    requests: Requests
+    host_suffix: str
+    key: str = ""
+    init_scripts: dict[str, tuple[str, ...]]
+
+
+def first_plan(wanted: Wanted) -> Plan:
+    plan = Plan(
+        generation=wanted.generation,
+        spec=wanted.spec,
+        restarts=wanted.requests.restarts,
+        init_scripts=wanted.init_scripts,
+        host_suffix=wanted.host_suffix,
+        sql_slots=_sql_slots(wanted.spec, kept=0),
+        files=Files(layout_of(wanted.spec), wanted.key),
+        last_key=key_number(wanted.key),
+    )
+    return with_inputs(plan)
+
+
+def is_planned(plan: Plan, wanted: Wanted) -> bool:
+    return (
+        plan.generation == wanted.generation
+        and plan.spec == wanted.spec
+        and plan.files.key == wanted.key
+        and plan.init_scripts == wanted.init_scripts
+        and plan.restarts == _restarts(plan, wanted.requests)
+        and (plan.started or plan.host_suffix == wanted.host_suffix)
+    )
+
+
+def next_plan(plan: Plan, wanted: Wanted, *, data_pods: int) -> Plan:
+    """`plan` need not be complete: whatever it has done so far is carried over."""
+    files = _files(plan, wanted)
+    successor = plan.but(
+        generation=wanted.generation,
+        spec=wanted.spec,
+        complete=False,
+        restarts=_restarts(plan, wanted.requests),
+        init_scripts=wanted.init_scripts,
+        host_suffix=plan.host_suffix if plan.started else wanted.host_suffix,
+        sql_slots=_sql_slots(wanted.spec, kept=plan.sql_slots),
+        files=files,
+        old_files=_old_files(
+            plan, files, min(max(plan.committed, data_pods), wanted.spec.count(NodeType.DATA))
+        ),
+        last_key=max(plan.last_key, key_number(wanted.key)),
+    )
+    if inputs.config_sources(successor) != inputs.config_sources(plan):
+        successor = successor.but(config_version=plan.config_version + 1)
+    return with_inputs(successor, previous=plan)
+
+
+def with_inputs(plan: Plan, previous: Plan | None = None) -> Plan:
+    plan = plan.but(inputs=inputs.inputs_after(previous, plan))
+    from_config = {name: plan.inputs[NodeType.DATA].get(name) for name in inputs.config_sources(plan)}
+    from_config["tdeSecretName"] = "on" if plan.files.key else None
+    return plan.but(served={plan.config_version: digest(from_config)} | plan.served)
+
+
+def completed(plan: Plan) -> Plan:
+    return plan.but(
+        complete=True,
+        served={plan.config_version: plan.served[plan.config_version]},
+        settled_pool_size=plan.spec.mysql_node.connection_pool_size,
+    )
+
+
+def layout_of(spec: Spec) -> str:
+    config = spec.data_node.config
+    values = parameters.meaning("ndbd", config)
+    shaping = [
+        each.name for each in parameters.changes("ndbd", {}, config) if each.restart is Restart.INITIAL_NODE
+    ]
+    return digest({name: values[name] for name in shaping})
+
+
+def _files(plan: Plan, wanted: Wanted) -> Files:
+    old, new = plan.spec.data_node.config, wanted.spec.data_node.config
+    changes = parameters.changes("ndbd", old, new, wanted.requests.unchecked)
+    reshaped = any(change.restart is Restart.INITIAL_NODE for change in changes)
+    return Files(layout_of(wanted.spec) if reshaped else plan.files.layout, wanted.key)
+
+
+def _old_files(plan: Plan, files: Files, nodes: int) -> dict[int, Files]:
+    # A wipe needs a running partner to copy from, and in both of these cases there is none.
+    if not plan.started or plan.spec.redundancy_level == 1:
+        return {}
+    present = {ordinal: plan.old_files.get(ordinal, plan.files) for ordinal in range(nodes)}
+    return {ordinal: each for ordinal, each in present.items() if each != files}
+
+
+def _restarts(plan: Plan, requests: Requests) -> dict[NodeType, tuple[str, str]]:
+    """Removing a restart annotation is no request to restart."""
+    result = {}
+    for node_type, (everything, this_type) in requests.restarts.items():
+        kept = plan.restarts.get(node_type, ("", ""))
+        result[node_type] = (everything or kept[0], this_type or kept[1])
+    return result
+
+
+def _sql_slots(spec: Spec, *, kept: int) -> int:
+    if spec.mysql_node.max_node_count:
+        return spec.mysql_node.max_node_count
+    servers = spec.count(NodeType.SQL)
+    ids = HIGHEST_NODE_ID - PROBE_NODE_ID - spec.free_api_slots
+    fitting = ids // spec.mysql_node.connection_pool_size
+    return max(servers, min(fitting, kept if kept >= servers else servers + SPARE_SQL_SLOTS))

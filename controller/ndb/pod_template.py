@@ -1,0 +1,258 @@
+"""The pod template of each node type."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from controller.ndb import config_map, inputs, parameters, placement, start_orders
+from controller.ndb.config_ini import DATA_DIRECTORY
+from controller.ndb.names import (
+    CONFIG_VERSION,
+    FILESYSTEM_KEY,
+    INPUTS,
+    MANAGEMENT_PORT,
+    PASSWORD_KEY,
+    START_ORDER,
+    Names,
+    NodeType,
+)
+from controller.ndb.plan import Plan
+from controller.ndb.settings import Settings
+from controller.ndb.spec import PROBE_NODE_ID
+from informers import Manifest
+
+INITIALIZER = "ndb-pod-init-container"
+INIT_SCRIPTS_VOLUME = "mysqld-init-scripts-vol"
+
+_HOME = "/var/lib/ndb"
+_SCRIPTS = f"{_HOME}/scripts"
+# The initializer writes the id; the shell reads it when the container starts.
+_NODE_ID = f"$(cat {_HOME}/run/nodeId.val)"
+_WORK_MOUNT = {"name": "ndb-work-dir-vol", "mountPath": f"{_HOME}/run"}
+
+
+def build(names: Names, plan: Plan, node_type: NodeType, settings: Settings) -> Manifest:
+    return _Builder(names, plan, node_type, settings).template()
+
+
+def root_secret(names: Names, plan: Plan) -> str:
+    return plan.spec.mysql_node.root_password_secret_name or names.generated_root_secret
+
+
+@dataclass(frozen=True)
+class _Volume:
+    name: str
+    path: str
+    #: None for the volume that the StatefulSet's claim template provides.
+    source: Manifest | None
+
+
+@dataclass(frozen=True)
+class _Builder:
+    names: Names
+    plan: Plan
+    node_type: NodeType
+    settings: Settings
+
+    def template(self) -> Manifest:
+        spec = self.plan.spec
+        pull_secrets = dict.fromkeys((spec.image_pull_secret_name, self.settings.operator_image_pull_secret))
+        init_containers, main = self._containers()
+        pod = {
+            "serviceAccountName": self.names.service_account,
+            "imagePullSecrets": [{"name": name} for name in pull_secrets if name],
+            "securityContext": placement.pod_security(self.settings),
+            "initContainers": init_containers,
+            "containers": [main],
+            "volumes": [{"name": each.name, **each.source} for each in self._volumes() if each.source],
+            **placement.scheduling(self.names, self.node_type, spec.section(self.node_type).ndb_pod_spec),
+        }
+        return {
+            "metadata": {"labels": self.names.pod_labels(self.node_type), "annotations": self._annotations()},
+            "spec": _present(pod),
+        }
+
+    def _annotations(self) -> dict[str, str]:
+        annotations = {
+            INPUTS: inputs.encode(self.plan.inputs[self.node_type]),
+            CONFIG_VERSION: str(self.plan.config_version),
+        }
+        if self.node_type is NodeType.DATA and self.plan.files.key:
+            annotations[FILESYSTEM_KEY] = self.plan.files.key
+        if self.node_type is NodeType.DATA and self.plan.old_files:
+            annotations[START_ORDER] = start_orders.WAIT
+        return annotations
+
+    def _containers(self) -> tuple[list[Manifest], Manifest]:
+        if self.node_type is NodeType.MANAGEMENT:
+            return [self._initializer()], self._management_node()
+        if self.node_type is NodeType.DATA:
+            return [self._initializer()], self._data_node()
+        return [self._initializer(), self._sql_setup()], self._sql_server()
+
+    def _initializer(self) -> Manifest:
+        environment = []
+        if self.node_type is NodeType.SQL:
+            pool = str(self.plan.spec.mysql_node.connection_pool_size)
+            environment.append({"name": "NDB_CONNECTION_POOL_SIZE", "value": pool})
+        return self._container(INITIALIZER, [*environment, self._operator_password()]) | {
+            "image": self.settings.operator_image,
+            "imagePullPolicy": "IfNotPresent",
+            "command": ["ndb-pod-initializer"],
+            "volumeMounts": [_WORK_MOUNT],
+        }
+
+    def _management_node(self) -> Manifest:
+        # With no cache, `--initial` only makes each start read the file. It wipes nothing here.
+        command = (
+            f"/usr/sbin/ndb_mgmd -f {_HOME}/config/config.ini --initial --nodaemon --config-cache=0 "
+            f"--ndb-nodeid={_NODE_ID}"
+        )
+        return self._node("mgmd-container", command) | {
+            "startupProbe": _probe("mgmd-startup-probe.sh") | _timing(period=1, timeout=20, failures=60),
+            "readinessProbe": {"tcpSocket": {"port": MANAGEMENT_PORT}},
+        }
+
+    def _data_node(self) -> Manifest:
+        command = (
+            f"/bin/bash {_SCRIPTS}/ndbmtd-start.sh /usr/sbin/ndbmtd -c {self._connect_string()} --foreground "
+            f"--ndb-nodeid={_NODE_ID}"
+        )
+        container = self._node("ndbmtd-container", command)
+        memory = str(parameters.data_node_memory(self.plan.spec.data_node.config))
+        resources = container.get("resources", {})
+        return container | {
+            "resources": resources | {"requests": {"memory": memory} | resources.get("requests", {})},
+            "startupProbe": _probe("ndbmtd-startup-probe.sh") | _timing(period=2, timeout=2, failures=450),
+        }
+
+    def _sql_setup(self) -> Manifest:
+        environment = [
+            _secret_variable("MYSQL_ROOT_PASSWORD", root_secret(self.names, self.plan)),
+            # Any host, so that the account works without reverse DNS and through port-forwarding.
+            {"name": "NDB_OPERATOR_HOST", "value": "%"},
+            self._operator_password(),
+        ]
+        return self._node(
+            "mysqld-init-container", f"{_SCRIPTS}/mysqld-init-script.sh {self._mysqld()}", environment
+        )
+
+    def _sql_server(self) -> Manifest:
+        probe = _probe("mysqld-healthcheck.sh", DATA_DIRECTORY)
+        return self._node("mysqld-container", self._mysqld()) | {
+            "startupProbe": probe | _timing(period=2, timeout=1, failures=150),
+            "readinessProbe": probe,
+        }
+
+    def _mysqld(self) -> str:
+        # mysqld takes this option only as its first.
+        defaults = f" --defaults-file={_HOME}/cnf/my.cnf" if config_map.my_cnf_key(self.plan) else ""
+        return (
+            f"mysqld{defaults} --ndbcluster --ndb-connectstring={self._connect_string()} --user=mysql "
+            f"--datadir={DATA_DIRECTORY} "
+            f"--ndb-cluster-connection-pool={self.plan.spec.mysql_node.connection_pool_size} "
+            f"--ndb-cluster-connection-pool-nodeids={_NODE_ID}"
+        )
+
+    def _node(self, name: str, command: str, environment: list[Manifest] | None = None) -> Manifest:
+        """A container of the cluster's image. No text of the user's is part of `command`."""
+        return self._container(name, environment or []) | {
+            "image": self.plan.spec.image,
+            "imagePullPolicy": self.plan.spec.image_pull_policy,
+            "command": ["/bin/bash", "-ec", f"exec {command}"],
+            "ports": [{"containerPort": self.node_type.port}],
+            "volumeMounts": [{"name": each.name, "mountPath": each.path} for each in self._volumes()],
+        }
+
+    def _container(self, name: str, environment: list[Manifest]) -> Manifest:
+        resources = self.plan.spec.section(self.node_type).ndb_pod_spec.resources
+        # MySQL writes outside its volumes.
+        read_only = not name.startswith("mysqld-")
+        container = {
+            "name": name,
+            "env": [
+                _field_variable("NDB_POD_IP", "status.podIP"),
+                _field_variable("NDB_POD_NAMESPACE", "metadata.namespace"),
+                {"name": "NDB_CONNECTSTRING", "value": f"nodeid={PROBE_NODE_ID},{self._connect_string()}"},
+                *environment,
+            ],
+            "resources": _present(msgspec.json.decode(msgspec.json.encode(resources))),
+            "securityContext": placement.container_security(self.settings, read_only=read_only),
+            # So that the cause of a failed start reaches the cluster's status.
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }
+        return _present(container)
+
+    def _volumes(self) -> list[_Volume]:
+        is_claimed = self.plan.spec.claim(self.node_type) is not None
+        scripts = self._files(config_map.script_keys(self.node_type), mode=0o755)
+        volumes = [
+            _Volume(self.node_type.data_volume, DATA_DIRECTORY, None if is_claimed else {"emptyDir": {}}),
+            _Volume("helper-scripts-vol", _SCRIPTS, scripts),
+            _Volume(_WORK_MOUNT["name"], _WORK_MOUNT["mountPath"], {"emptyDir": {}}),
+        ]
+        if self.node_type is NodeType.MANAGEMENT:
+            config = self._files({config_map.CONFIG_INI: config_map.config_key(self.plan)})
+            return [*volumes, _Volume("mgmd-config-volume", f"{_HOME}/config", config)]
+        return volumes + (self._data_volumes() if self.node_type is NodeType.DATA else self._sql_volumes())
+
+    def _data_volumes(self) -> list[_Volume]:
+        items = [
+            {"path": path, "fieldRef": {"fieldPath": f"metadata.annotations['{annotation}']"}}
+            for path, annotation in (("order", START_ORDER), ("key", FILESYSTEM_KEY))
+        ]
+        keys = {"secret": {"secretName": self.names.keys_secret, "optional": True}}
+        return [
+            _Volume("start-order-vol", f"{_HOME}/start", {"downwardAPI": {"items": items}}),
+            _Volume("filesystem-keys-vol", f"{_HOME}/keys", keys),
+        ]
+
+    def _sql_volumes(self) -> list[_Volume]:
+        sources = [
+            {
+                "configMap": {
+                    "name": name,
+                    "items": [{"key": key, "path": f"{name}_{key}.sql"} for key in keys],
+                }
+            }
+            for name, keys in sorted(self.plan.init_scripts.items())
+            if keys
+        ]
+        projected = {"projected": _present({"sources": sources})}
+        volumes = [_Volume(INIT_SCRIPTS_VOLUME, "/docker-entrypoint-initdb.d/", projected)]
+        if key := config_map.my_cnf_key(self.plan):
+            volumes.append(_Volume("mysqld-cnf-vol", f"{_HOME}/cnf", self._files({config_map.MY_CNF: key})))
+        return volumes
+
+    def _files(self, keys: dict[str, str], mode: int = 0o644) -> Manifest:
+        items = [{"key": key, "path": path} for path, key in keys.items()]
+        return {"configMap": {"name": self.names.config_map, "items": items, "defaultMode": mode}}
+
+    def _connect_string(self) -> str:
+        servers = range(self.plan.spec.count(NodeType.MANAGEMENT))
+        return ",".join(
+            f"{self.names.host(NodeType.MANAGEMENT, each, '.svc')}:{MANAGEMENT_PORT}" for each in servers
+        )
+
+    def _operator_password(self) -> Manifest:
+        return _secret_variable("NDB_OPERATOR_PASSWORD", self.names.operator_secret)
+
+
+def _probe(script: str, *arguments: str) -> Manifest:
+    return {"exec": {"command": ["/bin/bash", f"{_SCRIPTS}/{script}", *arguments]}}
+
+
+def _timing(*, period: int, timeout: int, failures: int) -> Manifest:
+    return {"periodSeconds": period, "timeoutSeconds": timeout, "failureThreshold": failures}
+
+
+def _field_variable(name: str, path: str) -> Manifest:
+    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+
+
+def _secret_variable(name: str, secret: str) -> Manifest:
+    return {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": PASSWORD_KEY}}}
+
+
+def _present(members: Manifest) -> Manifest:
+    return {name: value for name, value in members.items() if value}

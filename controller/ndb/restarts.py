@@ -1,0 +1,139 @@
+"""Which pods must restart, and which of them may go now. Every restart is decided here."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from controller.ndb import inputs
+from controller.ndb.names import NodeType
+from controller.ndb.node_groups import NodeGroups
+from controller.ndb.observed import Nodes, Pod
+from controller.ndb.plan import Plan
+from controller.ndb.spec import Requests
+
+# Longer than any startup probe allows: a pod that shows no error is not taken for broken before this.
+LONGEST_START = timedelta(minutes=20)
+# Spaces out the attempts of an initial restart that keeps failing, and leaves time to read its error.
+GRANT_RETRY = timedelta(minutes=2)
+
+
+@dataclass(frozen=True)
+class Restart:
+    pod: Pod
+    #: The fields, or other causes, that it restarts for.
+    reasons: tuple[str, ...]
+
+
+def changed_fields(plan: Plan, pod: Pod) -> list[str]:
+    """The inputs that differ between a pod and the plan."""
+    have = pod.inputs
+    if have is None:
+        inherited = plan.inherited.get(pod.node_type)
+        if inherited is None or inherited.revision != pod.revision:
+            return ["an unfinished rollout"]
+        have = inherited.inputs
+    return inputs.differences(have, plan.inputs[pod.node_type])
+
+
+def reasons(plan: Plan, pod: Pod) -> list[str]:
+    fields = changed_fields(plan, pod)
+    # A pod that awaits or holds its grant is the initial restart, under way.
+    under_way = pod.order not in ("", "keep")
+    if not fields and needs_initial(plan, pod) and not under_way:
+        return ["files made for another configuration"]
+    return fields
+
+
+def needs_initial(plan: Plan, pod: Pod) -> bool:
+    return pod.node_type is NodeType.DATA and pod.ordinal in plan.old_files
+
+
+def outdated(plan: Plan, nodes: Nodes) -> list[Restart]:
+    """Pods that scaling down will remove are not restarted first."""
+    kept = (pod for pod in nodes.pods if not pod.deleting and pod.ordinal < plan.spec.count(pod.node_type))
+    return [Restart(pod, tuple(found)) for pod in kept if (found := reasons(plan, pod))]
+
+
+def is_troubled(pod: Pod, now: datetime) -> bool:
+    return bool(pod.errors) or _down_for(pod, now) >= LONGEST_START
+
+
+def _down_for(pod: Pod, now: datetime) -> timedelta:
+    return now - (pod.unready_since or now)
+
+
+def broken(plan: Plan, nodes: Nodes, now: datetime) -> list[Restart]:
+    """Pods that are down and would be made differently today. Waiting for them would be waiting for ever."""
+    found = [restart for restart in outdated(plan, nodes) if not restart.pod.ready]
+    listed = {restart.pod.name for restart in found}
+    revision = nodes.stateful_set.revision if nodes.stateful_set else ""
+    for pod in nodes.pods:
+        if pod.name in listed or pod.deleting or not is_troubled(pod, now):
+            continue
+        if revision and pod.revision != revision:
+            found.append(Restart(pod, ("it fails on an older pod template",)))
+        elif pod.order.startswith("initial") and _down_for(pod, now) >= GRANT_RETRY:
+            # Its one grant may have been spent before anything was wiped. Only a new pod gets another.
+            found.append(Restart(pod, ("its initial restart failed",)))
+    return found
+
+
+def one_at_a_time(restarts: Iterable[Restart]) -> list[list[Restart]]:
+    """The order for management nodes and SQL servers: highest first, as Kubernetes does it."""
+    return [[restart] for restart in sorted(restarts, key=lambda each: -each.pod.ordinal)]
+
+
+def one_per_group(restarts: Iterable[Restart], groups: Mapping[int, Sequence[int]]) -> list[list[Restart]]:
+    """The order for data nodes. Those in no group hold no data, and go with the first wave."""
+    pending = {restart.pod.ordinal: restart for restart in restarts}
+    queues = [[pending.pop(ordinal) for ordinal in group if ordinal in pending] for group in groups.values()]
+    queues += [[restart] for restart in pending.values()]
+    depth = max(map(len, queues), default=0)
+    return [[queue[turn] for queue in queues if turn < len(queue)] for turn in range(depth)]
+
+
+def next_wave(due: Sequence[Restart], groups: NodeGroups) -> list[Restart]:
+    """The running data nodes that go now, given that nothing is `holding_back`."""
+    wave = one_per_group(due, groups.members)[0]
+    # A group that was just created can still read as none, and its nodes would go together.
+    uncertain = any(ordinal < groups.plan.committed for ordinal in groups.ungrouped)
+    return wave[:1] if uncertain else wave
+
+
+def safe_to_replace(restart: Restart, groups: NodeGroups, requests: Requests, now: datetime) -> bool:
+    """For a data pod that is not ready."""
+    plan, pod = groups.plan, restart.pod
+    if groups.is_started(pod.ordinal):
+        return False  # The pod's status lags: its node is serving.
+    if groups.partners(pod.ordinal):
+        return True
+    if not _would_differ(plan, pod, groups.nodes):
+        return False  # With no partner it gets no grant, so a new pod would fare no better.
+    if not plan.started or not pod.has_run:
+        return True
+    # Its group is down, so these files may be the last copy and this start may be the recovery.
+    files_survive = plan.spec.claim(NodeType.DATA) is not None or has_consent(plan, requests)
+    return files_survive and is_troubled(pod, now)
+
+
+def _would_differ(plan: Plan, pod: Pod, nodes: Nodes) -> bool:
+    revision = nodes.stateful_set.revision if nodes.stateful_set else ""
+    return bool(changed_fields(plan, pod)) or pod.revision != revision
+
+
+def holding_back(groups: NodeGroups) -> list[int]:
+    """The nodes that must come up before any running data node goes. New nodes that hold no data need not."""
+    holders = range(groups.plan.committed or groups.plan.spec.count(NodeType.DATA))
+    return [ordinal for ordinal in holders if not groups.is_up(ordinal)]
+
+
+def consent_needed(plan: Plan) -> str:
+    """With one copy of the data, what restarting a data node costs."""
+    return "downtime" if plan.spec.claim(NodeType.DATA) is not None else "data-loss"
+
+
+def has_consent(plan: Plan, requests: Requests) -> bool:
+    return plan.spec.redundancy_level == 1 and requests.allowed_disruption in (
+        consent_needed(plan),
+        "data-loss",
+    )

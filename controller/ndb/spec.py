@@ -1,0 +1,223 @@
+"""The NdbCluster resource, from which its CRD is generated, and the annotations that users set on it."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, field
+
+from controller.ndb.names import ALLOW_DISRUPTION, PAUSED, RESTART, UNCHECKED_PARAMETERS, NodeType
+from controller.runtime.crd import Conditions
+from controller.runtime.schema import INT32, LIST_ATOMIC, Quantity, cel, keywords
+from informers import View
+
+DEFAULT_IMAGE = "container-registry.oracle.com/mysql/community-cluster:9.7.0"
+
+Embedded = dict[str, Any]
+
+
+def _about(description: str) -> Meta:
+    return Meta(description=description)
+
+
+class Resources(View, frozen=True):
+    """Given to the main container and to every init container."""
+
+    requests: dict[str, Quantity] = field(default_factory=dict)
+    limits: dict[str, Quantity] = field(default_factory=dict)
+    claims: tuple[Embedded, ...] = ()
+
+
+class PodSpec(View, frozen=True):
+    """Where the pods run, and with what resources."""
+
+    resources: Resources = Resources()
+    node_selector: dict[str, str] = field(default_factory=dict)
+    affinity: Annotated[Embedded, _about("Each kind of affinity given here replaces the default one.")] = (
+        field(default_factory=dict)
+    )
+    scheduler_name: str = ""
+    tolerations: tuple[Embedded, ...] = ()
+
+
+Config = Annotated[
+    dict[str, Any],
+    _about("NDB parameters by name, as in config.ini. They are checked before any pod is touched."),
+]
+ClaimSpec = Annotated[
+    Embedded | None,
+    _about(
+        "A PersistentVolumeClaimSpec for each pod's files; without it they go when the pod does. "
+        "Once in use, only its size may change, upwards."
+    ),
+]
+LoadBalancer = Annotated[bool, _about("Makes the Service a LoadBalancer.")]
+
+
+class ManagementNode(View, frozen=True):
+    """The management nodes: one with redundancy level 1, otherwise two."""
+
+    config: Config = field(default_factory=dict)
+    ndb_pod_spec: PodSpec = PodSpec()
+    enable_load_balancer: LoadBalancer = False
+
+
+class DataNode(View, frozen=True):
+    """The data nodes."""
+
+    node_count: Annotated[
+        int,
+        Meta(
+            ge=1, le=144, description="A multiple of redundancyLevel. Node groups can be added, not removed."
+        ),
+        INT32,
+    ]
+    config: Config = field(default_factory=dict)
+    ndb_pod_spec: PodSpec = PodSpec()
+    pvc_spec: ClaimSpec = None
+
+
+class MysqlNode(View, frozen=True):
+    """The SQL servers."""
+
+    node_count: Annotated[int, Meta(ge=0, description="How many run; 0 counts as 1."), INT32] = 1
+    max_node_count: Annotated[
+        Annotated[int, Meta(ge=0)] | None,
+        _about(
+            "How many have slots in config.ini; changing it restarts the data nodes. "
+            "If unset, it starts at nodeCount plus two and rises when nodeCount passes it."
+        ),
+        INT32,
+    ] = None
+    connection_pool_size: Annotated[
+        int,
+        Meta(ge=1, le=63, description="Each server's connections to the data nodes. May only grow."),
+        INT32,
+    ] = 1
+    root_password_secret_name: Annotated[
+        str, _about("A Secret whose key `password` is root's password. Generated if unset.")
+    ] = ""
+    root_host: Annotated[str, _about("The hosts from which root may log in, as a MySQL pattern.")] = "%"
+    my_cnf: Annotated[str, _about("An option file for mysqld; the [mysqld] header is optional.")] = ""
+    init_scripts: Annotated[
+        dict[str, tuple[str, ...] | None],
+        _about(
+            "SQL that each server runs on a new data directory: ConfigMap names, each with its keys, "
+            "or with an empty list for all of them."
+        ),
+    ] = field(default_factory=dict)
+    ndb_pod_spec: PodSpec = PodSpec()
+    pvc_spec: ClaimSpec = None
+    enable_load_balancer: LoadBalancer = False
+
+
+class Spec(View, frozen=True):
+    """The cluster that is wanted."""
+
+    data_node: DataNode
+    redundancy_level: Annotated[
+        int, Meta(ge=1, le=4, description="How many copies of the data are kept. Cannot change."), INT32
+    ] = 2
+    management_node: ManagementNode = ManagementNode()
+    mysql_node: Annotated[
+        MysqlNode,
+        # The scale subresource needs nodeCount to exist.
+        keywords({"default": {}}),
+        cel(
+            "!has(self.maxNodeCount) || self.maxNodeCount == 0 || self.maxNodeCount >= self.nodeCount",
+            "nodeCount may not exceed maxNodeCount; raise or remove maxNodeCount",
+        ),
+    ] = MysqlNode()
+    free_api_slots: Annotated[
+        int, Meta(ge=0, le=107, description="Slots for NDB API programs on any host."), INT32
+    ] = field(default=2, name="freeAPISlots")
+    image: Annotated[str, Meta(min_length=1, description="The MySQL Cluster image.")] = DEFAULT_IMAGE
+    image_pull_policy: Literal["Always", "Never", "IfNotPresent"] = "IfNotPresent"
+    image_pull_secret_name: Annotated[str, _about("A Secret for pulling the image.")] = ""
+    tde_secret_name: Annotated[
+        str, _about("A Secret whose key `password` encrypts the data nodes' files. A new value rekeys them.")
+    ] = ""
+    volume_retention: Annotated[
+        Literal["Retain", "Delete"],
+        _about("Whether deleting the cluster keeps its volumes and the generated Secrets that open them."),
+    ] = "Retain"
+
+    def count(self, node_type: NodeType) -> int:
+        if node_type is NodeType.MANAGEMENT:
+            return min(self.redundancy_level, 2)
+        if node_type is NodeType.DATA:
+            return self.data_node.node_count
+        return max(self.mysql_node.node_count, 1)
+
+    def section(self, node_type: NodeType) -> ManagementNode | DataNode | MysqlNode:
+        if node_type is NodeType.MANAGEMENT:
+            return self.management_node
+        return self.data_node if node_type is NodeType.DATA else self.mysql_node
+
+    def claim(self, node_type: NodeType) -> Embedded | None:
+        section = self.section(node_type)
+        return None if isinstance(section, ManagementNode) else section.pvc_spec
+
+    def node_id(self, node_type: NodeType, ordinal: int) -> int:
+        """For a SQL server, the first id of its pool."""
+        if node_type is NodeType.MANAGEMENT:
+            return 1 + ordinal
+        if node_type is NodeType.DATA:
+            return 1 + self.count(NodeType.MANAGEMENT) + ordinal
+        return PROBE_NODE_ID + 1 + ordinal * self.mysql_node.connection_pool_size
+
+
+#: The slot that `ndb_mgm` uses in the pods' probes. SQL servers and free slots follow it.
+PROBE_NODE_ID = 147
+HIGHEST_DATA_NODE_ID = 144
+HIGHEST_NODE_ID = 255
+
+
+class NdbCluster(View, frozen=True):
+    spec: Spec
+
+
+class NodeHealth(View, frozen=True, omit_defaults=True):
+    """One node, as a management server last reported it."""
+
+    id: int
+    pod: str
+    state: Annotated[str, _about("STARTED for a healthy data node, CONNECTED for the others.")]
+    node_group: int | None = None
+
+
+class Status(View, frozen=True):
+    """The cluster as it is."""
+
+    processed_generation: Annotated[int, _about("The last generation that was applied completely.")] = 0
+    ready_management_nodes: str = ""
+    ready_data_nodes: str = ""
+    ready_mysql_servers: str = field(default="", name="readyMySQLServers")
+    generated_root_password_secret_name: Annotated[
+        str, _about("The Secret with root's password, unless the spec names one.")
+    ] = ""
+    mysql_servers: Annotated[int, _about("SQL server pods, for the scale subresource."), INT32] = 0
+    mysql_selector: Annotated[str, _about("Selects those pods, for the scale subresource.")] = ""
+    nodes: Annotated[tuple[NodeHealth, ...], LIST_ATOMIC] = ()
+    conditions: Conditions = ()
+
+
+class Requests(View, frozen=True):
+    """What the user's annotations ask. They work under either CRD."""
+
+    paused: bool = False
+    restarts: dict[NodeType, tuple[str, str]] = field(default_factory=dict)
+    unchecked: tuple[str, ...] = ()
+    allowed_disruption: str = ""
+
+    @classmethod
+    def read(cls, annotations: Mapping[str, str]) -> "Requests":
+        names = annotations.get(UNCHECKED_PARAMETERS, "").replace(",", " ").split()
+        return cls(
+            paused=annotations.get(PAUSED, "").strip().lower() not in ("", "false"),
+            restarts={
+                each: (annotations.get(RESTART, ""), annotations.get(f"{RESTART}-{each}", ""))
+                for each in NodeType
+            },
+            unchecked=tuple(sorted(set(names))),
+            allowed_disruption=annotations.get(ALLOW_DISRUPTION, ""),
+        )

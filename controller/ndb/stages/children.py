@@ -1,0 +1,84 @@
+"""Writing a cluster's objects: the ConfigMap with its plan, the Secrets, and the ownership of all of them."""
+
+from collections.abc import Mapping
+
+from controller.kube.resources import CONFIG_MAPS, SECRETS, STATEFUL_SETS
+from controller.ndb import config_map, manifests, passwords, proposal
+from controller.ndb.context import NdbContext
+from controller.ndb.names import PASSWORD_KEY, PLAN_COPY, NodeType
+from controller.ndb.plan import Plan
+from controller.runtime import Sensitive
+from informers import Conflict, Manifest, Object, Resource
+
+
+def ensure(ctx: NdbContext, resource: Resource, manifest: Manifest, *, owned: bool = True) -> Object:
+    """Creates the object, or adopts one that has its labels and no owner. Another's raises `NameTaken`."""
+    owners = {"ownerReferences": [ctx.owner_reference]} if owned else {}
+    found = ctx.ensure(resource, manifest | {"metadata": manifest["metadata"] | owners}, owned=False)
+    return set_owned(ctx, found, owned=owned)
+
+
+def set_owned(ctx: NdbContext, obj: Object, *, owned: bool) -> Object:
+    """An object that the cluster owns is deleted with it by Kubernetes, whether or not the operator runs."""
+    if ctx.controls(obj) == owned or obj.deleting or (owned and obj.controller):
+        return obj
+    others = [
+        each for each in obj.to_dict()["metadata"].get("ownerReferences", ()) if each["uid"] != ctx.object.uid
+    ]
+    return ctx.patch(
+        obj, {"metadata": {"ownerReferences": [*others, ctx.owner_reference] if owned else others}}
+    )
+
+
+def annotate(ctx: NdbContext, obj: Object, annotations: Mapping[str, str | None]) -> Object:
+    changed = {name: value for name, value in annotations.items() if obj.annotations.get(name) != value}
+    return ctx.patch(obj, {"metadata": {"annotations": changed}}, guard=False) if changed else obj
+
+
+def save_plan(ctx: NdbContext, plan: Plan) -> None:
+    """Brings the ConfigMap in line with `plan`, unless it has changed since it was read, and then the copy."""
+    mounted: set[str] = set()
+    for nodes in ctx.observed.values():
+        mounted.update(*(each.mounted_keys for each in (*nodes.pods, nodes.stateful_set) if each))
+    was_cached = ctx.child(CONFIG_MAPS, ctx.names.config_map) is not None
+    patch = config_map.changes(ctx.names, plan, ctx.config, mounted)
+    metadata = manifests.metadata(ctx.names, ctx.names.config_map, "ndb-configmap")
+    stored = ensure(ctx, CONFIG_MAPS, {"metadata": metadata, "data": patch})
+    if was_cached and patch:
+        ctx.patch(stored, {"data": patch})
+    elif not was_cached and config_map.data_of(stored) != patch:
+        raise Conflict(f"ConfigMap {stored.name} was there after all")
+    ctx.plan = plan
+    if holder := ctx.child(STATEFUL_SETS, ctx.names.workload(NodeType.MANAGEMENT)):
+        annotate(ctx, holder, {PLAN_COPY: plan.encode()})
+
+
+def retains_volumes(ctx: NdbContext) -> bool:
+    """From the resource, not the plan: whoever asks to keep the data must not have to wait for a rollout."""
+    return (proposal.live_spec(ctx) or ctx.plan.spec).volume_retention == "Retain"
+
+
+def save_secret(
+    ctx: NdbContext,
+    name: str,
+    values: Mapping[str, Sensitive | None],
+    annotations: Mapping[str, str] | None = None,
+) -> None:
+    """Sets those keys, and removes those that are None."""
+    data = {key: None if value is None else passwords.encoded(value) for key, value in values.items()}
+    manifest = {
+        "metadata": manifests.metadata(ctx.names, name, f"{name.removeprefix(f'{ctx.name}-')}-secret"),
+        "type": "kubernetes.io/basic-auth" if PASSWORD_KEY in values else "Opaque",
+        "data": {key: value for key, value in data.items() if value is not None},
+    }
+    has_volumes = any(ctx.plan.spec.claim(each) is not None for each in NodeType)
+    was_cached = ctx.child(SECRETS, name) is not None
+    stored = ensure(ctx, SECRETS, manifest, owned=not (has_volumes and retains_volumes(ctx)))
+    present = passwords.values_of(stored)
+    changed = {key: data[key] for key, value in values.items() if present.get(key) != value}
+    if changed and not was_cached:
+        # Its labels had been removed. What it holds outranks what was decided without it.
+        raise Conflict(f"Secret {name} was there after all")
+    notes = {key: value for key, value in (annotations or {}).items() if stored.annotations.get(key) != value}
+    if changed or notes:
+        ctx.patch(stored, {"metadata": {"annotations": notes}, "data": changed})

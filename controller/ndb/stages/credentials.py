@@ -1,0 +1,138 @@
+"""The generated Secrets, the operator's copies of them, and the root account."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from controller.kube.resources import SECRETS
+from controller.ndb import passwords, pod_template
+from controller.ndb.context import NdbContext
+from controller.ndb.names import PASSWORD_KEY, ROOT_HOST, ROOT_HOSTS, NodeType
+from controller.ndb.passwords import APPLIED_ROOT, GENERATED_ROOT, OPERATOR
+from controller.ndb.sql import Sql, SqlDenied, SqlError, SqlLogin, SqlUnreachable
+from controller.ndb.stages.children import annotate, save_secret
+from controller.runtime import Continue, Sensitive, StageResult, Terminal
+
+T = TypeVar("T")
+
+
+def ensure_secrets(ctx: NdbContext) -> StageResult:
+    """The copies are written first, so whatever a pod was given can be restored."""
+    names = ctx.names
+    save_copies(ctx, {})
+    copies = ctx.copies
+    if OPERATOR not in copies:
+        return Terminal(
+            "PasswordLost",
+            f"Secret {names.operator_secret} and its copy in {names.applied_secret} are both gone, and a new "
+            "password would not open the existing account; create the Secret again with the account's password",
+        )
+    save_secret(ctx, names.operator_secret, {PASSWORD_KEY: copies[OPERATOR]})
+    if not ctx.plan.spec.mysql_node.root_password_secret_name:
+        save_secret(ctx, names.generated_root_secret, {PASSWORD_KEY: copies[GENERATED_ROOT]})
+    if keys := {name: copies[name] for name in ctx.plan.keys if name in copies}:
+        save_secret(ctx, names.keys_secret, keys)
+    return Continue()
+
+
+def save_copies(ctx: NdbContext, keys: passwords.Values) -> None:
+    names, copies = ctx.names, ctx.copies | keys
+    # The operator's password is ours to keep, so an edit is undone. Root's is the user's to change.
+    operator = copies.get(OPERATOR) or ctx.secret(names.operator_secret, PASSWORD_KEY)
+    if operator or not _has_accounts(ctx):
+        copies[OPERATOR] = operator or ctx.new_password()
+    root = ctx.secret(pod_template.root_secret(names, ctx.plan), PASSWORD_KEY)
+    if not ctx.plan.spec.mysql_node.root_password_secret_name:
+        copies[GENERATED_ROOT] = root or copies.get(GENERATED_ROOT) or ctx.new_password()
+    if root and ctx.child(SECRETS, names.applied_secret) is None and _has_accounts(ctx):
+        # Root is taken to have this password already: setting it could lock out whoever uses the real one.
+        copies[APPLIED_ROOT] = root
+    save_secret(ctx, names.applied_secret, copies)
+
+
+def drop_unused_keys(ctx: NdbContext) -> None:
+    used = {passwords.key_number(name) for name in ctx.plan.keys}
+    unused = [name for name in ctx.copies if passwords.key_number(name) not in {0, *used}]
+    for secret in (ctx.names.keys_secret, ctx.names.applied_secret) if unused else ():
+        if ctx.child(SECRETS, secret):
+            save_secret(ctx, secret, dict.fromkeys(unused))
+
+
+def reconcile_root_account(ctx: NdbContext) -> StageResult:
+    secret = pod_template.root_secret(ctx.names, ctx.plan)
+    password = ctx.secret(secret, PASSWORD_KEY)
+    if not password:
+        return Terminal(
+            "RootSecretMissing", f"there is no Secret {secret!r} with a value for the key {PASSWORD_KEY!r}"
+        )
+    host = ctx.plan.spec.mysql_node.root_host or "%"
+    _move_root(ctx, host, password)
+    if ctx.copies.get(APPLIED_ROOT) != password:
+        rotating = APPLIED_ROOT in ctx.copies
+        # Forgotten first: if the Secret changes back half way, the servers that were done are done again.
+        save_secret(ctx, ctx.names.applied_secret, {APPLIED_ROOT: None})
+        for login in logins(ctx):
+            ctx.port(Sql).set_root_password(login, host, password)
+        save_secret(ctx, ctx.names.applied_secret, {APPLIED_ROOT: password})
+        if rotating:
+            ctx.event("RootPasswordChanged", f"Root has the password in Secret {secret}")
+    return Continue()
+
+
+def logins(ctx: NdbContext) -> list[SqlLogin]:
+    return [SqlLogin(pod.address, ctx.copies[OPERATOR]) for pod in ctx.nodes(NodeType.SQL).ready]
+
+
+def on_any(servers: Sequence[SqlLogin], action: Callable[[SqlLogin], T]) -> T:
+    failure: SqlError = SqlUnreachable("no SQL server is ready")
+    for login in servers:
+        try:
+            return action(login)
+        except (SqlUnreachable, SqlDenied) as error:
+            failure = error
+    raise failure
+
+
+def on_any_server(ctx: NdbContext, action: Callable[[SqlLogin], T]) -> T:
+    try:
+        return on_any(logins(ctx), action)
+    except SqlDenied as error:
+        if NodeType.SQL not in ctx.plan.inherited:
+            raise
+        here = (
+            f", and this one runs in {ctx.settings.operator_namespace}"
+            if ctx.settings.operator_namespace
+            else ""
+        )
+        raise SqlDenied(
+            f"{error}; the Go operator's account accepts only the host name ndb-operator-pod.ndb-operator-svc "
+            f"in that operator's namespace{here}"
+        ) from None
+
+
+def _move_root(ctx: NdbContext, host: str, password: Sensitive) -> None:
+    """Leaves one root account of ours. Hosts are listed before use, where retained volumes keep the list."""
+    stateful_set = ctx.nodes(NodeType.SQL).stateful_set
+    copies = ctx.child(SECRETS, ctx.names.applied_secret)
+    if stateful_set is None or copies is None:
+        raise LookupError("the earlier stages make both")
+    applied = stateful_set.object.annotations.get(ROOT_HOST)
+    others = sorted({*_hosts(copies.annotations.get(ROOT_HOSTS, "")), applied or host} - {host})
+    if applied != host or others:
+        save_secret(ctx, copies.name, {}, {ROOT_HOSTS: json.dumps([*others, host])})
+        on_any_server(ctx, lambda login: ctx.port(Sql).ensure_root(login, host, password, tuple(others)))
+        annotate(ctx, stateful_set.object, {ROOT_HOST: host})
+    save_secret(ctx, copies.name, {}, {ROOT_HOSTS: json.dumps([host])})
+
+
+def _hosts(annotation: str) -> list[str]:
+    try:
+        hosts = json.loads(annotation)
+    except ValueError:
+        return []
+    return [host for host in hosts if isinstance(host, str)] if isinstance(hosts, list) else []
+
+
+def _has_accounts(ctx: NdbContext) -> bool:
+    servers = ctx.nodes(NodeType.SQL)
+    return ctx.was_up or servers.stateful_set is not None or any(claim.bound for claim in servers.claims)

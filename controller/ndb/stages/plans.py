@@ -1,0 +1,106 @@
+"""The stages that put a plan in the ConfigMap: the first one, a correction, and the next one in its turn."""
+
+from datetime import datetime, timedelta
+
+from controller.ndb import planning, proposal, restarts
+from controller.ndb.context import NdbContext
+from controller.ndb.names import PAUSED, NodeType
+from controller.ndb.plan import NewerFormat
+from controller.ndb.proposal import Proposal
+from controller.ndb.stages import credentials
+from controller.ndb.stages.children import save_plan
+from controller.ndb.stages.growth import REDISTRIBUTING
+from controller.runtime import Continue, RequeueAfter, StageResult, Stop, Terminal
+from controller.runtime.checklist import SYNCED, parse_entries
+
+REFUSED = "SpecRefused"
+
+# A rollout that shows no error, but has waited for one thing this long, no longer holds back a newer spec.
+PATIENCE = timedelta(minutes=3)
+
+
+def check_pause(ctx: NdbContext) -> StageResult:
+    if ctx.requests.paused:
+        return Stop("Paused", f"nothing is changed until the annotation {PAUSED} is removed")
+    return Continue()
+
+
+def ensure_plan(ctx: NdbContext) -> StageResult:
+    try:
+        if ctx.has_plan:
+            _note_first_start(ctx)
+            return Continue()
+    except NewerFormat as error:
+        return Terminal("NewerPlan", f"{error}; run the later version again")
+    running = [nodes.stateful_set for nodes in ctx.observed.values() if nodes.stateful_set]
+    if not all(each.observed for each in running):
+        return Stop("AwaitingKubernetes", "a StatefulSet's latest change has not been observed yet")
+    first = proposal.first(ctx)
+    if first.plan is None:
+        return Terminal(REFUSED, first.refusal)
+    ctx.plan = first.plan
+    if first.keys or running:
+        credentials.save_copies(ctx, first.keys)
+    if running:
+        save_plan(ctx, first.plan)
+        ctx.event("TakenOver", "The running cluster was taken over as it is")
+        _accept(ctx, proposal.following(ctx))
+    return Continue()
+
+
+def accept_correction(ctx: NdbContext) -> StageResult:
+    """A newer spec waits for the plan, but never for one that may be waiting for it."""
+    proposed = proposal.following(ctx)
+    if proposed.plan is not None and _is_stuck(ctx):
+        _accept(ctx, proposed)
+    return Continue()
+
+
+def patch_config(ctx: NdbContext) -> StageResult:
+    """Every stage has passed, so the plan is complete and the next may begin."""
+    if not ctx.plan.complete:
+        credentials.drop_unused_keys(ctx)
+        save_plan(ctx, planning.completed(ctx.plan))
+    proposed = _accept(ctx, proposal.following(ctx))
+    if proposed.refusals:
+        return Terminal(REFUSED, proposed.refusal)
+    if proposed.plan is not None:
+        return RequeueAfter(0, "NewPlan", f"generation {proposed.plan.generation} is the plan now")
+    return Continue()
+
+
+def _accept(ctx: NdbContext, proposed: Proposal) -> Proposal:
+    proposed = proposal.tried(ctx, proposed)
+    if proposed.plan is not None:
+        if proposed.keys:
+            credentials.save_copies(ctx, proposed.keys)
+        save_plan(ctx, proposed.plan)
+    return proposed
+
+
+def _note_first_start(ctx: NdbContext) -> None:
+    """A first start needs every node, so one that is ready shows that all are in groups."""
+    nodes = ctx.nodes(NodeType.DATA)
+    if not ctx.plan.started and nodes.ready and nodes.stateful_set:
+        count = ctx.plan.spec.count(NodeType.DATA)
+        save_plan(ctx, ctx.plan.but(members=count, committed=count))
+
+
+def _is_stuck(ctx: NdbContext) -> bool:
+    observed = ctx.observed
+    if any(restarts.is_troubled(pod, ctx.now()) for nodes in observed.values() for pod in nodes.pods):
+        return True
+    if ctx.plan.complete and any(
+        nodes.unready(ctx.plan.spec.count(each)) for each, nodes in observed.items()
+    ):
+        return True  # No rollout is under way, and the node that is down may need this very change.
+    synced = ctx.condition(SYNCED) or {}
+    last = [
+        each for each in parse_entries(synced.get("message", "")) if each.reason not in (REFUSED, "Paused")
+    ]
+    if any(each.verb in ("failed", "refused") for each in last):
+        return True
+    waits = any(each.reason != REDISTRIBUTING for each in last)
+    return waits and (
+        ctx.plan.complete or ctx.now() - datetime.fromisoformat(synced["lastTransitionTime"]) >= PATIENCE
+    )

@@ -1,0 +1,191 @@
+"""The stages that bring pods in line with the plan. A pod is deleted nowhere else."""
+
+from collections.abc import Sequence
+
+from controller.kube.resources import PODS
+from controller.ndb import restarts, start_orders
+from controller.ndb.context import NdbContext
+from controller.ndb.management import Management, ManagementError
+from controller.ndb.names import ALLOW_DISRUPTION, FILESYSTEM_KEY, START_ORDER, NodeType
+from controller.ndb.node_groups import NodeGroups
+from controller.ndb.observed import Pod, read_pod
+from controller.ndb.plan import NewerFormat
+from controller.ndb.restarts import Restart
+from controller.ndb.stages import stateful_sets, waiting
+from controller.ndb.stages.children import annotate, save_plan
+from controller.runtime import Continue, RequeueAfter, StageResult, Stop, Terminal
+from informers import Conflict, Object
+
+
+def answer_waiting_pods(ctx: NdbContext) -> StageResult:
+    """First of all, paused or not: a data pod that is told to wait must always be able to come back."""
+    pods = [pod for pod in ctx.nodes(NodeType.DATA).pods if start_orders.is_open(pod)]
+    try:
+        if not pods or not ctx.has_plan:
+            return Continue()
+    except NewerFormat:
+        return Continue()
+    management = ctx.nodes(NodeType.MANAGEMENT).pods
+    is_served = not any(restarts.changed_fields(ctx.plan, pod) for pod in management)
+    for pod in pods:
+        order = start_orders.order_for(pod, ctx.node_groups(), config_is_served=is_served)
+        if order is None:
+            ctx.wake_after(waiting.poll(ctx, "", f"the order of {pod.uid}").seconds)
+            continue
+        save_plan(ctx, start_orders.recorded(ctx.plan, order))
+        annotate(ctx, _object(ctx, pod), {START_ORDER: order.text, FILESYSTEM_KEY: order.key or None})
+        if order.wipes:
+            ctx.event(
+                "InitialRestart", f"{pod.name} starts with --initial, and copies its data from a partner"
+            )
+    return Continue()
+
+
+def readiness(ctx: NdbContext) -> StageResult:
+    """Nodes that already follow the plan must be ready before the next type is disturbed.
+
+    A type that does not follow it yet ends the check, since that may be why the later ones are down.
+    """
+    for node_type, nodes in ctx.observed.items():
+        due = restarts.outdated(ctx.plan, nodes) or restarts.broken(ctx.plan, nodes, ctx.now())
+        in_doubt = node_type is NodeType.DATA and len(ctx.plan.served) > 1
+        if due or in_doubt or not stateful_sets.follows_plan(ctx, node_type):
+            break
+        if unready := nodes.unready(_needed(ctx, node_type)):
+            return waiting.for_pods(ctx, node_type, unready)
+    return Continue()
+
+
+def scale_down(ctx: NdbContext) -> StageResult:
+    """Surplus pods go before their slots vanish from the configuration.
+
+    Surplus data pods are ones that were asked for by mistake and never joined a node group.
+    """
+    for node_type in (NodeType.SQL, NodeType.DATA):
+        stateful_set, count = ctx.nodes(node_type).stateful_set, ctx.plan.spec.count(node_type)
+        if stateful_set and stateful_set.replicas > count:
+            ctx.patch(stateful_set.object, {"spec": {"replicas": count}}, guard=False)
+        if surplus := [
+            pod.name for pod in ctx.nodes(node_type).pods if stateful_set and pod.ordinal >= count
+        ]:
+            return Stop("ScalingDown", f"still running: {waiting.listed(surplus)}")
+    return Continue()
+
+
+def reconcile_management_nodes(ctx: NdbContext) -> StageResult:
+    return _roll_one_at_a_time(ctx, NodeType.MANAGEMENT)
+
+
+def reconcile_sql_servers(ctx: NdbContext) -> StageResult:
+    return _roll_one_at_a_time(ctx, NodeType.SQL)
+
+
+def reconcile_data_nodes(ctx: NdbContext) -> StageResult:
+    if not isinstance(result := _apply(ctx, NodeType.DATA), Continue):
+        return result
+    plan, nodes = ctx.plan, ctx.nodes(NodeType.DATA)
+    broken, due = restarts.broken(plan, nodes, ctx.now()), restarts.outdated(plan, nodes)
+    if not broken:
+        if unready := nodes.unready(_needed(ctx, NodeType.DATA)):
+            return waiting.for_pods(ctx, NodeType.DATA, unready)
+        if plan.complete and not due:
+            return Continue()
+    groups = ctx.node_groups()
+    if safe := [each for each in broken if restarts.safe_to_replace(each, groups, ctx.requests, ctx.now())]:
+        return _restart(ctx, safe)
+    if down := restarts.holding_back(groups):
+        return waiting.for_data_nodes(ctx, groups, down)
+    due = [each for each in due if each.pod.ready] or _started_on_abandoned_config(ctx, groups)
+    if not due:
+        return Continue()
+    if plan.spec.redundancy_level == 1 and not restarts.has_consent(plan, ctx.requests):
+        consent = f"{ALLOW_DISRUPTION}={restarts.consent_needed(plan)}"
+        return Terminal(
+            "ConsentNeeded", f"restarting the only copy of the data needs the annotation {consent}"
+        )
+    return _restart_running(ctx, restarts.next_wave(due, groups))
+
+
+def _roll_one_at_a_time(ctx: NdbContext, node_type: NodeType) -> StageResult:
+    if not isinstance(result := _apply(ctx, node_type), Continue):
+        return result
+    nodes = ctx.nodes(node_type)
+    if broken := restarts.broken(ctx.plan, nodes, ctx.now()):
+        return _restart(ctx, broken)
+    if unready := nodes.unready(_needed(ctx, node_type)):
+        return waiting.for_pods(ctx, node_type, unready)
+    waves = restarts.one_at_a_time(restarts.outdated(ctx.plan, nodes))
+    if not waves:
+        return Continue()
+    if node_type is NodeType.MANAGEMENT and (problem := _cannot_stand_in(ctx, waves[0][0].pod)):
+        return waiting.poll(ctx, "AwaitingManagementNodes", problem)
+    return _restart_running(ctx, waves[0])
+
+
+def _apply(ctx: NdbContext, node_type: NodeType) -> StageResult:
+    if not isinstance(result := stateful_sets.apply(ctx, node_type), Continue):
+        return result
+    stateful_set = ctx.nodes(node_type).stateful_set
+    return Continue() if stateful_set and stateful_set.observed else waiting.for_kubernetes(ctx, node_type)
+
+
+def _needed(ctx: NdbContext, node_type: NodeType) -> int:
+    """Data nodes that are still being added hold nothing back: they may need the others' restart to start."""
+    return (ctx.plan.committed if node_type is NodeType.DATA else 0) or ctx.plan.spec.count(node_type)
+
+
+def _cannot_stand_in(ctx: NdbContext, leaving: Pod) -> str:
+    """Without an arbitrator, one failing data node takes its partner with it. So the other server must be one."""
+    for other in ctx.nodes(NodeType.MANAGEMENT).ready:
+        if other.name == leaving.name:
+            continue
+        try:
+            status = ctx.port(Management).status(other.address)
+        except ManagementError as error:
+            return f"{leaving.name} is not restarted while {other.name} does not answer: {error}"
+        if ctx.nodes(NodeType.DATA).ready and not any(node.started for node in status.data_nodes):
+            return f"{leaving.name} is not restarted until {other.name} has contact with the data nodes"
+    return ""
+
+
+def _started_on_abandoned_config(ctx: NdbContext, groups: NodeGroups) -> list[Restart]:
+    """A container that restarts takes the configuration of the moment, which a correction may have replaced."""
+    plan = ctx.plan
+    current = plan.served[plan.config_version]
+    if set(plan.served.values()) == {current}:
+        return []
+    server, _ = ctx.management_answer()
+    found = []
+    for pod in groups.nodes.ready:
+        if groups.is_started(pod.ordinal):
+            version = ctx.port(Management).config(server.address, groups.id(pod.ordinal)).generation
+            if plan.served.get(version, current) != current:
+                found.append(Restart(pod, (f"it started with version {version} of config.ini",)))
+    return found
+
+
+def _restart_running(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
+    """The pods that must carry on are read once more: a cache that lags could hide a failure."""
+    node_type = wave[0].pod.node_type
+    cached = {pod.uid for pod in ctx.nodes(node_type).ready}
+    live = (pod for pod in ctx.read_all(PODS, ctx.names.pod_labels(node_type)) if pod.uid in cached)
+    if {pod.uid for pod in live if read_pod(pod).ready} != cached:
+        return RequeueAfter(1, "AwaitingCache", f"one of the {node_type.plural} has just gone down")
+    return _restart(ctx, wave)
+
+
+def _restart(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
+    for each in wave:
+        # Guarded: a pod that was down may have come up, and then it goes in its turn.
+        ctx.delete(_object(ctx, each.pod), guard=True)
+    causes = dict.fromkeys(reason for each in wave for reason in each.reasons)
+    message = f"restarting {waiting.listed([each.pod.name for each in wave])} because of: {', '.join(causes)}"
+    ctx.event("Restarting", message[0].upper() + message[1:], action="Restart")
+    return Stop("Restarting", message)
+
+
+def _object(ctx: NdbContext, pod: Pod) -> Object:
+    found = ctx.get(PODS, pod.name)
+    if found is None:
+        raise Conflict(f"pod {pod.name} is gone")
+    return found

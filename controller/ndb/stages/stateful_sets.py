@@ -1,0 +1,121 @@
+"""Writing StatefulSets. None of this restarts a pod."""
+
+from controller.kube.resources import STATEFUL_SETS
+from controller.ndb import inputs, manifests, takeover, volumes
+from controller.ndb.context import NdbContext
+from controller.ndb.names import WRITTEN, NodeType
+from controller.ndb.observed import StatefulSet
+from controller.ndb.plan import digest
+from controller.ndb.stages.children import annotate, ensure, set_owned
+from controller.runtime import Continue, StageResult, Stop
+from informers import Manifest
+
+_MUTABLE = ("replicas", "updateStrategy", "template")
+
+
+def replicas_now(ctx: NdbContext, node_type: NodeType) -> int:
+    """New data nodes start only once all others know them, so here their count never rises past that."""
+    plan, nodes = ctx.plan, ctx.nodes(node_type)
+    count = plan.spec.count(node_type)
+    if node_type is not NodeType.DATA or not plan.started:
+        return count
+    present = nodes.stateful_set.replicas if nodes.stateful_set else len(nodes.pods)
+    return max(plan.committed, min(present, count))
+
+
+def create(ctx: NdbContext, node_type: NodeType) -> None:
+    manifest = _manifest(ctx, node_type, replicas_now(ctx, node_type))
+    manifest["metadata"]["annotations"][WRITTEN] = _stamp(manifest, generation=1)
+    ensure(ctx, STATEFUL_SETS, manifest)
+
+
+def follows_plan(ctx: NdbContext, node_type: NodeType) -> bool:
+    nodes, claim = ctx.nodes(node_type), ctx.plan.spec.claim(node_type)
+    if nodes.stateful_set is None or not volumes.same(nodes.stateful_set.claim, claim):
+        return False
+    if volumes.to_resize(claim, nodes) or volumes.to_discard(claim, nodes):
+        return False
+    return _is_written(ctx, node_type, nodes.stateful_set, replicas_now(ctx, node_type))
+
+
+def apply(ctx: NdbContext, node_type: NodeType) -> StageResult:
+    """Passes once a pod that is deleted would come back as the plan wants it."""
+    if ctx.nodes(node_type).stateful_set is None:
+        create(ctx, node_type)
+    _apply_claims(ctx, node_type)
+    stateful_set = ctx.nodes(node_type).stateful_set
+    if stateful_set is None or stateful_set.object.deleting:
+        return Stop(
+            "RecreatingStatefulSet", f"StatefulSet {ctx.names.workload(node_type)} is being made again"
+        )
+    write(ctx, node_type, replicas_now(ctx, node_type))
+    return Continue()
+
+
+def write(ctx: NdbContext, node_type: NodeType, replicas: int) -> None:
+    stateful_set = ctx.nodes(node_type).stateful_set
+    if stateful_set is None:
+        return
+    obj = set_owned(ctx, stateful_set.object, owned=True)
+    annotations = manifests.stateful_set_annotations(ctx.names, ctx.plan, node_type)
+    if _stays_inherited(ctx, node_type, stateful_set):
+        if stateful_set.replicas != replicas:
+            obj = ctx.patch(obj, {"spec": {"replicas": replicas}}, guard=False)
+    elif not _is_written(ctx, node_type, stateful_set, replicas):
+        manifest = _manifest(ctx, node_type, replicas)
+        expected = {**obj.annotations, **annotations, WRITTEN: _stamp(manifest, obj.generation + 1)}
+        # Whole values, since a merge would leave in whatever an edit or the Go operator had added.
+        values = {f"/spec/{name}": manifest["spec"][name] for name in _MUTABLE} | {
+            "/metadata/annotations": expected
+        }
+        operations = [{"op": "add", "path": path, "value": value} for path, value in values.items()]
+        obj = ctx.patch(obj, operations, guard=False)
+        annotations[WRITTEN] = _stamp(manifest, obj.generation)
+    annotate(ctx, obj, annotations)
+
+
+def _apply_claims(ctx: NdbContext, node_type: NodeType) -> None:
+    nodes, wanted = ctx.nodes(node_type), ctx.plan.spec.claim(node_type)
+    if wanted is not None:
+        size = {"requests": {"storage": wanted["resources"]["requests"]["storage"]}}
+        for claim in volumes.to_resize(wanted, nodes):
+            ctx.patch(claim.object, {"spec": {"resources": size}}, guard=False)
+    if nodes.stateful_set is None or nodes.stateful_set.object.deleting:
+        return
+    if not volumes.same(nodes.stateful_set.claim, wanted):
+        # Its claim template is immutable. The pods run on, and the next StatefulSet adopts them.
+        ctx.delete(nodes.stateful_set.object, propagation="Orphan")
+        return
+    for claim in volumes.to_discard(wanted, nodes):
+        ctx.delete(claim.object, guard=True)
+
+
+def _is_written(ctx: NdbContext, node_type: NodeType, stateful_set: StatefulSet, replicas: int) -> bool:
+    if _stays_inherited(ctx, node_type, stateful_set):
+        return stateful_set.replicas == replicas
+    obj = stateful_set.object
+    return obj.annotations.get(WRITTEN) == _stamp(_manifest(ctx, node_type, replicas), obj.generation)
+
+
+def _stays_inherited(ctx: NdbContext, node_type: NodeType, stateful_set: StatefulSet) -> bool:
+    """The Go operator's template stays until the plan needs another, someone edits it or its files are gone."""
+    inherited = ctx.plan.inherited.get(node_type)
+    return (
+        inherited is not None
+        and inherited.sources == inputs.template_sources(ctx.plan, node_type)
+        and inherited.template == stateful_set.object.derive(takeover.template_digest)
+        and stateful_set.mounted_keys <= ctx.config.keys()
+        and not (node_type is NodeType.DATA and ctx.plan.old_files)
+    )
+
+
+def _manifest(ctx: NdbContext, node_type: NodeType, replicas: int) -> Manifest:
+    return manifests.stateful_set(ctx.names, ctx.plan, node_type, ctx.settings, replicas)
+
+
+def _stamp(manifest: Manifest, generation: int) -> str:
+    """What was written, and the generation that it made.
+
+    Any edit raises the generation, so it shows without a comparison that defaults and webhooks would upset.
+    """
+    return f"{digest([manifest['spec'][name] for name in _MUTABLE])}@{generation}"

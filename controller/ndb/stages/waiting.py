@@ -1,0 +1,70 @@
+"""Waiting for nodes, and saying what for."""
+
+from collections.abc import Sequence
+
+from controller.kube.resources import PODS
+from controller.ndb import manifests, proposal
+from controller.ndb.context import NdbContext
+from controller.ndb.names import NodeType
+from controller.ndb.node_groups import NodeGroups
+from controller.runtime import RequeueAfter, Retry, StageResult, Stop
+
+_REASONS = {
+    NodeType.MANAGEMENT: "AwaitingManagementNodes",
+    NodeType.DATA: "AwaitingDataNodes",
+    NodeType.SQL: "AwaitingSQLServers",
+}
+# A StatefulSet makes its pods within a second or two, unless it cannot.
+_CREATION_SECONDS = 20
+_QUIET_SECONDS = 60
+_NAMED_AT_MOST = 6
+
+
+def for_pods(ctx: NdbContext, node_type: NodeType, ordinals: Sequence[int]) -> StageResult:
+    nodes = ctx.nodes(node_type)
+    missing = [ordinal for ordinal in ordinals if nodes.pod(ordinal) is None]
+    if missing and nodes.stateful_set:
+        name = ctx.names.pod(node_type, missing[0])
+        waited = ctx.elapsed(f"{name} from generation {nodes.stateful_set.object.generation}")
+        sample = manifests.sample_pod(ctx.names, ctx.plan, node_type, ctx.settings)
+        # The StatefulSet tells why only in events. A dry run meets the same quota or admission rule.
+        if waited >= _CREATION_SECONDS and (error := proposal.dry_run(ctx, PODS, sample)):
+            return Retry("PodRejected", f"{name} cannot be created: {error}", at_least=_CREATION_SECONDS)
+    pods = [ctx.names.pod(node_type, ordinal) for ordinal in ordinals]
+    return Stop(_REASONS[node_type], _message(ctx, node_type, f"not ready: {listed(pods)}"))
+
+
+def for_kubernetes(ctx: NdbContext, node_type: NodeType) -> StageResult:
+    message = f"Kubernetes has not yet observed StatefulSet {ctx.names.workload(node_type)}"
+    return Stop(_REASONS[node_type], _message(ctx, node_type, message))
+
+
+def for_data_nodes(ctx: NdbContext, groups: NodeGroups, ordinals: Sequence[int]) -> StageResult:
+    unready = [each for each in groups.nodes.unready(max(ordinals) + 1) if each in ordinals]
+    if unready:
+        return for_pods(ctx, NodeType.DATA, unready)
+    states = [f"node {groups.id(ordinal)} is {groups.state(ordinal)}" for ordinal in ordinals]
+    message = _message(ctx, NodeType.DATA, f"the management server reports that {listed(states)}")
+    return poll(ctx, _REASONS[NodeType.DATA], message)
+
+
+def poll(ctx: NdbContext, reason: str, message: str) -> RequeueAfter:
+    """For what no watch reports: often at first, and less often the longer it lasts."""
+    return RequeueAfter(min(max(ctx.elapsed(message) / 4, 0.25), 15), reason, message)
+
+
+def listed(items: Sequence[str]) -> str:
+    more = f" and {len(items) - _NAMED_AT_MOST} more" if len(items) > _NAMED_AT_MOST else ""
+    return ", ".join(items[:_NAMED_AT_MOST]) + more
+
+
+def is_starting_quietly(ctx: NdbContext, node_type: NodeType) -> bool:
+    """A first start that goes well is reported by node type, not by pod, to spare the API server."""
+    stateful_set = ctx.nodes(node_type).stateful_set
+    if ctx.was_up or stateful_set is None or stateful_set.object.created is None:
+        return False
+    return (ctx.now() - stateful_set.object.created).total_seconds() < _QUIET_SECONDS
+
+
+def _message(ctx: NdbContext, node_type: NodeType, detail: str) -> str:
+    return f"the {node_type.plural} are starting" if is_starting_quietly(ctx, node_type) else detail

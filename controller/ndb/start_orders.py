@@ -1,0 +1,78 @@
+"""How `--initial` is granted: once, to one pod, while a partner is started.
+
+While any node's files are outdated the template tells new data pods to wait, and the operator answers each
+on the pod itself, which reads the annotation through the downward API. So a grant dies with its pod. The start
+script uses it at most once, and looks at the partners again just before it does.
+"""
+
+from dataclasses import dataclass
+
+from controller.ndb import restarts
+from controller.ndb.node_groups import NodeGroups
+from controller.ndb.observed import Pod
+from controller.ndb.plan import Files, Plan
+
+WAIT = "wait"
+KEEP = "keep"
+INITIAL = "initial"
+
+
+@dataclass(frozen=True)
+class Order:
+    """`files` is what the plan must say of the node before the pod is told."""
+
+    pod: Pod
+    text: str
+    files: Files
+    key: str
+
+    @property
+    def wipes(self) -> bool:
+        return self.text.startswith(INITIAL)
+
+
+def is_open(pod: Pod) -> bool:
+    return pod.order not in ("", KEEP) and not pod.deleting
+
+
+def order_for(pod: Pod, groups: NodeGroups, *, config_is_served: bool) -> Order | None:
+    """The next thing to tell a pod whose order is open, if anything.
+
+    `config_is_served`: every management server has the plan's config.ini, so new files will be made for it.
+    """
+    plan = groups.plan
+    present = plan.old_files.get(pod.ordinal)
+    if present is None:
+        return Order(pod, KEEP, plan.files, plan.files.key)
+    keep = Order(pod, KEEP, present, present.key)
+    if not config_is_served or restarts.changed_fields(plan, pod):
+        return keep
+    partners = groups.partners(pod.ordinal)
+    if pod.order.startswith(INITIAL):
+        if groups.is_up(pod.ordinal):
+            return Order(pod, KEEP, plan.files, plan.files.key)
+        return None if partners or groups.is_started(pod.ordinal) else keep
+    if not partners:
+        return keep
+    if _grant_is_out(pod, groups):
+        return None
+    ids = ",".join(str(groups.id(ordinal)) for ordinal in partners)
+    # From here until the node has started, nobody knows what its files hold.
+    return Order(pod, f"{INITIAL} {ids}", Files("", present.key), plan.files.key)
+
+
+def recorded(plan: Plan, order: Order) -> Plan:
+    old_files = plan.old_files | {order.pod.ordinal: order.files}
+    return plan.but(old_files={ordinal: each for ordinal, each in old_files.items() if each != plan.files})
+
+
+def _grant_is_out(pod: Pod, groups: NodeGroups) -> bool:
+    """With three or four copies, two nodes of a group can wait at once. They are wiped in turn."""
+    partners = groups.partners(pod.ordinal)
+    return pod.ordinal < groups.plan.committed and any(
+        other.order.startswith(INITIAL)
+        and other.ordinal < groups.plan.committed
+        and not other.deleting
+        and groups.partners(other.ordinal) == partners
+        for other in groups.nodes.pods
+    )

@@ -1,0 +1,129 @@
+"""The status, filled in after every sync."""
+
+import msgspec
+
+from controller.ndb import health, proposal
+from controller.ndb.context import NdbContext
+from controller.ndb.management import ManagementError
+from controller.ndb.names import NodeType
+from controller.ndb.plan import NewerFormat
+from controller.ndb.spec import NodeHealth, Spec
+from controller.ndb.stages import waiting
+from controller.ndb.stages.plans import REFUSED
+from controller.runtime import Outcome
+from informers import Selector
+
+UP_TO_DATE = "UpToDate"
+HEALTHY = "Healthy"
+
+HEALTH_SECONDS = 30
+# A report lags, so the first bad one is soon looked at again.
+_RECHECK_SECONDS = 3
+
+_READY_FIELDS = {
+    NodeType.MANAGEMENT: "readyManagementNodes",
+    NodeType.DATA: "readyDataNodes",
+    NodeType.SQL: "readyMySQLServers",
+}
+_MOST_ERRORS = 20
+
+
+def report(ctx: NdbContext, outcome: Outcome) -> None:
+    ctx.wake_after(HEALTH_SECONDS)
+    try:
+        has_plan = ctx.has_plan
+    except NewerFormat:
+        has_plan = False
+    errors = _errors(ctx, outcome, has_plan=has_plan)
+    spec = ctx.plan.spec if has_plan else proposal.live_spec(ctx)
+    if spec is not None:
+        _report_counts(ctx, spec, in_detail=bool(errors))
+    _report_progress(ctx, outcome, errors, has_plan=has_plan)
+    if has_plan and ctx.was_up:
+        _report_health(ctx)
+
+
+def _errors(ctx: NdbContext, outcome: Outcome, *, has_plan: bool) -> list[str]:
+    errors = outcome.message.splitlines() if outcome.failed else []
+    if has_plan and not outcome.converged and outcome.reason != REFUSED:
+        # The stage that would refuse it was not reached, and the user should not have to wait for that.
+        errors += proposal.following(ctx).refusals
+    pods = (pod for nodes in ctx.observed.values() for pod in nodes.pods)
+    return [*errors, *(f"Pod {pod.name}: {error}" for pod in pods for error in pod.errors)][:_MOST_ERRORS]
+
+
+def _report_counts(ctx: NdbContext, spec: Spec, *, in_detail: bool) -> None:
+    for node_type, nodes in ctx.observed.items():
+        ready, count = len(nodes.ready), spec.count(node_type)
+        field = _READY_FIELDS[node_type]
+        if in_detail or field not in ctx.status or not _is_quiet(ctx, node_type):
+            ctx.status[field] = f"Ready:{ready}/{count}"
+    servers = ctx.nodes(NodeType.SQL)
+    ctx.status["mysqlServers"] = servers.stateful_set.replicas if servers.stateful_set else 0
+    ctx.status["mysqlSelector"] = str(Selector.of(ctx.names.pod_labels(NodeType.SQL)))
+    if servers.stateful_set and not spec.mysql_node.root_password_secret_name:
+        ctx.status["generatedRootPasswordSecretName"] = ctx.names.generated_root_secret
+    else:
+        ctx.status.pop("generatedRootPasswordSecretName", None)
+
+
+def _is_quiet(ctx: NdbContext, node_type: NodeType) -> bool:
+    nodes = ctx.nodes(node_type)
+    is_partly_up = nodes.stateful_set is not None and len(nodes.ready) < nodes.stateful_set.replicas
+    return is_partly_up and waiting.is_starting_quietly(ctx, node_type)
+
+
+def _report_progress(ctx: NdbContext, outcome: Outcome, errors: list[str], *, has_plan: bool) -> None:
+    before = dict(ctx.condition(UP_TO_DATE) or {})
+    generation = ctx.object.generation
+    if outcome.converged:
+        message = f"NdbCluster Spec generation {generation} was successfully applied to the MySQL Cluster"
+        ctx.set_condition(UP_TO_DATE, True, "SyncSuccess", message)
+        if ctx.status.get("processedGeneration") != generation:
+            _event_once(ctx, "SyncSuccess", message, action="Synced")
+        ctx.status["processedGeneration"] = generation
+        return
+    if has_plan and ctx.plan.complete and ctx.plan.generation < generation:
+        ctx.status["processedGeneration"] = ctx.plan.generation
+    if errors:
+        message = "\n".join(errors)
+        ctx.set_condition(UP_TO_DATE, False, "SyncError", message)
+        if before.get("message") != message:
+            _event_once(ctx, "SyncError", message, action="None", warning=True)
+    elif outcome.reason == "Paused":
+        ctx.set_condition(UP_TO_DATE, False, "Paused", outcome.message)
+    else:
+        message = outcome.message
+        if has_plan and ctx.plan.generation != generation:
+            message += f"; generation {generation} waits until generation {ctx.plan.generation} is rolled out"
+        ctx.set_condition(
+            UP_TO_DATE, False, "SpecUpdateInProgress" if ctx.was_up else "InitialSystemRestart", message
+        )
+
+
+def _event_once(ctx: NdbContext, reason: str, message: str, *, action: str, warning: bool = False) -> None:
+    """Not again when the status write fails and the next sync comes to the same conclusion."""
+    if ctx.recall("last event", str) != message:
+        ctx.remember("last event", message)
+        ctx.event(reason, message, action=action, warning=warning)
+
+
+def _report_health(ctx: NdbContext) -> None:
+    before = reported_nodes(ctx)
+    try:
+        _, status = ctx.management_answer()
+    except ManagementError as error:
+        ctx.set_condition(HEALTHY, False, "ManagementUnreachable", str(error))
+        unknown = [msgspec.structs.replace(node, state="UNKNOWN") for node in before]
+        ctx.status["nodes"] = msgspec.to_builtins(unknown)
+        return
+    found = health.assess(ctx.names, ctx.plan, status, ctx.nodes(NodeType.DATA), before)
+    ctx.status["nodes"] = msgspec.to_builtins(list(found.nodes))
+    ctx.set_condition(HEALTHY, found.healthy, found.reason, found.message)
+    if not found.healthy and found.nodes != before:
+        ctx.wake_after(_RECHECK_SECONDS)
+
+
+def reported_nodes(ctx: NdbContext) -> tuple[NodeHealth, ...]:
+    """Empty under upstream's CRD, which has no such field."""
+    return msgspec.convert(ctx.status.get("nodes") or (), tuple[NodeHealth, ...])

@@ -1,0 +1,266 @@
+"""A plan for a cluster that runs without one, read from its objects. Usually the Go operator made them.
+
+The spec cannot be trusted to be what runs: it may have changed while no operator did. Where an object is
+missing, the spec stands in for it.
+"""
+
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from controller.ndb import config_ini, config_map, inputs, placement, planning
+from controller.ndb.management import NO_GROUP
+from controller.ndb.names import (
+    ADDING_NODES,
+    CONFIG_VERSION,
+    FILESYSTEM_KEY,
+    INPUTS,
+    ROOT_SECRET,
+    Names,
+    NodeType,
+)
+from controller.ndb.observed import Observed
+from controller.ndb.passwords import GIVEN, Values, key_number
+from controller.ndb.plan import Files, Inherited, Plan, digest
+from controller.ndb.planning import Wanted
+from controller.ndb.pod_template import INIT_SCRIPTS_VOLUME
+from controller.ndb.spec import PodSpec, Resources, Spec
+from controller.runtime import Sensitive
+from informers import Manifest, Object
+
+_MY_CNF_VERSION = "mysql.oracle.com/last-applied-my-cnf-config-version"
+_FIRST_KEY = "key-1"
+_PASSWORD_OPTION = " --filesystem-password="
+
+
+def template_of(stateful_set: Object) -> Manifest:
+    template: Manifest = msgspec.json.decode(stateful_set.body)["spec"]["template"]
+    return template
+
+
+def template_digest(stateful_set: Object) -> str:
+    return digest(template_of(stateful_set))
+
+
+@dataclass(frozen=True)
+class Takeover:
+    names: Names
+    wanted: Wanted
+    data: Mapping[str, str]
+    observed: Observed
+    #: Whether the resource's status says that a generation was ever applied.
+    was_up: bool
+
+    def obstacle(self) -> str:
+        """Why the cluster cannot be taken over as it is, if it cannot."""
+        if self._command().endswith(" --initial") or self.data.get("dataNodeInitialRestart") == "true":
+            return (
+                "the Go operator is in the middle of an initial restart, and any data pod that is made now "
+                "wipes its files; run that operator again until the cluster is UpToDate"
+            )
+        return ""
+
+    def keys(self) -> Values:
+        """The key that the files are encrypted with, which the Go operator left in a shell command."""
+        _, found, text = self._command().partition(_PASSWORD_OPTION)
+        if not found:
+            return {}
+        keys = {_FIRST_KEY: Sensitive(_as_the_shell_read(text))}
+        if keys[_FIRST_KEY] != Sensitive(text):
+            keys[_FIRST_KEY + GIVEN] = Sensitive(text)
+        return keys
+
+    def plan(self) -> Plan:
+        spec, key = self._spec(), self._key()
+        plan = planning.first_plan(self.wanted).but(
+            generation=_number(self.data.get(config_map.GENERATION), 0),
+            spec=spec,
+            init_scripts=self._init_scripts(),
+            files=Files(planning.layout_of(spec), key),
+            last_key=key_number(key),
+            settled_pool_size=spec.mysql_node.connection_pool_size,
+            served={},
+            **self._config_facts(),
+            **self._membership(spec),
+        )
+        plan = planning.with_inputs(plan)
+        inherited = {each: found for each in NodeType if (found := self._inherited(plan, each))}
+        return plan.but(inherited=inherited)
+
+    def _spec(self) -> Spec:
+        spec = self._configured(self.wanted.spec)
+        management = replace(spec.management_node, **self._pod_fields(NodeType.MANAGEMENT))
+        data = replace(spec.data_node, **self._pod_fields(NodeType.DATA))
+        sql = replace(spec.mysql_node, **self._pod_fields(NodeType.SQL), **self._sql_fields())
+        spec = replace(spec, management_node=management, data_node=data, mysql_node=sql)
+        return self._with_image(spec, NodeType.MANAGEMENT)
+
+    def _configured(self, spec: Spec) -> Spec:
+        """`spec` with what config.ini says."""
+        nodes, servers = self._sections("ndbd"), self._sections("mysqld")
+        if not nodes:
+            return spec
+        defaults = self._defaults("ndbd default")
+        copies = _number(defaults.pop("NoOfReplicas", None), spec.redundancy_level)
+        defaults.pop("ServerPort", None)
+        if self._key():
+            defaults.pop("EncryptedFileSystem", None)
+        hosts = {server.get("Hostname") for server in servers}
+        return replace(
+            spec,
+            redundancy_level=copies,
+            free_api_slots=sum("Dedicated" not in slot for slot in self._sections("api")),
+            management_node=replace(spec.management_node, config=self._defaults("ndb_mgmd default")),
+            data_node=replace(spec.data_node, node_count=len(nodes), config=defaults),
+            mysql_node=replace(
+                spec.mysql_node, connection_pool_size=len(servers) // len(hosts) if hosts else 1
+            ),
+        )
+
+    def _config_facts(self) -> dict[str, Any]:
+        templates = filter(None, map(self._template, NodeType))
+        numbers = [self._defaults("system").get("ConfigGenerationNumber")]
+        numbers += [_annotations(template).get(CONFIG_VERSION) for template in templates]
+        facts: dict[str, Any] = {"config_version": max(_number(each, 1) for each in numbers)}
+        if nodes := self._sections("ndbd"):
+            first = self.names.host(NodeType.DATA, 0, "")
+            facts["host_suffix"] = nodes[0].get("Hostname", first).removeprefix(first)
+            facts["sql_slots"] = len({server.get("Hostname") for server in self._sections("mysqld")})
+        return facts
+
+    def _membership(self, spec: Spec) -> dict[str, Any]:
+        nodes = self.observed[NodeType.DATA]
+        if not nodes.ready and not self.was_up:
+            return {}
+        count = spec.count(NodeType.DATA)
+        replicas = nodes.stateful_set.replicas if nodes.stateful_set else count
+        adding = nodes.stateful_set is not None and ADDING_NODES in nodes.stateful_set.object.annotations
+        # The Go operator leaves the marker in config.ini after the groups exist, so alone it says nothing.
+        marked = sum(node.get("NodeGroup") == str(NO_GROUP) for node in self._sections("ndbd"))
+        members = count - marked if adding or replicas < count else count
+        return {"members": members, "committed": max(members, min(replicas, count))}
+
+    def _pod_fields(self, node_type: NodeType) -> dict[str, Any]:
+        template, stateful_set = self._template(node_type), self.observed[node_type].stateful_set
+        if template is None or stateful_set is None:
+            return {}
+        pod = template["spec"]
+        # The initializer has the user's resources, without the computed memory request.
+        resources = (pod.get("initContainers") or pod["containers"])[0].get("resources", {})
+        pod_spec = PodSpec(
+            resources=msgspec.convert(resources, Resources),
+            node_selector=pod.get("nodeSelector", {}),
+            affinity=placement.given_affinity(self.names, node_type, pod.get("affinity", {})),
+            scheduler_name=pod.get("schedulerName", ""),
+            tolerations=tuple(pod.get("tolerations", ())),
+        )
+        claim = {} if node_type is NodeType.MANAGEMENT else {"pvc_spec": stateful_set.claim}
+        return {"ndb_pod_spec": pod_spec, **claim}
+
+    def _sql_fields(self) -> dict[str, Any]:
+        stateful_set = self.observed[NodeType.SQL].stateful_set
+        if stateful_set is None:
+            return {}
+        secret = stateful_set.object.annotations.get(ROOT_SECRET, self.names.generated_root_secret)
+        fields: dict[str, Any] = {
+            "root_password_secret_name": "" if secret == self.names.generated_root_secret else secret
+        }
+        if self.data:
+            fields["my_cnf"] = self.data.get(config_map.MY_CNF, "")
+            fields["node_count"] = _number(self.data.get("numOfMySQLServers"), stateful_set.replicas)
+        return fields
+
+    def _init_scripts(self) -> dict[str, tuple[str, ...]]:
+        template = self._template(NodeType.SQL)
+        if template is None:
+            return self.wanted.init_scripts
+        volumes = [
+            each for each in template["spec"].get("volumes", ()) if each["name"] == INIT_SCRIPTS_VOLUME
+        ]
+        sources = [
+            source["configMap"] for each in volumes for source in each["projected"].get("sources") or ()
+        ]
+        return {
+            each["name"]: tuple(sorted(item["key"] for item in each.get("items", ()))) for each in sources
+        }
+
+    def _with_image(self, spec: Spec, node_type: NodeType) -> Spec:
+        template = self._template(node_type)
+        if template is None:
+            return spec
+        container = template["spec"]["containers"][0]
+        # The list may also hold the Go operator's own Secret, so all it can show is that the spec's is not there.
+        secrets = [each["name"] for each in template["spec"].get("imagePullSecrets", ())]
+        return replace(
+            spec,
+            image=container["image"],
+            image_pull_policy=container.get("imagePullPolicy", spec.image_pull_policy),
+            image_pull_secret_name=spec.image_pull_secret_name
+            if spec.image_pull_secret_name in secrets
+            else "",
+        )
+
+    def _inherited(self, plan: Plan, node_type: NodeType) -> Inherited | None:
+        template, stateful_set = self._template(node_type), self.observed[node_type].stateful_set
+        if template is None or stateful_set is None or INPUTS in _annotations(template):
+            return None
+        # In the middle of a rollout the three templates differ from each other and from the ConfigMap.
+        own = planning.with_inputs(plan.but(spec=self._with_image(plan.spec, node_type)))
+        if not self._has_caught_up(plan, node_type, _annotations(template)):
+            own = own.but(inputs={node_type: own.inputs[node_type] | {"an unfinished rollout": "yes"}})
+        return Inherited(
+            revision=stateful_set.revision,
+            inputs=own.inputs[node_type],
+            template=template_digest(stateful_set.object),
+            sources=inputs.template_sources(own, node_type),
+        )
+
+    def _has_caught_up(self, plan: Plan, node_type: NodeType, annotations: Mapping[str, str]) -> bool:
+        if node_type is NodeType.SQL and self.data:
+            found = re.search(r"^# ConfigVersion=(\d+)$", self.data.get(config_map.MY_CNF, ""), re.MULTILINE)
+            if found and annotations.get(_MY_CNF_VERSION) != found[1]:
+                return False
+        return annotations.get(CONFIG_VERSION) == str(plan.config_version)
+
+    def _key(self) -> str:
+        template = self._template(NodeType.DATA)
+        if template is None:
+            return self.wanted.key
+        return _FIRST_KEY if self.keys() else _annotations(template).get(FILESYSTEM_KEY, "")
+
+    def _command(self) -> str:
+        template = self._template(NodeType.DATA)
+        return " ".join(template["spec"]["containers"][0].get("command", ())) if template else ""
+
+    def _template(self, node_type: NodeType) -> Manifest | None:
+        stateful_set = self.observed[node_type].stateful_set
+        return template_of(stateful_set.object) if stateful_set else None
+
+    def _sections(self, header: str) -> list[dict[str, str]]:
+        sections = config_ini.parse(self.data.get(config_map.CONFIG_INI, ""))
+        return [entries for name, entries in sections if name == header]
+
+    def _defaults(self, header: str) -> dict[str, Any]:
+        return next(iter(self._sections(header)), {})
+
+
+def _as_the_shell_read(text: str) -> str:
+    """The password stood unquoted: it ended at the first separator, and unset variables vanished from it."""
+    word = re.sub(r"\$[A-Za-z_]\w*", "", re.split(r"[\s;&|<>]", text, maxsplit=1)[0])
+    try:
+        return "".join(shlex.split(word))
+    except ValueError:
+        return word
+
+
+def _annotations(template: Manifest) -> dict[str, str]:
+    return template.get("metadata", {}).get("annotations") or {}
+
+
+def _number(text: str | None, otherwise: int) -> int:
+    return int(text) if text and text.isdecimal() else otherwise

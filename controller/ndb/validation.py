@@ -1,0 +1,132 @@
+"""What is wrong with a spec in any state. The CRD may be upstream's, so nothing is taken as checked."""
+
+import re
+from collections.abc import Iterator
+
+from controller.kube.quantity import QuantityError, format_quantity, parse_quantity
+from controller.ndb import optionfile, parameters
+from controller.ndb.names import UNCHECKED_PARAMETERS, NodeType
+from controller.ndb.spec import HIGHEST_DATA_NODE_ID, HIGHEST_NODE_ID, PROBE_NODE_ID, Spec
+
+# A pod's revision label, which holds 63 characters, is the name, "-ndbmtd", a dash and a hash of ten.
+NAME_PATTERN = "^[a-z]([-a-z0-9]{0,43}[a-z0-9])?$"
+NAME_RULE = "the name must start with a letter and have at most 45 lower-case letters, digits and dashes"
+
+# The plan holds the text, and its copy must fit in an annotation.
+MAX_MY_CNF_BYTES = 64 * 1024
+
+_OBJECT_NAME = re.compile(r"(?=.{1,253}\Z)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+_MAX_HOST_LENGTH = 255
+
+
+def problems(name: str, spec: Spec, unchecked: tuple[str, ...] = ()) -> list[str]:
+    found = [] if re.fullmatch(NAME_PATTERN, name) else [f"metadata.name: {NAME_RULE}"]
+    return [
+        *found,
+        *_counts(spec),
+        *_parameters(spec, unchecked),
+        *_sql(spec),
+        *_references(spec),
+        *(problem for node_type in NodeType for problem in _resources(spec, node_type)),
+        *(problem for node_type in NodeType for problem in _claim(spec, node_type)),
+    ]
+
+
+def is_object_name(name: str) -> bool:
+    return _OBJECT_NAME.fullmatch(name) is not None
+
+
+def _counts(spec: Spec) -> Iterator[str]:
+    nodes, servers = spec.count(NodeType.DATA), spec.count(NodeType.SQL)
+    if nodes % spec.redundancy_level:
+        yield f"spec.dataNode.nodeCount: {nodes} is not a multiple of redundancyLevel {spec.redundancy_level}"
+    if (highest := spec.node_id(NodeType.DATA, nodes - 1)) > HIGHEST_DATA_NODE_ID:
+        yield f"spec.dataNode.nodeCount: needs node id {highest}, and data nodes end at {HIGHEST_DATA_NODE_ID}"
+    slots = spec.mysql_node.max_node_count or servers
+    if slots < servers:
+        yield f"spec.mysqlNode.nodeCount: {servers} exceeds maxNodeCount {slots}; raise or remove maxNodeCount"
+    pool = spec.mysql_node.connection_pool_size
+    if (highest := PROBE_NODE_ID + slots * pool + spec.free_api_slots) > HIGHEST_NODE_ID:
+        yield (
+            f"spec.mysqlNode: {slots} servers with {pool} connections each and {spec.free_api_slots} "
+            f"freeAPISlots need node id {highest}, and ids end at {HIGHEST_NODE_ID}"
+        )
+
+
+def _parameters(spec: Spec, unchecked: tuple[str, ...]) -> Iterator[str]:
+    for problem in parameters.check("ndb_mgmd", spec.management_node.config, unchecked):
+        yield f"spec.managementNode.config: {problem}"
+    for problem in parameters.check("ndbd", spec.data_node.config, unchecked):
+        unknown = (
+            "is not a data node parameter of" in problem.message and "did you mean" not in problem.message
+        )
+        hint = (
+            f" (if your version has it, name it in the annotation {UNCHECKED_PARAMETERS})" if unknown else ""
+        )
+        yield f"spec.dataNode.config: {problem}{hint}"
+
+
+def _sql(spec: Spec) -> Iterator[str]:
+    node = spec.mysql_node
+    if len(node.my_cnf.encode()) > MAX_MY_CNF_BYTES:
+        yield f"spec.mysqlNode.myCnf: is longer than {MAX_MY_CNF_BYTES} bytes"
+    else:
+        try:
+            optionfile.parse(node.my_cnf)
+        except optionfile.OptionFileError as error:
+            yield f"spec.mysqlNode.myCnf: {error}"
+    host = node.root_host
+    if len(host) > _MAX_HOST_LENGTH or not (host.isascii() and host.isprintable()):
+        yield f"spec.mysqlNode.rootHost: must be at most {_MAX_HOST_LENGTH} printable ASCII characters"
+
+
+def _references(spec: Spec) -> Iterator[str]:
+    named = [
+        ("imagePullSecretName", spec.image_pull_secret_name),
+        ("tdeSecretName", spec.tde_secret_name),
+        ("mysqlNode.rootPasswordSecretName", spec.mysql_node.root_password_secret_name),
+    ]
+    named = [each for each in named if each[1]]
+    for field, name in named + [("mysqlNode.initScripts", name) for name in spec.mysql_node.init_scripts]:
+        if not is_object_name(name):
+            yield f"spec.{field}: {name[:80]!r} is not the name of an object"
+    if spec.image != spec.image.strip() or not spec.image.isprintable():
+        yield "spec.image: holds white space at an end, or a control character"
+
+
+def _resources(spec: Spec, node_type: NodeType) -> Iterator[str]:
+    field = f"spec.{node_type.field}.ndbPodSpec.resources"
+    resources = spec.section(node_type).ndb_pod_spec.resources
+    try:
+        requests = {name: parse_quantity(value) for name, value in resources.requests.items()}
+        limits = {name: parse_quantity(value) for name, value in resources.limits.items()}
+    except QuantityError as error:
+        yield f"{field}: {error}"
+        return
+    for name in sorted(requests.keys() & limits.keys()):
+        if requests[name] > limits[name]:
+            yield f"{field}: the request for {name} is above its limit"
+    if node_type is NodeType.DATA and "memory" in limits and "memory" not in requests:
+        needed = parameters.data_node_memory(spec.data_node.config)
+        if needed > limits["memory"]:
+            mebibytes = format_quantity(-(-needed // 2**20) * 2**20, binary=True)
+            yield (
+                f"{field}: the memory limit {resources.limits['memory']} is below the {mebibytes} "
+                "that a data node needs with this config"
+            )
+
+
+def _claim(spec: Spec, node_type: NodeType) -> Iterator[str]:
+    claim = spec.claim(node_type)
+    if claim is None:
+        return
+    field = f"spec.{node_type.field}.pvcSpec"
+    if not claim.get("accessModes"):
+        yield f"{field}.accessModes: is required"
+    try:
+        if parse_quantity(claim["resources"]["requests"]["storage"]) <= 0:
+            yield f"{field}.resources.requests.storage: must be above zero"
+    except (KeyError, TypeError):
+        yield f"{field}.resources.requests.storage: is required"
+    except QuantityError as error:
+        yield f"{field}.resources.requests.storage: {error}"

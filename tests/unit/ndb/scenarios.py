@@ -1,0 +1,175 @@
+"""Every kind of change to a running NdbCluster, with the daemons that it must start, in order.
+
+The tests of restarts, of `kubestage plan` and of crashes all run over this one table.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tests.unit.ndb.world import PVC_SPEC, World, secret
+
+MANAGEMENT = ["mgmd-1", "mgmd-0"]
+DATA = ["ndbmtd-0", "ndbmtd-1"]
+WIPED = ["ndbmtd-0 --initial", "ndbmtd-1 --initial"]
+SQL = ["mysqld-1", "mysqld-0"]
+
+VOLUMES = {"dataNode": {"pvcSpec": PVC_SPEC}}
+ENCRYPTED = VOLUMES | {"tdeSecretName": "key-a"}
+SINGLE = VOLUMES | {"redundancyLevel": 1}
+OTHER_IMAGE = "mysql/community-cluster:9.7.1"
+
+
+def config_map(name, **data):
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
+
+
+def sized(storage):
+    return PVC_SPEC | {"resources": {"requests": {"storage": storage}}}
+
+
+def users_objects():
+    return [
+        secret("key-a", "first key; with 'odd' $text"),
+        secret("key-b", "second key"),
+        secret("key-a-again", "first key; with 'odd' $text"),
+        secret("root", "it's \\ root"),
+        config_map("schema", b="SELECT 2;", a="SELECT 1;"),
+    ]
+
+
+def running(**spec):
+    """Two nodes of each type, unless `spec` says otherwise, and one table."""
+    spec["mysqlNode"] = {"nodeCount": 2, **spec.get("mysqlNode", {})}
+    world = World.running(*users_objects(), **spec)
+    world.create_table("my-app", "items")
+    return world
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    before: dict = field(default_factory=dict)
+    # A merge patch of the spec; the key `annotations` goes to the metadata.
+    edit: dict = field(default_factory=dict)
+    # A change to something other than the NdbCluster.
+    act: Callable[[World], object] = lambda world: None
+    restarts: list[str] = field(default_factory=list)
+    new_pods: list[str] = field(default_factory=list)
+
+    def start(self):
+        return running(**self.before)
+
+    def make(self, world):
+        self.act(world)
+        if self.edit:
+            world.edit(**self.edit)
+
+
+def _data(**fields):
+    return {"dataNode": fields}
+
+
+def _sql(**fields):
+    return {"mysqlNode": fields}
+
+
+_MEMORY = _data(config={"DataMemory": "200M"})
+
+CHANGES = {
+    "data node parameter": Change(edit=_MEMORY, restarts=MANAGEMENT + DATA),
+    "data node parameter in two groups": Change(
+        before=_data(nodeCount=4),
+        edit=_MEMORY,
+        restarts=[*MANAGEMENT, "ndbmtd-0", "ndbmtd-2", "ndbmtd-1", "ndbmtd-3"],
+    ),
+    "data node parameter with three copies": Change(
+        before={"redundancyLevel": 3}, edit=_MEMORY, restarts=[*MANAGEMENT, *DATA, "ndbmtd-2"]
+    ),
+    "parameter in other units": Change(
+        before=_MEMORY, edit=_data(config={"DataMemory": None, "datamemory": 200 * 2**20})
+    ),
+    "parameter that shapes the files": Change(
+        before=VOLUMES, edit=_data(config={"FragmentLogFileSize": "32M"}), restarts=MANAGEMENT + WIPED
+    ),
+    "unchecked parameter": Change(
+        edit=_data(config={"MaxNoOfExecutionThreads": 4})
+        | {"annotations": {"kubestage.io/unchecked-parameters": "MaxNoOfExecutionThreads"}},
+        restarts=MANAGEMENT + DATA,
+    ),
+    "management parameter": Change(
+        edit={"managementNode": {"config": {"ArbitrationDelay": 5}}}, restarts=MANAGEMENT
+    ),
+    "management parameters removed": Change(
+        before={"managementNode": {"config": {"ArbitrationRank": 2}}},
+        edit={"managementNode": None},
+        restarts=MANAGEMENT + DATA,
+    ),
+    "image": Change(edit={"image": OTHER_IMAGE}, restarts=MANAGEMENT + DATA + SQL),
+    "pull policy and secret": Change(edit={"imagePullPolicy": "Always", "imagePullSecretName": "pull"}),
+    "free slots": Change(edit={"freeAPISlots": 5}, restarts=MANAGEMENT + DATA),
+    "connection pool": Change(edit=_sql(connectionPoolSize=2), restarts=MANAGEMENT + DATA + SQL),
+    "myCnf set": Change(edit=_sql(myCnf="max-connections=300"), restarts=SQL),
+    "myCnf removed": Change(before=_sql(myCnf="max-connections=300"), edit=_sql(myCnf=None), restarts=SQL),
+    "myCnf reworded": Change(
+        before=_sql(myCnf="max-connections=300"),
+        edit=_sql(myCnf="\ufeff# more\r\n[mysqld]\r\nmax_connections = 300\r\n"),
+    ),
+    "init scripts": Change(edit=_sql(initScripts={"schema": []})),
+    "one more SQL server": Change(
+        before={"managementNode": {"config": {"ArbitrationRank": 2}}}
+        | _sql(myCnf="max-connections=300", initScripts={"schema": []}),
+        edit=_sql(nodeCount=3),
+        new_pods=["mysqld-2"],
+    ),
+    "one SQL server fewer": Change(edit=_sql(nodeCount=1)),
+    "SQL servers beyond their slots": Change(
+        edit=_sql(nodeCount=5), restarts=MANAGEMENT + DATA, new_pods=["mysqld-2", "mysqld-3", "mysqld-4"]
+    ),
+    "SQL servers and their slots lowered": Change(
+        edit=_sql(nodeCount=1, maxNodeCount=1), restarts=MANAGEMENT + DATA
+    ),
+    "root host": Change(edit=_sql(rootHost="10.%")),
+    "root Secret": Change(edit=_sql(rootPasswordSecretName="root")),
+    "root password": Change(
+        before=_sql(rootPasswordSecretName="root"), act=lambda world: world.apply(secret("root", "new"))
+    ),
+    "load balancers": Change(
+        edit={"managementNode": {"enableLoadBalancer": True}} | _sql(enableLoadBalancer=True)
+    ),
+    "data node resources": Change(
+        edit=_data(ndbPodSpec={"resources": {"requests": {"cpu": "500m"}}}), restarts=DATA
+    ),
+    "resources in other units": Change(
+        before=_data(ndbPodSpec={"resources": {"requests": {"cpu": "500m"}}}),
+        edit=_data(ndbPodSpec={"resources": {"requests": {"cpu": "0.5"}}}),
+    ),
+    "SQL server placement": Change(edit=_sql(ndbPodSpec={"nodeSelector": {"pool": "sql"}}), restarts=SQL),
+    "volumes grown": Change(before=VOLUMES, edit=_data(pvcSpec=sized("2Gi"))),
+    "retention": Change(before=VOLUMES, edit={"volumeRetention": "Delete"}),
+    "encryption on": Change(before=VOLUMES, edit={"tdeSecretName": "key-a"}, restarts=MANAGEMENT + WIPED),
+    "encryption off": Change(before=ENCRYPTED, edit={"tdeSecretName": None}, restarts=MANAGEMENT + WIPED),
+    "another key Secret": Change(before=ENCRYPTED, edit={"tdeSecretName": "key-b"}, restarts=WIPED),
+    "another key in the Secret": Change(
+        before=ENCRYPTED, act=lambda world: world.apply(secret("key-a", "edited")), restarts=WIPED
+    ),
+    "the same key in another Secret": Change(before=ENCRYPTED, edit={"tdeSecretName": "key-a-again"}),
+    "data nodes added": Change(
+        before=VOLUMES,
+        edit=_data(nodeCount=4),
+        restarts=MANAGEMENT + DATA + SQL,
+        new_pods=["ndbmtd-2", "ndbmtd-3"],
+    ),
+    "restart of everything": Change(
+        edit={"annotations": {"kubestage.io/restart": "now"}}, restarts=MANAGEMENT + DATA + SQL
+    ),
+    "restart of the data nodes": Change(
+        edit={"annotations": {"kubestage.io/restart-ndbmtd": "now"}}, restarts=DATA
+    ),
+    "restart request removed": Change(
+        before={"annotations": {"kubestage.io/restart": "now"}},
+        edit={"annotations": {"kubestage.io/restart": None}},
+    ),
+    "one copy: myCnf": Change(before=SINGLE, edit=_sql(myCnf="max-connections=300"), restarts=SQL),
+    "one copy: management parameter": Change(
+        before=SINGLE, edit={"managementNode": {"config": {"ArbitrationDelay": 5}}}, restarts=["mgmd-0"]
+    ),
+}
