@@ -3,6 +3,7 @@
 from controller.kube.cluster import connect
 from controller.kube.leases import Election
 from controller.runtime.context import SyncContext, per_sync
+from controller.runtime.crd import Column, Conditions, Scale, custom_resource_definition
 from controller.runtime.definition import Controller, Rule
 from controller.runtime.errors import NameTaken
 from controller.runtime.explain import Step, Table
@@ -24,6 +25,8 @@ from controller.runtime.stages import Stage, independent, result_of
 from controller.runtime.watches import Listers, Watch, any_change, owns, references
 
 __all__ = [
+    "Column",
+    "Conditions",
     "Continue",
     "Controller",
     "Done",
@@ -38,6 +41,7 @@ __all__ = [
     "RequeueAfter",
     "Retry",
     "Rule",
+    "Scale",
     "Sensitive",
     "Stage",
     "StageResult",
@@ -50,6 +54,7 @@ __all__ = [
     "any_change",
     "configure_logs",
     "connect",
+    "custom_resource_definition",
     "effect",
     "independent",
     "owns",

@@ -13,6 +13,7 @@ from controller.slo.stages.delete import await_create, delete, delete_duplicates
 from controller.slo.stages.sweep import sweep
 from controller.slo.stages.update import update
 from controller.slo.status import report
+from informers import Object
 
 
 def controllers(settings: Settings) -> list[Controller[SloContext]]:
@@ -20,6 +21,7 @@ def controllers(settings: Settings) -> list[Controller[SloContext]]:
         Controller(
             name="slo",
             resource=DATADOG_SLOS,
+            when=_edited,
             context=SloContext,
             settings=settings,
             stages=[validate, fetch, adopt, recover, create, independent(update), sweep],
@@ -32,3 +34,9 @@ def controllers(settings: Settings) -> list[Controller[SloContext]]:
             event_source="DatadogSLO",
         )
     ]
+
+
+def _edited(old: Object, new: Object) -> bool:
+    """Neither our status nor our own finalizer starts a sync, which would repeat a refused call at once."""
+    before, after = ((each.generation, each.labels, each.annotations, each.deleting) for each in (old, new))
+    return before != after or (FINALIZER in old.finalizers and FINALIZER not in new.finalizers)

@@ -5,6 +5,7 @@ from controller.slo.context import SloContext
 from controller.slo.desired import definition_of, differences, digest, type_in
 from controller.slo.spec import ADOPT_ANNOTATION, DATADOG_SLOS, WithSpec
 from controller.slo.validation import refusal, type_change
+from informers import Object
 
 _COLLECTION = "/api/v1/slo"
 
@@ -14,7 +15,8 @@ def plan(ctx: SloContext) -> list[Step]:
         return [_about(ctx, "refuse", "the resource is being deleted")]
     if problem := refusal(ctx.object):
         return [_about(ctx, "refuse", problem)]
-    if ctx.id_to_adopt:
+    stored = ctx.get(DATADOG_SLOS, ctx.name)
+    if ctx.id_to_adopt and not _adoption_was_refused(ctx, stored):
         reason = f"{ADOPT_ANNOTATION} names this SLO: its definition is overwritten, if it can be adopted"
         return [Step("call", "Datadog", f"PUT {_COLLECTION}/{ctx.id_to_adopt}", reason, risk="data")]
     if not ctx.known.id:
@@ -25,11 +27,16 @@ def plan(ctx: SloContext) -> list[Step]:
         return [wait, post] if ctx.claim.open else [post]
     if ctx.known.current_hash == ctx.wanted_digest:
         return []
-    return [_update(ctx)]
+    return [_update(ctx, stored)]
 
 
-def _update(ctx: SloContext) -> Step:
-    stored = ctx.read(DATADOG_SLOS, ctx.name)
+def _adoption_was_refused(ctx: SloContext, stored: Object | None) -> bool:
+    """The annotation is not new, and the resource is in sync with another SLO all the same."""
+    unchanged = stored is not None and stored.annotations.get(ADOPT_ANNOTATION) == ctx.id_to_adopt
+    return unchanged and ctx.known.sync_status == "OK"
+
+
+def _update(ctx: SloContext, stored: Object | None) -> Step:
     old = (
         definition_of(stored.view(WithSpec).spec, ctx.object.uid) if stored and not refusal(stored) else None
     )

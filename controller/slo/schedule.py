@@ -40,4 +40,4 @@ def claim_freshness(settings: Settings) -> float:
 
 def poll_delay(waited: float, settings: Settings) -> float:
     """Between looks for a claimed SLO: most are listed at once, and the last look ends the window."""
-    return min(max(waited, 1.0), 15.0, settings.settle_window - waited)
+    return max(1.0, min(waited, 15.0, settings.settle_window - waited))

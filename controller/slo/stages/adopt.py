@@ -34,7 +34,9 @@ def _objection(ctx: SloContext, slo: Slo) -> str:
         return f"it is of type {slo.type}, not {ctx.wanted.type}"
     # A marker alone is no objection: after a restore from backup, the UID in it belongs to nobody.
     marked = owners(slo.tags, slo.description)
-    for other in ctx.list(DATADOG_SLOS):
-        if other.name != ctx.name and (other.uid in marked or other.view(WithStatus).status.id == slo.id):
+    for other in ctx.list(DATADOG_SLOS, all_namespaces=True):
+        if other.key != ctx.object.key and (
+            other.uid in marked or other.view(WithStatus).status.id == slo.id
+        ):
             return f"{other.key} manages it"
     return ""

@@ -47,6 +47,7 @@ class Wire:
 
     def __init__(self, datadog):
         self.datadog = datadog
+        self.after_reply = None
 
     def send(self, method, target, headers, body):
         url = urlsplit(target)
@@ -54,6 +55,8 @@ class Wire:
         reply = self.datadog.handle(
             Call(method, url.path, dict(parse_qsl(url.query)), lowered, body or b"")
         ).reply
+        if self.after_reply:
+            self.after_reply()
         if reply is None:
             raise NoAnswer("the reply was lost")
         return Response(

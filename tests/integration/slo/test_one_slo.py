@@ -1,0 +1,97 @@
+"""One SLO for each resource, on the real API server, counting the POSTs that arrive."""
+
+import math
+
+from controller.sandbox.datadog import Fault
+from tests.integration.polling import consistently, eventually
+from tests.integration.slo.resource import Resource
+
+
+def assert_one_post_and_its_slo(datadog, resource):
+    slo_id = resource.synced()
+    assert (len(datadog.calls("POST")), [slo["id"] for slo in datadog.slos()]) == (1, [slo_id])
+
+
+def hide_new_slos(datadog):
+    """With the list blind, nothing but the claim and the live read can prevent a second POST."""
+    with datadog.model() as model:
+        model.list_lag = math.inf
+
+
+def test_a_sync_on_a_stale_cache_sends_no_second_post(run_slo, proxy, datadog, resource):
+    hide_new_slos(datadog)
+    resource.create(finalizers=["finalizer.slo.datadoghq.com"])
+    # This operator can never write, so its cache is not gated, and it keeps trying.
+    proxy.answer(403, "patch", times=math.inf)
+    run_slo(kubeconfig=proxy.kubeconfig)
+    eventually(lambda: proxy.count("patch", "datadogslos/status"))
+    with proxy.hold_watch("datadogslos"):
+        other = run_slo()
+        resource.synced()
+        other.stop()
+        proxy.resume()
+        reads = proxy.count("get", "datadogslos")
+        eventually(lambda: proxy.count("get", "datadogslos") > reads, what="synced on the copy without an id")
+        consistently(lambda: len(datadog.calls("POST")) == 1, 0.5)
+    assert_one_post_and_its_slo(datadog, resource)
+
+
+def test_two_operators_without_a_leader_send_one_post_for_each_resource(run_slo, datadog, client, namespace):
+    hide_new_slos(datadog)
+    operators = [run_slo(), run_slo()]
+    for operator in operators:
+        operator.manager.wait_until_running(90)
+    resources = [Resource(client, namespace, f"slo-{n}") for n in range(20)]
+    for resource in resources:
+        resource.create()
+    ids = [resource.synced() for resource in resources]
+    assert len(datadog.calls("POST")) == 20
+    assert sorted(ids) == sorted(slo["id"] for slo in datadog.slos())
+    for operator in operators:
+        assert any(request.verb == "patch" for request in operator.requests()), "one operator sat idle"
+
+
+def test_a_kill_between_the_post_and_the_status_write_sends_no_second_post(
+    operator_process, datadog, resource
+):
+    datadog.stage(Fault("POST", stall=True))
+    resource.create()
+    first = operator_process("--controllers=slo", "--no-leader-elect", env=datadog.environment)
+    eventually(datadog.slos, what="created in Datadog")
+    first.kill()
+    assert "id" not in resource.status
+    datadog.stage(Fault("GET", "/api/v1/slo", body=b'{"data": []}', times=2))  # the list lags
+    operator_process("--controllers=slo", "--no-leader-elect", env=datadog.environment)
+    assert_one_post_and_its_slo(datadog, resource)
+
+
+def test_a_lost_reply_sends_no_second_post(run_slo, datadog, resource):
+    datadog.stage(Fault("POST", lose_reply=True))
+    with datadog.model() as model:
+        model.list_lag = 1.5
+    run_slo()
+    resource.create()
+    assert_one_post_and_its_slo(datadog, resource)
+
+
+def test_a_label_edit_during_the_post_repeats_only_the_status_write(run_slo, datadog, resource):
+    hide_new_slos(datadog)
+    datadog.stage(Fault("POST", stall=True))
+    run_slo()
+    resource.create()
+    eventually(datadog.slos, what="created in Datadog")
+    resource.patch(metadata={"labels": {"team": "shop"}})
+    datadog.release()
+    assert_one_post_and_its_slo(datadog, resource)
+
+
+def test_a_resource_deleted_during_the_post_leaves_no_slo(run_slo, datadog, resource):
+    hide_new_slos(datadog)
+    datadog.stage(Fault("POST", stall=True))
+    run_slo()
+    resource.create()
+    eventually(datadog.slos, what="created in Datadog")
+    resource.delete()
+    datadog.release()
+    resource.gone()
+    assert (len(datadog.calls("POST")), datadog.slos()) == (1, [])

@@ -1,0 +1,133 @@
+"""Every kind of change to a DatadogSLO, for the fault sweeps and for holding the plan against what happens."""
+
+import json
+import re
+
+from controller.sandbox.datadog import Fault
+from controller.slo.spec import ADOPT_ANNOTATION, FORCE_DELETE_ANNOTATION
+from controller.testing import Scenario
+from tests.unit.slo.wiring import MONITOR, TIME_SLICE, payload
+from tests.unit.slo.world import PERIOD, WINDOW, World, manifest
+
+CROWDED = [f"tag{n}" for n in range(31)]
+#: The simulated Datadog's first id.
+FIRST_ID = World().datadog.add(payload())["id"]
+
+_BY_CHANCE = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|(?<=_at\": )\d+")
+
+
+def masked(document):
+    """Without ids, UIDs, digests of UIDs and Datadog's times."""
+    return json.loads(_BY_CHANCE.sub("0", json.dumps(document)))
+
+
+def outside(world):
+    return masked(world.datadog.slos()), world.datadog.peak
+
+
+def scenario(start, change):
+    return Scenario(start=start, change=change, outside=outside, mask=masked, patience=2.5 * WINDOW)
+
+
+def prepared(prepare, start=World.with_slo):
+    def build():
+        world = start()
+        prepare(world)
+        return world
+
+    return build
+
+
+def refused(**changes):
+    return prepared(lambda world: (world.apply(manifest(**changes)), world.settle()))
+
+
+def synced(base, **changes):
+    return lambda: World.with_slo(manifest(base, **changes))
+
+
+def foreign_slo(world):
+    world.datadog.add(payload(name="Made by hand") | {"tags": []}, creator="someone@example.com")
+
+
+def on_dashboard(world):
+    world.datadog.dashboards[FIRST_ID] = "Overview"
+
+
+#: Name to a way to build the world, and the manifest that a user then applies.
+EDITS = {
+    "create metric": (World, manifest()),
+    "create monitor": (World, manifest(MONITOR, groups=["a"])),
+    "create time slice": (World, manifest(TIME_SLICE)),
+    "create with every tag slot taken": (World, manifest(tags=CROWDED)),
+    "create invalid": (World, manifest(timeframe="1d")),
+    "apply unchanged": (World.with_slo, manifest()),
+    "respell a threshold": (World.with_slo, manifest(targetThreshold="99900m")),
+    "change thresholds": (World.with_slo, manifest(targetThreshold=99, warningThreshold="99.5")),
+    "change the query": (
+        World.with_slo,
+        manifest(query={"numerator": "sum:a{*}", "denominator": "sum:b{*}"}),
+    ),
+    "fill every tag slot": (World.with_slo, manifest(tags=CROWDED)),
+    "drop the required tag": (World.with_slo, manifest(controllerOptions={"disableRequiredTags": True})),
+    "change monitors": (synced(MONITOR, groups=["a"]), manifest(MONITOR, monitorIDs=[7, 8])),
+    "change decimals that Datadog drops": (synced(MONITOR), manifest(MONITOR, targetThreshold="99.901")),
+    "change the type": (World.with_slo, manifest(MONITOR)),
+    "make it invalid": (World.with_slo, manifest(warningThreshold=50)),
+    "undo an invalid edit": (refused(warningThreshold=50), manifest()),
+    "undo a type change and edit": (refused(base=MONITOR), manifest(timeframe="30d")),
+    "edit beside an annotation that names nothing": (
+        refused(annotations={ADOPT_ANNOTATION: "0" * 32}),
+        manifest(targetThreshold=99),
+    ),
+    "adopt by annotation": (prepared(foreign_slo, World), manifest(annotations={ADOPT_ANNOTATION: FIRST_ID})),
+}
+
+
+def _applying(resource):
+    return lambda world: world.apply(resource)
+
+
+def _and_a_period(change):
+    return lambda world: (change(world), world.run_for(PERIOD))
+
+
+def _lose_the_reply(world):
+    world.datadog.list_lag = 20
+    world.datadog.stage(Fault("POST", lose_reply=True))
+    world.apply(manifest())
+
+
+def _delete_with_the_id_unknown(world):
+    _lose_the_reply(world)
+    world.settle(until=lambda: world.ids)
+    world.delete_resource()
+
+
+def _force_delete(world):
+    world.annotate(FORCE_DELETE_ANNOTATION, "true")
+    world.delete_resource()
+
+
+SCENARIOS = {
+    **{name: scenario(start, _applying(resource)) for name, (start, resource) in EDITS.items()},
+    "create with a lost reply": scenario(World, _lose_the_reply),
+    "take over from upstream": scenario(World, World.left_by_upstream),
+    "undo an edit made in Datadog": scenario(
+        World.with_slo, _and_a_period(lambda world: world.datadog.edit(FIRST_ID, name="Edited"))
+    ),
+    "make a deleted SLO again": scenario(
+        World.with_slo, _and_a_period(lambda world: world.datadog.remove(FIRST_ID))
+    ),
+    "sweep a duplicate": scenario(World.with_slo, _and_a_period(World.copy_slo)),
+    "report a copy": scenario(
+        World.with_slo, _and_a_period(lambda world: world.copy_slo(creator="x@example.com"))
+    ),
+    "delete": scenario(World.with_slo, World.delete_resource),
+    "delete with a duplicate": scenario(prepared(World.copy_slo), World.delete_resource),
+    "delete and keep a duplicate with alerts": scenario(
+        prepared(lambda world: world.datadog.alerts.update({world.copy_slo(): [1]})), World.delete_resource
+    ),
+    "delete with the id unknown": scenario(World, _delete_with_the_id_unknown),
+    "delete by force": scenario(prepared(on_dashboard), _force_delete),
+}

@@ -1,0 +1,57 @@
+"""Weaker ways to create an SLO, which the schedules must catch out. As a program, it compares them with ours."""
+
+import dataclasses
+
+from loguru import logger
+
+from controller import slo
+from controller.runtime import Continue
+from controller.slo.claim import SETTLED
+from controller.slo.stages.check import validate
+from controller.slo.stages.create import create
+from controller.slo.stages.update import update
+from controller.slo.status import record_created
+from tests.unit.slo.schedules import BEYOND, INSIDE, Schedule
+
+(OURS,) = slo.controllers(slo.Settings())
+
+
+def create_when_the_id_is_empty(ctx):
+    if not ctx.known.id:
+        ctx.status["id"] = ctx.datadog.create(ctx.wanted).id
+    ctx.slo = ctx.datadog.get(ctx.known.id)
+    return Continue()
+
+
+def create_without_a_claim(ctx):
+    if ctx.checking and ctx.slo is None:
+        record_created(ctx, ctx.datadog.create(ctx.wanted))
+        ctx.set_claim(SETTLED)
+    return Continue()
+
+
+NAIVE = dataclasses.replace(OURS, stages=[validate, create_when_the_id_is_empty, update])
+UNCLAIMED = dataclasses.replace(
+    OURS, stages=[create_without_a_claim if stage is create else stage for stage in OURS.stages]
+)
+
+
+def results(controller, delays, schedules=1000):
+    return (Schedule(seed, delays, [controller]).play() for seed in range(schedules))
+
+
+def main():
+    logger.disable("controller")
+    for name, controller, delays in [
+        ("create when the id is empty", NAIVE, INSIDE),
+        ("owner tag and sweep, no claim", UNCLAIMED, INSIDE),
+        ("ours, inside the window", OURS, INSIDE),
+        ("ours, beyond the window", OURS, BEYOND),
+    ]:
+        played = list(results(controller, delays))
+        doubled, wrong = sum(each.peak > 1 for each in played), sum(not each.right for each in played)
+        print(f"{name}: of {len(played)}, {doubled} ever had two SLOs and {wrong} ended wrong")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+import pytest
+
+from controller.sandbox.datadog import Fault
+from controller.slo.describe import describe
+from controller.slo.preview import plan
+from tests.unit.slo.scenarios import EDITS, FIRST_ID, prepared
+from tests.unit.slo.wiring import MONITOR
+from tests.unit.slo.world import NAME, World, manifest
+
+TAKEN_OVER = prepared(World.left_by_upstream, World)
+CASES = EDITS | {
+    "take over": (TAKEN_OVER, manifest()),
+    "take over as another type": (TAKEN_OVER, manifest(MONITOR)),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_plan_is_what_then_happens(name):
+    start, resource = CASES[name]
+    world = start()
+    calls, version = world.count(), world.api.resource_version
+    steps = plan(world.context(NAME, proposed=resource))
+    assert (world.count(), world.api.resource_version) == (calls, version)
+
+    world.apply(resource)
+    world.settle()
+    made = [f"{call.method} {call.path}" for call in world.datadog.calls()[calls:] if call.method != "GET"]
+    error = world.condition("Error")
+    assert [step.name for step in steps if step.action == "call"] == made
+    assert [step.reason for step in steps if step.action == "refuse"] == (
+        [error["message"]] if error["status"] == "True" else []
+    )
+
+
+def test_the_plan_names_what_changes():
+    (step,) = plan(World.with_slo().context(NAME, proposed=manifest(targetThreshold=99, tags=["a"])))
+    assert step.reason == "changes tags, thresholds"
+
+
+def test_plan_and_description_show_an_open_claim():
+    world = World()
+    world.datadog.stage(Fault("POST", status=503))
+    world.apply(manifest())
+    world.run_for(10)
+    assert [step.action for step in plan(world.context(NAME, proposed=manifest()))] == ["wait", "call"]
+    assert "reply was lost" in describe(world.context(NAME))[1].rows[0][0]
+
+
+def test_the_description_comes_from_the_stored_status_alone():
+    world = World.with_slo()
+    (table,) = describe(world.context(NAME))
+    assert table.rows[0][:3] == (FIRST_ID, "OK", "sandbox@example.com")
+    assert world.seams.acts == []

@@ -1,0 +1,115 @@
+"""A fake cluster with the DatadogSLO controller, the real client and the simulated Datadog."""
+
+from controller import slo
+from controller.sandbox.datadog import Datadog as SimulatedDatadog
+from controller.slo.client import DatadogClient
+from controller.slo.datadog import Datadog, NoAnswer
+from controller.slo.keys import KeySource
+from controller.slo.spec import DATADOG_SLOS, FINALIZER
+from controller.testing import FakeClock, FakeCluster
+from tests.unit.slo.wiring import KEYS, METRIC, Wire, payload, spec_dict
+
+NAME = "checkout"
+WINDOW = slo.Settings().settle_window
+PERIOD = slo.Settings().force_sync_period
+CRDS = slo.crds()
+
+
+def manifest(base=METRIC, name=NAME, annotations=None, **changes):
+    metadata = {"name": name} | ({"annotations": annotations} if annotations else {})
+    return {
+        "apiVersion": DATADOG_SLOS.api_version,
+        "kind": DATADOG_SLOS.kind,
+        "metadata": metadata,
+        "spec": spec_dict(base, **changes),
+    }
+
+
+class World(FakeCluster):
+    def __init__(self, *, keys=KEYS, controllers=None, seed=0, crds=CRDS, recorder=None, **settings):
+        clock = FakeClock()
+        self.datadog = SimulatedDatadog(lambda: clock.now().timestamp())
+        self.wire = Wire(self.datadog)
+        super().__init__(
+            controllers or slo.controllers(slo.Settings(**settings)),
+            ports={Datadog: DatadogClient(self.wire, KeySource(keys, None), clock.monotonic)},
+            clock=clock,
+            seed=seed,
+            crds=crds,
+            recorder=recorder,
+        )
+        self.seams.lost_reply = lambda call: NoAnswer("the reply was lost")
+
+    @classmethod
+    def with_slo(cls, resource=None, **options):
+        """At rest, with one resource in sync."""
+        world = cls(**options)
+        world.apply(resource or manifest())
+        world.settle()
+        world.clear()
+        return world
+
+    def left_by_upstream(self, **status):
+        """A resource and its SLO as Datadog's own operator leaves them."""
+        tags = ["env:prod", "generated:kubernetes"]
+        made = self.datadog.add(payload() | {"tags": tags})
+        resource = manifest(tags=tags, targetThreshold="99900m")
+        resource["metadata"]["finalizers"] = [FINALIZER]
+        known = {
+            "id": made["id"],
+            "creator": made["creator"]["email"],
+            "syncStatus": "OK",
+            "currentHash": "f" * 32,
+        }
+        self.load(resource | {"status": known | {"lastForceSyncTime": "2030-01-01T00:00:00Z"} | status})
+        return made["id"]
+
+    def copy_slo(self, **creator):
+        """Another SLO like the resource's, owner tag and all."""
+        self.clock.advance(1)
+        return self.datadog.add(self.slo, **creator)["id"]
+
+    @property
+    def resource(self):
+        return self.get(DATADOG_SLOS, NAME)
+
+    @property
+    def status(self):
+        return self.manifest(DATADOG_SLOS, NAME).get("status", {})
+
+    def condition(self, type):
+        return next((each for each in self.status.get("conditions", ()) if each["type"] == type), {})
+
+    @property
+    def slo(self):
+        return next(each for each in self.datadog.slos() if each["id"] == self.status["id"])
+
+    @property
+    def ids(self):
+        return [each["id"] for each in self.datadog.slos()]
+
+    def count(self, method=None):
+        return len(self.datadog.calls(method))
+
+    def told(self, reason):
+        return [event for event in self.events if event.reason == reason]
+
+    def annotate(self, name, value):
+        self.patch(DATADOG_SLOS, NAME, {"metadata": {"annotations": {name: value}}})
+
+    def relabel(self):
+        self.patch(DATADOG_SLOS, NAME, {"metadata": {"labels": {"edit": self.api.resource_version}}})
+
+    def delete_resource(self):
+        self.delete(DATADOG_SLOS, NAME)
+
+    def during_next(self, method, meddle):
+        """Calls `meddle` just before the controller's next call of this method of the port."""
+
+        def intercept(act):
+            if getattr(act, "method", None) == method:
+                self.seams.interceptors.remove(intercept)
+                return meddle()
+            return None
+
+        self.seams.interceptors.append(intercept)
