@@ -9,6 +9,9 @@ import click
 # Each is the click command of its own name, in the module of that name.
 COMMANDS = {
     "run": "Run the controllers, in a pod or against a kubeconfig.",
+    "status": "Show why a resource waits: its stages as a checklist.",
+    "plan": "Say what applying manifests would do, and change nothing.",
+    "replay": "Run a journal's syncs again, and show the timeline.",
     "crds": "Print the CRDs, for `kubectl apply --server-side -f -`.",
     "sandbox": "Run a local cluster until interrupted.",
     "demo": "Show the controllers at work on a local cluster.",

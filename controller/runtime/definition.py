@@ -46,6 +46,8 @@ class Controller(Generic[C]):
     report: Callable[[C, Outcome], None] | None = None
     # Turn it off for a resource whose status is not ours to extend, such as a pod.
     synced_condition: bool = True
+    # Conditions that `kubestage status` shows as trouble although all stages pass: each type, with its bad status.
+    trouble: Mapping[str, bool] = field(default_factory=dict)
 
     # These get a context that cannot write. For `plan`, its object is the proposed one, which may be new.
     plan: Callable[[C], Sequence[Step]] | None = None

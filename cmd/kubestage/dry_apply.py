@@ -1,0 +1,92 @@
+"""Asking the API server what `kubectl apply` would store, without storing it."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from controller.kube.api import Api, Client, PatchType, Request, Verb
+from informers import BadRequest, Invalid, Manifest, NotFound, Object, Resource
+
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+_QUERY = {"dryRun": "All", "fieldManager": "kubectl", "fieldValidation": "Strict"}
+
+
+class Proposal(NamedTuple):
+    resource: Resource
+    namespace: str
+    name: str
+    stored: Object | None
+    proposed: Object | None  # None if the server refuses it
+    refusal: str = ""
+
+
+def dry_apply(api: Api, resource: Resource, manifest: Manifest, *, fallback_namespace: str) -> Proposal:
+    """A new object in a namespace that does not exist yet is tried in `fallback_namespace` instead."""
+    namespace, name = manifest["metadata"]["namespace"], manifest["metadata"]["name"]
+    stored = Client(api).get(resource, namespace, name)
+    try:
+        proposed = (
+            _update(api, stored, manifest) if stored else _create(api, resource, manifest, fallback_namespace)
+        )
+    except (Invalid, BadRequest) as error:
+        return Proposal(resource, namespace, name, stored, None, f"the API server refuses it: {error}")
+    return Proposal(resource, namespace, name, stored, proposed)
+
+
+def _create(api: Api, resource: Resource, manifest: Manifest, fallback_namespace: str) -> Object:
+    body = _in_namespace(manifest, manifest["metadata"]["namespace"])
+    try:
+        return _send(api, "create", resource, body, body)
+    except NotFound as error:
+        if "namespaces" not in str(error) or fallback_namespace == body["metadata"]["namespace"]:
+            raise
+    elsewhere = _in_namespace(manifest, fallback_namespace)
+    tried = _send(api, "create", resource, elsewhere, elsewhere).to_dict()
+    tried["metadata"]["namespace"] = body["metadata"]["namespace"]
+    return Object.from_dict(resource, tried)
+
+
+def _update(api: Api, stored: Object, manifest: Manifest) -> Object:
+    """As the object was last applied, by the client or by the server: each has its own record of what to remove."""
+    wanted = _in_namespace(manifest, stored.namespace)
+    try:
+        last = json.loads(stored.annotations.get(LAST_APPLIED, "null"))
+    except json.JSONDecodeError:
+        last = None
+    if not isinstance(last, dict):
+        return _send(api, "patch", stored.resource, wanted, wanted, "apply")
+    # kubectl's own annotation would stay, and so would its map.
+    last = _in_namespace({"metadata": {}, **last}, stored.namespace)
+    wanted["metadata"]["annotations"] = wanted["metadata"].get("annotations") or {}
+    return _send(api, "patch", stored.resource, wanted, _with_removals(last, wanted), "merge")
+
+
+def _with_removals(last: Mapping[str, Any], wanted: Mapping[str, Any]) -> Manifest:
+    patch: Manifest = dict.fromkeys(last.keys() - wanted.keys())
+    for name, value in wanted.items():
+        both_maps = isinstance(value, dict) and isinstance(last.get(name), dict)
+        patch[name] = _with_removals(last[name], value) if both_maps else value
+    return patch
+
+
+def _in_namespace(manifest: Manifest, namespace: str) -> Manifest:
+    """Also drops what the server sets, which the output of `kubectl get` still has."""
+    kept = ("name", "labels", "annotations", "finalizers", "ownerReferences")
+    metadata = {field: value for field, value in manifest["metadata"].items() if field in kept}
+    return {**manifest, "metadata": {**metadata, "namespace": namespace}}
+
+
+def _send(
+    api: Api,
+    verb: Verb,
+    resource: Resource,
+    about: Manifest,
+    body: Manifest,
+    patch_type: PatchType | None = None,
+) -> Object:
+    query = {**_QUERY, "force": "true"} if patch_type == "apply" else _QUERY
+    namespace, name = about["metadata"]["namespace"], about["metadata"]["name"]
+    return Object.from_json(
+        resource, api.send(Request(verb, resource, namespace, name, "", body, patch_type, query))
+    )

@@ -1,0 +1,120 @@
+"""`kubestage plan`."""
+
+from collections import Counter
+from typing import Any
+
+import click
+import msgspec
+from rich.text import Text
+
+from kubestage import terminal
+from kubestage.connection import Connection, connection_options
+from kubestage.manifest_files import read_documents
+from kubestage.planner import Plan, PlannedStep, Planner
+from kubestage.targets import shipped_controllers
+
+_STYLES = {
+    "refuse": "bold red",
+    "wait": "yellow",
+    "create": "green",
+    "delete": "red",
+    "update": "",
+    "call": "cyan",
+}
+_RISKS = {"data": "LOSES DATA", "availability": "CAUSES DOWNTIME"}
+_HAS_CHANGES = 2
+
+
+class _UsageError(click.UsageError):
+    exit_code = 1  # a script must not take a mistyped flag for "there are changes"
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            raise _UsageError(error.format_message(), ctx) from None
+
+
+@click.command(cls=_Command)
+@click.option(
+    "-f", "--filename", "sources", multiple=True, required=True, help="A file, a folder, or - for stdin."
+)
+@click.option("-R", "--recursive", is_flag=True, help="Read folders within folders too.")
+@click.option("-n", "--namespace", metavar="NS", help="For manifests that name none. Default: the context's.")
+@click.option(
+    "--detailed-exitcode", is_flag=True, help="Exit with 0 for no changes, 1 for an error, 2 for changes."
+)
+@terminal.output_option
+@connection_options
+def plan(
+    sources: tuple[str, ...],
+    recursive: bool,
+    namespace: str | None,
+    detailed_exitcode: bool,
+    output: str,
+    connection: Connection,
+) -> int:
+    """Say what applying manifests would do, and change nothing.
+
+    It exits with 1 if any of them would be refused.
+    """
+    documents = read_documents(sources, recursive=recursive)
+    with connection.open() as cluster:
+        planner = Planner(cluster.transport, shipped_controllers())
+        found = planner.plan(
+            documents, namespace or cluster.config.namespace, namespace_given=bool(namespace)
+        )
+    if output == "json":
+        terminal.show_json({"steps": [_as_json(each) for each in found.steps]})
+    else:
+        _show(found)
+    if any(each.step.action == "refuse" for each in found.steps):
+        return 1
+    return _HAS_CHANGES if detailed_exitcode and found.steps else 0
+
+
+def _as_json(planned: PlannedStep) -> dict[str, Any]:
+    return {**msgspec.to_builtins(planned.step), "namespace": planned.namespace}
+
+
+def _show(found: Plan) -> None:
+    several = len({each.namespace for each in found.steps}) > 1
+    rows = [_row(number, each, several) for number, each in enumerate(found.steps, 1)]
+    if rows:
+        terminal.show(terminal.table(rows, ("#", "Action", "Object", "Why")), "")
+    if found.ignored:
+        terminal.show(terminal.text(f"Not ours, so not planned: {', '.join(found.ignored)}.", "dim"))
+    terminal.show(_summary(found))
+
+
+def _row(number: int, planned: PlannedStep, with_namespace: bool) -> list[str | Text]:
+    step = planned.step
+    name = f"{planned.namespace}/{step.name}" if with_namespace else step.name
+    why = terminal.text(step.reason)
+    if step.risk:
+        why = Text.assemble((_RISKS[step.risk], "bold white on red"), " ", why)
+    return [
+        str(number),
+        terminal.text(step.action, _STYLES.get(step.action, "yellow")),
+        f"{step.kind} {name}",
+        why,
+    ]
+
+
+def _summary(found: Plan) -> Text:
+    steps = [each.step for each in found.steps]
+    if not steps:
+        return Text("No changes.", "green")
+    if refused := len({(step.kind, step.name) for step in steps if step.action == "refuse"}):
+        return Text(f"Refused: {_count(refused, 'resource')}. Nothing was changed.", "bold red")
+    pods = sum(step.kind == "Pod" and step.action not in ("create", "delete", "wait") for step in steps)
+    summary = Text(f"{_count(len(steps), 'step')}, {_count(pods, 'pod restart')}. Nothing was changed.")
+    for risk, count in sorted(Counter(step.risk for step in steps if step.risk).items()):
+        summary.append(f"\n{_RISKS[risk]}: {_count(count, 'step')}.", "bold red")
+    return summary
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,178 @@
+"""What applying some manifests would do. The controllers' own `plan` hooks decide; this only sets the scene."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from controller.kube.api import Request
+from controller.kube.discovery import is_served
+from controller.kube.transport import Transport
+from controller.runtime import Controller, Step
+from controller.runtime.engine import Engine
+from controller.runtime.still import list_once, still_engine
+from informers import Event, MalformedObject, Object, Resource, Scope
+from informers.objects import split_key
+from kubestage.dry_apply import LAST_APPLIED, Proposal, dry_apply
+from kubestage.manifest_files import Document, ManifestError
+
+_FIELDS_NAMED = 6
+
+
+class PlannedStep(NamedTuple):
+    namespace: str
+    step: Step
+
+
+class Plan(NamedTuple):
+    steps: list[PlannedStep]
+    ignored: list[str]  # the kinds that no controller looks at
+
+
+class Planner:
+    def __init__(self, transport: Transport, controllers: Sequence[Controller[Any]]) -> None:
+        self._transport = transport
+        self._controllers = [each for each in controllers if each.plan]
+        self._ours = {each.resource for each in controllers if each.resource.group}
+        named = {watch.resource for each in controllers for watch in each.watches if watch.metadata_only}
+        self._known = {resource.kind: resource for resource in self._ours | named}
+        self._proposed: dict[tuple[Resource, str], Object] = {}
+        self._listed = functools.cache(functools.partial(list_once, transport))
+        self._is_served = functools.cache(functools.partial(is_served, transport))
+
+    def plan(self, documents: Sequence[Document], namespace: str, *, namespace_given: bool) -> Plan:
+        wanted = [(self._resource_of(document), document) for document in documents]
+        proposals = {
+            (proposal.resource, proposal.namespace, proposal.name): proposal  # the last of a name wins
+            for resource, document in wanted
+            if resource and (proposal := self._propose(resource, document, namespace, namespace_given))
+        }.values()
+        self._proposed = {
+            (each.resource, each.proposed.key): each.proposed for each in proposals if each.proposed
+        }
+        steps = [PlannedStep(each.namespace, step) for each in proposals for step in _own_step(each)]
+        for place in dict.fromkeys(each.namespace for each in proposals):
+            here = [each for each in proposals if each.namespace == place and each.proposed]
+            for controller in self._controllers:
+                steps += [PlannedStep(place, step) for step in self._consequences(controller, place, here)]
+        ignored = sorted({document.manifest["kind"] for resource, document in wanted if resource is None})
+        return Plan(list(dict.fromkeys(steps)), ignored)
+
+    def send(self, request: Request, timeout: float | None = None) -> bytes:
+        """The API as the hooks see it: a Secret or ConfigMap of the manifests reads as if it were applied."""
+        proposed = self._proposed.get((request.resource, f"{request.namespace}/{request.name}"))
+        if request.verb == "get" and proposed and request.resource not in self._ours:
+            return msgspec.json.encode(proposed.to_dict())
+        return self._transport.send(request, timeout)
+
+    def _resource_of(self, document: Document) -> Resource | None:
+        kind, api_version = document.manifest["kind"], document.manifest["apiVersion"]
+        resource = self._known.get(kind)
+        if resource and api_version == resource.api_version:
+            return resource
+        # A slip in either field must not pass as "some other kind", with a plan of no changes.
+        for ours in self._ours:
+            if kind.lower() == ours.kind.lower():
+                raise ManifestError(
+                    f"{document.origin}: write apiVersion: {ours.api_version} and kind: {ours.kind}"
+                )
+        return None
+
+    def _propose(
+        self, resource: Resource, document: Document, namespace: str, namespace_given: bool
+    ) -> Proposal:
+        metadata = document.manifest.get("metadata")
+        if (
+            not isinstance(metadata, dict)
+            or not metadata.get("name")
+            or not isinstance(metadata["name"], str)
+        ):
+            raise ManifestError(f"{document.origin} has no metadata.name")
+        own = str(metadata.get("namespace") or namespace)
+        if namespace_given and own != namespace:
+            raise ManifestError(f"{document.origin} is for the namespace {own!r}, not {namespace!r}")
+        if not self._is_served(resource):
+            remedy = "kubestage crds | kubectl apply --server-side -f -"
+            raise ManifestError(f"this cluster has no CRD for {resource.kind}. Install it with: {remedy}")
+        manifest = {**document.manifest, "metadata": {**metadata, "namespace": own}}
+        return dry_apply(
+            self._transport, resource, manifest, fallback_namespace=self._transport.config.namespace
+        )
+
+    def _consequences(
+        self, controller: Controller[Any], namespace: str, proposals: list[Proposal]
+    ) -> Iterator[Step]:
+        watched = {controller.resource, *(watch.resource for watch in controller.watches)}
+        relevant = [each for each in proposals if each.resource in watched]
+        if not relevant or not self._is_served(controller.resource):
+            return
+        engine = still_engine(
+            controller, functools.partial(self._fetch, controller), self, namespaces=[namespace]
+        )
+        for key in sorted({key for proposal in relevant for key in _keys_woken(engine, proposal)}):
+            stored = engine.caches.listers[controller.resource].get(*split_key(key))
+            obj = self._proposed.get((controller.resource, key), stored)
+            if obj is None or controller.plan is None:
+                continue
+            try:
+                yield from controller.plan(controller.context(engine.wire(obj, proposed=obj is not stored)))
+            except MalformedObject as error:
+                yield Step("refuse", obj.resource.kind, obj.name, str(error))
+
+    def _fetch(self, controller: Controller[Any], scope: Scope) -> list[Object]:
+        """What is stored, overlaid with what is proposed; but a hook finds its own kind as it is stored."""
+        stored = self._listed(scope) if self._is_served(scope.resource) else []
+        if scope.resource == controller.resource:
+            return stored
+        return stored + [
+            obj for obj in self._proposed.values() if obj.resource == scope.resource and scope.covers(obj)
+        ]
+
+
+def _keys_woken(engine: Engine, proposal: Proposal) -> Iterator[str]:
+    """Whose syncs the change would start: a Secret alone can restart a cluster that the files do not name."""
+    own = proposal.resource == engine.controller.resource
+    if not own and proposal.stored and not _changed_fields(proposal):
+        return
+    for informer, keys_of in engine.caches.feeds:
+        for state in (proposal.stored, proposal.proposed):
+            if state and informer.scope.resource == state.resource and informer.scope.covers(state):
+                yield from keys_of(Event("added", state))
+
+
+def _own_step(proposal: Proposal) -> Iterator[Step]:
+    kind, name = proposal.resource.kind, proposal.name
+    if proposal.proposed is None:
+        yield Step("refuse", kind, name, proposal.refusal)
+    elif proposal.stored is None:
+        yield Step("create", kind, name, "it does not exist yet")
+    elif fields := _changed_fields(proposal):
+        more = f" and {len(fields) - _FIELDS_NAMED} more" if len(fields) > _FIELDS_NAMED else ""
+        yield Step("update", kind, name, ", ".join(fields[:_FIELDS_NAMED]) + more)
+
+
+def _changed_fields(proposal: Proposal) -> list[str]:
+    """Paths only, never values: they may be a Secret's."""
+    before, after = (_intent(state) for state in (proposal.stored, proposal.proposed))
+    return list(_differing(before, after, ""))
+
+
+def _intent(obj: Object | None) -> dict[str, Any]:
+    if obj is None:
+        return {}
+    annotations = {name: value for name, value in obj.annotations.items() if name != LAST_APPLIED}
+    metadata = {"labels": dict(obj.labels), "annotations": annotations, "finalizers": obj.finalizers}
+    return {**obj.to_dict(), "metadata": metadata, "status": None}
+
+
+def _differing(before: Any, after: Any, path: str) -> Iterator[str]:
+    if isinstance(before or {}, Mapping) and isinstance(after or {}, Mapping) and (before or after):
+        before, after = before or {}, after or {}
+        for name in sorted(before.keys() | after.keys()):
+            yield from _differing(before.get(name), after.get(name), f"{path}.{name}" if path else name)
+    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        for place, (one, other) in enumerate(zip(before, after, strict=True)):
+            yield from _differing(one, other, f"{path}[{place}]")
+    elif before != after:
+        yield path

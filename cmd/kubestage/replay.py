@@ -1,0 +1,134 @@
+"""`kubestage replay`."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+from rich.text import Text
+
+from controller.runtime import Controller, configure_logs
+from controller.runtime.checklist import entries_of
+from controller.runtime.journal.reader import RecordedSync, read_journal
+from controller.runtime.journal.replay import replay as differences_of
+from controller.runtime.results import Outcome, StageRun
+from kubestage import terminal
+from kubestage.targets import parse_target, shipped_controllers
+
+_NAMED = 4
+
+
+class _Moment(msgspec.Struct, frozen=True):
+    sync: int
+    time: datetime
+    controller: str
+    kind: str
+    namespace: str
+    name: str
+    saw: list[str]  # the objects that had changed since this resource's previous sync
+    did: list[str]
+    outcome: str
+    differences: list[str]
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("words", metavar="[KIND/NAME]", nargs=-1)
+@click.option("-n", "--namespace", metavar="NS", help="Only this namespace. Default: all.")
+@click.option(
+    "--all", "every", is_flag=True, help="Also show syncs that did nothing and ended as the one before."
+)
+@terminal.output_option
+def replay(file: Path, words: tuple[str, ...], namespace: str | None, every: bool, output: str) -> int:
+    """Run a journal's syncs again, with no cluster, and show the timeline.
+
+    It flags each decision that this release makes differently, and then exits with 1.
+    """
+    configure_logs("error")
+    controllers = shipped_controllers()
+    target = parse_target(words, controllers)
+    chosen = (
+        each
+        for each in read_journal(file)
+        if target.covers(each.object) and namespace in (None, each.object.namespace)
+    )
+    count = differing = 0
+    kept = []
+    for moment, is_news in _moments(chosen, {each.name: each for each in controllers}):
+        count += 1
+        differing += bool(moment.differences)
+        if output == "json":
+            kept.append(moment)
+        elif is_news or every:
+            terminal.show(_rendered(moment))
+    if words and not count:
+        raise click.ClickException(f"{file} holds no sync of {'/'.join(words)}")
+    if output == "json":
+        terminal.show_json({"syncs": kept, "differing": differing})
+    else:
+        verdict = f"{differing} decided differently now" if differing else "all decided the same"
+        terminal.show(Text(f"{count} syncs replayed: {verdict}.", "bold red" if differing else "green"))
+    return 1 if differing else 0
+
+
+def _moments(
+    syncs: Iterator[RecordedSync], controllers: dict[str, Controller[Any]]
+) -> Iterator[tuple[_Moment, bool]]:
+    previous: dict[tuple[str, str], tuple[dict[str, str], str]] = {}
+    for recorded in syncs:
+        record, obj = recorded.record, recorded.object
+        if record.controller not in controllers:
+            raise click.ClickException(
+                f"the journal is of a controller {record.controller!r}, which this program does not have; "
+                "load it with controller.testing.Incident"
+            )
+        versions = {f"{each.resource.kind} {each.name}": each.resource_version for each in recorded.inputs}
+        stops = entries_of(Outcome([StageRun(each.stage, each.result) for each in record.stages]))
+        outcome = "\n".join(map(str, stops)) or "in sync"
+        before, last_outcome = previous.get((record.controller, obj.uid), ({}, ""))
+        previous[record.controller, obj.uid] = versions, outcome
+        moment = _Moment(
+            sync=recorded.number,
+            time=record.time,
+            controller=record.controller,
+            kind=obj.resource.kind,
+            namespace=obj.namespace,
+            name=obj.name,
+            saw=[name for name, version in versions.items() if before.get(name) != version],
+            did=list(_deeds(recorded)),
+            outcome=outcome,
+            differences=differences_of(recorded, controllers[record.controller]),
+        )
+        acted = any(not deed.endswith("/status") for deed in moment.did)
+        yield moment, bool(acted or moment.differences or outcome != last_outcome)
+
+
+def _deeds(recorded: RecordedSync) -> Iterator[str]:
+    for exchange in recorded.record.exchanges:
+        if exchange.failure and exchange.kind != "read":
+            yield f"{exchange.label}, which failed: {exchange.failure.message}"
+        elif exchange.is_decision:
+            yield exchange.label
+    yield from (f"event {event.reason}: {event.message}" for event in recorded.record.events)
+
+
+def _rendered(moment: _Moment) -> Text:
+    head = f"#{moment.sync}  {moment.time:%Y-%m-%d %H:%M:%S.%f}"[:-3] + "Z"
+    lines = [
+        Text.assemble(
+            (head, "dim"), "  ", terminal.text(f"{moment.kind} {moment.namespace}/{moment.name}", "bold")
+        )
+    ]
+    if moment.saw:
+        more = f" and {len(moment.saw) - _NAMED} more" if len(moment.saw) > _NAMED else ""
+        lines.append(_line("saw", ", ".join(moment.saw[:_NAMED]) + more, "dim"))
+    lines += [_line("did", deed, "") for deed in moment.did]
+    lines.append(_line("end", moment.outcome, "green" if moment.outcome == "in sync" else "yellow"))
+    lines += [_line("!!!", f"DIFFERENT: {difference}", "bold red") for difference in moment.differences]
+    return Text("\n").join(lines)
+
+
+def _line(label: str, content: str, style: str) -> Text:
+    return terminal.text(f"    {label}  " + content.replace("\n", "\n         "), style)

@@ -1,0 +1,118 @@
+"""How a resource stands, read from its `Synced` condition alone."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+
+from controller.runtime import Controller, Table, independent
+from controller.runtime.checklist import SYNCED, Entry, parse_entries
+from controller.runtime.conditions import find_condition
+from controller.runtime.context import stored_status
+from controller.runtime.stages import stage_name
+from controller.runtime.sync import stages_for
+from informers import Object
+
+# Most troubled first.
+State = Literal["refused", "failed", "unhealthy", "unseen", "deleting", "waiting", "in sync"]
+Mark = Literal["passed", "finished", "waits", "failed", "refused", "not reached"]
+
+_MARKS: dict[str, Mark] = {"finished": "finished", "waits": "waits", "failed": "failed", "refused": "refused"}
+_STATES: dict[str, State] = {"refused": "refused", "failed": "failed", "waits": "waiting"}
+
+
+class Item(msgspec.Struct, frozen=True):
+    stage: str
+    mark: Mark
+    reason: str = ""
+    message: str = ""
+
+
+class Standing(msgspec.Struct, frozen=True, kw_only=True):
+    kind: str
+    namespace: str
+    name: str
+    state: State
+    stage: str = ""
+    reason: str = ""
+    message: str = ""
+    since: datetime | None = None
+    stages: tuple[Item, ...] = ()
+    tables: tuple[Table, ...] = ()
+
+
+def standing_of(controller: Controller[Any], obj: Object) -> Standing:
+    status = stored_status(obj)
+    synced = find_condition(status, SYNCED)
+    entries = parse_entries(synced.get("message") or "") if synced else []
+    items = tuple(_checklist(controller, obj, entries)) if synced else ()
+
+    def told(state: State, stage: str, reason: str, message: str, since: Any) -> Standing:
+        moment = datetime.fromisoformat(since) if isinstance(since, str) else since
+        return Standing(
+            kind=obj.resource.kind,
+            namespace=obj.namespace,
+            name=obj.name,
+            state=state,
+            stage=stage,
+            reason=reason,
+            message=message,
+            since=moment,
+            stages=items,
+        )
+
+    if obj.deleting and not stages_for(controller, obj):
+        message = f"waits for the finalizers {', '.join(obj.finalizers)}"
+        return told("deleting", "", "Finalizers", message, obj.deletion_timestamp)
+    if synced is None:
+        return told(
+            "unseen", "", "NotSynced", "no sync has been recorded: is kubestage running for it?", obj.created
+        )
+    # Where another operator's CRD drops the condition's own generation, the status may have one.
+    seen = synced.get("observedGeneration", status.get("observedGeneration", obj.generation))
+    if seen != obj.generation:
+        message = (
+            f"generation {obj.generation} has had no sync; the stages shown are those of generation {seen}"
+        )
+        return told("unseen", "", "NotSynced", message, None)
+    since = synced.get("lastTransitionTime")
+    for verb, state in _STATES.items():
+        for entry in entries:
+            if entry.verb == verb:
+                return told(state, entry.stage, entry.reason, entry.message, since)
+    if trouble := _trouble(controller, status):
+        return told(
+            "unhealthy",
+            "",
+            trouble.get("reason", ""),
+            trouble.get("message", ""),
+            trouble["lastTransitionTime"],
+        )
+    last = entries[-1] if entries else Entry("", "", "", "")
+    return told("in sync", last.stage, last.reason, last.message, since)
+
+
+def _trouble(controller: Controller[Any], status: dict[str, Any]) -> dict[str, Any] | None:
+    found = (find_condition(status, type) or {} for type in controller.trouble)
+    return next(
+        (each for each in found if each and each["status"] == str(controller.trouble[each["type"]])), None
+    )
+
+
+def _checklist(controller: Controller[Any], obj: Object, entries: Sequence[Entry]) -> Iterator[Item]:
+    stops = {entry.stage: entry for entry in entries}
+    stages = stages_for(controller, obj)
+    names = {stage_name(stage) for stage in stages}
+    # The runtime's own steps, or the stages of another release than this command's: their place is unknown.
+    strangers = [entry for entry in entries if entry.stage not in names]
+    reached = not strangers or all(entry.stage == "report" for entry in strangers)
+    for entry in strangers:
+        yield Item(entry.stage, _MARKS[entry.verb], entry.reason, entry.message)
+    for stage in stages:
+        stop = stops.get(stage_name(stage))
+        if stop is None:
+            yield Item(stage_name(stage), "passed" if reached else "not reached")
+            continue
+        yield Item(stop.stage, _MARKS[stop.verb], stop.reason, stop.message)
+        reached = isinstance(stage, independent) and stop.verb != "finished"

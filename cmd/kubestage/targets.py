@@ -1,0 +1,40 @@
+"""`KIND/NAME` on the command line."""
+
+from typing import Any, NamedTuple
+
+import click
+
+from controller.runtime import Controller
+from informers import Object, Resource
+from kubestage.registry import NAMES, all_crds, package
+
+
+def shipped_controllers() -> list[Controller[Any]]:
+    """With default settings, for the commands that only look."""
+    return [each for name in NAMES for each in package(name).controllers(package(name).Settings())]
+
+
+class Target(NamedTuple):
+    resource: Resource | None = None
+    name: str = ""
+
+    def covers(self, obj: Object) -> bool:
+        return self.resource in (None, obj.resource) and self.name in ("", obj.name)
+
+
+def parse_target(words: tuple[str, ...], controllers: list[Controller[Any]]) -> Target:
+    """Takes nothing, `KIND`, `KIND/NAME` or `KIND NAME`, with every spelling of a kind that kubectl takes."""
+    if not words:
+        return Target()
+    kind, _, name = "/".join(words).partition("/")
+    if "/" in name:
+        raise click.UsageError("give one resource, as KIND/NAME; the namespace goes after -n.")
+    short_names = {
+        crd["spec"]["names"]["kind"]: crd["spec"]["names"].get("shortNames", ()) for crd in all_crds()
+    }
+    for resource in (controller.resource for controller in controllers):
+        spellings = (resource.kind.lower(), resource.plural, *short_names.get(resource.kind, ()))
+        if kind.lower().removesuffix(f".{resource.group}") in spellings:
+            return Target(resource, name)
+    kinds = ", ".join(controller.resource.kind.lower() for controller in controllers)
+    raise click.UsageError(f"{kind!r} is not one of {kinds}. Write KIND/NAME, such as ndb/{name or kind}.")
