@@ -21,6 +21,1558 @@ metadata:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: ndbclusters.mysql.oracle.com
+  annotations:
+    kubestage.io/crd: 'true'
+    helm.sh/resource-policy: keep
+spec:
+  group: mysql.oracle.com
+  names:
+    kind: NdbCluster
+    listKind: NdbClusterList
+    plural: ndbclusters
+    singular: ndbcluster
+    shortNames:
+    - ndb
+    - ndbc
+    categories:
+    - all
+  scope: Namespaced
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: 'A MySQL NDB Cluster: management nodes, data nodes and SQL servers.'
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            description: The cluster that is wanted.
+            properties:
+              dataNode:
+                type: object
+                description: The data nodes.
+                properties:
+                  nodeCount:
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 144
+                    description: A multiple of redundancyLevel. Node groups can be added, not removed.
+                  config:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: NDB parameters by name, as in config.ini. They are checked before any pod is touched.
+                  ndbPodSpec:
+                    type: object
+                    description: Where the pods run, and with what resources.
+                    properties:
+                      resources:
+                        type: object
+                        description: Given to the main container and to every init container.
+                        properties:
+                          requests:
+                            type: object
+                            additionalProperties:
+                              pattern: ^([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                              x-kubernetes-int-or-string: true
+                              anyOf:
+                              - type: integer
+                              - type: string
+                          limits:
+                            type: object
+                            additionalProperties:
+                              pattern: ^([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                              x-kubernetes-int-or-string: true
+                              anyOf:
+                              - type: integer
+                              - type: string
+                          claims:
+                            type: array
+                            items:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                      nodeSelector:
+                        type: object
+                        additionalProperties:
+                          type: string
+                      affinity:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: Each kind of affinity given here replaces the default one.
+                      schedulerName:
+                        type: string
+                      tolerations:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                  pvcSpec:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: A PersistentVolumeClaimSpec for each pod's files; without it they go when the pod
+                      does. Once in use, only its size may change, upwards.
+                required:
+                - nodeCount
+              redundancyLevel:
+                type: integer
+                format: int32
+                minimum: 1
+                maximum: 4
+                description: How many copies of the data are kept. Cannot change.
+                default: 2
+              managementNode:
+                type: object
+                description: 'The management nodes: one with redundancy level 1, otherwise two.'
+                properties:
+                  config:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: NDB parameters by name, as in config.ini. They are checked before any pod is touched.
+                  ndbPodSpec:
+                    type: object
+                    description: Where the pods run, and with what resources.
+                    properties:
+                      resources:
+                        type: object
+                        description: Given to the main container and to every init container.
+                        properties:
+                          requests:
+                            type: object
+                            additionalProperties:
+                              pattern: ^([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                              x-kubernetes-int-or-string: true
+                              anyOf:
+                              - type: integer
+                              - type: string
+                          limits:
+                            type: object
+                            additionalProperties:
+                              pattern: ^([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                              x-kubernetes-int-or-string: true
+                              anyOf:
+                              - type: integer
+                              - type: string
+                          claims:
+                            type: array
+                            items:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                      nodeSelector:
+                        type: object
+                        additionalProperties:
+                          type: string
+                      affinity:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: Each kind of affinity given here replaces the default one.
+                      schedulerName:
+                        type: string
+                      tolerations:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                  enableLoadBalancer:
+                    type: boolean
+                    description: Makes the Service a LoadBalancer.
+              mysqlNode:
+                type: object
+                description: The SQL servers.
+                properties:
+                  nodeCount:
+                    type: integer
+                    format: int32
+                    minimum: 0
+                    description: How many run; 0 counts as 1.
+                    default: 1
+                  maxNodeCount:
+                    type: integer
+                    format: int32
+                    minimum: 0
+                    description: How many have slots in config.ini; changing it restarts the data nodes. If unset,
+                      it starts at nodeCount plus two and rises when nodeCount passes it.
+                  connectionPoolSize:
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 63
+                    description: Each server's connections to the data nodes. May only grow.
+                    default: 1
+                  rootPasswordSecretName:
+                    type: string
+                    description: A Secret whose key `password` is root's password. Generated if unset.
+                  rootHost:
+                    type: string
+                    description: The hosts from which root may log in, as a MySQL pattern.
+                    default: '%'
+                  myCnf:
+                    type: string
+                    description: An option file for mysqld; the [mysqld] header is optional.
+                  initScripts:
+                    type: object
+                    additionalProperties:
+                      type: array
+                      items:
+                        type: string
+                    description: 'SQL that each server runs on a new data directory: ConfigMap names, each with
+                      its keys, or with an empty list for all of them.'
+                  ndbPodSpec:
+                    type: object
+                    description: Where the pods run, and with what resources.
+                    properties:
+                      resources:
+                        type: object
+                        description: Given to the main container and to every init container.
+                        properties:
+                          requests:
+                            type: object
+                            additionalProperties:
+                              pattern: ^([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                              x-kubernetes-int-or-string: true
+                              anyOf:
+                              - type: integer
+                              - type: string
+                          limits:
+                            type: object
+                            additionalProperties:
+                              pattern: ^([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                              x-kubernetes-int-or-string: true
+                              anyOf:
+                              - type: integer
+                              - type: string
+                          claims:
+                            type: array
+                            items:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                      nodeSelector:
+                        type: object
+                        additionalProperties:
+                          type: string
+                      affinity:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: Each kind of affinity given here replaces the default one.
+                      schedulerName:
+                        type: string
+                      tolerations:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                  pvcSpec:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: A PersistentVolumeClaimSpec for each pod's files; without it they go when the pod
+                      does. Once in use, only its size may change, upwards.
+                  enableLoadBalancer:
+                    type: boolean
+                    description: Makes the Service a LoadBalancer.
+                default: {}
+                x-kubernetes-validations:
+                - rule: '!has(self.maxNodeCount) || self.maxNodeCount == 0 || self.maxNodeCount >= self.nodeCount'
+                  message: nodeCount may not exceed maxNodeCount; raise or remove maxNodeCount
+              freeAPISlots:
+                type: integer
+                format: int32
+                minimum: 0
+                maximum: 107
+                description: Slots for NDB API programs on any host.
+                default: 2
+              image:
+                type: string
+                minLength: 1
+                description: The MySQL Cluster image.
+                default: container-registry.oracle.com/mysql/community-cluster:9.7.0
+              imagePullPolicy:
+                type: string
+                enum:
+                - Always
+                - IfNotPresent
+                - Never
+                default: IfNotPresent
+              imagePullSecretName:
+                type: string
+                description: A Secret for pulling the image.
+              tdeSecretName:
+                type: string
+                description: A Secret whose key `password` encrypts the data nodes' files. A new value rekeys them.
+              volumeRetention:
+                type: string
+                enum:
+                - Delete
+                - Retain
+                description: Whether deleting the cluster keeps its volumes and the generated Secrets that open
+                  them.
+                default: Retain
+            required:
+            - dataNode
+            x-kubernetes-validations:
+            - rule: self.dataNode.nodeCount % self.redundancyLevel == 0
+              message: must be a multiple of redundancyLevel
+              fieldPath: .dataNode.nodeCount
+          status:
+            type: object
+            description: The cluster as it is.
+            properties:
+              processedGeneration:
+                type: integer
+                format: int64
+                description: The last generation that was applied completely.
+              readyManagementNodes:
+                type: string
+              readyDataNodes:
+                type: string
+              readyMySQLServers:
+                type: string
+              generatedRootPasswordSecretName:
+                type: string
+                description: The Secret with root's password, unless the spec names one.
+              mysqlServers:
+                type: integer
+                format: int32
+                description: SQL server pods, for the scale subresource.
+              mysqlSelector:
+                type: string
+                description: Selects those pods, for the scale subresource.
+              nodes:
+                type: array
+                items:
+                  type: object
+                  description: One node, as a management server last reported it.
+                  properties:
+                    id:
+                      type: integer
+                      format: int64
+                    pod:
+                      type: string
+                    state:
+                      type: string
+                      description: STARTED for a healthy data node, CONNECTED for the others.
+                    nodeGroup:
+                      type: integer
+                      format: int64
+                  required:
+                  - id
+                  - pod
+                  - state
+                x-kubernetes-list-type: atomic
+              conditions:
+                type: array
+                items:
+                  type: object
+                  description: One aspect of the resource's state.
+                  properties:
+                    type:
+                      type: string
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      description: Whether it holds.
+                    reason:
+                      type: string
+                      description: Why, as one word for programs.
+                    message:
+                      type: string
+                      description: Why, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When status last changed.
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                      description: The generation that it describes.
+                  required:
+                  - type
+                  - status
+                x-kubernetes-list-type: map
+                description: The resource's state, one entry a type.
+                x-kubernetes-list-map-keys:
+                - type
+        required:
+        - spec
+        x-kubernetes-validations:
+        - rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,43}[a-z0-9])?$')
+          message: the name must start with a letter and have at most 45 lower-case letters, digits and dashes
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.mysqlNode.nodeCount
+        statusReplicasPath: .status.mysqlServers
+        labelSelectorPath: .status.mysqlSelector
+    additionalPrinterColumns:
+    - name: Replica
+      type: integer
+      jsonPath: .spec.redundancyLevel
+      description: Copies of the data
+    - name: Management Nodes
+      type: string
+      jsonPath: .status.readyManagementNodes
+    - name: Data Nodes
+      type: string
+      jsonPath: .status.readyDataNodes
+    - name: MySQL Servers
+      type: string
+      jsonPath: .status.readyMySQLServers
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Up-To-Date
+      type: string
+      jsonPath: .status.conditions[?(@.type=='UpToDate')].status
+    - name: Healthy
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Healthy')].status
+      priority: 1
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Synced')].reason
+      priority: 1
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: collasets.apps.kusionstack.io
+  annotations:
+    kubestage.io/crd: 'true'
+    helm.sh/resource-policy: keep
+spec:
+  group: apps.kusionstack.io
+  names:
+    kind: CollaSet
+    listKind: CollaSetList
+    plural: collasets
+    singular: collaset
+    shortNames:
+    - cls
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Pods with stable IDs and claims, drained before they are touched and updated in place.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            description: The pods that the set should have.
+            properties:
+              replicas:
+                type: integer
+                format: int32
+                minimum: 0
+                maximum: 10000
+                description: How many pods.
+                default: 0
+              selector:
+                type: object
+                description: Selects objects whose labels pass every test.
+                properties:
+                  matchLabels:
+                    type: object
+                    additionalProperties:
+                      type: string
+                    description: Labels that must be present.
+                  matchExpressions:
+                    type: array
+                    items:
+                      type: object
+                      description: A test on one label.
+                      properties:
+                        key:
+                          type: string
+                          description: The label's key.
+                        operator:
+                          type: string
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - In
+                          - NotIn
+                          description: How to test it.
+                        values:
+                          type: array
+                          items:
+                            type: string
+                          description: For In and NotIn.
+                      required:
+                      - key
+                      - operator
+                    description: Further tests.
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: the selector cannot be changed
+              template:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: The pod template. Its labels must match the selector.
+              volumeClaimTemplates:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                description: Each gives every instance ID a claim, and its pod a volume of that name.
+              paused:
+                type: boolean
+                description: Start no scaling and no updates.
+              historyLimit:
+                type: integer
+                format: int32
+                minimum: 0
+                description: How many unused revisions to keep.
+                default: 20
+              namingStrategy:
+                type: object
+                description: How pods are named.
+                properties:
+                  podNamingSuffixPolicy:
+                    type: string
+                    enum:
+                    - PersistentSequence
+                    - Random
+                    description: Random ends each name with a new suffix; PersistentSequence with the instance ID.
+                    default: Random
+              scaleStrategy:
+                type: object
+                description: Which pods come and go, and what becomes of their claims.
+                properties:
+                  context:
+                    type: string
+                    maxLength: 253
+                    description: The ResourceContext that holds the IDs; the set's name if empty.
+                  podToDelete:
+                    type: array
+                    items:
+                      type: string
+                    maxItems: 1000
+                    description: Pods to remove first, or to make again.
+                  podToExclude:
+                    type: array
+                    items:
+                      type: string
+                    maxItems: 1000
+                    description: Pods to let go of, with their claims, still running.
+                  podToInclude:
+                    type: array
+                    items:
+                      type: string
+                    maxItems: 1000
+                    description: Ownerless pods to take in, with their claims.
+                  operationDelaySeconds:
+                    type: integer
+                    format: int32
+                    minimum: 0
+                    description: Wait between drained and deleted.
+                  persistentVolumeClaimRetentionPolicy:
+                    type: object
+                    description: Which claims outlive their pods.
+                    properties:
+                      whenScaled:
+                        type: string
+                        enum:
+                        - Delete
+                        - Retain
+                        description: For claims that scaling or an update leaves unused.
+                        default: Delete
+                      whenDeleted:
+                        type: string
+                        enum:
+                        - Delete
+                        - Retain
+                        description: For all claims, when the set is deleted.
+                        default: Delete
+              updateStrategy:
+                type: object
+                description: How a changed template reaches the pods.
+                properties:
+                  podUpgradePolicy:
+                    type: string
+                    enum:
+                    - InPlaceIfPossible
+                    - InPlaceOnly
+                    - ReCreate
+                    - Recreate
+                    - Replace
+                    description: Patch the pod, delete it and make it again, or start another before it goes.
+                    default: InPlaceIfPossible
+                  operationDelaySeconds:
+                    type: integer
+                    format: int32
+                    minimum: 0
+                    description: Wait between drained and updated.
+                  rollingUpdate:
+                    type: object
+                    description: Which pods are updated, and how many at once.
+                    properties:
+                      byPartition:
+                        type: object
+                        description: Update all pods but a number of them.
+                        properties:
+                          partition:
+                            type: integer
+                            format: int32
+                            minimum: 0
+                            description: How many pods stay on older revisions.
+                      byLabel:
+                        type: object
+                        description: Update only pods labelled collaset.kusionstack.io/update-included. Outranks
+                          byPartition.
+                      maxUnavailable:
+                        pattern: ^[0-9]{1,4}%$
+                        x-kubernetes-int-or-string: true
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        x-kubernetes-validations:
+                        - rule: type(self) == string || self >= 0
+                          message: must not be negative
+                        description: 'How many pods an update may leave unavailable: a number or a percentage.'
+                      maxSurge:
+                        pattern: ^[0-9]{1,4}%$
+                        x-kubernetes-int-or-string: true
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        x-kubernetes-validations:
+                        - rule: type(self) == string || self >= 0
+                          message: must not be negative
+                        description: 'How many pods an update may add beyond replicas: a number or a percentage.'
+            required:
+            - selector
+            - template
+            x-kubernetes-validations:
+            - rule: '((has(self.scaleStrategy) && has(self.scaleStrategy.context)) ? self.scaleStrategy.context
+                : '''') == ((has(oldSelf.scaleStrategy) && has(oldSelf.scaleStrategy.context)) ? oldSelf.scaleStrategy.context
+                : '''')'
+              message: scaleStrategy.context cannot be changed
+            - rule: '!((has(self.namingStrategy) && has(self.namingStrategy.podNamingSuffixPolicy)) && self.namingStrategy.podNamingSuffixPolicy
+                == ''PersistentSequence'') || !(((has(self.scaleStrategy) && has(self.scaleStrategy.podToExclude))
+                && size(self.scaleStrategy.podToExclude) > 0) || ((has(self.scaleStrategy) && has(self.scaleStrategy.podToInclude))
+                && size(self.scaleStrategy.podToInclude) > 0))'
+              message: podToExclude and podToInclude cannot be used with PersistentSequence names
+            - rule: '!(has(self.scaleStrategy) && has(self.scaleStrategy.podToDelete)) || !(has(self.scaleStrategy)
+                && has(self.scaleStrategy.podToExclude)) || !sets.intersects(self.scaleStrategy.podToDelete, self.scaleStrategy.podToExclude)'
+              message: no pod may be named in both podToDelete and podToExclude
+            - rule: '!(has(self.scaleStrategy) && has(self.scaleStrategy.podToDelete)) || !(has(self.scaleStrategy)
+                && has(self.scaleStrategy.podToInclude)) || !sets.intersects(self.scaleStrategy.podToDelete, self.scaleStrategy.podToInclude)'
+              message: no pod may be named in both podToDelete and podToInclude
+            - rule: '!(has(self.scaleStrategy) && has(self.scaleStrategy.podToExclude)) || !(has(self.scaleStrategy)
+                && has(self.scaleStrategy.podToInclude)) || !sets.intersects(self.scaleStrategy.podToExclude, self.scaleStrategy.podToInclude)'
+              message: no pod may be named in both podToExclude and podToInclude
+            - rule: '!((has(self.updateStrategy) && has(self.updateStrategy.podUpgradePolicy)) && self.updateStrategy.podUpgradePolicy
+                == ''Replace'') || !((has(self.updateStrategy) && has(self.updateStrategy.rollingUpdate) && has(self.updateStrategy.rollingUpdate.maxSurge))
+                && (type(self.updateStrategy.rollingUpdate.maxSurge) == int ? self.updateStrategy.rollingUpdate.maxSurge
+                == 0 : self.updateStrategy.rollingUpdate.maxSurge == ''0%''))'
+              message: maxSurge cannot be 0 under Replace, which starts the new pod first
+            - rule: '((has(self.updateStrategy) && has(self.updateStrategy.podUpgradePolicy)) && self.updateStrategy.podUpgradePolicy
+                == ''Replace'') || !((has(self.updateStrategy) && has(self.updateStrategy.rollingUpdate) && has(self.updateStrategy.rollingUpdate.maxUnavailable))
+                && (type(self.updateStrategy.rollingUpdate.maxUnavailable) == int ? self.updateStrategy.rollingUpdate.maxUnavailable
+                == 0 : self.updateStrategy.rollingUpdate.maxUnavailable == ''0%'')) || ((has(self.updateStrategy)
+                && has(self.updateStrategy.rollingUpdate) && has(self.updateStrategy.rollingUpdate.maxSurge)) &&
+                !((has(self.updateStrategy) && has(self.updateStrategy.rollingUpdate) && has(self.updateStrategy.rollingUpdate.maxSurge))
+                && (type(self.updateStrategy.rollingUpdate.maxSurge) == int ? self.updateStrategy.rollingUpdate.maxSurge
+                == 0 : self.updateStrategy.rollingUpdate.maxSurge == ''0%'')))'
+              message: maxUnavailable can be 0 only with a maxSurge above 0
+          status:
+            type: object
+            description: What the controller last saw. Counts leave out finished and terminating pods, unless names
+              are sequential.
+            properties:
+              observedGeneration:
+                type: integer
+                format: int64
+                description: The generation last handled, successfully or not.
+              collisionCount:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Salts the hash in revisions' names.
+              currentRevision:
+                type: string
+                description: The last revision that was fully rolled out.
+              updatedRevision:
+                type: string
+                description: The revision of the present template.
+              selector:
+                type: string
+                description: The selector as text, for autoscalers.
+              replicas:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Pods, replacements and surge included.
+              terminatingReplicas:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Pods being deleted.
+              scheduledReplicas:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Pods on a node.
+              readyReplicas:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Ready pods.
+              availableReplicas:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Pods that are ready and get traffic.
+              operatingReplicas:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Pods being updated or scaled in.
+              updatedReplicas:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Pods on the updated revision.
+              updatedReadyReplicas:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Of those, the ready ones.
+              updatedAvailableReplicas:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Of those, the available ones.
+              conditions:
+                type: array
+                items:
+                  type: object
+                  description: One aspect of the resource's state.
+                  properties:
+                    type:
+                      type: string
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      description: Whether it holds.
+                    reason:
+                      type: string
+                      description: Why, as one word for programs.
+                    message:
+                      type: string
+                      description: Why, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When status last changed.
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                      description: The generation that it describes.
+                  required:
+                  - type
+                  - status
+                x-kubernetes-list-type: map
+                description: The resource's state, one entry a type.
+                x-kubernetes-list-map-keys:
+                - type
+        required:
+        - spec
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 30 || self.spec.replicas <= 3500
+          message: spec.replicas may be at most 3500 when the name has more than 30 characters
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
+    additionalPrinterColumns:
+    - name: DESIRED
+      type: integer
+      jsonPath: .spec.replicas
+    - name: CURRENT
+      type: integer
+      jsonPath: .status.replicas
+    - name: AVAILABLE
+      type: integer
+      jsonPath: .status.availableReplicas
+    - name: UPDATED
+      type: integer
+      jsonPath: .status.updatedReplicas
+    - name: UPDATED_READY
+      type: integer
+      jsonPath: .status.updatedReadyReplicas
+    - name: UPDATED_AVAILABLE
+      type: integer
+      jsonPath: .status.updatedAvailableReplicas
+    - name: CURRENT_REVISION
+      type: string
+      jsonPath: .status.currentRevision
+    - name: UPDATED_REVISION
+      type: string
+      jsonPath: .status.updatedRevision
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: resourcecontexts.apps.kusionstack.io
+  annotations:
+    kubestage.io/crd: 'true'
+    helm.sh/resource-policy: keep
+spec:
+  group: apps.kusionstack.io
+  names:
+    kind: ResourceContext
+    listKind: ResourceContextList
+    plural: resourcecontexts
+    singular: resourcecontext
+    shortNames:
+    - rc
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: A pool of instance IDs. CollaSets write it; there is no need to.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            description: Instance IDs that CollaSets hold.
+            properties:
+              contexts:
+                type: array
+                items:
+                  type: object
+                  description: One instance ID.
+                  properties:
+                    id:
+                      type: integer
+                      format: int32
+                      description: The instance ID.
+                    data:
+                      type: object
+                      additionalProperties:
+                        type: string
+                      description: Its owner, its revision, and what is under way.
+                  required:
+                  - id
+                description: Sorted by ID.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: poddecorations.apps.kusionstack.io
+  annotations:
+    kubestage.io/crd: 'true'
+    helm.sh/resource-policy: keep
+spec:
+  group: apps.kusionstack.io
+  names:
+    kind: PodDecoration
+    listKind: PodDecorationList
+    plural: poddecorations
+    singular: poddecoration
+    shortNames:
+    - pd
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Sidecars and other additions to the pods of CollaSets, rolled out by each set's policy.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            description: A patch for the pods of any CollaSet in the namespace.
+            properties:
+              selector:
+                type: object
+                description: Selects objects whose labels pass every test.
+                properties:
+                  matchLabels:
+                    type: object
+                    additionalProperties:
+                      type: string
+                    description: Labels that must be present.
+                  matchExpressions:
+                    type: array
+                    items:
+                      type: object
+                      description: A test on one label.
+                      properties:
+                        key:
+                          type: string
+                          description: The label's key.
+                        operator:
+                          type: string
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - In
+                          - NotIn
+                          description: How to test it.
+                        values:
+                          type: array
+                          items:
+                            type: string
+                          description: For In and NotIn.
+                      required:
+                      - key
+                      - operator
+                    description: Further tests.
+              weight:
+                type: integer
+                format: int32
+                description: Heavier decorations are applied later, and so win.
+              historyLimit:
+                type: integer
+                format: int32
+                minimum: 0
+                description: How many unused revisions to keep.
+                default: 20
+              disablePodDetail:
+                type: boolean
+                description: Leave the list of pods out of the status.
+              injectStrategy:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: From early releases; has no effect.
+              updateStrategy:
+                type: object
+                description: How a change reaches the pods.
+                properties:
+                  rollingUpdate:
+                    type: object
+                    description: Which of the selected pods get the updated revision; all of them by default.
+                    properties:
+                      selector:
+                        type: object
+                        description: Selects objects whose labels pass every test.
+                        properties:
+                          matchLabels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                            description: Labels that must be present.
+                          matchExpressions:
+                            type: array
+                            items:
+                              type: object
+                              description: A test on one label.
+                              properties:
+                                key:
+                                  type: string
+                                  description: The label's key.
+                                operator:
+                                  type: string
+                                  enum:
+                                  - DoesNotExist
+                                  - Exists
+                                  - In
+                                  - NotIn
+                                  description: How to test it.
+                                values:
+                                  type: array
+                                  items:
+                                    type: string
+                                  description: For In and NotIn.
+                              required:
+                              - key
+                              - operator
+                            description: Further tests.
+                      partition:
+                        type: integer
+                        format: int32
+                        minimum: 0
+                        description: How many pods stay as they are. A selector outranks it.
+              template:
+                type: object
+                description: What is patched into each pod, in this order.
+                properties:
+                  metadata:
+                    type: array
+                    items:
+                      type: object
+                      description: Labels and annotations to put on the pod.
+                      properties:
+                        patchPolicy:
+                          type: string
+                          enum:
+                          - MergePatchJson
+                          - Overwrite
+                          - Retain
+                          description: Add missing keys only, set every key, or merge into an annotation's JSON
+                            value.
+                          default: Retain
+                        labels:
+                          type: object
+                          additionalProperties:
+                            type: string
+                          description: Not allowed with MergePatchJson.
+                        annotations:
+                          type: object
+                          additionalProperties:
+                            type: string
+                          description: Under MergePatchJson, each is a patch.
+                      x-kubernetes-validations:
+                      - rule: '!has(self.labels) || self.patchPolicy != ''MergePatchJson'''
+                        message: MergePatchJson applies to annotations only
+                    description: Labels and annotations.
+                  initContainers:
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Appended unless the name exists.
+                  primaryContainers:
+                    type: array
+                    items:
+                      type: object
+                      description: Changes to containers that the pod already has.
+                      properties:
+                        targetPolicy:
+                          type: string
+                          enum:
+                          - All
+                          - ByName
+                          - First
+                          - Last
+                          description: Which of them.
+                          default: All
+                        name:
+                          type: string
+                          description: For ByName.
+                        image:
+                          type: string
+                          description: Replaces the image.
+                        env:
+                          type: array
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Replaced by name, else appended.
+                        volumeMounts:
+                          type: array
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Replaced by name, else appended.
+                    description: Patches to containers.
+                  containers:
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: 'Sidecars: first in the pod, or last with injectPolicy AfterPrimaryContainer.'
+                  volumes:
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Replaced by name, else appended.
+                  affinity:
+                    type: object
+                    description: Changes to where the pod may run.
+                    properties:
+                      overrideAffinity:
+                        type: object
+                        additionalProperties:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Replaces the pod's affinity.
+                      nodeSelectorTerms:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Further alternatives for the node.
+                  tolerations:
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Replaced by key, else appended.
+                  runtimeClassName:
+                    type: string
+                    description: Replaces the pod's runtime class.
+          status:
+            type: object
+            description: How far the decoration has got.
+            properties:
+              observedGeneration:
+                type: integer
+                format: int64
+                description: The generation last handled.
+              collisionCount:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Salts the hash in revisions' names.
+              currentRevision:
+                type: string
+                description: The last revision that was fully rolled out.
+              updatedRevision:
+                type: string
+                description: The revision of the present template.
+              matchedPods:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Live pods of CollaSets that it selects.
+              injectedPods:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Of those, the ones that have any revision of it.
+              updatedPods:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Of those, the ones on the updated revision.
+              updatedReadyPods:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Of those, the ready ones.
+              updatedAvailablePods:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Of those, the available ones.
+              details:
+                type: array
+                items:
+                  type: object
+                  description: The selected pods of one set.
+                  properties:
+                    collaSet:
+                      type: string
+                      description: The set.
+                    affectedReplicas:
+                      type: integer
+                      format: int32
+                      minimum: 0
+                      description: How many they are.
+                    pods:
+                      type: array
+                      items:
+                        type: object
+                        description: A selected pod.
+                        properties:
+                          name:
+                            type: string
+                            description: The pod.
+                          revision:
+                            type: string
+                            description: The decoration's revision that it has.
+                          escaped:
+                            type: boolean
+                            description: It has none.
+                      description: Left out with disablePodDetail.
+                description: By set.
+              conditions:
+                type: array
+                items:
+                  type: object
+                  description: One aspect of the resource's state.
+                  properties:
+                    type:
+                      type: string
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      description: Whether it holds.
+                    reason:
+                      type: string
+                      description: Why, as one word for programs.
+                    message:
+                      type: string
+                      description: Why, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When status last changed.
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                      description: The generation that it describes.
+                  required:
+                  - type
+                  - status
+                x-kubernetes-list-type: map
+                description: The resource's state, one entry a type.
+                x-kubernetes-list-map-keys:
+                - type
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 60
+          message: the name may have at most 60 characters, since it goes into a label
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: MATCHED
+      type: integer
+      jsonPath: .status.matchedPods
+    - name: INJECTED
+      type: integer
+      jsonPath: .status.injectedPods
+    - name: UPDATED
+      type: integer
+      jsonPath: .status.updatedPods
+    - name: UPDATED_READY
+      type: integer
+      jsonPath: .status.updatedReadyPods
+    - name: CURRENT_REVISION
+      type: string
+      jsonPath: .status.currentRevision
+    - name: UPDATED_REVISION
+      type: string
+      jsonPath: .status.updatedRevision
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: podtransitionrules.apps.kusionstack.io
+  annotations:
+    kubestage.io/crd: 'true'
+    helm.sh/resource-policy: keep
+spec:
+  group: apps.kusionstack.io
+  names:
+    kind: PodTransitionRule
+    listKind: PodTransitionRuleList
+    plural: podtransitionrules
+    singular: podtransitionrule
+    shortNames:
+    - ptr
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Holds pods before they are drained, or before they get traffic again, until rules pass.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            description: Rules for the pods that a selector picks.
+            properties:
+              selector:
+                type: object
+                description: Selects objects whose labels pass every test.
+                properties:
+                  matchLabels:
+                    type: object
+                    additionalProperties:
+                      type: string
+                    description: Labels that must be present.
+                  matchExpressions:
+                    type: array
+                    items:
+                      type: object
+                      description: A test on one label.
+                      properties:
+                        key:
+                          type: string
+                          description: The label's key.
+                        operator:
+                          type: string
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - In
+                          - NotIn
+                          description: How to test it.
+                        values:
+                          type: array
+                          items:
+                            type: string
+                          description: For In and NotIn.
+                      required:
+                      - key
+                      - operator
+                    description: Further tests.
+              rules:
+                type: array
+                items:
+                  type: object
+                  description: One thing that must be so before a pod moves on.
+                  properties:
+                    name:
+                      type: string
+                      description: Names the rule in messages.
+                    disabled:
+                      type: boolean
+                      description: A disabled rule holds nothing.
+                    stage:
+                      type: string
+                      enum:
+                      - PostCheck
+                      - PreCheck
+                      description: Before the pod is drained, or before it gets traffic again.
+                      default: PreCheck
+                    conditions:
+                      type: array
+                      items:
+                        type: string
+                      description: Accepted; the rule applies to every operation.
+                    filter:
+                      type: object
+                      description: Narrows a rule to some of the selected pods.
+                      properties:
+                        labelSelector:
+                          type: object
+                          description: Selects objects whose labels pass every test.
+                          properties:
+                            matchLabels:
+                              type: object
+                              additionalProperties:
+                                type: string
+                              description: Labels that must be present.
+                            matchExpressions:
+                              type: array
+                              items:
+                                type: object
+                                description: A test on one label.
+                                properties:
+                                  key:
+                                    type: string
+                                    description: The label's key.
+                                  operator:
+                                    type: string
+                                    enum:
+                                    - DoesNotExist
+                                    - Exists
+                                    - In
+                                    - NotIn
+                                    description: How to test it.
+                                  values:
+                                    type: array
+                                    items:
+                                      type: string
+                                    description: For In and NotIn.
+                                required:
+                                - key
+                                - operator
+                              description: Further tests.
+                    availablePolicy:
+                      type: object
+                      description: Limits how many of the selected pods are unavailable at once.
+                      properties:
+                        maxUnavailableValue:
+                          pattern: ^[0-9]{1,4}%$
+                          x-kubernetes-int-or-string: true
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          x-kubernetes-validations:
+                          - rule: type(self) == string || self >= 0
+                            message: must not be negative
+                          description: A number, or a percentage rounded up.
+                        minAvailableValue:
+                          pattern: ^[0-9]{1,4}%$
+                          x-kubernetes-int-or-string: true
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          x-kubernetes-validations:
+                          - rule: type(self) == string || self >= 0
+                            message: must not be negative
+                          description: A number, or a percentage rounded down.
+                        maxUnavailableFunc:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: 'Not implemented: it holds the pods.'
+                        minAvailableFunc:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: 'Not implemented: it holds the pods.'
+                    labelCheck:
+                      type: object
+                      description: Holds a pod until its labels match.
+                      properties:
+                        requires:
+                          type: object
+                          description: Selects objects whose labels pass every test.
+                          properties:
+                            matchLabels:
+                              type: object
+                              additionalProperties:
+                                type: string
+                              description: Labels that must be present.
+                            matchExpressions:
+                              type: array
+                              items:
+                                type: object
+                                description: A test on one label.
+                                properties:
+                                  key:
+                                    type: string
+                                    description: The label's key.
+                                  operator:
+                                    type: string
+                                    enum:
+                                    - DoesNotExist
+                                    - Exists
+                                    - In
+                                    - NotIn
+                                    description: How to test it.
+                                  values:
+                                    type: array
+                                    items:
+                                      type: string
+                                    description: For In and NotIn.
+                                required:
+                                - key
+                                - operator
+                              description: Further tests.
+                      required:
+                      - requires
+                    webhook:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'Not implemented: it holds the pods.'
+                description: All must pass.
+          status:
+            type: object
+            description: What the rules hold up.
+            properties:
+              observedGeneration:
+                type: integer
+                format: int64
+                description: The generation last handled.
+              details:
+                type: array
+                items:
+                  type: object
+                  description: A pod that stands at a check.
+                  properties:
+                    name:
+                      type: string
+                      description: The pod.
+                    stage:
+                      type: string
+                      description: PreCheck or PostCheck.
+                    passed:
+                      type: boolean
+                      description: Whether these rules let it through.
+                    rejectInfo:
+                      type: array
+                      items:
+                        type: object
+                        description: A rule that holds the pod.
+                        properties:
+                          ruleName:
+                            type: string
+                            description: The rule.
+                          reason:
+                            type: string
+                            description: What it waits for.
+                      description: Why not.
+                description: The first 100 pods at a check.
+              conditions:
+                type: array
+                items:
+                  type: object
+                  description: One aspect of the resource's state.
+                  properties:
+                    type:
+                      type: string
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      description: Whether it holds.
+                    reason:
+                      type: string
+                      description: Why, as one word for programs.
+                    message:
+                      type: string
+                      description: Why, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When status last changed.
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                      description: The generation that it describes.
+                  required:
+                  - type
+                  - status
+                x-kubernetes-list-type: map
+                description: The resource's state, one entry a type.
+                x-kubernetes-list-map-keys:
+                - type
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: datadogslos.datadoghq.com
   annotations:
     kubestage.io/crd: 'true'
@@ -240,6 +1792,160 @@ metadata:
     app.kubernetes.io/version: 0.1.0
 rules:
 - apiGroups:
+  - ''
+  resources:
+  - configmaps
+  - secrets
+  - serviceaccounts
+  - services
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - persistentvolumeclaims
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - apps
+  resources:
+  - statefulsets
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - events.k8s.io
+  resources:
+  - events
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - mysql.oracle.com
+  resources:
+  - ndbclusters
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - mysql.oracle.com
+  resources:
+  - ndbclusters/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - mysql.oracle.com
+  resources:
+  - ndbclusters/status
+  verbs:
+  - patch
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - persistentvolumeclaims
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - ''
+  resources:
+  - pods/status
+  verbs:
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - services
+  verbs:
+  - get
+- apiGroups:
+  - apps
+  resources:
+  - controllerrevisions
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - apps.kusionstack.io
+  resources:
+  - collasets
+  - poddecorations
+  - podtransitionrules
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - apps.kusionstack.io
+  resources:
+  - collasets/finalizers
+  - poddecorations/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - apps.kusionstack.io
+  resources:
+  - collasets/status
+  - poddecorations/status
+  - podtransitionrules/status
+  verbs:
+  - patch
+- apiGroups:
+  - apps.kusionstack.io
+  resources:
+  - resourcecontexts
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
   - datadoghq.com
   resources:
   - datadogslos
@@ -253,13 +1959,6 @@ rules:
   resources:
   - datadogslos/status
   verbs:
-  - patch
-- apiGroups:
-  - events.k8s.io
-  resources:
-  - events
-  verbs:
-  - create
   - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -373,6 +2072,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 27
         runAsGroup: 27
+        fsGroup: 27
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -383,12 +2083,19 @@ spec:
         - kubestage
         args:
         - run
-        - --controllers=slo
+        - --controllers=ndb,collaset,slo
         - --workers=4
         - --leader-election-id=kubestage
         - --log-level=info
         - --log-format=text
+        - --cluster-domain=cluster.local
         env:
+        - name: POD_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.name
+        - name: NDB_OPERATOR_IMAGE
+          value: localhost/kubestage:0.1.0
         - name: KUBESTAGE_DATADOG_KEYS_DIR
           value: /etc/kubestage/datadog
         - name: DD_SITE

@@ -1,6 +1,7 @@
 """From the flags of `run` to a manager that is ready to start."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from importlib.metadata import version
 from typing import Any
 
@@ -10,6 +11,7 @@ from loguru import logger
 
 from controller.kube.cluster import Cluster
 from controller.runtime import Controller, Election, Manager, Port
+from controller.runtime.journal.writer import DEFAULT_BYTES, Journal
 from kubestage import preflight
 from kubestage.registry import package
 from kubestage.run_options import RunOptions, bind_address
@@ -18,47 +20,43 @@ from kubestage.selection import Selection
 Ports = dict[type[Port], Port]
 
 
-def assemble(options: RunOptions, cluster: Cluster, environ: Mapping[str, str]) -> Manager:
+@contextmanager
+def assembled(options: RunOptions, cluster: Cluster, environ: Mapping[str, str]) -> Iterator[Manager]:
+    """Whatever can be wrong shows here, before the first line of the log."""
     in_pod = cluster.config.in_cluster
     home = environ.get("CURRENT_NAMESPACE") or cluster.config.namespace
     chosen = options.chosen(environ)
     scopes = {name: options.namespaces(name, environ, home if in_pod else None) for name in chosen}
-    groups: dict[str, list[Controller[Any]]] = {}
-    ports: Ports = {}
-    for name in chosen:
-        settings, own_ports = configured(name, options, cluster, environ, home)
-        groups[name] = package(name).controllers(settings)
-        ports |= own_ports
+    parts = {name: configured(name, options, cluster, environ, home) for name in chosen}
+    groups = {name: package(name).controllers(settings) for name, (settings, _) in parts.items()}
+    controllers = [controller for group in groups.values() for controller in group]
     selection = Selection(cluster, groups, named=[name for name, named in chosen.items() if named])
     watched = next(iter(scopes.values()))
     election = election_of(options, watched[0] if watched and not in_pod else home)
 
     preflight.check_server(cluster)
-    for name, controllers in groups.items():
-        if selection.hold(controllers[0]) is None:
-            preflight.check_watches(cluster, controllers, scopes[name])
+    for name, group in groups.items():
+        if selection.hold(group[0]) is None:
+            preflight.check_watches(cluster, group, scopes[name])
     if election:
         preflight.check_lease(cluster, election)
 
-    manager = Manager(
-        cluster,
-        [controller for controllers in groups.values() for controller in controllers],
-        ports=ports,
-        workers=options.workers,
-        namespaces={controller.name: scopes[name] for name in groups for controller in groups[name]},
-        election=election,
-        metrics_address=bind_address(options.metrics_bind_address, 8080, in_pod),
-        probe_address=bind_address(options.health_probe_bind_address, 8081, in_pod),
-        hold=selection.hold,
-    )
-    manager.listen()
-    where = "; ".join(f"{name} in {', '.join(scope) or 'all namespaces'}" for name, scope in scopes.items())
-    logger.info("kubestage {} on {}: {}", version("kubestage"), cluster.transport.host, where)
-    if "ndb" in chosen and not options.initializer_image:
-        logger.info("NdbCluster pods need kubestage's image: name yours with --initializer-image")
-    if options.cluster_scoped and options.watch_namespace:
-        logger.warning("--watch-namespace has no effect beside --cluster-scoped")
-    return manager
+    with _journal(options, controllers) as journal:
+        manager = Manager(
+            cluster,
+            controllers,
+            ports={kind: port for _, ports in parts.values() for kind, port in ports.items()},
+            workers=options.workers,
+            namespaces={controller.name: scopes[name] for name in groups for controller in groups[name]},
+            election=election,
+            metrics_address=bind_address(options.metrics_bind_address, 8080, in_pod),
+            probe_address=bind_address(options.health_probe_bind_address, 8081, in_pod),
+            recorder=journal,
+            hold=selection.hold,
+        )
+        manager.listen()
+        _announce(options, cluster, scopes)
+        yield manager
 
 
 def configured(
@@ -77,9 +75,8 @@ def configured(
             fs_group=options.fs_group,
         )
         image, secret = options.initializer_image, options.initializer_pull_secret
-        return _with(settings, operator_image=image, operator_image_pull_secret=secret), module.ports(
-            cluster.pods
-        )
+        settings = _with(settings, operator_image=image, operator_image_pull_secret=secret)
+        return settings, module.ports(settings, cluster.pods)
     if name == "collaset":
         try:
             return module.Settings.from_feature_gates(",".join(options.feature_gates)), {}
@@ -105,6 +102,24 @@ def election_of(options: RunOptions, default_namespace: str) -> Election | None:
         # A longer lease must not slow the handover after a clean stop.
         retry_period=min(2.0, duration * 2 / 15),
     )
+
+
+def _journal(
+    options: RunOptions, controllers: Sequence[Controller[Any]]
+) -> AbstractContextManager[Journal | None]:
+    if options.journal is None:
+        return nullcontext()
+    size = options.journal_size * 2**20 if options.journal_size else DEFAULT_BYTES
+    return closing(Journal(options.journal, controllers, max_bytes=size))
+
+
+def _announce(options: RunOptions, cluster: Cluster, scopes: Mapping[str, Sequence[str]]) -> None:
+    where = "; ".join(f"{name} in {', '.join(scope) or 'all namespaces'}" for name, scope in scopes.items())
+    logger.info("kubestage {} on {}: {}", version("kubestage"), cluster.transport.host, where)
+    if "ndb" in scopes and not options.initializer_image:
+        logger.info("NdbCluster pods need kubestage's image: name yours with --initializer-image")
+    if options.cluster_scoped and options.watch_namespace:
+        logger.warning("--watch-namespace has no effect beside --cluster-scoped")
 
 
 def _with(settings: Any, **given: Any) -> Any:

@@ -2,13 +2,14 @@
 
 from controller.kube.credentials import ConfigError
 from controller.runtime.endpoints import AddressError
+from controller.runtime.journal.files import JournalError
 from informers import ApiError, Forbidden, Unauthorized, Unreachable
 
 
 def explain(error: BaseException) -> str | None:
     """None for anything else: that is our bug, and its traceback is wanted."""
     match error:
-        case ConfigError():
+        case ConfigError() | JournalError():
             remedy = ""
         case AddressError():
             remedy = (

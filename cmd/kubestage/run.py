@@ -33,10 +33,13 @@ def run(**flags: Any) -> None:
     from loguru import logger
 
     from controller.runtime import configure_logs
-    from kubestage.assembly import assemble
+    from kubestage.assembly import assembled
 
     configure_logs("debug" if options.verbosity >= 2 else options.log_level, options.log_format)
     for flag in ignored_klog_flags(click.get_current_context()):
         logger.warning("{} has no effect: see --log-level and --log-format", flag)
-    with options.connection.open(qps=options.kube_api_qps, burst=options.kube_api_burst) as cluster:
-        assemble(options, cluster, os.environ).run()
+    with (
+        options.connection.open(qps=options.kube_api_qps, burst=options.kube_api_burst) as cluster,
+        assembled(options, cluster, os.environ) as manager,
+    ):
+        manager.run()

@@ -82,6 +82,17 @@ OPTIONS = (
         default="info",
     ),
     _option("--log-format", type=click.Choice(["text", "json"]), default="text"),
+    _option(
+        "--journal",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="Append what each sync saw and decided, for `kubestage replay`.",
+    ),
+    _option(
+        "--journal-size",
+        type=click.IntRange(1),
+        metavar="MIB",
+        help="For all its files together. Default: 256.",
+    ),
     _option("--v", "verbosity", type=click.IntRange(0), default=0, hidden=True),
     _option(
         "--initializer-image",
@@ -150,6 +161,8 @@ class RunOptions:
     kube_api_burst: int | None
     log_level: str
     log_format: Literal["text", "json"]
+    journal: Path | None
+    journal_size: int | None
     verbosity: int
     initializer_image: str | None
     initializer_pull_secret: str | None
@@ -168,6 +181,8 @@ class RunOptions:
     def __post_init__(self) -> None:
         if self.kube_api_burst and not self.kube_api_qps:
             raise click.UsageError("--kube-api-burst needs --kube-api-qps.")
+        if self.journal_size and not self.journal:
+            raise click.UsageError("--journal-size needs --journal.")
 
     def chosen(self, environ: Mapping[str, str]) -> dict[str, bool]:
         """The controllers to run, each with whether the user named it."""

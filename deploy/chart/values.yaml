@@ -24,6 +24,15 @@ crds:
 logLevel: info
 logFormat: text
 
+# Records each sync in /var/lib/kubestage/POD.journal, for `kubestage replay`.
+journal:
+  enabled: false
+  # For each pod.
+  sizeMiB: 256
+  # A claim that every replica can mount, where the files of old pods stay until you delete them.
+  # Without one, a journal goes with its pod.
+  existingClaim: ""
+
 # NdbCluster: the security context of database pods.
 enableSecurityContext: false
 usePlatformAssignedIDs: false

@@ -1,5 +1,6 @@
 {{- $ndb := has "ndb" .Values.controllers }}
 {{- $slo := has "slo" .Values.controllers }}
+{{- $journal := .Values.journal }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -32,6 +33,7 @@ spec:
         {{- if not .Values.usePlatformAssignedIDs }}
         runAsUser: {{ .Values.operatorRunAsUser | int64 }}
         runAsGroup: {{ .Values.operatorRunAsGroup | int64 }}
+        fsGroup: {{ .Values.operatorRunAsGroup | int64 }}
         {{- end }}
         seccompProfile:
           type: RuntimeDefault
@@ -66,10 +68,17 @@ spec:
             {{- range $gate, $on := .Values.featureGates }}
             - {{ printf "--feature-gates=%s=%t" $gate $on | quote }}
             {{- end }}
+            {{- if $journal.enabled }}
+            - --journal=/var/lib/kubestage/$(POD_NAME).journal
+            - --journal-size={{ $journal.sizeMiB | int64 }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ . | quote }}
             {{- end }}
           env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
             {{- if $ndb }}
             - name: NDB_OPERATOR_IMAGE
               value: {{ .Values.initializerImage | default .Values.image | quote }}
@@ -117,14 +126,28 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-          {{- if $slo }}
+          {{- if or $slo $journal.enabled }}
           volumeMounts:
+            {{- if $slo }}
             - name: datadog
               mountPath: /etc/kubestage/datadog
               readOnly: true
-          {{- end }}
-      {{- if $slo }}
+            {{- end }}
+            {{- if $journal.enabled }}
+            - name: journal
+              mountPath: /var/lib/kubestage
+            {{- end }}
       volumes:
+        {{- if $journal.enabled }}
+        - name: journal
+          {{- with $journal.existingClaim }}
+          persistentVolumeClaim:
+            claimName: {{ . | quote }}
+          {{- else }}
+          emptyDir: {}
+          {{- end }}
+        {{- end }}
+        {{- if $slo }}
         - name: datadog
           secret:
             secretName: {{ .Values.datadog.secretName | quote }}
@@ -134,6 +157,7 @@ spec:
                 path: api-key
               - key: {{ .Values.datadog.appKeyField | quote }}
                 path: app-key
+        {{- end }}
       {{- end }}
       {{- with .Values.imagePullSecretName }}
       imagePullSecrets:

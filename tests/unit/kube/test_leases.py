@@ -1,0 +1,182 @@
+import json
+
+import pytest
+
+from controller.kube.leases import Election, Elector
+from informers import AlreadyExists, Conflict, NotFound, Unreachable
+
+
+class LeaseServer:
+    """One Lease with the API server's preconditions, and the clock that all electors share."""
+
+    def __init__(self):
+        self.lease, self.now, self.version = None, 0.0, 0
+        self.down = self.lose_reply = False
+        self.latency = 0.0
+        self.before_write = lambda: None
+
+    def send(self, request, timeout=None):
+        if self.down:
+            raise Unreachable("down")
+        if request.verb != "get":
+            self.before_write()
+            if request.verb == "create" and self.lease:
+                raise AlreadyExists("exists")
+            if request.verb == "replace" and not self.lease:
+                raise NotFound("gone")
+            if request.verb == "replace" and request.body["metadata"]["resourceVersion"] != str(self.version):
+                raise Conflict("changed")
+            self.store(request.body)
+            self.now += self.latency
+            if self.lose_reply:
+                raise Unreachable("lost")
+        if not self.lease:
+            raise NotFound("gone")
+        return json.dumps(self.lease).encode()
+
+    def store(self, lease):
+        self.version += 1
+        self.lease = {
+            **lease,
+            "metadata": {**lease.get("metadata", {}), "resourceVersion": str(self.version)},
+        }
+
+    def edit(self, **spec):
+        self.store({**self.lease, "spec": {**self.lease["spec"], **spec}})
+
+    @property
+    def holder(self):
+        return self.lease["spec"]["holderIdentity"]
+
+    def elector(self, identity):
+        return Elector(self, Election("ops", "lock", identity=identity), clock=lambda: self.now)
+
+    def seconds_to_win(self, elector):
+        began = self.now
+        while self.now - began < 1000:
+            pause = elector.step()
+            if elector.leading:
+                return self.now - began
+            self.now += pause
+        return None
+
+
+@pytest.fixture
+def server():
+    return LeaseServer()
+
+
+@pytest.fixture
+def leader(server):
+    leader = server.elector("first")
+    leader.step()
+    assert leader.leading
+    return leader
+
+
+def test_a_leader_that_renews_keeps_the_standby_out(server, leader):
+    standby = server.elector("second")
+    for _ in range(50):
+        server.now += leader.step()
+        standby.step()
+    assert (leader.leading, standby.leading, server.lease["spec"]["leaseTransitions"]) == (True, False, 0)
+
+
+def test_a_silent_leader_stops_five_seconds_before_the_standby_starts(server, leader):
+    server.now = 10
+    assert not leader.leading
+    server.now = 0
+    assert server.seconds_to_win(server.elector("second")) == pytest.approx(15)
+    assert (server.holder, server.lease["spec"]["leaseTransitions"]) == ("second", 1)
+
+
+def test_a_standby_looks_often_enough_to_take_over_in_time(server, leader):
+    standby = server.elector("second")
+    assert max(standby.step() for _ in range(200)) <= 2.4
+
+
+def test_expiry_follows_the_holders_duration_and_not_its_timestamps(server, leader):
+    server.edit(leaseDurationSeconds=60, renewTime="2001-01-01T00:00:00.000000Z")
+    assert server.seconds_to_win(server.elector("second")) == pytest.approx(60)
+
+
+def test_the_term_counts_from_when_the_renewal_was_sent(server, leader):
+    server.latency = 4
+    leader.step()
+    server.now = 10
+    assert not leader.leading
+
+
+def test_a_brief_outage_is_survived_but_a_lost_term_is_never_won_back(server, leader):
+    server.down, server.now = True, 8
+    leader.step()
+    server.down = False
+    leader.step()
+    assert leader.leading
+    server.down, server.now = True, 17
+    leader.step()
+    server.down, server.now = False, 18
+    leader.step()
+    assert leader.loss == "the lease ops/lock was not renewed within 10 s: down"
+    assert not leader.leading
+
+
+def test_another_holder_ends_the_term_at_once(server, leader):
+    server.edit(holderIdentity="second")
+    leader.step()
+    assert (leader.loss, server.holder) == ("the lease ops/lock was taken by second", "second")
+
+
+def test_an_edit_by_somebody_else_is_kept_and_ends_nothing(server, leader):
+    server.store({**server.lease, "metadata": {"labels": {"team": "db"}}})
+    leader.step()
+    assert leader.leading
+    assert server.lease["metadata"]["labels"] == {"team": "db"}
+
+
+def test_of_two_that_claim_together_one_wins(server, leader):
+    leader.stop(release=True)
+    slow, quick = server.elector("slow"), server.elector("quick")
+
+    def overtake():
+        server.before_write = lambda: None
+        quick.step()
+
+    server.before_write = overtake
+    slow.step()
+    assert (slow.leading, quick.leading, server.holder) == (False, True, "quick")
+
+
+def test_a_claim_whose_reply_was_lost_is_taken_up(server):
+    elector = server.elector("first")
+    server.lose_reply = True
+    elector.step()
+    assert not elector.leading
+    server.lose_reply = False
+    assert server.seconds_to_win(elector) == 0
+
+
+def test_a_deleted_lease_is_no_chance_for_the_standby(server, leader):
+    standby = server.elector("second")
+    standby.step()
+    server.lease = None
+    standby.step()
+    leader.step()
+    assert (leader.leading, standby.leading, server.holder) == (True, False, "first")
+
+
+def test_a_release_frees_the_lease_at_once(server, leader):
+    leader.stop(release=True)
+    assert not leader.leading
+    assert server.seconds_to_win(server.elector("second")) == 0
+
+
+def test_a_release_leaves_another_holders_lease_alone(server, leader):
+    server.edit(holderIdentity="second")
+    leader.stop(release=True)
+    assert server.holder == "second"
+
+
+def test_timings_that_would_let_terms_overlap_are_refused():
+    with pytest.raises(ValueError, match="must exceed"):
+        Election("ops", "lock", lease_duration=10, renew_deadline=10)

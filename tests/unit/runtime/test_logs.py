@@ -1,0 +1,66 @@
+import io
+import json
+import logging
+import sys
+import threading
+
+import pytest
+from loguru import logger
+
+from controller.runtime import configure_logs
+
+
+@pytest.fixture
+def logs(monkeypatch):
+    monkeypatch.setattr(threading, "excepthook", threading.excepthook)
+    monkeypatch.setattr(logging.root, "handlers", [])
+    stream = io.StringIO()
+
+    def configure(*arguments):
+        configure_logs(*arguments, stream=stream)
+        return stream
+
+    yield configure
+    logging.captureWarnings(False)
+    logger.remove()
+    logger.add(lambda line: sys.stderr.write(line), diagnose=False)
+
+
+def test_a_json_line_carries_the_syncs_context(logs):
+    stream = logs("info", "json")
+    with logger.contextualize(controller="ndb", key="shop/db", stage="readiness"):
+        logger.debug("not shown")
+        logger.warning("waits for {}", "{pods} <b>\nand more")
+    line = json.loads(stream.getvalue())
+    assert line.pop("time").endswith("Z")
+    assert line == {
+        "level": "warning",
+        "message": "waits for {pods} <b>\nand more",
+        "controller": "ndb",
+        "key": "shop/db",
+        "stage": "readiness",
+    }
+
+
+def test_users_text_cannot_forge_a_line_or_steer_the_terminal(logs):
+    stream = logs("debug", "text")
+    logger.bind(key="shop/db").info("{}", "é\nERROR \x1b[2J")
+    assert stream.getvalue().partition(" ")[2] == "INFO    é\\nERROR \\x1b[2J | key=shop/db\n"
+
+
+@pytest.mark.parametrize("format", ["text", "json"])
+def test_a_dying_thread_is_logged_without_its_variables(logs, format):
+    stream = logs("info", format)
+    password = "hunter2"
+    thread = threading.Thread(target=lambda: password + 1, name="worker 3")
+    thread.start()
+    thread.join()
+    assert "'worker 3' has died" in stream.getvalue()
+    assert "TypeError" in stream.getvalue()
+    assert "hunter2" not in stream.getvalue()
+
+
+def test_a_librarys_warning_keeps_the_format(logs):
+    stream = logs("info", "json")
+    logging.getLogger("urllib3").warning("odd %s", "header")
+    assert json.loads(stream.getvalue())["message"] == "urllib3: odd header"
