@@ -23,6 +23,7 @@ from informers import (
     Object,
     Resource,
     Selector,
+    ServerError,
 )
 from informers.objects import key_of
 
@@ -132,7 +133,7 @@ class FakeApi:
         resource, new = request.resource, cast(Manifest, copied(request.body))
         metadata = new.setdefault("metadata", {})
         if metadata.get("resourceVersion"):
-            raise BadRequest("resourceVersion should not be set on objects to be created", code=400)
+            raise ServerError("resourceVersion should not be set on objects to be created", code=500)
         for field in _SET_BY_SERVER:
             metadata.pop(field, None)
         metadata.update(self._birth_marks(resource))
@@ -155,7 +156,7 @@ class FakeApi:
         if wanted["metadata"].get("resourceVersion", current.resource_version) != current.resource_version:
             raise Conflict(f'{request.resource} "{request.name}": the object has been modified', code=409)
         if wanted["metadata"].get("uid", current.uid) != current.uid:
-            if request.verb == "replace" or request.resource not in resources.BUILT_IN:
+            if request.verb == "replace":
                 raise Conflict(f'{request.resource} "{request.name}": Precondition failed: UID', code=409)
             raise Invalid(
                 f'{request.resource.kind} "{request.name}": metadata.uid: field is immutable', code=422
