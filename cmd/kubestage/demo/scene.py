@@ -14,7 +14,7 @@ import click
 import yaml
 
 from controller.kube.resources import PODS
-from controller.runtime.checklist import SYNCED, parse_entries
+from controller.runtime.checklist import SYNCED, Entry, parse_entries
 from controller.sandbox.cluster import Sandbox
 from controller.sandbox.processes import Process
 from informers import Event, InformerFactory, Object, Resource, Scope
@@ -38,7 +38,7 @@ class Scene:
         self._events: SimpleQueue[Event] = SimpleQueue()
         self._latest: dict[tuple[Resource, str], Object] = {}
         self._told: dict[tuple[str, str], object] = {}
-        self._last_stage = "no stage has reported yet"
+        self._waiting: Entry | None = None
         self._watch(PODS)
 
     def close(self) -> None:
@@ -50,6 +50,7 @@ class Scene:
         self.narrator.say(textwrap.indent(text.rstrip(), "    "))
         manifest = yaml.safe_load(text)
         manifest["metadata"]["namespace"] = NAMESPACE
+        self._waiting = None
         self._watch(resource)
         return self.client.create(resource, manifest)
 
@@ -74,7 +75,9 @@ class Scene:
         deadline = time.monotonic() + _PATIENCE
         while not (self._events.empty() and done()):
             self.check()
-            self.require(time.monotonic() < deadline, f"gave up waiting for {what}; {self._last_stage}")
+            self.require(
+                time.monotonic() < deadline, f"gave up waiting for {what}. Last seen: {self._waiting}"
+            )
             with suppress(Empty):
                 self._tell(self._events.get(timeout=0.1))
 
@@ -105,13 +108,15 @@ class Scene:
         self._latest[obj.resource, obj.name] = obj
         if obj.resource == PODS:
             self._tell_of_pod(obj)
-            return
-        for entry in parse_entries(condition(obj, SYNCED).get("message", "")):
-            self._last_stage = f"the stage {entry}"
-            if entry.message and self._is_news(obj, (entry.stage, entry.reason, entry.message)):
-                self.narrator.stage(
-                    f"{entry.stage}: {entry.message}", failed=entry.verb in ("failed", "refused")
-                )
+        elif entries := parse_entries(condition(obj, SYNCED).get("message", "")):
+            self._tell_of_stage(obj, entries[0])
+
+    def _tell_of_stage(self, obj: Object, entry: Entry) -> None:
+        """One line for each wait, however often its message is reworded meanwhile."""
+        repeated = self._waiting is not None and self._waiting.message == entry.message
+        self._waiting = entry
+        if self._is_news(obj, (obj.generation, entry.stage, entry.reason)) and entry.message and not repeated:
+            self.narrator.stage(f"{entry.stage}: {entry.message}", failed=entry.verb in ("failed", "refused"))
 
     def _tell_of_pod(self, pod: Object) -> None:
         status = status_of(pod)
