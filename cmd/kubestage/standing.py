@@ -8,8 +8,7 @@ import msgspec
 
 from controller.runtime import Controller, Table, independent
 from controller.runtime.checklist import SYNCED, Entry, parse_entries
-from controller.runtime.conditions import find_condition
-from controller.runtime.context import stored_status
+from controller.runtime.conditions import find_condition, stored_status
 from controller.runtime.stages import stage_name
 from controller.runtime.sync import stages_for
 from informers import Object

@@ -1,8 +1,10 @@
 """The runtime: a controller is a list of stages, each a function of a `SyncContext`."""
 
+from controller.kube import resources
 from controller.kube.cluster import connect
 from controller.kube.leases import Election
-from controller.runtime.context import SyncContext, per_sync
+from controller.runtime.conditions import holds
+from controller.runtime.context import SyncContext
 from controller.runtime.crd import Column, Conditions, Scale, custom_resource_definition
 from controller.runtime.definition import Controller, Rule
 from controller.runtime.errors import NameTaken
@@ -10,6 +12,7 @@ from controller.runtime.explain import Step, Table
 from controller.runtime.jobs import Job
 from controller.runtime.logs import configure_logs
 from controller.runtime.manager import Manager
+from controller.runtime.per_sync import per_sync
 from controller.runtime.ports import Port, PortError, Sensitive, effect, query
 from controller.runtime.results import (
     Continue,
@@ -56,10 +59,12 @@ __all__ = [
     "connect",
     "custom_resource_definition",
     "effect",
+    "holds",
     "independent",
     "owns",
     "per_sync",
     "query",
     "references",
+    "resources",
     "result_of",
 ]

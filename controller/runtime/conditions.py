@@ -4,10 +4,21 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from informers import Manifest
+import msgspec
+
+from informers import Manifest, Object
 
 # The API server's own limit for a condition's message is 32,768.
 _LONGEST_MESSAGE = 8192
+
+
+class _WithStatus(msgspec.Struct):
+    status: dict[str, Any] | None = None
+
+
+def stored_status(obj: Object) -> Manifest:
+    """A private copy."""
+    return msgspec.json.decode(obj.body, type=_WithStatus).status or {}
 
 
 def timestamp(moment: datetime) -> str:
@@ -16,6 +27,16 @@ def timestamp(moment: datetime) -> str:
 
 def find_condition(status: Mapping[str, Any], type: str) -> Manifest | None:
     return next((each for each in status.get("conditions") or () if each.get("type") == type), None)
+
+
+def holds(obj: Object, type: str) -> bool:
+    """Whether the object has a condition of that type, such as a pod's `Ready`, and it is true."""
+    return type in obj.derive(_true_conditions)
+
+
+def _true_conditions(obj: Object) -> frozenset[str]:
+    conditions = stored_status(obj).get("conditions") or ()
+    return frozenset(each["type"] for each in conditions if each.get("status") == "True")
 
 
 def put_condition(status: Manifest, condition: Manifest, now: datetime, *, renew: bool = False) -> None:

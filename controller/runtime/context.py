@@ -9,25 +9,27 @@ import random
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Generic, Self, TypeVar, cast, overload
+from typing import Any, TypeVar, cast
 
 import msgspec
 
 from controller.kube.api import Patch, PatchType, Propagation
 from controller.kube.resources import SECRETS
-from controller.runtime.channel import Channel
-from controller.runtime.conditions import drop_condition, find_condition, merge_patch, put_condition
-from controller.runtime.environment import Environment, Notice
+from controller.runtime.conditions import (
+    drop_condition,
+    find_condition,
+    merge_patch,
+    put_condition,
+    stored_status,
+)
+from controller.runtime.environment import Notice
 from controller.runtime.errors import NameTaken
 from controller.runtime.jobs import Job
+from controller.runtime.per_sync import forget_computed, per_sync
 from controller.runtime.ports import Port, PortError, Sensitive, proxy
-from controller.runtime.snapshot import Snapshot
-from controller.runtime.state import ObjectState
-from controller.runtime.watches import Listers
+from controller.runtime.wiring import Wiring
 from informers import AlreadyExists, ApiError, Conflict, Manifest, Object, Resource, Selector, View
-from informers.objects import key_of
 from informers.selectors import SelectorLike
 
 T = TypeVar("T")
@@ -36,58 +38,10 @@ P = TypeVar("P", bound=Port)
 # As in the names that Kubernetes generates: no vowels, so no words.
 _TOKEN_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
 _PRUNED_STATUS = "kubestage/pruned status"
-_MARKERS = "kubestage/markers"
-
-
-class per_sync(Generic[T]):
-    """A property of a SyncContext subclass that is computed once a sync, and again after `refresh`.
-
-    Not `functools.cached_property`: in Python 3.11 its lock is shared by all instances, so by all workers.
-    """
-
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self._compute = compute
-        self.__doc__ = compute.__doc__
-
-    @overload
-    def __get__(self, instance: None, owner: type) -> Self: ...
-
-    @overload
-    def __get__(self, instance: SyncContext, owner: type) -> T: ...
-
-    def __get__(self, instance: SyncContext | None, owner: type) -> Self | T:
-        if instance is None:
-            return self
-        if self not in instance._computed:
-            instance._computed[self] = self._compute(instance)
-        return cast(T, instance._computed[self])
-
-
-@dataclass(frozen=True, slots=True)
-class Wiring:
-    """What the runtime builds a context from."""
-
-    controller: str
-    settings: Any
-    object: Object
-    environment: Environment
-    snapshot: Snapshot
-    identities: Listers  # the caches of `references`
-    channel: Channel
-    state: ObjectState
-
-
-class _Status(msgspec.Struct):
-    status: dict[str, Any] | None = None
 
 
 class _SecretData(View, frozen=True):
     data: dict[str, bytes] | None = None
-
-
-def stored_status(obj: Object) -> Manifest:
-    """A private copy of an object's status."""
-    return msgspec.json.decode(obj.body, type=_Status).status or {}
 
 
 class SyncContext:
@@ -105,11 +59,8 @@ class SyncContext:
         self._wiring = wiring
         self._snapshot = wiring.snapshot
         self._channel = wiring.channel
-        self._memory = wiring.state.memory
-        self._computed: dict[object, object] = {}
+        self._memory = wiring.memory
         self._status: Manifest | None = None
-        self._markers: dict[str, float] = {}
-        self._referenced: dict[tuple[Resource, str], Object | None] = {}
 
     @property
     def name(self) -> str:
@@ -151,21 +102,12 @@ class SyncContext:
         if live is None or live.uid != self.object.uid:
             return False
         self.object, self._status = live, None
-        self._computed.clear()
+        forget_computed(self)
         return True
 
     def referenced(self, resource: Resource, name: str) -> Object | None:
         """An object of a kind that is watched by `references`. It is read once for each of its versions."""
-        was_written, written = self._snapshot.written(resource, key_of(self._namespace_of(resource), name))
-        if was_written:
-            return written
-        if self._snapshot.has_cache(resource) and (cached := self.get(resource, name)):
-            return cached
-        if (resource, name) not in self._referenced:
-            self._referenced[resource, name] = self._channel.tap.observe(
-                f"{resource.kind} {name}", resource, lambda: self._read_if_changed(resource, name)
-            )
-        return self._referenced[resource, name]
+        return self._wiring.references.get(resource, self._namespace_of(resource), name)
 
     def secret(self, name: str, key: str) -> Sensitive | None:
         """One value of a Secret; None if the Secret or the key is missing."""
@@ -197,7 +139,7 @@ class SyncContext:
         An object that is not `owned` counts as ours if it has the manifest's labels and no other controller.
         """
         name, labels = manifest["metadata"]["name"], manifest["metadata"].get("labels", {})
-        by_reference = resource in self._wiring.identities and not self._snapshot.has_cache(resource)
+        by_reference = self._wiring.references.is_only_way_to(resource)
         found = self.referenced(resource, name) if by_reference else self.get(resource, name)
         if found is None:
             try:
@@ -332,7 +274,7 @@ class SyncContext:
     ) -> None:
         """Records a Kubernetes event, in the background and as far as the server allows."""
         notice = Notice(
-            self._wiring.controller, about or self.object, reason, message, action or reason, warning
+            self._wiring.event_source, about or self.object, reason, message, action or reason, warning
         )
         self.events.append(notice)
         self._wiring.environment.record_event(notice)
@@ -353,9 +295,7 @@ class SyncContext:
     def elapsed(self, marker: str) -> float:
         """Seconds since this process first asked about `marker`. A sync that converges without asking forgets it."""
         now = self.monotonic()
-        since: float = self._memory.setdefault(_MARKERS, {}).setdefault(marker, now)
-        self._markers[marker] = since
-        return now - since
+        return now - self._memory.first_seen(marker, now)
 
     def wake_after(self, seconds: float) -> None:
         """Has the object synced again within `seconds`, however this sync ends."""
@@ -376,13 +316,10 @@ class SyncContext:
 
     def remember(self, name: str, value: object) -> None:
         """Keeps a serialisable value for this object's later syncs, until a restart; None drops it."""
-        if value is None:
-            self._memory.pop(name, None)
-        else:
-            self._memory[name] = msgspec.json.decode(msgspec.json.encode(value))
+        self._memory.put(name, value)
 
     def recall(self, name: str, shape: type[T]) -> T | None:
-        return msgspec.convert(self._memory[name], shape, str_keys=True) if name in self._memory else None
+        return self._memory.get(name, shape)
 
     # Outside servers.
 
@@ -397,19 +334,10 @@ class SyncContext:
         """
         return self._channel.tap.observe(f"job {name}", Job, lambda: self._wiring.state.jobs.poll(name, work))
 
-    def forget_unused(self) -> None:
-        """For the runtime, after a sync that converged: what it did not ask for will not be needed again."""
-        self.remember(_MARKERS, self._markers or None)
-        known = self._wiring.state.referenced
-        for unused in known.keys() - self._referenced.keys():
-            del known[unused]
-
     def _believed_status(self) -> Manifest:
         stored = stored_status(self.object)
         pruned = self.recall(_PRUNED_STATUS, dict[str, Manifest])
-        if pruned and pruned["kept"] == stored:
-            return cast(Manifest, msgspec.json.decode(msgspec.json.encode(pruned["sent"])))
-        return stored
+        return pruned["sent"] if pruned and pruned["kept"] == stored else stored
 
     def _namespace_of(self, resource: Resource) -> str:
         return self.namespace if resource.namespaced else ""
@@ -427,28 +355,5 @@ class SyncContext:
         # After an unguarded write the reply may hold edits that no stage has seen, so it is not taken up.
         if own and written.uid == self.object.uid:
             self.object = written
-        if written.resource in self._wiring.identities and not self._snapshot.has_cache(written.resource):
-            self._wiring.state.referenced[written.resource, written.name] = (
-                written.resource_version,
-                written,
-            )
-            self._referenced[written.resource, written.name] = written
+        self._wiring.references.wrote(written)
         return written
-
-    def _read_if_changed(self, resource: Resource, name: str) -> Object | None:
-        if resource not in self._wiring.identities:
-            if self._snapshot.has_cache(resource):
-                return None
-            raise LookupError(f"this controller does not watch {resource}: add `references` to its `watches`")
-        namespace = self._namespace_of(resource)
-        identity = self._wiring.identities[resource].get(namespace, name)
-        if identity is None:
-            return None
-        known = self._wiring.state.referenced
-        version, obj = known.get((resource, name), ("", identity))
-        if identity.resource_version in (version, obj.resource_version) and obj is not identity:
-            return obj
-        live = self._channel.untapped_reader.get(resource, namespace, name)
-        if live is not None:
-            known[resource, name] = (identity.resource_version, live)
-        return live

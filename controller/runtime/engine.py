@@ -10,15 +10,17 @@ from controller.kube.api import Client
 from controller.runtime import checklist
 from controller.runtime.caches import Caches
 from controller.runtime.channel import Channel
-from controller.runtime.context import SyncContext, Wiring
+from controller.runtime.context import SyncContext
 from controller.runtime.definition import Controller
 from controller.runtime.environment import Environment, Tap
 from controller.runtime.gate import PATIENCE, Gate
 from controller.runtime.jobs import Jobs
+from controller.runtime.memory import Memory
+from controller.runtime.references import References
 from controller.runtime.results import Outcome, RequeueAfter, Retry
 from controller.runtime.snapshot import Snapshot
-from controller.runtime.state import ObjectState
 from controller.runtime.sync import has_work, sync
+from controller.runtime.wiring import ObjectState, Wiring
 from informers import ApiError, Event, Object
 from informers.objects import split_key
 from workqueue import Backoff, Bucket, Priority, Slowest, WorkQueue
@@ -112,14 +114,16 @@ class Engine:
         snapshot = Snapshot(self.caches.listers)
         if not proposed:
             snapshot.pin(obj)
+        channel = Channel(obj.key, self._environment, snapshot, self.gate, tap)
         return Wiring(
-            controller=self.controller.event_source or self.controller.name,
+            event_source=self.controller.event_source or self.controller.name,
             settings=self.controller.settings,
             object=obj,
             environment=self._environment,
             snapshot=snapshot,
-            identities=self.caches.identities,
-            channel=Channel(obj.key, self._environment, snapshot, self.gate, tap),
+            references=References(self.caches.identities, state.referenced, snapshot, channel),
+            channel=channel,
+            memory=Memory(state.memory),
             state=state,
         )
 
@@ -138,7 +142,7 @@ class Engine:
         began = time.perf_counter()
         wiring = self.wire(obj)
         ctx = self.controller.context(wiring)
-        outcome = sync(self.controller, ctx, wiring.channel, self.queue.failures(obj.key))
+        outcome = sync(self.controller, ctx, wiring, self.queue.failures(obj.key))
         seconds = time.perf_counter() - began
         return SyncReport(
             self.controller, obj, outcome, seconds, ctx, wiring.snapshot.inputs, wiring.channel.tap

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from controller.runtime import checklist
-from controller.runtime.channel import Channel
 from controller.runtime.context import SyncContext
 from controller.runtime.definition import Controller
 from controller.runtime.results import Continue, Outcome, StageResult, StageRun
 from controller.runtime.stages import C, Stage, attempt, run_stages
+from controller.runtime.wiring import Wiring
 from informers import NotFound, Object
 
 # A lost race is not worth a status write, which would probably lose too. This many in a row are.
@@ -26,12 +26,12 @@ def has_work(controller: Controller[Any], obj: Object) -> bool:
     return bool(stages_for(controller, obj)) or controller.finalizer in obj.finalizers
 
 
-def sync(controller: Controller[C], ctx: C, channel: Channel, failures: int) -> Outcome:
+def sync(controller: Controller[C], ctx: C, wiring: Wiring, failures: int) -> Outcome:
     """`failures` counts the syncs of this object that failed just before."""
 
     def chore(name: str, stage: Stage[C]) -> list[StageRun]:
         """The runtime's own steps show in the outcome only when they fail."""
-        run = attempt(name, stage, ctx, channel.allow_one_more_request)
+        run = attempt(name, stage, ctx, wiring.channel.allow_one_more_request)
         return [] if isinstance(run.result, Continue) else [run]
 
     deleting = ctx.object.deleting
@@ -39,14 +39,14 @@ def sync(controller: Controller[C], ctx: C, channel: Channel, failures: int) -> 
     if controller.finalizer and not deleting:
         runs += chore("add finalizer", lambda ctx: _set_finalizer(ctx, controller.finalizer, present=True))
     if not runs:
-        runs += run_stages(stages_for(controller, ctx.object), ctx, channel.check_deadline)
+        runs += run_stages(stages_for(controller, ctx.object), ctx, wiring.channel.check_deadline)
     staged = Outcome(runs)
     if staged.lost_a_race and failures < _QUIET_CONFLICTS:
         return staged
     runs += chore("report", lambda ctx: _report(controller, ctx, staged))
     runs += chore("write status", lambda ctx: _write_status(controller, ctx, Outcome(runs)))
     if Outcome(runs).converged:
-        ctx.forget_unused()
+        wiring.forget_unused()
         if controller.finalizer and deleting:
             runs += chore(
                 "remove finalizer", lambda ctx: _set_finalizer(ctx, controller.finalizer, present=False)

@@ -8,8 +8,7 @@ from typing import Any
 import msgspec
 
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS, STATEFUL_SETS
-from controller.runtime.conditions import find_condition, merge_patch, put_condition
-from controller.runtime.context import stored_status
+from controller.runtime.conditions import find_condition, holds, merge_patch, put_condition, stored_status
 from controller.testing.cluster import FakeCluster
 from informers import Manifest, Object
 
@@ -49,11 +48,7 @@ def _set_status(cluster: FakeCluster, obj: Object, status: Manifest) -> None:
 
 
 def is_ready(pod: Object) -> bool:
-    return pod.derive(_is_ready)
-
-
-def _is_ready(pod: Object) -> bool:
-    return (find_condition(stored_status(pod), "Ready") or {}).get("status") == "True"
+    return holds(pod, "Ready")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,11 +110,11 @@ class Kubelet:
 
 
 def _put(
-    cluster: FakeCluster, status: Manifest, type: str, holds: bool, reason: str = "", message: str = ""
+    cluster: FakeCluster, status: Manifest, type: str, is_true: bool, reason: str = "", message: str = ""
 ) -> None:
     put_condition(
         status,
-        {"type": type, "status": str(holds), "reason": reason, "message": message},
+        {"type": type, "status": str(is_true), "reason": reason, "message": message},
         cluster.clock.now(),
     )
 

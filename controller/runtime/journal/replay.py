@@ -109,7 +109,7 @@ def replay(recorded: RecordedSync, controller: Controller[Any]) -> list[str]:
     wiring.state.memory.update(_typed(recorded.record.memory, dict[str, Any]))
     ctx = controller.context(wiring)
     try:
-        outcome = sync(controller, ctx, wiring.channel, recorded.record.failures)
+        outcome = sync(controller, ctx, wiring, recorded.record.failures)
     except _OffRecord:
         return tap.differences
     stages = [StageRecord(run.stage, run.result) for run in outcome.runs]

@@ -1,0 +1,63 @@
+"""Users' Secrets and ConfigMaps: watched as bare identities, and read once for each version."""
+
+from controller.runtime.channel import Channel
+from controller.runtime.snapshot import Snapshot
+from controller.runtime.watches import Listers
+from informers import Object, Resource
+from informers.objects import key_of
+
+# Each object that was read, with the cached version that it was read for.
+Known = dict[tuple[Resource, str], tuple[str, Object]]
+
+
+class References:
+    """One sync's access to them. `known` outlives the sync."""
+
+    def __init__(self, identities: Listers, known: Known, snapshot: Snapshot, channel: Channel) -> None:
+        self._identities = identities
+        self._known = known
+        self._snapshot = snapshot
+        self._channel = channel
+        self._in_use: dict[tuple[Resource, str], Object | None] = {}
+
+    def is_only_way_to(self, resource: Resource) -> bool:
+        return resource in self._identities and not self._snapshot.has_cache(resource)
+
+    def get(self, resource: Resource, namespace: str, name: str) -> Object | None:
+        was_written, written = self._snapshot.written(resource, key_of(namespace, name))
+        if was_written:
+            return written
+        if self._snapshot.has_cache(resource):
+            cached = self._snapshot.get(resource, namespace, name)
+            if cached or resource not in self._identities:
+                return cached
+        if (resource, name) not in self._in_use:
+            self._in_use[resource, name] = self._channel.tap.observe(
+                f"{resource.kind} {name}", resource, lambda: self._read_if_changed(resource, namespace, name)
+            )
+        return self._in_use[resource, name]
+
+    def wrote(self, obj: Object) -> None:
+        """Saves the next sync from reading it back."""
+        if self.is_only_way_to(obj.resource):
+            self._known[obj.resource, obj.name] = (obj.resource_version, obj)
+            self._in_use[obj.resource, obj.name] = obj
+
+    def forget_unused(self) -> None:
+        for unused in self._known.keys() - self._in_use.keys():
+            del self._known[unused]
+
+    def _read_if_changed(self, resource: Resource, namespace: str, name: str) -> Object | None:
+        if resource not in self._identities:
+            raise LookupError(f"this controller does not watch {resource}: add `references` to its `watches`")
+        identity = self._identities[resource].get(namespace, name)
+        if identity is None:
+            return None
+        if known := self._known.get((resource, name)):
+            read_for, obj = known
+            if identity.resource_version in (read_for, obj.resource_version):
+                return obj
+        live = self._channel.untapped_reader.get(resource, namespace, name)
+        if live is not None:
+            self._known[resource, name] = (identity.resource_version, live)
+        return live

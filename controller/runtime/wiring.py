@@ -1,0 +1,42 @@
+"""The parts that a SyncContext is built from: some for one sync, some kept from one to the next."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from controller.runtime.channel import Channel
+from controller.runtime.environment import Environment
+from controller.runtime.jobs import Jobs
+from controller.runtime.memory import Memory
+from controller.runtime.references import Known, References
+from controller.runtime.snapshot import Snapshot
+from informers import Object
+
+
+@dataclass(slots=True)
+class ObjectState:
+    """What the process remembers of an object. All of it may be lost at any time."""
+
+    uid: str
+    jobs: Jobs
+    memory: dict[str, Any] = field(default_factory=dict)
+    referenced: Known = field(default_factory=dict)
+    # The stage, reason and message last logged, so that a lasting wait or failure is one line.
+    logged: tuple[str, str, str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Wiring:
+    event_source: str
+    settings: Any
+    object: Object
+    environment: Environment
+    snapshot: Snapshot
+    references: References
+    channel: Channel
+    memory: Memory
+    state: ObjectState
+
+    def forget_unused(self) -> None:
+        """After a sync that converged: what it did not ask for will not be needed again."""
+        self.memory.forget_unused()
+        self.references.forget_unused()

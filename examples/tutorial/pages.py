@@ -1,0 +1,78 @@
+"""A complete controller. Each Page is served by a pod, which is replaced without a gap when the page changes."""
+
+import hashlib
+
+from controller import runtime
+from controller.runtime import Continue, StageResult, Stop, SyncContext, holds, owns, per_sync, resources
+from informers import Resource, View
+
+PAGES = Resource("example.com", "v1", "pages", "Page")
+LABELS = {"app.kubernetes.io/managed-by": "pages"}
+
+
+class Spec(View, frozen=True):
+    html: str
+    image: str = "nginx:1.29"
+
+
+class Status(View, frozen=True):
+    pod: str = ""
+    conditions: runtime.Conditions = ()
+
+
+class Page(View, frozen=True):
+    spec: Spec
+
+
+class Context(SyncContext):
+    @per_sync
+    def spec(self) -> Spec:
+        return self.object.view(Page).spec
+
+    @per_sync
+    def edition(self) -> str:
+        """The same spec gives the same name, so a sync that runs twice makes nothing twice."""
+        return f"{self.name}-{hashlib.sha256(repr(self.spec).encode()).hexdigest()[:8]}"
+
+
+def ensure_resources(ctx: Context) -> StageResult:
+    metadata = {"name": ctx.edition, "labels": {**LABELS, "page": ctx.name}}
+    ctx.ensure(resources.CONFIG_MAPS, {"metadata": metadata, "data": {"index.html": ctx.spec.html}})
+    mount = {"name": "html", "mountPath": "/usr/share/nginx/html"}
+    container = {"name": "web", "image": ctx.spec.image, "volumeMounts": [mount]}
+    volume = {"name": "html", "configMap": {"name": ctx.edition}}
+    ctx.ensure(
+        resources.PODS, {"metadata": metadata, "spec": {"containers": [container], "volumes": [volume]}}
+    )
+    return Continue()
+
+
+def readiness(ctx: Context) -> StageResult:
+    pod = ctx.get(resources.PODS, ctx.edition)
+    if pod is None or pod.deleting or not holds(pod, "Ready"):
+        return Stop("PodNotReady", f"waiting for the pod {ctx.edition}")
+    ctx.status["pod"] = pod.name
+    return Continue()
+
+
+def remove_old_editions(ctx: Context) -> StageResult:
+    for child in (*ctx.owned(resources.PODS), *ctx.owned(resources.CONFIG_MAPS)):
+        if child.name != ctx.edition and not child.deleting:
+            ctx.delete(child)
+    return Continue()
+
+
+CRD = runtime.custom_resource_definition(PAGES, description="One web page.", spec=Spec, status=Status)
+CONTROLLER = runtime.Controller(
+    name="pages",
+    resource=PAGES,
+    context=Context,
+    stages=[ensure_resources, readiness, remove_old_editions],
+    watches=[owns(resources.PODS, LABELS), owns(resources.CONFIG_MAPS, LABELS)],
+)
+
+if __name__ == "__main__":
+    runtime.configure_logs()
+    with runtime.connect() as cluster:
+        cluster.client.apply(resources.CUSTOM_RESOURCE_DEFINITIONS, CRD)
+        runtime.Manager(cluster, [CONTROLLER]).run()
