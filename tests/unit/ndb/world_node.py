@@ -103,6 +103,9 @@ class Node:
             self._report(key, tenant)
         return self._daemons.step() or any(t.wake is not None or t.stop_at for t in self._tenants.values())
 
+    def runs(self, pod):
+        return pod.key in self._tenants and self._tenants[pod.key].seen.uid == pod.uid
+
     def crash(self, key, code=137):
         for slot in self._tenants[key].running.slots:
             slot.kill(code)

@@ -1,0 +1,60 @@
+"""Whatever is changed, mistyped or killed, the controller never takes the cluster down, and ends where a fresh one is.
+
+For a longer search: NDB_HISTORIES=500 pytest tests/unit/ndb/test_random_history.py
+"""
+
+import os
+
+import pytest
+
+from controller.ndb import planning, restarts
+from tests.unit.ndb.world_history import History, Step, check, data, generate, shrink
+
+HISTORIES = int(os.environ.get("NDB_HISTORIES", "8"))
+LENGTH = 16
+
+
+def holds(history):
+    try:
+        check(history)
+    except Exception:
+        shortest, failure = shrink(history)
+        raise AssertionError(f"{failure}\nin {shortest}") from failure
+
+
+@pytest.mark.parametrize("seed", range(HISTORIES))
+def test_a_cluster_survives_any_history_and_ends_like_a_fresh_one(seed):
+    holds(generate(seed, LENGTH))
+
+
+@pytest.mark.parametrize("seed", range(max(2, HISTORIES // 5)))
+def test_so_does_one_that_was_taken_over(seed):
+    holds(generate(seed, LENGTH, start=("full", "minimal", "add-data-nodes")[seed % 3]))
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "bug", "symptom"),
+    [
+        (restarts, "next_wave", lambda due, groups: due, "NodeGroupLost|was stopped while"),
+        (planning, "_old_files", lambda plan, files, nodes: {}, "never up to date"),
+    ],
+    ids=["partners restart together", "no initial restart"],
+)
+def test_the_search_finds_a_planted_bug(monkeypatch, module, name, bug, symptom):
+    monkeypatch.setattr(module, name, bug)
+    with pytest.raises(AssertionError, match=symptom):
+        for seed in range(1, 20, 2):
+            check(generate(seed, 6))
+
+
+def test_a_failing_history_is_cut_down_to_its_cause(monkeypatch):
+    monkeypatch.setattr(restarts, "next_wave", lambda due, groups: due)
+    cause = Step("change", data(config={"DataMemory": "200M"}), 0)
+    history = History(
+        data(nodeCount=2), 0, [Step("evict", "mysqld-0", 5), cause, Step("rotate", "root-a", 5)]
+    )
+
+    shortest, failure = shrink(history)
+
+    assert shortest.steps == [cause]
+    assert "NodeGroupLost" in str(failure)

@@ -1,0 +1,310 @@
+"""Random histories of one cluster: changes, mistakes and failures, often in the middle of a rollout.
+
+A history is plain data, so a failing one can be cut down to the steps that matter and pasted into a test.
+"""
+
+import random
+from contextlib import suppress
+from typing import NamedTuple
+
+from controller.kube.resources import (
+    CONFIG_MAPS,
+    POD_DISRUPTION_BUDGETS,
+    PODS,
+    SECRETS,
+    SERVICES,
+    STATEFUL_SETS,
+)
+from controller.sandbox.ndb.state import Phase
+from controller.testing.patches import copied, merged
+from controller.testing.seams import changes_something
+from informers import NotFound
+from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster, secret
+
+IMAGE = "example.test/mysql-cluster"
+# Longer than the longest back-off of a container, and than the controller's patience with an unready pod.
+PATIENCE = 900
+SECRET_NAMES = ("tde-a", "tde-b", "root-a", "root-b")
+
+
+def data(**fields):
+    return {"dataNode": fields}
+
+
+def sql(**fields):
+    return {"mysqlNode": fields}
+
+
+def placed(section, where):
+    return {section: {"ndbPodSpec": {"nodeSelector": {"pool": where}}}}
+
+
+SECTIONS = ("managementNode", "dataNode", "mysqlNode")
+VALID = [
+    *(data(config={"DataMemory": value}) for value in ("200M", "300M", None)),
+    *(data(config={"FragmentLogFileSize": value}) for value in ("32M", "64M", None)),
+    *({"managementNode": {"config": {"ArbitrationRank": value}}} for value in (2, None)),
+    *({"tdeSecretName": name} for name in ("tde-a", "tde-b", None)),
+    *({"image": f"{IMAGE}:{tag}"} for tag in ("9.7.0", "9.7.1")),
+    *({"freeAPISlots": count} for count in (0, 5)),
+    *(sql(nodeCount=count, maxNodeCount=None) for count in (1, 2, 5)),
+    sql(nodeCount=2, maxNodeCount=2),
+    *(sql(myCnf=text) for text in ("max-connections=300", "[mysqld]\nwait_timeout=60\n", None)),
+    *(sql(rootHost=host) for host in ("10.%", "app.example.test", None)),
+    *(sql(rootPasswordSecretName=name) for name in ("root-a", "root-b")),
+    *(sql(enableLoadBalancer=value) for value in (True, False)),
+    *(placed(section, where) for section in SECTIONS for where in ("fast", None)),
+]
+# The controller refuses the first kind. The second shows only in the pods.
+MISTAKES = [
+    data(config={"DataMemry": "1G"}),
+    data(config={"DataMemory": "100Mi"}),
+    data(config={"Diskless": True}),
+    data(nodeCount=1),
+    data(nodeCount=7),
+    {"redundancyLevel": 1},
+    {"tdeSecretName": "absent"},
+    sql(rootPasswordSecretName="absent"),
+    sql(initScripts={"absent": []}),
+    {"image": f"{IMAGE}:unpullable"},
+    sql(myCnf="bogus=1"),
+    *(placed(section, "nowhere") for section in SECTIONS),
+]
+PODS_TO_FAIL = (
+    "mgmd-0",
+    "mgmd-1",
+    *(f"ndbmtd-{ordinal}" for ordinal in (0, 0, 1, 1, 2, 3, 4)),
+    "mysqld-0",
+    "mysqld-1",
+)
+CHILDREN = {
+    "Service": (SERVICES, "mgmd"),
+    "PodDisruptionBudget": (POD_DISRUPTION_BUDGETS, "pdb-ndbmtd"),
+    "ConfigMap": (CONFIG_MAPS, "config"),
+}
+WATCHED = {each.kind: each for each in (PODS, STATEFUL_SETS, CONFIG_MAPS, SECRETS, NDB_CLUSTERS)}
+# By method of `Run`: how often, and with which arguments.
+ACTIONS = {
+    "change": (30, VALID),
+    "mistake": (10, MISTAKES),
+    "add_node_group": (3, [None]),
+    "grow_pool": (1, [None]),
+    "rotate": (4, SECRET_NAMES),
+    "ask_for_restart": (2, ["", "-ndbmtd"]),
+    "crash": (12, PODS_TO_FAIL),
+    "evict": (12, PODS_TO_FAIL),
+    "delete_child": (2, list(CHILDREN)),
+    "kill_operator": (5, range(6)),
+    "stall_watch": (3, list(WATCHED)),
+}
+# Every other history keeps to initial restarts, where a wrong move costs the data.
+WIPING = {
+    **{
+        action: ACTIONS[action]
+        for action in ("add_node_group", "crash", "evict", "kill_operator", "stall_watch")
+    },
+    "change": (12, [each for each in VALID if "tdeSecretName" in each or "FragmentLog" in str(each)]),
+    "mistake": (
+        3,
+        [{"image": f"{IMAGE}:unpullable"}, placed("dataNode", "nowhere"), {"tdeSecretName": "absent"}],
+    ),
+    "rotate": (2, ["tde-a"]),
+}
+# Mostly less than a rollout takes.
+PAUSES = (0, 1, 2, 3, 5, 8, 10, 12, 15, 18, 22, 26, 30, 40, 100)
+
+
+class Step(NamedTuple):
+    action: str
+    argument: object
+    pause: int
+
+
+class History(NamedTuple):
+    start: dict | str  # a spec, or a recorded scenario of the Go operator
+    mount_lag: int
+    steps: list[Step]
+
+
+def generate(seed, length, start=None):
+    chance = random.Random(seed)
+    copies = chance.choice((2, 2, 2, 3))
+    claims = {"pvcSpec": PVC_SPEC} if chance.random() < 0.6 else {}
+    spec = {"redundancyLevel": copies, **data(nodeCount=copies * chance.choice((1, 1, 2)), **claims)}
+    table, pauses = (WIPING, PAUSES[:9]) if seed % 2 else (ACTIONS, PAUSES)
+    actions = chance.choices(list(table), [weight for weight, _ in table.values()], k=length)
+    steps = [Step(action, chance.choice(table[action][1]), chance.choice(pauses)) for action in actions]
+    return History(start or spec, chance.choice((0, 0, 15)), steps)
+
+
+def check(history, **options):
+    """Raises if the cluster is harmed on the way, or ends unlike one made afresh. `options` go to the World."""
+    run = Run(history, options)
+    for step in history.steps:
+        getattr(run, step.action)(step.argument)
+        run.world.run_for(step.pause)
+    run.finish()
+
+
+def shrink(history, **options):
+    """A shorter history that still fails, and its failure."""
+
+    def failure(steps):
+        try:
+            check(history._replace(steps=steps), **options)
+        except Exception as error:
+            return error
+        return None
+
+    steps, size = history.steps, len(history.steps)
+    while size := size // 2:
+        for at in reversed(range(0, len(steps), size)):
+            if failure(shorter := steps[:at] + steps[at + size :]):
+                steps = shorter
+    return history._replace(steps=steps), failure(steps)
+
+
+class Run:
+    def __init__(self, history, options):
+        secrets = [secret(name, f"{name}-password") for name in SECRET_NAMES]
+        options = {"mount_lag": history.mount_lag, **options}
+        if isinstance(history.start, str):
+            self.world = World.made_by_upstream(history.start, **options)
+            for each in secrets:
+                self.world.apply(each)
+        else:
+            self.world = World.running(*secrets, options=options, **copied(history.start))
+        self.world.create_table("shop", "items")
+        self.database = self.world.site.cluster.database
+        self.spec = self.world.manifest(NDB_CLUSTERS, self.world.name)["spec"]
+        self.serial = 0
+        self.blind_until = 0
+
+    def change(self, patch):
+        self.spec = merged(self.spec, copied(patch), strategic=False)
+        self._apply(self.spec)
+
+    def mistake(self, patch):
+        """It stands until the next change or mistake."""
+        self._apply(merged(copied(self.spec), copied(patch), strategic=False))
+
+    def add_node_group(self, _):
+        if (count := self.spec["dataNode"]["nodeCount"]) < 8:
+            self.change(data(nodeCount=count + self.spec["redundancyLevel"]))
+
+    def grow_pool(self, _):
+        self.change(sql(connectionPoolSize=self.spec["mysqlNode"].get("connectionPoolSize", 1) + 1))
+
+    def rotate(self, name):
+        self.serial += 1
+        self.world.apply(secret(name, f"{name}-password-{self.serial}"))
+
+    def ask_for_restart(self, suffix):
+        self.serial += 1
+        self.world.edit({f"kubestage.io/restart{suffix}": str(self.serial)})
+
+    def crash(self, pod):
+        if self._can_spare(pod):
+            self.world.crash(pod)
+            # No operator can allow for a death that nothing has reported yet. The management server still lags.
+            self.world.node(self.world)
+
+    def evict(self, pod):
+        if self._can_spare(pod):
+            self.world.evict(pod)
+
+    def delete_child(self, kind):
+        resource, suffix = CHILDREN[kind]
+        with suppress(NotFound):
+            self.world.delete(resource, f"{self.world.name}-{suffix}")
+
+    def kill_operator(self, after_writes):
+        def intercept(act):
+            nonlocal after_writes
+            after_writes -= changes_something(act)
+            return "die after" if changes_something(act) and after_writes == -1 else None
+
+        self.world.seams.interceptors.append(intercept)
+
+    def stall_watch(self, kind):
+        self.world.catch_up()
+        self.world.hold(WATCHED[kind], 10)
+        self.blind_until = self.world.clock.monotonic() + 10
+
+    def finish(self):
+        world = self.world
+        self._apply(self.spec)
+        deadline = world.clock.monotonic() + PATIENCE
+        world.run_for(40)
+        while not world.up_to_date:
+            assert world.clock.monotonic() < deadline, f"never up to date: {world.status['conditions']}"
+            world.run_for(40)
+        assert world.site.cluster.database is self.database
+        assert _observed(world) == _observed(self._afresh())
+        root_secret = (
+            self.spec["mysqlNode"].get("rootPasswordSecretName") or f"{world.name}-mysqld-root-password"
+        )
+        assert world.accounts["root", self.spec["mysqlNode"].get("rootHost", "%")] == world.password(
+            root_secret
+        )
+        # Nothing may be left behind that wipes, or holds up, a node that comes back later.
+        world.clear()
+        world.operators.clear()
+        world.evict("ndbmtd-0")
+        world.settle(40)
+        assert world.started == ["ndbmtd-0"]
+        assert self.database.groups.keys() == world.site.cluster.serving().keys()
+
+    def _afresh(self):
+        theirs = [
+            obj.to_dict()
+            for obj in (*self.world.list(SECRETS), *self.world.list(CONFIG_MAPS))
+            if not obj.labels
+        ]
+        fresh = World.running(*theirs, options={"name": self.world.name}, **copied(self.spec))
+        fresh.create_table("shop", "items")
+        return fresh
+
+    def _apply(self, spec):
+        self.world.apply(ndb_cluster(self.world.name, **copied(spec)))
+
+    def _can_spare(self, pod):
+        """Whether the cluster survives this failure, so that any outage is the controller's doing."""
+        world, cluster = self.world, self.world.site.cluster
+        name = f"{world.name}-{pod}"
+        staying = {each.name for each in world.list(PODS) if not each.deleting and world.node.runs(each)}
+        if name not in staying or world.clock.monotonic() < self.blind_until:
+            return False
+        staying.remove(name)
+        if pod.startswith("mysqld"):
+            return True
+        if not any(cluster.settled(server) and server.host.pod in staying for server in cluster.servers):
+            return False
+        nodes = {node.host.pod: node for node in cluster.data_nodes}
+        group = self.database.groups.get(nodes[name].node_id) if name in nodes else None
+        started = {
+            node.node_id for host, node in nodes.items() if node.phase is Phase.STARTED and host in staying
+        }
+        return group is None or set(self.database.members(group)) - started == {nodes[name].node_id}
+
+
+def _observed(world):
+    """All that users could tell two clusters apart by. Spare SQL slots may differ."""
+    servers = world.servers()
+    servers["accounts"] = [account for account in servers["accounts"] if account[0] == "root"]
+    pods = {pod.name: pod.to_dict()["spec"] for pod in world.list(PODS)}
+    return {
+        **servers,
+        "pods": {
+            name: (spec["containers"][0]["image"], spec.get("nodeSelector")) for name, spec in pods.items()
+        },
+        "my.cnf": {name: _options(text) for name, text in world.site.my_cnf.items() if name in pods},
+        "services": {
+            each.name: each.to_dict()["spec"].get("type", "ClusterIP") for each in world.list(SERVICES)
+        },
+        "budgets": {each.name: each.to_dict()["spec"] for each in world.list(POD_DISRUPTION_BUDGETS)},
+    }
+
+
+def _options(my_cnf):
+    return [line for line in my_cnf.splitlines() if line and not line.startswith("#")]
