@@ -16,7 +16,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 e2e: .venv/installed
-	$(BIN)/pytest -q tests/e2e --numprocesses=3 --dist=loadfile --timeout=900
+	$(BIN)/pytest -qx tests/e2e --numprocesses=3 --dist=loadfile --timeout=900
 
 acceptance: .venv/installed
 	$(BIN)/pytest -v tests/e2e/acceptance.py --timeout=3600 $(if $(IMAGE),--ndb-image='$(IMAGE)') $(ARGS)
