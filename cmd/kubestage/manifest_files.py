@@ -69,7 +69,7 @@ def parse_documents(content: bytes, origin: str) -> list[Document]:
         raise ManifestError(f"{origin} holds control characters, so it is no manifest") from None
     except (RecursionError, OverflowError):
         raise ManifestError(f"{origin} is nested too deeply, or its aliases expand too far") from None
-    except (TypeError, ValueError, KeyError):
+    except (TypeError, ValueError, LookupError, AttributeError):  # the library's, for a tag that does not fit
         raise ManifestError(f"{origin} holds a value that JSON has no form for") from None
     manifests = [value for value in values if value is not None]
     return [each for number, value in enumerate(manifests, 1) for each in _flattened(value, origin, number)]
