@@ -13,8 +13,8 @@ from controller.slo.datadog import (
     Datadog,
     DatadogError,
     Definition,
-    Forbidden,
     InUse,
+    KeysRefused,
     NoAnswer,
     RateLimited,
     Rejected,
@@ -171,7 +171,7 @@ def _failure(response: Response, keys: Keys, *, of_one: bool) -> DatadogError:
         return Rejected(f"Datadog answered {status}, and redirects are not followed: check DD_SITE or DD_URL")
     message = ": ".join(filter(None, (f"Datadog answered {status}", _explanation(response.body, keys))))
     if status in (401, 403):
-        return Forbidden(f"{message}; check the site and the keys, which need slos_read and slos_write")
+        return KeysRefused(f"{message}; check the site and the keys, which need slos_read and slos_write")
     if status == 404 and of_one:
         return _NotFound(message)
     if status == 409:

@@ -1,14 +1,16 @@
 """The port to Datadog: what can be asked of it, what it answers, and how a call fails.
 
 DatadogError
-├── NotDone          the call certainly had no effect
-│   ├── NoKeys       not sent: the keys are missing or unusable
-│   ├── Unreachable  not sent: no connection was made
-│   ├── RateLimited  429, or not sent because of an earlier one
-│   ├── Forbidden    401 or 403
-│   ├── InUse        409
-│   └── Rejected     400, a redirect, and other refusals
-└── NoAnswer         a timeout, a reset, 408, 5xx or an unreadable reply: it may have had its effect
+├── NotDone           the call certainly had no effect
+│   ├── NoKeys        not sent: the keys are missing or unusable
+│   ├── NoConnection  not sent: no connection was made
+│   ├── RateLimited   429, or not sent because of an earlier one
+│   ├── KeysRefused   401 or 403
+│   ├── InUse         409
+│   └── Rejected      400, a redirect, and other refusals
+└── NoAnswer          a timeout, a reset, 408, 5xx or an unreadable reply: it may have had its effect
+
+The names become reasons in the status, so they differ from those of the API server's errors.
 """
 
 from abc import abstractmethod
@@ -71,7 +73,7 @@ class NotDone(DatadogError): ...
 class NoKeys(NotDone): ...
 
 
-class Unreachable(NotDone): ...
+class NoConnection(NotDone): ...
 
 
 class RateLimited(NotDone):
@@ -81,7 +83,7 @@ class RateLimited(NotDone):
         self.retry_after = seconds_left
 
 
-class Forbidden(NotDone):
+class KeysRefused(NotDone):
     retry_after = 30.0
 
 

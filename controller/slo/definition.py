@@ -3,6 +3,7 @@
 from controller.runtime import Controller, Rule, independent
 from controller.slo.context import SloContext
 from controller.slo.describe import describe
+from controller.slo.duplicates import DUPLICATE
 from controller.slo.preview import plan
 from controller.slo.settings import Settings
 from controller.slo.spec import DATADOG_SLOS, FINALIZER
@@ -28,6 +29,7 @@ def controllers(settings: Settings) -> list[Controller[SloContext]]:
             finalizer=FINALIZER,
             cleanup=[await_create, delete_duplicates, delete],
             report=report,
+            trouble={DUPLICATE: True},
             plan=plan,
             describe=describe,
             rules=[Rule(DATADOG_SLOS, ("get", "patch")), Rule(DATADOG_SLOS, ("patch",), "status")],

@@ -14,7 +14,7 @@ import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from controller.slo.address import Address
-from controller.slo.datadog import NoAnswer, Unreachable
+from controller.slo.datadog import NoAnswer, NoConnection
 
 DEADLINE = 30.0
 #: A full page of 1,000 SLOs is one or two megabytes.
@@ -34,7 +34,7 @@ class Response:
 
 class Transport(Protocol):
     def send(self, method: str, target: str, headers: Mapping[str, str], body: bytes | None) -> Response:
-        """Raises `Unreachable` if nothing was sent, and `NoAnswer` if something may have been."""
+        """Raises `NoConnection` if nothing was sent, and `NoAnswer` if something may have been."""
 
 
 class HttpTransport:
@@ -55,7 +55,7 @@ class HttpTransport:
                 connection.connect()
             except _NETWORK_ERRORS as error:
                 cause = error.__cause__ or error
-                raise Unreachable(f"cannot connect to Datadog at {self._address}: {cause}") from None
+                raise NoConnection(f"cannot connect to Datadog at {self._address}: {cause}") from None
             connection.timeout = self._deadline
             with _cut_off(connection.sock, self._deadline) as expired:
                 try:

@@ -2,7 +2,7 @@
 
 from controller.runtime import Continue, Done, Retry, StageResult
 from controller.slo.context import START_OVER, SloContext
-from controller.slo.datadog import Forbidden, InUse, NoKeys
+from controller.slo.datadog import InUse, KeysRefused, NoKeys
 from controller.slo.spec import FORCE_DELETE_ANNOTATION
 from controller.slo.stages.create import find_or_wait, wait_for_claim
 from controller.slo.stages.sweep import remove_extras
@@ -17,7 +17,7 @@ def await_create(ctx: SloContext) -> StageResult:
         return Continue()
     try:
         result = _wait_out(ctx) if ctx.known.id and ctx.datadog.get(ctx.known.id) else find_or_wait(ctx)
-    except (NoKeys, Forbidden):
+    except (NoKeys, KeysRefused):
         if ctx.known.id or ctx.claim.in_doubt:
             raise
         # A claim precedes every POST. Without one, bad keys must not hold up a namespace's deletion.

@@ -148,7 +148,7 @@ def test_the_real_process_takes_rotated_keys_and_never_shows_one(
     resource.patch(metadata={"labels": {"wake": "up"}})
     resource.synced()
     resource.patch(spec={"name": "Second"})
-    assert "[key] and [key] are revoked" in resource.stopped("Forbidden")
+    assert "[key] and [key] are revoked" in resource.stopped("KeysRefused")
     shown = json.dumps([resource.status, resource.events()])
 
     with datadog.model() as model:

@@ -18,7 +18,7 @@ from controller.sandbox.datadog import API_KEY, Fault
 from controller.sandbox.datadog_server import DatadogServer
 from controller.slo.address import Address
 from controller.slo.client import DatadogClient
-from controller.slo.datadog import NoAnswer, Rejected, Unreachable
+from controller.slo.datadog import NoAnswer, NoConnection, Rejected
 from controller.slo.keys import KeySource
 from controller.slo.transport import MAX_REPLY_BYTES, HttpTransport
 from tests.unit.slo.wiring import KEYS, UID, definition
@@ -98,7 +98,7 @@ def test_an_oversized_reply_is_refused_before_it_fills_the_memory(server):
 def test_a_refused_connection_is_certain_to_have_created_nothing():
     with socket.socket() as bound_but_deaf:
         bound_but_deaf.bind(("127.0.0.1", 0))
-        with pytest.raises(Unreachable, match="refused"):
+        with pytest.raises(NoConnection, match="refused"):
             client_for(f"http://127.0.0.1:{bound_but_deaf.getsockname()[1]}").create(definition())
 
 
@@ -158,7 +158,7 @@ def front(server, tmp_path):
 
 
 def test_the_keys_go_only_to_a_server_whose_certificate_is_trusted(server, front, monkeypatch):
-    with pytest.raises(Unreachable, match="CERTIFICATE_VERIFY_FAILED"):
+    with pytest.raises(NoConnection, match="CERTIFICATE_VERIFY_FAILED"):
         client_for(f"https://{front.where}").find(UID, False)
     assert server.calls() == []
     monkeypatch.setenv("SSL_CERT_FILE", str(front.certificate))

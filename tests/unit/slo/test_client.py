@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from controller.sandbox.datadog import API_KEY, APP_KEY, Datadog, Fault
 from controller.slo import client as client_module
 from controller.slo.client import MAX_QUOTED, DatadogClient
-from controller.slo.datadog import DatadogError, Forbidden, InUse, NoAnswer, NoKeys, RateLimited, Rejected
+from controller.slo.datadog import DatadogError, InUse, KeysRefused, NoAnswer, NoKeys, RateLimited, Rejected
 from controller.slo.desired import differences
 from controller.slo.keys import KeySource
 from controller.slo.transport import Response
@@ -108,7 +108,7 @@ def test_a_failed_list_is_never_an_empty_list(fault):
     ("fault", "error"),
     [
         *[(Fault(status=status), Rejected) for status in (400, 404, 413, 302)],
-        *[(Fault(status=status), Forbidden) for status in (401, 403)],
+        *[(Fault(status=status), KeysRefused) for status in (401, 403)],
         (Fault(status=429), RateLimited),
         *[(Fault(status=status), NoAnswer) for status in (201, 408, 500, 502, 503)],
         *[(Fault(body=body), NoAnswer) for body in (b"", b"<html>", b'{"data": []}', b"\xff", b"[" * 10**5)],

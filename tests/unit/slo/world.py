@@ -26,7 +26,10 @@ def manifest(base=METRIC, name=NAME, annotations=None, **changes):
 
 
 class World(FakeCluster):
-    def __init__(self, *, keys=KEYS, controllers=None, seed=0, crds=CRDS, recorder=None, **settings):
+    #: Set by a test that wants a journal of the worlds that a scenario builds.
+    journal = None
+
+    def __init__(self, *, keys=KEYS, controllers=None, seed=0, crds=CRDS, **settings):
         clock = FakeClock()
         self.datadog = SimulatedDatadog(lambda: clock.now().timestamp())
         self.wire = Wire(self.datadog)
@@ -36,7 +39,7 @@ class World(FakeCluster):
             clock=clock,
             seed=seed,
             crds=crds,
-            recorder=recorder,
+            recorder=self.journal,
         )
         self.seams.lost_reply = lambda call: NoAnswer("the reply was lost")
 

@@ -1,0 +1,32 @@
+import pytest
+
+from controller import slo
+from controller.runtime.journal.writer import Journal
+from controller.sandbox.datadog import API_KEY, APP_KEY, Fault
+from controller.testing import Incident
+from tests.unit.slo.scenarios import SCENARIOS, scenario
+from tests.unit.slo.world import World, manifest
+
+CONTROLLERS = slo.controllers(slo.Settings())
+
+
+def meet_every_refusal(world):
+    for status in (400, 403, 429, 500):
+        world.datadog.stage(Fault("POST", status=status, body=f"{API_KEY} {APP_KEY}".encode()))
+    world.apply(manifest())
+
+
+CASES = SCENARIOS | {"every refusal, echoing the keys": scenario(World, meet_every_refusal)}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_replay_decides_the_same_and_the_journal_holds_no_key(name, tmp_path, monkeypatch):
+    path = tmp_path / "journal"
+    monkeypatch.setattr(World, "journal", Journal(path, CONTROLLERS))
+    world = CASES[name].start()
+    CASES[name].change(world)
+    world.settle(400)
+    World.journal.close()
+    assert Incident(path, CONTROLLERS).differences() == {}
+    recorded = path.read_text()
+    assert "checkout" in recorded and API_KEY not in recorded and APP_KEY not in recorded
