@@ -1,0 +1,62 @@
+"""Many writes at once: in concurrent batches of 1, 2, 4 and so on, so that a refusal costs few requests."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from controller.runtime import Continue, RequeueAfter, Retry, StageResult, SyncContext, result_of
+from informers import AlreadyExists, Conflict, NotFound
+
+T = TypeVar("T")
+
+_LARGEST_BATCH = 256
+# The rest is left for the next sync, so that status and other kinds of work get their turn.
+_MOST_IN_ONE_GO = 1000
+# Enough that one pod which cannot be written does not hold up the others.
+_TOLERATED = 3
+_QUOTED = 3
+
+#: The change that won a race, like our own writes, wakes the set sooner.
+WRITES_LEFT = RequeueAfter(1.0, "Writing", "some writes are left for the next sync")
+
+
+class Writes:
+    """The writes of one stage, and what became of them."""
+
+    def __init__(self, ctx: SyncContext) -> None:
+        self._ctx = ctx
+        self.errors: list[Exception] = []
+        #: Some lost a race or were put off.
+        self.unfinished = False
+
+    def each(self, items: Sequence[T], write: Callable[[T], object], *, creates: bool = False) -> list[T]:
+        """Returns the items that were written. Creating ends with the first batch that has a refusal."""
+        written: list[T] = []
+        start, size, refusals = 0, 1, 0
+        while start < min(len(items), _MOST_IN_ONE_GO) and refusals <= (0 if creates else _TOLERATED):
+            batch = items[start : min(start + size, _MOST_IN_ONE_GO)]
+            results = self._ctx.concurrently(partial(write, item) for item in batch)
+            for item, result in zip(batch, results, strict=True):
+                if not isinstance(result, Exception):
+                    written.append(item)
+                elif isinstance(result, Conflict | NotFound) and not creates:
+                    self.unfinished = True
+                else:
+                    self.errors.append(result)
+                    # A name that is taken says nothing about the other names.
+                    refusals += not isinstance(result, AlreadyExists)
+            start, size = start + len(batch), min(2 * size, _LARGEST_BATCH)
+        self.unfinished |= start < len(items)
+        return written
+
+    @property
+    def message(self) -> str:
+        messages = list(dict.fromkeys(map(str, self.errors)))
+        more = f"; and {len(messages) - _QUOTED} more" if len(messages) > _QUOTED else ""
+        return "; ".join(messages[:_QUOTED]) + more
+
+    def result(self, failure: str) -> StageResult:
+        if self.errors:
+            first = result_of(self.errors[0])
+            return Retry(failure, self.message, at_least=first.at_least if isinstance(first, Retry) else 0.0)
+        return WRITES_LEFT if self.unfinished else Continue()

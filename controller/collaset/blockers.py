@@ -1,0 +1,88 @@
+"""Why a pod is not serving, and since when."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from controller.collaset import in_place, lifecycle, names, rules
+from controller.collaset import operations as ops
+from controller.collaset.pods import Pod
+from controller.collaset.rule_spec import RuleSet
+
+#: A wait with no definite cause counts as stuck after this many seconds.
+PATIENCE = 60.0
+
+
+@dataclass(frozen=True)
+class Blocker:
+    pod: str
+    reason: str
+    cause: str
+    since: float
+    #: Waiting is unlikely to end it.
+    definite: bool = False
+
+    def __str__(self) -> str:
+        since = datetime.fromtimestamp(self.since, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        return f"pod {self.pod}, since {since}: {self.cause}"
+
+
+def worst(pods: Sequence[Pod], rule_sets: Sequence[RuleSet], now: float) -> Blocker | None:
+    """The pod most likely to hold up the rest: a broken one, else the longest waiting that is not just queued."""
+    waiting = [pod for pod in pods if not pod.serving]
+    if not waiting:
+        return None
+    pod = min(waiting, key=lambda pod: (not pod.trouble, pod.available, _since(pod, now), pod.name))
+    return blocker(pod, rule_sets, now)
+
+
+def blocker(pod: Pod, rule_sets: Sequence[RuleSet], now: float) -> Blocker:
+    since = _since(pod, now)
+    stage = rules.stage_of(pod)
+    if pod.live and stage and (held := rules.holds(pod, stage, rule_sets)):
+        hold = min(held, key=lambda hold: (not hold.rule.unusable, hold.for_budget))
+        return Blocker(pod.name, "HeldByRule", str(hold), since, definite=bool(hold.rule.unusable))
+    reason, cause = _cause(pod)
+    return Blocker(pod.name, reason, cause, since, definite=reason == "PodFailing")
+
+
+def _cause(pod: Pod) -> tuple[str, str]:
+    if pod.terminating:
+        held = f", held by finalizer {', '.join(pod.finalizers)}" if pod.finalizers else ""
+        return "Terminating", f"it is terminating{held}"
+    if pod.finished:
+        return "PodFinished", f"it has ended in phase {pod.status.phase}"
+    if any(ops.PREPARING in steps for steps in pod.operations.values()):
+        finalizers = ", ".join(pod.traffic_finalizers)
+        return (
+            "Draining",
+            f"finalizer {finalizers} still sends it traffic" if finalizers else "it is being drained",
+        )
+    if pod.trouble:
+        return "PodFailing", pod.trouble
+    if pod.undergoing and (containers := in_place.awaited(pod)):
+        return "Restarting", f"container {', '.join(containers)} does not run its new image yet"
+    if operating := sorted(name for name, steps in pod.operations.items() if ops.OPERATING in steps):
+        return "Operating", f"operation {', '.join(operating)} has not finished"
+    return _why_offline(pod)
+
+
+def _why_offline(pod: Pod) -> tuple[str, str]:
+    if names.STAY_OFFLINE in pod.labels:
+        return "StayingOffline", f"it has the label {names.STAY_OFFLINE}"
+    if not pod.node:
+        return "NotScheduled", "it is not on a node yet"
+    if not pod.ready:
+        containers = pod.conditions.get("ContainersReady")
+        return "NotReady", f"it is not ready: {containers.message if containers else ''}".rstrip(": ")
+    if missing := lifecycle.missing_finalizers(pod):
+        return "NotRegistered", f"{', '.join(sorted(missing))} has not registered it for traffic"
+    return "NotAvailable", "its lifecycle has a step to go"
+
+
+def _since(pod: Pod, now: float) -> float:
+    if pod.terminating:
+        return pod.deleted
+    times = [ops.time_of(value) for steps in pod.operations.values() for value in steps.values()]
+    # Anyone can write these labels, so they may hold any number.
+    return max((time for time in times if 0 < time <= now + 3600), default=pod.ready_changed or pod.created)

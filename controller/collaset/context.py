@@ -1,0 +1,244 @@
+"""The set's SyncContext: it builds the World from the caches, and stores edits of the pool."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from controller.collaset import names, revisions
+from controller.collaset.claims import Claim
+from controller.collaset.decoration_scope import Decoration, Decorator, Seat, decoration_of
+from controller.collaset.fields import Json
+from controller.collaset.lifecycle import Handshake
+from controller.collaset.pods import Pod
+from controller.collaset.pool import MAX_BYTES, Edits, Entry, Pool
+from controller.collaset.revisions import Revision
+from controller.collaset.rollout import Rollout
+from controller.collaset.rule_spec import RuleSet, rule_set_of
+from controller.collaset.spec import Checked, Spec, checked, checked_or_none, pool_name, retains_when_deleted
+from controller.collaset.world import History, World, labels_of_new_pod
+from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
+from controller.runtime import SyncContext, per_sync
+from informers import Forbidden, Object, Resource, View
+
+_WARNED = "warned"
+
+
+class _Revisions(View, frozen=True):
+    updated_revision: str = ""
+
+
+class _SetStatus(View, frozen=True):
+    status: _Revisions = _Revisions()
+
+
+class PoolFull(Forbidden):
+    """Raised in place of a write that etcd would refuse."""
+
+
+class RuledContext(SyncContext):
+    """For every controller that moves pods through their lifecycle."""
+
+    @per_sync
+    def rule_sets(self) -> list[RuleSet]:
+        return [obj.derive(rule_set_of) for obj in self.list(names.POD_TRANSITION_RULES)]
+
+    @per_sync
+    def time(self) -> float:
+        return self.now().timestamp()
+
+    def handshake(self, pod: Pod) -> Handshake:
+        return Handshake(pod, self.rule_sets, self.time)
+
+    def warn_once(self, reason: str, message: str, about: Object | None = None) -> None:
+        """For a state that lasts, which would otherwise be told at every sync."""
+        told = self.recall(_WARNED, list[str]) or []
+        if message not in told:
+            self.remember(_WARNED, [*told[-99:], message])
+            self.event(reason, message, warning=True, about=about)
+
+
+class SetContext(RuledContext):
+    #: Set by the stage that records the revision.
+    updated: Revision | None = None
+    _world: World | None = None
+    _rollout: Rollout | None = None
+
+    @per_sync
+    def checked(self) -> Checked:
+        """Raises InvalidSpec."""
+        return self.object.derive(checked)
+
+    @property
+    def spec(self) -> Spec:
+        return self.checked.spec
+
+    @property
+    def pods(self) -> Sequence[Pod]:
+        return self._world.pods if self._world else [obj.derive(Pod) for obj in self.owned(PODS)]
+
+    @per_sync
+    def decorations(self) -> list[Decoration]:
+        return [obj.derive(decoration_of) for obj in self.list(names.POD_DECORATIONS)]
+
+    @per_sync
+    def claims_of_outsiders(self) -> set[str]:
+        """After `--cascade=orphan` the old pods still run, and their volumes stay theirs."""
+        outsiders = (obj.derive(Pod) for obj in self.list(PODS) if obj.controller is None)
+        return {name for pod in outsiders if pod.live for name in pod.claims.values()}
+
+    @property
+    def pool_object(self) -> Object | None:
+        return self.get(names.RESOURCE_CONTEXTS, pool_name(self.object))
+
+    @property
+    def pool(self) -> Pool:
+        obj = self.pool_object
+        return obj.derive(Pool) if obj else Pool()
+
+    @property
+    def world(self) -> World:
+        """With this sync's writes so far."""
+        if self._world is None:
+            pods, entries = self.pods, self.pool.entries(self.name)
+            self._world = World(
+                name=self.name,
+                checked=self.checked,
+                now=self.time,
+                history=self._history(pods, entries),
+                pods=pods,
+                claims=[obj.derive(Claim) for obj in self.owned(PERSISTENT_VOLUME_CLAIMS)],
+                entries=entries,
+                foreign=self.pool.foreign(self.name),
+                decorator=Decorator(self.name, self.decorations, self._seats),
+                rule_sets=self.rule_sets,
+            )
+        return self._world
+
+    @property
+    def rollout(self) -> Rollout:
+        if self._rollout is None:
+            self._rollout = Rollout(self.world)
+        return self._rollout
+
+    def create(self, *args: Any, **options: Any) -> Object:
+        self._world = self._rollout = None
+        return super().create(*args, **options)
+
+    def patch(self, *args: Any, **options: Any) -> Object:
+        self._world = self._rollout = None
+        return super().patch(*args, **options)
+
+    def delete(self, *args: Any, **options: Any) -> None:
+        self._world = self._rollout = None
+        super().delete(*args, **options)
+
+    def object_of(self, item: Pod | Claim) -> Object:
+        resource = PODS if isinstance(item, Pod) else PERSISTENT_VOLUME_CLAIMS
+        obj = self.get(resource, item.name)
+        # A sync keeps its first sight of an object, so only its own delete can have taken this one away.
+        assert obj is not None, f"{item} was deleted by this sync"
+        return obj
+
+    def save_pool(self, edits: Edits) -> None:
+        """Guarded by the pool's version, so a set that shares it never loses an entry to us."""
+        pool, obj = self.pool, self.pool_object
+        own, foreign = pool.entries(self.name), pool.foreign(self.name)
+        edits = {key: entry for key, entry in edits.items() if entry != own.get(key) or key in foreign}
+        if not edits:
+            return
+        contexts = pool.edited(self.name, edits)
+        grows = any(entry is not None and key not in own for key, entry in edits.items())
+        if grows and len(msgspec.json.encode(contexts)) > MAX_BYTES:
+            raise PoolFull(
+                f"ResourceContext {pool_name(self.object)} cannot hold {len(contexts)} IDs: "
+                "lower spec.replicas, or split the pods over sets with separate contexts"
+            )
+        if obj is None:
+            self.create_pool(contexts)
+        elif contexts or self.pool_is_needed(obj):
+            self.patch(obj, {"spec": {"contexts": contexts}})
+        else:
+            self.delete(obj, guard=True)
+
+    def create_pool(self, contexts: list[Json]) -> Object:
+        manifest = {"metadata": {"name": pool_name(self.object)}, "spec": {"contexts": contexts}}
+        return self.create(names.RESOURCE_CONTEXTS, manifest, owned=False)
+
+    def pool_is_needed(self, pool: Object) -> bool:
+        claims = self.list(PERSISTENT_VOLUME_CLAIMS)
+        return any(owner.uid == pool.uid for claim in claims for owner in claim.owners)
+
+    def claim_owners(self) -> list[Json]:
+        """A foreground deletion removes whatever has no other owner, before any finalizer can object.
+
+        So a claim that must outlive the set has the pool as a second owner.
+        """
+        pool = self.pool_object
+        if pool is None or not retains_when_deleted(self.object):
+            return [self.owner_reference]
+        return [self.owner_reference, reference_to(names.RESOURCE_CONTEXTS, pool.name, pool.uid)]
+
+    def still_exists(self) -> bool:
+        """Asked before adopting: the garbage collector deletes what a deleted set takes in."""
+        live = self.read(names.COLLA_SETS, self.name)
+        return live is not None and live.uid == self.object.uid and not live.deleting
+
+    def _history(self, pods: Sequence[Pod], entries: Mapping[int, Entry]) -> History:
+        assert self.updated is not None, "the revision is recorded before anything is decided"
+        known = {obj.name: obj.derive(revisions.revision_of) for obj in self.owned(CONTROLLER_REVISIONS)}
+        known.setdefault(self.updated.name, self.updated)
+        current = self.status.get("currentRevision")
+        if not pods and all(entry.fresh for entry in entries.values()):
+            current = self.updated.name  # nothing runs, so there is nothing to hold back
+        elif current not in known:
+            counts = Counter(pod.version.revision for pod in pods if pod.version.revision in known)
+            current = max(counts, key=lambda name: counts[name], default=self.updated.name)
+        return History(known, str(current), self.updated.name, self._decoration_revision)
+
+    def _decoration_revision(self, name: str) -> Revision | None:
+        obj = self.get(CONTROLLER_REVISIONS, name) if name else None
+        return obj.derive(revisions.revision_of) if obj else None
+
+    def _seats(self) -> list[Seat]:
+        pods = {
+            (obj.controller.uid, each.id): each
+            for obj in self.list(PODS)
+            if obj.controller and (each := obj.derive(Pod)).live
+        }
+        seats = []
+        for owner in self.list(names.COLLA_SETS):
+            valid = checked_or_none(owner)
+            pool = self.get(names.RESOURCE_CONTEXTS, pool_name(owner))
+            if valid is None or pool is None:
+                continue
+            updated = owner.view(_SetStatus).status.updated_revision
+            for entry in pool.derive(Pool).entries(owner.name).values():
+                if not (entry.scaling_in or entry.surge or entry.discarded) and entry.origin is None:
+                    pod = pods.get((owner.uid, entry.id))
+                    labels = pod.labels if pod else labels_of_new_pod(valid, entry.id)
+                    version = entry.version
+                    seats.append(
+                        Seat(
+                            owner.name,
+                            entry.id,
+                            labels,
+                            version.decorations,
+                            pod,
+                            version.revision == updated,
+                        )
+                    )
+        return seats
+
+
+def reference_to(resource: Resource, name: str, uid: str) -> Json:
+    """An owner reference that does not control."""
+    return {"apiVersion": resource.api_version, "kind": resource.kind, "name": name, "uid": uid}
+
+
+def owners_without(obj: Object, *resources: Resource) -> list[Json]:
+    kinds = {(resource.api_version, resource.kind) for resource in resources}
+    return [
+        msgspec.to_builtins(owner) for owner in obj.owners if (owner.api_version, owner.kind) not in kinds
+    ]

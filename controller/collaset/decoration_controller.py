@@ -1,0 +1,209 @@
+"""The PodDecoration's controller. It keeps revisions and status; each CollaSet rolls them out to its own pods."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Annotated
+
+import msgspec
+
+from controller.collaset import history, names
+from controller.collaset.decoration_scope import decoration_of
+from controller.collaset.decoration_spec import checked_decoration, decoration_content, same_decoration
+from controller.collaset.fields import Count, Json, about
+from controller.collaset.pods import Pod
+from controller.collaset.pool import Pool
+from controller.collaset.revisions import Content, Revision
+from controller.collaset.spec import InvalidSpec, checked_or_none
+from controller.kube.resources import CONTROLLER_REVISIONS, PODS
+from controller.runtime import (
+    Continue,
+    Controller,
+    Listers,
+    Outcome,
+    Rule,
+    StageResult,
+    Stop,
+    SyncContext,
+    Terminal,
+    Watch,
+    owns,
+    per_sync,
+)
+from controller.runtime.crd import Conditions
+from controller.runtime.watches import changed_beyond_status
+from informers import Object, View
+
+
+class DecoratedPod(View, frozen=True):
+    """A selected pod."""
+
+    name: Annotated[str, about("The pod.")] = ""
+    revision: Annotated[str, about("The decoration's revision that it has.")] = ""
+    escaped: Annotated[bool, about("It has none.")] = False
+
+
+class SetDetail(View, frozen=True):
+    """The selected pods of one set."""
+
+    colla_set: Annotated[str, about("The set.")] = ""
+    affected_replicas: Annotated[Count, about("How many they are.")] = 0
+    pods: Annotated[tuple[DecoratedPod, ...], about("Left out with disablePodDetail.")] = ()
+
+
+class DecorationStatus(View, frozen=True):
+    """How far the decoration has got."""
+
+    observed_generation: Annotated[int, about("The generation last handled.")] = 0
+    collision_count: Annotated[Count, about("Salts the hash in revisions' names.")] = 0
+    current_revision: Annotated[str, about("The last revision that was fully rolled out.")] = ""
+    updated_revision: Annotated[str, about("The revision of the present template.")] = ""
+    matched_pods: Annotated[Count, about("Live pods of CollaSets that it selects.")] = 0
+    injected_pods: Annotated[Count, about("Of those, the ones that have any revision of it.")] = 0
+    updated_pods: Annotated[Count, about("Of those, the ones on the updated revision.")] = 0
+    updated_ready_pods: Annotated[Count, about("Of those, the ready ones.")] = 0
+    updated_available_pods: Annotated[Count, about("Of those, the available ones.")] = 0
+    details: Annotated[tuple[SetDetail, ...], about("By set.")] = ()
+    conditions: Conditions = ()
+
+
+class DecorationContext(SyncContext):
+    @per_sync
+    def pods_by_set(self) -> dict[str, list[Pod]]:
+        found = defaultdict(list)
+        for obj in self.list(PODS):
+            if (
+                obj.controller
+                and obj.controller.kind == names.COLLA_SETS.kind
+                and (pod := obj.derive(Pod)).live
+            ):
+                found[obj.controller.name].append(pod)
+        return dict(found)
+
+    def revision_on(self, pod: Pod) -> str:
+        return dict(pod.version.decorations).get(self.name, "")
+
+    def carriers(self) -> list[Pod]:
+        return [pod for pods in self.pods_by_set.values() for pod in pods if self.revision_on(pod)]
+
+
+def record_revision(ctx: DecorationContext) -> StageResult:
+    try:
+        content = ctx.object.derive(decoration_content)
+    except InvalidSpec as error:
+        return Terminal("InvalidSpec", f"{error}; pods keep the revision that they have")
+    last = ctx.status.get("updatedRevision")
+    same = [revision for revision in history.owned_revisions(ctx) if _stands_for(revision, content)]
+    found = max(same, key=lambda revision: (revision.name == last, revision.number), default=None)
+    history.record(ctx, content, found, {})
+    return Continue()
+
+
+def _stands_for(revision: Revision, content: Content) -> bool:
+    if revision.stands_for:
+        return revision.stands_for == content.digest
+    try:
+        return same_decoration(revision.content, content)
+    except msgspec.ValidationError:
+        return False
+
+
+def prune_revisions(ctx: DecorationContext) -> StageResult:
+    limit = ctx.object.derive(checked_decoration).history_limit
+    if len(ctx.owned(CONTROLLER_REVISIONS)) > limit + 2:
+        in_use = {ctx.revision_on(pod) for pod in ctx.carriers()}
+        for pool in (obj.derive(Pool) for obj in ctx.list(names.RESOURCE_CONTEXTS)):
+            entries = (entry for owner in pool.owners for entry in pool.entries(owner).values())
+            in_use |= {revision for entry in entries for _, revision in entry.version.decorations}
+        history.prune(ctx, in_use, limit)
+    return Continue()
+
+
+def await_removal(ctx: DecorationContext) -> StageResult:
+    """Its revisions go with it, and a set needs them to take the decoration out of a pod."""
+    if carriers := ctx.carriers():
+        return Stop("StillInjected", f"{len(carriers)} pods still have it, among them {carriers[0].name}")
+    return Continue()
+
+
+def report(ctx: DecorationContext, outcome: Outcome) -> None:
+    status, decoration = ctx.status, ctx.object.derive(decoration_of)
+    # Sets take this as word that `updatedRevision` is that of the present spec.
+    if outcome.stage != "record revision" or not decoration.valid or status.get("updatedRevision"):
+        status["observedGeneration"] = ctx.object.generation
+    if not decoration.valid:
+        return
+    by_set = {
+        name: [pod for pod in pods if decoration.selects(pod.labels)]
+        for name, pods in ctx.pods_by_set.items()
+    }
+    by_set = {name: pods for name, pods in sorted(by_set.items()) if pods}
+    matched = [pod for pods in by_set.values() for pod in pods]
+    updated = [pod for pod in matched if ctx.revision_on(pod) == status.get("updatedRevision")]
+    status.update(
+        matchedPods=len(matched),
+        injectedPods=sum(bool(ctx.revision_on(pod)) for pod in matched),
+        updatedPods=len(updated),
+        updatedReadyPods=sum(pod.ready for pod in updated),
+        updatedAvailablePods=sum(pod.available for pod in updated),
+        details=[_detail(ctx, name, pods) for name, pods in by_set.items()] or None,
+    )
+    if len(updated) == len(matched) and not ctx.object.deleting and _sets_are_whole(ctx, by_set):
+        status["currentRevision"] = status.get("updatedRevision")
+
+
+def _sets_are_whole(ctx: DecorationContext, matched: Iterable[str]) -> bool:
+    decoration = ctx.object.derive(decoration_of)
+    return all(
+        len(ctx.pods_by_set.get(obj.name, ())) >= valid.spec.replicas
+        for obj in ctx.list(names.COLLA_SETS)
+        if (valid := checked_or_none(obj))
+        and (obj.name in matched or decoration.selects(valid.template_labels))
+    )
+
+
+def _detail(ctx: DecorationContext, name: str, pods: list[Pod]) -> Json:
+    detail: Json = {"collaSet": name, "affectedReplicas": len(pods)}
+    if not ctx.object.derive(checked_decoration).disable_pod_detail:
+        detail["pods"] = [
+            {"name": pod.name, **({"revision": has} if (has := ctx.revision_on(pod)) else {"escaped": True})}
+            for pod in pods
+        ]
+    return detail
+
+
+def _concerned(pod: Object, listers: Listers) -> Iterable[str]:
+    return [
+        obj.key
+        for obj in listers[names.POD_DECORATIONS].list(pod.namespace)
+        if names.DECORATION_LABEL_PREFIX + obj.name in pod.labels
+        or obj.derive(decoration_of).selects(pod.labels)
+    ]
+
+
+def _all_in_namespace(obj: Object, listers: Listers) -> Iterable[str]:
+    return [decoration.key for decoration in listers[names.POD_DECORATIONS].list(obj.namespace)]
+
+
+def decoration_controller() -> Controller[DecorationContext]:
+    resource = names.POD_DECORATIONS
+    return Controller(
+        name="pod-decoration",
+        resource=resource,
+        context=DecorationContext,
+        stages=[record_revision, prune_revisions],
+        finalizer=names.DECORATION_FINALIZER,
+        cleanup=[await_removal],
+        report=report,
+        watches=[
+            owns(CONTROLLER_REVISIONS),
+            Watch(PODS, names.CONTROLLED, to=_concerned),
+            Watch(names.COLLA_SETS, to=_all_in_namespace, when=changed_beyond_status),
+            Watch(names.RESOURCE_CONTEXTS, to=lambda obj, listers: ()),
+        ],
+        rules=[
+            Rule(resource, ("get", "patch")),
+            Rule(resource, ("patch",), "status"),
+            Rule(resource, ("update",), "finalizers"),
+            Rule(CONTROLLER_REVISIONS, ("get", "create", "patch", "delete")),
+        ],
+    )

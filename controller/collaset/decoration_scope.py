@@ -1,0 +1,127 @@
+"""Which revision of which PodDecoration each pod should have."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from controller.collaset import operations as ops
+from controller.collaset.decoration_spec import checked_decoration
+from controller.collaset.ordering import NO_POD, Rank, least_valuable
+from controller.collaset.pods import Decorations, Pod
+from controller.collaset.spec import InvalidSpec
+from informers import Object, Selector, View
+
+
+class _Status(View, frozen=True):
+    observed_generation: int = 0
+    current_revision: str = ""
+    updated_revision: str = ""
+
+
+class _Body(View, frozen=True):
+    status: _Status = _Status()
+
+
+@dataclass(frozen=True)
+class Decoration:
+    name: str
+    uid: str
+    current: str
+    updated: str
+    #: Whether `updated` is the revision of its present spec.
+    observed: bool
+    #: An invalid one changes nothing: pods keep the revision that they have.
+    valid: bool = True
+    selector: Selector | None = None
+    rollout: Selector | None = None
+    partition: int = 0
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        return self.selector is not None and self.selector.matches(labels)
+
+
+def decoration_of(obj: Object) -> Decoration:
+    status = obj.view(_Body).status
+    known = (obj.name, obj.uid, status.current_revision, status.updated_revision)
+    if obj.deleting:
+        return Decoration(*known, observed=True)
+    try:
+        spec = obj.derive(checked_decoration)
+    except InvalidSpec:
+        return Decoration(*known, observed=True, valid=False)
+    rolling = spec.update_strategy.rolling_update
+    return Decoration(
+        *known,
+        observed=status.observed_generation >= obj.generation,
+        selector=None if spec.selector is None else spec.selector.compiled(),
+        rollout=None if rolling.selector is None else rolling.selector.compiled(),
+        partition=rolling.partition if rolling.selector is None else 0,
+    )
+
+
+@dataclass(frozen=True)
+class Seat:
+    """An instance ID of any set in the namespace. It keeps its place in a rollout while its pod is away."""
+
+    set_name: str
+    id: int
+    labels: Mapping[str, str]
+    #: As recorded for the ID, which is ahead of a pod that is being updated.
+    decorations: Decorations
+    pod: Pod | None
+    set_is_updated: bool
+
+
+class Decorator:
+    """The decorations of a namespace, for one set. `seats` is called only if one of them has a partition."""
+
+    def __init__(
+        self, set_name: str, decorations: Sequence[Decoration], seats: Callable[[], Sequence[Seat]]
+    ) -> None:
+        self.decorations = {decoration.name: decoration for decoration in decorations}
+        partitioned = [decoration for decoration in decorations if decoration.partition]
+        everyone = seats() if partitioned else ()
+        self._chosen = {
+            decoration.name: {seat.id for seat in _chosen(decoration, everyone) if seat.set_name == set_name}
+            for decoration in partitioned
+        }
+
+    def wanted(self, instance: int, labels: Mapping[str, str], had: Decorations) -> Decorations:
+        if not self.decorations:
+            return ()
+        kept = dict(had)
+        wanted = (
+            (name, self._revision(decoration, instance, labels, kept.get(name, "")))
+            for name, decoration in self.decorations.items()
+        )
+        return tuple(sorted(pair for pair in wanted if pair[1]))
+
+    def _revision(self, decoration: Decoration, instance: int, labels: Mapping[str, str], had: str) -> str:
+        if not decoration.valid:
+            return had
+        if not decoration.selects(labels):
+            return ""
+        if decoration.rollout is not None:
+            in_scope = decoration.rollout.matches(labels)
+        else:
+            in_scope = not decoration.partition or instance in self._chosen[decoration.name]
+        return (decoration.updated or had) if in_scope else had or decoration.current
+
+
+def _chosen(decoration: Decoration, seats: Iterable[Seat]) -> list[Seat]:
+    def rank(seat: Seat) -> tuple[Rank, int, str]:
+        has = dict(seat.decorations).get(decoration.name, "")
+        pod = seat.pod
+        order = (
+            has != decoration.updated,
+            pod is None or pod.undergoing != ops.UPDATE,
+            not seat.set_is_updated,
+            -by_name[has],
+            pod is not None and pod.available,
+            *(NO_POD if pod is None else least_valuable(pod)),
+        )
+        return order, seat.id, seat.set_name
+
+    selected = [seat for seat in seats if decoration.selects(seat.labels)]
+    revisions = sorted({dict(seat.decorations).get(decoration.name, "") for seat in selected})
+    by_name = {revision: index for index, revision in enumerate(revisions)}
+    return sorted(selected, key=rank)[: max(len(selected) - decoration.partition, 0)]

@@ -1,0 +1,111 @@
+"""The CollaSet controller: its stages, and what wakes it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from controller.collaset import names
+from controller.collaset.context import SetContext
+from controller.collaset.decoration_controller import decoration_controller
+from controller.collaset.decoration_scope import decoration_of
+from controller.collaset.describe import describe
+from controller.collaset.lifecycle_controller import lifecycle_controller
+from controller.collaset.pool import Pool
+from controller.collaset.preview import preview
+from controller.collaset.rule_controller import rule_controller
+from controller.collaset.settings import Settings
+from controller.collaset.spec import checked_or_none
+from controller.collaset.stages.cleanup import delete_pods, free_ids, release_claims
+from controller.collaset.stages.ids import clear_away, sync_ids
+from controller.collaset.stages.membership import sync_pods
+from controller.collaset.stages.prepare import await_decorations, check_spec, record_revision
+from controller.collaset.stages.replace import replace
+from controller.collaset.stages.scale import scale
+from controller.collaset.stages.tidy import await_pods, tidy
+from controller.collaset.stages.update import update
+from controller.collaset.status import report
+from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
+from controller.runtime import Controller, Listers, Rule, Watch, independent
+from controller.runtime.watches import changed_beyond_status, controller_key
+from informers import Object
+from informers.objects import key_of
+
+_WRITE = ("get", "create", "patch", "delete")
+
+
+def controllers(settings: Settings) -> list[Controller[Any]]:
+    """They work only together."""
+    return [set_controller(settings), lifecycle_controller(), decoration_controller(), rule_controller()]
+
+
+def set_controller(settings: Settings) -> Controller[SetContext]:
+    return Controller(
+        name="collaset",
+        resource=names.COLLA_SETS,
+        context=SetContext,
+        settings=settings,
+        stages=[
+            check_spec,
+            record_revision,
+            await_decorations,
+            sync_pods,
+            sync_ids,
+            independent(clear_away),
+            independent(replace),
+            independent(scale),
+            independent(update),
+            independent(tidy),
+            await_pods,
+        ],
+        finalizer=names.SET_FINALIZER,
+        cleanup=[release_claims, delete_pods, free_ids],
+        report=report,
+        trouble={"Stuck": True},
+        plan=preview,
+        describe=describe,
+        watches=[
+            Watch(PODS, names.CONTROLLED, to=_owner_or_adopters),
+            Watch(PERSISTENT_VOLUME_CLAIMS, names.CONTROLLED, to=_owner_or_adopters),
+            Watch(CONTROLLER_REVISIONS, to=_users_of_revision),
+            Watch(names.RESOURCE_CONTEXTS, to=_holders_of_ids),
+            Watch(names.POD_DECORATIONS, to=_all_in_namespace, when=_rollout_changed),
+            Watch(names.POD_TRANSITION_RULES, to=_all_in_namespace, when=changed_beyond_status),
+        ],
+        rules=[
+            Rule(names.COLLA_SETS, ("get", "patch")),
+            Rule(names.COLLA_SETS, ("patch",), "status"),
+            Rule(names.COLLA_SETS, ("update",), "finalizers"),
+            Rule(names.RESOURCE_CONTEXTS, _WRITE),
+            Rule(PODS, _WRITE),
+            Rule(PERSISTENT_VOLUME_CLAIMS, _WRITE),
+            Rule(CONTROLLER_REVISIONS, _WRITE),
+        ],
+    )
+
+
+def _owner_or_adopters(obj: Object, listers: Listers) -> Iterable[str]:
+    if obj.controller is not None:
+        return controller_key(obj, names.COLLA_SETS)
+    sets = listers[names.COLLA_SETS].list(obj.namespace)
+    return [
+        each.key for each in sets if (valid := checked_or_none(each)) and valid.selector.matches(obj.labels)
+    ]
+
+
+def _users_of_revision(obj: Object, listers: Listers) -> Iterable[str]:
+    if controller_key(obj, names.POD_DECORATIONS):
+        return _all_in_namespace(obj, listers)
+    return _owner_or_adopters(obj, listers)
+
+
+def _holders_of_ids(obj: Object, listers: Listers) -> Iterable[str]:
+    return [key_of(obj.namespace, name) for name in {obj.name, *obj.derive(Pool).owners} if name]
+
+
+def _all_in_namespace(obj: Object, listers: Listers) -> Iterable[str]:
+    return [each.key for each in listers[names.COLLA_SETS].list(obj.namespace)]
+
+
+def _rollout_changed(old: Object, new: Object) -> bool:
+    """Under a partition, what happens to one set's pods can bring another's into scope."""
+    decoration = new.derive(decoration_of)
+    return decoration != old.derive(decoration_of) or bool(decoration.partition)

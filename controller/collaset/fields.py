@@ -1,0 +1,50 @@
+"""Field types that the specs of this API group share."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from controller.runtime.schema import INT32, cel, keywords
+from informers import Selector, View
+
+Json = dict[str, Any]
+
+Count = Annotated[int, Meta(ge=0), INT32]
+Share = Annotated[
+    Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern=r"^[0-9]{1,4}%$")],
+    # OpenAPI's `minimum` is not allowed beside int-or-string.
+    keywords({"minimum": None}),
+    cel("type(self) == string || self >= 0", "must not be negative"),
+]
+
+
+def about(description: str) -> Meta:
+    return Meta(description=description)
+
+
+def share_of(share: int | str, total: int, *, round_up: bool) -> int:
+    """A number as it is, or a percentage of `total`."""
+    if isinstance(share, int):
+        return share
+    whole, rest = divmod(int(share.rstrip("%\n")) * total, 100)
+    return whole + (round_up and rest > 0)
+
+
+class Expression(View, frozen=True):
+    """A test on one label."""
+
+    key: Annotated[str, about("The label's key.")]
+    operator: Annotated[Literal["In", "NotIn", "Exists", "DoesNotExist"], about("How to test it.")]
+    values: Annotated[tuple[str, ...], about("For In and NotIn.")] = ()
+
+
+class LabelSelector(View, frozen=True):
+    """Selects objects whose labels pass every test."""
+
+    match_labels: Annotated[dict[str, str], about("Labels that must be present.")] = {}  # noqa: RUF012
+    match_expressions: Annotated[tuple[Expression, ...], about("Further tests.")] = ()
+
+    def compiled(self) -> Selector:
+        """Raises InvalidSelector."""
+        return Selector.from_spec(msgspec.json.decode(msgspec.json.encode(self)))

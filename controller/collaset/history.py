@@ -1,0 +1,46 @@
+"""Writing the ControllerRevisions of a CollaSet or a PodDecoration."""
+
+from collections.abc import Collection, Mapping
+
+from controller.collaset import names, revisions
+from controller.collaset.revisions import Content, Revision, revision_of
+from controller.kube.resources import CONTROLLER_REVISIONS
+from controller.runtime import SyncContext
+
+
+def owned_revisions(ctx: SyncContext) -> list[Revision]:
+    return [obj.derive(revision_of) for obj in ctx.owned(CONTROLLER_REVISIONS)]
+
+
+def unstored_revision(ctx: SyncContext, content: Content) -> tuple[Revision, int]:
+    """The revision that `content` would become, and the collision count that frees its name."""
+    collisions = ctx.status.get("collisionCount") or 0
+    while ctx.get(CONTROLLER_REVISIONS, name := revisions.name_for(ctx.name, content, collisions)):
+        collisions += 1
+    number = max((revision.number for revision in owned_revisions(ctx)), default=0) + 1
+    return Revision(name, content, number), collisions
+
+
+def record(ctx: SyncContext, content: Content, found: Revision | None, labels: Mapping[str, str]) -> Revision:
+    """Makes `found`, or else a new revision of `content`, the latest, and names it in the status."""
+    obj = ctx.get(CONTROLLER_REVISIONS, found.name) if found else None
+    ctx.status.setdefault("collisionCount", 0)
+    if found is None or obj is None:
+        new, collisions = unstored_revision(ctx, content)
+        obj = ctx.create(CONTROLLER_REVISIONS, revisions.manifest(new, labels, collisions))
+        ctx.status["collisionCount"] = collisions
+    else:
+        others = (revision.number for revision in owned_revisions(ctx) if revision.name != found.name)
+        number = max(found.number, max(others, default=0) + 1)
+        if number != found.number or not found.stands_for:
+            annotations = {names.STANDS_FOR: found.stands_for or content.digest}
+            obj = ctx.patch(obj, {"metadata": {"annotations": annotations}, "revision": number})
+    ctx.status["updatedRevision"] = obj.name
+    return obj.derive(revision_of)
+
+
+def prune(ctx: SyncContext, in_use: Collection[str], limit: int) -> None:
+    spared = {*in_use, ctx.status.get("currentRevision", ""), ctx.status.get("updatedRevision", "")}
+    for revision in revisions.expired(owned_revisions(ctx), spared, limit):
+        if obj := ctx.get(CONTROLLER_REVISIONS, revision.name):
+            ctx.delete(obj)

@@ -1,0 +1,139 @@
+"""Keeping pods, claims and the pool in agreement about instance IDs."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from controller.collaset import names
+from controller.collaset.claims import Claim, misfit
+from controller.collaset.pods import Pod, instance_id
+from controller.collaset.pool import Edits, Entry, free_ids
+from controller.collaset.world import Member, World
+
+
+def corrected_ids(world: World) -> list[tuple[Pod, int]]:
+    """Live pods whose ID is missing, another set's or at odds with their claims, and the ID for each."""
+    vacant = {
+        member.id: member
+        for member in world.members.values()
+        if member.pod is None and not member.departed and member.origin_id is None
+    }
+    if not vacant and not world.strays:
+        return []
+    free = free_ids(world.ids_in_use, world.claims_by_id)
+    corrections = []
+    lost = []
+    for pod in world.pods:
+        if pod.live:
+            evident = _evident_id(world, pod)
+            if evident is not None and evident != pod.id and evident in vacant:
+                del vacant[evident]
+                corrections.append((pod, evident))
+            elif pod.id is None or pod.id in world.foreign:
+                lost.append(pod)
+    for pod in lost:
+        # A pod that comes from outside must not take the place of one that is about to return.
+        newcomer = names.ORPHANED in pod.labels
+        places = (
+            member.id
+            for member in vacant.values()
+            if not member.claims and not member.others and (member.entry.fresh or not newcomer)
+        )
+        instance = next(places, None)
+        instance = next(free) if instance is None else instance
+        vacant.pop(instance, None)
+        corrections.append((pod, instance))
+    return corrections
+
+
+def _evident_id(world: World, pod: Pod) -> int | None:
+    if world.spec.sequential and pod.name.startswith(f"{world.name}-"):
+        named = instance_id(pod.name.removeprefix(f"{world.name}-"))
+        if named is not None:
+            return named
+    return next((claim.id for claim in world.mounted(pod).values()), None)
+
+
+def recorded_again(world: World) -> Edits:
+    """Entries for live pods whose ID the pool has lost."""
+    return {
+        pod.id: Entry(pod.id, world.buildable(pod.version))
+        for pod in world.strays
+        if pod.live and pod.id is not None and pod.id not in world.foreign
+    }
+
+
+def remembered_mounts(world: World) -> Edits:
+    """Where an ID has more claims than its pod mounts, which ones its next pod must get."""
+    edits: Edits = {}
+    for member in world.members.values():
+        if member.pod is not None and (member.entry.mounted or len(member.claims) > 1):
+            mounted = tuple(sorted(claim.name for claim in world.mounted(member.pod).values()))
+            mounted = mounted if len(member.claims) > len(mounted) else ()
+            if mounted != member.entry.mounted:
+                edits[member.id] = replace(member.entry, mounted=mounted)
+    return edits
+
+
+def doubles(world: World) -> Iterator[tuple[Pod, Pod]]:
+    """Each live pod that shares its ID with a healthier one, and that one."""
+    for member in world.members.values():
+        for other in member.others:
+            if other.live and member.pod is not None:
+                yield other, member.pod
+
+
+def misfiled_claims(world: World) -> Iterator[tuple[Claim, int]]:
+    """Claims that carry another ID than the only pod that mounts them."""
+    for member in world.members.values():
+        if member.pod is not None and member.pod.claims:
+            for claim in world.mounted(member.pod).values():
+                if claim.id != member.id and (claim.id is None or claim.id not in world.members):
+                    yield claim, member.id
+
+
+def doomed_claims(world: World, member: Member) -> list[Claim]:
+    """The claims that go when this ID is given up."""
+    return list(member.claims) if member.entry.discarded or not world.spec.retains_when_scaled else []
+
+
+def unused_claims(world: World) -> list[Claim]:
+    """The claims to delete now: those of IDs being given up, and those that an update has left behind."""
+    found: list[Claim] = []
+    for member in world.members.values():
+        if member.others or not member.claims:
+            continue
+        if member.departed:
+            found += doomed_claims(world, member)
+        elif member.pod is not None and not world.spec.retains_when_scaled:
+            found += _superseded(world, member, member.pod)
+    in_use = _mounted_names(world) if found else set()
+    return [claim for claim in found if not claim.terminating and claim.name not in in_use]
+
+
+def _superseded(world: World, member: Member, pod: Pod) -> Iterator[Claim]:
+    revision = world.history.revisions.get(pod.version.revision)
+    if revision is None:
+        return
+    for claim in member.claims:
+        if claim.name not in pod.claims.values():
+            template = revision.content.claim_templates.get(claim.template(world.name))
+            if template is None or (template.name in world.mounted(pod) and misfit(claim, template)):
+                yield claim
+
+
+def released(world: World) -> Edits:
+    """IDs that no pod has any more, and whose doomed claims are gone, so that no later pod inherits them."""
+    gone = [member for member in world.members.values() if member.departed and not member.others]
+    in_use = _mounted_names(world) if gone else set()
+    edits: Edits = {}
+    for member in gone:
+        if all(claim.name in in_use for claim in doomed_claims(world, member)):
+            edits[member.id] = None
+            if new := world.replacement_of(member):
+                edits.setdefault(new.id, replace(new.entry, origin=None))
+    return edits
+
+
+def _mounted_names(world: World) -> set[str]:
+    return {name for pod in world.pods for name in pod.claims.values()}

@@ -1,0 +1,119 @@
+"""Updating a running pod, and telling when its containers have followed."""
+
+from typing import Any
+
+import msgspec
+
+from controller.collaset import names
+from controller.collaset.fields import Json
+from controller.collaset.pods import Pod
+from controller.collaset.render import Difference
+
+
+class _State(msgspec.Struct, omit_defaults=True):
+    latest_image: str = msgspec.field(default="", name="latestImage")
+    last_image_id: str = msgspec.field(default="", name="lastImageID")
+
+
+class _LastStatus(msgspec.Struct, omit_defaults=True, rename="camel"):
+    container_states: dict[str, _State] | None = None
+
+
+class _Before(msgspec.Struct):
+    """A container as it was when its image was changed."""
+
+    id: str
+    image: str
+
+
+def in_flight(pod: Pod) -> bool:
+    return names.LAST_POD_STATUS in pod.annotations
+
+
+def metadata_patch(pod: Pod, difference: Difference) -> Json:
+    """Only what differs between the two versions, so that others' additions survive."""
+    metadata: Json = {"labels": dict(difference.labels), "annotations": dict(difference.annotations)}
+    if difference.added_finalizers or difference.removed_finalizers:
+        kept = [name for name in pod.finalizers if name not in difference.removed_finalizers]
+        metadata["finalizers"] = kept + [name for name in difference.added_finalizers if name not in kept]
+    return metadata
+
+
+def update_patch(pod: Pod, containers: list[Json], difference: Difference) -> Json:
+    """One write with the images, the revision and what to wait for. `containers` are the live pod's, whole."""
+    live = {container.name: container.image for container in pod.containers}
+    images = {name: image for name, image in difference.images.items() if live.get(name, image) != image}
+    statuses = {status.name: status for status in pod.status.container_statuses}
+    recorded = _last_status(pod)
+    # An update that overtakes another still waits for the containers that the first has not replaced.
+    before = {name: was for name, was in _before(pod).items() if not _replaced(pod, name, was.id)}
+    for name in images:
+        status = statuses.get(name)
+        before.setdefault(name, _Before(status.container_id if status else "", live[name]))
+    states = {}
+    for name, image in (live | images).items():
+        states[name] = _State(image, recorded.get(name, _State()).last_image_id if name in before else "")
+        if name in images and name in statuses:
+            states[name].last_image_id = statuses[name].image_id
+    metadata = metadata_patch(pod, difference)
+    metadata["annotations"][names.LAST_POD_STATUS] = _text(_LastStatus(states if before else None))
+    metadata["annotations"][names.LAST_CONTAINERS] = _text(before) if before else None
+    if not images:
+        return {"metadata": metadata}
+    updated = [
+        {**each, "image": images[each["name"]]} if each["name"] in images else each for each in containers
+    ]
+    return {"metadata": metadata, "spec": {"containers": updated}}
+
+
+def awaited(pod: Pod) -> list[str]:
+    """The containers that do not yet run their new image."""
+    recorded, before = _last_status(pod), _before(pod)
+    statuses = {status.name: status for status in pod.status.container_statuses}
+    waiting = []
+    for container in pod.containers:
+        state, was = recorded.get(container.name), before.get(container.name)
+        status = statuses.get(container.name)
+        if state is None or state.latest_image != container.image:
+            continue  # not part of the update, or changed since by someone else
+        if status is None:
+            done = False
+        elif was is not None:
+            # A new tag for the same digest keeps the imageID, and a rollback may find the old container running.
+            followed = status.container_id != was.id or status.image_id != state.last_image_id
+            done = status.state.running is not None and (followed or container.image == was.image)
+        elif state.last_image_id:  # begun by Kuperator, which records nothing else
+            done = status.state.running is not None and status.image_id != state.last_image_id
+        else:
+            done = True
+        if not done:
+            waiting.append(container.name)
+    return waiting
+
+
+def _replaced(pod: Pod, name: str, container_id: str) -> bool:
+    return any(
+        status.name == name and status.container_id != container_id and status.state.running is not None
+        for status in pod.status.container_statuses
+    )
+
+
+def _last_status(pod: Pod) -> dict[str, _State]:
+    found: _LastStatus = _read(pod, names.LAST_POD_STATUS, _LastStatus)
+    return found.container_states or {}
+
+
+def _before(pod: Pod) -> dict[str, _Before]:
+    found: dict[str, _Before] = _read(pod, names.LAST_CONTAINERS, dict[str, _Before])
+    return found
+
+
+def _read(pod: Pod, annotation: str, shape: Any) -> Any:
+    try:
+        return msgspec.json.decode(pod.annotations.get(annotation, "{}"), type=shape)
+    except msgspec.DecodeError:
+        return msgspec.json.decode("{}", type=shape)
+
+
+def _text(value: object) -> str:
+    return msgspec.json.encode(value).decode()

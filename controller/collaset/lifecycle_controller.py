@@ -1,0 +1,147 @@
+"""The controller of every pod with the control label: it runs the handshake, and deletes by label."""
+
+import contextlib
+from collections.abc import Iterable
+
+import msgspec
+
+from controller.collaset import lifecycle, names, rules
+from controller.collaset import operations as ops
+from controller.collaset.context import RuledContext
+from controller.collaset.fields import Json
+from controller.collaset.pods import Pod
+from controller.kube.resources import PODS, SERVICES
+from controller.runtime import Continue, Controller, Done, Listers, Rule, StageResult, Watch
+from controller.runtime.conditions import timestamp
+from controller.runtime.watches import changed_beyond_status
+from informers import NotFound, Object, View
+
+# Services are read, not watched: only a pod that lacks a finalizer which it expects has any interest in one.
+_SERVICE_RECHECK = 15.0
+
+
+class _ServiceSpec(View, frozen=True):
+    selector: dict[str, str] | None = None
+
+
+class _Service(View, frozen=True):
+    spec: _ServiceSpec = _ServiceSpec()
+
+
+class _PodStatus(msgspec.Struct):
+    conditions: list[Json] = []
+
+
+class _PodBody(msgspec.Struct):
+    status: _PodStatus = msgspec.field(default_factory=_PodStatus)
+
+
+class PodContext(RuledContext):
+    @property
+    def pod(self) -> Pod:
+        return self.object.derive(Pod)
+
+
+def check_expectations(ctx: PodContext) -> StageResult:
+    """Stops expecting a Service's finalizer once that Service is gone or selects other pods."""
+    if names.AVAILABLE_CONDITIONS not in ctx.object.annotations:
+        return Continue()
+    if lifecycle.expected_finalizers(ctx.pod) is None:
+        ctx.warn_once(
+            "MalformedLifecycle", f"the annotation {names.AVAILABLE_CONDITIONS} is unreadable; ignored"
+        )
+    services = [source for source in lifecycle.missing_finalizers(ctx.pod) if source.startswith("Service/")]
+    stale = [source for source in services if not _selects(ctx, source)]
+    if len(stale) < len(services):
+        ctx.wake_after(_SERVICE_RECHECK)
+    if stale:
+        conditions = msgspec.json.decode(ctx.object.annotations[names.AVAILABLE_CONDITIONS])
+        for source in stale:
+            del conditions["expectedFinalizers"][source]
+        text = msgspec.json.encode(conditions).decode()
+        ctx.patch(ctx.object, {"metadata": {"annotations": {names.AVAILABLE_CONDITIONS: text}}})
+    return Continue()
+
+
+def _selects(ctx: PodContext, source: str) -> bool:
+    namespace, _, name = source.removeprefix("Service/").partition("/")
+    plausible = namespace == ctx.namespace and name.replace("-", "").isalnum()
+    service = ctx.read(SERVICES, name) if plausible else None
+    return (
+        service is not None
+        and (service.view(_Service).spec.selector or {}).items() <= ctx.object.labels.items()
+    )
+
+
+def advance(ctx: PodContext) -> StageResult:
+    with contextlib.suppress(NotFound):
+        _move_labels(ctx)
+        if (gate := lifecycle.wanted_gate(ctx.pod)) is not None:
+            _set_gate(ctx, gate)
+        _move_labels(ctx)
+        _warn_and_wait(ctx)
+        return Continue()
+    return Done("PodGone")
+
+
+def _move_labels(ctx: PodContext) -> None:
+    pod = ctx.pod
+    handshake = ctx.handshake(pod)
+    deletion = pod.operations.get(ops.DELETE_ID, {})
+    if pod.to_delete and ops.OPERATING not in deletion:
+        handshake.begin(ops.DELETE_ID, ops.DELETE, deletes=True)
+    elif deletion and not pod.to_delete:
+        handshake.undo(ops.DELETE_ID)
+    if patch := handshake.advance().patch():
+        ctx.patch(ctx.object, patch)
+
+
+def _set_gate(ctx: PodContext, is_open: bool) -> None:
+    gate = {
+        "type": names.READINESS_GATE,
+        "status": str(is_open),
+        "message": "updated by PodOpsLifecycle",
+        "lastTransitionTime": timestamp(ctx.now()),
+    }
+    conditions = msgspec.json.decode(ctx.object.body, type=_PodBody).status.conditions
+    # The whole list is sent, so the patch's guard is what keeps the kubelet's conditions safe.
+    others = [condition for condition in conditions if condition["type"] != names.READINESS_GATE]
+    ctx.patch(ctx.object, {"status": {"conditions": [gate, *others]}}, subresource="status")
+
+
+def _warn_and_wait(ctx: PodContext) -> None:
+    for operation, steps in ctx.pod.operations.items():
+        if ops.OPERATING in steps and ops.TYPE not in steps:
+            missing = ops.label(ops.TYPE, operation)
+            ctx.warn_once(
+                "MalformedLifecycle", f"operation {operation!r} cannot begin without the label {missing}"
+            )
+        if ops.PREPARING in steps and ctx.pod.ready:
+            left = ops.time_of(steps[ops.PREPARING]) + lifecycle.UNREADY_WAIT - ctx.time
+            if left > 0:
+                ctx.wake_after(min(left, lifecycle.UNREADY_WAIT))
+
+
+def delete_by_label(ctx: PodContext) -> StageResult:
+    if ctx.pod.to_delete and ctx.pod.drained_at(ops.DELETE_ID) is not None:
+        ctx.delete(ctx.object, guard=True)  # the label may have been taken off meanwhile
+        ctx.event("PodDeleted", "drained, and deleted for its to-delete label")
+    return Continue()
+
+
+def _pods_at_a_check(rule_set: Object, listers: Listers) -> Iterable[str]:
+    return [obj.key for obj in listers[PODS].list(rule_set.namespace) if rules.stage_of(obj.derive(Pod))]
+
+
+def lifecycle_controller() -> Controller[PodContext]:
+    return Controller(
+        name="pod-lifecycle",
+        resource=PODS,
+        selector=names.CONTROLLED,
+        when=lambda old, new: lifecycle.needs_attention(new),
+        context=PodContext,
+        stages=[check_expectations, advance, delete_by_label],
+        watches=[Watch(names.POD_TRANSITION_RULES, to=_pods_at_a_check, when=changed_beyond_status)],
+        synced_condition=False,
+        rules=[Rule(PODS, ("patch", "delete")), Rule(PODS, ("patch",), "status"), Rule(SERVICES, ("get",))],
+    )

@@ -1,0 +1,208 @@
+"""What the controllers know of a pod, worked out once for each version of it."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from controller.collaset import names
+from controller.collaset import operations as ops
+from informers import Object, View
+
+#: Pairs of a decoration's name and its revision's, sorted.
+Decorations = tuple[tuple[str, str], ...]
+
+_MAX_ID = 2**31 - 1
+_STARTING = ("", "ContainerCreating", "PodInitializing")
+
+
+class Version(NamedTuple):
+    """What a pod is built from."""
+
+    revision: str
+    decorations: Decorations = ()
+
+
+class PodCondition(View, frozen=True, gc=False):
+    type: str
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class _Waiting(View, frozen=True, gc=False):
+    reason: str = ""
+    message: str = ""
+
+
+class _Running(View, frozen=True, gc=False): ...
+
+
+class _State(View, frozen=True, gc=False):
+    running: _Running | None = None
+    waiting: _Waiting | None = None
+
+
+class ContainerStatus(View, frozen=True, gc=False):
+    name: str
+    image_id: str = msgspec.field(default="", name="imageID")
+    container_id: str = msgspec.field(default="", name="containerID")
+    restart_count: int = 0
+    state: _State = _State()
+
+
+class _Status(View, frozen=True, gc=False):
+    phase: str = "Pending"
+    conditions: tuple[PodCondition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Container(View, frozen=True, gc=False):
+    name: str
+    image: str = ""
+
+
+class _ClaimSource(View, frozen=True, gc=False):
+    claim_name: str = ""
+
+
+class _Volume(View, frozen=True, gc=False):
+    name: str
+    persistent_volume_claim: _ClaimSource | None = None
+
+
+class _Gate(View, frozen=True, gc=False):
+    condition_type: str = ""
+
+
+class _Spec(View, frozen=True, gc=False):
+    node_name: str = ""
+    containers: tuple[Container, ...] = ()
+    volumes: tuple[_Volume, ...] = ()
+    readiness_gates: tuple[_Gate, ...] = ()
+
+
+class _Body(View, frozen=True, gc=False):
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+class _DecorationRevision(msgspec.Struct):
+    name: str
+    revision: str
+
+
+class Pod:
+    """Never changed once made. It holds no reference to its object, which would make a cycle."""
+
+    def __init__(self, obj: Object) -> None:
+        body = obj.view(_Body)
+        labels = obj.labels
+        self.name = obj.name
+        self.uid = obj.uid
+        self.labels = labels
+        self.annotations = obj.annotations
+        self.finalizers = obj.finalizers
+        self.created = _seconds(obj.created)
+        self.terminating = obj.deleting
+        self.deleted = _seconds(obj.deletion_timestamp)
+
+        self.id = instance_id(labels.get(names.INSTANCE_ID))
+        decorations = parse_decorations(self.annotations.get(names.DECORATION_REVISIONS))
+        self.version = Version(labels.get(names.REVISION, ""), decorations)
+        self.to_delete = names.TO_DELETE in labels or names.OLD_TO_DELETE in labels
+        self.to_replace = names.TO_REPLACE in labels or names.OLD_TO_REPLACE in labels
+        self.replace_update = labels.get(names.REPLACE_UPDATE, labels.get(names.OLD_REPLACE_UPDATE))
+        self.pair_labelled = names.PAIR_NEW_ID in labels or names.PAIR_ORIGIN_NAME in labels
+
+        self.node = body.spec.node_name
+        self.containers = body.spec.containers
+        #: Claim names, by volume name.
+        self.claims = {
+            volume.name: volume.persistent_volume_claim.claim_name
+            for volume in body.spec.volumes
+            if volume.persistent_volume_claim
+        }
+        self.gated = any(gate.condition_type == names.READINESS_GATE for gate in body.spec.readiness_gates)
+
+        self.status = body.status
+        self.finished = self.status.phase in ("Succeeded", "Failed")
+        self.live = not self.terminating and not self.finished
+        self.conditions = {condition.type: condition for condition in self.status.conditions}
+        self.scheduled = self._holds("PodScheduled") is True
+        self.ready = self._holds("Ready") is True
+        self.gate = self._holds(names.READINESS_GATE)
+        ready = self.conditions.get("Ready")
+        self.ready_changed = _seconds(ready.last_transition_time) if ready else 0.0
+        self.restarts = max((each.restart_count for each in self.status.container_statuses), default=0)
+        self.trouble = "" if self.ready else self._trouble()
+
+        self.operations = ops.operations_in(labels)
+        own = self.operations.get(ops.SET_ID, {})
+        #: What its set is doing to it: "update", "scale-in" or nothing.
+        self.undergoing = own.get(ops.TYPE, "") if ops.OPERATING in own and ops.UNDO_TYPE not in own else ""
+        self.available = self.live and self.ready and names.SERVICE_AVAILABLE in labels
+        #: Available, and with nothing under way that will take it out of service.
+        self.serving = self.available and not self.operations and not self.to_delete
+
+    def drained_at(self, operation: str) -> float | None:
+        """When the operation was allowed to act, or None if it is not."""
+        steps = self.operations.get(operation, {})
+        if ops.OPERATING in steps and ops.OPERATE in steps and ops.UNDO_TYPE not in steps:
+            return ops.time_of(steps[ops.OPERATE])
+        return None
+
+    @property
+    def traffic_finalizers(self) -> list[str]:
+        return [name for name in self.finalizers if name.startswith(names.TRAFFIC_FINALIZER_PREFIX)]
+
+    def _holds(self, condition: str) -> bool | None:
+        found = self.conditions.get(condition)
+        return None if found is None else found.status == "True"
+
+    def _trouble(self) -> str:
+        """A reason for being unready that waiting is unlikely to mend."""
+        scheduling = self.conditions.get("PodScheduled")
+        if scheduling is not None and scheduling.status == "False":
+            return f"it cannot be scheduled: {scheduling.message or scheduling.reason}"
+        for container in (*self.status.init_container_statuses, *self.status.container_statuses):
+            waiting = container.state.waiting
+            if waiting is not None and waiting.reason not in _STARTING:
+                return f"container {container.name} is in {waiting.reason}: {waiting.message}".rstrip(": ")
+        return ""
+
+    def __repr__(self) -> str:
+        return f"<pod {self.name}>"
+
+
+def instance_id(text: str | None) -> int | None:
+    if text and text.isascii() and text.isdigit() and len(text) <= 10 and int(text) <= _MAX_ID:
+        return int(text)
+    return None
+
+
+def parse_decorations(text: str | None) -> Decorations:
+    if not text or text == "[]":
+        return ()
+    try:
+        listed = msgspec.json.decode(text, type=list[_DecorationRevision])
+    except msgspec.DecodeError:
+        return ()
+    return tuple(sorted({each.name: each.revision for each in listed}.items()))
+
+
+def format_decorations(decorations: Decorations) -> str:
+    return msgspec.json.encode([_DecorationRevision(*pair) for pair in decorations]).decode()
+
+
+def changes(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str | None]:
+    """The merge patch that turns one set of labels or annotations into another."""
+    removed: dict[str, str | None] = {key: None for key in before if key not in after}
+    return removed | {key: value for key, value in after.items() if before.get(key) != value}
+
+
+def _seconds(moment: datetime | None) -> float:
+    return moment.timestamp() if moment else 0.0

@@ -1,0 +1,133 @@
+"""A ResourceContext: the pool of instance IDs, and what is stored with each."""
+
+from collections.abc import Collection, Iterator, Mapping
+from itertools import count
+from typing import Annotated
+
+import msgspec
+
+from controller.collaset.fields import Json, about
+from controller.collaset.pods import Version, format_decorations, instance_id, parse_decorations
+from controller.runtime.schema import INT32
+from informers import Object, View
+
+#: etcd takes 1.5 MiB; the rest is left for the object's metadata and for marks on existing entries.
+MAX_BYTES = 1_500_000
+
+_FLAGS = {
+    "fresh": "PodJustCreate",
+    "recreating": "PodRecreateUpdate",
+    "scaling_in": "ScaleIn",
+    "discarded": "kubestage.io/Discard",
+    "surge": "kubestage.io/Surge",
+}
+_OWNER, _REVISION, _DECORATIONS = "Owner", "Revision", "PodDecorationRevisions"
+_REPLACEMENT, _ORIGIN, _CLAIMS = "ReplaceNewPodID", "ReplaceOriginPodID", "kubestage.io/Claims"
+
+
+class StoredEntry(View, frozen=True, omit_defaults=True):
+    """One instance ID."""
+
+    id: Annotated[int, INT32, about("The instance ID.")]
+    data: Annotated[dict[str, str] | None, about("Its owner, its revision, and what is under way.")] = None
+
+
+class PoolSpec(View, frozen=True):
+    """Instance IDs that CollaSets hold."""
+
+    contexts: Annotated[tuple[StoredEntry, ...], about("Sorted by ID.")] = ()
+
+
+class _Body(View, frozen=True):
+    spec: PoolSpec = PoolSpec()
+
+
+class Entry(msgspec.Struct, frozen=True, gc=False):
+    id: int
+    #: What the ID's next pod is built from.
+    version: Version
+    #: No pod has had it yet.
+    fresh: bool = False
+    #: Its pod is deleted for an update.
+    recreating: bool = False
+    #: It is freed when its pod is gone; its claims follow the retention policy.
+    scaling_in: bool = False
+    #: The losing half of a replacement: it is freed, and its claims deleted, when its pod is gone.
+    discarded: bool = False
+    #: It lasts only while an update runs.
+    surge: bool = False
+    replacement: int | None = None
+    origin: int | None = None
+    #: The claims that its pod mounts, kept only while the ID has others too.
+    mounted: tuple[str, ...] = ()
+
+
+#: New states of entries by ID; None frees the ID.
+Edits = dict[int, Entry | None]
+
+
+class Pool:
+    """One version of a ResourceContext, or an absent one."""
+
+    def __init__(self, obj: Object | None = None) -> None:
+        self._stored = {each.id: each.data or {} for each in obj.view(_Body).spec.contexts} if obj else {}
+        self._by_owner: dict[str, dict[int, Entry]] = {}
+
+    def entries(self, owner: str) -> Mapping[int, Entry]:
+        if owner not in self._by_owner:
+            own = sorted(key for key, data in self._stored.items() if data.get(_OWNER) == owner and key >= 0)
+            self._by_owner[owner] = {key: _entry(key, self._stored[key]) for key in own}
+        return self._by_owner[owner]
+
+    def foreign(self, owner: str) -> frozenset[int]:
+        return frozenset(self._stored.keys() - self.entries(owner).keys())
+
+    @property
+    def owners(self) -> set[str]:
+        return {data.get(_OWNER, "") for data in self._stored.values()}
+
+    def owner_of(self, instance: int) -> str:
+        return self._stored[instance].get(_OWNER, "")
+
+    def edited(self, owner: str, edits: Edits) -> list[Json]:
+        """The new `spec.contexts`. Other entries, and keys that we do not know, stay as they are."""
+        stored = dict(self._stored)
+        for instance, entry in edits.items():
+            if entry is None:
+                stored.pop(instance, None)
+            else:
+                data = {**stored.get(instance, {}), **_data(owner, entry)}
+                stored[instance] = {key: value for key, value in data.items() if value}
+        return [{"id": instance, "data": stored[instance]} for instance in sorted(stored)]
+
+
+def free_ids(*taken: Collection[int | None]) -> Iterator[int]:
+    """Lowest first."""
+    return (instance for instance in count() if not any(instance in each for each in taken))
+
+
+def _entry(instance: int, data: Mapping[str, str]) -> Entry:
+    version = Version(data.get(_REVISION, ""), parse_decorations(data.get(_DECORATIONS)))
+    if len(data) == 2 and _REVISION in data:
+        return Entry(instance, version)
+    return Entry(
+        instance,
+        version,
+        replacement=instance_id(data.get(_REPLACEMENT)),
+        origin=instance_id(data.get(_ORIGIN)),
+        mounted=tuple(filter(None, data.get(_CLAIMS, "").split(","))),
+        **{field: data.get(key) == "true" for field, key in _FLAGS.items()},
+    )
+
+
+def _data(owner: str, entry: Entry) -> dict[str, str]:
+    decorations = entry.version.decorations
+    return {
+        _OWNER: owner,
+        _REVISION: entry.version.revision,
+        _DECORATIONS: format_decorations(decorations) if decorations else "",
+        _REPLACEMENT: "" if entry.replacement is None else str(entry.replacement),
+        _ORIGIN: "" if entry.origin is None else str(entry.origin),
+        _CLAIMS: ",".join(entry.mounted),
+        **{key: "true" if getattr(entry, field) else "" for field, key in _FLAGS.items()},
+    }

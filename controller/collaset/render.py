@@ -1,0 +1,134 @@
+"""Pods built from revisions, and how two such pods differ."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from controller.collaset import hashing, names
+from controller.collaset.decorating import decorate
+from controller.collaset.decoration_spec import template_in
+from controller.collaset.fields import Json
+from controller.collaset.pods import changes, format_decorations
+from controller.collaset.revisions import Revision
+from informers import Manifest
+
+_CACHED = 512
+
+
+class Recipe(NamedTuple):
+    """A version with its revisions looked up."""
+
+    revision: Revision
+    decorations: tuple[tuple[str, Revision], ...] = ()
+
+
+@dataclass(frozen=True)
+class Difference:
+    labels: Mapping[str, str | None]
+    annotations: Mapping[str, str | None]
+    added_finalizers: tuple[str, ...]
+    removed_finalizers: tuple[str, ...]
+    #: New images, by container name.
+    images: Mapping[str, str]
+    #: The first field that cannot be changed in a running pod.
+    immutable: str
+    #: The first field that differs at all, our own bookkeeping aside.
+    first: str
+
+
+@lru_cache(_CACHED)
+def rendered(recipe: Recipe) -> Json:
+    """What all pods of one version share. Callers must not change it."""
+    template = hashing.go_value(recipe.revision.content.spec["template"])
+    given = template.get("metadata", {})
+    metadata = {
+        "labels": given.get("labels", {}),
+        "annotations": given.get("annotations", {}),
+        "finalizers": given.get("finalizers", []),
+    }
+    pod = {"metadata": metadata, "spec": template["spec"]}
+    by_weight = sorted(
+        recipe.decorations, key=lambda pair: (pair[1].content.spec.get("weight") or 0, pair[0])
+    )
+    for _, decoration in by_weight:
+        decorate(pod, template_in(decoration.content))
+    applied = tuple((name, decoration.name) for name, decoration in recipe.decorations)
+    metadata["labels"] |= {names.DECORATION_LABEL_PREFIX + name: revision for name, revision in applied}
+    metadata["labels"] |= {names.CONTROL: "true", names.REVISION: recipe.revision.name}
+    metadata["annotations"][names.DECORATION_REVISIONS] = format_decorations(applied)
+    gate = {"conditionType": names.READINESS_GATE}
+    if gate not in pod["spec"].setdefault("readinessGates", []):
+        pod["spec"]["readinessGates"].append(gate)
+    return pod
+
+
+def pod_manifest(
+    recipe: Recipe, set_name: str, instance: int, claims: Mapping[str, str], *, sequential: bool
+) -> Manifest:
+    """`claims` are claim names by template. The metadata is the caller's to add to."""
+    shared = rendered(recipe)
+    metadata = {
+        **shared["metadata"],
+        "labels": {**shared["metadata"]["labels"], names.INSTANCE_ID: str(instance)},
+        "annotations": dict(shared["metadata"]["annotations"]),
+    }
+    spec = dict(shared["spec"])
+    if sequential:
+        metadata["name"] = spec["hostname"] = f"{set_name}-{instance}"
+    else:
+        metadata["generateName"] = f"{set_name}-"
+    if claims:
+        spec["volumes"] = [
+            *(volume for volume in spec.get("volumes", ()) if volume["name"] not in claims),
+            *(
+                {"name": name, "persistentVolumeClaim": {"claimName": claim}}
+                for name, claim in claims.items()
+            ),
+        ]
+    return {"metadata": metadata, "spec": spec}
+
+
+@lru_cache(_CACHED)
+def difference(old: Recipe, new: Recipe) -> Difference:
+    before, after = rendered(old), rendered(new)
+    was, now = before["metadata"], after["metadata"]
+    labels, annotations = (changes(was[field], now[field]) for field in ("labels", "annotations"))
+    immutable = first_difference(_fixed(before["spec"]), _fixed(after["spec"]), "spec")
+    pairs = zip(before["spec"]["containers"], after["spec"]["containers"], strict=False)
+    images = {b["name"]: b.get("image", "") for a, b in pairs if a.get("image") != b.get("image")}
+    ours = (names.REVISION, names.DECORATION_LABEL_PREFIX, names.DECORATION_REVISIONS)
+    fields = [
+        immutable,
+        *(f"spec.containers[{name}].image" for name in images),
+        *(f"metadata.labels[{key}]" for key in sorted(labels) if not key.startswith(ours)),
+        *(f"metadata.annotations[{key}]" for key in sorted(annotations) if not key.startswith(ours)),
+        "metadata.finalizers" if was["finalizers"] != now["finalizers"] else "",
+    ]
+    return Difference(
+        labels=labels,
+        annotations=annotations,
+        added_finalizers=tuple(name for name in now["finalizers"] if name not in was["finalizers"]),
+        removed_finalizers=tuple(name for name in was["finalizers"] if name not in now["finalizers"]),
+        images=images,
+        immutable=immutable,
+        first=next(filter(None, fields), ""),
+    )
+
+
+def first_difference(old: Any, new: Any, path: str) -> str:
+    """The path of the first field that differs, with list items by name where they have one."""
+    if old == new:
+        return ""
+    if isinstance(old, dict) and isinstance(new, dict):
+        key = min(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
+        return first_difference(old.get(key), new.get(key), f"{path}.{key}")
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        index, a, b = next((index, a, b) for index, (a, b) in enumerate(zip(old, new, strict=True)) if a != b)
+        return first_difference(a, b, f"{path}[{a.get('name', index) if isinstance(a, dict) else index}]")
+    return path
+
+
+def _fixed(spec: Json) -> Any:
+    containers = [{**container, "image": None} for container in spec["containers"]]
+    return hashing.meaning({**spec, "containers": containers})

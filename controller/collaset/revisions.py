@@ -1,0 +1,161 @@
+"""ControllerRevisions: which one a template is, what a new one is called, and which may go."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from controller.collaset import hashing, names
+from controller.collaset.fields import Json
+from controller.collaset.spec import checked
+from informers import Manifest, Object, View
+
+_MAX_NAME = 63  # a revision's name is a label's value
+
+# Kuperator's types are those of Kubernetes 1.22, so its revisions lack what came later.
+_NEWER_FIELDS = frozenset(
+    {
+        *("os", "hostUsers", "schedulingGates", "resourceClaims", "hostnameOverride", "resizePolicy"),
+        *("restartPolicyRules", "claims", "grpc", "sleep", "stopSignal", "appArmorProfile", "fileKeyRef"),
+        *("supplementalGroupsPolicy", "seLinuxChangePolicy", "recursiveReadOnly", "minDomains"),
+        *("nodeAffinityPolicy", "nodeTaintsPolicy", "matchLabelKeys", "mismatchLabelKeys"),
+        *("clusterTrustBundle", "podCertificate", "volumeAttributesClassName"),
+    }
+)
+_NEWER_FIELDS_OF = {
+    "containers": "restartPolicy",
+    "initContainers": "restartPolicy",
+    "volumes": "image",
+    "template.spec": "resources",
+}
+
+
+@dataclass(frozen=True)
+class Content:
+    """What a revision holds. Two with one meaning are equal, however they are spelt."""
+
+    data: Json = field(compare=False, repr=False)
+    digest: str
+
+    @classmethod
+    def of(cls, data: Json) -> "Content":
+        return cls(data, hashing.digest(data))
+
+    @property
+    def spec(self) -> Json:
+        spec: Json = self.data.get("spec") or {}
+        return spec
+
+    @cached_property
+    def claim_templates(self) -> dict[str, "ClaimTemplate"]:
+        templates = map(ClaimTemplate.of, self.spec.get("volumeClaimTemplates") or ())
+        return {template.name: template for template in templates}
+
+
+@dataclass(frozen=True)
+class ClaimTemplate:
+    name: str
+    manifest: Json = field(compare=False, repr=False)
+    hash: str = field(compare=False)
+    meaning: Json = field(repr=False)
+
+    @classmethod
+    def of(cls, manifest: Json) -> "ClaimTemplate":
+        meaning = hashing.meaning({key: manifest[key] for key in ("metadata", "spec")})
+        return cls(manifest["metadata"]["name"], manifest, hashing.claim_hash(manifest), meaning)
+
+
+@dataclass(frozen=True)
+class Revision:
+    name: str
+    content: Content
+    number: int = field(default=0, compare=False)
+    stands_for: str = field(default="", compare=False)
+
+
+class _Body(View, frozen=True):
+    revision: int = 0
+    data: Json | None = None
+
+
+def revision_of(obj: Object) -> Revision:
+    body = obj.view(_Body)
+    stands_for = obj.annotations.get(names.STANDS_FOR, "")
+    return Revision(obj.name, Content.of(body.data or {}), body.revision, stands_for)
+
+
+def set_content(obj: Object) -> Content:
+    """What the revision of a valid set's present templates holds."""
+    spec = obj.derive(checked).spec
+    held: Json = {"template": {**hashing.go_template(spec.template), "$patch": "replace"}}
+    if spec.volume_claim_templates:
+        held["volumeClaimTemplates"] = [hashing.go_claim(claim) for claim in spec.volume_claim_templates]
+    return Content.of({"spec": held})
+
+
+def matching(history: Iterable[Revision], wanted: Content, last_updated: str) -> Revision | None:
+    """The revision that stands for `wanted`, where `last_updated` is the one that the status names."""
+
+    def stands_for_it(revision: Revision) -> bool:
+        if wanted.digest in (revision.content.digest, revision.stands_for):
+            return True
+        # Only at takeover: from then on it carries a digest, and adding a newer field is a change.
+        taking_over = revision.name == last_updated and not revision.stands_for
+        return taking_over and hashing.digest(_as_kuperator_sees(wanted.data)) == revision.content.digest
+
+    found = filter(stands_for_it, history)
+    return max(found, key=lambda revision: (revision.name == last_updated, revision.number), default=None)
+
+
+def name_for(owner: str, content: Content, collisions: int) -> str:
+    suffix = hashing.revision_hash(content.data, collisions)
+    return f"{owner[: _MAX_NAME - len(suffix) - 1].rstrip('.')}-{suffix}"
+
+
+def manifest(revision: Revision, labels: Mapping[str, str], collisions: int) -> Manifest:
+    own_labels = {
+        names.REVISION_HASH: revision.name.rpartition("-")[2],
+        names.REVISION_COLLISION: str(collisions),
+    }
+    return {
+        "metadata": {
+            "name": revision.name,
+            "labels": {**labels, **own_labels},
+            "annotations": {names.STANDS_FOR: revision.content.digest},
+        },
+        "revision": revision.number,
+        "data": _sorted(revision.content.data),
+    }
+
+
+def is_named_after(revision: str, owner: str) -> bool:
+    prefix, _, suffix = revision.rpartition("-")
+    fitted = owner[: _MAX_NAME - len(suffix) - 1]
+    return prefix in (fitted, fitted.rstrip(".")) and re.fullmatch("[4-9bcdf]+", suffix) is not None
+
+
+def expired(history: Collection[Revision], in_use: Collection[str], limit: int) -> list[Revision]:
+    """The oldest unused revisions, while there are more than the limit, the current and the updated one."""
+    unused = sorted((each for each in history if each.name not in in_use), key=lambda each: each.number)
+    return unused[: max(len(history) - limit - 2, 0)]
+
+
+def _sorted(value: Any) -> Any:
+    # The API server keeps `data` as bytes and refuses any later write that would reorder them.
+    if isinstance(value, dict):
+        return {key: _sorted(value[key]) for key in sorted(value)}
+    return [_sorted(item) for item in value] if isinstance(value, list) else value
+
+
+def _as_kuperator_sees(value: Any, parent: str = "", grandparent: str = "") -> Any:
+    if isinstance(value, list):
+        return [_as_kuperator_sees(item, parent, grandparent) for item in value]
+    if not isinstance(value, dict) or parent in ("metadata", "nodeSelector", "matchLabels"):
+        return value
+    local = _NEWER_FIELDS_OF.get(parent) or _NEWER_FIELDS_OF.get(f"{grandparent}.{parent}")
+    return {
+        key: _as_kuperator_sees(item, key, parent)
+        for key, item in value.items()
+        if key not in _NEWER_FIELDS and key != local
+    }

@@ -1,0 +1,178 @@
+"""Who is leaving, who is in an update's scope, and what the update means for each pod."""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from controller.collaset import names
+from controller.collaset import operations as ops
+from controller.collaset.claims import misfit
+from controller.collaset.ordering import NO_POD, Rank, least_valuable
+from controller.collaset.pods import Pod, Version
+from controller.collaset.render import Difference, Recipe, difference
+from controller.collaset.world import Member, World
+
+#: "relabel" is for a pod that would come out the same, and "refuse" for one that must be left as it is.
+Method = Literal["relabel", "in-place", "recreate", "replace", "refuse"]
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    member: Member
+    pod: Pod
+    target: Version
+    method: Method
+    #: The field that decides the method, or why the change is refused.
+    cause: str
+    difference: Difference | None = None
+
+    @property
+    def drains(self) -> bool:
+        return self.method in ("in-place", "recreate")
+
+
+class Rollout:
+    def __init__(self, world: World) -> None:
+        self.world = world
+        #: The members that are beyond `replicas`, first to go first.
+        self.surplus = _surplus(world)
+        self._surplus_ids = {member.id for member in self.surplus}
+        self.staying = [member for member in world.counted if member.id not in self._surplus_ids]
+        self._scope = self._scope_ids()
+        #: For each outdated pod that an update may touch, by ID.
+        self.changes = {change.member.id: change for change in self._changes()}
+
+    def is_surplus(self, member: Member) -> bool:
+        return member.id in self._surplus_ids
+
+    def in_scope(self, member: Member) -> bool:
+        return self._scope is None or member.id in self._scope
+
+    def target(self, member: Member) -> Version:
+        """Decorations roll out on their own, so a pod outside the scope may be outdated too."""
+        world, had = self.world, member.version
+        revision = world.history.updated if self.in_scope(member) else had.revision
+        decorations = had.decorations
+        if decorations or world.decorator.decorations:
+            decorations = world.decorator.wanted(member.id, world.labels_of(member), decorations)
+        if revision == had.revision and (
+            decorations == had.decorations or revision not in world.history.revisions
+        ):
+            return had
+        return world.buildable(Version(revision, decorations))
+
+    def spare_pods(self) -> int | None:
+        """How many more serving pods an update may take out of service; None for any number."""
+        world = self.world
+        limit = world.spec.max_unavailable
+        if limit is None:
+            return None
+        surge = (member for member in world.members.values() if member.entry.surge)
+        return sum(map(self._serves, (*self.staying, *surge))) - (world.spec.replicas - limit)
+
+    def order(self, member: Member) -> tuple[Rank, int]:
+        """Lowest for the member to update first. What has begun comes first, which keeps the scope stable."""
+        world, pod = self.world, member.pod
+        heading = (world.replacement_of(member) or member) if member.entry.discarded else member
+        if heading.version.revision == world.history.updated:
+            progress = 0
+        elif (pod.undergoing == ops.UPDATE) if pod else member.entry.recreating:
+            progress = 1
+        else:
+            progress = 2 if pod and pod.replace_update is not None else 3
+        if pod is None:
+            return (progress, 1), -member.id
+        redecorated = pod.version.decorations != world.decorator.wanted(
+            member.id, pod.labels, pod.version.decorations
+        )
+        return (progress, 0, pod.available, pod.ready, not redecorated, *least_valuable(pod)), -member.id
+
+    def _serves(self, member: Member) -> bool:
+        return any(
+            each.pod.serving and not each.entry.discarded and not self.world.named_for_deletion(each.pod)
+            for each in (member, self.world.replacement_of(member))
+            if each and each.pod
+        )
+
+    def _scope_ids(self) -> set[int] | None:
+        spec = self.world.spec
+        if spec.by_label:
+            return {
+                member.id
+                for member in self.world.counted
+                if (names.UPDATE_INCLUDED in member.pod.labels if member.pod else member.entry.recreating)
+            }
+        if not spec.partition:
+            return None
+        size = max(spec.replicas - spec.partition, 0)
+        return {member.id for member in heapq.nsmallest(size, self.staying, key=self.order)}
+
+    def _changes(self) -> Iterator[Change]:
+        for member in self.staying:
+            pod = member.pod
+            if pod is None or (target := self.target(member)) == pod.version:
+                continue
+            leaving = pod.to_delete or pod.to_replace or self.world.named_for_deletion(pod)
+            if not (leaving or member.replacement_id is not None or pod.undergoing == ops.SCALE_IN):
+                yield change_for(self.world, member, pod, target)
+
+
+def change_for(world: World, member: Member, pod: Pod, target: Version) -> Change:
+    """Compares what the two versions would build, never the live pod, which others may have edited."""
+    old, new = world.recipe(pod.version), world.recipe(target)
+    found = None
+    if old is None or new is None:
+        lost = pod.version.revision not in world.history.revisions
+        immutable = "its revision, which is unknown" if lost else "a decoration's revision, which is gone"
+    else:
+        try:
+            found = difference(old, new)
+            immutable = found.immutable or _changed_claim(world, pod, old, new)
+        except (LookupError, TypeError, AttributeError, msgspec.ValidationError) as error:
+            return Change(member, pod, target, "refuse", f"its revision cannot be read ({error!r})")
+    policy = world.spec.policy
+    cause = immutable or (found.first if found else "")
+    if not cause:
+        return Change(member, pod, target, "relabel", "", found)
+    if policy == "Replace":
+        return Change(member, pod, target, "replace", cause)
+    if policy == "InPlaceOnly" and immutable:
+        return Change(member, pod, target, "refuse", f"InPlaceOnly cannot change {cause}")
+    return Change(
+        member, pod, target, "recreate" if immutable or policy == "Recreate" else "in-place", cause, found
+    )
+
+
+def _changed_claim(world: World, pod: Pod, old: Recipe, new: Recipe) -> str:
+    before, after = old.revision.content.claim_templates, new.revision.content.claim_templates
+    for name in sorted(before.keys() ^ after.keys()):
+        return f"volumeClaimTemplates[{name}]"
+    for name, template in after.items():
+        if template != before[name]:
+            claim = world.mounted(pod).get(name)
+            if field := misfit(claim, template) if claim else "spec":
+                return f"volumeClaimTemplates[{name}].{field}"
+    return ""
+
+
+def _surplus(world: World) -> list[Member]:
+    excess = len(world.counted) - world.spec.replicas
+    if excess <= 0 or world.spec.paused:
+        return []
+
+    def rank(member: Member) -> tuple[Rank, int]:
+        pod, new = member.pod, world.replacement_of(member)
+        halves = (pod, new.pod if new else None)
+        order = (
+            not any(map(world.named_for_deletion, halves)),
+            not any(map(world.asked_to_exclude, halves)),
+            pod is None or pod.undergoing != ops.SCALE_IN,
+            not member.entry.fresh or pod is not None,
+            *(NO_POD if pod is None else least_valuable(pod)),
+        )
+        return order, -member.id
+
+    return heapq.nsmallest(excess, world.counted, key=rank)

@@ -1,0 +1,151 @@
+"""The PodTransitionRule's controller: it gives out the availability budget, and says who waits for what."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated
+
+from controller.collaset import names, rules
+from controller.collaset.batches import Writes
+from controller.collaset.context import RuledContext
+from controller.collaset.fields import Json, about
+from controller.collaset.pods import Pod
+from controller.collaset.rule_spec import RuleSet, rule_set_of
+from controller.collaset.spec import checked_or_none
+from controller.kube.resources import PODS
+from controller.runtime import (
+    Continue,
+    Controller,
+    Listers,
+    Outcome,
+    Rule,
+    StageResult,
+    Terminal,
+    Watch,
+    independent,
+)
+from controller.runtime.crd import Conditions
+from controller.runtime.watches import changed_beyond_status
+from informers import Object, View
+
+_KUPERATOR_FINALIZER = "podtransitionrule.kusionstack.io/need-clean-up"
+# The status is rewritten for each pod that passes, so it must not grow with the queue.
+_MOST_DETAILS = 100
+
+
+class Rejection(View, frozen=True):
+    """A rule that holds the pod."""
+
+    rule_name: Annotated[str, about("The rule.")] = ""
+    reason: Annotated[str, about("What it waits for.")] = ""
+
+
+class Verdict(View, frozen=True):
+    """A pod that stands at a check."""
+
+    name: Annotated[str, about("The pod.")] = ""
+    stage: Annotated[str, about("PreCheck or PostCheck.")] = ""
+    passed: Annotated[bool, about("Whether these rules let it through.")] = False
+    reject_info: Annotated[tuple[Rejection, ...], about("Why not.")] = ()
+
+
+class RuleSetStatus(View, frozen=True):
+    """What the rules hold up."""
+
+    observed_generation: Annotated[int, about("The generation last handled.")] = 0
+    details: Annotated[tuple[Verdict, ...], about(f"The first {_MOST_DETAILS} pods at a check.")] = ()
+    conditions: Conditions = ()
+
+
+class RuleContext(RuledContext):
+    @property
+    def rule_set(self) -> RuleSet:
+        return self.object.derive(rule_set_of)
+
+    def selected(self) -> list[Object]:
+        selector = self.rule_set.selector
+        return [] if selector is None else self.list(PODS, selector)
+
+
+def check_rules(ctx: RuleContext) -> StageResult:
+    for rule in ctx.rule_set.rules:
+        if rule.unusable:
+            message = f"rule {rule.name!r} holds every pod that reaches it: {rule.unusable}"
+            ctx.warn_once("UnusableRule", message)
+            return Terminal("UnusableRule", message)
+    return Continue()
+
+
+def grant_budget(ctx: RuleContext) -> StageResult:
+    selected = {obj.name: obj for obj in ctx.selected()}
+    if not any(rules.stage_of(obj.derive(Pod)) == "PreCheck" for obj in selected.values()):
+        return Continue()
+    sets = {obj.uid: valid for obj in ctx.list(names.COLLA_SETS) if (valid := checked_or_none(obj))}
+    live = Counter(obj.controller.uid for obj in ctx.list(PODS) if obj.controller and obj.derive(Pod).live)
+    shortfalls = [
+        rules.Shortfall(valid.template_labels, valid.spec.replicas - live[uid])
+        for uid, valid in sets.items()
+        if valid.spec.replicas > live[uid] and rules.selects(ctx.rule_set, valid.template_labels)
+    ]
+    # A set's pod that is on its way out is counted as that set's shortfall, or has a successor.
+    pods = [
+        pod
+        for obj in selected.values()
+        if (pod := obj.derive(Pod)).live or obj.controller is None or obj.controller.uid not in sets
+    ]
+
+    def grant(pod: Pod) -> None:
+        granted = ",".join([*rules.granted_by(pod), ctx.name])
+        ctx.patch(selected[pod.name], {"metadata": {"annotations": {names.GRANTED_BY: granted}}})
+
+    writes = Writes(ctx)
+    writes.each(rules.grants(ctx.rule_set, ctx.rule_sets, pods, shortfalls), grant)
+    return writes.result("GrantFailed")
+
+
+def drop_old_finalizer(ctx: RuleContext) -> StageResult:
+    if _KUPERATOR_FINALIZER in ctx.object.finalizers:
+        kept = [name for name in ctx.object.finalizers if name != _KUPERATOR_FINALIZER]
+        ctx.patch(ctx.object, {"metadata": {"finalizers": kept}})
+    return Continue()
+
+
+def report(ctx: RuleContext, outcome: Outcome) -> None:
+    details: list[Json] = []
+    for pod in (obj.derive(Pod) for obj in ctx.selected()):
+        if pod.live and (stage := rules.stage_of(pod)) and len(details) < _MOST_DETAILS:
+            held = rules.holds(pod, stage, [ctx.rule_set])
+            rejections = [{"ruleName": hold.rule.name, "reason": hold.reason} for hold in held]
+            verdict = {"name": pod.name, "stage": stage, "passed": not held}
+            details.append({**verdict, "rejectInfo": rejections} if held else verdict)
+    ctx.status.update(observedGeneration=ctx.object.generation, details=details or None)
+
+
+def _selecting(pod: Object, listers: Listers) -> Iterable[str]:
+    candidates = listers[names.POD_TRANSITION_RULES].list(pod.namespace)
+    return [obj.key for obj in candidates if rules.selects(obj.derive(rule_set_of), pod.labels)]
+
+
+def _all_in_namespace(obj: Object, listers: Listers) -> Iterable[str]:
+    return [rule_set.key for rule_set in listers[names.POD_TRANSITION_RULES].list(obj.namespace)]
+
+
+def rule_controller() -> Controller[RuleContext]:
+    resource = names.POD_TRANSITION_RULES
+    return Controller(
+        name="pod-transition-rule",
+        resource=resource,
+        context=RuleContext,
+        stages=[independent(check_rules), grant_budget],
+        cleanup=[drop_old_finalizer],
+        report=report,
+        watches=[
+            Watch(PODS, names.CONTROLLED, to=_selecting),
+            Watch(names.COLLA_SETS, to=_all_in_namespace, when=changed_beyond_status),
+            Watch(resource, to=_all_in_namespace, when=changed_beyond_status),
+        ],
+        rules=[
+            Rule(PODS, ("patch",)),
+            Rule(resource, ("get", "patch")),
+            Rule(resource, ("patch",), "status"),
+        ],
+    )

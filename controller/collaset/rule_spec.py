@@ -1,0 +1,115 @@
+"""The PodTransitionRule's spec."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from controller.collaset.fields import Json, LabelSelector, Share, about
+from informers import InvalidSelector, MalformedObject, Object, Selector, View
+
+Stage = Literal["PreCheck", "PostCheck"]
+
+
+class AvailablePolicy(View, frozen=True):
+    """Limits how many of the selected pods are unavailable at once."""
+
+    max_unavailable_value: Annotated[Share | None, about("A number, or a percentage rounded up.")] = None
+    min_available_value: Annotated[Share | None, about("A number, or a percentage rounded down.")] = None
+    max_unavailable_func: Annotated[Json | None, about("Not implemented: it holds the pods.")] = None
+    min_available_func: Annotated[Json | None, about("Not implemented: it holds the pods.")] = None
+
+
+class LabelCheck(View, frozen=True):
+    """Holds a pod until its labels match."""
+
+    requires: LabelSelector
+
+
+class Filter(View, frozen=True):
+    """Narrows a rule to some of the selected pods."""
+
+    label_selector: LabelSelector | None = None
+
+
+class RuleSpec(View, frozen=True):
+    """One thing that must be so before a pod moves on."""
+
+    name: Annotated[str, about("Names the rule in messages.")] = ""
+    disabled: Annotated[bool, about("A disabled rule holds nothing.")] = False
+    stage: Annotated[Stage, about("Before the pod is drained, or before it gets traffic again.")] = "PreCheck"
+    conditions: Annotated[tuple[str, ...], about("Accepted; the rule applies to every operation.")] = ()
+    filter: Filter = Filter()
+    available_policy: AvailablePolicy | None = None
+    label_check: LabelCheck | None = None
+    webhook: Annotated[Json | None, about("Not implemented: it holds the pods.")] = None
+
+
+class RuleSetSpec(View, frozen=True):
+    """Rules for the pods that a selector picks."""
+
+    selector: LabelSelector | None = None
+    rules: Annotated[tuple[RuleSpec, ...], about("All must pass.")] = ()
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    stage: Stage
+    filter: Selector | None = None
+    budget: AvailablePolicy | None = None
+    requires: Selector | None = None
+    #: Why the rule can never pass, if it cannot.
+    unusable: str = ""
+
+
+@dataclass(frozen=True)
+class RuleSet:
+    name: str
+    selector: Selector | None
+    rules: tuple[Rule, ...]
+
+
+class _Body(View, frozen=True):
+    spec: RuleSetSpec = RuleSetSpec()
+
+
+class _SelectorOnly(View, frozen=True):
+    selector: LabelSelector | None = None
+
+
+class _SelectorBody(View, frozen=True):
+    spec: _SelectorOnly = _SelectorOnly()
+
+
+def rule_set_of(obj: Object) -> RuleSet:
+    """A rule that cannot be read holds its pods: it may be all that limits a rollout."""
+    selector: Selector | None = Selector()
+    try:
+        selector = _compiled(obj.view(_SelectorBody).spec.selector)
+        rules = tuple(_rule(spec) for spec in obj.view(_Body).spec.rules if not spec.disabled)
+    except (MalformedObject, InvalidSelector) as error:
+        rules = (Rule("", "PreCheck", unusable=f"its spec is invalid: {error}"),)
+    return RuleSet(obj.name, None if obj.deleting else selector, rules)
+
+
+def _compiled(selector: LabelSelector | None) -> Selector | None:
+    return None if selector is None else selector.compiled()
+
+
+def _rule(spec: RuleSpec) -> Rule:
+    requires = _compiled(spec.label_check.requires if spec.label_check else None)
+    narrowed = _compiled(spec.filter.label_selector)
+    return Rule(spec.name, spec.stage, narrowed, spec.available_policy, requires, _unusable(spec))
+
+
+def _unusable(spec: RuleSpec) -> str:
+    remedy = "is not implemented; disable or remove the rule"
+    policy = spec.available_policy
+    if spec.webhook is not None:
+        return f"webhook {remedy}"
+    if policy is not None and (policy.max_unavailable_func or policy.min_available_func):
+        return f"an availablePolicy given as a function {remedy}"
+    if policy is not None and policy.max_unavailable_value is None and policy.min_available_value is None:
+        return "availablePolicy has neither maxUnavailableValue nor minAvailableValue"
+    if policy is None and spec.label_check is None:
+        return "it has neither availablePolicy nor labelCheck"
+    return ""

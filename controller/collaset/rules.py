@@ -1,0 +1,138 @@
+"""Which PodTransitionRules hold a pod, and which waiting pods a rule's budget lets go.
+
+Only a rule's own sync gives out its budget, and it records each grant on the pod. So the next sync counts
+it, and the pod's lifecycle needs nothing but the pod and the rules' specs.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from controller.collaset import names
+from controller.collaset import operations as ops
+from controller.collaset.fields import share_of
+from controller.collaset.pods import Pod
+from controller.collaset.rule_spec import AvailablePolicy, Rule, RuleSet, Stage
+
+
+@dataclass(frozen=True)
+class Hold:
+    rule_set: str
+    rule: Rule
+    reason: str
+    #: It ends by itself when other pods become available.
+    for_budget: bool = False
+
+    def __str__(self) -> str:
+        rule = f", rule {self.rule.name!r}," if self.rule.name else ""
+        return f"PodTransitionRule {self.rule_set}{rule} holds it: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """Pods that a set should have and does not."""
+
+    labels: Mapping[str, str]
+    count: int
+
+
+class _Skipped(msgspec.Struct, rename="camel"):
+    skip_rules: list[str] = []
+
+
+def selects(rule_set: RuleSet, labels: Mapping[str, str]) -> bool:
+    return rule_set.selector is not None and rule_set.selector.matches(labels)
+
+
+def stage_of(pod: Pod) -> Stage | None:
+    """The check at which the pod stands."""
+    if any(ops.PRE_CHECK in steps for steps in pod.operations.values()):
+        return "PreCheck"
+    return "PostCheck" if any(ops.POST_CHECK in steps for steps in pod.operations.values()) else None
+
+
+def granted_by(pod: Pod) -> list[str]:
+    return [name for name in pod.annotations.get(names.GRANTED_BY, "").split(",") if name]
+
+
+def holds(pod: Pod, stage: Stage, rule_sets: Sequence[RuleSet]) -> list[Hold]:
+    found = []
+    for rule_set in rule_sets:
+        for rule in _applying(rule_set, pod, stage):
+            if rule.unusable:
+                found.append(Hold(rule_set.name, rule, rule.unusable))
+            elif rule.requires is not None and not rule.requires.matches(pod.labels):
+                found.append(Hold(rule_set.name, rule, f"its labels do not match {rule.requires}"))
+            elif (
+                rule.budget and stage == "PreCheck" and pod.available and rule_set.name not in granted_by(pod)
+            ):
+                found.append(Hold(rule_set.name, rule, "too few pods would stay available", for_budget=True))
+    return found
+
+
+def grants(
+    rule_set: RuleSet, rule_sets: Sequence[RuleSet], pods: Sequence[Pod], shortfalls: Sequence[Shortfall]
+) -> list[Pod]:
+    """The waiting pods that may be drained now, longest waiting first. `pods` are those that it selects."""
+    spare = {
+        rule: _spare(rule_set.name, rule, rule.budget, pods, shortfalls)
+        for rule in rule_set.rules
+        if rule.budget and rule.stage == "PreCheck"
+    }
+    granted = []
+    for pod in sorted((pod for pod in pods if pod.available and stage_of(pod) == "PreCheck"), key=_queued):
+        if all(left <= 0 for left in spare.values()):
+            break
+        held = holds(pod, "PreCheck", rule_sets)
+        # Budgets are taken last, and in the order of their names, so that no two pods each hold one
+        # that the other needs.
+        if any(not hold.for_budget or hold.rule_set < rule_set.name for hold in held):
+            continue
+        if (own := [hold.rule for hold in held if hold.rule_set == rule_set.name]) and all(
+            spare[rule] > 0 for rule in own
+        ):
+            granted.append(pod)
+            for rule in spare:
+                spare[rule] -= _covers(rule, pod.labels)
+    return granted
+
+
+def _queued(pod: Pod) -> tuple[float, int, str]:
+    since = min(
+        ops.time_of(steps[ops.PRE_CHECK]) for steps in pod.operations.values() if ops.PRE_CHECK in steps
+    )
+    return since, pod.id or 0, pod.name
+
+
+def _spare(
+    name: str, rule: Rule, policy: AvailablePolicy, pods: Sequence[Pod], shortfalls: Sequence[Shortfall]
+) -> int:
+    covered = [pod for pod in pods if _covers(rule, pod.labels)]
+    total = len(covered) + sum(each.count for each in shortfalls if _covers(rule, each.labels))
+    floor = 0
+    if policy.max_unavailable_value is not None:
+        floor = total - share_of(policy.max_unavailable_value, total, round_up=True)
+    if policy.min_available_value is not None:
+        floor = max(floor, share_of(policy.min_available_value, total, round_up=False))
+    return sum(pod.available and name not in granted_by(pod) for pod in covered) - floor
+
+
+def _covers(rule: Rule, labels: Mapping[str, str]) -> bool:
+    return rule.filter is None or rule.filter.matches(labels)
+
+
+def _applying(rule_set: RuleSet, pod: Pod, stage: Stage) -> Iterator[Rule]:
+    if selects(rule_set, pod.labels):
+        skipped = _skipped(pod)
+        for rule in rule_set.rules:
+            if rule.stage == stage and _covers(rule, pod.labels) and rule.name not in skipped:
+                yield rule
+
+
+def _skipped(pod: Pod) -> list[str]:
+    text = pod.annotations.get(names.SKIPPED_RULES)
+    try:
+        return msgspec.json.decode(text, type=_Skipped).skip_rules if text else []
+    except msgspec.DecodeError:
+        return []

@@ -1,0 +1,168 @@
+"""Scaling: which IDs to take, which pods to make, and which to send away."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+
+from msgspec.structs import replace
+
+from controller.collaset import operations as ops
+from controller.collaset.claims import Claim, best_for
+from controller.collaset.identities import doomed_claims
+from controller.collaset.pods import Pod, Version
+from controller.collaset.pool import Edits, Entry, free_ids
+from controller.collaset.revisions import ClaimTemplate
+from controller.collaset.rollout import Rollout
+from controller.collaset.world import Member, World, labels_of_new_pod
+
+
+def next_ids(world: World) -> Iterator[int]:
+    """Free IDs, lowest first; but those with retained claims before the rest, so that their data is used."""
+    in_use = world.ids_in_use
+    retained = sorted(each for each in world.claims_by_id if each is not None and each not in in_use)
+    return chain(retained, free_ids(in_use, set(retained)))
+
+
+def allocated(world: World) -> Edits:
+    """Entries for the IDs that the set lacks, and the right version for every ID that has had no pod yet."""
+    missing = 0 if world.spec.paused else world.spec.replicas - len(world.counted)
+    new_ids: list[int] = []
+    if missing > 0:
+        leaving = [each for each in world.members.values() if each.departed and not each.entry.discarded]
+        new_ids = [member.id for member in leaving if not doomed_claims(world, member)][:missing]
+        # Sequential names wait for an ID that is still being cleared, so as to leave no gap.
+        reserved = len(leaving) if world.spec.sequential else len(new_ids)
+        new_ids += islice(next_ids(world), max(missing - reserved, 0))
+    unborn = [member.id for member in world.counted if member.entry.fresh and member.pod is None]
+    if not new_ids and not unborn:
+        return {}
+    versions = _first_versions(world, sorted({*new_ids, *unborn}, reverse=True))
+    return {instance: Entry(instance, version, fresh=True) for instance, version in versions}
+
+
+def _first_versions(world: World, instances: list[int]) -> Iterator[tuple[int, Version]]:
+    spec, history = world.spec, world.history
+    quota = 0 if spec.by_label else len(instances)
+    if spec.partition and not spec.by_label:
+        others = (member for member in world.counted if member.pod is not None or not member.entry.fresh)
+        heading = (world.replacement_of(member) or member for member in others)
+        quota = spec.replicas - spec.partition
+        quota -= sum(member.entry.version.revision == history.updated for member in heading)
+    for position, instance in enumerate(instances):
+        decorations = world.decorator.wanted(instance, labels_of_new_pod(world.checked, instance), ())
+        revision = history.updated if position < quota else history.current
+        yield instance, world.buildable(Version(revision, decorations))
+
+
+def vacancies(rollout: Rollout) -> list[Member]:
+    """The IDs to make a pod for now, those that have had one first."""
+    world = rollout.world
+    leaving = {member.id for member in victims(rollout)} | {member.id for member in rollout.surplus}
+    found = [
+        member
+        for member in world.members.values()
+        if member.pod is None
+        and not member.departed
+        and member.id not in leaving
+        and member.replacement_id is None
+        and not (world.spec.paused and member.entry.fresh and member.origin_id is None)
+        and all(other.terminating and not world.spec.sequential for other in member.others)
+    ]
+    return sorted(found, key=lambda member: (member.entry.fresh, member.id))
+
+
+def claims_for(world: World, member: Member, version: Version) -> list[tuple[ClaimTemplate, Claim | None]]:
+    """What the ID's next pod mounts; None where a claim has to be made."""
+    found = []
+    for name, template in world.history.revisions[version.revision].content.claim_templates.items():
+        own = [each for each in member.claims if not each.terminating and each.template(world.name) == name]
+        claim = best_for(template, own, member.entry.mounted)
+        if claim is None and not member.entry.fresh and not member.entry.recreating:
+            # No update asked for another claim, so a pod that was merely deleted gets its data back.
+            claim = max(own, key=lambda each: (each.name in member.entry.mounted, each.created), default=None)
+        found.append((template, claim))
+    return found
+
+
+def victims(rollout: Rollout) -> list[Member]:
+    """The members to scale in now. Some of the surplus only fill a slot while they leave in another way."""
+    world = rollout.world
+    found = []
+    for member in rollout.surplus:
+        new = world.replacement_of(member)
+        halves = [member, new] if new else [member]
+        waits = member.entry.discarded or any(
+            world.asked_to_exclude(each.pod) or world.named_for_deletion(each.pod) for each in halves
+        )
+        if not waits or (world.named_for_deletion(member.pod) and not member.entry.discarded):
+            found += halves
+    return found + _spent_surge(rollout)
+
+
+def _spent_surge(rollout: Rollout) -> list[Member]:
+    world = rollout.world
+    surge = [member for member in world.members.values() if member.entry.surge and not member.departed]
+    if not surge or world.spec.paused:
+        return []
+    idle = [member for member in surge if member.pod is None or not member.pod.serving]
+    targets = {change.target for change in rollout.changes.values() if change.drains}
+    if targets:
+        leaving = [member for member in idle if member.pod and member.pod.undergoing == ops.SCALE_IN]
+        return [member for member in idle if member.version not in targets or member in leaving]
+    spare = rollout.spare_pods()
+    serving = [member for member in surge if member not in idle]
+    return idle + serving[: None if spare is None else max(spare, 0)]
+
+
+@dataclass
+class ScaleIn:
+    #: To store before any pod is deleted.
+    entries: Edits = field(default_factory=dict)
+    begin: list[Pod] = field(default_factory=list)
+    delete: list[Pod] = field(default_factory=list)
+    #: No longer victims.
+    reprieve: list[Pod] = field(default_factory=list)
+    #: Named in `podToDelete` while `replicas` stays, so deleted and made again.
+    restart: list[Pod] = field(default_factory=list)
+    wake_in: float | None = None
+
+
+def plan_scale_in(rollout: Rollout) -> ScaleIn:
+    world = rollout.world
+    plan = ScaleIn()
+    going = {member.id for member in victims(rollout)}
+    for member in world.members.values():
+        pod = member.pod
+        if member.id in going:
+            _send_away(world, member, plan)
+        elif pod is not None:
+            if member.entry.scaling_in:
+                plan.entries[member.id] = replace(member.entry, scaling_in=False)
+            if pod.undergoing == ops.SCALE_IN:
+                plan.reprieve.append(pod)
+            elif _restarts(world, member, pod):
+                plan.restart.append(pod)
+    return plan
+
+
+def _send_away(world: World, member: Member, plan: ScaleIn) -> None:
+    pod = member.pod
+    if pod is not None:
+        drained = pod.drained_at(ops.SET_ID)
+        if pod.undergoing != ops.SCALE_IN:
+            plan.begin.append(pod)
+            return
+        if drained is None:
+            return
+        if (left := drained + world.spec.scale_strategy.operation_delay_seconds - world.now) > 0:
+            plan.wake_in = min(left, plan.wake_in or left)
+            return
+        plan.delete.append(pod)
+    plan.entries[member.id] = replace(member.entry, scaling_in=True)
+
+
+def _restarts(world: World, member: Member, pod: Pod) -> bool:
+    if not world.named_for_deletion(pod) or pod.to_delete or world.spec.paused:
+        return False
+    # The new half of a pair waits for the replacement to end, unless its origin is named too.
+    return member.origin_id is None or world.named_for_deletion(world.members[member.origin_id].pod)

@@ -1,0 +1,35 @@
+"""What the command line can change."""
+
+import msgspec
+
+_RECLAIM_DELETED = "ReclaimPodToDelete"
+_RECLAIM_ALL = ("ReclaimPodScaleStrategy", "ReclaimScaleStrategy")
+_UNSUPPORTED = ("GraceDeleteWebhook", "AlibabaCloudSlb")
+_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    #: Take the names of pods that are gone out of `podToDelete`.
+    reclaim_pod_to_delete: bool = True
+    #: Take handled names out of `podToExclude` and `podToInclude`.
+    reclaim_exclude_include: bool = False
+
+    @classmethod
+    def from_feature_gates(cls, text: str) -> "Settings":
+        """From `Name=true,Other=false`. Raises ValueError with a message for the user."""
+        deleted, others = True, False
+        for gate in filter(None, map(str.strip, text.split(","))):
+            name, _, word = map(str.strip, gate.partition("="))
+            enabled = _BOOLEANS.get(word.lower())
+            if name not in (_RECLAIM_DELETED, *_RECLAIM_ALL, *_UNSUPPORTED):
+                known = ", ".join((_RECLAIM_DELETED, *_RECLAIM_ALL))
+                raise ValueError(f"unknown feature gate {name!r}; the gates are {known}")
+            if enabled is None:
+                raise ValueError(f"write the feature gate as {name}=true or {name}=false")
+            if name == _RECLAIM_DELETED:
+                deleted = enabled
+            elif name in _RECLAIM_ALL:
+                deleted = others = enabled
+            elif enabled:
+                raise ValueError(f"Kuperator's feature gate {name} is not supported; leave it out")
+        return cls(reclaim_pod_to_delete=deleted, reclaim_exclude_include=others)

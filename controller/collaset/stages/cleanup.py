@@ -1,0 +1,84 @@
+"""Deleting a set: its claims are made safe, its pods drained and deleted, and its IDs freed."""
+
+from controller.collaset import blockers, names
+from controller.collaset import operations as ops
+from controller.collaset.batches import Writes
+from controller.collaset.context import SetContext, owners_without
+from controller.collaset.fields import Json
+from controller.collaset.pods import Pod
+from controller.collaset.spec import checked_or_none, retains_when_deleted
+from controller.collaset.stages.membership import let_go
+from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
+from controller.runtime import Continue, StageResult, Stop
+from informers import Object
+
+_ORPHAN_FINALIZER = "orphan"
+
+
+def release_claims(ctx: SetContext) -> StageResult:
+    keeps = retains_when_deleted(ctx.object) or _ORPHAN_FINALIZER in ctx.object.finalizers
+    valid, pool = checked_or_none(ctx.object), ctx.pool_object
+
+    def pooled(obj: Object) -> bool:
+        return pool is not None and any(owner.uid == pool.uid for owner in obj.owners)
+
+    def release(obj: Object) -> None:
+        dropped = (names.RESOURCE_CONTEXTS, names.COLLA_SETS) if keeps else (names.RESOURCE_CONTEXTS,)
+        metadata: Json = {"ownerReferences": owners_without(obj, *dropped)}
+        if valid is not None and ctx.controls(obj):
+            metadata["labels"] = valid.selected_labels  # so that the next set of this kind finds them
+        ctx.patch(obj, {"metadata": metadata})
+
+    # The garbage collector may have taken our reference off already, leaving only the pool's.
+    claims = [
+        obj
+        for obj in ctx.list(PERSISTENT_VOLUME_CLAIMS)
+        if (ctx.controls(obj) and (keeps or pooled(obj))) or (obj.controller is None and pooled(obj))
+    ]
+    writes = Writes(ctx)
+    writes.each(claims, release)
+    return writes.result("ReclaimSubResourcesFailed")
+
+
+def delete_pods(ctx: SetContext) -> StageResult:
+    writes = Writes(ctx)
+    orphaning = _ORPHAN_FINALIZER in ctx.object.finalizers
+    valid = checked_or_none(ctx.object)
+    # Pods that the garbage collector has orphaned already must not stay drained, or owned by a decoration.
+    released = [obj for obj in ctx.list(PODS, valid.selector) if obj.controller is None] if valid else []
+    left = [obj for obj in released + (ctx.owned(PODS) if orphaning else []) if _entangled(obj)]
+    writes.each(
+        left, lambda obj: ctx.patch(obj, let_go(ctx, obj, {}, owners_without(obj, names.POD_DECORATIONS)))
+    )
+    if orphaning:
+        return writes.result("ReclaimOwnerReferencesFailed")
+
+    def condemn(obj: Object) -> None:
+        metadata: Json = {"ownerReferences": owners_without(obj, names.POD_DECORATIONS)}
+        if not obj.derive(Pod).to_delete:
+            metadata["labels"] = {names.TO_DELETE: ops.stamp(ctx.time)}
+        ctx.patch(obj, {"metadata": metadata})
+
+    pods = [obj for obj in ctx.owned(PODS) if not obj.deleting]
+    writes.each([obj for obj in pods if not obj.derive(Pod).to_delete or _decorated(obj)], condemn)
+    result = writes.result("ReclaimTargetsDeletionFailed")
+    blocker = blockers.worst(ctx.pods, ctx.rule_sets, ctx.time)
+    if blocker is not None and isinstance(result, Continue):
+        return Stop("ReclaimingTargetsDeletion", f"{len(ctx.pods)} pods are left; {blocker}")
+    return result
+
+
+def _decorated(obj: Object) -> bool:
+    return any(owner.kind == names.POD_DECORATIONS.kind for owner in obj.owners)
+
+
+def _entangled(obj: Object) -> bool:
+    return not obj.deleting and (_decorated(obj) or bool(obj.derive(Pod).undergoing))
+
+
+def free_ids(ctx: SetContext) -> StageResult:
+    ctx.save_pool(dict.fromkeys(ctx.pool.entries(ctx.name)))
+    pool = ctx.pool_object
+    if pool is not None and not ctx.pool.owners and not ctx.pool_is_needed(pool):
+        ctx.delete(pool, guard=True)
+    return Continue()

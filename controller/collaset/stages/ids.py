@@ -1,0 +1,101 @@
+"""Bringing pods, claims and the pool into agreement about IDs, and freeing what has left."""
+
+from controller.collaset import identities, names
+from controller.collaset import operations as ops
+from controller.collaset.batches import Writes
+from controller.collaset.context import SetContext
+from controller.collaset.pods import Pod
+from controller.collaset.pool import Edits, Entry
+from controller.collaset.spec import pool_name
+from controller.collaset.stages.membership import claims_of_own_pods
+from controller.runtime import Continue, StageResult, Stop
+
+# A pod that fails at birth is not made again faster than this many seconds.
+_SHORTEST_LIFE = 5.0
+
+
+def sync_ids(ctx: SetContext) -> StageResult:
+    writes = Writes(ctx)
+    ctx.save_pool(_abandoned(ctx))
+    _correct_ids(ctx, writes)
+    if writes.errors or writes.unfinished:
+        return writes.result("InstanceIDsNotRepaired")
+    ctx.save_pool(identities.recorded_again(ctx.world))
+    claims_of_own_pods(ctx, writes)
+    writes.each(
+        list(identities.misfiled_claims(ctx.world)),
+        lambda pair: ctx.patch(
+            ctx.object_of(pair[0]), {"metadata": {"labels": {names.INSTANCE_ID: str(pair[1])}}}
+        ),
+    )
+    ctx.save_pool(identities.remembered_mounts(ctx.world))
+    return writes.result("InstanceIDsNotRepaired")
+
+
+def _abandoned(ctx: SetContext) -> Edits:
+    """Others' entries in a private pool, unless their set really does use it."""
+    if ctx.spec.scale_strategy.context or not ctx.world.foreign:
+        return {}
+    pool = ctx.pool
+    sharing = {obj.name for obj in ctx.list(names.COLLA_SETS) if pool_name(obj) == ctx.name}
+    return {instance: None for instance in ctx.world.foreign if pool.owner_of(instance) not in sharing}
+
+
+def _correct_ids(ctx: SetContext, writes: Writes) -> None:
+    world = ctx.world
+    corrections = identities.corrected_ids(world)
+    ctx.save_pool(
+        {
+            instance: Entry(instance, world.buildable(pod.version), fresh=True)
+            for pod, instance in corrections
+            if instance not in world.entries
+        }
+    )
+
+    def relabel(correction: tuple[Pod, int]) -> None:
+        pod, instance = correction
+        labels = {names.INSTANCE_ID: str(instance), names.ORPHANED: None}
+        ctx.patch(ctx.object_of(pod), {"metadata": {"labels": labels}})
+
+    for pod, instance in writes.each(corrections, relabel):
+        if names.ORPHANED not in pod.labels:
+            had = pod.labels.get(names.INSTANCE_ID)
+            fault = "no instance ID" if had is None else f"the instance ID {had!r}, which is not its own"
+            message = f"pod {pod.name} had {fault}; it now has {instance}"
+            ctx.event("InstanceIDRepaired", message, warning=True)
+            ctx.set_condition("InstanceIDsRepaired", True, "WrongInstanceID", message)
+
+
+def clear_away(ctx: SetContext) -> StageResult:
+    """Removes finished pods, doubles and unused claims, and then frees the IDs that nothing has any more."""
+    writes = Writes(ctx)
+    doubles = list(identities.doubles(ctx.world))
+    messages = [
+        f"pods {keeper.name} and {pod.name} both have instance ID {pod.id}" for pod, keeper in doubles
+    ]
+    marked = {"metadata": {"labels": {names.TO_DELETE: ops.stamp(ctx.time)}}}
+    unmarked = [(pod, text) for (pod, _), text in zip(doubles, messages, strict=True) if not pod.to_delete]
+    for pod, text in writes.each(unmarked, lambda pair: ctx.patch(ctx.object_of(pair[0]), marked)):
+        ctx.event("DuplicateInstanceID", f"{text}; removing {pod.name}", warning=True)
+        ctx.set_condition(
+            "InstanceIDsRepaired", True, "DuplicateInstanceID", f"{text}; {pod.name} was removed"
+        )
+    for pod in writes.each(_finished(ctx), lambda pod: ctx.delete(ctx.object_of(pod))):
+        ctx.event("PodDeleted", f"deleted pod {pod.name}, which had ended in phase {pod.status.phase}")
+    writes.each(
+        identities.unused_claims(ctx.world), lambda claim: ctx.delete(ctx.object_of(claim), guard=True)
+    )
+    ctx.save_pool(identities.released(ctx.world))
+    result = writes.result("ClearingFailed")
+    return Stop("DuplicateInstanceID", messages[0]) if messages and isinstance(result, Continue) else result
+
+
+def _finished(ctx: SetContext) -> list[Pod]:
+    due = []
+    for pod in ctx.pods:
+        if pod.finished and not pod.terminating:
+            if (left := pod.created + _SHORTEST_LIFE - ctx.time) > 0:
+                ctx.wake_after(left)
+            else:
+                due.append(pod)
+    return due

@@ -1,0 +1,177 @@
+"""Which pods and claims are the set's: excluding, including and adopting."""
+
+from controller.collaset import in_place, names
+from controller.collaset import operations as ops
+from controller.collaset.batches import Writes
+from controller.collaset.claims import Claim
+from controller.collaset.context import SetContext, owners_without
+from controller.collaset.fields import Json
+from controller.collaset.pods import Pod
+from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
+from controller.runtime import StageResult
+from informers import Conflict, Object
+
+_OUR_OWNERS = (names.COLLA_SETS, names.POD_DECORATIONS, names.RESOURCE_CONTEXTS)
+
+
+def sync_pods(ctx: SetContext) -> StageResult:
+    writes = Writes(ctx)
+    if leaving := leaving_pods(ctx):
+        staying = (pod for pod in ctx.pods if pod.live and pod not in leaving)
+        still_used = {name for pod in staying for name in pod.claims.values()}
+        writes.each(leaving, lambda pod: _exclude(ctx, pod, still_used))
+    joining = joining_pods(ctx)
+    orphans = _ownerless_claims(ctx)
+    if (joining or orphans) and not ctx.still_exists():
+        raise Conflict("the set has been deleted")
+    for obj in writes.each(joining, lambda obj: _include(ctx, obj)):
+        ctx.event("IncludePod", f"included pod {obj.name}")
+    writes.each(orphans, lambda obj: ctx.patch(obj, {"metadata": {"ownerReferences": _with_us(ctx, obj)}}))
+    return writes.result("ExcludeIncludeFailed")
+
+
+def leaving_pods(ctx: SetContext) -> list[Pod]:
+    """Those to exclude, and those whose labels have left the selector."""
+    world, selector = ctx.world, ctx.checked.selector
+    leaving = []
+    for pod in world.pods:
+        if not pod.live:
+            continue
+        if not selector.matches(pod.labels):
+            leaving.append(pod)
+        elif world.asked_to_exclude(pod):
+            member = None if pod.id is None else world.members.get(pod.id)
+            paired = member and (member.origin_id is not None or member.replacement_id is not None)
+            if paired or pod.to_delete or world.named_for_deletion(pod):
+                continue
+            if problem := _why_not_exclude(ctx, pod):
+                ctx.warn_once("ExcludeNotAllowed", f"pod {pod.name} cannot be excluded: {problem}")
+            else:
+                leaving.append(pod)
+    return leaving
+
+
+def _why_not_exclude(ctx: SetContext, pod: Pod) -> str:
+    if ctx.spec.sequential:
+        return "its name belongs to its ID under PersistentSequence"
+    foreign = (
+        obj.name for obj in template_claims(ctx, pod).values() if obj.controller and not ctx.controls(obj)
+    )
+    return next((f"claim {name} has another controller" for name in foreign), "")
+
+
+def template_claims(ctx: SetContext, pod: Pod) -> dict[str, Object]:
+    """The claims that some set made for the pod, as opposed to those that its template names; by volume."""
+    found = ((volume, ctx.get(PERSISTENT_VOLUME_CLAIMS, name)) for volume, name in pod.claims.items())
+    return {
+        volume: obj
+        for volume, obj in found
+        if obj and (obj.labels.get(names.CLAIM_TEMPLATE) == volume or f"-{volume}-" in obj.name)
+    }
+
+
+def _exclude(ctx: SetContext, pod: Pod, still_used: set[str]) -> None:
+    # Claims first: while the pod is ours, they are taken back if the exclusion is withdrawn.
+    for claim in template_claims(ctx, pod).values():
+        if ctx.controls(claim) and claim.name not in still_used:
+            metadata = {
+                "labels": {names.ORPHANED: "true"},
+                "ownerReferences": owners_without(claim, *_OUR_OWNERS),
+            }
+            ctx.patch(claim, {"metadata": metadata})
+    obj = ctx.object_of(pod)
+    labels = {names.ORPHANED: "true", names.TO_EXCLUDE: None}
+    ctx.patch(obj, let_go(ctx, obj, labels, owners_without(obj, *_OUR_OWNERS)))
+    ctx.event("ExcludePod", f"let go of pod {pod.name}")
+
+
+def let_go(ctx: SetContext, obj: Object, labels: dict[str, str | None], owners: list[Json]) -> Json:
+    """The patch that leaves a pod in service, with these owners and no operation of ours."""
+    pod = obj.derive(Pod)
+    notes = dict.fromkeys((names.LAST_POD_STATUS, names.LAST_CONTAINERS)) if in_place.in_flight(pod) else {}
+    patch = ctx.handshake(pod).undo(ops.SET_ID).patch(labels, notes)
+    return {"metadata": {**patch.get("metadata", {}), "ownerReferences": owners}}
+
+
+def joining_pods(ctx: SetContext) -> list[Object]:
+    joining = []
+    for name in dict.fromkeys(ctx.spec.scale_strategy.pod_to_include):
+        obj = ctx.get(PODS, name)
+        if obj is not None and ctx.controls(obj):
+            continue
+        problem = _why_not_include(ctx, obj) if obj else f"no such pod has the label {names.CONTROL}=true"
+        if problem or obj is None:
+            ctx.warn_once("IncludeNotAllowed", f"pod {name} cannot be included: {problem}")
+        else:
+            joining.append(obj)
+    return joining
+
+
+def _why_not_include(ctx: SetContext, obj: Object) -> str:
+    pod = obj.derive(Pod)
+    if not pod.live:
+        return "it is terminating or has finished"
+    for each in (obj, *template_claims(ctx, pod).values()):
+        if each.controller and not ctx.controls(each):
+            return f"{each.controller.kind} {each.controller.name} controls {each.name}"
+        if not ctx.checked.selector.matches(each.labels):
+            return f"the selector does not match {each.name}"
+    return ""
+
+
+def _include(ctx: SetContext, obj: Object) -> None:
+    # With `orphaned` and no ID, the next stage gives it one and then takes in its claims.
+    labels = {names.INSTANCE_ID: None, names.ORPHANED: "true", names.TO_EXCLUDE: None}
+    owners = [ctx.owner_reference, *owners_without(obj, names.COLLA_SETS)]
+    ctx.patch(obj, {"metadata": {"labels": labels, "ownerReferences": owners}})
+
+
+def _ownerless_claims(ctx: SetContext) -> list[Object]:
+    """What an earlier set of this kind retained."""
+    templates = ctx.updated.content.claim_templates if ctx.updated else {}
+    if not templates:
+        return []
+    return [
+        obj
+        for obj in ctx.list(PERSISTENT_VOLUME_CLAIMS, ctx.checked.selector)
+        if obj.controller is None
+        and not owners_without(obj, names.RESOURCE_CONTEXTS)
+        and names.ORPHANED not in obj.labels
+        and not (claim := obj.derive(Claim)).terminating
+        and claim.id is not None
+        and claim.hash
+        and claim.template(ctx.name) in templates
+        and claim.name not in ctx.claims_of_outsiders
+    ]
+
+
+def _with_us(ctx: SetContext, obj: Object) -> list[Json]:
+    return [*ctx.claim_owners(), *owners_without(obj, names.COLLA_SETS, names.RESOURCE_CONTEXTS)]
+
+
+def claims_of_own_pods(ctx: SetContext, writes: Writes) -> None:
+    """Takes in the ownerless claims that the set's pods mount: those of included pods, above all."""
+    world = ctx.world
+    found = [
+        (obj, member.id, volume)
+        for member in world.members.values()
+        if member.pod is not None
+        and any(name not in world.claims_by_name for name in member.pod.claims.values())
+        and not world.asked_to_exclude(member.pod)
+        for volume, obj in template_claims(ctx, member.pod).items()
+        if obj.controller is None and not obj.deleting and not _named_in_template(ctx, obj.name)
+    ]
+    if found and not ctx.still_exists():
+        raise Conflict("the set has been deleted")
+
+    def adopt(item: tuple[Object, int, str]) -> None:
+        obj, instance, volume = item
+        labels = {names.INSTANCE_ID: str(instance), names.ORPHANED: None, names.CLAIM_TEMPLATE: volume}
+        ctx.patch(obj, {"metadata": {"labels": labels, "ownerReferences": _with_us(ctx, obj)}})
+
+    writes.each(found, adopt)
+
+
+def _named_in_template(ctx: SetContext, claim: str) -> bool:
+    volumes = ctx.spec.template["spec"].get("volumes") or ()
+    return any((volume.get("persistentVolumeClaim") or {}).get("claimName") == claim for volume in volumes)

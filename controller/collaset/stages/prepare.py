@@ -1,0 +1,63 @@
+"""Before anything is decided: a valid spec, its revision, and the decorations' revisions."""
+
+from controller.collaset import history, revisions
+from controller.collaset.batches import Writes
+from controller.collaset.context import SetContext
+from controller.collaset.revisions import Revision
+from controller.collaset.spec import InvalidSpec
+from controller.collaset.stages.update import wind_down
+from controller.kube.resources import CONTROLLER_REVISIONS
+from controller.runtime import Continue, StageResult, Stop, Terminal
+from informers import Conflict
+
+
+def check_spec(ctx: SetContext) -> StageResult:
+    try:
+        _ = ctx.checked
+    except InvalidSpec as error:
+        ctx.set_condition("Scale", False, "ScaleOutFailed", str(error))
+        ctx.warn_once("InvalidSpec", str(error))
+        writes = Writes(ctx)
+        wind_down(ctx, writes, ctx.pods)
+        outcome = writes.result("InvalidSpec")
+        return Terminal("InvalidSpec", str(error)) if isinstance(outcome, Continue) else outcome
+    return Continue()
+
+
+def matching_revision(ctx: SetContext) -> Revision | None:
+    content = ctx.object.derive(revisions.set_content)
+    return revisions.matching(history.owned_revisions(ctx), content, ctx.status.get("updatedRevision", ""))
+
+
+def record_revision(ctx: SetContext) -> StageResult:
+    known = {revision.name for revision in history.owned_revisions(ctx)}
+    if matching_revision(ctx) is None or any(pod.version.revision not in known for pod in ctx.pods):
+        _adopt_revisions(ctx)
+    content = ctx.object.derive(revisions.set_content)
+    ctx.updated = history.record(ctx, content, matching_revision(ctx), ctx.checked.selected_labels)
+    return Continue()
+
+
+def _adopt_revisions(ctx: SetContext) -> None:
+    orphans = [
+        obj
+        for obj in ctx.list(CONTROLLER_REVISIONS, ctx.checked.selector)
+        if not obj.owners and not obj.deleting and revisions.is_named_after(obj.name, ctx.name)
+    ]
+    if orphans and not ctx.still_exists():
+        raise Conflict("the set has been deleted")
+    for obj in orphans:
+        ctx.patch(obj, {"metadata": {"ownerReferences": [ctx.owner_reference]}})
+
+
+def await_decorations(ctx: SetContext) -> StageResult:
+    """A pod made now, without a decoration that is a moment late, would have to be made again."""
+    for decoration in ctx.decorations:
+        if decoration.selector is None:
+            continue
+        stored = not decoration.updated or ctx.get(CONTROLLER_REVISIONS, decoration.updated) is not None
+        if not (decoration.observed and stored):
+            labels = (ctx.checked.template_labels, *(pod.labels for pod in ctx.pods))
+            if any(map(decoration.selects, labels)):
+                return Stop("AwaitingDecoration", f"PodDecoration {decoration.name} has no revision yet")
+    return Continue()

@@ -1,0 +1,25 @@
+"""Keeping replace pairs. Their pods are made by `scale` and deleted by the pod lifecycle."""
+
+from controller.collaset import names, replacing
+from controller.collaset.batches import Writes
+from controller.collaset.context import SetContext
+from controller.runtime import Continue, StageResult, Stop
+
+
+def replace(ctx: SetContext) -> StageResult:
+    ctx.save_pool(replacing.relinked(ctx.world))
+    ctx.save_pool(replacing.settled(ctx.rollout))
+    ctx.save_pool(replacing.new_pairs(ctx.rollout))
+    writes = Writes(ctx)
+    written = writes.each(
+        list(replacing.label_changes(ctx.rollout)),
+        lambda change: ctx.patch(ctx.object_of(change[0]), {"metadata": {"labels": change[1]}}),
+    )
+    for pod, labels in written:
+        if pod.to_replace and names.TO_REPLACE in labels:
+            ctx.event("UpdatePodCanceled", "its replacement is no longer wanted", about=ctx.object_of(pod))
+    result = writes.result("ReplaceFailed")
+    pairs = sum(member.replacement_id is not None for member in ctx.world.counted)
+    if pairs and isinstance(result, Continue):
+        return Stop("Replacing", f"{pairs} of {ctx.spec.replicas} pods are being replaced")
+    return result

@@ -1,0 +1,184 @@
+"""Making pods for IDs that have none, and draining and deleting those beyond `replicas`."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from controller.collaset import in_place, names, render, scaling
+from controller.collaset import operations as ops
+from controller.collaset.batches import WRITES_LEFT, Writes
+from controller.collaset.claims import claim_manifest
+from controller.collaset.context import PoolFull, SetContext, reference_to
+from controller.collaset.fields import Json
+from controller.collaset.pods import Decorations, Pod, Version
+from controller.collaset.world import Member, World
+from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
+from controller.runtime import Continue, StageResult, Stop
+from informers import Invalid, Manifest
+
+_LISTED = 5
+
+
+def scale(ctx: SetContext) -> StageResult:
+    inward, outward = Writes(ctx), Writes(ctx)
+    scaled_in = _scale_in(ctx, inward)
+    scaled_out = _scale_out(ctx, outward)
+    for writes, failure in ((outward, "ScaleOutFailed"), (inward, "ScaleInFailed")):
+        if writes.errors:
+            ctx.set_condition("Scale", False, failure, writes.message)
+            ctx.event(failure, writes.message, warning=True)
+            return writes.result(failure)
+    before = str((ctx.condition("Scale") or {}).get("reason"))
+    scaled_in = scaled_in or (not scaled_out and before.startswith("ScaleIn"))
+    ctx.set_condition("Scale", True, "ScaleIn" if scaled_in else "ScaleOut")
+    return WRITES_LEFT if inward.unfinished or outward.unfinished else _rest(ctx.world)
+
+
+def _rest(world: World) -> StageResult:
+    spec = world.spec
+    if spec.paused and len(world.counted) != spec.replicas:
+        return Stop("Paused", f"spec.paused holds the set at {len(world.counted)} of {spec.replicas} pods")
+    extra = (
+        len(world.members)
+        - spec.replicas
+        - sum(each.origin_id is not None for each in world.members.values())
+    )
+    if extra > 0:
+        return Stop("ScalingIn", f"{extra} instance IDs beyond {spec.replicas} are still in use")
+    if missing := spec.replicas - sum(
+        bool(each.pod or each.replacement_id is not None) for each in world.counted
+    ):
+        return Stop("ScalingOut", f"{missing} pods wait for their predecessors to go")
+    return Continue()
+
+
+def _scale_out(ctx: SetContext, writes: Writes) -> bool:
+    try:
+        ctx.save_pool(scaling.allocated(ctx.world))
+        if any(decoration.partition for decoration in ctx.decorations):
+            ctx.save_pool(scaling.allocated(ctx.world))  # only stored IDs have a place in such a rollout
+    except PoolFull as error:
+        writes.errors.append(error)
+    world, vacancies = ctx.world, scaling.vacancies(ctx.rollout)
+    by_version: dict[Version, list[Member]] = defaultdict(list)
+    for member in vacancies:
+        by_version[world.buildable(member.entry.version)].append(member)
+    _record_substitutes(ctx, by_version)
+    made: dict[int, str] = {}
+    # Apart, so that a version which the API server refuses does not keep other pods from returning.
+    for version, members in by_version.items():
+        writes.each(members, _PodMaker(ctx, world, version, made), creates=True)
+    if made:
+        ctx.event("ScaleOut", f"created {_some([made[instance] for instance in sorted(made)])}")
+    return bool(made)
+
+
+def _record_substitutes(ctx: SetContext, by_version: Mapping[Version, list[Member]]) -> None:
+    lost = {
+        member.id: replace(member.entry, version=version)
+        for version, members in by_version.items()
+        for member in members
+        if member.entry.version != version
+    }
+    if lost:
+        ctx.save_pool(dict(lost))
+        message = f"a revision recorded for instance ID {min(lost)} is gone; using {lost[min(lost)].version.revision}"
+        ctx.event("RevisionNotFound", message, warning=True)
+
+
+class _PodMaker:
+    """Creates the claims and the pod of one ID. Several threads call it, each for another ID."""
+
+    def __init__(self, ctx: SetContext, world: World, version: Version, made: dict[int, str]) -> None:
+        self._ctx, self._world, self._version, self._made = ctx, world, version, made
+        self._claim_owners = ctx.claim_owners()
+        self._stamp = ops.stamp(world.now)
+
+    def __call__(self, member: Member) -> None:
+        ctx, world = self._ctx, self._world
+        claims = scaling.claims_for(world, member, self._version)
+        if not all(claim for _, claim in claims):
+            pod_manifest(world, self._version, member.id, {})  # a pod that we would refuse gets no claims
+        mounts = {}
+        for template, claim in claims:
+            if claim is None:
+                manifest = claim_manifest(template, world.name, member.id, world.checked.selected_labels)
+                manifest["metadata"]["ownerReferences"] = self._claim_owners
+                mounts[template.name] = ctx.create(PERSISTENT_VOLUME_CLAIMS, manifest).name
+            else:
+                mounts[template.name] = claim.name
+        pod = pod_manifest(world, self._version, member.id, mounts)
+        metadata = pod["metadata"]
+        metadata["labels"][names.CREATING if member.entry.fresh else names.COMPLETING] = self._stamp
+        origin = None if member.origin_id is None else world.members[member.origin_id].pod
+        if origin is not None:
+            metadata["labels"][names.PAIR_ORIGIN_NAME] = origin.name
+        if metadata.get("name") in world.spec.scale_strategy.pod_to_delete:
+            metadata["annotations"][names.SUCCESSOR] = "true"
+        self._made[member.id] = name = ctx.create(PODS, pod).name
+        if origin is not None:
+            ctx.event(
+                "ReplacePod", f"created pod {name} to replace {origin.name}", about=ctx.object_of(origin)
+            )
+
+
+def pod_manifest(world: World, version: Version, instance: int, claims: Mapping[str, str]) -> Manifest:
+    """Raises `Invalid` for a pod that the set would let go of again at once."""
+    recipe = world.recipe(version)
+    assert recipe is not None, "only buildable versions are built"
+    pod = render.pod_manifest(recipe, world.name, instance, claims, sequential=world.spec.sequential)
+    if not world.checked.selector.matches(pod["metadata"]["labels"]):
+        raise Invalid(f"a pod of revision {version.revision}, once decorated, would not match the selector")
+    pod["metadata"]["ownerReferences"] = decoration_owners(world, version.decorations)
+    return pod
+
+
+def decoration_owners(world: World, decorations: Decorations) -> list[Json]:
+    known = world.decorator.decorations
+    return [
+        reference_to(names.POD_DECORATIONS, name, known[name].uid) for name, _ in decorations if name in known
+    ]
+
+
+def _scale_in(ctx: SetContext, writes: Writes) -> bool:
+    plan = scaling.plan_scale_in(ctx.rollout)
+    ctx.save_pool(plan.entries)
+    if plan.wake_in is not None:
+        ctx.wake_after(plan.wake_in)
+
+    def begin(pod: Pod) -> None:
+        patch = ctx.handshake(pod).begin(ops.SET_ID, ops.SCALE_IN, deletes=True).advance().patch()
+        ctx.event(
+            "BeginScaleInLifecycle", "draining it to scale in", about=ctx.patch(ctx.object_of(pod), patch)
+        )
+
+    def delete(pod: Pod) -> None:
+        obj = ctx.object_of(pod)
+        ctx.delete(obj)
+        ctx.event("PodScaleInLifecycle", "drained, and deleted to scale in", about=obj)
+
+    restart = {"metadata": {"labels": {names.TO_DELETE: ops.stamp(ctx.time)}}}
+    writes.each(plan.reprieve, lambda pod: ctx.patch(ctx.object_of(pod), reprieve_patch(ctx, pod)))
+    writes.each(plan.restart, lambda pod: ctx.patch(ctx.object_of(pod), restart))
+    begun = writes.each(plan.begin, begin)
+    deleted = writes.each(plan.delete, delete)
+    if begun:
+        ctx.event("ScaleIn", f"draining {_some([pod.name for pod in begun])}")
+    if deleted:
+        ctx.event("PodDeleted", f"deleted {_some([pod.name for pod in deleted])}")
+    return bool(begun or deleted)
+
+
+def reprieve_patch(ctx: SetContext, pod: Pod) -> Json:
+    """Ends a scale-in. If it had taken over an update in place, that update gets the pod back."""
+    handshake = ctx.handshake(pod)
+    if in_place.in_flight(pod) and pod.drained_at(ops.SET_ID) is not None:
+        return handshake.begin(ops.SET_ID, ops.UPDATE, deletes=False).advance().patch()
+    return handshake.undo(ops.SET_ID).advance().patch()
+
+
+def _some(pods: list[str]) -> str:
+    if len(pods) == 1:
+        return f"pod {pods[0]}"
+    return f"{len(pods)} pods: {', '.join(pods[:_LISTED])}{', …' if len(pods) > _LISTED else ''}"

@@ -1,0 +1,84 @@
+"""The set's status."""
+
+from typing import Annotated
+
+from controller.collaset import blockers
+from controller.collaset.context import SetContext
+from controller.collaset.fields import Count, about
+from controller.collaset.spec import checked_or_none
+from controller.runtime import Outcome
+from controller.runtime.checklist import SYNCED
+from controller.runtime.crd import Conditions
+from informers import View
+
+_REPAIRED = "InstanceIDsRepaired"
+
+
+class Status(View, frozen=True):
+    """What the controller last saw. Counts leave out finished and terminating pods, unless names are sequential."""
+
+    observed_generation: Annotated[int, about("The generation last handled, successfully or not.")] = 0
+    collision_count: Annotated[Count, about("Salts the hash in revisions' names.")] = 0
+    current_revision: Annotated[str, about("The last revision that was fully rolled out.")] = ""
+    updated_revision: Annotated[str, about("The revision of the present template.")] = ""
+    selector: Annotated[str, about("The selector as text, for autoscalers.")] = ""
+    replicas: Annotated[Count, about("Pods, replacements and surge included.")] = 0
+    terminating_replicas: Annotated[Count, about("Pods being deleted.")] = 0
+    scheduled_replicas: Annotated[Count, about("Pods on a node.")] = 0
+    ready_replicas: Annotated[Count, about("Ready pods.")] = 0
+    available_replicas: Annotated[Count, about("Pods that are ready and get traffic.")] = 0
+    operating_replicas: Annotated[Count, about("Pods being updated or scaled in.")] = 0
+    updated_replicas: Annotated[Count, about("Pods on the updated revision.")] = 0
+    updated_ready_replicas: Annotated[Count, about("Of those, the ready ones.")] = 0
+    updated_available_replicas: Annotated[Count, about("Of those, the available ones.")] = 0
+    conditions: Conditions = ()
+
+
+def report(ctx: SetContext, outcome: Outcome) -> None:
+    # `ctx.object` is a generation ahead if this sync trimmed a list in the spec.
+    ctx.status["observedGeneration"] = ctx.object.generation
+    _count(ctx)
+    _report_stuck(ctx)
+    if ctx.object.deleting:
+        reason = "Deleted" if outcome.converged else outcome.reason
+        ctx.set_condition("Terminating", outcome.converged, reason, outcome.message)
+    repaired = ctx.condition(_REPAIRED)
+    if repaired and repaired.get("observedGeneration", ctx.object.generation) != ctx.object.generation:
+        ctx.remove_condition(_REPAIRED)
+    if ctx.condition(SYNCED) is None:
+        ctx.set_condition(SYNCED, outcome.converged, outcome.reason)  # takes its place in the order
+    ctx.status["conditions"].sort(key=lambda condition: condition["type"])
+
+
+def _count(ctx: SetContext) -> None:
+    status, valid, everyone = ctx.status, checked_or_none(ctx.object), ctx.pods
+    pods = [pod for pod in everyone if pod.live or (valid and valid.spec.sequential)]
+    revision = status.get("updatedRevision")
+    updated = [pod for pod in pods if pod.version.revision == revision]
+    status.update(
+        replicas=len(pods),
+        terminatingReplicas=sum(pod.terminating for pod in everyone),
+        scheduledReplicas=sum(pod.scheduled for pod in pods),
+        readyReplicas=sum(pod.ready for pod in pods),
+        availableReplicas=sum(pod.available for pod in pods),
+        operatingReplicas=sum(bool(pod.undergoing) for pod in pods),
+        updatedReplicas=len(updated),
+        updatedReadyReplicas=sum(pod.ready for pod in updated),
+        updatedAvailableReplicas=sum(pod.available for pod in updated),
+    )
+    if valid is not None and ctx.updated is not None:
+        status["selector"] = str(valid.selector)
+        # A pod that is being updated in place has the new label while its old container is still ready.
+        settled = sum(pod.ready and pod.live and not pod.undergoing for pod in updated) >= valid.spec.replicas
+        status["currentRevision"] = revision if settled else ctx.world.history.current
+
+
+def _report_stuck(ctx: SetContext) -> None:
+    blocker = blockers.worst(ctx.pods, ctx.rule_sets, ctx.time)
+    left = 0.0 if blocker is None or blocker.definite else blocker.since + blockers.PATIENCE - ctx.time
+    if blocker is not None and left <= 0:
+        ctx.set_condition("Stuck", True, blocker.reason, str(blocker))
+        return
+    ctx.set_condition("Stuck", False, "NothingHeldUp")
+    if left > 0:
+        ctx.wake_after(left)

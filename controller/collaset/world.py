@@ -1,0 +1,165 @@
+"""All that is known of one set at one moment. Every decision is a function of it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from controller.collaset import names
+from controller.collaset.claims import Claim
+from controller.collaset.decoration_scope import Decorator
+from controller.collaset.ordering import healthiest
+from controller.collaset.pods import Pod, Version
+from controller.collaset.pool import Edits, Entry
+from controller.collaset.render import Recipe
+from controller.collaset.revisions import Revision
+from controller.collaset.rule_spec import RuleSet
+from controller.collaset.spec import Checked
+
+
+@dataclass(slots=True, eq=False)
+class Member:
+    """An instance ID with all that has it. Without a live pod it is a placeholder."""
+
+    id: int
+    entry: Entry
+    pod: Pod | None = None
+    #: Pods with this ID that are terminating, finished, or one too many.
+    others: tuple[Pod, ...] = ()
+    claims: Sequence[Claim] = ()
+    #: The other half of a replace pair, where both entries agree.
+    replacement_id: int | None = None
+    origin_id: int | None = None
+
+    @property
+    def version(self) -> Version:
+        return self.entry.version if self.pod is None else self.pod.version
+
+    @property
+    def departed(self) -> bool:
+        """Its pod has been sent away for good; the ID is only waiting to be freed."""
+        return self.pod is None and (self.entry.scaling_in or self.entry.discarded)
+
+
+@dataclass(frozen=True)
+class History:
+    #: The set's own revisions, by name.
+    revisions: Mapping[str, Revision]
+    current: str
+    updated: str
+    decoration_revision: Callable[[str], Revision | None]
+
+
+@dataclass
+class World:
+    name: str
+    checked: Checked
+    now: float
+    history: History
+    pods: Sequence[Pod]
+    claims: Sequence[Claim]
+    entries: Mapping[int, Entry]
+    #: IDs that other sets hold in the same pool.
+    foreign: frozenset[int]
+    decorator: Decorator
+    rule_sets: Sequence[RuleSet]
+
+    members: dict[int, Member] = field(init=False)
+    #: The members that count towards `replicas`; a replace pair counts once, as its origin.
+    counted: list[Member] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.spec = self.checked.spec
+        self.claims_by_name = {claim.name: claim for claim in self.claims}
+        self.claims_by_id: dict[int | None, list[Claim]] = defaultdict(list)
+        for claim in self.claims:
+            self.claims_by_id[claim.id].append(claim)
+        self.members = {
+            instance: Member(instance, entry, claims=self.claims_by_id.get(instance, ()))
+            for instance, entry in self.entries.items()
+        }
+        #: Pods whose ID is missing, or is not one of the set's.
+        self.strays = [pod for pod in self.pods if not self._seat(pod)]
+        self.counted = [member for member in self.members.values() if self._counts(member)]
+        self._to_delete = frozenset(self.spec.scale_strategy.pod_to_delete)
+        self._to_exclude = frozenset(self.spec.scale_strategy.pod_to_exclude)
+        self._recipes: dict[Version, Recipe | None] = {}
+
+    def edited(self, edits: Edits) -> "World":
+        """As it will be once the pool has these edits."""
+        entries = {**self.entries, **edits}
+        return replace(self, entries={key: entry for key, entry in sorted(entries.items()) if entry})
+
+    def replacement_of(self, member: Member) -> Member | None:
+        return None if member.replacement_id is None else self.members[member.replacement_id]
+
+    def named_for_deletion(self, pod: Pod | None) -> bool:
+        return pod is not None and pod.name in self._to_delete and names.SUCCESSOR not in pod.annotations
+
+    def asked_to_exclude(self, pod: Pod | None) -> bool:
+        return pod is not None and (pod.name in self._to_exclude or names.TO_EXCLUDE in pod.labels)
+
+    def mounted(self, pod: Pod) -> dict[str, Claim]:
+        """The set's claims that a pod has from claim templates, by template name."""
+        found = ((volume, self.claims_by_name.get(name)) for volume, name in pod.claims.items())
+        return {volume: claim for volume, claim in found if claim and claim.template(self.name) == volume}
+
+    @property
+    def ids_in_use(self) -> set[int | None]:
+        return {*self.entries, *self.foreign, *(pod.id for pod in self.strays)}
+
+    def labels_of(self, member: Member) -> Mapping[str, str]:
+        """Those of its pod, or those that its next pod will start with."""
+        return member.pod.labels if member.pod else labels_of_new_pod(self.checked, member.id)
+
+    def recipe(self, version: Version) -> Recipe | None:
+        """None if any of its revisions is gone."""
+        if version not in self._recipes:
+            revision = self.history.revisions.get(version.revision)
+            found = [(name, self.history.decoration_revision(each)) for name, each in version.decorations]
+            known = tuple((name, each) for name, each in found if each)
+            self._recipes[version] = (
+                Recipe(revision, known) if revision and len(known) == len(found) else None
+            )
+        return self._recipes[version]
+
+    def buildable(self, version: Version) -> Version:
+        """The version itself, or the nearest one whose revisions all exist."""
+        if self.recipe(version):
+            return version
+        history = self.history
+        decorations = []
+        for name, had in version.decorations:
+            decoration = self.decorator.decorations.get(name)
+            choices = (had, decoration.current, decoration.updated) if decoration else (had,)
+            decorations += [(name, each) for each in choices if history.decoration_revision(each)][:1]
+        revision = version.revision if version.revision in history.revisions else history.current
+        return Version(revision, tuple(decorations))
+
+    def _seat(self, pod: Pod) -> bool:
+        member = None if pod.id is None else self.members.get(pod.id)
+        if member is None:
+            return False
+        if not pod.live:
+            member.others += (pod,)
+        elif member.pod is None:
+            member.pod = pod
+        else:
+            loser, member.pod = sorted((member.pod, pod), key=healthiest)
+            member.others += (loser,)
+        return True
+
+    def _counts(self, member: Member) -> bool:
+        entry = member.entry
+        if entry.replacement is not None:
+            new = self.entries.get(entry.replacement)
+            member.replacement_id = new.id if new and new.origin == entry.id != new.id else None
+        if entry.origin is not None:
+            origin = self.entries.get(entry.origin)
+            member.origin_id = origin.id if origin and origin.replacement == entry.id != origin.id else None
+        if member.origin_id is not None or entry.surge:
+            return False
+        return member.replacement_id is not None or not (entry.discarded or member.departed)
+
+
+def labels_of_new_pod(checked: Checked, instance: int) -> dict[str, str]:
+    return {**checked.template_labels, names.CONTROL: "true", names.INSTANCE_ID: str(instance)}

@@ -1,0 +1,158 @@
+"""A FakeCluster with the CollaSet's controllers, as its user sees it."""
+
+from controller.collaset import Settings, controllers, crds, names
+from controller.collaset.pods import Pod
+from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
+from controller.testing import FakeCluster, Kubelet, garbage_collector
+from informers import Invalid
+from tests.unit.collaset.manifests import merged
+
+CRDS = crds()
+HOLD = "example.com/hold"
+TRAFFIC = "prot.podopslifecycle.kusionstack.io/balancer"
+
+
+class Fleet(FakeCluster):
+    def __init__(self, *manifests, settings=None, kubelet=None, objects=(), crds=CRDS, **options):
+        actors = [kubelet or Kubelet(), garbage_collector]
+        super().__init__(controllers(settings or Settings()), objects, actors=actors, crds=crds, **options)
+        for manifest in manifests:
+            self.apply(manifest)
+
+    def edit(self, *patches, name="web"):
+        for patch in patches:
+            self.patch(names.COLLA_SETS, name, {"spec": patch})
+
+    def change(self, *patches, name="web"):
+        self.edit(*patches, name=name)
+        self.settle()
+
+    def label(self, pod, key, value="true"):
+        self.patch(PODS, pod.name, {"metadata": {"labels": {key: value}}})
+
+    def finalize(self, pod, *finalizers):
+        """Sets the pod's finalizers; with none, takes them off."""
+        self.patch(PODS, pod.name, {"metadata": {"finalizers": list(finalizers)}})
+
+    def delete_pod(self, pod):
+        self.delete(PODS, pod.name)
+
+    def refuse_pods(self, word, error=None):
+        """Has the API server refuse new pods with `word` in an image."""
+
+        def admit(request, new):
+            if (
+                request.resource == PODS
+                and request.verb == "create"
+                and any(word in each for each in _images(new))
+            ):
+                raise error or Invalid(f"spec.containers: {word} is not allowed", code=422)
+
+        self.api.admission.append(admit)
+
+    def all_pods(self):
+        return [obj.derive(Pod) for obj in self.list(PODS)]
+
+    def pods(self, name="web"):
+        """The live pods of a set, by ID."""
+        owned = (obj.derive(Pod) for obj in self.list(PODS) if obj.controller and obj.controller.name == name)
+        return sorted((pod for pod in owned if pod.live), key=lambda pod: (pod.id is None, pod.id or 0))
+
+    def pod(self, instance, name="web"):
+        (found,) = [pod for pod in self.pods(name) if pod.id == instance]
+        return found
+
+    def ids(self, name="web"):
+        return [pod.id for pod in self.pods(name)]
+
+    def uids(self, name="web"):
+        return [pod.uid for pod in self.pods(name)]
+
+    def tags(self, container="app", name="web"):
+        """Each pod's tag of that container's image; None where it has no such container."""
+        return [
+            next((each.image.partition(":")[2] for each in pod.containers if each.name == container), None)
+            for pod in self.pods(name)
+        ]
+
+    def available(self, name="web"):
+        return sum(pod.available for pod in self.pods(name))
+
+    def claims(self):
+        return self.list(PERSISTENT_VOLUME_CLAIMS)
+
+    def claim_names(self):
+        return {claim.name for claim in self.claims()}
+
+    def claim_ids(self):
+        return sorted(int(claim.labels[names.INSTANCE_ID]) for claim in self.claims())
+
+    def pool(self, name="web"):
+        obj = self.get(names.RESOURCE_CONTEXTS, name)
+        return (
+            None if obj is None else {each["id"]: each["data"] for each in obj.to_dict()["spec"]["contexts"]}
+        )
+
+    def spec(self, name="web"):
+        return self.manifest(names.COLLA_SETS, name)["spec"]
+
+    def status(self, name="web", resource=names.COLLA_SETS):
+        return self.manifest(resource, name).get("status", {})
+
+    def condition(self, kind, name="web", resource=names.COLLA_SETS):
+        return next(
+            (each for each in self.status(name, resource)["conditions"] if each["type"] == kind), None
+        )
+
+    def verdict(self, kind, name="web", resource=names.COLLA_SETS):
+        condition = self.condition(kind, name, resource)
+        return condition["status"], condition["reason"]
+
+    def reasons(self):
+        return [event.reason for event in self.events]
+
+    def count(self, verb, resource):
+        return sum((request.verb, request.resource) == (verb, resource) for request in self.requests)
+
+    def watch_availability(self, name="web"):
+        """A list that gets the number of available pods before every request from now on."""
+        seen = []
+        self.seams.interceptors.append(lambda act: seen.append(self.available(name)))
+        return seen
+
+    def assert_at_rest(self):
+        self.clear()
+        self.resync()
+        self.step()
+        assert self.writes == []
+
+    def assert_whole(self, name="web"):
+        """Every pod serves with an ID of its own, and the pool holds those IDs and nothing else."""
+        pods, spec = self.pods(name), self.spec(name)
+        pool = self.pool(spec.get("scaleStrategy", {}).get("context") or name) or {}
+        own = {instance: data for instance, data in pool.items() if data["Owner"] == name}
+        assert len(pods) == spec["replicas"]
+        assert [pod for pod in pods if not pod.serving or pod.pair_labelled] == []
+        assert {instance: data["Revision"] for instance, data in own.items()} == {
+            pod.id: pod.version.revision for pod in pods
+        }
+        assert len(own) == len(pods)
+        marks = {key for data in own.values() for key in data}
+        assert marks <= {"Owner", "Revision", "PodDecorationRevisions", "kubestage.io/Claims"}
+
+
+def running(*manifests, **options):
+    fleet = Fleet(*manifests, **options)
+    fleet.settle()
+    fleet.clear()
+    return fleet
+
+
+def _images(pod):
+    return [container.get("image", "") for container in pod["spec"]["containers"]]
+
+
+def with_spec(fleet, *patches, name="web"):
+    """The set's manifest as it would be with these edits."""
+    stored = fleet.manifest(names.COLLA_SETS, name)
+    return {**stored, "metadata": {"name": name}, "spec": merged(stored["spec"], *patches)}

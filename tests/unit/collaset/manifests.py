@@ -1,0 +1,93 @@
+"""Manifests, and merge patches of a set's spec, for unit and integration tests."""
+
+from controller.testing.patches import merged as merge_patched
+
+API_VERSION = "apps.kusionstack.io/v1alpha1"
+
+
+def merged(*patches):
+    result = {}
+    for patch in patches:
+        result = merge_patched(result, patch)
+    return result
+
+
+def colla_set(replicas=2, *patches, name="web"):
+    spec = {
+        "replicas": replicas,
+        "selector": {"matchLabels": {"app": name}},
+        "template": {"metadata": {"labels": {"app": name}}},
+    }
+    spec = merged(spec, image("v1"), *patches)
+    return {"apiVersion": API_VERSION, "kind": "CollaSet", "metadata": {"name": name}, "spec": spec}
+
+
+def replicas(count):
+    return {"replicas": count}
+
+
+def image(tag, **container):
+    return {"template": {"spec": {"containers": [{"name": "app", "image": f"app:{tag}", **container}]}}}
+
+
+def env(value, tag="v1"):
+    return image(tag, env=[{"name": "MODE", "value": value}])
+
+
+def template_metadata(**metadata):
+    return {"template": {"metadata": metadata}}
+
+
+def policy(name):
+    return {"updateStrategy": {"podUpgradePolicy": name}}
+
+
+def rolling(**fields):
+    return {"updateStrategy": {"rollingUpdate": fields}}
+
+
+def partition(count):
+    return rolling(byPartition={"partition": count})
+
+
+def scaling(**fields):
+    return {"scaleStrategy": fields}
+
+
+def retention(**fields):
+    return scaling(persistentVolumeClaimRetentionPolicy=fields)
+
+
+def claim(name="data", size="1Gi", **spec):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}, **spec}
+    return {"metadata": {"name": name}, "spec": spec}
+
+
+def claims(*templates):
+    return {"volumeClaimTemplates": list(templates)}
+
+
+BY_LABEL = rolling(byLabel={})
+SEQUENTIAL = {"namingStrategy": {"podNamingSuffixPolicy": "PersistentSequence"}}
+PAUSED = {"paused": True}
+DATA = claims(claim())
+RETAIN = retention(whenScaled="Retain", whenDeleted="Retain")
+
+
+def decoration(name="proxy", tag="v1", *, selector=None, template=None, **spec):
+    sidecar = {"name": name, "image": f"{name}:{tag}", "injectPolicy": "AfterPrimaryContainer"}
+    spec = {
+        "selector": {"matchLabels": {"app": "web"}} if selector is None else selector,
+        "template": {"containers": [sidecar]} if template is None else template,
+        **spec,
+    }
+    return {"apiVersion": API_VERSION, "kind": "PodDecoration", "metadata": {"name": name}, "spec": spec}
+
+
+def transition_rule(*rules, name="guard"):
+    spec = {"selector": {"matchLabels": {"app": "web"}}, "rules": list(rules)}
+    return {"apiVersion": API_VERSION, "kind": "PodTransitionRule", "metadata": {"name": name}, "spec": spec}
+
+
+def budget(**policy):
+    return {"name": "budget", "availablePolicy": policy}
