@@ -1,12 +1,14 @@
-"""What the NdbCluster stages know. Everything here only reads."""
+"""What the NdbCluster stages know."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from controller.kube.api import Patch
 from controller.kube.resources import CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
-from controller.ndb import config_map, passwords
+from controller.ndb import config_map, passwords, reaching
 from controller.ndb import plan as plans
-from controller.ndb.management import ClusterStatus, Management, ManagementError, ManagementUnreachable
+from controller.ndb.management import ClusterStatus, ManagementError, ManagementUnreachable
 from controller.ndb.names import APPLIED_GENERATION, CLUSTER_LABEL, PLAN_COPY, Names, NodeType
 from controller.ndb.node_groups import NodeGroups
 from controller.ndb.observed import Nodes, Observed, Pod, observe
@@ -14,9 +16,8 @@ from controller.ndb.plan import PLAN_KEY, Plan
 from controller.ndb.settings import Settings
 from controller.ndb.spec import Requests
 from controller.runtime import SyncContext, per_sync
-from informers import Object, Resource
+from informers import Object, Resource, Selector
 
-_SILENCE = "management servers failed with"
 _LAST_ANSWERED = "management server that answered"
 
 
@@ -69,15 +70,34 @@ class NdbContext(SyncContext):
 
     def nodes(self, node_type: NodeType) -> Nodes:
         """As they are now, this sync's own writes included."""
-        stateful_set = self.child(STATEFUL_SETS, self.names.workload(node_type))
-        mine = {CLUSTER_LABEL: self.name}
-        return observe(
-            self.names,
-            node_type,
-            stateful_set,
-            self.list(PODS, mine),
-            self.list(PERSISTENT_VOLUME_CLAIMS, mine),
-        )
+        if node_type not in self._nodes:
+            stateful_set = self.child(STATEFUL_SETS, self.names.workload(node_type))
+            pods = self.list(PODS, self._selector)
+            claims = self.list(PERSISTENT_VOLUME_CLAIMS, self._selector)
+            mine = [each for each in claims if each.controller is None or self.controls(each)]
+            self._nodes[node_type] = observe(self.names, node_type, stateful_set, pods, mine)
+        return self._nodes[node_type]
+
+    @per_sync
+    def _selector(self) -> Selector:
+        return Selector.of({CLUSTER_LABEL: self.name})
+
+    @per_sync
+    def _nodes(self) -> Observed:
+        """Stages ask some fifty times a sync, so the answers are kept until something is written."""
+        return {}
+
+    def create(self, resource: Resource, manifest: Mapping[str, Any], *, owned: bool = True) -> Object:
+        self._nodes.clear()
+        return super().create(resource, manifest, owned=owned)
+
+    def patch(self, obj: Object, patch: Patch, **options: Any) -> Object:
+        self._nodes.clear()
+        return super().patch(obj, patch, **options)
+
+    def delete(self, obj: Object, **options: Any) -> None:
+        self._nodes.clear()
+        super().delete(obj, **options)
 
     @property
     def observed(self) -> Observed:
@@ -110,20 +130,19 @@ class NdbContext(SyncContext):
         servers = sorted(self.nodes(NodeType.MANAGEMENT).ready, key=lambda pod: pod.name != last)
         if not servers:
             return ManagementUnreachable("no management node is ready")
-        port = self.port(Management)
-        try:
-            if failure := self.recall(_SILENCE, str):
-                # A silent server costs seconds. Until one answers again they are spent beside the workers.
-                probe = self.job("find a management server", lambda: _ask(port, servers))
-                if not probe.done or probe.error:
-                    raise ManagementUnreachable(probe.error or failure)
-            server, status = _ask(port, servers)
-        except ManagementError as error:
-            self.remember(_SILENCE, str(error))
-            return error
-        self.remember(_SILENCE, None)
-        self.remember(_LAST_ANSWERED, server.name)
-        return server, status
+        failures = []
+        for server in servers:
+            try:
+                status = self.status_from(server)
+            except ManagementError as error:
+                failures.append(str(error))
+            else:
+                self.remember(_LAST_ANSWERED, server.name)
+                return server, status
+        return ManagementUnreachable(f"no management server answers: {'; '.join(sorted(failures))}")
+
+    def status_from(self, server: Pod) -> ClusterStatus:
+        return reaching.management_server(self, server, lambda port: port.status(server.address))
 
     def _stored_plan(self) -> Plan | None:
         holder = self.child(STATEFUL_SETS, self.names.workload(NodeType.MANAGEMENT))
@@ -138,13 +157,3 @@ class NdbContext(SyncContext):
         ):
             return None  # The Go operator had the cluster back meanwhile, and applied a later spec.
         return plan
-
-
-def _ask(port: Management, servers: Iterable[Pod]) -> tuple[Pod, ClusterStatus]:
-    failures = []
-    for server in servers:
-        try:
-            return server, port.status(server.address)
-        except ManagementError as error:
-            failures.append(str(error))
-    raise ManagementUnreachable(f"no management server answers: {'; '.join(sorted(failures))}")

@@ -12,12 +12,12 @@ from controller.kube.resources import (
 )
 from controller.ndb.context import NdbContext
 from controller.ndb.describe import describe
-from controller.ndb.names import CLUSTER_LABEL, NDB_CLUSTERS
+from controller.ndb.names import CLUSTER_LABEL, NDB_CLUSTERS, Names
 from controller.ndb.preview import preview
 from controller.ndb.settings import Settings
 from controller.ndb.spec import NdbCluster
 from controller.ndb.stages import credentials, growth, plans, resources, rollout
-from controller.ndb.status import report
+from controller.ndb.status import HEALTHY, report
 from controller.runtime import Controller, Listers, Rule, Stage, Watch, independent, references
 from controller.runtime.watches import Predicate, changed_beyond_status
 from informers import Object, Resource, Selector
@@ -77,6 +77,7 @@ def controllers(settings: Settings) -> list[Controller[NdbContext]]:
             report=report,
             plan=preview,
             describe=describe,
+            trouble={HEALTHY: False},
             rules=RULES,
             event_source="ndb-controller",
         )
@@ -94,8 +95,9 @@ def _cluster_of(obj: Object, listers: Listers) -> list[str]:
 
 
 def _secrets_named(cluster: Object) -> list[str]:
-    spec = cluster.view(NdbCluster).spec
-    return [spec.tde_secret_name, spec.mysql_node.root_password_secret_name]
+    spec, names = cluster.view(NdbCluster).spec, Names(cluster.namespace, cluster.name)
+    root = spec.mysql_node.root_password_secret_name or names.generated_root_secret
+    return [spec.tde_secret_name, root, names.operator_secret]
 
 
 def _config_maps_named(cluster: Object) -> list[str]:

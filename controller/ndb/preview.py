@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from controller.kube.resources import POD_DISRUPTION_BUDGETS, SERVICES
-from controller.ndb import manifests, pod_template, proposal, restarts, status, volumes
+from controller.ndb import inputs, manifests, pod_template, proposal, restarts, status, volumes
 from controller.ndb.context import NdbContext
-from controller.ndb.names import PAUSED, NodeType
+from controller.ndb.names import PASSWORD_KEY, PAUSED, NodeType
+from controller.ndb.passwords import APPLIED_ROOT
 from controller.ndb.plan import NewerFormat, Plan
 from controller.ndb.proposal import Proposal
 from controller.ndb.restarts import Restart
@@ -89,8 +90,8 @@ def _resources(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
                 "update", SERVICES.kind, after["metadata"]["name"], f"becomes a {after['spec']['type']}"
             )
     for node_type in NodeType:
-        templates = [pod_template.build(ctx.names, plan, node_type, ctx.settings) for plan in (old, new)]
-        if templates[0]["spec"] != templates[1]["spec"] and old.inputs[node_type] == new.inputs[node_type]:
+        is_remade = inputs.template_sources(old, node_type) != inputs.template_sources(new, node_type)
+        if is_remade and old.inputs[node_type] == new.inputs[node_type]:
             yield Step(
                 "update", "StatefulSet", ctx.names.workload(node_type), "for new pods only; none restarts"
             )
@@ -141,7 +142,7 @@ def _root(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
     before, after = old.spec.mysql_node, new.spec.mysql_node
     if before.root_host != after.root_host:
         yield Step("call", "NdbCluster", ctx.name, f"mysqlNode.rootHost: root moves to {after.root_host!r}")
-    if before.root_password_secret_name != after.root_password_secret_name:
-        secret = pod_template.root_secret(ctx.names, new)
-        reason = f"mysqlNode.rootPasswordSecretName: root gets the password in {secret}"
-        yield Step("call", "NdbCluster", ctx.name, reason)
+    secret, applied = pod_template.root_secret(ctx.names, new), ctx.copies.get(APPLIED_ROOT)
+    is_another_secret = before.root_password_secret_name != after.root_password_secret_name
+    if applied != ctx.secret(secret, PASSWORD_KEY) if applied else is_another_secret:
+        yield Step("call", "NdbCluster", ctx.name, f"root gets the password in Secret {secret}")

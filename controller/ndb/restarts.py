@@ -13,8 +13,8 @@ from controller.ndb.spec import Requests
 
 # Longer than any startup probe allows: a pod that shows no error is not taken for broken before this.
 LONGEST_START = timedelta(minutes=20)
-# Spaces out the attempts of an initial restart that keeps failing, and leaves time to read its error.
-GRANT_RETRY = timedelta(minutes=2)
+# Where a new pod may fare no better, the kubelet gets this long to bring back the one that is there.
+SECOND_CHANCE = timedelta(minutes=2)
 
 
 @dataclass(frozen=True)
@@ -64,18 +64,26 @@ def _down_for(pod: Pod, now: datetime) -> timedelta:
 
 def broken(plan: Plan, nodes: Nodes, now: datetime) -> list[Restart]:
     """Pods that are down and would be made differently today. Waiting for them would be waiting for ever."""
-    found = [restart for restart in outdated(plan, nodes) if not restart.pod.ready]
-    listed = {restart.pod.name for restart in found}
-    revision = nodes.stateful_set.revision if nodes.stateful_set else ""
+    plan_fails = any(pod.errors and not _would_differ(plan, pod, nodes) for pod in nodes.pods)
+    found = []
     for pod in nodes.pods:
-        if pod.name in listed or pod.deleting or not is_troubled(pod, now):
+        if pod.ready or pod.deleting or pod.ordinal >= plan.spec.count(pod.node_type):
             continue
-        if revision and pod.revision != revision:
-            found.append(Restart(pod, ("it fails on an older pod template",)))
-        elif pod.order.startswith("initial") and _down_for(pod, now) >= GRANT_RETRY:
-            # Its one grant may have been spent before anything was wiped. Only a new pod gets another.
-            found.append(Restart(pod, ("its initial restart failed",)))
+        if plan_fails and pod.has_run and _down_for(pod, now) < SECOND_CHANCE:
+            continue  # It may well come back as it was, and its replacement would fail like the other.
+        if causes := reasons(plan, pod) or _failures(plan, pod, nodes, now):
+            found.append(Restart(pod, tuple(causes)))
     return found
+
+
+def _failures(plan: Plan, pod: Pod, nodes: Nodes, now: datetime) -> list[str]:
+    if not is_troubled(pod, now):
+        return []
+    if _would_differ(plan, pod, nodes):
+        return ["it fails on an older pod template"]
+    # Its one grant may have been spent before anything was wiped. Only a new pod gets another.
+    spent = pod.order.startswith("initial") and _down_for(pod, now) >= SECOND_CHANCE
+    return ["its initial restart failed"] if spent else []
 
 
 def one_at_a_time(restarts: Iterable[Restart]) -> list[list[Restart]]:
@@ -118,7 +126,7 @@ def safe_to_replace(restart: Restart, groups: NodeGroups, requests: Requests, no
 
 def _would_differ(plan: Plan, pod: Pod, nodes: Nodes) -> bool:
     revision = nodes.stateful_set.revision if nodes.stateful_set else ""
-    return bool(changed_fields(plan, pod)) or pod.revision != revision
+    return bool(changed_fields(plan, pod)) or revision not in ("", pod.revision)
 
 
 def holding_back(groups: NodeGroups) -> list[int]:

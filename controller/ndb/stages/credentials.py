@@ -1,19 +1,15 @@
 """The generated Secrets, the operator's copies of them, and the root account."""
 
 import json
-from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from controller.kube.resources import SECRETS
 from controller.ndb import passwords, pod_template
 from controller.ndb.context import NdbContext
 from controller.ndb.names import PASSWORD_KEY, ROOT_HOST, ROOT_HOSTS, NodeType
 from controller.ndb.passwords import APPLIED_ROOT, GENERATED_ROOT, OPERATOR
-from controller.ndb.sql import Sql, SqlDenied, SqlError, SqlLogin, SqlUnreachable
+from controller.ndb.stages import sql_servers
 from controller.ndb.stages.children import annotate, save_secret
 from controller.runtime import Continue, Sensitive, StageResult, Terminal
-
-T = TypeVar("T")
 
 
 def ensure_secrets(ctx: NdbContext) -> StageResult:
@@ -27,12 +23,20 @@ def ensure_secrets(ctx: NdbContext) -> StageResult:
             f"Secret {names.operator_secret} and its copy in {names.applied_secret} are both gone, and a new "
             "password would not open the existing account; create the Secret again with the account's password",
         )
-    save_secret(ctx, names.operator_secret, {PASSWORD_KEY: copies[OPERATOR]})
+    _save_generated(ctx, names.operator_secret, copies[OPERATOR])
     if not ctx.plan.spec.mysql_node.root_password_secret_name:
-        save_secret(ctx, names.generated_root_secret, {PASSWORD_KEY: copies[GENERATED_ROOT]})
+        _save_generated(ctx, names.generated_root_secret, copies[GENERATED_ROOT])
     if keys := {name: copies[name] for name in ctx.plan.keys if name in copies}:
         save_secret(ctx, names.keys_secret, keys)
     return Continue()
+
+
+def _save_generated(ctx: NdbContext, name: str, password: Sensitive) -> None:
+    """A user may have made the Secret, to choose the password or to restore it. Then it stays theirs."""
+    found = ctx.referenced(SECRETS, name)
+    is_users = found is not None and found.controller is None and ctx.child(SECRETS, name) is None
+    if not (is_users and ctx.secret(name, PASSWORD_KEY) == password):
+        save_secret(ctx, name, {PASSWORD_KEY: password})
 
 
 def save_copies(ctx: NdbContext, keys: passwords.Values) -> None:
@@ -71,43 +75,11 @@ def reconcile_root_account(ctx: NdbContext) -> StageResult:
         rotating = APPLIED_ROOT in ctx.copies
         # Forgotten first: if the Secret changes back half way, the servers that were done are done again.
         save_secret(ctx, ctx.names.applied_secret, {APPLIED_ROOT: None})
-        for login in logins(ctx):
-            ctx.port(Sql).set_root_password(login, host, password)
+        sql_servers.on_each(ctx, lambda port, login: port.set_root_password(login, host, password))
         save_secret(ctx, ctx.names.applied_secret, {APPLIED_ROOT: password})
         if rotating:
             ctx.event("RootPasswordChanged", f"Root has the password in Secret {secret}")
     return Continue()
-
-
-def logins(ctx: NdbContext) -> list[SqlLogin]:
-    return [SqlLogin(pod.address, ctx.copies[OPERATOR]) for pod in ctx.nodes(NodeType.SQL).ready]
-
-
-def on_any(servers: Sequence[SqlLogin], action: Callable[[SqlLogin], T]) -> T:
-    failure: SqlError = SqlUnreachable("no SQL server is ready")
-    for login in servers:
-        try:
-            return action(login)
-        except (SqlUnreachable, SqlDenied) as error:
-            failure = error
-    raise failure
-
-
-def on_any_server(ctx: NdbContext, action: Callable[[SqlLogin], T]) -> T:
-    try:
-        return on_any(logins(ctx), action)
-    except SqlDenied as error:
-        if NodeType.SQL not in ctx.plan.inherited:
-            raise
-        here = (
-            f", and this one runs in {ctx.settings.operator_namespace}"
-            if ctx.settings.operator_namespace
-            else ""
-        )
-        raise SqlDenied(
-            f"{error}; the Go operator's account accepts only the host name ndb-operator-pod.ndb-operator-svc "
-            f"in that operator's namespace{here}"
-        ) from None
 
 
 def _move_root(ctx: NdbContext, host: str, password: Sensitive) -> None:
@@ -120,7 +92,7 @@ def _move_root(ctx: NdbContext, host: str, password: Sensitive) -> None:
     others = sorted({*_hosts(copies.annotations.get(ROOT_HOSTS, "")), applied or host} - {host})
     if applied != host or others:
         save_secret(ctx, copies.name, {}, {ROOT_HOSTS: json.dumps([*others, host])})
-        on_any_server(ctx, lambda login: ctx.port(Sql).ensure_root(login, host, password, tuple(others)))
+        sql_servers.on_any(ctx, lambda port, login: port.ensure_root(login, host, password, tuple(others)))
         annotate(ctx, stateful_set.object, {ROOT_HOST: host})
     save_secret(ctx, copies.name, {}, {ROOT_HOSTS: json.dumps([host])})
 
@@ -134,5 +106,6 @@ def _hosts(annotation: str) -> list[str]:
 
 
 def _has_accounts(ctx: NdbContext) -> bool:
-    servers = ctx.nodes(NodeType.SQL)
-    return ctx.was_up or servers.stateful_set is not None or any(claim.bound for claim in servers.claims)
+    """Accounts live on the volumes too, which may be those of an earlier cluster of this name."""
+    retained = any(claim.bound for nodes in ctx.observed.values() for claim in nodes.claims)
+    return ctx.was_up or retained or ctx.nodes(NodeType.SQL).stateful_set is not None

@@ -1,10 +1,11 @@
 """Adding data nodes online, once every other node knows them: start them, group them, spread the tables."""
 
+from controller.ndb import reaching
 from controller.ndb.context import NdbContext
-from controller.ndb.management import Management, ManagementRefused
+from controller.ndb.management import ManagementRefused
 from controller.ndb.names import ADDING_NODES, NodeType
-from controller.ndb.sql import NdbTable, Sql, SqlLogin
-from controller.ndb.stages import credentials, stateful_sets, waiting
+from controller.ndb.sql import NdbTable
+from controller.ndb.stages import sql_servers, stateful_sets, waiting
 from controller.ndb.stages.children import annotate, save_plan
 from controller.runtime import Continue, Retry, StageResult, Stop
 from informers import View
@@ -64,8 +65,11 @@ def redistribute_tables(ctx: NdbContext) -> StageResult:
 
 
 def _create_group(ctx: NdbContext, ids: tuple[int, ...]) -> None:
+    server, _ = ctx.management_answer()
     try:
-        group = ctx.port(Management).create_node_group(ctx.management_answer()[0].address, ids)
+        group = reaching.management_server(
+            ctx, server, lambda port: port.create_node_group(server.address, ids)
+        )
     except ManagementRefused as error:
         # Either the status lags behind an earlier attempt or a node has just failed. The next one tells which.
         if _ALREADY_IN_A_GROUP not in str(error):
@@ -78,7 +82,7 @@ def _progress(ctx: NdbContext) -> _Progress:
     """The list is gone through once: a table with a fixed number of partitions never reaches every node."""
     progress = ctx.recall(_PROGRESS, _Progress)
     if progress is None or progress.nodes != ctx.plan.members:
-        tables = credentials.on_any_server(ctx, ctx.port(Sql).tables)
+        tables = sql_servers.on_any(ctx, lambda port, login: port.tables(login))
         progress = _Progress(
             ctx.plan.members, tuple(each for each in tables if each.primaries < ctx.plan.members)
         )
@@ -87,13 +91,10 @@ def _progress(ctx: NdbContext) -> _Progress:
 
 
 def _redistribute(ctx: NdbContext, progress: _Progress) -> StageResult:
-    table, port, logins = progress.tables[progress.done], ctx.port(Sql), credentials.logins(ctx)
-
-    def on(login: SqlLogin) -> None:
-        port.redistribute(login, table)
-
+    table = progress.tables[progress.done]
     name = f"`{table.schema}`.`{table.name}`"
-    job = ctx.job(f"redistribute {name} over {progress.nodes} nodes", lambda: credentials.on_any(logins, on))
+    work = sql_servers.for_a_job(ctx, lambda port, login: port.redistribute(login, table))
+    job = ctx.job(f"redistribute {name} over {progress.nodes} nodes", work)
     where = f"table {progress.done + 1} of {len(progress.tables)}, {name}"
     if job.error:
         return Retry("RedistributionFailed", f"{where}: {job.error}", at_least=_RETRY_SECONDS)

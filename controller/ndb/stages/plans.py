@@ -82,7 +82,7 @@ def _note_first_start(ctx: NdbContext) -> None:
     """A first start needs every node, so one that is ready shows that all are in groups."""
     nodes = ctx.nodes(NodeType.DATA)
     if not ctx.plan.started and nodes.ready and nodes.stateful_set:
-        count = ctx.plan.spec.count(NodeType.DATA)
+        count = min(ctx.plan.spec.count(NodeType.DATA), nodes.stateful_set.replicas)
         save_plan(ctx, ctx.plan.but(members=count, committed=count))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from controller.kube.resources import PODS
-from controller.ndb import restarts, start_orders
+from controller.ndb import reaching, restarts, start_orders
 from controller.ndb.context import NdbContext
 from controller.ndb.management import Management, ManagementError
 from controller.ndb.names import ALLOW_DISRUPTION, FILESYSTEM_KEY, START_ORDER, NodeType
@@ -140,7 +140,7 @@ def _cannot_stand_in(ctx: NdbContext, leaving: Pod) -> str:
         if other.name == leaving.name:
             continue
         try:
-            status = ctx.port(Management).status(other.address)
+            status = ctx.status_from(other)
         except ManagementError as error:
             return f"{leaving.name} is not restarted while {other.name} does not answer: {error}"
         if ctx.nodes(NodeType.DATA).ready and not any(node.started for node in status.data_nodes):
@@ -155,13 +155,16 @@ def _started_on_abandoned_config(ctx: NdbContext, groups: NodeGroups) -> list[Re
     if set(plan.served.values()) == {current}:
         return []
     server, _ = ctx.management_answer()
-    found = []
-    for pod in groups.nodes.ready:
-        if groups.is_started(pod.ordinal):
-            version = ctx.port(Management).config(server.address, groups.id(pod.ordinal)).generation
-            if plan.served.get(version, current) != current:
-                found.append(Restart(pod, (f"it started with version {version} of config.ini",)))
-    return found
+    running = [pod for pod in groups.nodes.ready if groups.is_started(pod.ordinal)]
+
+    def versions(port: Management) -> list[int]:
+        return [port.config(server.address, groups.id(pod.ordinal)).generation for pod in running]
+
+    return [
+        Restart(pod, (f"it started with version {version} of config.ini",))
+        for pod, version in zip(running, reaching.management_server(ctx, server, versions), strict=True)
+        if plan.served.get(version, current) != current
+    ]
 
 
 def _restart_running(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:

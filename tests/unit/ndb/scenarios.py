@@ -6,7 +6,9 @@ The tests of restarts, of `kubestage plan` and of crashes all run over this one 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tests.unit.ndb.world import PVC_SPEC, World, secret
+from controller.ndb.preview import preview
+from controller.testing.patches import merged
+from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, secret
 
 MANAGEMENT = ["mgmd-1", "mgmd-0"]
 DATA = ["ndbmtd-0", "ndbmtd-1"]
@@ -43,6 +45,19 @@ def running(**spec):
     world = World.running(*users_objects(), **spec)
     world.create_table("my-app", "items")
     return world
+
+
+def foretold(world, annotations=None, **spec):
+    """The steps that `kubestage plan` gives for this merge patch."""
+    stored = world.manifest(NDB_CLUSTERS, world.name)
+    stored.pop("status")
+    proposed = merged(stored, {"metadata": {"annotations": annotations or {}}, "spec": spec})
+    return preview(world.context(world.name, proposed=proposed))
+
+
+def restarts_of(steps):
+    suffixes = {"restart": "", "restart-initial": " --initial"}
+    return [step.name.partition("-")[2] + suffixes[step.action] for step in steps if step.kind == "Pod"]
 
 
 @dataclass(frozen=True, kw_only=True)

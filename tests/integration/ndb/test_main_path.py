@@ -1,0 +1,65 @@
+"""Create, roll and log in, on a real API server and a real MySQL, with simulated NDB daemons."""
+
+import pytest
+
+from controller import ndb
+from controller.kube.pods import PodIpAccess
+from controller.kube.resources import STATEFUL_SETS
+from informers.errors import Invalid
+from tests.integration.ndb.running import VOLUME, Running
+from tests.integration.polling import eventually
+
+
+def test_a_cluster_is_created_rolled_and_repaired(sandbox, namespace, operator, kubectl):
+    settings = ndb.Settings()
+    running = operator(ndb.controllers(settings), ndb.ports(settings, PodIpAccess()))
+
+    cluster = Running(sandbox, namespace).create(dataNode={"nodeCount": 4, "pvcSpec": VOLUME})
+    kubectl("wait", "--for=condition=UpToDate", "--timeout=240s", "ndb/db")
+
+    requests = running.requests()
+    assert [each for each in requests if each.verb == "get" and each.namespace == namespace] == []
+    reports = [
+        each
+        for each in requests
+        if each.verb != "watch" and each.resource.startswith(("events", "ndbclusters/"))
+    ]
+    assert 0 < len([each for each in reports if each.code < 300]) <= 8
+    row = kubectl("get", "ndb", "db", "--no-headers").split()
+    assert row[:5] + row[6:] == ["db", "2", "Ready:2/2", "Ready:4/4", "Ready:1/1", "True"]
+    cluster.write_row()
+
+    started = cluster.change(dataNode={"config": {"DataMemory": "200M"}})
+
+    assert started[:2] == ["mgmd-1", "mgmd-0"]
+    assert [sorted(started[2:4]), sorted(started[4:])] == [["ndbmtd-0", "ndbmtd-2"], ["ndbmtd-1", "ndbmtd-3"]]
+    assert cluster.data_node_values("DataMemory") == {200 * 2**20}
+    assert cluster.config_number(from_node=6) == 2
+    assert cluster.has_row()
+
+    pods = cluster.uids()
+    cluster.patch(dataNode={"ndbPodSpec": {"tolerations": [{"key": "a", "operator": "Maybe"}]}})
+    cluster.fails_with("the API server rejects it")
+    cluster.change(dataNode={"ndbPodSpec": None, "pvcSpec": {"resources": {"requests": {"storage": "2Gi"}}}})
+    claim = cluster.get(STATEFUL_SETS, "ndbmtd")["spec"]["volumeClaimTemplates"][0]
+    assert claim["spec"]["resources"]["requests"] == {"storage": "2Gi"}
+    assert kubectl("get", "pvc", "-o", "jsonpath={..spec.resources.requests.storage}").split() == ["2Gi"] * 4
+
+    template = cluster.get(STATEFUL_SETS, "mysqld")["spec"]["template"]
+    kubectl("set", "env", "statefulset/db-mysqld", "ADDED=by-hand")
+    eventually(lambda: cluster.get(STATEFUL_SETS, "mysqld")["spec"]["template"] == template)
+    assert cluster.settle().uids() == pods
+
+
+@pytest.mark.parametrize(
+    ("name", "spec", "cause"),
+    [
+        ("db", {"dataNode": {"nodeCount": 3}}, "multiple of redundancyLevel"),
+        ("db", {"freeAPISlots": -1}, "freeAPISlots"),
+        ("db", {"mysqlNode": {"nodeCount": 3, "maxNodeCount": 2}}, "raise or remove maxNodeCount"),
+        ("my.db", {}, "must start with a letter"),
+    ],
+)
+def test_the_crd_refuses_what_is_wrong_in_any_state(sandbox, namespace, name, spec, cause):
+    with pytest.raises(Invalid, match=cause):
+        Running(sandbox, namespace, name).create(**spec)

@@ -1,0 +1,192 @@
+"""Bringing a cluster up, what that costs, and what it costs once it is up."""
+
+import pytest
+
+from controller.kube.resources import (
+    CONFIG_MAPS,
+    POD_DISRUPTION_BUDGETS,
+    PODS,
+    SECRETS,
+    SERVICE_ACCOUNTS,
+    SERVICES,
+    STATEFUL_SETS,
+)
+from controller.ndb import Settings
+from controller.ndb.describe import describe
+from controller.ndb.preview import preview
+from informers.errors import Forbidden
+from tests.unit.ndb.scenarios import ENCRYPTED, running, users_objects
+from tests.unit.ndb.world import NDB_CLUSTERS, World, ndb_cluster
+
+
+def created(**spec):
+    world = World(users_objects())
+    world.apply(ndb_cluster(**spec))
+    world.settle()
+    return world
+
+
+@pytest.mark.parametrize(("copies", "management"), [(1, 1), (2, 2), (3, 2), (4, 2)])
+def test_node_types_start_in_turn_and_root_can_log_in(copies, management):
+    world = created(redundancyLevel=copies)
+
+    assert [pod.partition("-")[0] for pod in world.started] == (
+        ["mgmd"] * management + ["ndbmtd"] * copies + ["mysqld"]
+    )
+    assert world.accounts["root", "%"] == world.password("db-mysqld-root-password")
+    assert world.accounts["ndb-operator-user", "%"] == world.password("db-ndb-operator-password")
+    assert world.condition()["reason"] == "SyncSuccess"
+    expected = {
+        "processedGeneration": 1,
+        "readyManagementNodes": f"Ready:{management}/{management}",
+        "readyDataNodes": f"Ready:{copies}/{copies}",
+        "readyMySQLServers": "Ready:1/1",
+        "generatedRootPasswordSecretName": "db-mysqld-root-password",
+        "mysqlServers": 1,
+    }
+    assert expected.items() <= world.status.items()
+
+
+def test_what_pods_need_is_created_before_them():
+    kinds = [request.resource for request in created().writes if request.verb == "create"]
+
+    assert list(dict.fromkeys(kinds)) == [
+        POD_DISRUPTION_BUDGETS,
+        CONFIG_MAPS,
+        SECRETS,
+        SERVICE_ACCOUNTS,
+        SERVICES,
+        STATEFUL_SETS,
+    ]
+
+
+def test_creation_reads_each_named_secret_once_and_reports_at_most_eight_times():
+    sql = {"nodeCount": 3, "rootPasswordSecretName": "root"}
+    world = created(dataNode={"nodeCount": 6}, mysqlNode=sql, tdeSecretName="key-a")
+
+    reads = sorted(request.name for request in world.requests if not request.writes)
+    assert reads == ["key-a", "root"]
+    assert sum(request.subresource == "status" for request in world.writes) + len(world.events) <= 8
+    assert [(event.reason, event.action) for event in world.events] == [("SyncSuccess", "Synced")]
+
+
+def test_a_cluster_at_rest_costs_no_request_and_no_event_but_is_still_polled():
+    world = running(**ENCRYPTED, mysqlNode={"rootPasswordSecretName": "root", "initScripts": {"schema": []}})
+
+    world.run_for(300)
+
+    assert (world.requests, world.events) == ([], [])
+    assert 9 <= len(world.calls) <= 11
+    assert {repr(call) for call in world.calls} == {"Management.status"}
+
+
+def test_the_first_start_says_what_it_waits_for():
+    world = World()
+    world.keep_down("ndbmtd-1")
+    world.apply(ndb_cluster())
+
+    world.run_for(40)
+    assert world.condition()["reason"] == "InitialSystemRestart"
+    assert world.condition()["message"] == "the data nodes are starting"
+    world.run_for(70)
+    assert "db-ndbmtd-1" in world.condition()["message"]
+    assert "processedGeneration" not in world.status
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        ("PodDisruptionBudget", "db-pdb-ndbmtd"),
+        ("ConfigMap", "db-config"),
+        ("Secret", "db-ndb-operator-password"),
+        ("ServiceAccount", "db-sa"),
+        ("Service", "db-mysqld"),
+        ("StatefulSet", "db-mgmd"),
+    ],
+)
+def test_somebody_elses_object_is_reported_and_left_alone(kind, name):
+    manifest = {"kind": kind, "metadata": {"name": name}}
+    if kind == "StatefulSet":
+        manifest["spec"] = {"replicas": 0, "template": {}}
+    world = World([manifest])
+    resource = world.resource_of(manifest)
+    world.apply(ndb_cluster())
+
+    world.settle()
+
+    assert f"{kind} {name} already exists" in world.condition()["message"]
+    assert any(event.reason == "ResourceExists" and event.warning for event in world.events)
+    assert not [each for each in world.writes if each.name == name and each.verb != "create"]
+    world.delete(resource, name)
+    world.settle()
+    assert world.up_to_date
+
+
+def test_a_pod_that_cannot_be_created_is_explained():
+    world = World()
+    world.actors.clear()
+    world.fail("create", PODS, Forbidden("exceeded quota: team", code=403), times=100)
+    world.apply(ndb_cluster())
+    world.step()
+    world.patch(STATEFUL_SETS, "db-mgmd", {"status": {"observedGeneration": 1}}, subresource="status")
+
+    world.run_for(60)
+
+    assert world.condition()["reason"] == "SyncError"
+    assert "db-mgmd-0 cannot be created: exceeded quota" in world.condition()["message"]
+
+
+def test_another_version_of_the_operator_restarts_nothing():
+    world = running(**ENCRYPTED)
+    settings = Settings(operator_image="kubestage:next", enable_security_context=True, cluster_domain="other")
+    world.controllers = World(settings=settings).controllers
+    world.restart()
+
+    world.settle()
+    world.change(mysqlNode={"nodeCount": 3})
+
+    assert world.up_to_date
+    assert world.started == ["mysqld-2"]
+    assert world.manifest(PODS, "db-mysqld-2")["spec"]["initContainers"][0]["image"] == "kubestage:next"
+
+
+def test_a_plan_from_a_later_version_is_not_touched():
+    world = running()
+    world.patch(CONFIG_MAPS, "db-config", {"data": {"plan.json": '{"format": 2}'}})
+
+    world.change(image="other")
+
+    assert "run the later version" in world.condition()["message"]
+    assert {request.resource for request in world.writes} == {NDB_CLUSTERS}
+
+
+def test_the_plan_for_a_new_cluster_warns_of_missing_volumes():
+    world = World()
+
+    steps = preview(world.context("db", proposed=ndb_cluster()))
+
+    assert [(step.action, step.name) for step in steps] == [
+        ("create", "db-mgmd"),
+        ("create", "db-ndbmtd"),
+        ("create", "db-mysqld"),
+    ]
+    assert "no pvcSpec" in steps[1].reason
+
+
+def test_nodes_are_described_by_group_from_what_is_stored():
+    world = running(dataNode={"nodeCount": 4})
+    world.keep_down("ndbmtd-3")
+    world.crash("ndbmtd-3")
+    world.settle()
+    world.clear()
+
+    _, data, _ = describe(world.context("db"))
+
+    assert [row[:4] for row in data.rows] == [
+        ("0", "3", "db-ndbmtd-0", "started"),
+        ("0", "4", "db-ndbmtd-1", "started"),
+        ("1", "5", "db-ndbmtd-2", "started"),
+        ("1", "6", "db-ndbmtd-3", "not ready"),
+    ]
+    assert (world.requests, world.calls) == ([], [])
+    assert world.condition("Healthy")["message"] == "db-ndbmtd-3 (node 6) is NO_CONTACT"

@@ -1,0 +1,196 @@
+"""A spec that cannot be applied is refused with its cause, and the cluster runs on with its last good plan."""
+
+import pytest
+
+from controller.kube.resources import CONFIG_MAPS, PODS, SERVICES
+from informers.errors import Invalid
+from tests.unit.ndb.scenarios import SINGLE, VOLUMES, foretold, running, sized
+from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster, secret
+
+
+def data(**fields):
+    return {"dataNode": fields}
+
+
+def sql(**fields):
+    return {"mysqlNode": fields}
+
+
+REFUSED = [
+    (data(config={"DataMemroy": "1G"}), "did you mean DataMemory?"),
+    (data(config={"DataMemory": "100Mi"}), "DataMemory is '100Mi'"),
+    (data(config={"MaxNoOfTables": 1}), "MaxNoOfTables is '1'"),
+    (data(config={"DataMemory": "1G\nNoOfReplicas=1"}), "holds a newline"),
+    (data(config={"nodegroup": 1}), "is set by the operator"),
+    (data(config={"Diskless": True}), "takes all data nodes down"),
+    ({"managementNode": {"config": {"ArbitrationRnk": 1}}}, "did you mean ArbitrationRank?"),
+    (data(nodeCount=5), "not a multiple of redundancyLevel"),
+    (data(nodeCount=2), "cannot fall below the 4 nodes that hold data"),
+    (data(nodeCount=144), "needs node id 146"),
+    ({"dataNode": None}, "dataNode"),
+    ({"redundancyLevel": 4}, "redundancyLevel: cannot change"),
+    ({"freeAPISlots": -1}, "spec.freeAPISlots"),
+    ({"freeAPISlots": 106}, "ids end at 255"),
+    ({"image": ""}, "spec.image"),
+    (sql(connectionPoolSize=1), "cannot fall below 2"),
+    (sql(connectionPoolSize=60), "ids end at 255"),
+    (sql(nodeCount=4, maxNodeCount=3), "raise or remove maxNodeCount"),
+    (sql(myCnf="[mysqld\nport=1"), "myCnf: line 1"),
+    (sql(myCnf="#" * 70_000), "myCnf: is longer than"),
+    (sql(rootHost="a\nb"), "rootHost"),
+    (sql(rootPasswordSecretName="absent"), "there is no Secret 'absent'"),
+    (sql(rootPasswordSecretName="Not/A Name"), "is not the name of an object"),
+    (sql(initScripts={"absent": []}), "there is no ConfigMap 'absent'"),
+    (sql(initScripts={"schema": ["c"]}), "has no key 'c'"),
+    ({"tdeSecretName": "absent"}, "there is no Secret 'absent'"),
+    ({"tdeSecretName": "two-lines"}, "must be one line"),
+    (
+        data(ndbPodSpec={"resources": {"limits": {"memory": "256Mi"}}}),
+        "below the 505Mi that a data node needs",
+    ),
+    (sql(ndbPodSpec={"resources": {"limits": {"cpu": "lots"}}}), "is not a quantity"),
+    (sql(ndbPodSpec={"resources": {"limits": {"cpu": 1}, "requests": {"cpu": 2}}}), "above its limit"),
+    (data(pvcSpec=sized("500Mi")), "cannot shrink from 1Gi"),
+    (data(pvcSpec={"storageClassName": "fast"}), "not storageClassName"),
+    (data(pvcSpec={"resources": None}), "storage: is required"),
+    (data(pvcSpec=None), "cannot be removed"),
+    (sql(pvcSpec=PVC_SPEC), "cannot be added"),
+]
+
+
+@pytest.fixture(scope="module")
+def shared_world():
+    world = running(dataNode={"nodeCount": 4, "pvcSpec": PVC_SPEC}, mysqlNode={"connectionPoolSize": 2})
+    world.apply(secret("two-lines", "one\ntwo"))
+    return world, world.manifest(NDB_CLUSTERS, "db")["spec"]
+
+
+@pytest.mark.parametrize(("edit", "cause"), REFUSED, ids=[cause for _, cause in REFUSED])
+def test_a_bad_spec_touches_nothing_and_its_correction_is_accepted(shared_world, edit, cause):
+    world, good = shared_world
+    world.clear()
+    steps = foretold(world, **edit)
+
+    world.edit(**edit)
+    world.settle(1)
+    condition, written = world.condition(), {request.resource for request in world.writes}
+    warnings = [event.message for event in world.events if event.warning]
+    world.patch(NDB_CLUSTERS, "db", [{"op": "replace", "path": "/spec", "value": good}])
+    world.settle(1)
+
+    assert (condition["status"], condition["reason"]) == ("False", "SyncError")
+    assert cause in condition["message"]
+    assert warnings == [condition["message"]]
+    assert [step.action for step in steps if cause in step.reason] == ["refuse"]
+    assert written == {NDB_CLUSTERS}
+    assert world.up_to_date
+    assert world.started == []
+
+
+@pytest.mark.parametrize("name", ["1db", "my.db", "x" * 46])
+def test_a_name_that_its_services_and_pods_cannot_carry_creates_nothing(name):
+    world = World(name=name)
+    world.apply(ndb_cluster(name))
+
+    world.settle()
+
+    assert "metadata.name" in world.condition()["message"]
+    assert {request.resource for request in world.writes} == {NDB_CLUSTERS}
+
+
+def test_valid_settings_that_the_go_operator_refuses_are_applied():
+    config = {"CompressedLCP": True, "DataMemory": 5 * 2**30, "RedoBuffer": "1G"}
+    world = running(dataNode={"config": config}, mysqlNode={"myCnf": "# note\nskip-name-resolve\nsql_mode="})
+
+    assert (
+        "CompressedLCP=true\nDataMemory=5368709120"
+        in world.manifest(CONFIG_MAPS, "db-config")["data"]["config.ini"]
+    )
+    request = world.manifest(PODS, "db-ndbmtd-0")["spec"]["containers"][0]["resources"]["requests"]["memory"]
+    assert int(request) > 9 * 2**30  # four redo buffers included
+
+
+def test_a_refused_cluster_is_still_repaired_and_starts_once_its_secret_appears():
+    world = running()
+    world.change(mysqlNode={"rootPasswordSecretName": "later"})
+
+    world.delete(SERVICES, "db-mysqld")
+    world.settle()
+    assert world.get(SERVICES, "db-mysqld")
+    assert not world.up_to_date
+
+    world.apply(secret("later", "here now"))
+    world.settle()
+    assert world.up_to_date
+    assert world.accounts["root", "%"] == "here now"
+
+
+def test_a_pod_spec_that_the_api_server_rejects_is_refused_before_any_restart():
+    def admit(request, manifest):
+        if request.resource == PODS and manifest["spec"].get("tolerations"):
+            raise Invalid("spec.tolerations[0].operator: Unsupported value", code=422)
+
+    world = running()
+    world.api.admission.append(admit)
+
+    world.change(image="other", mysqlNode={"ndbPodSpec": {"tolerations": [{"operator": "Maybe"}]}})
+    world.clear()
+    world.run_for(100)
+
+    assert "spec.mysqlNode: the API server rejects it: spec.tolerations" in world.condition()["message"]
+    assert {pod.to_dict()["spec"]["containers"][0]["image"] for pod in world.list(PODS)} != {"other"}
+    assert world.requests == []
+
+
+def test_one_bad_cluster_does_not_stop_another():
+    world = World()
+    world.apply(ndb_cluster("bad", freeAPISlots=-1))
+    world.apply(ndb_cluster("db"))
+
+    world.settle()
+
+    assert world.up_to_date
+
+
+@pytest.mark.parametrize(
+    ("spec", "consent", "risk"),
+    [(SINGLE, "downtime", "availability"), ({"redundancyLevel": 1}, "data-loss", "data")],
+)
+def test_with_one_copy_the_data_nodes_restart_only_on_consent(spec, consent, risk):
+    world = running(**spec)
+    too_little = {"kubestage.io/allow-disruption": "downtime" if consent == "data-loss" else "yes"}
+
+    world.change(too_little, dataNode={"config": {"DataMemory": "200M"}})
+    assert f"kubestage.io/allow-disruption={consent}" in world.condition()["message"]
+    assert world.started == []
+
+    enough = {"kubestage.io/allow-disruption": consent}
+    assert [step.risk for step in foretold(world, enough) if step.name == "db-ndbmtd-0"] == [risk]
+    world.tolerates_outage = True
+    world.change(enough)
+    assert world.up_to_date
+    assert "ndbmtd-0" in world.started
+    assert bool(world.site.cluster.database.tables) == (risk != "data")
+
+
+def test_the_only_copy_on_a_volume_is_never_wiped_even_with_consent():
+    world = running(**SINGLE)
+
+    world.change({"kubestage.io/allow-disruption": "data-loss"}, tdeSecretName="key-a")
+
+    assert "wipes the only copy" in world.condition()["message"]
+    assert world.started == []
+
+
+def test_a_parameter_that_was_let_through_stays_valid_without_the_annotation():
+    world = running(**VOLUMES)
+    unchecked = "kubestage.io/unchecked-parameters"
+    world.change(
+        {unchecked: "NumCPUs, MaxNoOfExecutionThreads"}, dataNode={"config": {"MaxNoOfExecutionThreads": 4}}
+    )
+    world.clear()
+
+    world.change({unchecked: None}, mysqlNode={"nodeCount": 3})
+
+    assert world.up_to_date
+    assert world.started == ["mysqld-2"]

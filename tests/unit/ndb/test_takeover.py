@@ -1,0 +1,172 @@
+"""Taking over a cluster that the Go operator made, in whatever state it was left."""
+
+import pytest
+
+from controller.kube.resources import CONFIG_MAPS, PODS, SECRETS, STATEFUL_SETS
+from controller.ndb import Settings
+from tests.unit.ndb.scenarios import DATA, MANAGEMENT, SQL, foretold, restarts_of
+from tests.unit.ndb.world import NDB_CLUSTERS, World, secret
+
+WAVES = ["ndbmtd-0", "ndbmtd-2", "ndbmtd-1", "ndbmtd-3"]
+COMMAND = "/spec/template/spec/containers/0/command/2"
+
+
+def inheritance(world):
+    """The templates, the pods, and all that they mount."""
+    templates = {obj.name: obj.to_dict()["spec"]["template"] for obj in world.list(STATEFUL_SETS)}
+    data = world.manifest(CONFIG_MAPS, f"{world.name}-config")["data"]
+    files = {
+        key: text
+        for key, text in data.items()
+        if key in ("config.ini", "my.cnf") or (key[0] in "mn" and ".sh" in key)
+    }
+    return templates, [pod.uid for pod in world.list(PODS)], files
+
+
+def data_command(world):
+    return world.manifest(STATEFUL_SETS, f"{world.name}-ndbmtd")["spec"]["template"]["spec"]["containers"][0][
+        "command"
+    ][2]
+
+
+@pytest.mark.parametrize("scenario", ["minimal", "full", "add-data-nodes", "single-secure"])
+def test_nothing_restarts_then_or_at_a_change_that_needs_no_restart(scenario):
+    world = World.made_by_upstream(scenario)
+    before = inheritance(world)
+    assert foretold(world) == []
+
+    world.settle()
+    assert world.up_to_date, world.status
+    assert [call for call in world.calls if call.is_effect] == []
+    world.change(mysqlNode={"rootHost": "192.168.%", "enableLoadBalancer": True})
+
+    assert world.up_to_date, world.status
+    assert inheritance(world) == before
+    assert sorted(host for user, host in world.accounts if user == "root") == ["192.168.%", "localhost"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "restarts"),
+    [
+        ({"mysqlNode": {"myCnf": None}}, SQL),
+        ({"dataNode": {"config": {"DataMemory": "600M"}}}, MANAGEMENT + WAVES),
+        ({"tdeSecretName": None}, MANAGEMENT + [f"{pod} --initial" for pod in WAVES]),
+    ],
+)
+def test_a_spec_that_changed_while_no_operator_ran_is_rolled_out(edit, restarts):
+    world = World.made_by_upstream("full")
+    steps = foretold(world, **edit)
+
+    world.change(**edit)
+
+    assert world.up_to_date, world.status
+    assert world.started == restarts == restarts_of(steps)
+    assert ("shop", "items") in world.site.cluster.database.tables
+
+
+def test_an_inherited_pod_keeps_its_option_file_until_it_is_replaced():
+    world = World.made_by_upstream("full")
+    world.change(mysqlNode={"myCnf": "bogus=1"})
+
+    world.crash("mysqld-0")
+    world.settle()
+
+    assert world.status["readyMySQLServers"] == "Ready:1/2"
+
+
+def test_a_correction_spares_the_inherited_pods_that_were_not_reached():
+    world = World.made_by_upstream("minimal")
+    image = world.manifest(NDB_CLUSTERS, "minimal")["spec"]["image"]
+    world.change(image="unpullable:1")
+
+    world.change(image=image)
+
+    assert world.up_to_date
+    assert world.started == ["mgmd-1"]
+
+
+def test_a_rollout_that_the_go_operator_left_half_done_is_finished():
+    world = World.made_by_upstream("minimal")
+    version = {"mysql.oracle.com/last-applied-mysql-cluster-config-version": "0"}
+    world.operators.clear()
+    world.patch(
+        STATEFUL_SETS, "minimal-ndbmtd", {"spec": {"template": {"metadata": {"annotations": version}}}}
+    )
+    world.settle()
+    world.add_operator()
+
+    world.settle()
+
+    assert world.up_to_date
+    assert world.started == DATA
+
+
+def test_a_cluster_in_the_go_operators_initial_round_is_not_touched():
+    world = World.made_by_upstream("full")
+    wiping = [{"op": "replace", "path": COMMAND, "value": data_command(world) + " --initial"}]
+    world.patch(STATEFUL_SETS, "full-ndbmtd", wiping)
+
+    world.settle()
+
+    assert "in the middle of an initial restart" in world.condition()["message"]
+    assert {request.resource for request in world.writes} == {NDB_CLUSTERS}
+
+
+def test_a_key_that_was_edited_under_the_go_operator_is_a_key_change():
+    world = World.made_by_upstream("full")
+    world.apply(secret("full-tde", "edited"))
+
+    world.settle()
+
+    assert world.started == [f"{pod} --initial" for pod in WAVES]
+    assert "password" not in data_command(world)
+
+
+def test_a_password_that_the_go_operators_shell_cut_short_is_kept_as_it_was_cut():
+    world = World.made_by_upstream("full")
+    world.operators.clear()
+    world.apply(secret("full-tde", "example-tde-password;rest"))
+    world.patch(
+        STATEFUL_SETS,
+        "full-ndbmtd",
+        [{"op": "replace", "path": COMMAND, "value": data_command(world) + ";rest"}],
+    )
+    world.settle()
+    world.add_operator()
+
+    world.change({"kubestage.io/restart-ndbmtd": "now"})
+
+    assert world.up_to_date, world.status
+    assert world.started == WAVES
+
+
+def test_a_deleted_config_map_takes_the_old_scripts_with_it_but_restarts_nothing():
+    world = World.made_by_upstream("full")
+    world.settle()
+
+    world.delete(CONFIG_MAPS, "full-config")
+    world.settle()
+    assert world.started == []
+    world.evict("ndbmtd-1")
+    world.settle()
+
+    assert world.up_to_date
+    assert world.started == ["ndbmtd-1"]
+
+
+def test_the_go_operators_secrets_are_kept_with_the_volumes():
+    world = World.made_by_upstream("full")
+
+    world.settle()
+
+    assert world.get(SECRETS, "full-ndb-operator-password").owners == ()
+
+
+def test_a_refused_login_names_the_host_that_the_old_account_wants():
+    world = World.made_by_upstream("minimal", settings=Settings(operator_namespace="elsewhere"))
+    world.site.client_name = "somewhere"
+
+    world.change(mysqlNode={"rootHost": "10.%"})
+
+    assert "ndb-operator-pod.ndb-operator-svc" in world.condition()["message"]
+    assert "this one runs in elsewhere" in world.condition()["message"]
