@@ -16,6 +16,7 @@ import click
 if TYPE_CHECKING:
     from controller.sandbox.cluster import Sandbox
     from controller.sandbox.datadog_server import DatadogServer
+    from controller.sandbox.processes import Process
 
 REAL = "etcd, kube-apiserver, kube-controller-manager, kube-scheduler, MySQL"
 SIMULATED = "nodes, volumes, the NDB management and data node daemons, Datadog"
@@ -68,12 +69,14 @@ def instructions(cluster: Sandbox) -> str:
     return f"  . {script}    # sets KUBECONFIG, kubectl's PATH and the Datadog stand-in"
 
 
-def serve(cluster: Sandbox) -> NoReturn:
-    """Until interrupted, or until a server ends. Says so when a simulated cluster goes down."""
+def serve(cluster: Sandbox, operator: Process | None = None) -> NoReturn:
+    """Until interrupted, or until a process ends. Says so when a simulated cluster goes down."""
     told = set(cluster.faults())
     while True:
         time.sleep(0.5)
         cluster.control_plane.check()
+        if operator:
+            operator.check()
         for fault in cluster.faults():
             if fault not in told:
                 told.add(fault)

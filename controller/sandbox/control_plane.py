@@ -138,10 +138,7 @@ class ControlPlane:
     def check(self) -> None:
         """Raises if a server has ended by itself."""
         for process in self._processes.values():
-            if not process.alive:
-                raise SandboxError(
-                    f"{process.name} has ended. The last of {process.log}:\n{process.log_tail(5)}"
-                )
+            process.check()
 
     def wait_until(self, what: str, condition: Callable[[], object]) -> None:
         deadline = time.monotonic() + _PATIENCE

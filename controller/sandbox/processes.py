@@ -58,6 +58,11 @@ class Process:
     def alive(self) -> bool:
         return self._child.poll() is None
 
+    def check(self) -> None:
+        """Raises if the program has ended."""
+        if not self.alive:
+            raise SandboxError(f"{self.name} has ended. The last lines of {self.log}:\n{self.log_tail(5)}")
+
     def signal(self, number: int) -> None:
         self._child.send_signal(number)
 

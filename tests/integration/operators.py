@@ -27,7 +27,9 @@ class OperatorThread:
         self.user = user
         self.cluster = connect(kubeconfig or sandbox.kubeconfig_for(user, namespace=namespace))
         ports = ports(self.cluster) if callable(ports) else ports
-        self.manager = Manager(self.cluster, controllers, ports=ports, **{"namespaces": (namespace,)} | options)
+        self.manager = Manager(
+            self.cluster, controllers, ports=ports, **{"namespaces": (namespace,)} | options
+        )
         self.manager.start()
 
     def stop(self):

@@ -48,7 +48,7 @@ def perform(directory: Path | None, *, keep: bool, journal: Path | None) -> None
         )
         narrator.say(f"{instructions(sandbox)}\n  kubectl get ndbclusters,collasets,pods")
         with suppress(KeyboardInterrupt):
-            serve(sandbox)
+            serve(sandbox, operator)
 
 
 def _start_operator(sandbox: Sandbox, datadog: DatadogServer, journal: Path | None) -> Process:
@@ -63,7 +63,7 @@ def _start_operator(sandbox: Sandbox, datadog: DatadogServer, journal: Path | No
         flags.append(f"--journal={journal}")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
     return Process(
-        "the operator",
+        "kubestage run",
         # -P: a folder named `controller` in the working directory must not hide ours.
         [sys.executable, "-P", "-m", "kubestage", "run", *flags],
         log=sandbox.state / "operator.log",

@@ -83,7 +83,7 @@ class Scene:
 
     def check(self) -> None:
         self.sandbox.control_plane.check()
-        self.require(self._operator.alive, "the operator has ended")
+        self._operator.check()
         faults = self.sandbox.faults()
         self.require(not faults, "; ".join(faults))
 
