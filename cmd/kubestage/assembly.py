@@ -1,7 +1,7 @@
 """From the flags of `run` to a manager that is ready to start."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -12,6 +12,7 @@ from loguru import logger
 from controller.kube.cluster import Cluster
 from controller.runtime import Controller, Election, Manager, Port
 from controller.runtime.journal.writer import DEFAULT_BYTES, Journal
+from informers import ServerError, TooManyRequests, Unreachable
 from kubestage import preflight
 from kubestage.registry import package
 from kubestage.run_options import RunOptions, bind_address
@@ -34,12 +35,15 @@ def assembled(options: RunOptions, cluster: Cluster, environ: Mapping[str, str])
     watched = next(iter(scopes.values()))
     election = election_of(options, watched[0] if watched and not in_pod else home)
 
-    preflight.check_server(cluster)
-    for name, group in groups.items():
-        if selection.hold(group[0]) is None:
-            preflight.check_watches(cluster, group, scopes[name])
-    if election:
-        preflight.check_lease(cluster, election)
+    # For a pod, a server that is away is an outage and no mistake: exiting would add a crash loop's delay.
+    with suppress(Unreachable, ServerError, TooManyRequests) if in_pod else nullcontext():
+        preflight.check_server(cluster)
+        for name, group in groups.items():
+            with suppress(ServerError, TooManyRequests):
+                if selection.hold(group[0]) is None:
+                    preflight.check_watches(cluster, group, scopes[name])
+        if election:
+            preflight.check_lease(cluster, election)
 
     with _journal(options, controllers) as journal:
         manager = Manager(

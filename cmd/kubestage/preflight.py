@@ -35,7 +35,7 @@ def check_watches(
     for resource in dict.fromkeys(resources):
         for namespace in namespaces if namespaces and resource.namespaced else [""]:
             try:
-                with suppress(NotFound, ServerError, TooManyRequests):  # these are waited out
+                with suppress(NotFound):  # a missing CRD is waited for
                     cluster.transport.list_page(Scope(resource, namespace, metadata_only=True), limit=1)
             except Forbidden as error:
                 remedy = (

@@ -11,7 +11,7 @@ from controller.kube.discovery import is_served
 from controller.kube.resources import CUSTOM_RESOURCE_DEFINITIONS
 from controller.runtime import Controller
 from controller.runtime.crd import is_ours
-from informers import Forbidden, Resource, ServerError
+from informers import Forbidden, NotFound, Resource, ServerError
 from kubestage.registry import package
 
 
@@ -63,9 +63,9 @@ class Selection:
         """Namespaced rights do not reach a CRD, but anybody may read its published schema."""
         (ours,) = (crd for crd in package(name).crds() if crd["metadata"]["name"] == str(resource))
         description = ours["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"]
-        document = self._cluster.transport.get_path(f"/openapi/v3{group_path(resource)}")
         try:
+            document = self._cluster.transport.get_path(f"/openapi/v3{group_path(resource)}")
             schemas = msgspec.json.decode(document, type=_OpenApi).components.schemas
-        except msgspec.DecodeError:
-            raise ServerError(f"the published schema of {resource} is unreadable") from None
+        except (NotFound, msgspec.DecodeError):
+            raise ServerError(f"the schema of {resource} is not published yet") from None
         return any(schema.description == description for schema in schemas.values())

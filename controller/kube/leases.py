@@ -20,7 +20,7 @@ from loguru import logger
 from controller.kube.api import Api, Request
 from controller.kube.events import micro_time
 from controller.kube.resources import LEASES
-from informers import AlreadyExists, ApiError, Conflict, Manifest, NotFound, Object, View
+from informers import AlreadyExists, ApiError, Conflict, Manifest, NotFound, Object, ServerError, View
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,7 @@ class Elector:
         self._claimed = False
         self._term_ends: float | None = None
         self._loss: str | None = None
+        self.has_looked = False
         self.last_error: str | None = None
         self.thread = threading.Thread(target=self._run, name="leader election", daemon=True)
 
@@ -156,6 +157,7 @@ class Elector:
 
     def _campaign(self) -> None:
         lease = self._fetch()
+        self.has_looked = True
         # The holder of a lease that was deleted still believes in it, so the last record seen stands.
         if lease is not None and (record := lease.view(_Lease).spec) != self._seen:
             if record.holder_identity not in ("", self._seen.holder_identity, self.election.identity):
@@ -218,4 +220,9 @@ class Elector:
         timeout = self.election.renew_deadline / 2
         if self._term_ends is not None and self._loss is None:
             timeout = min(timeout, self._term_ends - self._clock())
-        return Object.from_json(LEASES, self._api.send(request, timeout))
+        try:
+            lease = Object.from_json(LEASES, self._api.send(request, timeout))
+            lease.view(_Lease)
+        except ValueError as error:
+            raise ServerError(f"the reply is no Lease: {error}") from None
+        return lease

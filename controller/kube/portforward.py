@@ -4,7 +4,7 @@ The `kubernetes` package's relay is not used: it has no time limits, and drops a
 the server closes the connection.
 """
 
-import select
+import selectors
 import socket
 import ssl
 import threading
@@ -83,9 +83,9 @@ class PortForwardAccess:
 
 
 def _relay(tunnel: websocket.WebSocket, local: socket.socket, target: str) -> None:
-    with closing(local):
+    with closing(local), selectors.DefaultSelector() as selector:
         try:
-            if complaint := _carry(tunnel, local):
+            if complaint := _carry(tunnel, local, selector):
                 logger.debug("Forwarding {} ended: {}", target, complaint)
         except (OSError, websocket.WebSocketException) as error:
             logger.debug("Forwarding {} ended: {}", target, error)
@@ -94,16 +94,18 @@ def _relay(tunnel: websocket.WebSocket, local: socket.socket, target: str) -> No
     tunnel.shutdown()  # type: ignore[no-untyped-call]
 
 
-def _carry(tunnel: websocket.WebSocket, local: socket.socket) -> str:
+def _carry(tunnel: websocket.WebSocket, local: socket.socket, selector: selectors.BaseSelector) -> str:
     """Copies both ways until one side closes; returns the kubelet's complaint, if it made one."""
     remote = tunnel.sock
     assert remote is not None
+    selector.register(remote, selectors.EVENT_READ)
+    selector.register(local, selectors.EVENT_READ)
     opened: set[bytes] = set()
     while True:
         if isinstance(remote, ssl.SSLSocket) and remote.pending():
-            readable: list[socket.socket] = [remote]
+            readable: list[object] = [remote]
         else:
-            readable = select.select([remote, local], [], [], _PING_SECONDS)[0]
+            readable = [key.fileobj for key, _ in selector.select(_PING_SECONDS)]
         if not readable:
             tunnel.ping()  # a long statement is silent, and load balancers drop what is silent
         if local in readable:

@@ -80,7 +80,10 @@ class Transport:
         return fork
 
     def send(self, request: Request, timeout: float | None = None) -> bytes:
-        return self._fetch(request_call(request), timeout)
+        body = self._fetch(request_call(request), timeout)
+        if not body.startswith(b"{"):  # a login page, say, from something in between
+            raise ServerError(f"{self.host} does not answer like a Kubernetes API server")
+        return body
 
     def get_path(self, path: str, timeout: float | None = None) -> bytes:
         """For what is no object: discovery, the version, OpenAPI."""
@@ -108,9 +111,9 @@ class Transport:
         self._pool.clear()
 
     def _fetch(self, call: Call, timeout: float | None) -> bytes:
+        identity = self._identity()  # before the clock starts: a plugin may wait for a person to log in
         deadline = time.monotonic() + (DEFAULT_TIMEOUT if timeout is None else timeout)
         self._take_turn(deadline)
-        identity = self._identity()
         try:
             return self._fetch_as(identity, call, deadline)
         except Unauthorized:

@@ -48,6 +48,13 @@ def lease_valid(elector: Elector) -> Check:
     return Check("leader-election", not loss, loss or ("leading" if elector.leading else "standing by"))
 
 
+def lease_reachable(elector: Elector) -> Check:
+    """A standby that has never reached the API server must not let a rollout replace one that has."""
+    if elector.has_looked:
+        return lease_valid(elector)
+    return Check("leader-election", False, elector.last_error or "starting")
+
+
 def caches_current(runner: Runner, limit: float) -> Check:
     name = f"caches-{runner.controller.name}"
     if not runner.has_synced:

@@ -206,7 +206,7 @@ class Manager:
         waiting = self._launcher.waiting
         return [
             health.Check("shutdown", not self._stopping),
-            *([health.lease_valid(self.elector)] if self.elector else []),
+            *([health.lease_reachable(self.elector)] if self.elector else []),
             *waiting.values(),
             *(health.caches_current(runner, self._stale_after) for runner in self._launcher.started),
         ]

@@ -4,12 +4,16 @@ from types import SimpleNamespace
 import click
 import pytest
 
+from controller.kube.cluster import Cluster
+from controller.kube.credentials import ClusterConfig, Credentials, Identity
 from controller.kube.pods import PodIpAccess
-from kubestage.assembly import configured, election_of
+from controller.kube.transport import Transport
+from kubestage.assembly import assembled, configured, election_of
 from kubestage.connection import Connection
 from kubestage.go_flags import ignored_klog_flags
 from kubestage.run import run
 from kubestage.run_options import RunOptions, bind_address
+from tests.unit.kube.wire import WireServer, answer
 
 CLUSTER = SimpleNamespace(pods=PodIpAccess())
 DATADOG = {"DD_URL": "http://127.0.0.1:1"}
@@ -148,3 +152,15 @@ def test_mistakes_are_refused_with_their_cause(attempt, complaint):
     with pytest.raises(click.ClickException) as caught:
         attempt()
     assert re.search(complaint, caught.value.format_message())
+
+
+def test_a_pod_waits_unready_for_a_server_that_is_away():
+    with WireServer() as server:
+        server.default = answer(503)
+        config = ClusterConfig(server.url, Credentials(lambda refused: Identity()), "ops", in_cluster=True)
+        flags = options("--controllers=slo --metrics-bind-address=0 --health-probe-bind-address=0")
+        with Cluster(Transport(config), "pod-ip") as cluster, assembled(flags, cluster, DATADOG) as manager:
+            manager.elector.step()
+            assert all(check.ok for check in manager.liveness())
+            assert [check.name for check in manager.readiness() if not check.ok] == ["leader-election"]
+            assert manager.elector.election.namespace == "ops"

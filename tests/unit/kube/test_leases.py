@@ -180,3 +180,9 @@ def test_a_release_leaves_another_holders_lease_alone(server, leader):
 def test_timings_that_would_let_terms_overlap_are_refused():
     with pytest.raises(ValueError, match="must exceed"):
         Election("ops", "lock", lease_duration=10, renew_deadline=10)
+
+
+def test_a_garbled_reply_is_a_failure_like_any_other(server, leader):
+    server.edit(leaseTransitions="many")
+    leader.step()
+    assert "no Lease" in leader.last_error

@@ -2,6 +2,7 @@ import gzip
 import json
 import socket
 import threading
+from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -260,3 +261,21 @@ def test_closing_the_transport_ends_a_wait_between_attempts(server, transport):
     with pytest.raises(TooManyRequests):
         transport.send(READ, timeout=3600)
     assert len(server.seen) == 1
+
+
+def test_a_success_that_is_no_json_object_is_an_error(server, transport):
+    server.will(answer(200, b"<html>Please log in</html>"))
+    with pytest.raises(ServerError, match="not answer like a Kubernetes API server"):
+        transport.send(WRITE)
+
+
+def test_a_slow_login_does_not_use_up_the_requests_time(server, monkeypatch):
+    now = [0.0]
+
+    def log_in(refused):
+        now[0] += 100
+        return Identity()
+
+    monkeypatch.setattr("controller.kube.transport.time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("controller.kube.replies.time", SimpleNamespace(monotonic=lambda: now[0]))
+    assert Transport(ClusterConfig(server.url, Credentials(log_in))).send(READ, timeout=30) == b"{}"
