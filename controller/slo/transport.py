@@ -22,6 +22,7 @@ MAX_REPLY_BYTES = 16 * 2**20
 
 _CONNECT_TIMEOUT = 10.0
 _NETWORK_ERRORS = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError)
+_TIMEOUTS = (TimeoutError, urllib3.exceptions.TimeoutError)
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,7 +66,7 @@ class HttpTransport:
                         return response
                 except _NETWORK_ERRORS as error:
                     # Only the error's class is told: its text may quote what the server sent.
-                    if not expired.is_set() and not isinstance(error, TimeoutError):
+                    if not expired.is_set() and not isinstance(error, _TIMEOUTS):
                         raise NoAnswer(
                             f"Datadog's reply was lost or broken ({type(error).__name__})"
                         ) from None

@@ -15,9 +15,9 @@ def datadog():
 def run_slo(operator, datadog):
     """Starts an operator in this process, with no leader election, that talks to the stand-in."""
 
-    def start(*, kubeconfig=None, **settings):
+    def start(**settings):
         controllers = slo.controllers(slo.Settings(**settings))
-        return operator(controllers, slo.ports(datadog.environment), kubeconfig=kubeconfig)
+        return operator(controllers, slo.ports(datadog.environment))
 
     return start
 

@@ -1,15 +1,20 @@
 """One SLO for each resource, on the real API server, counting the POSTs that arrive."""
 
+import dataclasses
 import math
+import threading
 
+from controller import slo
+from controller.runtime import Continue
 from controller.sandbox.datadog import Fault
-from tests.integration.polling import consistently, eventually
+from controller.slo.spec import FINALIZER
+from tests.integration.polling import eventually
 from tests.integration.slo.resource import Resource
 
 
 def assert_one_post_and_its_slo(datadog, resource):
     slo_id = resource.synced()
-    assert (len(datadog.calls("POST")), [slo["id"] for slo in datadog.slos()]) == (1, [slo_id])
+    assert (len(datadog.calls("POST")), [each["id"] for each in datadog.slos()]) == (1, [slo_id])
 
 
 def hide_new_slos(datadog):
@@ -18,21 +23,26 @@ def hide_new_slos(datadog):
         model.list_lag = math.inf
 
 
-def test_a_sync_on_a_stale_cache_sends_no_second_post(run_slo, proxy, datadog, resource):
+def test_a_sync_on_a_stale_cache_sends_no_second_post(run_slo, operator, proxy, datadog, resource):
+    ids_seen, overtaken = [], threading.Event()
+
+    def wait_to_be_overtaken(ctx):
+        ids_seen.append(ctx.known.id)
+        overtaken.wait(300)
+        return Continue()
+
     hide_new_slos(datadog)
-    resource.create(finalizers=["finalizer.slo.datadoghq.com"])
-    # This operator can never write, so its cache is not gated, and it keeps trying.
-    proxy.answer(403, "patch", times=math.inf)
-    run_slo(kubeconfig=proxy.kubeconfig)
-    eventually(lambda: proxy.count("patch", "datadogslos/status"))
+    resource.create(finalizers=[FINALIZER])
+    (controller,) = slo.controllers(slo.Settings())
+    slow = dataclasses.replace(controller, stages=[wait_to_be_overtaken, *controller.stages])
+    operator([slow], slo.ports(datadog.environment), kubeconfig=proxy.kubeconfig)
+    eventually(lambda: ids_seen)
     with proxy.hold_watch("datadogslos"):
-        other = run_slo()
+        run_slo()
         resource.synced()
-        other.stop()
-        proxy.resume()
-        reads = proxy.count("get", "datadogslos")
-        eventually(lambda: proxy.count("get", "datadogslos") > reads, what="synced on the copy without an id")
-        consistently(lambda: len(datadog.calls("POST")) == 1, 0.5)
+        overtaken.set()
+        eventually(lambda: len(ids_seen) >= 3, what="two whole syncs on the stale copy")
+        assert ids_seen[:3] == ["", "", ""]
     assert_one_post_and_its_slo(datadog, resource)
 
 
@@ -46,7 +56,7 @@ def test_two_operators_without_a_leader_send_one_post_for_each_resource(run_slo,
         resource.create()
     ids = [resource.synced() for resource in resources]
     assert len(datadog.calls("POST")) == 20
-    assert sorted(ids) == sorted(slo["id"] for slo in datadog.slos())
+    assert sorted(ids) == sorted(each["id"] for each in datadog.slos())
     for operator in operators:
         assert any(request.verb == "patch" for request in operator.requests()), "one operator sat idle"
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -14,9 +15,11 @@ from controller.slo.datadog import Datadog
 from controller.slo.keys import KeySource
 from controller.slo.transport import HttpTransport
 from informers import Invalid
+from tests.integration.operators import KUBESTAGE, clean_environment
 from tests.integration.polling import consistently, eventually
 from tests.integration.slo.resource import Resource
 from tests.unit.slo.wiring import TIME_SLICE, payload, spec_dict
+from tests.unit.slo.world import manifest
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "datadogslo"
 
@@ -173,3 +176,25 @@ def test_the_real_process_refuses_to_start_with_a_bad_setting(operator_process, 
     process = operator_process("--controllers=slo", env=datadog.environment | setting)
     assert process.wait() != 0
     assert complaint in process.log() and "Traceback" not in process.log()
+
+
+def test_the_plan_and_status_commands_need_no_keys(run_slo, datadog, resource, sandbox):
+    def kubestage(*arguments, input=None):
+        command = [KUBESTAGE, *arguments, "-n", resource.namespace, "--kubeconfig", sandbox.kubeconfig]
+        environment = clean_environment() | {"DD_URL": datadog.url}
+        done = subprocess.run(
+            command, input=input, env=environment, text=True, capture_output=True, check=False
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    run_slo()
+    resource.create()
+    slo_id = resource.synced()
+    planned = kubestage("plan", "-f", "-", "-o", "json", input=json.dumps(manifest(targetThreshold=99)))
+    calls = [
+        (step["name"], step["reason"]) for step in json.loads(planned)["steps"] if step["action"] == "call"
+    ]
+    assert calls == [(f"PUT /api/v1/slo/{slo_id}", "changes thresholds")]
+    assert slo_id in kubestage("status", "ddslo/checkout", "-o", "json")
+    assert len(datadog.calls()) == 2
