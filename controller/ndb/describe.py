@@ -56,8 +56,8 @@ def _state(pod: Pod | None, node: NodeHealth | None) -> str:
 def _note(plan: Plan, pod: Pod | None) -> str:
     if pod is None or pod.deleting:
         return ""
-    if pod.errors:
-        return pod.errors[0]
+    if pod.failures:
+        return pod.failures[0]
     initial = restarts.needs_initial(plan, pod)
     if fields := restarts.reasons(plan, pod):
         return f"to restart{' with --initial' if initial else ''}: {', '.join(fields)}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -17,6 +17,7 @@ from informers import Object, View
 
 _STILL_STARTING = ("", "PodInitializing", "ContainerCreating")
 _KILLED = 137
+_PROVISIONING = timedelta(minutes=1)
 _MAX_CAUSE_LENGTH = 300
 
 
@@ -96,13 +97,21 @@ class Pod:
     unready_since: datetime | None
     #: Whether its main container has ever run, and so may have written files.
     has_run: bool
-    errors: tuple[str, ...]
+    failures: tuple[str, ...]
     revision: str
     #: None for a pod that the Go operator made.
     inputs: Inputs | None
     order: str
     key: str
     mounted_keys: frozenset[str]
+
+    def down_for(self, now: datetime) -> timedelta:
+        return now - (self.unready_since or now)
+
+    def errors(self, now: datetime) -> list[str]:
+        """Every new pod with a claim is unschedulable until its volume is made, which at first is no error."""
+        is_new = self.down_for(now) < _PROVISIONING
+        return [each for each in self.failures if not (is_new and "persistentvolumeclaim" in each.lower())]
 
 
 def read_pod(pod: Object) -> Pod:
@@ -122,7 +131,7 @@ def read_pod(pod: Object) -> Pod:
         deleting=pod.deleting,
         unready_since=None if ready else (readiness and readiness.last_transition_time) or pod.created,
         has_run=ready or any(map(_has_run, view.status.container_statuses)),
-        errors=() if ready or pod.deleting else tuple(_errors(view.status)),
+        failures=() if ready or pod.deleting else tuple(_errors(view.status)),
         revision=pod.labels.get("controller-revision-hash", ""),
         inputs=None if annotation is None else inputs.decode(annotation),
         order=pod.annotations.get(START_ORDER, ""),

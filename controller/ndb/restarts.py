@@ -55,21 +55,17 @@ def outdated(plan: Plan, nodes: Nodes) -> list[Restart]:
 
 
 def is_troubled(pod: Pod, now: datetime) -> bool:
-    return bool(pod.errors) or _down_for(pod, now) >= LONGEST_START
-
-
-def _down_for(pod: Pod, now: datetime) -> timedelta:
-    return now - (pod.unready_since or now)
+    return bool(pod.errors(now)) or pod.down_for(now) >= LONGEST_START
 
 
 def broken(plan: Plan, nodes: Nodes, now: datetime) -> list[Restart]:
     """Pods that are down and would be made differently today. Waiting for them would be waiting for ever."""
-    plan_fails = any(pod.errors and not _would_differ(plan, pod, nodes) for pod in nodes.pods)
+    plan_fails = any(pod.errors(now) and not _would_differ(plan, pod, nodes) for pod in nodes.pods)
     found = []
     for pod in nodes.pods:
         if pod.ready or pod.deleting or pod.ordinal >= plan.spec.count(pod.node_type):
             continue
-        if plan_fails and pod.has_run and _down_for(pod, now) < SECOND_CHANCE:
+        if plan_fails and pod.has_run and pod.down_for(now) < SECOND_CHANCE:
             continue  # It may well come back as it was, and its replacement would fail like the other.
         if causes := reasons(plan, pod) or _failures(plan, pod, nodes, now):
             found.append(Restart(pod, tuple(causes)))
@@ -82,7 +78,7 @@ def _failures(plan: Plan, pod: Pod, nodes: Nodes, now: datetime) -> list[str]:
     if _would_differ(plan, pod, nodes):
         return ["it fails on an older pod template"]
     # Its one grant may have been spent before anything was wiped. Only a new pod gets another.
-    spent = pod.order.startswith("initial") and _down_for(pod, now) >= SECOND_CHANCE
+    spent = pod.order.startswith("initial") and pod.down_for(now) >= SECOND_CHANCE
     return ["its initial restart failed"] if spent else []
 
 

@@ -49,7 +49,9 @@ def _errors(ctx: NdbContext, outcome: Outcome, *, has_plan: bool) -> list[str]:
         # The stage that would refuse it was not reached, and the user should not have to wait for that.
         errors += proposal.following(ctx).refusals
     pods = (pod for nodes in ctx.observed.values() for pod in nodes.pods)
-    return [*errors, *(f"Pod {pod.name}: {error}" for pod in pods for error in pod.errors)][:_MOST_ERRORS]
+    return [*errors, *(f"Pod {pod.name}: {error}" for pod in pods for error in pod.errors(ctx.now()))][
+        :_MOST_ERRORS
+    ]
 
 
 def _report_counts(ctx: NdbContext, spec: Spec, *, in_detail: bool) -> None:

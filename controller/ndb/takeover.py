@@ -44,7 +44,11 @@ def template_of(stateful_set: Object) -> Manifest:
 
 
 def template_digest(stateful_set: Object) -> str:
-    return digest(template_of(stateful_set))
+    """Without the password, which a stored digest would let anyone test guesses against."""
+    template = template_of(stateful_set)
+    for container in template["spec"]["containers"]:
+        container["command"] = [word.partition(_PASSWORD_OPTION)[0] for word in container.get("command", ())]
+    return digest(template)
 
 
 @dataclass(frozen=True)

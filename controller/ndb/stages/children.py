@@ -72,13 +72,17 @@ def save_secret(
         "data": {key: value for key, value in data.items() if value is not None},
     }
     has_volumes = any(ctx.plan.spec.claim(each) is not None for each in NodeType)
+    owned = not (has_volumes and retains_volumes(ctx))
     was_cached = ctx.child(SECRETS, name) is not None
-    stored = ensure(ctx, SECRETS, manifest, owned=not (has_volumes and retains_volumes(ctx)))
-    present = passwords.values_of(stored)
-    changed = {key: data[key] for key, value in values.items() if present.get(key) != value}
-    if changed and not was_cached:
+    if not was_cached and ctx.referenced(SECRETS, name) is None:
+        ctx.create(SECRETS, manifest, owned=owned)
+        return
+    stored = ensure(ctx, SECRETS, manifest, owned=owned)
+    if not was_cached:
         # Its labels had been removed. What it holds outranks what was decided without it.
         raise Conflict(f"Secret {name} was there after all")
+    present = passwords.values_of(stored)
+    changed = {key: data[key] for key, value in values.items() if present.get(key) != value}
     notes = {key: value for key, value in (annotations or {}).items() if stored.annotations.get(key) != value}
     if changed or notes:
         ctx.patch(stored, {"metadata": {"annotations": notes}, "data": changed})

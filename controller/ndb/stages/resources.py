@@ -8,7 +8,7 @@ from controller.kube.resources import POD_DISRUPTION_BUDGETS, SERVICE_ACCOUNTS, 
 from controller.ndb import manifests
 from controller.ndb.context import NdbContext
 from controller.ndb.names import NodeType
-from controller.ndb.stages import credentials, stateful_sets
+from controller.ndb.stages import credentials, rollout, stateful_sets
 from controller.ndb.stages.children import ensure, retains_volumes, save_plan, set_owned
 from controller.runtime import Continue, StageResult
 from controller.runtime.conditions import merge_patch
@@ -35,13 +35,23 @@ def ensure_resources(ctx: NdbContext) -> StageResult:
     ensure(ctx, SERVICE_ACCOUNTS, manifests.service_account(ctx.names))
     for service in manifests.services(ctx.names, ctx.plan):
         _keep(ctx, SERVICES, service)
-    for node_type, nodes in ctx.observed.items():
+    for nodes in ctx.observed.values():
         for claim in nodes.claims:
             set_owned(ctx, claim.object, owned=not retains_volumes(ctx))
-        # A new cluster's StatefulSets are made in turn, by the stages that reconcile them.
-        if nodes.stateful_set is None and ctx.was_up:
-            stateful_sets.create(ctx, node_type)
+    _ensure_stateful_sets(ctx)
     return Continue()
+
+
+def _ensure_stateful_sets(ctx: NdbContext) -> None:
+    """In a new cluster each type starts once the one before it is up."""
+    for node_type in NodeType:
+        if ctx.nodes(node_type).stateful_set is None:
+            stateful_sets.create(ctx, node_type)
+        count = ctx.plan.spec.count(node_type)
+        if not ctx.was_up and (
+            ctx.nodes(node_type).unready(count) or not rollout.follows_plan(ctx, node_type)
+        ):
+            return
 
 
 def _keep(ctx: NdbContext, resource: Resource, manifest: Manifest) -> None:

@@ -1,6 +1,8 @@
 """The stages that bring pods in line with the plan. A pod is deleted nowhere else."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import takewhile
 
 from controller.kube.resources import PODS
 from controller.ndb import reaching, restarts, start_orders
@@ -46,14 +48,18 @@ def readiness(ctx: NdbContext) -> StageResult:
 
     A type that does not follow it yet ends the check, since that may be why the later ones are down.
     """
-    for node_type, nodes in ctx.observed.items():
-        due = restarts.outdated(ctx.plan, nodes) or restarts.broken(ctx.plan, nodes, ctx.now())
-        in_doubt = node_type is NodeType.DATA and len(ctx.plan.served) > 1
-        if due or in_doubt or not stateful_sets.follows_plan(ctx, node_type):
-            break
-        if unready := nodes.unready(_needed(ctx, node_type)):
+    for node_type in takewhile(partial(follows_plan, ctx), NodeType):
+        if unready := ctx.nodes(node_type).unready(_needed(ctx, node_type)):
             return waiting.for_pods(ctx, node_type, unready)
     return Continue()
+
+
+def follows_plan(ctx: NdbContext, node_type: NodeType) -> bool:
+    """Whether nothing is left to do for these nodes but to wait for them."""
+    nodes = ctx.nodes(node_type)
+    due = restarts.outdated(ctx.plan, nodes) or restarts.broken(ctx.plan, nodes, ctx.now())
+    in_doubt = node_type is NodeType.DATA and len(ctx.plan.served) > 1
+    return not due and not in_doubt and stateful_sets.is_applied(ctx, node_type)
 
 
 def scale_down(ctx: NdbContext) -> StageResult:

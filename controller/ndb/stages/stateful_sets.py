@@ -29,7 +29,7 @@ def create(ctx: NdbContext, node_type: NodeType) -> None:
     ensure(ctx, STATEFUL_SETS, manifest)
 
 
-def follows_plan(ctx: NdbContext, node_type: NodeType) -> bool:
+def is_applied(ctx: NdbContext, node_type: NodeType) -> bool:
     nodes, claim = ctx.nodes(node_type), ctx.plan.spec.claim(node_type)
     if nodes.stateful_set is None or not volumes.same(nodes.stateful_set.claim, claim):
         return False

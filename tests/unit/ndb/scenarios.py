@@ -3,6 +3,7 @@
 The tests of restarts, of `kubestage plan` and of crashes all run over this one table.
 """
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -19,6 +20,14 @@ VOLUMES = {"dataNode": {"pvcSpec": PVC_SPEC}}
 ENCRYPTED = VOLUMES | {"tdeSecretName": "key-a"}
 SINGLE = VOLUMES | {"redundancyLevel": 1}
 OTHER_IMAGE = "mysql/community-cluster:9.7.1"
+
+
+# With KUBESTAGE_SWEEP=all the costly checks run over every change, and otherwise over a few.
+SWEEP_ALL = os.environ.get("KUBESTAGE_SWEEP") == "all"
+
+
+def chosen(table, *always):
+    return list(table if SWEEP_ALL else always)
 
 
 def config_map(name, **data):

@@ -3,12 +3,11 @@
 Sweeping everything takes a quarter of an hour, so that is done only with KUBESTAGE_SWEEP=all.
 """
 
-import os
 
 import pytest
 
 from controller.testing import crash_sweep, recreated_owner, stale_reads, unobserved_states
-from tests.unit.ndb.scenarios import CHANGES, ENCRYPTED, VOLUMES, running, users_objects
+from tests.unit.ndb.scenarios import CHANGES, ENCRYPTED, SWEEP_ALL, VOLUMES, chosen, running, users_objects
 from tests.unit.ndb.world import World, ndb_cluster, scenario
 
 
@@ -28,21 +27,17 @@ SCENARIOS = {name: of(change.start, change.make) for name, change in CHANGES.ite
 }
 
 
-def chosen(*always):
-    return list(SCENARIOS) if os.environ.get("KUBESTAGE_SWEEP") == "all" else list(always)
-
-
-@pytest.mark.parametrize("name", chosen("another key Secret", "root host", "volumes grown"))
+@pytest.mark.parametrize("name", chosen(SCENARIOS, "another key Secret", "root host", "volumes grown"))
 def test_a_crash_or_lost_reply_at_any_write_changes_nothing(name, record_property):
     record_property("runs", crash_sweep(SCENARIOS[name]))
 
 
-@pytest.mark.parametrize("name", chosen("data nodes added"))
+@pytest.mark.parametrize("name", chosen(SCENARIOS, "data nodes added"))
 def test_a_stale_cache_of_any_kind_changes_nothing(name, record_property):
-    record_property("runs", stale_reads(SCENARIOS[name], moments=3 if len(chosen()) else 1))
+    record_property("runs", stale_reads(SCENARIOS[name], moments=3 if SWEEP_ALL else 1))
 
 
-@pytest.mark.parametrize("name", chosen("encryption on", "data nodes added", "root password"))
+@pytest.mark.parametrize("name", chosen(SCENARIOS, "encryption on", "data nodes added", "root password"))
 def test_a_change_that_only_a_new_list_shows_is_applied(name, record_property):
     record_property("runs", unobserved_states(SCENARIOS[name]))
 
@@ -60,7 +55,7 @@ def test_a_change_that_was_undone_unseen_restarts_nothing():
 
 
 @pytest.mark.parametrize(
-    "spec", [{}, ENCRYPTED, VOLUMES | {"volumeRetention": "Delete"}][: 3 if chosen() else 1]
+    "spec", [{}, ENCRYPTED, VOLUMES | {"volumeRetention": "Delete"}][: 3 if SWEEP_ALL else 1]
 )
 def test_a_cluster_deleted_and_made_again_at_once_does_not_mistake_the_old_ones_objects(spec):
     assert recreated_owner(of(lambda: running(**spec))) > 0

@@ -93,6 +93,21 @@ def test_the_first_start_says_what_it_waits_for():
     assert "processedGeneration" not in world.status
 
 
+def test_waiting_for_a_volume_is_an_error_only_once_it_lasts():
+    world = World()
+    world.apply(ndb_cluster(dataNode={"ndbPodSpec": {"nodeSelector": {"pool": "nowhere"}}}))
+    world.settle(until=lambda: world.get(PODS, "db-ndbmtd-1"))
+    message = "0/3 nodes are available: pod has unbound immediate PersistentVolumeClaims"
+    condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
+    for pod in ("db-ndbmtd-0", "db-ndbmtd-1"):
+        world.patch(PODS, pod, {"status": {"conditions": [condition]}}, subresource="status")
+
+    world.run_for(40)
+    assert world.condition()["reason"] == "InitialSystemRestart"
+    world.run_for(60)
+    assert f"Pod db-ndbmtd-0: Unschedulable: {message}" in world.condition()["message"]
+
+
 @pytest.mark.parametrize(
     ("kind", "name"),
     [

@@ -3,6 +3,7 @@
 import pytest
 
 from controller.kube.resources import CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, PODS
+from controller.runtime.jobs import in_job
 from informers.errors import Forbidden
 from tests.unit.ndb.scenarios import (
     DATA,
@@ -104,6 +105,18 @@ def test_nothing_restarts_while_no_management_server_answers(fault):
     world.settle()
     assert world.up_to_date
     assert world.started == DATA
+
+
+def test_a_silent_server_costs_a_worker_one_call():
+    world = running()
+    on_worker = []
+    world.seams.interceptors.append(lambda act: None if in_job.get() else on_worker.append(repr(act)))
+    world.site.management_fault.update({"db-mgmd-0": "silent", "db-mgmd-1": "silent"})
+
+    world.run_for(600)
+
+    assert on_worker.count("Management.status") == 2
+    assert 10 < len(world.calls) < 60
 
 
 def test_the_last_working_management_server_is_not_restarted():
