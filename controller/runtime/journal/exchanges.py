@@ -1,7 +1,7 @@
 """How a sync's questions are named and its failures kept, the same for recording and for replaying."""
 
 from collections.abc import Iterator
-from typing import cast
+from os.path import commonprefix
 
 from controller.kube.api import Request
 from controller.runtime.context import SyncContext
@@ -24,16 +24,19 @@ def asked_of_port(call: PortCall) -> Exchange:
 
 
 def failure_of(error: Exception) -> Failure:
-    return Failure(type(error).__name__, str(error), plain(vars(error)))
+    return Failure(type(error).__module__, type(error).__name__, str(error), plain(vars(error)))
 
 
 def error_of(failure: Failure) -> Exception:
     """Only classes that are loaded already are looked at: a journal can make us import nothing."""
     known = (kind for base in (ApiError, PortError, DeadlineExceeded, NotLeading) for kind in _family(base))
-    kind = next((kind for kind in known if kind.__name__ == failure.type), None) or type(
-        failure.type, (Exception,), {}
+    namesakes = [kind for kind in known if kind.__name__ == failure.type]
+    stranger: type[Exception] = type(failure.type, (Exception,), {})
+    # The nearest module, not the same one, since a later release may have moved the class.
+    kind = max(
+        namesakes, key=lambda kind: len(commonprefix([kind.__module__, failure.module])), default=stranger
     )
-    error = Exception.__new__(cast(type[Exception], kind))
+    error = Exception.__new__(kind)
     error.args = (failure.message,)
     vars(error).update(failure.attributes)
     return error

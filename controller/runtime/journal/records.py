@@ -33,6 +33,7 @@ class Seen(_Record, frozen=True, tag="object"):
 
 
 class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
+    module: str
     type: str
     message: str
     attributes: dict[str, Any] = {}

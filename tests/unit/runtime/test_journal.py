@@ -24,7 +24,9 @@ class Account(msgspec.Struct, frozen=True):
     number: int
 
 
-class Busy(PortError):
+class Conflict(PortError):
+    """Named like an API error, which a replay must not take it for."""
+
     def __init__(self, *, seconds):
         super().__init__("come back later")
         self.retry_after = seconds
@@ -41,7 +43,7 @@ class FakeVault(Vault):
     def open(self, name, password):
         self.calls += 1
         if self.calls == 1:
-            raise Busy(seconds=7)
+            raise Conflict(seconds=7)
         return Account(self.calls)
 
 
