@@ -1,0 +1,235 @@
+"""The chart, rendered by the real Helm and installed on the real API server. Its pods are simulated here."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from controller.kube.api import Request
+from controller.kube.resources import (
+    CUSTOM_RESOURCE_DEFINITIONS,
+    DEPLOYMENTS,
+    NAMESPACES,
+    PODS,
+    SERVICE_ACCOUNTS,
+)
+from controller.runtime.rights import rules_of
+from controller.sandbox import audit
+from controller.sandbox.datadog_server import DatadogServer
+from deploy.generate import CHART, generated, helm, render
+from kubestage.registry import NAMES, package
+from kubestage.run import run
+from tests.integration.polling import eventually
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+SLO_CRD = "datadogslos.datadoghq.com"
+EVERYTHING_ON = {
+    "enableSecurityContext": True,
+    "runAsUser": 1000680000,
+    "featureGates": {"ReclaimPodToDelete": False},
+    "journal": {"enabled": True},
+    "goOperatorHostname": True,
+    "imagePullSecretName": "pull",
+}
+
+
+def flags_for(**values):
+    values = {"crds": {"install": False}} | values
+    return [f"--set-json={name}={json.dumps(value)}" for name, value in values.items()]
+
+
+def rendered(**values):
+    return [each for each in yaml.safe_load_all(render(*flags_for(**values), namespace="ops")) if each]
+
+
+def of_kind(objects, *kinds):
+    return [each for each in objects if each["kind"] in kinds]
+
+
+def pod_of(objects):
+    return of_kind(objects, "Deployment")[0]["spec"]["template"]["spec"]
+
+
+def flags_of(objects):
+    """As `kubestage run` understands them."""
+    return run.make_context("run", pod_of(objects)["containers"][0]["args"][1:]).params
+
+
+def grants(role):
+    return {
+        (group, resource, verb)
+        for rule in role["rules"]
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
+
+
+@pytest.fixture
+def helm_run(sandbox, namespace):
+    def call(*arguments):
+        command = [helm(), f"--kubeconfig={sandbox.kubeconfig}", f"--namespace={namespace}", *arguments]
+        finished = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert finished.returncode == 0, finished.stderr
+
+    return call
+
+
+def test_the_generated_files_are_up_to_date():
+    stale = [path.name for path, text in generated() if path.read_text(encoding="utf-8") != text]
+    assert not stale, "run `make manifests`"
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_release_has_the_rights_of_its_controllers_and_no_others(name):
+    controllers = package(name).controllers(package(name).Settings())
+    needed = {
+        (rule.resource.group, f"{rule.resource.plural}/{rule.subresource}".rstrip("/"), verb)
+        for controller in controllers
+        for rule in rules_of(controller)
+        for verb in rule.verbs
+    }
+    (role,) = of_kind(rendered(controllers=[name]), "ClusterRole")
+    assert grants(role) == needed
+    assert "*" not in json.dumps(role["rules"])
+    assert any(resource == "secrets" for _, resource, _ in needed) == (name == "ndb")
+    # Or a release with namespaced rights could not work.
+    assert all(rule.resource.namespaced for controller in controllers for rule in rules_of(controller))
+
+
+@pytest.mark.parametrize(
+    ("values", "watched"),
+    [
+        ({}, None),
+        ({"watchNamespace": "a, b,a"}, "a,b"),
+        ({"clusterScoped": False}, "ops"),
+        ({"clusterScoped": True, "watchNamespace": "a"}, None),
+    ],
+)
+def test_rights_reach_exactly_as_far_as_the_watch(values, watched):
+    objects = rendered(**values)
+    roles = [
+        role
+        for role in of_kind(objects, "Role", "ClusterRole")
+        if role["metadata"]["name"] != "kubestage-lease"
+    ]
+    assert flags_of(objects)["watch_namespace"] == watched
+    assert [role["metadata"].get("namespace") for role in roles] == (
+        watched.split(",") if watched else [None]
+    )
+
+
+def test_values_arrive_as_flags_that_run_accepts():
+    objects = rendered(workers=16, **EVERYTHING_ON)
+    flags, pod = flags_of(objects), pod_of(objects)
+    assert (flags["workers"], flags["enable_security_context"], flags["run_as_user"]) == (
+        16,
+        True,
+        1000680000,
+    )
+    assert flags["feature_gates"] == ("ReclaimPodToDelete=false",)
+    assert str(flags["journal"].parent) in [
+        mount["mountPath"] for mount in pod["containers"][0]["volumeMounts"]
+    ]
+    assert (pod["hostname"], pod["subdomain"]) == ("ndb-operator-pod", "ndb-operator-svc")
+    assert "ndb-operator-svc" in [service["metadata"]["name"] for service in of_kind(objects, "Service")]
+
+
+def test_platform_assigned_ids_leave_every_id_open():
+    objects = rendered(enableSecurityContext=True, usePlatformAssignedIDs=True)
+    assert flags_of(objects)["use_platform_assigned_ids"]
+    assert pod_of(objects)["securityContext"].keys() == {"runAsNonRoot", "seccompProfile"}
+
+
+def test_monitoring_scrapes_the_metrics_service_and_each_alert_is_explained():
+    objects = rendered(serviceMonitor={"enabled": True}, prometheusRule={"enabled": True})
+    (monitor,), (service,), (rules,) = (
+        of_kind(objects, kind) for kind in ("ServiceMonitor", "Service", "PrometheusRule")
+    )
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    job = monitor["spec"]["endpoints"][0]["relabelings"][0]["replacement"]
+    manual = (CHART.parents[1] / "docs/on-call.md").read_text(encoding="utf-8")
+    for alert in rules["spec"]["groups"][0]["rules"]:
+        assert f'job="{job}"' in alert["expr"]
+        assert f"`{alert['alert']}`" in manual
+
+
+@pytest.mark.parametrize(
+    "values", [{"wokers": 2}, {"workers": 0}, {"controllers": ["mysql"]}, {"watchNamespace": ","}]
+)
+def test_the_schema_refuses_a_wrong_value(values):
+    with pytest.raises(ValueError, match=next(iter(values))):
+        rendered(**values)
+
+
+def test_the_plain_manifest_applies_and_its_removal_spares_the_crds(sandbox):
+    manifest = CHART.parent / "kubestage.yaml"
+    sandbox.kubectl("create", "namespace", "kubestage")
+    sandbox.kubectl("apply", "--server-side", "--force-conflicts", "--dry-run=server", "-f", str(manifest))
+    selector = "--selector=app.kubernetes.io/name=kubestage"
+    removed = sandbox.kubectl(
+        "apply", "--server-side", "--dry-run=server", "-oname", selector, "-f", str(manifest)
+    )
+    assert "deployment.apps/kubestage" in removed
+    assert "customresourcedefinition" not in removed
+    assert "namespace/" not in removed
+
+
+def test_an_upgrade_brings_new_crds_and_an_uninstall_keeps_them(helm_run, client, namespace, tmp_path):
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    flags = flags_for(controllers=["slo"], watchNamespace=namespace, crds={"install": True}, replicas=0)
+    helm_run("install", "kubestage", chart, "--take-ownership", "--force-conflicts", *flags)
+    newer = yaml.safe_load((chart / "generated/crds-slo.yaml").read_text())
+    newer["metadata"]["annotations"]["test.kubestage.io/newer"] = "yes"
+    (chart / "generated/crds-slo.yaml").write_text(yaml.safe_dump(newer))
+    helm_run("upgrade", "kubestage", chart, *flags)
+    helm_run("uninstall", "kubestage")
+    crd = client.get(CUSTOM_RESOURCE_DEFINITIONS, "", SLO_CRD)
+    assert (crd.annotations["test.kubestage.io/newer"], crd.deleting) == ("yes", False)
+    assert client.get(DEPLOYMENTS, namespace, "kubestage") is None
+
+
+def test_the_pods_pass_the_restricted_level(helm_run, client, namespace):
+    client.patch(
+        NAMESPACES,
+        "",
+        namespace,
+        {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}},
+    )
+    helm_run("install", "second", CHART, *flags_for(clusterScoped=False, **EVERYTHING_ON))
+    eventually(lambda: len(client.list(PODS, namespace)) == 2)
+
+
+def test_the_controllers_work_with_a_releases_namespaced_rights(
+    helm_run, operator_process, sandbox, client, namespace, apply, kubectl, tmp_path
+):
+    helm_run("install", "kubestage", CHART, *flags_for(clusterScoped=False, replicas=0))
+    request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {}}
+    reply = client.api.send(Request("create", SERVICE_ACCOUNTS, namespace, "kubestage", "token", request))
+    kubeconfig = sandbox.control_plane.credentials.write_kubeconfig(
+        tmp_path / "config",
+        server=sandbox.control_plane.url,
+        token=json.loads(reply)["status"]["token"],
+        namespace=namespace,
+    )
+    user = f"system:serviceaccount:{namespace}:kubestage"
+    eventually(
+        lambda: kubectl("auth", "can-i", "create", "leases", f"--as={user}", check=False).strip() == "yes"
+    )
+
+    with DatadogServer() as datadog:
+        # Without --controllers, it must tell that the CRDs are ours although it may not read them.
+        process = operator_process(kubeconfig=kubeconfig, env=datadog.environment)
+        apply(EXAMPLES / "collaset/web.yaml")
+        apply(EXAMPLES / "datadogslo/metric.yaml")
+        eventually(lambda: kubectl("get", "collaset/web", "-ojsonpath={.status.availableReplicas}") == "3")
+        eventually(lambda: datadog.slos() and "The ndb controller begins" in process.log())
+        kubectl("delete", "collasets,datadogslos", "--all", "--timeout=120s")
+        assert process.terminate() == 0
+    refused = {
+        each.resource for each in audit.requests(sandbox.control_plane.audit_log, user) if each.code == 403
+    }
+    assert refused == {"customresourcedefinitions"}
