@@ -6,6 +6,7 @@ them in the locale's encoding and quotes whole entries, tokens included, in its 
 
 import base64
 import os
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -30,6 +31,7 @@ from controller.kube.credentials import (
 from controller.kube.exec_plugin import ExecConfig, ExecPlugin
 
 SANDBOX_EXTENSION = "kubestage.io/sandbox"
+_LOOPBACK = re.compile(r"http://(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?(/|$)")
 _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 # The package reads these once and never again, so they are kept from it.
@@ -43,7 +45,18 @@ def load_config(
     environ: Mapping[str, str] = os.environ,
 ) -> ClusterConfig:
     """`master` replaces the server's address; alone, it names a server that needs no credentials."""
-    master = _server_url(master) if master else None
+    config = _find(kubeconfig, context, _server_url(master) if master else None, environ)
+    if _exposed(config.server):  # as in kubectl, which shows credentials only over TLS
+        return replace(config, credentials=Credentials(lambda refused: Identity()))
+    return config
+
+
+def _find(
+    kubeconfig: str | os.PathLike[str] | None,
+    context: str | None,
+    master: str | None,
+    environ: Mapping[str, str],
+) -> ClusterConfig:
     if kubeconfig:
         return _Kubeconfig([Path(kubeconfig).expanduser()], context, master).config()
     listed = [Path(part).expanduser() for part in environ.get("KUBECONFIG", "").split(os.pathsep) if part]
@@ -59,6 +72,10 @@ def load_config(
         f"no kubeconfig at {', '.join(map(str, candidates))}: pass --kubeconfig or set KUBECONFIG "
         "(`kubestage sandbox` starts a local cluster)"
     )
+
+
+def _exposed(server: str) -> bool:
+    return server.lower().startswith("http://") and not _LOOPBACK.match(server)
 
 
 def _server_url(address: str) -> str:

@@ -79,3 +79,25 @@ def test_a_server_that_is_not_ours_is_told_in_two_lines(tmp_path, reply, phrase)
         assert_brief(
             kubestage_process("run", "--controllers=slo", "--kubeconfig=config", home=tmp_path), phrase
         )
+
+
+def test_context_and_the_rate_limit_reach_the_transport(tmp_path, monkeypatch):
+    def two_requests(options, cluster, environ):
+        for _ in range(2):
+            cluster.transport.get_path("/version", timeout=1)
+
+    monkeypatch.setattr("kubestage.assembly.assembled", two_requests)
+    monkeypatch.setattr("controller.runtime.configure_logs", lambda level, format: None)
+    monkeypatch.setattr("signal.signal", lambda number, handler: None)
+    with WireServer() as server:
+        text = kubeconfig_text(server.url, name="other").replace("current-context: other", "")
+        (tmp_path / "config").write_text(text)
+        flags = [
+            f"-kubeconfig={tmp_path}/config",
+            "-context=other",
+            "-kube-api-qps=0.001",
+            "-kube-api-burst=1",
+        ]
+        result = CliRunner().invoke(kubestage, ["run", *flags])
+    assert "our own limit" in result.output
+    assert len(server.seen) == 1

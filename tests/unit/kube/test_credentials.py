@@ -357,3 +357,12 @@ def test_a_bad_kubeconfig_is_explained_in_a_line_without_its_secrets(tmp_path, t
 def test_a_named_kubeconfig_that_is_missing_never_falls_back_to_the_pods_cluster(tmp_path):
     with pytest.raises(ConfigError, match="no kubeconfig at"):
         load_config(environ={"KUBECONFIG": str(tmp_path / "absent"), "KUBERNETES_SERVICE_HOST": "127.0.0.1"})
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [("http://api.test", False), ("http://127.0.0.1.test", False), ("http://127.0.0.1:8001", True)],
+)
+def test_a_token_never_leaves_the_machine_unencrypted(tmp_path, url, shown):
+    (tmp_path / "config").write_text(kubeconfig_text("https://api.test", {"token": "t"}))
+    assert bool(load_config(tmp_path / "config", master=url).credentials.current().headers) is shown
