@@ -5,18 +5,13 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from controller.runtime.schema import INT32, cel, keywords
+from controller.runtime.schema import INT32
 from informers import Selector, View
 
 Json = dict[str, Any]
 
 Count = Annotated[int, Meta(ge=0), INT32]
-Share = Annotated[
-    Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern=r"^[0-9]{1,4}%$")],
-    # OpenAPI's `minimum` is not allowed beside int-or-string.
-    keywords({"minimum": None}),
-    cel("type(self) == string || self >= 0", "must not be negative"),
-]
+Share = Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern=r"^[0-9]{1,4}%$")]
 
 
 def about(description: str) -> Meta:

@@ -149,7 +149,7 @@ def _start(plan: Update, rollout: Rollout, waiting: list[Change], restraints: Re
             room = max(room - len(replacing.awaiting_replacement(rollout)), 0)
         plan.replace = in_order(rollout, replacements)[:room] if room != 0 else []
     draining = [change for change in waiting if change.drains]
-    free = [change for change in draining if not change.pod.serving]
+    free = _out_of_service(rollout, [change for change in draining if not change.pod.serving])
     serving = [change for change in draining if change.pod.serving]
     spare = rollout.spare_pods() if serving else 0
     plan.begin = free + (in_order(rollout, serving)[:spare] if spare is None or spare > 0 else [])
@@ -165,6 +165,30 @@ def _start(plan: Update, rollout: Rollout, waiting: list[Change], restraints: Re
         )
         for change, instance in zip(serving[: max(wanted, 0)], next_ids(world), strict=False):
             plan.entries[instance] = Entry(instance, change.target, fresh=True, surge=True)
+
+
+def _out_of_service(rollout: Rollout, changes: list[Change]) -> list[Change]:
+    """Which pods that do not serve anyway may start. They cost no availability.
+
+    But one on the settled revision may only be starting up, so it waits while the limit's worth of updated
+    pods have yet to serve. Otherwise a stalled rollout would take each pod that is ever restarted.
+    """
+    world = rollout.world
+    limit, history = world.spec.max_unavailable, world.history
+    if limit is None or not changes:
+        return changes
+    broken, starting = [], []
+    for change in in_order(rollout, changes):
+        settled = change.pod.version.revision == history.current
+        (starting if settled and not change.pod.trouble else broken).append(change)
+    unproven = _surge_to_come(rollout) + sum(
+        member.entry.recreating
+        if member.pod is None
+        else bool(member.pod.undergoing)
+        or (not member.pod.serving and member.id not in rollout.changes and rollout.in_scope(member))
+        for member in rollout.staying
+    )
+    return broken + starting[: max(max(limit, 1) - unproven, 0)]
 
 
 def _surge_to_come(rollout: Rollout) -> int:

@@ -1,0 +1,160 @@
+"""Whole paths against a real API server, scheduler and garbage collector. The kubelet is simulated."""
+
+from pathlib import Path
+
+import pytest
+
+from controller.collaset import Settings, controllers, names
+from controller.collaset.pods import Pod
+from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
+from tests.integration.polling import eventually
+from tests.unit.collaset import manifests as m
+
+EXAMPLES = Path(__file__).parents[3] / "examples" / "collaset"
+
+
+class Web:
+    def __init__(self, client, namespace, running):
+        self.client, self.namespace, self.operator = client, namespace, running
+
+    def edit(self, *patches):
+        self.client.patch(names.COLLA_SETS, self.namespace, "web", {"spec": m.merged(*patches)})
+
+    def manifest(self):
+        return self.client.get(names.COLLA_SETS, self.namespace, "web").to_dict()
+
+    def condition(self, kind):
+        conditions = self.manifest().get("status", {}).get("conditions", ())
+        return next((each for each in conditions if each["type"] == kind), {})
+
+    def pods(self):
+        pods = (Pod(obj) for obj in self.client.list(PODS, self.namespace))
+        return sorted((pod for pod in pods if pod.live), key=lambda pod: pod.id)
+
+    def claims(self):
+        return {obj.uid: obj for obj in self.client.list(PERSISTENT_VOLUME_CLAIMS, self.namespace)}
+
+    def settled(self):
+        def synced():
+            stored = self.manifest()
+            status = stored.get("status", {})
+            assert status.get("observedGeneration") == stored["metadata"]["generation"]
+            assert [each["status"] for each in status["conditions"] if each["type"] == "Synced"] == [
+                "True"
+            ], status
+            return True
+
+        eventually(synced, what="the set to be in sync")
+        return self.pods()
+
+
+@pytest.fixture
+def web(client, namespace, operator):
+    return Web(client, namespace, operator(controllers(Settings())))
+
+
+def test_the_example_is_created_scaled_by_kubectl_and_updated_in_place(web, apply, kubectl):
+    apply(EXAMPLES / "web.yaml")
+    assert [pod.id for pod in web.settled()] == [0, 1, 2]
+
+    kubectl("scale", "cls/web", "--replicas=2")
+    before = web.settled()
+    assert len(before) == 2
+    scale = kubectl("get", "--raw", f"/apis/{m.API_VERSION}/namespaces/{web.namespace}/collasets/web/scale")
+    assert '"status":{"replicas":2,"selector":"app=web"}' in scale
+
+    image = '[{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": "nginx:1.28"}]'
+    kubectl("patch", "cls/web", "--type=json", "-p", image)
+    after = web.settled()
+    assert [pod.uid for pod in after] == [pod.uid for pod in before]
+    assert [(pod.containers[0].image, pod.restarts, pod.serving) for pod in after] == [
+        ("nginx:1.28", 1, True)
+    ] * 2
+    header, row = (line.split() for line in kubectl("get", "cls").splitlines())
+    assert header[:7] == [
+        "NAME",
+        "DESIRED",
+        "CURRENT",
+        "AVAILABLE",
+        "UPDATED",
+        "UPDATED_READY",
+        "UPDATED_AVAILABLE",
+    ]
+    assert row[:9] == ["web", *["2"] * 6, *[after[0].version.revision] * 2]
+
+
+def test_a_rollback_reuses_a_revision_whose_template_has_characters_that_go_escapes(web, apply):
+    command = {"command": ["sh", "-c", "serve <in >out && echo grüße"]}
+    apply(m.colla_set(1, m.image("v1", **command)))
+    (first,) = web.settled()
+    web.edit(m.image("v1-alias", **command))
+    web.settled()
+    web.edit(m.image("v1", **command))
+    (last,) = web.settled()
+    assert (last.uid, last.version) == (first.uid, first.version)
+    assert (
+        web.client.get(CONTROLLER_REVISIONS, web.namespace, first.version.revision).to_dict()["revision"] == 3
+    )
+
+
+def test_claims_grow_in_place_and_outlive_a_foreground_deletion(web, apply, kubectl):
+    apply(m.colla_set(2, m.DATA, m.RETAIN))
+    pods, claims = web.settled(), web.claims()
+    web.edit(m.claims(m.claim(size="2Gi")))
+    assert [(pod.uid, pod.restarts) for pod in web.settled()] == [(pod.uid, 0) for pod in pods]
+    sizes = {
+        uid: obj.to_dict()["spec"]["resources"]["requests"]["storage"] for uid, obj in web.claims().items()
+    }
+    assert sizes == dict.fromkeys(claims, "2Gi")
+
+    kubectl("delete", "cls/web", "--cascade=foreground", "--timeout=120s")
+    assert {uid: (obj.deleting, obj.owners) for uid, obj in web.claims().items()} == dict.fromkeys(
+        claims, (False, ())
+    )
+    assert web.client.list(names.RESOURCE_CONTEXTS, web.namespace) == []
+
+    apply(m.colla_set(2, m.claims(m.claim(size="2Gi")), m.RETAIN))
+    assert [pod.claims for pod in web.settled()] == [pod.claims for pod in pods]
+
+
+def test_a_template_that_the_server_refuses_drains_nothing(web, apply):
+    apply(m.colla_set(2))
+    before = web.settled()
+    web.edit(m.image("v2", ports=[{"containerPort": 70000}]))
+    eventually(lambda: web.condition("Update").get("reason") == "UpdateFailed")
+    assert "containerPort" in web.condition("Update")["message"]
+    assert [(pod.uid, pod.labels) for pod in web.pods()] == [(pod.uid, pod.labels) for pod in before]
+    web.edit(m.image("v2"))
+    assert [pod.containers[0].image for pod in web.settled()] == ["app:v2"] * 2
+
+
+def test_a_quota_stops_scaling_out_and_says_so(web, apply, kubectl):
+    kubectl("create", "quota", "small", "--hard=pods=2")
+    eventually(lambda: kubectl("get", "quota/small", "-o", "jsonpath={.status.hard.pods}"))
+    apply(m.colla_set(200))
+    eventually(lambda: "exceeded quota" in web.condition("Scale").get("message", ""))
+    eventually(lambda: web.manifest()["status"]["availableReplicas"] == 2)
+    web.edit(m.replicas(2))
+    assert len(web.settled()) == 2
+    assert sum((each.verb, each.resource) == ("create", "pods") for each in web.operator.requests()) < 60
+
+
+def test_a_decoration_rolls_out_within_a_rules_budget_and_a_pod_is_replaced_by_label(web, apply, kubectl):
+    apply(EXAMPLES / "transition-rule.yaml")
+    apply(m.colla_set(2))
+    web.settled()
+    apply(EXAMPLES / "decoration.yaml")
+    fewest = []
+
+    def decorated():
+        pods = web.pods()
+        fewest.append(sum(pod.available for pod in pods))
+        return [(len(pod.containers), pod.serving) for pod in pods] == [(2, True)] * 2
+
+    eventually(decorated)
+    assert min(fewest) >= 1
+
+    kubectl("label", "pod", web.pods()[0].name, f"{names.TO_REPLACE}=true")
+    eventually(lambda: [(pod.id, pod.serving) for pod in web.pods()] == [(1, True), (2, True)])
+    kubectl("delete", "cls/web", "pd/log-shipper", "--timeout=120s")
+    assert web.pods() == []
