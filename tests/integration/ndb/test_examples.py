@@ -1,0 +1,63 @@
+"""Every example, side by side under one operator; and operators side by side."""
+
+import pytest
+
+from controller.kube.resources import NAMESPACES, SERVICES
+from controller.ndb.names import NDB_CLUSTERS
+from informers import Invalid
+from tests.integration.ndb.running import EXAMPLES, Running, start_operator
+
+
+def test_every_example_comes_up_as_it_says(sandbox, namespace, operator_process, apply, kubectl):
+    start_operator(operator_process)
+    files = sorted(EXAMPLES.glob("*.yaml"))
+    with sandbox.ndb.sharing_mysql():
+        for file in files:
+            apply(file)
+        clusters = {file.stem: Running(sandbox, namespace, file.stem).settle() for file in files}
+
+    minimal = clusters["minimal"]
+    header, row = kubectl("get", "ndb", "minimal").splitlines()
+    assert " ".join(header.split()) == "NAME REPLICA MANAGEMENT NODES DATA NODES MYSQL SERVERS AGE UP-TO-DATE"
+    assert row.split()[1:5] + row.split()[6:] == ["2", "Ready:2/2", "Ready:2/2", "Ready:1/1", "True"]
+    assert minimal.get()["status"]["generatedRootPasswordSecretName"] == "minimal-mysqld-root-password"
+    assert minimal.sql("SELECT 1") == [(1,)]
+    assert {minimal.get(SERVICES, type)["spec"]["type"] for type in ("mgmd", "ndbmtd", "mysqld")} == {
+        "ClusterIP"
+    }
+    pods = minimal.pods()
+    assert pods["ndbmtd-0"]["spec"]["containers"][0]["resources"] == {"requests": {"memory": "529518864"}}
+
+    assert clusters["persistent"].data_node_values("DataMemory") == {512 << 20}
+    assert clusters["encrypted"].file_passwords() == {"change me"}
+
+    application = clusters["application"]
+    assert application.sql("SELECT COUNT(*) FROM shop.items", password="change me") == [(0,)]
+    assert [file for pod, file in application.site.scripts_run if pod == "application-mysqld-1"] == [
+        "application-schema_01-database.sql",
+        "application-schema_02-tables.sql",
+    ]
+
+
+def test_operators_in_two_namespaces_each_keep_to_their_own(
+    sandbox, client, namespace, operator_process, request
+):
+    other = f"{namespace}-b"
+    client.create(NAMESPACES, {"metadata": {"name": other}})
+    request.addfinalizer(lambda: client.delete(NAMESPACES, "", other))
+    operators = {
+        each: start_operator(operator_process, f"--watch-namespace={each}") for each in (namespace, other)
+    }
+    with sandbox.ndb.sharing_mysql():
+        clusters = [
+            Running(sandbox, each).create(redundancyLevel=1, dataNode={"nodeCount": 1}) for each in operators
+        ]
+        assert [cluster.settle().sql("SELECT 1") for cluster in clusters] == [[(1,)], [(1,)]]
+    for each, operator in operators.items():
+        assert {sent.namespace for sent in operator.requests()} - {""} == {each}
+
+
+def test_the_api_server_refuses_half_a_node_group(client, namespace):
+    manifest = {"metadata": {"namespace": namespace, "name": "db"}, "spec": {"dataNode": {"nodeCount": 3}}}
+    with pytest.raises(Invalid, match="multiple of redundancyLevel"):
+        client.create(NDB_CLUSTERS, manifest)
