@@ -93,7 +93,9 @@ class Cluster:
 
     def kubectl(self, *arguments, **options):
         scope = [f"--namespace={self.namespace}"] if self.namespace else []
-        return run(*self.kubectl_argv, *scope, *arguments, **options)
+        return run(
+            "kubectl", *scope, *arguments, through=lambda _, *rest: [*self.kubectl_argv, *rest], **options
+        )
 
     def get(self, plural, name):
         return json.loads(self._send("GET", f"{plural}/{name}"))

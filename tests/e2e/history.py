@@ -64,11 +64,11 @@ class PodHistory:
     def created_since(self, mark):
         return [e["object"]["metadata"]["name"] for e in self.events[mark:] if e["type"] == "ADDED"]
 
-    def most_down_since(self, mark):
-        """The largest set of pods that were out of service at one moment."""
+    def most_down_since(self, mark, among):
+        """The largest set of these pods that were out of service at one moment."""
         up, worst = {}, set()
         for position, event in enumerate(list(self.events)):
             up[event["object"]["metadata"]["name"]] = event["type"] != "DELETED" and serving(event["object"])
-            if position >= mark:
-                worst = max(worst, {name for name, is_up in up.items() if not is_up}, key=len)
+            if position >= mark - 1:
+                worst = max(worst, {name for name in among if not up.get(name)}, key=len)
         return worst

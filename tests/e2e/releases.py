@@ -36,10 +36,13 @@ class Release:
 
     def ready_pods(self, cluster):
         own = cluster.within(self.namespace)
-        eventually(
-            lambda: own.get("deployments", "kubestage")["status"].get("readyReplicas") == 2,
-            f"both replicas in {self.namespace} are ready",
-        )
+
+        def ready():
+            replicas = own.get("deployments", "kubestage")["status"].get("readyReplicas")
+            assert replicas == 2, self.log(cluster)[-3000:]
+            return replicas
+
+        eventually(ready, f"both replicas in {self.namespace} are ready")
         return own.list("pods")
 
     def lease_holder(self, cluster):

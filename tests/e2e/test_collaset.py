@@ -55,6 +55,7 @@ def restarts_between(before, after):
 
 @pytest.fixture(scope="module")
 def operator_log(cluster):
+    APPS_RELEASE.ready_pods(cluster)
     return lambda: APPS_RELEASE.log(cluster)
 
 
@@ -113,8 +114,9 @@ def test_a_client_of_the_service_sees_no_failed_request_during_a_rollout(namespa
 
     with PodHistory(namespace, "app=web") as history:
         mark = history.mark()
-        update(namespace, WEB_V1)
-        assert len(history.most_down_since(mark)) == 1
+        pods, _ = update(namespace, WEB_V1)
+        history.mark()
+        assert len(history.most_down_since(mark, pods)) == 1
     calls = len(answers())
     eventually(lambda: len(answers()) > calls + 10, "the client has called again")
     seen = answers()

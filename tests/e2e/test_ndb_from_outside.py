@@ -33,4 +33,4 @@ class TestFromOutside(NdbCases):
         connect = ("bash", "-c", f": </dev/tcp/{address}/1186")
         node.run(*connect)
         with pytest.raises(CommandFailed, match="Network is unreachable"):
-            run(*node.on_laptop(*connect))
+            run(*connect, through=node.on_laptop)

@@ -9,6 +9,10 @@ from tests.e2e.ndb.database import NAME
 from tests.e2e.releases import DATABASE_NAMESPACE, NDB_RELEASE
 
 
+def uids(database):
+    return {pod["metadata"]["uid"] for pod in database.pods() if "deletionTimestamp" not in pod["metadata"]}
+
+
 @pytest.fixture(scope="module")
 def settings():
     return Settings(NDB_IMAGE, encrypted_at_first=False)
@@ -21,6 +25,7 @@ def namespace(cluster):
 
 @pytest.fixture(scope="module")
 def operator_log(cluster):
+    NDB_RELEASE.ready_pods(cluster)
     return lambda: NDB_RELEASE.log(cluster)
 
 
@@ -50,11 +55,11 @@ class TestInCluster(NdbCases):
         name = "ndbclusters.mysql.oracle.com"
         crd = cluster.get("customresourcedefinitions", name)["metadata"]
         assert crd["annotations"]["meta.helm.sh/release-namespace"] == NDB_RELEASE.namespace
-        mark = database.history.mark()
+        before = uids(database)
 
         NDB_RELEASE.helm(node, "uninstall", "kubestage")
         eventually(lambda: not cluster.within(NDB_RELEASE.namespace).list("pods"), "the operator is gone")
 
         assert "deletionTimestamp" not in cluster.get("customresourcedefinitions", name)["metadata"]
         assert "deletionTimestamp" not in database.cluster.get("ndbclusters", NAME)["metadata"]
-        assert database.history.most_down_since(mark - 1) == set()
+        assert uids(database) == before

@@ -106,7 +106,8 @@ class NdbCases:
         database.wait_until_up_to_date()
 
         assert database.history.created_since(mark) == MANAGEMENT_PODS[::-1] + DATA_PODS + SQL_PODS[::-1]
-        assert len(database.history.most_down_since(mark)) == 1
+        for pods in (MANAGEMENT_PODS, DATA_PODS, SQL_PODS):
+            assert len(database.history.most_down_since(mark, pods)) == 1
         assert database.restarted_containers() == []
         assert [database.sql(pod, "SELECT @@max_connections") for pod in SQL_PODS] == ["170", "170"]
         if clerk.engine:
@@ -127,7 +128,7 @@ class NdbCases:
         # Turning encryption on changes config.ini; another key does not.
         management = [] if settings.encrypted_at_first else MANAGEMENT_PODS[::-1]
         assert database.history.created_since(mark) == management + DATA_PODS
-        assert len(database.history.most_down_since(mark)) == 1
+        assert len(database.history.most_down_since(mark, DATA_PODS)) == 1
         assert database.restarted_containers() == []
         assert all("--initial" in database.arguments(pod) for pod in DATA_PODS)
         if not clerk.engine:

@@ -69,7 +69,7 @@ class Node:
         return self.inside("nsenter", "--net=/run/netns/laptop", *argv)
 
     def run(self, *argv, **options):
-        return run(*self.inside(*argv), **options)
+        return run(*argv, through=self.inside, **options)
 
     def connect(self):
         return Cluster.connect(self.inside("kubectl"), self.state)
