@@ -196,24 +196,20 @@ spec:
                         description: Update only pods labelled collaset.kusionstack.io/update-included. Outranks
                           byPartition.
                       maxUnavailable:
+                        minimum: 0
                         pattern: ^[0-9]{1,4}%$
                         x-kubernetes-int-or-string: true
                         anyOf:
                         - type: integer
                         - type: string
-                        x-kubernetes-validations:
-                        - rule: type(self) == string || self >= 0
-                          message: must not be negative
                         description: 'How many pods an update may leave unavailable: a number or a percentage.'
                       maxSurge:
+                        minimum: 0
                         pattern: ^[0-9]{1,4}%$
                         x-kubernetes-int-or-string: true
                         anyOf:
                         - type: integer
                         - type: string
-                        x-kubernetes-validations:
-                        - rule: type(self) == string || self >= 0
-                          message: must not be negative
                         description: 'How many pods an update may add beyond replicas: a number or a percentage.'
             required:
             - selector
@@ -976,24 +972,20 @@ spec:
                       description: Limits how many of the selected pods are unavailable at once.
                       properties:
                         maxUnavailableValue:
+                          minimum: 0
                           pattern: ^[0-9]{1,4}%$
                           x-kubernetes-int-or-string: true
                           anyOf:
                           - type: integer
                           - type: string
-                          x-kubernetes-validations:
-                          - rule: type(self) == string || self >= 0
-                            message: must not be negative
                           description: A number, or a percentage rounded up.
                         minAvailableValue:
+                          minimum: 0
                           pattern: ^[0-9]{1,4}%$
                           x-kubernetes-int-or-string: true
                           anyOf:
                           - type: integer
                           - type: string
-                          x-kubernetes-validations:
-                          - rule: type(self) == string || self >= 0
-                            message: must not be negative
                           description: A number, or a percentage rounded down.
                         maxUnavailableFunc:
                           type: object
