@@ -20,8 +20,7 @@ id=$(</var/lib/ndb/run/nodeId.val)
 status=$(ndb_mgm -c localhost:1186 -e "$id status" --connect-retries=1 2>&1)
 [[ $status == *"Node $id: connected"* ]] || fail "$status"
 
-IFS=, read -ra addresses <<<"$NDB_CONNECTSTRING"
-for other in "${addresses[@]}"; do
+for other in ${NDB_CONNECTSTRING//,/ }; do
   [[ $other == nodeid=* || $other == "$HOSTNAME".* ]] && continue
   # A server that is absent or down cannot be waited for: it may be waiting for this one.
   getent hosts "${other%:*}" >/dev/null || continue
@@ -35,6 +34,6 @@ for other in "${addresses[@]}"; do
     if [[ $state == down && $'\n'$theirs$'\n' == *$'\n'"$node up"$'\n'* ]]; then
       fail "node $node is connected to $other but not yet to this server"
     fi
-  done <<<"$ours"
+  done < <(echo "$ours")
 done
 exit 0

@@ -49,6 +49,8 @@ try_to_start() {
   local order key
   order=$(content "$orders/order")
   key=$(content "$orders/key")
+  # While the kubelet replaces the two files, one may be old or unreadable.
+  [[ $order == "$(content "$orders/order")" && $key == "$(content "$orders/key")" ]] || return 0
   if [[ $order == initial\ * && -e $wipe_used ]]; then order=keep; fi
   if [[ $order == keep && -e $key_of_files ]] && key_is_usable "$(<"$key_of_files")"; then
     key=$(<"$key_of_files")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from controller.ndb import scripts
 from tests.unit.ndb.shell import ScriptPod
 
 PASSWORD = "a b;'c\" $(d) \\n *"
@@ -46,6 +47,12 @@ def first_line(pod):
             line = process.stdout.readline()
         process.kill()
     return line.strip()
+
+
+def test_scripts_for_read_only_containers_have_no_here_strings_which_older_bash_keeps_in_tmp():
+    read_only = {name: text for name, text in scripts.load().items() if not name.startswith("mysqld-")}
+    assert len(read_only) == 3
+    assert [name for name, text in read_only.items() if "<<" in text] == []
 
 
 def test_without_an_order_a_node_starts_on_its_files(pod):
