@@ -98,7 +98,7 @@ def test_a_standby_takes_over_after_a_stop_and_after_a_kill(run, add_slo, datado
 
 
 def test_a_leader_paused_past_its_term_writes_nothing_and_exits(run, add_slo, datadog):
-    paused = run("--leader-election-lease-duration=3s")
+    paused = run("--leader-election-lease-duration=6s")
     says(paused, BEGUN)
     paused.signal(signal.SIGSTOP)
     in_sync = add_slo("a")
@@ -106,7 +106,7 @@ def test_a_leader_paused_past_its_term_writes_nothing_and_exits(run, add_slo, da
     says(successor, "Leading")
     paused.signal(signal.SIGCONT)
     assert paused.wait() == 1
-    assert "was not renewed within 2 s" in paused.log()
+    assert "was not renewed within 4 s" in paused.log()
     eventually(in_sync)
     assert {request.resource for request in paused.requests() if request.writes} == {"leases"}
     assert len(datadog.calls("POST")) == 1

@@ -83,8 +83,8 @@ def test_a_server_that_is_not_ours_is_told_in_two_lines(tmp_path, reply, phrase)
 
 def test_context_and_the_rate_limit_reach_the_transport(tmp_path, monkeypatch):
     def two_requests(options, cluster, environ):
-        for _ in range(2):
-            cluster.transport.get_path("/version", timeout=1)
+        cluster.transport.get_path("/version")
+        cluster.transport.get_path("/version", timeout=0.01)
 
     monkeypatch.setattr("kubestage.assembly.assembled", two_requests)
     monkeypatch.setattr("controller.runtime.configure_logs", lambda level, format: None)

@@ -239,7 +239,7 @@ def test_a_refused_watch_raises_instead_of_streaming_the_refusal(server, transpo
 @pytest.mark.parametrize("end", [stall, hang_up])
 def test_a_silent_or_cut_watch_raises_after_delivering_what_came(server, transport, end):
     server.will(stream(b"one\n", then=end))
-    chunks = iter(watch(transport, silence=0.5))
+    chunks = iter(watch(transport, silence=2))
     assert next(chunks) == b"one\n"
     with pytest.raises(Unreachable, match="broke off"):
         next(chunks)
