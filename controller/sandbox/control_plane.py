@@ -73,7 +73,7 @@ class ControlPlane:
             "election-timeout": "100",
             "quota-backend-bytes": str(8 << 30),
             # Without it, a watch that starts at "now" can be refused as coming from the future.
-            "experimental-watch-progress-notify-interval": "250ms",
+            "experimental-watch-progress-notify-interval": "1s",
         }
         self._start("etcd", flags | tls | {f"peer-{flag}": value for flag, value in tls.items()})
         self.wait_until("etcd is healthy", lambda: self._answers(self._etcd_port, "/health"))
