@@ -1,6 +1,6 @@
 """One sandbox for the session, and a namespace of its own for each test."""
 
-import importlib
+import contextlib
 import itertools
 import re
 from pathlib import Path
@@ -9,8 +9,18 @@ import pytest
 import yaml
 
 from controller.kube.cluster import connect
-from controller.kube.resources import NAMESPACES, SERVICE_ACCOUNTS
+from controller.kube.resources import (
+    CONFIG_MAPS,
+    CUSTOM_RESOURCE_DEFINITIONS,
+    NAMESPACES,
+    PERSISTENT_VOLUME_CLAIMS,
+    PODS,
+    SECRETS,
+    SERVICE_ACCOUNTS,
+)
 from controller.sandbox.cluster import Sandbox
+from informers import Conflict, NotFound, Resource
+from kubestage.registry import all_crds
 from tests.integration import polling
 from tests.integration.operators import OperatorProcess, OperatorThread
 from tests.integration.proxy import FaultProxy
@@ -23,19 +33,9 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "expects_outage: the test itself takes a simulated NDB cluster down")
 
 
-def _crds():
-    found = []
-    for name in ("ndb", "collaset", "slo"):
-        try:
-            found += importlib.import_module(f"controller.{name}").crds()
-        except Exception as error:
-            print(f"no CRDs of {name}: {error!r}")
-    return found
-
-
 @pytest.fixture(scope="session")
 def sandbox(tmp_path_factory):
-    with Sandbox(tmp_path_factory.mktemp("sandbox"), crds=_crds(), audit=True) as running:
+    with Sandbox(tmp_path_factory.mktemp("sandbox"), crds=all_crds(), audit=True) as running:
         yield running
 
 
@@ -56,9 +56,29 @@ def namespace(request, sandbox, client):
     # The clusters of earlier tests go down as their namespaces are deleted.
     faults = [new for new in sandbox.faults() if new not in known and not any(old in new for old in _deleted)]
     _deleted.append(f"{name}/")
-    client.delete(NAMESPACES, "", name)
+    _dispose_of(client, name)
     if faults and not request.node.get_closest_marker("expects_outage"):
         pytest.fail("\n".join(faults), pytrace=False)
+
+
+def _dispose_of(client, namespace):
+    """Whoever would remove our finalizers has stopped, and Kubernetes would sweep the namespace for ever."""
+    with contextlib.suppress(NotFound, Conflict):  # The test has deleted it.
+        client.delete(NAMESPACES, "", namespace)
+    resources = [PODS, CONFIG_MAPS, SECRETS, PERSISTENT_VOLUME_CLAIMS]
+    for crd in client.list(CUSTOM_RESOURCE_DEFINITIONS):
+        spec = crd.to_dict()["spec"]
+        if spec["scope"] == "Namespaced":
+            names = spec["names"]
+            resources.append(
+                Resource(spec["group"], spec["versions"][0]["name"], names["plural"], names["kind"])
+            )
+    for resource in resources:
+        with contextlib.suppress(NotFound):  # Its CRD is going.
+            for obj in client.list(resource, namespace):
+                if set(obj.finalizers) - {"kubernetes.io/pvc-protection"}:
+                    with contextlib.suppress(NotFound):
+                        client.patch(resource, namespace, obj.name, {"metadata": {"finalizers": None}})
 
 
 @pytest.fixture
