@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("operator_log")
 REPLICAS = 3
 CALL_FOR_EVER = (
     "trap 'exit 0' TERM; until wget -q -O - http://web; do sleep 1; done 2>/dev/null; "
-    "while true; do wget -q -T 30 -O - http://web 2>&1 || echo failed; sleep 0.1; done"
+    "while true; do wget -q -O - http://web 2>&1 || echo failed; sleep 0.1; done"
 )
 
 

@@ -58,6 +58,11 @@ class Database:
         self.cluster.create("configmaps", {"metadata": {"name": "schema"}, "data": INIT_SCRIPTS})
         kind = {"apiVersion": "mysql.oracle.com/v1", "kind": "NdbCluster"}
         self.cluster.create("ndbclusters", {**kind, "metadata": {"name": NAME}, "spec": spec})
+        eventually(
+            lambda: self.cluster.get("ndbclusters", NAME).get("status"),
+            f"an operator that watches the namespace {self.cluster.namespace} has written a status",
+            timeout=180,
+        )
 
     def add_secret(self, name, password):
         self.cluster.create("secrets", {"metadata": {"name": name}, "stringData": {"password": password}})
