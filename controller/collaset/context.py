@@ -111,7 +111,7 @@ class SetContext(RuledContext):
                 claims=[obj.derive(Claim) for obj in self.owned(PERSISTENT_VOLUME_CLAIMS)],
                 entries=entries,
                 foreign=self.pool.foreign(self.name),
-                decorator=Decorator(self.name, self.decorations, self._seats),
+                decorator=Decorator(self.name, self.decorations, self.seats),
                 rule_sets=self.rule_sets,
             )
         return self._world
@@ -195,13 +195,13 @@ class SetContext(RuledContext):
         elif current not in known:
             counts = Counter(pod.version.revision for pod in pods if pod.version.revision in known)
             current = max(counts, key=lambda name: counts[name], default=self.updated.name)
-        return History(known, str(current), self.updated.name, self._decoration_revision)
+        return History(known, str(current), self.updated.name, self.decoration_revision)
 
-    def _decoration_revision(self, name: str) -> Revision | None:
+    def decoration_revision(self, name: str) -> Revision | None:
         obj = self.get(CONTROLLER_REVISIONS, name) if name else None
         return obj.derive(revisions.revision_of) if obj else None
 
-    def _seats(self) -> list[Seat]:
+    def seats(self) -> list[Seat]:
         pods = {
             (obj.controller.uid, each.id): each
             for obj in self.list(PODS)

@@ -4,15 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Annotated
 
-import msgspec
-
 from controller.collaset import history, names
 from controller.collaset.decoration_scope import decoration_of
-from controller.collaset.decoration_spec import checked_decoration, decoration_content, same_decoration
+from controller.collaset.decoration_spec import checked_decoration, decoration_content, matching_decoration
 from controller.collaset.fields import Count, Json, about
 from controller.collaset.pods import Pod
 from controller.collaset.pool import Pool
-from controller.collaset.revisions import Content, Revision
 from controller.collaset.spec import InvalidSpec, checked_or_none
 from controller.kube.resources import CONTROLLER_REVISIONS, PODS
 from controller.runtime import (
@@ -22,6 +19,7 @@ from controller.runtime import (
     Outcome,
     Rule,
     StageResult,
+    Step,
     Stop,
     SyncContext,
     Terminal,
@@ -91,20 +89,18 @@ def record_revision(ctx: DecorationContext) -> StageResult:
         content = ctx.object.derive(decoration_content)
     except InvalidSpec as error:
         return Terminal("InvalidSpec", f"{error}; pods keep the revision that they have")
-    last = ctx.status.get("updatedRevision")
-    same = [revision for revision in history.owned_revisions(ctx) if _stands_for(revision, content)]
-    found = max(same, key=lambda revision: (revision.name == last, revision.number), default=None)
+    found = matching_decoration(history.owned_revisions(ctx), content, ctx.status.get("updatedRevision", ""))
     history.record(ctx, content, found, {})
     return Continue()
 
 
-def _stands_for(revision: Revision, content: Content) -> bool:
-    if revision.stands_for:
-        return revision.stands_for == content.digest
+def preview(ctx: DecorationContext) -> list[Step]:
+    """Each set's own plan tells what becomes of its pods."""
     try:
-        return same_decoration(revision.content, content)
-    except msgspec.ValidationError:
-        return False
+        ctx.object.derive(checked_decoration)
+    except InvalidSpec as error:
+        return [Step("refuse", names.POD_DECORATIONS.kind, ctx.name, str(error))]
+    return []
 
 
 def prune_revisions(ctx: DecorationContext) -> StageResult:
@@ -194,6 +190,7 @@ def decoration_controller() -> Controller[DecorationContext]:
         finalizer=names.DECORATION_FINALIZER,
         cleanup=[await_removal],
         report=report,
+        plan=preview,
         watches=[
             owns(CONTROLLER_REVISIONS),
             Watch(PODS, names.CONTROLLED, to=_concerned),

@@ -1,6 +1,6 @@
 """The PodDecoration's spec, and what makes one invalid."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
@@ -8,7 +8,7 @@ import msgspec
 
 from controller.collaset import hashing, names
 from controller.collaset.fields import Count, Json, LabelSelector, about
-from controller.collaset.revisions import Content
+from controller.collaset.revisions import Content, Revision
 from controller.collaset.spec import InvalidSpec
 from controller.runtime.schema import INT32, NO_DEFAULT, cel
 from informers import InvalidSelector, MalformedObject, Object, View
@@ -132,16 +132,26 @@ def template_in(content: Content) -> DecorationTemplate:
     return msgspec.convert(hashing.go_value(content.spec.get("template") or {}), DecorationTemplate)
 
 
-def same_decoration(first: Content, second: Content) -> bool:
-    """Whether they differ only in which defaults are written out."""
+def matching_decoration(history: Iterable[Revision], wanted: Content, last_updated: str) -> Revision | None:
+    """The revision that stands for `wanted`. One of Kuperator's may have other defaults written out."""
 
-    def plain(content: Content) -> Any:
-        template = msgspec.to_builtins(template_in(content))
-        for sidecar in template["containers"]:
-            sidecar.setdefault("injectPolicy", INJECT_POLICIES[0])
-        return hashing.meaning(template), content.spec.get("weight") or 0
+    def stands_for_it(revision: Revision) -> bool:
+        if revision.stands_for:
+            return revision.stands_for == wanted.digest
+        try:
+            return bool(_with_defaults(revision.content) == _with_defaults(wanted))
+        except msgspec.ValidationError:
+            return False
 
-    return bool(plain(first) == plain(second))
+    found = filter(stands_for_it, history)
+    return max(found, key=lambda revision: (revision.name == last_updated, revision.number), default=None)
+
+
+def _with_defaults(content: Content) -> Any:
+    template = msgspec.to_builtins(template_in(content))
+    for sidecar in template["containers"]:
+        sidecar.setdefault("injectPolicy", INJECT_POLICIES[0])
+    return hashing.meaning(template), content.spec.get("weight") or 0
 
 
 def _metadata_problems(spec: DecorationSpec) -> Iterator[str]:

@@ -6,6 +6,9 @@ from controller.collaset import names, revisions
 from controller.collaset.revisions import Content, Revision, revision_of
 from controller.kube.resources import CONTROLLER_REVISIONS
 from controller.runtime import SyncContext
+from informers import Invalid
+
+_FROZEN = "frozen revision"
 
 
 def owned_revisions(ctx: SyncContext) -> list[Revision]:
@@ -32,9 +35,13 @@ def record(ctx: SyncContext, content: Content, found: Revision | None, labels: M
     else:
         others = (revision.number for revision in owned_revisions(ctx) if revision.name != found.name)
         number = max(found.number, max(others, default=0) + 1)
-        if number != found.number or not found.stands_for:
+        if (number != found.number or not found.stands_for) and ctx.recall(_FROZEN, str) != obj.uid:
             annotations = {names.STANDS_FOR: found.stands_for or content.digest}
-            obj = ctx.patch(obj, {"metadata": {"annotations": annotations}, "revision": number})
+            try:
+                obj = ctx.patch(obj, {"metadata": {"annotations": annotations}, "revision": number})
+            except Invalid:
+                # One that was stored in other bytes than Go's takes no patch. It serves as it is.
+                ctx.remember(_FROZEN, obj.uid)
     ctx.status["updatedRevision"] = obj.name
     return obj.derive(revision_of)
 

@@ -6,14 +6,18 @@ from dataclasses import replace
 from controller.collaset import history, identities, names, replacing, revisions, rules, scaling, updating
 from controller.collaset.claims import Claim, best_for
 from controller.collaset.context import SetContext
+from controller.collaset.decoration_scope import Decorator, decoration_of
+from controller.collaset.decoration_spec import decoration_content, matching_decoration
 from controller.collaset.pods import Pod, Version
 from controller.collaset.pool import free_ids
+from controller.collaset.revisions import Revision
 from controller.collaset.rollout import Change, Rollout, change_for
 from controller.collaset.spec import InvalidSpec
 from controller.collaset.stages.membership import joining_pods, leaving_pods
 from controller.collaset.stages.prepare import matching_revision
 from controller.collaset.stages.update import Trial, try_version
 from controller.collaset.world import Member, World
+from controller.kube.resources import CONTROLLER_REVISIONS
 from controller.runtime import Step
 from informers import Object
 
@@ -46,8 +50,32 @@ def preview(ctx: SetContext) -> list[Step]:
     return steps
 
 
+def _with_proposed_decorations(ctx: SetContext) -> World:
+    """A decoration in the same files has no revision yet; this is the one that its controller would record."""
+    decorations, unstored = [], {}
+    for obj in ctx.list(names.POD_DECORATIONS):
+        decoration = obj.derive(decoration_of)
+        if decoration.selector is not None:
+            content = obj.derive(decoration_content)
+            known = [
+                each.derive(revisions.revision_of)
+                for each in ctx.list(CONTROLLER_REVISIONS)
+                if each.controller and each.controller.uid == obj.uid
+            ]
+            revision = matching_decoration(known, content, decoration.updated)
+            revision = revision or Revision(revisions.name_for(obj.name, content, 0), content)
+            unstored[revision.name] = revision
+            decoration = replace(decoration, updated=revision.name)
+        decorations.append(decoration)
+    world = ctx.world
+    past = replace(
+        world.history, decoration_revision=lambda name: unstored.get(name) or ctx.decoration_revision(name)
+    )
+    return replace(world, history=past, decorator=Decorator(ctx.name, decorations, ctx.seats))
+
+
 def _membership(ctx: SetContext) -> tuple[list[Step], World]:
-    world, leaving, joining = ctx.world, leaving_pods(ctx), joining_pods(ctx)
+    world, leaving, joining = _with_proposed_decorations(ctx), leaving_pods(ctx), joining_pods(ctx)
     steps = [Step("update", _SET, ctx.name, f"lets go of pod {pod.name} and its claims") for pod in leaving]
     steps += [Step("update", _SET, ctx.name, f"takes in pod {obj.name} and its claims") for obj in joining]
     gone = {name for pod in leaving for name in pod.claims.values()}

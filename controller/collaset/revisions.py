@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import msgspec
+
 from controller.collaset import hashing, names
 from controller.collaset.fields import Json
 from controller.collaset.spec import checked
@@ -125,7 +127,8 @@ def manifest(revision: Revision, labels: Mapping[str, str], collisions: int) -> 
             "annotations": {names.STANDS_FOR: revision.content.digest},
         },
         "revision": revision.number,
-        "data": _sorted(revision.content.data),
+        # The API server keeps these bytes, and refuses later patches unless they are as Go would write them.
+        "data": msgspec.Raw(hashing.go_json(revision.content.data)),
     }
 
 
@@ -139,13 +142,6 @@ def expired(history: Collection[Revision], in_use: Collection[str], limit: int) 
     """The oldest unused revisions, while there are more than the limit, the current and the updated one."""
     unused = sorted((each for each in history if each.name not in in_use), key=lambda each: each.number)
     return unused[: max(len(history) - limit - 2, 0)]
-
-
-def _sorted(value: Any) -> Any:
-    # The API server keeps `data` as bytes and refuses any later write that would reorder them.
-    if isinstance(value, dict):
-        return {key: _sorted(value[key]) for key in sorted(value)}
-    return [_sorted(item) for item in value] if isinstance(value, list) else value
 
 
 def _as_kuperator_sees(value: Any, parent: str = "", grandparent: str = "") -> Any:

@@ -79,7 +79,8 @@ def grant_budget(ctx: RuleContext) -> StageResult:
     selected = {obj.name: obj for obj in ctx.selected()}
     if not any(rules.stage_of(obj.derive(Pod)) == "PreCheck" for obj in selected.values()):
         return Continue()
-    sets = {obj.uid: valid for obj in ctx.list(names.COLLA_SETS) if (valid := checked_or_none(obj))}
+    standing = (obj for obj in ctx.list(names.COLLA_SETS) if not obj.deleting)
+    sets = {obj.uid: valid for obj in standing if (valid := checked_or_none(obj))}
     live = Counter(obj.controller.uid for obj in ctx.list(PODS) if obj.controller and obj.derive(Pod).live)
     shortfalls = [
         rules.Shortfall(valid.template_labels, valid.spec.replicas - live[uid])

@@ -50,7 +50,7 @@ class RuleSetSpec(View, frozen=True):
     rules: Annotated[tuple[RuleSpec, ...], about("All must pass.")] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     name: str
     stage: Stage

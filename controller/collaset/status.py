@@ -35,7 +35,6 @@ class Status(View, frozen=True):
 
 
 def report(ctx: SetContext, outcome: Outcome) -> None:
-    # `ctx.object` is a generation ahead if this sync trimmed a list in the spec.
     ctx.status["observedGeneration"] = ctx.object.generation
     _count(ctx)
     _report_stuck(ctx)

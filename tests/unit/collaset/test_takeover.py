@@ -1,0 +1,189 @@
+"""Starting over objects in the form that Kuperator leaves them. They are built here, not recorded from it."""
+
+import copy
+import json
+
+import pytest
+
+from controller.collaset import names
+from controller.collaset import operations as ops
+from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
+from informers import Invalid
+from tests.unit.collaset import manifests as m
+from tests.unit.collaset.fleet import CRDS, Fleet
+
+REVISION = "web-5b9c6d4f7"
+CONTAINER = {"name": "app", "image": "app:v1", "resources": {"limits": {"cpu": "500m"}}}
+
+
+def owned_by(obj):
+    return [
+        {
+            "apiVersion": m.API_VERSION,
+            "kind": obj.resource.kind,
+            "name": obj.name,
+            "uid": obj.uid,
+            "controller": True,
+        }
+    ]
+
+
+def revision(owner, name, spec):
+    metadata = {"name": name, "labels": {"app": "web"}, "ownerReferences": owned_by(owner)}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "ControllerRevision",
+        "metadata": metadata,
+        "revision": 1,
+        "data": {"spec": spec},
+    }
+
+
+def left_by_kuperator(*patches, claim_size="1Gi", **options):
+    """Two running pods. No hash is the one that we would compute, and the claims are an early release's."""
+    fleet = Fleet(**options)
+    manifest = m.colla_set(2, m.DATA, m.image("v1", resources={"limits": {"cpu": 0.5}}, tty=False), *patches)
+    manifest["metadata"]["finalizers"] = [names.SET_FINALIZER]
+    conditions = [{"type": "Scale", "status": "True", "reason": "Scaled"}]
+    status = {"currentRevision": REVISION, "updatedRevision": REVISION, "conditions": conditions}
+    owner = fleet.load({**manifest, "status": status})
+    metadata = {"creationTimestamp": None, "labels": {"app": "web"}}
+    template = {"$patch": "replace", "metadata": metadata, "spec": {"containers": [CONTAINER]}}
+    stored_claim = {**m.claim(), "metadata": {"name": "data", "creationTimestamp": None}, "status": {}}
+    fleet.load(revision(owner, REVISION, {"template": template, "volumeClaimTemplates": [stored_claim]}))
+    data = {"Owner": "web", "Revision": REVISION, "PodDecorationRevisions": "[]"}
+    contexts = {"contexts": [{"id": each, "data": data} for each in (0, 1)]}
+    fleet.load(
+        {
+            "apiVersion": m.API_VERSION,
+            "kind": "ResourceContext",
+            "metadata": {"name": "web"},
+            "spec": contexts,
+        }
+    )
+    for instance in (0, 1):
+        labels = {"app": "web", names.CONTROL: "true", names.INSTANCE_ID: str(instance)}
+        claim = {"name": f"web-data-x{instance}", "labels": {**labels, names.CLAIM_HASH: "bcd456"}}
+        spec = m.claim(size=claim_size, storageClassName="standard", volumeMode="Filesystem")["spec"]
+        fleet.load(
+            {
+                "kind": "PersistentVolumeClaim",
+                "metadata": {**claim, "ownerReferences": owned_by(owner)},
+                "spec": spec,
+            }
+        )
+        pod = {
+            "name": f"web-p{instance}",
+            "labels": {**labels, names.REVISION: REVISION, names.SERVICE_AVAILABLE: "1"},
+            "annotations": {names.DECORATION_REVISIONS: "[]"},
+            "ownerReferences": owned_by(owner),
+        }
+        spec = {
+            "containers": [CONTAINER],
+            "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim["name"]}}],
+            "readinessGates": [{"conditionType": names.READINESS_GATE}],
+        }
+        gate = {"type": names.READINESS_GATE, "status": "True"}
+        fleet.load({"kind": "Pod", "metadata": pod, "spec": spec, "status": {"conditions": [gate]}})
+    for _ in range(3):
+        fleet.actors[0](fleet)
+    return fleet
+
+
+def touched(fleet):
+    return {request.resource for request in fleet.writes} - {names.COLLA_SETS, CONTROLLER_REVISIONS}
+
+
+@pytest.mark.parametrize("claim_size", ["1Gi", "5Gi"], ids=["as-made", "expanded-by-hand"])
+def test_no_pod_claim_or_context_is_even_written(claim_size):
+    fleet = left_by_kuperator(claim_size=claim_size)
+    fleet.settle()
+    assert touched(fleet) == set()
+    assert (fleet.status()["updatedRevision"], fleet.status()["updatedAvailableReplicas"]) == (REVISION, 2)
+    assert len(fleet.list(CONTROLLER_REVISIONS)) == 1
+
+
+@pytest.mark.parametrize("claim_size", ["1Gi", "5Gi"], ids=["as-made", "expanded-by-hand"])
+def test_later_updates_and_deletions_keep_the_claims(claim_size):
+    fleet = left_by_kuperator(claim_size=claim_size)
+    uids = fleet.uids()
+    fleet.change(m.image("v2", resources=CONTAINER["resources"]))
+    assert (fleet.uids(), fleet.tags()) == (uids, ["v2", "v2"])
+    fleet.delete_pod(fleet.pod(0))
+    fleet.change(m.env("fast"))
+    assert [pod.claims["data"] for pod in fleet.pods()] == ["web-data-x0", "web-data-x1"]
+    assert PERSISTENT_VOLUME_CLAIMS not in touched(fleet)
+
+
+def test_a_revision_that_takes_no_patch_holds_nothing_up():
+    fleet = left_by_kuperator()
+    fleet.fail(
+        "patch", CONTROLLER_REVISIONS, Invalid("data: field is immutable", code=422), times=float("inf")
+    )
+    fleet.change(m.replicas(3))
+    fleet.assert_whole()
+    fleet.assert_at_rest()
+
+
+def test_fields_that_kuperator_dropped_restart_nothing_until_the_template_changes():
+    probe = {"readinessProbe": {"grpc": {"port": 9000}}}
+    fleet = left_by_kuperator(m.image("v1", resources=CONTAINER["resources"], **probe))
+    fleet.settle()
+    fleet.restart()
+    fleet.change(m.scaling(operationDelaySeconds=1))
+    assert touched(fleet) == set()
+    fleet.change(m.image("v2", resources=CONTAINER["resources"], **probe))
+    assert all("readinessProbe" in obj.to_dict()["spec"]["containers"][0] for obj in fleet.list(PODS))
+
+
+def test_a_newer_field_added_after_the_takeover_is_a_change():
+    fleet = left_by_kuperator()
+    fleet.settle()
+    fleet.change({"template": {"spec": {"hostUsers": False}}})
+    assert [obj.to_dict()["spec"].get("hostUsers") for obj in fleet.list(PODS)] == [False, False]
+
+
+def test_an_update_in_place_that_kuperator_began_is_finished():
+    fleet = left_by_kuperator()
+    pod = fleet.pod(0)
+    steps = {ops.OPERATING: "1", ops.TYPE: "update", ops.PRE_CHECKED: "1", ops.OPERATE: "1"}
+    labels = {ops.label(step, ops.SET_ID): value for step, value in steps.items()}
+    states = {"containerStates": {"app": {"latestImage": "app:v1", "lastImageID": "sha256:older"}}}
+    annotations = {names.LAST_POD_STATUS: json.dumps(states)}
+    fleet.patch(PODS, pod.name, {"metadata": {"labels": labels, "annotations": annotations}})
+    fleet.settle()
+    assert (fleet.pod(0).uid, fleet.pod(0).restarts, fleet.reasons()) == (pod.uid, 0, ["UpdatePodFinished"])
+    fleet.assert_whole()
+
+
+def test_a_decoration_keeps_its_revision_although_its_defaults_are_spelt_otherwise():
+    fleet = left_by_kuperator()
+    template = {"metadata": [{"labels": {"tier": "a"}}]}
+    status = {"observedGeneration": 1, "currentRevision": "proxy-old", "updatedRevision": "proxy-old"}
+    owner = fleet.load({**m.decoration(template=template), "status": status})
+    fleet.load(revision(owner, "proxy-old", {"template": {**template, "$patch": "replace"}}))
+    applied = json.dumps([{"name": "proxy", "revision": "proxy-old"}])
+    for pod in fleet.pods():
+        fleet.patch(PODS, pod.name, {"metadata": {"annotations": {names.DECORATION_REVISIONS: applied}}})
+    fleet.settle()
+    assert PODS not in touched(fleet)
+    assert fleet.status("proxy", names.POD_DECORATIONS)["updatedPods"] == 2
+
+
+def test_under_a_crd_that_prunes_our_status_fields_it_comes_to_rest():
+    crds = copy.deepcopy(CRDS)
+    status = crds[0]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]["properties"]
+    del status["selector"], status["conditions"]["items"]["properties"]["observedGeneration"]
+    fleet = left_by_kuperator(crds=crds)
+    fleet.change(m.replicas(3))
+    assert "selector" not in fleet.status()
+    fleet.assert_at_rest()
+
+
+def test_kuperators_finalizer_does_not_keep_a_deleted_rule():
+    rule = m.transition_rule(m.budget(maxUnavailableValue=1))
+    rule["metadata"]["finalizers"] = ["podtransitionrule.kusionstack.io/need-clean-up"]
+    fleet = Fleet(rule)
+    fleet.delete(names.POD_TRANSITION_RULES, "guard")
+    fleet.settle()
+    assert fleet.get(names.POD_TRANSITION_RULES, "guard") is None
