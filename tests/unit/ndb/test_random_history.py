@@ -32,6 +32,14 @@ def test_so_does_one_that_was_taken_over(seed):
     holds(generate(seed, LENGTH, start=("full", "minimal", "add-data-nodes")[seed % 3]))
 
 
+@pytest.mark.parametrize("seed", range(1, max(4, HISTORIES // 2), 2))
+def test_claims_keep_the_data_when_a_node_group_dies_among_initial_restarts(seed):
+    history = generate(seed, LENGTH // 2)
+    wipe = Step("change", {"tdeSecretName": "tde-b"}, 6 + seed * 3 % 20)
+    deaths = [Step("crash", f"ndbmtd-{ordinal}", 0) for ordinal in range(history.start["redundancyLevel"])]
+    holds(history._replace(steps=[wipe, *deaths, *history.steps], disastrous=True))
+
+
 @pytest.mark.parametrize(
     ("module", "name", "bug", "symptom"),
     [

@@ -15,7 +15,7 @@ from controller.kube.resources import (
     SERVICES,
     STATEFUL_SETS,
 )
-from controller.sandbox.ndb.state import Phase
+from controller.sandbox.ndb.state import Cause, Phase
 from controller.testing.patches import copied, merged
 from controller.testing.seams import changes_something
 from informers import NotFound
@@ -124,6 +124,7 @@ class History(NamedTuple):
     start: dict | str  # a spec, or a recorded scenario of the Go operator
     mount_lag: int
     steps: list[Step]
+    disastrous: bool = False
 
 
 def generate(seed, length, start=None):
@@ -137,21 +138,21 @@ def generate(seed, length, start=None):
     return History(start or spec, chance.choice((0, 0, 15)), steps)
 
 
-def check(history, **options):
-    """Raises if the cluster is harmed on the way, or ends unlike one made afresh. `options` go to the World."""
-    run = Run(history, options)
+def check(history):
+    """Raises if the cluster is harmed on the way, or ends unlike one made afresh."""
+    run = (Disaster if history.disastrous else Run)(history)
     for step in history.steps:
         getattr(run, step.action)(step.argument)
         run.world.run_for(step.pause)
     run.finish()
 
 
-def shrink(history, **options):
+def shrink(history):
     """A shorter history that still fails, and its failure."""
 
     def failure(steps):
         try:
-            check(history._replace(steps=steps), **options)
+            check(history._replace(steps=steps))
         except Exception as error:
             return error
         return None
@@ -165,9 +166,9 @@ def shrink(history, **options):
 
 
 class Run:
-    def __init__(self, history, options):
+    def __init__(self, history):
         secrets = [secret(name, f"{name}-password") for name in SECRET_NAMES]
-        options = {"mount_lag": history.mount_lag, **options}
+        options = {"mount_lag": history.mount_lag}
         if isinstance(history.start, str):
             self.world = World.made_by_upstream(history.start, **options)
             for each in secrets:
@@ -308,3 +309,22 @@ def _observed(world):
 
 def _options(my_cnf):
     return [line for line in my_cnf.splitlines() if line and not line.startswith("#")]
+
+
+class Disaster(Run):
+    """Pods fail whether or not the cluster can bear it. It may go down, but its claims must keep the data."""
+
+    def __init__(self, history):
+        spec = merged(copied(history.start), data(pvcSpec=PVC_SPEC))
+        super().__init__(history._replace(start=spec))
+        self.world.tolerates_outage = True
+
+    def finish(self):
+        self._apply(self.spec)
+        self.world.run_for(400)
+        assert not [each for each in self.world.site.cluster.outages if each.cause is Cause.DATA_LOST]
+        assert self.world.site.cluster.database in (None, self.database)
+
+    def _can_spare(self, pod):
+        found = self.world.get(PODS, f"{self.world.name}-{pod}")
+        return found is not None and self.world.node.runs(found)
