@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+import msgspec
+
 from controller.kube.quantity import QuantityError, format_quantity, parse_quantity
 from controller.ndb import optionfile, parameters
 from controller.ndb.names import UNCHECKED_PARAMETERS, NodeType
@@ -12,7 +14,8 @@ from controller.ndb.spec import HIGHEST_DATA_NODE_ID, HIGHEST_NODE_ID, PROBE_NOD
 NAME_PATTERN = "^[a-z]([-a-z0-9]{0,43}[a-z0-9])?$"
 NAME_RULE = "the name must start with a letter and have at most 45 lower-case letters, digits and dashes"
 
-# The plan holds the text, and its copy must fit in an annotation.
+# The plan holds the spec, and its copy must fit in the 256 KiB that an object has for annotations.
+MAX_SPEC_BYTES = 200 * 1024
 MAX_MY_CNF_BYTES = 64 * 1024
 
 _OBJECT_NAME = re.compile(r"(?=.{1,253}\Z)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
@@ -21,6 +24,8 @@ _MAX_HOST_LENGTH = 255
 
 def problems(name: str, spec: Spec, unchecked: tuple[str, ...] = ()) -> list[str]:
     found = [] if re.fullmatch(NAME_PATTERN, name) else [f"metadata.name: {NAME_RULE}"]
+    if len(msgspec.json.encode(spec)) > MAX_SPEC_BYTES:
+        return [f"spec: is longer than {MAX_SPEC_BYTES} bytes"]
     return [
         *found,
         *_counts(spec),

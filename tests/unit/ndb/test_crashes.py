@@ -1,8 +1,7 @@
 """Killed at any write, reading stale caches or blind for a while, the controller ends where it would have.
 
-Sweeping everything takes a quarter of an hour, so that is done only with KUBESTAGE_SWEEP=all.
+Sweeping everything is slow, so it is done only with KUBESTAGE_SWEEP=all.
 """
-
 
 import pytest
 
@@ -58,4 +57,9 @@ def test_a_change_that_was_undone_unseen_restarts_nothing():
     "spec", [{}, ENCRYPTED, VOLUMES | {"volumeRetention": "Delete"}][: 3 if SWEEP_ALL else 1]
 )
 def test_a_cluster_deleted_and_made_again_at_once_does_not_mistake_the_old_ones_objects(spec):
-    assert recreated_owner(of(lambda: running(**spec))) > 0
+    def start():
+        world = running(**spec)
+        world.tolerates_outage = True  # The old pods are still stopping when the new cluster appears.
+        return world
+
+    assert recreated_owner(of(start)) > 0

@@ -37,6 +37,7 @@ REFUSED = [
     (sql(nodeCount=4, maxNodeCount=3), "raise or remove maxNodeCount"),
     (sql(myCnf="[mysqld\nport=1"), "myCnf: line 1"),
     (sql(myCnf="#" * 70_000), "myCnf: is longer than"),
+    (sql(ndbPodSpec={"schedulerName": "x" * 300_000}), "spec: is longer than"),
     (sql(rootHost="a\nb"), "rootHost"),
     (sql(rootPasswordSecretName="absent"), "there is no Secret 'absent'"),
     (sql(rootPasswordSecretName="Not/A Name"), "is not the name of an object"),

@@ -228,6 +228,17 @@ def test_nothing_is_left_without_volumes_or_on_request_even_with_no_operator(spe
     assert left_over(world) == []
 
 
+def test_nothing_is_made_again_for_a_cluster_whose_deletion_the_cache_has_not_shown():
+    world = running()
+    world.hold(NDB_CLUSTERS, 10)
+
+    world.delete(NDB_CLUSTERS, "db", propagation="Foreground")
+    world.settle(20)
+
+    assert [request for request in world.writes if request.verb == "create"] == []
+    assert left_over(world) == []
+
+
 def test_asking_to_keep_the_volumes_does_not_wait_for_a_rollout():
     world = running(**VOLUMES, volumeRetention="Delete")
     world.keep_down("mgmd-1")
