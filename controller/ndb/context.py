@@ -12,7 +12,7 @@ from controller.ndb.management import ClusterStatus, ManagementError, Management
 from controller.ndb.names import APPLIED_GENERATION, CLUSTER_LABEL, PLAN_COPY, Names, NodeType
 from controller.ndb.node_groups import NodeGroups
 from controller.ndb.observed import Nodes, Observed, Pod, observe
-from controller.ndb.plan import PLAN_KEY, Plan
+from controller.ndb.plan import PLAN_KEY, NewerFormat, Plan
 from controller.ndb.settings import Settings
 from controller.ndb.spec import Requests
 from controller.runtime import SyncContext, per_sync
@@ -23,7 +23,8 @@ _LAST_ANSWERED = "management server that answered"
 
 @dataclass
 class _Drafts:
-    plan: Plan | None
+    plan: Plan | None = None
+    unreadable: str = ""
 
 
 class NdbContext(SyncContext):
@@ -51,12 +52,19 @@ class NdbContext(SyncContext):
 
     @per_sync
     def _drafts(self) -> _Drafts:
-        return _Drafts(self._stored_plan())
+        try:
+            return _Drafts(self._stored_plan())
+        except NewerFormat as error:
+            return _Drafts(unreadable=f"{error}; run the later version again")
 
     @property
     def has_plan(self) -> bool:
-        """Raises `NewerFormat` if there is one that this version cannot read."""
         return self._drafts.plan is not None
+
+    @property
+    def unreadable_plan(self) -> str:
+        """Why there is a stored plan that this version must leave alone, if there is."""
+        return self._drafts.unreadable
 
     @property
     def plan(self) -> Plan:

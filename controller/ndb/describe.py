@@ -4,7 +4,7 @@ from controller.ndb import restarts, status
 from controller.ndb.context import NdbContext
 from controller.ndb.names import NodeType
 from controller.ndb.observed import Pod
-from controller.ndb.plan import NewerFormat, Plan
+from controller.ndb.plan import Plan
 from controller.ndb.spec import NodeHealth
 from controller.runtime import Table
 
@@ -12,10 +12,7 @@ _COLUMNS = ("Group", "Node", "Pod", "State", "Host", "Note")
 
 
 def describe(ctx: NdbContext) -> list[Table]:
-    try:
-        if not ctx.has_plan:
-            return []
-    except NewerFormat:
+    if not ctx.has_plan:
         return []
     plan = ctx.plan
     reported = {node.pod: node for node in status.reported_nodes(ctx)}

@@ -7,17 +7,14 @@ from controller.ndb import inputs, manifests, pod_template, proposal, restarts, 
 from controller.ndb.context import NdbContext
 from controller.ndb.names import PASSWORD_KEY, PAUSED, NodeType
 from controller.ndb.passwords import APPLIED_ROOT
-from controller.ndb.plan import NewerFormat, Plan
+from controller.ndb.plan import Plan
 from controller.ndb.proposal import Proposal
 from controller.ndb.restarts import Restart
 from controller.runtime import Step
 
 
 def preview(ctx: NdbContext) -> list[Step]:
-    try:
-        first = Proposal() if ctx.has_plan else proposal.first(ctx)
-    except NewerFormat as error:
-        first = Proposal(refusals=(str(error),))
+    first = Proposal() if ctx.has_plan else proposal.first(ctx)
     if first.plan is not None:
         ctx.plan = first.plan
         if not any(nodes.stateful_set for nodes in ctx.observed.values()):

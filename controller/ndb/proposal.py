@@ -49,6 +49,8 @@ def live_spec(ctx: NdbContext) -> Spec | None:
 
 def first(ctx: NdbContext) -> Proposal:
     """The plan for a cluster that has none: read from its objects if it runs, else made from its spec."""
+    if ctx.unreadable_plan:
+        return Proposal(refusals=(ctx.unreadable_plan,))
     wanted, keys, problems = _look_up(ctx, None)
     if wanted is None:
         return Proposal(refusals=tuple(problems))

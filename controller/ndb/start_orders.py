@@ -54,7 +54,7 @@ def order_for(pod: Pod, groups: NodeGroups, *, config_is_served: bool) -> Order 
         return None if partners or groups.is_started(pod.ordinal) else keep
     if not partners:
         return keep
-    if _grant_is_out(pod, groups):
+    if _grant_is_out(pod, groups) or _would_split(pod, groups):
         return None
     ids = ",".join(str(groups.id(ordinal)) for ordinal in partners)
     # From here until the node has started, nobody knows what its files hold.
@@ -76,3 +76,22 @@ def _grant_is_out(pod: Pod, groups: NodeGroups) -> bool:
         and groups.partners(other.ordinal) == partners
         for other in groups.nodes.pods
     )
+
+
+def _would_split(pod: Pod, groups: NodeGroups) -> bool:
+    """Whether to keep a group's last old files until another group has its first new ones.
+
+    One config.ini opens only one kind, so with each kind missing from some group, a cluster that went down
+    could neither go on nor go back. Only a wipe that is under way is waited for, so the wait ends.
+    """
+    plan = groups.plan
+    present = plan.old_files[pod.ordinal]
+    only_the_key = present.layout == plan.files.layout and bool(present.key) == bool(plan.files.key)
+    if only_the_key or any(partner in plan.old_files for partner in groups.partners(pod.ordinal)):
+        return False
+    for other in groups.nodes.pods:
+        if is_open(other) and not other.failures and other.ordinal in plan.old_files:
+            partners = groups.partners(other.ordinal)
+            if partners and all(partner in plan.old_files for partner in partners):
+                return True
+    return False

@@ -6,7 +6,6 @@ from controller.ndb import health, proposal
 from controller.ndb.context import NdbContext
 from controller.ndb.management import ManagementError
 from controller.ndb.names import NodeType
-from controller.ndb.plan import NewerFormat
 from controller.ndb.spec import NodeHealth, Spec
 from controller.ndb.stages import waiting
 from controller.ndb.stages.plans import REFUSED
@@ -30,22 +29,18 @@ _MOST_ERRORS = 20
 
 def report(ctx: NdbContext, outcome: Outcome) -> None:
     ctx.wake_after(HEALTH_SECONDS)
-    try:
-        has_plan = ctx.has_plan
-    except NewerFormat:
-        has_plan = False
-    errors = _errors(ctx, outcome, has_plan=has_plan)
-    spec = ctx.plan.spec if has_plan else proposal.live_spec(ctx)
+    errors = _errors(ctx, outcome)
+    spec = ctx.plan.spec if ctx.has_plan else proposal.live_spec(ctx)
     if spec is not None:
         _report_counts(ctx, spec, in_detail=bool(errors))
-    _report_progress(ctx, outcome, errors, has_plan=has_plan)
-    if has_plan and ctx.was_up:
+    _report_progress(ctx, outcome, errors)
+    if ctx.has_plan and ctx.was_up:
         _report_health(ctx)
 
 
-def _errors(ctx: NdbContext, outcome: Outcome, *, has_plan: bool) -> list[str]:
+def _errors(ctx: NdbContext, outcome: Outcome) -> list[str]:
     errors = outcome.message.splitlines() if outcome.failed else []
-    if has_plan and not outcome.converged and outcome.reason != REFUSED:
+    if ctx.has_plan and not outcome.converged and outcome.reason != REFUSED:
         # The stage that would refuse it was not reached, and the user should not have to wait for that.
         errors += proposal.following(ctx).refusals
     pods = (pod for nodes in ctx.observed.values() for pod in nodes.pods)
@@ -75,7 +70,7 @@ def _is_quiet(ctx: NdbContext, node_type: NodeType) -> bool:
     return is_partly_up and waiting.is_starting_quietly(ctx, node_type)
 
 
-def _report_progress(ctx: NdbContext, outcome: Outcome, errors: list[str], *, has_plan: bool) -> None:
+def _report_progress(ctx: NdbContext, outcome: Outcome, errors: list[str]) -> None:
     before = dict(ctx.condition(UP_TO_DATE) or {})
     generation = ctx.object.generation
     if outcome.converged:
@@ -85,7 +80,7 @@ def _report_progress(ctx: NdbContext, outcome: Outcome, errors: list[str], *, ha
             _event_once(ctx, "SyncSuccess", message, action="Synced")
         ctx.status["processedGeneration"] = generation
         return
-    if has_plan and ctx.plan.complete and ctx.plan.generation < generation:
+    if ctx.has_plan and ctx.plan.complete and ctx.plan.generation < generation:
         ctx.status["processedGeneration"] = ctx.plan.generation
     if errors:
         message = "\n".join(errors)
@@ -96,7 +91,7 @@ def _report_progress(ctx: NdbContext, outcome: Outcome, errors: list[str], *, ha
         ctx.set_condition(UP_TO_DATE, False, "Paused", outcome.message)
     else:
         message = outcome.message
-        if has_plan and ctx.plan.generation != generation:
+        if ctx.has_plan and ctx.plan.generation != generation:
             message += f"; generation {generation} waits until generation {ctx.plan.generation} is rolled out"
         ctx.set_condition(
             UP_TO_DATE, False, "SpecUpdateInProgress" if ctx.was_up else "InitialSystemRestart", message

@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 from controller.ndb import planning, proposal, restarts
 from controller.ndb.context import NdbContext
 from controller.ndb.names import PAUSED, NodeType
-from controller.ndb.plan import NewerFormat
 from controller.ndb.proposal import Proposal
 from controller.ndb.stages import credentials
 from controller.ndb.stages.children import save_plan
@@ -26,12 +25,9 @@ def check_pause(ctx: NdbContext) -> StageResult:
 
 
 def ensure_plan(ctx: NdbContext) -> StageResult:
-    try:
-        if ctx.has_plan:
-            _note_first_start(ctx)
-            return Continue()
-    except NewerFormat as error:
-        return Terminal("NewerPlan", f"{error}; run the later version again")
+    if ctx.has_plan:
+        _note_first_start(ctx)
+        return Continue()
     running = [nodes.stateful_set for nodes in ctx.observed.values() if nodes.stateful_set]
     if not all(each.observed for each in running):
         return Stop("AwaitingKubernetes", "a StatefulSet's latest change has not been observed yet")

@@ -11,7 +11,6 @@ from controller.ndb.management import Management, ManagementError
 from controller.ndb.names import ALLOW_DISRUPTION, FILESYSTEM_KEY, START_ORDER, NodeType
 from controller.ndb.node_groups import NodeGroups
 from controller.ndb.observed import Pod, read_pod
-from controller.ndb.plan import NewerFormat
 from controller.ndb.restarts import Restart
 from controller.ndb.stages import stateful_sets, waiting
 from controller.ndb.stages.children import annotate, save_plan
@@ -22,10 +21,7 @@ from informers import Conflict, Object
 def answer_waiting_pods(ctx: NdbContext) -> StageResult:
     """First of all, paused or not: a data pod that is told to wait must always be able to come back."""
     pods = [pod for pod in ctx.nodes(NodeType.DATA).pods if start_orders.is_open(pod)]
-    try:
-        if not pods or not ctx.has_plan:
-            return Continue()
-    except NewerFormat:
+    if not pods or not ctx.has_plan:
         return Continue()
     management = ctx.nodes(NodeType.MANAGEMENT).pods
     is_served = not any(restarts.changed_fields(ctx.plan, pod) for pod in management)

@@ -1,5 +1,8 @@
 """Bringing a cluster up, what that costs, and what it costs once it is up."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 from controller.kube.resources import (
@@ -12,8 +15,11 @@ from controller.kube.resources import (
     STATEFUL_SETS,
 )
 from controller.ndb import Settings
+from controller.ndb import plan as plans
 from controller.ndb.describe import describe
+from controller.ndb.planning import Wanted, next_plan
 from controller.ndb.preview import preview
+from controller.ndb.spec import Requests
 from informers.errors import Forbidden
 from tests.unit.ndb.scenarios import ENCRYPTED, running, users_objects
 from tests.unit.ndb.world import NDB_CLUSTERS, World, ndb_cluster
@@ -163,6 +169,34 @@ def test_another_version_of_the_operator_restarts_nothing():
     assert world.up_to_date
     assert world.started == ["mysqld-2"]
     assert world.manifest(PODS, "db-mysqld-2")["spec"]["initContainers"][0]["image"] == "kubestage:next"
+
+
+def test_clients_have_a_service_of_ready_servers_and_a_group_on_one_host_is_pointed_out():
+    world = running()
+
+    assert not world.manifest(SERVICES, "db-mysqld-ready")["spec"].get("publishNotReadyAddresses")
+    assert world.manifest(SERVICES, "db-mysqld")["spec"]["publishNotReadyAddresses"]
+    assert "Node group 0 runs wholly on node-0" in world.condition("Healthy")["message"]
+
+
+def test_a_released_plan_is_read_whole_and_its_digests_outlive_the_code_that_made_them():
+    text = Path(__file__).with_name("plan-format-1.json").read_text()
+    stored = plans.decode(text)
+    assert json.loads(text).items() <= json.loads(stored.encode()).items()
+    foreign = {each: dict.fromkeys(fields, "made otherwise") for each, fields in stored.inputs.items()}
+    wanted = Wanted(
+        generation=stored.generation + 1,
+        spec=stored.spec,
+        requests=Requests.read({}),
+        host_suffix=stored.host_suffix,
+        key=stored.files.key,
+        init_scripts={},
+    )
+
+    successor = next_plan(stored.but(inputs=foreign), wanted, data_pods=2)
+
+    assert successor.inputs == foreign
+    assert (successor.config_version, successor.old_files) == (stored.config_version, stored.old_files)
 
 
 def test_a_plan_from_a_later_version_is_not_touched():

@@ -6,6 +6,7 @@ import pytest
 
 from controller.kube.resources import PODS, SECRETS, STATEFUL_SETS
 from tests.unit.ndb.scenarios import DATA, ENCRYPTED, VOLUMES, running
+from tests.unit.ndb.world import PVC_SPEC
 
 ORDER = "kubestage.io/start"
 
@@ -98,6 +99,29 @@ def test_a_pod_that_dies_before_its_turn_comes_back(edit, failure):
     assert sorted(wipes(world)) == DATA
 
 
+@pytest.mark.parametrize(
+    ("moment", "needs_undoing"), [("before any grant", True), ("between the wipes", False)]
+)
+def test_a_cluster_that_goes_down_while_encryption_is_turned_on_comes_back_with_its_data(
+    moment, needs_undoing
+):
+    world = running(**VOLUMES)
+    world.edit(tdeSecretName="key-b")
+    world.settle(until=lambda: MOMENTS[moment](world))
+    world.tolerates_outage = True
+
+    for pod in DATA:
+        world.evict(pod)
+    world.run_for(200)
+    if needs_undoing:
+        assert world.condition()["reason"] == "SyncError"
+        assert wipes(world) == []
+        world.edit(tdeSecretName=None)
+    world.settle(400, until=lambda: world.up_to_date)
+
+    assert ("my-app", "items") in world.site.cluster.database.tables
+
+
 def test_a_container_that_restarts_does_not_use_its_grant_again():
     world = rekeying(MOMENTS["during the first wipe"])
 
@@ -153,6 +177,22 @@ def test_with_three_copies_two_waiting_nodes_are_wiped_in_turn():
 
     assert most == 1
     assert not world.site.cluster.outages
+    assert_rekeyed(world)
+
+
+def test_a_groups_last_old_files_stay_until_every_group_has_new_ones():
+    world = running(dataNode={"nodeCount": 4, "pvcSpec": PVC_SPEC})
+    world.keep_down("ndbmtd-2")
+    world.change(tdeSecretName="key-b")
+    world.tolerates_outage = True  # The eviction is a risk, and not of the operator's making.
+
+    world.evict("ndbmtd-1")
+    world.run_for(60)
+    assert wipes(world) == ["ndbmtd-0"]
+
+    world.let_start("ndbmtd-2")
+    world.settle()
+    assert wipes(world) == ["ndbmtd-0", "ndbmtd-2", "ndbmtd-1", "ndbmtd-3"]
     assert_rekeyed(world)
 
 
