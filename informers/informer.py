@@ -22,6 +22,8 @@ from informers.wire import ChangeType
 
 Transform = Callable[[Object], Object]
 
+_REPLAY_SLICE = 100
+
 
 class SharedInformer:
     """The lock makes a change of the store and its offer to the subscriptions one step.
@@ -133,8 +135,9 @@ class SharedInformer:
 
     def resync(self) -> None:
         """Replays the cache as routine updates. It asks the server nothing, so it cannot mend a wrong cache."""
-        with self._lock:
-            self._offer([Event("updated", obj, obj, routine=True) for obj in self.store.all()])
+        keys = self.store.keys()
+        for subscription in self.subscriptions:
+            self._replay(subscription, keys, 0)
 
     def replace(self, objects: list[Object], resource_version: str, list_number: int) -> None:
         entries = [self.store.entry(self._transformed(obj)) for obj in objects]
@@ -159,6 +162,15 @@ class SharedInformer:
             with self._lock:
                 self._offer(self.store.put(entry))
         self._tell_progress()
+
+    def _replay(self, subscription: Subscription, keys: list[str], start: int) -> None:
+        """A slice at a time, or a fresh change would wait in the handler's buffer behind the whole cache."""
+        end = start + _REPLAY_SLICE
+        with self._lock:
+            found = filter(None, map(self.store.get, keys[start:end]))
+            subscription.offer([Event("updated", obj, obj, routine=True) for obj in found])
+        if end < len(keys):
+            subscription.then(lambda: self._replay(subscription, keys, end))
 
     def _transformed(self, obj: Object) -> Object:
         return self._transform(obj) if self._transform else obj

@@ -58,6 +58,10 @@ class Store:
             entry = self._entries.get(key)
         return entry.object if entry else None
 
+    def keys(self) -> list[str]:
+        with self._lock:
+            return list(self._entries)
+
     def all(self) -> list[Object]:
         with self._lock:
             return [entry.object for entry in self._entries.values()]

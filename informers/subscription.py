@@ -12,7 +12,7 @@ Handler = Callable[[Event], None]
 
 
 class Subscription:
-    """Delivers events in order. The informer calls `offer` and `mark_listed`; neither ever blocks."""
+    """Delivers events in order. The informer calls `offer`, `then` and `mark_listed`; none ever blocks."""
 
     def __init__(self, name: str, handler: Handler) -> None:
         self._handler = handler
@@ -37,8 +37,12 @@ class Subscription:
         for event in events:
             self._buffer.put(event)
 
+    def then(self, step: Callable[[], None]) -> None:
+        """Runs `step` on the handler's thread, once it has had all that was offered so far."""
+        self._buffer.put(step)
+
     def mark_listed(self) -> None:
-        self._buffer.put(self._listed.set)
+        self.then(self._listed.set)
 
     def close(self) -> None:
         """Drops what has not been delivered."""

@@ -177,4 +177,4 @@ class Engine:
         bug = None if routine else next((run.bug for run in outcome.runs if run.bug), None)
         level = "DEBUG" if quiet else "ERROR" if bug else "WARNING" if outcome.failed else "INFO"
         text = "; ".join(map(str, checklist.entries_of(outcome))) or "In sync"
-        logger.bind(stage=outcome.stage).opt(exception=bug).log(level, "{}", text)
+        (logger.opt(exception=bug) if bug else logger).log(level, "{}", text, stage=outcome.stage)

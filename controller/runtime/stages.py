@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar, get_args
+from typing import Any, Generic, TypeVar
 
 from loguru import logger
 
@@ -52,7 +52,7 @@ def attempt(name: str, stage: Stage[C], ctx: C, check_deadline: Callable[[], obj
         try:
             check_deadline()
             result = stage(ctx)
-            if not isinstance(result, get_args(StageResult)):
+            if not isinstance(result, StageResult):
                 raise TypeError(f"the stage returned {result!r}, not a result such as Continue()")
         except Exception as error:  # the boundary between a controller's code and the worker
             result = result_of(error)

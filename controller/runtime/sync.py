@@ -1,6 +1,9 @@
 """One sync of one object: its stages, and then, always, its status."""
 
-from collections.abc import Sequence
+# Otherwise the annotations of inner functions are evaluated at every sync.
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from controller.runtime import checklist
@@ -43,20 +46,24 @@ def sync(controller: Controller[C], ctx: C, wiring: Wiring, failures: int) -> Ou
     staged = Outcome(runs)
     if staged.lost_a_race and failures < _QUIET_CONFLICTS:
         return staged
-    runs += chore("report", lambda ctx: _report(controller, ctx, staged))
-    runs += chore("write status", lambda ctx: _write_status(controller, ctx, Outcome(runs)))
-    if Outcome(runs).converged:
+
+    def outcome() -> Outcome:
+        return staged if len(runs) == len(staged.runs) else Outcome(runs)
+
+    if report := controller.report:
+        runs += chore("report", lambda ctx: _report(report, ctx, staged))
+    runs += chore("write status", lambda ctx: _write_status(controller, ctx, outcome()))
+    if outcome().converged:
         wiring.forget_unused()
         if controller.finalizer and deleting:
             runs += chore(
                 "remove finalizer", lambda ctx: _set_finalizer(ctx, controller.finalizer, present=False)
             )
-    return Outcome(runs)
+    return outcome()
 
 
-def _report(controller: Controller[C], ctx: C, outcome: Outcome) -> StageResult:
-    if controller.report:
-        controller.report(ctx, outcome)
+def _report(report: Callable[[C, Outcome], None], ctx: C, outcome: Outcome) -> StageResult:
+    report(ctx, outcome)
     return Continue()
 
 

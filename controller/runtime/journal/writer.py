@@ -1,5 +1,7 @@
 """Recording syncs."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from datetime import UTC, datetime

@@ -98,6 +98,22 @@ def test_resync_replays_the_cache_as_routine_without_a_request():
     assert server.asked.count("list") == 1
 
 
+def test_a_change_during_a_resync_waits_for_few_keys_and_is_not_followed_by_an_older_state():
+    informer, heard, go_on = SharedInformer(Scope(THINGS), Server()), Heard(), threading.Event()
+    informer.replace([thing(f"t{number}", 1) for number in range(1000)], "1", 1)
+    subscription = informer.subscribe(lambda event: event.old and go_on.wait(60) and heard(event))
+    informer.resync()
+    informer.change("MODIFIED", thing("t999", 2))
+    informer.change("DELETED", thing("t998", 3))
+    go_on.set()
+    events = [heard.events.get(timeout=60) for _ in range(1000)]
+    informer.unsubscribe(subscription)
+
+    assert [event.routine for event in events].index(False) == 100
+    assert [event.object.resource_version for event in events if event.object.name == "t999"] == ["2", "2"]
+    assert {event.object.name for event in events} == {f"t{number}" for number in range(1000)} - {"t998"}
+
+
 def test_a_transform_runs_before_storing():
     informer = SharedInformer(Scope(THINGS), Server(), transform=Object.identity)
     informer.change("ADDED", thing("a"))
