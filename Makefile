@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint e2e acceptance manifests clean
+.PHONY: demo test lint e2e acceptance bench manifests clean
 
 demo: .venv/installed
 	$(BIN)/kubestage demo
@@ -20,6 +20,10 @@ e2e: .venv/installed
 
 acceptance: .venv/installed
 	$(BIN)/pytest -v tests/e2e/acceptance.py --timeout=3600 $(if $(IMAGE),--ndb-image='$(IMAGE)') $(ARGS)
+
+bench: .venv/installed
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
+	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 manifests: .venv/installed
 	$(BIN)/python deploy/generate.py

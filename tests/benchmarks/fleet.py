@@ -1,0 +1,144 @@
+"""A growing fleet of NdbClusters. Its daemons are simulated, and all SQL pods share one real MySQL server."""
+
+import time
+from collections import Counter
+
+from controller.kube.resources import SERVICE_ACCOUNTS, STATEFUL_SETS
+from controller.ndb.names import NDB_CLUSTERS
+from informers import InformerFactory, Scope
+from tests.benchmarks import manifests
+from tests.benchmarks.lab import cluster, in_parallel, new_namespace, operator, require
+
+# As long as the Go operator was watched, and longer than the pause between two checks of a cluster's health.
+_REST_SECONDS = 90
+
+
+class Fleet:
+    """Follows its clusters by watching, since polling hundreds would slow what is measured."""
+
+    def __init__(self, sandbox, subject, factory):
+        self.subject = subject
+        self.size = 0
+        self._client = sandbox.client
+        self._namespace = new_namespace(sandbox)
+        self._clusters = factory.informer(Scope(NDB_CLUSTERS, self._namespace))
+        self._sets = factory.informer(Scope(STATEFUL_SETS, self._namespace))
+        factory.start()
+        factory.wait_for_sync()
+        subject.until(
+            "pods can be made", lambda: self._client.get(SERVICE_ACCOUNTS, self._namespace, "default")
+        )
+
+    def grow(self, more):
+        """The seconds until all are up to date, and the operator's CPU time meanwhile."""
+        cpu, began = self.subject.cpu(), time.monotonic()
+        wanted = [manifests.ndb_cluster(self._namespace, f"db-{self.size + n}") for n in range(more)]
+        in_parallel(lambda manifest: self._client.create(NDB_CLUSTERS, manifest), wanted)
+        self.size += more
+        self.subject.until(f"{self.size} clusters are up to date", self.up_to_date, every=0.2, patience=3600)
+        return time.monotonic() - began, self.subject.cpu_at_rest() - cpu
+
+    def up_to_date(self):
+        clusters = self._clusters.lister.list()
+        return len(clusters) == self.size and all(each.derive(_is_up_to_date) for each in clusters)
+
+    def add_sql_server(self, number):
+        """The seconds from before the write until a watch shows the StatefulSet with one more replica."""
+        name, changed = f"db-{number}", []
+        wanted = _replicas(self._sets.lister.get(self._namespace, f"{name}-mysqld")) + 1
+
+        def notice(event):
+            if event.object.name == f"{name}-mysqld" and event.object.derive(_replicas) == wanted:
+                changed.append(time.monotonic())
+
+        subscription = self._sets.subscribe(notice)
+        subscription.wait_for_sync()
+        began = time.monotonic()
+        written = self._client.patch(
+            NDB_CLUSTERS, self._namespace, name, {"spec": {"mysqlNode": {"nodeCount": wanted}}}
+        )
+        self.subject.until("the StatefulSet changes", lambda: changed)
+        self._sets.unsubscribe(subscription)
+        cached = self._clusters.lister
+        self.subject.until(
+            "it is seen", lambda: cached.get(self._namespace, name).generation == written.generation
+        )
+        self.subject.until("the new server is up", self.up_to_date)
+        return changed[0] - began
+
+
+def fleet(plan):
+    small, batch, large = plan.size(20), plan.size(50), max(plan.size(200), 3)
+    figures = {
+        "small": small,
+        "batch": batch,
+        "large": large,
+        "rest seconds": _REST_SECONDS * min(plan.scale, 1),
+    }
+    with (
+        cluster(scheduler=True, kubelet=True, controllers=None, audit=True) as sandbox,
+        sandbox.ndb.sharing_mysql(),
+        operator(sandbox, "--controllers=ndb") as ours,
+    ):
+        factory = InformerFactory(sandbox.cluster.transport)
+        try:
+            figures |= _grow_and_rest(Fleet(sandbox, ours, factory), figures, min(2 * plan.repeats + 1, 9))
+        finally:
+            factory.stop()
+    return figures
+
+
+def _grow_and_rest(fleet, sizes, additions):
+    ours = fleet.subject
+    figures = {"empty memory": ours.memory()}
+    _, cpu = fleet.grow(1)
+    figures["add to one"] = [fleet.add_sql_server(0) for _ in range(additions)]
+    cpu += fleet.grow(sizes["small"] - 1)[1]
+    figures |= {"small cpu": cpu, "small memory": ours.memory()}
+
+    sent = len(ours.requests())
+    figures["batch seconds"], batch_cpu = fleet.grow(sizes["batch"])
+    figures |= _bill(ours.requests()[sent:], sizes["batch"])
+    figures["large cpu"] = cpu + batch_cpu + fleet.grow(sizes["large"] - fleet.size)[1]
+
+    sent, cpu = len(ours.requests()), ours.cpu()
+    time.sleep(sizes["rest seconds"])
+    figures["rest cores"] = (ours.cpu() - cpu) / sizes["rest seconds"]
+    figures["rest requests"] = len(_beyond_watches_and_lease(ours.requests()[sent:]))
+    figures |= {"large memory": ours.memory(), "large peak": ours.memory("VmHWM")}
+    require(fleet.up_to_date(), "the fleet did not stay up to date")
+    figures["add to many"] = [fleet.add_sql_server(fleet.size - 1) for _ in range(additions)]
+    return figures
+
+
+def _beyond_watches_and_lease(requests):
+    return [each for each in requests if each.verb != "watch" and each.resource != "leases"]
+
+
+def _bill(requests, clusters):
+    """Requests for each cluster, refused ones included."""
+    kinds, secrets = Counter(), set()
+    for each in _beyond_watches_and_lease(requests):
+        if each.writes:
+            reports = each.resource in ("events", "ndbclusters/status")
+            kinds["reports" if reports else "other writes"] += 1
+        elif (each.verb, each.resource) == ("get", "secrets") and each.name not in secrets:
+            secrets.add(each.name)
+            kinds["first reads"] += 1
+        else:
+            kinds["other reads"] += 1
+    return {
+        kind: kinds[kind] / clusters for kind in ("reports", "other writes", "first reads", "other reads")
+    }
+
+
+def _is_up_to_date(cluster):
+    status = cluster.to_dict().get("status", {})
+    holds = any(
+        each["type"] == "UpToDate" and each["status"] == "True" for each in status.get("conditions", ())
+    )
+    return holds and status.get("processedGeneration") == cluster.generation
+
+
+def _replicas(stateful_set):
+    return stateful_set.to_dict()["spec"]["replicas"]

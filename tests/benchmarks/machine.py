@@ -1,0 +1,22 @@
+"""What the figures were measured on."""
+
+import os
+import platform
+import re
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+
+from controller.sandbox import servers
+
+
+def describe():
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
+    server = [servers.kubernetes_prefix() / "bin" / "kube-apiserver", "--version"]
+    return (
+        f"{len(os.sched_getaffinity(0))} cores ({processor[1] if processor else platform.machine()}), "
+        f"{memory:.0f} GiB, {platform.system()}, Python {platform.python_version()}, "
+        f"{subprocess.check_output(server, text=True).strip()}, "
+        f"kopf {version('kopf')}, `kubernetes` {version('kubernetes')}"
+    )

@@ -1,0 +1,53 @@
+"""Rewrites what stands between `<!-- bench:NAME -->` and `<!-- bench:end -->` in the docs."""
+
+import re
+import textwrap
+
+from tests.benchmarks import chart, tables
+from tests.benchmarks.lab import ROOT
+from tests.benchmarks.tables import mebibytes, number, seconds
+
+_PAGES = (ROOT / "docs" / "performance.md", ROOT / "README.md")
+_BLOCK = re.compile(r"(<!-- bench:(\w+) -->\n).*?(<!-- bench:end -->)", re.DOTALL)
+
+
+def rewrite(records):
+    found = {row: tables.medians(record) for row, record in records.items()}
+    blocks = {build.__name__: _markdown(build(found)) for build in tables.TABLES}
+    for name, text in (("headline", _headline(found)), ("machine", _machine(records))):
+        blocks[name] = textwrap.fill(text, 118, break_on_hyphens=False) + "\n"
+    for page in _PAGES:
+        page.write_text(_BLOCK.sub(lambda match: match[1] + blocks[match[2]] + match[3], page.read_text()))
+    (ROOT / "docs" / "performance.svg").write_text(chart.draw(found))
+
+
+def _markdown(table):
+    head, *lines = (f"| {' | '.join(line)} |\n" for line in (table.head, *table.lines))
+    return f"\n{head}{'|---' * len(table.head)}|\n{''.join(lines)}\n"
+
+
+def _headline(found):
+    cache, scale, fleet = found["cache"], found["scale"], found["fleet"]
+    ours, go, kopf = (
+        f"{seconds(cache[f'{name} cpu'])} and {mebibytes(cache[f'{name} memory'])}"
+        for name in ("ours", "go", "kopf")
+    )
+    return (
+        f"Caching {cache['pods']:,} pods costs kubestage {ours.replace(' and', ' of CPU and')}; "
+        f"kube-controller-manager takes {go}, and kopf {kopf}. "
+        f"A CollaSet makes {scale['pods']:,} pods in {seconds(scale['ours seconds'])}, "
+        f"a ReplicaSet in {seconds(scale['go seconds'])}. "
+        f"{fleet['large']} NdbClusters at rest take {mebibytes(fleet['large memory'])} in all, and "
+        f"{fleet['rest requests'] or 'no'} requests besides watches and the lease."
+    )
+
+
+def _machine(records):
+    machines = dict.fromkeys(record["machine"] for record in records.values())
+    loads = dict.fromkeys(map(number, sorted(record["load"] for record in records.values())))
+    span = " to ".join(dict.fromkeys((next(iter(loads)), next(reversed(loads)))))
+    minutes = sum(record["seconds"] for record in records.values()) / 60
+    return (
+        f"Measured on {'; and on '.join(machines)}. The servers shared those cores. "
+        f"The load average before the run was {span}, and all rows took {minutes:.0f} minutes."
+    )
