@@ -1,0 +1,116 @@
+"""Every kind of change to a set, once, for the checks that apply to all of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from controller.collaset import names
+from controller.testing import Scenario
+from tests.unit.collaset import manifests as m
+from tests.unit.collaset.fleet import Fleet, running, with_spec
+
+
+@dataclass(frozen=True)
+class Change:
+    #: What runs before.
+    before: tuple[dict, ...]
+    #: A merge patch of the set's spec, or a function of the fleet that gives one.
+    edit: dict | Callable[[Fleet], dict] | None = None
+    #: Anything else that the user does.
+    act: Callable[[Fleet], object] | None = None
+
+    @cached_property
+    def _settled(self):
+        return [obj.to_dict() for obj in running(*self.before).api.objects()]
+
+    def start(self, **options):
+        """Loaded, not run again: the sweeps start thousands of these. Another seed gives other UIDs and names."""
+        return Fleet(objects=self._settled, seed=1, **options)
+
+    def patch(self, fleet):
+        return self.edit(fleet) if callable(self.edit) else self.edit
+
+    def proposed(self, fleet):
+        return with_spec(fleet, self.patch(fleet))
+
+    def make(self, fleet):
+        if self.edit is not None:
+            fleet.edit(self.patch(fleet))
+        if self.act is not None:
+            self.act(fleet)
+
+    def scenario(self):
+        return Scenario(start=self.start, change=self.make, mask=_without_history)
+
+
+def _without_history(manifest):
+    """`Scale` names the last action that a status write survived to tell of."""
+    for condition in manifest.get("status", {}).get("conditions", ()):
+        if condition["type"] == "Scale" and condition["status"] == "True":
+            del condition["reason"]
+    return manifest
+
+
+def _set(*arguments):
+    return (m.colla_set(*arguments),)
+
+
+def _naming(field, replicas):
+    return lambda fleet: m.merged(m.replicas(replicas), m.scaling(**{field: [fleet.pod(0).name]}))
+
+
+def _labelling(label):
+    return lambda fleet: fleet.label(fleet.pod(0), label)
+
+
+def _deleting(resource, name, **options):
+    return lambda fleet: fleet.delete(resource, name, **options)
+
+
+STRANGER = {
+    "kind": "Pod",
+    "metadata": {"name": "stranger", "labels": {"app": "web", names.CONTROL: "true"}},
+    "spec": {"containers": [{"name": "app", "image": "app:v0"}]},
+}
+FAST = m.claims(m.claim(storageClassName="fast"))
+
+CHANGES = {
+    "create": Change((), act=lambda fleet: fleet.apply(m.colla_set(2, m.DATA))),
+    "scale out": Change(_set(1, m.SEQUENTIAL), m.replicas(2)),
+    "scale in": Change(_set(2, m.DATA), m.replicas(1)),
+    "scale in, retaining": Change(_set(1, m.DATA, m.RETAIN), m.replicas(0)),
+    "scale in a named pod": Change(_set(2), _naming("podToDelete", 1)),
+    "restart a named pod": Change(_set(1, m.SEQUENTIAL, m.DATA), _naming("podToDelete", 1)),
+    "exclude": Change(_set(1, m.DATA), _naming("podToExclude", 0)),
+    "include": Change(
+        (m.colla_set(0, m.BY_LABEL), STRANGER), m.merged(m.replicas(1), m.scaling(podToInclude=["stranger"]))
+    ),
+    "update in place": Change(_set(1), m.image("v2")),
+    "update one at a time": Change(
+        _set(2, m.rolling(maxUnavailable=1)), m.template_metadata(labels={"tier": "a"})
+    ),
+    "update part while scaling out": Change(_set(2), m.merged(m.image("v2"), m.partition(1), m.replicas(3))),
+    "update with a surge": Change(_set(1, m.rolling(maxSurge=1)), m.image("v2")),
+    "update under a rule": Change(
+        (*_set(1), m.transition_rule(m.budget(maxUnavailableValue=1))), m.image("v2")
+    ),
+    "recreate": Change(_set(1, m.DATA), m.env("fast")),
+    "refuse to recreate": Change(_set(1, m.policy("InPlaceOnly")), m.env("fast")),
+    "replace by policy": Change(_set(1, m.DATA, m.policy("Replace")), m.image("v2")),
+    "grow a claim": Change(_set(1, m.DATA), m.claims(m.claim(size="2Gi"))),
+    "exchange a claim": Change(_set(1, m.DATA), FAST),
+    "remove a claim template": Change(_set(1, m.DATA), m.claims()),
+    "pause": Change(_set(1), m.merged(m.PAUSED, m.image("v2"), m.replicas(0))),
+    "replace by label": Change(_set(1, m.SEQUENTIAL), act=_labelling(names.TO_REPLACE)),
+    "delete by label": Change(_set(1), act=_labelling(names.TO_DELETE)),
+    "lose a pod": Change(_set(1, m.DATA), act=lambda fleet: fleet.delete_pod(fleet.pod(0))),
+    "decorate": Change(_set(1), act=lambda fleet: fleet.apply(m.decoration())),
+    "undecorate": Change((m.decoration(), *_set(1)), act=_deleting(names.POD_DECORATIONS, "proxy")),
+    "delete": Change(_set(1, m.DATA), act=_deleting(names.COLLA_SETS, "web")),
+    "delete, retaining": Change(
+        _set(1, m.DATA, m.RETAIN), act=_deleting(names.COLLA_SETS, "web", propagation="Foreground")
+    ),
+    "orphan": Change(_set(1, m.DATA), act=_deleting(names.COLLA_SETS, "web", propagation="Orphan")),
+}
+
+EDITS = {name: change for name, change in CHANGES.items() if change.edit is not None}

@@ -1,0 +1,99 @@
+"""Random edits, deletions and labels, at random moments of whatever is under way."""
+
+import os
+import random
+
+import pytest
+
+from controller.collaset import names
+from controller.collaset import operations as ops
+from controller.collaset.pods import Pod
+from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
+from tests.unit.collaset import manifests as m
+from tests.unit.collaset.fleet import TRAFFIC, running
+
+SEEDS = range(int(os.environ.get("COLLASET_HISTORIES", "30")))
+POLICIES = ("InPlaceIfPossible", "InPlaceOnly", "Recreate", "Replace")
+LABELS = (names.TO_DELETE, names.TO_REPLACE, names.OLD_TO_REPLACE, names.UPDATE_INCLUDED)
+
+
+def disturb(fleet, chance):
+    pod = chance.choice(fleet.pods() or [None])
+    edits = [
+        m.replicas(chance.randint(0, 5)),
+        m.image(chance.choice(["v1", "v2", "v2-alias", "crashing"])),
+        m.env(chance.choice("ab"), "v2"),
+        m.policy(chance.choice(POLICIES)),
+        m.partition(chance.choice([0, 0, 1, 3])),
+        m.rolling(byLabel=chance.choice([None, None, {}])),
+        m.rolling(maxSurge=chance.choice([None, 1, 2])),
+        {"paused": chance.random() < 0.3},
+        m.claims(m.claim(size=chance.choice(["1Gi", "2Gi"]), storageClassName=chance.choice("aab"))),
+        m.scaling(podToDelete=[pod.name] if pod else None),
+    ]
+    actions = [lambda edit=edit: fleet.edit(edit) for edit in edits]
+    actions += [fleet.restart, lambda: fleet.apply(m.decoration(tag=chance.choice(["v1", "v2"])))]
+    if pod is not None:
+        actions += [
+            lambda: fleet.delete_pod(pod),
+            lambda: fleet.label(pod, chance.choice(LABELS)),
+            lambda: fleet.label(pod, chance.choice(LABELS)),
+            lambda: fleet.label(pod, chance.choice(LABELS), None),
+            lambda: fleet.finalize(pod, *chance.choice([[TRAFFIC], []])),
+        ]
+    chance.choice(actions)()
+
+
+def guard(fleet, retains):
+    """Checks each of the controllers' requests before it is served."""
+
+    def check(request):
+        pods = fleet.pods()
+        assert len({pod.id for pod in pods}) == len(pods), "an ID is doubled"
+        if (request.verb, request.resource) == ("delete", PERSISTENT_VOLUME_CLAIMS):
+            assert not any(request.name in pod.claims.values() for pod in fleet.all_pods())
+            instance = int(fleet.get(PERSISTENT_VOLUME_CLAIMS, request.name).labels[names.INSTANCE_ID])
+            assert not retains or "kubestage.io/Discard" in fleet.pool()[instance], (
+                "a retained claim is deleted"
+            )
+        target = fleet.get(PODS, request.name) if request.resource == PODS and request.name else None
+        if target is None or not request.writes:
+            return
+        pod = target.derive(Pod)
+        if request.verb == "delete" or "spec" in request.body:
+            assert not pod.available and any(map(pod.drained_at, pod.operations)), (
+                "an undrained pod is touched"
+            )
+        labels = request.body.get("metadata", {}).get("labels", {})
+        if labels.get(ops.label(ops.TYPE, ops.SET_ID)) == ops.UPDATE and pod.serving:
+            assert sum(each.serving for each in pods) - 1 >= fleet.spec()["replicas"] - 1, (
+                "the budget is exceeded"
+            )
+
+    fleet.seams.interceptors.append(check)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_id_is_doubled_or_leaked_the_budget_holds_and_it_comes_to_rest(seed):
+    chance = random.Random(seed)
+    naming, retention = chance.choice([{}, m.SEQUENTIAL]), chance.choice([{}, m.RETAIN])
+    fleet = running(m.colla_set(3, m.DATA, m.rolling(maxUnavailable=1), naming, retention), seed=seed)
+    guard(fleet, retains=bool(retention))
+    for _ in range(25):
+        disturb(fleet, chance)
+        for _ in range(chance.choice([0, 1, 1, 2, 3, 8])):
+            fleet.step()
+            fleet.clock.advance(1)
+    fleet.settle()
+    fleet.assert_at_rest()
+
+    for pod in fleet.all_pods():
+        fleet.finalize(pod)
+    fleet.edit(
+        m.partition(0), m.rolling(byLabel=None), {"paused": False}, m.policy(chance.choice(POLICIES[::2]))
+    )
+    fleet.change(m.image("final"))
+    fleet.assert_whole()
+    assert set(fleet.tags()) <= {"final"} and len(fleet.all_pods()) == len(fleet.pods())
+    assert retention or fleet.claim_ids() == fleet.ids()
+    fleet.assert_at_rest()
