@@ -1,0 +1,186 @@
+"""`status`, `plan` and `replay`, typed as a user would, beside a real operator."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from controller.kube.resources import PODS, SECRETS
+from controller.ndb.names import NDB_CLUSTERS
+from tests.integration.ndb.running import VOLUME, Running, start_operator
+from tests.integration.operators import KUBESTAGE, clean_environment
+from tests.integration.polling import eventually
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+
+
+@pytest.fixture
+def command(sandbox, namespace):
+    """The command line and environment for a user whose context names the test's namespace."""
+    kubeconfig = sandbox.kubeconfig_for(f"user-{namespace}", namespace=namespace)
+    return lambda *words: {
+        "args": [KUBESTAGE, *words],
+        "env": clean_environment() | {"KUBECONFIG": str(kubeconfig)},
+    }
+
+
+@pytest.fixture
+def kubestage(command):
+    def run(*words, input=None, code=0):
+        done = subprocess.run(**command(*words), input=input, capture_output=True, timeout=300)
+        assert done.returncode == code, done.stdout.decode() + done.stderr.decode()
+        return done.stdout.decode() + done.stderr.decode()
+
+    return run
+
+
+def ndb(**config):
+    data_node = {"nodeCount": 4, "pvcSpec": VOLUME, **({"config": config} if config else {})}
+    spec = {"tdeSecretName": "key", "dataNode": data_node}
+    return {
+        "apiVersion": "mysql.oracle.com/v1",
+        "kind": "NdbCluster",
+        "metadata": {"name": "db"},
+        "spec": spec,
+    }
+
+
+def key(password):
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "key"},
+        "stringData": {"password": password},
+    }
+
+
+def steps_of(kubestage, *manifests, code=2, encoding="utf-8"):
+    text = yaml.safe_dump_all(manifests).replace("\n", "\r\n").encode(encoding)
+    return json.loads(
+        kubestage("plan", "-f", "-", "-o", "json", "--detailed-exitcode", input=text, code=code)
+    )["steps"]
+
+
+def restarts(steps):
+    marks = {"restart": "", "restart-initial": "!"}
+    return [
+        step["name"].removeprefix("db-") + marks[step["action"]] for step in steps if step["kind"] == "Pod"
+    ]
+
+
+def in_waves(pods):
+    """Two data nodes of different groups start in either order."""
+    return [pod.replace("ndbmtd-2", "ndbmtd-0").replace("ndbmtd-3", "ndbmtd-1") for pod in pods], sorted(pods)
+
+
+def test_a_cluster_is_planned_explained_and_replayed(
+    kubestage, operator_process, sandbox, namespace, apply, tmp_path
+):
+    journal, cluster = tmp_path / "journal", Running(sandbox, namespace)
+    operator = start_operator(operator_process, "--journal", journal)
+    other = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "app"}}
+    created = steps_of(kubestage, other, key("first-key"), ndb(DataMemory="200M"))
+    assert [step["name"] for step in created] == ["key", "db", "db-mgmd", "db-ndbmtd", "db-mysqld"]
+    assert sandbox.client.list(NDB_CLUSTERS, namespace) == sandbox.client.list(SECRETS, namespace) == []
+
+    sandbox.kubelet.hold(namespace, "db-ndbmtd-3")
+    apply([key("first-key"), ndb(DataMemory="200M")])
+    eventually(lambda: "ndbmtd-3" in cluster.pods() and "data" in cluster.condition("Synced")["message"], 120)
+    shown = kubestage("status", "ndb/db")
+    assert all(
+        part in shown for part in ("waiting for", "✓ ensure resources", "…", "· patch config", "GROUP")
+    )
+    sandbox.kubelet.release(namespace, "db-ndbmtd-3")
+    cluster.settle()
+    assert steps_of(kubestage, key("first-key"), ndb(DataMemory="200M"), code=0) == []
+
+    # A field that is dropped from the file, and then a Secret alone.
+    for change, encoding in ((ndb(), "utf-16"), (key("second-key"), "utf-8-sig")):
+        planned = restarts(steps_of(kubestage, change, encoding=encoding))
+        with cluster.starts() as started:
+            before = cluster.uids()["ndbmtd-3"]
+            apply(change)
+            eventually(lambda before=before: cluster.uids().get("ndbmtd-3", before) != before, 120)
+            cluster.settle()
+        assert in_waves(started) == in_waves(planned) != ([], [])
+    assert planned[0] == "ndbmtd-0!"
+
+    (*_, refusal) = steps_of(kubestage, ndb(DataMemroy="1G"), code=1)
+    assert refusal["action"] == "refuse" and "DataMemory" in refusal["reason"]
+    assert cluster.get()["metadata"]["generation"] == 2
+
+    assert operator.terminate() == 0
+    timeline = kubestage("replay", journal, "ndb/db")
+    assert f"delete Pod {namespace}/db-ndbmtd-3" in timeline and timeline.endswith("all decided the same.\n")
+    recorded = journal.read_text()
+    for secret in ("first-key", "second-key", "Zmlyc3Qta2V5", cluster.root_password()):
+        assert secret not in recorded
+    journal.write_text(recorded.replace('"label":"delete Pod', '"label":"spare Pod', 1))
+    assert "DIFFERENT: now does: delete Pod" in kubestage("replay", journal, code=1)
+
+
+def test_troubled_resources_come_first_and_a_watch_follows_them(
+    kubestage, command, operator_process, apply, kubectl
+):
+    web = yaml.safe_load((EXAMPLES / "collaset" / "web.yaml").read_text())
+    apply([web, ndb()])
+    watch = subprocess.Popen(**command("status", "--watch", "-o", "json"), stdout=subprocess.PIPE)
+    try:
+        states = (
+            [(each["name"], each["state"]) for each in json.loads(line)["resources"]] for line in watch.stdout
+        )
+        assert next(states) == [("web", "unseen"), ("db", "unseen")]
+        operator_process("--controllers=ndb,collaset", "--no-leader-elect")
+        assert any(seen[0][0] == "db" and seen[1] == ("web", "in sync") for seen in states)
+    finally:
+        watch.kill()
+        watch.communicate()
+    _, troubled, fine = kubestage("status").splitlines()
+    assert "key" in troubled and fine.split()[:4] == ["CollaSet", "web", "in", "sync"]
+    assert "Secret key" in kubectl("describe", "ndb", "db").replace('"', "").replace("'", "")
+    assert all(f"  {id}  " in kubestage("status", "cls", "web") for id in range(3))
+
+    web["spec"]["template"]["spec"]["containers"][0]["image"] = "nginx:1.28"
+    shown = kubestage("plan", "-f", "-", input=json.dumps(web).encode())
+    assert shown.count("update-in-place") == 3 and "3 pod restarts" in shown
+
+
+def test_mistakes_get_a_cause_and_never_the_exit_code_for_changes(kubestage):
+    typo = {**ndb(), "spec": {"dataNode": {"nodeCount": 2, "nodecount": 4}}}
+    assert "spec.dataNode.nodecount" in steps_of(kubestage, typo, code=1)[0]["reason"]
+    elsewhere = json.dumps({**ndb(), "metadata": {"name": "db", "namespace": "other"}}).encode()
+    assert "is for the namespace 'other'" in kubestage(
+        "plan", "-f-", "-n", "default", input=elsewhere, code=1
+    )
+    assert "No such option" in kubestage("plan", "--detailed-exitcode", "--tpyo", code=1)
+    assert "no NdbCluster absent found" in kubestage("status", "ndb/absent", code=1)
+    assert "not a kubestage journal" in kubestage("replay", __file__, code=1)
+
+
+def test_the_tutorials_controller_runs_on_a_real_api_server(command, client, namespace, apply, kubectl):
+    program = subprocess.Popen([sys.executable, EXAMPLES / "tutorial" / "pages.py"], env=command()["env"])
+    try:
+        eventually(
+            lambda: "pages.example.com" in kubectl("api-resources", "--api-group=example.com", "-o=name"), 120
+        )
+        for html in ("one", "two"):
+            apply(
+                {
+                    "apiVersion": "example.com/v1",
+                    "kind": "Page",
+                    "metadata": {"name": "a"},
+                    "spec": {"html": html},
+                }
+            )
+            kubectl("wait", "page/a", "--for=condition=Synced", "--timeout=120s")
+        serving = kubectl("get", "page/a", "-o=jsonpath={.status.pod}")
+        eventually(lambda: [pod.name for pod in client.list(PODS, namespace)] == [serving])
+        assert "two" in kubectl("get", "configmap", serving, "-o=jsonpath={.data}")
+        program.terminate()
+        assert program.wait(60) == 0
+    finally:
+        program.kill()
+        program.wait()
