@@ -35,6 +35,8 @@ class Claim:
         self.hash = obj.labels.get(names.CLAIM_HASH, "")
         self.spec = body.spec
         self.bound = body.status.phase == "Bound"
+        #: A memo, by template hash: every claim of a set that was taken over is asked about at each sync.
+        self.misfits: dict[str, str] = {}
 
     def template(self, set_name: str) -> str:
         """Claims from early releases have their template's name only in their own."""
@@ -52,15 +54,24 @@ def misfit(claim: Claim, template: ClaimTemplate) -> str:
     """
     if claim.hash == template.hash:
         return ""
+    if template.hash not in claim.misfits:
+        claim.misfits[template.hash] = _misfit(claim, template)
+    return claim.misfits[template.hash]
+
+
+def _misfit(claim: Claim, template: ClaimTemplate) -> str:
+    size = claim.spec.get("resources", {}).get("requests", {}).get("storage", 0)
+    if hashing.claim_hash(_resized(template.manifest, size)) == claim.hash:
+        # It was made from this template but for the size, whatever admission changed in it.
+        # One that was grown stays through a rollback; one made from a larger template does not.
+        shrinks = (
+            _size(claim.spec) > _size(template.manifest["spec"]) and names.GROWN not in claim.annotations
+        )
+        return "spec.resources.requests.storage" if shrinks else ""
     present = hashing.meaning(claim.spec)
     for field, wanted in template.meaning["spec"].items():
         if field != "resources" and not _includes(present.get(field), wanted):
             return first_difference(present.get(field), wanted, f"spec.{field}")
-    if _size(claim.spec) > _size(template.manifest["spec"]) and names.GROWN not in claim.annotations:
-        # A claim that was grown, by us or by hand, stays. One made from a larger template does not.
-        larger = _resized(template.manifest, claim.spec["resources"]["requests"]["storage"])
-        if hashing.claim_hash(larger) == claim.hash:
-            return "spec.resources.requests.storage"
     return ""
 
 

@@ -62,6 +62,8 @@ class RuledContext(SyncContext):
 class SetContext(RuledContext):
     #: Set by the stage that records the revision.
     updated: Revision | None = None
+    # Each write drops these, and they are built again when next asked for.
+    _pods: list[Pod] | None = None
     _world: World | None = None
     _rollout: Rollout | None = None
 
@@ -76,7 +78,9 @@ class SetContext(RuledContext):
 
     @property
     def pods(self) -> Sequence[Pod]:
-        return self._world.pods if self._world else [obj.derive(Pod) for obj in self.owned(PODS)]
+        if self._pods is None:
+            self._pods = [obj.derive(Pod) for obj in self.owned(PODS)]
+        return self._pods
 
     @per_sync
     def decorations(self) -> list[Decoration]:
@@ -123,15 +127,15 @@ class SetContext(RuledContext):
         return self._rollout
 
     def create(self, *args: Any, **options: Any) -> Object:
-        self._world = self._rollout = None
+        self._pods = self._world = self._rollout = None
         return super().create(*args, **options)
 
     def patch(self, *args: Any, **options: Any) -> Object:
-        self._world = self._rollout = None
+        self._pods = self._world = self._rollout = None
         return super().patch(*args, **options)
 
     def delete(self, *args: Any, **options: Any) -> None:
-        self._world = self._rollout = None
+        self._pods = self._world = self._rollout = None
         super().delete(*args, **options)
 
     def object_of(self, item: Pod | Claim) -> Object:

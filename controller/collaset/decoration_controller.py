@@ -123,8 +123,8 @@ def await_removal(ctx: DecorationContext) -> StageResult:
 
 def report(ctx: DecorationContext, outcome: Outcome) -> None:
     status, decoration = ctx.status, ctx.object.derive(decoration_of)
-    # Sets take this as word that `updatedRevision` is that of the present spec.
-    if outcome.stage != "record revision" or not decoration.valid or status.get("updatedRevision"):
+    # Sets wait for this, and must go on waiting while a valid decoration has no revision at all.
+    if status.get("updatedRevision") or not decoration.valid:
         status["observedGeneration"] = ctx.object.generation
     if not decoration.valid:
         return

@@ -68,7 +68,7 @@ def needs_attention(obj: Object) -> bool:
         return False
     if pod.to_delete or ops.DELETE_ID in pod.operations or wanted_gate(pod) is not None:
         return True
-    if any(ops.PREPARING in steps for steps in pod.operations.values()):
+    if any(ops.PREPARING in steps or ops.lacks_type(steps) for steps in pod.operations.values()):
         return True
     if names.AVAILABLE_CONDITIONS in pod.annotations or names.GRANTED_BY in pod.annotations:
         return True

@@ -42,6 +42,10 @@ class PodContext(RuledContext):
         return self.object.derive(Pod)
 
 
+def skip_idle(ctx: PodContext) -> StageResult:
+    return Continue() if ctx.object.derive(lifecycle.needs_attention) else Done()
+
+
 def check_expectations(ctx: PodContext) -> StageResult:
     """Stops expecting a Service's finalizer once that Service is gone or selects other pods."""
     if names.AVAILABLE_CONDITIONS not in ctx.object.annotations:
@@ -111,7 +115,7 @@ def _set_gate(ctx: PodContext, is_open: bool) -> None:
 
 def _warn_and_wait(ctx: PodContext) -> None:
     for operation, steps in ctx.pod.operations.items():
-        if ops.OPERATING in steps and ops.TYPE not in steps:
+        if ops.lacks_type(steps):
             missing = ops.label(ops.TYPE, operation)
             ctx.warn_once(
                 "MalformedLifecycle", f"operation {operation!r} cannot begin without the label {missing}"
@@ -138,9 +142,9 @@ def lifecycle_controller() -> Controller[PodContext]:
         name="pod-lifecycle",
         resource=PODS,
         selector=names.CONTROLLED,
-        when=lambda old, new: lifecycle.needs_attention(new),
+        when=lambda old, new: new.derive(lifecycle.needs_attention),
         context=PodContext,
-        stages=[check_expectations, advance, delete_by_label],
+        stages=[skip_idle, check_expectations, advance, delete_by_label],
         watches=[Watch(names.POD_TRANSITION_RULES, to=_pods_at_a_check, when=changed_beyond_status)],
         synced_condition=False,
         rules=[Rule(PODS, ("patch", "delete")), Rule(PODS, ("patch",), "status"), Rule(SERVICES, ("get",))],

@@ -46,6 +46,10 @@ def is_present(steps: Steps) -> bool:
     return OPERATING in steps or OPERATE in steps or OPERATED in steps
 
 
+def lacks_type(steps: Steps) -> bool:
+    return OPERATING in steps and TYPE not in steps
+
+
 def stamp(now: float) -> str:
     """Unix time in nanoseconds, the value of most of these labels."""
     return str(round(now * 1e6) * 1000)

@@ -2,7 +2,6 @@
 
 import heapq
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
@@ -19,8 +18,7 @@ from controller.collaset.world import Member, World
 Method = Literal["relabel", "in-place", "recreate", "replace", "refuse"]
 
 
-@dataclass(frozen=True, slots=True)
-class Change:
+class Change(msgspec.Struct, frozen=True, gc=False):
     member: Member
     pod: Pod
     target: Version
@@ -42,6 +40,7 @@ class Rollout:
         self._surplus_ids = {member.id for member in self.surplus}
         self.staying = [member for member in world.counted if member.id not in self._surplus_ids]
         self._scope = self._scope_ids()
+        self._undecorated = Version(world.history.updated)
         #: For each outdated pod that an update may touch, by ID.
         self.changes = {change.member.id: change for change in self._changes()}
 
@@ -54,10 +53,11 @@ class Rollout:
     def target(self, member: Member) -> Version:
         """Decorations roll out on their own, so a pod outside the scope may be outdated too."""
         world, had = self.world, member.version
-        revision = world.history.updated if self.in_scope(member) else had.revision
-        decorations = had.decorations
-        if decorations or world.decorator.decorations:
-            decorations = world.decorator.wanted(member.id, world.labels_of(member), decorations)
+        in_scope = self.in_scope(member)
+        if in_scope and not world.decorator.decorations:
+            return self._undecorated
+        revision = world.history.updated if in_scope else had.revision
+        decorations = world.decorator.wanted(member.id, world.labels_of(member), had.decorations)
         if revision == had.revision and (
             decorations == had.decorations or revision not in world.history.revisions
         ):
@@ -111,13 +111,28 @@ class Rollout:
         return {member.id for member in heapq.nsmallest(size, self.staying, key=self.order)}
 
     def _changes(self) -> Iterator[Change]:
+        # Pods of one version change alike, unless their claims have a say.
+        alike: dict[tuple[Version, Version], Change] = {}
         for member in self.staying:
             pod = member.pod
             if pod is None or (target := self.target(member)) == pod.version:
                 continue
             leaving = pod.to_delete or pod.to_replace or self.world.named_for_deletion(pod)
-            if not (leaving or member.replacement_id is not None or pod.undergoing == ops.SCALE_IN):
-                yield change_for(self.world, member, pod, target)
+            if leaving or member.replacement_id is not None or pod.undergoing == ops.SCALE_IN:
+                continue
+            known = alike.get((pod.version, target))
+            if known is None:
+                known = change_for(self.world, member, pod, target)
+                if not _claim_templates_differ(self.world, pod.version, target):
+                    alike[pod.version, target] = known
+            yield Change(member, pod, target, known.method, known.cause, known.difference)
+
+
+def _claim_templates_differ(world: World, *versions: Version) -> bool:
+    first, second = (world.history.revisions.get(version.revision) for version in versions)
+    if first is None or second is None:
+        return False
+    return first.content.spec.get("volumeClaimTemplates") != second.content.spec.get("volumeClaimTemplates")
 
 
 def change_for(world: World, member: Member, pod: Pod, target: Version) -> Change:

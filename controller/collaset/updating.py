@@ -108,7 +108,8 @@ def plan_update(rollout: Rollout, restraints: Restraints) -> Update:
 def _record(plan: Update, rollout: Rollout, member: Member, change: Change | None) -> None:
     """An ID's next pod is like its present one, until that one has been let through for an update."""
     entry, version = member.entry, change.target if change else member.version
-    if not change and (member.origin_id is not None or rollout.world.recipe(version) is None):
+    keeps = not change and version != entry.version
+    if keeps and (member.origin_id is not None or rollout.world.recipe(version) is None):
         version = entry.version
     recreating = change is not None and change.method == "recreate"
     if entry.version != version or entry.recreating != recreating or entry.fresh:

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import msgspec
+
 from controller.collaset import names
 from controller.collaset.claims import Claim
 from controller.collaset.decoration_scope import Decorator
@@ -16,8 +18,7 @@ from controller.collaset.rule_spec import RuleSet
 from controller.collaset.spec import Checked
 
 
-@dataclass(slots=True, eq=False)
-class Member:
+class Member(msgspec.Struct, eq=False, gc=False):
     """An instance ID with all that has it. Without a live pod it is a placeholder."""
 
     id: int

@@ -15,7 +15,7 @@ from controller.collaset.stages.scale import decoration_owners, pod_manifest, re
 from controller.collaset.world import World
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import Continue, Retry, StageResult, Stop, Terminal
-from informers import BadRequest, Forbidden, Invalid, Manifest, Object, Resource
+from informers import AlreadyExists, BadRequest, Forbidden, Invalid, Manifest, Object, Resource
 
 _ACCEPTED = "accepted versions"
 _NO_NOTES = dict.fromkeys((names.LAST_POD_STATUS, names.LAST_CONTAINERS))
@@ -94,6 +94,8 @@ def try_version(ctx: SetContext, world: World, version: Version, trial: Trial) -
         for resource, manifest in _specimens(world, version):
             try:
                 ctx.check(resource, manifest)
+            except AlreadyExists:
+                pass  # names are checked last, so all else was in order
             except Forbidden as error:
                 if "exceeded quota" not in str(error):
                     raise

@@ -70,6 +70,20 @@ def test_a_claim_that_cannot_serve_its_template_is_exchanged_only_for_pods_in_sc
     assert len(fleet.claim_names() - before) == (2 if policy == "Replace" else 1)
 
 
+def test_a_claim_whose_class_admission_rewrote_is_still_grown():
+    fleet = running(m.colla_set(0, FAST))
+
+    def rewrite(request, new):
+        if (request.verb, request.resource) == ("create", PERSISTENT_VOLUME_CLAIMS):
+            new["spec"]["storageClassName"] = "fast-encrypted"
+
+    fleet.api.admission.append(rewrite)
+    fleet.change(m.replicas(1))
+    claims = fleet.claim_names()
+    fleet.change(m.claims(m.claim(size="2Gi", storageClassName="fast")))
+    assert (fleet.claim_names(), sizes(fleet)) == (claims, ["2Gi"])
+
+
 def test_a_claim_that_cannot_be_grown_holds_its_pod_and_says_why():
     fleet = running(m.colla_set(1, m.DATA))
     claims = fleet.claim_names()
