@@ -14,12 +14,15 @@ ApiError
 └── Unreachable       no answer; a write may have landed if it was sent
 """
 
+import re
 from typing import Any
 
 import msgspec
 
 # An answer that is no Status comes from some proxy, and may be a whole HTML page.
 _QUOTED_BYTES = 200
+# A patch whose result does not decode is refused with that whole result, even if it is a Secret.
+_QUOTED_OBJECT = re.compile(r'(?: "" is invalid: )?\bpatch: Invalid value: "(?:[^"\\]|\\.)*+"')
 
 
 class ApiError(Exception):
@@ -114,5 +117,6 @@ def error_from(body: bytes, *, code: int = 0, retry_after: float | None = None) 
     if any(cause.get("reason") == "ResourceVersionTooLarge" for cause in details.causes or ()):
         kind = Expired
     message = status.message or f"HTTP {code}: {body[:_QUOTED_BYTES].decode(errors='replace')!r}"
+    message = _QUOTED_OBJECT.sub("the patched object is invalid", message)
     waits = [wait for wait in (retry_after, details.retry_after_seconds) if wait]
     return kind(message, code=code, retry_after=max(waits, default=None))

@@ -1,6 +1,7 @@
 """Selectors and watch framing: examples, and seeded properties."""
 
 import itertools
+import json
 
 import pytest
 from hypothesis import given
@@ -128,3 +129,10 @@ def test_garbage_is_named_as_such(body):
     error = error_from(body, code=502)
     assert isinstance(error, ApiError) and error.may_have_landed
     assert str(error).startswith("HTTP 502") and len(str(error)) < 300
+
+
+def test_a_refused_patch_does_not_repeat_the_object_that_the_server_quotes():
+    quoted = json.dumps(json.dumps({"kind": "Secret", "data": {"password": "hunter2"}, "dta": {}}))
+    message = f' "" is invalid: patch: Invalid value: {quoted}: strict decoding error: unknown field "dta"'
+    error = error_from(json.dumps({"code": 422, "message": message}).encode())
+    assert str(error) == 'the patched object is invalid: strict decoding error: unknown field "dta"'
