@@ -63,8 +63,7 @@ def parse_documents(content: bytes, origin: str) -> list[Document]:
         values = [_as_json(value, [_MAX_VALUES]) for value in _values(_decoded(content, origin))]
     except yaml.MarkedYAMLError as error:
         where = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = "; indent with spaces" if "'\\t'" in (error.problem or "") else ""
-        raise ManifestError(f"{origin}{where} is not valid YAML or JSON: {error.problem}{hint}") from None
+        raise ManifestError(f"{origin}{where} is not valid YAML or JSON: {_problem(error)}") from None
     except yaml.YAMLError:
         raise ManifestError(f"{origin} holds control characters, so it is no manifest") from None
     except (RecursionError, OverflowError):
@@ -73,6 +72,14 @@ def parse_documents(content: bytes, origin: str) -> list[Document]:
         raise ManifestError(f"{origin} holds a value that JSON has no form for") from None
     manifests = [value for value in values if value is not None]
     return [each for number, value in enumerate(manifests, 1) for each in _flattened(value, origin, number)]
+
+
+def _problem(error: yaml.MarkedYAMLError) -> str:
+    problem = error.problem or ""
+    if "'\\t'" in problem:
+        return f"{problem}; indent with spaces"
+    # The library quotes the alias or tag, which is often a password that lacks its quotes.
+    return re.sub(r"(alias|tag|handle) ['\"].*", r"\1; quote a value that begins with * or !", problem)
 
 
 def _contents(source: str, recursive: bool) -> Iterator[tuple[str, bytes]]:

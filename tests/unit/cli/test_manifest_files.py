@@ -126,3 +126,10 @@ def test_any_text_gives_manifests_or_a_refusal(parts):
         assert error.message.startswith("f")
     else:
         assert json.loads(json.dumps(manifests)) == manifests
+
+
+@pytest.mark.parametrize("password", ["*hunter2", "!hunter2", "!hunter2!x", "&hunter2 a\nagain: &hunter2 b"])
+def test_a_password_that_yaml_takes_for_syntax_is_not_repeated(password):
+    with pytest.raises(ManifestError, match="is not valid YAML") as refusal:
+        parse(f"kind: Secret\npassword: {password}")
+    assert "hunter2" not in refusal.value.message
