@@ -34,7 +34,9 @@ class Caches(Generic[AnyInformer]):
         self.feeds: list[tuple[AnyInformer, Callable[[Event], set[str]]]] = []
 
         by_name = {
-            watch.index: keys_named_by(watch.named_by) for watch in controller.watches if watch.named_by
+            watch.index: keys_named_by(watch.named_by, watch.resource)
+            for watch in controller.watches
+            if watch.named_by
         }
         own = Watch(
             controller.resource,

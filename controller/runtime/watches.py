@@ -37,7 +37,7 @@ class Watch:
     @property
     def index(self) -> str:
         """The name under which the controller's own objects are indexed by what they name."""
-        return f"names {self.resource} by {getattr(self.named_by, '__qualname__', '')}"
+        return f"names {self.resource} by {id(self.named_by):x}"  # lambdas share a name
 
 
 def owns(resource: Resource, selector: SelectorLike = None, *, when: Predicate | None = None) -> Watch:
@@ -54,10 +54,10 @@ def references(resource: Resource, names: Callable[[Object], Iterable[str]]) -> 
 
 
 @functools.cache
-def keys_named_by(names: Callable[[Object], Iterable[str]]) -> Indexer:
+def keys_named_by(names: Callable[[Object], Iterable[str]], resource: Resource) -> Indexer:
     def index(obj: Object) -> list[str]:
         try:
-            return [key_of(obj.namespace, name) for name in names(obj) if name]
+            return [key_of(obj.namespace if resource.namespaced else "", name) for name in names(obj) if name]
         except MalformedObject:
             return []  # its sync says why
 

@@ -1,6 +1,6 @@
 import pytest
 
-from controller.kube.resources import CONFIG_MAPS, SECRETS
+from controller.kube.resources import CONFIG_MAPS, NODES, SECRETS
 from controller.runtime import (
     Continue,
     Job,
@@ -153,3 +153,18 @@ def test_a_job_runs_once_wakes_its_object_and_tells_how_it_ended():
     cluster.settle()
     assert told == [Job(), Job(done=True, error="disk full")]
     assert cluster.ports[Registry].names == ["copied"]
+
+
+@pytest.mark.parametrize(("kind", "name"), [("Secret", "first"), ("Secret", "second"), ("Node", "node")])
+def test_each_of_several_references_wakes_its_user(kind, name):
+    watches = [
+        references(SECRETS, lambda obj: ["first"]),
+        references(SECRETS, lambda obj: ["second"]),
+        references(NODES, lambda obj: ["node"]),
+    ]
+    cluster = FakeCluster(widgets(lambda ctx: Continue(), watches=watches), [widget()])
+    cluster.settle()
+    cluster.clear()
+    cluster.apply({"kind": kind, "metadata": {"name": name}})
+    cluster.settle()
+    assert [key for key, _ in cluster.outcomes] == ["default/a"]
