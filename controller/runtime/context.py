@@ -139,13 +139,16 @@ class SyncContext:
         An object that is not `owned` counts as ours if it has the manifest's labels and no other controller.
         """
         name, labels = manifest["metadata"]["name"], manifest["metadata"].get("labels", {})
-        by_reference = self._wiring.references.is_only_way_to(resource)
-        found = self.referenced(resource, name) if by_reference else self.get(resource, name)
+        namespace = manifest["metadata"].get("namespace", self.namespace) if resource.namespaced else ""
+        references = self._wiring.references
+        cache = references if references.is_only_way_to(resource) else self._snapshot
+        found = cache.get(resource, namespace, name)
         if found is None:
             try:
                 return self.create(resource, manifest, owned=owned)
             except AlreadyExists:
-                found = self.read(resource, name)  # a label-filtered cache cannot see it
+                # A label-filtered cache cannot see it.
+                found = self._channel.reader.get(resource, namespace, name)
         if found is None:
             raise Conflict(f"{resource.kind} {name} came and went")
         labelled = labels.items() <= found.labels.items()

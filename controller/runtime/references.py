@@ -24,24 +24,25 @@ class References:
         return resource in self._identities and not self._snapshot.has_cache(resource)
 
     def get(self, resource: Resource, namespace: str, name: str) -> Object | None:
-        was_written, written = self._snapshot.written(resource, key_of(namespace, name))
+        key = key_of(namespace, name)
+        was_written, written = self._snapshot.written(resource, key)
         if was_written:
             return written
         if self._snapshot.has_cache(resource):
             cached = self._snapshot.get(resource, namespace, name)
             if cached or resource not in self._identities:
                 return cached
-        if (resource, name) not in self._in_use:
-            self._in_use[resource, name] = self._channel.tap.observe(
+        if (resource, key) not in self._in_use:
+            self._in_use[resource, key] = self._channel.tap.observe(
                 f"{resource.kind} {name}", resource, lambda: self._read_if_changed(resource, namespace, name)
             )
-        return self._in_use[resource, name]
+        return self._in_use[resource, key]
 
     def wrote(self, obj: Object) -> None:
         """Saves the next sync from reading it back."""
         if self.is_only_way_to(obj.resource):
-            self._known[obj.resource, obj.name] = (obj.resource_version, obj)
-            self._in_use[obj.resource, obj.name] = obj
+            self._known[obj.resource, obj.key] = (obj.resource_version, obj)
+            self._in_use[obj.resource, obj.key] = obj
 
     def forget_unused(self) -> None:
         for unused in self._known.keys() - self._in_use.keys():
@@ -53,11 +54,11 @@ class References:
         identity = self._identities[resource].get(namespace, name)
         if identity is None:
             return None
-        if known := self._known.get((resource, name)):
+        if known := self._known.get((resource, identity.key)):
             read_for, obj = known
             if identity.resource_version in (read_for, obj.resource_version):
                 return obj
         live = self._channel.untapped_reader.get(resource, namespace, name)
         if live is not None:
-            self._known[resource, name] = (identity.resource_version, live)
+            self._known[resource, identity.key] = (identity.resource_version, live)
         return live

@@ -168,3 +168,19 @@ def test_each_of_several_references_wakes_its_user(kind, name):
     cluster.apply({"kind": kind, "metadata": {"name": name}})
     cluster.settle()
     assert [key for key, _ in cluster.outcomes] == ["default/a"]
+
+
+def test_a_copy_in_another_namespace_is_never_taken_for_its_namesake():
+    seen = []
+
+    def copy(ctx):
+        metadata = {"name": "key", "namespace": "other", "labels": OURS}
+        made = ctx.ensure(SECRETS, {"metadata": metadata, "stringData": {"password": "copy"}}, owned=False)
+        seen.append((made.key, ctx.secret("key", "password")))
+        return Continue()
+
+    watch = references(SECRETS, lambda obj: ["key"])
+    cluster = FakeCluster(widgets(copy, watches=[watch]), [widget(), secret("original")])
+    cluster.sync("a")
+    cluster.sync("a")
+    assert seen == [("other/key", Sensitive("original"))] * 2
