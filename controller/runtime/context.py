@@ -29,7 +29,7 @@ from controller.runtime.jobs import Job
 from controller.runtime.per_sync import forget_computed, per_sync
 from controller.runtime.ports import Port, PortError, Sensitive, proxy
 from controller.runtime.wiring import Wiring
-from informers import AlreadyExists, ApiError, Conflict, Manifest, Object, Resource, Selector, View
+from informers import AlreadyExists, ApiError, Conflict, Invalid, Manifest, Object, Resource, Selector, View
 from informers.selectors import SelectorLike
 
 T = TypeVar("T")
@@ -174,12 +174,18 @@ class SyncContext:
         else:
             # Setting the field is a precondition, and fails with a 409 where a `test` would give a 422.
             patch, type = [{"op": "replace", "path": f"/metadata/{field}", "value": value}, *patch], "json"
-        after = self._channel.write(
-            obj,
-            lambda client: client.patch(
-                obj.resource, obj.namespace, obj.name, patch, type=type, subresource=subresource
-            ),
-        )
+        try:
+            after = self._channel.write(
+                obj,
+                lambda client: client.patch(
+                    obj.resource, obj.namespace, obj.name, patch, type=type, subresource=subresource
+                ),
+            )
+        except Invalid as error:
+            # The server takes a patch with another object's UID for an attempt to change that field.
+            if guard or "metadata.uid:" not in str(error):
+                raise
+            raise Conflict(f"{obj.resource.kind} {obj.name} was deleted and made again") from None
         return self._kept(after, own=guard)
 
     def replace(self, obj: Object, manifest: Mapping[str, Any]) -> Object:

@@ -77,7 +77,7 @@ def test_writes_on_old_evidence_spare_a_changed_or_newer_object(cluster):
         lambda: ctx.patch(seen, {"data": {"a": "b"}}, guard=False),
         lambda: ctx.replace(seen, seen.to_dict()),
     ):
-        with pytest.raises((Conflict, Invalid)):
+        with pytest.raises(Conflict):
             write()
     assert cluster.get(CONFIG_MAPS, "a-0").resource_version == newer.resource_version
 
@@ -184,3 +184,15 @@ def test_a_copy_in_another_namespace_is_never_taken_for_its_namesake():
     cluster.sync("a")
     cluster.sync("a")
     assert seen == [("other/key", Sensitive("original"))] * 2
+
+
+def test_an_unguarded_patch_tells_a_newer_object_from_an_invalid_edit(cluster):
+    cluster.settle()
+    ctx = cluster.context("a")
+    seen = ctx.get(CONFIG_MAPS, "a-0")
+    with pytest.raises(Invalid):
+        ctx.patch(seen, {"metadata": {"labels": {"a": "no spaces"}}}, guard=False)
+    cluster.delete(CONFIG_MAPS, "a-0")
+    cluster.apply(config_map("a-0"))
+    with pytest.raises(Conflict, match="ConfigMap a-0 was deleted and made again"):
+        ctx.patch(seen, {"data": {"a": "b"}}, guard=False)
