@@ -10,7 +10,7 @@ from controller.runtime import Controller, Table, independent
 from controller.runtime.checklist import SYNCED, Entry, parse_entries
 from controller.runtime.conditions import find_condition, stored_status
 from controller.runtime.stages import stage_name
-from controller.runtime.sync import stages_for
+from controller.runtime.sync import REMOVE_FINALIZER, stages_for
 from informers import Object
 
 # Most troubled first.
@@ -105,7 +105,7 @@ def _checklist(controller: Controller[Any], obj: Object, entries: Sequence[Entry
     names = {stage_name(stage) for stage in stages}
     # The runtime's own steps, or the stages of another release than this command's: their place is unknown.
     strangers = [entry for entry in entries if entry.stage not in names]
-    reached = not strangers or all(entry.stage == "report" for entry in strangers)
+    reached = not strangers or all(entry.stage in ("report", REMOVE_FINALIZER) for entry in strangers)
     for entry in strangers:
         yield Item(entry.stage, _MARKS[entry.verb], entry.reason, entry.message)
     for stage in stages:

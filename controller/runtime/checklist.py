@@ -42,13 +42,21 @@ def parse_entries(message: str) -> list[Entry]:
     ]
 
 
+def stopped_at(ctx: SyncContext, stage: str) -> bool:
+    """Whether the last sync that was recorded did."""
+    return any(entry.stage == stage for entry in _recorded(ctx))
+
+
 def record(ctx: SyncContext, outcome: Outcome) -> None:
     entries = entries_of(outcome)
-    before = parse_entries((ctx.condition(SYNCED) or {}).get("message") or "")
     # "Since when" is since this stage has waited for this reason, however its message has changed.
-    moved = not outcome.converged and _places(before) != _places(entries)
+    moved = not outcome.converged and _places(_recorded(ctx)) != _places(entries)
     message = "\n".join(map(str, entries)) or "All stages passed"
     ctx.set_condition(SYNCED, outcome.converged, outcome.reason, message, renew=moved)
+
+
+def _recorded(ctx: SyncContext) -> list[Entry]:
+    return parse_entries((ctx.condition(SYNCED) or {}).get("message") or "")
 
 
 def _places(entries: Sequence[Entry]) -> list[tuple[str, str]]:

@@ -16,6 +16,7 @@ from informers import NotFound, Object
 
 # A lost race is not worth a status write, which would probably lose too. This many in a row are.
 _QUIET_CONFLICTS = 5
+REMOVE_FINALIZER = "remove finalizer"
 
 
 def stages_for(controller: Controller[C], obj: Object) -> Sequence[Stage[C]]:
@@ -50,15 +51,24 @@ def sync(controller: Controller[C], ctx: C, wiring: Wiring, failures: int) -> Ou
     def outcome() -> Outcome:
         return staged if len(runs) == len(staged.runs) else Outcome(runs)
 
+    def write_status() -> list[StageRun]:
+        return chore("write status", lambda ctx: _write_status(controller, ctx, outcome()))
+
     if report := controller.report:
         runs += chore("report", lambda ctx: _report(report, ctx, staged))
-    runs += chore("write status", lambda ctx: _write_status(controller, ctx, outcome()))
+    releasing = bool(controller.finalizer) and deleting and outcome().converged
+    # Once a release has been refused, saying "all passed" before each new try would make the status flap.
+    status_waits = releasing and checklist.stopped_at(ctx, REMOVE_FINALIZER)
+    if not status_waits:
+        runs += write_status()
     if outcome().converged:
         wiring.forget_unused()
-        if controller.finalizer and deleting:
+        if releasing:
             runs += chore(
-                "remove finalizer", lambda ctx: _set_finalizer(ctx, controller.finalizer, present=False)
+                REMOVE_FINALIZER, lambda ctx: _set_finalizer(ctx, controller.finalizer, present=False)
             )
+            if (status_waits or outcome().failed) and not outcome().lost_a_race:
+                runs += write_status()
     return outcome()
 
 

@@ -240,3 +240,25 @@ def test_a_sync_past_its_deadline_writes_only_why():
 def test_reading_a_kind_that_is_not_watched_is_an_error_and_not_an_empty_answer():
     with pytest.raises(LookupError, match="does not watch pods"):
         FakeCluster(widgets(), [widget()]).context("a").list(PODS)
+
+
+def test_a_refused_release_of_the_finalizer_reaches_the_status_once_and_clears():
+    held = {**widget(), "metadata": {"name": "a", "finalizers": ["example.com/other"]}}
+    cluster = FakeCluster(widgets(finalizer="example.com/ours"), [held])
+    cluster.settle()
+
+    def policy(request, manifest):
+        if not request.subresource:
+            raise Forbidden("denied by a policy")
+
+    cluster.api.admission.append(policy)
+    cluster.delete(WIDGETS, "a")
+    cluster.run_for(5)
+    assert synced(cluster)["message"] == "remove finalizer failed (Forbidden): denied by a policy"
+    cluster.clear()
+    cluster.run_for(120)
+    assert {repr(write) for write in cluster.writes} == {"patch Widget default/a"}
+    cluster.api.admission.clear()
+    cluster.settle()
+    assert cluster.get(WIDGETS, "a").finalizers == ("example.com/other",)
+    assert synced(cluster)["status"] == "True"
