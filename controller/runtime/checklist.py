@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from controller.runtime.conditions import LONGEST_MESSAGE, shortened
 from controller.runtime.context import SyncContext
 from controller.runtime.results import Continue, Done, Outcome, RequeueAfter, Retry, Stop, Terminal
 
@@ -11,7 +12,7 @@ SYNCED = "Synced"
 
 _VERBS = {Done: "finished", Stop: "waits", RequeueAfter: "waits", Retry: "failed", Terminal: "refused"}
 _ENTRY = re.compile(
-    r"^(\S.*?) (finished|waits|failed|refused) \((\S*)\)(?:: (.*(?:\n  .*)*))?$", re.MULTILINE
+    r"^(\S.*?) (finished|waits|failed|refused) \((.*?)\)(?:: (.*(?:\n  .*)*))?$", re.MULTILINE
 )
 
 
@@ -51,7 +52,8 @@ def record(ctx: SyncContext, outcome: Outcome) -> None:
     entries = entries_of(outcome)
     # "Since when" is since this stage has waited for this reason, however its message has changed.
     moved = not outcome.converged and _places(_recorded(ctx)) != _places(entries)
-    message = "\n".join(map(str, entries)) or "All stages passed"
+    share = LONGEST_MESSAGE // max(len(entries), 1) - 1
+    message = "\n".join(shortened(str(entry), share) for entry in entries) or "All stages passed"
     ctx.set_condition(SYNCED, outcome.converged, outcome.reason, message, renew=moved)
 
 

@@ -9,7 +9,7 @@ import msgspec
 from informers import Manifest, Object
 
 # The API server's own limit for a condition's message is 32,768.
-_LONGEST_MESSAGE = 8192
+LONGEST_MESSAGE = 8192
 
 
 class _WithStatus(msgspec.Struct):
@@ -39,6 +39,10 @@ def _true_conditions(obj: Object) -> frozenset[str]:
     return frozenset(each["type"] for each in conditions if each.get("status") == "True")
 
 
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1].rstrip() + "…"
+
+
 def put_condition(status: Manifest, condition: Manifest, now: datetime, *, renew: bool = False) -> None:
     """Adds or replaces a condition in place. Its time moves only when its status does, or with `renew`."""
     conditions = list(status.get("conditions") or ())
@@ -46,8 +50,7 @@ def put_condition(status: Manifest, condition: Manifest, now: datetime, *, renew
     same = old is not None and not renew and old.get("status") == condition["status"]
     since = old.get("lastTransitionTime") if old and same else None
     new = {**condition, "lastTransitionTime": since or timestamp(now)}
-    if len(new["message"]) > _LONGEST_MESSAGE:
-        new["message"] = new["message"][: _LONGEST_MESSAGE - 1] + "…"
+    new["message"] = shortened(new["message"], LONGEST_MESSAGE)
     if old is None:
         conditions.append(new)
     else:

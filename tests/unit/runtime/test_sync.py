@@ -262,3 +262,16 @@ def test_a_refused_release_of_the_finalizer_reaches_the_status_once_and_clears()
     cluster.settle()
     assert cluster.get(WIDGETS, "a").finalizers == ("example.com/other",)
     assert synced(cluster)["status"] == "True"
+
+
+@pytest.mark.parametrize(
+    "first", [Stop("Long", "pod\n" * 5000), Stop("Two words", "why")], ids=["long", "spaced"]
+)
+def test_an_odd_stop_hides_no_other_and_causes_no_write_at_rest(first):
+    stages = independent(answering(first, "first")), answering(Stop("Waiting"), "second")
+    cluster = FakeCluster(widgets(*stages), [widget()])
+    cluster.sync("a")
+    cluster.clock.advance(10)
+    cluster.sync("a")
+    assert [entry.reason for entry in parse_entries(synced(cluster)["message"])] == [first.reason, "Waiting"]
+    assert len(cluster.writes) == 1
