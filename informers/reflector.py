@@ -121,7 +121,7 @@ class Reflector:
             raise
 
     def _watch(self) -> None:
-        began, resumed_at = self._clock(), self._resume_at
+        began, resumed_at, last_contact = self._clock(), self._resume_at, self.last_contact
         seconds = self._chance.randint(*self._tuning.watch_seconds)
         stream = self._source.watch(
             self._scope, resource_version=resumed_at, seconds=seconds, silence=self._tuning.silence
@@ -140,8 +140,10 @@ class Reflector:
             with self._lock:
                 self._stream = None
             stream.close()
-        brief = self._clock() - began < self._tuning.shortest_watch
-        if brief and self._resume_at == resumed_at and not self._list_cause:
+            fruitless = self._clock() - began < self._tuning.shortest_watch and self._resume_at == resumed_at
+            if fruitless:
+                self.last_contact = last_contact  # or a cache that gets nothing would pass for current
+        if fruitless and not self._list_cause:
             raise Unreachable("the server closed the watch at once")
 
     def _follow(self, stream: WatchStream) -> None:

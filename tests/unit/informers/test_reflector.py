@@ -125,3 +125,10 @@ def test_of_a_metadata_only_scope_not_even_annotations_are_kept():
         "kind": "Thing",
         "metadata": {"name": "a", "namespace": "ns", "uid": "uid-a", "resourceVersion": "3"},
     }
+
+
+@pytest.mark.parametrize("ending", [None, line("ERROR", {"code": 500})], ids=["closed", "error"])
+def test_watches_that_fail_as_soon_as_they_connect_are_no_contact(ending):
+    run = Run(page(9), *(Stream(ending) for _ in range(9)))
+    assert run.clock.monotonic() > 105
+    assert run.reflector.last_contact == 0
