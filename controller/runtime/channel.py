@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from controller.kube.api import Client, Request
 from controller.runtime.environment import Environment, Tap
 from controller.runtime.errors import DeadlineExceeded
+from controller.runtime.jobs import in_job
 from controller.runtime.ports import PortCall
 from controller.runtime.snapshot import Snapshot
 from informers import ApiError, NotFound, Object
@@ -79,6 +80,8 @@ class Channel:
         def invoke() -> Any:
             if call.port not in self._environment.ports:
                 raise LookupError(f"no implementation of the port {call.port.__name__} was given")
+            if not in_job.get():
+                self.check_deadline()
             if call.is_effect:
                 self._environment.check_lease()
             return getattr(self._environment.ports[call.port], call.method)(*call.args, **call.kwargs)

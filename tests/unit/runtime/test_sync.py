@@ -8,7 +8,16 @@ from controller.runtime.checklist import Entry, parse_entries
 from controller.runtime.crd import custom_resource_definition
 from controller.testing import FakeCluster, garbage_collector
 from informers import Conflict, Forbidden, TooManyRequests, View
-from tests.unit.runtime.widgets import WIDGETS, Spec, config_map, keep_parts, widget, widgets
+from tests.unit.runtime.widgets import (
+    WIDGETS,
+    FakeRegistry,
+    Registry,
+    Spec,
+    config_map,
+    keep_parts,
+    widget,
+    widgets,
+)
 
 
 def answering(result, name="check"):
@@ -275,3 +284,15 @@ def test_an_odd_stop_hides_no_other_and_causes_no_write_at_rest(first):
     cluster.sync("a")
     assert [entry.reason for entry in parse_entries(synced(cluster)["message"])] == [first.reason, "Waiting"]
     assert len(cluster.writes) == 1
+
+
+def test_a_sync_past_its_deadline_calls_no_port_but_its_job_may():
+    def slow(ctx):
+        cluster.clock.advance(301)
+        ctx.job("copy", lambda: ctx.port(Registry).add("by the job"))
+        ctx.port(Registry).add("by the stage")
+        return Continue()
+
+    cluster = FakeCluster(widgets(slow), [widget()], ports={Registry: FakeRegistry()})
+    assert cluster.sync("a").reason == "DeadlineExceeded"
+    assert cluster.ports[Registry].names == ["by the job"]
