@@ -40,11 +40,7 @@ class _End(NamedTuple):
 
 def crash_sweep(scenario: Scenario) -> int:
     """For each write and outside effect: die just before it, die just after it, and lose only its reply."""
-    acts: list[Act] = []
-    expected = _run(scenario, lambda cluster: cluster.seams.interceptors.append(acts.append))
-    acts = [act for act in acts if changes_something(act)]
-    if not acts:
-        raise AssertionError("the scenario writes nothing, so there is nothing to interrupt")
+    expected, acts = _undisturbed(scenario)
     for number, act in enumerate(acts):
         for fault in get_args(Fault):
             with _blaming(f"{fault}: {act!r}, number {number + 1} of {len(acts)}"):
@@ -54,9 +50,8 @@ def crash_sweep(scenario: Scenario) -> int:
 
 def stale_reads(scenario: Scenario, *, moments: int = 3) -> int:
     """Holds back each watched resource in turn, from `moments` points spread over the run."""
-    acts: list[Act] = []
-    expected = _run(scenario, lambda cluster: cluster.seams.interceptors.append(acts.append))
-    count = sum(map(changes_something, acts))
+    expected, acts = _undisturbed(scenario)
+    count = len(acts)
     runs = 0
     for resource in _watched(scenario.start()):
         for number in sorted({count * step // moments for step in range(moments)}):
@@ -123,6 +118,16 @@ def unobserved_states(scenario: Scenario, *, undo: Callable[[FakeCluster], objec
     with _blaming("the change and its undoing inside a gap of the watches"):
         _compare(run(blind=False), run(scenario.change, undo, blind=True))
     return 2
+
+
+def _undisturbed(scenario: Scenario) -> tuple[_End, list[Act]]:
+    """The end to expect, and the writes and outside effects on the way there."""
+    acts: list[Act] = []
+    expected = _run(scenario, lambda cluster: cluster.seams.interceptors.append(acts.append))
+    changes = [act for act in acts if changes_something(act)]
+    if not changes:
+        raise AssertionError("the scenario writes nothing, so there is nothing to interrupt")
+    return expected, changes
 
 
 def _run(scenario: Scenario, prepare: Callable[[FakeCluster], object]) -> _End:

@@ -150,3 +150,8 @@ def test_unobserved_states_catch_a_restart_for_a_change_that_was_undone():
             scenario(widgets(part_for_each_generation), first=widget()),
             undo=lambda cluster: cluster.apply(widget()),
         )
+
+
+def test_stale_reads_refuses_a_scenario_in_which_it_could_hold_nothing_back():
+    with pytest.raises(AssertionError, match="writes nothing"):
+        stale_reads(scenario(SOUND, change=lambda cluster: None, first=widget()))
