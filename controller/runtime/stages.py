@@ -67,7 +67,9 @@ def result_of(error: Exception) -> Retry | Terminal:
     if isinstance(error, NameTaken):
         return Retry("ResourceExists", str(error))
     if isinstance(error, ApiError | PortError):
-        return Retry(type(error).__name__, str(error), at_least=error.retry_after or 0.0)
+        # A condition's reason must begin with a letter, and a private class means nothing to users.
+        reason = next(kind.__name__ for kind in type(error).__mro__ if not kind.__name__.startswith("_"))
+        return Retry(reason, str(error), at_least=error.retry_after or 0.0)
     if isinstance(error, DeadlineExceeded | NotLeading):
         return Retry(type(error).__name__, str(error))
     if isinstance(error, MalformedObject):

@@ -11,6 +11,7 @@ from controller.kube.api import Client, Request
 from controller.kube.credentials import ClusterConfig, Credentials, Identity
 from controller.kube.resources import NODES, PODS, SECRETS, STATEFUL_SETS
 from controller.kube.transport import Transport
+from controller.runtime import result_of
 from informers import (
     BadRequest,
     Expired,
@@ -140,6 +141,13 @@ def test_a_write_whose_fate_is_unknown_is_not_sent_again_but_a_read_is(server, t
     assert caught.value.may_have_landed
     assert transport.send(READ) == b"{}"
     assert [seen.method for seen in server.seen] == ["POST", "GET", "GET"]
+
+
+def test_a_broken_connection_has_a_reason_fit_for_a_condition(server, transport):
+    server.will(hang_up)
+    with pytest.raises(Unreachable) as caught:
+        transport.send(WRITE)
+    assert result_of(caught.value).reason == "Unreachable"
 
 
 def test_a_body_shorter_than_announced_is_no_reply(server, transport):
