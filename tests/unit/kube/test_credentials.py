@@ -3,10 +3,12 @@
 import json
 import select
 import socket
+import ssl
 import sys
 from typing import ClassVar
 
 import pytest
+from cryptography import x509
 
 from controller.kube import credentials
 from controller.kube.api import Request
@@ -254,6 +256,26 @@ def test_a_server_is_verified_unless_the_kubeconfig_says_otherwise(tmp_path, ser
     assert server.seen == []
     connect(configure(certificate_authority_data=None, insecure_skip_tls_verify=True)).transport.send(READ)
     assert len(server.seen) == 1
+
+
+def test_a_certificate_that_only_a_newer_python_refuses_is_explained(tmp_path, configure, monkeypatch):
+    class OldAuthority(Authority):
+        def _sign(self, name, key, *extensions):
+            kept = (each for each in extensions if not isinstance(each, x509.AuthorityKeyIdentifier))
+            return super()._sign(name, key, *kept)
+
+    def as_in_python_3_13(create=ssl.create_default_context, **options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
+    old = OldAuthority(tmp_path)
+    with old.server() as server:
+        kubeconfig = configure(url=server.url, certificate_authority_data=encoded(old.pem))
+        with pytest.raises(Unreachable, match=r"Missing Authority Key Identifier.*--no-strict-tls"):
+            connect(kubeconfig).transport.send(READ)
+        assert connect(kubeconfig, strict_tls=False).transport.send(READ) == b"{}"
 
 
 def test_the_server_name_can_differ_from_its_address(authority, configure):

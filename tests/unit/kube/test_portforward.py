@@ -45,7 +45,8 @@ def server(tmp_path):
     with authority.server() as server:
         cluster = {"certificate-authority-data": encoded(authority.pem)}
         (tmp_path / "config").write_text(kubeconfig_text(server.url, {"token": "t"}, cluster))
-        server.pods = connect(tmp_path / "config").pods
+        server.cluster = connect(tmp_path / "config")
+        server.pods = server.cluster.pods
         yield server
 
 
@@ -63,6 +64,16 @@ def test_bytes_pass_both_ways_and_the_servers_last_words_arrive(server):
         assert reader.read() == b"QUIT" + farewell
     assert server.seen[0].target == "/api/v1/namespaces/shop/pods/db-0/portforward?ports=3306"
     assert server.seen[0].headers["Authorization"] == "Bearer t"
+
+
+def test_ordinary_requests_go_on_beside_an_open_tunnel(server):
+    server.will(forwarding(lambda send, receive: send(receive().data)), answer(body={"major": "1"}))
+    with server.pods.connect(POD, 3306, 30) as link:
+        assert server.cluster.transport.get_path("/version") == b'{"major": "1"}'
+        link.sendall(b"x")
+        assert link.recv(1) == b"x"
+    tunnel, request = server.seen
+    assert tunnel.port != request.port and "Upgrade" not in request.headers
 
 
 def test_a_port_that_refuses_ends_the_stream_without_passing_the_complaint_off_as_data(server):
