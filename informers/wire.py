@@ -70,21 +70,19 @@ def decode_change(resource: Resource, line: bytes) -> tuple[ChangeType, Object]:
 
 def lines(chunks: Iterable[bytes], limit: int = MAX_LINE_BYTES) -> Iterator[bytes]:
     """The complete, non-blank lines of a stream. An unfinished last line is dropped: it will be sent again."""
-    unfinished: list[bytes] = []
-    size = 0
+    unfinished = bytearray()  # a list of tiny chunks would take many times the limit
     for chunk in chunks:
         *complete, rest = chunk.split(b"\n")
         if complete and unfinished:
-            complete[0] = b"".join([*unfinished, complete[0]])
-            unfinished, size = [], 0
+            complete[0] = b"".join([unfinished, complete[0]])
+            unfinished.clear()
         for line in complete:
             _check_length(len(line), limit)
             if line and not line.isspace():
                 yield line
         if rest:
-            unfinished.append(rest)
-            size += len(rest)
-            _check_length(size, limit)
+            unfinished += rest
+            _check_length(len(unfinished), limit)
 
 
 def _check_length(size: int, limit: int) -> None:
