@@ -60,10 +60,14 @@ class Release:
 
     def assert_never_refused(self, node, cluster):
         requests = self.requests(node)
-        assert any(entry["verb"] == "create" for entry in requests)
-        assert [(r["verb"], r["requestURI"]) for r in requests if r["responseStatus"]["code"] == 403] == []
-        log = self.log(cluster)
-        assert [line for line in log.splitlines() if "forbidden" in line.lower() or "Traceback" in line] == []
+        assert any(entry["verb"] == "create" for entry in requests), (
+            "the audit log has no write of the account"
+        )
+        refused = {(r["verb"], r["requestURI"]) for r in requests if r["responseStatus"]["code"] == 403}
+        assert not refused, f"the chart's rules lack: {refused}"
+        log = self.log(cluster).splitlines()
+        alarming = [line for line in log if "forbidden" in line.lower() or "Traceback" in line]
+        assert not alarming, alarming
 
 
 NDB_RELEASE = Release(
