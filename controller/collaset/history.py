@@ -29,6 +29,7 @@ def record(ctx: SyncContext, content: Content, found: Revision | None, labels: M
     obj = ctx.get(CONTROLLER_REVISIONS, found.name) if found else None
     ctx.status.setdefault("collisionCount", 0)
     if found is None or obj is None:
+        _clear_name(ctx, content)
         new, collisions = unstored_revision(ctx, content)
         obj = ctx.create(CONTROLLER_REVISIONS, revisions.manifest(new, labels, collisions))
         ctx.status["collisionCount"] = collisions
@@ -44,6 +45,18 @@ def record(ctx: SyncContext, content: Content, found: Revision | None, labels: M
                 ctx.remember(_FROZEN, obj.uid)
     ctx.status["updatedRevision"] = obj.name
     return obj.derive(revision_of)
+
+
+def _clear_name(ctx: SyncContext, content: Content) -> None:
+    """A deleted namesake's revision that the garbage collector has yet to reach is no collision."""
+    name = revisions.name_for(ctx.name, content, ctx.status["collisionCount"])
+    obj = ctx.get(CONTROLLER_REVISIONS, name)
+    if obj is None or obj.controller is None or ctx.controls(obj):
+        return
+    if (obj.controller.kind, obj.controller.name) == (ctx.object.resource.kind, ctx.name):
+        live = ctx.read(ctx.object.resource, ctx.name)
+        if live is not None and live.uid == ctx.object.uid:
+            ctx.delete(obj, guard=True)
 
 
 def prune(ctx: SyncContext, in_use: Collection[str], limit: int) -> None:

@@ -178,7 +178,8 @@ def _out_of_service(rollout: Rollout, changes: list[Change]) -> list[Change]:
     limit, history = world.spec.max_unavailable, world.history
     if limit is None or not changes:
         return changes
-    broken, starting = [], []
+    broken: list[Change] = []
+    starting: list[Change] = []
     for change in in_order(rollout, changes):
         settled = change.pod.version.revision == history.current
         (starting if settled and not change.pod.trouble else broken).append(change)

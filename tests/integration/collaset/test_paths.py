@@ -1,5 +1,8 @@
 """Whole paths against a real API server, scheduler and garbage collector. The kubelet is simulated."""
 
+import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -158,3 +161,22 @@ def test_a_decoration_rolls_out_within_a_rules_budget_and_a_pod_is_replaced_by_l
     eventually(lambda: [(pod.id, pod.serving) for pod in web.pods()] == [(1, True), (2, True)])
     kubectl("delete", "cls/web", "pd/log-shipper", "--timeout=120s")
     assert web.pods() == []
+
+
+def test_plan_and_status_explain_an_update_of_many_pods_made_at_once(web, apply, sandbox):
+    def kubestage(*arguments, input=None):
+        command = [Path(sys.executable).with_name("kubestage"), *arguments, "-n", web.namespace, "-o", "json"]
+        command += ["--kubeconfig", sandbox.kubeconfig]
+        return subprocess.run(command, input=input, capture_output=True, text=True, check=True).stdout
+
+    apply(m.colla_set(40))
+    before = web.settled()
+    assert [pod.id for pod in before] == list(range(40))
+    proposed = m.colla_set(40, m.image("v2"), m.partition(30))
+    steps = json.loads(kubestage("plan", "-f", "-", input=json.dumps(proposed)))["steps"]
+    apply(proposed)
+    updated = {pod.name for pod in web.settled() if pod.containers[0].image == "app:v2"}
+    planned = {(step["action"], step["name"]) for step in steps if step["kind"] == "Pod"}
+    assert planned == {("update-in-place", name) for name in updated} and len(updated) == 10
+    shown = kubestage("status", "collaset/web")
+    assert all(pod.name in shown for pod in before) and shown.count("(old)") == 30
