@@ -7,6 +7,7 @@ from pathlib import Path
 
 MAGIC = b'{"record":"kubestage-journal"'
 FILES = 4
+SNIFFED_BYTES = 4096
 
 
 class JournalError(Exception):
@@ -16,6 +17,14 @@ class JournalError(Exception):
 def opens_a_run(text: bytes) -> bool:
     """Whether `text` begins as a header does, or as one that a kill cut short."""
     return MAGIC.startswith(text.partition(b"\n")[0][: len(MAGIC)])
+
+
+def is_journal(start: bytes) -> bool:
+    """Whether a file that begins so has nothing before its first header but headers that were cut short."""
+    for line in start.split(b"\n"):
+        if not MAGIC.startswith(line):
+            return line.startswith(MAGIC)
+    return True
 
 
 class RotatingFile:
@@ -59,7 +68,7 @@ class RotatingFile:
         descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not opens_a_run(os.pread(descriptor, len(MAGIC), 0)):
+            if not is_journal(os.pread(descriptor, SNIFFED_BYTES, 0)):
                 raise JournalError(f"{self.path} exists and is not a journal; name another file")
             self.size = os.fstat(descriptor).st_size
             if self.size and os.pread(descriptor, 1, self.size - 1) != b"\n":

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from controller.runtime.journal.files import MAGIC, JournalError, opens_a_run
+from controller.runtime.journal.files import MAGIC, SNIFFED_BYTES, JournalError, is_journal, opens_a_run
 from controller.runtime.journal.records import FORMAT, Header, Record, Seen, Sync
 from informers import Object
 
@@ -38,12 +38,10 @@ def read_journal(path: Path) -> Iterator[RecordedSync]:
     """The syncs of one file, in the order in which they ended. Raises `JournalError`."""
     try:
         with path.open("rb") as file:
-            start = file.read(len(MAGIC))
-            if not opens_a_run(start):
+            if not is_journal(file.peek(SNIFFED_BYTES)):  # a pipe cannot be rewound
                 raise JournalError(
                     f"{path} is not a kubestage journal; `kubestage run --journal FILE` writes one"
                 )
-            file.seek(0)
             yield from _syncs(_records(file, path), path)
     except OSError as error:
         raise JournalError(f"cannot read {path}: {error.strerror}") from None

@@ -220,3 +220,24 @@ def test_two_processes_cannot_share_a_journal(path):
     with pytest.raises(JournalError, match="another process is writing"):
         Journal(path, [])
     journal.close()
+
+
+@pytest.mark.parametrize("content", ['{\n  "kind": "Config"\n}\n', "\n" * 40 + "kind: Config\n"])
+def test_a_file_that_only_begins_like_a_cut_header_is_no_journal(path, content):
+    path.write_text(content)
+    with pytest.raises(JournalError, match="is not a journal"):
+        Journal(path, [])
+    with pytest.raises(JournalError, match="is not a kubestage journal"):
+        list(read_journal(path))
+    assert path.read_text() == content
+
+
+def test_a_journal_can_be_read_from_a_pipe(path):
+    journal = Journal(path, [widgets()])
+    FakeCluster(widgets(), [widget()], recorder=journal).sync("a")
+    journal.close()
+    reading, writing = os.pipe()
+    with os.fdopen(reading, "rb"):
+        with os.fdopen(writing, "wb") as pipe:
+            pipe.write(path.read_bytes())
+        assert [each.object.name for each in read_journal(Path(f"/dev/fd/{reading}"))] == ["a"]
