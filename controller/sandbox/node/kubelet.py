@@ -121,7 +121,9 @@ class Kubelet:
             self._report(running, now)
             self._warn(key, running)
             metadata = running.pod["metadata"]
-            if running.deleting and running.over and metadata.get("deletionGracePeriodSeconds"):
+            # No grace period alone proves nothing: the API server may have died halfway through our delete.
+            held = metadata.get("finalizers") and not metadata.get("deletionGracePeriodSeconds")
+            if running.deleting and running.over and not held:
                 self._client.delete(PODS, *split_key(key), uid=metadata["uid"], grace_seconds=0)
         return None if wake is None else wake - time.time()
 
