@@ -132,3 +132,16 @@ def test_watches_that_fail_as_soon_as_they_connect_are_no_contact(ending):
     run = Run(page(9), *(Stream(ending) for _ in range(9)))
     assert run.clock.monotonic() > 105
     assert run.reflector.last_contact == 0
+
+
+def test_an_object_that_is_nested_too_deeply_blocks_no_other():
+    def deepened(document):
+        return document.replace(b'"abyss"', b'{"a":[' * 20_000 + b'"]\\"}"' + b"]}" * 20_000)
+
+    def deep(name, version):
+        return {**manifest(name, version), "spec": {"free": "abyss", "size": 2}}
+
+    listed = deepened(page(9, deep("a", 3), manifest("b", 4)))
+    run = Run(listed, Stream(deepened(line("ADDED", deep("c", 10))), line("ADDED", manifest("d", 11)), None))
+    assert (run.versions, run.errors) == ({"a": "3", "b": "4", "c": "10", "d": "11"}, [])
+    assert run.informer.store.get("ns/a").to_dict()["spec"]["size"] == 2
