@@ -2,6 +2,7 @@
 
 from controller.kube import resources
 from controller.kube.cluster import connect
+from controller.kube.credentials import ConfigError
 from controller.kube.leases import Election
 from controller.runtime.conditions import holds
 from controller.runtime.context import SyncContext
@@ -10,6 +11,7 @@ from controller.runtime.definition import Controller, Rule
 from controller.runtime.errors import NameTaken
 from controller.runtime.explain import Step, Table
 from controller.runtime.jobs import Job
+from controller.runtime.journal.writer import Journal
 from controller.runtime.logs import configure_logs
 from controller.runtime.manager import Manager
 from controller.runtime.per_sync import per_sync
@@ -25,16 +27,18 @@ from controller.runtime.results import (
     Terminal,
 )
 from controller.runtime.stages import Stage, independent, result_of
-from controller.runtime.watches import Listers, Watch, any_change, owns, references
+from controller.runtime.watches import Listers, Watch, any_change, changed_beyond_status, owns, references
 
 __all__ = [
     "Column",
     "Conditions",
+    "ConfigError",
     "Continue",
     "Controller",
     "Done",
     "Election",
     "Job",
+    "Journal",
     "Listers",
     "Manager",
     "NameTaken",
@@ -55,6 +59,7 @@ __all__ = [
     "Terminal",
     "Watch",
     "any_change",
+    "changed_beyond_status",
     "configure_logs",
     "connect",
     "custom_resource_definition",

@@ -295,7 +295,7 @@ class SyncContext:
         return self._channel.tap.observe("now", datetime, self._wiring.environment.clock.now)
 
     def now(self) -> datetime:
-        """The wall clock, which stands still during a sync."""
+        """The wall clock, which stands still during a sync, unless it calls `refresh`."""
         return self._began
 
     def monotonic(self) -> float:

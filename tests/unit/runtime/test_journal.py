@@ -7,10 +7,9 @@ import msgspec
 import pytest
 
 from controller.kube.resources import CONFIG_MAPS, SECRETS
-from controller.runtime import Continue, Port, PortError, Sensitive, Stop, effect, owns, references
+from controller.runtime import Continue, Journal, Port, PortError, Sensitive, Stop, effect, owns, references
 from controller.runtime.journal.files import JournalError
 from controller.runtime.journal.reader import read_journal
-from controller.runtime.journal.writer import Journal
 from controller.testing import FakeCluster, Incident
 from informers import Forbidden
 from tests.unit.runtime.widgets import OURS, WIDGETS, config_map, keep_parts, widget, widgets
