@@ -66,8 +66,10 @@ class Reply:
                 return
             self._streaming = True
         try:
-            while part := self._response.read1(_READ_BYTES):
-                yield part
+            if self._response.chunked:  # as watches are; this way costs less for each event
+                yield from self._response.read_chunked(_READ_BYTES, decode_content=False)
+            else:
+                yield from iter(lambda: self._response.read1(_READ_BYTES), b"")
         except NETWORK_ERRORS as error:
             if not self._closed:
                 raise Unreachable(f"the watch broke off: {cause_of(error)}") from None

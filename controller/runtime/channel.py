@@ -39,13 +39,20 @@ class Channel:
         self, key: str, environment: Environment, snapshot: Snapshot, ledger: Ledger, tap: Tap
     ) -> None:
         self.tap = tap
-        self.reader = Client(_Sender(self._send))
-        self.untapped_reader = Client(_Sender(self._transmit))
         self._key = key
         self._environment = environment
         self._snapshot = snapshot
         self._ledger = ledger
         self._deadline = environment.clock.monotonic() + environment.sync_deadline
+
+    # Not stored: that would be a cycle, and keep all that the sync saw until the garbage collector comes.
+    @property
+    def reader(self) -> Client:
+        return Client(_Sender(self._send))
+
+    @property
+    def untapped_reader(self) -> Client:
+        return Client(_Sender(self._transmit))
 
     def check_deadline(self) -> float:
         """The seconds that the sync has left."""

@@ -149,6 +149,9 @@ class Engine:
         )
 
     def _schedule(self, key: str, outcome: Outcome, wake_in: float | None) -> None:
+        if outcome.converged and wake_in is None:
+            self.queue.forget(key)
+            return
         results = [run.result for run in outcome.runs]
         wishes = [result.seconds for result in results if isinstance(result, RequeueAfter)]
         wishes += [] if wake_in is None else [wake_in]

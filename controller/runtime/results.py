@@ -65,25 +65,31 @@ class StageRun(NamedTuple):
     bug: Exception | None = None  # what the stage raised, if the runtime has no name for it
 
 
+_ALL_PASSED = StageRun("", Continue())
+
+
 class Outcome:
     """The stages that ran in one sync. `stage`, `result`, `reason` and `message` are those of the worst."""
 
     def __init__(self, runs: Sequence[StageRun]) -> None:
         self.runs = tuple(runs)
-        worst = max(runs, key=lambda run: _SEVERITY[type(run.result)], default=StageRun("", Continue()))
+        worst = _ALL_PASSED
+        for run in runs:
+            if _SEVERITY[type(run.result)] > _SEVERITY[type(worst.result)]:
+                worst = run
         self.result = worst.result
-        self.stage = "" if isinstance(worst.result, Continue) else worst.stage
+        self.stage = worst.stage
         told = Done() if isinstance(worst.result, Continue) else worst.result
         self.reason = told.reason
         self.message = told.message
 
     @property
     def converged(self) -> bool:
-        return isinstance(self.result, Continue | Done)
+        return isinstance(self.result, (Continue, Done))
 
     @property
     def failed(self) -> bool:
-        return isinstance(self.result, Retry | Terminal)
+        return isinstance(self.result, (Retry, Terminal))
 
     @property
     def lost_a_race(self) -> bool:

@@ -24,7 +24,7 @@ class ObjectState:
     logged: tuple[str, str, str] | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Wiring:
     event_source: str
     settings: Any
