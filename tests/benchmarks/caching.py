@@ -80,10 +80,15 @@ def events(population, plan):
         }
         before = {name: cpu_after(subject, len(pods)) for name, subject in subjects.items()}
         for number in range(1, _EVENT_ROUNDS + 1):
+            # In every other round they are held while the writes are made, and then catch up one after another.
+            pace = "live" if number % 2 else "backlog"
+            for subject in subjects.values() if pace == "backlog" else ():
+                subject.signal(signal.SIGSTOP)
             in_parallel(lambda pod, number=number: population.stamp(pod, f"round {number}"), pods)
             for name, subject in subjects.items():
+                subject.signal(signal.SIGCONT)
                 used = cpu_after(subject, (number + 1) * len(pods))
-                figures[f"{name} cpu"].append((used - before[name]) * _EVENT_ROUNDS)
+                figures[f"{name} {pace}"].append((used - before[name]) / len(pods))
                 before[name] = used
     written = sum(path.stat().st_size for path in sandbox.state.glob("events.journal*"))
     figures["journal bytes"] = written / ((_EVENT_ROUNDS + 1) * len(pods))

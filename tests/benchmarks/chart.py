@@ -1,17 +1,17 @@
 """The performance page's chart, as SVG."""
 
-from tests.benchmarks.tables import NAMES, mebibytes, seconds
+from tests.benchmarks.tables import NAMES, mebibytes, milliseconds, seconds
 
 _WIDTH, _LABELS, _LONGEST_BAR, _LINE = 440, 165, 195, 22
 _PANEL_HEIGHT = 6 * _LINE
 
 
 def draw(found):
-    pods, events, made = found["cache"]["pods"], found["events"]["events"], found["scale"]["pods"]
+    pods, made = found["cache"]["pods"], found["scale"]["pods"]
     panels = [
         (f"Fill a cache with {pods:,} pods: CPU", found["cache"], "cpu", seconds),
         (f"Fill a cache with {pods:,} pods: memory", found["cache"], "memory", mebibytes),
-        (f"Follow {events:,} watch events: CPU", found["events"], "cpu", seconds),
+        ("Follow a watch: CPU an event, as they happen", found["events"], "live", milliseconds),
         (f"Scale a set from 0 to {made:,} pods: time", found["scale"], "seconds", seconds),
     ]
     width, height = 2 * _WIDTH, 2 * _PANEL_HEIGHT

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import sys
 import tempfile
 import time
@@ -20,7 +19,6 @@ from kubestage.registry import all_crds
 
 ROOT = Path(__file__).resolve().parents[2]
 
-_TICKS = os.sysconf("SC_CLK_TCK")
 _serial = itertools.count(1)
 
 
@@ -52,8 +50,8 @@ class Subject(Process):
 
     def cpu(self):
         """Seconds so far, in user and kernel mode, of all threads."""
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / _TICKS
+        self.check()
+        return time.clock_gettime(~self.pid << 3 | 2)  # what clock_getcpuclockid(3) gives on Linux
 
     def cpu_at_rest(self):
         """Waits for the work that trails a result, such as events and garbage collection."""

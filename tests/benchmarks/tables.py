@@ -68,8 +68,12 @@ def _cache(f):
 
 
 def _events(f):
-    yield _beside(f"{f['events']:,} watch events to an empty stage: CPU", f, "cpu", "kopf", seconds, 0.1)
-    yield _beside("", f, "cpu", "official", seconds, 0.1)
+    for pace, work in (
+        ("backlog", f"{f['events']:,} watch events to an empty stage: CPU an event, from a backlog"),
+        ("live", "The same, as they happen"),
+    ):
+        yield _beside(work, f, pace, "kopf", milliseconds, 0.1)
+        yield _beside("", f, pace, "official", milliseconds, 0.1)
 
 
 def _latency(f):
@@ -212,8 +216,11 @@ def _journaled(work, without, with_journal, size):
 def journal(found):
     lines = []
     if f := found.get("events"):
-        each = (f[f"{name} cpu"] / f["events"] for name in ("ours", "journal"))
-        lines.append(_journaled("A pod's event, to an empty stage", *each, f["journal bytes"]))
+        lines.append(
+            _journaled(
+                "A pod's event, to an empty stage", f["ours live"], f["journal live"], f["journal bytes"]
+            )
+        )
     if f := found.get("update"):
         work = f"A pod updated in place, of {f['pods'] // 10}"
         lines.append(_journaled(work, f["small cpu"], f["journal cpu"], f["journal bytes"]))

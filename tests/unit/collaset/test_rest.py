@@ -1,0 +1,10 @@
+from tests.unit.collaset import manifests as m
+from tests.unit.collaset.fleet import running
+
+
+def test_a_set_at_rest_costs_no_request_even_after_a_restart():
+    fleet = running(m.colla_set(3, m.DATA))
+    fleet.restart()
+    fleet.run_for(3600)
+    assert fleet.outcomes
+    assert (fleet.requests, fleet.events) == ([], [])

@@ -1,0 +1,18 @@
+from tests.benchmarks import tables
+
+
+def verdicts(row, **figures):
+    table = tables.targets({row: tables.medians({"figures": figures})})
+    return [line[-1] for line in table.lines]
+
+
+def test_a_target_is_judged_by_medians_and_a_miss_is_shown():
+    cpu = {"pods": 10, "ours cpu": 1, "go cpu": 1, "go seconds": [2, 2, 50]}
+    assert verdicts("scale", **cpu, **{"ours seconds": [1, 3, 90]}) == ["yes", ""]
+    assert verdicts("scale", **cpu, **{"ours seconds": [1, 3.1, 4]}) == ["**no**", ""]
+
+
+def test_latency_may_be_twice_the_idle_figure_or_ten_milliseconds_over_it():
+    cases = [(0.002, 0.011), (0.002, 0.013), (0.02, 0.039), (0.02, 0.041)]
+    judged = [verdicts("latency", keys=10, **{"idle p99": idle, "busy p99": busy}) for idle, busy in cases]
+    assert judged == [["yes"], ["**no**"], ["yes"], ["**no**"]]
