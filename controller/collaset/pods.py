@@ -108,7 +108,7 @@ class Pod:
         self.finalizers = obj.finalizers
         self.created = _seconds(obj.created)
         self.terminating = obj.deleting
-        self.deleted = _seconds(obj.deletion_timestamp)
+        self.deleted = _deletion_began(obj) if self.terminating else 0.0
 
         self.id = instance_id(labels.get(names.INSTANCE_ID))
         decorations = parse_decorations(self.annotations.get(names.DECORATION_REVISIONS))
@@ -202,6 +202,12 @@ def changes(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, st
     """The merge patch that turns one set of labels or annotations into another."""
     removed: dict[str, str | None] = {key: None for key in before if key not in after}
     return removed | {key: value for key, value in after.items() if before.get(key) != value}
+
+
+def _deletion_began(obj: Object) -> float:
+    """The deletion timestamp is the end of the grace period."""
+    grace: int = obj.to_dict()["metadata"].get("deletionGracePeriodSeconds", 0)
+    return _seconds(obj.deletion_timestamp) - grace
 
 
 def _seconds(moment: datetime | None) -> float:

@@ -64,7 +64,7 @@ def delete_pods(ctx: SetContext) -> StageResult:
     result = writes.result("ReclaimTargetsDeletionFailed")
     blocker = blockers.worst(ctx.pods, ctx.rule_sets, ctx.time)
     if blocker is not None and isinstance(result, Continue):
-        return Stop("ReclaimingTargetsDeletion", f"{len(ctx.pods)} pods are left; {blocker}")
+        return Stop("ReclaimingTargetsDeletion", f"pods left: {len(ctx.pods)}; {blocker}")
     return result
 
 

@@ -160,6 +160,15 @@ def test_malformed_labels_and_annotations_give_warnings_and_no_drain():
     assert (fleet.available(), fleet.reasons()) == (1, ["MalformedLifecycle"] * 2)
 
 
+def test_a_terminating_pod_is_reported_since_its_deletion_began():
+    fleet = running(m.colla_set(1, m.SEQUENTIAL))
+    fleet.actors.pop(0)
+    began = fleet.clock.now().strftime("%Y-%m-%dT%H:%M:%SZ")
+    fleet.delete_pod(fleet.pod(0))
+    fleet.settle()
+    assert fleet.condition("Stuck")["message"] == f"pod web-0, since {began}: it is terminating"
+
+
 def test_a_drain_that_does_not_end_is_reported_with_its_finalizer_and_its_start():
     fleet = running(m.colla_set(1))
     fleet.finalize(fleet.pod(0), TRAFFIC)
