@@ -28,6 +28,8 @@ from workqueue.queue import QueueObserver
 
 # A stage that asks to be woken at once must not turn another's failure into a busy loop.
 _SOONEST_AFTER_FAILURE = 1.0
+# About 20 s of backoff. A conflict that outlasts this many syncs is no race with a lagging cache.
+_ROUTINE_CONFLICTS = 12
 
 
 class SyncReport(NamedTuple):
@@ -38,6 +40,11 @@ class SyncReport(NamedTuple):
     context: SyncContext
     inputs: Sequence[Object]  # all that it read from the caches
     tap: Tap
+    failures: int  # in a row, before this sync
+
+    @property
+    def is_routine_race(self) -> bool:
+        return self.outcome.lost_a_race and self.failures < _ROUTINE_CONFLICTS
 
 
 class SyncObserver(Protocol):
@@ -98,7 +105,7 @@ class Engine:
         sync_id = f"{self._environment.chance.getrandbits(32):08x}"
         with logger.contextualize(controller=self.controller.name, key=key, sync=sync_id):
             report = self._sync(obj)
-            self._log(report.outcome, self._states[key])
+            self._log(report, self._states[key])
         self._schedule(key, report.outcome, report.context.wake_in)
         for observer in self._observers:
             observer.synced(report)
@@ -142,10 +149,11 @@ class Engine:
         began = time.perf_counter()
         wiring = self.wire(obj)
         ctx = self.controller.context(wiring)
-        outcome = sync(self.controller, ctx, wiring, self.queue.failures(obj.key))
+        failures = self.queue.failures(obj.key)
+        outcome = sync(self.controller, ctx, wiring, failures)
         seconds = time.perf_counter() - began
         return SyncReport(
-            self.controller, obj, outcome, seconds, ctx, wiring.snapshot.inputs, wiring.channel.tap
+            self.controller, obj, outcome, seconds, ctx, wiring.snapshot.inputs, wiring.channel.tap, failures
         )
 
     def _schedule(self, key: str, outcome: Outcome, wake_in: float | None) -> None:
@@ -170,9 +178,10 @@ class Engine:
         for observer in self._observers:
             observer.forgotten(self.controller, key)
 
-    def _log(self, outcome: Outcome, state: ObjectState) -> None:
+    def _log(self, report: SyncReport, state: ObjectState) -> None:
+        outcome = report.outcome
         news = (outcome.stage, outcome.reason, outcome.message)
-        routine = outcome.lost_a_race or news == state.logged
+        routine = report.is_routine_race or news == state.logged
         if not routine:
             state.logged = news
         # A controller of other people's objects, such as pods, would log a line for each step of each.

@@ -130,7 +130,7 @@ class Metrics:
         for run in outcome.runs:
             self._stages(name, run.stage, _STAGE_OUTCOMES[type(run.result)]).inc()
             self._stage_time(name, run.stage).observe(run.seconds)
-        if outcome.lost_a_race:
+        if report.is_routine_race:
             return
         if outcome.failed:
             self._count_failure(report)
@@ -181,7 +181,7 @@ class _Collected(Collector):
 def _result_of(report: SyncReport) -> str:
     outcome = report.outcome
     if outcome.failed:
-        return "requeue" if outcome.lost_a_race else "error"
+        return "requeue" if report.is_routine_race else "error"
     returns = report.context.wake_in is not None or any(
         isinstance(r.result, RequeueAfter) for r in outcome.runs
     )

@@ -1,11 +1,14 @@
 """Stages, their results, and what the runtime does after them."""
 
 import pytest
+from loguru import logger
 
+from controller.kube.events import EventRecorder
 from controller.kube.resources import CONFIG_MAPS, PODS
 from controller.runtime import Continue, Done, RequeueAfter, Retry, Stop, Terminal, independent, owns
 from controller.runtime.checklist import Entry, parse_entries
 from controller.runtime.crd import custom_resource_definition
+from controller.runtime.metrics import Metrics, Observed
 from controller.testing import FakeCluster, garbage_collector
 from informers import Conflict, Forbidden, TooManyRequests, View
 from tests.unit.runtime.widgets import (
@@ -296,3 +299,26 @@ def test_a_sync_past_its_deadline_calls_no_port_but_its_job_may():
     cluster = FakeCluster(widgets(slow), [widget()], ports={Registry: FakeRegistry()})
     assert cluster.sync("a").reason == "DeadlineExceeded"
     assert cluster.ports[Registry].names == ["by the job"]
+
+
+def test_a_conflict_that_never_passes_shows_in_the_log_and_the_metrics():
+    cluster, metrics, warnings = FakeCluster(widgets(), [widget()]), Metrics("host", 300), []
+    cluster.synced = metrics.synced
+
+    def scrape():
+        return metrics.page(Observed([], [], [], None, EventRecorder(cluster.api))).body.decode()
+
+    gauge = 'kubestage_resource_in_sync{controller="widget",kind="Widget",name="a",namespace="default"}'
+    cluster.settle()
+    cluster.fail("create", CONFIG_MAPS, Conflict("taken"), times=float("inf"))
+    cluster.apply(widget(size=2))
+    sink = logger.add(lambda line: warnings.append(line.record["message"]), level="WARNING")
+    try:
+        cluster.run_for(2)
+        assert (warnings, f"{gauge} 1.0" in scrape()) == ([], True)
+        cluster.run_for(300)
+    finally:
+        logger.remove(sink)
+    assert warnings == ["keep parts failed (Conflict): taken"]
+    assert f"{gauge} 0.0" in scrape()
+    assert 'controller_runtime_reconcile_errors_total{controller="widget"} ' in scrape()
