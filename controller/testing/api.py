@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
 from typing import Any, NamedTuple, cast
 
 import msgspec
@@ -191,14 +192,18 @@ class FakeApi:
         if finalizer and finalizer not in current.finalizers:
             metadata["finalizers"] = [*current.finalizers, finalizer]
         grace = _grace(request.resource, new, options.get("gracePeriodSeconds"))
-        metadata["deletionGracePeriodSeconds"] = min(grace, metadata.get("deletionGracePeriodSeconds", grace))
+        earlier_grace = timedelta(seconds=metadata.get("deletionGracePeriodSeconds", 0))
+        began = (
+            current.deletion_timestamp - earlier_grace if current.deletion_timestamp else self._clock.now()
+        )
+        grace = min(grace, metadata.get("deletionGracePeriodSeconds", grace))
+        metadata["deletionGracePeriodSeconds"] = grace
         if _may_go(new):
             self._store(request.resource, current, current.to_dict(), gone=True)
             return {"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Success"}
-        if not current.deleting:
-            metadata["deletionTimestamp"] = timestamp(self._clock.now())
-            if current.generation:
-                metadata["generation"] += 1
+        metadata["deletionTimestamp"] = timestamp(began + timedelta(seconds=grace))
+        if not current.deleting and current.generation:
+            metadata["generation"] += 1
         if new != current.to_dict():
             self._store(request.resource, current, new)
         return new
