@@ -68,6 +68,7 @@ class Reflector:
         self._resume_at = ""
         self._failures = 0
         self._failed_at = 0.0
+        self._expired_last = False
         self.lists_begun = 0
         self.lists_by_cause: Counter[str] = Counter()
         self.last_contact = clock()
@@ -169,10 +170,12 @@ class Reflector:
             self._failures = 0
         self._failed_at = now
         self._failures += 1
+        expired_before, self._expired_last = self._expired_last, isinstance(error, Expired)
         if isinstance(error, Expired):
             logger.debug("Listing {} again: {}", self._scope, error)
             self.relist("expired")
-            if self._failures == 1:
+            # A 410 is how a long outage ends, and must not cost another of its pauses.
+            if self._failures == 1 or not expired_before:
                 return 0.0
         else:
             if isinstance(error, Garbled):

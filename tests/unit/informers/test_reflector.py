@@ -77,6 +77,11 @@ def test_an_expired_version_lists_again_at_once_and_is_no_error(expiry):
     assert (run.versions, run.pauses, run.errors) == ({"b": "40"}, [0], [None])
 
 
+def test_an_expiry_at_the_end_of_an_outage_lists_again_at_once():
+    run = Run(page(9), *[Unreachable("away")] * 7, Expired(""), page(50))
+    assert run.pauses[-2] >= 30 and run.pauses[-1] == 0
+
+
 def test_expiry_that_repeats_backs_off():
     run = Run(page(9), Expired(""), page(9), Expired(""), page(9))
     assert run.pauses[0] == 0
