@@ -1,6 +1,6 @@
 """Keeping pods, claims and the pool in agreement about instance IDs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -90,6 +90,23 @@ def misfiled_claims(world: World) -> Iterator[tuple[Claim, int]]:
             for claim in world.mounted(member.pod).values():
                 if claim.id != member.id and (claim.id is None or claim.id not in world.members):
                     yield claim, member.id
+
+
+def worth_adopting(world: World, ownerless: Iterable[Claim]) -> Iterator[Claim]:
+    """Somebody retained these, so the set takes in none that it would only come to delete."""
+    templates = world.history.revisions[world.history.updated].content.claim_templates
+    filled = {pod.id for pod in world.pods}
+    filled |= {member.id for member in world.members.values() if member.claims and not member.entry.fresh}
+    for claim in ownerless:
+        template = templates.get(claim.template(world.name))
+        if template is None or claim.terminating or claim.id is None or not claim.hash:
+            continue
+        # Selectors overlap, as a canary's does with its main set's.
+        maker, named, _ = claim.name.rpartition(f"-{template.name}-")
+        if named and maker != world.name and (claim.id in filled or len(filled) >= world.spec.replicas):
+            continue
+        if world.spec.retains_when_scaled or not misfit(claim, template):
+            yield claim
 
 
 def doomed_claims(world: World, member: Member) -> list[Claim]:

@@ -1,6 +1,6 @@
 """Which pods and claims are the set's: excluding, including and adopting."""
 
-from controller.collaset import in_place, names
+from controller.collaset import identities, in_place, names
 from controller.collaset import operations as ops
 from controller.collaset.batches import Writes
 from controller.collaset.claims import Claim
@@ -128,21 +128,20 @@ def _include(ctx: SetContext, obj: Object) -> None:
 
 def _ownerless_claims(ctx: SetContext) -> list[Object]:
     """What an earlier set of this kind retained."""
-    templates = ctx.updated.content.claim_templates if ctx.updated else {}
-    if not templates:
+    if not ctx.spec.volume_claim_templates:
         return []
-    return [
+    ownerless = [
         obj
         for obj in ctx.list(PERSISTENT_VOLUME_CLAIMS, ctx.checked.selector)
         if obj.controller is None
         and not owners_without(obj, names.RESOURCE_CONTEXTS)
         and names.ORPHANED not in obj.labels
-        and not (claim := obj.derive(Claim)).terminating
-        and claim.id is not None
-        and claim.hash
-        and claim.template(ctx.name) in templates
-        and claim.name not in ctx.claims_of_outsiders
+        and obj.name not in ctx.claims_of_outsiders
     ]
+    if not ownerless:
+        return []
+    wanted = set(identities.worth_adopting(ctx.world, [obj.derive(Claim) for obj in ownerless]))
+    return [obj for obj in ownerless if obj.derive(Claim) in wanted]
 
 
 def _with_us(ctx: SetContext, obj: Object) -> list[Json]:

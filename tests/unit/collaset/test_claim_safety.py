@@ -1,0 +1,46 @@
+"""Data that a retention policy keeps survives other sets, temporary pods and changes that a claim can take."""
+
+import pytest
+
+from controller.collaset import names
+from tests.unit.collaset import manifests as m
+from tests.unit.collaset.fleet import running
+
+KEPT_WHEN_DELETED = m.retention(whenDeleted="Retain")
+SLOW = m.claims(m.claim(storageClassName="slow"))
+FAST = m.claims(m.claim(storageClassName="fast"))
+
+
+def delete_set(fleet, name="web", **options):
+    fleet.delete(names.COLLA_SETS, name, **options)
+    fleet.settle()
+
+
+@pytest.mark.parametrize("own", [SLOW, FAST], ids=["same-class", "other-class"])
+def test_a_running_set_with_a_wider_selector_leaves_a_deleted_sets_claims_alone(own):
+    labels = {"app": "web", "track": "canary"}
+    narrow = {"selector": {"matchLabels": labels}, **m.template_metadata(labels=labels)}
+    canary = m.colla_set(2, SLOW, KEPT_WHEN_DELETED, narrow, name="canary")
+    fleet = running(m.colla_set(1, own), canary)
+    kept = {pod.claims["data"] for pod in fleet.pods("canary")}
+    delete_set(fleet, "canary")
+    delete_set(fleet)
+    assert fleet.claim_names() == kept
+
+
+def test_a_set_of_another_name_adopts_retained_claims_for_the_pods_that_it_lacks():
+    fleet = running(m.colla_set(2, m.DATA, KEPT_WHEN_DELETED))
+    mounts = [pod.claims for pod in fleet.pods()]
+    delete_set(fleet)
+    fleet.apply({**m.colla_set(2, m.DATA), "metadata": {"name": "renamed"}})
+    fleet.settle()
+    assert [pod.claims for pod in fleet.pods("renamed")] == mounts
+
+
+def test_a_set_made_again_with_another_class_leaves_the_retained_claims():
+    fleet = running(m.colla_set(1, m.DATA, KEPT_WHEN_DELETED))
+    kept = fleet.claim_names()
+    delete_set(fleet)
+    fleet.apply(m.colla_set(1, FAST, KEPT_WHEN_DELETED))
+    fleet.settle()
+    assert fleet.claim_names() == kept | {fleet.pod(0).claims["data"]} and len(fleet.claims()) == 2
