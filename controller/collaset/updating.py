@@ -10,7 +10,7 @@ from controller.collaset import operations as ops
 from controller.collaset.claims import Claim, amendment
 from controller.collaset.fields import Json
 from controller.collaset.pods import Pod, Version
-from controller.collaset.pool import Edits, Entry
+from controller.collaset.pool import Edits, Entry, free_ids
 from controller.collaset.rollout import Change, Rollout
 from controller.collaset.scaling import next_ids, vacancies
 from controller.collaset.world import Member
@@ -164,7 +164,10 @@ def _start(plan: Update, rollout: Rollout, waiting: list[Change], restraints: Re
         wanted = min(
             len(serving) - max(spare, 0) - _surge_to_come(rollout), replacing.room_to_surge(world) or 0
         )
-        for change, instance in zip(serving[: max(wanted, 0)], next_ids(world), strict=False):
+        # A temporary pod is scaled in, so it may use an ID's retained claims only if they outlive that.
+        retains = world.spec.retains_when_scaled
+        instances = next_ids(world) if retains else free_ids(world.ids_in_use, world.claims_by_id)
+        for change, instance in zip(serving[: max(wanted, 0)], instances, strict=False):
             plan.entries[instance] = Entry(instance, change.target, fresh=True, surge=True)
 
 

@@ -44,3 +44,13 @@ def test_a_set_made_again_with_another_class_leaves_the_retained_claims():
     fleet.apply(m.colla_set(1, FAST, KEPT_WHEN_DELETED))
     fleet.settle()
     assert fleet.claim_names() == kept | {fleet.pod(0).claims["data"]} and len(fleet.claims()) == 2
+
+
+def test_a_temporary_pod_takes_no_claim_that_would_be_deleted_with_it():
+    fleet = running(m.colla_set(2, m.DATA, KEPT_WHEN_DELETED))
+    kept = fleet.claim_names()
+    delete_set(fleet)
+    fleet.apply(m.colla_set(1, m.DATA, KEPT_WHEN_DELETED, m.rolling(maxSurge=1)))
+    fleet.settle()
+    fleet.change(m.image("v2"))
+    assert (fleet.tags(), fleet.claim_names()) == (["v2"], kept)
