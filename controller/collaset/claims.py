@@ -11,6 +11,8 @@ from controller.collaset.revisions import ClaimTemplate
 from controller.kube.quantity import parse_quantity
 from informers import Manifest, Object, View
 
+_ATTRIBUTES = "volumeAttributesClassName"
+
 
 class _Status(View, frozen=True):
     phase: str = ""
@@ -70,7 +72,7 @@ def _misfit(claim: Claim, template: ClaimTemplate) -> str:
         return "spec.resources.requests.storage" if shrinks else ""
     present = hashing.meaning(claim.spec)
     for field, wanted in template.meaning["spec"].items():
-        if field != "resources" and not _includes(present.get(field), wanted):
+        if field not in ("resources", _ATTRIBUTES) and not _includes(present.get(field), wanted):
             return first_difference(present.get(field), wanted, f"spec.{field}")
     return ""
 
@@ -97,12 +99,14 @@ def amendment(claim: Claim, template: ClaimTemplate) -> Json:
     if claim.hash == template.hash or misfit(claim, template):
         return {}
     grows = _size(claim.spec) < _size(template.manifest["spec"])
-    if grows and not claim.bound:
-        return {}  # the API server resizes only bound claims
+    attributes = template.manifest["spec"].get(_ATTRIBUTES)
+    spec: Json = {_ATTRIBUTES: attributes} if attributes and attributes != claim.spec.get(_ATTRIBUTES) else {}
+    if (grows or spec) and not claim.bound:
+        return {}  # the API server changes the spec only of bound claims
     given = template.manifest["metadata"]
     labels = _missing(claim.labels, given.get("labels"))
     annotations = _missing(claim.annotations, given.get("annotations"))
-    if not (grows or labels or annotations):
+    if not (grows or spec or labels or annotations):
         return {}
     patch: Json = {
         "metadata": {"labels": {**labels, names.CLAIM_HASH: template.hash}, "annotations": annotations}
@@ -110,8 +114,8 @@ def amendment(claim: Claim, template: ClaimTemplate) -> Json:
     if grows:
         annotations[names.GROWN] = "true"
         size = template.manifest["spec"]["resources"]["requests"]["storage"]
-        patch["spec"] = {"resources": {"requests": {"storage": size}}}
-    return patch
+        spec["resources"] = {"requests": {"storage": size}}
+    return {**patch, "spec": spec} if spec else patch
 
 
 def claim_manifest(

@@ -112,7 +112,8 @@ def _updates(rollout: Rollout, trial: Trial) -> Iterator[Step]:
     for member, claim, patch in updating.claim_amendments(rollout):
         if rollout.target(member) not in trial.refusals:
             size = patch.get("spec", {}).get("resources", {}).get("requests", {}).get("storage")
-            yield Step("update", _CLAIM, claim.name, f"grown to {size}" if size else "its metadata changes")
+            other = "its attributes class changes" if "spec" in patch else "its metadata changes"
+            yield Step("update", _CLAIM, claim.name, f"grown to {size}" if size else other)
     outage = _outage(rollout, changes)
     for change in updating.in_order(rollout, changes):
         if change.method == "refuse":

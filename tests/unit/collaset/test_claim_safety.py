@@ -54,3 +54,12 @@ def test_a_temporary_pod_takes_no_claim_that_would_be_deleted_with_it():
     fleet.settle()
     fleet.change(m.image("v2"))
     assert (fleet.tags(), fleet.claim_names()) == (["v2"], kept)
+
+
+@pytest.mark.parametrize("first", [{}, {"volumeAttributesClassName": "silver"}])
+def test_another_attributes_class_goes_onto_the_existing_claim(first):
+    fleet = running(m.colla_set(1, m.claims(m.claim(**first))))
+    before = fleet.uids(), fleet.claim_names()
+    fleet.change(m.claims(m.claim(volumeAttributesClassName="gold")))
+    assert (fleet.uids(), fleet.claim_names()) == before
+    assert fleet.claims()[0].to_dict()["spec"]["volumeAttributesClassName"] == "gold"
