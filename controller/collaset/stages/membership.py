@@ -1,6 +1,6 @@
 """Which pods and claims are the set's: excluding, including and adopting."""
 
-from controller.collaset import identities, in_place, names
+from controller.collaset import identities, in_place, names, render
 from controller.collaset import operations as ops
 from controller.collaset.batches import Writes
 from controller.collaset.claims import Claim
@@ -158,7 +158,7 @@ def claims_of_own_pods(ctx: SetContext, writes: Writes) -> None:
         and any(name not in world.claims_by_name for name in member.pod.claims.values())
         and not world.asked_to_exclude(member.pod)
         for volume, obj in template_claims(ctx, member.pod).items()
-        if obj.controller is None and not obj.deleting and not _named_in_template(ctx, obj.name)
+        if obj.controller is None and not obj.deleting and not _named_in_template(ctx, member.pod, obj.name)
     ]
     if found and not ctx.still_exists():
         raise Conflict("the set has been deleted")
@@ -171,6 +171,9 @@ def claims_of_own_pods(ctx: SetContext, writes: Writes) -> None:
     writes.each(found, adopt)
 
 
-def _named_in_template(ctx: SetContext, claim: str) -> bool:
-    volumes = ctx.spec.template["spec"].get("volumes") or ()
+def _named_in_template(ctx: SetContext, pod: Pod, claim: str) -> bool:
+    """By the present template, or by the template or a decoration that the pod was built from."""
+    recipe = ctx.world.recipe(pod.version)
+    specs: list[Json] = [ctx.spec.template["spec"], render.rendered(recipe)["spec"] if recipe else {}]
+    volumes = (volume for spec in specs for volume in spec.get("volumes") or ())
     return any((volume.get("persistentVolumeClaim") or {}).get("claimName") == claim for volume in volumes)

@@ -63,3 +63,14 @@ def test_another_attributes_class_goes_onto_the_existing_claim(first):
     fleet.change(m.claims(m.claim(volumeAttributesClassName="gold")))
     assert (fleet.uids(), fleet.claim_names()) == before
     assert fleet.claims()[0].to_dict()["spec"]["volumeAttributesClassName"] == "gold"
+
+
+def test_a_retained_claim_that_a_template_mounted_by_name_never_becomes_the_sets():
+    fleet = running(m.colla_set(1, m.DATA, KEPT_WHEN_DELETED, name="old"))
+    (kept,) = fleet.claim_names()
+    delete_set(fleet, "old")
+    volume = {"name": "data", "persistentVolumeClaim": {"claimName": kept}}
+    fleet.apply(m.colla_set(1, {"template": {"spec": {"volumes": [volume]}}}))
+    fleet.settle()
+    fleet.change({"template": {"spec": {"volumes": None}}})
+    assert [(claim.name, claim.owners) for claim in fleet.claims()] == [(kept, ())]
