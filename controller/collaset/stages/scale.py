@@ -15,7 +15,7 @@ from controller.collaset.pods import Decorations, Pod, Version
 from controller.collaset.world import Member, World
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import Continue, StageResult, Stop
-from informers import Invalid, Manifest
+from informers import AlreadyExists, Invalid, Manifest
 
 _LISTED = 5
 
@@ -99,7 +99,10 @@ class _PodMaker:
         ctx, world = self._ctx, self._world
         claims = scaling.claims_for(world, member, self._version)
         if not all(claim for _, claim in claims):
-            pod_manifest(world, self._version, member.id, {})  # a pod that we would refuse gets no claims
+            # A pod that cannot be made gets no claims: empty ones would displace those of its name's holder.
+            name = pod_manifest(world, self._version, member.id, {})["metadata"].get("name")
+            if name and ctx.get(PODS, name):
+                raise AlreadyExists(f"pod {name} already exists and does not belong to this set")
         mounts = {}
         for template, claim in claims:
             if claim is None:

@@ -74,3 +74,19 @@ def test_a_retained_claim_that_a_template_mounted_by_name_never_becomes_the_sets
     fleet.settle()
     fleet.change({"template": {"spec": {"volumes": None}}})
     assert [(claim.name, claim.owners) for claim in fleet.claims()] == [(kept, ())]
+
+
+def test_a_sequential_set_made_again_after_orphaning_gives_each_pod_its_predecessors_claim():
+    manifest = m.colla_set(2, m.DATA, m.SEQUENTIAL)
+    fleet = running(manifest)
+    orphans = fleet.pods()
+    delete_set(fleet, propagation="Orphan")
+    fleet.apply(manifest)
+    fleet.run_for(10)
+    assert "web-0" in fleet.condition("Scale")["message"]
+    for pod in orphans:
+        fleet.delete_pod(pod)
+        fleet.run_for(10)
+    fleet.settle()
+    assert [pod.claims for pod in fleet.pods()] == [pod.claims for pod in orphans]
+    assert len(fleet.claims()) == 2
