@@ -32,6 +32,7 @@ class Claim:
         self.labels = obj.labels
         self.annotations = obj.annotations
         self.terminating = obj.deleting
+        self.finalizers = obj.finalizers
         self.created = obj.created.timestamp() if obj.created else 0.0
         self.id = instance_id(obj.labels.get(names.INSTANCE_ID))
         self.hash = obj.labels.get(names.CLAIM_HASH, "")

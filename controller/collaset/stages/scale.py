@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from controller.collaset import in_place, names, render, scaling
+from controller.collaset import identities, in_place, names, render, scaling
 from controller.collaset import operations as ops
 from controller.collaset.batches import WRITES_LEFT, Writes
 from controller.collaset.claims import claim_manifest
@@ -39,6 +39,11 @@ def _rest(world: World) -> StageResult:
     spec = world.spec
     if spec.paused and len(world.counted) != spec.replicas:
         return Stop("Paused", f"spec.paused holds the set at {len(world.counted)} of {spec.replicas} pods")
+    for member in world.members.values():
+        held = identities.doomed_claims(world, member) if member.departed and not member.others else ()
+        for claim in (each for each in held if each.terminating):
+            by = f", held by finalizer {', '.join(claim.finalizers)}" if claim.finalizers else ""
+            return Stop("ScalingIn", f"instance ID {member.id} waits for claim {claim.name} to go{by}")
     extra = (
         len(world.members)
         - spec.replicas

@@ -3,8 +3,9 @@
 import pytest
 
 from controller.collaset import names
+from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
 from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import running
+from tests.unit.collaset.fleet import HOLD, running
 
 KEPT_WHEN_DELETED = m.retention(whenDeleted="Retain")
 SLOW = m.claims(m.claim(storageClassName="slow"))
@@ -90,3 +91,14 @@ def test_a_sequential_set_made_again_after_orphaning_gives_each_pod_its_predeces
     fleet.settle()
     assert [pod.claims for pod in fleet.pods()] == [pod.claims for pod in orphans]
     assert len(fleet.claims()) == 2
+
+
+@pytest.mark.parametrize("count", [1, 2], ids=["scaled-in", "scaled-out-again"])
+def test_an_id_that_waits_for_its_claim_to_go_names_the_claim_and_the_finalizer(count):
+    fleet = running(m.colla_set(2, m.DATA, m.SEQUENTIAL))
+    claim = fleet.pod(1).claims["data"]
+    fleet.patch(PERSISTENT_VOLUME_CLAIMS, claim, {"metadata": {"finalizers": [HOLD]}})
+    fleet.change(m.merged(m.replicas(1), m.scaling(podToDelete=["web-1"])))
+    fleet.change(m.replicas(count))
+    message = fleet.condition("Synced")["message"]
+    assert claim in message and HOLD in message
