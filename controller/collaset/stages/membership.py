@@ -16,6 +16,7 @@ _OUR_OWNERS = (names.COLLA_SETS, names.POD_DECORATIONS, names.RESOURCE_CONTEXTS)
 
 def sync_pods(ctx: SetContext) -> StageResult:
     writes = Writes(ctx)
+    _restore_control_labels(ctx)
     if leaving := leaving_pods(ctx):
         staying = (pod for pod in ctx.pods if pod.live and pod not in leaving)
         still_used = {name for pod in staying for name in pod.claims.values()}
@@ -28,6 +29,24 @@ def sync_pods(ctx: SetContext) -> StageResult:
         ctx.event("IncludePod", f"included pod {obj.name}")
     writes.each(orphans, lambda obj: ctx.patch(obj, {"metadata": {"ownerReferences": _with_us(ctx, obj)}}))
     return writes.result("ExcludeIncludeFailed")
+
+
+def _restore_control_labels(ctx: SetContext) -> None:
+    """The caches show only what has the control label, so the server is asked before an ID is refilled."""
+    world = ctx.world
+    empty = [each for each in world.members.values() if not (each.pod or each.entry.fresh or each.departed)]
+    missed = {
+        PODS: any(not member.others for member in empty),
+        PERSISTENT_VOLUME_CLAIMS: any(
+            len(member.claims) < len(ctx.spec.volume_claim_templates) for member in empty
+        ),
+    }
+    for resource in (resource for resource, is_missed in missed.items() if is_missed):
+        for obj in ctx.read_all(resource, f"{names.INSTANCE_ID},{names.CONTROL}!=true"):
+            if ctx.controls(obj):
+                ctx.patch(obj, {"metadata": {"labels": {names.CONTROL: "true"}}})
+                message = f"put the label {names.CONTROL}=true back on {resource.kind} {obj.name}"
+                ctx.event("ControlLabelRestored", message, warning=True)
 
 
 def leaving_pods(ctx: SetContext) -> list[Pod]:

@@ -102,3 +102,22 @@ def test_an_id_that_waits_for_its_claim_to_go_names_the_claim_and_the_finalizer(
     fleet.change(m.replicas(count))
     message = fleet.condition("Synced")["message"]
     assert claim in message and HOLD in message
+
+
+def test_a_pod_that_loses_the_control_label_gets_no_double_on_its_claim():
+    fleet = running(m.colla_set(1, m.DATA))
+    pod = fleet.pod(0)
+    fleet.label(pod, names.CONTROL, None)
+    fleet.settle()
+    assert (fleet.uids(), fleet.pod(0).labels[names.CONTROL]) == ([pod.uid], "true")
+    assert "ControlLabelRestored" in fleet.reasons()
+    fleet.assert_at_rest()
+
+
+def test_a_claim_that_loses_the_control_label_is_still_mounted_by_its_ids_next_pod():
+    fleet = running(m.colla_set(1, m.DATA))
+    pod = fleet.pod(0)
+    fleet.patch(PERSISTENT_VOLUME_CLAIMS, pod.claims["data"], {"metadata": {"labels": {names.CONTROL: None}}})
+    fleet.delete_pod(pod)
+    fleet.settle()
+    assert (fleet.pod(0).claims, len(fleet.claims())) == (pod.claims, 1)
