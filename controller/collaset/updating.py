@@ -101,7 +101,8 @@ def plan_update(rollout: Rollout, restraints: Restraints) -> Update:
         _start(plan, rollout, waiting, restraints)
     for member, target in () if world.spec.paused else placeholder_targets(rollout):
         if target not in restraints.refused_versions:
-            plan.entries[member.id] = replace(member.entry, version=target, recreating=True)
+            recreating = member.entry.recreating or _moves(member, target)
+            plan.entries[member.id] = replace(member.entry, version=target, recreating=recreating)
     return plan
 
 
@@ -111,11 +112,16 @@ def _record(plan: Update, rollout: Rollout, member: Member, change: Change | Non
     keeps = not change and version != entry.version
     if keeps and (member.origin_id is not None or rollout.world.recipe(version) is None):
         version = entry.version
-    recreating = change is not None and change.method == "recreate"
+    # The mark keeps an ID in the set's rollout while its pod is away, which a decoration must not do.
+    recreating = change is not None and change.method == "recreate" and _moves(member, version)
     if entry.version != version or entry.recreating != recreating or entry.fresh:
         plan.entries[member.id] = replace(entry, version=version, recreating=recreating, fresh=False)
     else:
         plan.entries.pop(member.id, None)
+
+
+def _moves(member: Member, target: Version) -> bool:
+    return target.revision != member.version.revision
 
 
 def _carry_on(plan: Update, rollout: Rollout, pod: Pod, change: Change | None) -> bool:
@@ -155,7 +161,7 @@ def _start(plan: Update, rollout: Rollout, waiting: list[Change], restraints: Re
     spare = rollout.spare_pods() if serving else 0
     plan.begin = free + (in_order(rollout, serving)[:spare] if spare is None or spare > 0 else [])
     if restraints.quota_is_full and any(change.method == "recreate" for change in plan.begin):
-        busy = any(each.entry.recreating or (each.pod and each.pod.undergoing) for each in rollout.staying)
+        busy = any(each.pod.undergoing if each.pod else not each.entry.fresh for each in rollout.staying)
         plan.begin = [] if busy else plan.begin[:1]
     # With rules, a pod may wait long at its check, and should come back as it was if it is deleted there.
     for change in () if world.rule_sets else plan.begin:

@@ -114,6 +114,10 @@ class Fleet(FakeCluster):
     def count(self, verb, resource):
         return sum((request.verb, request.resource) == (verb, resource) for request in self.requests)
 
+    def created(self, resource):
+        """Dry runs aside."""
+        return sum((request.verb, request.resource) == ("create", resource) for request in self.writes)
+
     def watch_availability(self, name="web"):
         """A list that gets the number of available pods before every request from now on."""
         seen = []
