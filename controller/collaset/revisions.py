@@ -50,6 +50,14 @@ class Content:
         return spec
 
     @cached_property
+    def labels(self) -> Mapping[str, str]:
+        """Those of a set's pod template; none if it cannot be read."""
+        try:
+            return dict(self.spec["template"]["metadata"]["labels"])
+        except (LookupError, TypeError, ValueError):
+            return {}
+
+    @cached_property
     def claim_templates(self) -> dict[str, "ClaimTemplate"]:
         templates = map(ClaimTemplate.of, self.spec.get("volumeClaimTemplates") or ())
         return {template.name: template for template in templates}

@@ -57,7 +57,8 @@ class Rollout:
         if in_scope and not world.decorator.decorations:
             return self._undecorated
         revision = world.history.updated if in_scope else had.revision
-        decorations = world.decorator.wanted(member.id, world.labels_of(member), had.decorations)
+        labels = world.labels_on(revision, member.id, member.pod)
+        decorations = world.decorator.wanted(member.id, labels, had.decorations)
         if revision == had.revision and (
             decorations == had.decorations or revision not in world.history.revisions
         ):

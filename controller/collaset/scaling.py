@@ -13,7 +13,7 @@ from controller.collaset.pods import Pod, Version
 from controller.collaset.pool import Edits, Entry, free_ids
 from controller.collaset.revisions import ClaimTemplate
 from controller.collaset.rollout import Rollout
-from controller.collaset.world import Member, World, labels_of_new_pod
+from controller.collaset.world import Member, World
 
 
 def next_ids(world: World) -> Iterator[int]:
@@ -49,8 +49,8 @@ def _first_versions(world: World, instances: list[int]) -> Iterator[tuple[int, V
         quota = spec.replicas - spec.partition
         quota -= sum(member.entry.version.revision == history.updated for member in heading)
     for position, instance in enumerate(instances):
-        decorations = world.decorator.wanted(instance, labels_of_new_pod(world.checked, instance), ())
         revision = history.updated if position < quota else history.current
+        decorations = world.decorator.wanted(instance, world.labels_on(revision, instance), ())
         yield instance, world.buildable(Version(revision, decorations))
 
 

@@ -10,7 +10,7 @@ from controller.collaset import names
 from controller.collaset.claims import Claim
 from controller.collaset.decoration_scope import Decorator
 from controller.collaset.ordering import healthiest
-from controller.collaset.pods import Pod, Version
+from controller.collaset.pods import Pod, Version, changes
 from controller.collaset.pool import Edits, Entry
 from controller.collaset.render import Recipe
 from controller.collaset.revisions import Revision
@@ -108,9 +108,21 @@ class World:
     def ids_in_use(self) -> set[int | None]:
         return {*self.entries, *self.foreign, *(pod.id for pod in self.strays)}
 
-    def labels_of(self, member: Member) -> Mapping[str, str]:
-        """Those of its pod, or those that its next pod will start with."""
-        return member.pod.labels if member.pod else labels_of_new_pod(self.checked, member.id)
+    def labels_on(self, revision: str, instance: int, pod: Pod | None = None) -> Mapping[str, str]:
+        """Those that the pod, or the ID's next one, will have on that revision."""
+        if pod is not None and pod.version.revision == revision:
+            return pod.labels
+        labels, after = dict(pod.labels if pod else {}), self._template_labels(revision)
+        for key, value in changes(self._template_labels(pod.version.revision) if pod else {}, after).items():
+            if value is None:
+                labels.pop(key, None)
+            else:
+                labels[key] = value
+        return {**labels, names.CONTROL: "true", names.INSTANCE_ID: str(instance)}
+
+    def _template_labels(self, revision: str) -> Mapping[str, str]:
+        known = self.history.revisions.get(revision)
+        return (known.content.labels if known else {}) or self.checked.template_labels
 
     def recipe(self, version: Version) -> Recipe | None:
         """None if any of its revisions is gone."""

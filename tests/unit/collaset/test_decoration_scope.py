@@ -1,7 +1,21 @@
 """A decoration is chosen for the pod that is about to be, and moves no pod to another revision of its set."""
 
+import pytest
+
+from controller.kube.resources import PODS
 from tests.unit.collaset import manifests as m
 from tests.unit.collaset.fleet import HOLD, running
+
+
+@pytest.mark.parametrize("policy", ["InPlaceIfPossible", "Recreate", "Replace"])
+@pytest.mark.parametrize(("before", "after", "sidecar"), [("a", "b", "v1"), ("b", "a", None)])
+def test_a_template_label_that_brings_or_drops_a_decoration_makes_the_pod_once(
+    policy, before, after, sidecar
+):
+    manifest = m.colla_set(1, m.policy(policy), m.template_metadata(labels={"tier": before}))
+    fleet = running(m.decoration(selector={"matchLabels": {"tier": "b"}}), manifest)
+    fleet.change(m.merged(m.template_metadata(labels={"tier": after}), m.env("fast")))
+    assert (fleet.tags("proxy"), fleet.created(PODS)) == ([sidecar], 1)
 
 
 def test_by_label_a_pod_made_again_for_a_decoration_stays_on_its_revision():
