@@ -65,7 +65,7 @@ def _next_step(rollout: Rollout, origin: Member, new: Member) -> Edits:
         return finish
     if not wants_replacing(rollout, origin, origin.pod):
         return cancel
-    target = rollout.world.buildable(rollout.target(origin))
+    target = rollout.replacement_target(origin, new.id)
     if new.entry.version != target and not rollout.world.spec.paused:
         return {new.id: replace(new.entry, version=target)}
     return finish if serving and new.version == new.entry.version else {}
@@ -110,7 +110,7 @@ def new_pairs(rollout: Rollout) -> Edits:
     free = free_ids(world.ids_in_use, world.claims_by_id)
     edits: Edits = {}
     for origin, instance in zip(origins[: room_to_surge(world)], free, strict=False):
-        version = world.buildable(rollout.target(origin))
+        version = rollout.replacement_target(origin, instance)
         edits[instance] = Entry(instance, version, fresh=True, origin=origin.id)
         edits[origin.id] = replace(origin.entry, replacement=instance)
     return edits

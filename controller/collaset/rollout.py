@@ -65,6 +65,13 @@ class Rollout:
             return had
         return world.buildable(Version(revision, decorations))
 
+    def replacement_target(self, origin: Member, instance: int) -> Version:
+        """The new pod has another ID, and decorations can select by that."""
+        world, target = self.world, self.target(origin)
+        labels = {**world.labels_on(target.revision, origin.id, origin.pod), names.INSTANCE_ID: str(instance)}
+        decorations = world.decorator.wanted(origin.id, labels, target.decorations)
+        return world.buildable(Version(target.revision, decorations))
+
     def spare_pods(self) -> int | None:
         """How many more serving pods an update may take out of service; None for any number."""
         world = self.world

@@ -2,9 +2,19 @@
 
 import pytest
 
+from controller.collaset import names
 from controller.kube.resources import PODS
 from tests.unit.collaset import manifests as m
 from tests.unit.collaset.fleet import HOLD, running
+
+
+def test_replacing_for_a_decoration_that_selects_an_instance_id_comes_to_an_end():
+    fleet = running(m.colla_set(1, m.policy("Replace")))
+    fleet.apply(m.decoration(selector={"matchLabels": {names.INSTANCE_ID: "0"}}))
+    for _ in range(60):
+        fleet.step()
+    assert fleet.created(PODS) == 1
+    fleet.assert_whole()
 
 
 @pytest.mark.parametrize("policy", ["InPlaceIfPossible", "Recreate", "Replace"])
