@@ -104,15 +104,25 @@ def set_content(obj: Object) -> Content:
     return Content.of({"spec": held})
 
 
-def matching(history: Iterable[Revision], wanted: Content, last_updated: str) -> Revision | None:
-    """The revision that stands for `wanted`, where `last_updated` is the one that the status names."""
+def matching(
+    history: Iterable[Revision], wanted: Content, last_updated: str, *, observed: bool
+) -> Revision | None:
+    """The revision that stands for `wanted`.
+
+    `last_updated` is the one that the status names, and `observed` says that it does so for this very spec.
+    """
 
     def stands_for_it(revision: Revision) -> bool:
         if wanted.digest in (revision.content.digest, revision.stands_for):
             return True
         # Only at takeover: from then on it carries a digest, and adding a newer field is a change.
-        taking_over = revision.name == last_updated and not revision.stands_for
-        return taking_over and hashing.digest(_as_kuperator_sees(wanted.data)) == revision.content.digest
+        if revision.name != last_updated or revision.stands_for:
+            return False
+        if observed and _only_lacks_fields(
+            hashing.meaning(revision.content.data), hashing.meaning(wanted.data)
+        ):
+            return True  # Kuperator dropped them, be they new or misspelt
+        return hashing.digest(_as_kuperator_sees(wanted.data)) == revision.content.digest
 
     found = filter(stands_for_it, history)
     return max(found, key=lambda revision: (revision.name == last_updated, revision.number), default=None)
@@ -150,6 +160,14 @@ def expired(history: Collection[Revision], in_use: Collection[str], limit: int) 
     """The oldest unused revisions, while there are more than the limit, the current and the updated one."""
     unused = sorted((each for each in history if each.name not in in_use), key=lambda each: each.number)
     return unused[: max(len(history) - limit - 2, 0)]
+
+
+def _only_lacks_fields(part: Any, whole: Any) -> bool:
+    if isinstance(part, dict) and isinstance(whole, dict):
+        return all(_only_lacks_fields(value, whole.get(key)) for key, value in part.items())
+    if isinstance(part, list) and isinstance(whole, list):
+        return len(part) == len(whole) and all(map(_only_lacks_fields, part, whole))
+    return bool(part == whole)
 
 
 def _as_kuperator_sees(value: Any, parent: str = "", grandparent: str = "") -> Any:

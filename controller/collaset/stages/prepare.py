@@ -26,7 +26,9 @@ def check_spec(ctx: SetContext) -> StageResult:
 
 def matching_revision(ctx: SetContext) -> Revision | None:
     content = ctx.object.derive(revisions.set_content)
-    return revisions.matching(history.owned_revisions(ctx), content, ctx.status.get("updatedRevision", ""))
+    last_updated = ctx.status.get("updatedRevision", "")
+    observed = ctx.status.get("observedGeneration") == ctx.object.generation
+    return revisions.matching(history.owned_revisions(ctx), content, last_updated, observed=observed)
 
 
 def record_revision(ctx: SetContext) -> StageResult:

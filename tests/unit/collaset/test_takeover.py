@@ -187,3 +187,21 @@ def test_kuperators_finalizer_does_not_keep_a_deleted_rule():
     fleet.delete(names.POD_TRANSITION_RULES, "guard")
     fleet.settle()
     assert fleet.get(names.POD_TRANSITION_RULES, "guard") is None
+
+
+@pytest.mark.parametrize(("tag", "kept"), [("v1", True), ("v2", False)])
+def test_any_field_that_kuperator_dropped_restarts_nothing_but_a_change_that_it_missed_counts(tag, kept):
+    fleet = left_by_kuperator(m.image(tag, resources=CONTAINER["resources"], misspelt={"a": "b"}))
+    fleet.patch(names.COLLA_SETS, "web", {"status": {"observedGeneration": 1}}, subresource="status")
+    uids = fleet.uids()
+    fleet.settle()
+    fleet.restart()
+    fleet.change(m.scaling(operationDelaySeconds=1))
+    assert (fleet.uids() == uids, fleet.tags()) == (kept, [tag, tag])
+
+
+def test_a_field_added_after_kuperators_last_pass_is_a_change():
+    fleet = left_by_kuperator()
+    fleet.patch(names.COLLA_SETS, "web", {"status": {"observedGeneration": 1}}, subresource="status")
+    fleet.change({"template": {"spec": {"priorityClassName": "high"}}})
+    assert [obj.to_dict()["spec"].get("priorityClassName") for obj in fleet.list(PODS)] == ["high", "high"]
