@@ -9,6 +9,7 @@ from controller.collaset import hashing, names
 from controller.collaset.decorating import decorate
 from controller.collaset.decoration_spec import template_in
 from controller.collaset.fields import Json
+from controller.collaset.pod_defaults import with_defaults
 from controller.collaset.pods import changes, format_decorations
 from controller.collaset.revisions import Revision
 from informers import Manifest
@@ -94,7 +95,9 @@ def difference(old: Recipe, new: Recipe) -> Difference:
     before, after = rendered(old), rendered(new)
     was, now = before["metadata"], after["metadata"]
     labels, annotations = (changes(was[field], now[field]) for field in ("labels", "annotations"))
-    immutable = first_difference(_fixed(before["spec"]), _fixed(after["spec"]), "spec")
+    immutable = first_difference(
+        _fixed(before["spec"], after["spec"]), _fixed(after["spec"], before["spec"]), "spec"
+    )
     pairs = zip(before["spec"]["containers"], after["spec"]["containers"], strict=False)
     images = {b["name"]: b.get("image", "") for a, b in pairs if a.get("image") != b.get("image")}
     ours = (names.REVISION, names.DECORATION_LABEL_PREFIX, names.DECORATION_REVISIONS)
@@ -129,6 +132,7 @@ def first_difference(old: Any, new: Any, path: str) -> str:
     return path
 
 
-def _fixed(spec: Json) -> Any:
+def _fixed(spec: Json, other: Json) -> Any:
+    spec = with_defaults(spec, other)
     containers = [{**container, "image": None} for container in spec["containers"]]
     return hashing.meaning({**spec, "containers": containers})

@@ -1,0 +1,61 @@
+"""What a real API server and its webhooks do to pods: defaults, fixed annotations and rewritten images."""
+
+import pytest
+
+from controller.kube.resources import PODS
+from tests.unit.collaset import manifests as m
+from tests.unit.collaset.fleet import running
+
+PROBE = {"httpGet": {"port": 80}}
+PORT = {"containerPort": 80}
+FIELD = {"fieldPath": "metadata.name"}
+
+
+def plain(tag="v1"):
+    env = [{"name": "POD", "valueFrom": {"fieldRef": FIELD}}]
+    volumes = [{"name": "conf", "configMap": {"name": "conf"}}]
+    container = m.image(tag, ports=[PORT], readinessProbe=PROBE, env=env)
+    return m.merged(container, {"template": {"spec": {"volumes": volumes}}})
+
+
+def defaulted(**changed):
+    """As Kuperator stored templates before 0.6.0."""
+    timing = {"timeoutSeconds": 1, "periodSeconds": 10, "successThreshold": 1, "failureThreshold": 3}
+    container = {
+        "ports": [{**PORT, "protocol": "TCP"}],
+        "readinessProbe": {"httpGet": {"port": 80, "path": "/", "scheme": "HTTP"}, **timing},
+        "env": [{"name": "POD", "valueFrom": {"fieldRef": {**FIELD, "apiVersion": "v1"}}}],
+        "imagePullPolicy": "IfNotPresent",
+        "terminationMessagePath": "/dev/termination-log",
+        "terminationMessagePolicy": "File",
+    }
+    spec = {
+        "volumes": [{"name": "conf", "configMap": {"name": "conf", "defaultMode": 420}}],
+        "dnsPolicy": "ClusterFirst",
+        "restartPolicy": "Always",
+        "schedulerName": "default-scheduler",
+        "terminationGracePeriodSeconds": 30,
+    }
+    return m.merged(m.image("v1", **container | changed), {"template": {"spec": spec}})
+
+
+@pytest.mark.parametrize(("tag", "restarts"), [("v1", 0), ("v2", 1)])
+@pytest.mark.parametrize("swapped", [False, True], ids=["dropped", "added"])
+def test_defaults_that_are_spelt_out_or_left_out_recreate_no_pod(tag, restarts, swapped):
+    first, second = defaulted(), plain(tag)
+    if swapped:
+        first, second = plain(), defaulted(image=f"app:{tag}")
+    fleet = running(m.colla_set(1, first))
+    uids = fleet.uids()
+    fleet.apply(m.colla_set(1, second))
+    fleet.settle()
+    assert (fleet.uids(), fleet.tags(), fleet.pod(0).restarts) == (uids, [tag], restarts)
+    assert fleet.status()["updatedAvailableReplicas"] == 1
+
+
+@pytest.mark.parametrize("changed", [{"imagePullPolicy": "Always"}, {"image": "app:latest"}])
+def test_a_value_that_the_pod_does_not_have_by_default_is_a_change(changed):
+    tag = changed.get("image", "app:v1").partition(":")[2]
+    fleet = running(m.colla_set(1, plain(tag)))
+    fleet.change(defaulted(**changed))
+    assert fleet.created(PODS) == 1
