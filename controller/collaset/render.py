@@ -15,6 +15,8 @@ from controller.collaset.revisions import Revision
 from informers import Manifest
 
 _CACHED = 512
+# The API server refuses to add, change or remove these annotations on an existing pod.
+_APPARMOR = "container.apparmor.security.beta.kubernetes.io/"
 
 
 class Recipe(NamedTuple):
@@ -98,6 +100,8 @@ def difference(old: Recipe, new: Recipe) -> Difference:
     immutable = first_difference(
         _fixed(before["spec"], after["spec"]), _fixed(after["spec"], before["spec"]), "spec"
     )
+    fixed_notes = (f"metadata.annotations[{key}]" for key in sorted(annotations) if key.startswith(_APPARMOR))
+    immutable = immutable or next(fixed_notes, "")
     pairs = zip(before["spec"]["containers"], after["spec"]["containers"], strict=False)
     images = {b["name"]: b.get("image", "") for a, b in pairs if a.get("image") != b.get("image")}
     ours = (names.REVISION, names.DECORATION_LABEL_PREFIX, names.DECORATION_REVISIONS)

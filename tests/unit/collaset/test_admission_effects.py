@@ -59,3 +59,10 @@ def test_a_value_that_the_pod_does_not_have_by_default_is_a_change(changed):
     fleet = running(m.colla_set(1, plain(tag)))
     fleet.change(defaulted(**changed))
     assert fleet.created(PODS) == 1
+
+
+def test_an_apparmor_annotation_is_never_patched_into_a_running_pod():
+    fleet = running(m.colla_set(1))
+    key = "container.apparmor.security.beta.kubernetes.io/app"
+    fleet.change(m.template_metadata(annotations={key: "runtime/default"}))
+    assert (fleet.created(PODS), fleet.pod(0).annotations[key]) == (1, "runtime/default")
