@@ -74,8 +74,9 @@ def awaited(pod: Pod) -> list[str]:
     for container in pod.containers:
         state, was = recorded.get(container.name), before.get(container.name)
         status = statuses.get(container.name)
-        if state is None or state.latest_image != container.image:
-            continue  # not part of the update, or changed since by someone else
+        # A container that we changed must restart, also if a webhook has rewritten its image's name.
+        if state is None or (was is None and state.latest_image != container.image):
+            continue
         if status is None:
             done = False
         elif was is not None:

@@ -4,7 +4,7 @@ import pytest
 
 from controller.kube.resources import PODS
 from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import running
+from tests.unit.collaset.fleet import Fleet, running
 
 PROBE = {"httpGet": {"port": 80}}
 PORT = {"containerPort": 80}
@@ -66,3 +66,21 @@ def test_an_apparmor_annotation_is_never_patched_into_a_running_pod():
     key = "container.apparmor.security.beta.kubernetes.io/app"
     fleet.change(m.template_metadata(annotations={key: "runtime/default"}))
     assert (fleet.created(PODS), fleet.pod(0).annotations[key]) == (1, "runtime/default")
+
+
+def test_an_update_in_place_waits_for_the_restart_although_a_webhook_rewrites_the_image():
+    def mirror(request, new):
+        for container in new["spec"]["containers"] if request.resource == PODS else ():
+            container["image"] = "mirror/" + container["image"].removeprefix("mirror/")
+
+    fleet = Fleet(m.colla_set(1))
+    fleet.api.admission.append(mirror)
+    fleet.settle()
+    fleet.edit(m.image("v2"))
+    fleet.settle(until=lambda: fleet.pod(0).gate is False and not fleet.pod(0).ready)
+    kubelet = fleet.actors.pop(0)
+    fleet.settle()
+    assert (fleet.tags(), fleet.pod(0).gate) == (["v2"], False)
+    fleet.actors.append(kubelet)
+    fleet.settle()
+    fleet.assert_whole()
