@@ -191,7 +191,9 @@ def _out_of_service(rollout: Rollout, changes: list[Change]) -> list[Change]:
     starting: list[Change] = []
     for change in in_order(rollout, changes):
         settled = change.pod.version.revision == history.current
-        (starting if settled and not change.pod.trouble else broken).append(change)
+        # An available one is here only for another operator's labels, and still gets traffic.
+        sound = change.pod.available or (settled and not change.pod.trouble)
+        (starting if sound else broken).append(change)
     unproven = _surge_to_come(rollout) + sum(
         member.entry.recreating
         if member.pod is None

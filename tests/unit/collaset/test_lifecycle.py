@@ -291,3 +291,13 @@ def test_a_pod_that_no_node_has_taken_costs_no_write():
     fleet = Fleet(m.colla_set(3), kubelet=lambda cluster: None)
     fleet.settle()
     assert (fleet.count("create", PODS), fleet.count("patch", PODS)) == (3, 0)
+
+
+def test_pods_that_another_operator_waits_for_still_count_against_max_unavailable():
+    fleet = running(m.colla_set(3, m.rolling(maxUnavailable=1)))
+    fleet.change(m.merged(m.image("v2"), m.partition(1)))
+    for pod in fleet.pods():
+        fleet.label(pod, ops.label(ops.OPERATING, "backup"))
+    fleet.change(m.image("v3"), m.partition(3))
+    fleet.change(m.partition(0))
+    assert fleet.available() >= 2
