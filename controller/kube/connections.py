@@ -15,6 +15,7 @@ from urllib3.exceptions import LocationParseError
 from urllib3.util import Url, make_headers, parse_url
 
 from controller.kube.credentials import ClusterConfig, ConfigError, Tls
+from controller.kube.no_proxy import bypasses_proxy
 
 CONNECT_SECONDS = 10.0
 # Shorter than the minute after which load balancers commonly forget a connection without telling anyone.
@@ -136,7 +137,7 @@ def _proxy_for(config: ClusterConfig, server: Url) -> Url | None:
         from urllib.request import getproxies
 
         proxies = getproxies()
-        if not _bypasses(_host(server), _port(server), proxies.get("no", "")):
+        if not bypasses_proxy(_host(server), _port(server), proxies.get("no", "")):
             address = proxies.get(server.scheme or "")
     if not address:
         return None
@@ -144,22 +145,6 @@ def _proxy_for(config: ClusterConfig, server: Url) -> Url | None:
     if proxy.scheme != "http":
         raise ConfigError("only proxies with an http:// address are supported")
     return proxy
-
-
-def _bypasses(host: str, port: int, no_proxy: str) -> bool:
-    """As in Go, whose users write NO_PROXY with networks in it; loopback is never proxied."""
-    from ipaddress import ip_address, ip_network
-
-    entries = [entry.strip().lower() for entry in no_proxy.split(",") if entry.strip()]
-    for entry in (*entries, "localhost", "127.0.0.0/8", "::1"):
-        try:
-            if ip_address(host) in ip_network(entry, strict=False):
-                return True
-        except ValueError:
-            domain = entry.removesuffix(f":{port}").lstrip("*.")
-            if entry == "*" or host == domain or host.endswith(f".{domain}"):
-                return True
-    return False
 
 
 def _parse(address: str, what: str) -> Url:

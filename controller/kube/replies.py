@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from http.client import HTTPException
+from weakref import WeakSet
 
 from urllib3 import BaseHTTPResponse
 from urllib3.connection import HTTPConnection
@@ -87,6 +88,29 @@ class Reply:
             else:
                 self._response.close()
                 self.connection.close()
+
+
+class OpenWatches:
+    """The watches that were opened with the present certificates. The lock guards both."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._tls: object = None
+        self._replies: WeakSet[Reply] = WeakSet()
+
+    def add(self, reply: Reply) -> None:
+        with self._lock:
+            self._replies.add(reply)
+
+    def end_unless_opened_with(self, tls: object) -> None:
+        """Their informers resume at once, and so present the new certificate."""
+        if tls is self._tls:
+            return
+        with self._lock:
+            outdated = [] if tls == self._tls else list(self._replies)
+            self._tls = tls
+        for reply in outdated:
+            reply.close()
 
 
 def is_timeout(error: BaseException) -> bool:

@@ -16,7 +16,7 @@ from controller.kube.api import Request
 from controller.kube.calls import JSON, Call, list_call, request_call, watch_call
 from controller.kube.connections import CONNECT_SECONDS, Dialer, Pool
 from controller.kube.credentials import ClusterConfig, ConfigError, Identity
-from controller.kube.replies import NETWORK_ERRORS, Reply, cause_of, is_timeout
+from controller.kube.replies import NETWORK_ERRORS, OpenWatches, Reply, cause_of, is_timeout
 from informers import ApiError, Scope, ServerError, TooManyRequests, Unauthorized, Unreachable
 from informers.errors import error_from
 from informers.source import WatchStream
@@ -50,6 +50,7 @@ class Transport:
         self.config = config
         self.dialer = Dialer(config, strict_tls=strict_tls)
         self._pool = Pool(self.dialer)
+        self._watches = OpenWatches()  # shared with forks
         self._bucket = Bucket(rate=qps, burst=burst or max(1, round(2 * qps))) if qps else None
         self._bucket_lock = threading.Lock()
         self._closing = threading.Event()
@@ -158,6 +159,7 @@ class Transport:
             if self._observer:
                 self._observer(call.method, code, time.monotonic() - began)
         if reply.status == 200:
+            self._watches.add(reply)
             return reply
         body = self._read(reply, began + silence)
         reply.close()
@@ -213,9 +215,11 @@ class Transport:
     def _identity(self, refused: Identity | None = None) -> Identity:
         credentials = self.config.credentials
         try:
-            return credentials.current() if refused is None else credentials.after_refusal(refused)
+            identity = credentials.current() if refused is None else credentials.after_refusal(refused)
         except ConfigError as error:
             raise Unauthorized(str(error)) from None
+        self._watches.end_unless_opened_with(identity.tls)
+        return identity
 
     def _take_turn(self, deadline: float) -> None:
         if self._bucket is None:

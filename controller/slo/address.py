@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
+from controller.kube.no_proxy import bypasses_proxy
 from controller.slo.settings import ConfigurationError
 
 _DEFAULT_SITE = "datadoghq.com"
@@ -63,10 +64,8 @@ def proxy_for(address: Address, environment: Mapping[str, str]) -> Address | Non
     if not url or address.scheme != "https":
         return None
     exempt = environment.get("NO_PROXY") or environment.get("no_proxy") or ""
-    for entry in (entry.strip().lower() for entry in exempt.split(",")):
-        domain = entry.removesuffix(f":{address.port}").lstrip("*.")
-        if entry == "*" or f".{address.host}".endswith(f".{domain}"):
-            return None
+    if bypasses_proxy(address.host, address.port, exempt):
+        return None
     proxy = Address.parse("HTTPS_PROXY", url if "://" in url else f"http://{url}")
     if proxy.scheme != "http":
         raise ConfigurationError(

@@ -13,16 +13,16 @@ from cryptography import x509
 from controller.kube import credentials
 from controller.kube.api import Request
 from controller.kube.cluster import connect
-from controller.kube.connections import _bypasses
 from controller.kube.credentials import ConfigError, Credentials, Identity, service_account_config
 from controller.kube.exec_plugin import ExecConfig, ExecPlugin
 from controller.kube.kubeconfig import load_config
+from controller.kube.no_proxy import bypasses_proxy
 from controller.kube.pods import PodIpAccess
 from controller.kube.portforward import PortForwardAccess
 from controller.kube.resources import PODS
 from controller.kube.transport import Transport
 from informers import Scope, Unauthorized, Unreachable
-from tests.unit.kube.wire import Authority, WireServer, answer, encoded, kubeconfig_text
+from tests.unit.kube.wire import Authority, WireServer, answer, encoded, kubeconfig_text, stall, stream
 
 READ = Request("get", PODS, "shop", "web")
 VERSION = "client.authentication.k8s.io/v1"
@@ -187,6 +187,20 @@ def test_a_renewed_certificate_replaces_the_open_connections(
     assert [seen.certificate_name for seen in server.seen] == ["first", "second"]
 
 
+def test_a_renewed_certificate_ends_the_open_watches(tmp_path, server, authority, configure, monkeypatch):
+    monkeypatch.setattr(credentials, "RELOAD_SECONDS", 0.0)
+    (tmp_path / "client.pem").write_bytes(b"".join(authority.issue("first")))
+    transport = connect(configure({"client-certificate": "client.pem", "client-key": "client.pem"})).transport
+    server.will(stream(b"one\n", then=stall))
+    watch = transport.watch(Scope(READ.resource), resource_version="1", seconds=300, silence=30)
+    transport.send(READ)
+    chunks = iter(watch)
+    assert next(chunks) == b"one\n"
+    (tmp_path / "client.pem").write_bytes(b"".join(authority.issue("second")))
+    transport.fork().send(READ)
+    assert list(chunks) == []
+
+
 def test_a_plugins_token_is_kept_until_refused(server, configure, plugin, no_pause, monkeypatch):
     monkeypatch.setattr(credentials, "RELOAD_SECONDS", 0.0)
     plugin.issue(token="one")
@@ -315,7 +329,7 @@ def test_a_proxy_tunnels_the_connection_and_never_sees_the_token(server, configu
     ],
 )
 def test_no_proxy_takes_networks_and_domains(host, no_proxy, bypassed):
-    assert _bypasses(host, 443, no_proxy) is bypassed
+    assert bypasses_proxy(host, 443, no_proxy) is bypassed
 
 
 def test_the_first_of_several_files_wins_and_missing_ones_are_skipped(tmp_path):
