@@ -156,8 +156,21 @@ def test_mistakes_get_a_cause_and_never_the_exit_code_for_changes(kubestage):
         "plan", "-f-", "-n", "default", input=elsewhere, code=1
     )
     assert "No such option" in kubestage("plan", "--detailed-exitcode", "--tpyo", code=1)
-    assert "no NdbCluster absent found" in kubestage("status", "ndb/absent", code=1)
+    assert "there is no NdbCluster absent in the namespace" in kubestage("status", "ndb/absent", code=1)
     assert "not a kubestage journal" in kubestage("replay", __file__, code=1)
+
+
+def test_status_shows_what_the_user_may_see(kubestage, sandbox, namespace, apply, kubectl):
+    apply(ndb())
+    limited = (
+        "--kubeconfig",
+        sandbox.kubeconfig_for(f"viewer-{namespace}", namespace=namespace, admin=False),
+    )
+    assert "forbidden" in kubestage("status", *limited, code=1)
+    kubectl("create", "role", "viewer", "--verb=list", "--resource=ndbclusters")
+    kubectl("create", "rolebinding", "viewer", "--role=viewer", "--group=system:serviceaccounts")
+    eventually(lambda: "unseen" in kubestage("status", *limited))
+    assert "you may not list pods" in kubestage("status", "ndb/db", *limited)
 
 
 def test_the_tutorials_controller_runs_on_a_real_api_server(command, client, namespace, apply, kubectl):
