@@ -115,7 +115,7 @@ def test_a_change_during_a_resync_waits_for_few_keys_and_is_not_followed_by_an_o
 
 
 def test_a_transform_runs_before_storing():
-    informer = SharedInformer(Scope(THINGS), Server(), transform=Object.identity)
+    informer = InformerFactory(Server(), transform=Object.identity).informer(Scope(THINGS))
     informer.change("ADDED", thing("a"))
     assert informer.lister.get("ns", "a").body == b"{}"
 
