@@ -21,7 +21,7 @@ class Restraints:
     """What the API server has said against the update."""
 
     refused_versions: Collection[Version] = ()
-    #: IDs whose claims could not be grown.
+    #: IDs whose claims could not be grown or made.
     held: Collection[int] = ()
     #: A quota has no room for one more pod, so a deleted pod might not come back.
     quota_is_full: bool = False

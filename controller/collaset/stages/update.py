@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from controller.collaset import in_place, names, updating
 from controller.collaset import operations as ops
 from controller.collaset.batches import Writes
-from controller.collaset.claims import claim_manifest
+from controller.collaset.claims import best_for, claim_manifest
 from controller.collaset.context import SetContext, owners_without
 from controller.collaset.fields import Json
 from controller.collaset.pods import Pod, Version
@@ -27,12 +27,15 @@ class Trial:
 
     refusals: dict[Version, str] = field(default_factory=dict)
     quota_is_full: bool = False
+    #: What a quota said to a new claim, by version and template.
+    unaffordable: dict[tuple[Version, str], str] = field(default_factory=dict)
 
 
 def update(ctx: SetContext) -> StageResult:
     writes = Writes(ctx)
     trial = _try_targets(ctx)
-    restraints = updating.Restraints(trial.refusals, _amend_claims(ctx, writes, trial), trial.quota_is_full)
+    held = _amend_claims(ctx, writes, trial) | _short_of_claims(ctx, writes, trial)
+    restraints = updating.Restraints(trial.refusals, held, trial.quota_is_full)
     rollout = ctx.rollout
     plan = updating.plan_update(rollout, restraints)
     ctx.save_pool(plan.entries)
@@ -101,6 +104,9 @@ def try_version(ctx: SetContext, world: World, version: Version, trial: Trial) -
                     raise
                 # The pod that it takes the place of makes room, unless the new one is larger.
                 trial.quota_is_full, accepted = True, False
+                if resource == PERSISTENT_VOLUME_CLAIMS:
+                    template = manifest["metadata"]["labels"][names.CLAIM_TEMPLATE]
+                    trial.unaffordable[version, template] = str(error)
     except (Invalid, Forbidden, BadRequest) as error:
         trial.refusals[version] = str(error)
         return False
@@ -131,6 +137,19 @@ def _amend_claims(ctx: SetContext, writes: Writes, trial: Trial) -> set[int]:
     amended = writes.each(amendments, lambda each: ctx.patch(ctx.object_of(each[1]), each[2]))
     done = {claim.name for _, claim, _ in amended}
     return {instance for instance, claim, _ in amendments if claim.name not in done}
+
+
+def _short_of_claims(ctx: SetContext, writes: Writes, trial: Trial) -> set[int]:
+    """The IDs whose next pod needs a claim that a quota refuses. Deleting their pods would make no room."""
+    world, short = ctx.world, set()
+    for (version, name), answer in trial.unaffordable.items():
+        template = world.history.revisions[version.revision].content.claim_templates[name]
+        for instance, change in ctx.rollout.changes.items():
+            own = (claim for claim in change.member.claims if claim.template(world.name) == name)
+            if change.method == "recreate" and change.target == version and not best_for(template, own, ()):
+                short.add(instance)
+                writes.errors.append(Forbidden(f"no pod is deleted while its new claim is refused: {answer}"))
+    return short
 
 
 def _begin(ctx: SetContext, change: Change) -> None:

@@ -158,3 +158,22 @@ def test_conditions_are_sorted_and_stable():
     fleet.clock.advance(100)
     fleet.assert_at_rest()
     assert fleet.status()["conditions"] == before
+
+
+@pytest.mark.parametrize(
+    ("change", "made"), [(m.claims(m.claim(), m.claim("logs")), 0), (m.env("fast"), 2)], ids=["claim", "pod"]
+)
+def test_a_full_quota_of_claims_holds_only_updates_that_need_a_new_one(change, made):
+    def admit(request, new):
+        if (request.verb, request.resource) == ("create", PERSISTENT_VOLUME_CLAIMS):
+            raise Forbidden("exceeded quota: small, limited: persistentvolumeclaims=2", code=403)
+
+    fleet = running(m.colla_set(2, m.DATA))
+    fleet.api.admission.append(admit)
+    fleet.edit(change)
+    fleet.run_for(60)
+    assert (fleet.available(), fleet.created(PODS)) == (2, made)
+    assert ("exceeded quota" in fleet.condition("Update")["message"]) == (not made)
+    fleet.api.admission.remove(admit)
+    fleet.settle()
+    assert fleet.status()["updatedAvailableReplicas"] == 2
