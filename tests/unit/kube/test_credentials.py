@@ -187,7 +187,9 @@ def test_a_renewed_certificate_replaces_the_open_connections(
     assert [seen.certificate_name for seen in server.seen] == ["first", "second"]
 
 
-def test_a_renewed_certificate_ends_the_open_watches(tmp_path, server, authority, configure, monkeypatch):
+def test_a_renewed_certificate_ends_the_open_watches(
+    tmp_path, server, authority, configure, no_pause, monkeypatch
+):
     monkeypatch.setattr(credentials, "RELOAD_SECONDS", 0.0)
     (tmp_path / "client.pem").write_bytes(b"".join(authority.issue("first")))
     transport = connect(configure({"client-certificate": "client.pem", "client-key": "client.pem"})).transport
