@@ -1,32 +1,19 @@
 """One sandbox for the session, and a namespace of its own for each test."""
 
-import contextlib
 import itertools
-import re
 from pathlib import Path
 
 import pytest
 import yaml
 
 from controller.kube.cluster import connect
-from controller.kube.resources import (
-    CONFIG_MAPS,
-    CUSTOM_RESOURCE_DEFINITIONS,
-    NAMESPACES,
-    PERSISTENT_VOLUME_CLAIMS,
-    PODS,
-    SECRETS,
-    SERVICE_ACCOUNTS,
-)
 from controller.sandbox.cluster import Sandbox
-from informers import Conflict, NotFound, Resource
 from kubestage.registry import all_crds
-from tests.integration import polling
+from tests.integration import namespaces, polling
 from tests.integration.operators import OperatorProcess, OperatorThread
 from tests.integration.proxy import FaultProxy
 
 _serial = itertools.count(1)
-_deleted = []
 
 
 def pytest_configure(config):
@@ -47,38 +34,13 @@ def client(sandbox):
 @pytest.fixture
 def namespace(request, sandbox, client):
     """Fails the test if a simulated NDB cluster in it went down, or a simulator broke."""
-    words = re.findall(r"[a-z0-9]+", request.node.name.lower().removeprefix("test_"))
-    name = f"t{next(_serial)}-{'-'.join(words)}"[:24].rstrip("-")
-    client.create(NAMESPACES, {"metadata": {"name": name}})
-    polling.eventually(lambda: client.get(SERVICE_ACCOUNTS, name, "default"), what="ready for pods")
+    name = namespaces.create(client, request.node.name.removeprefix("test_"))
     known = sandbox.faults()
     yield name
-    # The clusters of earlier tests go down as their namespaces are deleted.
-    faults = [new for new in sandbox.faults() if new not in known and not any(old in new for old in _deleted)]
-    _deleted.append(f"{name}/")
-    _dispose_of(client, name)
+    faults = namespaces.new_faults(sandbox, known)
+    namespaces.dispose_of(client, name)
     if faults and not request.node.get_closest_marker("expects_outage"):
         pytest.fail("\n".join(faults), pytrace=False)
-
-
-def _dispose_of(client, namespace):
-    """Whoever would remove our finalizers has stopped, and Kubernetes would sweep the namespace for ever."""
-    with contextlib.suppress(NotFound, Conflict):  # The test has deleted it.
-        client.delete(NAMESPACES, "", namespace)
-    resources = [PODS, CONFIG_MAPS, SECRETS, PERSISTENT_VOLUME_CLAIMS]
-    for crd in client.list(CUSTOM_RESOURCE_DEFINITIONS):
-        spec = crd.to_dict()["spec"]
-        if spec["scope"] == "Namespaced":
-            names = spec["names"]
-            resources.append(
-                Resource(spec["group"], spec["versions"][0]["name"], names["plural"], names["kind"])
-            )
-    for resource in resources:
-        with contextlib.suppress(NotFound):  # Its CRD is going.
-            for obj in client.list(resource, namespace):
-                if set(obj.finalizers) - {"kubernetes.io/pvc-protection"}:
-                    with contextlib.suppress(NotFound):
-                        client.patch(resource, namespace, obj.name, {"metadata": {"finalizers": None}})
 
 
 @pytest.fixture

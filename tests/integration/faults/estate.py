@@ -1,0 +1,158 @@
+"""One namespace with work for all three controllers: what its user asked for, and what must hold meanwhile."""
+
+import itertools
+from collections import Counter
+
+from controller.collaset import names
+from controller.collaset.pods import Pod
+from controller.kube.resources import PODS
+from controller.ndb.names import NDB_CLUSTERS
+from controller.slo.spec import DATADOG_SLOS
+from controller.slo.tags import owners
+from informers import InformerFactory, Scope, Tuning
+from tests.integration.ndb.running import VOLUME, Running
+from tests.integration.polling import eventually
+from tests.unit.collaset import manifests as m
+from tests.unit.slo.wiring import spec_dict
+
+PATIENCE = 300
+ONE_ROLL = ["mgmd-1", "mgmd-0", "ndbmtd-0", "ndbmtd-1"]
+
+
+class Estate:
+    """Changes return at once; `settle` waits until all of them have been carried out."""
+
+    def __init__(self, sandbox, namespace, datadog):
+        self.sandbox, self.client = sandbox, sandbox.client
+        self.namespace, self.datadog = namespace, datadog
+        self.database = Running(sandbox, namespace)
+        self.memory = {}  # by cluster, in MiB
+        self.sets = {}  # by name, the replicas and the image's tag
+        self.targets = {}  # by DatadogSLO
+        self.slos_asked_for = 0
+        self._serial = itertools.count(1)
+        self._known_faults = sandbox.faults()
+        self._doubled = []
+        self._informers = InformerFactory(sandbox.cluster.transport, tuning=Tuning(longest_backoff=1))
+        self._pods = self._informers.informer(Scope(PODS, namespace, names.CONTROLLED))
+        self._pods.subscribe(self._note_doubled_ids, name="estate")
+        self._informers.start()
+
+    def close(self):
+        self._informers.stop()
+
+    def populate(self):
+        self.add_cluster("db")
+        self.add_set("web")
+        self.add_slo("checkout")
+
+    def change_everything(self):
+        self.roll_cluster()
+        self.update_set()
+        self.edit_slo()
+        self.add_slo()
+
+    def add_cluster(self, name):
+        self.memory[name] = 100
+        data_nodes = {"nodeCount": 2, "pvcSpec": VOLUME, "config": {"DataMemory": "100M"}}
+        Running(self.sandbox, self.namespace, name).create(dataNode=data_nodes)
+
+    def roll_cluster(self):
+        self.memory["db"] += 1
+        self.database.patch(dataNode={"config": {"DataMemory": f"{self.memory['db']}M"}})
+
+    def remove_cluster(self, name):
+        del self.memory[name]
+        self.client.delete(NDB_CLUSTERS, self.namespace, name)
+
+    def add_set(self, name, replicas=3):
+        self.sets[name] = replicas, "v1"
+        manifest = m.colla_set(replicas, name=name)
+        manifest["metadata"]["namespace"] = self.namespace
+        self.client.create(names.COLLA_SETS, manifest)
+
+    def update_set(self, replicas=3, policy="InPlaceIfPossible"):
+        tag = f"r{next(self._serial)}"
+        self.sets["web"] = replicas, tag
+        spec = m.merged(m.replicas(replicas), m.image(tag), m.policy(policy))
+        self.client.patch(names.COLLA_SETS, self.namespace, "web", {"spec": spec})
+
+    def remove_set(self, name):
+        del self.sets[name]
+        self.client.delete(names.COLLA_SETS, self.namespace, name)
+
+    def add_slo(self, name=None):
+        name = name or f"slo-{next(self._serial)}"
+        self.targets[name] = 90
+        self.slos_asked_for += 1
+        metadata = {"namespace": self.namespace, "name": name}
+        self.client.create(DATADOG_SLOS, {"metadata": metadata, "spec": spec_dict(targetThreshold="90")})
+
+    def edit_slo(self):
+        target = self.targets["checkout"] = 90 + (self.targets["checkout"] + 1) % 10
+        self.client.patch(
+            DATADOG_SLOS, self.namespace, "checkout", {"spec": {"targetThreshold": str(target)}}
+        )
+
+    def remove_slo(self, name):
+        del self.targets[name]
+        self.client.delete(DATADOG_SLOS, self.namespace, name)
+
+    def pods(self):
+        """Of all the CollaSets, by ID."""
+        found = self.client.list(PODS, self.namespace, names.CONTROLLED)
+        return sorted(map(Pod, found), key=lambda pod: pod.id)
+
+    def settle(self):
+        eventually(lambda: self.slos_follow() and self.sets_follow() and self.clusters_follow(), PATIENCE)
+        self.assert_unharmed()
+
+    def slos_follow(self):
+        resources = self._synced(DATADOG_SLOS, self.targets)
+        wanted = [(each.to_dict()["status"]["id"], {each.uid}, self.targets[each.name]) for each in resources]
+        found = [
+            (slo["id"], owners(slo["tags"], ""), slo["thresholds"][0]["target"])
+            for slo in self.datadog.slos()
+        ]
+        assert sorted(found) == sorted(wanted), (found, wanted)
+        return True
+
+    def sets_follow(self):
+        self._synced(names.COLLA_SETS, self.sets)
+        found = Counter((pod.labels["app"], pod.containers[0].image, pod.serving) for pod in self.pods())
+        wanted = {(name, f"app:{tag}", True): replicas for name, (replicas, tag) in self.sets.items()}
+        assert found == wanted, (found, wanted)
+        return True
+
+    def clusters_follow(self):
+        self._synced(NDB_CLUSTERS, self.memory)
+        for name, memory in self.memory.items():
+            cluster = Running(self.sandbox, self.namespace, name)
+            assert cluster.condition("UpToDate")["status"] == "True", cluster.condition("UpToDate")
+            assert cluster.data_node_values("DataMemory") == {memory << 20}
+        return True
+
+    def assert_unharmed(self):
+        """What must never have happened, not even for a moment."""
+        faults = [each for each in self.sandbox.faults() if each not in self._known_faults]
+        assert not [each for each in faults if f"{self.namespace}/" in each], faults
+        assert not self.database.site.cluster.risks, self.database.site.cluster.risks
+        assert not self._doubled, f"two live pods had one ID: {self._doubled}"
+        # A duplicate that the sweep has removed again still shows, as a DELETE.
+        made = {slo["id"] for slo in self.datadog.slos()}
+        made |= {call.path.rpartition("/")[2] for call in self.datadog.calls("DELETE")}
+        assert len(made) <= self.slos_asked_for, f"{len(made)} SLOs for {self.slos_asked_for} resources"
+
+    def _synced(self, resource, expected):
+        found = self.client.list(resource, self.namespace)
+        assert {each.name for each in found} == set(expected), (found, expected)
+        for each in found:
+            conditions = each.to_dict().get("status", {}).get("conditions", ())
+            states = {(c["type"], c["status"], c.get("observedGeneration")) for c in conditions}
+            assert ("Synced", "True", each.generation) in states, (each.key, conditions)
+        return found
+
+    def _note_doubled_ids(self, _event):
+        live = [pod for pod in self._pods.lister.list() if not pod.deleting]
+        ids = Counter((pod.labels["app"], pod.labels[names.INSTANCE_ID]) for pod in live)
+        self._doubled += [id for id, count in ids.items() if count > 1]

@@ -1,0 +1,100 @@
+"""An estate, its own Datadog, and the real `kubestage run` behind a proxy that fails on request."""
+
+import json
+import re
+from contextlib import ExitStack, contextmanager
+
+from controller.sandbox.datadog_server import DatadogServer
+from tests.integration import namespaces
+from tests.integration.faults.estate import Estate
+from tests.integration.kube.widgets import fetch, metric
+from tests.integration.operators import OperatorProcess
+from tests.integration.polling import eventually
+from tests.integration.proxy import FaultProxy
+
+# A process killed between its claim and its POST leaves the next one waiting for this long.
+_FLAGS = ("--log-format=json", "--slo-settle-window=12s")
+_ANY_PORT = ("--metrics-bind-address=127.0.0.1:0", "--health-probe-bind-address=127.0.0.1:0")
+
+
+class Rig:
+    def __init__(self, estate, proxy, directory):
+        self.estate, self.proxy, self.datadog = estate, proxy, estate.datadog
+        self.operator = None
+        self._directory = directory
+        self._lives = 0
+
+    def start(self, *flags, kubeconfig=None):
+        """A new process, in place of any earlier one. Unless `flags` say otherwise it takes no lease."""
+        self.kill()
+        self._lives += 1
+        self._logged = 0
+        sandbox, namespace = self.estate.sandbox, self.estate.namespace
+        user = f"{namespace}-{self._lives}"
+        kubeconfig = kubeconfig or sandbox.kubeconfig_for(user, server=self.proxy.url, namespace=namespace)
+        flags = (*_FLAGS, *_ANY_PORT, "--no-leader-elect", *flags)
+        environment = self.datadog.environment | {"NDB_OPERATOR_IMAGE": "localhost/kubestage:test"}
+        self.operator = OperatorProcess(
+            sandbox, user, namespace, flags, environment, kubeconfig, self._directory
+        )
+
+    def kill(self):
+        if self.operator:
+            self.operator.kill()
+
+    def mark(self):
+        """From here count `log`, `daemons_started` and `pods_restarted`."""
+        self._logged = self.operator.log().count("\n")
+        self._starts = len(self.estate.database.site.cluster.history)
+        self._restarts = {pod.uid: pod.restarts for pod in self.estate.pods()}
+
+    def daemons_started(self):
+        """In order, and wiped ones with a `!`."""
+        starts = self.estate.database.site.cluster.history[self._starts :]
+        return [start.pod.removeprefix("db-") + "!" * start.initial for start in starts]
+
+    def pods_restarted(self):
+        """How often each of the CollaSet's pods was. None for a new pod."""
+        before = self._restarts
+        return [pod.restarts - before[pod.uid] if pod.uid in before else None for pod in self.estate.pods()]
+
+    def writes(self):
+        changes = (each for each in list(self.proxy.requests) if each.verb not in ("get", "list", "watch"))
+        return sum(each.resource != "events" for each in changes)
+
+    def log(self, level=None):
+        lines = [json.loads(line) for line in self.operator.log().split("\n")[self._logged : -1]]
+        return [line["message"] for line in lines if level in (None, line["level"])]
+
+    def wait_until_ready(self):
+        eventually(lambda: self.probe("/readyz") == 200, 180)
+
+    def probe(self, path):
+        return fetch(self._port(), path)[0]
+
+    def metric(self, name, **labels):
+        return metric(self._port(), name, **labels) or 0
+
+    def assert_well(self):
+        """The same process is alive and ready, and has met no bug of its own."""
+        assert self.operator.alive, self.operator.log()
+        self.wait_until_ready()
+        assert self.probe("/healthz") == 200
+        assert self.log("error") == [], self.log("error")
+
+    def _port(self):
+        return int(eventually(lambda: re.search(r"on port (\d+)", self.operator.log()), 180)[1])
+
+
+@contextmanager
+def rigged(sandbox, hint, directory):
+    with ExitStack() as stack:
+        namespace = namespaces.create(sandbox.client, hint)
+        stack.callback(namespaces.dispose_of, sandbox.client, namespace)
+        estate = Estate(sandbox, namespace, stack.enter_context(DatadogServer()))
+        stack.callback(estate.close)
+        proxy = FaultProxy(sandbox.control_plane)
+        stack.callback(proxy.close)
+        rig = Rig(estate, proxy, directory)
+        stack.callback(rig.kill)
+        yield rig
