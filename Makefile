@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint e2e acceptance bench manifests clean
+.PHONY: demo test lint e2e acceptance bench soak fuzz manifests clean
 
 demo: .venv/installed
 	$(BIN)/kubestage demo
 
 test: .venv/installed
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses=3 --dist=loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -24,6 +24,13 @@ acceptance: .venv/installed
 bench: .venv/installed
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+soak: .venv/installed
+	$(BIN)/python -m tests.soak $(ARGS)
+
+fuzz: .venv/installed
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[fuzz]'
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 manifests: .venv/installed
 	$(BIN)/python deploy/generate.py

@@ -1,0 +1,157 @@
+"""For each parser: bytes to start from, words worth inserting, and what must hold for any input."""
+
+import itertools
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from controller.kube.resources import PODS
+from controller.ndb import config_ini, management_commands, optionfile
+from controller.ndb.management import ManagementError
+from controller.ndb.management_config import unpack
+from informers import ApiError, FakeLister, Selector
+from informers.selectors import InvalidSelector
+from informers.wire import Garbled, decode_change, decode_page, lines
+from tests.unit.ndb.wire import config_reply, pack, sealed, session, status_reply, words
+
+
+class Target(NamedTuple):
+    check: Callable[[bytes], None]
+    seeds: Sequence[bytes]
+    tokens: Sequence[bytes] = ()
+
+
+def selectors(data):
+    try:
+        selector = Selector.parse(data.decode(errors="replace"))
+    except InvalidSelector:
+        return
+    again = Selector.parse(str(selector))
+    assert again == selector
+    labels = {"a": "1", "tier": "web"}
+    assert again.matches(labels) == selector.matches(labels)
+
+
+def option_files(data):
+    try:
+        parsed = optionfile.parse(data.decode(errors="replace"))
+    except optionfile.OptionFileError:
+        return
+    mounted = optionfile.parse(parsed.text)
+    assert (mounted.meaning, mounted.text) == (parsed.meaning, parsed.text)
+
+
+def config_files(data):
+    sections = config_ini.parse(data.decode(errors="replace"))
+    text = "".join(
+        f"[{header}]\n" + "".join(f"{name}={value}\n" for name, value in entries.items())
+        for header, entries in sections
+    )
+    assert config_ini.parse(text) == sections
+
+
+def management_replies(data):
+    def answer(command, chunks):
+        try:
+            return command(session(chunks))
+        except ManagementError as error:
+            assert str(error).isprintable() and len(str(error)) < 4000, error
+            return type(error)
+
+    for command in (
+        management_commands.get_status,
+        lambda link: management_commands.get_config(link).summary(),
+        lambda link: management_commands.create_node_group(link, (5, 6)),
+        lambda link: management_commands.reserve_node_id(link, 3, "NDB"),
+    ):
+        assert answer(command, data) == answer(command, pieces(data))
+
+
+def packed_configs(data):
+    # No mutation would get the length and the checksum right by chance.
+    body = data[: len(data) // 4 * 4]
+    for packed in (data, sealed(b"NDBCONF2" + words(4 + len(body) // 4) + body)):
+        with suppress(ManagementError):
+            groups = unpack(packed).summary().node_groups
+            assert all(isinstance(number, int) for pair in groups.items() for number in pair)
+
+
+def watch_streams(data):
+    whole = [line for line in data.split(b"\n")[:-1] if line.strip()]
+    assert list(lines(pieces(data))) == whole
+    for line in whole:
+        objects = []
+        with suppress(Garbled, ApiError):
+            objects.append(decode_change(PODS, line)[1])
+        with suppress(Garbled):
+            objects += decode_page(PODS, line).items
+        for obj in objects:  # What the decoder lets through must not kill the thread that caches it.
+            lister = FakeLister(PODS)
+            lister.add(obj)
+            assert lister.list() == [obj]
+            assert obj.identity().uid == obj.uid
+
+
+def pieces(data):
+    """Cut at places that the data itself chooses."""
+    ends = itertools.accumulate(byte % 23 + 1 for byte in data[:16])
+    return list(filter(None, (data[start:end] for start, end in itertools.pairwise([0, *ends, None]))))
+
+
+def _watch_seeds():
+    owner = {"apiVersion": "v1", "kind": "Node", "name": "n", "uid": "o", "controller": True}
+    metadata = {"name": "a", "namespace": "b", "uid": "u", "resourceVersion": "7", "generation": 1}
+    metadata |= {
+        "labels": {"a": "1"},
+        "ownerReferences": [owner],
+        "creationTimestamp": "2024-01-01T00:00:00Z",
+    }
+    pod = {"kind": "Pod", "metadata": metadata, "spec": {}}
+    status = {
+        "code": 429,
+        "reason": "Expired",
+        "message": "m",
+        "details": {"retryAfterSeconds": 1, "causes": []},
+    }
+    documents = [
+        {"type": "ADDED", "object": pod},
+        {"type": "ERROR", "object": status},
+        {"metadata": {"resourceVersion": "7", "continue": ""}, "items": [pod]},
+    ]
+    return [json.dumps(document).encode() + b"\n" for document in documents]
+
+
+_PACKED = pack({2: 1, 3: "db"}, [{3: 3, 5: "host", 112: 1 << 40}, {3: 4, 185: 1}], defaults={185: 0})
+_ODD_TEXT = [each.encode() for each in ("\r\n", "\ufeff", "\u2028", "\x85", "\u0130", "\xa0")]
+
+TARGETS = {
+    "selectors": Target(
+        selectors,
+        [b"tier in (web, db), !legacy", b"a>1,x.io/b!=c", b"a notin (,b),c==d"],
+        [b" in ", b" notin ", b"!=", b"==", b"()", *_ODD_TEXT],
+    ),
+    "option-files": Target(
+        option_files,
+        [b"[mysqld]\nmax_connections = 300 # why\nskip-name-resolve\n", b'a="b\\"#c"\n!include /x\n'],
+        [b"[mysqld-8.0]", b"[client]", b"!includedir ", b"\\s", *_ODD_TEXT],
+    ),
+    "config-ini": Target(
+        config_files, [b"[ndbd default]\nNoOfReplicas=2 # why\n\n[NDBD]\nNodeId = 3\n"], _ODD_TEXT
+    ),
+    "management-protocol": Target(
+        management_replies,
+        [
+            status_reply((3, "NDB", "STARTED", 0), (1, "MGM", "CONNECTED", 0)),
+            config_reply(_PACKED),
+            b"create nodegroup reply\nng: 1\nresult: Ok\n\n",
+            b"get nodeid reply\nnodeid: 3\nresult: Ok\n\n",
+            b"Authorization failed\nError: Requires TLS\n\n",
+        ],
+        [b"result: ", b"-1", b"9" * 20, *_ODD_TEXT],
+    ),
+    "management-config": Target(packed_configs, [_PACKED, _PACKED[12:-4]]),
+    "watch-framing": Target(
+        watch_streams, _watch_seeds(), [b"null", b"[]", b"{}", b"1e999", b"\\ud800", b'"BOOKMARK"', b"\xff"]
+    ),
+}
