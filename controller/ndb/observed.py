@@ -97,6 +97,7 @@ class Pod:
     unready_since: datetime | None
     #: Whether its main container has ever run, and so may have written files.
     has_run: bool
+    running: bool
     failures: tuple[str, ...]
     revision: str
     #: None for a pod that the Go operator made.
@@ -131,6 +132,7 @@ def read_pod(pod: Object) -> Pod:
         deleting=pod.deleting,
         unready_since=None if ready else (readiness and readiness.last_transition_time) or pod.created,
         has_run=ready or any(map(_has_run, view.status.container_statuses)),
+        running=any(each.state.running for each in view.status.container_statuses),
         failures=() if ready or pod.deleting else tuple(_errors(view.status)),
         revision=pod.labels.get("controller-revision-hash", ""),
         inputs=None if annotation is None else inputs.decode(annotation),

@@ -58,6 +58,11 @@ def is_troubled(pod: Pod, now: datetime) -> bool:
     return bool(pod.errors(now)) or pod.down_for(now) >= LONGEST_START
 
 
+def _may_recover(pod: Pod, now: datetime) -> bool:
+    """A node that crashed shows that error all through its next start, however well that goes."""
+    return pod.has_run and pod.down_for(now) < (LONGEST_START if pod.running else SECOND_CHANCE)
+
+
 def broken(plan: Plan, nodes: Nodes, now: datetime) -> list[Restart]:
     """Pods that are down and would be made differently today. Waiting for them would be waiting for ever."""
     plan_fails = any(pod.errors(now) and not _would_differ(plan, pod, nodes) for pod in nodes.pods)
@@ -75,7 +80,7 @@ def broken(plan: Plan, nodes: Nodes, now: datetime) -> list[Restart]:
 def _failures(plan: Plan, pod: Pod, nodes: Nodes, now: datetime) -> list[str]:
     if not is_troubled(pod, now):
         return []
-    if _would_differ(plan, pod, nodes):
+    if _would_differ(plan, pod, nodes) and not _may_recover(pod, now):
         return ["it fails on an older pod template"]
     # Its one grant may have been spent before anything was wiped. Only a new pod gets another.
     spent = pod.order.startswith("initial") and pod.down_for(now) >= SECOND_CHANCE
@@ -116,8 +121,9 @@ def safe_to_replace(restart: Restart, groups: NodeGroups, requests: Requests, no
     if not plan.started or not pod.has_run:
         return True
     # Its group is down, so these files may be the last copy and this start may be the recovery.
-    files_survive = plan.spec.claim(NodeType.DATA) is not None or has_consent(plan, requests)
-    return files_survive and is_troubled(pod, now)
+    files_survive = plan.spec.claim(NodeType.DATA) is not None
+    given_up = has_consent(plan, requests) and bool(changed_fields(plan, pod))
+    return (files_survive or given_up) and is_troubled(pod, now) and not _may_recover(pod, now)
 
 
 def _would_differ(plan: Plan, pod: Pod, nodes: Nodes) -> bool:

@@ -1,0 +1,50 @@
+"""Nodes that are coming back are left alone, and what holds a node down is cleared away."""
+
+import pytest
+
+from controller.kube.resources import PODS
+from tests.unit.ndb.scenarios import VOLUMES, running
+
+UNCHECKED = "kubestage.io/unchecked-parameters"
+
+
+def pod_uids(world):
+    return {pod.name: pod.uid for pod in world.list(PODS)}
+
+
+@pytest.mark.parametrize(
+    ("spec", "pods"),
+    [
+        ({"redundancyLevel": 1, "annotations": {"kubestage.io/allow-disruption": "data-loss"}}, ["ndbmtd-0"]),
+        (VOLUMES, ["ndbmtd-0", "ndbmtd-1"]),
+        ({}, ["mysqld-0"]),
+    ],
+    ids=["only copy", "whole group", "SQL server"],
+)
+def test_a_pod_of_an_older_template_may_recover_from_a_crash(spec, pods):
+    world = running(**spec)
+    world.change(imagePullPolicy="Always")
+    world.tolerates_outage = True
+    before = pod_uids(world)
+
+    for pod in pods:
+        world.node.crash(f"default/db-{pod}", 255)
+    world.settle()
+
+    assert ("my-app", "items") in world.site.cluster.database.tables
+    assert pod_uids(world) == before
+    assert world.up_to_date, world.status
+
+
+def test_consent_to_lose_the_only_copy_covers_changes_and_not_crashes():
+    world = running(redundancyLevel=1, annotations={"kubestage.io/allow-disruption": "data-loss"})
+    world.change(imagePullPolicy="Always")
+    world.tolerates_outage = True
+
+    world.keep_down("ndbmtd-0")
+    world.node.crash("default/db-ndbmtd-0", 255)
+    world.run_for(200)
+    world.let_start("ndbmtd-0")
+    world.settle()
+
+    assert ("my-app", "items") in world.site.cluster.database.tables
