@@ -36,6 +36,8 @@ FILESYSTEM_KEY = "kubestage.io/filesystem-key"
 ROOT_HOSTS = "kubestage.io/root-hosts"
 
 PASSWORD_KEY = "password"
+# A variable of the SQL servers' initializer.
+POOL_SIZE = "NDB_CONNECTION_POOL_SIZE"
 
 
 class NodeType(StrEnum):

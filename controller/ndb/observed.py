@@ -11,7 +11,15 @@ from msgspec import field
 from controller.kube.pods import PodAddress
 from controller.kube.quantity import parse_quantity
 from controller.ndb import inputs
-from controller.ndb.names import FILESYSTEM_KEY, INPUTS, NODE_TYPE_LABEL, START_ORDER, Names, NodeType
+from controller.ndb.names import (
+    FILESYSTEM_KEY,
+    INPUTS,
+    NODE_TYPE_LABEL,
+    POOL_SIZE,
+    START_ORDER,
+    Names,
+    NodeType,
+)
 from controller.ndb.plan import Inputs
 from informers import Object, View
 
@@ -67,8 +75,18 @@ class _Volume(View, frozen=True):
     config_map: _ConfigMapSource | None = None
 
 
+class _Variable(View, frozen=True):
+    name: str
+    value: str = ""
+
+
+class _Container(View, frozen=True):
+    env: tuple[_Variable, ...] = ()
+
+
 class _PodSpec(View, frozen=True):
     node_name: str = ""
+    init_containers: tuple[_Container, ...] = ()
     volumes: tuple[_Volume, ...] = ()
 
     @property
@@ -76,6 +94,11 @@ class _PodSpec(View, frozen=True):
         return frozenset(
             item.key for each in self.volumes if each.config_map for item in each.config_map.items
         )
+
+    @property
+    def pool_size(self) -> int:
+        values = (each.value for init in self.init_containers for each in init.env if each.name == POOL_SIZE)
+        return next((int(value) for value in values if value.isdecimal()), 1)
 
 
 class _PodView(View, frozen=True):
@@ -105,6 +128,8 @@ class Pod:
     order: str
     key: str
     mounted_keys: frozenset[str]
+    #: How many node ids it takes.
+    pool_size: int
 
     def down_for(self, now: datetime) -> timedelta:
         return now - (self.unready_since or now)
@@ -139,6 +164,7 @@ def read_pod(pod: Object) -> Pod:
         order=pod.annotations.get(START_ORDER, ""),
         key=pod.annotations.get(FILESYSTEM_KEY, ""),
         mounted_keys=view.spec.mounted_keys,
+        pool_size=view.spec.pool_size,
     )
 
 

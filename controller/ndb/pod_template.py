@@ -12,6 +12,7 @@ from controller.ndb.names import (
     INPUTS,
     MANAGEMENT_PORT,
     PASSWORD_KEY,
+    POOL_SIZE,
     START_ORDER,
     Names,
     NodeType,
@@ -94,7 +95,7 @@ class _Builder:
         environment = []
         if self.node_type is NodeType.SQL:
             pool = str(self.plan.spec.mysql_node.connection_pool_size)
-            environment.append({"name": "NDB_CONNECTION_POOL_SIZE", "value": pool})
+            environment.append({"name": POOL_SIZE, "value": pool})
         return self._container(INITIALIZER, [*environment, self._operator_password()]) | {
             "image": self.settings.operator_image,
             "imagePullPolicy": "IfNotPresent",

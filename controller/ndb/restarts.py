@@ -87,6 +87,17 @@ def _failures(plan: Plan, pod: Pod, nodes: Nodes, now: datetime) -> list[str]:
     return ["its initial restart failed"] if spent else []
 
 
+def in_the_way(plan: Plan, nodes: Nodes) -> list[Restart]:
+    """Running SQL servers that hold ids which a new pool size gives to a pod that is trying to start."""
+
+    def slots(pod: Pod) -> set[int]:
+        return set(range(pod.ordinal * pod.pool_size, (pod.ordinal + 1) * pod.pool_size))
+
+    starting = (pod for pod in nodes.pods if pod.host and not pod.ready and not changed_fields(plan, pod))
+    awaited = {slot for pod in starting if not pod.deleting for slot in slots(pod)}
+    return [each for each in outdated(plan, nodes) if each.pod.ready and slots(each.pod) & awaited]
+
+
 def one_at_a_time(restarts: Iterable[Restart]) -> list[list[Restart]]:
     """The order for management nodes and SQL servers: highest first, as Kubernetes does it."""
     return [[restart] for restart in sorted(restarts, key=lambda each: -each.pod.ordinal)]

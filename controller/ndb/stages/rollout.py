@@ -114,6 +114,8 @@ def _roll_one_at_a_time(ctx: NdbContext, node_type: NodeType) -> StageResult:
     nodes = ctx.nodes(node_type)
     if broken := restarts.broken(ctx.plan, nodes, ctx.now()):
         return _restart(ctx, broken)
+    if blocking := restarts.in_the_way(ctx.plan, nodes):
+        return _restart_running(ctx, blocking[-1:])
     if unready := nodes.unready(_needed(ctx, node_type)):
         return waiting.for_pods(ctx, node_type, unready)
     waves = restarts.one_at_a_time(restarts.outdated(ctx.plan, nodes))

@@ -48,3 +48,30 @@ def test_consent_to_lose_the_only_copy_covers_changes_and_not_crashes():
     world.settle()
 
     assert ("my-app", "items") in world.site.cluster.database.tables
+
+
+def test_a_server_that_needs_the_node_ids_of_an_outdated_one_does_not_hold_up_its_restart():
+    world = running()
+    world.keep_down("mysqld-0")
+    world.crash("mysqld-0")
+    world.change(mysqlNode={"connectionPoolSize": 2})
+
+    world.let_start("mysqld-0")
+    world.settle()
+
+    assert world.up_to_date, world.status
+
+
+def test_a_larger_pool_can_be_taken_back_half_way():
+    world = running(mysqlNode={"nodeCount": 3})
+    world.edit(mysqlNode={"connectionPoolSize": 2})
+    world.settle(until=lambda: "mysqld-1" in world.started)
+    world.keep_down("mysqld-0")
+    world.run_for(30)
+
+    world.edit(mysqlNode={"connectionPoolSize": 1})
+    world.run_for(240)
+    world.let_start("mysqld-0")
+    world.settle()
+
+    assert world.up_to_date, world.status
