@@ -121,9 +121,13 @@ def _roll_one_at_a_time(ctx: NdbContext, node_type: NodeType) -> StageResult:
     waves = restarts.one_at_a_time(restarts.outdated(ctx.plan, nodes))
     if not waves:
         return Continue()
-    if node_type is NodeType.MANAGEMENT and (problem := _cannot_stand_in(ctx, waves[0][0].pod)):
-        return waiting.poll(ctx, "AwaitingManagementNodes", problem)
-    return _restart_running(ctx, waves[0])
+    problems = []
+    # A management server that cannot stand in for the other may be the one that needs its restart most.
+    for wave in waves:
+        if node_type is NodeType.SQL or not (problem := _cannot_stand_in(ctx, wave[0].pod)):
+            return _restart_running(ctx, wave)
+        problems.append(problem)
+    return waiting.poll(ctx, "AwaitingManagementNodes", problems[0])
 
 
 def _apply(ctx: NdbContext, node_type: NodeType) -> StageResult:

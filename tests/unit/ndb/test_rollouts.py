@@ -119,13 +119,13 @@ def test_a_silent_server_costs_a_worker_one_call():
     assert 10 < len(world.calls) < 60
 
 
-def test_the_last_working_management_server_is_not_restarted():
+def test_a_silent_management_server_goes_first_and_the_last_working_one_is_not_restarted():
     world = running()
     world.site.management_fault["db-mgmd-0"] = "silent"
 
     world.change({"kubestage.io/restart-mgmd": "now"})
 
-    assert deleted(world) == []
+    assert deleted(world) == ["mgmd-0"]
     assert "db-mgmd-0 does not answer" in world.condition()["message"]
 
 
