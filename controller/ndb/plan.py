@@ -59,6 +59,8 @@ class Plan(View, frozen=True, kw_only=True):
     served: dict[int, str] = field(default_factory=dict)
     #: The pool size of the last complete plan.
     settled_pool_size: int = 1
+    #: For each whole-cluster parameter let through since the last complete plan, its value then; empty if unset.
+    settled_parameters: dict[str, str] = field(default_factory=dict)
 
     #: How many data nodes are known to be in node groups; 0 until the cluster first starts.
     members: int = 0

@@ -61,6 +61,7 @@ def next_plan(plan: Plan, wanted: Wanted, *, data_pods: int) -> Plan:
         init_scripts=wanted.init_scripts,
         host_suffix=plan.host_suffix if plan.started else wanted.host_suffix,
         sql_slots=_sql_slots(wanted.spec, kept=plan.sql_slots),
+        settled_parameters=_settled_parameters(plan, wanted.spec),
         files=files,
         old_files=_old_files(
             plan, files, min(max(plan.committed, data_pods), wanted.spec.count(NodeType.DATA))
@@ -84,6 +85,7 @@ def completed(plan: Plan) -> Plan:
         complete=True,
         served={plan.config_version: plan.served[plan.config_version]},
         settled_pool_size=plan.spec.mysql_node.connection_pool_size,
+        settled_parameters={},
     )
 
 
@@ -109,6 +111,15 @@ def _old_files(plan: Plan, files: Files, nodes: int) -> dict[int, Files]:
         return {}
     present = {ordinal: plan.old_files.get(ordinal, plan.files) for ordinal in range(nodes)}
     return {ordinal: each for ordinal, each in present.items() if each != files}
+
+
+def _settled_parameters(plan: Plan, spec: Spec) -> dict[str, str]:
+    if not plan.started:
+        return {}
+    old = plan.spec.data_node.config
+    values, changes = parameters.meaning("ndbd", old), parameters.changes("ndbd", old, spec.data_node.config)
+    changed = {each.name: values.get(each.name, "") for each in changes if each.restart >= Restart.SYSTEM}
+    return changed | plan.settled_parameters
 
 
 def _restarts(plan: Plan, requests: Requests) -> dict[NodeType, tuple[str, str]]:

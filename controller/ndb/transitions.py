@@ -42,8 +42,10 @@ def refusals(plan: Plan, successor: Plan, requests: Requests, observed: Observed
 
 def _whole_cluster_parameters(plan: Plan, successor: Plan, requests: Requests) -> Iterator[str]:
     old, new = plan.spec.data_node.config, successor.spec.data_node.config
+    values = parameters.meaning("ndbd", new)
     for change in parameters.changes("ndbd", old, new, requests.unchecked):
-        if change.restart in _TAKES:
+        is_taken_back = plan.settled_parameters.get(change.name) == values.get(change.name, "")
+        if change.restart in _TAKES and not is_taken_back:
             yield (
                 f"spec.dataNode.config: a change of {change.name} {_TAKES[change.restart]}; if a rolling restart "
                 f"is enough in your version, name it in the annotation {UNCHECKED_PARAMETERS}"

@@ -75,3 +75,20 @@ def test_a_larger_pool_can_be_taken_back_half_way():
     world.settle()
 
     assert world.up_to_date, world.status
+
+
+def test_a_parameter_that_was_let_through_can_be_taken_back_with_its_annotation():
+    world = running()
+    world.keep_down("ndbmtd-0")
+    world.change({UNCHECKED: "MaxNoOfExecutionThreads"}, dataNode={"config": {"MaxNoOfExecutionThreads": 4}})
+
+    world.edit({UNCHECKED: None}, dataNode={"config": {"MaxNoOfExecutionThreads": 8}})
+    world.run_for(10)
+    assert "takes all data nodes down" in world.condition()["message"]
+    world.edit(dataNode={"config": None})
+    world.run_for(240)
+    world.let_start("ndbmtd-0")
+    world.settle()
+
+    assert world.up_to_date, world.status
+    assert "ndbmtd-1" not in world.started
