@@ -261,6 +261,7 @@ class _ClaimView(View, frozen=True):
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Claim:
     object: Object
+    ordinal: int
     spec: dict[str, Any]
     #: Whether a volume stands behind it, and so possibly data.
     bound: bool
@@ -271,6 +272,7 @@ def read_claim(claim: Object) -> Claim:
     view = claim.view(_ClaimView)
     return Claim(
         object=claim,
+        ordinal=int(claim.name.rpartition("-")[2]),
         spec=view.spec,
         bound=bool(view.spec.get("volumeName")) or view.status.phase in ("Bound", "Lost"),
         capacity=parse_quantity(view.status.capacity.get("storage", 0)),

@@ -1,5 +1,6 @@
 """How a spec becomes the next plan."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from controller.ndb import inputs, parameters
@@ -50,8 +51,11 @@ def is_planned(plan: Plan, wanted: Wanted) -> bool:
     )
 
 
-def next_plan(plan: Plan, wanted: Wanted, *, data_pods: int) -> Plan:
-    """`plan` need not be complete: whatever it has done so far is carried over."""
+def next_plan(plan: Plan, wanted: Wanted, *, data_pods: int, volumes: Collection[int] = ()) -> Plan:
+    """`plan` need not be complete: whatever it has done so far is carried over.
+
+    `volumes` are the ordinals of the data nodes that have one.
+    """
     files = _files(plan, wanted)
     successor = plan.but(
         generation=wanted.generation,
@@ -63,9 +67,7 @@ def next_plan(plan: Plan, wanted: Wanted, *, data_pods: int) -> Plan:
         sql_slots=_sql_slots(wanted.spec, kept=plan.sql_slots),
         settled_parameters=_settled_parameters(plan, wanted.spec),
         files=files,
-        old_files=_old_files(
-            plan, files, min(max(plan.committed, data_pods), wanted.spec.count(NodeType.DATA))
-        ),
+        old_files=_old_files(plan, files, wanted.spec.count(NodeType.DATA), data_pods, volumes),
         last_key=max(plan.last_key, key_number(wanted.key)),
     )
     if inputs.config_sources(successor) != inputs.config_sources(plan):
@@ -105,11 +107,14 @@ def _files(plan: Plan, wanted: Wanted) -> Files:
     return Files(layout_of(wanted.spec) if reshaped else plan.files.layout, wanted.key)
 
 
-def _old_files(plan: Plan, files: Files, nodes: int) -> dict[int, Files]:
+def _old_files(plan: Plan, files: Files, count: int, pods: int, volumes: Collection[int]) -> dict[int, Files]:
     # A wipe needs a running partner to copy from, and in both of these cases there is none.
     if not plan.started or plan.spec.redundancy_level == 1:
         return {}
+    nodes = min(max(plan.committed, pods), count)
     present = {ordinal: plan.old_files.get(ordinal, plan.files) for ordinal in range(nodes)}
+    # A growth that was taken back leaves volumes with no data, but with files of that time.
+    present |= {ordinal: Files("") for ordinal in range(nodes, count) if ordinal in volumes}
     return {ordinal: each for ordinal, each in present.items() if each != files}
 
 

@@ -82,7 +82,8 @@ def following(ctx: NdbContext, copies: passwords.Values | None = None) -> Propos
         return Proposal(refusals=tuple(problems))
     observed = ctx.observed
     data = observed[NodeType.DATA].stateful_set
-    successor = planning.next_plan(plan, wanted, data_pods=data.replicas if data else 0)
+    bound = [claim.ordinal for claim in observed[NodeType.DATA].claims if claim.bound]
+    successor = planning.next_plan(plan, wanted, data_pods=data.replicas if data else 0, volumes=bound)
     problems = transitions.refusals(plan, successor, ctx.requests, observed)
     rejected = ctx.recall(_REJECTED, dict[str, list[str]]) or {}
     problems = problems or rejected.get(digest(successor.encode()), [])

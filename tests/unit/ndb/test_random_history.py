@@ -44,7 +44,7 @@ def test_claims_keep_the_data_when_a_node_group_dies_among_initial_restarts(seed
     ("module", "name", "bug", "symptom"),
     [
         (restarts, "next_wave", lambda due, groups: due, "NodeGroupLost|was stopped while"),
-        (planning, "_old_files", lambda plan, files, nodes: {}, "never up to date"),
+        (planning, "_old_files", lambda *_: {}, "never up to date"),
     ],
     ids=["partners restart together", "no initial restart"],
 )

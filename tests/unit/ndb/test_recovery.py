@@ -92,3 +92,19 @@ def test_a_parameter_that_was_let_through_can_be_taken_back_with_its_annotation(
 
     assert world.up_to_date, world.status
     assert "ndbmtd-1" not in world.started
+
+
+def test_a_node_is_added_on_the_volume_that_an_abandoned_growth_left():
+    world = running(**VOLUMES)
+    world.keep_down("ndbmtd-3")
+    world.change(dataNode={"nodeCount": 4})
+    world.edit(dataNode={"nodeCount": 2, "config": {"FragmentLogFileSize": "32M"}})
+    world.run_for(400)
+    assert world.up_to_date, world.status
+    world.let_start("ndbmtd-3")
+    world.clear()
+
+    world.change(dataNode={"nodeCount": 4})
+
+    assert world.up_to_date, world.status
+    assert not {"ndbmtd-0 --initial", "ndbmtd-1 --initial"} & set(world.started)
