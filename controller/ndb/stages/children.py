@@ -71,7 +71,8 @@ def save_secret(
         "type": "kubernetes.io/basic-auth" if PASSWORD_KEY in values else "Opaque",
         "data": {key: value for key, value in data.items() if value is not None},
     }
-    has_volumes = any(ctx.plan.spec.claim(each) is not None for each in NodeType)
+    # Those that an earlier cluster of this name left count too.
+    has_volumes = any(ctx.plan.spec.claim(each) is not None or ctx.nodes(each).claims for each in NodeType)
     owned = not (has_volumes and retains_volumes(ctx))
     was_cached = ctx.child(SECRETS, name) is not None
     if not was_cached and ctx.referenced(SECRETS, name) is None:

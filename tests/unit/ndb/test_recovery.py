@@ -2,8 +2,9 @@
 
 import pytest
 
-from controller.kube.resources import PODS
+from controller.kube.resources import PODS, SECRETS
 from tests.unit.ndb.scenarios import VOLUMES, running
+from tests.unit.ndb.world import NDB_CLUSTERS, ndb_cluster
 
 UNCHECKED = "kubestage.io/unchecked-parameters"
 
@@ -108,3 +109,18 @@ def test_a_node_is_added_on_the_volume_that_an_abandoned_growth_left():
 
     assert world.up_to_date, world.status
     assert not {"ndbmtd-0 --initial", "ndbmtd-1 --initial"} & set(world.started)
+
+
+def test_retained_secrets_outlive_a_cluster_that_was_made_without_its_volumes_by_mistake():
+    world = running(**VOLUMES)
+    password = world.password("db-ndb-operator-password")
+    world.delete(NDB_CLUSTERS, "db")
+    world.settle()
+    world.apply(ndb_cluster())
+    world.settle()
+
+    world.delete(NDB_CLUSTERS, "db")
+    world.settle()
+
+    assert world.get(SECRETS, "db-ndb-operator-password") is not None
+    assert world.password("db-ndb-operator-password") == password
