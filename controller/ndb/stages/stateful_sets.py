@@ -11,6 +11,8 @@ from controller.runtime import Continue, StageResult, Stop
 from informers import Manifest
 
 _MUTABLE = ("replicas", "updateStrategy", "template")
+# The Go operator's initializer never ends in a pod whose ordinal has two digits.
+_MOST_INHERITED_PODS = 10
 
 
 def replicas_now(ctx: NdbContext, node_type: NodeType) -> int:
@@ -104,6 +106,7 @@ def _stays_inherited(ctx: NdbContext, node_type: NodeType, stateful_set: Statefu
         inherited is not None
         and inherited.sources == inputs.template_sources(ctx.plan, node_type)
         and inherited.template == stateful_set.object.derive(takeover.template_digest)
+        and ctx.plan.spec.count(node_type) <= _MOST_INHERITED_PODS
         and stateful_set.mounted_keys <= ctx.config.keys()
         and not (node_type is NodeType.DATA and ctx.plan.old_files)
     )

@@ -2,9 +2,10 @@
 
 import pytest
 
+from controller import ndb
 from controller.kube.resources import PODS, SECRETS
 from tests.unit.ndb.scenarios import VOLUMES, running
-from tests.unit.ndb.world import NDB_CLUSTERS, ndb_cluster
+from tests.unit.ndb.world import NDB_CLUSTERS, World, ndb_cluster
 
 UNCHECKED = "kubestage.io/unchecked-parameters"
 
@@ -124,3 +125,14 @@ def test_retained_secrets_outlive_a_cluster_that_was_made_without_its_volumes_by
 
     assert world.get(SECRETS, "db-ndb-operator-password") is not None
     assert world.password("db-ndb-operator-password") == password
+
+
+def test_an_eleventh_server_is_not_made_by_the_go_operators_initializer():
+    world = World.made_by_upstream("minimal")
+    world.settle()
+
+    world.change(mysqlNode={"nodeCount": 11, "maxNodeCount": 11})
+
+    initializer = world.manifest(PODS, "minimal-mysqld-10")["spec"]["initContainers"][0]
+    assert initializer["image"] == ndb.Settings().operator_image
+    assert "mysqld-0" not in world.started
