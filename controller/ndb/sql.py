@@ -74,6 +74,6 @@ class Sql(Port):
     def redistribute(self, login: SqlLogin, table: NdbTable) -> None:
         """Spreads a table over all node groups and frees the space that it left. This can take hours.
 
-        A table that was dropped meanwhile is no error. One with a fixed number of partitions may still not
-        reach every data node.
+        A table that was dropped meanwhile is no error. Nor is one with a fixed number of partitions,
+        which stays where it is.
         """

@@ -14,6 +14,8 @@ REDISTRIBUTION_TIMEOUT = 7 * 24 * 3600
 
 _LOCAL = "localhost"
 _GONE = {1049, 1146}  # no such database, no such table
+# MySQL reorganizes a table by itself only if it also chose the number of its partitions.
+_PARTITIONED_BY_HAND = 1511
 _ROOT_HOSTS = "SELECT host FROM mysql.user WHERE user = 'root'"
 _TABLES = "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE ENGINE = 'ndbcluster'"
 _PRIMARIES = (
@@ -83,7 +85,7 @@ class SqlClient(Sql):
                     timeout=REDISTRIBUTION_TIMEOUT,
                 )
             except StatementFailed as error:
-                if error.number in _GONE:
+                if error.number in (*_GONE, _PARTITIONED_BY_HAND):
                     return
                 raise SqlFailed(f"reorganizing {name}: {error}") from None
             # OPTIMIZE reports its failures as rows.

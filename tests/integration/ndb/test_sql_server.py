@@ -128,6 +128,16 @@ def test_tables_with_awkward_names_reach_the_engine_and_dropped_ones_are_skipped
     sql.redistribute(LOGIN, NdbTable("dropped", "too", 2))
 
 
+def test_a_table_with_partitions_of_its_own_does_not_stop_the_redistribution(pod, sql):
+    pod.query("CREATE DATABASE fixed")
+    pod.query(
+        "CREATE TABLE fixed.t (id INT PRIMARY KEY) PARTITION BY LIST (id) (PARTITION one VALUES IN (1))"
+    )
+    with pytest.raises(pymysql.MySQLError, match="1511"):
+        pod.query("ALTER TABLE fixed.t ALGORITHM=INPLACE, REORGANIZE PARTITION")
+    sql.redistribute(LOGIN, NdbTable("fixed", "t", 2))
+
+
 def test_a_wrong_password_is_denied_and_not_repeated(sql):
     with pytest.raises(SqlDenied, match="my-db-mysqld-11: error 1045") as caught:
         sql.root_hosts(SqlLogin(ADDRESS, Sensitive("hunter2")))
