@@ -67,9 +67,11 @@ def to_discard(wanted: ClaimSpec | None, nodes: Nodes) -> list[Claim]:
             return True  # Somebody is restoring into it.
         if wanted is None or size(claim.spec) != size(wanted):
             return False
-        # The API server fills in a claim, so only what the spec says is compared.
-        asked = ("storageClassName", "accessModes")
-        return all(claim.spec.get(name) == wanted[name] for name in asked if name in wanted)
+        # The API server fills in a claim, so what the spec leaves out counts only if it may once have said it.
+        made, template_made = claim.object.created, nodes.stateful_set and nodes.stateful_set.object.created
+        is_older = bool(made and template_made and made < template_made)
+        asked = ("storageClassName", "accessModes", "selector")
+        return all(claim.spec.get(name) == wanted.get(name) for name in asked if name in wanted or is_older)
 
     return [
         claim for claim in nodes.claims if not claim.bound and not claim.object.deleting and not fits(claim)

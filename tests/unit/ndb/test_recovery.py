@@ -3,9 +3,9 @@
 import pytest
 
 from controller import ndb
-from controller.kube.resources import PODS, SECRETS
+from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS
 from tests.unit.ndb.scenarios import VOLUMES, running
-from tests.unit.ndb.world import NDB_CLUSTERS, World, ndb_cluster
+from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster
 
 UNCHECKED = "kubestage.io/unchecked-parameters"
 
@@ -136,3 +136,21 @@ def test_an_eleventh_server_is_not_made_by_the_go_operators_initializer():
     initializer = world.manifest(PODS, "minimal-mysqld-10")["spec"]["initContainers"][0]
     assert initializer["image"] == ndb.Settings().operator_image
     assert "mysqld-0" not in world.started
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [{"storageClassName": "fsat"}, {"selector": {"matchLabels": {"disk": "sdd"}}}],
+    ids=["class", "selector"],
+)
+def test_claims_without_a_volume_lose_a_setting_that_was_removed(mistake):
+    world = World()
+    world.node._bind_claims = lambda: None
+    nowhere = {"nodeSelector": {"pool": "nowhere"}}
+    world.apply(ndb_cluster(dataNode={"pvcSpec": PVC_SPEC | mistake, "ndbPodSpec": nowhere}))
+    world.settle()
+
+    world.change(dataNode={"pvcSpec": dict.fromkeys(mistake), "ndbPodSpec": {"schedulerName": "other"}})
+
+    claims = world.list(PERSISTENT_VOLUME_CLAIMS)
+    assert [mistake.keys() & claim.to_dict()["spec"].keys() for claim in claims] == [set(), set()]
