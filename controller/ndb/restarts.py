@@ -79,7 +79,9 @@ def broken(plan: Plan, nodes: Nodes, now: datetime) -> list[Restart]:
 
 def _failures(plan: Plan, pod: Pod, nodes: Nodes, now: datetime) -> list[str]:
     if not is_troubled(pod, now):
-        return []
+        # A volume that cannot be mounted shows only in events.
+        hangs = not pod.has_run and pod.down_for(now) >= SECOND_CHANCE and _would_differ(plan, pod, nodes)
+        return ["it does not start on an older pod template"] if hangs else []
     if _would_differ(plan, pod, nodes) and not _may_recover(pod, now):
         return ["it fails on an older pod template"]
     # Its one grant may have been spent before anything was wiped. Only a new pod gets another.

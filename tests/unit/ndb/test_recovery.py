@@ -3,7 +3,7 @@
 import pytest
 
 from controller import ndb
-from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS
+from controller.kube.resources import CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS
 from tests.unit.ndb.scenarios import VOLUMES, running
 from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster
 
@@ -154,3 +154,16 @@ def test_claims_without_a_volume_lose_a_setting_that_was_removed(mistake):
 
     claims = world.list(PERSISTENT_VOLUME_CLAIMS)
     assert [mistake.keys() & claim.to_dict()["spec"].keys() for claim in claims] == [set(), set()]
+
+
+def test_a_pod_that_cannot_mount_what_the_spec_no_longer_names_is_replaced_without_showing_an_error():
+    world = running(mysqlNode={"initScripts": {"schema": []}})
+    world.delete(CONFIG_MAPS, "schema")
+    world.evict("mysqld-1")
+    world.run_for(20)
+
+    world.edit(mysqlNode={"initScripts": None})
+    world.run_for(200)
+
+    assert world.up_to_date, world.status
+    assert world.started == ["mysqld-1"]
