@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import takewhile
 
-from controller.kube.resources import PODS
+from controller.kube.resources import POD_DISRUPTION_BUDGETS, PODS
 from controller.ndb import reaching, restarts, start_orders
 from controller.ndb.context import NdbContext
 from controller.ndb.management import Management, ManagementError
@@ -15,7 +15,15 @@ from controller.ndb.restarts import Restart
 from controller.ndb.stages import stateful_sets, waiting
 from controller.ndb.stages.children import annotate, save_plan
 from controller.runtime import Continue, RequeueAfter, StageResult, Stop, Terminal
-from informers import Conflict, Object
+from informers import Conflict, Object, View
+
+
+class _BudgetStatus(View, frozen=True):
+    disrupted_pods: dict[str, str] | None = None
+
+
+class _Budget(View, frozen=True):
+    status: _BudgetStatus = _BudgetStatus()
 
 
 def answer_waiting_pods(ctx: NdbContext) -> StageResult:
@@ -105,7 +113,31 @@ def reconcile_data_nodes(ctx: NdbContext) -> StageResult:
         return Terminal(
             "ConsentNeeded", f"restarting the only copy of the data needs the annotation {consent}"
         )
+    # Looked at before the budget is closed as well, since that write wakes the next sync at once.
+    if _has_unseen_failure(ctx, NodeType.DATA):
+        return _await_cache(NodeType.DATA)
+    if evicted := _close_budget(ctx):
+        return waiting.poll(ctx, "AwaitingDataNodes", f"{waiting.listed(evicted)} is being evicted")
     return _restart_running(ctx, restarts.next_wave(due, groups))
+
+
+def _close_budget(ctx: NdbContext) -> list[str]:
+    """Stops evictions until the next sync, and returns the pods whose eviction was admitted before.
+
+    A budget learns of a deletion a moment late, and a waiting drain could take the partner in that moment.
+    A change of its spec holds at once.
+    """
+    budget = ctx.get(POD_DISRUPTION_BUDGETS, ctx.names.budget(NodeType.DATA))
+    if budget is None:
+        raise Conflict("the data nodes' disruption budget is gone")
+    if not (evicted := _admitted(budget)):
+        closed = {"spec": {"minAvailable": ctx.plan.spec.count(NodeType.DATA)}}
+        evicted = _admitted(ctx.patch(budget, closed, guard=False))
+    return evicted
+
+
+def _admitted(budget: Object) -> list[str]:
+    return sorted(budget.view(_Budget).status.disrupted_pods or ())
 
 
 def _roll_one_at_a_time(ctx: NdbContext, node_type: NodeType) -> StageResult:
@@ -176,13 +208,19 @@ def _started_on_abandoned_config(ctx: NdbContext, groups: NodeGroups) -> list[Re
 
 
 def _restart_running(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
-    """The pods that must carry on are read once more: a cache that lags could hide a failure."""
     node_type = wave[0].pod.node_type
+    return _await_cache(node_type) if _has_unseen_failure(ctx, node_type) else _restart(ctx, wave)
+
+
+def _has_unseen_failure(ctx: NdbContext, node_type: NodeType) -> bool:
+    """The pods that must carry on are read once more: a cache that lags could hide a failure."""
     cached = {pod.uid for pod in ctx.nodes(node_type).ready}
     live = (pod for pod in ctx.read_all(PODS, ctx.names.pod_labels(node_type)) if pod.uid in cached)
-    if {pod.uid for pod in live if read_pod(pod).ready} != cached:
-        return RequeueAfter(1, "AwaitingCache", f"one of the {node_type.plural} has just gone down")
-    return _restart(ctx, wave)
+    return {pod.uid for pod in live if read_pod(pod).ready} != cached
+
+
+def _await_cache(node_type: NodeType) -> StageResult:
+    return RequeueAfter(1, "AwaitingCache", f"one of the {node_type.plural} has just gone down")
 
 
 def _restart(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:

@@ -3,7 +3,13 @@
 import pytest
 
 from controller import ndb
-from controller.kube.resources import CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS
+from controller.kube.resources import (
+    CONFIG_MAPS,
+    PERSISTENT_VOLUME_CLAIMS,
+    POD_DISRUPTION_BUDGETS,
+    PODS,
+    SECRETS,
+)
 from tests.unit.ndb.scenarios import VOLUMES, running
 from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster
 
@@ -167,3 +173,33 @@ def test_a_pod_that_cannot_mount_what_the_spec_no_longer_names_is_replaced_witho
 
     assert world.up_to_date, world.status
     assert world.started == ["mysqld-1"]
+
+
+def test_no_data_pod_can_be_evicted_in_the_moment_that_another_is_restarted():
+    world = running()
+
+    world.edit({"kubestage.io/restart-ndbmtd": "now"})
+    world.settle()
+
+    steps = [each.resource for each in world.writes if each.resource in (PODS, POD_DISRUPTION_BUDGETS)]
+    assert steps == [POD_DISRUPTION_BUDGETS, PODS, POD_DISRUPTION_BUDGETS] * 2
+    budgets = [each.body["spec"] for each in world.writes if each.resource == POD_DISRUPTION_BUDGETS]
+    assert budgets == [{"minAvailable": 2}, {"minAvailable": 1}] * 2
+
+
+def test_an_eviction_that_was_admitted_but_does_not_show_yet_stops_a_restart():
+    world = running()
+
+    def admit(time):
+        status = {"disruptedPods": {"db-ndbmtd-1": time}}
+        world.patch(POD_DISRUPTION_BUDGETS, "db-pdb-ndbmtd", {"status": status}, subresource="status")
+
+    admit("2030-01-01T00:00:00Z")
+    world.edit({"kubestage.io/restart-ndbmtd": "now"})
+    world.run_for(20)
+    assert world.started == []
+    assert "db-ndbmtd-1 is being evicted" in world.condition()["message"]
+
+    admit(None)
+    world.settle()
+    assert world.started == ["ndbmtd-0", "ndbmtd-1"]
