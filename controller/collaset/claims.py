@@ -7,7 +7,7 @@ from controller.collaset import hashing, names
 from controller.collaset.fields import Json
 from controller.collaset.pods import instance_id
 from controller.collaset.render import first_difference
-from controller.collaset.revisions import ClaimTemplate
+from controller.collaset.revisions import ClaimTemplate, Revision
 from controller.kube.quantity import parse_quantity
 from informers import Manifest, Object, View
 
@@ -66,7 +66,7 @@ def _misfit(claim: Claim, template: ClaimTemplate) -> str:
     size = claim.spec.get("resources", {}).get("requests", {}).get("storage", 0)
     if hashing.claim_hash(_resized(template.manifest, size)) == claim.hash:
         # It was made from this template but for the size, whatever admission changed in it.
-        # One that was grown stays through a rollback; one made from a larger template does not.
+        # One that was grown, or made after its template grew, stays through a rollback.
         shrinks = (
             _size(claim.spec) > _size(template.manifest["spec"]) and names.GROWN not in claim.annotations
         )
@@ -137,6 +137,12 @@ def claim_manifest(
         "metadata": {**metadata, "generateName": f"{set_name}-{template.name}-", "labels": labels},
         "spec": template.manifest["spec"],
     }
+
+
+def follows_growth(template: ClaimTemplate, history: Iterable[Revision]) -> bool:
+    """Whether a rollback could ask for a smaller claim. One made now must outlast that, as a grown one does."""
+    earlier = (revision.content.claim_templates.get(template.name) for revision in history)
+    return any(each and _size(each.manifest["spec"]) < _size(template.manifest["spec"]) for each in earlier)
 
 
 def _includes(present: object, wanted: object) -> bool:

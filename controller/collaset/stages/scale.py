@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from controller.collaset import identities, in_place, names, render, scaling
 from controller.collaset import operations as ops
 from controller.collaset.batches import WRITES_LEFT, Writes
-from controller.collaset.claims import claim_manifest
+from controller.collaset.claims import claim_manifest, follows_growth
 from controller.collaset.context import PoolFull, SetContext, reference_to
 from controller.collaset.fields import Json
 from controller.collaset.pods import Decorations, Pod, Version
@@ -112,7 +112,10 @@ class _PodMaker:
         for template, claim in claims:
             if claim is None:
                 manifest = claim_manifest(template, world.name, member.id, world.checked.selected_labels)
-                manifest["metadata"]["ownerReferences"] = self._claim_owners
+                metadata = manifest["metadata"]
+                metadata["ownerReferences"] = self._claim_owners
+                if follows_growth(template, world.history.revisions.values()):
+                    metadata["annotations"] = {**metadata.get("annotations", {}), names.GROWN: "true"}
                 mounts[template.name] = ctx.create(PERSISTENT_VOLUME_CLAIMS, manifest).name
             else:
                 mounts[template.name] = claim.name

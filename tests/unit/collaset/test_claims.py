@@ -70,6 +70,14 @@ def test_a_claim_that_cannot_serve_its_template_is_exchanged_only_for_pods_in_sc
     assert len(fleet.claim_names() - before) == (2 if policy == "Replace" else 1)
 
 
+def test_a_rollback_keeps_a_claim_that_was_made_at_the_larger_size():
+    fleet = running(m.colla_set(1, m.DATA))
+    fleet.change(m.merged(m.claims(m.claim(size="2Gi")), m.replicas(2)))
+    uids, claims = fleet.uids(), fleet.claim_names()
+    fleet.change(m.DATA)
+    assert (sizes(fleet), fleet.uids(), fleet.claim_names()) == (["2Gi"] * 2, uids, claims)
+
+
 def test_a_claim_whose_class_admission_rewrote_is_still_grown():
     fleet = running(m.colla_set(0, FAST))
 
