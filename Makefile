@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint e2e acceptance bench soak fuzz manifests clean
+.PHONY: demo test lint e2e acceptance bench sweep soak fuzz manifests clean
 
 demo: .venv/installed
 	$(BIN)/kubestage demo
@@ -24,6 +24,9 @@ acceptance: .venv/installed
 bench: .venv/installed
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+sweep: .venv/installed
+	KUBESTAGE_SWEEP=all $(BIN)/pytest -q --numprocesses=auto --timeout=0 tests/unit/ndb/test_crashes.py tests/unit/ndb/test_replay.py
 
 soak: .venv/installed
 	$(BIN)/python -m tests.soak $(ARGS)

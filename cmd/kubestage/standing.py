@@ -7,8 +7,8 @@ from typing import Any, Literal
 import msgspec
 
 from controller.runtime import Controller, Table, independent
-from controller.runtime.checklist import SYNCED, Entry, parse_entries
-from controller.runtime.conditions import find_condition, stored_status
+from controller.runtime.checklist import Entry, parse_entries
+from controller.runtime.conditions import SYNCED, find_condition, stored_status
 from controller.runtime.stages import stage_name
 from controller.runtime.sync import REMOVE_FINALIZER, stages_for
 from informers import Object

@@ -184,11 +184,6 @@ class SetContext(RuledContext):
             return [self.owner_reference]
         return [self.owner_reference, reference_to(names.RESOURCE_CONTEXTS, pool.name, pool.uid)]
 
-    def still_exists(self) -> bool:
-        """Asked before adopting: the garbage collector deletes what a deleted set takes in."""
-        live = self.read(names.COLLA_SETS, self.name)
-        return live is not None and live.uid == self.object.uid and not live.deleting
-
     def _history(self, pods: Sequence[Pod], entries: Mapping[int, Entry]) -> History:
         assert self.updated is not None, "the revision is recorded before anything is decided"
         known = {obj.name: obj.derive(revisions.revision_of) for obj in self.owned(CONTROLLER_REVISIONS)}

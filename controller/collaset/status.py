@@ -7,7 +7,7 @@ from controller.collaset.context import SetContext
 from controller.collaset.fields import Count, about
 from controller.collaset.spec import checked_or_none
 from controller.runtime import Outcome
-from controller.runtime.checklist import SYNCED
+from controller.runtime.conditions import SYNCED
 from controller.runtime.crd import Conditions
 from informers import View
 

@@ -16,7 +16,7 @@ from controller.ndb.plan import PLAN_KEY, NewerFormat, Plan
 from controller.ndb.settings import Settings
 from controller.ndb.spec import Requests
 from controller.runtime import SyncContext, per_sync
-from informers import Conflict, Object, Resource, Selector
+from informers import Object, Resource, Selector
 
 _LAST_ANSWERED = "management server that answered"
 
@@ -99,14 +99,9 @@ class NdbContext(SyncContext):
         """A child that is missing may be so because the cluster was deleted, and the cache has yet to tell."""
         self._nodes.clear()
         has_lost_something = self.was_up or (self.status and not self.config)
-        if has_lost_something and not self._still_exists:
-            raise Conflict(f"NdbCluster {self.name} has been deleted")
+        if has_lost_something:
+            self._refuse_if_deleted()
         return super().create(resource, manifest, owned=owned)
-
-    @per_sync
-    def _still_exists(self) -> bool:
-        live = self.read(self.object.resource, self.name)
-        return live is not None and live.uid == self.object.uid and not live.deleting
 
     def patch(self, obj: Object, patch: Patch, **options: Any) -> Object:
         self._nodes.clear()

@@ -4,11 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from controller.runtime.conditions import LONGEST_MESSAGE, shortened
+from controller.runtime.conditions import LONGEST_MESSAGE, SYNCED, shortened
 from controller.runtime.context import SyncContext
 from controller.runtime.results import Continue, Done, Outcome, RequeueAfter, Retry, Stop, Terminal
-
-SYNCED = "Synced"
 
 _VERBS = {Done: "finished", Stop: "waits", RequeueAfter: "waits", Retry: "failed", Terminal: "refused"}
 _ENTRY = re.compile(

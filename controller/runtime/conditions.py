@@ -8,6 +8,9 @@ import msgspec
 
 from informers import Manifest, Object
 
+# The condition that the runtime keeps on every resource.
+SYNCED = "Synced"
+
 # The API server's own limit for a condition's message is 32,768.
 LONGEST_MESSAGE = 8192
 

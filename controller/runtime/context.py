@@ -17,6 +17,7 @@ import msgspec
 from controller.kube.api import Patch, PatchType, Propagation
 from controller.kube.resources import SECRETS
 from controller.runtime.conditions import (
+    SYNCED,
     drop_condition,
     find_condition,
     merge_patch,
@@ -70,7 +71,7 @@ class SyncContext:
     def namespace(self) -> str:
         return self.object.namespace
 
-    # Reading. Only `read`, `refresh` and a changed reference cost a request.
+    # Reading. `get`, `list` and `owned` cost no request.
 
     def get(self, resource: Resource, name: str) -> Object | None:
         return self._snapshot.get(resource, self._namespace_of(resource), name)
@@ -104,6 +105,11 @@ class SyncContext:
         self.object, self._status = live, None
         forget_computed(self)
         return True
+
+    def still_exists(self) -> bool:
+        """Asks the server. Do so before adopting: the garbage collector deletes what a deleted owner takes in."""
+        live = self.read(self.object.resource, self.name)
+        return live is not None and live.uid == self.object.uid and not live.deleting
 
     def referenced(self, resource: Resource, name: str) -> Object | None:
         """An object of a kind that is watched by `references`. It is read once for each of its versions."""
@@ -144,6 +150,8 @@ class SyncContext:
         cache = references if references.is_only_way_to(resource) else self._snapshot
         found = cache.get(resource, namespace, name)
         if found is None:
+            if self._was_in_sync:
+                self._refuse_if_deleted()
             try:
                 return self.create(resource, manifest, owned=owned)
             except AlreadyExists:
@@ -342,6 +350,21 @@ class SyncContext:
         Ask in each sync until it is `done`. That is told once: store it, or the next call starts the job again.
         """
         return self._channel.tap.observe(f"job {name}", Job, lambda: self._wiring.state.jobs.poll(name, work))
+
+    @property
+    def _was_in_sync(self) -> bool:
+        synced = find_condition(stored_status(self.object), SYNCED) or {}
+        current = synced.get("observedGeneration") == self.object.generation
+        return current and synced.get("status") == "True" and not self.object.deleting
+
+    @per_sync
+    def _is_deleted(self) -> bool:
+        return not self.still_exists()
+
+    def _refuse_if_deleted(self) -> None:
+        """A missing child may be being collected, and would be made again and again until the cache tells."""
+        if self._is_deleted:
+            raise Conflict(f"{self.object.resource.kind} {self.name} has been deleted")
 
     def _believed_status(self) -> Manifest:
         stored = stored_status(self.object)

@@ -1,5 +1,13 @@
 from controller.runtime import Stop, resources
-from controller.testing import FakeCluster, Kubelet, Scenario, crash_sweep, stale_reads
+from controller.testing import (
+    FakeCluster,
+    Kubelet,
+    Scenario,
+    crash_sweep,
+    garbage_collector,
+    recreated_owner,
+    stale_reads,
+)
 from examples.tutorial.pages import CONTROLLER, PAGES, readiness
 
 
@@ -8,7 +16,7 @@ def page(html, **more):
 
 
 def serving():
-    cluster = FakeCluster(CONTROLLER, [page("old")], actors=[Kubelet()])
+    cluster = FakeCluster(CONTROLLER, [page("old")], actors=[Kubelet(), garbage_collector])
     cluster.settle()
     return cluster
 
@@ -34,3 +42,4 @@ def test_an_edit_survives_a_crash_at_every_write_and_stale_caches():
     edit = Scenario(start=serving, change=lambda cluster: cluster.apply(page("new")))
     assert crash_sweep(edit) > 0
     assert stale_reads(edit) > 0
+    assert recreated_owner(edit) > 0

@@ -14,7 +14,8 @@ import click
 import yaml
 
 from controller.kube.resources import PODS
-from controller.runtime.checklist import SYNCED, Entry, parse_entries
+from controller.runtime.checklist import Entry, parse_entries
+from controller.runtime.conditions import SYNCED
 from controller.sandbox.cluster import Sandbox
 from controller.sandbox.processes import Process
 from informers import Event, InformerFactory, Object, Resource, Scope

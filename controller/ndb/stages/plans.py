@@ -10,7 +10,8 @@ from controller.ndb.stages import credentials
 from controller.ndb.stages.children import save_plan
 from controller.ndb.stages.growth import REDISTRIBUTING
 from controller.runtime import Continue, RequeueAfter, StageResult, Stop, Terminal
-from controller.runtime.checklist import SYNCED, parse_entries
+from controller.runtime.checklist import parse_entries
+from controller.runtime.conditions import SYNCED
 
 REFUSED = "SpecRefused"
 

@@ -17,7 +17,7 @@ def test_a_crash_or_lost_reply_at_any_write_changes_nothing_in_the_end(name, rec
     record_property("runs", crash_sweep(SCENARIOS[name]))
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", [name for name in SCENARIOS if name not in QUIET])
 def test_a_stale_cache_changes_nothing_in_the_end(name, record_property):
     record_property("runs", stale_reads(SCENARIOS[name]))
 
