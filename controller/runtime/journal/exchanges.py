@@ -1,7 +1,6 @@
 """How a sync's questions are named and its failures kept, the same for recording and for replaying."""
 
 from collections.abc import Iterator
-from os.path import commonprefix
 
 from controller.kube.api import Request
 from controller.runtime.context import SyncContext
@@ -33,8 +32,9 @@ def error_of(failure: Failure) -> Exception:
     namesakes = [kind for kind in known if kind.__name__ == failure.type]
     stranger: type[Exception] = type(failure.type, (Exception,), {})
     # The nearest module, not the same one, since a later release may have moved the class.
+    parts = set(failure.module.split("."))
     kind = max(
-        namesakes, key=lambda kind: len(commonprefix([kind.__module__, failure.module])), default=stranger
+        namesakes, key=lambda kind: len(parts.intersection(kind.__module__.split("."))), default=stranger
     )
     error = Exception.__new__(kind)
     error.args = (failure.message,)
