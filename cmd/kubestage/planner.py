@@ -1,6 +1,8 @@
 """What applying some manifests would do. The controllers' own `plan` hooks decide; this only sets the scene."""
 
+import difflib
 import functools
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +20,8 @@ from kubestage.dry_apply import LAST_APPLIED, Proposal, dry_apply
 from kubestage.manifest_files import Document, ManifestError
 
 _FIELDS_NAMED = 6
+# One wrong letter. `InnoDBCluster`, which shares our API group, is further off than this.
+_SLIP_LIKENESS = 0.9
 
 
 class PlannedStep(NamedTuple):
@@ -73,7 +77,8 @@ class Planner:
             return resource
         # A slip in either field must not pass as "some other kind", with a plan of no changes.
         for ours in self._ours:
-            if kind.lower() == ours.kind.lower():
+            in_our_group = api_version.partition("/")[0] == ours.group
+            if kind == ours.kind or (in_our_group and _is_slip_for(kind, ours.kind)):
                 raise ManifestError(
                     f"{document.origin}: write apiVersion: {ours.api_version} and kind: {ours.kind}"
                 )
@@ -128,6 +133,11 @@ class Planner:
         return stored + [
             obj for obj in self._proposed.values() if obj.resource == scope.resource and scope.covers(obj)
         ]
+
+
+def _is_slip_for(typed: str, kind: str) -> bool:
+    plain = unicodedata.normalize("NFKC", typed).lower()
+    return difflib.SequenceMatcher(None, plain, kind.lower()).ratio() >= _SLIP_LIKENESS
 
 
 def _keys_woken(engine: Engine, proposal: Proposal) -> Iterator[str]:

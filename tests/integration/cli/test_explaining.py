@@ -155,6 +155,11 @@ def test_mistakes_get_a_cause_and_never_the_exit_code_for_changes(kubestage):
     assert "is for the namespace 'other'" in kubestage(
         "plan", "-f-", "-n", "default", input=elsewhere, code=1
     )
+    slip, neighbour = (
+        json.dumps({**ndb(), "kind": kind}).encode() for kind in ("NdbClustre", "InnoDBCluster")
+    )
+    assert "and kind: NdbCluster" in kubestage("plan", "-f-", input=slip, code=1)
+    assert "not planned: InnoDBCluster" in kubestage("plan", "-f-", input=neighbour)
     assert "No such option" in kubestage("plan", "--detailed-exitcode", "--tpyo", code=1)
     assert "there is no NdbCluster absent in the namespace" in kubestage("status", "ndb/absent", code=1)
     assert "not a kubestage journal" in kubestage("replay", __file__, code=1)
