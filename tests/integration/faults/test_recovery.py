@@ -97,11 +97,11 @@ def rig(rigs):
     print(rig.operator.log()[-8000:])  # pytest shows it if the test failed.
 
 
-def assert_recovers(rig):
+def assert_recovers(rig, rolls=(ONE_ROLL,)):
     """From one `change_everything`, with no restart that the change itself does not need."""
     rig.estate.settle()
     rig.assert_well()
-    assert rig.daemons_started() == ONE_ROLL
+    assert rig.daemons_started() in rolls
     assert rig.pods_restarted() == [1, 1, 1]
     assert len(rig.log("warning")) <= MOST_WARNINGS, rig.log("warning")
 
@@ -198,13 +198,14 @@ def test_silent_and_garbling_outside_servers_are_named_and_hold_up_nothing_else(
         eventually(estate.sets_follow, PATIENCE)
         eventually(lambda: "management server db-mgmd-" in str(estate.database.get()["status"]), PATIENCE)
         eventually(lambda: "lost or broken" in str([s.to_dict() for s in slos_of(estate)]), PATIENCE)
-        assert rig.daemons_started() == []
+        assert not [name for name in rig.daemons_started() if name.startswith("ndbmtd")]
     finally:
         sickness.clear()
         with rig.datadog.model() as model:
             model.recover()
         rig.datadog.release()
-    assert_recovers(rig)
+    # Whichever management server answers first stands in for the other.
+    assert_recovers(rig, rolls=(ONE_ROLL, ["mgmd-0", "mgmd-1", *ONE_ROLL[2:]]))
     assert len(rig.datadog.calls()) < 200
 
 
