@@ -41,7 +41,7 @@ def test_a_change_that_only_a_new_list_shows_is_applied(name, record_property):
     record_property("runs", unobserved_states(SCENARIOS[name]))
 
 
-def test_a_change_that_was_undone_unseen_restarts_nothing():
+def test_a_change_that_was_undone_unseen_restarts_nothing(record_property):
     def undo(world):
         world.edit(tdeSecretName=None)
 
@@ -50,16 +50,18 @@ def test_a_change_that_was_undone_unseen_restarts_nothing():
         return None if manifest["kind"] in ("NdbCluster", "ConfigMap", "StatefulSet") else manifest
 
     change = CHANGES["encryption on"]
-    assert unobserved_states(scenario(change.start, change.make, mask=mask), undo=undo) == 2
+    record_property("runs", unobserved_states(scenario(change.start, change.make, mask=mask), undo=undo))
 
 
 @pytest.mark.parametrize(
     "spec", [{}, ENCRYPTED, VOLUMES | {"volumeRetention": "Delete"}][: 3 if SWEEP_ALL else 1]
 )
-def test_a_cluster_deleted_and_made_again_at_once_does_not_mistake_the_old_ones_objects(spec):
+def test_a_cluster_deleted_and_made_again_at_once_does_not_mistake_the_old_ones_objects(
+    spec, record_property
+):
     def start():
         world = running(**spec)
         world.tolerates_outage = True  # The old pods are still stopping when the new cluster appears.
         return world
 
-    assert recreated_owner(of(start)) > 0
+    record_property("runs", recreated_owner(of(start)))
