@@ -1,6 +1,10 @@
-"""kopf with an index of pods by owner and a handler that only counts. It stores and posts nothing."""
+"""kopf with one handler, which files each pod under its owner. It stores and posts nothing.
+
+`@kopf.index` would be unfair: with it, the start takes time that grows with the square of the pods.
+"""
 
 import sys
+from collections import defaultdict
 
 import kopf
 
@@ -8,7 +12,7 @@ from tests.benchmarks.watchers.tally import Tally, report
 
 
 def main(namespace, step):
-    tally = Tally(int(step))
+    tally, by_owner = Tally(int(step)), defaultdict(dict)
 
     @kopf.on.startup()
     async def configure(settings, **_):
@@ -16,12 +20,10 @@ def main(namespace, step):
         settings.scanning.disabled = True
         report("started", True)
 
-    @kopf.index("v1", "pods", id="by_owner")
-    async def by_owner(body, **_):
-        return {body["metadata"]["ownerReferences"][0]["uid"]: dict(body)}
-
     @kopf.on.event("v1", "pods")
-    async def handle(by_owner, **_):
+    async def handle(event, name, **_):
+        pod = event["object"]
+        by_owner[pod["metadata"]["ownerReferences"][0]["uid"]][name] = pod
         if tally.add() == int(step):
             report("cached", sum(map(len, by_owner.values())))
 
