@@ -19,18 +19,20 @@ _WRITE_PAUSE = 0.005
 def cache(population, plan):
     """What each program has used once it is at rest, less the same with no pods."""
     fills = {"ours": _fill_ours, "go": _fill_go} | dict.fromkeys(_PYTHON_PEERS, _fill_peer)
-    empty = {name: [fill(population, name) for _ in range(plan.repeats)] for name, fill in fills.items()}
+    runs = dict.fromkeys(fills, plan.repeats) | {"kopf": 1}  # by far the slowest
+    empty = {name: [fill(population, name) for _ in range(runs[name])] for name, fill in fills.items()}
     population.seed()
     figures = defaultdict(list, pods=population.size, pod_bytes=len(population.sample()))
-    for _ in range(plan.repeats):
-        for name, fill in fills.items():
-            for measure, used in fill(population, name).items():
+    for number in range(plan.repeats):
+        for name in (name for name in fills if number < runs[name]):
+            for measure, used in fills[name](population, name).items():
                 figures[f"{name} {measure}"].append(used - median(run[measure] for run in empty[name]))
     return figures
 
 
 def usage(subject):
-    return {"cpu": subject.cpu_at_rest(), "memory": subject.memory(), "peak": subject.memory("VmHWM")}
+    cpu = subject.cpu_at_rest() - sum(subject.reports("started"))
+    return {"cpu": cpu, "memory": subject.memory(), "peak": subject.memory("VmHWM")}
 
 
 def fill(directory, kubeconfig, pods):

@@ -9,8 +9,8 @@ from informers import InformerFactory, Scope
 from tests.benchmarks import manifests
 from tests.benchmarks.lab import cluster, in_parallel, new_namespace, operator, require
 
-# As long as the Go operator was watched, and longer than the pause between two checks of a cluster's health.
-_REST_SECONDS = 90
+# Long enough for two checks of each cluster's health.
+_REST_SECONDS = 60
 
 
 class Fleet:

@@ -1,5 +1,6 @@
 """Rewrites what stands between `<!-- bench:NAME -->` and `<!-- bench:end -->` in the docs."""
 
+import os
 import re
 import textwrap
 
@@ -47,7 +48,12 @@ def _machine(records):
     loads = dict.fromkeys(map(number, sorted(record["load"] for record in records.values())))
     span = " to ".join(dict.fromkeys((next(iter(loads)), next(reversed(loads)))))
     minutes = sum(record["seconds"] for record in records.values()) / 60
+    busy = max(record["load"] for record in records.values()) > 2 * os.cpu_count()
     return (
         f"Measured on {'; and on '.join(machines)}. The servers shared those cores. "
         f"The load average before the run was {span}, and all rows took {minutes:.0f} minutes."
+    ) + (
+        " **The machine was busy with other work**, which multiplies elapsed times and inflates CPU times."
+        if busy
+        else ""
     )

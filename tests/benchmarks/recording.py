@@ -70,7 +70,10 @@ class _Handler(BaseHTTPRequestHandler):
         if "watch" in query:
             changes = server.changes if url.path.endswith("/pods") else queue.Queue()
             while True:
-                self._send(changes.get())
+                try:
+                    self._send(changes.get(timeout=10))
+                except queue.Empty:
+                    self._send(b"\n")  # or the watcher would take the link for dead
         if url.path.endswith("/pods"):
             start = int(query.get("continue", 0))
             end = min(start + int(query["limit"]), server.size)

@@ -9,6 +9,7 @@ from tests.benchmarks import manifests
 from tests.benchmarks.lab import cluster, new_namespace, operator, replica_set_controller, require
 from tests.benchmarks.watchers.ours import REPLICA_SETS
 
+_MOST_REPLICAS = 10_000
 _NEW_IMAGE = "registry.example.com/shop/web:1.28.0"
 
 
@@ -24,8 +25,9 @@ def scale(plan):
             with operator(sandbox, "--controllers=collaset") as ours:
                 _scale_up(sandbox, ours, COLLA_SETS, size, figures, "ours")
             _remove_all(sandbox)
-        with operator(sandbox, "--controllers=collaset") as ours:
-            _scale_up(sandbox, ours, COLLA_SETS, 10 * size, figures, "large")
+        if 10 * size <= _MOST_REPLICAS:
+            with operator(sandbox, "--controllers=collaset") as ours:
+                _scale_up(sandbox, ours, COLLA_SETS, 10 * size, figures, "large")
     return figures
 
 

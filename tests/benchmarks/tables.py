@@ -33,7 +33,8 @@ def number(value):
 
 
 def seconds(value):
-    return f"{number(value)} s"
+    # What is added is a difference of two runs, which a small size or a busy machine can drown.
+    return f"{number(value)} s" if value > 0 else "lost in the noise"
 
 
 def milliseconds(value):
@@ -45,8 +46,7 @@ def mebibytes(value):
 
 
 def times(ours, other):
-    # At a tiny scale a difference can drown in the noise.
-    return f"{number(ours / other)}x" if other > 0 else "unknown"
+    return f"{number(ours / other)}x" if min(ours, other) > 0 else "unknown"
 
 
 def _met(condition):
@@ -55,7 +55,8 @@ def _met(condition):
 
 def _beside(work, figures, measure, peer, unit, limit=None):
     ours, other = figures[f"ours {measure}"], figures[f"{peer} {measure}"]
-    target = (f"{limit:g}x", _met(ours <= limit * other)) if limit else ("", "")
+    met = _met(ours <= limit * other) if limit and min(ours, other) > 0 else "unknown"
+    target = (f"{limit:g}x", met) if limit else ("", "")
     return work, unit(ours), f"{NAMES[peer]}: {unit(other)}", times(ours, other), *target
 
 
@@ -156,7 +157,7 @@ def tenfold(found):
             lines.append(
                 _growth(f"{work} (recorded)", size, f[f"small {measure}"], f[f"large {measure}"], unit)
             )
-    if f := found.get("scale"):
+    if "large seconds" in (f := found.get("scale", {})):
         for text, measure, unit in (
             ("time", "seconds", seconds),
             ("CPU", "cpu", seconds),
@@ -234,7 +235,7 @@ def sizing(found):
         lines = [
             ("The process, with nothing to look after", mebibytes(f["empty memory"])),
             ("100 NdbClusters of five pods", mebibytes(100 * each_cluster)),
-            ("1,000 pods that a CollaSet has just made", mebibytes(100 * s["large memory"] / s["pods"])),
+            ("1,000 pods that a CollaSet has just made", mebibytes(1000 * s["ours memory"] / s["pods"])),
             ("1,000 running pods that are only cached", mebibytes(1000 * c["ours memory"] / c["pods"])),
         ]
     return Table("Sizing", ("For", "Memory"), lines)

@@ -10,6 +10,7 @@ def test_a_target_is_judged_by_medians_and_a_miss_is_shown():
     cpu = {"pods": 10, "ours cpu": 1, "go cpu": 1, "go seconds": [2, 2, 50]}
     assert verdicts("scale", **cpu, **{"ours seconds": [1, 3, 90]}) == ["yes", ""]
     assert verdicts("scale", **cpu, **{"ours seconds": [1, 3.1, 4]}) == ["**no**", ""]
+    assert verdicts("scale", **cpu, **{"ours seconds": [-0.1]}) == ["unknown", ""]
 
 
 def test_latency_may_be_twice_the_idle_figure_or_ten_milliseconds_over_it():

@@ -6,7 +6,7 @@ import threading
 from kubernetes import client, config
 from kubernetes.informer import SharedInformer
 
-from tests.benchmarks.watchers.tally import Tally, report
+from tests.benchmarks.watchers.tally import Tally, report, report_start
 
 
 def main(namespace, step):
@@ -21,8 +21,8 @@ def main(namespace, step):
 
     informer.add_event_handler("ADDED", handle)
     informer.add_event_handler("MODIFIED", handle)
+    report_start()
     informer.start()
-    report("started", True)
     threading.Event().wait()
 
 

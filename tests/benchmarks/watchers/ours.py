@@ -10,7 +10,7 @@ from controller.kube.resources import PODS
 from controller.runtime import Continue, Controller, Manager, any_change, configure_logs, connect, owns
 from controller.runtime.journal.writer import Journal
 from informers import Resource
-from tests.benchmarks.watchers.tally import STAMP, Tally, report
+from tests.benchmarks.watchers.tally import STAMP, Tally, report, report_start
 
 REPLICA_SETS = Resource("apps", "v1", "replicasets", "ReplicaSet")
 _ROUTINE_SYNC_SECONDS = 0.001
@@ -78,4 +78,6 @@ def _of_pods(stage):
 if __name__ == "__main__":
     configure_logs()
     build = {"cache": cache, "events": events, "latency": latency}[sys.argv[1]]
-    build(connect(os.environ["KUBECONFIG"]), *sys.argv[2:]).run()
+    manager = build(connect(os.environ["KUBECONFIG"]), *sys.argv[2:])
+    report_start()
+    manager.run()

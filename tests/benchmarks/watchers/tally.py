@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import time
 
 # The annotation that each of the benchmark's writes sets.
 STAMP = "bench.kubestage.io/stamp"
@@ -11,6 +12,11 @@ STAMP = "bench.kubestage.io/stamp"
 def report(kind, value):
     # One write, so that the lines of two threads do not mix.
     os.write(1, json.dumps({kind: value}).encode() + b"\n")
+
+
+def report_start():
+    """With the CPU time of the imports, which varies by more than a small cache costs."""
+    report("started", time.process_time())
 
 
 class Tally:

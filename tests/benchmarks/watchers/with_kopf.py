@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import kopf
 
-from tests.benchmarks.watchers.tally import Tally, report
+from tests.benchmarks.watchers.tally import Tally, report, report_start
 
 
 def main(namespace, step):
@@ -18,7 +18,7 @@ def main(namespace, step):
     async def configure(settings, **_):
         settings.posting.enabled = False
         settings.scanning.disabled = True
-        report("started", True)
+        report_start()
 
     @kopf.on.event("v1", "pods")
     async def handle(event, name, **_):
