@@ -228,8 +228,10 @@ def test_a_metadata_watch_keeps_nothing_of_a_secret(follow, client, namespace):
     assert "data" not in cached.to_dict()
 
 
-def test_stopping_ends_a_blocked_read(follow, proxy):
+def test_stopping_ends_a_blocked_read(follow, put, proxy):
     follower = follow()
+    put("a")
+    follower.reaches({"a": "1"})  # so the stream is open, and is what the reflector reads
     proxy.stall()
     follower.factory.stop(timeout=30)
     assert [thread.name for thread in follower.informer.threads if thread.is_alive()] == []
