@@ -79,3 +79,14 @@ def deletion_keeps_what_a_new_cluster_needs_to_open_the_data(cluster, kubectl, s
     assert cluster.create(**spec, volumeRetention="Delete").settle().has_row(password=password)
     kubectl("delete", "ndb/db", "--timeout=200s")
     eventually(lambda: not kept())
+
+
+def test_an_autoscaler_scales_the_sql_servers(sandbox, namespace, operator_process, kubectl):
+    """The sandbox has no metrics, so the real autoscaler acts on its lower bound alone."""
+    start_operator(operator_process)
+    cluster = Running(sandbox, namespace).create().settle()
+    with cluster.starts() as started:
+        kubectl("autoscale", "ndb/db", "--min=2", "--max=3")
+        eventually(lambda: cluster.get()["spec"].get("mysqlNode", {}).get("nodeCount") == 2, 120)
+        cluster.settle()
+    assert started == ["mysqld-1"]
