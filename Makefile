@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/kubestage demo
 
 test: .venv/installed
-	$(BIN)/pytest -q --numprocesses=3 --dist=loadfile
+	$(BIN)/pytest -q --numprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 lint: .venv/installed
 	$(BIN)/ruff check .
