@@ -25,13 +25,16 @@ SCENARIOS = {name: of(change.start, change.make) for name, change in CHANGES.ite
     "takeover": of(lambda: World.made_by_upstream("full")),
 }
 
+# Removing a restart request rightly writes nothing, so there is nothing to interrupt.
+WRITING = [name for name in SCENARIOS if name != "restart request removed"]
 
-@pytest.mark.parametrize("name", chosen(SCENARIOS, "another key Secret", "root host", "volumes grown"))
+
+@pytest.mark.parametrize("name", chosen(WRITING, "another key Secret", "root host", "volumes grown"))
 def test_a_crash_or_lost_reply_at_any_write_changes_nothing(name, record_property):
     record_property("runs", crash_sweep(SCENARIOS[name]))
 
 
-@pytest.mark.parametrize("name", chosen(SCENARIOS, "data nodes added"))
+@pytest.mark.parametrize("name", chosen(WRITING, "data nodes added"))
 def test_a_stale_cache_of_any_kind_changes_nothing(name, record_property):
     record_property("runs", stale_reads(SCENARIOS[name], moments=3 if SWEEP_ALL else 1))
 
