@@ -71,9 +71,8 @@ class Sql(Port):
 
     @effect
     @abstractmethod
-    def redistribute(self, login: SqlLogin, table: NdbTable) -> None:
+    def redistribute(self, login: SqlLogin, table: NdbTable) -> str:
         """Spreads a table over all node groups and frees the space that it left. This can take hours.
 
-        A table that was dropped meanwhile is no error. Nor is one with a fixed number of partitions,
-        which stays where it is.
+        A table that was dropped meanwhile is no error. Returns why the table stays where it is, if it does.
         """

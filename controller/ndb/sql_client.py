@@ -76,7 +76,7 @@ class SqlClient(Sql):
             sorted(NdbTable(schema, name, primaries.get((schema, name), 0)) for schema, name in names)
         )
 
-    def redistribute(self, login: SqlLogin, table: NdbTable) -> None:
+    def redistribute(self, login: SqlLogin, table: NdbTable) -> str:
         name = f"{identifier(table.schema)}.{identifier(table.name)}"
         with self._converse(login) as server:
             try:
@@ -85,13 +85,16 @@ class SqlClient(Sql):
                     timeout=REDISTRIBUTION_TIMEOUT,
                 )
             except StatementFailed as error:
-                if error.number in (*_GONE, _PARTITIONED_BY_HAND):
-                    return
+                if error.number in _GONE:
+                    return ""
+                if error.number == _PARTITIONED_BY_HAND:
+                    return "it names its own partitions, or their number"
                 raise SqlFailed(f"reorganizing {name}: {error}") from None
             # OPTIMIZE reports its failures as rows.
             for _, _, kind, text in server.run(f"OPTIMIZE TABLE {name}", timeout=REDISTRIBUTION_TIMEOUT):
                 if kind.lower() == "error":
                     raise SqlFailed(f"optimizing {name}: {text}")
+        return ""
 
     @contextmanager
     def _converse(self, login: SqlLogin) -> Iterator[Conversation]:

@@ -17,6 +17,7 @@ in_job = contextvars.ContextVar("in_job", default=False)
 class Job(msgspec.Struct, frozen=True):
     done: bool = False
     error: str | None = None
+    note: str = ""  # what the work returned, if that is text
 
 
 class Jobs:
@@ -48,14 +49,14 @@ class Jobs:
 
     def _run(self, name: str, work: Callable[[], object]) -> None:
         in_job.set(True)
-        problem = None
+        problem = returned = None
         try:
-            work()
+            returned = work()
         except (PortError, NotLeading) as error:
             problem = str(error) or type(error).__name__
         except Exception as error:
             logger.exception("The job {!r} raised", name)
             problem = f"{type(error).__name__}: {error}"
         with self._lock:
-            self._jobs[name] = Job(done=True, error=problem)
+            self._jobs[name] = Job(done=True, error=problem, note=returned if isinstance(returned, str) else "")
         self._on_done()

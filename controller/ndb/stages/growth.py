@@ -98,6 +98,9 @@ def _redistribute(ctx: NdbContext, progress: _Progress) -> StageResult:
     where = f"table {progress.done + 1} of {len(progress.tables)}, {name}"
     if job.error:
         return Retry("RedistributionFailed", f"{where}: {job.error}", at_least=_RETRY_SECONDS)
+    if job.note:
+        advice = f"{name} stays on its old data nodes, since {job.note}: add partitions to it yourself"
+        ctx.event("TableNotRedistributed", advice, warning=True)
     return (
         Continue()
         if job.done

@@ -135,7 +135,7 @@ def test_a_table_with_partitions_of_its_own_does_not_stop_the_redistribution(pod
     )
     with pytest.raises(pymysql.MySQLError, match="1511"):
         pod.query("ALTER TABLE fixed.t ALGORITHM=INPLACE, REORGANIZE PARTITION")
-    sql.redistribute(LOGIN, NdbTable("fixed", "t", 2))
+    assert "its own partitions" in sql.redistribute(LOGIN, NdbTable("fixed", "t", 2))
 
 
 def test_a_wrong_password_is_denied_and_not_repeated(sql):

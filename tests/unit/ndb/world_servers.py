@@ -133,12 +133,15 @@ class MemorySql(Sql):
             raise SqlUnreachable("no complete reply in time")
         if site.redistribution == "fails":
             raise SqlFailed("error 1296: Got error 827 from NDBCLUSTER")
+        if site.redistribution == "declines":
+            return "it names its own partitions"
         if (table.schema, table.name) in site.cluster.database.tables:
             try:
                 requests.place_table(site.cluster, node, (table.schema, table.name))
             except RefusedError as refusal:
                 raise SqlFailed(f"error 1296: Got error {refusal.code} from NDBCLUSTER") from None
             site.reorganized.append(f"{table.schema}.{table.name}")
+        return ""
 
     def _log_in(self, login):
         if login.pod.ip not in self._backend.sql:
