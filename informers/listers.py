@@ -1,11 +1,35 @@
 """Reading caches."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from informers.objects import Object, Resource, key_of
 from informers.selectors import Selector, SelectorLike
 from informers.store import NAMESPACE, OWNER, Indexer, Store
+
+
+def label_indexers(labels: Iterable[str]) -> dict[str, Indexer]:
+    """With these, listing one namespace by one value of such a label looks at no other objects."""
+    return {_index_of(label): _by_value_of(label) for label in labels}
+
+
+def _index_of(label: str) -> str:
+    return f"label {label}"
+
+
+@functools.cache  # an informer takes an index twice only if it is the same function
+def _by_value_of(label: str) -> Indexer:
+    return lambda obj: [key_of(obj.namespace, obj.labels[label])] if label in obj.labels else []
+
+
+def _candidates(store: Store, namespace: str, selector: Selector) -> list[Object]:
+    if not namespace:
+        return store.all()
+    for each in selector.requirements:
+        if each.operator == "In" and len(each.values) == 1 and _index_of(each.key) in store.indexers:
+            return store.by_index(_index_of(each.key), key_of(namespace, each.values[0]))
+    return store.by_index(NAMESPACE, namespace)
 
 
 class Lister:
@@ -31,14 +55,9 @@ class Lister:
 
     def list(self, namespace: str = "", selector: SelectorLike = None) -> list[Object]:
         """The objects of one namespace, or of all, in no particular order."""
-        if namespace:
-            found = self.by_index(NAMESPACE, namespace)
-        else:
-            found = [obj for store in self._stores for obj in store.all()]
-        if selector is None:
-            return found
         wanted = Selector.of(selector)
-        return [obj for obj in found if wanted.matches(obj.labels)]
+        found = [obj for store in self._stores for obj in _candidates(store, namespace, wanted)]
+        return [obj for obj in found if wanted.matches(obj.labels)] if wanted.requirements else found
 
 
 class FakeLister(Lister):

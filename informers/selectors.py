@@ -89,6 +89,8 @@ class Selector:
     @classmethod
     def of(cls, selector: "SelectorLike") -> "Selector":
         """From text, from labels that must all be present, or from None for everything."""
+        if selector is None:
+            return EVERYTHING
         if isinstance(selector, Selector):
             return selector
         if isinstance(selector, str):

@@ -8,6 +8,7 @@ from controller.runtime.definition import Controller
 from controller.runtime.gate import Cache
 from controller.runtime.watches import Watch, controller_key, keys_named_by
 from informers import Event, Lister, Object, Resource, Scope
+from informers.listers import label_indexers
 from informers.store import Indexer
 
 
@@ -50,8 +51,10 @@ class Caches(Generic[AnyInformer]):
             informers = [
                 informer_for(Scope(watch.resource, at, watch.selector, watch.metadata_only)) for at in places
             ]
+            # A watch on any value of a label is for objects that the stages then list by one value of it.
+            labels = [each.key for each in watch.selector.requirements if each.operator == "Exists"]
             for informer in informers:
-                informer.add_indexers(watch.indexers)
+                informer.add_indexers({**watch.indexers, **label_indexers(labels)})
                 self.feeds.append((informer, functools.partial(self._keys, watch)))
             lister = Lister(watch.resource, [informer.store for informer in informers])
             (self.identities if watch.metadata_only else self.listers)[watch.resource] = lister

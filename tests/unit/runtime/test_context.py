@@ -9,11 +9,12 @@ from controller.runtime import (
     Sensitive,
     Stop,
     SyncContext,
+    owns,
     per_sync,
     references,
 )
 from controller.testing import FakeCluster
-from informers import AlreadyExists, Conflict, Invalid
+from informers import AlreadyExists, Conflict, Invalid, Selector
 from tests.unit.runtime.widgets import (
     OURS,
     WIDGETS,
@@ -196,3 +197,24 @@ def test_an_unguarded_patch_tells_a_newer_object_from_an_invalid_edit(cluster):
     cluster.apply(config_map("a-0"))
     with pytest.raises(Conflict, match="ConfigMap a-0 was deleted and made again"):
         ctx.patch(seen, {"data": {"a": "b"}}, guard=False)
+
+
+def test_listing_by_one_value_of_a_watched_label_looks_at_no_other_objects(monkeypatch):
+    def part(name, namespace="default", **labels):
+        metadata = {"name": name, "namespace": namespace, "labels": labels}
+        return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
+
+    others = [part(f"other-{number}", of="b") for number in range(5)]
+    parts = [part("x", of="a", size="big"), part("y", of="a"), part("z", "elsewhere", of="a"), *others]
+    controller = widgets(watches=[owns(CONFIG_MAPS, "of")])
+    ctx = FakeCluster(controller, [widget(), *parts]).context("a")
+    looked_at, matches = set(), Selector.matches
+    monkeypatch.setattr(
+        Selector, "matches", lambda self, labels: looked_at.add(labels["of"]) or matches(self, labels)
+    )
+
+    assert [each.name for each in ctx.list(CONFIG_MAPS, {"of": "a"})] == ["x", "y"]
+    assert [each.name for each in ctx.list(CONFIG_MAPS, "of=a,size")] == ["x"]
+    assert looked_at == {"a"}
+    assert len(ctx.list(CONFIG_MAPS, "of in (a,b)")) == 7
+    assert [each.name for each in ctx.list(CONFIG_MAPS, "of=a", all_namespaces=True)] == ["x", "y", "z"]
