@@ -252,6 +252,10 @@ class SyncContext:
             self._status = self._believed_status()
         return self._status
 
+    @property
+    def has_status_draft(self) -> bool:
+        return self._status is not None
+
     def condition(self, type: str) -> Manifest | None:
         return find_condition(self.status, type)
 

@@ -1,9 +1,11 @@
 """A controller at work, without threads: events go in, and each key that is taken gets a sync."""
 
+import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
+import msgspec
 from loguru import logger
 
 from controller.kube.api import Client
@@ -15,9 +17,10 @@ from controller.runtime.definition import Controller
 from controller.runtime.environment import Environment, Tap
 from controller.runtime.gate import PATIENCE, Gate
 from controller.runtime.jobs import Jobs
+from controller.runtime.logs import running_sync
 from controller.runtime.memory import Memory
 from controller.runtime.references import References
-from controller.runtime.results import Outcome, RequeueAfter, Retry
+from controller.runtime.results import Continue, Outcome, RequeueAfter, Retry
 from controller.runtime.snapshot import Snapshot
 from controller.runtime.sync import has_work, sync
 from controller.runtime.wiring import ObjectState, Wiring
@@ -32,7 +35,7 @@ _SOONEST_AFTER_FAILURE = 1.0
 _ROUTINE_CONFLICTS = 12
 
 
-class SyncReport(NamedTuple):
+class SyncReport(msgspec.Struct, frozen=True):
     controller: Controller[Any]
     object: Object  # as the sync found it
     outcome: Outcome
@@ -85,6 +88,9 @@ class Engine:
         self._environment = environment
         self._observers = [*observers, *([recorder] if recorder else [])]
         self._recorder = recorder
+        self._client = Client(environment.api)
+        # Counted, since asking the system for a random id would hand the interpreter to another thread.
+        self._sync_ids = itertools.count(environment.chance.getrandbits(31))
         self._states: dict[str, ObjectState] = {}
 
     def notice(self, keys_of: Callable[[Event], set[str]], event: Event) -> None:
@@ -102,10 +108,12 @@ class Engine:
         if obj is None or not has_work(self.controller, obj):
             self.queue.forget(key)
             return None
-        sync_id = f"{self._environment.chance.getrandbits(32):08x}"
-        with logger.contextualize(controller=self.controller.name, key=key, sync=sync_id):
+        token = running_sync.set((self.controller.name, key, next(self._sync_ids)))
+        try:
             report = self._sync(obj)
             self._log(report, self._states[key])
+        finally:
+            running_sync.reset(token)
         self._schedule(key, report.outcome, report.context.wake_in)
         for observer in self._observers:
             observer.synced(report)
@@ -136,7 +144,7 @@ class Engine:
 
     def _admit(self, key: str) -> bool:
         try:
-            admitted = self.gate.admit(key, Client(self._environment.api))
+            admitted = self.gate.admit(key, self._client)
         except ApiError as error:
             logger.debug("Cannot learn yet what became of a write for {}: {}", key, error)
             self.queue.retry(key, at_least=error.retry_after or 0.0)
@@ -186,6 +194,9 @@ class Engine:
             state.logged = news
         # A controller of other people's objects, such as pods, would log a line for each step of each.
         quiet = routine or not (outcome.failed or self.controller.synced_condition)
+        if quiet and isinstance(outcome.result, Continue):  # by far the most syncs
+            logger.debug("In sync")
+            return
         bug = None if routine else next((run.bug for run in outcome.runs if run.bug), None)
         level = "DEBUG" if quiet else "ERROR" if bug else "WARNING" if outcome.failed else "INFO"
         text = "; ".join(map(str, checklist.entries_of(outcome))) or "In sync"

@@ -115,6 +115,9 @@ class Gate:
 
     def admit(self, key: str, client: Client) -> bool:
         """Whether the key may be synced now. If not, it is parked and will be released. May raise `ApiError`."""
+        with self._lock:
+            if key not in self._debts and key not in self._doubts and key not in self._parked:
+                return True
         self._settle_doubts(key, client)
         now = self._clock()
         with self._lock:

@@ -58,5 +58,7 @@ class Jobs:
             logger.exception("The job {!r} raised", name)
             problem = f"{type(error).__name__}: {error}"
         with self._lock:
-            self._jobs[name] = Job(done=True, error=problem, note=returned if isinstance(returned, str) else "")
+            self._jobs[name] = Job(
+                done=True, error=problem, note=returned if isinstance(returned, str) else ""
+            )
         self._on_done()

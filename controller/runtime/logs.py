@@ -5,6 +5,7 @@ import logging
 import sys
 import threading
 import traceback
+from contextvars import ContextVar
 from datetime import UTC
 from typing import TYPE_CHECKING, Literal, TextIO
 
@@ -14,6 +15,10 @@ if TYPE_CHECKING:
     from loguru import Message, Record
 
 LogFormat = Literal["text", "json"]
+
+# Looked up only for a line that is written. Loguru's `contextualize` would cost more than an empty sync.
+running_sync: ContextVar[tuple[str, str, int] | None] = ContextVar("running_sync", default=None)
+running_stage: ContextVar[str] = ContextVar("running_stage", default="")
 
 # Messages quote users' text, which must neither forge a line nor steer a terminal.
 _ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)}
@@ -29,10 +34,18 @@ def configure_logs(level: str = "info", format: LogFormat = "text", stream: Text
         target.flush()
 
     logger.remove()
+    logger.configure(patcher=_add_running_sync)
     logger.add(write, level=level.upper(), format=lambda record: "", diagnose=False, backtrace=False)
     logging.basicConfig(handlers=[_FromLibraries()], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     threading.excepthook = _thread_died
+
+
+def _add_running_sync(record: "Record") -> None:
+    if running := running_sync.get():
+        controller, key, number = running
+        where = {"controller": controller, "key": key, "sync": f"{number:08x}", "stage": running_stage.get()}
+        record["extra"] = where | record["extra"]
 
 
 def _text_line(record: "Record") -> str:

@@ -82,18 +82,9 @@ class Outcome:
         told = Done() if isinstance(worst.result, Continue) else worst.result
         self.reason = told.reason
         self.message = told.message
-
-    @property
-    def converged(self) -> bool:
-        return isinstance(self.result, (Continue, Done))
-
-    @property
-    def failed(self) -> bool:
-        return isinstance(self.result, (Retry, Terminal))
-
-    @property
-    def lost_a_race(self) -> bool:
-        return isinstance(self.result, Retry) and self.reason == CONFLICT
+        self.converged = isinstance(told, Done)
+        self.failed = isinstance(told, (Retry, Terminal))
+        self.lost_a_race = isinstance(told, Retry) and told.reason == CONFLICT
 
     def __repr__(self) -> str:
         return f"<Outcome {self.result!r} at {self.stage!r}>" if self.stage else "<Outcome converged>"

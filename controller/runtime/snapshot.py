@@ -40,7 +40,7 @@ class Snapshot:
         return self._query(
             resource,
             (resource, namespace, selector),
-            lambda lister: lister.list(namespace, selector if selector.requirements else None),
+            lambda lister: lister.list(namespace, selector),
             lambda obj: namespace in ("", obj.namespace) and selector.matches(obj.labels),
         )
 
@@ -53,8 +53,9 @@ class Snapshot:
         )
 
     def pin(self, obj: Object) -> None:
-        with self._lock:
-            self._admit(obj.resource, [obj])
+        """Before anything is read."""
+        self._current[obj.resource] = {obj.key: obj}
+        self.inputs.append(obj)
 
     def wrote(self, resource: Resource, key: str, obj: Object | None) -> None:
         with self._lock:

@@ -4,10 +4,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from loguru import logger
-
 from controller.runtime.context import SyncContext
 from controller.runtime.errors import DeadlineExceeded, NameTaken, NotLeading
+from controller.runtime.logs import running_stage
 from controller.runtime.ports import PortError
 from controller.runtime.results import CONFLICT, Continue, Done, Retry, StageResult, StageRun, Terminal
 from informers import AlreadyExists, ApiError, Conflict, MalformedObject
@@ -48,15 +47,17 @@ def run_stages(stages: Sequence[Stage[C]], ctx: C, check_deadline: Callable[[], 
 
 def attempt(name: str, stage: Stage[C], ctx: C, check_deadline: Callable[[], object]) -> StageRun:
     began, bug = time.perf_counter(), None
-    with logger.contextualize(stage=name):
-        try:
-            check_deadline()
-            result = stage(ctx)
-            if not isinstance(result, StageResult):
-                raise TypeError(f"the stage returned {result!r}, not a result such as Continue()")
-        except Exception as error:  # the boundary between a controller's code and the worker
-            result = result_of(error)
-            bug = error if result.reason == INTERNAL_ERROR else None
+    token = running_stage.set(name)
+    try:
+        check_deadline()
+        result = stage(ctx)
+        if not isinstance(result, StageResult):
+            raise TypeError(f"the stage returned {result!r}, not a result such as Continue()")
+    except Exception as error:  # the boundary between a controller's code and the worker
+        result = result_of(error)
+        bug = error if result.reason == INTERNAL_ERROR else None
+    finally:
+        running_stage.reset(token)
     return StageRun(name, result, time.perf_counter() - began, bug)
 
 

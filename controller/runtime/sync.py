@@ -4,12 +4,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from controller.runtime import checklist
 from controller.runtime.context import SyncContext
 from controller.runtime.definition import Controller
-from controller.runtime.results import Continue, Outcome, StageResult, StageRun
+from controller.runtime.results import Continue, Outcome, StageResult
 from controller.runtime.stages import C, Stage, attempt, run_stages
 from controller.runtime.wiring import Wiring
 from informers import NotFound, Object
@@ -17,6 +18,7 @@ from informers import NotFound, Object
 # A lost race is not worth a status write, which would probably lose too. This many in a row are.
 _QUIET_CONFLICTS = 5
 REMOVE_FINALIZER = "remove finalizer"
+_NOTHING_YET = Outcome(())
 
 
 def stages_for(controller: Controller[C], obj: Object) -> Sequence[Stage[C]]:
@@ -33,51 +35,45 @@ def has_work(controller: Controller[Any], obj: Object) -> bool:
 def sync(controller: Controller[C], ctx: C, wiring: Wiring, failures: int) -> Outcome:
     """`failures` counts the syncs of this object that failed just before."""
 
-    def chore(name: str, stage: Stage[C]) -> list[StageRun]:
+    def after(outcome: Outcome, name: str, chore: Callable[[], None]) -> Outcome:
         """The runtime's own steps show in the outcome only when they fail."""
-        run = attempt(name, stage, ctx, wiring.channel.allow_one_more_request)
-        return [] if isinstance(run.result, Continue) else [run]
+        run = attempt(name, partial(_as_stage, chore), ctx, wiring.channel.allow_one_more_request)
+        return outcome if isinstance(run.result, Continue) else Outcome([*outcome.runs, run])
 
-    deleting = ctx.object.deleting
-    runs: list[StageRun] = []
-    if controller.finalizer and not deleting:
-        runs += chore("add finalizer", lambda ctx: _set_finalizer(ctx, controller.finalizer, present=True))
-    if not runs:
-        runs += run_stages(stages_for(controller, ctx.object), ctx, wiring.channel.check_deadline)
-    staged = Outcome(runs)
-    if staged.lost_a_race and failures < _QUIET_CONFLICTS:
-        return staged
+    def after_status(outcome: Outcome) -> Outcome:
+        if not (controller.synced_condition or ctx.has_status_draft):
+            return outcome
+        return after(outcome, "write status", partial(_write_status, controller, ctx, outcome))
 
-    def outcome() -> Outcome:
-        return staged if len(runs) == len(staged.runs) else Outcome(runs)
-
-    def write_status() -> list[StageRun]:
-        return chore("write status", lambda ctx: _write_status(controller, ctx, outcome()))
-
-    if report := controller.report:
-        runs += chore("report", lambda ctx: _report(report, ctx, staged))
-    releasing = bool(controller.finalizer) and deleting and outcome().converged
+    finalizer, deleting, outcome = controller.finalizer, ctx.object.deleting, _NOTHING_YET
+    if finalizer and not deleting:
+        outcome = after(outcome, "add finalizer", partial(_set_finalizer, ctx, finalizer, present=True))
+    if outcome.converged:
+        outcome = Outcome(run_stages(stages_for(controller, ctx.object), ctx, wiring.channel.check_deadline))
+    if outcome.lost_a_race and failures < _QUIET_CONFLICTS:
+        return outcome
+    if controller.report:
+        outcome = after(outcome, "report", partial(controller.report, ctx, outcome))
+    releasing = bool(finalizer) and deleting and outcome.converged
     # Once a release has been refused, saying "all passed" before each new try would make the status flap.
     status_waits = releasing and checklist.stopped_at(ctx, REMOVE_FINALIZER)
     if not status_waits:
-        runs += write_status()
-    if outcome().converged:
+        outcome = after_status(outcome)
+    if outcome.converged:
         wiring.forget_unused()
         if releasing:
-            runs += chore(
-                REMOVE_FINALIZER, lambda ctx: _set_finalizer(ctx, controller.finalizer, present=False)
-            )
-            if (status_waits or outcome().failed) and not outcome().lost_a_race:
-                runs += write_status()
-    return outcome()
+            outcome = after(outcome, REMOVE_FINALIZER, partial(_set_finalizer, ctx, finalizer, present=False))
+            if (status_waits or outcome.failed) and not outcome.lost_a_race:
+                outcome = after_status(outcome)
+    return outcome
 
 
-def _report(report: Callable[[C, Outcome], None], ctx: C, outcome: Outcome) -> StageResult:
-    report(ctx, outcome)
+def _as_stage(chore: Callable[[], None], ctx: SyncContext) -> StageResult:
+    chore()
     return Continue()
 
 
-def _write_status(controller: Controller[C], ctx: C, outcome: Outcome) -> StageResult:
+def _write_status(controller: Controller[C], ctx: C, outcome: Outcome) -> None:
     if controller.synced_condition:
         checklist.record(ctx, outcome)
     try:
@@ -85,10 +81,9 @@ def _write_status(controller: Controller[C], ctx: C, outcome: Outcome) -> StageR
     except NotFound:
         if ctx.refresh():
             raise  # the object is there, so its CRD has no status subresource
-    return Continue()
 
 
-def _set_finalizer(ctx: SyncContext, finalizer: str, *, present: bool) -> StageResult:
+def _set_finalizer(ctx: SyncContext, finalizer: str, *, present: bool) -> None:
     finalizers = ctx.object.finalizers
     if (finalizer in finalizers) != present:
         wanted = (
@@ -96,4 +91,3 @@ def _set_finalizer(ctx: SyncContext, finalizer: str, *, present: bool) -> StageR
         )
         # The patch replaces the whole list, so its guard is what keeps other controllers' entries safe.
         ctx.patch(ctx.object, {"metadata": {"finalizers": wanted}})
-    return Continue()

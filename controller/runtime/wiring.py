@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from controller.runtime.channel import Channel
 from controller.runtime.environment import Environment
 from controller.runtime.jobs import Jobs
@@ -24,8 +26,7 @@ class ObjectState:
     logged: tuple[str, str, str] | None = None
 
 
-@dataclass(slots=True)
-class Wiring:
+class Wiring(msgspec.Struct):
     event_source: str
     settings: Any
     object: Object
@@ -38,5 +39,7 @@ class Wiring:
 
     def forget_unused(self) -> None:
         """After a sync that converged: what it did not ask for will not be needed again."""
-        self.memory.forget_unused()
-        self.references.forget_unused()
+        if self.state.memory:
+            self.memory.forget_unused()
+        if self.state.referenced:
+            self.references.forget_unused()

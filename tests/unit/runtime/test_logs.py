@@ -7,7 +7,9 @@ import threading
 import pytest
 from loguru import logger
 
-from controller.runtime import configure_logs
+from controller.runtime import Stop, configure_logs
+from controller.testing import FakeCluster
+from tests.unit.runtime.widgets import widget, widgets
 
 
 @pytest.fixture
@@ -26,7 +28,7 @@ def logs(monkeypatch):
     logger.add(lambda line: sys.stderr.write(line), diagnose=False)
 
 
-def test_a_json_line_carries_the_syncs_context(logs):
+def test_a_json_line_carries_its_context(logs):
     stream = logs("info", "json")
     with logger.contextualize(controller="ndb", key="shop/db", stage="readiness"):
         logger.debug("not shown")
@@ -64,3 +66,21 @@ def test_a_librarys_warning_keeps_the_format(logs):
     stream = logs("info", "json")
     logging.getLogger("urllib3").warning("odd %s", "header")
     assert json.loads(stream.getvalue())["message"] == "urllib3: odd header"
+
+
+def test_each_line_of_a_sync_names_it_and_no_other_line_does(logs):
+    def speak(ctx):
+        ctx.concurrently([lambda: logger.info("from a stage")])
+        return Stop("Waiting")
+
+    stream = logs("info", "json")
+    cluster = FakeCluster(widgets(speak), [widget()])
+    cluster.sync("a")
+    cluster.sync("a")
+    logger.info("afterwards")
+
+    first, outcome, second, last = map(json.loads, stream.getvalue().splitlines())
+    for line in (first, outcome, second):
+        assert (line["controller"], line["key"], line["stage"]) == ("widget", "default/a", "speak")
+    assert first["sync"] == outcome["sync"] != second["sync"]
+    assert last.keys() == {"time", "level", "message"}
