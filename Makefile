@@ -6,8 +6,10 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/kubestage demo
 
+# Two runs, since each process's sandbox would otherwise idle beside the unit tests and halve their speed.
 test: .venv/installed
-	$(BIN)/pytest -q --numprocesses=4 --dist=loadfile --no-loadscope-reorder
+	$(BIN)/pytest -q tests/unit examples --numprocesses=auto --maxprocesses=8 --dist=loadfile
+	$(BIN)/pytest -q tests/integration --numprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 lint: .venv/installed
 	$(BIN)/ruff check .
