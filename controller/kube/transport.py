@@ -92,9 +92,8 @@ class Transport:
 
     def list_page(self, scope: Scope, *, limit: int, token: str = "") -> bytes:
         call = list_call(scope, limit, token)
-        if not self.config.reaches_pods:  # inside a cluster, compression costs more than it saves
-            call = call._replace(headers={**call.headers, "Accept-Encoding": "gzip"})
-        return self._fetch(call, None)
+        # A plain list arrives in thousands of small TLS records, which cost us more than unpacking does.
+        return self._fetch(call._replace(headers={**call.headers, "Accept-Encoding": "gzip"}), None)
 
     def watch(self, scope: Scope, *, resource_version: str, seconds: int, silence: float) -> WatchStream:
         call = watch_call(scope, resource_version, seconds)

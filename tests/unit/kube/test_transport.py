@@ -219,6 +219,12 @@ def test_a_list_asks_for_the_latest_state_and_unpacks_a_compressed_page(server, 
     assert query(server.seen[0]) == {"limit": "500", "continue": "t+1", "labelSelector": "a=b"}
 
 
+def test_a_list_from_inside_a_cluster_is_compressed_too(server):
+    config = ClusterConfig(server.url, Credentials(lambda refused: Identity()), reaches_pods=True)
+    Transport(config).list_page(Scope(PODS), limit=500)
+    assert server.seen[0].headers["Accept-Encoding"] == "gzip"
+
+
 def test_metadata_only_scopes_never_ask_for_the_data(server, transport):
     scope = Scope(SECRETS, metadata_only=True)
     transport.list_page(scope, limit=1)
