@@ -1,5 +1,6 @@
 """The work queue."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -34,6 +35,7 @@ class WorkQueue:
     """Any thread may call anything; one lock guards all state.
 
     A key is in at most one of `_ready`, `_dirty` and `_timers`, and never in both `_ready` and `_processing`.
+    With a `stagger`, a routine key waits until the running routine keys have had that many seconds.
     """
 
     def __init__(
@@ -42,10 +44,12 @@ class WorkQueue:
         limiter: RateLimiter | None = None,
         clock: Callable[[], float] = time.monotonic,
         observer: QueueObserver | None = None,
+        stagger: float = 0.0,
     ) -> None:
         self._limiter = limiter or Slowest(Backoff(), Bucket(clock=clock))
         self._clock = clock
         self._observer = observer
+        self._stagger = stagger
         self._lock = threading.Lock()
         self._work_to_do = threading.Condition(self._lock)
         self._work_done = threading.Condition(self._lock)
@@ -170,9 +174,10 @@ class WorkQueue:
                     self._expire_timers()
                     if not self._handing_out or not (self._accepting or self._ready or self._dirty):
                         raise ShutDown
-                    if self._ready:
+                    hold = self._hold()
+                    if hold <= 0:
                         break
-                    self._work_to_do.wait(self._longest_sleep(deadline))
+                    self._work_to_do.wait(min(hold, self._longest_sleep(deadline)))
             finally:
                 # This worker may have been the one that slept until the next timer.
                 if self._timers.earliest is not None:
@@ -181,6 +186,15 @@ class WorkQueue:
             now = self._clock()
             self._processing[key] = (priority, now)
             return key, now - ready_since
+
+    def _hold(self) -> float:
+        """For how many seconds no key can be handed out, if nothing else happens."""
+        if not self._ready:
+            return math.inf
+        if self._ready.has_fresh or not self._stagger:
+            return 0.0
+        begun = [since for priority, since in self._processing.values() if priority is Priority.ROUTINE]
+        return max(begun) + self._stagger - self._clock() if begun else 0.0
 
     def _longest_sleep(self, deadline: float | None) -> float:
         sleep = threading.TIMEOUT_MAX if deadline is None else deadline - time.monotonic()

@@ -33,6 +33,8 @@ from workqueue.queue import QueueObserver
 _SOONEST_AFTER_FAILURE = 1.0
 # About 20 s of backoff. A conflict that outlasts this many syncs is no race with a lagging cache.
 _ROUTINE_CONFLICTS = 12
+# Routine syncs that only compute gain nothing side by side, and each would stand in the way of a fresh event.
+_STAGGER = 0.005
 
 
 class SyncReport(msgspec.Struct, frozen=True):
@@ -83,7 +85,7 @@ class Engine:
         limiter = Slowest(
             Backoff(cap=controller.longest_backoff, chance=environment.chance), Bucket(clock=clock)
         )
-        self.queue = WorkQueue(limiter=limiter, clock=clock, observer=queue_observer)
+        self.queue = WorkQueue(limiter=limiter, clock=clock, observer=queue_observer, stagger=_STAGGER)
         self.gate = Gate(caches.informers, release=self.queue.add, clock=clock)
         self._environment = environment
         self._observers = [*observers, *([recorder] if recorder else [])]

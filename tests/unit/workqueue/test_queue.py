@@ -90,6 +90,35 @@ def test_fresh_keys_overtake_routine_ones_but_cannot_starve_them(queue):
     assert [order.index(f"routine {number}") for number in range(3)] == [9, 19, 22]
 
 
+def test_a_stagger_holds_routine_keys_only_beside_one_that_has_just_begun(clock):
+    queue = WorkQueue(clock=clock.monotonic, stagger=1)
+    for key in "abcd":
+        queue.add(key, Priority.ROUTINE)
+    assert take(queue) == "a"
+    with queue.take(timeout=0):
+        with pytest.raises(TimeoutError):
+            take(queue)
+        queue.add("fresh")
+        assert take(queue) == "fresh"
+        clock.advance(1)
+        assert take_all(queue) == ["c", "d"]
+
+
+def test_routine_keys_that_wait_get_every_worker_despite_a_stagger():
+    queue, all_at_work = WorkQueue(stagger=0.005), threading.Barrier(8)
+
+    def work():
+        with queue.take(timeout=60) as key:
+            all_at_work.wait(60)
+            return key
+
+    with ThreadPoolExecutor(8) as pool:
+        workers = [pool.submit(work) for _ in range(8)]
+        for key in "abcdefgh":
+            queue.add(key, Priority.ROUTINE)
+    assert sorted(worker.result() for worker in workers) == list("abcdefgh")
+
+
 def test_a_requeue_inherits_the_priority_it_was_taken_with(queue, clock):
     queue.add("routine", Priority.ROUTINE)
     with queue.take() as key:
