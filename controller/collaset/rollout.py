@@ -37,15 +37,12 @@ class Rollout:
         self.world = world
         #: The members that are beyond `replicas`, first to go first.
         self.surplus = _surplus(world)
-        self._surplus_ids = {member.id for member in self.surplus}
-        self.staying = [member for member in world.counted if member.id not in self._surplus_ids]
+        surplus_ids = {member.id for member in self.surplus}
+        self.staying = [member for member in world.counted if member.id not in surplus_ids]
         self._scope = self._scope_ids()
         self._undecorated = Version(world.history.updated)
         #: For each outdated pod that an update may touch, by ID.
         self.changes = {change.member.id: change for change in self._changes()}
-
-    def is_surplus(self, member: Member) -> bool:
-        return member.id in self._surplus_ids
 
     def in_scope(self, member: Member) -> bool:
         return self._scope is None or member.id in self._scope
