@@ -50,6 +50,11 @@ class Claim(NamedTuple):
         """Whether an SLO may exist, or appear, that the status does not know of."""
         return self.open or self.phase == Phase.SWEEP_DUE
 
+    @property
+    def never_created(self) -> bool:
+        """Whether the resource's SLO, if it has one, was made by somebody else."""
+        return self.phase in (Phase.NEVER, Phase.ADOPTED)
+
     def renewed(self, token: str) -> "Claim":
         return Claim(Phase.RECLAIMED if self.in_doubt else Phase.CLAIMED, token)
 

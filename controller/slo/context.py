@@ -9,7 +9,7 @@ from controller.slo.datadog import Datadog, Definition, Slo
 from controller.slo.desired import definition_of, digest
 from controller.slo.schedule import until_force_sync
 from controller.slo.settings import Settings
-from controller.slo.spec import ADOPT_ANNOTATION, Status, WithSpec
+from controller.slo.spec import ADOPT_ANNOTATION, DATADOG_SLOS, Status, WithSpec, WithStatus
 from controller.slo.tags import MAX_TAGS, owners
 from informers import MalformedObject
 
@@ -88,7 +88,11 @@ class SloContext(SyncContext):
         return self.refresh() and self._basis() == before
 
     def tagged_ids(self, *, thorough: bool) -> list[str]:
-        """The listed SLOs with our marker, other than the one in the status.
+        """The listed SLOs with our marker, other than the one in the status."""
+        return [each for each in self.listed_ids(thorough=thorough) if each != self.known.id]
+
+    def listed_ids(self, *, thorough: bool) -> list[str]:
+        """All that are listed with our marker.
 
         `thorough` also finds one that was sent for an earlier spec, with the marker in its description.
         """
@@ -96,14 +100,23 @@ class SloContext(SyncContext):
             crowded = len(self.object.view(WithSpec).spec.tags) >= MAX_TAGS - 1
         except MalformedObject:
             crowded = True
-        return [
-            each for each in self.datadog.find(self.object.uid, thorough or crowded) if each != self.known.id
-        ]
+        return [*self.datadog.find(self.object.uid, thorough or crowded)]
 
     def confirmed(self, ids: list[str]) -> list[Slo]:
         """The list lags, so a hit counts only if it still exists and still has our marker."""
         found = (self.datadog.get(slo_id) for slo_id in ids)
         return [slo for slo in found if slo and self.object.uid in owners(slo.tags, slo.description)]
+
+    def other_manager(self, slo: Slo) -> str:
+        """Says which other resource the SLO belongs to, if any."""
+        # A marker alone is not enough: after a restore from backup, the UID in it belongs to nobody.
+        marked = owners(slo.tags, slo.description)
+        for other in self.list(DATADOG_SLOS, all_namespaces=True):
+            if other.key != self.object.key and (
+                other.uid in marked or other.view(WithStatus).status.id == slo.id
+            ):
+                return f"{other.key} manages it"
+        return ""
 
     def _subject_of_check(self) -> tuple[str, ...]:
         return self.known.id, self.wanted_digest, self.id_to_adopt

@@ -7,7 +7,7 @@ from controller.runtime import Outcome
 from controller.runtime.conditions import timestamp
 from controller.slo.context import SloContext
 from controller.slo.datadog import Slo
-from controller.slo.duplicates import DUPLICATE, report_of
+from controller.slo.duplicates import DUPLICATE, reason_to_keep, report_of
 from controller.slo.schedule import until_next_sync
 
 INVALID_SPEC = "InvalidSpec"
@@ -88,3 +88,9 @@ def _failed_verb(ctx: SloContext, outcome: Outcome) -> str:
     if outcome.reason in (INVALID_SPEC, TYPE_CHANGED):
         return "validating"
     return "creating" if outcome.stage == "create" or not ctx.known.id else "updating"
+
+
+def why_kept(ctx: SloContext, extra: Slo, creator: str) -> str | None:
+    """Why a further SLO with our marker must stay, in the words of the `Duplicate` condition."""
+    reported = reported_duplicates(ctx)
+    return ctx.other_manager(extra) or reason_to_keep(extra, creator, ctx.claim, ctx.settings.sweep, reported)

@@ -8,7 +8,13 @@ from controller.slo.context import START_OVER, SloContext
 from controller.slo.datadog import NoAnswer, NotDone, Slo
 from controller.slo.duplicates import to_adopt
 from controller.slo.schedule import claim_freshness, poll_delay
-from controller.slo.status import announce_created, record_created, record_duplicates, reported_duplicates
+from controller.slo.status import (
+    announce_created,
+    record_created,
+    record_duplicates,
+    reported_duplicates,
+    why_kept,
+)
 from informers import ApiError, Conflict, NotFound
 
 # Past this the claim stays open, and a later sync finds the SLO by its tag.
@@ -29,9 +35,14 @@ def find_or_wait(ctx: SloContext) -> StageResult:
     # Taken before the list: an empty one counts only if it began after the window had passed.
     waited = ctx.claim_age()
     expired = waited >= ctx.settings.settle_window
-    hits = ctx.confirmed(ctx.tagged_ids(thorough=claim.in_doubt and (expired or not claim.open)))
-    if found := to_adopt(hits, ctx.known.creator, claim, reported_duplicates(ctx)):
-        lost_id = ctx.known.id
+    hits = ctx.confirmed(ctx.listed_ids(thorough=claim.in_doubt and (expired or not claim.open)))
+    lost_id = ctx.known.id
+    if not claim.open and (returned := next((slo for slo in hits if slo.id == lost_id), None)):
+        ctx.slo = returned  # its 404s have passed
+        return Continue()
+    # Beside an SLO that we did not make, any other can only be a copy.
+    free = [] if lost_id and claim.never_created else [slo for slo in hits if not ctx.other_manager(slo)]
+    if found := to_adopt(free, ctx.known.creator, claim, reported_duplicates(ctx)):
         record_created(ctx, found)
         ctx.set_claim(claim.doubted())
         ctx.save_status()
@@ -40,7 +51,8 @@ def find_or_wait(ctx: SloContext) -> StageResult:
         return Continue()
     if claim.open and not expired:
         return wait_for_claim(ctx, waited)
-    record_duplicates(ctx, {slo.id: f"it was made by {slo.made_by or 'an unknown user'}" for slo in hits})
+    reasons = {slo.id: why_kept(ctx, slo, ctx.known.creator) or "it was kept before" for slo in hits}
+    record_duplicates(ctx, reasons)
     return Continue()
 
 

@@ -4,9 +4,8 @@ from controller.runtime import Continue, StageResult
 from controller.slo.claim import SETTLED
 from controller.slo.context import START_OVER, SloContext
 from controller.slo.datadog import InUse, Slo
-from controller.slo.duplicates import reason_to_keep
 from controller.slo.stages.check import missing
-from controller.slo.status import record_duplicates
+from controller.slo.status import record_duplicates, why_kept
 
 
 def sweep(ctx: SloContext) -> StageResult:
@@ -41,7 +40,7 @@ def remove_extras(ctx: SloContext, ids: list[str], creator: str) -> None:
 
 def _remove(ctx: SloContext, extra: Slo, creator: str) -> str | None:
     """Gives the reason if the extra stays."""
-    if reason := reason_to_keep(extra, creator, ctx.claim, ctx.settings.sweep):
+    if reason := why_kept(ctx, extra, creator):
         return reason
     try:
         deleted = ctx.datadog.delete(extra.id, False)
