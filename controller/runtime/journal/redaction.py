@@ -20,7 +20,7 @@ from informers import Object
 
 # Oracle's operator leaves a password unquoted in its pods' commands, spaces and all, with at most one option
 # after it. So all up to the end of the JSON string is taken for the password.
-_PASSWORD_OPTION = re.compile(rb'(--[a-z-]{0,40}password=)((?:[^"\\]|\\.)*?)(?=(?: --initial)?")')
+_PASSWORD_OPTION = re.compile(rb'(--[\w.-]{0,40}password=)((?:[^"\\]|\\.)*?)(?=(?: --initial)?")')
 _OUR_ANNOTATIONS = "kubestage.io/"
 
 

@@ -143,6 +143,15 @@ def test_a_recorded_sync_becomes_a_cluster_to_test_on(path):
     ]
 
 
+@pytest.mark.parametrize("option", ["--s3-password", "--db_password", "--db.password", "--DB-password"])
+def test_a_password_option_is_hidden_whatever_its_prefix(path, option):
+    journal = Journal(path, [CONTROLLER])
+    objects = [widget(command=[f"{option}=hunter2"]), given("first-secret")]
+    FakeCluster(CONTROLLER, objects, ports={Vault: FakeVault()}, recorder=journal).settle()
+    journal.close()
+    assert f"{option}=hidden-" in path.read_text() and "hunter2" not in path.read_text()
+
+
 def test_no_secret_is_written_in_any_spelling(path):
     command = 'ndbmtd --filesystem-password=pass "word; é\\ --initial'
     journal = Journal(path, [CONTROLLER])
