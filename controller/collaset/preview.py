@@ -94,7 +94,9 @@ def _scaling(rollout: Rollout, trial: Trial) -> Iterator[Step]:
     world = rollout.world
     for member in scaling.victims(rollout):
         if member.pod is not None:
-            yield Step("delete", _POD, member.pod.name, f"scaling in to {world.spec.replicas}")
+            risky = member.pod.serving and not world.spec.replicas
+            reason = f"scaling in to {world.spec.replicas}"
+            yield Step("delete", _POD, member.pod.name, reason, "availability" if risky else None)
         for claim in identities.doomed_claims(world, member):
             yield _deleted(claim, f"instance ID {member.id} is scaled in, and whenScaled is Delete")
     for pod in scaling.plan_scale_in(rollout).restart:

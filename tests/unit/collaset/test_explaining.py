@@ -85,6 +85,12 @@ def test_the_plan_names_the_field_that_recreates_and_warns_when_nothing_would_se
     assert steps[0].reason.startswith("spec.containers[app].env changes")
 
 
+@pytest.mark.parametrize(("replicas", "risks"), [(1, [None]), (0, ["availability"] * 2)])
+def test_scaling_in_is_downtime_only_if_no_pod_stays(replicas, risks):
+    fleet = running(m.colla_set(2))
+    assert [step.risk for step in plan(fleet, with_spec(fleet, {"replicas": replicas}))] == risks
+
+
 @pytest.mark.parametrize(
     ("decoration", "action"),
     [(m.decoration(tag="v2"), "update-in-place"), (m.decoration("logs"), "recreate")],
