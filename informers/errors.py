@@ -23,6 +23,8 @@ import msgspec
 _QUOTED_BYTES = 200
 # A patch whose result does not decode is refused with that whole result, even if it is a Secret.
 _QUOTED_OBJECT = re.compile(r'(?: "" is invalid: )?\bpatch: Invalid value: "(?:[^"\\]|\\.)*+"')
+# So is a server-side apply with a value of the wrong type.
+_QUOTED_VALUE = re.compile(r", got &?(?:\{|value\.).*", re.DOTALL)
 
 
 class ApiError(Exception):
@@ -118,5 +120,6 @@ def error_from(body: bytes, *, code: int = 0, retry_after: float | None = None) 
         kind = Expired
     message = status.message or f"HTTP {code}: {body[:_QUOTED_BYTES].decode(errors='replace')!r}"
     message = _QUOTED_OBJECT.sub("the patched object is invalid", message)
+    message = _QUOTED_VALUE.sub("", message)
     waits = [wait for wait in (retry_after, details.retry_after_seconds) if wait]
     return kind(message, code=code, retry_after=max(waits, default=None))

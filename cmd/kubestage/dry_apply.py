@@ -1,15 +1,24 @@
 """Asking the API server what `kubectl apply` would store, without storing it."""
 
 import json
+import secrets
 from collections.abc import Mapping
+from string import ascii_lowercase
 from typing import Any, NamedTuple
 
 from controller.kube.api import Api, Client, PatchType, Request, Verb
-from informers import BadRequest, Invalid, Manifest, NotFound, Object, Resource
+from informers import AlreadyExists, ApiError, BadRequest, Invalid, Manifest, NotFound, Object, Resource
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 _QUERY = {"dryRun": "All", "fieldManager": "kubectl", "fieldValidation": "Strict"}
+# The output of `kubectl get` still has these.
+_SET_BY_THE_SERVER = (
+    *("uid", "resourceVersion", "generation", "selfLink", "managedFields"),
+    *("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"),
+)
+# A server-side apply with an unknown field or a wrong type is answered with this, as a 500.
+_MISFIT = "failed to create typed patch object"
 
 
 class Proposal(NamedTuple):
@@ -29,7 +38,9 @@ def dry_apply(api: Api, resource: Resource, manifest: Manifest, *, fallback_name
         proposed = (
             _update(api, stored, manifest) if stored else _create(api, resource, manifest, fallback_namespace)
         )
-    except (Invalid, BadRequest) as error:
+    except ApiError as error:
+        if not isinstance(error, Invalid | BadRequest) and _MISFIT not in str(error):
+            raise
         return Proposal(resource, namespace, name, stored, None, f"the API server refuses it: {error}")
     return Proposal(resource, namespace, name, stored, proposed)
 
@@ -42,8 +53,14 @@ def _create(api: Api, resource: Resource, manifest: Manifest, fallback_namespace
         if "namespaces" not in str(error) or fallback_namespace == body["metadata"]["namespace"]:
             raise
     elsewhere = _in_namespace(manifest, fallback_namespace)
-    tried = _send(api, "create", resource, elsewhere, elsewhere).to_dict()
-    tried["metadata"]["namespace"] = body["metadata"]["namespace"]
+    try:
+        tried = _send(api, "create", resource, elsewhere, elsewhere).to_dict()
+    except AlreadyExists:
+        # Of the same length, since rules may limit that.
+        length = len(body["metadata"]["name"])
+        elsewhere["metadata"]["name"] = "".join(secrets.choice(ascii_lowercase) for _ in range(length))
+        tried = _send(api, "create", resource, elsewhere, elsewhere).to_dict()
+    tried["metadata"].update(namespace=body["metadata"]["namespace"], name=body["metadata"]["name"])
     return Object.from_dict(resource, tried)
 
 
@@ -71,9 +88,10 @@ def _with_removals(last: Mapping[str, Any], wanted: Mapping[str, Any]) -> Manife
 
 
 def _in_namespace(manifest: Manifest, namespace: str) -> Manifest:
-    """Also drops what the server sets, which the output of `kubectl get` still has."""
-    kept = ("name", "labels", "annotations", "finalizers", "ownerReferences")
-    metadata = {field: value for field, value in manifest["metadata"].items() if field in kept}
+    """Also drops what the server sets. A misspelt field stays, for the server to refuse."""
+    metadata = {
+        field: value for field, value in manifest["metadata"].items() if field not in _SET_BY_THE_SERVER
+    }
     return {**manifest, "metadata": {**metadata, "namespace": namespace}}
 
 

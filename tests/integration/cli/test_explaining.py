@@ -165,6 +165,29 @@ def test_mistakes_get_a_cause_and_never_the_exit_code_for_changes(kubestage):
     assert "not a kubestage journal" in kubestage("replay", __file__, code=1)
 
 
+def test_a_file_that_the_server_would_refuse_is_refused_without_a_secrets_value(kubestage, kubectl):
+    kubectl("create", "secret", "generic", "key", "--from-literal=password=old")
+    for misfit in (key(918273645), {**key(""), "stringData": "918273645"}):
+        assert "918273645" not in kubestage("plan", "-f-", input=json.dumps(misfit).encode(), code=1)
+    kubectl("create", "-f-", input=json.dumps(ndb()))
+    for field, typo in (
+        ("namepsace", {**ndb(), "metadata": {"name": "db", "namepsace": "prod"}}),
+        ("nodecount", {**ndb(), "spec": {"dataNode": {"nodeCount": 4, "nodecount": 2}}}),
+    ):
+        (step,) = steps_of(kubestage, typo, code=1)
+        assert step["action"] == "refuse" and field in step["reason"]
+
+
+def test_a_name_that_is_taken_elsewhere_can_be_planned_for_a_new_namespace(kubestage, kubectl):
+    pod = {"containers": [{"name": "web", "image": "web:1"}]}
+    labels = {"app": "web"}
+    spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
+    web = {"apiVersion": "apps.kusionstack.io/v1alpha1", "kind": "CollaSet", "spec": spec}
+    kubectl("create", "-f-", input=json.dumps({**web, "metadata": {"name": "web"}}))
+    steps = steps_of(kubestage, {**web, "metadata": {"name": "web", "namespace": "not-yet-made"}})
+    assert (steps[0]["action"], steps[0]["name"], steps[0]["namespace"]) == ("create", "web", "not-yet-made")
+
+
 def test_status_shows_what_the_user_may_see(kubestage, sandbox, namespace, apply, kubectl):
     apply(ndb())
     limited = (
