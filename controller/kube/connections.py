@@ -15,6 +15,7 @@ from urllib3.exceptions import LocationParseError
 from urllib3.util import Url, make_headers, parse_url
 
 from controller.kube.credentials import ClusterConfig, ConfigError, Tls
+from controller.kube.link import Link
 from controller.kube.no_proxy import bypasses_proxy
 
 CONNECT_SECONDS = 10.0
@@ -79,23 +80,23 @@ class Pool:
     def __init__(self, dialer: Dialer) -> None:
         self._dialer = dialer
         self._lock = threading.Lock()  # guards _idle
-        self._idle: deque[tuple[HTTPConnection, Tls, float]] = deque()
+        self._idle: deque[tuple[Link, Tls, float]] = deque()
 
-    def take(self, tls: Tls, timeout: float) -> HTTPConnection:
+    def take(self, tls: Tls, timeout: float) -> Link:
         while True:
             with self._lock:
                 if not self._idle:
                     break
-                connection, made_with, since = self._idle.pop()
-            if made_with == tls and time.monotonic() - since < IDLE_SECONDS and connection.is_connected:
-                return connection
-            connection.close()
-        return self._dialer.dial(tls, timeout)
+                link, made_with, since = self._idle.pop()
+            if made_with == tls and time.monotonic() - since < IDLE_SECONDS and link.is_open:
+                return link
+            link.close()
+        return Link(self._dialer.dial(tls, timeout))
 
-    def give_back(self, connection: HTTPConnection, tls: Tls) -> None:
+    def give_back(self, link: Link, tls: Tls) -> None:
         now = time.monotonic()
         with self._lock:
-            self._idle.append((connection, tls, now))
+            self._idle.append((link, tls, now))
             # One for one, so that what a burst opened is closed again over time.
             expired = self._idle.popleft() if now - self._idle[0][2] >= IDLE_SECONDS else None
         if expired:
@@ -104,8 +105,8 @@ class Pool:
     def clear(self) -> None:
         with self._lock:
             idle, self._idle = self._idle, deque()
-        for connection, _, _ in idle:
-            connection.close()
+        for link, _, _ in idle:
+            link.close()
 
 
 def _ssl_context(tls: Tls, verify: bool, strict: bool) -> ssl.SSLContext:

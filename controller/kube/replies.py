@@ -4,23 +4,23 @@ import socket
 import ssl
 import threading
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from http.client import HTTPException
 from weakref import WeakSet
 
-from urllib3 import BaseHTTPResponse
-from urllib3.connection import HTTPConnection
 from urllib3.exceptions import HTTPError, ReadTimeoutError
 
+from controller.kube.link import Link, NotHttp
+from controller.kube.streams import arrivals
 from informers import Unreachable
 
 NETWORK_ERRORS = (OSError, HTTPException, HTTPError)
 
 # A full page of the largest objects that etcd takes is 750 MiB.
 MAX_REPLY_BYTES = 2**30
-_READ_BYTES = 2**18
 _LONGEST_RETRY_AFTER = 600.0
 # OpenSSL's codes for the checks that Python 3.13 turned on.
 _STRICT_CHECKS = range(78, 95)
@@ -29,18 +29,19 @@ _STRICT_CHECKS = range(78, 95)
 class Reply:
     """A response whose head has arrived. The lock guards the closing of its socket."""
 
-    def __init__(self, connection: HTTPConnection, link: socket.socket, response: BaseHTTPResponse) -> None:
-        self.connection = connection
-        self.status = response.status
-        self._link = link
-        self._response = response
+    def __init__(self, link: Link, deadline: float) -> None:
+        while not link.status:
+            _receive(link, deadline)
+        self.link = link
+        self.status = link.status
+        self._headers = link.headers
         self._lock = threading.Lock()
         self._streaming = False
         self._closed = False
 
     @property
     def retry_after(self) -> float | None:
-        text = self._response.headers.get("Retry-After", "").strip()
+        text = self._headers.get(b"retry-after", b"").decode("latin-1")
         try:
             seconds = int(text) if text.isdigit() else parsedate_to_datetime(text).timestamp() - time.time()
         except ValueError:
@@ -48,18 +49,15 @@ class Reply:
         return max(0.0, min(seconds, _LONGEST_RETRY_AFTER))
 
     def read(self, deadline: float, limit: int = MAX_REPLY_BYTES) -> bytes:
-        parts, size = [], 0
-        # Piece by piece, since the socket's timeout starts afresh with each byte that arrives.
-        while part := self._response.read1(_READ_BYTES, decode_content=True):
-            parts.append(part)
-            size += len(part)
-            if size > limit:
-                raise OSError(f"the reply is longer than {limit} bytes")
-            if self._response.closed and "Content-Encoding" not in self._response.headers:
-                break
-            if time.monotonic() > deadline:
-                raise TimeoutError
-        return b"".join(parts)
+        size = 0
+        while not self.link.complete and size <= limit:
+            size += _receive(self.link, deadline)
+        body = self.link.take_body()
+        if size <= limit and self._headers.get(b"content-encoding", b"").lower() == b"gzip":
+            body = _unpacked(body, limit)
+        if max(size, len(body)) > limit:
+            raise OSError(f"the reply is longer than {limit} bytes")
+        return body
 
     def __iter__(self) -> Iterator[bytes]:
         with self._lock:
@@ -67,10 +65,7 @@ class Reply:
                 return
             self._streaming = True
         try:
-            if self._response.chunked:  # as watches are; this way costs less for each event
-                yield from self._response.read_chunked(_READ_BYTES, decode_content=False)
-            else:
-                yield from iter(lambda: self._response.read1(_READ_BYTES), b"")
+            yield from arrivals(self.link)
         except NETWORK_ERRORS as error:
             if not self._closed:
                 raise Unreachable(f"the watch broke off: {cause_of(error)}") from None
@@ -84,10 +79,33 @@ class Reply:
             if self._streaming:
                 # The reader wakes and closes. TLS's own shutdown would pull its state from under it.
                 with suppress(OSError):
-                    socket.socket.shutdown(self._link, socket.SHUT_RDWR)
+                    socket.socket.shutdown(self.link.socket, socket.SHUT_RDWR)
             else:
-                self._response.close()
-                self.connection.close()
+                self.link.close()
+
+
+def _receive(link: Link, deadline: float) -> int:
+    # The socket's own timeout starts afresh with each byte that arrives.
+    if time.monotonic() > deadline:
+        raise TimeoutError
+    return link.receive()
+
+
+def _unpacked(packed: bytes, limit: int) -> bytes:
+    """At most one byte more than `limit`."""
+    members: list[bytes] = []
+    room = limit + 1
+    while packed and room:
+        unpacker = zlib.decompressobj(zlib.MAX_WBITS | 16)
+        try:
+            members.append(unpacker.decompress(packed, room))
+        except zlib.error:
+            raise NotHttp from None
+        room -= len(members[-1])
+        if room and not unpacker.eof:
+            raise NotHttp
+        packed = unpacker.unused_data
+    return b"".join(members)
 
 
 class OpenWatches:

@@ -7,17 +7,16 @@ a refusal that names a time to come back, and, for reads, after a connection bro
 import copy
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from importlib import metadata
-
-from urllib3 import HTTPHeaderDict
 
 from controller.kube.api import Request
 from controller.kube.calls import JSON, Call, list_call, request_call, watch_call
 from controller.kube.connections import CONNECT_SECONDS, Dialer, Pool
 from controller.kube.credentials import ClusterConfig, ConfigError, Identity
+from controller.kube.link import Link, request_bytes
 from controller.kube.replies import NETWORK_ERRORS, OpenWatches, Reply, cause_of, is_timeout
-from informers import ApiError, Scope, ServerError, TooManyRequests, Unauthorized, Unreachable
+from informers import ApiError, BadRequest, Scope, ServerError, TooManyRequests, Unauthorized, Unreachable
 from informers.errors import error_from
 from informers.source import WatchStream
 from workqueue import Bucket
@@ -57,7 +56,7 @@ class Transport:
         self._observer: RequestObserver | None = None
         self._guard: Callable[[], None] | None = None
         self._prefix = (self.dialer.url.path or "").rstrip("/")
-        self._headers = {"Host": self.host, "User-Agent": _user_agent()}
+        self._headers = (("Host", self.host), ("User-Agent", _user_agent()))
 
     @property
     def host(self) -> str:
@@ -141,10 +140,10 @@ class Transport:
         finally:
             if self._observer:
                 self._observer(call.method, code, time.monotonic() - began)
-        if self._closing.is_set():
-            reply.close()
+        if reply.link.reusable and not self._closing.is_set():
+            self._pool.give_back(reply.link, identity.tls)
         else:
-            self._pool.give_back(reply.connection, identity.tls)
+            reply.close()
         if not 200 <= reply.status < 300:
             raise error_from(body, code=reply.status, retry_after=reply.retry_after)
         return body
@@ -167,11 +166,12 @@ class Transport:
     def _open(self, call: Call, identity: Identity, timeout: float, *, kept: bool) -> Reply:
         """Sends the call and waits for the head of the reply."""
         deadline = time.monotonic() + timeout
+        request = self._as_bytes(call, identity)
         try:
             if timeout <= 0:
                 raise TimeoutError
-            connect = self._pool.take if kept else self.dialer.dial
-            connection = connect(identity.tls, min(timeout, CONNECT_SECONDS))
+            way = identity.tls, min(timeout, CONNECT_SECONDS)
+            link = self._pool.take(*way) if kept else Link(self.dialer.dial(*way))
         except NETWORK_ERRORS as error:
             raise Unreachable(f"cannot reach {self.host}: {cause_of(error)}", sent=False) from None
         except ConfigError as error:
@@ -179,15 +179,10 @@ class Transport:
         try:
             if self._guard and call.method != "GET":
                 self._guard()
-            link = connection.sock
-            connection.timeout = max(deadline - time.monotonic(), 0.001) if kept else timeout
-            headers = self._all_headers(call, identity)
-            connection.request(
-                call.method, self._prefix + call.target, call.body, headers, preload_content=False
-            )
-            return Reply(connection, link, connection.getresponse())
+            link.send(request, max(deadline - time.monotonic(), 0.001) if kept else timeout)
+            return Reply(link, deadline)
         except BaseException as error:
-            connection.close()
+            link.close()
             if isinstance(error, NETWORK_ERRORS):
                 raise self._lost(error) from None
             raise
@@ -205,11 +200,12 @@ class Transport:
         kind = Unreachable if is_timeout(error) else _Broken
         return kind(f"lost the connection to {self.host}: {cause_of(error)}")
 
-    def _all_headers(self, call: Call, identity: Identity) -> Mapping[str, str]:
-        if len(identity.headers) <= 1:
-            return {**self._headers, **call.headers, **dict(identity.headers)}
-        # Impersonated groups repeat a header's name.
-        return HTTPHeaderDict([*self._headers.items(), *call.headers.items(), *identity.headers])
+    def _as_bytes(self, call: Call, identity: Identity) -> bytes:
+        headers = (*self._headers, *call.headers.items(), *identity.headers)
+        try:
+            return request_bytes(call.method, self._prefix + call.target, headers, call.body)
+        except ValueError as error:
+            raise BadRequest(f"cannot send a request to {self.host}: {error}") from None
 
     def _identity(self, refused: Identity | None = None) -> Identity:
         credentials = self.config.credentials
