@@ -85,7 +85,9 @@ class Store:
     def put(self, entry: Entry) -> list[Event]:
         obj = entry.object
         with self._lock:
-            old = self._unlink(obj.key)
+            known = self._entries.get(obj.key)
+            # Most updates leave an object in the buckets that it is in.
+            old = known.object if known and known.buckets == entry.buckets else self._unlink(obj.key)
             self._link(entry)
             self._resource_version = obj.resource_version
         return _arrival(old, obj)
@@ -122,10 +124,10 @@ class Store:
         return [Event("deleted", obj, tombstone=True) for obj in gone] + events
 
     def _link(self, entry: Entry) -> None:
-        obj = entry.object
-        self._entries[obj.key] = entry
+        obj, key = entry.object, entry.object.key
+        self._entries[key] = entry
         for bucket in entry.buckets:
-            self._buckets.setdefault(bucket, {})[obj.key] = obj
+            self._buckets.setdefault(bucket, {})[key] = obj
 
     def _unlink(self, key: str) -> Object | None:
         entry = self._entries.pop(key, None)

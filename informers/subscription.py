@@ -1,8 +1,7 @@
 """One handler's own buffer and thread, so that it can delay or break nobody else."""
 
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from queue import SimpleQueue
 
 from loguru import logger
@@ -10,9 +9,6 @@ from loguru import logger
 from informers.store import Event
 
 Handler = Callable[[Event], None]
-
-# Waking a thread costs more than handling an event, so those that come closer together than this are gathered.
-_GATHER_SECONDS = 0.005
 
 
 class Subscription:
@@ -54,7 +50,8 @@ class Subscription:
         self._buffer.put(lambda: None)
 
     def _deliver(self) -> None:
-        for item in self._arrivals():
+        while True:
+            item = self._buffer.get()
             if self._closed:
                 return
             if not isinstance(item, Event):
@@ -64,16 +61,3 @@ class Subscription:
                 self._handler(item)
             except Exception:
                 logger.exception("The handler {} failed on {!r}", self.thread.name, item.object)
-
-    def _arrivals(self) -> Iterator[Event | Callable[[], None]]:
-        """A lone event comes at once; a burst comes in batches, until a pause gathers nothing."""
-        while True:
-            idle_since = time.monotonic()
-            first = self._buffer.get()
-            in_burst = time.monotonic() - idle_since < _GATHER_SECONDS
-            yield first
-            while in_burst:
-                while not self._buffer.empty():
-                    yield self._buffer.get()
-                time.sleep(_GATHER_SECONDS)
-                in_burst = not self._buffer.empty()

@@ -4,7 +4,7 @@ import selectors
 import time
 from collections.abc import Iterator
 
-from controller.kube.link import Link
+from controller.kube.link import Link, NotHttp
 
 # Waking three threads costs several times what an event does, so those closer together than this are gathered.
 _GATHER_SECONDS = 0.005
@@ -17,28 +17,36 @@ def arrivals(link: Link) -> Iterator[bytes]:
     link.socket.setblocking(False)
     with selectors.DefaultSelector() as selector:
         selector.register(link.socket, selectors.EVENT_READ)
-        in_burst = False
+        burst_until = 0.0
         while True:
-            try:
-                size = _drain(link)
-            finally:  # what came before a failure is delivered all the same
-                if body := link.take_body():
-                    yield body
+            began = time.monotonic()
+            size, failure = _drain(link)
+            if body := link.take_body():
+                yield body
+            if failure:
+                raise failure
             if link.complete:
                 return
             if size >= _BATCH_BYTES:
                 continue
-            if in_burst and size:
+            # The parts of one large event are no burst.
+            has_event = b"\n" in body
+            if has_event and began < burst_until:
                 time.sleep(_GATHER_SECONDS)
+                burst_until = time.monotonic() + _GATHER_SECONDS
                 continue
-            idle_since = time.monotonic()
+            if has_event:
+                burst_until = time.monotonic() + _GATHER_SECONDS
             if not selector.select(silence):
                 raise TimeoutError
-            in_burst = bool(size) and time.monotonic() - idle_since < _GATHER_SECONDS
 
 
-def _drain(link: Link) -> int:
+def _drain(link: Link) -> tuple[int, Exception | None]:
+    """Reads what has come. A failure is returned, since the events before it still count."""
     size = 0
-    while size < _BATCH_BYTES and not link.complete and (more := link.receive()):
-        size += more
-    return size
+    try:
+        while size < _BATCH_BYTES and not link.complete and (more := link.receive()):
+            size += more
+    except (OSError, NotHttp) as failure:
+        return size, failure
+    return size, None

@@ -1,13 +1,10 @@
-import itertools
 import threading
 from queue import SimpleQueue
-from types import SimpleNamespace
 
 import pytest
 
 from informers import (
     CacheNotSynced,
-    Event,
     Forbidden,
     InformerFactory,
     Object,
@@ -16,7 +13,6 @@ from informers import (
     SharedInformer,
     Tuning,
 )
-from informers.subscription import Subscription
 from tests.unit.informers.scripted import THINGS, Server, Stream, line, manifest, page, thing
 
 
@@ -79,32 +75,6 @@ def test_late_handlers_miss_nothing_and_hear_nothing_twice(informer, stream):
         *adds, last = heard.next(302)
         assert len({name for _, name, _ in adds}) == 301
         assert last == ("deleted", "a", False)
-
-
-@pytest.mark.parametrize(
-    ("seconds_between", "expected"),
-    [(0, ["a", "b", "pause", "c", "d", "pause", "e", "pause"]), (1, ["a", "b"])],
-    ids=["a burst", "lone events"],
-)
-def test_a_handler_pauses_only_to_gather_a_burst(monkeypatch, seconds_between, expected):
-    heard, during_pauses = SimpleQueue(), ["cd", "e", ""]
-    subscription = Subscription("gathering", lambda event: heard.put(event.object.name))
-
-    def offer(names):
-        subscription.offer([Event("added", Object.from_dict(THINGS, manifest(name, 1))) for name in names])
-
-    def pause(seconds):
-        heard.put("pause")
-        offer(during_pauses.pop(0))
-
-    clock = SimpleNamespace(monotonic=itertools.count(0, seconds_between).__next__, sleep=pause)
-    monkeypatch.setattr("informers.subscription.time", clock)
-    offer("ab")
-    subscription.thread.start()
-    assert [heard.get(timeout=60) for _ in expected] == expected
-    subscription.close()
-    subscription.thread.join(60)
-    assert heard.empty()
 
 
 def test_a_removed_handler_hears_no_more(informer, stream):
