@@ -10,8 +10,10 @@ from informers import AlreadyExists, Conflict, NotFound
 T = TypeVar("T")
 
 _LARGEST_BATCH = 256
-# The rest is left for the next sync, so that status and other kinds of work get their turn.
-_MOST_IN_ONE_GO = 1000
+# After so many writes and seconds, the rest is left for the next sync, so that status and other work get their
+# turn. A count alone would make large sets quadratic, as each sync walks the set and may rewrite its pool.
+_WRITES_IN_ONE_GO = 1000
+_SECONDS_IN_ONE_GO = 10.0
 # Enough that one pod which cannot be written does not hold up the others.
 _TOLERATED = 3
 _QUOTED = 3
@@ -28,13 +30,16 @@ class Writes:
         self.errors: list[Exception] = []
         #: Some lost a race or were put off.
         self.unfinished = False
+        self._began: float | None = None
 
     def each(self, items: Sequence[T], write: Callable[[T], object], *, creates: bool = False) -> list[T]:
         """Returns the items that were written. Creating ends with the first batch that has a refusal."""
         written: list[T] = []
         start, size, refusals = 0, 1, 0
-        while start < min(len(items), _MOST_IN_ONE_GO) and refusals <= (0 if creates else _TOLERATED):
-            batch = items[start : min(start + size, _MOST_IN_ONE_GO)]
+        while start < len(items) and refusals <= (0 if creates else _TOLERATED):
+            if len(items) > _WRITES_IN_ONE_GO and self._is_late() and start >= _WRITES_IN_ONE_GO:
+                break
+            batch = items[start : start + size]
             results = self._ctx.concurrently(partial(write, item) for item in batch)
             for item, result in zip(batch, results, strict=True):
                 if not isinstance(result, Exception):
@@ -48,6 +53,13 @@ class Writes:
             start, size = start + len(batch), min(2 * size, _LARGEST_BATCH)
         self.unfinished |= start < len(items)
         return written
+
+    def _is_late(self) -> bool:
+        """Counted from the first call."""
+        now = self._ctx.monotonic()
+        if self._began is None:
+            self._began = now
+        return now - self._began >= _SECONDS_IN_ONE_GO
 
     @property
     def message(self) -> str:
