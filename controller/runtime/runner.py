@@ -12,6 +12,7 @@ from controller.runtime.caches import Caches
 from controller.runtime.definition import Controller
 from controller.runtime.engine import Engine, SyncObserver, SyncRecorder
 from controller.runtime.environment import Environment
+from controller.runtime.pacing import Pacer
 from informers import CacheNotSynced, InformerFactory, SharedInformer
 from informers.subscription import Subscription
 from workqueue import ShutDown
@@ -55,6 +56,7 @@ class Runner:
             queue_observer=queue_observer,
         )
         self.queue = self.engine.queue
+        self._pacer = Pacer(self.queue, self.engine.process)
         # Until `stop`, each of these is alive.
         self.threads: list[threading.Thread] = []
         self._subscriptions: list[tuple[SharedInformer, Subscription]] = []
@@ -109,7 +111,7 @@ class Runner:
 
     def _process(self, key: str) -> None:
         try:
-            self.engine.process(key)
+            self._pacer.process(key)
         except Exception:  # stages cannot raise this far, but a context's constructor or an observer can
             logger.bind(controller=self.controller.name, key=key).exception("The sync broke off")
             self.queue.retry(key)
