@@ -30,10 +30,11 @@ class AuditedRequest:
         return self.verb not in ("get", "list", "watch")
 
 
-def flags(log: Path) -> dict[str, Path]:
+def flags(log: Path) -> dict[str, object]:
     policy = log.with_name("audit-policy.json")
     policy.write_text(json.dumps(_POLICY), encoding="utf-8")
-    return {"audit-policy-file": policy, "audit-log-path": log}
+    # In megabytes. Otherwise the server starts a new file at 100, and earlier requests would go uncounted.
+    return {"audit-policy-file": policy, "audit-log-path": log, "audit-log-maxsize": 1_000_000}
 
 
 def requests(log: Path, username: str) -> list[AuditedRequest]:

@@ -11,6 +11,10 @@ from tests.benchmarks.lab import cluster, in_parallel, new_namespace, operator, 
 
 # Long enough for two checks of each cluster's health.
 _REST_SECONDS = 60
+# For the last events to be written. A large fleet's health checks never leave the operator at rest.
+_TRAILING_SECONDS = 2
+# Kubernetes' own controllers walk a whole namespace for each of its Services and budgets.
+_IN_A_NAMESPACE = 50
 
 
 class Fleet:
@@ -19,24 +23,36 @@ class Fleet:
     def __init__(self, sandbox, subject, factory):
         self.subject = subject
         self.size = 0
+        self.seconds = self.cpu = 0.0  # of all growth so far
+        self._sandbox = sandbox
         self._client = sandbox.client
-        self._namespace = new_namespace(sandbox)
-        self._clusters = factory.informer(Scope(NDB_CLUSTERS, self._namespace))
-        self._sets = factory.informer(Scope(STATEFUL_SETS, self._namespace))
+        self._namespaces = []
+        self._clusters = factory.informer(Scope(NDB_CLUSTERS))
+        self._sets = factory.informer(Scope(STATEFUL_SETS))
         factory.start()
         factory.wait_for_sync()
-        subject.until(
-            "pods can be made", lambda: self._client.get(SERVICE_ACCOUNTS, self._namespace, "default")
-        )
 
     def grow(self, more):
-        """The seconds until all are up to date, and the operator's CPU time meanwhile."""
+        """The seconds until all are up to date."""
+        wanted = [manifests.ndb_cluster(*self._place(self.size + n)) for n in range(more)]
         cpu, began = self.subject.cpu(), time.monotonic()
-        wanted = [manifests.ndb_cluster(self._namespace, f"db-{self.size + n}") for n in range(more)]
         in_parallel(lambda manifest: self._client.create(NDB_CLUSTERS, manifest), wanted)
         self.size += more
-        self.subject.until(f"{self.size} clusters are up to date", self.up_to_date, every=0.2, patience=3600)
-        return time.monotonic() - began, self.subject.cpu_at_rest() - cpu
+        self.subject.until(f"{self.size} clusters are up to date", self.up_to_date, every=0.2)
+        seconds = time.monotonic() - began
+        self.seconds += seconds
+        self.cpu += self.subject.cpu() - cpu
+        time.sleep(_TRAILING_SECONDS)
+        return seconds
+
+    def _place(self, number):
+        if number // _IN_A_NAMESPACE == len(self._namespaces):
+            namespace = new_namespace(self._sandbox)
+            self.subject.until(
+                "pods can be made", lambda: self._client.get(SERVICE_ACCOUNTS, namespace, "default")
+            )
+            self._namespaces.append(namespace)
+        return self._namespaces[number // _IN_A_NAMESPACE], f"db-{number}"
 
     def up_to_date(self):
         clusters = self._clusters.lister.list()
@@ -44,8 +60,8 @@ class Fleet:
 
     def add_sql_server(self, number):
         """The seconds from before the write until a watch shows the StatefulSet with one more replica."""
-        name, changed = f"db-{number}", []
-        wanted = _replicas(self._sets.lister.get(self._namespace, f"{name}-mysqld")) + 1
+        (namespace, name), changed = self._place(number), []
+        wanted = _replicas(self._sets.lister.get(namespace, f"{name}-mysqld")) + 1
 
         def notice(event):
             if event.object.name == f"{name}-mysqld" and event.object.derive(_replicas) == wanted:
@@ -55,26 +71,21 @@ class Fleet:
         subscription.wait_for_sync()
         began = time.monotonic()
         written = self._client.patch(
-            NDB_CLUSTERS, self._namespace, name, {"spec": {"mysqlNode": {"nodeCount": wanted}}}
+            NDB_CLUSTERS, namespace, name, {"spec": {"mysqlNode": {"nodeCount": wanted}}}
         )
         self.subject.until("the StatefulSet changes", lambda: changed)
         self._sets.unsubscribe(subscription)
         cached = self._clusters.lister
-        self.subject.until(
-            "it is seen", lambda: cached.get(self._namespace, name).generation == written.generation
-        )
+        self.subject.until("it is seen", lambda: cached.get(namespace, name).generation == written.generation)
         self.subject.until("the new server is up", self.up_to_date)
         return changed[0] - began
 
 
 def fleet(plan):
-    small, batch, large = plan.size(20), plan.size(50), max(plan.size(200), 3)
-    figures = {
-        "small": small,
-        "batch": batch,
-        "large": large,
-        "rest seconds": _REST_SECONDS * min(plan.scale, 1),
-    }
+    batch = plan.size(50)
+    large = max(plan.size(200), batch + 2)
+    figures = {"batch": batch, "large": large, "rest seconds": _REST_SECONDS * min(plan.scale, 1)}
+    rest, additions = figures["rest seconds"], min(2 * plan.repeats + 1, 9)
     with (
         cluster(scheduler=True, kubelet=True, controllers=None, audit=True) as sandbox,
         sandbox.ndb.sharing_mysql(),
@@ -82,28 +93,30 @@ def fleet(plan):
     ):
         factory = InformerFactory(sandbox.cluster.transport)
         try:
-            figures |= _grow_and_rest(Fleet(sandbox, ours, factory), figures, min(2 * plan.repeats + 1, 9))
+            clusters = Fleet(sandbox, ours, factory)
+            figures["empty memory"] = ours.memory()
+            clusters.grow(1)
+            figures["add to one"] = [clusters.add_sql_server(0) for _ in range(additions)]
+            figures |= _grow_and_rest(clusters, batch, large, rest, additions)
+            if plan.long:
+                tenfold = _grow_and_rest(clusters, 10 * batch, 10 * large, rest, additions)
+                figures |= {f"tenfold {name}": value for name, value in tenfold.items()}
         finally:
             factory.stop()
     return figures
 
 
-def _grow_and_rest(fleet, sizes, additions):
+def _grow_and_rest(fleet, batch, large, rest, additions):
     ours = fleet.subject
-    figures = {"empty memory": ours.memory()}
-    _, cpu = fleet.grow(1)
-    figures["add to one"] = [fleet.add_sql_server(0) for _ in range(additions)]
-    cpu += fleet.grow(sizes["small"] - 1)[1]
-    figures |= {"small cpu": cpu, "small memory": ours.memory()}
-
     sent = len(ours.requests())
-    figures["batch seconds"], batch_cpu = fleet.grow(sizes["batch"])
-    figures |= _bill(ours.requests()[sent:], sizes["batch"])
-    figures["large cpu"] = cpu + batch_cpu + fleet.grow(sizes["large"] - fleet.size)[1]
+    figures = {"batch seconds": fleet.grow(batch)}
+    figures |= _bill(ours.requests()[sent:], batch)
+    fleet.grow(large - fleet.size)
+    figures |= {"large seconds": fleet.seconds, "large cpu": fleet.cpu}
 
     sent, cpu = len(ours.requests()), ours.cpu()
-    time.sleep(sizes["rest seconds"])
-    figures["rest cores"] = (ours.cpu() - cpu) / sizes["rest seconds"]
+    time.sleep(rest)
+    figures["rest cores"] = (ours.cpu() - cpu) / rest
     figures["rest requests"] = len(_beyond_watches_and_lease(ours.requests()[sent:]))
     figures |= {"large memory": ours.memory(), "large peak": ours.memory("VmHWM")}
     require(fleet.up_to_date(), "the fleet did not stay up to date")

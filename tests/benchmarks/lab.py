@@ -29,6 +29,7 @@ class Unfinished(Exception):
 class Plan(NamedTuple):
     scale: float
     repeats: int
+    long: bool  # whether the update and the fleet go on to ten times their size
 
     def size(self, full, multiple_of=1):
         return max(1, round(full * self.scale / multiple_of)) * multiple_of
@@ -78,7 +79,7 @@ class Subject(Process):
         lines = self.log.read_text(errors="replace").split("\n")[:-1]
         return [json.loads(line)[kind] for line in lines if line.startswith(f'{{"{kind}":')]
 
-    def until(self, what, condition, *, every=0.05, patience=900):
+    def until(self, what, condition, *, every=0.05, patience=3600):
         """The condition's first true value."""
         deadline = time.monotonic() + patience
         while not (value := condition()):

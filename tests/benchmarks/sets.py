@@ -67,6 +67,8 @@ def update(plan):
         _update(sandbox, size // 10, plan.repeats, figures, "small")
         _update(sandbox, size // 10, plan.repeats, figures, "journal", f"--journal={journal}")
         _update(sandbox, size, 1, figures, "large")
+        if plan.long and 10 * size <= _MOST_REPLICAS:
+            _update(sandbox, 10 * size, 1, figures, "tenfold")
     return figures
 
 
@@ -82,6 +84,7 @@ def _update(sandbox, size, repeats, figures, label, *flags):
         return sum(path.stat().st_size for path in sandbox.state.glob("update.journal*"))
 
     with operator(sandbox, "--controllers=collaset", f"--watch-namespace={namespace}", *flags) as ours:
+        empty = ours.memory()
         client.create(COLLA_SETS, manifests.set_of_pods(namespace, "web", size))
         ours.until("all pods are available", lambda: rolled_out(1), every=0.2)
         uids = {pod.uid for pod in client.list(PODS, namespace)}
@@ -99,6 +102,7 @@ def _update(sandbox, size, repeats, figures, label, *flags):
             ours.until("all pods are updated", lambda wanted=generation: rolled_out(wanted), every=0.2)
             figures[f"{label} seconds"].append(time.monotonic() - began)
             figures[f"{label} cpu"].append((ours.cpu_at_rest() - cpu) / size)
+            figures[f"{label} memory"].append(ours.memory("VmHWM") - empty)
             figures[f"{label} bytes"].append((journal_bytes() - written) / size)
             writes = [each for each in ours.requests()[sent:] if each.writes and each.resource != "leases"]
             for kind, count in _kinds_of(writes).items():

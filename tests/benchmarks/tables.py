@@ -45,6 +45,10 @@ def mebibytes(value):
     return f"{number(value)} MiB"
 
 
+def _of_a_core(value):
+    return f"{number(100 * value)}% of a core"
+
+
 def times(ours, other):
     return f"{number(ours / other)}x" if min(ours, other) > 0 else "unknown"
 
@@ -119,7 +123,7 @@ def _fleet(f):
     yield work, str(f["rest requests"]), "", "", "0", _met(not f["rest requests"])
     memory = f["large memory"]
     yield "The same: memory in all", mebibytes(memory), "", "", "130 MiB", _met(memory <= 130)
-    yield "The same: CPU", f"{number(100 * f['rest cores'])}% of a core", "", "", "", ""
+    yield "The same: CPU", _of_a_core(f["rest cores"]), "", "", "", ""
     many, one = f["add to many"], f["add to one"]
     work, other = (
         "Add a SQL server to one of them: until its StatefulSet changes",
@@ -143,6 +147,34 @@ def targets(found):
 
 def _growth(work, size, small, large, unit):
     return work, f"{size:,}: {unit(small)}", f"{10 * size:,}: {unit(large)}", times(large, small)
+
+
+def went_tenfold(figures):
+    return any(name.startswith("tenfold ") for name in figures)
+
+
+def _update_growth(f):
+    work, size = "Pods updated in place", f["pods"]
+    yield _growth(f"{work}: time", size, f["large seconds"], f["tenfold seconds"], seconds)
+    yield _growth(f"{work}: CPU", size, size * f["large cpu"], 10 * size * f["tenfold cpu"], seconds)
+    yield _growth(
+        f"{work}: memory added, at its peak", size, f["large memory"], f["tenfold memory"], mebibytes
+    )
+
+
+def _fleet_growth(f):
+    def line(work, size, measure, unit, less=0):
+        return _growth(work, f[size], f[measure] - less, f[f"tenfold {measure}"] - less, unit)
+
+    yield line("NdbClusters made at once: time to `UpToDate`", "batch", "batch seconds", seconds)
+    yield line("The same: status and event writes a cluster", "batch", "reports", number)
+    yield line("A fleet brought up from none: time", "large", "large seconds", seconds)
+    yield line("The same: CPU", "large", "large cpu", seconds)
+    yield line("A fleet at rest: memory added", "large", "large memory", mebibytes, f["empty memory"])
+    yield line("The same: CPU", "large", "rest cores", _of_a_core)
+    *requests, _ = line("The same: requests besides watches and the lease", "large", "rest requests", number)
+    yield *requests, ""
+    yield line("Add a SQL server to one of them", "large", "add to many", milliseconds)
 
 
 def tenfold(found):
@@ -172,22 +204,10 @@ def tenfold(found):
                     unit,
                 )
             )
-    if f := found.get("update"):
-        size = f["pods"] // 10
-        lines.append(
-            _growth("Pods updated in place: time", size, f["small seconds"], f["large seconds"], seconds)
-        )
-        lines.append(
-            _growth(
-                "Pods updated in place: CPU", size, size * f["small cpu"], 10 * size * f["large cpu"], seconds
-            )
-        )
-    if f := found.get("fleet"):
-        small, large = (f[f"{label} memory"] - f["empty memory"] for label in ("small", "large"))
-        lines.append(
-            _growth("NdbClusters brought up: CPU", f["small"], f["small cpu"], f["large cpu"], seconds)
-        )
-        lines.append(_growth("NdbClusters: memory added", f["small"], small, large, mebibytes))
+    if went_tenfold(f := found.get("update", {})):
+        lines += _update_growth(f)
+    if went_tenfold(f := found.get("fleet", {})):
+        lines += _fleet_growth(f)
     return Table("Ten times the size", ("Work", "Size", "Ten times the size", "Ratio"), lines)
 
 
