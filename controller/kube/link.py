@@ -30,7 +30,7 @@ def request_bytes(method: str, target: str, headers: Iterable[tuple[str, str]], 
     lines = [f"{method} {target} HTTP/1.1", *(f"{name}: {value}" for name, value in headers)]
     if _CONTROL.search("".join(lines)):
         raise ValueError("one of its headers has a control character")
-    if method != "GET":
+    if body or method != "GET":
         lines.append(f"Content-Length: {len(body or b'')}")
     return "\r\n".join((*lines, "\r\n")).encode("latin-1") + (body or b"")
 
@@ -52,6 +52,10 @@ class Link:
         self._head_bytes = 0
         self.on_body = self._body.append
         self._parser = httptools.HttpResponseParser(self)
+        # As in a proxy's hand-written error page. What makes a reply's length ambiguous is still refused.
+        self._parser.set_dangerous_leniencies(
+            lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
+        )
 
     @property
     def is_open(self) -> bool:
@@ -96,6 +100,7 @@ class Link:
 
     def close(self) -> None:
         self.reusable = False
+        self._body.clear()  # the parser and we form a cycle, which waits for the garbage collector
         self._connection.close()
 
     def on_message_begin(self) -> None:

@@ -201,7 +201,9 @@ class Transport:
         return kind(f"lost the connection to {self.host}: {cause_of(error)}")
 
     def _as_bytes(self, call: Call, identity: Identity) -> bytes:
-        headers = (*self._headers, *call.headers.items(), *identity.headers)
+        # Unless told otherwise, a proxy may pack a reply in any way that it likes.
+        own = {"Accept-Encoding": "identity", **call.headers}
+        headers = (*self._headers, *own.items(), *identity.headers)
         try:
             return request_bytes(call.method, self._prefix + call.target, headers, call.body)
         except ValueError as error:

@@ -84,7 +84,7 @@ class Fleet:
 def fleet(plan):
     batch = plan.size(50)
     large = max(plan.size(200), batch + 2)
-    figures = {"batch": batch, "large": large, "rest seconds": _REST_SECONDS * min(plan.scale, 1)}
+    figures = {"batch": batch, "large": large, "rest seconds": _REST_SECONDS}
     rest, additions = figures["rest seconds"], min(2 * plan.repeats + 1, 9)
     with (
         cluster(scheduler=True, kubelet=True, controllers=None, audit=True) as sandbox,
@@ -111,13 +111,16 @@ def _grow_and_rest(fleet, batch, large, rest, additions):
     sent = len(ours.requests())
     figures = {"batch seconds": fleet.grow(batch)}
     figures |= _bill(ours.requests()[sent:], batch)
+    require(figures["reports"] >= 1, "the audit log lacks the clusters' status writes")
     fleet.grow(large - fleet.size)
     figures |= {"large seconds": fleet.seconds, "large cpu": fleet.cpu}
 
     sent, cpu = len(ours.requests()), ours.cpu()
     time.sleep(rest)
     figures["rest cores"] = (ours.cpu() - cpu) / rest
-    figures["rest requests"] = len(_beyond_watches_and_lease(ours.requests()[sent:]))
+    resting = ours.requests()[sent:]
+    require(any(each.resource == "leases" for each in resting), "the audit log lacks the lease's renewals")
+    figures["rest requests"] = len(_beyond_watches_and_lease(resting))
     figures |= {"large memory": ours.memory(), "large peak": ours.memory("VmHWM")}
     require(fleet.up_to_date(), "the fleet did not stay up to date")
     figures["add to many"] = [fleet.add_sql_server(fleet.size - 1) for _ in range(additions)]

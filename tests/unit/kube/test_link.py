@@ -9,13 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from controller.kube.api import Request
 from controller.kube.credentials import ClusterConfig, Credentials, Identity
 from controller.kube.link import Link, NotHttp
 from controller.kube.replies import Reply
+from controller.kube.resources import PODS
 from controller.kube.streams import arrivals
 from controller.kube.transport import Transport
-from informers import BadRequest, Unreachable
-from tests.unit.kube.test_transport import READ, WRITE, transport_to
+from informers import BadRequest, Scope, Unreachable
+from tests.unit.kube.test_transport import READ, WRITE, transport_to, watch
 from tests.unit.kube.wire import WireServer, answer, hang_up
 
 OK = b"HTTP/1.1 200 OK\r\n"
@@ -45,7 +47,9 @@ def chunk(data):
 
 def link_reading(pieces):
     pieces = iter(pieces)
-    return Link(SimpleNamespace(sock=SimpleNamespace(recv=lambda size: next(pieces, b""))))
+    return Link(
+        SimpleNamespace(sock=SimpleNamespace(recv=lambda size: next(pieces, b"")), close=lambda: None)
+    )
 
 
 @pytest.mark.parametrize(
@@ -55,9 +59,19 @@ def link_reading(pieces):
         b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + WHOLE,
         CHUNKED + b'3;x=y\r\n{"a\r\n4\r\n":1}\r\n0\r\nContent-Encoding: gzip\r\n\r\n',
         OK + b'\r\n{"a":1}',
+        WHOLE.replace(b"\r", b""),
+        CHUNKED + b'7 \r\n{"a":1}\r\n0\r\n\r\n',
         OK + b"content-encoding: GZIP\r\n\r\n" + gzip.compress(b'{"a"') + gzip.compress(b":1}"),
     ],
-    ids=["sized", "after interim replies", "chunked with a trailer", "ended by closing", "packed twice"],
+    ids=[
+        "sized",
+        "after interim replies",
+        "chunked with a trailer",
+        "ended by closing",
+        "bare line feeds",
+        "a space after a size",
+        "packed twice",
+    ],
 )
 @given(cuts=st.sets(st.integers(1, 150)))
 def test_a_reply_reads_the_same_wherever_it_is_cut(reply, cuts):
@@ -104,6 +118,28 @@ def test_a_connection_that_is_ending_or_out_of_step_is_not_used_again(server, re
     transport = transport_to(server.url)
     assert [transport.send(WRITE), transport.send(WRITE)] == [b'{"a":1}', b"{}"]
     assert server.seen[0].port != server.seen[1].port
+
+
+def test_only_lists_may_come_packed(server):
+    transport = transport_to(server.url)
+    transport.send(READ)
+    watch(transport).close()
+    transport.list_page(Scope(PODS), limit=1)
+    codings = [seen.headers.get_all("Accept-Encoding") for seen in server.seen]
+    assert codings == [["identity"], ["identity"], ["gzip"]]
+
+
+def test_a_read_with_a_body_leaves_its_connection_in_step(server):
+    transport = transport_to(server.url)
+    transport.send(Request("get", PODS, "shop", "web", body={"a": 1}))
+    transport.send(WRITE)
+    assert [(seen.method, seen.body[:5]) for seen in server.seen] == [("GET", b'{"a":'), ("POST", b'{"met')]
+
+
+def test_a_closed_link_keeps_nothing_of_a_broken_reply():
+    link = link_reading([CHUNKED + chunk(b"half")])
+    Reply(link, NEVER).close()
+    assert link.take_body() == b""
 
 
 def test_one_replys_headers_do_not_reach_the_next(server):
