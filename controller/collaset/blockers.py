@@ -83,6 +83,7 @@ def _why_offline(pod: Pod) -> tuple[str, str]:
 def _since(pod: Pod, now: float) -> float:
     if pod.terminating:
         return pod.deleted
-    times = [ops.time_of(value) for steps in pod.operations.values() for value in steps.values()]
-    # Anyone can write these labels, so they may hold any number.
-    return max((time for time in times if 0 < time <= now + 3600), default=pod.ready_changed or pod.created)
+    for time in pod.step_times:
+        if 0 < time <= now + 3600:  # anyone can write these labels, so they may hold any number
+            return time
+    return pod.ready_changed or pod.created

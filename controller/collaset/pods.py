@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -98,6 +99,15 @@ class _DecorationRevision(msgspec.Struct):
 class Pod:
     """Never changed once made. It holds no reference to its object, which would make a cycle."""
 
+    # Each sync walks every pod of its set, and in a large set that is mostly waiting for memory.
+    __slots__ = (
+        "annotations", "available", "claims", "conditions", "containers", "created", "deleted",
+        "finalizers", "finished", "gate", "gated", "id", "labels", "live", "name", "node", "operations",
+        "pair_labelled", "ready", "ready_changed", "replace_update", "restarts", "scheduled", "serving",
+        "status", "step_times", "terminating", "to_delete", "to_replace", "trouble", "uid", "undergoing",
+        "version",
+    )  # fmt: skip
+
     def __init__(self, obj: Object) -> None:
         body = obj.view(_Body)
         labels = obj.labels
@@ -111,8 +121,7 @@ class Pod:
         self.deleted = _deletion_began(obj) if self.terminating else 0.0
 
         self.id = instance_id(labels.get(names.INSTANCE_ID))
-        decorations = parse_decorations(self.annotations.get(names.DECORATION_REVISIONS))
-        self.version = Version(labels.get(names.REVISION, ""), decorations)
+        self.version = version_of(labels.get(names.REVISION, ""), self.annotations.get(names.DECORATION_REVISIONS))
         self.to_delete = names.TO_DELETE in labels or names.OLD_TO_DELETE in labels
         self.to_replace = names.TO_REPLACE in labels or names.OLD_TO_REPLACE in labels
         self.replace_update = labels.get(names.REPLACE_UPDATE, labels.get(names.OLD_REPLACE_UPDATE))
@@ -141,6 +150,9 @@ class Pod:
         self.trouble = "" if self.ready else self._trouble()
 
         self.operations = ops.operations_in(labels)
+        stamps = {value for steps in self.operations.values() for value in steps.values()}
+        #: When the steps of its operations were taken, latest first.
+        self.step_times = tuple(sorted(map(ops.time_of, stamps), reverse=True))
         own = self.operations.get(ops.SET_ID, {})
         #: What its set is doing to it: "update", "scale-in" or nothing.
         self.undergoing = own.get(ops.TYPE, "") if ops.OPERATING in own and ops.UNDO_TYPE not in own else ""
@@ -182,6 +194,12 @@ def instance_id(text: str | None) -> int | None:
     if text and text.isascii() and text.isdigit() and len(text) <= 10 and int(text) <= _MAX_ID:
         return int(text)
     return None
+
+
+@lru_cache(maxsize=256)
+def version_of(revision: str, decorations: str | None) -> Version:
+    """Shared by the pods and IDs that have it, which makes comparing them cheap."""
+    return Version(revision, parse_decorations(decorations))
 
 
 def parse_decorations(text: str | None) -> Decorations:

@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 
 from controller.collaset.fields import Json, about
-from controller.collaset.pods import Version, format_decorations, instance_id, parse_decorations
+from controller.collaset.pods import Version, format_decorations, instance_id, version_of
 from controller.runtime.schema import INT32
 from informers import Object, View
 
@@ -80,7 +80,8 @@ class Pool:
         return self._by_owner[owner]
 
     def foreign(self, owner: str) -> frozenset[int]:
-        return frozenset(self._stored.keys() - self.entries(owner).keys())
+        own = self.entries(owner)
+        return frozenset(self._stored.keys() - own.keys() if len(own) < len(self._stored) else ())
 
     @property
     def owners(self) -> set[str]:
@@ -107,7 +108,7 @@ def free_ids(*taken: Collection[int | None]) -> Iterator[int]:
 
 
 def _entry(instance: int, data: Mapping[str, str]) -> Entry:
-    version = Version(data.get(_REVISION, ""), parse_decorations(data.get(_DECORATIONS)))
+    version = version_of(data.get(_REVISION, ""), data.get(_DECORATIONS))
     if len(data) == 2 and _REVISION in data:
         return Entry(instance, version)
     return Entry(
