@@ -121,7 +121,9 @@ class Pod:
         self.deleted = _deletion_began(obj) if self.terminating else 0.0
 
         self.id = instance_id(labels.get(names.INSTANCE_ID))
-        self.version = version_of(labels.get(names.REVISION, ""), self.annotations.get(names.DECORATION_REVISIONS))
+        self.version = version_of(
+            labels.get(names.REVISION, ""), self.annotations.get(names.DECORATION_REVISIONS)
+        )
         self.to_delete = names.TO_DELETE in labels or names.OLD_TO_DELETE in labels
         self.to_replace = names.TO_REPLACE in labels or names.OLD_TO_REPLACE in labels
         self.replace_update = labels.get(names.REPLACE_UPDATE, labels.get(names.OLD_REPLACE_UPDATE))

@@ -13,7 +13,7 @@ import click
 from controller.sandbox import servers
 from controller.sandbox.errors import SandboxError
 from informers import ApiError
-from tests.benchmarks import caching, fleet, machine, page, recording, sets, tables, workers
+from tests.benchmarks import caching, fleet, growth, machine, page, recording, sets, tables, workers
 from tests.benchmarks.lab import Plan, Unfinished, cluster
 from tests.benchmarks.population import SET_COUNT, Population
 
@@ -57,7 +57,7 @@ def main(rows, scale, repeats, results, long, stored, rewrite):
     if rewrite:
         if missing := [row for row in ROWS if row not in found]:
             raise click.ClickException(f"The docs need every row. Not measured yet: {', '.join(missing)}")
-        if short := [row for row in ("update", "fleet") if not tables.went_tenfold(found[row]["figures"])]:
+        if short := [row for row in ("update", "fleet") if not growth.went_tenfold(found[row]["figures"])]:
             raise click.ClickException(f"The docs need --long. Measured without it: {', '.join(short)}")
         page.rewrite(found)
 
@@ -69,7 +69,9 @@ def _run(chosen, plan, directory):
 
         @cache
         def population():
-            return Population(stack.enter_context(cluster()), plan.size(10_000, multiple_of=SET_COUNT))
+            return Population(
+                stack.enter_context(cluster(audit=True)), plan.size(10_000, multiple_of=SET_COUNT)
+            )
 
         for row, measure in _ON_SHARED_PODS.items():
             if row in chosen:
@@ -84,6 +86,8 @@ def _run(chosen, plan, directory):
 
 def _store(row, measure, directory, load):
     print(f"{row} ...", end=" ", file=sys.stderr, flush=True)
+    stored = directory / f"{row}.json"
+    stored.unlink(missing_ok=True)  # or an earlier run's figures would stand in for a failure
     began = time.monotonic()
     try:
         figures = measure()
@@ -92,7 +96,7 @@ def _store(row, measure, directory, load):
         return False
     seconds = time.monotonic() - began
     record = {"figures": figures, "seconds": seconds, "machine": machine.describe(), "load": load}
-    (directory / f"{row}.json").write_text(json.dumps(record, indent=1))
+    stored.write_text(json.dumps(record, indent=1))
     print(f"{seconds:.0f} s", file=sys.stderr)
     return True
 

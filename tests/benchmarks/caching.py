@@ -77,24 +77,40 @@ def events(population, plan):
     figures = defaultdict(list, events=_EVENT_ROUNDS * len(pods))
     with ExitStack() as stack:
         subjects = {
-            name: stack.enter_context(watcher(program, sandbox.state, sandbox.kubeconfig, *arguments))
+            name: stack.enter_context(
+                watcher(program, sandbox.state, sandbox.kubeconfig_for(name), *arguments)
+            )
             for name, (program, *arguments) in programs.items()
         }
         before = {name: cpu_after(subject, len(pods)) for name, subject in subjects.items()}
+        listed = _lists_of_pods(sandbox, subjects)
         for number in range(1, _EVENT_ROUNDS + 1):
             # In every other round they are held while the writes are made, and then catch up one after another.
             pace = "live" if number % 2 else "backlog"
             for subject in subjects.values() if pace == "backlog" else ():
                 subject.signal(signal.SIGSTOP)
+            began = time.monotonic()
             in_parallel(lambda pod, number=number: population.stamp(pod, f"round {number}"), pods)
+            figures[f"{pace} rate"].append(len(pods) / (time.monotonic() - began))
             for name, subject in subjects.items():
                 subject.signal(signal.SIGCONT)
                 used = cpu_after(subject, (number + 1) * len(pods))
                 figures[f"{name} {pace}"].append((used - before[name]) / len(pods))
                 before[name] = used
+        again = [name for name, count in _lists_of_pods(sandbox, subjects).items() if count != listed[name]]
+        require(not again, f"{', '.join(again)} listed again, and so did not get every change as an event")
     written = sum(path.stat().st_size for path in sandbox.state.glob("events.journal*"))
     figures["journal bytes"] = written / ((_EVENT_ROUNDS + 1) * len(pods))
     return figures
+
+
+def _lists_of_pods(sandbox, users):
+    counts = {
+        user: sum((each.verb, each.resource) == ("list", "pods") for each in sandbox.requests(user))
+        for user in users
+    }
+    require(all(counts.values()), "the audit log lacks a first list")
+    return counts
 
 
 def cpu_after(subject, handled):
@@ -106,12 +122,16 @@ def latency(population, plan):
     population.seed()
     pods, sandbox = iter(population.pods * 2 * _WRITES * plan.repeats), population.sandbox
     figures = time_writes(
-        sandbox.state, sandbox.kubeconfig, lambda text: population.stamp(next(pods), text), plan.repeats
+        sandbox.state,
+        sandbox.kubeconfig,
+        lambda text: population.stamp(next(pods), text),
+        population.size,
+        plan.repeats,
     )
     return {"keys": population.size, **figures}
 
 
-def time_writes(directory, kubeconfig, write, repeats):
+def time_writes(directory, kubeconfig, write, keys, repeats):
     """From before a write is sent. The writes of a busy run begin with its resync."""
     figures = defaultdict(list)
     with watcher("ours", directory, kubeconfig, "latency") as ours:
@@ -122,6 +142,8 @@ def time_writes(directory, kubeconfig, write, repeats):
             if state == "busy":
                 ours.signal(signal.SIGUSR1)
             syncs = _timed_writes(ours, write)
+            deepest = max(sync["queued"] for sync in syncs)
+            require(state == "idle" or deepest > keys / 2, f"the resync queued {deepest} of {keys} keys")
             seconds = sorted(sync["seconds"] for sync in syncs)
             figures[f"{state} p50"].append(median(seconds))
             figures[f"{state} p99"].append(seconds[round(0.99 * len(seconds)) - 1])

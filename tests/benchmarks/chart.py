@@ -1,6 +1,7 @@
 """The performance page's chart, as SVG."""
 
-from tests.benchmarks.tables import NAMES, mebibytes, milliseconds, seconds
+from tests.benchmarks.cells import mebibytes, milliseconds, seconds
+from tests.benchmarks.tables import NAMES
 
 _WIDTH, _LABELS, _LONGEST_BAR, _LINE = 440, 165, 195, 22
 _PANEL_HEIGHT = 6 * _LINE

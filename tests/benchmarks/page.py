@@ -5,8 +5,8 @@ import re
 import textwrap
 
 from tests.benchmarks import chart, tables
+from tests.benchmarks.cells import mebibytes, number, seconds
 from tests.benchmarks.lab import ROOT
-from tests.benchmarks.tables import mebibytes, number, seconds
 
 _PAGES = (ROOT / "docs" / "performance.md", ROOT / "README.md")
 _BLOCK = re.compile(r"(<!-- bench:(\w+) -->\n).*?(<!-- bench:end -->)", re.DOTALL)
@@ -33,13 +33,25 @@ def _headline(found):
         f"{seconds(cache[f'{name} cpu'])} and {mebibytes(cache[f'{name} memory'])}"
         for name in ("ours", "go", "kopf")
     )
+    events = found["events"]
+    shares = [
+        events[f"ours {pace}"] / events[f"{peer} {pace}"]
+        for pace in ("backlog", "live")
+        for peer in ("kopf", "official")
+    ]
+    judged = [
+        line[-1] for build in (tables.targets, tables.tenfold) for line in build(found).lines if line[-1]
+    ]
+    missed = len(judged) - judged.count("yes")
     return (
         f"Caching {cache['pods']:,} pods costs kubestage {ours.replace(' and', ' of CPU and')}; "
         f"kube-controller-manager takes {go}, and kopf {kopf}. "
         f"A CollaSet makes {scale['pods']:,} pods in {seconds(scale['ours seconds'])}, "
         f"a ReplicaSet in {seconds(scale['go seconds'])}. "
         f"{fleet['large']} NdbClusters at rest take {mebibytes(fleet['large memory'])} in all, and "
-        f"{fleet['rest requests'] or 'no'} requests besides watches and the lease."
+        f"{fleet['rest requests'] or 'no'} requests besides watches and the lease. "
+        f"A watch event costs {number(min(shares))}x to {number(max(shares))}x the CPU that it "
+        f"costs the Python peers, against a target of 0.1x. Of {len(judged)} targets, {missed} are missed."
     )
 
 

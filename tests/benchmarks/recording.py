@@ -138,5 +138,9 @@ def _follow(directory, recording):
 def _time_writes(directory, recording, plan):
     numbers = count()
     return caching.time_writes(
-        directory, recording.kubeconfig, lambda stamp: recording.change(next(numbers), stamp), plan.repeats
+        directory,
+        recording.kubeconfig,
+        lambda stamp: recording.change(next(numbers), stamp),
+        recording.size,
+        plan.repeats,
     )

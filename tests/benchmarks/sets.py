@@ -26,6 +26,9 @@ def scale(plan):
                 _scale_up(sandbox, ours, COLLA_SETS, size, figures, "ours")
             _remove_all(sandbox)
         if 10 * size <= _MOST_REPLICAS:
+            with replica_set_controller(sandbox) as go:
+                _scale_up(sandbox, go, REPLICA_SETS, 10 * size, figures, "go large")
+            _remove_all(sandbox)
             with operator(sandbox, "--controllers=collaset") as ours:
                 _scale_up(sandbox, ours, COLLA_SETS, 10 * size, figures, "large")
     return figures

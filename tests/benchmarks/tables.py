@@ -1,11 +1,12 @@
 """From stored figures to tables: medians, ratios, and whether each target is met."""
 
 from statistics import median
-from typing import NamedTuple
 
 from rich.console import Console
 from rich.table import Table as RichTable
 
+from tests.benchmarks.cells import Table, mebibytes, milliseconds, number, of_a_core, seconds, times, verdict
+from tests.benchmarks.growth import tenfold
 from tests.benchmarks.workers import COUNTS
 
 NAMES = {
@@ -16,50 +17,14 @@ NAMES = {
 }
 
 
-class Table(NamedTuple):
-    title: str
-    head: tuple[str, ...]
-    lines: list[tuple[str, ...]]
-
-
 def medians(record):
     figures = record["figures"].items()
     return {name: median(value) if isinstance(value, list) else value for name, value in figures}
 
 
-def number(value):
-    """Three digits at most: the runs differ by more than that."""
-    return f"{value:,.0f}" if abs(value) >= 99.5 else f"{value:.3g}" if abs(value) >= 9.95 else f"{value:.2g}"
-
-
-def seconds(value):
-    # What is added is a difference of two runs, which a small size or a busy machine can drown.
-    return f"{number(value)} s" if value > 0 else "lost in the noise"
-
-
-def milliseconds(value):
-    return f"{number(value * 1000)} ms"
-
-
-def mebibytes(value):
-    return f"{number(value)} MiB"
-
-
-def _of_a_core(value):
-    return f"{number(100 * value)}% of a core"
-
-
-def times(ours, other):
-    return f"{number(ours / other)}x" if min(ours, other) > 0 else "unknown"
-
-
-def _met(condition):
-    return "yes" if condition else "**no**"
-
-
 def _beside(work, figures, measure, peer, unit, limit=None):
     ours, other = figures[f"ours {measure}"], figures[f"{peer} {measure}"]
-    met = _met(ours <= limit * other) if limit and min(ours, other) > 0 else "unknown"
+    met = verdict(ours <= limit * other) if limit and min(ours, other) > 0 else "unknown"
     target = (f"{limit:g}x", met) if limit else ("", "")
     return work, unit(ours), f"{NAMES[peer]}: {unit(other)}", times(ours, other), *target
 
@@ -74,8 +39,11 @@ def _cache(f):
 
 def _events(f):
     for pace, work in (
-        ("backlog", f"{f['events']:,} watch events to an empty stage: CPU an event, from a backlog"),
-        ("live", "The same, as they happen"),
+        (
+            "backlog",
+            f"{f['events']:,} watch events to an empty stage: CPU an event, for the half from a backlog",
+        ),
+        ("live", f"The same, for the half that come live, {f['live rate']:.0f} a second"),
     ):
         yield _beside(work, f, pace, "kopf", milliseconds, 0.1)
         yield _beside("", f, pace, "official", milliseconds, 0.1)
@@ -84,7 +52,7 @@ def _events(f):
 def _latency(f):
     busy, idle = f["busy p99"], f["idle p99"]
     work = f"From a write to its sync during a resync of {f['keys']:,} keys: p99"
-    met = _met(busy <= max(2 * idle, idle + 0.01))
+    met = verdict(busy <= max(2 * idle, idle + 0.01))
     yield work, milliseconds(busy), f"idle: {milliseconds(idle)}", times(busy, idle), "2x, or 10 ms more", met
 
 
@@ -101,7 +69,7 @@ def _update(f):
         f"Update {f['pods']:,} pods in place: CPU a pod",
         f"{f['pods'] // 10} pods: {milliseconds(small)}",
     )
-    yield work, milliseconds(large), other, times(large, small), "1.5x", _met(large <= 1.5 * small)
+    yield work, milliseconds(large), other, times(large, small), "1.5x", verdict(large <= 1.5 * small)
     kinds = {
         "pod writes": "to the pod",
         "conflicts": "refused as stale",
@@ -116,20 +84,20 @@ def _fleet(f):
     reads, reports = f["other reads"], f["reports"]
     work = f"{f['batch']} NdbClusters to `UpToDate`: reads a cluster, besides watches"
     told = f"{number(f['first reads'])} first reads of a Secret, {number(reads)} others"
-    yield work, told, "", "", "0 others", _met(not reads)
-    yield "The same: status and event writes a cluster", number(reports), "", "", "8", _met(reports <= 8)
+    yield work, told, "", "", "0 others", verdict(not reads)
+    yield "The same: status and event writes a cluster", number(reports), "", "", "8", verdict(reports <= 8)
     yield "The same: other writes a cluster, dry runs included", number(f["other writes"]), "", "", "", ""
     work = f"{f['large']} NdbClusters at rest for {f['rest seconds']:g} s: requests besides watches and the lease"
-    yield work, str(f["rest requests"]), "", "", "0", _met(not f["rest requests"])
+    yield work, str(f["rest requests"]), "", "", "0", verdict(not f["rest requests"])
     memory = f["large memory"]
-    yield "The same: memory in all", mebibytes(memory), "", "", "130 MiB", _met(memory <= 130)
-    yield "The same: CPU", _of_a_core(f["rest cores"]), "", "", "", ""
+    yield "The same: memory in all", mebibytes(memory), "", "", "130 MiB", verdict(memory <= 130)
+    yield "The same: CPU", of_a_core(f["rest cores"]), "", "", "", ""
     many, one = f["add to many"], f["add to one"]
     work, other = (
         "Add a SQL server to one of them: until its StatefulSet changes",
         f"one cluster: {milliseconds(one)}",
     )
-    yield work, milliseconds(many), other, times(many, one), "2x", _met(many <= 2 * one)
+    yield work, milliseconds(many), other, times(many, one), "2x", verdict(many <= 2 * one)
 
 
 def targets(found):
@@ -143,72 +111,6 @@ def targets(found):
     }
     lines = [line for row, lines_of in rows.items() if row in found for line in lines_of(found[row])]
     return Table("Results", ("Work", "kubestage", "Compared with", "Ratio", "Target: at most", "Met"), lines)
-
-
-def _growth(work, size, small, large, unit):
-    return work, f"{size:,}: {unit(small)}", f"{10 * size:,}: {unit(large)}", times(large, small)
-
-
-def went_tenfold(figures):
-    return any(name.startswith("tenfold ") for name in figures)
-
-
-def _update_growth(f):
-    work, size = "Pods updated in place", f["pods"]
-    yield _growth(f"{work}: time", size, f["large seconds"], f["tenfold seconds"], seconds)
-    yield _growth(f"{work}: CPU", size, size * f["large cpu"], 10 * size * f["tenfold cpu"], seconds)
-    yield _growth(
-        f"{work}: memory added, at its peak", size, f["large memory"], f["tenfold memory"], mebibytes
-    )
-
-
-def _fleet_growth(f):
-    def line(work, size, measure, unit, less=0):
-        return _growth(work, f[size], f[measure] - less, f[f"tenfold {measure}"] - less, unit)
-
-    yield line("NdbClusters made at once: time to `UpToDate`", "batch", "batch seconds", seconds)
-    yield line("The same: status and event writes a cluster", "batch", "reports", number)
-    yield line("A fleet brought up from none: time", "large", "large seconds", seconds)
-    yield line("The same: CPU", "large", "large cpu", seconds)
-    yield line("A fleet at rest: memory added", "large", "large memory", mebibytes, f["empty memory"])
-    yield line("The same: CPU", "large", "rest cores", _of_a_core)
-    *requests, _ = line("The same: requests besides watches and the lease", "large", "rest requests", number)
-    yield *requests, ""
-    yield line("Add a SQL server to one of them", "large", "add to many", milliseconds)
-
-
-def tenfold(found):
-    lines = []
-    if f := found.get("tenfold"):
-        for work, size, measure, unit in (
-            ("Pods in a cache: CPU added", f["pods"], "cpu", seconds),
-            ("Pods in a cache: memory added", f["pods"], "memory", mebibytes),
-            ("Watch events: CPU", 2 * f["pods"], "events cpu", seconds),
-            ("Keys in a resync: p99 from an event to its sync", f["pods"], "busy p99", milliseconds),
-        ):
-            lines.append(
-                _growth(f"{work} (recorded)", size, f[f"small {measure}"], f[f"large {measure}"], unit)
-            )
-    if "large seconds" in (f := found.get("scale", {})):
-        for text, measure, unit in (
-            ("time", "seconds", seconds),
-            ("CPU", "cpu", seconds),
-            ("memory added", "memory", mebibytes),
-        ):
-            lines.append(
-                _growth(
-                    f"Pods made by a CollaSet: {text}",
-                    f["pods"],
-                    f[f"ours {measure}"],
-                    f[f"large {measure}"],
-                    unit,
-                )
-            )
-    if went_tenfold(f := found.get("update", {})):
-        lines += _update_growth(f)
-    if went_tenfold(f := found.get("fleet", {})):
-        lines += _fleet_growth(f)
-    return Table("Ten times the size", ("Work", "Size", "Ten times the size", "Ratio"), lines)
 
 
 def workers(found):

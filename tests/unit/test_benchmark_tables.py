@@ -17,3 +17,15 @@ def test_latency_may_be_twice_the_idle_figure_or_ten_milliseconds_over_it():
     cases = [(0.002, 0.011), (0.002, 0.013), (0.02, 0.039), (0.02, 0.041)]
     judged = [verdicts("latency", keys=10, **{"idle p99": idle, "busy p99": busy}) for idle, busy in cases]
     assert judged == [["yes"], ["**no**"], ["yes"], ["**no**"]]
+
+
+def test_growth_beyond_ten_times_is_a_miss_and_the_peer_is_not_judged():
+    small = {"ours seconds": 2, "ours cpu": 1, "ours memory": 10, "go seconds": 1}
+    large = {"large seconds": 20, "large cpu": 10.2, "large memory": 60, "go large seconds": 15}
+    lines = tables.tenfold({"scale": {"pods": 10, **small, **large}}).lines
+    assert [line[3:] for line in lines] == [
+        ("10x", "10x", "yes"),
+        ("10.2x", "10x", "**no**"),
+        ("6x", "10x", "yes"),
+        ("15x", "", ""),
+    ]
