@@ -12,9 +12,9 @@ _LONGEST_REST = 2.0
 
 
 class Pacer:
-    """A key rests after a costly sync, so that its next one serves many events. Waiting for a server is no cost.
+    """A key rests after a costly sync, so that its next one serves many events.
 
-    It needs no lock: a key is with one worker at a time.
+    Time that the sync spent waiting counts as rest. No lock is needed: a key is with one worker at a time.
     """
 
     def __init__(
@@ -37,7 +37,10 @@ class Pacer:
                 self._queue.add_after(key, left)
                 return
             del self._rests_until[key]
-        before = self._cpu()
+        began, cpu_before = self._clock(), self._cpu()
         self._process(key)
-        if (excess := self._cpu() - before - _FREE_SECONDS) > 0:
-            self._rests_until[key] = self._clock() + min(_REST_FACTOR * excess, _LONGEST_REST)
+        computed = self._cpu() - cpu_before
+        now = self._clock()
+        waited = max(0.0, now - began - computed)
+        if (rest := _REST_FACTOR * (computed - _FREE_SECONDS) - waited) > 0:
+            self._rests_until[key] = now + min(rest, _LONGEST_REST)

@@ -47,8 +47,16 @@ def test_a_rest_holds_up_no_other_key():
     assert bench.synced == ["large", "other"]
 
 
-def test_a_sync_that_mostly_waits_earns_no_rest():
-    bench = Bench(0.015, waiting=30)
+@pytest.mark.parametrize("computing", [0.015, 0.3])
+def test_a_sync_that_mostly_waits_earns_no_rest(computing):
+    bench = Bench(computing, waiting=1)
     bench.work("slow")
     bench.work("slow")
     assert bench.synced == ["slow", "slow"]
+
+
+def test_waiting_shortens_the_rest():
+    bench = Bench(0.27, waiting=0.2)
+    bench.work("large")
+    bench.work("large")
+    assert bench.queue.next_due() - bench.now == pytest.approx(0.3)
