@@ -1,5 +1,6 @@
 """Filling a cache, following a watch, and answering a write during a resync."""
 
+import itertools
 import signal
 import time
 from collections import defaultdict
@@ -13,6 +14,7 @@ from tests.benchmarks.watchers.ours import REPLICA_SETS
 _PYTHON_PEERS = {"kopf": "with_kopf", "official": "official"}
 _EVENT_ROUNDS = 10
 _WRITES = 200
+_MOST_WRITES = 2000
 _WRITE_PAUSE = 0.005
 
 
@@ -120,7 +122,7 @@ def cpu_after(subject, handled):
 
 def latency(population, plan):
     population.seed()
-    pods, sandbox = iter(population.pods * 2 * _WRITES * plan.repeats), population.sandbox
+    pods, sandbox = itertools.cycle(population.pods), population.sandbox
     figures = time_writes(
         sandbox.state,
         sandbox.kubeconfig,
@@ -142,8 +144,10 @@ def time_writes(directory, kubeconfig, write, keys, repeats):
             if state == "busy":
                 ours.signal(signal.SIGUSR1)
             syncs = _timed_writes(ours, write)
-            deepest = max(sync["queued"] for sync in syncs)
-            require(state == "idle" or deepest > keys / 2, f"the resync queued {deepest} of {keys} keys")
+            # A large resync is still filling the queue when the first writes end.
+            while state == "busy" and (deepest := max(sync["queued"] for sync in syncs)) <= keys / 2:
+                require(len(syncs) < _MOST_WRITES, f"the resync queued {deepest} of {keys} keys")
+                syncs += _timed_writes(ours, write)
             seconds = sorted(sync["seconds"] for sync in syncs)
             figures[f"{state} p50"].append(median(seconds))
             figures[f"{state} p99"].append(seconds[round(0.99 * len(seconds)) - 1])
