@@ -28,7 +28,7 @@ _MOST_ERRORS = 20
 
 
 def report(ctx: NdbContext, outcome: Outcome) -> None:
-    ctx.wake_after(HEALTH_SECONDS)
+    ctx.wake_after(HEALTH_SECONDS, routine=True)
     errors = _errors(ctx, outcome)
     spec = ctx.plan.spec if ctx.has_plan else proposal.live_spec(ctx)
     if spec is not None:

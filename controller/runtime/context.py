@@ -56,6 +56,7 @@ class SyncContext:
         self.object = wiring.object  # follows this sync's own writes to it
         self.settings = wiring.settings
         self.wake_in: float | None = None
+        self.wake_is_urgent = False
         self.events: list[Notice] = []
         self._wiring = wiring
         self._snapshot = wiring.snapshot
@@ -318,8 +319,12 @@ class SyncContext:
         now = self.monotonic()
         return now - self._memory.first_seen(marker, now)
 
-    def wake_after(self, seconds: float) -> None:
-        """Has the object synced again within `seconds`, however this sync ends."""
+    def wake_after(self, seconds: float, *, routine: bool = False) -> None:
+        """Has the object synced again within `seconds`, however this sync ends.
+
+        A `routine` check of an object that has converged gives way to other objects' changes.
+        """
+        self.wake_is_urgent |= not routine
         self.wake_in = seconds if self.wake_in is None else min(self.wake_in, seconds)
 
     @per_sync

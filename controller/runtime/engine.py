@@ -116,7 +116,7 @@ class Engine:
             self._log(report, self._states[key])
         finally:
             running_sync.reset(token)
-        self._schedule(key, report.outcome, report.context.wake_in)
+        self._schedule(key, report.outcome, report.context)
         for observer in self._observers:
             observer.synced(report)
         return report.outcome
@@ -166,7 +166,8 @@ class Engine:
             self.controller, obj, outcome, seconds, ctx, wiring.snapshot.inputs, wiring.channel.tap, failures
         )
 
-    def _schedule(self, key: str, outcome: Outcome, wake_in: float | None) -> None:
+    def _schedule(self, key: str, outcome: Outcome, ctx: SyncContext) -> None:
+        wake_in = ctx.wake_in
         if outcome.converged and wake_in is None:
             self.queue.forget(key)
             return
@@ -180,7 +181,8 @@ class Engine:
             self.queue.forget(key)
         if wishes:
             soonest = max(*retries, _SOONEST_AFTER_FAILURE) if retries else 0.0
-            self.queue.add_after(key, max(min(wishes), soonest))
+            priority = Priority.ROUTINE if outcome.converged and not ctx.wake_is_urgent else None
+            self.queue.add_after(key, max(min(wishes), soonest), priority)
 
     def _forget(self, key: str) -> None:
         del self._states[key]

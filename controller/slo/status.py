@@ -79,7 +79,7 @@ def _report_success(ctx: SloContext) -> None:
         ctx.set_checked(True)
         if ctx.force_sync_in <= 0:
             record_sync_time(ctx)
-    ctx.wake_after(until_next_sync(ctx.force_sync_in))
+    ctx.wake_after(until_next_sync(ctx.force_sync_in), routine=True)
 
 
 def _failed_verb(ctx: SloContext, outcome: Outcome) -> str:
