@@ -59,8 +59,9 @@ def _fleet_growth(f):
     yield line("The same: CPU", "large", "rest cores", of_a_core)
     work, met = "The same: requests besides watches and the lease", not f["tenfold rest requests"]
     yield line(work, "large", "rest requests", number, limit="0", met=met)
-    work, met = "Add a SQL server to one of them", f["tenfold add to many"] <= 2 * f["add to one"]
-    yield line(work, "large", "add to many", milliseconds, limit="2x the time with one", met=met)
+    one, many = f["add to one"], f["tenfold add to many"]
+    cells = f"1: {milliseconds(one)}", f"{10 * f['large']:,}: {milliseconds(many)}", times(many, one)
+    yield "Add a SQL server, against a fleet of one", *cells, "2x", verdict(many <= 2 * one)
 
 
 def tenfold(found):

@@ -152,12 +152,17 @@ def journal(found):
 
 def sizing(found):
     lines = []
-    if (f := found.get("fleet")) and (c := found.get("cache")) and (s := found.get("scale")):
+    f, c, s, u = map(found.get, ("fleet", "cache", "scale", "update"))
+    if f and c and s and u:
         each_cluster = (f["large memory"] - f["empty memory"]) / f["large"]
         lines = [
             ("The process, with nothing to look after", mebibytes(f["empty memory"])),
             ("100 NdbClusters of five pods", mebibytes(100 * each_cluster)),
             ("1,000 pods that a CollaSet has just made", mebibytes(1000 * s["ours memory"] / s["pods"])),
+            (
+                "The same pods, running, at the peak of an update",
+                mebibytes(1000 * u["large memory"] / u["pods"]),
+            ),
             ("1,000 running pods that are only cached", mebibytes(1000 * c["ours memory"] / c["pods"])),
         ]
     return Table("Sizing", ("For", "Memory"), lines)
