@@ -2,7 +2,7 @@
 
 - A key waits in the queue once, however often it is added.
 - One worker has a key at a time. Any number of adds meanwhile cause exactly one more turn.
-- Fresh changes go before first lists and resyncs, which still get one turn in ten.
+- Fresh changes go before first lists, resyncs and periodic checks, which still get one turn in ten.
 - A key can be added later, or after a backoff. A plain add replaces that wait: limits are for retries only.
 """
 

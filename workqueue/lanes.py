@@ -8,7 +8,7 @@ _ROUTINE_SHARE = 10
 
 
 class Priority(IntEnum):
-    ROUTINE = -100  # first lists and resyncs
+    ROUTINE = -100  # first lists, resyncs and periodic checks
     FRESH = 0
 
 
