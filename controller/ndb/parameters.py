@@ -12,7 +12,7 @@ from enum import IntEnum
 from typing import Literal
 
 from controller.ndb import parameter_table as table
-from controller.ndb.parameter_values import BadValue, Domain, number
+from controller.ndb.parameter_values import BadValue, Domain
 
 Section = Literal["ndbd", "ndb_mgmd"]
 Config = Mapping[str, object]
@@ -158,26 +158,6 @@ def changes(section: Section, old: Config, new: Config, unchecked: Collection[st
 
 def restart_needed(section: Section, old: Config, new: Config, unchecked: Collection[str] = ()) -> Restart:
     return max((change.restart for change in changes(section, old, new, unchecked)), default=Restart.NONE)
-
-
-def data_node_memory(config: Config) -> int:
-    """The bytes to request for a data node. The sum is the Go operator's, so that adopted pods still fit."""
-    values = meaning("ndbd", config)
-
-    def size(name: str) -> int:
-        try:
-            return number(values[name])
-        except (KeyError, BadValue):
-            return int(PARAMETERS["ndbd"][name.lower()].default or 0)
-
-    pools = ["DataMemory", "IndexMemory", "SharedGlobalMemory", "DiskPageBufferMemory"]
-    buffers = ["LongMessageBuffer", "TransactionBufferMemory"]
-    objects = ["Tables", "Attributes", "OrderedIndexes", "UniqueHashIndexes", "ConcurrentOperations"]
-    transactions = size("TransactionMemory") or size("DataMemory") // 10
-    redo = (size("RedoBuffer") + 1) * size("NoOfFragmentLogParts")
-    program = 12_746_520
-    counted = pools + buffers + [f"MaxNoOf{each}" for each in objects]
-    return sum(map(size, counted)) + transactions + redo + program
 
 
 def _fault(section: Section, name: str, value: object, *, checked: bool) -> str:

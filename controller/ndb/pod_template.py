@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from controller.ndb import config_map, inputs, parameters, placement, start_orders
+from controller.ndb import config_map, inputs, memory, placement, start_orders
 from controller.ndb.config_ini import DATA_DIRECTORY
 from controller.ndb.names import (
     CONFIG_VERSION,
@@ -120,10 +120,10 @@ class _Builder:
             f"--ndb-nodeid={_NODE_ID}"
         )
         container = self._node("ndbmtd-container", command)
-        memory = str(parameters.data_node_memory(self.plan.spec.data_node.config))
+        needed = str(memory.data_node_memory(self.plan.spec))
         resources = container.get("resources", {})
         return container | {
-            "resources": resources | {"requests": {"memory": memory} | resources.get("requests", {})},
+            "resources": resources | {"requests": {"memory": needed} | resources.get("requests", {})},
             "startupProbe": _probe("ndbmtd-startup-probe.sh") | _timing(period=2, timeout=2, failures=450),
         }
 

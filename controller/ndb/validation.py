@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from controller.kube.quantity import QuantityError, format_quantity, parse_quantity
-from controller.ndb import optionfile, parameters
+from controller.ndb import memory, optionfile, parameters
 from controller.ndb.names import UNCHECKED_PARAMETERS, NodeType
 from controller.ndb.spec import HIGHEST_DATA_NODE_ID, HIGHEST_NODE_ID, PROBE_NODE_ID, Spec
 
@@ -112,7 +112,7 @@ def _resources(spec: Spec, node_type: NodeType) -> Iterator[str]:
         if requests[name] > limits[name]:
             yield f"{field}: the request for {name} is above its limit"
     if node_type is NodeType.DATA and "memory" in limits and "memory" not in requests:
-        needed = parameters.data_node_memory(spec.data_node.config)
+        needed = memory.data_node_memory(spec)
         if needed > limits["memory"]:
             mebibytes = format_quantity(-(-needed // 2**20) * 2**20, binary=True)
             yield (

@@ -1,60 +1,27 @@
 """The programs in an NDB pod's containers, each a generator that yields whenever it has to wait."""
 
-import posixpath
-from collections.abc import Callable, Generator
-from concurrent.futures import Future
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
-from enum import Enum, auto
 
 from controller.sandbox.ndb.launch import (
     Command,
     command_of,
-    has_probe_script,
     host_of,
     is_on_a_claim,
     servers_in,
     text,
 )
-from controller.sandbox.ndb.site import Account, Backend, FirstStart, Site, SqlStartError
-from controller.sandbox.ndb.state import Exit, Phase, Process, Volume
+from controller.sandbox.ndb.run import DATA_DIRECTORY, DONE, Run, Steps, Wait
+from controller.sandbox.ndb.site import Site, SqlStartError
+from controller.sandbox.ndb.sql_programs import sql_init_script, sql_server
+from controller.sandbox.ndb.state import Exit, Phase, Volume
 from controller.sandbox.ndb.status import status
-from controller.sandbox.workload import Container
 
-_DATA = "/var/lib/ndb/data"
 _NODE_ID = "/var/lib/ndb/run/nodeId.val"
 _GRANT_USED = "/var/lib/ndb/run/initial-used"
 _ORDER, _ORDERED_KEY = "/var/lib/ndb/start/order", "/var/lib/ndb/start/key"
-_KEYS, _KEY_IN_USE = "/var/lib/ndb/keys", f"{_DATA}/filesystem-key"
-_INIT_SCRIPTS = "/docker-entrypoint-initdb.d"
-_INIT_COMPLETE = f"{_DATA}/mysql-init-complete"
+_KEYS, _KEY_IN_USE = "/var/lib/ndb/keys", f"{DATA_DIRECTORY}/filesystem-key"
 _FIRST_SQL_ID = 148
-_DONE = Exit(0, "")
-
-
-class Wait(Enum):
-    CLUSTER = auto()  # only a change in the cluster can end it
-    OUTSIDE = auto()  # a mounted file, DNS or the backend can, so it has to be polled
-
-
-Steps = Generator[Wait, None, Exit]
-
-
-@dataclass(eq=False)
-class Run:
-    """One run of one container."""
-
-    site: Site
-    backend: Backend
-    container: Container
-    process: Process | None = None
-
-    def report(self, *, healthy: bool) -> None:
-        """What the probes find. The startup probe, once passed, is not run again."""
-        if healthy and not self.container.started and has_probe_script(self.container):
-            self.container.set_started()
-        if self.container.started and self.container.ready != healthy:
-            self.container.set_ready(healthy)
 
 
 def execute(run: Run) -> Steps:
@@ -85,7 +52,7 @@ def _initializer(run: Run, _: Command) -> Steps:
     container.files.write(_NODE_ID, ",".join(map(str, node_ids)).encode())
     while node_type != "mgmd" and run.site.cluster.fetch(servers) is None:
         yield Wait.CLUSTER
-    return _DONE
+    return DONE
 
 
 def _management_server(run: Run, command: Command) -> Steps:
@@ -152,12 +119,12 @@ def _any_started(site: Site, node_ids: list[str]) -> bool:
 
 def _ndbmtd(run: Run, command: Command, *, initial: bool, password: str | None) -> Steps:
     site, container = run.site, run.container
-    volume: Volume = container.files.volume(_DATA).state.setdefault("ndb", Volume())
+    volume: Volume = container.files.volume(DATA_DIRECTORY).state.setdefault("ndb", Volume())
     previous = site.volumes.setdefault(container.pod_name, volume)
     if previous is not volume:
         site.cluster.erase(previous, f"lost with the volume of {container.pod_name}")
         site.volumes[container.pod_name] = volume
-    site.durable = is_on_a_claim(container, _DATA)
+    site.durable = is_on_a_claim(container, DATA_DIRECTORY)
     servers = servers_in(command.option("-c", "--ndb-connectstring"))
     run.process = node = site.cluster.start_data_node(
         host_of(container), _node_id(command), servers, volume, initial=initial, password=password
@@ -170,72 +137,8 @@ def _ndbmtd(run: Run, command: Command, *, initial: bool, password: str | None) 
     return node.exit
 
 
-def _sql_init_script(run: Run, command: Command) -> Steps:
-    container, env = run.container, run.container.env
-    yield from _await(run.backend.validate(_my_cnf(container, command.wrapped)))
-    if container.files.read(_INIT_COMPLETE) is not None:
-        return _DONE
-    while run.site.cluster.database is None:
-        yield Wait.CLUSTER
-    if missing := {"MYSQL_ROOT_PASSWORD", "NDB_OPERATOR_HOST", "NDB_OPERATOR_PASSWORD"} - env.keys():
-        return Exit(1, f"{min(missing)}: unbound variable")
-    if not env["MYSQL_ROOT_PASSWORD"]:
-        return Exit(1, "The root password is empty.")
-    operator = Account("ndb-operator-user", env["NDB_OPERATOR_HOST"], env["NDB_OPERATOR_PASSWORD"])
-    paths = [path for path in container.files.under(_INIT_SCRIPTS) if path.endswith(".sql")]
-    scripts = {posixpath.basename(path): text(container, path) or "" for path in paths}
-    yield from _await(
-        run.backend.initialise(run.site, FirstStart(env["MYSQL_ROOT_PASSWORD"], operator, scripts))
-    )
-    run.site.scripts_run += [(container.pod_name, name) for name in scripts]
-    container.files.volume(_DATA).state["operator"] = operator
-    container.files.write(_INIT_COMPLETE, b"")
-    return _DONE
-
-
-def _sql_server(run: Run, command: Command) -> Steps:
-    site, container = run.site, run.container
-    my_cnf = _my_cnf(container, command)
-    yield from _await(run.backend.validate(my_cnf))
-    node_ids = command.numbers("--ndb-cluster-connection-pool-nodeids")
-    if len(node_ids) != (command.numbers("--ndb-cluster-connection-pool") or (1,))[0]:
-        return Exit(1, "The size of the cluster connection pool must equal the number of node ids")
-    servers = servers_in(command.option("--ndb-connectstring"))
-    run.process = node = site.cluster.start_sql_node(host_of(container), node_ids, servers)
-    while not node.exit and not site.cluster.connected(node):
-        yield Wait.CLUSTER
-    with ExitStack() as sockets:
-        if not node.exit:
-            operator = container.files.volume(_DATA).state.get("operator")
-            yield from _await(run.backend.start_sql(site, operator, my_cnf))
-            sockets.callback(run.backend.serve_sql(site, node))
-            site.my_cnf[container.pod_name] = my_cnf
-        while not node.exit:
-            run.report(healthy=site.cluster.connected(node))
-            yield Wait.CLUSTER
-    return node.exit
-
-
-def _my_cnf(container: Container, command: Command) -> str:
-    path = command.option("--defaults-file")
-    if path is None:
-        return ""
-    if not command.words[1].startswith("--defaults-file"):
-        raise SqlStartError(f"unknown variable 'defaults-file={path}'")
-    content = text(container, path)
-    if content is None:
-        raise SqlStartError(f"Failed to open required defaults file: {path}")
-    return content
-
-
 def _node_id(command: Command) -> int:
     return (command.numbers("--ndb-nodeid") or (0,))[0]
-
-
-def _await(future: Future[None]) -> Generator[Wait, None, None]:
-    while not future.done():
-        yield Wait.OUTSIDE
-    future.result()
 
 
 _PROGRAMS: dict[str, Callable[[Run, Command], Steps]] = {
@@ -243,6 +146,6 @@ _PROGRAMS: dict[str, Callable[[Run, Command], Steps]] = {
     "ndb_mgmd": _management_server,
     "ndbmtd": _data_node,
     "ndbmtd-start.sh": _ordered_data_node,
-    "mysqld-init-script.sh": _sql_init_script,
-    "mysqld": _sql_server,
+    "mysqld-init-script.sh": sql_init_script,
+    "mysqld": sql_server,
 }

@@ -10,7 +10,6 @@ from controller.ndb.parameters import (
     Restart,
     changes,
     check,
-    data_node_memory,
     meaning,
     render,
     restart_needed,
@@ -136,13 +135,6 @@ def test_an_unchecked_parameter_gets_an_ordinary_restart_and_the_others_their_ow
         Change("Diskless", Restart.INITIAL_SYSTEM),
         Change("NumCPUs", Restart.NODE),
     ]
-
-
-def test_the_memory_request_follows_the_configuration_without_overflow():
-    default = 529518864
-    assert data_node_memory({}) == default
-    assert data_node_memory({"redobuffer": "2G"}) == default + 4 * ((2 << 30) - (32 << 20))
-    assert data_node_memory({"TransactionMemory": "1G"}) == default + (1 << 30) - (98 << 20) // 10
 
 
 @seed(7)

@@ -1,0 +1,40 @@
+"""One run of a simulated program: a generator that yields whenever it has to wait."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from controller.sandbox.ndb.launch import (
+    has_probe_script,
+)
+from controller.sandbox.ndb.site import Backend, Site
+from controller.sandbox.ndb.state import Exit, Process
+from controller.sandbox.workload import Container
+
+DATA_DIRECTORY = "/var/lib/ndb/data"
+DONE = Exit(0, "")
+
+
+class Wait(Enum):
+    CLUSTER = auto()  # only a change in the cluster can end it
+    OUTSIDE = auto()  # a mounted file, DNS or the backend can, so it has to be polled
+
+
+Steps = Generator[Wait, None, Exit]
+
+
+@dataclass(eq=False)
+class Run:
+    """One run of one container."""
+
+    site: Site
+    backend: Backend
+    container: Container
+    process: Process | None = None
+
+    def report(self, *, healthy: bool) -> None:
+        """What the probes find. The startup probe, once passed, is not run again."""
+        if healthy and not self.container.started and has_probe_script(self.container):
+            self.container.set_started()
+        if self.container.started and self.container.ready != healthy:
+            self.container.set_ready(healthy)
