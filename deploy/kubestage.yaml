@@ -1787,6 +1787,7 @@ rules:
   - ''
   resources:
   - configmaps
+  - pods
   - secrets
   - serviceaccounts
   - services
@@ -1796,6 +1797,7 @@ rules:
   - watch
   - create
   - patch
+  - delete
 - apiGroups:
   - ''
   resources:
@@ -1804,17 +1806,6 @@ rules:
   - get
   - list
   - watch
-  - patch
-  - delete
-- apiGroups:
-  - ''
-  resources:
-  - pods
-  verbs:
-  - get
-  - list
-  - watch
-  - create
   - patch
   - delete
 - apiGroups:
@@ -1865,6 +1856,7 @@ rules:
   - watch
   - create
   - patch
+  - delete
 - apiGroups:
   - ''
   resources:

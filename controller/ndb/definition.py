@@ -45,8 +45,9 @@ RULES = (
     Rule(NDB_CLUSTERS, ("patch",), "status"),
     # For owner references that block the owner's deletion.
     Rule(NDB_CLUSTERS, ("update",), "finalizers"),
+    # Where OwnerReferencesPermissionEnforcement is on, changing an object's owners needs `delete`.
     *(
-        Rule(resource, ("get", "create", "patch"))
+        Rule(resource, ("get", "create", "patch", "delete"))
         for resource in (CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS, SERVICES, POD_DISRUPTION_BUDGETS)
     ),
     Rule(STATEFUL_SETS, ("get", "create", "patch", "delete")),

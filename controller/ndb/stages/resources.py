@@ -29,15 +29,16 @@ def ensure_resources(ctx: NdbContext) -> StageResult:
     for node_type in NodeType:
         _keep(ctx, POD_DISRUPTION_BUDGETS, manifests.budget(ctx.names, ctx.plan, node_type))
     save_plan(ctx, ctx.plan)
+    # Before the steps that can fail or wait: until a claim is released, it is deleted with the cluster.
+    for nodes in ctx.observed.values():
+        for claim in nodes.claims:
+            set_owned(ctx, claim.object, owned=not retains_volumes(ctx))
     secrets = credentials.ensure_secrets(ctx)
     if not isinstance(secrets, Continue):
         return secrets
     ensure(ctx, SERVICE_ACCOUNTS, manifests.service_account(ctx.names))
     for service in manifests.services(ctx.names, ctx.plan):
         _keep(ctx, SERVICES, service)
-    for nodes in ctx.observed.values():
-        for claim in nodes.claims:
-            set_owned(ctx, claim.object, owned=not retains_volumes(ctx))
     _ensure_stateful_sets(ctx)
     return Continue()
 
