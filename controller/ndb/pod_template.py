@@ -29,6 +29,10 @@ _HOME = "/var/lib/ndb"
 _SCRIPTS = f"{_HOME}/scripts"
 # The initializer writes the id; the shell reads it when the container starts.
 _NODE_ID = f"$(cat {_HOME}/run/nodeId.val)"
+# An orderly stop may have to wait for an arbitrator, or for another node to finish starting.
+_GRACE_SECONDS = {NodeType.MANAGEMENT: 120, NodeType.DATA: 300}
+# A large node can take hours to start, and a kill would make it begin again. This is about a year.
+_DATA_NODE_PROBE_FAILURES = 15_000_000
 _WORK_MOUNT = {"name": "ndb-work-dir-vol", "mountPath": f"{_HOME}/run"}
 
 
@@ -63,6 +67,7 @@ class _Builder:
             "serviceAccountName": self.names.service_account,
             "imagePullSecrets": [{"name": name} for name in pull_secrets if name],
             "securityContext": placement.pod_security(self.settings),
+            "terminationGracePeriodSeconds": _GRACE_SECONDS.get(self.node_type),
             "initContainers": init_containers,
             "containers": [main],
             "volumes": [{"name": each.name, **each.source} for each in self._volumes() if each.source],
@@ -110,8 +115,9 @@ class _Builder:
             f"--ndb-nodeid={_NODE_ID}"
         )
         return self._node("mgmd-container", command) | {
-            "startupProbe": _probe("mgmd-startup-probe.sh") | _timing(period=1, timeout=20, failures=60),
+            "startupProbe": _script("mgmd-startup-probe.sh") | _timing(period=1, timeout=20, failures=60),
             "readinessProbe": {"tcpSocket": {"port": MANAGEMENT_PORT}},
+            "lifecycle": {"preStop": _script("mgmd-stop.sh")},
         }
 
     def _data_node(self) -> Manifest:
@@ -122,9 +128,10 @@ class _Builder:
         container = self._node("ndbmtd-container", command)
         needed = str(memory.data_node_memory(self.plan.spec))
         resources = container.get("resources", {})
+        timing = _timing(period=2, timeout=10, failures=_DATA_NODE_PROBE_FAILURES)
         return container | {
             "resources": resources | {"requests": {"memory": needed} | resources.get("requests", {})},
-            "startupProbe": _probe("ndbmtd-startup-probe.sh") | _timing(period=2, timeout=2, failures=450),
+            "startupProbe": _script("ndbmtd-startup-probe.sh") | timing,
         }
 
     def _sql_setup(self) -> Manifest:
@@ -139,7 +146,7 @@ class _Builder:
         )
 
     def _sql_server(self) -> Manifest:
-        probe = _probe("mysqld-healthcheck.sh", DATA_DIRECTORY)
+        probe = _script("mysqld-healthcheck.sh", DATA_DIRECTORY)
         return self._node("mysqld-container", self._mysqld()) | {
             "startupProbe": probe | _timing(period=2, timeout=1, failures=150),
             "readinessProbe": probe,
@@ -239,7 +246,7 @@ class _Builder:
         return _secret_variable("NDB_OPERATOR_PASSWORD", self.names.operator_secret)
 
 
-def _probe(script: str, *arguments: str) -> Manifest:
+def _script(script: str, *arguments: str) -> Manifest:
     return {"exec": {"command": ["/bin/bash", f"{_SCRIPTS}/{script}", *arguments]}}
 
 

@@ -2,6 +2,9 @@
 
 They may use bash's builtins and the few programs that Oracle's image is known to have: `awk`, `getent`, `rm`
 and the MySQL and NDB clients.
+
+A line `source management.bash` is replaced by that file. Scripts are refreshed under running pods, which
+mount only the files that their template named, so each script must be whole in itself.
 """
 
 from functools import cache
@@ -15,5 +18,7 @@ def load() -> dict[str, str]:
 
 @cache
 def _read() -> tuple[tuple[str, str], ...]:
-    scripts = (file for file in files(__name__).iterdir() if file.name.endswith(".sh"))
-    return tuple(sorted((file.name, file.read_text(encoding="utf-8")) for file in scripts))
+    folder = files(__name__)
+    shared = (folder / "management.bash").read_text(encoding="utf-8")
+    texts = ((file.name, file.read_text("utf-8")) for file in folder.iterdir() if file.name.endswith(".sh"))
+    return tuple(sorted((name, text.replace("source management.bash\n", shared)) for name, text in texts))

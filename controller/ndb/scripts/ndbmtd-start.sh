@@ -6,7 +6,10 @@
 #   keep           on the files that it has, with the key that they were written with
 #   initial 4,5    wiped, once only, and only while one of these partners has started and so holds the data
 #   anything else  not yet
+#
+# It then stays beside the node, to turn the kubelet's SIGTERM into an orderly stop.
 set -euo pipefail
+source management.bash
 
 readonly orders=/var/lib/ndb/start
 readonly keys=/var/lib/ndb/keys
@@ -26,27 +29,38 @@ key_is_usable() {
   [[ -z $1 || -f $keys/$1 ]]
 }
 
-a_partner_has_started() {
-  local partner status
-  for partner in ${1//,/ }; do
-    status=$(ndb_mgm -c "$NDB_CONNECTSTRING" -e "$partner status" --connect-retries=1 2>&1) || continue
-    [[ $status == *"Node $partner: started"* ]] && return 0
-  done
-  return 1
+# A preStop hook would not do: it is killed as the node exits, and each stop would be reported as failed.
+stop() {
+  /bin/bash /var/lib/ndb/scripts/ndbmtd-stop.sh || true
+  kill -TERM "$1"
+  pause 5
+  kill -KILL "$1"
+}
+
+# Usage: run COMMAND... Exits as the node does.
+run() {
+  local pid status=0
+  rm -f /var/lib/ndb/run/started
+  "$@" <&0 &
+  pid=$!
+  trap 'trap "" TERM; stop "$pid" &' TERM
+  while kill -0 "$pid" 2>/dev/null; do wait "$pid" || true; done
+  wait "$pid" || status=$?
+  exit "$status"
 }
 
 # Usage: start KEY [ARGUMENT...]. The password goes through a pipe, which no process list or log shows.
 start() {
   local key=$1 password
   shift
-  [[ -n $key ]] || exec "${node[@]}" "$@"
+  [[ -n $key ]] || run "${node[@]}" "$@"
   password=$(<"$keys/$key")
-  exec "${node[@]}" "$@" --filesystem-password-from-stdin < <(printf '%s\n' "$password")
+  run "${node[@]}" "$@" --filesystem-password-from-stdin < <(printf '%s\n' "$password")
 }
 
-# Either becomes the data node or sets `reason`.
+# Either runs the data node or sets `reason`.
 try_to_start() {
-  local order key
+  local order key partners
   order=$(content "$orders/order")
   key=$(content "$orders/key")
   # While the kubelet replaces the two files, one may be old or unreadable.
@@ -56,14 +70,15 @@ try_to_start() {
     key=$(<"$key_of_files")
   fi
 
+  partners=${order#initial }
   if [[ -n $order && $order != keep && ! $order =~ ^initial\ [0-9]+(,[0-9]+)*$ ]]; then
     reason="the operator to say whether this node keeps its files"
   elif ! key_is_usable "$key"; then
     reason="the file system key $key to be mounted"
   elif [[ $order != initial\ * ]]; then
     start "$key"
-  elif ! a_partner_has_started "${order#initial }"; then
-    reason="one of the nodes ${order#initial } to have started, so that wiping this one loses nothing"
+  elif ! is_seen started ${partners//,/ }; then
+    reason="one of the nodes $partners to have started, so that wiping this one loses nothing"
   else
     : >"$wipe_used"
     printf '%s' "$key" >"$key_of_files"
@@ -77,6 +92,5 @@ while true; do
   try_to_start
   [[ $reason == "$reported" ]] || echo "Waiting for $reason"
   reported=$reason
-  # Sleeps, on a pipe that nobody writes to.
-  read -rt 1 <> <(:) || true
+  pause 1
 done
