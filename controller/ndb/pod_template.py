@@ -30,7 +30,8 @@ _SCRIPTS = f"{_HOME}/scripts"
 # The initializer writes the id; the shell reads it when the container starts.
 _NODE_ID = f"$(cat {_HOME}/run/nodeId.val)"
 # An orderly stop may have to wait for an arbitrator, or for another node to finish starting.
-_GRACE_SECONDS = {NodeType.MANAGEMENT: 120, NodeType.DATA: 300}
+# A SQL server waits to leave the ready Service, and then writes out its logs.
+_GRACE_SECONDS = {NodeType.MANAGEMENT: 120, NodeType.DATA: 300, NodeType.SQL: 60}
 # A large node can take hours to start, and a kill would make it begin again. This is about a year.
 _DATA_NODE_PROBE_FAILURES = 15_000_000
 _WORK_MOUNT = {"name": "ndb-work-dir-vol", "mountPath": f"{_HOME}/run"}
@@ -67,7 +68,7 @@ class _Builder:
             "serviceAccountName": self.names.service_account,
             "imagePullSecrets": [{"name": name} for name in pull_secrets if name],
             "securityContext": placement.pod_security(self.settings),
-            "terminationGracePeriodSeconds": _GRACE_SECONDS.get(self.node_type),
+            "terminationGracePeriodSeconds": _GRACE_SECONDS[self.node_type],
             "initContainers": init_containers,
             "containers": [main],
             "volumes": [{"name": each.name, **each.source} for each in self._volumes() if each.source],
@@ -148,8 +149,9 @@ class _Builder:
     def _sql_server(self) -> Manifest:
         probe = _script("mysqld-healthcheck.sh", DATA_DIRECTORY)
         return self._node("mysqld-container", self._mysqld()) | {
-            "startupProbe": probe | _timing(period=2, timeout=1, failures=150),
-            "readinessProbe": probe,
+            "startupProbe": probe | _timing(period=2, timeout=10, failures=150),
+            "readinessProbe": probe | _timing(period=5, timeout=10, failures=3),
+            "lifecycle": {"preStop": _script("mysqld-stop.sh")},
         }
 
     def _mysqld(self) -> str:

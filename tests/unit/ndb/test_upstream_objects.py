@@ -30,6 +30,8 @@ DELIBERATE = {
     "data pods are told how to start, and mount their key": POD
     + r".*/(start-order-vol|filesystem-keys-vol)/",
     "the initializer needs no shell": POD + r"/initContainers/ndb-pod-init-container/command/",
+    "nodes stop in order": POD + r"/(terminationGracePeriodSeconds|containers/.*/lifecycle/preStop/)",
+    "probes allow for a slow or busy node": POD + r".*Probe/(timeoutSeconds|periodSeconds|failureThreshold)",
     "a failed start tells its cause": POD + r".*/terminationMessagePolicy",
     "the operator's account works without reverse DNS": POD + r".*/env/NDB_OPERATOR_HOST/value",
     "a cluster's own pods are spread over hosts and zones": POD
