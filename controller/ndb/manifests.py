@@ -28,39 +28,6 @@ def budget(names: Names, plan: Plan, node_type: NodeType) -> Manifest:
     }
 
 
-def services(names: Names, plan: Plan) -> list[Manifest]:
-    spec = plan.spec
-    balanced = {
-        NodeType.MANAGEMENT: spec.management_node.enable_load_balancer,
-        NodeType.SQL: spec.mysql_node.enable_load_balancer,
-    }
-    result = []
-    for node_type in NodeType:
-        service = _service(names, node_type, names.workload(node_type), f"{node_type}-service")
-        # Nodes find each other by name before any of them is ready.
-        service["spec"]["publishNotReadyAddresses"] = True
-        if balanced.get(node_type):
-            service["spec"]["type"] = "LoadBalancer"
-        if node_type is NodeType.DATA:
-            service["spec"]["clusterIP"] = "None"
-        result.append(service)
-    return [*result, _service(names, NodeType.SQL, names.ready_service, "mysqld-ready-service")]
-
-
-def _service(names: Names, node_type: NodeType, name: str, resource_type: str) -> Manifest:
-    port = node_type.port
-    return {
-        "metadata": metadata(names, name, resource_type),
-        "spec": {
-            "type": "ClusterIP",
-            "ports": [
-                {"name": f"{node_type}-service-port-0", "protocol": "TCP", "port": port, "targetPort": port}
-            ],
-            "selector": names.pod_labels(node_type),
-        },
-    }
-
-
 def stateful_set(
     names: Names, plan: Plan, node_type: NodeType, settings: Settings, replicas: int
 ) -> Manifest:

@@ -81,10 +81,6 @@ class Names:
         return f"{self.cluster}-sa"
 
     @property
-    def ready_service(self) -> str:
-        return f"{self.cluster}-mysqld-ready"
-
-    @property
     def operator_secret(self) -> str:
         return f"{self.cluster}-ndb-operator-password"
 
@@ -103,6 +99,9 @@ class Names:
     def workload(self, node_type: NodeType) -> str:
         """The StatefulSet and its Service."""
         return f"{self.cluster}-{node_type}"
+
+    def ready_service(self, node_type: NodeType) -> str:
+        return f"{self.workload(node_type)}-ready"
 
     def budget(self, node_type: NodeType) -> str:
         return f"{self.cluster}-pdb-{node_type}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from controller.kube.resources import POD_DISRUPTION_BUDGETS, SERVICES
-from controller.ndb import inputs, manifests, pod_template, proposal, restarts, status, volumes
+from controller.ndb import inputs, manifests, pod_template, proposal, restarts, services, status, volumes
 from controller.ndb.context import NdbContext
 from controller.ndb.names import PASSWORD_KEY, PAUSED, NodeType
 from controller.ndb.passwords import APPLIED_ROOT
@@ -79,9 +79,7 @@ def _resources(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
             yield Step("update", POD_DISRUPTION_BUDGETS.kind, ctx.names.budget(node_type), reason)
     if new.config_version != old.config_version:
         yield Step("update", "ConfigMap", ctx.names.config_map, f"version {new.config_version} of config.ini")
-    for before, after in zip(
-        manifests.services(ctx.names, old), manifests.services(ctx.names, new), strict=True
-    ):
+    for before, after in zip(services.wanted(ctx, old), services.wanted(ctx, new), strict=True):
         if before != after:
             yield Step(
                 "update", SERVICES.kind, after["metadata"]["name"], f"becomes a {after['spec']['type']}"

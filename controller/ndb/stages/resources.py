@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import field
 
 from controller.kube.resources import POD_DISRUPTION_BUDGETS, SERVICE_ACCOUNTS, SERVICES
-from controller.ndb import manifests
+from controller.ndb import manifests, services
 from controller.ndb.context import NdbContext
 from controller.ndb.names import NodeType
 from controller.ndb.stages import credentials, rollout, stateful_sets
@@ -37,7 +37,7 @@ def ensure_resources(ctx: NdbContext) -> StageResult:
     if not isinstance(secrets, Continue):
         return secrets
     ensure(ctx, SERVICE_ACCOUNTS, manifests.service_account(ctx.names))
-    for service in manifests.services(ctx.names, ctx.plan):
+    for service in services.wanted(ctx, ctx.plan):
         _keep(ctx, SERVICES, service)
     _ensure_stateful_sets(ctx)
     return Continue()

@@ -69,7 +69,7 @@ def pool_of(cluster, size):
 
 def load_balancers_keep_their_addresses(cluster):
     def services(field):
-        return [cluster.get(SERVICES, type)["spec"][field] for type in ("mgmd", "mysqld")]
+        return [cluster.get(SERVICES, f"{type}-ready")["spec"][field] for type in ("mgmd", "mysqld")]
 
     addresses = services("clusterIP")
     for enabled, type in ((True, "LoadBalancer"), (False, "ClusterIP")):

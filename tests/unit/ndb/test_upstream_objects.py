@@ -13,6 +13,7 @@ GO_IMAGE = "container-registry.oracle.com/mysql/community-ndb-operator:9.7.0-1.1
 ADDED_OBJECTS = {
     ("PodDisruptionBudget", "pdb-mgmd"),
     ("PodDisruptionBudget", "pdb-mysqld"),
+    ("Service", "mgmd-ready"),
     ("Service", "mysqld-ready"),
     ("Secret", "ndb-applied-passwords"),
 }
@@ -30,6 +31,8 @@ DELIBERATE = {
     "data pods are told how to start, and mount their key": POD
     + r".*/(start-order-vol|filesystem-keys-vol)/",
     "the initializer needs no shell": POD + r"/initContainers/ndb-pod-init-container/command/",
+    "pods have names under kube-dns too": r"Service/(mgmd|mysqld)/spec/clusterIP$",
+    "a headless Service cannot be the load balancer": r"Service/(mgmd|mysqld)/spec/type$",
     "nodes stop in order": POD + r"/(terminationGracePeriodSeconds|containers/.*/lifecycle/preStop/)",
     "probes allow for a slow or busy node": POD + r".*Probe/(timeoutSeconds|periodSeconds|failureThreshold)",
     "a failed start tells its cause": POD + r".*/terminationMessagePolicy",
@@ -40,6 +43,7 @@ DELIBERATE = {
     "the only copy of the data is never evicted": r"PodDisruptionBudget/pdb-ndbmtd/spec/minAvailable",
 }
 ONLY_IN = {
+    "a headless Service cannot be the load balancer": "full",
     "Secrets that open retained volumes outlive the cluster": "full",
     "the only copy of the data is never evicted": "single-secure",
 }

@@ -300,9 +300,15 @@ def _observed(world):
             name: (spec["containers"][0]["image"], spec.get("nodeSelector")) for name, spec in pods.items()
         },
         "my.cnf": {name: _options(text) for name, text in world.site.my_cnf.items() if name in pods},
-        "services": {
-            each.name: each.to_dict()["spec"].get("type", "ClusterIP") for each in world.list(SERVICES)
-        },
+        # Which Service it is depends on who made the cluster.
+        "load balancers": sorted(
+            each.name.removesuffix("-ready")
+            for each in world.list(SERVICES)
+            if each.to_dict()["spec"].get("type") == "LoadBalancer"
+        ),
+        "governing services": sorted(
+            each.name for each in world.list(SERVICES) if not each.name.endswith("-ready")
+        ),
         "budgets": {each.name: each.to_dict()["spec"] for each in world.list(POD_DISRUPTION_BUDGETS)},
     }
 

@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass
 
-from controller.kube.resources import CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS
+from controller.kube.resources import CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, SERVICES
 from controller.sandbox.files import Volume
 from controller.sandbox.ndb.cluster import Cluster
 from controller.sandbox.ndb.containers import Containers
@@ -78,6 +78,7 @@ class Node:
 
     def __init__(self, cluster, daemons, *, mount_lag):
         self.held = set()  # names of pods whose containers do not start
+        self.kube_dns = False  # unlike CoreDNS, it names only the pods of a headless Service
         self._cluster = cluster
         self._daemons = daemons
         self._mount_lag = mount_lag
@@ -123,7 +124,11 @@ class Node:
         return self._cluster.clock.now().timestamp()
 
     def _resolve(self, host):
-        name, _, namespace, *_ = host.split(".")
+        name, subdomain, namespace, *_ = host.split(".")
+        if self.kube_dns:
+            service = self._cluster.api.find(SERVICES, namespace, subdomain)
+            if service is None or service.to_dict()["spec"].get("clusterIP") != "None":
+                return None
         tenant = self._tenants.get(f"{namespace}/{name}")
         return tenant and tenant.running.node.pod_ip
 

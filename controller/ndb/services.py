@@ -1,0 +1,80 @@
+"""A cluster's Services.
+
+kube-dns gives pods names only under a headless Service, so that is what governs each StatefulSet. A headless
+Service cannot be a load balancer: the Service of the ready pods becomes one instead.
+
+The Go operator and kubestage 0.1 gave the management nodes' and SQL servers' governing Services cluster IPs,
+which cannot be taken away. Those stay as they are, and are themselves the load balancers.
+"""
+
+from msgspec import field
+
+from controller.kube.resources import SERVICES
+from controller.ndb import manifests
+from controller.ndb.context import NdbContext
+from controller.ndb.names import Names, NodeType
+from controller.ndb.plan import Plan
+from informers import Manifest, View
+
+_HEADLESS = "None"
+_FOR_CLIENTS = (NodeType.MANAGEMENT, NodeType.SQL)
+
+
+class _Spec(View, frozen=True):
+    cluster_ip: str = field(default="", name="clusterIP")
+
+
+class _Service(View, frozen=True):
+    spec: _Spec = _Spec()
+
+
+def wanted(ctx: NdbContext, plan: Plan) -> list[Manifest]:
+    names, with_address = ctx.names, _with_cluster_ip(ctx)
+    result = [_governing(names, each, headless=each not in with_address) for each in NodeType]
+    result.append(_ready(names, NodeType.SQL))
+    if NodeType.MANAGEMENT not in with_address:
+        result.append(_ready(names, NodeType.MANAGEMENT))
+    by_name = {each["metadata"]["name"]: each for each in result}
+    balanced = plan.spec.management_node.enable_load_balancer, plan.spec.mysql_node.enable_load_balancer
+    for node_type, is_balanced in zip(_FOR_CLIENTS, balanced, strict=True):
+        if is_balanced:
+            name = names.workload(node_type) if node_type in with_address else names.ready_service(node_type)
+            by_name[name]["spec"]["type"] = "LoadBalancer"
+    return result
+
+
+def _with_cluster_ip(ctx: NdbContext) -> set[NodeType]:
+    """The types whose governing Service is not headless. One that was deleted comes back like the other."""
+    found = {
+        each: service.view(_Service).spec.cluster_ip != _HEADLESS
+        for each in _FOR_CLIENTS
+        if (service := ctx.get(SERVICES, ctx.names.workload(each)))
+    }
+    return {each for each in _FOR_CLIENTS if found.get(each, any(found.values()))}
+
+
+def _governing(names: Names, node_type: NodeType, *, headless: bool) -> Manifest:
+    service = _service(names, node_type, names.workload(node_type), f"{node_type}-service")
+    # Nodes find each other by name before any of them is ready.
+    service["spec"]["publishNotReadyAddresses"] = True
+    if headless:
+        service["spec"]["clusterIP"] = _HEADLESS
+    return service
+
+
+def _ready(names: Names, node_type: NodeType) -> Manifest:
+    return _service(names, node_type, names.ready_service(node_type), f"{node_type}-ready-service")
+
+
+def _service(names: Names, node_type: NodeType, name: str, resource_type: str) -> Manifest:
+    port = node_type.port
+    return {
+        "metadata": manifests.metadata(names, name, resource_type),
+        "spec": {
+            "type": "ClusterIP",
+            "ports": [
+                {"name": f"{node_type}-service-port-0", "protocol": "TCP", "port": port, "targetPort": port}
+            ],
+            "selector": names.pod_labels(node_type),
+        },
+    }
