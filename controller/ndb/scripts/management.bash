@@ -31,7 +31,7 @@ states() {
       if (/, no nodegroup/) state = "ungrouped"
       if (/, (starting|not started|restarting)/) state = "starting"
       if (/, shutting down/) state = "stopping"
-      if (/\(not connected/) state = "down"
+      if (/\(not connected|, unknown state/) state = "down"
     }
     { print substr($1, 4), state }'
 }

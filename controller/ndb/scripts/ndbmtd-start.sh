@@ -16,7 +16,7 @@ readonly keys=/var/lib/ndb/keys
 # In the pod's own volume, which outlives a restart of this container but not the pod.
 readonly wipe_used=/var/lib/ndb/run/initial-used
 readonly key_of_files=/var/lib/ndb/data/filesystem-key
-readonly node=("$@")
+readonly ndbmtd=("$@")
 
 # As process 1 this shell would otherwise ignore the signal.
 trap 'exit 143' TERM
@@ -37,15 +37,25 @@ stop() {
   kill -KILL "$1"
 }
 
+# Usage: errors_after EARLIER. NDB's reports of this node's deaths, without those that EARLIER holds.
+# In the container's log the cause is above a stack trace, which is longer than what the kubelet keeps.
+errors_after() {
+  EARLIER=$1 awk '
+    /^Time: / { is_new = !index(ENVIRON["EARLIER"], $0) }
+    is_new && /^(Time|Message|Error|Error data): /' /var/lib/ndb/data/ndb_*_error.log 2>/dev/null || true
+}
+
 # Usage: run COMMAND... Exits as the node does.
 run() {
-  local pid status=0
+  local pid earlier status=0
+  earlier=$(errors_after "")
   rm -f /var/lib/ndb/run/started
   "$@" <&0 &
   pid=$!
   trap 'trap "" TERM; stop "$pid" &' TERM
   while kill -0 "$pid" 2>/dev/null; do wait "$pid" || true; done
   wait "$pid" || status=$?
+  errors_after "$earlier" >/dev/termination-log || true
   exit "$status"
 }
 
@@ -53,9 +63,9 @@ run() {
 start() {
   local key=$1 password
   shift
-  [[ -n $key ]] || run "${node[@]}" "$@"
+  [[ -n $key ]] || run "${ndbmtd[@]}" "$@"
   password=$(<"$keys/$key")
-  run "${node[@]}" "$@" --filesystem-password-from-stdin < <(printf '%s\n' "$password")
+  run "${ndbmtd[@]}" "$@" --filesystem-password-from-stdin < <(printf '%s\n' "$password")
 }
 
 # Either runs the data node or sets `reason`.

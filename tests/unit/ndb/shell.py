@@ -7,6 +7,7 @@ import subprocess
 from controller.ndb import scripts
 
 BASH = shutil.which("bash")
+FOLDERS = "/var/lib/ndb|/docker-entrypoint-initdb.d|/proc/net|/dev/termination-log"
 
 
 class ScriptPod:
@@ -16,10 +17,10 @@ class ScriptPod:
         self.root = root
         self.environment = {"PATH": str(root / "bin"), **environment}
         for name, text in scripts.load().items():
-            self.write(
-                name, re.sub("/var/lib/ndb|/docker-entrypoint-initdb.d", lambda m: f"{root}{m[0]}", text)
-            )
-        for folder in ("bin", "var/lib/ndb/run", "var/lib/ndb/data"):
+            moved = re.sub(FOLDERS, lambda match: f"{root}{match[0]}", text)
+            self.write(name, moved)
+            self.write(f"var/lib/ndb/scripts/{name}", moved)
+        for folder in ("bin", "dev", "var/lib/ndb/run", "var/lib/ndb/data"):
             (root / folder).mkdir(parents=True)
         for name in ("awk", "rm"):
             self.link(name, shutil.which(name))
@@ -30,6 +31,13 @@ class ScriptPod:
         # Renamed into place, as a kubelet does it, since a script may be reading.
         file.with_suffix(".new").write_text(text)
         return file.with_suffix(".new").replace(file)
+
+    def skip_pauses(self, script):
+        """Each pause of the script takes no time, and moves its clock on by two seconds."""
+        pause = 'read -rt "$1" <> <(:) || true'
+        text = (self.root / script).read_text()
+        assert pause in text
+        self.write(script, text.replace(pause, "SECONDS=$((SECONDS + 2))"))
 
     def link(self, name, program):
         (self.root / "bin" / name).symlink_to(program)

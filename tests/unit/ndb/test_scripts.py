@@ -3,6 +3,7 @@
 import pytest
 
 from controller.ndb import scripts
+from tests.unit.ndb.scripted_servers import FIRST, SECOND, ScriptedServers, show
 from tests.unit.ndb.shell import ScriptPod
 
 PASSWORD = "a b;'c\" $(d) \\n *"
@@ -11,17 +12,9 @@ OTHER = "db-mgmd-0.db-mgmd.shop.svc:1186"
 
 @pytest.fixture
 def pod(tmp_path):
-    pod = ScriptPod(
-        tmp_path,
-        HOSTNAME="db-mgmd-1",
-        NDB_CONNECTSTRING=f"nodeid=147,{OTHER},db-mgmd-1.db-mgmd.shop.svc:1186",
-    )
+    pod = ScriptPod(tmp_path, HOSTNAME=SECOND)
+    pod.servers = ScriptedServers(pod)
     pod.program("getent", "true")
-    pod.program(
-        "ndb_mgm",
-        f'file="{tmp_path}/answers/${{2%%[,.:]*}} $4"\n'
-        '[[ -e $file ]] || { echo "Unable to connect"; exit 1; }\necho "$(<"$file")"',
-    )
     pod.program("ndbmtd", 'IFS= read -r password; echo "ndbmtd $* <$password>"')
     pod.write("var/lib/ndb/keys/key-1", "old")
     pod.write("var/lib/ndb/keys/key-2", PASSWORD + "\n")
@@ -29,9 +22,7 @@ def pod(tmp_path):
 
 
 def node_is(pod, id, state):
-    pod.write(
-        f"answers/nodeid=147 {id} status", f"Connected to Management Server\nNode {id}: {state} (9.7.0)"
-    )
+    pod.servers.see(SECOND, {id: state})
 
 
 def order(pod, text, key=""):
@@ -51,7 +42,7 @@ def first_line(pod):
 
 def test_scripts_for_read_only_containers_have_no_here_strings_which_older_bash_keeps_in_tmp():
     read_only = {name: text for name, text in scripts.load().items() if not name.startswith("mysqld-")}
-    assert len(read_only) == 3
+    assert len(read_only) == 5
     assert [name for name, text in read_only.items() if "<<" in text] == []
 
 
@@ -79,10 +70,9 @@ def test_a_granted_wipe_happens_once_and_the_new_key_stays(pod):
     assert first_line(pod) == f"ndbmtd --foreground --filesystem-password-from-stdin <{PASSWORD}>"
 
 
-@pytest.mark.parametrize("state", ["starting", "not started", "not connected", "shutting down", None])
+@pytest.mark.parametrize("state", ["starting", "not started", "unknown state", "shutting down", None])
 def test_no_wipe_unless_a_partner_has_started(pod, state):
-    if state:
-        node_is(pod, 4, state)
+    node_is(pod, 4, state)
     order(pod, "initial 4")
     assert first_line(pod).startswith("Waiting for one of the nodes 4 to have started")
     assert not (pod.root / "var/lib/ndb/run/initial-used").exists()
@@ -103,44 +93,62 @@ def test_kept_files_are_opened_with_the_key_that_wrote_them(pod, recorded, passw
     assert first_line(pod).endswith(f" <{password}>")
 
 
-@pytest.mark.parametrize(("state", "code"), [("started", 0), ("starting", 1), ("not started", 1)])
+def test_the_newest_cause_of_death_becomes_the_termination_message(pod):
+    def entry(time, code):
+        return f"Time: {time}\nStatus: Permanent\nMessage: Out of memory\nError: {code}\nError data: x\n***EOM***\n"
+
+    log = pod.write("var/lib/ndb/data/ndb_3_error.log", entry("Monday", 1))
+    pod.program("ndbmtd", f"echo '{entry('Tuesday', 2303)}' >>{log}; exit 255")
+    assert pod.run("ndbmtd-start.sh", "ndbmtd")[0] == 255
+    message = (pod.root / "dev/termination-log").read_text()
+    assert message == "Time: Tuesday\nMessage: Out of memory\nError: 2303\nError data: x\n"
+
+
+@pytest.mark.parametrize(
+    ("state", "code"), [("started", 0), ("no nodegroup", 0), ("starting", 1), ("not started", 1), (None, 1)]
+)
 def test_the_data_node_probe_passes_only_when_started(pod, state, code):
     pod.write("var/lib/ndb/run/nodeId.val", "3")
     node_is(pod, 3, state)
     assert pod.run("ndbmtd-startup-probe.sh")[0] == code
 
 
-def show(up, data=(3, 4)):
-    def lines(ids):
-        state = {
-            True: "@10.0.0.1  (mysql-9.7.0 ndb-9.7.0)",
-            False: "(not connected, accepting connect from x)",
-        }
-        return "".join(f"id={id}\t{state[id in up]}\n" for id in ids)
+def test_a_dead_first_management_server_holds_up_neither_a_wipe_nor_the_probe(pod):
+    pod.servers.drop_packets_of(FIRST)
+    pod.servers.see(SECOND, {3: "started", 4: "started"})
+    pod.write("var/lib/ndb/run/nodeId.val", "3")
+    order(pod, "initial 4")
+    assert first_line(pod) == "ndbmtd --foreground --initial <>"
+    assert pod.run("ndbmtd-startup-probe.sh") == (0, "")
 
-    return (
-        f"Cluster Configuration\n[ndbd(NDB)]\t2 node(s)\n{lines(data)}\n"
-        f"[ndb_mgmd(MGM)]\t2 node(s)\n{lines([1, 2])}\n[mysqld(API)]\t1 node(s)\n{lines([148])}"
-    )
+
+def connected(up, data=(3, 4)):
+    return show({id: "started" if id in up else None for id in data}, management=up)
 
 
 @pytest.mark.parametrize(
     ("ours", "theirs", "complaint"),
     [
-        (show({1, 2, 3, 4}), show({1, 2, 3, 4, 148}), ""),
-        (show({1, 2, 3, 4}, data=(3, 4, 5, 6)), show({1, 2, 3, 4}), ""),
-        (show({1, 2, 3}), show({1, 2, 3}), ""),
-        (show({2}), None, ""),
-        (show({1, 2, 3}), show({1, 2, 3, 4}), f"node 4 is connected to {OTHER} but not yet to this server\n"),
-        (show({1, 2, 3, 4}), show({1, 3, 4}), f"{OTHER} is not yet connected to this server\n"),
+        (connected({1, 2, 3, 4}), connected({1, 2, 3, 4}), ""),
+        (connected({1, 2, 3, 4}, data=(3, 4, 5, 6)), connected({1, 2, 3, 4}), ""),
+        (connected({1, 2, 3}), connected({1, 2, 3}), ""),
+        (connected({2}), "Unable to connect", ""),
+        (connected({2}), None, ""),
+        (
+            connected({1, 2, 3}),
+            connected({1, 2, 3, 4}),
+            f"node 4 is connected to {OTHER} but not yet to this server\n",
+        ),
+        (connected({1, 2, 3, 4}), connected({1, 3, 4}), f"{OTHER} is not yet connected to this server\n"),
     ],
-    ids=["same", "new nodes", "down for both", "other is down", "data node missing", "not seen"],
+    ids=["same", "new nodes", "down for both", "other is down", "dead host", "data node missing", "not seen"],
 )
 def test_the_management_probe_waits_for_the_nodes_that_the_other_server_has(pod, ours, theirs, complaint):
     pod.write("var/lib/ndb/run/nodeId.val", "2")
-    assert pod.run("mgmd-startup-probe.sh") == (1, "Unable to connect\n")
-    pod.write("answers/localhost 2 status", "Node 2: connected (Version 9.7.0)")
-    pod.write("answers/localhost show", ours)
+    assert pod.run("mgmd-startup-probe.sh") == (1, "this management server does not answer\n")
+    pod.servers.answer("localhost", "show", ours)
     if theirs:
-        pod.write("answers/db-mgmd-0 show", theirs)
+        pod.servers.answer(FIRST, "show", theirs)
+    else:
+        pod.servers.drop_packets_of(FIRST)
     assert pod.run("mgmd-startup-probe.sh") == (int(bool(complaint)), complaint)
