@@ -1,7 +1,7 @@
 """The RBAC rules that controllers need, worked out from their definitions."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from controller.kube.resources import EVENTS
@@ -31,11 +31,39 @@ def rules_of(controller: Controller[Any]) -> Iterator[Rule]:
     yield from controller.rules
 
 
+def rules_for_owners(
+    resource: Resource, old: Manifest | None, new: Manifest, resource_of: Callable[[Manifest], Resource]
+) -> Iterator[Rule]:
+    """What OwnerReferencesPermissionEnforcement asks of a write, beyond its verb. `old` is None for a create."""
+    before = (old["metadata"].get("ownerReferences") or []) if old else []
+    after = new["metadata"].get("ownerReferences") or []
+    if old and before != after:
+        yield Rule(resource, ("delete",))
+    blocked = {owner["uid"] for owner in before if owner.get("blockOwnerDeletion")}
+    for owner in after:
+        if owner.get("blockOwnerDeletion") and owner["uid"] not in blocked:
+            yield Rule(resource_of(owner), ("update",), "finalizers")
+
+
+def missing(needed: Iterable[Rule], granted: Iterable[Rule]) -> list[str]:
+    """The rights that are needed and not granted, each as "delete on secrets"."""
+    return [f"{verb} on {name}" for _, name, verb in sorted(_rights(needed) - _rights(granted))]
+
+
+def _rights(rules: Iterable[Rule]) -> set[tuple[str, str, str]]:
+    """By API group, resource and verb."""
+    return {
+        (resource.group, f"{resource.plural}/{subresource}".rstrip("/"), verb)
+        for resource, verbs, subresource in rules
+        for verb in verbs
+    }
+
+
 def policy_rules(rules: Iterable[Rule]) -> list[Manifest]:
     """The `rules` of a Role, with one entry for each group and set of verbs."""
     verbs: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for resource, wanted, subresource in rules:
-        verbs[resource.group, f"{resource.plural}/{subresource}".rstrip("/")].update(wanted)
+    for group, name, verb in _rights(rules):
+        verbs[group, name].add(verb)
     resources: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
     for (group, name), allowed in sorted(verbs.items()):
         ordered = [verb for verb in _VERB_ORDER if verb in allowed] + sorted(allowed.difference(_VERB_ORDER))

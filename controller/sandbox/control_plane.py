@@ -102,6 +102,8 @@ class ControlPlane:
             "service-account-signing-key-file": keys.service_account_key_file,
             "service-cluster-ip-range": "10.96.0.0/16",
             "allow-privileged": "true",
+            # As strict clusters have it, so that rights which suffice here suffice there.
+            "enable-admission-plugins": "OwnerReferencesPermissionEnforcement",
             "disable-admission-plugins": ",".join(needless),
         }
         self._start("kube-apiserver", flags | (audit.flags(self.audit_log) if self.audit_log else {}))

@@ -6,6 +6,7 @@ from controller.testing.clock import FakeClock
 from controller.testing.cluster import FakeCluster
 from controller.testing.faults import Scenario, crash_sweep, recreated_owner, stale_reads, unobserved_states
 from controller.testing.incident import Incident
+from controller.testing.rights import enforce_rights
 from informers import FakeLister
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Kubelet",
     "Scenario",
     "crash_sweep",
+    "enforce_rights",
     "garbage_collector",
     "recreated_owner",
     "stale_reads",

@@ -26,13 +26,13 @@ class _WithSpec(View, frozen=True):
 
 
 def ensure_resources(ctx: NdbContext) -> StageResult:
-    for node_type in NodeType:
-        _keep(ctx, POD_DISRUPTION_BUDGETS, manifests.budget(ctx.names, ctx.plan, node_type))
-    save_plan(ctx, ctx.plan)
     # Before the steps that can fail or wait: until a claim is released, it is deleted with the cluster.
     for nodes in ctx.observed.values():
         for claim in nodes.claims:
             set_owned(ctx, claim.object, owned=not retains_volumes(ctx))
+    for node_type in NodeType:
+        _keep(ctx, POD_DISRUPTION_BUDGETS, manifests.budget(ctx.names, ctx.plan, node_type))
+    save_plan(ctx, ctx.plan)
     secrets = credentials.ensure_secrets(ctx)
     if not isinstance(secrets, Continue):
         return secrets

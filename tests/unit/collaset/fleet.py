@@ -3,7 +3,7 @@
 from controller.collaset import Settings, controllers, crds, names
 from controller.collaset.pods import Pod
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
-from controller.testing import FakeCluster, Kubelet, garbage_collector
+from controller.testing import FakeCluster, Kubelet, enforce_rights, garbage_collector
 from informers import Invalid
 from tests.unit.collaset.manifests import merged
 
@@ -16,6 +16,7 @@ class Fleet(FakeCluster):
     def __init__(self, *manifests, settings=None, kubelet=None, objects=(), crds=CRDS, **options):
         actors = [kubelet or Kubelet(), garbage_collector]
         super().__init__(controllers(settings or Settings()), objects, actors=actors, crds=crds, **options)
+        enforce_rights(self)
         for manifest in manifests:
             self.apply(manifest)
 

@@ -15,7 +15,7 @@ from controller.ndb.management import Management, ManagementUnreachable
 from controller.ndb.management_client import ManagementClient
 from controller.ndb.sql import Sql, SqlUnreachable
 from controller.sandbox.ndb.requests import create_nodegroup
-from controller.testing import FakeCluster, Scenario, garbage_collector, stateful_sets
+from controller.testing import FakeCluster, Scenario, enforce_rights, garbage_collector, stateful_sets
 from informers import Resource
 from tests.unit.ndb.world_node import Daemons, Node
 from tests.unit.ndb.world_servers import Backend, ManagementAccess, MemorySql
@@ -55,6 +55,7 @@ class World(FakeCluster):
             crds=ndb.crds() if crds is None else crds,
             **options,
         )
+        enforce_rights(self)
         self.seams.lost_reply = lambda call: (SqlUnreachable if call.port is Sql else ManagementUnreachable)(
             "no reply"
         )

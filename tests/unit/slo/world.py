@@ -6,7 +6,7 @@ from controller.slo.client import DatadogClient
 from controller.slo.datadog import Datadog, NoAnswer
 from controller.slo.keys import KeySource
 from controller.slo.spec import DATADOG_SLOS, FINALIZER
-from controller.testing import FakeClock, FakeCluster
+from controller.testing import FakeClock, FakeCluster, enforce_rights
 from tests.unit.slo.wiring import KEYS, METRIC, Wire, payload, spec_dict
 
 NAME = "checkout"
@@ -41,6 +41,7 @@ class World(FakeCluster):
             crds=crds,
             recorder=self.journal,
         )
+        enforce_rights(self)
         self.seams.lost_reply = lambda call: NoAnswer("the reply was lost")
 
     @classmethod
