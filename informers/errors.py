@@ -15,6 +15,7 @@ ApiError
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -28,10 +29,15 @@ _QUOTED_VALUE = re.compile(r", got &?(?:\{|value\.).*", re.DOTALL)
 
 
 class ApiError(Exception):
-    def __init__(self, message: str, *, code: int = 0, retry_after: float | None = None) -> None:
+    """`fields` are the paths that the server found fault with, such as `spec.replicas`."""
+
+    def __init__(
+        self, message: str, *, code: int = 0, retry_after: float | None = None, fields: Sequence[str] = ()
+    ) -> None:
         super().__init__(message)
         self.code = code
         self.retry_after = retry_after
+        self.fields = fields
 
     @property
     def may_have_landed(self) -> bool:
@@ -122,4 +128,5 @@ def error_from(body: bytes, *, code: int = 0, retry_after: float | None = None) 
     message = _QUOTED_OBJECT.sub("the patched object is invalid", message)
     message = _QUOTED_VALUE.sub("", message)
     waits = [wait for wait in (retry_after, details.retry_after_seconds) if wait]
-    return kind(message, code=code, retry_after=max(waits, default=None))
+    fields = [cause["field"] for cause in details.causes or () if isinstance(cause.get("field"), str)]
+    return kind(message, code=code, retry_after=max(waits, default=None), fields=fields)

@@ -34,6 +34,7 @@ INPUTS = "kubestage.io/inputs"
 START_ORDER = "kubestage.io/start"
 FILESYSTEM_KEY = "kubestage.io/filesystem-key"
 ROOT_HOSTS = "kubestage.io/root-hosts"
+KEPT_REQUEST = "kubestage.io/kept-request"
 
 PASSWORD_KEY = "password"
 # A variable of the SQL servers' initializer.

@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from controller.kube.quantity import format_quantity, parse_quantity
+from controller.ndb.names import KEPT_REQUEST
 from controller.ndb.observed import Claim, Nodes
 
 ClaimSpec = Mapping[str, Any]
@@ -12,6 +13,11 @@ ClaimSpec = Mapping[str, Any]
 
 def size(claim: ClaimSpec) -> Decimal:
     return parse_quantity(claim.get("resources", {}).get("requests", {}).get("storage", 0))
+
+
+def request(claim: ClaimSpec) -> str:
+    """The size as it is written."""
+    return str(claim["resources"]["requests"]["storage"])
 
 
 def same(one: ClaimSpec | None, other: ClaimSpec | None) -> bool:
@@ -52,10 +58,15 @@ def to_resize(wanted: ClaimSpec | None, nodes: Nodes) -> list[Claim]:
     if wanted is None:
         return []
     target = size(wanted)
+
+    def can_be_lowered(claim: Claim) -> bool:
+        refused_at = claim.object.annotations.get(KEPT_REQUEST)
+        return 0 < claim.capacity < target < size(claim.spec) and refused_at != request(claim.spec)
+
     return [
         claim
         for claim in nodes.claims
-        if claim.bound and (size(claim.spec) < target or 0 < claim.capacity < target < size(claim.spec))
+        if claim.bound and (size(claim.spec) < target or can_be_lowered(claim))
     ]
 
 

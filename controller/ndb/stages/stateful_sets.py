@@ -3,16 +3,17 @@
 from controller.kube.resources import STATEFUL_SETS
 from controller.ndb import inputs, manifests, takeover, volumes
 from controller.ndb.context import NdbContext
-from controller.ndb.names import WRITTEN, NodeType
-from controller.ndb.observed import StatefulSet
+from controller.ndb.names import KEPT_REQUEST, WRITTEN, NodeType
+from controller.ndb.observed import Claim, StatefulSet
 from controller.ndb.plan import digest
 from controller.ndb.stages.children import annotate, ensure, set_owned
 from controller.runtime import Continue, StageResult, Stop
-from informers import Manifest
+from informers import Invalid, Manifest
 
 _MUTABLE = ("replicas", "updateStrategy", "template")
 # The Go operator's initializer never ends in a pod whose ordinal has two digits.
 _MOST_INHERITED_PODS = 10
+_REQUEST_FIELD = "spec.resources.requests.storage"
 
 
 def replicas_now(ctx: NdbContext, node_type: NodeType) -> int:
@@ -79,9 +80,8 @@ def write(ctx: NdbContext, node_type: NodeType, replicas: int) -> None:
 def _apply_claims(ctx: NdbContext, node_type: NodeType) -> None:
     nodes, wanted = ctx.nodes(node_type), ctx.plan.spec.claim(node_type)
     if wanted is not None:
-        size = {"requests": {"storage": wanted["resources"]["requests"]["storage"]}}
         for claim in volumes.to_resize(wanted, nodes):
-            ctx.patch(claim.object, {"spec": {"resources": size}}, guard=False)
+            _resize(ctx, claim, wanted)
     if nodes.stateful_set is None or nodes.stateful_set.object.deleting:
         return
     if not volumes.same(nodes.stateful_set.claim, wanted):
@@ -90,6 +90,25 @@ def _apply_claims(ctx: NdbContext, node_type: NodeType) -> None:
         return
     for claim in volumes.to_discard(wanted, nodes):
         ctx.delete(claim.object, guard=True)
+
+
+def _resize(ctx: NdbContext, claim: Claim, wanted: volumes.ClaimSpec) -> None:
+    size = volumes.request(wanted)
+    try:
+        ctx.patch(claim.object, {"spec": {"resources": {"requests": {"storage": size}}}}, guard=False)
+    except Invalid as error:
+        if volumes.size(wanted) > volumes.size(claim.spec) or _REQUEST_FIELD not in error.fields:
+            raise
+        # Not every API server lowers a request. The volume serves as it is, so the rollout goes on.
+        kept = volumes.request(claim.spec)
+        ctx.event(
+            "VolumeRequestKept",
+            f"Claim {claim.object.name} still asks for {kept}: lowering it to {size} needs the Kubernetes feature "
+            f"RecoverVolumeExpansionFailure. To try again, remove the claim's annotation {KEPT_REQUEST}",
+            action="Resize",
+            warning=True,
+        )
+        annotate(ctx, claim.object, {KEPT_REQUEST: kept})
 
 
 def _is_written(ctx: NdbContext, node_type: NodeType, stateful_set: StatefulSet, replicas: int) -> bool:

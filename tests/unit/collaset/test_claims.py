@@ -209,3 +209,18 @@ def test_a_set_that_is_already_deleted_adopts_nothing():
     fleet.load({**stray, "metadata": {"name": "kept", "labels": labels}})
     fleet.settle()
     assert fleet.claim_names() == {"kept"}
+
+
+def test_a_server_that_drops_the_attributes_class_is_asked_once_and_no_pod_restarts():
+    fleet = running(m.colla_set(1, m.DATA))
+    uids, claims = fleet.uids(), fleet.claim_names()
+
+    def drop(request, new):
+        if request.resource == PERSISTENT_VOLUME_CLAIMS:
+            new["spec"].pop("volumeAttributesClassName", None)
+
+    fleet.api.admission.append(drop)
+    fleet.clear()
+    fleet.change(m.claims(m.claim(volumeAttributesClassName="gold")))
+    assert (fleet.uids(), fleet.claim_names(), fleet.available()) == (uids, claims, 1)
+    assert [each.verb for each in fleet.writes if each.resource == PERSISTENT_VOLUME_CLAIMS] == ["patch"]

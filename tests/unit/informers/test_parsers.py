@@ -136,3 +136,9 @@ def test_a_refused_patch_does_not_repeat_the_object_that_the_server_quotes():
     message = f' "" is invalid: patch: Invalid value: {quoted}: strict decoding error: unknown field "dta"'
     error = error_from(json.dumps({"code": 422, "message": message}).encode())
     assert str(error) == 'the patched object is invalid: strict decoding error: unknown field "dta"'
+
+
+def test_a_refusal_names_the_fields_at_fault():
+    causes = [{"reason": "FieldValueForbidden", "field": "spec.replicas"}, {"reason": "Other"}, {"field": 7}]
+    error = error_from(json.dumps({"code": 422, "details": {"causes": causes}}).encode())
+    assert error.fields == ["spec.replicas"]
