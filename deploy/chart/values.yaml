@@ -43,7 +43,8 @@ fsGroup: 27
 initializerImage: ""
 clusterDomain: cluster.local
 # Takes the DNS name ndb-operator-pod.ndb-operator-svc, from which alone clusters made by the Go ndb-operator
-# accept the operator's SQL login. Install in the namespace where that operator ran.
+# accept the operator's SQL login. Install in the namespace where that operator ran. A second Service over the
+# operator's pods would break that login, so there is then no metrics Service.
 goOperatorHostname: false
 
 # CollaSet: feature gates, such as {ReclaimPodToDelete: false}.
@@ -80,6 +81,7 @@ extraEnv: []
 
 # Both need the Prometheus operator's CRDs.
 serviceMonitor:
+  # With goOperatorHostname, this makes a PodMonitor.
   enabled: false
   interval: 30s
   labels: {}

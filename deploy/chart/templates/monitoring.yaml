@@ -1,6 +1,7 @@
 {{- if .Values.serviceMonitor.enabled }}
+{{- $byPod := .Values.goOperatorHostname }}
 apiVersion: monitoring.coreos.com/v1
-kind: ServiceMonitor
+kind: {{ ternary "PodMonitor" "ServiceMonitor" $byPod }}
 metadata:
   {{- include "kubestage.metadata" . | nindent 2 }}
     {{- with .Values.serviceMonitor.labels }}
@@ -10,8 +11,10 @@ spec:
   selector:
     matchLabels:
       {{- include "kubestage.selector" . | nindent 6 }}
+      {{- if not $byPod }}
       app.kubernetes.io/component: metrics
-  endpoints:
+      {{- end }}
+  {{ ternary "podMetricsEndpoints" "endpoints" $byPod }}:
     - port: metrics
       interval: {{ .Values.serviceMonitor.interval }}
       # A resource's gauge keeps its own namespace rather than the operator's.

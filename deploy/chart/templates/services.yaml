@@ -1,3 +1,21 @@
+{{- /*
+Only ever one Service. Each gives the pods a reverse DNS name, and the SQL account that the Go operator made
+accepts only one of them.
+*/ -}}
+{{- if .Values.goOperatorHostname -}}
+apiVersion: v1
+kind: Service
+metadata:
+  name: ndb-operator-svc
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "kubestage.labels" . | nindent 4 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "kubestage.selector" . | nindent 4 }}
+{{- else -}}
 apiVersion: v1
 kind: Service
 metadata:
@@ -13,18 +31,4 @@ spec:
     - name: metrics
       port: 8080
       targetPort: metrics
-{{- if .Values.goOperatorHostname }}
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: ndb-operator-svc
-  namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "kubestage.labels" . | nindent 4 }}
-spec:
-  clusterIP: None
-  publishNotReadyAddresses: true
-  selector:
-    {{- include "kubestage.selector" . | nindent 4 }}
 {{- end }}

@@ -13,15 +13,19 @@ from controller.kube.resources import (
     CUSTOM_RESOURCE_DEFINITIONS,
     DEPLOYMENTS,
     NAMESPACES,
+    PERSISTENT_VOLUME_CLAIMS,
     PODS,
+    SECRETS,
     SERVICE_ACCOUNTS,
 )
+from controller.ndb.names import CLUSTER_LABEL
 from controller.runtime.rights import rules_of
 from controller.sandbox import audit
 from controller.sandbox.datadog_server import DatadogServer
 from deploy.generate import CHART, generated, helm, render
 from kubestage.registry import NAMES, package
 from kubestage.run import run
+from tests.integration.ndb.running import PATIENCE, VOLUME, Running
 from tests.integration.polling import eventually
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -157,6 +161,23 @@ def test_monitoring_scrapes_the_metrics_service_and_each_alert_is_explained():
         assert f"`{alert['alert']}`" in manual
 
 
+def test_under_the_go_operators_host_name_the_pods_have_one_service_and_are_still_scraped():
+    objects = rendered(goOperatorHostname=True, serviceMonitor={"enabled": True})
+    template = of_kind(objects, "Deployment")[0]["spec"]["template"]
+    labels, ports = template["metadata"]["labels"], template["spec"]["containers"][0]["ports"]
+
+    (service,) = of_kind(objects, "Service")
+    assert service["metadata"]["name"] == template["spec"]["subdomain"]
+    assert service["spec"]["selector"].items() <= labels.items()
+
+    (monitor,) = of_kind(objects, "PodMonitor", "ServiceMonitor")
+    (usual,) = of_kind(rendered(serviceMonitor={"enabled": True}), "ServiceMonitor")
+    assert monitor["kind"] == "PodMonitor"
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= labels.items()
+    assert monitor["spec"]["podMetricsEndpoints"] == usual["spec"]["endpoints"]
+    assert monitor["spec"]["podMetricsEndpoints"][0]["port"] in [port["name"] for port in ports]
+
+
 @pytest.mark.parametrize(
     "values", [{"wokers": 2}, {"workers": 0}, {"controllers": ["mysql"]}, {"watchNamespace": ","}]
 )
@@ -203,9 +224,9 @@ def test_the_pods_pass_the_restricted_level(helm_run, client, namespace):
     eventually(lambda: len(client.list(PODS, namespace)) == 2)
 
 
-def test_the_controllers_work_with_a_releases_namespaced_rights(
-    helm_run, operator_process, sandbox, client, namespace, apply, kubectl, tmp_path
-):
+@pytest.fixture
+def release(helm_run, sandbox, client, namespace, kubectl, tmp_path):
+    """The user of a release that has rights in this namespace only, and a kubeconfig for it."""
     helm_run("install", "kubestage", CHART, *flags_for(clusterScoped=False, replicas=0))
     request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {}}
     reply = client.api.send(Request("create", SERVICE_ACCOUNTS, namespace, "kubestage", "token", request))
@@ -219,7 +240,13 @@ def test_the_controllers_work_with_a_releases_namespaced_rights(
     eventually(
         lambda: kubectl("auth", "can-i", "create", "leases", f"--as={user}", check=False).strip() == "yes"
     )
+    return user, kubeconfig
 
+
+def test_the_controllers_work_with_a_releases_namespaced_rights(
+    release, operator_process, sandbox, apply, kubectl
+):
+    user, kubeconfig = release
     with DatadogServer() as datadog:
         # Without --controllers, it must tell that the CRDs are ours although it may not read them.
         process = operator_process(kubeconfig=kubeconfig, env=datadog.environment)
@@ -233,3 +260,22 @@ def test_the_controllers_work_with_a_releases_namespaced_rights(
         each.resource for each in audit.requests(sandbox.control_plane.audit_log, user) if each.code == 403
     }
     assert refused == {"customresourcedefinitions"}
+
+
+def test_a_releases_rights_let_a_cluster_take_and_give_up_its_volumes_and_secrets(
+    release, operator_process, sandbox, client, namespace
+):
+    _, kubeconfig = release
+    operator_process("--controllers=ndb", kubeconfig=kubeconfig)
+    cluster = Running(sandbox, namespace).create(dataNode={"nodeCount": 2, "pvcSpec": VOLUME})
+
+    def owned():
+        claims = client.list(PERSISTENT_VOLUME_CLAIMS, namespace)
+        secrets = client.list(SECRETS, namespace, {CLUSTER_LABEL: cluster.name})
+        return {bool(each.owners) for each in (*claims, *secrets)} if claims else set()
+
+    eventually(lambda: owned() == {False}, PATIENCE)
+    cluster.patch(volumeRetention="Delete")
+    eventually(lambda: owned() == {True})
+    cluster.patch(volumeRetention="Retain")
+    eventually(lambda: owned() == {False})
