@@ -16,7 +16,7 @@ from controller.ndb.names import CLUSTER_LABEL, NDB_CLUSTERS, Names
 from controller.ndb.preview import preview
 from controller.ndb.settings import Settings
 from controller.ndb.spec import NdbCluster
-from controller.ndb.stages import credentials, growth, plans, resources, rollout
+from controller.ndb.stages import credentials, growth, plans, redistribution, resources, rollout
 from controller.ndb.status import HEALTHY, report
 from controller.runtime import Controller, Listers, Rule, Stage, Watch, independent, references
 from controller.runtime.watches import Predicate, changed_beyond_status
@@ -35,7 +35,7 @@ STAGES: tuple[Stage[NdbContext], ...] = (
     rollout.reconcile_data_nodes,
     rollout.reconcile_sql_servers,
     growth.add_node_groups,
-    growth.redistribute_tables,
+    redistribution.redistribute_tables,
     credentials.reconcile_root_account,
     plans.patch_config,
 )

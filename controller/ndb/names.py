@@ -13,6 +13,8 @@ SQL_PORT = 3306
 CLUSTER_LABEL = "mysql.oracle.com/v1"
 NODE_TYPE_LABEL = "mysql.oracle.com/node-type"
 RESOURCE_TYPE_LABEL = "mysql.oracle.com/resource-type"
+# On SQL pods. While one of them has "false", the ready Service selects those that have "true".
+SERVING_LABEL = "kubestage.io/serving"
 
 # The Go operator's annotations, kept up so that it could take a cluster back.
 APPLIED_GENERATION = "mysql.oracle.com/last-applied-config-generation"

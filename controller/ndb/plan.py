@@ -67,6 +67,8 @@ class Plan(View, frozen=True, kw_only=True):
     #: How many may be: raised before groups are created, where `members` is raised afterwards.
     committed: int = 0
     redistributing: bool = False
+    #: The SQL pod that reorganizes the tables, and is kept out of the ready Service for that.
+    redistributing_on: str = ""
 
     files: Files
     #: By ordinal, the data nodes whose files are not yet `files`.

@@ -13,6 +13,7 @@ from controller.ndb.names import (
     MANAGEMENT_PORT,
     PASSWORD_KEY,
     POOL_SIZE,
+    SERVING_LABEL,
     START_ORDER,
     Names,
     NodeType,
@@ -74,8 +75,12 @@ class _Builder:
             "volumes": [{"name": each.name, **each.source} for each in self._volumes() if each.source],
             **placement.scheduling(self.names, self.node_type, spec.section(self.node_type).ndb_pod_spec),
         }
+        serving = {SERVING_LABEL: "true"} if self.node_type is NodeType.SQL else {}
         return {
-            "metadata": {"labels": self.names.pod_labels(self.node_type), "annotations": self._annotations()},
+            "metadata": {
+                "labels": self.names.pod_labels(self.node_type) | serving,
+                "annotations": self._annotations(),
+            },
             "spec": _present(pod),
         }
 

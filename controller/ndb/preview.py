@@ -65,9 +65,7 @@ def _change(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
         yield from (_restart(ctx, new, each) for wave in _waves(ctx, new, node_type) for each in wave)
     if new.started and new.spec.count(NodeType.DATA) > new.members:
         yield _scaling(ctx, new, NodeType.DATA)
-        yield Step(
-            "call", "NdbCluster", ctx.name, "create the new node groups, then redistribute every table"
-        )
+        yield _redistribution(ctx, new)
     yield from _root(ctx, old, new)
 
 
@@ -131,6 +129,16 @@ def _replicas(ctx: NdbContext, node_type: NodeType) -> int:
 def _scaling(ctx: NdbContext, plan: Plan, node_type: NodeType) -> Step:
     reason = f"{node_type.field}.nodeCount: from {_replicas(ctx, node_type)} to {plan.spec.count(node_type)}"
     return Step("update", "StatefulSet", ctx.names.workload(node_type), reason)
+
+
+def _redistribution(ctx: NdbContext, plan: Plan) -> Step:
+    reason = "create the new node groups, then redistribute every table"
+    if plan.spec.count(NodeType.SQL) > 1:
+        return Step(
+            "call", "NdbCluster", ctx.name, f"{reason}; one SQL server leaves the ready Service meanwhile"
+        )
+    reason += "; the only SQL server blocks each table in its turn, so add a second one first"
+    return Step("call", "NdbCluster", ctx.name, reason, "availability")
 
 
 def _root(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:

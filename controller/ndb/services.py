@@ -12,7 +12,8 @@ from msgspec import field
 from controller.kube.resources import SERVICES
 from controller.ndb import manifests
 from controller.ndb.context import NdbContext
-from controller.ndb.names import Names, NodeType
+from controller.ndb.names import SERVING_LABEL, Names, NodeType
+from controller.ndb.observed import Nodes
 from controller.ndb.plan import Plan
 from informers import Manifest, View
 
@@ -31,7 +32,10 @@ class _Service(View, frozen=True):
 def wanted(ctx: NdbContext, plan: Plan) -> list[Manifest]:
     names, with_address = ctx.names, _with_cluster_ip(ctx)
     result = [_governing(names, each, headless=each not in with_address) for each in NodeType]
-    result.append(_ready(names, NodeType.SQL))
+    for_clients = _ready(names, NodeType.SQL)
+    if withdrawn_server(plan, ctx.nodes(NodeType.SQL)):
+        for_clients["spec"]["selector"][SERVING_LABEL] = "true"
+    result.append(for_clients)
     if NodeType.MANAGEMENT not in with_address:
         result.append(_ready(names, NodeType.MANAGEMENT))
     by_name = {each["metadata"]["name"]: each for each in result}
@@ -41,6 +45,11 @@ def wanted(ctx: NdbContext, plan: Plan) -> list[Manifest]:
             name = names.workload(node_type) if node_type in with_address else names.ready_service(node_type)
             by_name[name]["spec"]["type"] = "LoadBalancer"
     return result
+
+
+def withdrawn_server(plan: Plan, servers: Nodes) -> str:
+    """The SQL pod to keep clients from, since it locks each table that it reorganizes. Never the last one."""
+    return plan.redistributing_on if any(pod.name != plan.redistributing_on for pod in servers.ready) else ""
 
 
 def _with_cluster_ip(ctx: NdbContext) -> set[NodeType]:

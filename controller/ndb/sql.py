@@ -1,6 +1,7 @@
 """What the controller asks of a MySQL server."""
 
 from abc import abstractmethod
+from enum import StrEnum
 
 import msgspec
 
@@ -40,6 +41,20 @@ class NdbTable(msgspec.Struct, frozen=True, order=True):
     primaries: int
 
 
+class Obstacle(StrEnum):
+    """Why a table was not redistributed."""
+
+    OWN_PARTITIONS = "OwnPartitions"
+    NOT_ONLINE = "NotOnline"
+    #: Any other error, which may pass.
+    OTHER = "Other"
+
+
+class Refusal(msgspec.Struct, frozen=True):
+    obstacle: Obstacle
+    error: str
+
+
 class Sql(Port):
     """Each call uses a connection of its own, can be repeated safely and fails with an SqlError."""
 
@@ -71,8 +86,8 @@ class Sql(Port):
 
     @effect
     @abstractmethod
-    def redistribute(self, login: SqlLogin, table: NdbTable) -> str:
+    def redistribute(self, login: SqlLogin, table: NdbTable) -> Refusal | None:
         """Spreads a table over all node groups and frees the space that it left. This can take hours.
 
-        A table that was dropped meanwhile is no error. Returns why the table stays where it is, if it does.
+        A table that was dropped meanwhile is no error. A statement that the server refuses is returned, not raised.
         """

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from controller.kube.pods import PodAccess
 from controller.ndb.names import SQL_PORT
-from controller.ndb.sql import NdbTable, Sql, SqlError, SqlFailed, SqlLogin, SqlUnreachable
+from controller.ndb.sql import NdbTable, Obstacle, Refusal, Sql, SqlError, SqlFailed, SqlLogin, SqlUnreachable
 from controller.ndb.sql_connection import Conversation, StatementFailed, converse, identifier, literal
 from controller.runtime import Sensitive
 
@@ -14,8 +14,13 @@ REDISTRIBUTION_TIMEOUT = 7 * 24 * 3600
 
 _LOCAL = "localhost"
 _GONE = {1049, 1146}  # no such database, no such table
-# MySQL reorganizes a table by itself only if it also chose the number of its partitions.
-_PARTITIONED_BY_HAND = 1511
+_OBSTACLES = {
+    # MySQL reorganizes a table by itself only if it also chose the number of its partitions.
+    1511: Obstacle.OWN_PARTITIONS,
+    # ALGORITHM=INPLACE is not supported, without a reason and with one.
+    1845: Obstacle.NOT_ONLINE,
+    1846: Obstacle.NOT_ONLINE,
+}
 _ROOT_HOSTS = "SELECT host FROM mysql.user WHERE user = 'root'"
 _TABLES = "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE ENGINE = 'ndbcluster'"
 _PRIMARIES = (
@@ -76,7 +81,7 @@ class SqlClient(Sql):
             sorted(NdbTable(schema, name, primaries.get((schema, name), 0)) for schema, name in names)
         )
 
-    def redistribute(self, login: SqlLogin, table: NdbTable) -> str:
+    def redistribute(self, login: SqlLogin, table: NdbTable) -> Refusal | None:
         name = f"{identifier(table.schema)}.{identifier(table.name)}"
         with self._converse(login) as server:
             try:
@@ -84,17 +89,13 @@ class SqlClient(Sql):
                     f"ALTER TABLE {name} ALGORITHM=INPLACE, REORGANIZE PARTITION",
                     timeout=REDISTRIBUTION_TIMEOUT,
                 )
+                report = server.run(f"OPTIMIZE TABLE {name}", timeout=REDISTRIBUTION_TIMEOUT)
             except StatementFailed as error:
-                if error.number in _GONE:
-                    return ""
-                if error.number == _PARTITIONED_BY_HAND:
-                    return "it names its own partitions, or their number"
-                raise SqlFailed(f"reorganizing {name}: {error}") from None
-            # OPTIMIZE reports its failures as rows.
-            for _, _, kind, text in server.run(f"OPTIMIZE TABLE {name}", timeout=REDISTRIBUTION_TIMEOUT):
-                if kind.lower() == "error":
-                    raise SqlFailed(f"optimizing {name}: {text}")
-        return ""
+                obstacle = _OBSTACLES.get(error.number, Obstacle.OTHER)
+                return None if error.number in _GONE else Refusal(obstacle, str(error))
+        # OPTIMIZE reports its failures as rows.
+        errors = [text for _, _, kind, text in report if kind.lower() == "error"]
+        return Refusal(Obstacle.OTHER, f"OPTIMIZE TABLE: {errors[0]}") if errors else None
 
     @contextmanager
     def _converse(self, login: SqlLogin) -> Iterator[Conversation]:

@@ -1,14 +1,28 @@
 """Writing a cluster's objects: the ConfigMap with its plan, the Secrets, and the ownership of all of them."""
 
 from collections.abc import Mapping
+from typing import Any
 
-from controller.kube.resources import CONFIG_MAPS, SECRETS, STATEFUL_SETS
+from msgspec import field
+
+from controller.kube.resources import CONFIG_MAPS, POD_DISRUPTION_BUDGETS, SECRETS, SERVICES, STATEFUL_SETS
 from controller.ndb import config_map, manifests, passwords, proposal
 from controller.ndb.context import NdbContext
 from controller.ndb.names import PASSWORD_KEY, PLAN_COPY, NodeType
 from controller.ndb.plan import Plan
 from controller.runtime import Sensitive
-from informers import Conflict, Manifest, Object, Resource
+from controller.runtime.conditions import merge_patch
+from informers import Conflict, Manifest, Object, Resource, View
+
+# Other fields are the API server's or the user's, such as a load balancer's settings.
+_KEPT_AS_WRITTEN = {
+    POD_DISRUPTION_BUDGETS: ("minAvailable", "maxUnavailable", "selector"),
+    SERVICES: ("type", "ports", "selector", "publishNotReadyAddresses"),
+}
+
+
+class _WithSpec(View, frozen=True):
+    spec: dict[str, Any] = field(default_factory=dict)
 
 
 def ensure(ctx: NdbContext, resource: Resource, manifest: Manifest, *, owned: bool = True) -> Object:
@@ -16,6 +30,19 @@ def ensure(ctx: NdbContext, resource: Resource, manifest: Manifest, *, owned: bo
     owners = {"ownerReferences": [ctx.owner_reference]} if owned else {}
     found = ctx.ensure(resource, manifest | {"metadata": manifest["metadata"] | owners}, owned=False)
     return set_owned(ctx, found, owned=owned)
+
+
+def keep(ctx: NdbContext, resource: Resource, manifest: Manifest) -> None:
+    """As `ensure`, and undoes edits of the spec."""
+    found = ensure(ctx, resource, manifest)
+    live, wanted = found.view(_WithSpec).spec, manifest["spec"]
+    have = {name: live.get(name) for name in _KEPT_AS_WRITTEN[resource]}
+    if have.get("ports"):
+        have["ports"] = [
+            {name: value for name, value in port.items() if name != "nodePort"} for port in live["ports"]
+        ]
+    if patch := merge_patch(have, {name: wanted.get(name) for name in have}):
+        ctx.patch(found, {"spec": patch}, guard=False)
 
 
 def set_owned(ctx: NdbContext, obj: Object, *, owned: bool) -> Object:

@@ -1,28 +1,14 @@
-"""Adding data nodes online, once every other node knows them: start them, group them, spread the tables."""
+"""Adding data nodes online, once every other node knows them: start them and group them."""
 
 from controller.ndb import reaching
 from controller.ndb.context import NdbContext
 from controller.ndb.management import ManagementRefused
-from controller.ndb.names import ADDING_NODES, NodeType
-from controller.ndb.sql import NdbTable
-from controller.ndb.stages import sql_servers, stateful_sets, waiting
-from controller.ndb.stages.children import annotate, save_plan
-from controller.runtime import Continue, Retry, StageResult, Stop
-from informers import View
+from controller.ndb.names import NodeType
+from controller.ndb.stages import stateful_sets, waiting
+from controller.ndb.stages.children import save_plan
+from controller.runtime import Continue, StageResult
 
-REDISTRIBUTING = "Redistributing"
-
-_PROGRESS = "redistribution"
 _ALREADY_IN_A_GROUP = "322"
-_RETRY_SECONDS = 15
-
-
-class _Progress(View, frozen=True):
-    """Losing it only means listing the tables again."""
-
-    nodes: int
-    tables: tuple[NdbTable, ...]
-    done: int = 0
 
 
 def add_node_groups(ctx: NdbContext) -> StageResult:
@@ -48,22 +34,6 @@ def add_node_groups(ctx: NdbContext) -> StageResult:
     return waiting.poll(ctx, "CreatingNodeGroups", f"nodes {nodes} do not show their node groups yet")
 
 
-def redistribute_tables(ctx: NdbContext) -> StageResult:
-    if not ctx.plan.redistributing:
-        return Continue()
-    progress = _progress(ctx)
-    while progress.done < len(progress.tables):
-        if not isinstance(result := _redistribute(ctx, progress), Continue):
-            return result
-        progress = _Progress(progress.nodes, progress.tables, progress.done + 1)
-        ctx.remember(_PROGRESS, progress)
-    if stateful_set := ctx.nodes(NodeType.DATA).stateful_set:
-        annotate(ctx, stateful_set.object, {ADDING_NODES: None})
-    save_plan(ctx, ctx.plan.but(redistributing=False))
-    ctx.remember(_PROGRESS, None)
-    return Continue()
-
-
 def _create_group(ctx: NdbContext, ids: tuple[int, ...]) -> None:
     server, _ = ctx.management_answer()
     try:
@@ -76,33 +46,3 @@ def _create_group(ctx: NdbContext, ids: tuple[int, ...]) -> None:
             raise
     else:
         ctx.event("NodeGroupCreated", f"Nodes {', '.join(map(str, ids))} form node group {group}")
-
-
-def _progress(ctx: NdbContext) -> _Progress:
-    """The list is gone through once: a table with a fixed number of partitions never reaches every node."""
-    progress = ctx.recall(_PROGRESS, _Progress)
-    if progress is None or progress.nodes != ctx.plan.members:
-        tables = sql_servers.on_any(ctx, lambda port, login: port.tables(login))
-        progress = _Progress(
-            ctx.plan.members, tuple(each for each in tables if each.primaries < ctx.plan.members)
-        )
-        ctx.remember(_PROGRESS, progress)
-    return progress
-
-
-def _redistribute(ctx: NdbContext, progress: _Progress) -> StageResult:
-    table = progress.tables[progress.done]
-    name = f"`{table.schema}`.`{table.name}`"
-    work = sql_servers.for_a_job(ctx, lambda port, login: port.redistribute(login, table))
-    job = ctx.job(f"redistribute {name} over {progress.nodes} nodes", work)
-    where = f"table {progress.done + 1} of {len(progress.tables)}, {name}"
-    if job.error:
-        return Retry("RedistributionFailed", f"{where}: {job.error}", at_least=_RETRY_SECONDS)
-    if job.note:
-        advice = f"{name} stays on its old data nodes, since {job.note}: add partitions to it yourself"
-        ctx.event("TableNotRedistributed", advice, warning=True)
-    return (
-        Continue()
-        if job.done
-        else Stop(REDISTRIBUTING, f"spreading {where}, over {progress.nodes} data nodes")
-    )

@@ -8,7 +8,7 @@ from controller.ndb.names import PAUSED, NodeType
 from controller.ndb.proposal import Proposal
 from controller.ndb.stages import credentials
 from controller.ndb.stages.children import save_plan
-from controller.ndb.stages.growth import REDISTRIBUTING
+from controller.ndb.stages.redistribution import REDISTRIBUTING
 from controller.runtime import Continue, RequeueAfter, StageResult, Stop, Terminal
 from controller.runtime.checklist import parse_entries
 from controller.runtime.conditions import SYNCED

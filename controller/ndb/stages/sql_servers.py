@@ -25,12 +25,6 @@ def on_each(ctx: NdbContext, action: Action[None]) -> None:
         _on(ctx, pod, action)
 
 
-def for_a_job(ctx: NdbContext, action: Action[T]) -> Callable[[], T]:
-    """As `on_any`, for another thread, which may not use the context."""
-    attempts = [partial(action, ctx.port(Sql), _login(ctx, pod)) for pod in ctx.nodes(NodeType.SQL).ready]
-    return lambda: _first_to_succeed(attempts)
-
-
 def _first_to_succeed(attempts: Iterable[Callable[[], T]]) -> T:
     failure: SqlError = SqlUnreachable("no SQL server is ready")
     for attempt in attempts:
@@ -42,9 +36,9 @@ def _first_to_succeed(attempts: Iterable[Callable[[], T]]) -> T:
 
 
 def _on(ctx: NdbContext, pod: Pod, action: Action[T]) -> T:
-    login = _login(ctx, pod)
+    credentials = login(ctx, pod)
     try:
-        return reaching.sql_server(ctx, pod, login, lambda port: action(port, login))
+        return reaching.sql_server(ctx, pod, credentials, lambda port: action(port, credentials))
     except SqlDenied as error:
         if NodeType.SQL not in ctx.plan.inherited:
             raise
@@ -55,5 +49,5 @@ def _on(ctx: NdbContext, pod: Pod, action: Action[T]) -> T:
         ) from None
 
 
-def _login(ctx: NdbContext, pod: Pod) -> SqlLogin:
+def login(ctx: NdbContext, pod: Pod) -> SqlLogin:
     return SqlLogin(pod.address, ctx.copies[OPERATOR])

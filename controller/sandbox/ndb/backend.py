@@ -137,6 +137,8 @@ class SocketBackend:
         while table and site.redistribution == "hangs":
             if self._closed.wait(_POLL) or node.exit:
                 raise ConnectionAbortedError
+        if table and (refusal := engine.refusal_to_reorganize(self._sql(site).definition(table))):
+            return engine.failing(*refusal)
 
         def data_nodes() -> int:
             with self._hold(site):

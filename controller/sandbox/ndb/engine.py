@@ -26,7 +26,8 @@ SCHEMA = (
        JOIN information_schema.TABLES_EXTENSIONS USING (TABLE_CATALOG, TABLE_SCHEMA, TABLE_NAME)""",
 )
 
-_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|/\*.*?\*/|(?:\#|--\s)[^\n]*"""
+_STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`"""
+_QUOTED = _STRING + r"""|/\*.*?\*/|(?:\#|--\s)[^\n]*"""
 _FLAGS = re.IGNORECASE | re.DOTALL
 _ENGINE = re.compile(rf"{_QUOTED}|(\bENGINE\s*=?\s*NDB(?:CLUSTER)?\b)", _FLAGS)
 _TABLES = re.compile(rf"{_QUOTED}|(\binformation_schema\.TABLES\b)", _FLAGS)
@@ -34,6 +35,8 @@ _ASKS_FOR_NDB = re.compile(r"\s*SELECT\b.*\bENGINE\s*=\s*'ndbcluster'", _FLAGS)
 _REORGANIZE = re.compile(
     r"\s*ALTER\s+TABLE\s+(.+?)\s+ALGORITHM\s*=\s*INPLACE\s*,\s*REORGANIZE\s+PARTITION[\s;]*", _FLAGS
 )
+_MAX_ROWS = re.compile(r"\bmax_rows=[1-9]", _FLAGS)
+_OWN_PARTITIONS = re.compile(r"\bPARTITIONS \d|\(PARTITION ", _FLAGS)
 _FIRST_WORD = re.compile(r"(?:\s|/\*.*?\*/|(?:\#|--\s)[^\n]*\n?)*+(\w*)", _FLAGS)
 _DELIMITER = re.compile(r"\s*DELIMITER[ \t]+(\S+)[^\n]*", _FLAGS)
 
@@ -41,6 +44,21 @@ _DELIMITER = re.compile(r"\s*DELIMITER[ \t]+(\S+)[^\n]*", _FLAGS)
 def reorganized_table(statement: str) -> str | None:
     match = _REORGANIZE.fullmatch(statement)
     return match[1] if match else None
+
+
+def refusal_to_reorganize(definition: str) -> tuple[int, str] | None:
+    """MySQL's error for a table with this CREATE TABLE statement, if it cannot be reorganized online."""
+    options = re.sub(_STRING, "", definition, flags=_FLAGS)
+    if _OWN_PARTITIONS.search(options):
+        return 1511, "REORGANIZE PARTITION without parameters can only be used on auto-partitioned tables"
+    if _MAX_ROWS.search(options):
+        return 1846, "ALGORITHM=INPLACE is not supported. Reason: REORGANIZE of table with MAX_ROWS."
+    return None
+
+
+def failing(number: int, text: str) -> str:
+    """A statement that fails with this error."""
+    return f"SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = {number}, MESSAGE_TEXT = '{text}'"
 
 
 def translate(statement: str, data_nodes: Callable[[], int]) -> str:
@@ -59,8 +77,7 @@ def translate(statement: str, data_nodes: Callable[[], int]) -> str:
                 lambda match: f"ENGINE=InnoDB {placement()}" if match[1] else match[0], statement
             )
     except RefusedError as refusal:
-        text = f"Got error {refusal.code} from NDBCLUSTER"
-        return f"SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1296, MESSAGE_TEXT = '{text}'"
+        return failing(1296, f"Got error {refusal.code} from NDBCLUSTER")
     return statement
 
 

@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from pymysql.cursors import Cursor
@@ -64,6 +65,13 @@ class SqlServers:
         if not self.suffix:
             with self._lock:
                 self.mysql.stop(keep_data=self._site.durable)
+
+    def definition(self, table: str) -> str:
+        """The table's CREATE TABLE statement; empty if there is no such table."""
+        with suppress(SqlStartError), self.mysql.session() as session:
+            session.execute(f"SHOW CREATE TABLE {table}")
+            return str(session.fetchall()[0][1])
+        return ""
 
     def own_accounts(self, statement: str) -> str:
         return _ROOT.sub(f"'root{self.suffix}", statement)

@@ -4,7 +4,7 @@ import pymysql
 import pytest
 
 from controller.kube.pods import PodAddress
-from controller.ndb.sql import NdbTable, SqlDenied, SqlFailed, SqlLogin
+from controller.ndb.sql import NdbTable, Obstacle, SqlDenied, SqlFailed, SqlLogin
 from controller.ndb.sql_client import SqlClient
 from controller.runtime import Sensitive
 from tests.integration.ndb.sql_pod import OPERATOR_PASSWORD, ROOT_PASSWORD, SqlPod
@@ -122,10 +122,9 @@ def test_exactly_one_managed_host_remains_and_other_accounts_are_spared(pod, sql
 
 def test_tables_with_awkward_names_reach_the_engine_and_dropped_ones_are_skipped(sql):
     # InnoDB has nothing to redistribute; that it says so shows that the statement parsed and found the table.
-    with pytest.raises(SqlFailed, match=r"reorganizing `my-app`.`it``s`: error 1505"):
-        sql.redistribute(LOGIN, NdbTable("my-app", "it`s", 2))
-    sql.redistribute(LOGIN, NdbTable("my-app", "dropped", 2))
-    sql.redistribute(LOGIN, NdbTable("dropped", "too", 2))
+    assert sql.redistribute(LOGIN, NdbTable("my-app", "it`s", 2)).error.startswith("error 1505")
+    assert sql.redistribute(LOGIN, NdbTable("my-app", "dropped", 2)) is None
+    assert sql.redistribute(LOGIN, NdbTable("dropped", "too", 2)) is None
 
 
 def test_a_table_with_partitions_of_its_own_does_not_stop_the_redistribution(pod, sql):
@@ -135,7 +134,7 @@ def test_a_table_with_partitions_of_its_own_does_not_stop_the_redistribution(pod
     )
     with pytest.raises(pymysql.MySQLError, match="1511"):
         pod.query("ALTER TABLE fixed.t ALGORITHM=INPLACE, REORGANIZE PARTITION")
-    assert "its own partitions" in sql.redistribute(LOGIN, NdbTable("fixed", "t", 2))
+    assert sql.redistribute(LOGIN, NdbTable("fixed", "t", 2)).obstacle is Obstacle.OWN_PARTITIONS
 
 
 def test_a_wrong_password_is_denied_and_not_repeated(sql):

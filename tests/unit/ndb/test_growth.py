@@ -52,36 +52,6 @@ def test_no_group_is_made_while_a_new_node_is_down_and_the_growth_can_still_be_t
     assert world.get(PODS, "db-ndbmtd-4") is None
 
 
-def test_a_table_that_cannot_be_spread_is_named_in_a_warning_and_holds_nothing_up():
-    world = running(**VOLUMES)
-    world.site.redistribution = "declines"
-    world.change(dataNode={"nodeCount": 4})
-
-    assert world.up_to_date
-    (warning,) = [each for each in world.events if each.reason == "TableNotRedistributed"]
-    assert warning.warning
-    assert warning.message.startswith("`my-app`.`items` stays on its old data nodes, since it names its own")
-
-
-def test_a_failed_redistribution_is_reported_retried_and_holds_back_no_correction():
-    world = running(**VOLUMES)
-    world.site.redistribution = "fails"
-    world.edit(dataNode={"nodeCount": 4})
-    world.settle(until=lambda: world.condition().get("reason") == "SyncError")
-    assert "`my-app`.`items`: error 1296" in world.condition()["message"]
-
-    world.edit(dataNode={"nodeCount": 2})
-    world.settle(until=lambda: "cannot fall below the 4 nodes" in world.condition()["message"])
-    world.clear()
-    world.edit(dataNode={"nodeCount": 4, "config": {"DataMemory": "200M"}})
-    world.settle(until=lambda: "ndbmtd-3" in world.started)
-    world.site.redistribution = "runs"
-    world.settle()
-
-    assert world.up_to_date
-    assert world.site.reorganized == ["my-app.items"]
-
-
 def report(world, groups):
     """As a management server would tell it; a node that is left out is down."""
     ctx = world.context("db")

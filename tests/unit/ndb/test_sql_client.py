@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pymysql
 import pytest
 
-from controller.ndb.sql import NdbTable, SqlFailed
+from controller.ndb.sql import NdbTable, Obstacle, Refusal, SqlFailed
 from controller.ndb.sql_client import SqlClient, root_statements
-from controller.ndb.sql_connection import Conversation
+from controller.ndb.sql_connection import Conversation, StatementFailed
 
 
 def verbs(existing, host, previous=()):
@@ -59,5 +59,20 @@ def test_a_table_that_ndbinfo_does_not_list_counts_as_not_spread(monkeypatch):
 
 def test_a_failure_that_optimize_reports_as_a_row_is_a_failure(monkeypatch):
     rows = [("a.t", "optimize", "note", "fine"), ("a.t", "optimize", "Error", "Got error 410")]
-    with pytest.raises(SqlFailed, match=r"optimizing `a`\.`t`: Got error 410"):
-        client_answered_with(monkeypatch, [], rows).redistribute(None, NdbTable("a", "t", 2))
+    refusal = client_answered_with(monkeypatch, [], rows).redistribute(None, NdbTable("a", "t", 2))
+    assert refusal == Refusal(Obstacle.OTHER, "OPTIMIZE TABLE: Got error 410")
+
+
+@pytest.mark.parametrize(
+    ("number", "obstacle"),
+    [(1511, "OwnPartitions"), (1845, "NotOnline"), (1846, "NotOnline"), (1296, "Other")],
+)
+def test_a_refusal_to_reorganize_is_told_by_its_number(monkeypatch, number, obstacle):
+    def refuse():
+        error = StatementFailed("no")
+        error.number = number
+        raise error
+
+    server = SimpleNamespace(run=lambda statement, **_: refuse())
+    monkeypatch.setattr(SqlClient, "_converse", lambda self, login: nullcontext(server))
+    assert SqlClient(None).redistribute(None, NdbTable("a", "t", 2)) == Refusal(obstacle, "no")

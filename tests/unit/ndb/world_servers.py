@@ -4,8 +4,8 @@ import re
 from concurrent.futures import Future
 from fnmatch import fnmatchcase
 
-from controller.ndb.sql import NdbTable, Sql, SqlDenied, SqlFailed, SqlUnreachable
-from controller.sandbox.ndb import requests
+from controller.ndb.sql import NdbTable, Obstacle, Refusal, Sql, SqlDenied, SqlFailed, SqlUnreachable
+from controller.sandbox.ndb import engine, requests
 from controller.sandbox.ndb.protocol import Session
 from controller.sandbox.ndb.site import SqlStartError
 from controller.sandbox.ndb.state import RefusedError
@@ -19,6 +19,8 @@ class Backend:
     def __init__(self):
         self.management = {}  # by address
         self.sql = {}
+        self.definitions = {}  # by schema and table: what follows the columns in CREATE TABLE
+        self.failing_tables = set()
         self._accounts = {}  # they live in the data nodes, so by database
 
     def accounts(self, site):
@@ -131,17 +133,19 @@ class MemorySql(Sql):
         site, node = self._log_in(login)
         if site.redistribution == "hangs":
             raise SqlUnreachable("no complete reply in time")
-        if site.redistribution == "fails":
-            raise SqlFailed("error 1296: Got error 827 from NDBCLUSTER")
-        if site.redistribution == "declines":
-            return "it names its own partitions"
-        if (table.schema, table.name) in site.cluster.database.tables:
+        name = table.schema, table.name
+        if site.redistribution == "fails" or name in self._backend.failing_tables:
+            return Refusal(Obstacle.OTHER, "error 1296: Got error 827 from NDBCLUSTER")
+        if error := engine.refusal_to_reorganize(self._backend.definitions.get(name, "")):
+            obstacle = {1511: Obstacle.OWN_PARTITIONS, 1846: Obstacle.NOT_ONLINE}[error[0]]
+            return Refusal(obstacle, f"error {error[0]}: {error[1]}")
+        if name in site.cluster.database.tables:
             try:
-                requests.place_table(site.cluster, node, (table.schema, table.name))
+                requests.place_table(site.cluster, node, name)
             except RefusedError as refusal:
-                raise SqlFailed(f"error 1296: Got error {refusal.code} from NDBCLUSTER") from None
+                return Refusal(Obstacle.OTHER, f"error 1296: Got error {refusal.code} from NDBCLUSTER")
             site.reorganized.append(f"{table.schema}.{table.name}")
-        return ""
+        return None
 
     def _log_in(self, login):
         if login.pod.ip not in self._backend.sql:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller.sandbox.ndb.engine import statements, translate
+from controller.sandbox.ndb.engine import refusal_to_reorganize, statements, translate
 
 
 @pytest.mark.parametrize(
@@ -21,3 +21,17 @@ def test_other_statements_pass_unchanged(statement):
 def test_a_script_is_split_outside_of_quotes_and_comments():
     script = "-- a;\nSELECT ';';;\nDELIMITER //\nCREATE PROCEDURE p() BEGIN DO 1; END//\ndelimiter ;\nDO 2\n; # end;"
     assert list(statements(script)) == ["-- a;\nSELECT ';'", "CREATE PROCEDURE p() BEGIN DO 1; END", "DO 2"]
+
+
+@pytest.mark.parametrize(
+    ("options", "number"),
+    [
+        ("MAX_ROWS=1000000", 1846),
+        ("\n/*!50100 PARTITION BY KEY (id)\nPARTITIONS 2 */", 1511),
+        ("\n/*!50100 PARTITION BY KEY (id) */", None),
+        ("COMMENT='MAX_ROWS=5'", None),
+    ],
+)
+def test_the_tables_that_ndb_does_not_reorganize(options, number):
+    refusal = refusal_to_reorganize(f"CREATE TABLE `max_rows=1` (id INT) ENGINE=InnoDB {options}")
+    assert (refusal and refusal[0]) == number
