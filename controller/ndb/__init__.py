@@ -1,6 +1,7 @@
 """The NdbCluster controller. Start with `definition.py`, which lists the stages.
 
 spec, validation, transitions   what is asked, and whether it can be done
+parameters, threads, memory     what a `config` means to NDB
 plan, planning, proposal        the stored plan, and how a spec becomes the next one
 inputs, restarts, node_groups   which pods must restart, and when they may
 start_orders                    how `--initial` is granted

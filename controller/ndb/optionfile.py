@@ -15,6 +15,9 @@ _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _INCLUDE = re.compile(r"!\s*(include(?:dir)?)\s+(\S.*)", re.ASCII)
 # Text up to a `#` outside quotes. Within quotes a backslash protects the next character; they may stay open.
 _BEFORE_COMMENT = re.compile(r"""(?:[^#'"]|'(?:\\.?|[^'\\])*'?|"(?:\\.?|[^"\\])*"?)*""")
+_PREFIXES = ("loose", "skip", "disable", "enable")
+# Options in their own right, not the negation of another.
+_NAMED_SKIP = ("skip-networking", "skip-grant-tables", "skip-name-resolve", "skip-show-database")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "s": " ", '"': '"', "'": "'", "\\": "\\"}
 
 
@@ -30,6 +33,18 @@ class Option:
     name: str
     value: str | None
     line: int
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What an option asks of mysqld, with prefixes such as `loose-` and `skip-` resolved."""
+
+    name: str
+    value: str | None
+
+    @property
+    def is_off(self) -> bool:
+        return (self.value or "").lower() in ("0", "off", "false")
 
 
 @dataclass(frozen=True)
@@ -53,6 +68,17 @@ class OptionFile:
                 entries.append([name, option.value, option.group.lower()])
         return json.dumps(entries) if entries else ""
 
+    @property
+    def settings(self) -> list[Setting]:
+        """The directives, and the options that some version of mysqld takes."""
+        return [
+            _setting(option)
+            for option in self.options
+            if option.name.startswith("!")
+            or _SERVER_GROUP.fullmatch(option.group)
+            or _VERSION_GROUP.fullmatch(option.group)
+        ]
+
 
 def parse(text: str) -> OptionFile:
     """Options that stand before any group header belong to `[mysqld]`."""
@@ -74,6 +100,17 @@ def parse(text: str) -> OptionFile:
     if needs_header:
         lines.insert(0, "[mysqld]")
     return OptionFile("".join(f"{line}\n" for line in lines), tuple(options))
+
+
+def _setting(option: Option) -> Setting:
+    words = option.name.replace("_", "-").split("-")
+    start, value = 0, option.value
+    # Prefixes can be stacked. The last one that is not `loose-` decides, and a value of 0 turns it round.
+    while words[start] in _PREFIXES and words[start + 1 :] and "-".join(words[start:]) not in _NAMED_SKIP:
+        if words[start] != "loose":
+            value = "1" if (words[start] == "enable") != (option.value == "0") else "0"
+        start += 1
+    return Setting("-".join(words[start:]), value)
 
 
 def _lines(text: str) -> list[str]:

@@ -28,6 +28,17 @@ def number(text: str) -> int:
     raise BadValue("is not a whole number of 0 or more, with K, M or G as its only possible unit")
 
 
+def cpu_mask(text: str) -> int:
+    """A mask with one bit for each CPU."""
+    if not _CPUS.fullmatch(text) or max(map(int, re.findall("[0-9]+", text))) > _LARGEST_CPU:
+        raise BadValue("is not a list of CPUs such as 0,2-5")
+    cpus = 0
+    for span in text.split(","):
+        ends = [int(end) for end in span.split("-")]
+        cpus |= (2 << max(ends)) - (1 << min(ends))
+    return cpus
+
+
 def _with_unit(value: int) -> str:
     for unit in "GMK":
         if value >= 8192 and value % (1 << _SHIFTS[unit]) == 0:
@@ -55,8 +66,7 @@ class Domain:
                 raise BadValue("is neither true nor false")
             return _BOOLEANS[text]
         if self.name == "cpus":
-            if not _CPUS.fullmatch(text) or max(map(int, re.findall("[0-9]+", text))) > _LARGEST_CPU:
-                raise BadValue("is not a list of CPUs such as 0,2-5")
+            cpu_mask(text)
             return text.replace(" ", "")
         if self.name == "text":
             return text

@@ -7,6 +7,7 @@ may have any value that config.ini can hold, and are applied by an ordinary roll
 import difflib
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
@@ -134,6 +135,31 @@ def meaning(section: Section, config: Config) -> dict[str, str]:
         except BadValue:
             result[parameter.name] = render(value)
     return dict(sorted(result.items()))
+
+
+class Values:
+    """What a node runs with: a `config` over NDB's defaults. A value that NDB cannot read counts as unset."""
+
+    def __init__(self, section: Section, config: Config) -> None:
+        self._table = PARAMETERS[section]
+        self._given: dict[str, str] = {}
+        for name, value in config.items():
+            if (parameter := self._table.get(name.lower())) and not _unfit_for_ini(value):
+                with suppress(BadValue):
+                    self._given[parameter.name] = parameter.domain.canonical(render(value))
+
+    def is_given(self, name: str) -> bool:
+        return name in self._given
+
+    def text(self, name: str) -> str:
+        """Empty if it is unset and has no default."""
+        return self._given.get(name, self._table[name.lower()].default or "")
+
+    def number(self, name: str) -> int:
+        return int(self.text(name) or 0)
+
+    def is_on(self, name: str) -> bool:
+        return self.text(name) == "true"
 
 
 def changes(section: Section, old: Config, new: Config, unchecked: Collection[str] = ()) -> list[Change]:

@@ -33,7 +33,7 @@ def first_plan(wanted: Wanted) -> Plan:
         restarts=wanted.requests.restarts,
         init_scripts=wanted.init_scripts,
         host_suffix=wanted.host_suffix,
-        sql_slots=_sql_slots(wanted.spec, kept=0),
+        sql_slots=sql_slots(wanted.spec, kept=0),
         files=Files(layout_of(wanted.spec), wanted.key),
         last_key=key_number(wanted.key),
     )
@@ -64,7 +64,7 @@ def next_plan(plan: Plan, wanted: Wanted, *, data_pods: int, volumes: Collection
         restarts=_restarts(plan, wanted.requests),
         init_scripts=wanted.init_scripts,
         host_suffix=plan.host_suffix if plan.started else wanted.host_suffix,
-        sql_slots=_sql_slots(wanted.spec, kept=plan.sql_slots),
+        sql_slots=sql_slots(wanted.spec, kept=plan.sql_slots),
         settled_parameters=_settled_parameters(plan, wanted.spec),
         files=files,
         old_files=_old_files(plan, files, wanted.spec.count(NodeType.DATA), data_pods, volumes),
@@ -136,7 +136,8 @@ def _restarts(plan: Plan, requests: Requests) -> dict[NodeType, tuple[str, str]]
     return result
 
 
-def _sql_slots(spec: Spec, *, kept: int) -> int:
+def sql_slots(spec: Spec, *, kept: int) -> int:
+    """How many servers config.ini has slots for, given the `kept` slots of the plan before."""
     if spec.mysql_node.max_node_count:
         return spec.mysql_node.max_node_count
     servers = spec.count(NodeType.SQL)

@@ -75,10 +75,8 @@ def following(ctx: NdbContext, copies: passwords.Values | None = None) -> Propos
         return Proposal(refusals=tuple(problems))
     if not problems and planning.is_planned(plan, wanted):
         return Proposal()
-    # What the cluster already runs with is proven, even if the parameter table has never heard of it.
-    proven = validation.problems(ctx.name, plan.spec) if plan.started else []
-    found = validation.problems(ctx.name, wanted.spec, ctx.requests.unchecked)
-    if problems := [each for each in found if each not in proven] + problems:
+    running = plan if plan.started else None
+    if problems := validation.problems(ctx.name, wanted.spec, ctx.requests.unchecked, running) + problems:
         return Proposal(refusals=tuple(problems))
     observed = ctx.observed
     data = observed[NodeType.DATA].stateful_set

@@ -8,6 +8,7 @@ import msgspec
 from controller.kube.quantity import QuantityError, format_quantity, parse_quantity
 from controller.ndb import memory, optionfile, parameters
 from controller.ndb.names import UNCHECKED_PARAMETERS, NodeType
+from controller.ndb.plan import Plan
 from controller.ndb.spec import HIGHEST_DATA_NODE_ID, HIGHEST_NODE_ID, PROBE_NODE_ID, Spec
 
 # A pod's revision label, which holds 63 characters, is the name, "-ndbmtd", a dash and a hash of ten.
@@ -20,9 +21,25 @@ MAX_MY_CNF_BYTES = 64 * 1024
 
 _OBJECT_NAME = re.compile(r"(?=.{1,253}\Z)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _MAX_HOST_LENGTH = 255
+_NEEDS = {
+    NodeType.MANAGEMENT: "a management node's pod needs",
+    NodeType.DATA: "a data node needs with this config",
+    NodeType.SQL: "a SQL server needs with this myCnf",
+}
 
 
-def problems(name: str, spec: Spec, unchecked: tuple[str, ...] = ()) -> list[str]:
+def problems(
+    name: str, spec: Spec, unchecked: tuple[str, ...] = (), running: Plan | None = None
+) -> list[str]:
+    """What a cluster is already `running` with is no problem, even if a new cluster would be refused it."""
+    proven = set(_findings(name, running.spec, ())) if running else set()
+    return [
+        *(each for each in _findings(name, spec, unchecked) if each not in proven),
+        *(problem for node_type in NodeType for problem in _memory(spec, node_type, running)),
+    ]
+
+
+def _findings(name: str, spec: Spec, unchecked: tuple[str, ...]) -> list[str]:
     found = [] if re.fullmatch(NAME_PATTERN, name) else [f"metadata.name: {NAME_RULE}"]
     if len(msgspec.json.encode(spec)) > MAX_SPEC_BYTES:
         return [f"spec: is longer than {MAX_SPEC_BYTES} bytes"]
@@ -111,14 +128,27 @@ def _resources(spec: Spec, node_type: NodeType) -> Iterator[str]:
     for name in sorted(requests.keys() & limits.keys()):
         if requests[name] > limits[name]:
             yield f"{field}: the request for {name} is above its limit"
-    if node_type is NodeType.DATA and "memory" in limits and "memory" not in requests:
-        needed = memory.data_node_memory(spec)
-        if needed > limits["memory"]:
-            mebibytes = format_quantity(-(-needed // 2**20) * 2**20, binary=True)
-            yield (
-                f"{field}: the memory limit {resources.limits['memory']} is below the {mebibytes} "
-                "that a data node needs with this config"
-            )
+
+
+def _memory(spec: Spec, node_type: NodeType, running: Plan | None) -> Iterator[str]:
+    slots = running.sql_slots if running else 0
+    limit, needed = memory.limit(spec, node_type), memory.least(spec, node_type, slots)
+    if not limit or limit >= needed:
+        return
+    # A running node has shown that it needs less than was estimated, by this much at least.
+    proven_limit = memory.limit(running.spec, node_type) if running else 0
+    if (
+        running
+        and proven_limit
+        and needed - limit <= memory.least(running.spec, node_type, slots) - proven_limit
+    ):
+        return
+    given = spec.section(node_type).ndb_pod_spec.resources.limits["memory"]
+    mebibytes = format_quantity(-(-needed // memory.MIB) * memory.MIB, binary=True)
+    yield (
+        f"spec.{node_type.field}.ndbPodSpec.resources: the memory limit {given} is below the {mebibytes} "
+        f"that {_NEEDS[node_type]}"
+    )
 
 
 def _claim(spec: Spec, node_type: NodeType) -> Iterator[str]:

@@ -26,7 +26,7 @@ def test_every_example_comes_up_as_it_says(sandbox, namespace, operator_process,
         "ClusterIP"
     }
     pods = minimal.pods()
-    assert pods["ndbmtd-0"]["spec"]["containers"][0]["resources"] == {"requests": {"memory": "529518864"}}
+    assert pods["ndbmtd-0"]["spec"]["containers"][0]["resources"] == {"requests": {"memory": "959447040"}}
 
     assert clusters["persistent"].data_node_values("DataMemory") == {512 << 20}
     assert clusters["encrypted"].file_passwords() == {"change me"}

@@ -47,7 +47,16 @@ REFUSED = [
     ({"tdeSecretName": "two-lines"}, "must be one line"),
     (
         data(ndbPodSpec={"resources": {"limits": {"memory": "256Mi"}}}),
-        "below the 505Mi that a data node needs",
+        "below the 913Mi that a data node needs",
+    ),
+    (
+        data(ndbPodSpec={"resources": {"limits": {"memory": "800Mi"}, "requests": {"memory": "100Mi"}}}),
+        "spec.dataNode.ndbPodSpec.resources: the memory limit 800Mi",
+    ),
+    (sql(ndbPodSpec={"resources": {"limits": {"memory": "256Mi"}}}), "the 496Mi that a SQL server needs"),
+    (
+        {"managementNode": {"ndbPodSpec": {"resources": {"limits": {"memory": "32Mi"}}}}},
+        "spec.managementNode.ndbPodSpec.resources: the memory limit 32Mi",
     ),
     (sql(ndbPodSpec={"resources": {"limits": {"cpu": "lots"}}}), "is not a quantity"),
     (sql(ndbPodSpec={"resources": {"limits": {"cpu": 1}, "requests": {"cpu": 2}}}), "above its limit"),

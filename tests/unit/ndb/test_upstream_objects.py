@@ -34,6 +34,7 @@ DELIBERATE = {
     "pods have names under kube-dns too": r"Service/(mgmd|mysqld)/spec/clusterIP$",
     "a headless Service cannot be the load balancer": r"Service/(mgmd|mysqld)/spec/type$",
     "one SQL server can be kept out of the ready Service": r".*/labels/kubestage\.io/serving$",
+    "data nodes request the memory that they really use": POD + r"/containers/ndbmtd-.*/requests/memory",
     "nodes stop in order": POD + r"/(terminationGracePeriodSeconds|containers/.*/lifecycle/preStop/)",
     "probes allow for a slow or busy node": POD + r".*Probe/(timeoutSeconds|periodSeconds|failureThreshold)",
     "a failed start tells its cause": POD + r".*/terminationMessagePolicy",
