@@ -20,6 +20,8 @@ Manifest = Mapping[str, Any]
 class Exit:
     code: int
     message: str = ""
+    reason: str = ""
+    """What the runtime calls it, if not `Error` or `Completed`."""
 
 
 @dataclass(eq=False)
@@ -74,10 +76,10 @@ class Container:
         self.ready = ready
         self.notify()
 
-    def exit(self, code: int, message: str = "") -> None:
+    def exit(self, code: int, message: str = "", reason: str = "") -> None:
         """The process has ended. The kubelet restarts it as the pod's policy says, with back-off."""
         if self.exited is None:
-            self.exited = Exit(code, message)
+            self.exited = Exit(code, message, reason)
             self.notify()
 
 
@@ -95,7 +97,7 @@ class Workload(Protocol):
         """Begin a run. An init container must `exit(0)` before the next one starts."""
 
     def stop(self, container: Container) -> None:
-        """SIGTERM: call `container.exit` when the process has shut down, or `kill` follows the grace period."""
+        """Any preStop hook, then SIGTERM. Call `container.exit` in the end, or `kill` follows the grace period."""
 
     def kill(self, container: Container) -> None:
         """SIGKILL: the process is gone when this returns. The kubelet records the exit code."""

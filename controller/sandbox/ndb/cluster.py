@@ -6,7 +6,9 @@ next worth doing. Not thread-safe.
 
 from collections.abc import Callable
 
+from controller.sandbox.ndb import deaths
 from controller.sandbox.ndb.config import API, DATA, MANAGEMENT, Config, ConfigError, parse
+from controller.sandbox.ndb.deaths import died
 from controller.sandbox.ndb.files import StartFailedError, cold_start, unreadable, write_files
 from controller.sandbox.ndb.state import (
     Cause,
@@ -26,6 +28,9 @@ from controller.sandbox.ndb.state import (
 )
 
 KILLED = Exit(137, "killed")
+# To a data node SIGTERM is a crash, although it exits with status 0.
+TERMINATED = Exit(0, "terminated")
+STOPPED = Exit(0, "stopped on request")
 
 
 class Cluster:
@@ -41,6 +46,10 @@ class Cluster:
         self.grouped_at: dict[int, float] = {}  # likewise
         self.reserved_until: dict[int, float] = {}
         self.stalled: set[str] = set()  # pods whose data node hangs in its start phases
+        self.extra_memory = 0  # bytes that each data node takes beyond what its configuration explains
+        self.frozen_servers: list[ManagementServer] = []
+        self.aborts: list[str] = []  # pods whose data node failed, and so aborted the transactions in flight
+        self.lost_commits = 0  # how often the cluster went down before its last commits were on disk
         self.dismantling = False  # the cluster is being deleted, so its end is no outage
         self.outages: list[Outage] = []
         self.risks: list[Risk] = []
@@ -94,11 +103,21 @@ class Cluster:
     def terminate(self, process: Process) -> None:
         """SIGTERM, which somebody sent on purpose. It skips the last-node check, as in life."""
         self.advance()
-        if isinstance(process, DataNode) and process.serving and not self.dismantling:
-            self._judge_stop(process)
-        self.end(process, Exit(0, "terminated"))
+        if isinstance(process, DataNode):
+            self.judge_stop(process)
+        self.end(process, TERMINATED)
+
+    def freeze(self, pod: str) -> None:
+        """SIGSTOP to the management server or data node in that pod."""
+        process = next(each for each in (*self.servers, *self.data_nodes) if each.host.pod == pod)
+        self.end(process)
+        process.frozen = True
+        if isinstance(process, ManagementServer):
+            self.frozen_servers.append(process)
 
     def end(self, process: Process, outcome: Exit = KILLED) -> None:
+        process.frozen = False
+        self.frozen_servers = [server for server in self.frozen_servers if server.frozen]
         if process.exit:
             return
         if isinstance(process, DataNode):
@@ -110,18 +129,21 @@ class Cluster:
         elif isinstance(process, SqlNode):
             self.sql_nodes.remove(process)
 
-    def end_data_nodes(self, nodes: list[DataNode], outcome: Exit) -> None:
+    def end_data_nodes(self, nodes: list[DataNode], outcome: Exit, *, orderly: bool = False) -> None:
         """They go in one failure, and the others decide whether they may carry on."""
         lost = [node for node in nodes if node.serving]
+        if not orderly:
+            self.aborts += [node.host.pod for node in lost if self.holds_data(node)]
         for node in nodes:
             self._remove(node, outcome)
         if lost and (verdict := self._verdict(len(lost))):
             cause, why = verdict
             pods = " and ".join(node.host.pod for node in lost)
-            self.go_down(cause, f"{pods} ended ({outcome.message}): {why}", Exit(255, f"Error 2305: {why}"))
+            self.go_down(cause, f"{pods} ended ({outcome.message}): {why}", died(2305, why))
 
     def go_down(self, cause: Cause, message: str, outcome: Exit) -> None:
         self._record(cause, message)
+        self.lost_commits += cause is not Cause.SHUTDOWN
         self.database = None
         for node in [node for node in self.data_nodes if node.phase is not Phase.CONNECTING]:
             self._remove(node, outcome)
@@ -141,6 +163,16 @@ class Cluster:
     def settled(self, server: ManagementServer) -> bool:
         """Whether the server has been up long enough to have met the data nodes."""
         return server.exit is None and self.now() >= server.since + self.timing.lag
+
+    def sees(self, server: ManagementServer, node: DataNode) -> bool:
+        return node.serving and self.settled(server) and node.node_id not in server.missing
+
+    def holds_data(self, node: DataNode) -> bool:
+        return node.serving and self.database is not None and node.node_id in self.database.groups
+
+    def first_is_silent(self, names: tuple[str, ...]) -> bool:
+        """Whether a client of this connect string has to wait before it gets to a server that is up."""
+        return any(server.host.answers_to(name) for server in self.frozen_servers for name in names[:1])
 
     def connected(self, node: SqlNode) -> bool:
         """Whether the SQL server can use the engine: every data node has to know its slots."""
@@ -168,10 +200,11 @@ class Cluster:
             if node.phase is Phase.CONNECTING:
                 self._configure(node)
         self._begin_starts()
+        self._load_data()
         self._finish_starts()
         for node in list(self.data_nodes):
             if node.phase is Phase.STOPPING and self.now() >= node.since + self.timing.stop:
-                self.end(node, Exit(0, "stopped on request"))
+                self.end_data_nodes([node], STOPPED, orderly=True)
         for sql_node in list(self.sql_nodes):
             if sql_node.config is None:
                 self._connect(sql_node)
@@ -180,6 +213,7 @@ class Cluster:
         """When something, status included, will next be different although nobody acts."""
         timing = self.timing
         durations = {
+            Phase.CONNECTING: timing.dead_server,
             Phase.WAITING: timing.partial_start,
             Phase.STARTING: timing.start,
             Phase.STOPPING: timing.stop,
@@ -202,30 +236,37 @@ class Cluster:
         config = self.fetch(node.servers)
         if config is None or self.taken(node.node_id):
             return
-        problem = _slot_problem(config, node.node_id, DATA, node.host)
-        if not problem and not self.known(node.node_id, DATA):
-            problem = f"Id {node.node_id} already allocated by another node."
+        if self.first_is_silent(node.servers) and self.now() < node.since + self.timing.dead_server:
+            return
+        refusal = _slot_problem(config, node.node_id, DATA, node.host)
+        if not refusal and not self.known(node.node_id, DATA):
+            refusal = f"Id {node.node_id} already allocated by another node."
+        problem = Exit(255, refusal) if refusal else None
         if not problem:
             self.history.append(Start(self.now(), node.host.pod, config.generation, node.initial))
-            problem = self._open_files(node, config)
+            problem = self._allocate(node, config) or self._open_files(node, config)
         if problem:
-            self._remove(node, Exit(255, problem))
+            self._remove(node, problem)
         else:
             node.config, node.phase, node.since = config, Phase.WAITING, self.now()
 
-    def _open_files(self, node: DataNode, config: Config) -> str | None:
+    def _allocate(self, node: DataNode, config: Config) -> Exit | None:
+        needed = deaths.resident_bytes(config.nodes[node.node_id]) + self.extra_memory
+        return deaths.OUT_OF_MEMORY if needed > (node.host.memory_limit or needed) else None
+
+    def _open_files(self, node: DataNode, config: Config) -> Exit | None:
         own = config.nodes[node.node_id]
         if own.values["EncryptedFileSystem"] and not node.password:
-            return "EncryptedFileSystem is set, but no password was given"
+            return died(2350, "EncryptedFileSystem is set, but no password was given")
         if node.initial:
             if node.volume.files and self.database is None:
                 self.risks.append(Risk(self.now(), f"{node.host.pod} was wiped while the cluster was down"))
             self.erase(node.volume, f"wiped by --initial in {node.host.pod}")
         if self.database and self.database.replicas != config.replicas:
-            return "Error 2350: NoOfReplicas differs from that of the running nodes"
+            return died(2350, "NoOfReplicas differs from that of the running nodes")
         files = node.volume.files
         if files and self.database and files.database is not self.database:
-            return "Error 2341: the file system belongs to another cluster"
+            return died(deaths.FAILED_CHECK, "the file system belongs to another cluster")
         return unreadable(files, own, node.password) if files else None
 
     def _begin_starts(self) -> None:
@@ -250,8 +291,19 @@ class Cluster:
             return cold_start(nodes, nodes[0].config, timed_out=timed_out)
         except StartFailedError as error:
             for node in nodes:
-                self._remove(node, Exit(255, str(error)))
+                self._remove(node, died(2353, str(error)))
             return None
+
+    def _load_data(self) -> None:
+        for node in list(self.data_nodes):
+            database = self.database or (node.volume.files and node.volume.files.database)
+            if node.phase is Phase.STARTING and node.config and database and node.node_id in database.groups:
+                is_loading = self.now() >= node.since + self.timing.start
+                if (
+                    is_loading
+                    and int(node.config.nodes[node.node_id].values["DataMemory"]) < database.used_memory
+                ):
+                    self._remove(node, deaths.DATA_DOES_NOT_FIT)
 
     def _finish_starts(self) -> None:
         starting = [node for node in self.data_nodes if node.phase is Phase.STARTING]
@@ -309,11 +361,16 @@ class Cluster:
         nodes = survivor.config.nodes
         if nodes[survivor.node_id].values["Arbitration"] == 0:  # Disabled
             return True
-        candidates = [server.node_id for server in self.servers if self.settled(server)]
+        candidates = [
+            server.node_id for server in self.servers if self.sees(server, survivor) and not server.missing
+        ]
         candidates += [i for node in self.sql_nodes if node.config for i in node.node_ids]
         return any(i in nodes and nodes[i].values.get("ArbitrationRank") for i in candidates)
 
-    def _judge_stop(self, node: DataNode) -> None:
+    def judge_stop(self, node: DataNode) -> None:
+        """Notes a risk if this was a bad moment to stop the node on purpose."""
+        if not node.serving or self.dismantling:
+            return
         assert self.database
         started = {i for i, other in self.serving().items() if other.phase is Phase.STARTED}
         group = self.database.groups.get(node.node_id)

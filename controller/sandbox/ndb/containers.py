@@ -29,11 +29,17 @@ class Containers:
 
     def stop(self, container: Container) -> None:
         """SIGTERM."""
-        if run := self._forget(container):
+        if container not in self._running:
+            return
+        run, _ = self._running[container]
+        if run.delays_stop:
+            run.stopping = True
+        elif run.process is None or not run.process.frozen:
+            self._forget(container)
             if run.process:
                 self.site.cluster.terminate(run.process)
-            container.exit(0)
-            self.step()
+            container.exit(run.process.exit.code if run.process and run.process.exit else 0)
+        self.step()
 
     def kill(self, container: Container) -> None:
         if run := self._forget(container):
@@ -67,7 +73,7 @@ class Containers:
             del self._running[container]
             if run.process:
                 self.site.cluster.end(run.process, end.value)
-            container.exit(end.value.code, end.value.message)
+            container.exit(end.value.code, end.value.message, end.value.reason)
 
     def _forget(self, container: Container) -> Run | None:
         if container not in self._running:

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 from controller.sandbox.ndb.config import DATA, NO_GROUP, Config, NodeConfig
-from controller.sandbox.ndb.state import Database, DataNode, Files
+from controller.sandbox.ndb.deaths import FAILED_CHECK, died
+from controller.sandbox.ndb.state import Database, DataNode, Exit, Files
 
 # Files written under one value of these are no use under another. A real node lets a changed
 # NoOfFragmentLogFiles pass while its log is nearly empty; nobody should count on that.
@@ -29,21 +30,21 @@ def write_files(database: Database, config: NodeConfig, password: str | None) ->
     return Files(database, config.id, layout, password if layout["EncryptedFileSystem"] else None)
 
 
-def unreadable(files: Files, config: NodeConfig, password: str | None) -> str | None:
+def unreadable(files: Files, config: NodeConfig, password: str | None) -> Exit | None:
     """Why a node with this configuration and password would give up on `files`."""
     if files.node_id != config.id:
-        return f"Error 2341: the file system is that of node {files.node_id}"
+        return died(FAILED_CHECK, f"the file system is that of node {files.node_id}")
     wanted = write_files(files.database, config, password)
     for name, value in wanted.layout.items():
         if files.layout[name] != value:
-            return f"Error 2350: {name} has changed, which needs an initial restart of the node"
+            return died(2350, f"{name} has changed, which needs an initial restart of the node")
     if files.password != wanted.password:
-        return "Error 2815: the file system cannot be decrypted with this password"
+        return died(2815, "the file system cannot be decrypted with this password")
     return None
 
 
 class StartFailedError(Exception):
-    """Every waiting node exits with this message."""
+    """Every waiting node dies of error 2353, with this message."""
 
 
 def cold_start(waiting: Collection[DataNode], config: Config, *, timed_out: bool) -> Database | None:
@@ -55,10 +56,10 @@ def cold_start(waiting: Collection[DataNode], config: Config, *, timed_out: bool
         return Database(config.replicas, groups) if groups and present >= set(groups) else None
     database = found[min(found)]
     if any(other is not database for other in found.values()):
-        raise StartFailedError("Error 2353: the nodes' files belong to different clusters")
+        raise StartFailedError("the nodes' files belong to different clusters")
     if not present >= set(database.groups) and not timed_out:
         return None
     for group in sorted(set(database.groups.values())):
         if found.keys().isdisjoint(database.members(group)):
-            raise StartFailedError(f"Error 2353: no node of node group {group} is here with its files")
+            raise StartFailedError(f"no node of node group {group} is here with its files")
     return database

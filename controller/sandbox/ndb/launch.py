@@ -3,8 +3,9 @@
 import posixpath
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from controller.kube.quantity import parse_quantity
 from controller.sandbox.ndb.state import Host
 from controller.sandbox.workload import Container, Manifest
 
@@ -13,6 +14,7 @@ CLUSTER_LABEL = "mysql.oracle.com/v1"
 _SHELLS = ("/bin/bash", "bash")
 _FILE_CONTENT = re.compile(r"\$\(cat ([^)]+)\)")
 _DAEMONS = re.compile(r"\b(ndb_mgmd|ndbmtd|mysqld) -")
+_WHOLE_LIST = re.compile(r"ndb_mgm .*NDB_CONNECTSTRING")
 _VERSION = re.compile(r":(\d+)\.(\d+)\.(\d+)[^/]*$")
 
 
@@ -67,11 +69,11 @@ def text(container: Container, path: str) -> str | None:
 def host_of(container: Container) -> Host:
     spec = container.pod["spec"]
     name = f"{spec.get('hostname', container.pod_name)}.{spec.get('subdomain', '')}.{container.namespace}.svc"
+    limit = container.spec.get("resources", {}).get("limits", {}).get("memory")
+    host = Host(container.pod_name, name, container.pod_ip, memory_limit=limit and int(parse_quantity(limit)))
     if version := _VERSION.search(container.image):
-        return Host(
-            container.pod_name, name, container.pod_ip, (int(version[1]), int(version[2]), int(version[3]))
-        )
-    return Host(container.pod_name, name, container.pod_ip)
+        return replace(host, version=(int(version[1]), int(version[2]), int(version[3])))
+    return host
 
 
 def servers_in(connect_string: str | None) -> tuple[str, ...]:
@@ -83,6 +85,17 @@ def has_probe_script(container: Container) -> bool:
     """False if the startup probe names a script that is not mounted, and so can never pass."""
     words = container.spec.get("startupProbe", {}).get("exec", {}).get("command", ())
     return all(container.files.read(word) is not None for word in words if word.endswith(".sh"))
+
+
+def probes_the_whole_list(container: Container) -> bool:
+    """Whether the startup probe gives ndb_mgm the connect string, and so times out on a silent first server."""
+    words = container.spec.get("startupProbe", {}).get("exec", {}).get("command", ())
+    return any(_WHOLE_LIST.search(text(container, word) or "") for word in words if word.endswith(".sh"))
+
+
+def has_stop_hook(container: Container) -> bool:
+    words = container.spec.get("lifecycle", {}).get("preStop", {}).get("exec", {}).get("command", ())
+    return any(word.endswith("mgmd-stop.sh") and container.files.read(word) is not None for word in words)
 
 
 def is_on_a_claim(container: Container, path: str) -> bool:

@@ -2,25 +2,30 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 
+from controller.sandbox.ndb import deaths, stopping
 from controller.sandbox.ndb.launch import (
     Command,
     command_of,
+    has_stop_hook,
     host_of,
     is_on_a_claim,
+    probes_the_whole_list,
     servers_in,
     text,
 )
 from controller.sandbox.ndb.run import DATA_DIRECTORY, DONE, Run, Steps, Wait
 from controller.sandbox.ndb.site import Site, SqlStartError
 from controller.sandbox.ndb.sql_programs import sql_init_script, sql_server
-from controller.sandbox.ndb.state import Exit, Phase, Volume
+from controller.sandbox.ndb.state import DataNode, Exit, Phase, Volume
 from controller.sandbox.ndb.status import status
 
 _NODE_ID = "/var/lib/ndb/run/nodeId.val"
 _GRANT_USED = "/var/lib/ndb/run/initial-used"
 _ORDER, _ORDERED_KEY = "/var/lib/ndb/start/order", "/var/lib/ndb/start/key"
 _KEYS, _KEY_IN_USE = "/var/lib/ndb/keys", f"{DATA_DIRECTORY}/filesystem-key"
+_STOP_SCRIPT = "/var/lib/ndb/scripts/ndbmtd-stop.sh"
 _FIRST_SQL_ID = 148
 
 
@@ -64,9 +69,17 @@ def _management_server(run: Run, command: Command) -> Steps:
     with ExitStack() as sockets:
         if not server.exit:
             sockets.callback(run.backend.serve_management(run.site, server))
-        while not server.exit:
+        run.delays_stop = has_stop_hook(run.container)
+        while not server.exit and not run.stopping:
             run.report(healthy=cluster.settled(server))
             yield Wait.CLUSTER
+        if not server.exit:
+            yield from stopping.before_server_stops(cluster, server)
+        if not server.exit:
+            cluster.terminate(server)
+        while server.frozen:
+            yield Wait.CLUSTER
+    assert server.exit
     return server.exit
 
 
@@ -129,12 +142,23 @@ def _ndbmtd(run: Run, command: Command, *, initial: bool, password: str | None) 
     run.process = node = site.cluster.start_data_node(
         host_of(container), _node_id(command), servers, volume, initial=initial, password=password
     )
-    while not node.exit:
-        # The probe asks a management server.
-        if node.phase is Phase.STARTED and any(map(site.cluster.settled, site.cluster.servers)):
+    run.delays_stop = container.files.read(_STOP_SCRIPT) is not None
+    while node.frozen or not node.exit:
+        if run.stopping:
+            yield from stopping.stop_data_node(site.cluster, node)
+            continue
+        if not container.started and _passes_probe(run, node):
             run.report(healthy=True)
         yield Wait.CLUSTER
-    return node.exit
+    return replace(node.exit, message=deaths.last_words(node.exit, from_error_log=run.delays_stop))
+
+
+def _passes_probe(run: Run, node: DataNode) -> bool:
+    """The probe asks the management servers."""
+    cluster = run.site.cluster
+    if cluster.first_is_silent(node.servers) and probes_the_whole_list(run.container):
+        return False
+    return node.phase is Phase.STARTED and any(cluster.sees(server, node) for server in cluster.servers)
 
 
 def _node_id(command: Command) -> int:

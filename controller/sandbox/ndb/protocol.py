@@ -53,6 +53,8 @@ class Session:
         return self._pending is not None
 
     def receive(self, data: bytes = b"") -> bytes:
+        if self._server.frozen:
+            return b""
         self._reader.feed(data)
         self._cluster.advance()
         self.ended |= self._server.exit is not None

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-from controller.sandbox.ndb.cluster import Cluster
+from controller.sandbox.ndb.cluster import STOPPED, Cluster
 from controller.sandbox.ndb.config import DATA, Config
 from controller.sandbox.ndb.state import (
     Cause,
     Database,
     DataNode,
-    Exit,
     Phase,
     RefusedError,
     Risk,
@@ -17,7 +16,7 @@ from controller.sandbox.ndb.state import (
 )
 
 _MAX_DATA_NODE_ID = 144
-_STOPPED = Exit(0, "stopped on request")
+_CATCHES_OVERLAP_FROM = (9, 0, 0)
 
 
 def create_nodegroup(cluster: Cluster, node_ids: Sequence[int]) -> int:
@@ -64,7 +63,11 @@ def stop(
     """Begins to stop data nodes, and returns those that are going."""
     if not all(config.has(node_id, DATA) for node_id in node_ids):
         raise RefusedError(5002)
-    if not abort and any(node.phase in (Phase.WAITING, Phase.STARTING) for node in cluster.data_nodes):
+    if (
+        not abort
+        and not force
+        and any(node.phase in (Phase.WAITING, Phase.STARTING) for node in cluster.data_nodes)
+    ):
         raise RefusedError(5063)
     serving = cluster.serving()
     if not serving.keys() >= set(node_ids):
@@ -72,8 +75,15 @@ def stop(
     nodes = [serving[node_id] for node_id in sorted(set(node_ids))]
     if any(node.phase is Phase.STOPPING for node in nodes):
         raise RefusedError(5026)
-    # A partner that is shutting down still counts as alive, so two overlapping stops end the cluster.
-    fatal = _loses_a_group(_database(cluster), serving.keys() - node_ids) and not (abort and len(nodes) == 1)
+    # In older versions a partner that is shutting down counts as alive, so overlapping stops end the cluster.
+    going = {
+        i
+        for i, node in serving.items()
+        if node.phase is Phase.STOPPING and node.host.version >= _CATCHES_OVERLAP_FROM
+    }
+    fatal = _loses_a_group(_database(cluster), serving.keys() - node_ids - going) and not (
+        abort and len(nodes) == 1
+    )
     if fatal and force:
         return stop_all(cluster)
     if len(nodes) > 1 and not abort:
@@ -81,7 +91,7 @@ def stop(
     if fatal:
         raise RefusedError(5028)
     if abort:
-        cluster.end_data_nodes(nodes, _STOPPED)
+        cluster.end_data_nodes(nodes, STOPPED)
     else:
         nodes[0].phase, nodes[0].since = Phase.STOPPING, cluster.now()
     return nodes
@@ -90,7 +100,7 @@ def stop(
 def stop_all(cluster: Cluster) -> list[DataNode]:
     nodes = list(cluster.serving().values())
     if nodes:
-        cluster.go_down(Cause.SHUTDOWN, "all data nodes were stopped on request", _STOPPED)
+        cluster.go_down(Cause.SHUTDOWN, "all data nodes were stopped on request", STOPPED)
     return nodes
 
 

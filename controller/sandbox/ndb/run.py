@@ -31,6 +31,8 @@ class Run:
     backend: Backend
     container: Container
     process: Process | None = None
+    delays_stop: bool = False  # a script or a hook stands between the kubelet and the daemon
+    stopping: bool = False  # the kubelet has asked
 
     def report(self, *, healthy: bool) -> None:
         """What the probes find. The startup probe, once passed, is not run again."""

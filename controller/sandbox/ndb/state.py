@@ -19,6 +19,9 @@ class Timing:
     start: float = 0.6  # a data node's start phases
     stop: float = 0.4  # a graceful stop
     partial_start: float = 30.0  # a cold start waits this long for absent nodes
+    dead_server: float = 1.0  # a data node waits this long for a silent server before it tries the next
+    contact: float = 1.0  # the stop script waits this long for a server that sees its node
+    quiet: float = 0.3  # a management server's preStop hook waits this long for a data node to begin stopping
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Host:
     name: str  # the full DNS name, without the cluster's domain
     address: str
     version: Version = (9, 7, 0)
+    memory_limit: int | None = None  # bytes
 
     def answers_to(self, name: str) -> bool:
         """Whether `name` resolves to this host, with or without the search path."""
@@ -45,6 +49,7 @@ class Database:
     groups: dict[int, int]  # node id to node group
     joined: set[int] = field(default_factory=set)  # nodes that have been started at some time
     tables: dict[TableName, frozenset[int]] = field(default_factory=dict)  # the groups that hold each
+    used_memory: int = 0  # bytes of DataMemory that each node needs for its share
     copies: "dict[int, Volume]" = field(default_factory=dict)
 
     def members(self, group: int) -> list[int]:
@@ -70,6 +75,9 @@ class Volume:
 class Exit:
     code: int
     message: str
+    error: int = 0  # NDB's code, if a data node died
+    logged: str = ""  # what it logged before its stack trace
+    reason: str = ""  # the container runtime's
 
 
 @dataclass(eq=False, kw_only=True)
@@ -78,11 +86,14 @@ class Process:
     since: float  # when it entered its present state
     config: Config | None = None
     exit: Exit | None = None
+    # After SIGSTOP: dead to the cluster, while its container runs on and its port accepts connections.
+    frozen: bool = False
 
 
 @dataclass(eq=False, kw_only=True)
 class ManagementServer(Process):
     node_id: int
+    missing: set[int] = field(default_factory=set)  # data nodes that it never connects to again
 
 
 class Phase(Enum):

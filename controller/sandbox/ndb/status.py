@@ -43,6 +43,8 @@ def _peer(node_id: int, node_type: str, hosts: dict[int, Host]) -> NodeStatus:
 def _data_node(cluster: Cluster, server: ManagementServer, node_id: int) -> NodeStatus:
     now, lag = cluster.now(), cluster.timing.lag
     node = next((n for n in cluster.data_nodes if n.node_id == node_id and n.config), None)
+    if node_id in server.missing:
+        return NodeStatus(node_id, "NDB", "NO_CONTACT")
     if not cluster.settled(server):
         if node and now >= server.since + lag / 2:
             return NodeStatus(node_id, "NDB", "UNKNOWN", group=-1)

@@ -89,7 +89,7 @@ class ContainerSlot:
         self.ended = {
             "containerID": self._id,
             "exitCode": code,
-            "reason": "Error" if code else "Completed",
+            "reason": self.run.exited.reason or ("Error" if code else "Completed"),
             "startedAt": timestamp(self._started_at),
             "finishedAt": timestamp(now),
         } | ({"message": message} if message else {})

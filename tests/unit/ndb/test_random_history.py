@@ -65,4 +65,4 @@ def test_a_failing_history_is_cut_down_to_its_cause(monkeypatch):
     shortest, failure = shrink(history)
 
     assert shortest.steps == [cause]
-    assert "NodeGroupLost" in str(failure)
+    assert "was stopped while node 3 was not started" in str(failure)

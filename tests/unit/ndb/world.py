@@ -109,6 +109,15 @@ class World(FakeCluster):
         """Its containers are killed, and restarted in the same pod."""
         self.node.crash(f"{self.namespace}/{self.name}-{pod}")
 
+    def freeze(self, pod):
+        """SIGSTOP to its daemon. The pod stays ready."""
+        self.site.cluster.freeze(f"{self.name}-{pod}")
+
+    def lose_contact(self, server, node_id):
+        """That management server never connects to the data node again, until it is restarted."""
+        found = next(each for each in self.site.cluster.servers if each.host.pod == f"{self.name}-{server}")
+        found.missing.add(node_id)
+
     def evict(self, pod):
         self.delete(PODS, f"{self.name}-{pod}")
 

@@ -16,7 +16,7 @@ from controller.sandbox.node.pods import RunningPod, Surroundings
 from controller.sandbox.node.status import pod_status
 from informers import Object
 
-DAEMONS = Timing(lag=2, start=5, stop=4, partial_start=30)
+DAEMONS = Timing(lag=2, start=5, stop=4, partial_start=30, dead_server=30, contact=30, quiet=2)
 # A crash loop has to slow down beyond the patience of `settle`, as a real one does.
 KUBELET = containers.Timing(create=1, start=1, stop=1, retry=4, longest_back_off=300)
 NOTICE_DELETION = 1
@@ -110,6 +110,10 @@ class Node:
     def crash(self, key, code=137):
         for slot in self._tenants[key].running.slots:
             slot.kill(code)
+
+    def fail_readiness(self, key):
+        tenant = self._tenants[key]
+        tenant.running.failing_readiness, tenant.wake = True, 0
 
     def find(self, kind, namespace, name):
         found = self._cluster.api.find(SECRETS if kind == "Secret" else CONFIG_MAPS, namespace, name)

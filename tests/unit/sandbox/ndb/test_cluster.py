@@ -108,7 +108,7 @@ def test_a_cold_start_goes_ahead_without_a_node_but_not_without_a_group():
     bench = Bench.running(4)
     bench.kill(3, 4)
     bench.start(3, 4, wait=40)
-    assert "2353" in bench.nodes[3].exit.message
+    assert bench.nodes[3].exit.error == 2353
     bench.start(3, 5, wait=20)
     assert bench.up == []
     bench.wait(20)

@@ -1,0 +1,49 @@
+"""What our scripts do between the deletion of a pod and the end of its daemon."""
+
+from collections.abc import Generator
+
+from controller.sandbox.ndb import requests
+from controller.sandbox.ndb.cluster import TERMINATED, Cluster
+from controller.sandbox.ndb.run import Wait
+from controller.sandbox.ndb.state import DataNode, ManagementServer, Phase, RefusedError
+
+_LAST_OF_ITS_GROUP = 5028
+# Seconds after which the script no longer waits for another node to finish starting.
+_PATIENCE = 240
+
+
+def stop_data_node(cluster: Cluster, node: DataNode) -> Generator[Wait, None, None]:
+    """Asks a management server to stop the node, and signals it if none can."""
+    began = last_contact = cluster.now()
+    cluster.judge_stop(node)
+    while node.frozen or cluster.holds_data(node):
+        if server := next((each for each in cluster.servers if cluster.sees(each, node)), None):
+            last_contact = cluster.now()
+            if node.phase is Phase.STARTED:
+                _ask(cluster, server, node, force=cluster.now() >= began + _PATIENCE)
+        elif cluster.now() >= last_contact + cluster.timing.contact:
+            break
+        if node.frozen or not node.exit:
+            yield Wait.OUTSIDE
+    cluster.end(node, TERMINATED)
+
+
+def _ask(cluster: Cluster, server: ManagementServer, node: DataNode, *, force: bool) -> None:
+    assert server.config
+    try:
+        requests.stop(cluster, server.config, [node.node_id], abort=False, force=force)
+    except RefusedError as refusal:
+        if refusal.code == _LAST_OF_ITS_GROUP:
+            requests.stop_all(cluster)
+
+
+def before_server_stops(cluster: Cluster, server: ManagementServer) -> Generator[Wait, None, None]:
+    """The preStop hook: the server stays until the data nodes are down, or none has been stopping for a while."""
+    last_stop = cluster.now()
+    while cluster.now() < last_stop + cluster.timing.quiet:
+        seen = [node for node in cluster.data_nodes if cluster.sees(server, node)]
+        if not seen:
+            return
+        if any(node.phase is Phase.STOPPING for node in seen):
+            last_stop = cluster.now()
+        yield Wait.OUTSIDE
