@@ -205,8 +205,18 @@ class SyncContext:
         )
         return self._kept(self._channel.write(obj, lambda client: client.replace(obj.resource, body)))
 
-    def delete(self, obj: Object, *, guard: bool = False, propagation: Propagation = "Background") -> None:
-        """Deletes that very object, sparing a newer one of its name; with `guard`, only if it has not changed."""
+    def delete(
+        self,
+        obj: Object,
+        *,
+        guard: bool = False,
+        propagation: Propagation = "Background",
+        grace_seconds: int | None = None,
+    ) -> None:
+        """Deletes that very object, sparing a newer one of its name; with `guard`, only if it has not changed.
+
+        `grace_seconds` replaces a pod's own grace period.
+        """
         version = obj.resource_version if guard else ""
         self._channel.delete(
             obj,
@@ -217,6 +227,7 @@ class SyncContext:
                 uid=obj.uid,
                 resource_version=version,
                 propagation=propagation,
+                grace_seconds=grace_seconds,
             ),
         )
 
