@@ -6,19 +6,19 @@ from typing import Any
 
 from controller.kube.api import Patch
 from controller.kube.resources import CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
-from controller.ndb import config_map, passwords, reaching
+from controller.ndb import config_map, passwords, reaching, repairs
 from controller.ndb import plan as plans
-from controller.ndb.management import ClusterStatus, ManagementError, ManagementUnreachable
+from controller.ndb.management import ClusterStatus, ManagementError
 from controller.ndb.names import APPLIED_GENERATION, CLUSTER_LABEL, PLAN_COPY, Names, NodeType
 from controller.ndb.node_groups import NodeGroups
 from controller.ndb.observed import Nodes, Observed, Pod, observe
 from controller.ndb.plan import PLAN_KEY, NewerFormat, Plan
+from controller.ndb.repairs import Fault
+from controller.ndb.reports import Reports
 from controller.ndb.settings import Settings
 from controller.ndb.spec import Requests
 from controller.runtime import SyncContext, per_sync
 from informers import Object, Resource, Selector
-
-_LAST_ANSWERED = "management server that answered"
 
 
 @dataclass
@@ -131,29 +131,31 @@ class NdbContext(SyncContext):
         return NodeGroups(self.plan, self.nodes(NodeType.DATA), self.management_answer()[1])
 
     def management_answer(self) -> tuple[Pod, ClusterStatus]:
-        """A management server, and what it reported. They are asked once a sync."""
-        if isinstance(self._answer, ManagementError):
-            raise self._answer
-        return self._answer
+        """The management server that knows most, and what it reported."""
+        name = self.reports.best_informed()
+        server = next(pod for pod in self._servers_asked if pod.name == name)
+        return server, self.reports.answers[name]
+
+    def faults(self) -> list[Fault]:
+        return repairs.faults(self.plan, self.observed, self.reports)
 
     @per_sync
-    def _answer(self) -> tuple[Pod, ClusterStatus] | ManagementError:
-        last = self.recall(_LAST_ANSWERED, str)
-        servers = sorted(self.nodes(NodeType.MANAGEMENT).ready, key=lambda pod: pod.name != last)
-        if not servers:
-            return ManagementUnreachable("no management node is ready")
-        failures = []
-        for server in servers:
+    def reports(self) -> Reports:
+        """Each ready management server is asked, once a sync."""
+        answers: dict[str, ClusterStatus] = {}
+        errors: dict[str, ManagementError] = {}
+        for server in self._servers_asked:
             try:
-                status = self.status_from(server)
+                answers[server.name] = self._status_from(server)
             except ManagementError as error:
-                failures.append(str(error))
-            else:
-                self.remember(_LAST_ANSWERED, server.name)
-                return server, status
-        return ManagementUnreachable(f"no management server answers: {'; '.join(sorted(failures))}")
+                errors[server.name] = error
+        return Reports(answers, errors)
 
-    def status_from(self, server: Pod) -> ClusterStatus:
+    @per_sync
+    def _servers_asked(self) -> list[Pod]:
+        return self.nodes(NodeType.MANAGEMENT).ready
+
+    def _status_from(self, server: Pod) -> ClusterStatus:
         return reaching.management_server(self, server, lambda port: port.status(server.address))
 
     def _stored_plan(self) -> Plan | None:

@@ -16,7 +16,16 @@ from controller.ndb.names import CLUSTER_LABEL, NDB_CLUSTERS, Names
 from controller.ndb.preview import preview
 from controller.ndb.settings import Settings
 from controller.ndb.spec import NdbCluster
-from controller.ndb.stages import credentials, growth, plans, redistribution, resources, rollout
+from controller.ndb.stages import (
+    credentials,
+    growth,
+    plans,
+    redistribution,
+    repair,
+    resources,
+    rollout,
+    stopping,
+)
 from controller.ndb.status import HEALTHY, report
 from controller.runtime import Controller, Listers, Rule, Stage, Watch, independent, references
 from controller.runtime.watches import Predicate, changed_beyond_status
@@ -29,6 +38,9 @@ STAGES: tuple[Stage[NdbContext], ...] = (
     plans.ensure_plan,
     plans.accept_correction,
     resources.ensure_resources,
+    repair.repair_nodes,
+    stopping.stop_data_nodes,
+    rollout.replace_failing_pods,
     rollout.readiness,
     rollout.scale_down,
     rollout.reconcile_management_nodes,

@@ -1,6 +1,7 @@
 """Node health, from a management server. A data pod stays Ready once started, whatever becomes of its node."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from controller.ndb.management import ClusterStatus
@@ -21,11 +22,13 @@ class Health:
 
 
 def assess(
-    names: Names, plan: Plan, status: ClusterStatus, data: Nodes, before: tuple[NodeHealth, ...]
+    names: Names, plan: Plan, server: str, status: ClusterStatus, data: Nodes, before: tuple[NodeHealth, ...]
 ) -> Health:
-    """A node that is down keeps the group that it had `before`."""
+    """By the `status` that `server` gave. A node that is down keeps the group that it had `before`."""
     known = {node.id: node.node_group for node in before}
     nodes = []
+    down: list[NodeHealth] = []
+    joining: list[NodeHealth] = []
     for node_type in NodeType:
         for ordinal in range(plan.spec.count(node_type)):
             node_id = plan.spec.node_id(node_type, ordinal)
@@ -35,14 +38,31 @@ def assess(
                 group = node.group if node and node.started else known.get(node_id)
             state = node.status if node else "NO_CONTACT"
             nodes.append(NodeHealth(node_id, names.pod(node_type, ordinal), state, group))
-    down = [f"{node.pod} (node {node.id}) is {node.state}" for node in nodes if node.state not in _UP]
+            if state not in _UP:
+                (joining if _is_being_added(plan, node_type, ordinal) else down).append(nodes[-1])
     if not any(node.started for node in status.data_nodes):
-        return Health(tuple(nodes), False, "ClusterDown", "No data node is started")
+        lines = [f"No data node is started, according to {server}", *_awaited(down, status)]
+        return Health(tuple(nodes), False, "ClusterDown", "\n".join(lines))
     if down:
-        return Health(tuple(nodes), False, "NodesDown", "\n".join(down))
-    return Health(
-        tuple(nodes), True, "AllNodesUp", "\n".join(["All nodes are up", *_sharing_a_host(nodes, data)])
-    )
+        lines = [f"{node.pod} (node {node.id}) is {node.state}, according to {server}" for node in down]
+        return Health(tuple(nodes), False, "NodesDown", "\n".join(lines))
+    but = f", apart from those being added: {', '.join(node.pod for node in joining)}" if joining else ""
+    lines = [f"All nodes are up{but}", *_sharing_a_host(nodes, data)]
+    return Health(tuple(nodes), True, "AllNodesUp", "\n".join(lines))
+
+
+def _is_being_added(plan: Plan, node_type: NodeType, ordinal: int) -> bool:
+    settled = {NodeType.DATA: plan.committed, NodeType.SQL: plan.settled_sql_servers}.get(node_type, 0)
+    return 0 < settled <= ordinal
+
+
+def _awaited(down: Sequence[NodeHealth], status: ClusterStatus) -> list[str]:
+    waiting = [node.id for node in status.data_nodes if node.status == "STARTING" and node.start_phase == 0]
+    missing = {node.id for node in status.data_nodes if node.status != "STARTING"}
+    absent = ", ".join(f"{node.pod} (node {node.id})" for node in down if node.id in missing)
+    if not waiting or not absent:
+        return []
+    return [f"The others wait for {absent}: a node that is absent may hold the latest commits"]
 
 
 def _sharing_a_host(nodes: list[NodeHealth], data: Nodes) -> list[str]:

@@ -22,6 +22,10 @@ class ManagementUnreachable(ManagementError):
     """The connection was refused, closed early or stayed silent."""
 
 
+class ManagementSilent(ManagementUnreachable):
+    """The connection was accepted, and no complete reply came in time."""
+
+
 class ManagementProtocolError(ManagementError):
     """The reply was not the management protocol, or was too large."""
 
@@ -105,3 +109,17 @@ class Management(Port):
         "Already in nodegroup" is also the refusal for nodes that never started, so only `status` can tell
         whether an earlier attempt succeeded.
         """
+
+    @effect
+    @abstractmethod
+    def stop_node(self, pod: PodAddress, node: int, *, force: bool = False) -> None:
+        """Returns when the data node has finished its transactions and exited, which takes 7 to 15 seconds.
+
+        It is refused while another node starts, or for the last node of a group. `force` overrides both, the
+        latter by shutting the cluster down in order.
+        """
+
+    @effect
+    @abstractmethod
+    def stop_all(self, pod: PodAddress) -> None:
+        """Returns when all data nodes have exited, with every commit on disk."""

@@ -36,6 +36,14 @@ class ManagementClient(Management):
         with self._session(pod, self._change_timeout) as session:
             return commands.create_node_group(session, nodes)
 
+    def stop_node(self, pod: PodAddress, node: int, *, force: bool = False) -> None:
+        with self._session(pod, self._change_timeout) as session:
+            commands.stop_node(session, node, force=force)
+
+    def stop_all(self, pod: PodAddress) -> None:
+        with self._session(pod, self._change_timeout) as session:
+            commands.stop_all(session)
+
     @contextmanager
     def _session(self, pod: PodAddress, seconds: float) -> Iterator[Session]:
         try:

@@ -43,6 +43,14 @@ def create_node_group(session: Session, nodes: Sequence[int]) -> int:
     return integer(fields, "ng")
 
 
+def stop_node(session: Session, id: int, *, force: bool) -> None:
+    session.ask("stop v2", {"node": str(id), "abort": 0, "force": int(force)}, "stop reply")
+
+
+def stop_all(session: Session) -> None:
+    session.ask("stop all", {"abort": 0, "stop": "db"}, "stop reply")
+
+
 def reserve_node_id(session: Session, id: int, type: NodeType) -> None:
     """Holds `id` for one second, which succeeds only if no earlier process still has it."""
     arguments: dict[str, int | str] = {

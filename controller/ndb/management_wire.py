@@ -4,7 +4,12 @@ import socket
 import time
 from collections.abc import Callable, Mapping
 
-from controller.ndb.management import ManagementProtocolError, ManagementRefused, ManagementUnreachable
+from controller.ndb.management import (
+    ManagementProtocolError,
+    ManagementRefused,
+    ManagementSilent,
+    ManagementUnreachable,
+)
 
 MAX_LINE_BYTES = 4096
 # The status of 255 nodes, the most that a cluster can have, is about 2,500 fields.
@@ -127,5 +132,5 @@ class Session:
             raise self._silence()
         return remaining
 
-    def _silence(self) -> ManagementUnreachable:
-        return ManagementUnreachable(f"no complete reply within {self._seconds:g} s")
+    def _silence(self) -> ManagementSilent:
+        return ManagementSilent(f"no complete reply within {self._seconds:g} s")

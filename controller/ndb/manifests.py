@@ -18,11 +18,11 @@ def service_account(names: Names) -> Manifest:
 
 def budget(names: Names, plan: Plan, node_type: NodeType) -> Manifest:
     """One pod of a type at a time: a budget cannot tell node groups apart, and any two may be one."""
-    is_only_copy = node_type is NodeType.DATA and plan.spec.redundancy_level == 1
+    is_closed = node_type is NodeType.DATA and (plan.spec.redundancy_level == 1 or plan.stopping is not None)
     return {
         "metadata": metadata(names, names.budget(node_type), f"pdb-{node_type}"),
         "spec": {
-            "minAvailable": plan.spec.count(node_type) - (0 if is_only_copy else 1),
+            "minAvailable": plan.spec.count(node_type) - (0 if is_closed else 1),
             "selector": {"matchLabels": names.pod_labels(node_type)},
         },
     }

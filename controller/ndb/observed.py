@@ -10,7 +10,7 @@ from msgspec import field
 
 from controller.kube.pods import PodAddress
 from controller.kube.quantity import parse_quantity
-from controller.ndb import inputs
+from controller.ndb import exits, inputs
 from controller.ndb.names import (
     FILESYSTEM_KEY,
     INPUTS,
@@ -26,7 +26,6 @@ from informers import Object, View
 _STILL_STARTING = ("", "PodInitializing", "ContainerCreating")
 _KILLED = 137
 _PROVISIONING = timedelta(minutes=1)
-_MAX_CAUSE_LENGTH = 300
 
 
 class _State(View, frozen=True):
@@ -44,6 +43,8 @@ class _States(View, frozen=True):
 class _ContainerStatus(View, frozen=True):
     name: str
     restart_count: int = 0
+    started: bool | None = None
+    ready: bool = False
     state: _States = _States()
     last_state: _States = _States()
 
@@ -80,13 +81,19 @@ class _Variable(View, frozen=True):
     value: str = ""
 
 
+class _Resources(View, frozen=True):
+    limits: dict[str, int | float | str] = field(default_factory=dict)
+
+
 class _Container(View, frozen=True):
     env: tuple[_Variable, ...] = ()
+    resources: _Resources = _Resources()
 
 
 class _PodSpec(View, frozen=True):
     node_name: str = ""
     init_containers: tuple[_Container, ...] = ()
+    containers: tuple[_Container, ...] = ()
     volumes: tuple[_Volume, ...] = ()
 
     @property
@@ -94,6 +101,10 @@ class _PodSpec(View, frozen=True):
         return frozenset(
             item.key for each in self.volumes if each.config_map for item in each.config_map.items
         )
+
+    @property
+    def memory_limit(self) -> str:
+        return str(self.containers[0].resources.limits.get("memory", "")) if self.containers else ""
 
     @property
     def pool_size(self) -> int:
@@ -117,7 +128,10 @@ class Pod:
     host: str
     ready: bool
     deleting: bool
+    ready_since: datetime | None
     unready_since: datetime | None
+    #: Its main container runs and has passed its startup probe, and the kubelet finds it not ready.
+    fails_readiness: bool
     #: Whether its main container has ever run, and so may have written files.
     has_run: bool
     running: bool
@@ -144,21 +158,28 @@ def read_pod(pod: Object) -> Pod:
     view = pod.view(_PodView)
     readiness = next((each for each in view.status.conditions if each.type == "Ready"), None)
     ready = readiness is not None and readiness.status == "True" and not pod.deleting
+    changed = readiness.last_transition_time if readiness else None
+    # A pod that is being deleted has until the end of its grace period to go, and is not down before.
+    down_since = pod.deletion_timestamp or changed or pod.created
+    node_type = NodeType(pod.labels[NODE_TYPE_LABEL])
+    main = [each for each in view.status.container_statuses if each.name == f"{node_type}-container"]
     annotation = pod.annotations.get(INPUTS)
     return Pod(
         name=pod.name,
         uid=pod.uid,
         resource_version=pod.resource_version,
-        node_type=NodeType(pod.labels[NODE_TYPE_LABEL]),
+        node_type=node_type,
         ordinal=int(pod.name.rpartition("-")[2]),
         address=PodAddress(pod.namespace, pod.name, view.status.pod_ip),
         host=view.spec.node_name,
         ready=ready,
         deleting=pod.deleting,
-        unready_since=None if ready else (readiness and readiness.last_transition_time) or pod.created,
+        ready_since=changed if ready else None,
+        unready_since=None if ready else down_since,
+        fails_readiness=not ready and not pod.deleting and any(map(_fails_readiness, main)),
         has_run=ready or any(map(_has_run, view.status.container_statuses)),
         running=any(each.state.running for each in view.status.container_statuses),
-        failures=() if ready or pod.deleting else tuple(_errors(view.status)),
+        failures=() if ready or pod.deleting else tuple(_errors(view, node_type)),
         revision=pod.labels.get("controller-revision-hash", ""),
         inputs=None if annotation is None else inputs.decode(annotation),
         order=pod.annotations.get(START_ORDER, ""),
@@ -177,27 +198,27 @@ def _has_run(status: _ContainerStatus) -> bool:
     )
 
 
-def _errors(status: _PodStatus) -> Iterator[str]:
+def _fails_readiness(status: _ContainerStatus) -> bool:
+    return status.state.running is not None and bool(status.started) and not status.ready
+
+
+def _errors(pod: _PodView, node_type: NodeType) -> Iterator[str]:
+    status = pod.status
     for condition in status.conditions:
         if condition.type == "PodScheduled" and condition.reason == "Unschedulable":
-            yield f"Unschedulable: {_last_line(condition.message)}"
+            yield f"Unschedulable: {exits.cause(condition.message)}"
     for container in status.init_container_statuses + status.container_statuses:
         waiting = container.state.waiting
         ended = container.state.terminated or container.last_state.terminated
         if waiting and waiting.reason not in (*_STILL_STARTING, "CrashLoopBackOff"):
-            yield f"{container.name}: {waiting.reason}: {_last_line(waiting.message)}".rstrip(": ")
-        elif ended and (ended.exit_code not in (0, _KILLED) or ended.reason == "OOMKilled"):
-            cause = _last_line(ended.message) or ended.reason
+            yield f"{container.name}: {waiting.reason}: {exits.cause(waiting.message)}".rstrip(": ")
+        elif ended and ended.reason == "OOMKilled":
+            yield f"{container.name}: {exits.out_of_memory(pod.spec.memory_limit, node_type.field)}"
+        elif ended and ended.exit_code not in (0, _KILLED):
+            cause = exits.cause(ended.message) or ended.reason
             yield f"{container.name} exited with code {ended.exit_code}: {cause}".rstrip(": ")
         elif waiting and waiting.reason == "CrashLoopBackOff":
             yield f"{container.name}: CrashLoopBackOff"
-
-
-def _last_line(message: str) -> str:
-    """Of a container's last output, the first line that calls itself an error says most."""
-    lines = [line.strip() for line in message.splitlines() if line.strip()]
-    errors = [line for line in lines if "ERROR" in line]
-    return (errors[0] if errors else lines[-1])[:_MAX_CAUSE_LENGTH] if lines else ""
 
 
 class _Template(View, frozen=True):

@@ -5,6 +5,7 @@ and raise `FORMAT` for anything that an older reader would get wrong.
 """
 
 import hashlib
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -41,6 +42,23 @@ class Inherited(View, frozen=True):
     sources: str
 
 
+class Stopping(View, frozen=True):
+    """Data pods whose nodes the operator stops through a management server, before it deletes them."""
+
+    #: Their UIDs.
+    pods: tuple[str, ...]
+    since: datetime
+
+
+class Repair(View, frozen=True):
+    """The latest restart of a pod that hung or had lost contact."""
+
+    uid: str
+    at: datetime
+    #: How many there have been in a row for pods of this name.
+    count: int
+
+
 class Plan(View, frozen=True, kw_only=True):
     format: int = FORMAT
     generation: int
@@ -59,6 +77,8 @@ class Plan(View, frozen=True, kw_only=True):
     served: dict[int, str] = field(default_factory=dict)
     #: The pool size of the last complete plan.
     settled_pool_size: int = 1
+    #: How many SQL servers the last complete plan had, while this one is not complete; else 0.
+    settled_sql_servers: int = 0
     #: For each whole-cluster parameter let through since the last complete plan, its value then; empty if unset.
     settled_parameters: dict[str, str] = field(default_factory=dict)
 
@@ -77,6 +97,12 @@ class Plan(View, frozen=True, kw_only=True):
     last_key: int = 0
 
     inherited: dict[NodeType, Inherited] = field(default_factory=dict)
+
+    stopping: Stopping | None = None
+    #: By pod UID, since when it has hung or been out of contact.
+    suspects: dict[str, datetime] = field(default_factory=dict)
+    #: By pod name.
+    repairs: dict[str, Repair] = field(default_factory=dict)
 
     @property
     def started(self) -> bool:

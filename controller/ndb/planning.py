@@ -65,6 +65,7 @@ def next_plan(plan: Plan, wanted: Wanted, *, data_pods: int, volumes: Collection
         init_scripts=wanted.init_scripts,
         host_suffix=plan.host_suffix if plan.started else wanted.host_suffix,
         sql_slots=sql_slots(wanted.spec, kept=plan.sql_slots),
+        settled_sql_servers=plan.spec.count(NodeType.SQL) if plan.complete else plan.settled_sql_servers,
         settled_parameters=_settled_parameters(plan, wanted.spec),
         files=files,
         old_files=_old_files(plan, files, wanted.spec.count(NodeType.DATA), data_pods, volumes),
@@ -87,6 +88,7 @@ def completed(plan: Plan) -> Plan:
         complete=True,
         served={plan.config_version: plan.served[plan.config_version]},
         settled_pool_size=plan.spec.mysql_node.connection_pool_size,
+        settled_sql_servers=0,
         settled_parameters={},
     )
 

@@ -7,7 +7,12 @@ less often, until it answers again. Meanwhile calls fail at once, with the last 
 from collections.abc import Callable
 from typing import TypeVar
 
-from controller.ndb.management import Management, ManagementProtocolError, ManagementUnreachable
+from controller.ndb.management import (
+    Management,
+    ManagementProtocolError,
+    ManagementSilent,
+    ManagementUnreachable,
+)
 from controller.ndb.observed import Pod
 from controller.ndb.sql import Sql, SqlError, SqlLogin, SqlUnreachable
 from controller.runtime import PortError, SyncContext
@@ -24,12 +29,14 @@ class _Failure(View, frozen=True):
     error: str
     pause: float
     probe_at: float
+    #: Whether the server accepted the connection and then said nothing.
+    hangs: bool = False
 
 
 def management_server(ctx: SyncContext, pod: Pod, call: Callable[[Management], T]) -> T:
     port = ctx.port(Management)
     silences = (ManagementUnreachable, ManagementProtocolError)
-    return _reach(ctx, pod, lambda: port.status(pod.address), lambda: call(port), silences)
+    return _reach(ctx, pod, lambda: port.status(pod.address), lambda: call(port), silences, ManagementSilent)
 
 
 def sql_server(ctx: SyncContext, pod: Pod, login: SqlLogin, call: Callable[[Sql], T]) -> T:
@@ -42,7 +49,7 @@ def sql_server(ctx: SyncContext, pod: Pod, login: SqlLogin, call: Callable[[Sql]
             if isinstance(error, SqlUnreachable):
                 raise  # Any other error is an answer.
 
-    return _reach(ctx, pod, probe, lambda: call(port), (SqlUnreachable,))
+    return _reach(ctx, pod, probe, lambda: call(port), (SqlUnreachable,), SqlUnreachable)
 
 
 def _reach(
@@ -51,27 +58,42 @@ def _reach(
     probe: Callable[[], object],
     call: Callable[[], T],
     silences: tuple[type[PortError], ...],
+    hang: type[PortError],
 ) -> T:
     memory = f"silence of {pod.name}"
 
-    def note(error: str, pause: float) -> None:
-        ctx.remember(memory, _Failure(pod.uid, error, pause, ctx.monotonic() + pause))
+    def note(error: str, pause: float, *, hangs: bool) -> _Failure:
+        failure = _Failure(pod.uid, error, pause, ctx.monotonic() + pause, hangs)
+        ctx.remember(memory, failure)
         ctx.wake_after(pause)
+        return failure
+
+    def error_of(failure: _Failure) -> PortError:
+        return (hang if failure.hangs else silences[0])(failure.error)
+
+    def probe_for_a_hang() -> str:
+        """A job tells no error's class, so a hang becomes its note."""
+        try:
+            probe()
+        except hang as error:
+            return str(error) or "no reply"
+        return ""
 
     failure = ctx.recall(memory, _Failure)
     if failure and failure.pod_uid == pod.uid:
         if (left := failure.probe_at - ctx.monotonic()) > 0:
             ctx.wake_after(left)
-            raise silences[0](failure.error)
-        job = ctx.job(f"probe {pod.name}", probe)
-        if job.error:
-            note(job.error, min(failure.pause * 2, _LONGEST_PAUSE))
-        if job.error or not job.done:
-            raise silences[0](job.error or failure.error)
+            raise error_of(failure)
+        job = ctx.job(f"probe {pod.name}", probe_for_a_hang)
+        if problem := job.error or job.note:
+            raise error_of(note(problem, min(failure.pause * 2, _LONGEST_PAUSE), hangs=bool(job.note)))
+        if not job.done:
+            raise error_of(failure)
     ctx.remember(memory, None)
     try:
         return call()
     except silences as error:
         # A server that answers probes and nothing else must not get the first pause for ever.
-        note(str(error), min(failure.pause * 2, _LONGEST_PAUSE) if failure else _FIRST_PAUSE)
+        pause = min(failure.pause * 2, _LONGEST_PAUSE) if failure else _FIRST_PAUSE
+        note(str(error), pause, hangs=isinstance(error, hang))
         raise

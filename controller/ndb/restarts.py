@@ -3,18 +3,26 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import takewhile
 
-from controller.ndb import inputs
-from controller.ndb.names import NodeType
+from controller.ndb import config_map, inputs
+from controller.ndb.names import RESTART, NodeType
 from controller.ndb.node_groups import NodeGroups
-from controller.ndb.observed import Nodes, Pod
+from controller.ndb.observed import Nodes, Observed, Pod
 from controller.ndb.plan import Plan
 from controller.ndb.spec import Requests
 
-# Longer than any startup probe allows: a pod that shows no error is not taken for broken before this.
+# A pod that shows no error is not taken for broken before this, and a node in its start phases not even then.
 LONGEST_START = timedelta(minutes=20)
 # Where a new pod may fare no better, the kubelet gets this long to bring back the one that is there.
 SECOND_CHANCE = timedelta(minutes=2)
+
+_UNKNOWN_CHANGES = "an unfinished rollout"
+# What a SQL server takes from config.ini as it starts, or needs the data nodes to know.
+_SQL_PREREQUISITES = (
+    *("mysqlNode.connectionPoolSize", "mysqlNode.maxNodeCount", "dataNode.nodeCount"),
+    *(inputs.CONFIG_NUMBER, _UNKNOWN_CHANGES),
+)
 
 
 @dataclass(frozen=True)
@@ -30,7 +38,7 @@ def changed_fields(plan: Plan, pod: Pod) -> list[str]:
     if have is None:
         inherited = plan.inherited.get(pod.node_type)
         if inherited is None or inherited.revision != pod.revision:
-            return ["an unfinished rollout"]
+            return [_UNKNOWN_CHANGES]
         have = inherited.inputs
     return inputs.differences(have, plan.inputs[pod.node_type])
 
@@ -56,6 +64,11 @@ def outdated(plan: Plan, nodes: Nodes) -> list[Restart]:
 
 def is_troubled(pod: Pod, now: datetime) -> bool:
     return bool(pod.errors(now)) or pod.down_for(now) >= LONGEST_START
+
+
+def fails_by_itself(pod: Pod, now: datetime) -> bool:
+    """One that runs and shows no error may only be waiting for the rest of the cluster."""
+    return bool(pod.errors(now)) or (not pod.running and is_troubled(pod, now))
 
 
 def _may_recover(pod: Pod, now: datetime) -> bool:
@@ -89,6 +102,22 @@ def _failures(plan: Plan, pod: Pod, nodes: Nodes, now: datetime) -> list[str]:
     return ["its initial restart failed"] if spent else []
 
 
+def awaits_earlier_types(plan: Plan, observed: Observed, node_type: NodeType) -> bool:
+    """Whether a new pod of this type needs a change that the types before it have yet to take up."""
+    earlier = [
+        pod for each in takewhile(lambda each: each is not node_type, NodeType) for pod in observed[each].pods
+    ]
+    pending = {field for pod in earlier for field in changed_fields(plan, pod)}
+    if node_type is NodeType.SQL:
+        return not pending.isdisjoint(_SQL_PREREQUISITES)
+    return any(not field.startswith(RESTART) and not field.endswith(".ndbPodSpec") for field in pending)
+
+
+def stops_itself(pod: Pod) -> bool:
+    """Whether a data pod turns its deletion into an orderly stop. Those of older templates do not."""
+    return config_map.script_keys(NodeType.DATA)["ndbmtd-stop.sh"] in pod.mounted_keys
+
+
 def in_the_way(plan: Plan, nodes: Nodes) -> list[Restart]:
     """Running SQL servers that hold ids which a new pool size gives to a pod that is trying to start."""
 
@@ -110,6 +139,12 @@ def one_per_group(restarts: Iterable[Restart], groups: Mapping[int, Sequence[int
     pending = {restart.pod.ordinal: restart for restart in restarts}
     queues = [[pending.pop(ordinal) for ordinal in group if ordinal in pending] for group in groups.values()]
     queues += [[restart] for restart in pending.values()]
+    # NDB stops one node a request, and none while another starts. With one copy, all are stopped together.
+    has_copies = any(len(group) > 1 for group in groups.values())
+    if has_copies and not all(stops_itself(restart.pod) for queue in queues for restart in queue):
+        # The groups still take turns, so that none gets only new files while another has only old ones.
+        turns = [(len(queue) - turn, restart) for queue in queues for turn, restart in enumerate(queue)]
+        return [[restart] for _, restart in sorted(turns, key=lambda each: -each[0])]
     depth = max(map(len, queues), default=0)
     return [[queue[turn] for queue in queues if turn < len(queue)] for turn in range(depth)]
 
@@ -127,7 +162,10 @@ def safe_to_replace(restart: Restart, groups: NodeGroups, requests: Requests, no
     plan, pod = groups.plan, restart.pod
     if groups.is_started(pod.ordinal):
         return False  # The pod's status lags: its node is serving.
-    if groups.partners(pod.ordinal):
+    partners = groups.partners(pod.ordinal)
+    if _is_making_progress(pod, groups) and not (partners and reasons(plan, pod)):
+        return False
+    if partners:
         return True
     if not _would_differ(plan, pod, groups.nodes):
         return False  # With no partner it gets no grant, so a new pod would fare no better.
@@ -137,6 +175,14 @@ def safe_to_replace(restart: Restart, groups: NodeGroups, requests: Requests, no
     files_survive = plan.spec.claim(NodeType.DATA) is not None
     given_up = has_consent(plan, requests) and bool(changed_fields(plan, pod))
     return (files_survive or given_up) and is_troubled(pod, now) and not _may_recover(pod, now)
+
+
+def _is_making_progress(pod: Pod, groups: NodeGroups) -> bool:
+    """A large node can take hours to start. In phase 0 with no partner up, it only waits for the others."""
+    node = groups.status.node(groups.id(pod.ordinal))
+    if node is None or node.status != "STARTING" or not pod.running:
+        return False
+    return node.start_phase > 0 or bool(groups.partners(pod.ordinal))
 
 
 def _would_differ(plan: Plan, pod: Pod, nodes: Nodes) -> bool:

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from controller.ndb import health, proposal
+from controller.ndb import health, proposal, repairs
 from controller.ndb.context import NdbContext
 from controller.ndb.management import ManagementError
 from controller.ndb.names import NodeType
@@ -83,12 +83,15 @@ def _report_progress(ctx: NdbContext, outcome: Outcome, errors: list[str]) -> No
     if ctx.has_plan and ctx.plan.complete and ctx.plan.generation < generation:
         ctx.status["processedGeneration"] = ctx.plan.generation
     if errors:
-        message = "\n".join(errors)
+        is_needed = outcome.reason == waiting.LAST_COPY  # the pods' errors do not say what to do
+        message = "\n".join([*errors, outcome.message] if is_needed else errors)
         ctx.set_condition(UP_TO_DATE, False, "SyncError", message)
         if before.get("message") != message:
             _event_once(ctx, "SyncError", message, action="None", warning=True)
     elif outcome.reason == "Paused":
         ctx.set_condition(UP_TO_DATE, False, "Paused", outcome.message)
+    elif ctx.was_up and ctx.has_plan and ctx.plan.complete and ctx.plan.generation == generation:
+        ctx.set_condition(UP_TO_DATE, False, "Recovering", outcome.message)
     else:
         message = outcome.message
         if ctx.has_plan and ctx.plan.generation != generation:
@@ -107,18 +110,31 @@ def _event_once(ctx: NdbContext, reason: str, message: str, *, action: str, warn
 
 def _report_health(ctx: NdbContext) -> None:
     before = reported_nodes(ctx)
+    faults = ctx.faults()
+    outlooks = [_with_outlook(ctx, fault) for fault in faults]
     try:
-        _, status = ctx.management_answer()
+        server, status = ctx.management_answer()
     except ManagementError as error:
-        ctx.set_condition(HEALTHY, False, "ManagementUnreachable", str(error))
+        ctx.set_condition(HEALTHY, False, "ManagementUnreachable", "\n".join([str(error), *outlooks]))
         unknown = [msgspec.structs.replace(node, state="UNKNOWN") for node in before]
         ctx.status["nodes"] = msgspec.to_builtins(unknown)
         return
-    found = health.assess(ctx.names, ctx.plan, status, ctx.nodes(NodeType.DATA), before)
+    found = health.assess(ctx.names, ctx.plan, server.name, status, ctx.nodes(NodeType.DATA), before)
     ctx.status["nodes"] = msgspec.to_builtins(list(found.nodes))
-    ctx.set_condition(HEALTHY, found.healthy, found.reason, found.message)
+    if faults:
+        reason = found.reason if found.reason == "ClusterDown" else faults[0].kind.value
+        ctx.set_condition(
+            HEALTHY, False, reason, "\n".join(outlooks if found.healthy else [found.message, *outlooks])
+        )
+    else:
+        ctx.set_condition(HEALTHY, found.healthy, found.reason, found.message)
     if not found.healthy and found.nodes != before:
         ctx.wake_after(_RECHECK_SECONDS)
+
+
+def _with_outlook(ctx: NdbContext, fault: repairs.Fault) -> str:
+    outlook = repairs.outlook(ctx.plan, fault, ctx.observed, ctx.now(), paused=ctx.requests.paused)
+    return f"{fault.message}; {outlook}"
 
 
 def reported_nodes(ctx: NdbContext) -> tuple[NodeHealth, ...]:

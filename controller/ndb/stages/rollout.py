@@ -1,20 +1,20 @@
-"""The stages that bring pods in line with the plan. A pod is deleted nowhere else."""
+"""The stages that bring pods in line with the plan."""
 
-from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 
-from controller.kube.resources import POD_DISRUPTION_BUDGETS, PODS
+from controller.kube.resources import POD_DISRUPTION_BUDGETS
 from controller.ndb import reaching, restarts, start_orders
 from controller.ndb.context import NdbContext
 from controller.ndb.management import Management, ManagementError
 from controller.ndb.names import ALLOW_DISRUPTION, FILESYSTEM_KEY, START_ORDER, NodeType
 from controller.ndb.node_groups import NodeGroups
-from controller.ndb.observed import Pod, read_pod
+from controller.ndb.observed import Pod
 from controller.ndb.restarts import Restart
-from controller.ndb.stages import stateful_sets, waiting
+from controller.ndb.stages import deleting, stateful_sets, stopping, waiting
 from controller.ndb.stages.children import annotate, save_plan
-from controller.runtime import Continue, RequeueAfter, StageResult, Stop, Terminal
+from controller.runtime import Continue, StageResult, Stop, Terminal
 from informers import Conflict, Object, View
 
 
@@ -39,12 +39,45 @@ def answer_waiting_pods(ctx: NdbContext) -> StageResult:
             ctx.wake_after(waiting.poll(ctx, "", f"the order of {pod.uid}").seconds)
             continue
         save_plan(ctx, start_orders.recorded(ctx.plan, order))
-        annotate(ctx, _object(ctx, pod), {START_ORDER: order.text, FILESYSTEM_KEY: order.key or None})
+        told = {START_ORDER: order.text, FILESYSTEM_KEY: order.key or None}
+        annotate(ctx, deleting.pod_object(ctx, pod), told)
         if order.wipes:
             ctx.event(
                 "InitialRestart", f"{pod.name} starts with --initial, and copies its data from a partner"
             )
     return Continue()
+
+
+def replace_failing_pods(ctx: NdbContext) -> StageResult:
+    """The stages that follow wait for the earlier node types to be well. A pod that is failing need not.
+
+    It serves nobody, and its change may be what the cluster needs. Management pods come first anyway.
+    """
+    result: StageResult = Continue()
+    for node_type in (NodeType.DATA, NodeType.SQL):
+        nodes = ctx.nodes(node_type)
+        failing = [pod for pod in nodes.pods if restarts.fails_by_itself(pod, ctx.now())]
+        if not failing or nodes.stateful_set is None:
+            continue
+        if failing[-1].ordinal >= ctx.plan.spec.count(node_type):
+            _lower_replicas(ctx, node_type)
+        if restarts.awaits_earlier_types(ctx.plan, ctx.observed, node_type):
+            continue
+        if not isinstance(_apply(ctx, node_type), Continue):
+            continue
+        if wave := [each for each in _replaceable(ctx, node_type) if each.pod in failing]:
+            result = deleting.restart(ctx, wave)
+    return result
+
+
+def _replaceable(ctx: NdbContext, node_type: NodeType) -> list[Restart]:
+    broken = restarts.broken(ctx.plan, ctx.nodes(node_type), ctx.now())
+    if node_type is not NodeType.DATA or not broken:
+        return broken
+    with suppress(ManagementError):  # The stage of the data nodes reports it.
+        groups = ctx.node_groups()
+        return [each for each in broken if restarts.safe_to_replace(each, groups, ctx.requests, ctx.now())]
+    return []
 
 
 def readiness(ctx: NdbContext) -> StageResult:
@@ -72,14 +105,19 @@ def scale_down(ctx: NdbContext) -> StageResult:
     Surplus data pods are ones that were asked for by mistake and never joined a node group.
     """
     for node_type in (NodeType.SQL, NodeType.DATA):
+        _lower_replicas(ctx, node_type)
         stateful_set, count = ctx.nodes(node_type).stateful_set, ctx.plan.spec.count(node_type)
-        if stateful_set and stateful_set.replicas > count:
-            ctx.patch(stateful_set.object, {"spec": {"replicas": count}}, guard=False)
         if surplus := [
             pod.name for pod in ctx.nodes(node_type).pods if stateful_set and pod.ordinal >= count
         ]:
             return Stop("ScalingDown", f"still running: {waiting.listed(surplus)}")
     return Continue()
+
+
+def _lower_replicas(ctx: NdbContext, node_type: NodeType) -> None:
+    stateful_set, count = ctx.nodes(node_type).stateful_set, ctx.plan.spec.count(node_type)
+    if stateful_set and stateful_set.replicas > count:
+        ctx.patch(stateful_set.object, {"spec": {"replicas": count}}, guard=False)
 
 
 def reconcile_management_nodes(ctx: NdbContext) -> StageResult:
@@ -101,24 +139,38 @@ def reconcile_data_nodes(ctx: NdbContext) -> StageResult:
         if plan.complete and not due:
             return Continue()
     groups = ctx.node_groups()
-    if safe := [each for each in broken if restarts.safe_to_replace(each, groups, ctx.requests, ctx.now())]:
-        return _restart(ctx, safe)
+    if safe := _replaceable(ctx, NodeType.DATA):
+        return deleting.restart(ctx, safe)
     if down := restarts.holding_back(groups):
         return waiting.for_data_nodes(ctx, groups, down)
     due = [each for each in due if each.pod.ready] or _started_on_abandoned_config(ctx, groups)
-    if not due:
-        return Continue()
+    return _restart_next_wave(ctx, groups, due) if due else Continue()
+
+
+def _restart_next_wave(ctx: NdbContext, groups: NodeGroups, due: list[Restart]) -> StageResult:
+    plan = ctx.plan
     if plan.spec.redundancy_level == 1 and not restarts.has_consent(plan, ctx.requests):
         consent = f"{ALLOW_DISRUPTION}={restarts.consent_needed(plan)}"
         return Terminal(
             "ConsentNeeded", f"restarting the only copy of the data needs the annotation {consent}"
         )
+    # A management server that hangs or misses a node may be an arbitrator that does not work.
+    if faults := ctx.faults():
+        return waiting.poll(
+            ctx, "AwaitingManagementNodes", f"no data node is restarted while {faults[0].message}"
+        )
+    if not isinstance(result := stopping.back_off(ctx), Continue):
+        return result
     # Looked at before the budget is closed as well, since that write wakes the next sync at once.
-    if _has_unseen_failure(ctx, NodeType.DATA):
-        return _await_cache(NodeType.DATA)
+    if deleting.has_unseen_failure(ctx, NodeType.DATA):
+        return deleting.await_cache(NodeType.DATA)
     if evicted := _close_budget(ctx):
         return waiting.poll(ctx, "AwaitingDataNodes", f"{waiting.listed(evicted)} is being evicted")
-    return _restart_running(ctx, restarts.next_wave(due, groups))
+    wave = restarts.next_wave(due, groups)
+    # A node in no group has no transactions, and would hang in an orderly stop.
+    if all(restarts.stops_itself(each.pod) or each.pod.ordinal in groups.ungrouped for each in wave):
+        return deleting.restart_running(ctx, wave)
+    return stopping.begin(ctx, wave)
 
 
 def _close_budget(ctx: NdbContext) -> list[str]:
@@ -145,9 +197,9 @@ def _roll_one_at_a_time(ctx: NdbContext, node_type: NodeType) -> StageResult:
         return result
     nodes = ctx.nodes(node_type)
     if broken := restarts.broken(ctx.plan, nodes, ctx.now()):
-        return _restart(ctx, broken)
+        return deleting.restart(ctx, broken)
     if blocking := restarts.in_the_way(ctx.plan, nodes):
-        return _restart_running(ctx, blocking[-1:])
+        return deleting.restart_running(ctx, blocking[-1:])
     if unready := nodes.unready(_needed(ctx, node_type)):
         return waiting.for_pods(ctx, node_type, unready)
     waves = restarts.one_at_a_time(restarts.outdated(ctx.plan, nodes))
@@ -157,7 +209,7 @@ def _roll_one_at_a_time(ctx: NdbContext, node_type: NodeType) -> StageResult:
     # A management server that cannot stand in for the other may be the one that needs its restart most.
     for wave in waves:
         if node_type is NodeType.SQL or not (problem := _cannot_stand_in(ctx, wave[0].pod)):
-            return _restart_running(ctx, wave)
+            return deleting.restart_running(ctx, wave)
         problems.append(problem)
     return waiting.poll(ctx, "AwaitingManagementNodes", problems[0])
 
@@ -176,14 +228,19 @@ def _needed(ctx: NdbContext, node_type: NodeType) -> int:
 
 def _cannot_stand_in(ctx: NdbContext, leaving: Pod) -> str:
     """Without an arbitrator, one failing data node takes its partner with it. So the other server must be one."""
+    reports = ctx.reports
+    blind = {
+        name
+        for name, status in reports.answers.items()
+        if not any(node.started for node in status.data_nodes)
+    }
     for other in ctx.nodes(NodeType.MANAGEMENT).ready:
         if other.name == leaving.name:
             continue
-        try:
-            status = ctx.status_from(other)
-        except ManagementError as error:
+        if error := reports.errors.get(other.name):
             return f"{leaving.name} is not restarted while {other.name} does not answer: {error}"
-        if ctx.nodes(NodeType.DATA).ready and not any(node.started for node in status.data_nodes):
+        # If the one that leaves has no contact either, it is no arbitrator, and the change may be the cure.
+        if ctx.nodes(NodeType.DATA).ready and other.name in blind and leaving.name not in blind:
             return f"{leaving.name} is not restarted until {other.name} has contact with the data nodes"
     return ""
 
@@ -205,36 +262,3 @@ def _started_on_abandoned_config(ctx: NdbContext, groups: NodeGroups) -> list[Re
         for pod, version in zip(running, reaching.management_server(ctx, server, versions), strict=True)
         if plan.served.get(version, current) != current
     ]
-
-
-def _restart_running(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
-    node_type = wave[0].pod.node_type
-    return _await_cache(node_type) if _has_unseen_failure(ctx, node_type) else _restart(ctx, wave)
-
-
-def _has_unseen_failure(ctx: NdbContext, node_type: NodeType) -> bool:
-    """The pods that must carry on are read once more: a cache that lags could hide a failure."""
-    cached = {pod.uid for pod in ctx.nodes(node_type).ready}
-    live = (pod for pod in ctx.read_all(PODS, ctx.names.pod_labels(node_type)) if pod.uid in cached)
-    return {pod.uid for pod in live if read_pod(pod).ready} != cached
-
-
-def _await_cache(node_type: NodeType) -> StageResult:
-    return RequeueAfter(1, "AwaitingCache", f"one of the {node_type.plural} has just gone down")
-
-
-def _restart(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
-    for each in wave:
-        # Guarded: a pod that was down may have come up, and then it goes in its turn.
-        ctx.delete(_object(ctx, each.pod), guard=True)
-    causes = dict.fromkeys(reason for each in wave for reason in each.reasons)
-    message = f"restarting {waiting.listed([each.pod.name for each in wave])} because of: {', '.join(causes)}"
-    ctx.event("Restarting", message[0].upper() + message[1:], action="Restart")
-    return Stop("Restarting", message)
-
-
-def _object(ctx: NdbContext, pod: Pod) -> Object:
-    found = ctx.get(PODS, pod.name)
-    if found is None:
-        raise Conflict(f"pod {pod.name} is gone")
-    return found

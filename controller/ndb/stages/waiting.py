@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from controller.kube.resources import PODS
-from controller.ndb import manifests, proposal
+from controller.ndb import manifests, proposal, restarts
 from controller.ndb.context import NdbContext
 from controller.ndb.names import NodeType
 from controller.ndb.node_groups import NodeGroups
 from controller.runtime import RequeueAfter, Retry, StageResult, Stop
+
+LAST_COPY = "KeepingLastCopy"
 
 _REASONS = {
     NodeType.MANAGEMENT: "AwaitingManagementNodes",
@@ -41,11 +43,25 @@ def for_kubernetes(ctx: NdbContext, node_type: NodeType) -> StageResult:
 
 def for_data_nodes(ctx: NdbContext, groups: NodeGroups, ordinals: Sequence[int]) -> StageResult:
     unready = [each for each in groups.nodes.unready(max(ordinals) + 1) if each in ordinals]
+    if kept := _last_copies(ctx, groups):
+        message = (
+            f"{listed(kept)} cannot take the change: with no pvcSpec and no partner up, their files may be the last "
+            "copy of the data; delete the pods yourself to give it up"
+        )
+        return poll(ctx, LAST_COPY, message)
     if unready:
         return for_pods(ctx, NodeType.DATA, unready)
     states = [f"node {groups.id(ordinal)} is {groups.state(ordinal)}" for ordinal in ordinals]
-    message = _message(ctx, NodeType.DATA, f"the management server reports that {listed(states)}")
+    server, _ = ctx.management_answer()
+    message = _message(ctx, NodeType.DATA, f"{server.name} reports that {listed(states)}")
     return poll(ctx, _REASONS[NodeType.DATA], message)
+
+
+def _last_copies(ctx: NdbContext, groups: NodeGroups) -> list[str]:
+    if ctx.plan.spec.claim(NodeType.DATA) is not None or not ctx.plan.started:
+        return []
+    failing = (each.pod for each in restarts.outdated(ctx.plan, groups.nodes) if each.pod.failures)
+    return [pod.name for pod in failing if pod.has_run and not groups.partners(pod.ordinal)]
 
 
 def poll(ctx: NdbContext, reason: str, message: str) -> RequeueAfter:

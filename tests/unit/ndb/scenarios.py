@@ -6,7 +6,10 @@ The tests of restarts, of `kubestage plan` and of crashes all run over this one 
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from unittest import mock
 
+from controller.kube.resources import PODS
+from controller.ndb import config_map as config_map_module
 from controller.ndb.preview import preview
 from controller.testing.patches import merged
 from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, secret
@@ -62,6 +65,28 @@ def foretold(world, annotations=None, **spec):
     stored.pop("status")
     proposed = merged(stored, {"metadata": {"annotations": annotations or {}}, "spec": spec})
     return preview(world.context(world.name, proposed=proposed))
+
+
+def deleted(world):
+    """The pods that the operator has deleted since `clear`."""
+    deletions = (each for each in world.writes if (each.verb, each.resource) == ("delete", PODS))
+    return [each.name.removeprefix(f"{world.name}-") for each in deletions]
+
+
+def with_old_pods(**spec):
+    """Data pods that do not mount the stop script, as those of release 0.1.0 and of the Go operator."""
+    script_keys = config_map_module.script_keys
+
+    def without_the_stop_script(node_type):
+        return {name: key for name, key in script_keys(node_type).items() if name != "ndbmtd-stop.sh"}
+
+    with mock.patch.object(config_map_module, "script_keys", without_the_stop_script):
+        world = running(**spec)
+    world.restart()
+    world.settle()
+    assert world.up_to_date
+    assert deleted(world) == []
+    return world
 
 
 def restarts_of(steps):

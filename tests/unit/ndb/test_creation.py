@@ -82,7 +82,7 @@ def test_a_cluster_at_rest_costs_no_request_and_no_event_but_is_still_polled():
     world.run_for(300)
 
     assert (world.requests, world.events) == ([], [])
-    assert 9 <= len(world.calls) <= 11
+    assert 2 * 9 <= len(world.calls) <= 2 * 11  # each management server is asked
     assert {repr(call) for call in world.calls} == {"Management.status"}
 
 
@@ -238,4 +238,6 @@ def test_nodes_are_described_by_group_from_what_is_stored():
         ("1", "6", "db-ndbmtd-3", "not ready"),
     ]
     assert (world.requests, world.calls) == ([], [])
-    assert world.condition("Healthy")["message"] == "db-ndbmtd-3 (node 6) is NO_CONTACT"
+    assert (
+        world.condition("Healthy")["message"] == "db-ndbmtd-3 (node 6) is NO_CONTACT, according to db-mgmd-0"
+    )

@@ -3,6 +3,7 @@
 import pytest
 
 from controller.kube.resources import CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, PODS
+from controller.ndb.sql import SqlUnreachable
 from controller.runtime.jobs import in_job
 from informers.errors import Forbidden
 from tests.unit.ndb.scenarios import (
@@ -11,6 +12,7 @@ from tests.unit.ndb.scenarios import (
     OTHER_IMAGE,
     SQL,
     VOLUMES,
+    deleted,
     foretold,
     restarts_of,
     running,
@@ -22,12 +24,14 @@ MEMORY = {"config": {"DataMemory": "200M"}}
 NOWHERE = {"ndbPodSpec": {"nodeSelector": {"pool": "nowhere"}}}
 
 
-def deleted(world):
-    return [
-        each.name.removeprefix("db-")
-        for each in world.writes
-        if (each.verb, each.resource) == ("delete", PODS)
-    ]
+def lose_the_sql_servers(world):
+    """With them out of reach too, silent management servers look like a lost network, and are not repaired."""
+
+    def intercept(act):
+        if repr(act).startswith("Sql."):
+            raise SqlUnreachable("no reply")
+
+    world.seams.interceptors.append(intercept)
 
 
 def planned_generation(world):
@@ -95,6 +99,7 @@ def test_a_failure_that_the_pod_cache_has_not_shown_yet_still_stops_a_restart():
 def test_nothing_restarts_while_no_management_server_answers(fault):
     world = running()
     world.site.management_fault.update({"db-mgmd-0": fault, "db-mgmd-1": fault})
+    lose_the_sql_servers(world)
 
     world.change({"kubestage.io/restart-ndbmtd": "now"})
     assert deleted(world) == []
@@ -102,6 +107,7 @@ def test_nothing_restarts_while_no_management_server_answers(fault):
     assert world.condition("Healthy")["reason"] == "ManagementUnreachable"
 
     world.site.management_fault.clear()
+    world.seams.interceptors.clear()
     world.settle()
     assert world.up_to_date
     assert world.started == DATA
@@ -112,11 +118,12 @@ def test_a_silent_server_costs_a_worker_one_call():
     on_worker = []
     world.seams.interceptors.append(lambda act: None if in_job.get() else on_worker.append(repr(act)))
     world.site.management_fault.update({"db-mgmd-0": "silent", "db-mgmd-1": "silent"})
+    lose_the_sql_servers(world)
 
     world.run_for(600)
 
     assert on_worker.count("Management.status") == 2
-    assert 10 < len(world.calls) < 60
+    assert 10 < sum(repr(call) == "Management.status" for call in world.calls) < 60
 
 
 def test_a_silent_management_server_goes_first_and_the_last_working_one_is_not_restarted():
@@ -125,7 +132,7 @@ def test_a_silent_management_server_goes_first_and_the_last_working_one_is_not_r
 
     world.change({"kubestage.io/restart-mgmd": "now"})
 
-    assert deleted(world) == ["mgmd-0"]
+    assert set(deleted(world)) == {"mgmd-0"}  # and again by repairs, since this fault outlasts the pod
     assert "db-mgmd-0 does not answer" in world.condition()["message"]
 
 

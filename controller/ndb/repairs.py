@@ -1,0 +1,143 @@
+"""Faults that Kubernetes does not mend, because the process runs on, and when a restart may mend them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from controller.ndb.management import ManagementSilent
+from controller.ndb.names import NodeType
+from controller.ndb.node_groups import NodeGroups
+from controller.ndb.observed import Observed, Pod
+from controller.ndb.plan import Plan, Repair
+from controller.ndb.reports import Reports
+
+# A full status can block for 20 seconds after a data node has failed, and that passes by itself.
+THRESHOLD = timedelta(minutes=1)
+FIRST_BACK_OFF = timedelta(minutes=2)
+LONGEST_BACK_OFF = timedelta(hours=1)
+# A repaired pod holds up the next repair until it is ready, but one that never is must not do so for ever.
+COMING_BACK = timedelta(minutes=5)
+
+_OUT_OF_CONTACT = ("NO_CONTACT", "UNKNOWN")
+
+
+class Kind(StrEnum):
+    """The values are reasons of the condition Healthy."""
+
+    SERVER_HANGS = "ManagementServerHangs"
+    SERVER_MISSES_A_NODE = "ManagementServersDisagree"
+    NODE_OUT_OF_CONTACT = "NodesDown"
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: Kind
+    pod: Pod
+    message: str
+    #: Why the pod may not be restarted now.
+    obstacle: str = ""
+    #: Whether it would look the same if the operator had lost the network.
+    needs_witness: bool = False
+
+
+def faults(plan: Plan, observed: Observed, reports: Reports) -> list[Fault]:
+    """Those of management servers come first: a data node's restart needs an arbitrator."""
+    return [
+        *_hanging_servers(plan, observed, reports),
+        *_servers_missing_nodes(plan, observed, reports),
+        *_nodes_out_of_contact(plan, observed, reports),
+    ]
+
+
+def _hanging_servers(plan: Plan, observed: Observed, reports: Reports) -> Iterator[Fault]:
+    for pod in observed[NodeType.MANAGEMENT].pods:
+        error = reports.errors.get(pod.name)
+        peers = reports.states(plan.spec.node_id(NodeType.MANAGEMENT, pod.ordinal))
+        if pod.fails_readiness:
+            # The kernel accepts connections for a stopped process only until its queue is full.
+            yield Fault(
+                Kind.SERVER_HANGS, pod, f"{pod.name} runs, but accepts no connection from its kubelet"
+            )
+        elif isinstance(error, ManagementSilent):
+            message = f"{pod.name} accepts connections, but does not answer"
+            yield Fault(Kind.SERVER_HANGS, pod, message, needs_witness=not reports.answers)
+        elif error and (lost := [name for name, state in peers.items() if state == "NO_CONTACT"]):
+            yield Fault(Kind.SERVER_HANGS, pod, f"{pod.name} answers neither the operator nor {lost[0]}")
+
+
+def _servers_missing_nodes(plan: Plan, observed: Observed, reports: Reports) -> Iterator[Fault]:
+    data = observed[NodeType.DATA]
+    ids = {pod.name: plan.spec.node_id(NodeType.DATA, pod.ordinal) for pod in data.pods}
+    stopping = [pod.name for pod in data.pods if _is_leaving(plan, pod) and reports.is_serving(ids[pod.name])]
+    obstacle = f"{stopping[0]} is stopping, and needs an arbitrator" if stopping else ""
+    staying = {
+        ids[pod.name]: reports.states(ids[pod.name]) for pod in data.ready if not _is_leaving(plan, pod)
+    }
+    for server in observed[NodeType.MANAGEMENT].ready:
+        for node_id, states in staying.items():
+            seeing = [name for name, state in states.items() if state == "STARTED"]
+            if seeing and states.get(server.name) in _OUT_OF_CONTACT:
+                message = (
+                    f"the management servers disagree: node {node_id} is STARTED according to {seeing[0]}, "
+                    f"but {states[server.name]} according to {server.name}"
+                )
+                yield Fault(Kind.SERVER_MISSES_A_NODE, server, message, obstacle)
+                break
+
+
+def _nodes_out_of_contact(plan: Plan, observed: Observed, reports: Reports) -> Iterator[Fault]:
+    data = observed[NodeType.DATA]
+    for pod in data.ready:
+        node_id = plan.spec.node_id(NodeType.DATA, pod.ordinal)
+        states = reports.states(node_id)
+        if _is_leaving(plan, pod) or not states or not set(states.values()) <= set(_OUT_OF_CONTACT):
+            continue
+        obstacle = ""
+        if len(states) < plan.spec.count(NodeType.MANAGEMENT):
+            # If it is well and the one server has lost it, there is no arbitrator, and its partner would stop too.
+            obstacle = "the other management server cannot confirm it"
+        elif not all(NodeGroups(plan, data, each).partners(pod.ordinal) for each in reports.answers.values()):
+            obstacle = "no other node of its group is up"
+        message = f"{pod.name} is ready, but node {node_id} has no contact with {' or '.join(states)}"
+        yield Fault(Kind.NODE_OUT_OF_CONTACT, pod, message, obstacle)
+
+
+def _is_leaving(plan: Plan, pod: Pod) -> bool:
+    return pod.deleting or (plan.stopping is not None and pod.uid in plan.stopping.pods)
+
+
+def noted(plan: Plan, found: Sequence[Fault], now: datetime) -> Plan:
+    """The plan with the time at which each fault was first seen, and without what no longer matters."""
+    return plan.but(
+        suspects={fault.pod.uid: plan.suspects.get(fault.pod.uid, now) for fault in found},
+        repairs={name: each for name, each in plan.repairs.items() if now - each.at < 2 * LONGEST_BACK_OFF},
+    )
+
+
+def due_at(plan: Plan, fault: Fault, observed: Observed, now: datetime) -> datetime:
+    times = [plan.suspects.get(fault.pod.uid, now) + THRESHOLD]
+    ready = {pod.name: pod.uid for nodes in observed.values() for pod in nodes.ready}
+    for name, repair in plan.repairs.items():
+        if repair.uid == fault.pod.uid:
+            continue  # It was recorded, and then the pod was not deleted.
+        if name == fault.pod.name:
+            times.append(repair.at + min(FIRST_BACK_OFF * 2 ** min(repair.count - 1, 16), LONGEST_BACK_OFF))
+        elif ready.get(name, repair.uid) == repair.uid:
+            times.append(repair.at + COMING_BACK)
+    return max(times)
+
+
+def recorded(plan: Plan, pod: Pod, now: datetime) -> Plan:
+    last = plan.repairs.get(pod.name)
+    count = last.count + (last.uid != pod.uid) if last else 1
+    return plan.but(repairs=plan.repairs | {pod.name: Repair(pod.uid, now, count)})
+
+
+def outlook(plan: Plan, fault: Fault, observed: Observed, now: datetime, *, paused: bool) -> str:
+    """What will be done about it, for the status."""
+    if obstacle := "the cluster is paused" if paused else fault.obstacle:
+        return f"{fault.pod.name} is not restarted while {obstacle}"
+    when = f" at {due_at(plan, fault, observed, now):%H:%M:%S} UTC" if fault.pod.uid in plan.suspects else ""
+    proviso = " and the operator can reach a SQL server" if fault.needs_witness else ""
+    return f"{fault.pod.name} is restarted{when} if this lasts{proviso}"

@@ -1,0 +1,61 @@
+"""Deleting pods, so that their StatefulSets make them again. A pod is deleted nowhere else."""
+
+from collections.abc import Sequence
+
+from controller.kube.resources import PODS
+from controller.ndb.context import NdbContext
+from controller.ndb.names import NodeType
+from controller.ndb.observed import Pod, read_pod
+from controller.ndb.restarts import Restart
+from controller.ndb.stages import waiting
+from controller.runtime import RequeueAfter, StageResult, Stop
+from informers import Conflict, Object
+
+# A process that hangs does not act on SIGTERM, and its pod would stay for the whole grace period.
+_HUNG_GRACE_SECONDS = 5
+
+
+def restart(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
+    for each in wave:
+        # Guarded: a pod that was down may have come up, and then it goes in its turn.
+        ctx.delete(pod_object(ctx, each.pod), guard=True)
+    return announce(ctx, wave)
+
+
+def restart_running(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
+    node_type = wave[0].pod.node_type
+    return await_cache(node_type) if has_unseen_failure(ctx, node_type) else restart(ctx, wave)
+
+
+def remove_stopped(ctx: NdbContext, pod: Pod) -> None:
+    """Not guarded: its status is changing just now, as the kubelet starts its container again."""
+    ctx.delete(pod_object(ctx, pod))
+
+
+def remove_hung(ctx: NdbContext, pod: Pod) -> None:
+    ctx.delete(pod_object(ctx, pod), guard=True, grace_seconds=_HUNG_GRACE_SECONDS)
+
+
+def announce(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
+    causes = dict.fromkeys(reason for each in wave for reason in each.reasons)
+    message = f"restarting {waiting.listed([each.pod.name for each in wave])} because of: {', '.join(causes)}"
+    ctx.event("Restarting", message[0].upper() + message[1:], action="Restart")
+    return Stop("Restarting", message)
+
+
+def has_unseen_failure(ctx: NdbContext, node_type: NodeType) -> bool:
+    """The pods that must carry on are read once more: a cache that lags could hide a failure."""
+    cached = {pod.uid for pod in ctx.nodes(node_type).ready}
+    live = (pod for pod in ctx.read_all(PODS, ctx.names.pod_labels(node_type)) if pod.uid in cached)
+    return {pod.uid for pod in live if read_pod(pod).ready} != cached
+
+
+def await_cache(node_type: NodeType) -> StageResult:
+    return RequeueAfter(1, "AwaitingCache", f"one of the {node_type.plural} has just gone down")
+
+
+def pod_object(ctx: NdbContext, pod: Pod) -> Object:
+    found = ctx.get(PODS, pod.name)
+    if found is None or found.uid != pod.uid:
+        raise Conflict(f"pod {pod.name} is gone")
+    return found

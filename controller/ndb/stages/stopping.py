@@ -1,0 +1,126 @@
+"""Stopping data nodes in order, for pods that cannot do so themselves: to their nodes a deletion is a crash.
+
+The plan names the pods meanwhile. That keeps the disruption budget closed, since they stay ready to the end.
+"""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import partial
+
+from controller.ndb import restarts
+from controller.ndb.context import NdbContext
+from controller.ndb.management import Management
+from controller.ndb.names import NodeType
+from controller.ndb.node_groups import NodeGroups
+from controller.ndb.observed import Pod
+from controller.ndb.plan import Stopping
+from controller.ndb.restarts import Restart
+from controller.ndb.stages import deleting, waiting
+from controller.ndb.stages.children import save_plan
+from controller.runtime import Continue, RequeueAfter, Retry, StageResult
+from informers import View
+
+# The grace period of a pod that stops itself.
+_PATIENCE = timedelta(minutes=5)
+# The data nodes take up to 2 seconds to choose an arbitrator after a management server has come or gone.
+_ARBITRATOR_SECONDS = 3
+_POLL_SECONDS = 1
+_RETRY_SECONDS = 30
+_LAST_FAILURE = "stop that failed"
+
+
+class _Failure(View, frozen=True):
+    """Each attempt writes the plan, which wakes the next sync before any back-off."""
+
+    message: str
+    retry_at: float
+
+
+def back_off(ctx: NdbContext) -> StageResult:
+    """Passes unless a stop has just failed."""
+    failure = ctx.recall(_LAST_FAILURE, _Failure)
+    return _retry(ctx, failure) if failure and ctx.monotonic() < failure.retry_at else Continue()
+
+
+def begin(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
+    """`stop_data_nodes` goes on from here in the next sync."""
+    save_plan(ctx, ctx.plan.but(stopping=Stopping(tuple(each.pod.uid for each in wave), ctx.now())))
+    deleting.announce(ctx, wave)
+    return _wait([each.pod for each in wave])
+
+
+def stop_data_nodes(ctx: NdbContext) -> StageResult:
+    """Deletes the pods as soon as their nodes are down, since the kubelet starts the containers again at once."""
+    stopping = ctx.plan.stopping
+    if stopping is None:
+        return Continue()
+    pods = [pod for pod in ctx.nodes(NodeType.DATA).pods if pod.uid in stopping.pods and not pod.deleting]
+    reports, overdue = ctx.reports, ctx.now() - stopping.since >= _PATIENCE
+    if not pods or (overdue and not reports.answers):
+        return _end(ctx)
+    if not reports.answers:
+        return _wait(pods)
+    groups = ctx.node_groups()
+    states = {state for pod in pods for state in reports.states(groups.id(pod.ordinal)).values()}
+    if "SHUTTING_DOWN" in states:
+        return _replace(ctx, groups, pods) if overdue else _wait(pods)
+    if "STARTED" not in states:
+        return _replace(ctx, groups, pods)
+    # Either the request is yet to take effect, or the nodes are back. The rollout decides again if in doubt.
+    if overdue or restarts.holding_back(groups) or ctx.faults():
+        return _end(ctx)
+    return _stop(ctx, groups, pods, stopping)
+
+
+def _stop(ctx: NdbContext, groups: NodeGroups, pods: Sequence[Pod], stopping: Stopping) -> StageResult:
+    port, server = ctx.port(Management), ctx.management_answer()[0].address
+    if ctx.plan.spec.redundancy_level == 1:
+        if not restarts.has_consent(ctx.plan, ctx.requests):
+            return _end(ctx)
+        work = partial(port.stop_all, server)
+    else:
+        servers = [f"{pod.uid} {pod.ready_since}" for pod in ctx.nodes(NodeType.MANAGEMENT).ready]
+        if ctx.elapsed(f"arbitrator among {servers}") < _ARBITRATOR_SECONDS:
+            return _wait(pods)
+        if deleting.has_unseen_failure(ctx, NodeType.DATA):
+            return deleting.await_cache(NodeType.DATA)
+        # A node that is being added may be unable to finish its start before this one has restarted.
+        force = any(node.status == "STARTING" for node in groups.status.data_nodes)
+        work = partial(port.stop_node, server, groups.id(pods[0].ordinal), force=force)
+    job = ctx.job(f"stop {pods[0].name} as of {stopping.since}", work)
+    if job.error:
+        failure = _Failure(
+            f"{_names(pods)} could not be stopped: {job.error}", ctx.monotonic() + _RETRY_SECONDS
+        )
+        ctx.remember(_LAST_FAILURE, failure)
+        _end(ctx)
+        return _retry(ctx, failure)
+    return _replace(ctx, groups, pods) if job.done else _wait(pods)
+
+
+def _replace(ctx: NdbContext, groups: NodeGroups, pods: Sequence[Pod]) -> StageResult:
+    # If the partner has failed meanwhile, the files in this pod may be needed.
+    going = [
+        pod for pod in pods if groups.partners(pod.ordinal) or restarts.has_consent(ctx.plan, ctx.requests)
+    ]
+    for pod in going:
+        deleting.remove_stopped(ctx, pod)
+    return _end(ctx)
+
+
+def _end(ctx: NdbContext) -> StageResult:
+    save_plan(ctx, ctx.plan.but(stopping=None))
+    return Continue()
+
+
+def _retry(ctx: NdbContext, failure: _Failure) -> StageResult:
+    ctx.wake_after(failure.retry_at - ctx.monotonic())
+    return Retry("StopFailed", failure.message)
+
+
+def _wait(pods: Sequence[Pod]) -> StageResult:
+    return RequeueAfter(_POLL_SECONDS, "StoppingDataNodes", f"stopping {_names(pods)} in order")
+
+
+def _names(pods: Sequence[Pod]) -> str:
+    return waiting.listed([pod.name for pod in pods])

@@ -1,0 +1,299 @@
+"""A change that could heal a sick cluster is not held back by the sickness, and the status tells what is wrong."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import pytest
+
+from controller.kube.resources import PODS
+from controller.ndb import exits
+from controller.ndb.sql import SqlFailed
+from controller.testing.actors import is_ready
+from tests.unit.ndb.scenarios import DATA, OTHER_IMAGE, VOLUMES, deleted, running, with_old_pods
+from tests.unit.ndb.world import PVC_SPEC
+
+NOWHERE = {"ndbPodSpec": {"nodeSelector": {"pool": "nowhere"}}}
+ANYWHERE = {"ndbPodSpec": None}
+
+
+def limited(memory, **fields):
+    return {"dataNode": {"ndbPodSpec": {"resources": {"limits": {"memory": memory}}}, **fields}}
+
+
+def data_memory(size):
+    return {"dataNode": {"config": {"DataMemory": size}}}
+
+
+def take_down(world, *pods):
+    """They stay down, whatever the spec says."""
+    for pod in pods:
+        world.keep_down(pod)
+        world.crash(pod)
+    world.run_for(10)
+
+
+def fill(world, megabytes=90):
+    world.site.cluster.database.used_memory = megabytes << 20
+
+
+def outgrow_the_limit(world):
+    world.site.cluster.extra_memory = 2 << 30
+    world.crash("ndbmtd-0")
+
+
+def crash_all_for_lack_of_data_memory(world):
+    fill(world, 150)
+    for pod in DATA:
+        world.crash(pod)
+
+
+def break_root_account(world):
+    def refuse(act):
+        if repr(act) == "Sql.ensure_root" and "10.%" in act.args:
+            raise SqlFailed("error 1396")
+
+    world.seams.interceptors.append(refuse)
+    world.edit(mysqlNode={"rootHost": "10.%"})
+
+
+def break_growth(world):
+    world.site.redistribution = "fails"
+    world.edit(dataNode={"nodeCount": 4})
+
+
+def edit(**spec):
+    return lambda world: world.edit(**spec)
+
+
+def ready(pod):
+    return lambda world: is_ready(world.get(PODS, f"db-{pod}"))
+
+
+def has_data_memory(megabytes):
+    def check(world):
+        nodes = world.servers()["data nodes"].values()
+        return {values["DataMemory"] for values, _, _ in nodes} == {megabytes << 20}
+
+    return check
+
+
+def replaced(pod):
+    return lambda world: pod in deleted(world)
+
+
+@dataclass(frozen=True)
+class Case:
+    sicken: Callable
+    cure: dict
+    healed: Callable = lambda world: world.up_to_date
+    before: dict = field(default_factory=dict)
+    # Pods that go down for good in between, for a cause of their own.
+    down: tuple = ()
+
+
+BAD_CNF, GOOD_CNF = edit(mysqlNode={"myCnf": "bogus=1"}), {"mysqlNode": {"myCnf": None}}
+CASES = {
+    "myCnf, a data node down": Case(BAD_CNF, GOOD_CNF, ready("mysqld-1"), down=("ndbmtd-0",)),
+    "myCnf, all data nodes down": Case(BAD_CNF, GOOD_CNF, replaced("mysqld-1"), down=tuple(DATA)),
+    "myCnf, a management node down": Case(BAD_CNF, GOOD_CNF, ready("mysqld-1"), down=("mgmd-0",)),
+    "myCnf, a data node rollout that cannot go on": Case(
+        BAD_CNF, GOOD_CNF | data_memory("200M"), ready("mysqld-1"), down=("ndbmtd-0",)
+    ),
+    "a crashing SQL server scaled away, a data node down": Case(
+        BAD_CNF,
+        {"mysqlNode": {"nodeCount": 1}},
+        lambda world: world.get(PODS, "db-mysqld-1") is None,
+        down=("ndbmtd-0",),
+    ),
+    "SQL placement, a data node down": Case(
+        edit(mysqlNode=NOWHERE), {"mysqlNode": ANYWHERE}, ready("mysqld-1"), down=("ndbmtd-1",)
+    ),
+    "image, all data nodes down": Case(
+        edit(image="unpullable:1"), {"image": OTHER_IMAGE}, ready("mgmd-1"), down=tuple(DATA)
+    ),
+    "data node placement, a management node down": Case(
+        edit(dataNode=NOWHERE), {"dataNode": ANYWHERE}, ready("ndbmtd-0"), down=("mgmd-1",)
+    ),
+    "memory limit": Case(outgrow_the_limit, limited("4Gi"), before=limited("2Gi", pvcSpec=PVC_SPEC)),
+    "memory limit, a management node down": Case(
+        outgrow_the_limit, limited("4Gi"), ready("ndbmtd-0"), limited("2Gi", pvcSpec=PVC_SPEC), ("mgmd-0",)
+    ),
+    "memory limit, a SQL server down": Case(
+        outgrow_the_limit,
+        limited("4Gi"),
+        replaced("ndbmtd-1"),
+        limited("2Gi", pvcSpec=PVC_SPEC),
+        ("mysqld-0",),
+    ),
+    "DataMemory, all data nodes crashing": Case(crash_all_for_lack_of_data_memory, data_memory("200M")),
+    "management parameter, all data nodes crashing": Case(
+        crash_all_for_lack_of_data_memory,
+        {"managementNode": {"config": {"ArbitrationDelay": 5}}},
+        replaced("mgmd-0"),
+    ),
+    "management restart, no server has contact": Case(
+        lambda world: [world.freeze(pod) for pod in DATA],
+        {"annotations": {"kubestage.io/restart-mgmd": "now"}},
+        replaced("mgmd-0"),
+    ),
+    "DataMemory, redistribution failing": Case(break_growth, data_memory("200M"), has_data_memory(200)),
+    "DataMemory, a new data node that does not start": Case(
+        lambda world: [world.keep_down("ndbmtd-3"), world.edit(dataNode={"nodeCount": 4})],
+        data_memory("200M"),
+        replaced("ndbmtd-1"),
+    ),
+    "rootHost, root account failing": Case(break_root_account, {"mysqlNode": {"rootHost": "192.%"}}),
+    "DataMemory, root account failing": Case(break_root_account, data_memory("200M"), has_data_memory(200)),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_cure_is_applied(name):
+    case = CASES[name]
+    world = running(**VOLUMES | case.before)
+    world.tolerates_outage = True
+    case.sicken(world)
+    world.run_for(120)
+    take_down(world, *case.down)
+    world.clear()
+    outages = list(world.site.cluster.outages)
+
+    world.edit(**case.cure)
+    for _ in range(20):
+        world.run_for(20)
+        if case.healed(world):
+            break
+
+    assert case.healed(world), world.status["conditions"]
+    assert world.site.cluster.outages == outages
+
+
+def test_a_failing_data_pod_is_not_replaced_before_the_management_servers_have_its_configuration():
+    world = running(**VOLUMES)
+    fill(world)
+    world.change(**data_memory("50M"))
+    take_down(world, "mgmd-1")
+    world.clear()
+
+    world.edit(**data_memory("200M"))
+    world.run_for(200)
+
+    assert "ndbmtd-0" not in deleted(world)
+
+
+def test_too_little_data_memory_then_too_low_a_limit_then_both_corrected():
+    world = running(**VOLUMES)
+    fill(world)
+
+    world.change(**data_memory("50M"))
+    assert "does not fit in DataMemory" in world.condition()["message"]
+
+    world.site.cluster.extra_memory = 2 << 30
+    world.change(**limited("2Gi", config=None))
+    message = world.condition()["message"]
+    assert (
+        "out of memory at its limit of 2Gi; raise spec.dataNode.ndbPodSpec.resources.limits.memory" in message
+    )
+
+    world.lose_contact("mgmd-1", 3)
+    world.change(**limited("4Gi"))
+    assert world.up_to_date, world.status
+    assert world.site.cluster.aborts == []
+
+
+@pytest.mark.parametrize(("start", "error"), [(running, 2341), (with_old_pods, 827)])
+def test_the_status_says_why_a_data_node_died(start, error):
+    world = start(**VOLUMES)
+    fill(world, 150)
+
+    world.crash("ndbmtd-0")
+    world.run_for(60)
+
+    assert f"exited with code 255: NDB error {error}, " in world.condition()["message"]
+    assert "does not fit in DataMemory" in world.condition()["message"]
+
+
+def test_pods_with_the_last_copies_say_what_a_change_would_cost():
+    world = running(**limited("2Gi"))
+    world.tolerates_outage = True
+    outgrow_the_limit(world)
+    world.crash("ndbmtd-1")
+    world.run_for(30)
+
+    world.edit(**limited("4Gi"))
+    world.run_for(300)
+
+    assert deleted(world) == []
+    assert "their files may be the last copy of the data" in world.condition()["message"]
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        (
+            "Message: Invalid configuration received from Management Server (Configuration error)\n"
+            "Error: 2350\nError data: Illegal configuration change\n",
+            "NDB error 2350, Invalid configuration received from Management Server: Illegal configuration change",
+        ),
+        (
+            " #15 0xffffffffffffffff <unknown>\n"
+            "2026-12-29T16:19:18.191031Z [ndbd] INFO     -- Signal 11 received; Segmentation fault\n"
+            "2026-12-29T16:19:18.191065Z [ndbd] INFO     -- storage/ndb/src/kernel/ndbd.cpp\n"
+            "2026-12-29T16:19:18.191068Z [ndbd] INFO     -- Error handler signal shutting down system\n",
+            "Signal 11 received; Segmentation fault",
+        ),
+        ("starting\n[ERROR] unknown variable\n[ERROR] Aborting\n", "[ERROR] unknown variable"),
+        ("one\ntwo\n", "two"),
+        ("", ""),
+    ],
+)
+def test_the_cause_of_an_exit_is_the_line_that_says_most(message, cause):
+    assert exits.cause(message) == cause
+
+
+def statuses_until_up_to_date(world, type):
+    seen = set()
+
+    def note():
+        seen.add(world.condition(type)["reason"])
+
+    world.run_for(1)
+    world.settle(until=lambda: note() or world.up_to_date)
+    return seen
+
+
+@pytest.mark.parametrize(("section", "pod"), [("dataNode", "ndbmtd-3"), ("mysqlNode", "mysqld-3")])
+def test_nodes_that_are_being_added_are_not_down(section, pod):
+    world = running(**VOLUMES)
+    world.keep_down(pod)
+
+    world.change(**{section: {"nodeCount": 4}})
+    assert world.condition("Healthy")["status"] == "True"
+    assert f"being added: db-{pod}" in world.condition("Healthy")["message"]
+
+    world.let_start(pod)
+    world.settle()
+    take_down(world, pod)
+    world.run_for(30)
+    assert world.condition("Healthy")["reason"] == "NodesDown"
+
+
+@pytest.mark.parametrize("pod", ["mgmd-0", "ndbmtd-0", "mysqld-0"])
+def test_a_crash_is_no_spec_update(pod):
+    world = running()
+
+    world.crash(pod)
+
+    assert statuses_until_up_to_date(world, "UpToDate") == {"Recovering", "SyncSuccess"}
+
+
+def test_a_cluster_that_is_down_says_which_node_the_others_wait_for():
+    world = running(**VOLUMES)
+    world.tolerates_outage = True
+    world.crash("ndbmtd-0")
+    take_down(world, "ndbmtd-1")
+
+    world.run_for(10)
+
+    assert world.condition("Healthy")["reason"] == "ClusterDown"
+    assert "The others wait for db-ndbmtd-1 (node 4)" in world.condition("Healthy")["message"]

@@ -1,0 +1,267 @@
+"""A node that hangs or has lost contact is restarted, but never at the cluster's cost or on a false alarm."""
+
+import json
+from itertools import pairwise
+
+import pytest
+
+from controller.kube.resources import CONFIG_MAPS, PODS
+from controller.ndb.management import Management, ManagementSilent, ManagementUnreachable
+from controller.ndb.sql import SqlUnreachable
+from controller.runtime.ports import PortCall
+from controller.testing import crash_sweep
+from tests.unit.ndb.scenarios import DATA, MANAGEMENT, SINGLE, VOLUMES, deleted, running
+from tests.unit.ndb.world import scenario
+
+FAULTS = {
+    "hung server": (lambda world: world.freeze("mgmd-0"), "mgmd-0", "ManagementServerHangs"),
+    "server that misses a node": (
+        lambda world: world.lose_contact("mgmd-1", 3),
+        "mgmd-1",
+        "ManagementServersDisagree",
+    ),
+    "hung data node": (lambda world: world.freeze("ndbmtd-1"), "ndbmtd-1", "NodesDown"),
+}
+
+
+def health(world):
+    condition = world.condition("Healthy")
+    return condition["reason"], condition["message"]
+
+
+def repairs(world):
+    return [event for event in world.events if event.reason == "Repairing"]
+
+
+def cut_off(world, error, pods=None):
+    """The operator's calls to those pods, or to all, fail with `error`. The servers are well."""
+
+    def intercept(act):
+        if isinstance(act, PortCall) and act.port is Management:
+            if pods is None or act.args[0].name in pods:
+                raise error("no reply")
+        elif isinstance(act, PortCall) and pods is None:
+            raise SqlUnreachable("no reply")
+
+    world.seams.interceptors.append(intercept)
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_an_idle_cluster_is_repaired_after_a_minute(name):
+    cause, pod, reason = FAULTS[name]
+    world = running()
+
+    cause(world)
+    world.run_for(55)
+    assert deleted(world) == []
+    assert health(world)[0] == reason
+    assert f"db-{pod} is restarted at" in health(world)[1]
+
+    world.run_for(80)
+    assert deleted(world) == world.started == [pod]
+    assert [(event.warning, f"db-{pod}" in event.message) for event in repairs(world)] == [(True, True)]
+    assert world.up_to_date
+    assert health(world)[0] == "AllNodesUp"
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_nothing_is_repaired_while_paused(name):
+    cause, pod, _ = FAULTS[name]
+    world = running()
+    world.change({"kubestage.io/paused": "true"})
+
+    cause(world)
+    world.run_for(300)
+    assert deleted(world) == []
+    assert "is not restarted while the cluster is paused" in health(world)[1]
+
+    world.change({"kubestage.io/paused": None})
+    assert deleted(world) == [pod]
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_in_the_middle_of_a_rollout_does_not_stall_it(name):
+    cause, _, _ = FAULTS[name]
+    world = running(**VOLUMES)
+    world.edit({"kubestage.io/restart-ndbmtd": "now"})
+    world.settle(until=lambda: world.started == ["ndbmtd-0"])
+    world.edit({"kubestage.io/paused": "true"})
+    world.run_for(20)
+
+    cause(world)
+    world.run_for(3)
+    world.change({"kubestage.io/paused": None})
+
+    assert world.up_to_date, world.status
+    assert len(repairs(world)) == 1
+    assert world.started[-1] == "ndbmtd-1"
+
+
+def test_the_status_names_both_servers_and_does_not_blame_the_node_that_one_has_lost():
+    world = running()
+
+    world.lose_contact("mgmd-0", 3)
+    world.run_for(35)
+
+    assert (
+        "node 3 is STARTED according to db-mgmd-1, but NO_CONTACT according to db-mgmd-0" in health(world)[1]
+    )
+    assert {node["state"] for node in world.status["nodes"]} == {"STARTED", "CONNECTED"}
+
+
+def test_a_fault_that_passes_is_forgotten():
+    world = running()
+    for _ in range(3):
+        world.site.management_fault["db-mgmd-0"] = "silent"
+        world.run_for(45)
+        world.site.management_fault.clear()
+        world.run_for(45)
+
+    assert deleted(world) == []
+    assert json.loads(world.manifest(CONFIG_MAPS, "db-config")["data"]["plan.json"])["suspects"] == {}
+
+
+def test_repairs_that_do_not_help_grow_rarer_even_if_the_operator_keeps_restarting():
+    world = running()
+    world.site.management_fault["db-mgmd-0"] = "silent"
+    times = []
+
+    for minute in range(17):
+        world.run_for(60)
+        times += [minute] * (len(repairs(world)) - len(times))
+        world.restart()
+
+    assert [later - earlier for earlier, later in pairwise(times)] == [2, 4, 8]
+
+
+def test_two_hung_nodes_are_restarted_one_after_the_other():
+    world = running(dataNode={"nodeCount": 4})
+    world.freeze("ndbmtd-0")
+    world.freeze("ndbmtd-2")
+    world.keep_down("ndbmtd-0")
+
+    world.run_for(200)
+    assert deleted(world) == ["ndbmtd-0"]
+
+    world.let_start("ndbmtd-0")
+    world.settle()
+    assert world.started == ["ndbmtd-0", "ndbmtd-2"]
+
+
+@pytest.mark.parametrize(("spec", "pods"), [(SINGLE, ["ndbmtd-0"]), (VOLUMES, DATA)])
+def test_the_last_node_of_a_group_is_never_restarted(spec, pods):
+    world = running(**spec)
+    world.tolerates_outage = True
+
+    for pod in pods:
+        world.freeze(pod)
+    world.run_for(600)
+
+    assert deleted(world) == []
+    assert "is not restarted while no other node of its group is up" in health(world)[1]
+
+
+def test_a_data_node_is_not_restarted_on_the_word_of_one_server_of_two():
+    world = running()
+    world.keep_down("mgmd-0")
+    world.evict("mgmd-0")
+    world.run_for(20)
+
+    world.lose_contact("mgmd-1", 3)
+    world.run_for(600)
+
+    assert deleted(world) == []
+    assert "the other management server cannot confirm it" in health(world)[1]
+
+
+@pytest.mark.parametrize(
+    ("spec", "error", "pods"),
+    [
+        ({}, ManagementUnreachable, None),
+        ({}, ManagementSilent, None),
+        (SINGLE, ManagementSilent, None),
+        ({}, ManagementUnreachable, ["db-mgmd-0"]),
+        ({}, ManagementUnreachable, ["db-mgmd-0", "db-mgmd-1"]),
+    ],
+    ids=["no route", "behind a proxy", "behind a proxy, one server", "one host", "one port"],
+)
+def test_nothing_is_restarted_when_it_is_the_operator_that_is_cut_off(spec, error, pods):
+    world = running(**spec)
+
+    cut_off(world, error, pods)
+    world.run_for(600)
+
+    assert deleted(world) == []
+
+
+@pytest.mark.parametrize(("spec", "pods"), [(SINGLE, ["mgmd-0"]), ({}, sorted(MANAGEMENT))])
+def test_with_no_server_left_to_ask_a_sql_server_shows_that_the_network_works(spec, pods):
+    world = running(**spec)
+
+    for pod in pods:
+        world.freeze(pod)
+    world.settle()
+
+    assert world.started == pods
+    assert health(world)[0] == "AllNodesUp"
+
+
+def test_a_hung_server_whose_queue_of_connections_has_filled_up_is_restarted():
+    world = running()
+    world.freeze("mgmd-0")
+    world.node.fail_readiness("default/db-mgmd-0")
+
+    world.settle()
+
+    assert world.started == ["mgmd-0"]
+    assert world.up_to_date
+
+
+def test_a_data_node_starts_past_a_hung_first_server():
+    world = running()
+    world.edit({"kubestage.io/paused": "true"})
+    world.freeze("mgmd-0")
+
+    world.evict("ndbmtd-1")
+    world.run_for(25)
+    assert world.started == []
+    world.run_for(30)
+
+    assert world.status["readyDataNodes"] == "Ready:2/2"
+
+
+@pytest.mark.parametrize("pods", [["ndbmtd-0"], DATA], ids=["beside its partner", "whole cluster"])
+def test_a_node_of_an_older_template_may_take_hours_to_start(pods):
+    world = running(**VOLUMES)
+    world.change(imagePullPolicy="Always")
+    world.tolerates_outage = True
+    world.site.cluster.stalled.update(f"db-{pod}" for pod in pods)
+
+    for pod in pods:
+        world.node.crash(f"default/db-{pod}", 255)
+    world.run_for(3600)
+    world.site.cluster.stalled.clear()
+    world.settle()
+
+    assert deleted(world) == []
+    assert world.up_to_date
+
+
+def test_an_initial_restart_may_take_hours():
+    world = running(**VOLUMES)
+    world.site.cluster.stalled.add("db-ndbmtd-0")
+
+    world.edit(dataNode={"config": {"FragmentLogFileSize": "32M"}})
+    world.run_for(1800)
+
+    assert deleted(world) == [*MANAGEMENT, "ndbmtd-0"]
+
+
+def test_an_operator_that_dies_at_any_write_repairs_once():
+    def hang(world):
+        world.freeze("ndbmtd-1")
+
+    def without_times(manifest):
+        return manifest if manifest["kind"] == PODS.kind else None
+
+    assert crash_sweep(scenario(running, hang, mask=without_times, patience=100)) > 3

@@ -1,0 +1,161 @@
+"""A planned stop aborts no transaction and loses no commit, whether or not the pod can stop its node itself."""
+
+from dataclasses import replace
+
+import pytest
+
+from controller.kube.resources import POD_DISRUPTION_BUDGETS, PODS
+from controller.ndb.management import ManagementRefused
+from controller.sandbox.ndb.state import Phase
+from controller.testing import crash_sweep
+from tests.unit.ndb.scenarios import (
+    DATA,
+    OTHER_IMAGE,
+    SINGLE,
+    VOLUMES,
+    deleted,
+    foretold,
+    restarts_of,
+    running,
+    with_old_pods,
+)
+from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, scenario
+
+RESTART = {"kubestage.io/restart-ndbmtd": "now"}
+DOWNTIME = {"kubestage.io/allow-disruption": "downtime"}
+FOUR = {"dataNode": {"nodeCount": 4, "pvcSpec": PVC_SPEC}}
+
+
+def harm(world):
+    return world.site.cluster.aborts, world.site.cluster.lost_commits
+
+
+def is_stopping(world):
+    return any(node.phase is Phase.STOPPING for node in world.site.cluster.data_nodes)
+
+
+def test_deleting_an_old_pod_is_a_crash():
+    world = with_old_pods(**VOLUMES)
+    world.tolerates_outage = True
+
+    for pod in DATA:
+        world.evict(pod)
+    world.settle()
+
+    assert harm(world) == (["db-ndbmtd-0", "db-ndbmtd-1"], 1)
+
+
+@pytest.mark.parametrize("start", [running, with_old_pods])
+@pytest.mark.parametrize(
+    "spec", [{}, FOUR, {"redundancyLevel": 3}], ids=["two", "two groups", "three copies"]
+)
+def test_a_rolling_restart_aborts_nothing_and_goes_as_foretold(start, spec):
+    world = start(**spec)
+    steps = foretold(world, image=OTHER_IMAGE)
+
+    world.change(image=OTHER_IMAGE)
+
+    assert world.up_to_date, world.status
+    assert harm(world) == ([], 0)
+    assert world.started == restarts_of(steps)
+    assert [event.message for event in world.events if event.warning] == []
+
+
+@pytest.mark.parametrize("start", [running, with_old_pods])
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_restart_of_the_only_copy_loses_no_commit(start, nodes):
+    world = start(**SINGLE | {"dataNode": {"nodeCount": nodes, "pvcSpec": PVC_SPEC}})
+    world.tolerates_outage = True
+
+    world.change(RESTART | DOWNTIME)
+
+    assert world.up_to_date, world.status
+    assert harm(world) == ([], 0)
+    assert deleted(world) == DATA[:nodes]
+
+
+@pytest.mark.parametrize("spec", [VOLUMES, FOUR])
+@pytest.mark.parametrize("what", ["data pods", "all pods", "the cluster"])
+def test_stopping_everything_at_once_loses_no_commit(spec, what):
+    world = running(**spec)
+    world.tolerates_outage = True
+
+    if what == "the cluster":
+        world.delete(NDB_CLUSTERS, "db")
+    for pod in world.list(PODS):
+        if what == "all pods" or (what == "data pods" and "ndbmtd" in pod.name):
+            world.delete(PODS, pod.name)
+    world.settle()
+
+    assert harm(world) == ([], 0)
+    assert what == "the cluster" or ("my-app", "items") in world.site.cluster.database.tables
+
+
+def test_no_eviction_is_admitted_while_the_operator_stops_a_node_whose_pod_is_still_ready():
+    world = with_old_pods()
+
+    def available():
+        return world.manifest(POD_DISRUPTION_BUDGETS, "db-pdb-ndbmtd")["spec"]["minAvailable"]
+
+    world.edit(RESTART)
+    world.settle(until=lambda: is_stopping(world))
+    while not deleted(world):
+        assert available() == 2
+        assert "stopping db-ndbmtd-0 in order" in world.condition()["message"]
+        world.run_for(0.5)
+    world.settle()
+
+    assert available() == 1
+
+
+def test_a_stop_that_is_refused_is_reported_and_the_pod_stays():
+    world = with_old_pods()
+
+    def refuse(act):
+        if repr(act) == "Management.stop_node":
+            raise ManagementRefused("Operation not allowed")
+
+    world.seams.interceptors.append(refuse)
+    world.edit(RESTART)
+    world.run_for(400)
+    assert deleted(world) == []
+    assert any("db-ndbmtd-0 could not be stopped" in event.message for event in world.events)
+
+    world.seams.interceptors.clear()
+    world.settle(400)
+    assert world.up_to_date
+    assert harm(world) == ([], 0)
+
+
+def test_a_stopped_pod_keeps_its_files_if_its_partner_fails_meanwhile():
+    world = with_old_pods()
+    world.tolerates_outage = True
+    world.edit(RESTART)
+    world.settle(until=lambda: is_stopping(world))
+
+    world.crash("ndbmtd-1")
+    world.settle()
+
+    assert world.up_to_date, world.status
+    assert ("my-app", "items") in world.site.cluster.database.tables
+
+
+def test_a_pod_that_is_stopping_does_not_let_a_newer_spec_interrupt_the_rollout():
+    world = running(**FOUR)
+    world.run_for(1500)
+    world.edit(RESTART)
+    world.settle(until=lambda: deleted(world))
+
+    world.edit(freeAPISlots=5)
+    world.run_for(3)
+
+    assert "generation 2 waits" in world.condition()["message"]
+    assert deleted(world) == ["ndbmtd-0", "ndbmtd-2"]
+
+
+def test_an_operator_that_dies_at_any_write_still_stops_old_pods_in_order():
+    def pods_only(manifest):
+        return manifest if manifest["kind"] == PODS.kind else None
+
+    sweep = scenario(with_old_pods, lambda world: world.edit(RESTART), mask=pods_only, patience=40)
+    assert crash_sweep(replace(sweep, outside=lambda world: (world.servers(), harm(world)))) > 10
