@@ -17,6 +17,7 @@ from controller.ndb.preview import preview
 from controller.ndb.settings import Settings
 from controller.ndb.spec import NdbCluster
 from controller.ndb.stages import (
+    accounts,
     credentials,
     growth,
     plans,
@@ -38,6 +39,7 @@ STAGES: tuple[Stage[NdbContext], ...] = (
     plans.ensure_plan,
     plans.accept_correction,
     resources.ensure_resources,
+    independent(accounts.check_accounts),
     repair.repair_nodes,
     stopping.stop_data_nodes,
     rollout.replace_failing_pods,

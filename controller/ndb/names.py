@@ -28,6 +28,7 @@ PAUSED = "kubestage.io/paused"
 RESTART = "kubestage.io/restart"
 UNCHECKED_PARAMETERS = "kubestage.io/unchecked-parameters"
 ALLOW_DISRUPTION = "kubestage.io/allow-disruption"
+ACKNOWLEDGE_EMPTY_START = "kubestage.io/acknowledge-empty-start"
 
 # Set by the operator.
 PLAN_COPY = "kubestage.io/plan"

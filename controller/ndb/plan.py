@@ -90,6 +90,11 @@ class Plan(View, frozen=True, kw_only=True):
     #: The SQL pod that reorganizes the tables, and is kept out of the ready Service for that.
     redistributing_on: str = ""
 
+    #: Whether NDB was seen to store the marker account, so that its absence shows an empty start.
+    marked: bool = False
+    #: When an empty start was found; empty once the user has acknowledged it.
+    started_empty_at: str = ""
+
     files: Files
     #: By ordinal, the data nodes whose files are not yet `files`.
     old_files: dict[int, Files] = field(default_factory=dict)

@@ -9,6 +9,10 @@ from controller.kube.pods import PodAddress
 from controller.runtime import Port, PortError, Sensitive, effect, query
 
 OPERATOR_USER = "ndb-operator-user"
+# With the operator's host and password, but not stored in NDB: each server has its own.
+LOCAL_USER = "ndb-operator-local"
+# Locked, and stored in NDB.
+MARKER_USER = "ndb-operator-marker"
 
 
 class SqlError(PortError):
@@ -28,10 +32,21 @@ class SqlFailed(SqlError):
 
 
 class SqlLogin(msgspec.Struct, frozen=True):
-    """A server, and the password of the operator's account on it."""
+    """A server, and one of the operator's accounts on it."""
 
     pod: PodAddress
     password: Sensitive
+    user: str = OPERATOR_USER
+
+
+class Accounts(msgspec.Struct, frozen=True):
+    """What one server knows."""
+
+    #: Whether it is connected to the data nodes, and has added and dropped accounts as they store them.
+    are_current: bool
+    root_hosts: tuple[str, ...] = ()
+    has_marker: bool = False
+    has_local_user: bool = False
 
 
 class NdbTable(msgspec.Struct, frozen=True, order=True):
@@ -62,6 +77,15 @@ class Sql(Port):
     @abstractmethod
     def root_hosts(self, login: SqlLogin) -> tuple[str, ...]:
         """The hosts of all accounts named root, sorted."""
+
+    @query
+    @abstractmethod
+    def accounts(self, login: SqlLogin) -> Accounts: ...
+
+    @effect
+    @abstractmethod
+    def ensure_own_accounts(self, login: SqlLogin) -> None:
+        """Makes the marker, and the operator's other account, with the host and password of this one."""
 
     @effect
     @abstractmethod

@@ -5,7 +5,20 @@ from contextlib import contextmanager
 
 from controller.kube.pods import PodAccess
 from controller.ndb.names import SQL_PORT
-from controller.ndb.sql import NdbTable, Obstacle, Refusal, Sql, SqlError, SqlFailed, SqlLogin, SqlUnreachable
+from controller.ndb.sql import (
+    LOCAL_USER,
+    MARKER_USER,
+    OPERATOR_USER,
+    Accounts,
+    NdbTable,
+    Obstacle,
+    Refusal,
+    Sql,
+    SqlError,
+    SqlFailed,
+    SqlLogin,
+    SqlUnreachable,
+)
 from controller.ndb.sql_connection import Conversation, StatementFailed, converse, identifier, literal
 from controller.runtime import Sensitive
 
@@ -22,6 +35,22 @@ _OBSTACLES = {
     1846: Obstacle.NOT_ONLINE,
 }
 _ROOT_HOSTS = "SELECT host FROM mysql.user WHERE user = 'root'"
+_OWN_HOST = "SELECT SUBSTRING_INDEX(CURRENT_USER(), '@', -1)"
+# The engine's binlog thread reaches these states only after it has applied the accounts that NDB stores.
+_ENGINE_IS_SET_UP = (
+    "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE USER = 'system user' AND STATE IN"
+    " ('Waiting for event from ndbcluster', 'Processing events', 'Committing events to binlog')"
+)
+# An account counts only once it has its rights.
+_MARKER = f"SELECT host FROM mysql.global_grants WHERE user = '{MARKER_USER}' AND priv = 'NDB_STORED_USER'"
+_LOCAL_USER_HOSTS = f"SELECT host FROM mysql.user WHERE user = '{LOCAL_USER}' AND Grant_priv = 'Y'"
+# ALL would include NDB_STORED_USER. With these, an account may still grant ALL to another.
+_LOCAL_USER_RIGHTS = (
+    "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, RELOAD, SHUTDOWN, PROCESS, FILE, REFERENCES, INDEX, ALTER,"
+    " SHOW DATABASES, SUPER, CREATE TEMPORARY TABLES, LOCK TABLES, EXECUTE, REPLICATION SLAVE,"
+    " REPLICATION CLIENT, CREATE VIEW, SHOW VIEW, CREATE ROUTINE, ALTER ROUTINE, CREATE USER, EVENT, TRIGGER,"
+    " CREATE TABLESPACE, CREATE ROLE, DROP ROLE, SYSTEM_USER"
+)
 _TABLES = "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE ENGINE = 'ndbcluster'"
 _PRIMARIES = (
     "SELECT t.database_name, t.table_name, COUNT(DISTINCT f.current_primary) FROM ndbinfo.dictionary_tables t"
@@ -55,6 +84,35 @@ class SqlClient(Sql):
     def root_hosts(self, login: SqlLogin) -> tuple[str, ...]:
         with self._converse(login) as server:
             return _root_hosts(server)
+
+    def accounts(self, login: SqlLogin) -> Accounts:
+        with self._converse(login) as server:
+            if server.run(_ENGINE_IS_SET_UP) == [(0,)]:
+                return Accounts(are_current=False)
+            return Accounts(
+                are_current=True,
+                root_hosts=_root_hosts(server),
+                has_marker=bool(server.run(_MARKER)),
+                has_local_user=server.run(_OWN_HOST)[0] in server.run(_LOCAL_USER_HOSTS),
+            )
+
+    def ensure_own_accounts(self, login: SqlLogin) -> None:
+        secret = login.password.reveal()
+        with self._converse(login) as server:
+            ((host,),) = server.run(_OWN_HOST)
+            # A replica of this cluster has accounts of its own, with another password.
+            server.run("SET SESSION sql_log_bin = 0")
+            other, rights = (
+                (LOCAL_USER, _LOCAL_USER_RIGHTS) if login.user == OPERATOR_USER else (OPERATOR_USER, "ALL")
+            )
+            account, marker = f"'{other}'@{literal(host)}", f"'{MARKER_USER}'@'{_LOCAL}'"
+            for statement in (
+                f"CREATE USER IF NOT EXISTS {account} IDENTIFIED BY {literal(secret)}",
+                f"GRANT {rights} ON *.* TO {account} WITH GRANT OPTION",
+                f"CREATE USER IF NOT EXISTS {marker} IDENTIFIED BY RANDOM PASSWORD ACCOUNT LOCK",
+                f"GRANT NDB_STORED_USER ON *.* TO {marker}",
+            ):
+                server.run(statement, secret=secret)
 
     def ensure_root(
         self, login: SqlLogin, host: str, password: Sensitive, previous_hosts: tuple[str, ...] = ()
@@ -106,7 +164,11 @@ class SqlClient(Sql):
             raise SqlUnreachable(f"{where}: cannot connect ({error})") from error
         try:
             with converse(
-                connected, login.password.reveal(), login_timeout=self._login_timeout, timeout=self._timeout
+                connected,
+                login.password.reveal(),
+                login_timeout=self._login_timeout,
+                timeout=self._timeout,
+                user=login.user,
             ) as server:
                 yield server
         except SqlError as error:

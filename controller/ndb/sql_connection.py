@@ -91,7 +91,12 @@ class Conversation:
 
 @contextmanager
 def converse(
-    connected: socket.socket, password: str, *, login_timeout: float, timeout: float
+    connected: socket.socket,
+    password: str,
+    *,
+    login_timeout: float,
+    timeout: float,
+    user: str = OPERATOR_USER,
 ) -> Iterator[Conversation]:
     """Logs in as the operator, with TLS if the server offers it, and closes `connected` afterwards."""
     # TLS takes the descriptor away from the socket that it wraps, so the timer needs one of its own.
@@ -99,7 +104,7 @@ def converse(
         _keep_alive(connected)
         # As bytes, because PyMySQL would encode text as Latin-1 and the account was made from UTF-8.
         connection = _SizeLimitedConnection(
-            user=OPERATOR_USER,
+            user=user,
             password=password.encode(errors="surrogateescape"),
             autocommit=True,
             defer_connect=True,

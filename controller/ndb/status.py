@@ -2,7 +2,7 @@
 
 import msgspec
 
-from controller.ndb import health, proposal, repairs
+from controller.ndb import empty_start, health, proposal, repairs
 from controller.ndb.context import NdbContext
 from controller.ndb.management import ManagementError
 from controller.ndb.names import NodeType
@@ -120,6 +120,7 @@ def _report_health(ctx: NdbContext) -> None:
         ctx.status["nodes"] = msgspec.to_builtins(unknown)
         return
     found = health.assess(ctx.names, ctx.plan, server.name, status, ctx.nodes(NodeType.DATA), before)
+    found = empty_start.added_to(found, ctx.names, ctx.plan)
     ctx.status["nodes"] = msgspec.to_builtins(list(found.nodes))
     if faults:
         reason = found.reason if found.reason == "ClusterDown" else faults[0].kind.value

@@ -1,6 +1,7 @@
 """The generated Secrets, the operator's copies of them, and the root account."""
 
 import json
+from collections.abc import Collection
 
 from controller.kube.resources import SECRETS
 from controller.ndb import passwords, pod_template
@@ -80,6 +81,24 @@ def reconcile_root_account(ctx: NdbContext) -> StageResult:
         if rotating:
             ctx.event("RootPasswordChanged", f"Root has the password in Secret {secret}")
     return Continue()
+
+
+def restore_root(ctx: NdbContext, hosts: Collection[str]) -> None:
+    """Makes root again if it was made once, and the servers now have it only at other `hosts`."""
+    stateful_set = ctx.nodes(NodeType.SQL).stateful_set
+    applied = stateful_set.object.annotations.get(ROOT_HOST) if stateful_set else None
+    if stateful_set is None or applied is None or applied.lower() in hosts:
+        return
+    host = ctx.plan.spec.mysql_node.root_host or "%"
+    # Forgotten first, so that `reconcile_root_account` finishes this if it is cut off.
+    annotate(ctx, stateful_set.object, {ROOT_HOST: None})
+    secret = pod_template.root_secret(ctx.names, ctx.plan)
+    # It may have been moved by a sync that was cut off, and then it was never lost.
+    if host.lower() not in hosts and (
+        password := ctx.copies.get(APPLIED_ROOT) or ctx.secret(secret, PASSWORD_KEY)
+    ):
+        _move_root(ctx, host, password)
+        ctx.event("RootRestored", f"Root at {host!r} was gone, and has been made again")
 
 
 def _move_root(ctx: NdbContext, host: str, password: Sensitive) -> None:

@@ -9,7 +9,7 @@ from controller.ndb.context import NdbContext
 from controller.ndb.names import NodeType
 from controller.ndb.observed import Pod
 from controller.ndb.passwords import OPERATOR
-from controller.ndb.sql import Sql, SqlDenied, SqlError, SqlLogin, SqlUnreachable
+from controller.ndb.sql import OPERATOR_USER, Sql, SqlDenied, SqlError, SqlLogin, SqlUnreachable
 
 T = TypeVar("T")
 
@@ -17,12 +17,12 @@ Action = Callable[[Sql, SqlLogin], T]
 
 
 def on_any(ctx: NdbContext, action: Action[T]) -> T:
-    return _first_to_succeed(partial(_on, ctx, pod, action) for pod in ctx.nodes(NodeType.SQL).ready)
+    return _first_to_succeed(partial(on, ctx, pod, action) for pod in ctx.nodes(NodeType.SQL).ready)
 
 
 def on_each(ctx: NdbContext, action: Action[None]) -> None:
     for pod in ctx.nodes(NodeType.SQL).ready:
-        _on(ctx, pod, action)
+        on(ctx, pod, action)
 
 
 def _first_to_succeed(attempts: Iterable[Callable[[], T]]) -> T:
@@ -35,19 +35,29 @@ def _first_to_succeed(attempts: Iterable[Callable[[], T]]) -> T:
     raise failure
 
 
-def _on(ctx: NdbContext, pod: Pod, action: Action[T]) -> T:
-    credentials = login(ctx, pod)
+def on(ctx: NdbContext, pod: Pod, action: Action[T], user: str = OPERATOR_USER) -> T:
+    account = login(ctx, pod, user)
     try:
-        return reaching.sql_server(ctx, pod, credentials, lambda port: action(port, credentials))
+        return reaching.sql_server(ctx, pod, account, lambda port: action(port, account))
     except SqlDenied as error:
-        if NodeType.SQL not in ctx.plan.inherited:
-            raise
-        namespace = ctx.settings.operator_namespace
-        raise SqlDenied(
-            f"{error}; the Go operator's account accepts only the host name ndb-operator-pod.ndb-operator-svc "
-            f"in that operator's namespace{f', and this one runs in {namespace}' if namespace else ''}"
-        ) from None
+        raise SqlDenied(f"{error}; {_remedy(ctx)}") from None
 
 
-def login(ctx: NdbContext, pod: Pod) -> SqlLogin:
-    return SqlLogin(pod.address, ctx.copies[OPERATOR])
+def login(ctx: NdbContext, pod: Pod, user: str = OPERATOR_USER) -> SqlLogin:
+    return SqlLogin(pod.address, ctx.copies[OPERATOR], user)
+
+
+def _remedy(ctx: NdbContext) -> str:
+    """The server's own error names the host that it saw."""
+    remedy = (
+        f"as root on a SQL server, give '{OPERATOR_USER}'@'%' all rights and the password in "
+        f"Secret {ctx.names.operator_secret}"
+    )
+    if NodeType.SQL not in ctx.plan.inherited:
+        return remedy
+    namespace = ctx.settings.operator_namespace
+    return (
+        "the Go operator's account accepts only the host name ndb-operator-pod.ndb-operator-svc in that "
+        f"operator's namespace{f' (this one runs in {namespace})' if namespace else ''}, and reverse DNS "
+        f"gave the server the host in this error instead; {remedy}, as docs/migrating-ndbcluster.md shows"
+    )

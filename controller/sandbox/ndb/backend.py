@@ -17,7 +17,7 @@ from controller.sandbox.ndb.listeners import Listeners
 from controller.sandbox.ndb.mysql import Installation, MySql
 from controller.sandbox.ndb.protocol import Session
 from controller.sandbox.ndb.relay import relay
-from controller.sandbox.ndb.site import Account, Close, FirstStart, Site, SqlStartError
+from controller.sandbox.ndb.site import Close, FirstStart, Site, SqlStartError
 from controller.sandbox.ndb.sql import SqlServers
 from controller.sandbox.ndb.state import Database, ManagementServer, RefusedError, SqlNode
 
@@ -66,8 +66,8 @@ class SocketBackend:
     def initialise(self, site: Site, first_start: FirstStart) -> Future[None]:
         return self._submit(partial(self._sql(site).initialise, _database(site), first_start))
 
-    def start_sql(self, site: Site, operator: Account | None, my_cnf: str) -> Future[None]:
-        return self._submit(partial(self._sql(site).start, _database(site), operator, my_cnf))
+    def start_sql(self, site: Site, my_cnf: str) -> Future[None]:
+        return self._submit(partial(self._sql(site).start, _database(site), my_cnf))
 
     def serve_sql(self, site: Site, node: SqlNode) -> Close:
         servers = self._sql(site)
@@ -133,6 +133,10 @@ class SocketBackend:
                 session.close()
 
     def _translate(self, site: Site, node: SqlNode, statement: str) -> str:
+        if engine.asks_for_binlog_thread(statement):
+            with self._hold(site):
+                is_set_up = site.cluster.connected(node) and self._sql(site).database is site.cluster.database
+            return f"SELECT {int(is_set_up)}"
         table = engine.reorganized_table(statement)
         while table and site.redistribution == "hangs":
             if self._closed.wait(_POLL) or node.exit:

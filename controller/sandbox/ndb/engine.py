@@ -26,6 +26,9 @@ SCHEMA = (
        JOIN information_schema.TABLES_EXTENSIONS USING (TABLE_CATALOG, TABLE_SCHEMA, TABLE_NAME)""",
 )
 
+# Stands in for NDB_STORED_USER, which only the engine registers. Like that, it is part of ALL.
+STORED_USER = "XA_RECOVER_ADMIN"
+
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`"""
 _QUOTED = _STRING + r"""|/\*.*?\*/|(?:\#|--\s)[^\n]*"""
 _FLAGS = re.IGNORECASE | re.DOTALL
@@ -35,6 +38,8 @@ _ASKS_FOR_NDB = re.compile(r"\s*SELECT\b.*\bENGINE\s*=\s*'ndbcluster'", _FLAGS)
 _REORGANIZE = re.compile(
     r"\s*ALTER\s+TABLE\s+(.+?)\s+ALGORITHM\s*=\s*INPLACE\s*,\s*REORGANIZE\s+PARTITION[\s;]*", _FLAGS
 )
+_STORED_USER = re.compile(rf"(\bpriv = 'NDB_STORED_USER'|\bNDB_STORED_USER\b)|{_QUOTED}", _FLAGS)
+_BINLOG_THREAD = re.compile(r"\s*SELECT COUNT\(\*\) FROM \S+PROCESSLIST .*event from ndbcluster'", _FLAGS)
 _MAX_ROWS = re.compile(r"\bmax_rows=[1-9]", _FLAGS)
 _OWN_PARTITIONS = re.compile(r"\bPARTITIONS \d|\(PARTITION ", _FLAGS)
 _FIRST_WORD = re.compile(r"(?:\s|/\*.*?\*/|(?:\#|--\s)[^\n]*\n?)*+(\w*)", _FLAGS)
@@ -44,6 +49,10 @@ _DELIMITER = re.compile(r"\s*DELIMITER[ \t]+(\S+)[^\n]*", _FLAGS)
 def reorganized_table(statement: str) -> str | None:
     match = _REORGANIZE.fullmatch(statement)
     return match[1] if match else None
+
+
+def asks_for_binlog_thread(statement: str) -> bool:
+    return bool(_BINLOG_THREAD.match(statement))
 
 
 def refusal_to_reorganize(definition: str) -> tuple[int, str] | None:
@@ -67,6 +76,9 @@ def translate(statement: str, data_nodes: Callable[[], int]) -> str:
     def placement() -> str:
         return f"""SECONDARY_ENGINE_ATTRIBUTE='{{"ndb_nodes": {data_nodes()}}}'"""
 
+    statement = _STORED_USER.sub(
+        lambda match: match[0].replace("NDB_STORED_USER", STORED_USER) if match[1] else match[0], statement
+    )
     try:
         if table := reorganized_table(statement):
             return f"ALTER TABLE {table} {placement()}"

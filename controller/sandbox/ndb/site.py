@@ -18,6 +18,7 @@ class Site:
     cluster: Cluster
     volumes: dict[str, Volume] = field(default_factory=dict)  # what each data pod had last
     durable: bool = False  # the data nodes' files are on claims
+    sql_durable: bool = False  # so are the SQL servers'
     my_cnf: dict[str, str] = field(default_factory=dict)  # what each SQL pod last started with
     scripts_run: list[tuple[str, str]] = field(default_factory=list)  # pod and file name
     reorganized: list[str] = field(default_factory=list)  # tables, as the statements named them
@@ -39,6 +40,7 @@ class Account:
 class FirstStart:
     """What a SQL server's init script puts into a new data directory."""
 
+    pod: str
     root_password: str = field(repr=False)
     operator: Account
     scripts: dict[str, str]  # by file name, in the order that they run
@@ -58,8 +60,8 @@ class Backend(Protocol):
 
     def initialise(self, site: Site, first_start: FirstStart) -> Future[None]: ...
 
-    def start_sql(self, site: Site, operator: Account | None, my_cnf: str) -> Future[None]:
-        """`operator` is the account in this server's data directory."""
+    def start_sql(self, site: Site, my_cnf: str) -> Future[None]:
+        """Also when a running server finds that the data nodes have started empty."""
 
     def serve_sql(self, site: Site, node: SqlNode) -> Close:
         """Raises OSError."""

@@ -14,8 +14,15 @@ from controller.sandbox.ndb.site import Account, FirstStart, Site, SqlStartError
 from controller.sandbox.ndb.state import Database
 
 _LOCAL_CLIENT = "127.0.0.1"
-_ROOT = re.compile(
-    r"(?<=USER )'root(?='@)|(?<=EXISTS )'root(?='@)|(?<=TO )'root(?='@)|(?<=user = )'root(?=')"
+_OWN_ACCOUNT = re.compile(r"\b((?:USER|EXISTS|TO|user =) '(?:root|ndb-operator-\w+))(?=')")
+# Leaves out the sandbox's own account, and the one that a new data directory has.
+_STORED_ACCOUNTS = (
+    "SELECT user, host FROM mysql.global_grants WHERE priv = %s AND user LIKE %s"
+    " AND CONCAT(user, '@', host) NOT IN (CURRENT_USER(), 'root@localhost')"
+)
+_NDB_TABLES = (
+    "SELECT CONCAT(sys.quote_identifier(database_name), '.', sys.quote_identifier(table_name))"
+    " FROM ndbinfo.dictionary_tables"
 )
 # The rest of my.cnf is checked but not applied: the server is shared, and must stay reachable.
 _APPLIED = (
@@ -38,7 +45,7 @@ class SqlServers:
         self.mysql = mysql
         self.suffix = suffix
         self._site = site
-        self._database: Database | None = None
+        self.database: Database | None = None
         self._lock = threading.Lock()
 
     def initialise(self, database: Database, first_start: FirstStart) -> None:
@@ -52,19 +59,19 @@ class SqlServers:
             for name, script in first_start.scripts.items():
                 self._run_script(name, script, lambda: len(database.groups))
 
-    def start(self, database: Database, operator: Account | None, my_cnf: str) -> None:
-        with self._lock:
-            self._belong_to(database)
-            with self.mysql.session() as session:
-                self._admit(session, operator)
-                if not self.suffix:
-                    _apply(session, my_cnf)
+    def start(self, database: Database, my_cnf: str) -> None:
+        with self._lock, self.mysql.session() as session:
+            if self.database not in (None, database):
+                self._drop_what_ndb_held(session)
+            self.database = database
+            if not self.suffix:
+                _apply(session, my_cnf)
 
     def release(self) -> None:
         """The cluster is gone. Its accounts and tables last as long as its data nodes' files."""
         if not self.suffix:
             with self._lock:
-                self.mysql.stop(keep_data=self._site.durable)
+                self.mysql.stop(keep_data=self._site.durable or self._site.sql_durable)
 
     def definition(self, table: str) -> str:
         """The table's CREATE TABLE statement; empty if there is no such table."""
@@ -74,11 +81,22 @@ class SqlServers:
         return ""
 
     def own_accounts(self, statement: str) -> str:
-        return _ROOT.sub(f"'root{self.suffix}", statement)
+        return _OWN_ACCOUNT.sub(rf"\g<1>{self.suffix}", statement)
+
+    def _drop_what_ndb_held(self, session: Cursor) -> None:
+        """As a server with a data directory does after an empty start. Its own accounts and tables stay."""
+        session.execute(_STORED_ACCOUNTS, (engine.STORED_USER, f"%{self.suffix}"))
+        for account in session.fetchall():
+            session.execute("DROP USER %s@%s", account)
+        if not self.suffix:
+            session.execute("SET SESSION foreign_key_checks = 0")
+            session.execute(_NDB_TABLES)
+            for (table,) in session.fetchall():
+                session.execute(f"DROP TABLE {table}")
 
     def _belong_to(self, database: Database) -> None:
-        """Tables and shared accounts live in the data nodes, so they do not survive an initial start."""
-        if self._database not in (None, database):
+        """With a new data directory and data nodes that have started empty, nothing is left."""
+        if self.database not in (None, database):
             if self.suffix:
                 with self.mysql.session() as session:
                     session.execute(
@@ -88,11 +106,9 @@ class SqlServers:
                         session.execute("DROP USER %s@%s", account)
             else:
                 self.mysql.stop(keep_data=False)
-        self._database = database
+        self.database = database
 
-    def _admit(self, session: Cursor, account: Account | None) -> None:
-        if account is None:
-            return
+    def _admit(self, session: Cursor, account: Account) -> None:
         hosts = [account.host]
         # The server resolves no names, so an account that reverse DNS would match gets a twin by address.
         if account.host != "%" and fnmatchcase(self._site.client_name, account.host.replace("%", "*")):

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from controller.sandbox.ndb.launch import (
     Command,
     host_of,
+    is_on_a_claim,
     servers_in,
     text,
 )
@@ -35,10 +36,11 @@ def sql_init_script(run: Run, command: Command) -> Steps:
     paths = [path for path in container.files.under(_INIT_SCRIPTS) if path.endswith(".sql")]
     scripts = {posixpath.basename(path): text(container, path) or "" for path in paths}
     yield from _await(
-        run.backend.initialise(run.site, FirstStart(env["MYSQL_ROOT_PASSWORD"], operator, scripts))
+        run.backend.initialise(
+            run.site, FirstStart(container.pod_name, env["MYSQL_ROOT_PASSWORD"], operator, scripts)
+        )
     )
     run.site.scripts_run += [(container.pod_name, name) for name in scripts]
-    container.files.volume(DATA_DIRECTORY).state["operator"] = operator
     container.files.write(_INIT_COMPLETE, b"")
     return DONE
 
@@ -55,12 +57,16 @@ def sql_server(run: Run, command: Command) -> Steps:
     while not node.exit and not site.cluster.connected(node):
         yield Wait.CLUSTER
     with ExitStack() as sockets:
+        database = site.cluster.database
         if not node.exit:
-            operator = container.files.volume(DATA_DIRECTORY).state.get("operator")
-            yield from _await(run.backend.start_sql(site, operator, my_cnf))
+            site.sql_durable = is_on_a_claim(container, DATA_DIRECTORY)
+            yield from _await(run.backend.start_sql(site, my_cnf))
             sockets.callback(run.backend.serve_sql(site, node))
             site.my_cnf[container.pod_name] = my_cnf
         while not node.exit:
+            if site.cluster.connected(node) and site.cluster.database is not database:
+                database = site.cluster.database
+                yield from _await(run.backend.start_sql(site, my_cnf))
             run.report(healthy=site.cluster.connected(node))
             yield Wait.CLUSTER
     return node.exit

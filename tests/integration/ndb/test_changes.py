@@ -162,7 +162,9 @@ def each_key_change_wipes_each_node_once(cluster):
 
 
 def tables_spread_over_new_node_groups(cluster):
-    cluster.settle().change(dataNode={"nodeCount": 6})
+    cluster.settle().sql("CREATE TABLE `my-app`.a (id INT PRIMARY KEY) ENGINE=NDB MAX_ROWS=1000000")
+    cluster.sql("CREATE TABLE `my-app`.b (id INT PRIMARY KEY) ENGINE=NDB PARTITION BY KEY (id) PARTITIONS 2")
+    cluster.change(dataNode={"nodeCount": 6})
     groups = {3: 0, 4: 0, 5: 1, 6: 1, 7: 2, 8: 2}
     assert {node.id: node.group for node in cluster.status().data_nodes} == groups
     assert cluster.sql("SELECT COUNT(DISTINCT current_primary) FROM ndbinfo.table_fragments") == [(6,)]

@@ -37,7 +37,7 @@ def test_nothing_restarts_then_or_at_a_change_that_needs_no_restart(scenario):
 
     world.settle()
     assert world.up_to_date, world.status
-    assert [call for call in world.calls if call.is_effect] == []
+    assert {repr(call) for call in world.calls if call.is_effect} == {"Sql.ensure_own_accounts"}
     world.change(mysqlNode={"rootHost": "192.168.%", "enableLoadBalancer": True})
 
     assert world.up_to_date, world.status

@@ -4,7 +4,18 @@ import re
 from concurrent.futures import Future
 from fnmatch import fnmatchcase
 
-from controller.ndb.sql import NdbTable, Obstacle, Refusal, Sql, SqlDenied, SqlFailed, SqlUnreachable
+from controller.ndb.sql import (
+    LOCAL_USER,
+    OPERATOR_USER,
+    Accounts,
+    NdbTable,
+    Obstacle,
+    Refusal,
+    Sql,
+    SqlDenied,
+    SqlFailed,
+    SqlUnreachable,
+)
 from controller.sandbox.ndb import engine, requests
 from controller.sandbox.ndb.protocol import Session
 from controller.sandbox.ndb.site import SqlStartError
@@ -22,10 +33,20 @@ class Backend:
         self.definitions = {}  # by schema and table: what follows the columns in CREATE TABLE
         self.failing_tables = set()
         self._accounts = {}  # they live in the data nodes, so by database
+        self._latest = {}  # by site, those of the database that ran last
+        self.marked = set()  # the databases that store the marker account
+        self.local_accounts = {}  # by site and pod: the operator's, in that server's data directory
+        self.read_only = set()  # pods
 
     def accounts(self, site):
-        """Passwords by user and host."""
-        return self._accounts.setdefault(site.cluster.database, {})
+        """Passwords by user and host: of the accounts that NDB stores, and of root at localhost."""
+        if site.cluster.database not in self._accounts:
+            before = self._latest.get(site, {})
+            kept = {account: password for account, password in before.items() if account[1] == "localhost"}
+            self._accounts[site.cluster.database] = kept
+        if site.cluster.database:
+            self._latest[site] = self._accounts[site.cluster.database]
+        return self._accounts[site.cluster.database]
 
     def serve_management(self, site, server):
         self.management[server.host.address] = site, server
@@ -40,6 +61,9 @@ class Backend:
 
     def initialise(self, site, first_start):
         self.accounts(site)["root", "localhost"] = first_start.root_password
+        operator = first_start.operator
+        self.accounts(site).setdefault((operator.user, operator.host), operator.password)
+        self.local_accounts[site, first_start.pod] = {}
         database = site.cluster.database
         for name, script in first_start.scripts.items():
             if "bogus" in script:
@@ -48,9 +72,7 @@ class Backend:
                 database.tables.setdefault(table, frozenset(database.groups.values()))
         return _finished()
 
-    def start_sql(self, site, operator, my_cnf):
-        if operator:
-            self.accounts(site).setdefault((operator.user, operator.host), operator.password)
+    def start_sql(self, site, my_cnf):
         return _finished()
 
 
@@ -110,6 +132,27 @@ class MemorySql(Sql):
         site, _ = self._log_in(login)
         return tuple(sorted(host for user, host in self._backend.accounts(site) if user == "root"))
 
+    def accounts(self, login):
+        site, node = self._server(login)
+        if not site.cluster.connected(node):
+            return Accounts(are_current=False)
+        host = self._matching_host(site, login)
+        return Accounts(
+            are_current=True,
+            root_hosts=tuple(sorted(host for user, host in self._backend.accounts(site) if user == "root")),
+            has_marker=site.cluster.database in self._backend.marked,
+            has_local_user=(LOCAL_USER, host) in self._backend.local_accounts[site, login.pod.name],
+        )
+
+    def ensure_own_accounts(self, login):
+        site, _ = self._log_in(login)
+        if login.pod.name in self._backend.read_only:
+            raise SqlFailed(f"MySQL server {login.pod.name}: error 1290: running with --super-read-only")
+        host, password = self._matching_host(site, login), login.password.reveal()
+        self._backend.local_accounts[site, login.pod.name].setdefault((LOCAL_USER, host), password)
+        self._backend.accounts(site).setdefault((OPERATOR_USER, host), password)
+        self._backend.marked.add(site.cluster.database)
+
     def ensure_root(self, login, host, password, previous_hosts=()):
         accounts = self._backend.accounts(self._log_in(login)[0])
         outdated = sorted({old.lower() for old in previous_hosts} - {host.lower(), "localhost"})
@@ -147,16 +190,25 @@ class MemorySql(Sql):
             site.reorganized.append(f"{table.schema}.{table.name}")
         return None
 
-    def _log_in(self, login):
+    def _server(self, login):
         if login.pod.ip not in self._backend.sql:
             raise SqlUnreachable(f"MySQL server {login.pod.name}: cannot connect (Connection refused)")
-        site, node = self._backend.sql[login.pod.ip]
+        return self._backend.sql[login.pod.ip]
+
+    def _log_in(self, login):
+        site, node = self._server(login)
         if not site.cluster.connected(node):
             raise SqlFailed("error 1296: Got error 4009 'Cluster Failure' from NDBCLUSTER")
-        for (user, host), password in self._backend.accounts(site).items():
-            matches = user == "ndb-operator-user" and fnmatchcase(site.client_name, host.replace("%", "*"))
+        self._matching_host(site, login)
+        return site, node
+
+    def _matching_host(self, site, login):
+        accounts = self._backend.accounts(site) | self._backend.local_accounts[site, login.pod.name]
+        for (user, host), password in accounts.items():
+            matches = user == login.user and fnmatchcase(site.client_name, host.replace("%", "*"))
             if matches and password == login.password.reveal():
-                return site, node
+                return host
         raise SqlDenied(
-            f"MySQL server {login.pod.name}: error 1045: Access denied for user 'ndb-operator-user'"
+            f"MySQL server {login.pod.name}: error 1045: "
+            f"Access denied for user '{login.user}'@'{site.client_name}'"
         )

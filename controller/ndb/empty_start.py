@@ -1,0 +1,27 @@
+"""What the user is told once the data nodes have started without the data that they had."""
+
+from dataclasses import replace
+
+from controller.ndb.health import Health
+from controller.ndb.names import ACKNOWLEDGE_EMPTY_START, Names
+from controller.ndb.plan import Plan
+
+REASON = "StartedEmpty"
+
+
+def message(names: Names, plan: Plan) -> str:
+    return (
+        f"The data nodes have started empty, as found at {plan.started_empty_at}: every NDB table is lost, and "
+        "so is every account that was stored in NDB. The operator makes root and its own account again. "
+        f"Restore your data, then acknowledge this: kubectl -n {names.namespace} annotate --overwrite "
+        f"ndb {names.cluster} {ACKNOWLEDGE_EMPTY_START}={plan.started_empty_at}"
+    )
+
+
+def added_to(health: Health, names: Names, plan: Plan) -> Health:
+    """Not healthy until the user has acknowledged the empty start. A node that is down stays the reason."""
+    if not plan.started_empty_at:
+        return health
+    if health.healthy:
+        return replace(health, healthy=False, reason=REASON, message=message(names, plan))
+    return replace(health, message=f"{health.message}\n{message(names, plan)}")

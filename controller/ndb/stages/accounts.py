@@ -1,0 +1,118 @@
+"""Noticing that the data nodes have started empty, and bringing back the accounts that were lost with the data.
+
+An account with all rights is stored in NDB, and each server drops it once it finds that NDB no longer has it.
+So the operator has a second account, which every server keeps for itself, and a marker: a locked account
+that is stored in NDB only so that its loss shows.
+"""
+
+from controller.ndb import empty_start
+from controller.ndb.context import NdbContext
+from controller.ndb.names import ACKNOWLEDGE_EMPTY_START, NodeType
+from controller.ndb.observed import Pod
+from controller.ndb.plan import digest
+from controller.ndb.sql import LOCAL_USER, OPERATOR_USER, Accounts, SqlDenied, SqlFailed, SqlUnreachable
+from controller.ndb.stages import credentials, sql_servers, waiting
+from controller.ndb.stages.children import save_plan
+from controller.runtime import Continue, Retry, StageResult
+from informers import View
+
+_LAST_CHECK = "last check of the accounts"
+# An empty start shows in the pods. These are for what does not, such as an account that someone dropped.
+_CHECK_SECONDS = 600
+_RETRY_SECONDS = 30
+
+
+class _Check(View, frozen=True):
+    pods: str
+    #: On the monotonic clock.
+    valid_until: float
+
+
+class _Answer(View, frozen=True):
+    #: The account that the server let in.
+    user: str
+    accounts: Accounts
+
+
+def check_accounts(ctx: NdbContext) -> StageResult:
+    """Servers that cannot tell yet are asked again, and hold nothing up."""
+    acknowledged = ctx.object.annotations.get(ACKNOWLEDGE_EMPTY_START)
+    if acknowledged and acknowledged == ctx.plan.started_empty_at:
+        save_plan(ctx, ctx.plan.but(started_empty_at=""))
+    data_nodes, servers = ctx.nodes(NodeType.DATA).ready, ctx.nodes(NodeType.SQL).ready
+    if not data_nodes or not servers:
+        return Continue()
+    # An empty start restarts every data node, so watching one of them is enough.
+    pods = digest([data_nodes[0].uid, data_nodes[0].resource_version, [pod.uid for pod in servers]])
+    last = ctx.recall(_LAST_CHECK, _Check)
+    if last and last.pods == pods and ctx.monotonic() < last.valid_until:
+        return Continue()
+    answers, refusal = _ask_each(ctx, servers)
+    is_repaired = _repair(ctx, answers) if answers else True
+    if refusal and all(each.user == OPERATOR_USER for each in answers.values()):
+        return Retry("SqlLoginRefused", refusal, at_least=_RETRY_SECONDS)
+    if len(answers) < len(servers):
+        ctx.wake_after(waiting.poll(ctx, "", f"the accounts of {pods}").seconds)
+    else:
+        seconds = _CHECK_SECONDS if is_repaired else _RETRY_SECONDS
+        ctx.remember(_LAST_CHECK, _Check(pods, ctx.monotonic() + seconds))
+    return Continue()
+
+
+def _ask_each(ctx: NdbContext, servers: list[Pod]) -> tuple[dict[str, _Answer], str]:
+    """By pod, the answers of the servers that are in step with NDB. And why a login failed, if one did."""
+    answers, refusal = {}, ""
+    for pod in servers:
+        try:
+            answer = _ask(ctx, pod)
+        except SqlUnreachable:
+            continue
+        except (SqlDenied, SqlFailed) as error:
+            refusal = refusal or str(error)
+        else:
+            if answer.accounts.are_current:
+                answers[pod.name] = answer
+    return answers, refusal
+
+
+def _ask(ctx: NdbContext, pod: Pod) -> _Answer:
+    def ask_as(user: str) -> _Answer:
+        return _Answer(user, sql_servers.on(ctx, pod, lambda port, login: port.accounts(login), user))
+
+    try:
+        return ask_as(OPERATOR_USER)
+    # It fails where an earlier repair was cut off between making the account and granting its rights.
+    except (SqlDenied, SqlFailed) as error:
+        try:
+            return ask_as(LOCAL_USER)
+        except SqlDenied:
+            raise error from None
+
+
+def _repair(ctx: NdbContext, answers: dict[str, _Answer]) -> bool:
+    """Returns whether every server that answered now has the operator's accounts."""
+    if ctx.plan.marked and not any(each.accounts.has_marker for each in answers.values()):
+        # Stored before the marker is made again, which removes the evidence.
+        save_plan(ctx, ctx.plan.but(marked=False, started_empty_at=f"{ctx.now():%Y-%m-%dT%H:%M:%SZ}"))
+        ctx.event(empty_start.REASON, empty_start.message(ctx.names, ctx.plan), action="None", warning=True)
+    pods = [pod for pod in ctx.nodes(NodeType.SQL).ready if pod.name in answers]
+    complete = [_complete_own_accounts(ctx, pod, answers[pod.name]) for pod in pods]
+    if any(complete) and not ctx.plan.marked:
+        save_plan(ctx, ctx.plan.but(marked=True))
+    credentials.restore_root(ctx, {host for each in answers.values() for host in each.accounts.root_hosts})
+    return all(complete)
+
+
+def _complete_own_accounts(ctx: NdbContext, pod: Pod, answer: _Answer) -> bool:
+    if answer.user == OPERATOR_USER and answer.accounts.has_marker and answer.accounts.has_local_user:
+        return True
+    try:
+        sql_servers.on(ctx, pod, lambda port, login: port.ensure_own_accounts(login), answer.user)
+    except SqlFailed as error:
+        if answer.user != OPERATOR_USER:
+            raise
+        # A read-only server refuses this for ever, and works all the same.
+        message = f"The accounts that detect and repair an empty start were not made: {error}"
+        ctx.event("AccountsNotMade", message, action="None", warning=True)
+        return False
+    return True
