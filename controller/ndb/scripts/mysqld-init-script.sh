@@ -104,15 +104,22 @@ wait_for_engine() {
 }
 
 # Accounts with all rights are stored in the cluster, so another server may have made them already.
+# The operator's local account must outlast an empty start, so it gets the static rights and not NDB_STORED_USER.
 create_accounts() {
-  local cluster=${HOSTNAME%-mysqld-*} operator data_nodes password
+  local cluster=${HOSTNAME%-mysqld-*} operator local_operator static_rights data_nodes password
   operator="'ndb-operator-user'@$(quoted "$NDB_OPERATOR_HOST")"
+  local_operator="'ndb-operator-local'@$(quoted "$NDB_OPERATOR_HOST")"
+  static_rights=$(as_root --execute="
+    SELECT GROUP_CONCAT(PRIVILEGE_TYPE) FROM information_schema.USER_PRIVILEGES
+    WHERE GRANTEE = '''root''@''localhost''' AND LOCATE('_', PRIVILEGE_TYPE) = 0")
   data_nodes="'ndb-operator-user'@$(quoted "$cluster-ndbmtd-%.$cluster-ndbmtd.$NDB_POD_NAMESPACE.svc.%")"
   password=$(quoted "$NDB_OPERATOR_PASSWORD")
   printf '%s;\n' \
     "SET SESSION sql_mode = ''" \
     "CREATE USER IF NOT EXISTS $operator IDENTIFIED BY $password" \
     "GRANT ALL ON *.* TO $operator WITH GRANT OPTION" \
+    "CREATE USER IF NOT EXISTS $local_operator IDENTIFIED BY $password" \
+    "GRANT $static_rights, SYSTEM_USER ON *.* TO $local_operator WITH GRANT OPTION" \
     "CREATE USER IF NOT EXISTS $data_nodes IDENTIFIED BY $password" \
     "GRANT SELECT ON ndbinfo.* TO $data_nodes" \
     "CREATE USER IF NOT EXISTS 'healthchecker'@'localhost' IDENTIFIED BY 'healthcheckpass'" \

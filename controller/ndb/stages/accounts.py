@@ -48,13 +48,15 @@ def check_accounts(ctx: NdbContext) -> StageResult:
     if last and last.pods == pods and ctx.monotonic() < last.valid_until:
         return Continue()
     answers, refusal = _ask_each(ctx, servers)
-    is_repaired = _repair(ctx, answers) if answers else True
+    if answers:
+        _repair(ctx, answers)
+    # An account that was just made again on one server reaches the others through NDB.
     if refusal and all(each.user == OPERATOR_USER for each in answers.values()):
         return Retry("SqlLoginRefused", refusal, at_least=_RETRY_SECONDS)
     if len(answers) < len(servers):
         ctx.wake_after(waiting.poll(ctx, "", f"the accounts of {pods}").seconds)
     else:
-        seconds = _CHECK_SECONDS if is_repaired else _RETRY_SECONDS
+        seconds = _CHECK_SECONDS if ctx.plan.marked else _RETRY_SECONDS
         ctx.remember(_LAST_CHECK, _Check(pods, ctx.monotonic() + seconds))
     return Continue()
 
@@ -81,7 +83,7 @@ def _ask(ctx: NdbContext, pod: Pod) -> _Answer:
 
     try:
         return ask_as(OPERATOR_USER)
-    # It fails where an earlier repair was cut off between making the account and granting its rights.
+    # A statement fails where an earlier repair was cut off between making the account and granting its rights.
     except (SqlDenied, SqlFailed) as error:
         try:
             return ask_as(LOCAL_USER)
@@ -89,8 +91,7 @@ def _ask(ctx: NdbContext, pod: Pod) -> _Answer:
             raise error from None
 
 
-def _repair(ctx: NdbContext, answers: dict[str, _Answer]) -> bool:
-    """Returns whether every server that answered now has the operator's accounts."""
+def _repair(ctx: NdbContext, answers: dict[str, _Answer]) -> None:
     if ctx.plan.marked and not any(each.accounts.has_marker for each in answers.values()):
         # Stored before the marker is made again, which removes the evidence.
         save_plan(ctx, ctx.plan.but(marked=False, started_empty_at=f"{ctx.now():%Y-%m-%dT%H:%M:%SZ}"))
@@ -100,10 +101,10 @@ def _repair(ctx: NdbContext, answers: dict[str, _Answer]) -> bool:
     if any(complete) and not ctx.plan.marked:
         save_plan(ctx, ctx.plan.but(marked=True))
     credentials.restore_root(ctx, {host for each in answers.values() for host in each.accounts.root_hosts})
-    return all(complete)
 
 
 def _complete_own_accounts(ctx: NdbContext, pod: Pod, answer: _Answer) -> bool:
+    """Returns whether the server now has all three."""
     if answer.user == OPERATOR_USER and answer.accounts.has_marker and answer.accounts.has_local_user:
         return True
     try:

@@ -86,18 +86,18 @@ def reconcile_root_account(ctx: NdbContext) -> StageResult:
 def restore_root(ctx: NdbContext, hosts: Collection[str]) -> None:
     """Makes root again if it was made once, and the servers now have it only at other `hosts`."""
     stateful_set = ctx.nodes(NodeType.SQL).stateful_set
-    applied = stateful_set.object.annotations.get(ROOT_HOST) if stateful_set else None
-    if stateful_set is None or applied is None or applied.lower() in hosts:
+    if stateful_set is None or not ctx.was_up:
         return
-    host = ctx.plan.spec.mysql_node.root_host or "%"
-    # Forgotten first, so that `reconcile_root_account` finishes this if it is cut off.
-    annotate(ctx, stateful_set.object, {ROOT_HOST: None})
+    applied = stateful_set.object.annotations.get(ROOT_HOST)
     secret = pod_template.root_secret(ctx.names, ctx.plan)
-    # It may have been moved by a sync that was cut off, and then it was never lost.
-    if host.lower() not in hosts and (
-        password := ctx.copies.get(APPLIED_ROOT) or ctx.secret(secret, PASSWORD_KEY)
-    ):
-        _move_root(ctx, host, password)
+    password = ctx.copies.get(APPLIED_ROOT) or ctx.secret(secret, PASSWORD_KEY)
+    if not password or (applied and applied.lower() in hosts):
+        return
+    # Forgotten first, so that an account that is cut off before it has its rights still gets them.
+    annotate(ctx, stateful_set.object, {ROOT_HOST: None})
+    host = ctx.plan.spec.mysql_node.root_host or "%"
+    _move_root(ctx, host, password)
+    if applied and host.lower() not in hosts:
         ctx.event("RootRestored", f"Root at {host!r} was gone, and has been made again")
 
 

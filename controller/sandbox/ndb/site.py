@@ -43,6 +43,7 @@ class FirstStart:
     pod: str
     root_password: str = field(repr=False)
     operator: Account
+    local_operator: Account | None  # not stored in NDB; older scripts make none
     scripts: dict[str, str]  # by file name, in the order that they run
 
 

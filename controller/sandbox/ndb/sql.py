@@ -55,7 +55,9 @@ class SqlServers:
                 root = f"root{self.suffix}", "localhost"
                 session.execute("CREATE USER IF NOT EXISTS %s@%s", root)
                 session.execute("ALTER USER %s@%s IDENTIFIED BY %s", (*root, first_start.root_password))
-                self._admit(session, first_start.operator)
+                self._admit(session, first_start.operator, stored=True)
+                if first_start.local_operator:
+                    self._admit(session, first_start.local_operator, stored=False)
             for name, script in first_start.scripts.items():
                 self._run_script(name, script, lambda: len(database.groups))
 
@@ -108,7 +110,7 @@ class SqlServers:
                 self.mysql.stop(keep_data=False)
         self.database = database
 
-    def _admit(self, session: Cursor, account: Account) -> None:
+    def _admit(self, session: Cursor, account: Account, *, stored: bool) -> None:
         hosts = [account.host]
         # The server resolves no names, so an account that reverse DNS would match gets a twin by address.
         if account.host != "%" and fnmatchcase(self._site.client_name, account.host.replace("%", "*")):
@@ -117,6 +119,8 @@ class SqlServers:
             name = account.user + self.suffix, host
             session.execute("CREATE USER IF NOT EXISTS %s@%s IDENTIFIED BY %s", (*name, account.password))
             session.execute("GRANT ALL ON *.* TO %s@%s WITH GRANT OPTION", name)
+            if not stored:
+                session.execute(f"REVOKE {engine.STORED_USER} ON *.* FROM %s@%s", name)
 
     def _run_script(self, name: str, script: str, data_nodes: Callable[[], int]) -> None:
         try:

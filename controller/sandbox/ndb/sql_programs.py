@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Generator
 from concurrent.futures import Future
 from contextlib import ExitStack
+from dataclasses import replace
 
 from controller.sandbox.ndb.launch import (
     Command,
@@ -18,6 +19,7 @@ from controller.sandbox.ndb.state import Exit
 from controller.sandbox.workload import Container
 
 _INIT_SCRIPTS = "/docker-entrypoint-initdb.d"
+_LOCAL_OPERATOR = "ndb-operator-local"
 _INIT_COMPLETE = f"{DATA_DIRECTORY}/mysql-init-complete"
 
 
@@ -33,11 +35,14 @@ def sql_init_script(run: Run, command: Command) -> Steps:
     if not env["MYSQL_ROOT_PASSWORD"]:
         return Exit(1, "The root password is empty.")
     operator = Account("ndb-operator-user", env["NDB_OPERATOR_HOST"], env["NDB_OPERATOR_PASSWORD"])
+    is_in_script = _LOCAL_OPERATOR in (text(container, command.words[0]) or "")
+    local_operator = replace(operator, user=_LOCAL_OPERATOR) if is_in_script else None
     paths = [path for path in container.files.under(_INIT_SCRIPTS) if path.endswith(".sql")]
     scripts = {posixpath.basename(path): text(container, path) or "" for path in paths}
     yield from _await(
         run.backend.initialise(
-            run.site, FirstStart(container.pod_name, env["MYSQL_ROOT_PASSWORD"], operator, scripts)
+            run.site,
+            FirstStart(container.pod_name, env["MYSQL_ROOT_PASSWORD"], operator, local_operator, scripts),
         )
     )
     run.site.scripts_run += [(container.pod_name, name) for name in scripts]

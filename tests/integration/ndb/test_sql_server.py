@@ -61,10 +61,21 @@ def test_the_accounts_have_their_passwords_and_the_log_has_none(pod):
         ("root", "localhost"),
         ("healthchecker", "localhost"),
         ("ndb-operator-user", "%"),
+        ("ndb-operator-local", "%"),
         ("ndb-operator-user", "my-db-ndbmtd-%.my-db-ndbmtd.shop.svc.%"),
     }
     assert pod.query("SELECT HOUR(CONVERT_TZ('2020-01-01', 'UTC', 'Asia/Tokyo'))") == [(9,)]
     assert "é€" not in pod.log + pod.failed[1]
+
+
+def test_the_local_account_can_grant_all_rights_though_it_has_only_some(pod):
+    def count(user):
+        return pod.query(f"SELECT COUNT(*) FROM mysql.global_grants WHERE user = '{user}'")[0][0]
+
+    pod.query("CREATE USER another", "ndb-operator-local")
+    pod.query("GRANT ALL ON *.* TO another WITH GRANT OPTION", "ndb-operator-local")
+    assert count("another") == count("ndb-operator-user") > count("ndb-operator-local") == 1
+    pod.query("DROP USER another")
 
 
 def test_the_health_check_waits_for_the_engine(pod):

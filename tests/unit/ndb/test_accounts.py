@@ -98,6 +98,21 @@ def test_root_comes_back_while_a_rollout_is_stuck():
     assert "started empty" in world.condition("Healthy")["message"]
 
 
+def test_a_server_that_the_operator_has_never_seen_lets_it_in_after_an_empty_start():
+    world = running(mysqlNode={"nodeCount": 1})
+    accounts = dict(world.accounts)
+    world.operators.clear()
+    world.evict("mysqld-0")
+    world.run_for(60)
+    delete_data_pods(world)
+    world.run_for(90)
+
+    world.add_operator()
+    world.run_for(10)
+
+    assert (world.accounts, health(world)) == (accounts, ("False", "StartedEmpty"))
+
+
 def test_a_cluster_that_was_taken_over_is_not_locked_out_either():
     world = World.made_by_upstream("minimal")
     world.settle()
@@ -162,10 +177,9 @@ def test_a_root_account_that_was_dropped_comes_back_and_is_no_empty_start():
 
 
 def test_a_read_only_server_gets_a_warning_and_holds_nothing_up():
-    world = World()
-    world.backend.read_only.add("db-mysqld-1")
-    world.apply(ndb_cluster(mysqlNode={"nodeCount": 2}))
-    world.settle()
+    world = World.made_by_upstream("minimal")
+    world.backend.read_only.add(f"{world.name}-mysqld-0")
+    world.run_for(10)
 
     assert world.up_to_date
     assert {each.reason for each in world.events if each.warning} == {"AccountsNotMade"}

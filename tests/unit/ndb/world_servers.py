@@ -63,7 +63,10 @@ class Backend:
         self.accounts(site)["root", "localhost"] = first_start.root_password
         operator = first_start.operator
         self.accounts(site).setdefault((operator.user, operator.host), operator.password)
-        self.local_accounts[site, first_start.pod] = {}
+        local = first_start.local_operator
+        self.local_accounts[site, first_start.pod] = (
+            {(local.user, local.host): local.password} if local else {}
+        )
         database = site.cluster.database
         for name, script in first_start.scripts.items():
             if "bogus" in script:
