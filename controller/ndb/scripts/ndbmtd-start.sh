@@ -32,8 +32,7 @@ key_is_usable() {
 # A preStop hook would not do: it is killed as the node exits, and each stop would be reported as failed.
 stop() {
   /bin/bash /var/lib/ndb/scripts/ndbmtd-stop.sh || true
-  kill -TERM "$1"
-  pause 5
+  # SIGTERM would be no gentler, and a node that hangs ignores it.
   kill -KILL "$1"
 }
 

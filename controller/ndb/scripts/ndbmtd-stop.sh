@@ -40,39 +40,25 @@ connected_addresses() {
   done < <(awk 1 /proc/net/tcp*)
 }
 
-# Sets `state` to this node's, `server` to one that says so, and `arbitrators` to all that see it started.
+# Sets `state` to this node's and `server` to one that says so, counts the servers that see it started, and
+# notes a node that is starting.
 look() {
   local answers from node seen
   answers=$(survey $(management_servers))
   [[ -n $answers ]] || answers=$(survey $(connected_addresses))
-  state=unknown
-  declare -A arbitrating=()
+  state=unknown arbitrators=0 starting=
   while read -r from node seen; do
+    [[ $seen != starting ]] || starting=$node
     [[ $node == "$id" ]] || continue
-    [[ $seen != started ]] || arbitrating[$from]=1
+    [[ $seen != started ]] || arbitrators=$((arbitrators + 1))
     if [[ $state == unknown || $state == down ]]; then state=$seen server=$from; fi
   done < <(echo "$answers")
-  arbitrators=${#arbitrating[@]}
 }
 
-stop_the_cluster() {
-  say "no other node has its data, so the cluster is shut down, with every commit on disk"
-  ask "$server" "all stop" "$stop_seconds"
-}
-
-stop_this_node() {
-  local answer
-  answer=$(ask "$server" "$id stop" "$stop_seconds")
-  # ndb_mgm prints NDB's error code as "*  5028: ...".
-  if [[ $answer =~ \*\ +5028: ]]; then
-    stop_the_cluster
-  elif [[ ! $answer =~ \*\ +5063: ]]; then
-    say "$answer"
-  elif ((SECONDS < patience_seconds)); then
-    say "waiting for another node to finish starting"
-  elif [[ $(ask "$server" "$id stop -f" "$stop_seconds") =~ \*\ +5028: ]]; then
-    stop_the_cluster
-  fi
+stop_node() {
+  say "handing its work over"
+  # With -f, the last node of a group shuts the whole cluster down, which puts every commit on disk.
+  ask "$server" "$id stop -f" "$stop_seconds"
 }
 
 steady_since=0 last_contact=0 arbitrators=0
@@ -92,7 +78,11 @@ while ((SECONDS < patience_seconds + stop_seconds)); do
       say "waiting for a management server that has contact with it"
       ;;
     started)
-      ((SECONDS - steady_since <= arbitrator_seconds)) || stop_this_node
+      if [[ -n $starting ]] && ((SECONDS < patience_seconds)); then
+        say "waiting for node $starting, whose start would fail"
+      elif ((SECONDS - steady_since > arbitrator_seconds)); then
+        stop_node
+      fi
       ;;
   esac
   pause 0.5

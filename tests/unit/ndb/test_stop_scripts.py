@@ -6,8 +6,7 @@ from tests.unit.ndb.scripted_servers import FIRST, SECOND, ScriptedServers
 from tests.unit.ndb.shell import ScriptPod
 
 BOTH_UP, ALONE, STOPPED = {3: "started", 4: "started"}, {3: "started", 4: None}, {3: None, 4: None}
-LAST_OF_GROUP = "Shutdown failed.\n*  5028: Node shutdown would cause system crash"
-ANOTHER_IS_STARTING = "Shutdown failed.\n*  5063: Operation not allowed while nodes are starting or stopping"
+STOP = "3 stop -f"
 
 
 @pytest.fixture
@@ -26,47 +25,43 @@ def servers(pod):
     return ScriptedServers(pod)
 
 
-def stops_when_told(pod, command):
-    """The first server shows node 3 as down once it has been given the command."""
+def stops_when_told(pod):
+    """Once a server has been told to stop the node, the script finds nothing more to wait for."""
     body = (pod.root / "bin/ndb_mgm").read_text().split("\n", 1)[1]
     pod.program(
-        "ndb_mgm", f'[[ $4 != "{command}" ]] || rm -f "$ROOT"/answers/*show/* "$ROOT"/var/*/*/run/st*\n{body}'
+        "ndb_mgm", f'[[ $4 != "{STOP}" ]] || rm -f "$ROOT"/answers/*show/* "$ROOT"/var/*/*/run/st*\n{body}'
     )
 
 
 def test_a_started_node_is_stopped_through_a_management_server(pod, servers):
     servers.see(FIRST, BOTH_UP)
-    stops_when_told(pod, "3 stop")
+    stops_when_told(pod)
     assert pod.run("ndbmtd-stop.sh")[0] == 0
-    assert servers.orders() == [f"{FIRST} 3 stop"]
+    assert servers.orders() == [f"{FIRST} {STOP}"]
 
 
 def test_the_stop_waits_until_a_server_has_seen_the_node_for_long_enough_to_arbitrate(pod, servers):
     servers.answer(FIRST, "show", *["Unable to connect"] * 20)
     servers.see(SECOND, *[STOPPED] * 5, BOTH_UP)
-    stops_when_told(pod, "3 stop")
+    stops_when_told(pod)
     pod.run("ndbmtd-stop.sh")
     asked = servers.asked()
-    assert asked[: asked.index(f"{SECOND} 3 stop")].count(f"{SECOND} show") >= 5 + 2
+    assert asked[: asked.index(f"{SECOND} {STOP}")].count(f"{SECOND} show") >= 5 + 2
 
 
-def test_the_last_node_of_a_group_shuts_the_cluster_down(pod, servers):
-    servers.see(FIRST, ALONE)
-    servers.answer(FIRST, "3 stop", LAST_OF_GROUP)
-    stops_when_told(pod, "all stop")
-    pod.run("ndbmtd-stop.sh")
-    assert servers.orders() == [f"{FIRST} 3 stop", f"{FIRST} all stop"]
-
-
-def test_a_starting_node_is_waited_for_until_only_the_time_for_a_shutdown_is_left(pod, servers):
-    servers.see(FIRST, {3: "started", 4: "starting"})
-    servers.answer(FIRST, "3 stop", ANOTHER_IS_STARTING)
-    servers.answer(FIRST, "3 stop -f", LAST_OF_GROUP)
-    stops_when_told(pod, "all stop")
+def test_a_node_that_is_starting_is_waited_for(pod, servers):
+    servers.see(FIRST, *[{3: "started", 4: "starting"}] * 10, BOTH_UP)
+    stops_when_told(pod)
     _, output = pod.run("ndbmtd-stop.sh")
-    assert servers.orders().count(f"{FIRST} 3 stop") > 10
-    assert servers.orders()[-2:] == [f"{FIRST} 3 stop -f", f"{FIRST} all stop"]
-    assert output.count("waiting for another node to finish starting") == 1
+    assert servers.asked().index(f"{FIRST} {STOP}") > 2 * 10
+    assert output.count("waiting for node 4") == 1
+
+
+def test_a_start_that_never_ends_still_leaves_the_time_for_a_shutdown(pod, servers):
+    servers.see(FIRST, {3: "started", 4: "starting"})
+    stops_when_told(pod)
+    pod.run("ndbmtd-stop.sh")
+    assert servers.orders() == [f"{FIRST} {STOP}"]
 
 
 @pytest.mark.parametrize("state", ["starting", "no nodegroup", None])
@@ -94,23 +89,23 @@ def test_servers_whose_names_are_gone_are_found_by_the_nodes_connections(pod, se
     connections = [f"0: 0100007F:9999 {remote}:04A2 01 0", "1: 0100007F:9999 0600F40A:0CEA 01 0"]
     pod.write(f"proc/net/{file}", "\n".join(["sl local_address rem_address st tx_queue", *connections]))
     servers.see(server, BOTH_UP)
-    stops_when_told(pod, "3 stop")
+    stops_when_told(pod)
     pod.run("ndbmtd-stop.sh")
-    assert servers.orders() == [f"{server} 3 stop"]
+    assert servers.orders() == [f"{server} {STOP}"]
 
 
-def test_sigterm_reaches_the_node_only_after_the_orderly_stop_was_asked_for(pod, servers):
-    servers.see(FIRST, BOTH_UP)
-    stops_when_told(pod, "3 stop")
-    node = (
-        """trap 'echo signalled >>"$ROOT/asked"; exit 7' TERM; : >"$ROOT/var/lib/ndb/run/started"; echo up"""
+@pytest.mark.parametrize(("state", "orders", "code"), [("started", [f"{FIRST} {STOP}"], 0), (None, [], 137)])
+def test_sigterm_becomes_an_orderly_stop_or_else_a_kill(pod, servers, state, orders, code):
+    servers.see(FIRST, {3: state, 4: "started"})
+    node = """trap 'exit 7' TERM; : >"$ROOT/var/lib/ndb/run/started"; echo up"""
+    pod.program(
+        "ndbmtd", f'{node}\nuntil [[ $(<"$ROOT/asked") == *stop* ]]; do read -rt 0.1 <> <(:) || :; done'
     )
-    pod.program("ndbmtd", f"{node}\nwhile true; do read -rt 0.1 <> <(:); done")
     with pod.start("ndbmtd-start.sh", "ndbmtd") as process:
         assert process.stdout.readline() == "up\n"
         process.terminate()
-        assert process.wait() == 7
-    assert servers.orders() == [f"{FIRST} 3 stop", "signalled"]
+        assert process.wait() == code
+    assert servers.orders()[:1] == orders
 
 
 def test_a_management_server_stays_until_the_stopping_data_nodes_are_down(pod, servers):
