@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint e2e acceptance bench sweep soak fuzz manifests clean
+.PHONY: demo test lint e2e e2e-ndb e2e-ndb-long acceptance bench sweep soak fuzz manifests clean
 
 demo: .venv/installed
 	$(BIN)/kubestage demo
@@ -18,7 +18,14 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 e2e: .venv/installed
-	$(BIN)/pytest -qx tests/e2e --numprocesses=3 --dist=loadfile --timeout=900
+	$(BIN)/pytest -qx tests/e2e --ignore=tests/e2e/ndb --numprocesses=2 --dist=loadfile --timeout=900
+
+# One cluster at a time. ARCHIVE is an image from `docker save`, which takes the place of the built one.
+e2e-ndb: CASES = tests/e2e/ndb --ignore=tests/e2e/ndb/long
+e2e-ndb-long: CASES = tests/e2e/ndb/long
+e2e-ndb e2e-ndb-long: .venv/installed
+	$(if $(ARCHIVE),,$(BIN)/python -m tests.e2e.images.ndb_programs)
+	$(BIN)/pytest -vs $(CASES) --timeout=1800 $(if $(ARCHIVE),--ndb-archive='$(ARCHIVE)') $(ARGS)
 
 acceptance: .venv/installed
 	$(BIN)/pytest -v tests/e2e/acceptance.py --timeout=3600 $(if $(IMAGE),--ndb-image='$(IMAGE)') $(ARGS)

@@ -7,8 +7,8 @@ import pytest
 
 from controller.sandbox.servers import kubernetes_prefix
 from tests.e2e.cluster import ApiFailure, Cluster
-from tests.e2e.ndb.cases import NdbCases, Settings
-from tests.e2e.ndb.database import SQL_PODS
+from tests.e2e.ndb.cases import NdbCases
+from tests.e2e.ndb.database import Settings
 from tests.e2e.ndb.outside import operator_outside
 from tests.e2e.shell import CommandFailed
 
@@ -16,7 +16,7 @@ from tests.e2e.shell import CommandFailed
 @pytest.fixture(scope="module")
 def settings(request):
     options = request.config.option
-    return Settings(options.ndb_image, False, options.storage_class, patience=1800)
+    return Settings(options.ndb_image, options.storage_class, patience=1800)
 
 
 @pytest.fixture(scope="module")
@@ -61,8 +61,4 @@ def installed_operator_log(cluster):
 
 
 class TestAcceptance(NdbCases):
-    def test_the_image_has_the_ndb_engine(self, database):
-        if not database.has_engine():
-            pytest.skip("this image has no NDB engine, so the rows were kept by one server's InnoDB")
-        query = "SELECT ENGINE FROM information_schema.TABLES WHERE TABLE_SCHEMA = 'shop' AND TABLE_NAME = 'orders'"
-        assert database.sql(SQL_PODS[1], query).lower() == "ndbcluster"
+    """All the cases, and none of its own."""

@@ -18,6 +18,9 @@ NODE_VARIABLE = "KUBESTAGE_E2E_NODE"
 
 
 def pytest_addoption(parser):
+    parser.addoption(
+        "--ndb-archive", type=Path, help="a MySQL Cluster image from `docker save`, for the node"
+    )
     group = parser.getgroup("acceptance")
     group.addoption("--ndb-image", help="the MySQL Cluster image (default: that of the CRD)")
     group.addoption("--storage-class", help="for the volumes (default: the cluster's)")

@@ -4,26 +4,26 @@ import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.e2e.images import build, layers
-from tests.e2e.images.ndb import load_ndb_image
 from tests.e2e.node.components import NODE_NAME
 from tests.e2e.node.machine import check_machine, running_node
 from tests.e2e.releases import APPS_RELEASE, DATABASE_NAMESPACE, NDB_RELEASE, restricted_namespace
 
-VOLUMES = 12
+# A local volume is not used again once its claim is gone.
+VOLUMES = 60
 
 
 @contextlib.contextmanager
-def prepared_node(lifetime=3600):
+def prepared_node(lifetime=4 * 3600):
     check_machine()
     with ThreadPoolExecutor() as pool:
-        downloads = [pool.submit(layers.wheels), pool.submit(layers.mysql)]
+        wheels = pool.submit(layers.wheels)
         with running_node(lifetime) as node, node.connect() as cluster:
-            steps = (build.build_operator, build.load_busybox_images, load_ndb_image)
+            steps = (build.build_operator, build.load_busybox_images)
             images = [pool.submit(step, node) for step in steps]
             add_volumes(node, cluster)
             for name in (DATABASE_NAMESPACE, NDB_RELEASE.namespace, APPS_RELEASE.namespace):
                 cluster.create("namespaces", restricted_namespace(name))
-            for task in (*downloads, *images):
+            for task in (wheels, *images):
                 task.result()
             NDB_RELEASE.install(node)
             APPS_RELEASE.install(node)

@@ -1,8 +1,7 @@
 """Builds the images that the cases run, and loads them into the node."""
 
 import shutil
-import tempfile
-from pathlib import Path
+import uuid
 
 from tests.e2e.images import layers
 from tests.e2e.images.oci import Layer, write_image
@@ -17,7 +16,10 @@ WEB_SERVER = "trap 'sleep 2; exit 0' TERM; sleep 2; httpd -f -p 8080 -h /www & w
 
 
 def scratch(node):
-    return Path(tempfile.mkdtemp(prefix="image-", dir=node.state))
+    # buildah makes an image's name of its path, and mkdtemp's underscores can make that name invalid.
+    folder = node.state / f"image-{uuid.uuid4().hex}"
+    folder.mkdir()
+    return folder
 
 
 def load(node, name, contents, **config):
@@ -57,7 +59,11 @@ def build_operator(node):
         *(f"--build-arg=BASE={base_id}", f"--tag={OPERATOR}"),
         *(f"--file={layers.REPOSITORY}/deploy/Dockerfile", layers.REPOSITORY),
     )
-    archive = folder / "operator.tar"
-    node.run("buildah", "push", "--quiet", OPERATOR, f"docker-archive:{archive}:{OPERATOR}")
+    import_from_buildah(node, OPERATOR, OPERATOR)
+
+
+def import_from_buildah(node, image, name):
+    archive = scratch(node) / "image.tar"
+    node.run("buildah", "push", "--quiet", image, f"docker-archive:{archive}:{name}")
     node.run("ctr", "--namespace=k8s.io", "images", "import", archive)
-    shutil.rmtree(folder)
+    archive.unlink()

@@ -16,15 +16,12 @@ from tests.e2e.shell import run
 REPOSITORY = Path(__file__).resolve().parents[3]
 BASE_PACKAGES = (
     *("base-files", "bash", "dash", "coreutils", "grep", "sed", "mawk", "findutils", "libc-bin", "tzdata"),
-    *("python3", "python3-venv", "python3-pip", "busybox-static"),
+    *("python3", "python3-venv", "python3-pip", "busybox-static", "libstdc++6"),
 )
 MYSQL = Bundle(
     "e2e-mysql", "MySQL's server and clients", ("mysql-server 9.*", "mysql-client 9.*"), ("mysqld", "mysql")
 )
 MYSQL_PROGRAMS = ("mysqld", "mysql", "mysqladmin", "mysql_tzinfo_to_sql")
-# The one change to mysqld: a thread's state gets the name by which the NDB engine shows that it is ready.
-IDLE_APPLIER = b"Replica has read all relay log; waiting for more updates\0"
-IDLE_ENGINE = b"Waiting for event from ndbcluster"
 
 
 def base():
@@ -81,7 +78,7 @@ def wheels():
 
 def mysql():
     """The real server and clients, under /opt/mysql."""
-    inputs = (MYSQL, MYSQL_PROGRAMS, IDLE_APPLIER, IDLE_ENGINE, inspect.getsource(_fill_mysql))
+    inputs = (MYSQL, MYSQL_PROGRAMS, inspect.getsource(_fill_mysql))
     return Layer(cached("mysql", inputs, _fill_mysql) / "layer.tar")
 
 
@@ -103,10 +100,5 @@ def _fill_mysql(folder):
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(prefix / name, target / name)
     shutil.copytree(prefix / "share/mysql", target / "share/mysql")
-    server = (target / "bin/mysqld").read_bytes()
-    assert IDLE_APPLIER in server, "this MySQL has another name for the state of an idle applier"
-    (target / "bin/mysqld").write_bytes(
-        server.replace(IDLE_APPLIER, IDLE_ENGINE.ljust(len(IDLE_APPLIER), b"\0"))
-    )
     Layer.pack(folder / "root", folder / "layer.tar", "--mode=a+rX")
     shutil.rmtree(folder / "root")

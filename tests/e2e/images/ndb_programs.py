@@ -8,6 +8,7 @@ from collections import deque
 
 from tests.e2e import debian
 from tests.e2e.cache import cached
+from tests.e2e.node.machine import NodeError, check_machine
 from tests.e2e.shell import CommandFailed, run
 
 SOURCE_PACKAGE = "mysql-9.7"
@@ -71,3 +72,11 @@ def _compile(argv):
 
 def _report(text):
     print(f"NDB: {text}", file=sys.stderr, flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        check_machine()
+        programs()
+    except (NodeError, CommandFailed) as error:
+        sys.exit(str(error))

@@ -1,61 +1,35 @@
 """What an NdbCluster must do in real pods, wherever its operator runs and whatever its image.
 
 A file that subclasses `NdbCases` supplies the fixtures `namespace` (a Cluster), `operator_log` (a function)
-and `settings`. The cases share one cluster and run in order.
+and `settings`. The cases share one cluster and run in order; those with `rows` in their names also run alone.
 """
 
-import contextlib
-import hashlib
 import json
-from dataclasses import dataclass
 
 import pytest
 
 from tests.e2e.cluster import eventually
-from tests.e2e.history import PodHistory, serving
-from tests.e2e.ndb.clerk import Clerk
+from tests.e2e.ndb.clients import Clients
 from tests.e2e.ndb.database import (
     DATA_PODS,
-    FIRST_KEY,
     MANAGEMENT_PODS,
     NAME,
     ROOT_PASSWORD,
     SECOND_KEY,
-    SELECTOR,
     SQL_PODS,
-    Database,
     my_cnf,
+    running_database,
 )
-from tests.e2e.shell import CommandFailed
+
+ALL_PODS = MANAGEMENT_PODS + DATA_PODS + SQL_PODS
 
 
-@dataclass(frozen=True)
-class Settings:
-    image: str | None
-    encrypted_at_first: bool
-    storage_class: str | None = None
-    patience: float = 420
-
-
-# Named here so that the report of a failure can show them.
-@pytest.mark.usefixtures("namespace", "operator_log")
 class NdbCases:
     @pytest.fixture(scope="class")
     @staticmethod
     def database(namespace, operator_log, settings):
-        with PodHistory(namespace, SELECTOR) as history:
-            database = Database(namespace, history, settings.patience)
-            key = FIRST_KEY if settings.encrypted_at_first else None
-            database.create(image=settings.image, storage_class=settings.storage_class, key=key)
-            database.wait_until_up_to_date()
+        with running_database(namespace, settings) as database:
             yield database
-
-    @pytest.fixture(scope="class")
-    @staticmethod
-    def clerk(database):
-        clerk = Clerk(database)
-        clerk.start()
-        return clerk
 
     @pytest.fixture
     def disturb(self):
@@ -66,8 +40,7 @@ class NdbCases:
         status = database.wait_until_up_to_date()
         counts = [status[f"ready{nodes}"] for nodes in ("ManagementNodes", "DataNodes", "MySQLServers")]
         assert counts == ["Ready:2/2"] * 3
-        assert sorted(database.history.created_since(0)) == sorted(MANAGEMENT_PODS + DATA_PODS + SQL_PODS)
-        assert all(map(serving, database.pods()))
+        assert sorted(database.history.created_since(0)) == sorted(ALL_PODS)
         assert database.restarted_containers() == []
         assert not any("--initial" in database.arguments(pod) for pod in DATA_PODS)
 
@@ -81,62 +54,91 @@ class NdbCases:
             assert database.sql(pod, query).splitlines() == ["160\t1", "2024-07-01 14:00:00", "clerk"]
 
     def test_root_logs_in_over_the_network_with_the_password_of_its_secret(self, database):
-        def account_on(pod):
-            try:
-                return database.sql(pod, "SELECT CURRENT_USER()", host="$NDB_POD_IP")
-            except CommandFailed as refusal:
-                return str(refusal)
+        for pod in SQL_PODS:
+            assert database.sql(pod, "SELECT CURRENT_USER()", host="$NDB_POD_IP") == "root@%"
 
-        # The operator makes the account on one server, and it is the engine that shares it with the others.
-        enough = all if database.has_engine() else any
-        accounts = [account_on(pod) for pod in SQL_PODS]
-        assert enough(account == "root@%" for account in accounts), accounts
+    def test_a_new_cluster_shows_the_same_rows_on_every_server(self, database):
+        with Clients(database) as clients:
+            clients.wait_for_more(1000)
+        assert clients.failures == []
+        database.assert_no_row_is_lost()
 
-    def test_a_change_restarts_each_pod_once_in_order_and_keeps_the_rows(self, database, clerk, disturb):
-        files = None if clerk.engine else database.stand_in_files()
-        mark = database.change(
-            {"dataNode": {"config": {"DataMemory": "120M"}}, "mysqlNode": {"myCnf": my_cnf(170)}}
-        )
-        eventually(
-            lambda: DATA_PODS[0] in database.history.created_since(mark),
-            "the rollout reaches the data nodes",
-            database.patience,
-        )
-        disturb()
-        database.wait_until_up_to_date()
+    def test_a_change_restarts_each_pod_once_in_order_and_keeps_the_rows(self, database, disturb):
+        with Clients(database) as clients:
+            mark = database.change(
+                {"dataNode": {"config": {"DataMemory": "120M"}}, "mysqlNode": {"myCnf": my_cnf(170)}}
+            )
+            database.wait_until_replaced(MANAGEMENT_PODS, mark)
+            before = clients.written()
+            database.wait_until_replaced(DATA_PODS[:1], mark)
+            disturb()
+            database.wait_until_replaced(DATA_PODS, mark)
+            while_data_nodes_restarted = clients.written() - before
+            database.wait_until_up_to_date()
 
+        print(f"{while_data_nodes_restarted} writes were made while the data nodes restarted")
+        database.assert_stopped_in_order(DATA_PODS, mark)
+        clients.assert_only_ndb_aborted_writes(restarts=2)
+        assert while_data_nodes_restarted >= 10_000
         assert database.history.created_since(mark) == MANAGEMENT_PODS[::-1] + DATA_PODS + SQL_PODS[::-1]
         for pods in (MANAGEMENT_PODS, DATA_PODS, SQL_PODS):
             assert len(database.history.most_down_since(mark, pods)) == 1
         assert database.restarted_containers() == []
         assert [database.sql(pod, "SELECT @@max_connections") for pod in SQL_PODS] == ["170", "170"]
-        if clerk.engine:
-            query = (
-                "SELECT config_value FROM ndbinfo.config_values JOIN ndbinfo.config_params "
-                "ON config_param = param_number WHERE param_name = 'DataMemory'"
-            )
-            assert database.sql(SQL_PODS[0], query).split() == [str(120 << 20)] * 2
-        else:
-            assert database.stand_in_files() == [{**old, "DataMemory": 120 << 20} for old in files]
-        clerk.assert_no_row_is_lost()
+        query = (
+            "SELECT config_value FROM ndbinfo.config_values JOIN ndbinfo.config_params "
+            "ON config_param = param_number WHERE param_name = 'DataMemory'"
+        )
+        assert database.sql(SQL_PODS[0], query).split() == [str(120 << 20)] * 2
+        database.assert_no_row_is_lost()
 
-    def test_a_new_encryption_key_wipes_one_data_node_at_a_time(self, database, clerk, settings):
-        files = None if clerk.engine else database.stand_in_files()
-        mark = database.change({"tdeSecretName": database.add_secret("second-key", SECOND_KEY)})
+    def test_deleting_a_data_pod_with_its_arbitrator_keeps_the_rows(self, database):
+        query = "SELECT DISTINCT arbitrator FROM ndbinfo.arbitrator_validity_detail"
+        arbitrator = MANAGEMENT_PODS[int(database.sql(SQL_PODS[0], query)) - 1]
+        with Clients(database) as clients:
+            database.delete_pods([arbitrator, DATA_PODS[0]])
+        clients.assert_only_ndb_aborted_writes(restarts=1)
+        assert database.restarted_containers() == []
+        database.assert_no_row_is_lost()
+
+    def test_deleting_every_pod_at_once_keeps_the_rows(self, database):
+        with Clients(database) as clients:
+            database.delete_pods(ALL_PODS)
+            clients.wait_for_more(1000)
+        database.assert_no_row_is_lost()
+
+    def test_deleting_the_data_pods_under_running_servers_keeps_the_rows(self, database):
+        with Clients(database) as clients:
+            database.delete_pods(DATA_PODS)
+            clients.wait_for_more(1000)
+        database.assert_no_row_is_lost()
+
+    def test_a_cluster_that_is_deleted_and_made_again_keeps_the_rows(self, database):
+        spec = database.resource()["spec"]
+        mark = database.history.mark()
+        with Clients(database):
+            database.cluster.delete("ndbclusters", NAME)
+            eventually(lambda: not database.pods(), "the pods are gone", database.patience)
+        database.submit(spec)
         database.wait_until_up_to_date()
+        database.assert_stopped_in_order(DATA_PODS, mark)
+        assert database.condition("Healthy")["status"] == "True"
+        database.assert_no_row_is_lost()
 
-        # Turning encryption on changes config.ini; another key does not.
-        management = [] if settings.encrypted_at_first else MANAGEMENT_PODS[::-1]
-        assert database.history.created_since(mark) == management + DATA_PODS
+    def test_encryption_wipes_one_data_node_at_a_time(self, database):
+        with Clients(database) as clients:
+            mark = database.change({"tdeSecretName": database.add_secret("second-key", SECOND_KEY)})
+            database.wait_until_up_to_date()
+
+        database.assert_stopped_in_order(DATA_PODS, mark)
+        clients.assert_only_ndb_aborted_writes(restarts=2)
+        assert database.history.created_since(mark) == MANAGEMENT_PODS[::-1] + DATA_PODS
         assert len(database.history.most_down_since(mark, DATA_PODS)) == 1
         assert database.restarted_containers() == []
         assert all("--initial" in database.arguments(pod) for pod in DATA_PODS)
-        if not clerk.engine:
-            key = hashlib.sha256(SECOND_KEY.encode()).hexdigest()
-            assert database.stand_in_files() == [{**old, "key": key} for old in files]
-        clerk.assert_no_row_is_lost()
+        database.assert_no_row_is_lost()
 
-    def test_a_data_node_that_was_wiped_once_keeps_its_files_when_it_next_ends(self, database, clerk):
+    def test_a_data_node_that_was_wiped_once_keeps_its_files_after_a_crash(self, database):
         versions = [event["object"] for event in database.history.events]
         data_pods = [pod for pod in versions if pod["metadata"]["name"] in DATA_PODS]
         assert not any("--initial" in json.dumps(pod["spec"]) for pod in data_pods)
@@ -147,12 +149,10 @@ class NdbCases:
             return container["restartCount"] == 1 and container["ready"]
 
         assert "--initial" in database.arguments(DATA_PODS[1])
-        # The container takes the shell with it, which may or may not have exited by then.
-        with contextlib.suppress(CommandFailed):
-            database.bash(DATA_PODS[1], "kill 1")
+        database.signal(DATA_PODS[1], "KILL")
         eventually(started_again, "the data node's container has started again", database.patience)
         assert "--initial" not in database.arguments(DATA_PODS[1])
-        clerk.assert_no_row_is_lost()
+        database.assert_no_row_is_lost()
 
     def test_no_password_is_in_an_object_a_log_or_a_command_line(self, database, operator_log):
         kinds = "ndbclusters,statefulsets,controllerrevisions,configmaps,events"
@@ -163,12 +163,13 @@ class NdbCases:
             "command lines": str([database.arguments(pod) for pod in DATA_PODS + SQL_PODS]),
             "operator log": operator_log(),
         }
-        words = [password.split()[0] for password in (ROOT_PASSWORD, FIRST_KEY, SECOND_KEY)]
+        words = [password.split()[0] for password in (ROOT_PASSWORD, SECOND_KEY)]
         words.append(database.operator_password())
         assert all(NAME in text for place, text in places.items() if place != "operator log")
         assert [(place, word) for place, text in places.items() for word in words if word in text] == []
 
-    def test_scripts_call_no_program_that_the_image_lacks(self, database):
+    def test_no_script_lacked_a_program_and_no_hook_failed(self, database):
         events = json.dumps(database.cluster.list("events"), indent=1)
         lines = "".join([*database.earlier_logs, database.logs(), events]).splitlines()
         assert [line for line in lines if "command not found" in line] == []
+        assert database.events("FailedPreStopHook") == []

@@ -3,30 +3,13 @@
 import pytest
 
 from tests.e2e.cluster import eventually
-from tests.e2e.images.ndb import NDB_IMAGE
-from tests.e2e.ndb.cases import NdbCases, Settings
+from tests.e2e.ndb.cases import NdbCases
 from tests.e2e.ndb.database import NAME
-from tests.e2e.releases import DATABASE_NAMESPACE, NDB_RELEASE
+from tests.e2e.releases import NDB_RELEASE
 
 
 def uids(database):
     return {pod["metadata"]["uid"] for pod in database.pods() if "deletionTimestamp" not in pod["metadata"]}
-
-
-@pytest.fixture(scope="module")
-def settings():
-    return Settings(NDB_IMAGE, encrypted_at_first=False)
-
-
-@pytest.fixture(scope="module")
-def namespace(cluster):
-    return cluster.within(DATABASE_NAMESPACE)
-
-
-@pytest.fixture(scope="module")
-def operator_log(cluster):
-    NDB_RELEASE.ready_pods(cluster)
-    return lambda: NDB_RELEASE.log(cluster)
 
 
 class TestInCluster(NdbCases):
@@ -51,7 +34,7 @@ class TestInCluster(NdbCases):
     def test_the_charts_rights_were_enough(self, node, cluster, database):
         NDB_RELEASE.assert_never_refused(node, cluster)
 
-    def test_uninstalling_keeps_the_crd_and_the_database(self, node, cluster, database):
+    def test_uninstalling_keeps_the_crd_and_the_database(self, request, node, cluster, database):
         name = "ndbclusters.mysql.oracle.com"
         crd = cluster.get("customresourcedefinitions", name)["metadata"]
         assert crd["annotations"]["meta.helm.sh/release-namespace"] == NDB_RELEASE.namespace
@@ -59,6 +42,7 @@ class TestInCluster(NdbCases):
 
         NDB_RELEASE.helm(node, "uninstall", "kubestage")
         eventually(lambda: not cluster.within(NDB_RELEASE.namespace).list("pods"), "the operator is gone")
+        request.addfinalizer(lambda: NDB_RELEASE.install(node))
 
         assert "deletionTimestamp" not in cluster.get("customresourcedefinitions", name)["metadata"]
         assert "deletionTimestamp" not in database.cluster.get("ndbclusters", NAME)["metadata"]

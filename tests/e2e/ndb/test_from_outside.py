@@ -1,0 +1,51 @@
+"""NdbCluster under `kubestage run` on a machine that reaches only the API server. Its pods start as root."""
+
+import pytest
+
+from tests.e2e.images.build import OPERATOR
+from tests.e2e.ndb.clients import Clients
+from tests.e2e.ndb.database import DATA_PODS, FIRST_KEY, MANAGEMENT_PODS, SECOND_KEY, running_database
+from tests.e2e.ndb.outside import operator_outside
+from tests.e2e.shell import CommandFailed, run
+
+
+@pytest.fixture(scope="module")
+def namespace(cluster):
+    with cluster.own_namespace("outside-") as namespace:
+        yield namespace
+
+
+@pytest.fixture(scope="module")
+def operator_log(node, namespace):
+    with operator_outside(namespace.namespace, OPERATOR, node.on_laptop, node.state) as log:
+        yield log
+
+
+@pytest.fixture(scope="module")
+def database(namespace, operator_log, settings):
+    """Encrypted from the start, and its SQL server has neither myCnf nor a volume."""
+    server = {"nodeCount": 1, "connectionPoolSize": None, "myCnf": None, "pvcSpec": None}
+    with running_database(namespace, settings, {"mysqlNode": server}, FIRST_KEY) as database:
+        yield database
+
+
+def test_the_operator_has_no_route_to_the_pods(node, database):
+    address = database.cluster.get("pods", MANAGEMENT_PODS[0])["status"]["podIP"]
+    connect = ("bash", "-c", f": </dev/tcp/{address}/1186")
+    node.run(*connect)
+    with pytest.raises(CommandFailed, match="Network is unreachable"):
+        run(*connect, through=node.on_laptop)
+
+
+def test_another_encryption_key_wipes_one_data_node_at_a_time(database, operator_log):
+    with Clients(database) as clients:
+        mark = database.change({"tdeSecretName": database.add_secret("second-key", SECOND_KEY)})
+        database.wait_until_up_to_date()
+
+    clients.assert_only_ndb_aborted_writes(restarts=2)
+    assert database.history.created_since(mark) == DATA_PODS
+    assert len(database.history.most_down_since(mark, DATA_PODS)) == 1
+    assert all("--initial" in database.arguments(pod) for pod in DATA_PODS)
+    database.assert_no_row_is_lost()
+    logs = "".join([*database.earlier_logs, database.logs(), operator_log()])
+    assert [key for key in (FIRST_KEY, SECOND_KEY) if key.split()[0] in logs] == []
