@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
+from controller.sandbox.ndb import config_rules
 from controller.sandbox.ndb.parameters import Value, defaults, parameters
 
 DATA, MANAGEMENT, API = "ndbd", "ndb_mgmd", "api"
@@ -85,6 +86,7 @@ def parse(text: str) -> Config:
                 raise ConfigError(f"Duplicate nodeid {node_id}")
             _check_exclusions(values)
             nodes[node_id] = section, defaults(section) | values
+            _check_rules(*nodes[node_id])
     nodes = dict(sorted(nodes.items()))
     for needed in (DATA, MANAGEMENT, API):
         if not any(section == needed for section, _ in nodes.values()):
@@ -137,6 +139,14 @@ def _check_exclusions(values: Mapping[str, Value]) -> None:
     for name in _EXCLUDED_BY_TRANSACTION_MEMORY:
         if name in values and "TransactionMemory" in values:
             raise ConfigError(f"{name} cannot be set together with TransactionMemory")
+
+
+def _check_rules(section: str, values: Mapping[str, Value]) -> None:
+    if section == API:
+        return
+    rules = config_rules.of_data_node if section == DATA else config_rules.of_management_node
+    if broken := next(rules(values), None):
+        raise ConfigError(broken)
 
 
 def _assign_groups(data_nodes: list[dict[str, Value]]) -> None:

@@ -35,7 +35,8 @@ class Parameter:
         match = _INTEGER.fullmatch(text)
         if not match:
             raise ValueError(text)
-        number = int(match[1], 16 if "x" in match[1].lower() else 10) * _MULTIPLIERS[match[2]]
+        base = 16 if "x" in match[1].lower() else 8 if text.startswith("0") else 10
+        number = int(match[1], base) * _MULTIPLIERS[match[2]]
         low, high = self.accepts.split("..")
         if not int(low) <= number <= int(high):
             raise ValueError(text)
