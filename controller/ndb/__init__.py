@@ -2,6 +2,7 @@
 
 spec, validation, transitions   what is asked, and whether it can be done
 parameters, threads, memory     what a `config` means to NDB
+parameter_rules, option_rules   the values of `config` and `myCnf` that would ruin a node
 plan, planning, proposal        the stored plan, and how a spec becomes the next one
 inputs, restarts, node_groups   which pods must restart, and when they may
 start_orders                    how `--initial` is granted

@@ -20,8 +20,9 @@ MIB = 1 << 20
 
 # The pod also holds a shell, and at times an ndb_mgm for each management server.
 _SCRIPTS = 24 * MIB
-# The initializer, which has the same limit, is larger than ndb_mgmd.
-_MANAGEMENT_POD = 64 * MIB
+# It has the same limit as the node that it prepares.
+_INITIALIZER = 64 * MIB
+_MANAGEMENT_SERVER = 16 * MIB
 # An idle server, with the part of the default buffer pool that it uses.
 _SQL_SERVER = 240 * MIB
 _PERFORMANCE_SCHEMA = 256 * MIB
@@ -50,10 +51,16 @@ def limit(spec: Spec, node_type: NodeType) -> int:
 def least(spec: Spec, node_type: NodeType, kept_slots: int = 0) -> int:
     """The lowest limit that a pod can live in. `kept_slots` are the SQL slots of the cluster's plan."""
     if node_type is NodeType.MANAGEMENT:
-        return _MANAGEMENT_POD
+        return _management_node(Values("ndb_mgmd", spec.management_node.config))
     if node_type is NodeType.SQL:
         return _sql_server(spec.mysql_node.my_cnf)
     return _DataNode(spec, kept_slots).resident() + _SCRIPTS
+
+
+def _management_node(values: Values) -> int:
+    # It touches the first 4 KiB of each page of its send buffers.
+    buffers = (values.number("TotalSendBufferMemory") + values.number("ExtraSendBufferMemory")) // 8
+    return max(_INITIALIZER, _MANAGEMENT_SERVER + buffers + _SCRIPTS)
 
 
 def _sql_server(my_cnf: str) -> int:

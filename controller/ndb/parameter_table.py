@@ -1,10 +1,10 @@
-"""The configuration parameters of NDB 9.6 that users may set, grouped by the values that they take.
+"""The configuration parameters of NDB 9.7 that users may set, grouped by the values that they take.
 
 A key is `bool`, `text`, `cpus`, a list of choices or a range; a range without an end reaches to NDB's largest
 32-bit value. Each name is followed by its default, if it has one.
 """
 
-NDB_VERSION = "9.6"
+NDB_VERSION = "9.7"
 
 # Data node parameters, by the restart that a change needs.
 
@@ -66,7 +66,6 @@ ROLLING = {
     "0..32G": "ExtraSendBufferMemory=0",
     "0..16384G": "TransactionMemory=0",
     "0..65536G": "SharedGlobalMemory=128M",
-    "1..1": "ParallelBackups=1",
     "1..4": "__ndbmt_lqh_threads __ndbmt_lqh_workers",
     "1..16": "__sched_scan_priority=16",
     "1..32": "PartitionsPerNode=2",

@@ -6,13 +6,14 @@ may have any value that config.ini can hold, and are applied by an ordinary roll
 
 import difflib
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
 from controller.ndb import parameter_table as table
+from controller.ndb.names import UNCHECKED_PARAMETERS
 from controller.ndb.parameter_values import BadValue, Domain
 
 Section = Literal["ndbd", "ndb_mgmd"]
@@ -30,13 +31,6 @@ _MANAGED = {
 } | dict.fromkeys(
     ["nodeid", "hostname", "serverport", "executeoncomputer", "nodegroup", "portnumber", "datadir"],
     "is set by the operator",
-)
-_NEED_TLS = ("RequireTls", "RequireCertificate")
-_EXCLUDED_BY_TRANSACTION_MEMORY = (
-    "MaxNoOfFiredTriggers",
-    "MaxNoOfConcurrentIndexOperations",
-    "MaxNoOfLocalOperations",
-    "MaxNoOfLocalScans",
 )
 
 
@@ -105,7 +99,7 @@ def render(value: object) -> str:
 
 
 def check(section: Section, config: Config, unchecked: Collection[str] = ()) -> list[Problem]:
-    """Every reason why this configuration must not reach a management server."""
+    """What is wrong with each entry by itself. `parameter_rules` judges them together."""
     if len(config) > MAX_PARAMETERS:
         return [Problem("config", f"has {len(config)} entries; the limit is {MAX_PARAMETERS}")]
     exempt = {name.lower() for name in unchecked}
@@ -119,7 +113,7 @@ def check(section: Section, config: Config, unchecked: Collection[str] = ()) -> 
             problems.append(Problem(name, f"is given twice, also as {first}"))
         elif cause := _fault(section, name, config[name], checked=name.lower() not in exempt):
             problems.append(Problem(name, cause))
-    return problems + [each for each in _conflicts(section, config) if each.name.lower() not in exempt]
+    return problems
 
 
 def meaning(section: Section, config: Config) -> dict[str, str]:
@@ -150,6 +144,9 @@ class Values:
 
     def is_given(self, name: str) -> bool:
         return name in self._given
+
+    def is_default(self, name: str) -> bool:
+        return self.text(name) == (self._table[name.lower()].default or "")
 
     def text(self, name: str) -> str:
         """Empty if it is unset and has no default."""
@@ -217,8 +214,6 @@ def _against_table(section: Section, name: str, text: str) -> str:
         parameter.domain.check(text)
     except BadValue as error:
         return f"is {_shown(text)}, which {error}"
-    if parameter.name in _NEED_TLS and parameter.domain.canonical(text) == "true":
-        return "needs TLS between the nodes, which is not supported"
     return ""
 
 
@@ -229,15 +224,9 @@ def _unknown(section: Section, name: str) -> str:
             return f"is a {kind} parameter, not a {kinds[section]} parameter"
     cause = f"is not a {kinds[section]} parameter of NDB {table.NDB_VERSION}"
     near = difflib.get_close_matches(name.lower(), PARAMETERS[section], n=1, cutoff=0.7)
-    return f"{cause}; did you mean {PARAMETERS[section][near[0]].name}?" if near else cause
-
-
-def _conflicts(section: Section, config: Config) -> Iterator[Problem]:
-    names = {name.lower() for name in config}
-    if section == "ndbd" and "transactionmemory" in names:
-        for name in _EXCLUDED_BY_TRANSACTION_MEMORY:
-            if name.lower() in names:
-                yield Problem(name, "cannot be set together with TransactionMemory")
+    if near:
+        return f"{cause}; did you mean {PARAMETERS[section][near[0]].name}?"
+    return f"{cause} (if your version has it, name it in the annotation {UNCHECKED_PARAMETERS})"
 
 
 def _shown(text: str) -> str:

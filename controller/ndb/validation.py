@@ -1,13 +1,15 @@
 """What is wrong with a spec in any state. The CRD may be upstream's, so nothing is taken as checked."""
 
+import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import msgspec
 
 from controller.kube.quantity import QuantityError, format_quantity, parse_quantity
-from controller.ndb import memory, optionfile, parameters
-from controller.ndb.names import UNCHECKED_PARAMETERS, NodeType
+from controller.ndb import memory, option_rules, optionfile, parameter_rules, parameters
+from controller.ndb.names import NodeType
+from controller.ndb.parameters import Config, Problem, Section
 from controller.ndb.plan import Plan
 from controller.ndb.spec import HIGHEST_DATA_NODE_ID, HIGHEST_NODE_ID, PROBE_NODE_ID, Spec
 
@@ -28,30 +30,36 @@ _NEEDS = {
 }
 
 
+@dataclasses.dataclass(frozen=True)
+class _Finding:
+    """Equal to the finding of another spec if the same value has the same fault, however it is spelt."""
+
+    text: str = dataclasses.field(compare=False)
+    cause: Hashable
+
+
 def problems(
     name: str, spec: Spec, unchecked: tuple[str, ...] = (), running: Plan | None = None
 ) -> list[str]:
     """What a cluster is already `running` with is no problem, even if a new cluster would be refused it."""
     proven = set(_findings(name, running.spec, ())) if running else set()
-    return [
-        *(each for each in _findings(name, spec, unchecked) if each not in proven),
-        *(problem for node_type in NodeType for problem in _memory(spec, node_type, running)),
-    ]
+    found = [each.text for each in _findings(name, spec, unchecked) if each not in proven]
+    found += [problem for node_type in NodeType for problem in _memory(spec, node_type, running)]
+    return list(dict.fromkeys(found))
 
 
-def _findings(name: str, spec: Spec, unchecked: tuple[str, ...]) -> list[str]:
-    found = [] if re.fullmatch(NAME_PATTERN, name) else [f"metadata.name: {NAME_RULE}"]
+def _findings(name: str, spec: Spec, unchecked: tuple[str, ...]) -> list[_Finding]:
     if len(msgspec.json.encode(spec)) > MAX_SPEC_BYTES:
-        return [f"spec: is longer than {MAX_SPEC_BYTES} bytes"]
-    return [
-        *found,
+        return [_Finding(f"spec: is longer than {MAX_SPEC_BYTES} bytes", MAX_SPEC_BYTES)]
+    texts = [
+        *([] if re.fullmatch(NAME_PATTERN, name) else [f"metadata.name: {NAME_RULE}"]),
         *_counts(spec),
-        *_parameters(spec, unchecked),
-        *_sql(spec),
+        *_root_host(spec),
         *_references(spec),
         *(problem for node_type in NodeType for problem in _resources(spec, node_type)),
         *(problem for node_type in NodeType for problem in _claim(spec, node_type)),
     ]
+    return [*(_Finding(text, text) for text in texts), *_parameters(spec, unchecked), *_my_cnf(spec)]
 
 
 def is_object_name(name: str) -> bool:
@@ -75,29 +83,42 @@ def _counts(spec: Spec) -> Iterator[str]:
         )
 
 
-def _parameters(spec: Spec, unchecked: tuple[str, ...]) -> Iterator[str]:
-    for problem in parameters.check("ndb_mgmd", spec.management_node.config, unchecked):
-        yield f"spec.managementNode.config: {problem}"
-    for problem in parameters.check("ndbd", spec.data_node.config, unchecked):
-        unknown = (
-            "is not a data node parameter of" in problem.message and "did you mean" not in problem.message
-        )
-        hint = (
-            f" (if your version has it, name it in the annotation {UNCHECKED_PARAMETERS})" if unknown else ""
-        )
-        yield f"spec.dataNode.config: {problem}{hint}"
+def _parameters(spec: Spec, unchecked: tuple[str, ...]) -> Iterator[_Finding]:
+    management, data = spec.management_node.config, spec.data_node.config
+    yield from _section(
+        "managementNode", "ndb_mgmd", management, unchecked, parameter_rules.management_nodes(spec)
+    )
+    yield from _section("dataNode", "ndbd", data, unchecked, parameter_rules.data_nodes(spec, unchecked))
 
 
-def _sql(spec: Spec) -> Iterator[str]:
-    node = spec.mysql_node
-    if len(node.my_cnf.encode()) > MAX_MY_CNF_BYTES:
-        yield f"spec.mysqlNode.myCnf: is longer than {MAX_MY_CNF_BYTES} bytes"
-    else:
-        try:
-            optionfile.parse(node.my_cnf)
-        except optionfile.OptionFileError as error:
-            yield f"spec.mysqlNode.myCnf: {error}"
-    host = node.root_host
+def _section(
+    path: str, section: Section, config: Config, unchecked: tuple[str, ...], broken_rules: Iterable[Problem]
+) -> Iterator[_Finding]:
+    faults = parameters.check(section, config, unchecked)
+    faulty = {fault.name.lower() for fault in faults}
+    values = {name.lower(): value for name, value in parameters.meaning(section, config).items()}
+    for problem in faults + [each for each in broken_rules if each.name.lower() not in faulty]:
+        name = problem.name.lower()
+        yield _Finding(f"spec.{path}.config: {problem}", (section, name, values.get(name), problem.message))
+
+
+def _my_cnf(spec: Spec) -> Iterator[_Finding]:
+    text, path = spec.mysql_node.my_cnf, "spec.mysqlNode.myCnf"
+    if len(text.encode()) > MAX_MY_CNF_BYTES:
+        yield _Finding(f"{path}: is longer than {MAX_MY_CNF_BYTES} bytes", (path, MAX_MY_CNF_BYTES))
+        return
+    try:
+        settings = optionfile.parse(text).settings
+    except optionfile.OptionFileError as error:
+        yield _Finding(f"{path}: {error}", (path, str(error)))
+        return
+    for setting in settings:
+        if problem := option_rules.problem(setting):
+            yield _Finding(f"{path}: {setting.name} {problem}", setting)
+
+
+def _root_host(spec: Spec) -> Iterator[str]:
+    host = spec.mysql_node.root_host
     if len(host) > _MAX_HOST_LENGTH or not (host.isascii() and host.isprintable()):
         yield f"spec.mysqlNode.rootHost: must be at most {_MAX_HOST_LENGTH} printable ASCII characters"
 

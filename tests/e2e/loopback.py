@@ -6,23 +6,16 @@ import subprocess
 import time
 from pathlib import Path
 
-from controller.ndb import config_ini, planning
-from controller.ndb.names import Names, NodeType
-from controller.ndb.spec import Requests
+from controller.ndb import config_ini
+from controller.ndb.names import NodeType
 from tests.e2e.images.ndb_programs import programs
+from tests.unit.ndb.generated_configs import config_text
 
 HOST = "127.0.0.1"
 
 
 class Exited(Exception):
     """A program ended before it was ready. The text is the end of its log."""
-
-
-def operators_config(spec):
-    wanted = planning.Wanted(
-        generation=1, spec=spec, requests=Requests(), host_suffix=".svc", init_scripts={}
-    )
-    return config_ini.render(Names("shop", "db"), planning.first_plan(wanted))
 
 
 class Loopback:
@@ -36,7 +29,7 @@ class Loopback:
 
     def _lines(self):
         ports = iter(self.ports)
-        for line in operators_config(self.spec).splitlines():
+        for line in config_text(self.spec).splitlines():
             if line.startswith("Hostname="):
                 yield f"Hostname={HOST}"
             elif not line.startswith("ServerPort="):

@@ -7,12 +7,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from controller.kube.resources import PODS
-from controller.ndb import config_ini, management_commands, optionfile
+from controller.ndb import config_ini, management_commands, memory, option_rules, optionfile, validation
 from controller.ndb.management import ManagementError
 from controller.ndb.management_config import unpack
 from informers import ApiError, FakeLister, Selector
 from informers.selectors import InvalidSelector
 from informers.wire import Garbled, decode_change, decode_page, lines
+from tests.unit.ndb.generated_configs import is_accepted_by_simulator, spec_with
 from tests.unit.ndb.wire import config_reply, pack, sealed, session, status_reply, words
 
 
@@ -39,7 +40,17 @@ def option_files(data):
     except optionfile.OptionFileError:
         return
     mounted = optionfile.parse(parsed.text)
-    assert (mounted.meaning, mounted.text) == (parsed.meaning, parsed.text)
+    assert (mounted.meaning, mounted.text, mounted.settings) == (parsed.meaning, parsed.text, parsed.settings)
+    assert all(option_rules.problem(setting).isprintable() for setting in parsed.settings)
+
+
+def data_node_configs(data):
+    lines = data.decode(errors="replace").split("\n")
+    spec = spec_with(dict(line.partition("=")[::2] for line in lines))
+    problems = validation.problems("db", spec)
+    assert all(problem.isprintable() for problem in problems)
+    assert problems or is_accepted_by_simulator(spec)
+    assert memory.data_node_memory(spec) > 0
 
 
 def config_files(data):
@@ -134,10 +145,27 @@ TARGETS = {
     "option-files": Target(
         option_files,
         [b"[mysqld]\nmax_connections = 300 # why\nskip-name-resolve\n", b'a="b\\"#c"\n!include /x\n'],
-        [b"[mysqld-8.0]", b"[client]", b"!includedir ", b"\\s", *_ODD_TEXT],
+        [
+            b"[mysqld-8.0]",
+            b"[client]",
+            b"!includedir ",
+            b"loose-",
+            b"skip-",
+            b"log-bin=../",
+            b"\\s",
+            *_ODD_TEXT,
+        ],
     ),
     "config-ini": Target(
         config_files, [b"[ndbd default]\nNoOfReplicas=2 # why\n\n[NDBD]\nNodeId = 3\n"], _ODD_TEXT
+    ),
+    "data-node-config": Target(
+        data_node_configs,
+        [
+            b"ThreadConfig=ldm={count=2,cpubind=1,2},tc={cpuset=3-4},io\nLockExecuteThreadToCPU=5-9",
+            b"InitialLogfileGroup=name=g;undo_buffer_size=8M;u.log:16M\nFileSystemPathDD=/var/lib/ndb/data/a",
+        ],
+        [b"main", b"query", b"idxbld", b"_exclusive", b"spintime=", b"={}", b"..", *_ODD_TEXT],
     ),
     "management-protocol": Target(
         management_replies,

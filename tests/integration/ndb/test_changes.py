@@ -120,7 +120,7 @@ def mistakes_touch_no_pod_and_corrections_reach_the_nodes(cluster):
     for section, name, value, cause in (
         ("dataNode", "DataMemroy", "200M", "did you mean DataMemory?"),
         ("dataNode", "NoOfReplicas", 3, "is set by spec.redundancyLevel"),
-        ("dataNode", "Diskless", True, "takes all data nodes down"),
+        ("dataNode", "UseShm", True, "takes all data nodes down"),
         ("managementNode", "ArbitrationRnak", 2, "did you mean ArbitrationRank?"),
     ):
         cluster.patch(**{section: {"config": {name: value}}})

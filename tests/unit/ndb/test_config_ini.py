@@ -15,7 +15,7 @@ configs = st.fixed_dictionaries(
     optional={
         "datamemory": st.integers(1 << 20, 1 << 44) | st.sampled_from(["2G", " 0x10000000 ", "4096k"]),
         "ODirect": st.booleans() | st.sampled_from(["yes", "N", 1]),
-        "BackupDataDir": st.text("ab/=:[]; é", min_size=1, max_size=8),
+        "SpinMethod": st.text("ab/=:[]; é", min_size=1, max_size=8),
     },
 )
 

@@ -3,7 +3,7 @@ import pytest
 from controller.ndb import planning, validation
 from controller.ndb.memory import MIB, data_node_memory, least
 from controller.ndb.names import NodeType
-from controller.ndb.spec import DataNode, MysqlNode, PodSpec, Requests, Resources, Spec
+from controller.ndb.spec import DataNode, ManagementNode, MysqlNode, PodSpec, Requests, Resources, Spec
 from tests.unit.ndb.memory_cases import CASES, spec
 
 
@@ -73,3 +73,9 @@ def test_a_cluster_that_runs_in_a_low_limit_may_change_but_not_lose_room(wanted,
     )
     assert validation.problems("db", wanted)
     assert bool(validation.problems("db", wanted, running=running)) == is_refused
+
+
+@pytest.mark.parametrize(("config", "mebibytes"), [({}, 64), ({"TotalSendBufferMemory": "512M"}, 104)])
+def test_a_management_pod_needs_room_for_its_initializer_and_for_large_send_buffers(config, mebibytes):
+    wanted = spec({}, management_node=ManagementNode(config=config))
+    assert least(wanted, NodeType.MANAGEMENT) == mebibytes * MIB

@@ -32,6 +32,7 @@ def complaints(config, section="ndbd", unchecked=()):
 def test_the_table_agrees_with_the_one_compiled_into_mysql(section):
     with reference("ndb-mgm/config-parameters.csv").open() as file:
         rows = {row["name"].lower(): row for row in csv.DictReader(file) if row["section"] == section}
+    rows.pop("parallelbackups", None)  # Never implemented, and not listed by ndb_config.
     assert PARAMETERS[section].keys() <= rows.keys()
     for key, row in rows.items():
         if key not in PARAMETERS[section]:
@@ -47,7 +48,7 @@ def test_the_table_agrees_with_the_one_compiled_into_mysql(section):
             assert ours.domain.name == names[row["type"]]
 
 
-def test_what_ndb_accepts_passes():
+def test_values_within_their_domains_pass():
     config = {
         "datamemory": 64 << 30,
         "RedoBuffer": "0x4000000",
@@ -68,7 +69,7 @@ def test_what_ndb_accepts_passes():
     [
         (
             {"DataMemroy": "1G"},
-            "DataMemroy is not a data node parameter of NDB 9.6; did you mean DataMemory?",
+            "DataMemroy is not a data node parameter of NDB 9.7; did you mean DataMemory?",
         ),
         ({"ArbitrationRank": 1}, "is a management node parameter, not a data node parameter"),
         (
@@ -97,8 +98,8 @@ def test_what_ndb_accepts_passes():
         ({"[api]\nx": 1}, r"'[api]\nx' is not a parameter name"),
         ({"NOOFREPLICAS": 3}, "spec.redundancyLevel"),
         ({"EncryptedFileSystem": 1}, "spec.tdeSecretName"),
-        ({"RequireTls": "yes"}, "TLS"),
-        ({"TransactionMemory": "1G", "MaxNoOfLocalScans": 64}, "together with TransactionMemory"),
+        ({"ParallelBackups": 1}, "is not a data node parameter of NDB 9.7"),
+        ({"Zzz": 1}, "name it in the annotation kubestage.io/unchecked-parameters"),
     ],
 )
 def test_a_mistake_gets_its_cause(config, cause):

@@ -3,8 +3,9 @@
 import pytest
 
 from controller.kube.resources import CONFIG_MAPS, PODS, SERVICES
+from controller.ndb import validation
 from informers.errors import Invalid
-from tests.unit.ndb.scenarios import SINGLE, VOLUMES, foretold, running, sized
+from tests.unit.ndb.scenarios import DATA, MANAGEMENT, SINGLE, SQL, VOLUMES, foretold, running, sized
 from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster, secret
 
 
@@ -22,7 +23,15 @@ REFUSED = [
     (data(config={"MaxNoOfTables": 1}), "MaxNoOfTables is '1'"),
     (data(config={"DataMemory": "1G\nNoOfReplicas=1"}), "holds a newline"),
     (data(config={"nodegroup": 1}), "is set by the operator"),
-    (data(config={"Diskless": True}), "takes all data nodes down"),
+    (data(config={"UseShm": True}), "takes all data nodes down"),
+    (data(config={"NoOfFragmentLogParts": 5}), "spec.dataNode.config: NoOfFragmentLogParts is not one of"),
+    (
+        data(config={"FileSystemPath": "/tmp"}),
+        "spec.dataNode.config: FileSystemPath is not on the pod's volume",
+    ),
+    (data(config={"StartPartitionedTimeout": 60000}), "can lose committed rows"),
+    ({"managementNode": {"config": {"ArbitrationRank": 0}}}, "spec.managementNode.config: ArbitrationRank"),
+    (sql(myCnf="loose_skip_networking"), "spec.mysqlNode.myCnf: skip-networking"),
     ({"managementNode": {"config": {"ArbitrationRnk": 1}}}, "did you mean ArbitrationRank?"),
     (data(nodeCount=5), "not a multiple of redundancyLevel"),
     (data(nodeCount=2), "cannot fall below the 4 nodes that hold data"),
@@ -204,3 +213,71 @@ def test_a_parameter_that_was_let_through_stays_valid_without_the_annotation():
 
     assert world.up_to_date
     assert world.started == ["mysqld-2"]
+
+
+@pytest.fixture
+def older_cluster(monkeypatch):
+    """It runs with values that an earlier version let through."""
+    limits = {"resources": {"limits": {"memory": "850Mi"}}}
+    with monkeypatch.context() as earlier_version:
+        earlier_version.setattr(validation, "problems", lambda *arguments: [])
+        config = {"StartPartitionedTimeout": 61440, "BackupDataDir": "/tmp", "ParallelBackups": 1}
+        return running(**data(config=config, ndbPodSpec=limits, pvcSpec=PVC_SPEC), **sql(myCnf="read-only"))
+
+
+def test_a_cluster_that_runs_with_refused_values_is_left_alone_and_its_pods_can_be_made_again(older_cluster):
+    world = older_cluster
+    world.run_for(100)
+    assert world.up_to_date
+    assert world.started == []
+
+    world.delete(PODS, "db-ndbmtd-0")
+    world.settle()
+
+    assert world.up_to_date
+    resources = world.manifest(PODS, "db-ndbmtd-0")["spec"]["containers"][0]["resources"]
+    assert int(resources["requests"]["memory"]) == 850 << 20
+
+
+@pytest.mark.parametrize(
+    ("edit", "restarts"),
+    [
+        (sql(nodeCount=3), ["mysqld-2"]),
+        (sql(myCnf="# moved down\nmax_connections=300\nread_only"), SQL),
+        (data(config={"StartPartitionedTimeout": None, "startpartitionedtimeout": "60K"}), []),
+        (data(config={"ODirect": True}), MANAGEMENT + DATA),
+        (data(config={"StartPartitionedTimeout": None}), MANAGEMENT + DATA),
+    ],
+)
+def test_a_cluster_that_runs_with_refused_values_takes_other_changes(older_cluster, edit, restarts):
+    older_cluster.change(**edit)
+
+    assert older_cluster.up_to_date, older_cluster.status
+    assert older_cluster.started == restarts
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (data(config={"BackupDataDir": "/var/tmp"}), "BackupDataDir is not on the pod's volume"),
+        (sql(myCnf="read-only\nport=1"), "port is set by the operator"),
+        (data(config={"DataMemory": "1G"}), "the memory limit 850Mi is below"),
+    ],
+)
+def test_a_cluster_that_runs_with_refused_values_gets_no_new_ones(older_cluster, edit, cause):
+    older_cluster.change(**edit)
+
+    assert [cause in line for line in older_cluster.condition()["message"].splitlines()] == [True]
+    assert older_cluster.started == []
+
+
+def test_the_go_operators_cluster_keeps_a_refused_value_through_takeover_and_other_changes():
+    world = World.made_by_upstream("minimal")
+    text = world.manifest(CONFIG_MAPS, "minimal-config")["data"]["config.ini"]
+    text = text.replace("[ndbd default]\n", "[ndbd default]\nStartPartitionedTimeout=60000\n")
+    world.patch(CONFIG_MAPS, "minimal-config", {"data": {"config.ini": text}})
+
+    world.change(**data(config={"StartPartitionedTimeout": 60000}), **sql(rootHost="10.%"))
+
+    assert world.up_to_date, world.status
+    assert world.started == []
