@@ -51,19 +51,25 @@ def faults(plan: Plan, observed: Observed, reports: Reports) -> list[Fault]:
 
 
 def _hanging_servers(plan: Plan, observed: Observed, reports: Reports) -> Iterator[Fault]:
-    for pod in observed[NodeType.MANAGEMENT].pods:
+    servers = observed[NodeType.MANAGEMENT]
+    for pod in servers.pods:
         error = reports.errors.get(pod.name)
         peers = reports.states(plan.spec.node_id(NodeType.MANAGEMENT, pod.ordinal))
+        needs_witness = False
         if pod.fails_readiness:
             # The kernel accepts connections for a stopped process only until its queue is full.
-            yield Fault(
-                Kind.SERVER_HANGS, pod, f"{pod.name} runs, but accepts no connection from its kubelet"
-            )
+            message = f"{pod.name} runs, but accepts no connection from its kubelet"
         elif isinstance(error, ManagementSilent):
             message = f"{pod.name} accepts connections, but does not answer"
-            yield Fault(Kind.SERVER_HANGS, pod, message, needs_witness=not reports.answers)
+            needs_witness = not reports.answers
         elif error and (lost := [name for name, state in peers.items() if state == "NO_CONTACT"]):
-            yield Fault(Kind.SERVER_HANGS, pod, f"{pod.name} answers neither the operator nor {lost[0]}")
+            message = f"{pod.name} answers neither the operator nor {lost[0]}"
+        else:
+            continue
+        obstacle = "the first management pod is not ready, since its StatefulSet would not make it again"
+        yield Fault(
+            Kind.SERVER_HANGS, pod, message, obstacle if servers.unready(pod.ordinal) else "", needs_witness
+        )
 
 
 def _servers_missing_nodes(plan: Plan, observed: Observed, reports: Reports) -> Iterator[Fault]:

@@ -217,6 +217,22 @@ def test_a_hung_server_whose_queue_of_connections_has_filled_up_is_restarted():
     assert world.up_to_date
 
 
+def test_the_second_server_is_not_deleted_while_its_stateful_set_would_not_make_it_again():
+    world = running()
+    world.keep_down("mgmd-0")
+    world.evict("mgmd-0")
+    world.run_for(20)
+    world.freeze("mgmd-1")
+
+    world.run_for(200)
+    assert deleted(world) == []
+    assert "is not restarted while the first management pod is not ready" in health(world)[1]
+
+    world.let_start("mgmd-0")
+    world.settle()
+    assert world.started == ["mgmd-0", "mgmd-1"]
+
+
 def test_a_data_node_starts_past_a_hung_first_server():
     world = running()
     world.edit({"kubestage.io/paused": "true"})

@@ -93,6 +93,7 @@ ACTIONS = {
     "ask_for_restart": (2, ["", "-ndbmtd"]),
     "crash": (12, PODS_TO_FAIL),
     "evict": (12, PODS_TO_FAIL),
+    "freeze": (4, PODS_TO_FAIL[:-2]),
     "delete_child": (2, list(CHILDREN)),
     "kill_operator": (5, range(6)),
     "stall_watch": (3, list(WATCHED)),
@@ -179,6 +180,7 @@ class Run:
         self.database = self.world.site.cluster.database
         self.spec = self.world.manifest(NDB_CLUSTERS, self.world.name)["spec"]
         self.serial = 0
+        self.failed = set()  # pods that were crashed, frozen or evicted
         self.blind_until = 0
 
     def change(self, patch):
@@ -206,12 +208,26 @@ class Run:
 
     def crash(self, pod):
         if self._can_spare(pod):
+            self.failed.add(f"{self.world.name}-{pod}")
             self.world.crash(pod)
             # No operator can allow for a death that nothing has reported yet. The management server still lags.
             self.world.node(self.world)
 
+    def freeze(self, pod):
+        """Only a cluster at rest: no operator can allow for a hang that began a moment ago."""
+        self.world.run_for(15)
+        if (
+            self.world.up_to_date
+            and self.world.condition("Healthy")["status"] == "True"
+            and self._can_spare(pod)
+        ):
+            self.failed.add(f"{self.world.name}-{pod}")
+            self.world.freeze(pod)
+            self.world.run_for(5)
+
     def evict(self, pod):
         if self._can_spare(pod):
+            self.failed.add(f"{self.world.name}-{pod}")
             self.world.evict(pod)
 
     def delete_child(self, kind):
@@ -237,10 +253,11 @@ class Run:
         self._apply(self.spec)
         deadline = world.clock.monotonic() + PATIENCE
         world.run_for(40)
-        while not world.up_to_date:
+        while not world.up_to_date or world.condition("Healthy")["status"] != "True":
             assert world.clock.monotonic() < deadline, f"never up to date: {world.status['conditions']}"
             world.run_for(40)
         assert world.site.cluster.database is self.database
+        assert set(world.site.cluster.aborts) <= self.failed, "a planned stop aborted transactions"
         assert _observed(world) == _observed(self._afresh())
         root_secret = (
             self.spec["mysqlNode"].get("rootPasswordSecretName") or f"{world.name}-mysqld-root-password"
