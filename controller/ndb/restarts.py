@@ -113,6 +113,23 @@ def awaits_earlier_types(plan: Plan, observed: Observed, node_type: NodeType) ->
     return any(not field.startswith(RESTART) and not field.endswith(".ndbPodSpec") for field in pending)
 
 
+def last_server_may_go(plan: Plan, observed: Observed, now: datetime) -> list[Restart]:
+    """The only running management server, if the cluster is down and may need its new config.ini to start.
+
+    There is nothing to arbitrate then. The other server must be down for a cause that this one will not share.
+    """
+    servers = observed[NodeType.MANAGEMENT]
+    absent = [pod for pod in servers.pods if not pod.ready]
+    if not plan.started or observed[NodeType.DATA].ready or not absent:
+        return []
+    if any(pod.down_for(now) < SECOND_CHANCE or (pod.has_run and not pod.deleting) for pod in absent):
+        return []
+    in_config = inputs.config_sources(plan).keys()
+    # The StatefulSet makes its pods in order, so only the first comes back while the other is down.
+    first = (each for each in outdated(plan, servers) if each.pod.ready and each.pod.ordinal == 0)
+    return [each for each in first if in_config >= set(each.reasons)]
+
+
 def stops_itself(pod: Pod) -> bool:
     """Whether a data pod turns its deletion into an orderly stop. Those of older templates do not."""
     return config_map.script_keys(NodeType.DATA)["ndbmtd-stop.sh"] in pod.mounted_keys

@@ -4,13 +4,13 @@ from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 
-from controller.kube.resources import POD_DISRUPTION_BUDGETS
+from controller.kube.resources import POD_DISRUPTION_BUDGETS, PODS
 from controller.ndb import reaching, restarts, start_orders
 from controller.ndb.context import NdbContext
 from controller.ndb.management import Management, ManagementError
 from controller.ndb.names import ALLOW_DISRUPTION, FILESYSTEM_KEY, START_ORDER, NodeType
 from controller.ndb.node_groups import NodeGroups
-from controller.ndb.observed import Pod
+from controller.ndb.observed import Pod, read_pod
 from controller.ndb.restarts import Restart
 from controller.ndb.stages import deleting, stateful_sets, stopping, waiting
 from controller.ndb.stages.children import annotate, save_plan
@@ -121,7 +121,14 @@ def _lower_replicas(ctx: NdbContext, node_type: NodeType) -> None:
 
 
 def reconcile_management_nodes(ctx: NdbContext) -> StageResult:
-    return _roll_one_at_a_time(ctx, NodeType.MANAGEMENT)
+    result = _roll_one_at_a_time(ctx, NodeType.MANAGEMENT)
+    last = restarts.last_server_may_go(ctx.plan, ctx.observed, ctx.now())
+    stateful_set = ctx.nodes(NodeType.MANAGEMENT).stateful_set
+    if not last or stateful_set is None or not stateful_set.observed:
+        return result
+    # Read once more: a cache that lags could hide that the cluster has come up.
+    data = ctx.read_all(PODS, ctx.names.pod_labels(NodeType.DATA))
+    return result if any(read_pod(pod).ready for pod in data) else deleting.restart(ctx, last)
 
 
 def reconcile_sql_servers(ctx: NdbContext) -> StageResult:

@@ -126,6 +126,9 @@ CASES = {
         ("mysqld-0",),
     ),
     "DataMemory, all data nodes crashing": Case(crash_all_for_lack_of_data_memory, data_memory("200M")),
+    "DataMemory, all data nodes crashing, a management node down": Case(
+        crash_all_for_lack_of_data_memory, data_memory("200M"), has_data_memory(200), down=("mgmd-1",)
+    ),
     "management parameter, all data nodes crashing": Case(
         crash_all_for_lack_of_data_memory,
         {"managementNode": {"config": {"ArbitrationDelay": 5}}},
@@ -179,6 +182,17 @@ def test_a_failing_data_pod_is_not_replaced_before_the_management_servers_have_i
     world.run_for(200)
 
     assert "ndbmtd-0" not in deleted(world)
+
+
+def test_the_last_management_server_of_a_cluster_that_is_down_is_spared_a_change_that_broke_the_other():
+    world = running(**VOLUMES)
+    world.tolerates_outage = True
+    crash_all_for_lack_of_data_memory(world)
+
+    world.edit(image="unpullable:1", **data_memory("200M"))
+    world.run_for(600)
+
+    assert deleted(world) == ["mgmd-1"]
 
 
 def test_too_little_data_memory_then_too_low_a_limit_then_both_corrected():
@@ -293,7 +307,7 @@ def test_a_cluster_that_is_down_says_which_node_the_others_wait_for():
     world.crash("ndbmtd-0")
     take_down(world, "ndbmtd-1")
 
-    world.run_for(10)
+    world.run_for(600)
 
     assert world.condition("Healthy")["reason"] == "ClusterDown"
     assert "The others wait for db-ndbmtd-1 (node 4)" in world.condition("Healthy")["message"]
