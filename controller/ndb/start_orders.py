@@ -53,7 +53,8 @@ def order_for(pod: Pod, groups: NodeGroups, *, config_is_served: bool) -> Order 
             return Order(pod, KEEP, plan.files, plan.files.key)
         return None if partners or groups.is_started(pod.ordinal) else keep
     if not partners:
-        return keep
+        # Plain files cannot open under an encrypted configuration. If they have been given up, new ones need a key.
+        return Order(pod, KEEP, present, present.key or plan.files.key)
     if _grant_is_out(pod, groups) or _would_split(pod, groups):
         return None
     ids = ",".join(str(groups.id(ordinal)) for ordinal in partners)

@@ -62,4 +62,15 @@ def cold_start(waiting: Collection[DataNode], config: Config, *, timed_out: bool
     for group in sorted(set(database.groups.values())):
         if found.keys().isdisjoint(database.members(group)):
             raise StartFailedError(f"no node of node group {group} is here with its files")
-    return database
+    return database if _cannot_be_split(database, present) or _may_start_split(config) else None
+
+
+def _cannot_be_split(database: Database, present: set[int]) -> bool:
+    """Whether the absent nodes could not be running as a cluster of their own."""
+    has_a_whole_group = any(present >= set(database.members(group)) for group in database.groups.values())
+    return has_a_whole_group or 2 * len(present & database.groups.keys()) > len(database.groups)
+
+
+def _may_start_split(config: Config) -> bool:
+    """By default, half of a cluster waits for the other half for ever."""
+    return bool(config.of_type(DATA)[0].values["StartPartitionedTimeout"])

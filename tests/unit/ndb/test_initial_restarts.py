@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from controller.kube.resources import PODS, SECRETS, STATEFUL_SETS
+from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
 from tests.unit.ndb.scenarios import DATA, ENCRYPTED, VOLUMES, running
 from tests.unit.ndb.world import PVC_SPEC
 
@@ -99,24 +99,35 @@ def test_a_pod_that_dies_before_its_turn_comes_back(edit, failure):
     assert sorted(wipes(world)) == DATA
 
 
-@pytest.mark.parametrize(
-    ("moment", "needs_undoing"), [("before any grant", True), ("between the wipes", False)]
-)
-def test_a_cluster_that_goes_down_while_encryption_is_turned_on_comes_back_with_its_data(
-    moment, needs_undoing
-):
+def down_while_encryption_is_turned_on(moment):
     world = running(**VOLUMES)
     world.edit(tdeSecretName="key-b")
     world.settle(until=lambda: MOMENTS[moment](world))
     world.tolerates_outage = True
-
     for pod in DATA:
         world.evict(pod)
     world.run_for(200)
-    if needs_undoing:
-        assert world.condition()["reason"] == "SyncError"
-        assert wipes(world) == []
-        world.edit(tdeSecretName=None)
+    assert world.condition()["reason"] == "SyncError"
+    return world
+
+
+def test_a_cluster_that_goes_down_before_any_wipe_comes_back_when_encryption_is_undone():
+    world = down_while_encryption_is_turned_on("before any grant")
+    assert wipes(world) == []
+
+    world.edit(tdeSecretName=None)
+    world.settle(400, until=lambda: world.up_to_date)
+
+    assert ("my-app", "items") in world.site.cluster.database.tables
+
+
+def test_one_that_goes_down_between_the_wipes_waits_until_the_user_gives_up_the_old_files():
+    world = down_while_encryption_is_turned_on("between the wipes")
+    assert wipes(world) == ["ndbmtd-0"]
+    assert "The others wait for db-ndbmtd-1" in world.condition("Healthy")["message"]
+
+    world.delete(PERSISTENT_VOLUME_CLAIMS, "ndbmtd-data-vol-db-ndbmtd-1")
+    world.evict("ndbmtd-1")
     world.settle(400, until=lambda: world.up_to_date)
 
     assert ("my-app", "items") in world.site.cluster.database.tables

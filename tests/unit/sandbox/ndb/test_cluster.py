@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller.sandbox.ndb import requests
+from controller.sandbox.ndb import deaths, requests
 from controller.sandbox.ndb.state import RefusedError
 from tests.unit.sandbox.ndb.bench import Bench
 
@@ -109,10 +109,54 @@ def test_a_cold_start_goes_ahead_without_a_node_but_not_without_a_group():
     bench.kill(3, 4)
     bench.start(3, 4, wait=40)
     assert bench.nodes[3].exit.error == 2353
-    bench.start(3, 5, wait=20)
+    bench.start(3, 5, 6, wait=20)
     assert bench.up == []
     bench.wait(20)
-    assert bench.up == [3, 5]
+    assert bench.up == [3, 5, 6]
+
+
+@pytest.mark.parametrize(("ndbd", "up"), [("", []), ("StartPartitionedTimeout=10000", [3])])
+def test_half_of_a_cluster_starts_alone_only_if_it_is_told_to(ndbd, up):
+    bench = Bench.running(ndbd=ndbd)
+    bench.kill(3, 4)
+    bench.start(3, wait=600)
+    assert bench.up == up
+
+
+def test_a_signal_aborts_transactions_and_loses_the_last_commits_but_an_orderly_stop_does_not():
+    signalled, stopped = Bench.running(), Bench.running()
+    for node_id in (3, 4):
+        signalled.cluster.terminate(signalled.nodes[node_id])
+    requests.stop(stopped.cluster, stopped.nodes[1].config, [3], abort=False, force=False)
+    stopped.wait(10)
+    requests.stop_all(stopped.cluster)
+
+    assert (signalled.cluster.aborts, signalled.cluster.lost_commits) == (["pod-3", "pod-4"], 1)
+    assert (stopped.up, stopped.cluster.aborts, stopped.cluster.lost_commits) == ([], [], 0)
+
+
+def test_a_server_that_misses_a_node_is_no_arbitrator():
+    bench = Bench.running()
+    bench.nodes[2].missing.add(4)
+    assert (bench.data_status(1)[4][0], bench.data_status(2)[4][0]) == ("STARTED", "NO_CONTACT")
+    bench.kill(1, 4)
+    assert bench.causes == ["NoArbitrator"]
+
+
+@pytest.mark.parametrize(
+    ("ndbd", "measured"),
+    [
+        ("DataMemory=100M", 848),
+        (
+            "DataMemory=32M\nSharedGlobalMemory=20M\nDiskPageBufferMemory=4M\nRedoBuffer=8M\n"
+            "LongMessageBuffer=8M\nBackupLogBufferSize=4M\nMaxNoOfConcurrentOperations=4096",
+            393,
+        ),
+    ],
+)
+def test_a_node_takes_the_memory_that_a_real_one_was_measured_to(ndbd, measured):
+    node = Bench.running(ndbd=ndbd).nodes[3]
+    assert deaths.resident_bytes(node.config.nodes[3]) >> 20 == pytest.approx(measured, rel=0.02)
 
 
 @pytest.mark.parametrize(
