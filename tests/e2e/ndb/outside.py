@@ -8,12 +8,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+KUBESTAGE = Path(sys.executable).with_name("kubestage")
+
 
 @contextlib.contextmanager
 def operator_outside(namespace, initializer_image, command=lambda *argv: argv, scratch=None):
     """Yields a function that reads its log. `command` turns its command line into the one to run."""
     argv = command(
-        *("env", f"NDB_OPERATOR_IMAGE={initializer_image}", Path(sys.executable).with_name("kubestage")),
+        *("env", f"NDB_OPERATOR_IMAGE={initializer_image}", KUBESTAGE),
         *("run", "--controllers=ndb", f"--watch-namespace={namespace}"),
         *(
             f"--leader-election-namespace={namespace}",
