@@ -132,7 +132,7 @@ class _Builder:
             f"--ndb-nodeid={_NODE_ID}"
         )
         container = self._node("ndbmtd-container", command)
-        needed = str(memory.data_node_memory(self.plan.spec))
+        needed = str(memory.data_node_memory(self.plan.spec, self.plan.sql_slots))
         resources = container.get("resources", {})
         timing = _timing(period=2, timeout=10, failures=_DATA_NODE_PROBE_FAILURES)
         return container | {
