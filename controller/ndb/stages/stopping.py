@@ -24,6 +24,8 @@ from informers import View
 _PATIENCE = timedelta(minutes=5)
 # The data nodes take up to 2 seconds to choose an arbitrator after a management server has come or gone.
 _ARBITRATOR_SECONDS = 3
+# A starting node joins the transactions in phase 5, and the phase before may end while its pod is being deleted.
+_JOINING_PHASE = 4
 _POLL_SECONDS = 1
 _RETRY_SECONDS = 30
 _LAST_FAILURE = "stop that failed"
@@ -50,7 +52,10 @@ def begin(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
 
 
 def stop_data_nodes(ctx: NdbContext) -> StageResult:
-    """Deletes the pods as soon as their nodes are down, since the kubelet starts the containers again at once."""
+    """Deletes the pods as soon as their nodes are down, since the kubelet starts the containers again at once.
+
+    A node that has got too far by then is left to start, and is stopped once more.
+    """
     stopping = ctx.plan.stopping
     if stopping is None:
         return Continue()
@@ -64,12 +69,22 @@ def stop_data_nodes(ctx: NdbContext) -> StageResult:
     states = {state for pod in pods for state in reports.states(groups.id(pod.ordinal)).values()}
     if "SHUTTING_DOWN" in states:
         return _replace(ctx, groups, pods) if overdue else _wait(pods)
+    if _is_joining(groups, pods):
+        return _end(ctx) if overdue else _wait(pods)
     if "STARTED" not in states:
         return _replace(ctx, groups, pods)
+    # The servers or the kubelet are behind, and will soon agree whether the nodes are down or back.
+    if not overdue and not all(pod.ready for pod in pods):
+        return _wait(pods)
     # Either the request is yet to take effect, or the nodes are back. The rollout decides again if in doubt.
     if overdue or restarts.holding_back(groups) or ctx.faults():
         return _end(ctx)
     return _stop(ctx, groups, pods, stopping)
+
+
+def _is_joining(groups: NodeGroups, pods: Sequence[Pod]) -> bool:
+    nodes = (groups.status.node(groups.id(pod.ordinal)) for pod in pods)
+    return any(node and node.status == "STARTING" and node.start_phase >= _JOINING_PHASE for node in nodes)
 
 
 def _stop(ctx: NdbContext, groups: NodeGroups, pods: Sequence[Pod], stopping: Stopping) -> StageResult:
@@ -95,7 +110,8 @@ def _stop(ctx: NdbContext, groups: NodeGroups, pods: Sequence[Pod], stopping: St
         ctx.remember(_LAST_FAILURE, failure)
         _end(ctx)
         return _retry(ctx, failure)
-    return _replace(ctx, groups, pods) if job.done else _wait(pods)
+    # Only the servers' reports show that the nodes are down: the job may have ended long ago.
+    return _wait(pods)
 
 
 def _replace(ctx: NdbContext, groups: NodeGroups, pods: Sequence[Pod]) -> StageResult:

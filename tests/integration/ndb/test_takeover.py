@@ -8,6 +8,7 @@ from controller.kube.api import Request
 from controller.kube.resources import BUILT_IN, CONFIG_MAPS, CUSTOM_RESOURCE_DEFINITIONS, NODES, STATEFUL_SETS
 from controller.ndb import crds
 from controller.ndb.names import NDB_CLUSTERS
+from controller.sandbox.ndb.state import Timing
 from informers import Invalid
 from tests.integration.ndb.running import EXAMPLES, PATIENCE, Running, start_operator
 from tests.integration.ndb.upstream_crd import UPSTREAM_CRD
@@ -124,7 +125,7 @@ def test_each_node_type_moves_to_our_pods_only_when_it_must_restart(sandbox, nam
     wait_until_ready(cluster)
     uids, files = cluster.uids(), mounted_files(cluster)
 
-    start_operator(operator_process)
+    operator = start_operator(operator_process)
     assert cluster.settle().uids() == uids
     assert cluster.change(mysqlNode={"nodeCount": 3, "rootHost": "%"}) == ["mysqld-2"]
     assert cluster.change(mysqlNode={"myCnf": "max-connections=400"}) == ["mysqld-2", "mysqld-1", "mysqld-0"]
@@ -132,11 +133,24 @@ def test_each_node_type_moves_to_our_pods_only_when_it_must_restart(sandbox, nam
     assert untouched.items() <= mounted_files(cluster).items()
     assert "example-tde-password" in json.dumps(cluster.pods())
 
+    # The kubelet may start a stopped node again before its pod is deleted. As in life, the start takes longer.
+    cluster.site.cluster.timing = Timing(start=3)
+    earlier = len(deleted_pods(operator, cluster))
     started = cluster.change(dataNode={"config": {"DataMemory": "600M"}})
-    assert sorted(started) == ["mgmd-0", "mgmd-1", "ndbmtd-0", "ndbmtd-1", "ndbmtd-2", "ndbmtd-3"]
+    moved = ["mgmd-0", "mgmd-1", "ndbmtd-0", "ndbmtd-1", "ndbmtd-2", "ndbmtd-3"]
+    assert sorted(deleted_pods(operator, cluster)[earlier:]) == sorted(set(started)) == moved
+    assert cluster.site.cluster.aborts == []
     assert "example-tde-password" not in json.dumps(cluster.pods())
     assert cluster.file_passwords() == {"example-tde-password"}
     assert cluster.sql("SELECT COUNT(*) FROM shop.items", password="example-root-password") == [(0,)]
+
+
+def deleted_pods(operator, cluster):
+    return [
+        request.name.removeprefix(f"{cluster.name}-")
+        for request in operator.requests()
+        if (request.verb, request.resource, request.code) == ("delete", "pods", 200)
+    ]
 
 
 def test_the_example_policy_protects_the_crd_and_no_other(sandbox):

@@ -22,6 +22,8 @@ SQL = ["mysqld-1", "mysqld-0"]
 VOLUMES = {"dataNode": {"pvcSpec": PVC_SPEC}}
 ENCRYPTED = VOLUMES | {"tdeSecretName": "key-a"}
 SINGLE = VOLUMES | {"redundancyLevel": 1}
+RESTART = {"kubestage.io/restart-ndbmtd": "now"}
+DOWNTIME = {"kubestage.io/allow-disruption": "downtime"}
 OTHER_IMAGE = "mysql/community-cluster:9.7.1"
 
 
@@ -71,6 +73,10 @@ def deleted(world):
     """The pods that the operator has deleted since `clear`."""
     deletions = (each for each in world.writes if (each.verb, each.resource) == ("delete", PODS))
     return [each.name.removeprefix(f"{world.name}-") for each in deletions]
+
+
+def harm(world):
+    return world.site.cluster.aborts, world.site.cluster.lost_commits
 
 
 def with_old_pods(**spec):

@@ -3,10 +3,26 @@
 Sweeping everything is slow, so it is done only with KUBESTAGE_SWEEP=all.
 """
 
+from dataclasses import replace
+
 import pytest
 
+from controller.kube.resources import PODS
 from controller.testing import crash_sweep, recreated_owner, stale_reads, unobserved_states
-from tests.unit.ndb.scenarios import CHANGES, ENCRYPTED, SWEEP_ALL, VOLUMES, chosen, running, users_objects
+from tests.unit.ndb.scenarios import (
+    CHANGES,
+    DOWNTIME,
+    ENCRYPTED,
+    RESTART,
+    SINGLE,
+    SWEEP_ALL,
+    VOLUMES,
+    chosen,
+    harm,
+    running,
+    users_objects,
+    with_old_pods,
+)
 from tests.unit.ndb.world import World, ndb_cluster, scenario
 
 
@@ -32,6 +48,23 @@ WRITING = [name for name in SCENARIOS if name != "restart request removed"]
 @pytest.mark.parametrize("name", chosen(WRITING, "another key Secret", "root host", "volumes grown"))
 def test_a_crash_or_lost_reply_at_any_write_changes_nothing(name, record_property):
     record_property("runs", crash_sweep(SCENARIOS[name]))
+
+
+@pytest.mark.parametrize("spec", [SINGLE, {}][: 2 if SWEEP_ALL else 1])
+def test_a_crash_at_any_write_still_stops_old_pods_in_order(spec, record_property):
+    def change(world):
+        world.tolerates_outage = spec is SINGLE
+        world.edit(RESTART | DOWNTIME)
+
+    def pods_only(manifest):
+        return manifest if manifest["kind"] == PODS.kind else None
+
+    def outside(world):
+        assert harm(world) == ([], 0)
+        return world.servers()
+
+    sweep = scenario(lambda: with_old_pods(**spec), change, mask=pods_only, patience=40)
+    record_property("runs", crash_sweep(replace(sweep, outside=outside)))
 
 
 @pytest.mark.parametrize("name", chosen(WRITING, "data nodes added"))

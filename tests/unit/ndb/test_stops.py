@@ -1,33 +1,28 @@
 """A planned stop aborts no transaction and loses no commit, whether or not the pod can stop its node itself."""
 
-from dataclasses import replace
-
 import pytest
 
 from controller.kube.resources import POD_DISRUPTION_BUDGETS, PODS
 from controller.ndb.management import ManagementRefused
+from controller.ndb.names import PAUSED
 from controller.sandbox.ndb.state import Phase
-from controller.testing import crash_sweep
 from tests.unit.ndb.scenarios import (
     DATA,
+    DOWNTIME,
     OTHER_IMAGE,
+    RESTART,
     SINGLE,
     VOLUMES,
     deleted,
     foretold,
+    harm,
     restarts_of,
     running,
     with_old_pods,
 )
-from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, scenario
+from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC
 
-RESTART = {"kubestage.io/restart-ndbmtd": "now"}
-DOWNTIME = {"kubestage.io/allow-disruption": "downtime"}
 FOUR = {"dataNode": {"nodeCount": 4, "pvcSpec": PVC_SPEC}}
-
-
-def harm(world):
-    return world.site.cluster.aborts, world.site.cluster.lost_commits
 
 
 def is_stopping(world):
@@ -153,9 +148,21 @@ def test_a_pod_that_is_stopping_does_not_let_a_newer_spec_interrupt_the_rollout(
     assert deleted(world) == ["ndbmtd-0", "ndbmtd-2"]
 
 
-def test_an_operator_that_dies_at_any_write_still_stops_old_pods_in_order():
-    def pods_only(manifest):
-        return manifest if manifest["kind"] == PODS.kind else None
+@pytest.mark.parametrize(
+    ("spec", "late_by", "pods"),
+    [(VOLUMES, 12, DATA), (SINGLE, 15, DATA[:1])],
+    ids=["in its last start phases", "started, with the stop reported done"],
+)
+def test_a_node_that_came_back_before_its_pod_was_deleted_is_stopped_again(spec, late_by, pods):
+    world = with_old_pods(**spec)
+    world.tolerates_outage = spec is SINGLE
+    world.edit(RESTART | DOWNTIME)
+    world.settle(until=lambda: any("stop" in repr(call) for call in world.calls))
 
-    sweep = scenario(with_old_pods, lambda world: world.edit(RESTART), mask=pods_only, patience=40)
-    assert crash_sweep(replace(sweep, outside=lambda world: (world.servers(), harm(world)))) > 10
+    world.edit({PAUSED: "true"})
+    world.run_for(late_by)
+    world.change({PAUSED: None})
+
+    assert world.up_to_date, world.status
+    assert harm(world) == ([], 0)
+    assert deleted(world) == pods
