@@ -179,10 +179,6 @@ def changes(section: Section, old: Config, new: Config, unchecked: Collection[st
     return result
 
 
-def restart_needed(section: Section, old: Config, new: Config, unchecked: Collection[str] = ()) -> Restart:
-    return max((change.restart for change in changes(section, old, new, unchecked)), default=Restart.NONE)
-
-
 def _fault(section: Section, name: str, value: object, *, checked: bool) -> str:
     if cause := _MANAGED.get(name.lower()) or _unfit_for_ini(value):
         return cause

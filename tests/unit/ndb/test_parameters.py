@@ -12,7 +12,6 @@ from controller.ndb.parameters import (
     check,
     meaning,
     render,
-    restart_needed,
 )
 from tests.reference import reference
 
@@ -128,7 +127,7 @@ def test_unchecked_parameters_skip_the_table_but_cannot_break_the_file_or_the_la
     ],
 )
 def test_a_change_needs_the_restart_of_its_most_demanding_parameter(old, new, restart):
-    assert restart_needed("ndbd", old, new) == restart
+    assert max((change.restart for change in changes("ndbd", old, new)), default=Restart.NONE) == restart
 
 
 def test_an_unchecked_parameter_gets_an_ordinary_restart_and_the_others_their_own():
