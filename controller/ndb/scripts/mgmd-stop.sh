@@ -10,7 +10,8 @@ readonly quiet_seconds=10
 last_stop=$SECONDS
 while ((SECONDS - last_stop < quiet_seconds)); do
   nodes=$(states localhost:1186)
-  [[ $nodes =~ started|stopping ]] || exit 0
+  # No answer proves nothing: a server can be slow to list its nodes just after one has left.
+  [[ -z $nodes || $nodes =~ started|stopping ]] || exit 0
   [[ $nodes != *stopping* ]] || last_stop=$SECONDS
   pause 0.5
 done

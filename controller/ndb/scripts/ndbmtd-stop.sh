@@ -57,6 +57,8 @@ look() {
 
 stop_node() {
   say "handing its work over"
+  # NDB refuses the stop while another node starts. That node serves nothing yet, and can start again.
+  [[ -z $starting ]] || ask "$server" "$starting stop -f"
   # With -f, the last node of a group shuts the whole cluster down, which puts every commit on disk.
   ask "$server" "$id stop -f" "$stop_seconds"
 }
@@ -79,7 +81,7 @@ while ((SECONDS < patience_seconds + stop_seconds)); do
       ;;
     started)
       if [[ -n $starting ]] && ((SECONDS < patience_seconds)); then
-        say "waiting for node $starting, whose start would fail"
+        say "waiting for node $starting to finish starting"
       elif ((SECONDS - steady_since > arbitrator_seconds)); then
         stop_node
       fi

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.unit.ndb.scripted_servers import FIRST, SECOND, ScriptedServers
+from tests.unit.ndb.scripted_servers import FIRST, SECOND, ScriptedServers, show
 from tests.unit.ndb.shell import ScriptPod
 
 BOTH_UP, ALONE, STOPPED = {3: "started", 4: "started"}, {3: "started", 4: None}, {3: None, 4: None}
@@ -57,11 +57,11 @@ def test_a_node_that_is_starting_is_waited_for(pod, servers):
     assert output.count("waiting for node 4") == 1
 
 
-def test_a_start_that_never_ends_still_leaves_the_time_for_a_shutdown(pod, servers):
+def test_a_start_that_never_ends_is_stopped_in_time_for_a_shutdown(pod, servers):
     servers.see(FIRST, {3: "started", 4: "starting"})
     stops_when_told(pod)
     pod.run("ndbmtd-stop.sh")
-    assert servers.orders() == [f"{FIRST} {STOP}"]
+    assert servers.orders() == [f"{FIRST} 4 stop -f", f"{FIRST} {STOP}"]
 
 
 @pytest.mark.parametrize("state", ["starting", "no nodegroup", None])
@@ -112,6 +112,13 @@ def test_a_management_server_stays_until_the_stopping_data_nodes_are_down(pod, s
     servers.see("localhost", BOTH_UP, *[{3: "shutting down", 4: "started"}] * 20, ALONE, STOPPED, BOTH_UP)
     assert pod.run("mgmd-stop.sh") == (0, "")
     assert len(servers.asked()) == 23
+
+
+def test_a_management_server_that_is_slow_to_answer_stays(pod, servers):
+    stopping = show({3: "shutting down", 4: "started"})
+    servers.answer("localhost", "show", stopping, "", stopping, show(STOPPED))
+    assert pod.run("mgmd-stop.sh") == (0, "")
+    assert len(servers.asked()) == 4
 
 
 def test_a_management_server_leaves_data_nodes_that_carry_on(pod, servers):

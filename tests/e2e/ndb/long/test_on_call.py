@@ -58,8 +58,8 @@ def wait_until_healthy(database):
 
 
 def test_a_rollout_that_is_stuck_names_its_cause_and_takes_the_correction(database, status):
-    mark = database.change({"dataNode": {"config": {"DataMemory": "3M"}}})
-    status("827")
+    mark = database.change({"dataNode": {"config": {"DataMemory": "1M"}}})
+    status("does not fit in DataMemory")
     assert DATA_PODS[1] not in database.history.created_since(mark)
     database.assert_no_row_is_lost()
 
