@@ -1,4 +1,4 @@
-"""How a resource stands, read from its `Synced` condition alone."""
+"""How a resource stands, read from its conditions."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -28,6 +28,11 @@ class Item(msgspec.Struct, frozen=True):
     message: str = ""
 
 
+class Trouble(msgspec.Struct, frozen=True):
+    reason: str
+    message: str
+
+
 class Standing(msgspec.Struct, frozen=True, kw_only=True):
     kind: str
     namespace: str
@@ -37,6 +42,8 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
     reason: str = ""
     message: str = ""
     since: datetime | None = None
+    #: From a condition that reports trouble, whatever the stages do.
+    trouble: Trouble | None = None
     stages: tuple[Item, ...] = ()
     tables: tuple[Table, ...] = ()
 
@@ -46,6 +53,8 @@ def standing_of(controller: Controller[Any], obj: Object) -> Standing:
     synced = find_condition(status, SYNCED)
     entries = parse_entries(synced.get("message") or "") if synced else []
     items = tuple(_checklist(controller, obj, entries)) if synced else ()
+    condition = _troubled_condition(controller, status)
+    trouble = Trouble(condition.get("reason", ""), condition.get("message", "")) if condition else None
 
     def told(state: State, stage: str, reason: str, message: str, since: Any) -> Standing:
         moment = datetime.fromisoformat(since) if isinstance(since, str) else since
@@ -58,6 +67,7 @@ def standing_of(controller: Controller[Any], obj: Object) -> Standing:
             reason=reason,
             message=message,
             since=moment,
+            trouble=trouble,
             stages=items,
         )
 
@@ -80,19 +90,13 @@ def standing_of(controller: Controller[Any], obj: Object) -> Standing:
         for entry in entries:
             if entry.verb == verb:
                 return told(state, entry.stage, entry.reason, entry.message, since)
-    if trouble := _trouble(controller, status):
-        return told(
-            "unhealthy",
-            "",
-            trouble.get("reason", ""),
-            trouble.get("message", ""),
-            trouble["lastTransitionTime"],
-        )
+    if condition and trouble:
+        return told("unhealthy", "", trouble.reason, trouble.message, condition["lastTransitionTime"])
     last = entries[-1] if entries else Entry("", "", "", "")
     return told("in sync", last.stage, last.reason, last.message, since)
 
 
-def _trouble(controller: Controller[Any], status: dict[str, Any]) -> dict[str, Any] | None:
+def _troubled_condition(controller: Controller[Any], status: dict[str, Any]) -> dict[str, Any] | None:
     found = (find_condition(status, type) or {} for type in controller.trouble)
     return next(
         (each for each in found if each and each["status"] == str(controller.trouble[each["type"]])), None

@@ -45,6 +45,8 @@ def in_full(standing: Standing, now: datetime) -> Iterator[Any]:
     yield Text.assemble(title, ": ", _state(standing), since or "")
     if not standing.stage and standing.message:
         yield terminal.text(f"{standing.reason}: {standing.message}")
+    if standing.trouble and standing.state != "unhealthy":
+        yield terminal.text(f"{standing.trouble.reason}: {standing.trouble.message}")
     rows: list[list[str | Text]] = []
     for item in standing.stages:
         symbol, style = _MARKS[item.mark]

@@ -92,6 +92,16 @@ def test_a_bad_condition_is_trouble_although_every_stage_passed():
     assert (found.state, found.reason) == ("unhealthy", "NodeDown")
 
 
+@pytest.mark.parametrize("result", [Continue(), Stop("AwaitingNodes"), Retry("Failing", "again")])
+def test_trouble_is_shown_once_whatever_the_stages_do(result):
+    def report(ctx, outcome):
+        ctx.set_condition("Healthy", False, "ClusterDown", "the others wait for node 3")
+
+    found = standing(after_a_sync(stage("a", result), report=report, trouble={"Healthy": False}))
+    lines = [str(part) for part in in_full(found, found.since)]
+    assert lines.count("ClusterDown: the others wait for node 3") == 1
+
+
 @pytest.mark.parametrize("colour", [True, False])
 def test_a_message_cannot_steer_the_terminal_and_no_color_is_honoured(capsys, monkeypatch, colour):
     for name, value in {
