@@ -25,6 +25,7 @@ from controller.ndb.stages import (
     repair,
     resources,
     rollout,
+    services,
     stopping,
 )
 from controller.ndb.status import HEALTHY, report
@@ -35,6 +36,7 @@ from informers.objects import key_of
 
 STAGES: tuple[Stage[NdbContext], ...] = (
     independent(rollout.answer_waiting_pods),
+    independent(services.return_withdrawn_server),
     plans.check_pause,
     plans.ensure_plan,
     plans.accept_correction,

@@ -5,6 +5,18 @@ from controller.ndb import services
 from controller.ndb.context import NdbContext
 from controller.ndb.names import SERVING_LABEL, NodeType
 from controller.ndb.stages.children import keep
+from controller.runtime import Continue, StageResult
+from informers import Object
+
+
+def return_withdrawn_server(ctx: NdbContext) -> StageResult:
+    """Paused or not, and whatever stops the later stages: no server is kept out while no other serves."""
+    servers = [(each, pod) for each in ctx.nodes(NodeType.SQL).pods if (pod := ctx.get(PODS, each.name))]
+    if not any(each.ready and pod.labels.get(SERVING_LABEL) == "true" for each, pod in servers):
+        for _, pod in servers:
+            if pod.labels.get(SERVING_LABEL) == "false" and not pod.deleting:
+                _label(ctx, pod, "true")
+    return Continue()
 
 
 def keep_services(ctx: NdbContext) -> None:
@@ -15,6 +27,10 @@ def keep_services(ctx: NdbContext) -> None:
         pod, value = ctx.get(PODS, name), "false" if name == withdrawn else "true"
         # A pod from an older template has no such label, and needs none until the selector asks for it.
         if pod and not pod.deleting and pod.labels.get(SERVING_LABEL, "" if withdrawn else value) != value:
-            ctx.patch(pod, {"metadata": {"labels": {SERVING_LABEL: value}}}, guard=False)
+            _label(ctx, pod, value)
     for service in services.wanted(ctx, ctx.plan):
         keep(ctx, SERVICES, service)
+
+
+def _label(ctx: NdbContext, pod: Object, serving: str) -> None:
+    ctx.patch(pod, {"metadata": {"labels": {SERVING_LABEL: serving}}}, guard=False)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller.kube.resources import PODS, SERVICES
+from controller.kube.resources import PODS, SECRETS, SERVICES
 from controller.ndb.sql import SqlUnreachable
 from tests.unit.ndb.scenarios import VOLUMES, foretold, running
 from tests.unit.ndb.world import secret
@@ -126,8 +126,22 @@ def test_a_pod_from_an_older_template_is_labelled_and_not_restarted():
     assert (seen, world.started) == ([("db-mysqld-1", ["db-mysqld-0"])], [])
 
 
-def test_the_withdrawn_server_returns_when_no_other_is_ready():
+def pause(world):
+    world.edit({"kubestage.io/paused": "true"})
+
+
+def lose_the_operators_password(world):
+    for name in ("db-ndb-operator-password", "db-ndb-applied-passwords"):
+        world.delete(SECRETS, name)
+
+
+@pytest.mark.parametrize("stop_the_sync", [lambda world: None, pause, lose_the_operators_password])
+def test_the_withdrawn_server_returns_when_no_other_is_ready(stop_the_sync):
     world = growing_until_withdrawn()
+    stop_the_sync(world)
+    world.run_for(1)
+    assert selected(world) == ["db-mysqld-0"]
+
     world.keep_down("mysqld-0")
     world.crash("mysqld-0")
     world.run_for(3)
