@@ -13,7 +13,6 @@ _MANAGED = {
     "bind-address": ("*", "0.0.0.0", "::"),
     "datadir": (DATA_DIRECTORY, f"{DATA_DIRECTORY}/"),
     "user": ("mysql",),
-    "socket": (),
     "chroot": (),
     "ndb-connectstring": (),
     "ndb-mgmd-host": (),
@@ -30,7 +29,6 @@ _MUST_BE_OFF = {
         "would keep the server from taking writes, the operator's included": (
             "super-read-only innodb-read-only transaction-read-only innodb-force-recovery"
         ),
-        "would keep a server of the ready Service from taking writes": "read-only",
         "would end the server's container as soon as it starts": (
             "daemonize initialize initialize-insecure validate-config help version "
             "keyring-migration-source keyring-migration-destination"
@@ -69,6 +67,8 @@ def problem(setting: Setting) -> str:
         return "names an engine that the server needs"
     if name in ("admin-port", "mysqlx-port") and value == _PORT:
         return "takes the port of the server's Services"
+    if name == "socket" and not value.startswith("/"):
+        return "must be an absolute path, or the probe would not find it"
     if name == "ndb-mgm-tls" and value != "relaxed":
         return "needs TLS between the nodes, which is not supported"
     return _path_problem(name, setting.value or "")

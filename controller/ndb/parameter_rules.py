@@ -62,7 +62,7 @@ def data_nodes(spec: Spec, unchecked: Collection[str] = ()) -> Iterator[Problem]
     values = Values("ndbd", spec.data_node.config)
     exempt = {name.lower() for name in unchecked}
     yield from (each for each in _of_this_version(values) if each.name.lower() not in exempt)
-    yield from _threads(values, spec.redundancy_level)
+    yield from _threads(values, spec)
     for name, effect in _KEEP_DEFAULT.items():
         if not values.is_default(name):
             yield Problem(name, effect)
@@ -112,16 +112,16 @@ def _of_this_version(values: Values) -> Iterator[Problem]:
             yield Problem(parameter.name, "is internal to NDB")
 
 
-def _threads(values: Values, copies: int) -> Iterator[Problem]:
+def _threads(values: Values, spec: Spec) -> Iterator[Problem]:
     """Never lifted, because a change of threads is made by naming its parameter as unchecked."""
     try:
-        threads.check(values)
+        threads.check(values, has_memory_request="memory" in spec.data_node.ndb_pod_spec.resources.requests)
     except BadValue as error:
         yield Problem(threads.source(values), str(error))
         return
     if values.is_on("AutomaticThreadConfig") or not values.is_on("ClassicFragmentation"):
         ldm = max(1, threads.counts(values)["ldm"])
-        if values.number("PartitionsPerNode") * copies // ldm > _MOST_PARTITIONS_PER_THREAD:
+        if values.number("PartitionsPerNode") * spec.redundancy_level // ldm > _MOST_PARTITIONS_PER_THREAD:
             yield Problem(
                 "PartitionsPerNode",
                 f"times redundancyLevel must not exceed {_MOST_PARTITIONS_PER_THREAD} for each ldm thread",

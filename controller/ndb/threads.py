@@ -69,11 +69,14 @@ def counts(values: Values) -> Counter[str]:
     return _totals(_entries(values))
 
 
-def check(values: Values) -> None:
+def check(values: Values, *, has_memory_request: bool) -> None:
     """Raises BadValue, whose text continues a sentence that begins with the name of the `source`."""
     if source(values) == "AutomaticThreadConfig":
-        if not values.number("NumCPUs"):
-            raise BadValue("needs NumCPUs, or the node's threads and memory would depend on its host")
+        if not values.number("NumCPUs") and not has_memory_request:
+            raise BadValue(
+                "needs NumCPUs, or else spec.dataNode.ndbPodSpec.resources.requests.memory, since the memory "
+                "that the node takes would depend on its host's CPUs"
+            )
         return
     entries = _entries(values)
     _check_counts(_totals(entries))

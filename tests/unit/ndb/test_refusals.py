@@ -222,7 +222,9 @@ def older_cluster(monkeypatch):
     with monkeypatch.context() as earlier_version:
         earlier_version.setattr(validation, "problems", lambda *arguments: [])
         config = {"StartPartitionedTimeout": 61440, "BackupDataDir": "/tmp", "ParallelBackups": 1}
-        return running(**data(config=config, ndbPodSpec=limits, pvcSpec=PVC_SPEC), **sql(myCnf="read-only"))
+        return running(
+            **data(config=config, ndbPodSpec=limits, pvcSpec=PVC_SPEC), **sql(myCnf="offline-mode")
+        )
 
 
 def test_a_cluster_that_runs_with_refused_values_is_left_alone_and_its_pods_can_be_made_again(older_cluster):
@@ -243,7 +245,7 @@ def test_a_cluster_that_runs_with_refused_values_is_left_alone_and_its_pods_can_
     ("edit", "restarts"),
     [
         (sql(nodeCount=3), ["mysqld-2"]),
-        (sql(myCnf="# moved down\nmax_connections=300\nread_only"), SQL),
+        (sql(myCnf="# moved down\nmax_connections=300\noffline_mode"), SQL),
         (data(config={"StartPartitionedTimeout": None, "startpartitionedtimeout": "60K"}), []),
         (data(config={"ODirect": True}), MANAGEMENT + DATA),
         (data(config={"StartPartitionedTimeout": None}), MANAGEMENT + DATA),
@@ -260,7 +262,7 @@ def test_a_cluster_that_runs_with_refused_values_takes_other_changes(older_clust
     ("edit", "cause"),
     [
         (data(config={"BackupDataDir": "/var/tmp"}), "BackupDataDir is not on the pod's volume"),
-        (sql(myCnf="read-only\nport=1"), "port is set by the operator"),
+        (sql(myCnf="offline-mode\nport=1"), "port is set by the operator"),
         (data(config={"DataMemory": "1G"}), "the memory limit 850Mi is below"),
     ],
 )

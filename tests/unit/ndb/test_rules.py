@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from controller.ndb import validation
-from controller.ndb.spec import DataNode, MysqlNode, Spec
+from controller.ndb.spec import DataNode, MysqlNode, PodSpec, Resources, Spec
 from tests.unit.ndb.generated_configs import compare, is_accepted_by_simulator, spec_with, specs
 
 VOLUME = "/var/lib/ndb/data"
@@ -40,7 +40,7 @@ HARMFUL = [
     ({"ThreadConfig": "ldm={count=0}"}, "has no ldm thread"),
     ({"ThreadConfig": "ldm={count=2},query={count=3}"}, "multiple of its ldm threads"),
     ({"PartitionsPerNode": 9, "ClassicFragmentation": False}, "for each ldm thread"),
-    ({"AutomaticThreadConfig": True}, "needs NumCPUs"),
+    ({"AutomaticThreadConfig": True}, "needs NumCPUs, or else spec.dataNode.ndbPodSpec.resources.requests"),
     ({"Diskless": 1}, "nothing on disk"),
     ({"Arbitration": "disabled"}, "arbitrator"),
     ({"Arbitration": "WaitExternal"}, "arbitrator"),
@@ -124,6 +124,16 @@ def test_harmless_values_of_the_same_parameters_pass():
     assert validation.problems("db", spec_with(config, management)) == []
 
 
+def test_threads_may_follow_the_host_if_the_user_says_how_much_memory_that_takes():
+    def problems(**resources):
+        pod_spec = PodSpec(resources=Resources(**resources))
+        nodes = DataNode(node_count=2, config={"AutomaticThreadConfig": True}, ndb_pod_spec=pod_spec)
+        return validation.problems("db", Spec(data_node=nodes))
+
+    assert problems(requests={"memory": "8Gi"}, limits={"memory": "8Gi"}) == []
+    assert problems(requests={"cpu": 4}, limits={"memory": "8Gi"})
+
+
 def test_we_accept_nothing_that_the_simulated_server_rejects_and_refuse_more_only_for_a_reason():
     outcomes = Counter(compare(spec, is_accepted_by_simulator(spec)) for spec in specs(seed=1, count=600))
     assert min(outcomes["both accept"], outcomes["both refuse"]) > 200
@@ -134,7 +144,8 @@ def test_we_accept_nothing_that_the_simulated_server_rejects_and_refuse_more_onl
     [
         ("port=3307", "port"),
         ("[server]\nloose-loose-port = '3307'", "port"),
-        ("[mysqld-9.7]\nsocket=/tmp/s", "socket"),
+        ("[mysqld-9.7]\nsocket=mysql.sock", "socket"),
+        ("socket=", "socket"),
         ("[MYSQL_CLUSTER]\nndb_connectstring=other", "ndb-connectstring"),
         ("bind_address=127.0.0.1", "bind-address"),
         ("datadir=/var/lib/mysql", "datadir"),
@@ -149,9 +160,9 @@ def test_we_accept_nothing_that_the_simulated_server_rejects_and_refuse_more_onl
         ("enable-ndbcluster=0", "ndbcluster"),
         ("ndbinfo=OFF", "ndbinfo"),
         ("disabled_storage_engines=MyISAM, NDB", "disabled-storage-engines"),
-        ("read_only", "read-only"),
-        ("skip-read-only=0", "read-only"),
-        ("skip-enable-read-only", "read-only"),
+        ("super_read_only", "super-read-only"),
+        ("skip-super-read-only=0", "super-read-only"),
+        ("skip-enable-super-read-only", "super-read-only"),
         ("super_read_only=ON", "super-read-only"),
         ("offline_mode=1", "offline-mode"),
         ("daemonize", "daemonize"),
@@ -177,6 +188,7 @@ def test_harmless_values_of_the_same_options_pass():
         *("skip-networking=0", "disable-skip-networking", "skip-read-only", "super_read_only=OFF"),
         *("skip-name-resolve", "skip-log-bin", "log-bin", f"log-bin={VOLUME}/binlog", "tmpdir=/tmp"),
         *("log-error=/dev/stderr", "innodb_undo_directory=undo", "disabled_storage_engines=MyISAM"),
-        *("[client]", "port=1", "socket=/tmp/s"),
+        *("socket=/tmp/mysql.sock", "read_only=ON"),
+        *("[client]", "port=1", "socket=s"),
     ]
     assert validation.problems("db", with_my_cnf("\n".join(lines))) == []
