@@ -19,6 +19,7 @@ from controller.ndb.spec import NdbCluster
 from controller.ndb.stages import (
     accounts,
     credentials,
+    degraded,
     growth,
     plans,
     redistribution,
@@ -45,6 +46,7 @@ STAGES: tuple[Stage[NdbContext], ...] = (
     repair.repair_nodes,
     stopping.stop_data_nodes,
     rollout.replace_failing_pods,
+    independent(degraded.change_sql_servers_early),
     rollout.readiness,
     rollout.scale_down,
     rollout.reconcile_management_nodes,

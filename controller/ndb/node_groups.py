@@ -50,6 +50,11 @@ class NodeGroups:
         everyone = range(self.plan.spec.count(NodeType.DATA))
         return [ordinal for ordinal in everyone if self.is_started(ordinal) and ordinal not in grouped]
 
+    @property
+    def each_has_a_node_up(self) -> bool:
+        up = [group for group in self.members.values() if any(map(self.is_up, group))]
+        return len(up) >= self.plan.committed // self.plan.spec.redundancy_level
+
     def partners(self, ordinal: int) -> list[int]:
         """The nodes that are up and hold this node's data; any that are up, if it holds none."""
         return [each for each in self._group_of(ordinal) if each != ordinal and self.is_up(each)]

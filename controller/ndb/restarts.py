@@ -23,6 +23,10 @@ _SQL_PREREQUISITES = (
     *("mysqlNode.connectionPoolSize", "mysqlNode.maxNodeCount", "dataNode.nodeCount"),
     *(inputs.CONFIG_NUMBER, _UNKNOWN_CHANGES),
 )
+_OF_SQL_SERVERS_ALONE = {
+    *("mysqlNode.myCnf", "mysqlNode.ndbPodSpec", "mysqlNode.pvcSpec"),
+    f"{RESTART}-{NodeType.SQL}",
+}
 
 
 @dataclass(frozen=True)
@@ -113,14 +117,19 @@ def awaits_earlier_types(plan: Plan, observed: Observed, node_type: NodeType) ->
     return any(not field.startswith(RESTART) and not field.endswith(".ndbPodSpec") for field in pending)
 
 
-def last_server_may_go(plan: Plan, observed: Observed, now: datetime) -> list[Restart]:
-    """The only running management server, if the cluster is down and may need its new config.ini to start.
+def changes_only_sql_servers(plan: Plan, servers: Nodes) -> bool:
+    """Whether what they must restart for, if anything, leaves the other node types as they are."""
+    return all(set(changed_fields(plan, pod)) <= _OF_SQL_SERVERS_ALONE for pod in servers.pods)
 
-    There is nothing to arbitrate then. The other server must be down for a cause that this one will not share.
+
+def last_server_may_go(plan: Plan, observed: Observed, now: datetime) -> list[Restart]:
+    """The only running management server, if data nodes are down and may need its new config.ini to start.
+
+    A lone data node needs no arbitrator. The other server must be down for a cause that this one will not share.
     """
     servers = observed[NodeType.MANAGEMENT]
     absent = [pod for pod in servers.pods if not pod.ready]
-    if not plan.started or observed[NodeType.DATA].ready or not absent:
+    if not plan.started or len(observed[NodeType.DATA].ready) > 1 or not absent:
         return []
     if any(pod.down_for(now) < SECOND_CHANCE or (pod.has_run and not pod.deleting) for pod in absent):
         return []

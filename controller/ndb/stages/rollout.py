@@ -86,7 +86,7 @@ def readiness(ctx: NdbContext) -> StageResult:
     A type that does not follow it yet ends the check, since that may be why the later ones are down.
     """
     for node_type in takewhile(partial(follows_plan, ctx), NodeType):
-        if unready := ctx.nodes(node_type).unready(_needed(ctx, node_type)):
+        if unready := ctx.nodes(node_type).unready(needed(ctx, node_type)):
             return waiting.for_pods(ctx, node_type, unready)
     return Continue()
 
@@ -126,9 +126,11 @@ def reconcile_management_nodes(ctx: NdbContext) -> StageResult:
     stateful_set = ctx.nodes(NodeType.MANAGEMENT).stateful_set
     if not last or stateful_set is None or not stateful_set.observed:
         return result
-    # Read once more: a cache that lags could hide that the cluster has come up.
+    # A node starts before its pod is ready, and a cache that lags could hide both. So the pods are read once more.
+    if any(sum(node.started for node in each.data_nodes) > 1 for each in ctx.reports.answers.values()):
+        return result
     data = ctx.read_all(PODS, ctx.names.pod_labels(NodeType.DATA))
-    return result if any(read_pod(pod).ready for pod in data) else deleting.restart(ctx, last)
+    return result if sum(read_pod(pod).ready for pod in data) > 1 else deleting.restart(ctx, last)
 
 
 def reconcile_sql_servers(ctx: NdbContext) -> StageResult:
@@ -141,7 +143,7 @@ def reconcile_data_nodes(ctx: NdbContext) -> StageResult:
     plan, nodes = ctx.plan, ctx.nodes(NodeType.DATA)
     broken, due = restarts.broken(plan, nodes, ctx.now()), restarts.outdated(plan, nodes)
     if not broken:
-        if unready := nodes.unready(_needed(ctx, NodeType.DATA)):
+        if unready := nodes.unready(needed(ctx, NodeType.DATA)):
             return waiting.for_pods(ctx, NodeType.DATA, unready)
         if plan.complete and not due:
             return Continue()
@@ -207,7 +209,7 @@ def _roll_one_at_a_time(ctx: NdbContext, node_type: NodeType) -> StageResult:
         return deleting.restart(ctx, broken)
     if blocking := restarts.in_the_way(ctx.plan, nodes):
         return deleting.restart_running(ctx, blocking[-1:])
-    if unready := nodes.unready(_needed(ctx, node_type)):
+    if unready := nodes.unready(needed(ctx, node_type)):
         return waiting.for_pods(ctx, node_type, unready)
     waves = restarts.one_at_a_time(restarts.outdated(ctx.plan, nodes))
     if not waves:
@@ -228,7 +230,7 @@ def _apply(ctx: NdbContext, node_type: NodeType) -> StageResult:
     return Continue() if stateful_set and stateful_set.observed else waiting.for_kubernetes(ctx, node_type)
 
 
-def _needed(ctx: NdbContext, node_type: NodeType) -> int:
+def needed(ctx: NdbContext, node_type: NodeType) -> int:
     """Data nodes that are still being added hold nothing back: they may need the others' restart to start."""
     return (ctx.plan.committed if node_type is NodeType.DATA else 0) or ctx.plan.spec.count(node_type)
 

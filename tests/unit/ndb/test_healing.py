@@ -9,8 +9,8 @@ from controller.kube.resources import PODS
 from controller.ndb import exits
 from controller.ndb.sql import SqlFailed
 from controller.testing.actors import is_ready
-from tests.unit.ndb.scenarios import DATA, OTHER_IMAGE, VOLUMES, deleted, running, with_old_pods
-from tests.unit.ndb.world import PVC_SPEC
+from tests.unit.ndb.scenarios import DATA, OTHER_IMAGE, SQL, VOLUMES, deleted, running, with_old_pods
+from tests.unit.ndb.world import PVC_SPEC, secret
 
 NOWHERE = {"ndbPodSpec": {"nodeSelector": {"pool": "nowhere"}}}
 ANYWHERE = {"ndbPodSpec": None}
@@ -129,6 +129,12 @@ CASES = {
     "DataMemory, all data nodes crashing, a management node down": Case(
         crash_all_for_lack_of_data_memory, data_memory("200M"), has_data_memory(200), down=("mgmd-1",)
     ),
+    "DataMemory, one data node crashing, a management node down": Case(
+        lambda world: [fill(world, 150), world.crash("ndbmtd-0")],
+        data_memory("200M"),
+        ready("ndbmtd-0"),
+        down=("mgmd-1",),
+    ),
     "management parameter, all data nodes crashing": Case(
         crash_all_for_lack_of_data_memory,
         {"managementNode": {"config": {"ArbitrationDelay": 5}}},
@@ -175,7 +181,8 @@ def test_a_failing_data_pod_is_not_replaced_before_the_management_servers_have_i
     world = running(**VOLUMES)
     fill(world)
     world.change(**data_memory("50M"))
-    take_down(world, "mgmd-1")
+    # The second server cannot be replaced while the first is down, so it keeps the old configuration.
+    take_down(world, "mgmd-0")
     world.clear()
 
     world.edit(**data_memory("200M"))
@@ -193,6 +200,83 @@ def test_the_last_management_server_of_a_cluster_that_is_down_is_spared_a_change
     world.run_for(600)
 
     assert deleted(world) == ["mgmd-1"]
+
+
+def test_the_last_management_server_stays_while_two_data_nodes_need_an_arbitrator():
+    world = running(**VOLUMES)
+    take_down(world, "mgmd-1")
+
+    world.edit(**data_memory("200M"))
+    world.run_for(400)
+
+    assert deleted(world) == ["mgmd-1"]
+
+
+MORE_CONNECTIONS = {"mysqlNode": {"myCnf": "max-connections=999"}}
+
+
+@pytest.mark.parametrize("pod", ["ndbmtd-0", "mgmd-1"])
+def test_the_sql_servers_are_changed_while_another_pod_stays_down(pod):
+    world = running()
+    take_down(world, pod)
+
+    world.apply(secret("root", "new"))
+    world.edit(mysqlNode={"myCnf": "max-connections=999", "nodeCount": 3, "rootPasswordSecretName": "root"})
+    world.run_for(60)
+    assert world.started == []
+    world.run_for(150)
+
+    assert world.started == ["mysqld-2", *SQL]
+    assert world.accounts["root", "%"] == "new"
+    assert world.condition()["status"] == "False"
+    assert f"db-{pod}" in world.condition()["message"]
+
+    world.let_start(pod)
+    world.settle()
+    assert world.up_to_date, world.status
+    assert deleted(world) == SQL
+
+
+def test_the_status_names_the_data_pod_too_while_the_sql_servers_are_waited_for():
+    world = running()
+    world.keep_down("ndbmtd-0")
+    world.evict("ndbmtd-0")
+    world.keep_down("mysqld-1")
+
+    world.edit(**MORE_CONNECTIONS)
+    world.run_for(200)
+
+    assert world.condition()["message"] == "not ready: db-mysqld-1; also waiting for db-ndbmtd-0"
+
+
+@pytest.mark.parametrize(
+    ("down", "change"),
+    [
+        (DATA, MORE_CONNECTIONS),
+        (["mgmd-0", "mgmd-1"], MORE_CONNECTIONS),
+        (["ndbmtd-0"], MORE_CONNECTIONS | data_memory("200M")),
+    ],
+    ids=["a whole node group", "all management servers", "the data nodes go first"],
+)
+def test_running_sql_servers_are_left_alone_if_they_could_not_start_or_are_not_next(down, change):
+    world = running(**VOLUMES)
+    world.tolerates_outage = True
+    take_down(world, *down)
+
+    world.edit(**change)
+    world.run_for(200)
+
+    assert not set(SQL) & set(deleted(world))
+
+
+def test_sql_servers_get_no_image_that_the_last_data_node_has_yet_to_start_on():
+    world = running(**VOLUMES)
+    world.keep_down("ndbmtd-1")
+
+    world.edit(image=OTHER_IMAGE)
+    world.run_for(400)
+
+    assert deleted(world) == ["mgmd-1", "mgmd-0", *DATA]
 
 
 def test_too_little_data_memory_then_too_low_a_limit_then_both_corrected():

@@ -1,0 +1,41 @@
+"""Changing the SQL servers of a cluster that serves on, but has a management or data pod that stays down."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from controller.ndb import restarts
+from controller.ndb.context import NdbContext
+from controller.ndb.names import NodeType
+from controller.ndb.stages import credentials, rollout, waiting
+from controller.runtime import Continue, RequeueAfter, StageResult, Stop
+
+_EARLIER_TYPES = (NodeType.MANAGEMENT, NodeType.DATA)
+
+
+def change_sql_servers_early(ctx: NdbContext) -> StageResult:
+    """`readiness` follows and goes on waiting for that pod, so the plan is not complete before it is back."""
+    down = [name for each in _EARLIER_TYPES for name in _staying_down(ctx, each)]
+    if not ctx.was_up or not down:
+        return Continue()
+    if not all(rollout.follows_plan(ctx, each) for each in _EARLIER_TYPES):
+        return Continue()
+    if not restarts.changes_only_sql_servers(ctx.plan, ctx.nodes(NodeType.SQL)):
+        return Continue()
+    if not ctx.reports.answers or not ctx.node_groups().each_has_a_node_up:
+        return Continue()
+    result = rollout.reconcile_sql_servers(ctx)
+    if isinstance(result, Stop | RequeueAfter):
+        # The status shows only the first stage that waits.
+        return replace(result, message=f"{result.message}; also waiting for {waiting.listed(down)}")
+    return credentials.reconcile_root_account(ctx) if isinstance(result, Continue) else result
+
+
+def _staying_down(ctx: NdbContext, node_type: NodeType) -> Iterator[str]:
+    """A pod that is only restarting is waited for, so that one thing happens at a time."""
+    nodes = ctx.nodes(node_type)
+    for ordinal in nodes.unready(rollout.needed(ctx, node_type)):
+        pod, name = nodes.pod(ordinal), ctx.names.pod(node_type, ordinal)
+        seconds = pod.down_for(ctx.now()).total_seconds() if pod else ctx.elapsed(f"absence of {name}")
+        if seconds >= restarts.SECOND_CHANCE.total_seconds():
+            yield name
