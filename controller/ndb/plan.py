@@ -37,9 +37,9 @@ class Inherited(View, frozen=True):
     #: Its pods of this revision carry no inputs of their own, and count as having `inputs`.
     revision: str
     inputs: Inputs
-    #: Its template stays while both digests hold: that of the template, and that of what it was made from.
-    template: str
-    sources: str
+    #: Never read. Format 1 requires both.
+    template: str = ""
+    sources: str = ""
 
 
 class Stopping(View, frozen=True):

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from controller.ndb import config_ini, config_map, inputs, placement, planning
+from controller.ndb import config_ini, config_map, placement, planning
 from controller.ndb.management import NO_GROUP
 from controller.ndb.names import (
     ADDING_NODES,
@@ -26,29 +26,16 @@ from controller.ndb.names import (
 )
 from controller.ndb.observed import Observed
 from controller.ndb.passwords import GIVEN, Values, key_number
-from controller.ndb.plan import Files, Inherited, Plan, digest
+from controller.ndb.plan import Files, Inherited, Plan
 from controller.ndb.planning import Wanted
 from controller.ndb.pod_template import INIT_SCRIPTS_VOLUME
 from controller.ndb.spec import PodSpec, Resources, Spec
 from controller.runtime import Sensitive
-from informers import Manifest, Object
+from informers import Manifest
 
 _MY_CNF_VERSION = "mysql.oracle.com/last-applied-my-cnf-config-version"
 _FIRST_KEY = "key-1"
 _PASSWORD_OPTION = " --filesystem-password="
-
-
-def template_of(stateful_set: Object) -> Manifest:
-    template: Manifest = msgspec.json.decode(stateful_set.body)["spec"]["template"]
-    return template
-
-
-def template_digest(stateful_set: Object) -> str:
-    """Without the password, which a stored digest would let anyone test guesses against."""
-    template = template_of(stateful_set)
-    for container in template["spec"]["containers"]:
-        container["command"] = [word.partition(_PASSWORD_OPTION)[0] for word in container.get("command", ())]
-    return digest(template)
 
 
 @dataclass(frozen=True)
@@ -217,12 +204,7 @@ class Takeover:
         own = planning.with_inputs(plan.but(spec=self._with_image(plan.spec, node_type)))
         if not self._has_caught_up(plan, node_type, _annotations(template)):
             own = own.but(inputs={node_type: own.inputs[node_type] | {"an unfinished rollout": "yes"}})
-        return Inherited(
-            revision=stateful_set.revision,
-            inputs=own.inputs[node_type],
-            template=template_digest(stateful_set.object),
-            sources=inputs.template_sources(own, node_type),
-        )
+        return Inherited(revision=stateful_set.revision, inputs=own.inputs[node_type])
 
     def _has_caught_up(self, plan: Plan, node_type: NodeType, annotations: Mapping[str, str]) -> bool:
         if node_type is NodeType.SQL and self.data:
@@ -243,7 +225,7 @@ class Takeover:
 
     def _template(self, node_type: NodeType) -> Manifest | None:
         stateful_set = self.observed[node_type].stateful_set
-        return template_of(stateful_set.object) if stateful_set else None
+        return msgspec.json.decode(stateful_set.object.body)["spec"]["template"] if stateful_set else None
 
     def _sections(self, header: str) -> list[dict[str, str]]:
         sections = config_ini.parse(self.data.get(config_map.CONFIG_INI, ""))

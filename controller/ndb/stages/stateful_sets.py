@@ -1,7 +1,7 @@
 """Writing StatefulSets. None of this restarts a pod."""
 
 from controller.kube.resources import STATEFUL_SETS
-from controller.ndb import inputs, manifests, takeover, volumes
+from controller.ndb import manifests, volumes
 from controller.ndb.context import NdbContext
 from controller.ndb.names import KEPT_REQUEST, WRITTEN, NodeType
 from controller.ndb.observed import Claim, StatefulSet
@@ -11,8 +11,6 @@ from controller.runtime import Continue, StageResult, Stop
 from informers import Invalid, Manifest
 
 _MUTABLE = ("replicas", "updateStrategy", "template")
-# The Go operator's initializer never ends in a pod whose ordinal has two digits.
-_MOST_INHERITED_PODS = 10
 _REQUEST_FIELD = "spec.resources.requests.storage"
 
 
@@ -61,10 +59,7 @@ def write(ctx: NdbContext, node_type: NodeType, replicas: int) -> None:
         return
     obj = set_owned(ctx, stateful_set.object, owned=True)
     annotations = manifests.stateful_set_annotations(ctx.names, ctx.plan, node_type)
-    if _stays_inherited(ctx, node_type, stateful_set):
-        if stateful_set.replicas != replicas:
-            obj = ctx.patch(obj, {"spec": {"replicas": replicas}}, guard=False)
-    elif not _is_written(ctx, node_type, stateful_set, replicas):
+    if not _is_written(ctx, node_type, stateful_set, replicas):
         manifest = _manifest(ctx, node_type, replicas)
         expected = {**obj.annotations, **annotations, WRITTEN: _stamp(manifest, obj.generation + 1)}
         # Whole values, since a merge would leave in whatever an edit or the Go operator had added.
@@ -112,23 +107,8 @@ def _resize(ctx: NdbContext, claim: Claim, wanted: volumes.ClaimSpec) -> None:
 
 
 def _is_written(ctx: NdbContext, node_type: NodeType, stateful_set: StatefulSet, replicas: int) -> bool:
-    if _stays_inherited(ctx, node_type, stateful_set):
-        return stateful_set.replicas == replicas
     obj = stateful_set.object
     return obj.annotations.get(WRITTEN) == _stamp(_manifest(ctx, node_type, replicas), obj.generation)
-
-
-def _stays_inherited(ctx: NdbContext, node_type: NodeType, stateful_set: StatefulSet) -> bool:
-    """The Go operator's template stays until the plan needs another, someone edits it or its files are gone."""
-    inherited = ctx.plan.inherited.get(node_type)
-    return (
-        inherited is not None
-        and inherited.sources == inputs.template_sources(ctx.plan, node_type)
-        and inherited.template == stateful_set.object.derive(takeover.template_digest)
-        and ctx.plan.spec.count(node_type) <= _MOST_INHERITED_PODS
-        and stateful_set.mounted_keys <= ctx.config.keys()
-        and not (node_type is NodeType.DATA and ctx.plan.old_files)
-    )
 
 
 def _manifest(ctx: NdbContext, node_type: NodeType, replicas: int) -> Manifest:

@@ -1,9 +1,13 @@
 """Taking over a cluster that the Go operator made, in whatever state it was left."""
 
+import json
+
 import pytest
 
 from controller.kube.resources import CONFIG_MAPS, PODS, SECRETS, STATEFUL_SETS
 from controller.ndb import Settings
+from controller.ndb.observed import read_pod
+from controller.ndb.restarts import stops_itself
 from tests.unit.ndb.scenarios import DATA, MANAGEMENT, SQL, foretold, restarts_of
 from tests.unit.ndb.world import NDB_CLUSTERS, World, secret
 
@@ -12,15 +16,14 @@ COMMAND = "/spec/template/spec/containers/0/command/2"
 
 
 def inheritance(world):
-    """The templates, the pods, and all that they mount."""
-    templates = {obj.name: obj.to_dict()["spec"]["template"] for obj in world.list(STATEFUL_SETS)}
+    """The pods, and all that they mount."""
     data = world.manifest(CONFIG_MAPS, f"{world.name}-config")["data"]
     files = {
         key: text
         for key, text in data.items()
         if key in ("config.ini", "my.cnf") or (key[0] in "mn" and ".sh" in key)
     }
-    return templates, [pod.uid for pod in world.list(PODS)], files
+    return [pod.uid for pod in world.list(PODS)], files
 
 
 def data_command(world):
@@ -62,6 +65,61 @@ def test_a_spec_that_changed_while_no_operator_ran_is_rolled_out(edit, restarts)
     assert world.up_to_date, world.status
     assert world.started == restarts == restarts_of(steps)
     assert ("shop", "items") in world.site.cluster.database.tables
+
+
+@pytest.mark.parametrize("scenario", ["minimal", "full", "add-data-nodes"])
+@pytest.mark.parametrize("pod", ["mgmd-0", "ndbmtd-0", "mysqld-0"])
+def test_a_pod_that_is_evicted_comes_back_as_ours_among_the_go_operators(scenario, pod):
+    world = World.made_by_upstream(scenario)
+    world.settle()
+    servers = world.servers()
+
+    world.evict(pod)
+    world.settle()
+
+    assert world.up_to_date, world.status
+    assert world.started == [pod]
+    assert [each.name for each in world.list(PODS) if read_pod(each).inputs] == [f"{world.name}-{pod}"]
+    after = world.servers()
+    # A SQL pod with no volume also makes the operator's account for any host, as in a new cluster.
+    assert set(after.pop("accounts")) - {("ndb-operator-user", "%")} == set(servers.pop("accounts"))
+    assert after == servers
+
+
+def test_only_the_first_eviction_of_a_data_pod_is_a_crash():
+    world = World.made_by_upstream("full")
+    world.settle()
+
+    for _ in range(2):
+        world.evict("ndbmtd-0")
+        world.settle()
+
+    assert world.site.cluster.aborts == ["full-ndbmtd-0"]
+    assert "example-tde-password" not in json.dumps(world.manifest(PODS, "full-ndbmtd-0"))
+
+
+def test_a_cluster_that_release_0_1_0_took_over_gets_our_templates_too():
+    """That release kept the Go operator's templates, and stored digests of them in the plan."""
+    earlier, world = World.made_by_upstream("full"), World.made_by_upstream("full")
+    earlier.settle()
+    plan = json.loads(earlier.manifest(CONFIG_MAPS, "full-config")["data"]["plan.json"])
+    for each in plan["inherited"].values():
+        each |= {"template": "0123456789ab", "sources": "ba9876543210"}
+    world.operators.clear()
+    for name in ("full-ndb-applied-passwords", "full-ndb-filesystem-keys"):
+        stored = earlier.manifest(SECRETS, name)
+        world.apply(stored | {"metadata": {"name": name, "labels": stored["metadata"]["labels"]}})
+    world.patch(CONFIG_MAPS, "full-config", {"data": {"plan.json": json.dumps(plan | {"marked": False})}})
+    world.add_operator()
+
+    world.settle()
+    assert world.up_to_date, world.status
+    assert (world.started, [each for each in world.events if each.reason == "TakenOver"]) == ([], [])
+    world.evict("ndbmtd-0")
+    world.settle()
+
+    assert stops_itself(read_pod(world.get(PODS, "full-ndbmtd-0")))
+    assert world.started == ["ndbmtd-0"]
 
 
 def test_an_inherited_pod_keeps_its_option_file_until_it_is_replaced():
