@@ -115,8 +115,8 @@ class Management(Port):
     def stop_node(self, pod: PodAddress, node: int, *, force: bool = False) -> None:
         """Returns when the data node has finished its transactions and exited, which takes 7 to 15 seconds.
 
-        It is refused while another node starts, or for the last node of a group. `force` overrides both, the
-        latter by shutting the cluster down in order.
+        It is refused while any node starts, or for the last node of a group. With `force` a starting node stops
+        at once, and the last node shuts the cluster down in order; only the master still refuses during a start.
         """
 
     @effect

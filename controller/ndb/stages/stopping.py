@@ -4,12 +4,14 @@ The plan names the pods meanwhile. That keeps the disruption budget closed, sinc
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
+from controller.kube.pods import PodAddress
 from controller.ndb import restarts
 from controller.ndb.context import NdbContext
-from controller.ndb.management import Management
+from controller.ndb.management import Management, ManagementRefused
 from controller.ndb.names import NodeType
 from controller.ndb.node_groups import NodeGroups
 from controller.ndb.observed import Pod
@@ -100,8 +102,8 @@ def _stop(ctx: NdbContext, groups: NodeGroups, pods: Sequence[Pod], stopping: St
         if deleting.has_unseen_failure(ctx, NodeType.DATA):
             return deleting.await_cache(NodeType.DATA)
         # A node that is being added may be unable to finish its start before this one has restarted.
-        force = any(node.status == "STARTING" for node in groups.status.data_nodes)
-        work = partial(port.stop_node, server, groups.id(pods[0].ordinal), force=force)
+        starting = [node.id for node in groups.status.data_nodes if node.status == "STARTING"]
+        work = partial(_stop_node, port, server, groups.id(pods[0].ordinal), starting)
     job = ctx.job(f"stop {pods[0].name} as of {stopping.since}", work)
     if job.error:
         failure = _Failure(
@@ -112,6 +114,15 @@ def _stop(ctx: NdbContext, groups: NodeGroups, pods: Sequence[Pod], stopping: St
         return _retry(ctx, failure)
     # Only the servers' reports show that the nodes are down: the job may have ended long ago.
     return _wait(pods)
+
+
+def _stop_node(port: Management, server: PodAddress, node: int, starting: Sequence[int]) -> None:
+    """The master refuses to stop while a node starts, so those go first. They hold no data yet."""
+    for other in starting:
+        with suppress(ManagementRefused):  # It may have ended by itself.
+            port.stop_node(server, other, force=True)
+    # The kubelet starts them again at once, and without `force` that alone would be a reason to refuse.
+    port.stop_node(server, node, force=bool(starting))
 
 
 def _replace(ctx: NdbContext, groups: NodeGroups, pods: Sequence[Pod]) -> StageResult:

@@ -63,17 +63,23 @@ def stop(
     """Begins to stop data nodes, and returns those that are going."""
     if not all(config.has(node_id, DATA) for node_id in node_ids):
         raise RefusedError(5002)
-    if (
-        not abort
-        and not force
-        and any(node.phase in (Phase.WAITING, Phase.STARTING) for node in cluster.data_nodes)
-    ):
+    starting = starting_nodes(cluster)
+    if starting and not abort and not force:
         raise RefusedError(5063)
+    if set(node_ids) <= {node.node_id for node in starting}:
+        # A node that has not started stops at once.
+        nodes = [node for node in starting if node.node_id in node_ids]
+        cluster.end_data_nodes(nodes, STOPPED)
+        return nodes
     serving = cluster.serving()
     if not serving.keys() >= set(node_ids):
         raise RefusedError(5005)
     nodes = [serving[node_id] for node_id in sorted(set(node_ids))]
     if any(node.phase is Phase.STOPPING for node in nodes):
+        raise RefusedError(5026)
+    # The master, which is the oldest node, leads every start. Not even force makes it stop during one.
+    master = min(serving.values(), key=lambda node: (node.since, node.node_id))
+    if not abort and master in nodes and any(node.phase is Phase.STARTING for node in starting):
         raise RefusedError(5026)
     # In older versions a partner that is shutting down counts as alive, so overlapping stops end the cluster.
     going = {
@@ -95,6 +101,10 @@ def stop(
     else:
         nodes[0].phase, nodes[0].since = Phase.STOPPING, cluster.now()
     return nodes
+
+
+def starting_nodes(cluster: Cluster) -> list[DataNode]:
+    return [node for node in cluster.data_nodes if node.phase in (Phase.WAITING, Phase.STARTING)]
 
 
 def stop_all(cluster: Cluster) -> list[DataNode]:

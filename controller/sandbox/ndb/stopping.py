@@ -8,7 +8,7 @@ from controller.sandbox.ndb.run import Wait
 from controller.sandbox.ndb.state import DataNode, ManagementServer, Phase, RefusedError
 
 _LAST_OF_ITS_GROUP = 5028
-# Seconds after which the script no longer waits for another node to finish starting.
+# Seconds after which the script no longer waits for another node to finish starting, and stops that one first.
 _PATIENCE = 240
 
 
@@ -31,7 +31,8 @@ def stop_data_node(cluster: Cluster, node: DataNode) -> Generator[Wait, None, No
 def _ask(cluster: Cluster, server: ManagementServer, node: DataNode, *, force: bool) -> None:
     assert server.config
     try:
-        requests.stop(cluster, server.config, [node.node_id], abort=False, force=force)
+        for each in [*(requests.starting_nodes(cluster) if force else ()), node]:
+            requests.stop(cluster, server.config, [each.node_id], abort=False, force=force)
     except RefusedError as refusal:
         if refusal.code == _LAST_OF_ITS_GROUP:
             requests.stop_all(cluster)

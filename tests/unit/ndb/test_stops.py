@@ -3,6 +3,7 @@
 import pytest
 
 from controller.kube.resources import POD_DISRUPTION_BUDGETS, PODS
+from controller.ndb import restarts
 from controller.ndb.management import ManagementRefused
 from controller.ndb.names import PAUSED
 from controller.sandbox.ndb.state import Phase
@@ -120,6 +121,25 @@ def test_a_stop_that_is_refused_is_reported_and_the_pod_stays():
     world.settle(400)
     assert world.up_to_date
     assert harm(world) == ([], 0)
+
+
+@pytest.mark.parametrize("stops_itself", [True, False])
+def test_the_master_stops_in_order_although_a_new_node_never_finishes_starting(stops_itself, monkeypatch):
+    world = running(**VOLUMES)
+    cluster = world.site.cluster
+    cluster.stalled.add("db-ndbmtd-3")
+    world.edit(dataNode={"nodeCount": 4})
+    world.run_for(200)
+    monkeypatch.setattr(restarts, "stops_itself", lambda pod: stops_itself)
+    assert cluster.serving().keys() == {3, 4, 5}
+    world.clear()
+
+    world.edit(RESTART)
+    world.run_for(900)
+
+    assert set(DATA) <= set(world.started)
+    assert harm(world) == ([], 0)
+    assert [event.message for event in world.events if "could not be stopped" in event.message] == []
 
 
 def test_a_stopped_pod_keeps_its_files_if_its_partner_fails_meanwhile():

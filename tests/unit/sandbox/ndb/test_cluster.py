@@ -135,6 +135,24 @@ def test_a_signal_aborts_transactions_and_loses_the_last_commits_but_an_orderly_
     assert (stopped.up, stopped.cluster.aborts, stopped.cluster.lost_commits) == ([], [], 0)
 
 
+def test_the_master_does_not_stop_while_a_node_starts_even_by_force_but_that_node_does():
+    bench = Bench.running(4)
+    bench.kill(6)
+    bench.start(6, wait=1)
+
+    def stop(node_id, force):
+        requests.stop(bench.cluster, bench.nodes[1].config, [node_id], abort=False, force=force)
+
+    for node_id, force, code in [(3, False, "5063"), (6, False, "5063"), (3, True, "5026")]:
+        with pytest.raises(RefusedError, match=code):
+            stop(node_id, force)
+    stop(6, force=True)
+    assert bench.nodes[6].exit
+    stop(3, force=False)
+    bench.wait(10)
+    assert bench.up == [4, 5]
+
+
 def test_a_server_that_misses_a_node_is_no_arbitrator():
     bench = Bench.running()
     bench.nodes[2].missing.add(4)
