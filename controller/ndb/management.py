@@ -33,6 +33,9 @@ class ManagementProtocolError(ManagementError):
 class ManagementRefused(ManagementError):
     """The server understood the request and turned it down."""
 
+    #: NDB's error number, or 0 if the reply had none.
+    code: int = 0
+
 
 class NodeStatus(msgspec.Struct, frozen=True, omit_defaults=True):
     """One node as one management server saw it a moment ago."""

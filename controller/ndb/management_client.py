@@ -54,4 +54,5 @@ class ManagementClient(Management):
             try:
                 yield Session(connection, seconds)
             except ManagementError as error:
-                raise type(error)(f"management server {pod.name}: {error}") from error
+                error.args = (f"management server {pod.name}: {error}",)
+                raise

@@ -3,6 +3,7 @@
 import socket
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from controller.ndb.management import (
     ManagementProtocolError,
@@ -66,7 +67,10 @@ class Session:
         self._expect(header, command)
         fields = self._fields()
         if fields.get("result", "Ok") != "Ok":
-            raise ManagementRefused(excerpt(fields["result"]) or "refused without a reason")
+            refusal = ManagementRefused(excerpt(fields["result"]) or "refused without a reason")
+            with suppress(ManagementProtocolError):
+                refusal.code = integer(fields, "error_code")
+            raise refusal
         return fields
 
     def body(self, length: int) -> bytes:

@@ -35,6 +35,7 @@ class Inherited(View, frozen=True):
     """A StatefulSet as the Go operator left it."""
 
     #: Its pods of this revision carry no inputs of their own, and count as having `inputs`.
+    #: Empty if its template lagged behind the ConfigMap, so that all of its pods are outdated.
     revision: str
     inputs: Inputs
     #: Never read. Format 1 requires both.

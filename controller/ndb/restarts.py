@@ -9,7 +9,7 @@ from controller.ndb import config_map, inputs
 from controller.ndb.names import RESTART, NodeType
 from controller.ndb.node_groups import NodeGroups
 from controller.ndb.observed import Nodes, Observed, Pod
-from controller.ndb.plan import Plan
+from controller.ndb.plan import Inputs, Plan
 from controller.ndb.spec import Requests
 
 # A pod that shows no error is not taken for broken before this, and a node in its start phases not even then.
@@ -17,11 +17,10 @@ LONGEST_START = timedelta(minutes=20)
 # Where a new pod may fare no better, the kubelet gets this long to bring back the one that is there.
 SECOND_CHANCE = timedelta(minutes=2)
 
-_UNKNOWN_CHANGES = "an unfinished rollout"
 # What a SQL server takes from config.ini as it starts, or needs the data nodes to know.
 _SQL_PREREQUISITES = (
     *("mysqlNode.connectionPoolSize", "mysqlNode.maxNodeCount", "dataNode.nodeCount"),
-    *(inputs.CONFIG_NUMBER, _UNKNOWN_CHANGES),
+    inputs.CONFIG_NUMBER,
 )
 _OF_SQL_SERVERS_ALONE = {
     *("mysqlNode.myCnf", "mysqlNode.ndbPodSpec", "mysqlNode.pvcSpec"),
@@ -36,15 +35,18 @@ class Restart:
     reasons: tuple[str, ...]
 
 
+def inputs_of(plan: Plan, pod: Pod) -> Inputs | None:
+    """What a pod was made from. Unknown for one that a rollout of the Go operator had yet to reach."""
+    inherited = plan.inherited.get(pod.node_type)
+    if pod.inputs is None and inherited and inherited.revision == pod.revision:
+        return inherited.inputs
+    return pod.inputs
+
+
 def changed_fields(plan: Plan, pod: Pod) -> list[str]:
     """The inputs that differ between a pod and the plan."""
-    have = pod.inputs
-    if have is None:
-        inherited = plan.inherited.get(pod.node_type)
-        if inherited is None or inherited.revision != pod.revision:
-            return [_UNKNOWN_CHANGES]
-        have = inherited.inputs
-    return inputs.differences(have, plan.inputs[pod.node_type])
+    have = inputs_of(plan, pod)
+    return ["an unfinished rollout"] if have is None else inputs.differences(have, plan.inputs[pod.node_type])
 
 
 def reasons(plan: Plan, pod: Pod) -> list[str]:
@@ -111,6 +113,8 @@ def awaits_earlier_types(plan: Plan, observed: Observed, node_type: NodeType) ->
     earlier = [
         pod for each in takewhile(lambda each: each is not node_type, NodeType) for pod in observed[each].pods
     ]
+    if any(inputs_of(plan, pod) is None for pod in earlier):
+        return True
     pending = {field for pod in earlier for field in changed_fields(plan, pod)}
     if node_type is NodeType.SQL:
         return not pending.isdisjoint(_SQL_PREREQUISITES)

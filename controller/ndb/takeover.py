@@ -200,10 +200,10 @@ class Takeover:
         template, stateful_set = self._template(node_type), self.observed[node_type].stateful_set
         if template is None or stateful_set is None or INPUTS in _annotations(template):
             return None
+        if not self._has_caught_up(plan, node_type, _annotations(template)):
+            return Inherited(revision="", inputs={})
         # In the middle of a rollout the three templates differ from each other and from the ConfigMap.
         own = planning.with_inputs(plan.but(spec=self._with_image(plan.spec, node_type)))
-        if not self._has_caught_up(plan, node_type, _annotations(template)):
-            own = own.but(inputs={node_type: own.inputs[node_type] | {"an unfinished rollout": "yes"}})
         return Inherited(revision=stateful_set.revision, inputs=own.inputs[node_type])
 
     def _has_caught_up(self, plan: Plan, node_type: NodeType, annotations: Mapping[str, str]) -> bool:

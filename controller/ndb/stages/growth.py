@@ -8,7 +8,7 @@ from controller.ndb.stages import stateful_sets, waiting
 from controller.ndb.stages.children import save_plan
 from controller.runtime import Continue, StageResult
 
-_ALREADY_IN_A_GROUP = "322"
+_ALREADY_IN_A_GROUP = 322
 
 
 def add_node_groups(ctx: NdbContext) -> StageResult:
@@ -42,7 +42,7 @@ def _create_group(ctx: NdbContext, ids: tuple[int, ...]) -> None:
         )
     except ManagementRefused as error:
         # Either the status lags behind an earlier attempt or a node has just failed. The next one tells which.
-        if _ALREADY_IN_A_GROUP not in str(error):
+        if error.code != _ALREADY_IN_A_GROUP:
             raise
     else:
         ctx.event("NodeGroupCreated", f"Nodes {', '.join(map(str, ids))} form node group {group}")

@@ -98,8 +98,9 @@ def test_creating_a_node_group_and_trying_again():
     server = Playback(first.reply)
     assert commands.create_node_group(Session(server, 600), (5, 6)) == 1
     assert server.sent == b'create nodegroup\nnodes:"5 6"\n\n'
-    with pytest.raises(ManagementRefused, match=r"^322-Invalid node"):
+    with pytest.raises(ManagementRefused, match=r"^322-Invalid node") as refusal:
         commands.create_node_group(session(again.reply), (5, 6))
+    assert refusal.value.code == 322
 
 
 def test_a_node_id_is_reserved_only_when_free():
