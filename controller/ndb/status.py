@@ -1,11 +1,14 @@
 """The status, filled in after every sync."""
 
+from collections.abc import Iterator
+
 import msgspec
 
-from controller.ndb import empty_start, health, proposal, repairs
+from controller.ndb import empty_start, health, proposal, repairs, restarts
 from controller.ndb.context import NdbContext
 from controller.ndb.management import ManagementError
 from controller.ndb.names import NodeType
+from controller.ndb.observed import Nodes
 from controller.ndb.spec import NodeHealth, Spec
 from controller.ndb.stages import waiting
 from controller.ndb.stages.plans import REFUSED
@@ -43,10 +46,31 @@ def _errors(ctx: NdbContext, outcome: Outcome) -> list[str]:
     if ctx.has_plan and not outcome.converged and outcome.reason != REFUSED:
         # The stage that would refuse it was not reached, and the user should not have to wait for that.
         errors += proposal.following(ctx).refusals
-    pods = (pod for nodes in ctx.observed.values() for pod in nodes.pods)
-    return [*errors, *(f"Pod {pod.name}: {error}" for pod in pods for error in pod.errors(ctx.now()))][
-        :_MOST_ERRORS
+    for nodes in ctx.observed.values():
+        errors += [f"Pod {pod.name}: {error}" for pod in nodes.pods for error in pod.errors(ctx.now())]
+        if ctx.has_plan:
+            errors += _suspected_change(ctx, nodes)
+    return errors[:_MOST_ERRORS]
+
+
+def _suspected_change(ctx: NdbContext, nodes: Nodes) -> Iterator[str]:
+    """A node's own error may name no cause. What sets it apart from the pods that run well is then the best hint."""
+    plan = ctx.plan
+    failing = [
+        pod.name for pod in nodes.pods if pod.errors(ctx.now()) and not restarts.changed_fields(plan, pod)
     ]
+    well = [each.pod for each in restarts.outdated(plan, nodes) if each.pod.ready]
+    well = [
+        pod
+        for pod in well
+        if restarts.inputs_of(plan, pod) is not None and restarts.changed_fields(plan, pod)
+    ]
+    if failing and well:
+        fields = sorted({field for pod in well for field in restarts.changed_fields(plan, pod)})
+        yield (
+            f"Failing since the change of {', '.join(fields)}: {waiting.listed(failing)}. "
+            f"Running well, and without that change so far: {waiting.listed([pod.name for pod in well])}"
+        )
 
 
 def _report_counts(ctx: NdbContext, spec: Spec, *, in_detail: bool) -> None:

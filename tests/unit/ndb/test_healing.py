@@ -308,7 +308,27 @@ def test_the_status_says_why_a_data_node_died(start, error):
     world.run_for(60)
 
     assert f"exited with code 255: NDB error {error}, " in world.condition()["message"]
+    assert "since the change" not in world.condition()["message"]
     assert "does not fit in DataMemory" in world.condition()["message"]
+
+
+@pytest.mark.parametrize(
+    ("change", "field", "failing", "well"),
+    [
+        (data_memory("50M"), "dataNode.config", "ndbmtd-0", "ndbmtd-1"),
+        ({"mysqlNode": {"myCnf": "bogus=1"}}, "mysqlNode.myCnf", "mysqld-1", "mysqld-0"),
+    ],
+)
+def test_the_status_names_the_change_that_only_the_failing_pod_has(change, field, failing, well):
+    world = running(**VOLUMES)
+    fill(world)
+
+    world.change(**change)
+
+    assert world.condition()["message"].splitlines()[-1] == (
+        f"Failing since the change of {field}: db-{failing}. "
+        f"Running well, and without that change so far: db-{well}"
+    )
 
 
 def test_pods_with_the_last_copies_say_what_a_change_would_cost():
