@@ -23,7 +23,7 @@ from tests.unit.kube.wire import WireServer, answer, hang_up
 OK = b"HTTP/1.1 200 OK\r\n"
 WHOLE = OK + b'Content-Length: 7\r\n\r\n{"a":1}'
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
-PACKED = gzip.compress(b'{"a":1}')
+PACKED = gzip.compress(b'{"a":1}', mtime=0)
 NEVER = float("inf")
 
 
