@@ -33,8 +33,13 @@ def prepared_node(lifetime=4 * 3600):
 def add_volumes(node, cluster):
     """Local volumes of the default class. Like a new file system, each belongs to root."""
     default = {"storageclass.kubernetes.io/is-default-class": "true"}
-    storage_class = {"metadata": {"name": "local", "annotations": default}}
-    cluster.create("storageclasses", {**storage_class, "provisioner": "kubernetes.io/no-provisioner"})
+    storage_class = {
+        "metadata": {"name": "local", "annotations": default},
+        "provisioner": "kubernetes.io/no-provisioner",
+        # With immediate binding the scheduler can miss a claim's binding, and then waits five minutes.
+        "volumeBindingMode": "WaitForFirstConsumer",
+    }
+    cluster.create("storageclasses", storage_class)
     paths = {f"local-{number}": f"/var/lib/volumes/{number}" for number in range(VOLUMES)}
     node.run("mkdir", "-p", *(f"{path}/lost+found" for path in paths.values()))
     on_node = {"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE_NAME]}

@@ -19,8 +19,8 @@ class Release:
     namespace: str
     values: dict
 
-    def install(self, node):
-        values = {"image": OPERATOR, "imagePullPolicy": "Never", **self.values}
+    def install(self, node, image=OPERATOR):
+        values = {"image": image, "imagePullPolicy": "Never", **self.values}
         self.helm(
             node,
             "upgrade",

@@ -49,17 +49,17 @@ def load_busybox_images(node):
     node.run("ctr", "--namespace=k8s.io", "images", "tag", "--force", WEB_V2, WEB_V2_RETAGGED)
 
 
-def build_operator(node):
+def build_operator(node, source=layers.REPOSITORY, name=OPERATOR):
     """deploy/Dockerfile as it is, on a base image made of Debian's packages."""
     folder = scratch(node)
     base = write_image(folder / "base", "base", [Layer(layers.base() / "layer.tar")], Env=[SYSTEM_PATH])
     base_id = node.run("buildah", "pull", "--quiet", f"oci:{base}").strip()
     node.run(
         *("buildah", "bud", "--pull-never", "--isolation=chroot", f"--volume={layers.wheels()}:/wheels:ro"),
-        *(f"--build-arg=BASE={base_id}", f"--tag={OPERATOR}"),
-        *(f"--file={layers.REPOSITORY}/deploy/Dockerfile", layers.REPOSITORY),
+        *(f"--build-arg=BASE={base_id}", f"--tag={name}"),
+        *(f"--file={source}/deploy/Dockerfile", source),
     )
-    import_from_buildah(node, OPERATOR, OPERATOR)
+    import_from_buildah(node, name, name)
 
 
 def import_from_buildah(node, image, name):

@@ -166,13 +166,16 @@ class Database:
         self.assert_stopped_in_order([name for name in pods if "-ndbmtd-" in name], mark)
 
     def assert_stopped_in_order(self, pods, mark):
-        """A data node that had to be signalled ends with a code other than 0."""
+        """A data node that had to be killed ends with a code other than 0.
+
+        Only deleted pods count: NDB turns away a successor that starts before a shutdown is complete.
+        """
         exits = {
-            (pod["metadata"]["name"], state["terminated"]["exitCode"])
+            (pod["metadata"]["name"], container["state"]["terminated"]["exitCode"])
             for pod in (event["object"] for event in self.history.events[mark:])
+            if "deletionTimestamp" in pod["metadata"] and "-ndbmtd-" in pod["metadata"]["name"]
             for container in pod["status"].get("containerStatuses", [])
-            for state in (container["state"], container["lastState"])
-            if "terminated" in state and "-ndbmtd-" in pod["metadata"]["name"]
+            if "terminated" in container["state"]
         }
         assert exits >= {(name, 0) for name in pods}
         assert {code for _, code in exits} == {0}

@@ -57,7 +57,8 @@ def test_a_drain_takes_one_pod_of_each_type_and_stops_it_in_order(database):
         finally:
             database.cluster.kubectl("uncordon", NODE_NAME)
         eventually(lambda: in_service() == [2, 2, 2], "the evicted pods are back")
-    database.assert_stopped_in_order([], mark)
+    database.assert_stopped_in_order(set(database.history.created_since(mark)) & set(DATA_PODS), mark)
+    assert database.restarted_containers() == []
     clients.assert_only_ndb_aborted_writes(restarts=1)
     database.assert_no_row_is_lost()
 

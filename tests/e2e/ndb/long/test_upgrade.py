@@ -1,0 +1,68 @@
+"""A cluster that the last release made, under this one."""
+
+import pytest
+
+from tests.e2e.cluster import eventually
+from tests.e2e.images.build import build_operator, scratch
+from tests.e2e.images.layers import REPOSITORY
+from tests.e2e.ndb.clients import Clients
+from tests.e2e.ndb.database import DATA_PODS, NAME, SMALL, SQL_PODS, running_database
+from tests.e2e.releases import NDB_RELEASE
+from tests.e2e.shell import run
+
+RELEASED_COMMIT = "85d41d2"
+RELEASED_IMAGE = "localhost/kubestage:released"
+
+
+@pytest.fixture(scope="module")
+def released_image(node):
+    source = scratch(node)
+    run("git", "-C", REPOSITORY, "archive", f"--output={source}.tar", RELEASED_COMMIT)
+    run("tar", "--extract", "--file", f"{source}.tar", "--directory", source)
+    build_operator(node, source, RELEASED_IMAGE)
+    return RELEASED_IMAGE
+
+
+@pytest.fixture(scope="module")
+def database(node, cluster, namespace, operator_log, settings, released_image):
+    install(node, cluster, released_image)
+    try:
+        with running_database(namespace, settings, SMALL) as database:
+            yield database
+    finally:
+        install(node, cluster)
+
+
+def install(node, cluster, *image):
+    NDB_RELEASE.install(node, *image)
+    operator = cluster.within(NDB_RELEASE.namespace)
+    operator.kubectl("rollout", "status", "deployment/kubestage")
+    eventually(lambda: len(operator.list("pods")) == 2, "the earlier replicas are gone")
+
+
+def test_the_upgrade_restarts_nothing_and_the_next_restart_is_graceful(node, cluster, database):
+    def has_new_template():
+        template = database.cluster.get("statefulsets", f"{NAME}-ndbmtd")["spec"]["template"]
+        return template["spec"]["terminationGracePeriodSeconds"] == 300
+
+    mark = database.history.mark()
+    with Clients(database) as clients:
+        install(node, cluster)
+        eventually(has_new_template, "the data nodes' template is the new one")
+        query = "SELECT user FROM mysql.user WHERE user = 'ndb-operator-marker'"
+        eventually(lambda: database.sql(SQL_PODS[0], query), "the operator has made its accounts")
+        database.wait_until_up_to_date()
+    assert clients.failures == []
+    assert database.history.created_since(mark) == []
+    assert database.restarted_containers() == []
+    assert database.condition("Healthy")["status"] == "True"
+
+    with Clients(database) as clients:
+        database.annotate("kubestage.io/restart-ndbmtd", "upgrade")
+        database.wait_until_replaced(DATA_PODS, mark)
+        database.wait_until_up_to_date()
+    clients.assert_only_ndb_aborted_writes(restarts=2)
+    assert database.history.created_since(mark) == DATA_PODS
+    log = database.cluster.log(f"{NAME}-mgmd-0")
+    assert all(f"Node {node_id}: Node shutdown initiated" in log for node_id in (3, 4))
+    database.assert_no_row_is_lost()
