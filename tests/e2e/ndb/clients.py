@@ -11,11 +11,13 @@ from tests.e2e.shell import CommandFailed
 
 COUNT = 8
 # Each client sends single-row transactions as fast as they are answered, and connects anew after every 100.
+# It sends at most 400 a second, or a fast machine would fill DataMemory.
 # mysql ends at the first error, so a printed id is one whose INSERT was acknowledged.
 SCRIPT = """
 client() {
   local first=$1 statements answers id
   until [[ -e /tmp/stop ]]; do
+    read -rt 0.25 <> <(:) &
     statements=
     for ((id = first; id < first + 100; id++)); do
       statements+="INSERT INTO shop.orders VALUES ($id); SELECT $id;"
@@ -29,6 +31,7 @@ client() {
       read -rt 1 <> <(:)
     fi
     first=$((first + 100))
+    wait
   done
 }
 for first in $FIRST_IDS; do client "$first" & done
