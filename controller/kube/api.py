@@ -27,7 +27,7 @@ class Request:
     subresource: str = ""
     body: Patch | None = None
     patch_type: PatchType | None = None
-    query: Mapping[str, str] | None = None  # labelSelector, limit, continue, dryRun, fieldManager, force
+    query: Mapping[str, str] | None = None  # such as labelSelector, dryRun or fieldValidation
 
     @property
     def writes(self) -> bool:
@@ -56,8 +56,12 @@ class Client:
         except NotFound:
             return None
 
-    def create(self, resource: Resource, manifest: Mapping[str, Any], *, dry_run: bool = False) -> Object:
-        return self._store("create", resource, manifest, dry_run=dry_run)
+    def create(
+        self, resource: Resource, manifest: Mapping[str, Any], *, dry_run: bool = False, strict: bool = False
+    ) -> Object:
+        """The server drops fields that it does not know. With `strict` it names them in a `BadRequest`."""
+        query = {"fieldValidation": "Strict"} if strict else None
+        return self._store("create", resource, manifest, query=query, dry_run=dry_run)
 
     def replace(
         self, resource: Resource, manifest: Mapping[str, Any], *, subresource: str = "", dry_run: bool = False

@@ -231,11 +231,14 @@ class SyncContext:
             ),
         )
 
-    def check(self, resource: Resource, manifest: Mapping[str, Any]) -> Object:
-        """Has the API server validate and default a new object, and stores nothing."""
-        return self._channel.reader.create(
-            resource, self._placed(resource, manifest, owned=True), dry_run=True
-        )
+    def check(self, resource: Resource, manifest: Mapping[str, Any], *, strict: bool = True) -> Object:
+        """Has the API server validate and default a new object, and stores nothing.
+
+        A field that the server does not know raises a `BadRequest` that names it. `create` drops such a field
+        instead, so turn `strict` off to learn what `create` would do.
+        """
+        body = self._placed(resource, manifest, owned=True)
+        return self._channel.reader.create(resource, body, dry_run=True, strict=strict)
 
     def concurrently(self, tasks: Iterable[Callable[[], T]], limit: int = 16) -> builtins.list[T | Exception]:
         """Runs the tasks side by side. Each gives its result, or its `ApiError`, `PortError` or `NameTaken`."""

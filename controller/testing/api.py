@@ -14,6 +14,7 @@ from controller.runtime.environment import Clock
 from controller.testing.admission import admit
 from controller.testing.clock import FakeClock
 from controller.testing.patches import copied, json_patched, merged
+from controller.testing.unknown_fields import refuse_unknown_fields
 from informers import (
     AlreadyExists,
     BadRequest,
@@ -63,6 +64,7 @@ class Change(NamedTuple):
 class FakeApi:
     """Versions, generations, preconditions, finalizers, graceful pod deletion, the status subresource and dry runs.
 
+    A strict create refuses unknown fields. Other writes to a built-in kind keep them, where a real server drops them.
     Not there: server-side apply, paging, namespaces as objects, RBAC, and most validation. Not thread-safe.
     """
 
@@ -132,6 +134,8 @@ class FakeApi:
 
     def _create(self, request: Request) -> Manifest:
         resource, new = request.resource, cast(Manifest, copied(request.body))
+        if (request.query or {}).get("fieldValidation") == "Strict":
+            refuse_unknown_fields(resource, new, self._schemas.get((resource.group, resource.plural)))
         metadata = new.setdefault("metadata", {})
         if metadata.get("resourceVersion"):
             raise ServerError("resourceVersion should not be set on objects to be created", code=500)

@@ -9,7 +9,7 @@ from controller.kube.api import Client
 from controller.kube.resources import CONFIG_MAPS, CUSTOM_RESOURCE_DEFINITIONS, PODS, SECRETS, STATEFUL_SETS
 from controller.runtime.crd import custom_resource_definition
 from controller.testing import FakeApi
-from informers import AlreadyExists, Conflict, Invalid, NotFound, Resource, ServerError, View
+from informers import AlreadyExists, BadRequest, Conflict, Invalid, NotFound, Resource, ServerError, View
 from tests.integration.polling import eventually
 
 GADGETS = Resource("contract.example.com", "v1", "gadgets", "Gadget")
@@ -93,6 +93,26 @@ def test_a_dry_run_answers_and_stores_nothing(api):
     tried = api.patch(made, {"spec": {"size": 9}}, dry_run=True)
     assert (tried.generation, tried.resource_version) == (2, made.resource_version)
     assert api.get(made).generation == 1
+
+
+@pytest.mark.parametrize(
+    ("resource", "spec", "path"),
+    [
+        (GADGETS, {"sise": 1, "free": {"any": 1}}, "spec.sise"),
+        (PODS, {**POD_SPEC, "nodeselector": {"any": "label"}}, "spec.nodeselector"),
+        (
+            PODS,
+            {"containers": [{"name": "app", "image": "app:1", "resources": {"limit": {"cpu": 1}}}]},
+            "spec.containers[0].resources.limit",
+        ),
+    ],
+)
+def test_only_a_strict_create_refuses_an_unknown_field_and_names_it(api, resource, spec, path):
+    manifest = {"metadata": {"name": "a", "namespace": api.namespace}, "spec": spec}
+    with pytest.raises(BadRequest) as refusal:
+        api.client.create(resource, manifest, dry_run=True, strict=True)
+    assert str(refusal.value).endswith(f'strict decoding error: unknown field "{path}"')
+    assert api.client.create(resource, manifest, dry_run=True).name == "a"
 
 
 def test_only_the_spec_moves_the_generation_and_only_a_change_the_version(api):
