@@ -7,6 +7,7 @@ from typing import Any
 
 from controller.collaset.fields import Json
 from controller.kube.quantity import QuantityError, canonical_quantity, parse_quantity
+from controller.runtime import replayable_digest
 
 _DIGITS = str.maketrans("0123456789", "456789bcdf")
 _GO_ESCAPES = str.maketrans({char: f"\\u{ord(char):04x}" for char in "<>&\u2028\u2029"})
@@ -57,10 +58,12 @@ def go_json(value: Any, *, sort_keys: bool = True) -> bytes:
     return text.translate(_GO_ESCAPES).encode()
 
 
+@replayable_digest
 def revision_hash(data: Json, collisions: int) -> str:
     return short_hash(go_json(data) + str(collisions).encode())
 
 
+@replayable_digest
 def claim_hash(template: Json) -> str:
     return short_hash(go_json(_in_field_order(go_claim(template)), sort_keys=False))
 
@@ -107,8 +110,12 @@ def meaning(value: Any) -> Any:
     return _meaning(go_value(value), "")
 
 
-def digest(value: Any) -> str:
+def local_digest(value: Any) -> str:
+    """For the keys of caches, never for storing. In a replay it tells pseudonyms from the values behind them."""
     return hashlib.sha256(go_json(meaning(value))).hexdigest()[:32]
+
+
+digest = replayable_digest(local_digest)
 
 
 def _omitted(field: str, value: Any) -> bool:

@@ -8,6 +8,7 @@ from controller.runtime.conditions import holds
 from controller.runtime.context import SyncContext
 from controller.runtime.crd import Column, Conditions, Scale, custom_resource_definition
 from controller.runtime.definition import Controller, Rule
+from controller.runtime.digests import replayable_digest
 from controller.runtime.errors import NameTaken
 from controller.runtime.explain import Step, Table
 from controller.runtime.jobs import Job
@@ -16,6 +17,7 @@ from controller.runtime.logs import configure_logs
 from controller.runtime.manager import Manager
 from controller.runtime.per_sync import per_sync
 from controller.runtime.ports import Port, PortError, Sensitive, effect, query
+from controller.runtime.privacy import Hider, Privacy, PrivateText
 from controller.runtime.results import (
     Continue,
     Done,
@@ -37,6 +39,7 @@ __all__ = [
     "Controller",
     "Done",
     "Election",
+    "Hider",
     "Job",
     "Journal",
     "Listers",
@@ -45,6 +48,8 @@ __all__ = [
     "Outcome",
     "Port",
     "PortError",
+    "Privacy",
+    "PrivateText",
     "RequeueAfter",
     "Retry",
     "Rule",
@@ -70,6 +75,7 @@ __all__ = [
     "per_sync",
     "query",
     "references",
+    "replayable_digest",
     "resources",
     "result_of",
 ]

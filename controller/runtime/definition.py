@@ -6,6 +6,7 @@ from typing import Any, Generic, NamedTuple, cast
 
 from controller.runtime.context import SyncContext
 from controller.runtime.explain import Step, Table
+from controller.runtime.privacy import Privacy
 from controller.runtime.results import Outcome
 from controller.runtime.stages import C, Stage
 from controller.runtime.watches import Predicate, Watch, changed_beyond_status
@@ -31,6 +32,8 @@ class Controller(Generic[C]):
     context: type[C] = cast(Any, SyncContext)  # noqa: RUF009 (a class, not a shared instance)
     # Given to stages as `ctx.settings`. Journals hold it, so: a frozen msgspec Struct with no secrets.
     settings: Any = None
+    # What a journal hides of its objects, where the defaults do not fit.
+    privacy: Privacy | None = None
 
     # Which objects of `resource` to sync, and which of their updates start a sync.
     selector: Selector = EVERYTHING

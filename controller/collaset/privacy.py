@@ -1,0 +1,38 @@
+"""What a journal must keep readable for the CollaSet controllers."""
+
+from typing import Any
+
+import msgspec
+
+from controller.collaset.hashing import go_json
+from controller.runtime import Hider, Privacy, PrivateText
+
+_BLANKS = " \t\r\n"
+
+
+def _stand_in(text: PrivateText, hider: Hider) -> str | None:
+    """Decorations merge annotations that are JSON, so these keep their shape, with every name and value hidden."""
+    if text.kind != "annotation":
+        return None
+    try:
+        parsed = msgspec.json.decode(text.value)
+        if not isinstance(parsed, dict | list):
+            return None
+        hidden = go_json(_hidden(parsed, hider)).decode()
+    except (msgspec.DecodeError, RecursionError):
+        return None
+    if go_json(parsed).decode() == text.value:
+        return hidden
+    # Another spelling of the same JSON is a change of the pod. Trailing blanks show that, and keep it JSON.
+    return hidden + "".join(_BLANKS[ord(char) % 4] for char in hider.pseudonym(text.value)[-16:])
+
+
+def _hidden(value: Any, hider: Hider) -> Any:
+    if isinstance(value, dict):
+        return {hider.pseudonym(key): _hidden(item, hider) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_hidden(item, hider) for item in value]
+    return None if value is None else hider.pseudonym(go_json(value).decode())
+
+
+PRIVACY = Privacy(annotation_domains=("kusionstack.io",), stand_in=_stand_in)

@@ -1,0 +1,72 @@
+"""What a journal must keep readable for the NdbCluster controller, and in which form."""
+
+from contextlib import suppress
+
+from controller.ndb import config_map, exits
+from controller.ndb.hidden_options import hidden_file, hidden_meaning
+from controller.ndb.names import CLUSTER_LABEL, POOL_SIZE, Names
+from controller.ndb.plan import PLAN_KEY
+from controller.ndb.takeover import _as_the_shell_read as as_the_shell_read
+from controller.runtime import Hider, Privacy, PrivateText
+
+# The keys of the cluster's ConfigMap that hold no secret of the user's.
+_PLAIN_PREFIXES = (config_map.CONFIG_INI, "v1.")
+_PLAIN_KEYS = (
+    *(config_map.GENERATION, "numOfMySQLServers", "mysqlRootHost", "tdePasswordSecretName"),
+    *("managementLoadBalancer", "mysqlLoadBalancer", "dataNodeInitialRestart"),
+)
+_INITIAL = " --initial"
+_PASSWORD_OPTION = " --filesystem-password="
+
+
+def _stand_in(text: PrivateText, hider: Hider) -> str | None:
+    match text.kind:
+        case "command" | "variable" if text.subject.is_sent:
+            return text.value  # the controller's own text
+        case "variable" if text.key == POOL_SIZE and text.value.isdecimal():
+            return text.value
+        case "command":
+            return _command(text.value, hider)
+        case "output":
+            return exits.cause(text.value)  # the part that the status shows
+        case "field" if text.key == "myCnf":
+            return hidden_file(text.value, hider)
+        case "data":
+            return _entry(text, hider)
+        case "digested":
+            return _digested(text.value, hider)
+    return None
+
+
+def _entry(text: PrivateText, hider: Hider) -> str | None:
+    cluster = text.subject.labels.get(CLUSTER_LABEL)
+    if not cluster or text.subject.name != Names("", cluster).config_map:
+        return None
+    if text.key == PLAN_KEY:
+        return hider.document(text.value)
+    if text.key.startswith(config_map.MY_CNF):
+        return hidden_file(text.value, hider)
+    return text.value if text.key in _PLAIN_KEYS or text.key.startswith(_PLAIN_PREFIXES) else None
+
+
+def _command(command: str, hider: Hider) -> str:
+    """A takeover reads two things from the Go operator's command: its password, and a final `--initial`."""
+    body = command.removesuffix(_INITIAL)
+    start, option, password = body.partition(_PASSWORD_OPTION)
+    hidden = hider.pseudonym(password)
+    if (read := as_the_shell_read(password)) != password:
+        hidden = f"{hider.pseudonym(read)};{hidden}"
+    return hider.pseudonym(start) + option + hidden + command[len(body) :]
+
+
+def _digested(text: str, hider: Hider) -> str:
+    """The texts that are hashed by themselves are a plan, a `myCnf` and the meaning of one."""
+    if text.startswith("{"):
+        return hider.document(text)
+    if text.startswith('[["'):
+        with suppress(ValueError):
+            return hidden_meaning(text, hider)
+    return hidden_file(text, hider)
+
+
+PRIVACY = Privacy(annotation_domains=("mysql.oracle.com",), stand_in=_stand_in)

@@ -1,0 +1,53 @@
+"""How a controller adjusts what a journal hides of the objects that it reads and writes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from informers import Resource
+
+TextKind = Literal["variable", "command", "header", "annotation", "data", "output", "field", "digested"]
+
+
+class Subject(NamedTuple):
+    """The object that a text belongs to. The input of a digest belongs to none."""
+
+    resource: Resource | None = None
+    name: str = ""
+    labels: Mapping[str, str] = {}
+    #: Whether the text is in a request of the controller, rather than in an object from the API server.
+    is_sent: bool = False
+
+
+class PrivateText(NamedTuple):
+    """A text that stands where a password could."""
+
+    value: str
+    kind: TextKind
+    #: The name of the variable, header, annotation, ConfigMap entry or field.
+    key: str
+    subject: Subject
+
+
+class Hider(Protocol):
+    def pseudonym(self, secret: str) -> str:
+        """Equal for equal texts, wherever they stand. Empty text, "true" and "false" stay as they are."""
+
+    def document(self, text: str) -> str:
+        """JSON text, with its private parts hidden as those of an object are."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Privacy:
+    """A journal hides variables, commands, probe headers, annotations, containers' last output, and the values
+    of ConfigMaps and Secrets. A replay sees whether such a text changed, but cannot read it.
+    """
+
+    #: Further fields to hide, wherever a field has one of these names.
+    fields: tuple[str, ...] = ()
+    #: Annotations under these domains, and under `kubestage.io`, stay readable. A controller that has no
+    #: `Privacy` gets the API group of its resource.
+    annotation_domains: tuple[str, ...] = ()
+    #: What to record for a text: itself if it holds no secret, a version that keeps what the stages read
+    #: from it, or None for a pseudonym.
+    stand_in: Callable[[PrivateText, Hider], str | None] = lambda text, hider: None
