@@ -108,6 +108,11 @@ class Sql(Port):
     def tables(self, login: SqlLogin) -> tuple[NdbTable, ...]:
         """The tables in the NDB engine, sorted."""
 
+    @query
+    @abstractmethod
+    def local_tables(self, login: SqlLogin) -> tuple[str, ...]:
+        """The users' tables whose rows are on this server's own disk, as quoted names, sorted."""
+
     @effect
     @abstractmethod
     def redistribute(self, login: SqlLogin, table: NdbTable) -> Refusal | None:

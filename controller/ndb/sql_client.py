@@ -52,6 +52,11 @@ _LOCAL_USER_RIGHTS = (
     " CREATE TABLESPACE, CREATE ROLE, DROP ROLE, SYSTEM_USER"
 )
 _TABLES = "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE ENGINE = 'ndbcluster'"
+_LOCAL_TABLES = (
+    "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE TABLE_TYPE = 'BASE TABLE'"
+    " AND NOT (ENGINE = 'ndbcluster' OR ENGINE IN ('MEMORY', 'BLACKHOLE', 'FEDERATED'))"
+    " AND TABLE_SCHEMA NOT IN ('mysql', 'sys', 'performance_schema', 'ndbinfo')"
+)
 _PRIMARIES = (
     "SELECT t.database_name, t.table_name, COUNT(DISTINCT f.current_primary) FROM ndbinfo.dictionary_tables t"
     " JOIN ndbinfo.table_fragments f ON f.table_id = t.table_id GROUP BY t.database_name, t.table_name"
@@ -138,6 +143,11 @@ class SqlClient(Sql):
         return tuple(
             sorted(NdbTable(schema, name, primaries.get((schema, name), 0)) for schema, name in names)
         )
+
+    def local_tables(self, login: SqlLogin) -> tuple[str, ...]:
+        with self._converse(login) as server:
+            names = server.run(_LOCAL_TABLES)
+        return tuple(sorted(f"{identifier(schema)}.{identifier(name)}" for schema, name in names))
 
     def redistribute(self, login: SqlLogin, table: NdbTable) -> Refusal | None:
         name = f"{identifier(table.schema)}.{identifier(table.name)}"

@@ -37,6 +37,7 @@ class Backend:
         self.marked = set()  # the databases that store the marker account
         self.local_accounts = {}  # by site and pod: the operator's, in that server's data directory
         self.read_only = set()  # pods
+        self.local_tables = {}  # by pod
 
     def accounts(self, site):
         """Passwords by user and host: of the accounts that NDB stores, and of root at localhost."""
@@ -174,6 +175,10 @@ class MemorySql(Sql):
                 NdbTable(*name, len(groups) * database.replicas) for name, groups in database.tables.items()
             )
         )
+
+    def local_tables(self, login):
+        self._log_in(login)
+        return tuple(self._backend.local_tables.get(login.pod.name, ()))
 
     def redistribute(self, login, table):
         site, node = self._log_in(login)
