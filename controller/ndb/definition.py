@@ -14,6 +14,7 @@ from controller.ndb.context import NdbContext
 from controller.ndb.describe import describe
 from controller.ndb.names import CLUSTER_LABEL, NDB_CLUSTERS, Names
 from controller.ndb.preview import preview
+from controller.ndb.privacy import PRIVACY
 from controller.ndb.settings import Settings
 from controller.ndb.spec import NdbCluster
 from controller.ndb.stages import (
@@ -92,6 +93,7 @@ def controllers(settings: Settings) -> list[Controller[NdbContext]]:
             stages=STAGES,
             context=NdbContext,
             settings=settings,
+            privacy=PRIVACY,
             watches=watches,
             report=report,
             plan=preview,

@@ -13,6 +13,7 @@ from msgspec import field
 
 from controller.ndb.names import NodeType
 from controller.ndb.spec import Spec
+from controller.runtime import replayable_digest
 from informers import View
 
 FORMAT = 1
@@ -144,6 +145,7 @@ def decode(text: str) -> Plan | None:
         return None
 
 
+@replayable_digest
 def digest(value: object) -> str:
     return hashlib.sha256(
         msgspec.json.encode(msgspec.to_builtins(value, str_keys=True), order="sorted")

@@ -6,7 +6,7 @@ from controller.ndb import config_map, exits
 from controller.ndb.hidden_options import hidden_file, hidden_meaning
 from controller.ndb.names import CLUSTER_LABEL, POOL_SIZE, Names
 from controller.ndb.plan import PLAN_KEY
-from controller.ndb.takeover import _as_the_shell_read as as_the_shell_read
+from controller.ndb.takeover import as_the_shell_read
 from controller.runtime import Hider, Privacy, PrivateText
 
 # The keys of the cluster's ConfigMap that hold no secret of the user's.

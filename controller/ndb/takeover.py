@@ -61,7 +61,7 @@ class Takeover:
         _, found, text = self._command().partition(_PASSWORD_OPTION)
         if not found:
             return {}
-        keys = {_FIRST_KEY: Sensitive(_as_the_shell_read(text))}
+        keys = {_FIRST_KEY: Sensitive(as_the_shell_read(text))}
         if keys[_FIRST_KEY] != Sensitive(text):
             keys[_FIRST_KEY + GIVEN] = Sensitive(text)
         return keys
@@ -235,7 +235,7 @@ class Takeover:
         return next(iter(self._sections(header)), {})
 
 
-def _as_the_shell_read(text: str) -> str:
+def as_the_shell_read(text: str) -> str:
     """The password stood unquoted: it ended at the first separator, and unset variables vanished from it."""
     word = re.sub(r"\$[A-Za-z_]\w*", "", re.split(r"[\s;&|<>]", text, maxsplit=1)[0])
     try:
