@@ -1,6 +1,7 @@
 """The CollaSet controller: its stages, and what wakes it."""
 
 from collections.abc import Iterable
+from dataclasses import replace as with_fields
 from typing import Any
 
 from controller.collaset import names
@@ -11,6 +12,7 @@ from controller.collaset.describe import describe
 from controller.collaset.lifecycle_controller import lifecycle_controller
 from controller.collaset.pool import Pool
 from controller.collaset.preview import preview
+from controller.collaset.privacy import PRIVACY
 from controller.collaset.rule_controller import rule_controller
 from controller.collaset.settings import Settings
 from controller.collaset.spec import checked_or_none
@@ -34,7 +36,13 @@ _WRITE = ("get", "create", "patch", "delete")
 
 def controllers(settings: Settings) -> list[Controller[Any]]:
     """They work only together."""
-    return [set_controller(settings), lifecycle_controller(), decoration_controller(), rule_controller()]
+    parts: list[Controller[Any]] = [
+        set_controller(settings),
+        lifecycle_controller(),
+        decoration_controller(),
+        rule_controller(),
+    ]
+    return [with_fields(each, privacy=PRIVACY) for each in parts]
 
 
 def set_controller(settings: Settings) -> Controller[SetContext]:

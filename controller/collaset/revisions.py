@@ -39,10 +39,12 @@ class Content:
 
     data: Json = field(compare=False, repr=False)
     digest: str
+    #: Keeps the cached pods of a replay, whose values are pseudonyms, apart from others of the same `digest`.
+    local_digest: str = field(repr=False)
 
     @classmethod
     def of(cls, data: Json) -> "Content":
-        return cls(data, hashing.digest(data))
+        return cls(data, hashing.digest(data), hashing.local_digest(data))
 
     @property
     def spec(self) -> Json:
