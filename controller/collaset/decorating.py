@@ -1,7 +1,7 @@
-"""Patching one decoration's template into a pod."""
+"""Patching decorations into a pod. decoration_clashes.py says which of them may be."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import msgspec
@@ -11,13 +11,48 @@ from controller.collaset.decoration_spec import (
     DecorationTemplate,
     MetadataPatch,
     PrimaryContainerPatch,
+    template_in,
 )
 from controller.collaset.fields import Json
-from controller.collaset.hashing import go_json
+from controller.collaset.hashing import go_json, go_value
+from controller.collaset.revisions import Revision
+
+#: Pairs of a decoration's name and its revision.
+Applied = tuple[tuple[str, Revision], ...]
+
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
-def decorate(pod: Json, template: DecorationTemplate) -> None:
-    """Changes `pod`, which has metadata.labels and metadata.annotations, and shares nothing with it."""
+def weight_of(decoration: Revision) -> int:
+    return decoration.content.spec.get("weight") or 0
+
+
+def by_weight(decorations: Applied) -> list[tuple[str, Revision]]:
+    """In the order in which they are applied."""
+    return sorted(decorations, key=lambda pair: (weight_of(pair[1]), pair[0]))
+
+
+def bare_pod(revision: Revision) -> Json:
+    """The pod spec of a set's revision, in a form that `decorate` takes."""
+    spec = go_value(revision.content.spec["template"]["spec"])
+    return {"metadata": {"labels": {}, "annotations": {}}, "spec": spec}
+
+
+def decorate_all(pod: Json, decorations: Applied) -> None:
+    own = [container["name"] for container in pod["spec"]["containers"]]
+    for _, decoration in by_weight(decorations):
+        decorate(pod, template_in(decoration.content), own)
+    if own and pod["spec"]["containers"][0]["name"] != own[0]:
+        # Otherwise `kubectl logs` and `kubectl exec` would go to the sidecar that now comes first.
+        pod["metadata"]["annotations"].setdefault(_DEFAULT_CONTAINER, own[0])
+
+
+def decorate(pod: Json, template: DecorationTemplate, own: Collection[str] = ()) -> None:
+    """Changes `pod`, which has metadata.labels and metadata.annotations, and shares nothing with it.
+
+    `own` are the names of the containers that the pod had before any decoration.
+    """
     template = copy.deepcopy(template)
     spec = pod["spec"]
     for patch in template.metadata:
@@ -26,7 +61,8 @@ def decorate(pod: Json, template: DecorationTemplate) -> None:
         if all(container["name"] != other["name"] for other in spec.get("initContainers", ())):
             spec.setdefault("initContainers", []).append(container)
     for primary in template.primary_containers:
-        _patch_containers(spec["containers"], primary)
+        for container in targets(spec["containers"], primary, own):
+            _patch_container(container, primary)
     spec["containers"] = _with_sidecars(spec["containers"], template.containers)
     _merge(spec, "volumes", template.volumes, "name")
     if template.affinity is not None:
@@ -66,18 +102,19 @@ def _merge_patch(target: Any, patch: Any) -> Any:
     return merged
 
 
-def _patch_containers(containers: list[Json], patch: PrimaryContainerPatch) -> None:
-    targets = {
-        "All": containers,
-        "First": containers[:1],
-        "Last": containers[-1:],
-        "ByName": [container for container in containers if container["name"] == patch.name],
-    }
-    for container in targets[patch.target_policy]:
-        if patch.image:
-            container["image"] = patch.image
-        _merge(container, "env", patch.env, "name")
-        _merge(container, "volumeMounts", patch.volume_mounts, "name")
+def targets(containers: list[Json], patch: PrimaryContainerPatch, own: Collection[str]) -> list[Json]:
+    """A name outranks the policy, since an omitted policy is stored as All and cannot be told from a written one."""
+    if patch.name or patch.target_policy == "ByName":
+        return [container for container in containers if container["name"] == patch.name]
+    primary = [container for container in containers if container["name"] in own] or containers
+    return {"All": containers, "First": primary[:1], "Last": primary[-1:]}[patch.target_policy]
+
+
+def _patch_container(container: Json, patch: PrimaryContainerPatch) -> None:
+    if patch.image:
+        container["image"] = patch.image
+    _merge(container, "env", patch.env, "name")
+    _merge(container, "volumeMounts", patch.volume_mounts, "name")
 
 
 def _with_sidecars(containers: list[Json], sidecars: Iterable[Json]) -> list[Json]:
@@ -106,6 +143,22 @@ def _patch_affinity(spec: Json, patch: AffinityPatch) -> None:
     if patch.override_affinity is not None:
         spec["affinity"] = patch.override_affinity
     if patch.node_selector_terms:
-        node = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
-        required = node.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
-        required.setdefault("nodeSelectorTerms", []).extend(patch.node_selector_terms)
+        terms = _narrowed(required_terms(spec.setdefault("affinity", {})), patch.node_selector_terms)
+        spec["affinity"].setdefault("nodeAffinity", {}).setdefault(_REQUIRED, {})["nodeSelectorTerms"] = terms
+
+
+def required_terms(affinity: Json) -> list[Json]:
+    terms: list[Json] = affinity.get("nodeAffinity", {}).get(_REQUIRED, {}).get("nodeSelectorTerms", [])
+    return terms
+
+
+def _narrowed(present: list[Json], added: Collection[Json]) -> list[Json]:
+    """Terms for the nodes that match both lists. A node matches a list if it matches any one of its terms."""
+    if not present:
+        return list(added)
+    # An empty term matches no node, so it must not take on the other term's requirements.
+    return [_joined(one, other) if one and other else {} for one in present for other in added]
+
+
+def _joined(one: Json, other: Json) -> Json:
+    return {field: [*one.get(field, ()), *other.get(field, ())] for field in {**one, **other}}

@@ -2,14 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Annotated
 
 from controller.collaset import history, names
-from controller.collaset.decoration_scope import decoration_of
+from controller.collaset.context import RuledContext
+from controller.collaset.decoration_progress import outdated, problems_in, standing_of
+from controller.collaset.decoration_scope import UNKNOWN_FIELD, Decoration, decoration_of
 from controller.collaset.decoration_spec import checked_decoration, decoration_content, matching_decoration
+from controller.collaset.decoration_spelling import misspellings
 from controller.collaset.fields import Count, Json, about
 from controller.collaset.pods import Pod
 from controller.collaset.pool import Pool
+from controller.collaset.revisions import Revision, revision_of
 from controller.collaset.spec import InvalidSpec, checked_or_none
 from controller.kube.resources import CONTROLLER_REVISIONS, PODS
 from controller.runtime import (
@@ -21,7 +26,6 @@ from controller.runtime import (
     StageResult,
     Step,
     Stop,
-    SyncContext,
     Terminal,
     Watch,
     owns,
@@ -30,6 +34,8 @@ from controller.runtime import (
 from controller.runtime.crd import Conditions
 from controller.runtime.watches import changed_beyond_status
 from informers import Object, View
+
+_LISTED = 3
 
 
 class DecoratedPod(View, frozen=True):
@@ -64,7 +70,7 @@ class DecorationStatus(View, frozen=True):
     conditions: Conditions = ()
 
 
-class DecorationContext(SyncContext):
+class DecorationContext(RuledContext):
     @per_sync
     def pods_by_set(self) -> dict[str, list[Pod]]:
         found = defaultdict(list)
@@ -83,24 +89,50 @@ class DecorationContext(SyncContext):
     def carriers(self) -> list[Pod]:
         return [pod for pods in self.pods_by_set.values() for pod in pods if self.revision_on(pod)]
 
+    def selected_pods(self) -> dict[str, list[Pod]]:
+        """By set, for the sets that have any."""
+        decoration = self.object.derive(decoration_of)
+        by_set = {
+            name: [pod for pod in pods if decoration.selects(pod.labels)]
+            for name, pods in sorted(self.pods_by_set.items())
+        }
+        return {name: pods for name, pods in by_set.items() if pods}
+
+    def revision(self, name: str) -> Revision | None:
+        obj = self.get(CONTROLLER_REVISIONS, name) if name else None
+        return obj.derive(revision_of) if obj else None
+
+    def matching_revision(self) -> Revision | None:
+        content = self.object.derive(decoration_content)
+        return matching_decoration(
+            history.owned_revisions(self), content, self.status.get("updatedRevision", "")
+        )
+
+    def misspellings(self) -> str:
+        """A template that already has a revision is not checked again, since pods may run with it."""
+        template = self.object.derive(checked_decoration).template
+        return "" if self.matching_revision() else misspellings(self, self.name, template)
+
 
 def record_revision(ctx: DecorationContext) -> StageResult:
     try:
         content = ctx.object.derive(decoration_content)
     except InvalidSpec as error:
         return Terminal("InvalidSpec", f"{error}; pods keep the revision that they have")
-    found = matching_decoration(history.owned_revisions(ctx), content, ctx.status.get("updatedRevision", ""))
-    history.record(ctx, content, found, {})
+    if problem := ctx.misspellings():
+        ctx.warn_once(UNKNOWN_FIELD, problem)
+        return Terminal(UNKNOWN_FIELD, problem)
+    history.record(ctx, content, ctx.matching_revision(), {})
     return Continue()
 
 
 def preview(ctx: DecorationContext) -> list[Step]:
     """Each set's own plan tells what becomes of its pods."""
     try:
-        ctx.object.derive(checked_decoration)
+        problem = ctx.misspellings()
     except InvalidSpec as error:
-        return [Step("refuse", names.POD_DECORATIONS.kind, ctx.name, str(error))]
-    return []
+        problem = str(error)
+    return [Step("refuse", names.POD_DECORATIONS.kind, ctx.name, problem)] if problem else []
 
 
 def prune_revisions(ctx: DecorationContext) -> StageResult:
@@ -114,6 +146,50 @@ def prune_revisions(ctx: DecorationContext) -> StageResult:
     return Continue()
 
 
+def await_sets(ctx: DecorationContext) -> StageResult:
+    """A decoration is in sync only when every pod that should have its updated revision has it."""
+    decoration = replace(ctx.object.derive(decoration_of), updated=ctx.status["updatedRevision"])
+    by_set = ctx.selected_pods()
+    sets = {obj.name: obj.derive(standing_of) for obj in ctx.list(names.COLLA_SETS)}
+    refusals = [
+        f"CollaSet {name} refuses it: {problem}"
+        for name, pods in by_set.items()
+        if name in sets
+        for problem in sorted(set(problems_in(decoration, pods, sets[name].updated_revision, ctx.revision)))
+    ]
+    if refusals:
+        message = _some(refusals)
+        ctx.warn_once("Refused", message)
+        return Terminal("Refused", message)
+    behind = {name: count for name, pods in by_set.items() if (count := len(outdated(decoration, pods)))}
+    waits = {}
+    if sum(behind.values()) > decoration.partition:
+        waits = {name: f"has yet to give it to {count} of its pods" for name, count in behind.items()}
+    waits |= dict.fromkeys(_sets_without_pods(ctx, decoration), "cannot make its pods")
+    told = [
+        f"CollaSet {name} {wait}"
+        + (f": {sets[name].obstacle}" if name in sets and sets[name].obstacle else "")
+        for name, wait in waits.items()
+    ]
+    return Stop("AwaitingSets", _some(told)) if told else Continue()
+
+
+def _sets_without_pods(ctx: DecorationContext, decoration: Decoration) -> list[str]:
+    return [
+        obj.name
+        for obj in ctx.list(names.COLLA_SETS)
+        if obj.name not in ctx.pods_by_set
+        and obj.derive(standing_of).cannot_make_pods
+        and (valid := checked_or_none(obj))
+        and decoration.selects(valid.template_labels)
+    ]
+
+
+def _some(messages: list[str]) -> str:
+    more = len(messages) - _LISTED
+    return "; ".join(messages[:_LISTED]) + (f"; and {more} more" if more > 0 else "")
+
+
 def await_removal(ctx: DecorationContext) -> StageResult:
     """Its revisions go with it, and a set needs them to take the decoration out of a pod."""
     if carriers := ctx.carriers():
@@ -124,15 +200,11 @@ def await_removal(ctx: DecorationContext) -> StageResult:
 def report(ctx: DecorationContext, outcome: Outcome) -> None:
     status, decoration = ctx.status, ctx.object.derive(decoration_of)
     # Sets wait for this, and must go on waiting while a valid decoration has no revision at all.
-    if status.get("updatedRevision") or not decoration.valid:
+    if status.get("updatedRevision") or not decoration.valid or outcome.reason == UNKNOWN_FIELD:
         status["observedGeneration"] = ctx.object.generation
     if not decoration.valid:
         return
-    by_set = {
-        name: [pod for pod in pods if decoration.selects(pod.labels)]
-        for name, pods in ctx.pods_by_set.items()
-    }
-    by_set = {name: pods for name, pods in sorted(by_set.items()) if pods}
+    by_set = ctx.selected_pods()
     matched = [pod for pods in by_set.values() for pod in pods]
     updated = [pod for pod in matched if ctx.revision_on(pod) == status.get("updatedRevision")]
     status.update(
@@ -180,13 +252,17 @@ def _all_in_namespace(obj: Object, listers: Listers) -> Iterable[str]:
     return [decoration.key for decoration in listers[names.POD_DECORATIONS].list(obj.namespace)]
 
 
+def _set_changed(old: Object, new: Object) -> bool:
+    return changed_beyond_status(old, new) or old.derive(standing_of) != new.derive(standing_of)
+
+
 def decoration_controller() -> Controller[DecorationContext]:
     resource = names.POD_DECORATIONS
     return Controller(
         name="pod-decoration",
         resource=resource,
         context=DecorationContext,
-        stages=[record_revision, prune_revisions],
+        stages=[record_revision, prune_revisions, await_sets],
         finalizer=names.DECORATION_FINALIZER,
         cleanup=[await_removal],
         report=report,
@@ -194,7 +270,7 @@ def decoration_controller() -> Controller[DecorationContext]:
         watches=[
             owns(CONTROLLER_REVISIONS),
             Watch(PODS, names.CONTROLLED, to=_concerned),
-            Watch(names.COLLA_SETS, to=_all_in_namespace, when=changed_beyond_status),
+            Watch(names.COLLA_SETS, to=_all_in_namespace, when=_set_changed),
             Watch(names.RESOURCE_CONTEXTS, to=lambda obj, listers: ()),
         ],
         rules=[
@@ -202,5 +278,6 @@ def decoration_controller() -> Controller[DecorationContext]:
             Rule(resource, ("patch",), "status"),
             Rule(resource, ("update",), "finalizers"),
             Rule(CONTROLLER_REVISIONS, ("get", "create", "patch", "delete")),
+            Rule(PODS, ("create",)),  # for dry runs
         ],
     )

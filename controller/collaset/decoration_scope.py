@@ -8,7 +8,13 @@ from controller.collaset.decoration_spec import checked_decoration
 from controller.collaset.ordering import NO_POD, Rank, least_valuable
 from controller.collaset.pods import Decorations, Pod
 from controller.collaset.spec import InvalidSpec
+from controller.runtime.conditions import SYNCED, find_condition, stored_status
 from informers import Object, Selector, View
+
+#: The reason in a set's Synced condition when it refuses a decoration.
+REFUSED_BY_SET = "DecorationRefused"
+#: The reason in a decoration's own when it has a misspelt field.
+UNKNOWN_FIELD = "UnknownField"
 
 
 class _Status(View, frozen=True):
@@ -34,6 +40,8 @@ class Decoration:
     selector: Selector | None = None
     rollout: Selector | None = None
     partition: int = 0
+    #: What is misspelt in its present spec, which then gets no revision: `updated` is an earlier one.
+    misspelt: str = ""
 
     def selects(self, labels: Mapping[str, str]) -> bool:
         return self.selector is not None and self.selector.matches(labels)
@@ -55,7 +63,14 @@ def decoration_of(obj: Object) -> Decoration:
         selector=None if spec.selector is None else spec.selector.compiled(),
         rollout=None if rolling.selector is None else rolling.selector.compiled(),
         partition=rolling.partition if rolling.selector is None else 0,
+        misspelt=_misspelt(obj),
     )
+
+
+def _misspelt(obj: Object) -> str:
+    synced = find_condition(stored_status(obj), SYNCED) or {}
+    is_current = synced.get("observedGeneration") == obj.generation
+    return str(synced.get("message", "")) if is_current and synced.get("reason") == UNKNOWN_FIELD else ""
 
 
 @dataclass(frozen=True)

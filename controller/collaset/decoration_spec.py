@@ -32,18 +32,20 @@ class MetadataPatch(View, frozen=True):
 class PrimaryContainerPatch(View, frozen=True):
     """Changes to containers that the pod already has."""
 
-    target_policy: Annotated[Literal["All", "First", "Last", "ByName"], about("Which of them.")] = "All"
-    name: Annotated[str, about("For ByName.")] = ""
-    image: Annotated[str, about("Replaces the image.")] = ""
+    target_policy: Annotated[
+        Literal["All", "First", "Last", "ByName"], about("Which of them, if there is no name.")
+    ] = "All"
+    name: Annotated[str, about("The only container to patch.")] = ""
+    image: Annotated[str, about("Replaces the image of one container.")] = ""
     env: Annotated[tuple[Json, ...], about("Replaced by name, else appended.")] = ()
-    volume_mounts: Annotated[tuple[Json, ...], about("Replaced by name, else appended.")] = ()
+    volume_mounts: Annotated[tuple[Json, ...], about("Appended. None may hide a mount of the app.")] = ()
 
 
 class AffinityPatch(View, frozen=True):
     """Changes to where the pod may run."""
 
     override_affinity: Annotated[dict[str, Json] | None, about("Replaces the pod's affinity.")] = None
-    node_selector_terms: Annotated[tuple[Json, ...], about("Further alternatives for the node.")] = ()
+    node_selector_terms: Annotated[tuple[Json, ...], about("A node must match one of these as well.")] = ()
 
 
 class DecorationTemplate(View, frozen=True):
@@ -68,7 +70,7 @@ class DecorationTemplate(View, frozen=True):
         tuple[Json, ...],
         about("Sidecars: first in the pod, or last with injectPolicy AfterPrimaryContainer."),
     ] = ()
-    volumes: Annotated[tuple[Json, ...], about("Replaced by name, else appended.")] = ()
+    volumes: Annotated[tuple[Json, ...], about("Appended. None may replace a volume of the app.")] = ()
     affinity: AffinityPatch | None = None
     tolerations: Annotated[tuple[Json, ...], about("Replaced by key, else appended.")] = ()
     runtime_class_name: Annotated[str, about("Replaces the pod's runtime class.")] = ""
@@ -114,9 +116,15 @@ def checked_decoration(obj: Object) -> DecorationSpec:
                 selector.compiled()
     except (MalformedObject, InvalidSelector) as error:
         raise InvalidSpec(str(error)) from None
+    if spec.selector is None:
+        raise InvalidSpec("spec.selector is missing; write {} to select every pod of the namespace's sets")
     if len(obj.name) > MAX_NAME:
         raise InvalidSpec(f"the name may have at most {MAX_NAME} characters, since it goes into a label")
-    for problem in (*_metadata_problems(spec), *_container_problems(spec.template)):
+    for problem in (
+        *_metadata_problems(spec),
+        *_container_problems(spec.template),
+        *_term_problems(spec.template),
+    ):
         raise InvalidSpec(f"spec.template.{problem}")
     return spec
 
@@ -197,8 +205,15 @@ def _container_problems(template: DecorationTemplate) -> Iterator[str]:
                 yield f"primaryContainers.volumeMounts: {problem}"
 
 
+def _term_problems(template: DecorationTemplate) -> Iterator[str]:
+    for index, term in enumerate(template.affinity.node_selector_terms if template.affinity else ()):
+        for field, requirements in term.items():
+            if not isinstance(requirements, list | None):
+                yield f"affinity.nodeSelectorTerms[{index}]: {field!r} must be a list"
+
+
 def _mount_problem(mount: Json) -> str:
-    if not mount.get("name") or not mount.get("mountPath"):
+    if not all(isinstance(mount.get(field), str) and mount[field] for field in ("name", "mountPath")):
         return "each needs a name and a mountPath"
     if mount.get("subPath") and mount.get("subPathExpr"):
         return "subPath and subPathExpr exclude each other"

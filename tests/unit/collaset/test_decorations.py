@@ -19,8 +19,18 @@ def decorated(template, metadata=None, **spec):
         "metadata": {"labels": {}, "annotations": {}, **(metadata or {})},
         "spec": {"containers": [{"name": "a", "image": "a"}, {"name": "b", "image": "b"}], **spec},
     }
-    decorate(pod, msgspec.convert(template, DecorationTemplate))
+    decorate(pod, msgspec.convert(template, DecorationTemplate), ("a", "b"))
     return pod
+
+
+def term(*keys):
+    return {"matchExpressions": [{"key": key, "operator": "Exists"} for key in keys]}
+
+
+def requiring(*terms):
+    return {
+        "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [*terms]}}
+    }
 
 
 def held_back(count):
@@ -48,7 +58,8 @@ def test_metadata_is_retained_overwritten_or_merged():
 @pytest.mark.parametrize(
     ("target", "images"),
     [
-        ({}, "xx"),
+        ({"name": "a"}, "xb"),
+        ({"targetPolicy": "First", "name": "b"}, "ax"),
         ({"targetPolicy": "First"}, "xb"),
         ({"targetPolicy": "Last"}, "ax"),
         ({"targetPolicy": "ByName", "name": "b"}, "ax"),
@@ -59,14 +70,10 @@ def test_primary_containers_are_chosen_by_policy(target, images):
     assert "".join(container["image"] for container in containers) == images
 
 
-def test_sidecars_go_first_or_last_and_override_a_container_of_their_name():
-    sidecars = [
-        {"name": "y"},
-        {"name": "z", "injectPolicy": "AfterPrimaryContainer"},
-        {"name": "b", "image": "new"},
-    ]
+def test_sidecars_go_first_or_last():
+    sidecars = [{"name": "y"}, {"name": "z", "injectPolicy": "AfterPrimaryContainer"}]
     assert decorated({"containers": sidecars})["spec"]["containers"] == [
-        *({"name": "y"}, {"name": "a", "image": "a"}, {"name": "b", "image": "new"}, {"name": "z"})
+        *({"name": "y"}, {"name": "a", "image": "a"}, {"name": "b", "image": "b"}, {"name": "z"})
     ]
 
 
@@ -89,18 +96,24 @@ def test_lists_are_merged_by_name_in_a_stable_order_and_the_runtime_class_applie
     )
 
 
-def test_affinity_is_replaced_and_then_widened():
-    def requiring(*terms):
-        return {
-            "nodeAffinity": {
-                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [*terms]}
-            }
-        }
+def test_affinity_is_replaced_and_then_narrowed():
+    patch = {"overrideAffinity": requiring(term("x")), "nodeSelectorTerms": [term("y")]}
+    affinity = decorated({"affinity": patch}, affinity={"podAffinity": {}})["spec"]["affinity"]
+    assert affinity == requiring(term("x", "y"))
 
-    patch = {"overrideAffinity": requiring({"x": 1}), "nodeSelectorTerms": [{"y": 2}]}
-    assert decorated({"affinity": patch}, affinity={"podAffinity": {}})["spec"]["affinity"] == requiring(
-        {"x": 1}, {"y": 2}
-    )
+
+@pytest.mark.parametrize(
+    ("present", "added", "result"),
+    [
+        ([], [term("x"), term("y")], [term("x"), term("y")]),
+        ([term("a"), term("b")], [term("x"), term("y")], [term(*pair) for pair in ("ax", "ay", "bx", "by")]),
+        ([{"matchFields": [{"key": "f"}]}], [term("x")], [{"matchFields": [{"key": "f"}], **term("x")}]),
+        ([{}, term("a")], [term("x")], [{}, term("a", "x")]),
+    ],
+)
+def test_a_node_must_match_both_the_pods_terms_and_the_decorations(present, added, result):
+    pod = decorated({"affinity": {"nodeSelectorTerms": added}}, affinity=requiring(*present))
+    assert pod["spec"]["affinity"] == requiring(*result)
 
 
 def test_a_sidecar_is_added_by_recreating_changed_in_place_and_removed_with_its_decoration():
@@ -132,13 +145,13 @@ def test_a_sidecar_is_added_by_recreating_changed_in_place_and_removed_with_its_
 def test_pods_wait_for_a_decoration_applied_with_their_set_and_are_made_once():
     fleet = Fleet(m.colla_set(3), m.decoration(**held_back(0)))
     fleet.settle()
-    assert (fleet.tags("proxy"), fleet.count("create", PODS)) == (["v1"] * 3, 3)
+    assert (fleet.tags("proxy"), fleet.created(PODS)) == (["v1"] * 3, 3)
 
 
 def test_new_pods_under_a_decorations_partition_are_made_once():
     fleet = Fleet(m.colla_set(3), m.decoration(**held_back(1)))
     fleet.settle()
-    assert (fleet.tags("proxy").count("v1"), fleet.count("create", PODS)) == (2, 3)
+    assert (fleet.tags("proxy").count("v1"), fleet.created(PODS)) == (2, 3)
 
 
 def test_each_decoration_reaches_the_pods_it_selects_and_the_heavier_wins():
@@ -156,10 +169,12 @@ def test_each_decoration_reaches_the_pods_it_selects_and_the_heavier_wins():
     assert ([pod.labels["colour"] for pod in fleet.pods()], fleet.uids()) == (["blue", "red"], uids)
 
 
-def test_a_decoration_without_a_selector_injects_nothing():
+def test_a_decoration_without_a_selector_is_refused_and_injects_nothing():
     manifest = m.decoration()
     del manifest["spec"]["selector"]
-    assert running(manifest, m.colla_set(1)).tags("proxy") == [None]
+    fleet = running(manifest, m.colla_set(1))
+    assert (fleet.tags("proxy"), fleet.verdict("Synced", "proxy", PD)) == ([None], ("False", "InvalidSpec"))
+    assert "spec.selector is missing" in fleet.condition("Synced", "proxy", PD)["message"]
 
 
 def test_a_decorations_partition_and_its_sets_advance_each_on_its_own():
@@ -210,6 +225,7 @@ def test_a_decoration_that_makes_pods_invalid_fails_creation_until_it_is_correct
     fleet.refuse_pods("bad")
     fleet.run_for(10)
     assert (fleet.pods(), fleet.verdict("Scale")) == ([], ("False", "ScaleOutFailed"))
+    assert "CollaSet web cannot make its pods" in fleet.condition("Synced", "proxy", PD)["message"]
     redecorate(fleet, tag="v2")
     assert (fleet.tags("proxy"), fleet.verdict("Scale")) == (["v2"] * 2, ("True", "ScaleOut"))
 

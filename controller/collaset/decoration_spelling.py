@@ -1,0 +1,38 @@
+"""Finding the misspelt fields of a decoration, whose CRD takes containers, volumes and the like as they come."""
+
+from controller.collaset import hashing
+from controller.collaset.decorating import decorate
+from controller.collaset.decoration_spec import DecorationTemplate, PrimaryContainerPatch
+from controller.collaset.fields import Json
+from controller.kube.resources import PODS
+from controller.runtime import SyncContext
+from informers import AlreadyExists, BadRequest, Forbidden, Invalid, NotFound
+
+
+def misspellings(ctx: SyncContext, name: str, template: DecorationTemplate) -> str:
+    """What the API server says of unknown fields in a pod with this template, or nothing.
+
+    The pod need not be valid: the server decodes it before it validates it.
+    """
+    pod: Json = {"metadata": {"labels": {}, "annotations": {}}, "spec": {"containers": []}}
+    decorate(pod, template, ())
+    pod["spec"]["containers"] += [
+        {"name": "primary", "env": list(patch.env), "volumeMounts": list(patch.volume_mounts)}
+        for patch in template.primary_containers or [PrimaryContainerPatch()]
+    ]
+    sample = {"metadata": {"name": f"{name}-dry-run"}, "spec": hashing.go_value(pod["spec"])}
+    complaint = _bad_request(ctx, sample, strict=True)
+    # An admission webhook denies with the same code, but it would deny the lenient request too.
+    if complaint and not _bad_request(ctx, sample, strict=False):
+        return f"spec.template has a field that no pod has: {complaint}"
+    return ""
+
+
+def _bad_request(ctx: SyncContext, pod: Json, *, strict: bool) -> str:
+    try:
+        ctx.check(PODS, pod, strict=strict)
+    except BadRequest as error:
+        return str(error)
+    except (Invalid, Forbidden, AlreadyExists, NotFound):
+        pass
+    return ""
