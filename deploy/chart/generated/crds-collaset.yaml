@@ -635,14 +635,14 @@ spec:
                           - ByName
                           - First
                           - Last
-                          description: Which of them.
+                          description: Which of them, if there is no name.
                           default: All
                         name:
                           type: string
-                          description: For ByName.
+                          description: The only container to patch.
                         image:
                           type: string
-                          description: Replaces the image.
+                          description: Replaces the image of one container.
                         env:
                           type: array
                           items:
@@ -654,7 +654,7 @@ spec:
                           items:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
-                          description: Replaced by name, else appended.
+                          description: Appended. None may hide a mount of the app.
                     description: Patches to containers.
                   containers:
                     type: array
@@ -667,7 +667,7 @@ spec:
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                    description: Replaced by name, else appended.
+                    description: Appended. None may replace a volume of the app.
                   affinity:
                     type: object
                     description: Changes to where the pod may run.
@@ -683,7 +683,7 @@ spec:
                         items:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
-                        description: Further alternatives for the node.
+                        description: A node must match one of these as well.
                   tolerations:
                     type: array
                     items:
