@@ -14,18 +14,15 @@ ApiError
 └── Unreachable       no answer; a write may have landed if it was sent
 """
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
+from informers.refusals import without_values
+
 # An answer that is no Status comes from some proxy, and may be a whole HTML page.
 _QUOTED_BYTES = 200
-# A patch whose result does not decode is refused with that whole result, even if it is a Secret.
-_QUOTED_OBJECT = re.compile(r'(?: "" is invalid: )?\bpatch: Invalid value: "(?:[^"\\]|\\.)*+"')
-# So is a server-side apply with a value of the wrong type.
-_QUOTED_VALUE = re.compile(r", got &?(?:\{|value\.).*", re.DOTALL)
 
 
 class ApiError(Exception):
@@ -125,8 +122,8 @@ def error_from(body: bytes, *, code: int = 0, retry_after: float | None = None) 
     if any(cause.get("reason") == "ResourceVersionTooLarge" for cause in details.causes or ()):
         kind = Expired
     message = status.message or f"HTTP {code}: {body[:_QUOTED_BYTES].decode(errors='replace')!r}"
-    message = _QUOTED_OBJECT.sub("the patched object is invalid", message)
-    message = _QUOTED_VALUE.sub("", message)
+    causes = [cause["message"] for cause in details.causes or () if isinstance(cause.get("message"), str)]
+    message = without_values(message, causes)
     waits = [wait for wait in (retry_after, details.retry_after_seconds) if wait]
     fields = [cause["field"] for cause in details.causes or () if isinstance(cause.get("field"), str)]
     return kind(message, code=code, retry_after=max(waits, default=None), fields=fields)
