@@ -20,9 +20,6 @@ LogFormat = Literal["text", "json"]
 running_sync: ContextVar[tuple[str, str, int] | None] = ContextVar("running_sync", default=None)
 running_stage: ContextVar[str] = ContextVar("running_stage", default="")
 
-# Messages quote users' text, which must neither forge a line nor steer a terminal.
-_ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)}
-
 
 def configure_logs(level: str = "info", format: LogFormat = "text", stream: TextIO | None = None) -> None:
     """Takes over the process's logging. Loguru's own tracebacks would print variables, Secrets included."""
@@ -51,8 +48,15 @@ def _add_running_sync(record: "Record") -> None:
 def _text_line(record: "Record") -> str:
     context = "".join(f" {name}={value}" for name, value in record["extra"].items() if value)
     line = f"{_time(record)} {record['level'].name:<7} {record['message']}{' |' if context else ''}{context}"
-    trace = "".join(f"\n    {part.translate(_ESCAPES)}" for part in _trace(record).splitlines())
-    return line.translate(_ESCAPES) + trace
+    trace = "".join(f"\n    {_escaped(part)}" for part in _trace(record).splitlines())
+    return _escaped(line) + trace
+
+
+def _escaped(text: str) -> str:
+    """Messages quote users' text, which must not forge a line, steer a terminal, or hide or reorder letters."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def _json_line(record: "Record") -> str:

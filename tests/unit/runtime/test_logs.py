@@ -51,6 +51,14 @@ def test_users_text_cannot_forge_a_line_or_steer_the_terminal(logs):
 
 
 @pytest.mark.parametrize("format", ["text", "json"])
+@pytest.mark.parametrize("invisible", ["\u202e", "\u2066", "\u200b", "\u061c", "\ufeff", "\U000e0041"])
+def test_users_text_cannot_hide_or_reorder_letters(logs, format, invisible):
+    stream = logs("info", format)
+    logger.bind(key=invisible).info("a{}b", invisible)
+    assert stream.getvalue().isascii() and "a\\" in stream.getvalue()
+
+
+@pytest.mark.parametrize("format", ["text", "json"])
 def test_a_dying_thread_is_logged_without_its_variables(logs, format):
     stream = logs("info", format)
     password = "hunter2"
