@@ -13,7 +13,7 @@ from controller.kube.cluster import Cluster
 from controller.runtime import Controller, Election, Manager, Port
 from controller.runtime.journal.writer import DEFAULT_BYTES, Journal
 from informers import ServerError, TooManyRequests, Unreachable
-from kubestage import preflight
+from kubestage import local_election, preflight
 from kubestage.registry import package
 from kubestage.run_options import RunOptions, bind_address
 from kubestage.selection import Selection
@@ -42,6 +42,9 @@ def assembled(options: RunOptions, cluster: Cluster, environ: Mapping[str, str])
             with suppress(ServerError, TooManyRequests):
                 if selection.hold(group[0]) is None:
                     preflight.check_watches(cluster, group, scopes[name])
+        if election and not in_pod:
+            named = options.leader_election_namespace is not None
+            election = local_election.deferring(election, cluster, named=named)
         if election:
             preflight.check_lease(cluster, election)
 
@@ -60,6 +63,8 @@ def assembled(options: RunOptions, cluster: Cluster, environ: Mapping[str, str])
         )
         manager.listen()
         _announce(options, cluster, scopes)
+        if election is None and not in_pod:
+            local_election.warn_of_leaders(cluster, scopes)
         yield manager
 
 

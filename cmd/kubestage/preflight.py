@@ -51,5 +51,5 @@ def check_lease(cluster: Cluster, election: Election) -> None:
                 metadata = {"namespace": election.namespace, "name": election.name}
                 cluster.client.create(LEASES, {"metadata": metadata}, dry_run=True)
     except (Forbidden, NotFound, Invalid, BadRequest) as error:
-        remedy = "Change --leader-election-namespace or --leader-election-id, or pass --no-leader-elect."
+        remedy = "Change --leader-election-namespace or --leader-election-id."
         raise click.ClickException(f"cannot use {election}: {error}\n{remedy}") from None

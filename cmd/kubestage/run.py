@@ -24,6 +24,9 @@ def _run_options(command: Any) -> Any:
 def run(**flags: Any) -> None:
     """Run the controllers, in a pod or against a kubeconfig.
 
+    Outside a pod it stands by while another kubestage runs the same controllers in the same namespaces,
+    and gives way to an installed one that comes later.
+
     Flags take one dash or two, and switches take =true or =false, as the Go operators' do.
     """
     # A container's first process ignores SIGTERM until it has a handler.
@@ -38,8 +41,9 @@ def run(**flags: Any) -> None:
     configure_logs("debug" if options.verbosity >= 2 else options.log_level, options.log_format)
     for flag in ignored_klog_flags(click.get_current_context()):
         logger.warning("{} has no effect: see --log-level and --log-format", flag)
-    with (
-        options.connection.open(qps=options.kube_api_qps, burst=options.kube_api_burst) as cluster,
-        assembled(options, cluster, os.environ) as manager,
-    ):
-        manager.run()
+    with options.connection.open(qps=options.kube_api_qps, burst=options.kube_api_burst) as cluster:
+        while True:
+            with assembled(options, cluster, os.environ) as manager:
+                manager.run()
+            if not manager.yielded:
+                return

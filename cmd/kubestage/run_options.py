@@ -42,7 +42,7 @@ OPTIONS = (
         "--enable-leader-election",
         default=True,
         envvar="DD_LEADER_ELECTION_ENABLED",
-        help="Work only while holding a Lease.",
+        help="Work only while holding a Lease. Without one, it also works beside another kubestage.",
     ),
     _option(
         "--leader-election-namespace",

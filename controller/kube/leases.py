@@ -3,6 +3,9 @@
 Only local clocks are trusted. A leader counts its term from when it sent its last renewal; a candidate
 waits the whole lease from when it saw the record change, which is later and longer. This narrows the time
 in which two processes could write, but it is no fencing: a paused process can still send late.
+
+A leader whose precedence is below `INSTALLED` also looks at the cluster's other Leases, and works only while
+no other leader's duties overlap with its own.
 """
 
 import math
@@ -11,16 +14,22 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+import msgspec
 from loguru import logger
 
 from controller.kube.api import Api, Request
 from controller.kube.events import micro_time
+from controller.kube.leaders import DUTIES_ANNOTATION, Duties, Leaders, Lease, Precedence, Record
 from controller.kube.resources import LEASES
-from informers import AlreadyExists, ApiError, Conflict, Manifest, NotFound, Object, ServerError, View
+from controller.kube.rivals import Rival, Rivals
+from informers import AlreadyExists, ApiError, Conflict, Manifest, NotFound, Object, ServerError
+
+# An installed operator starts without asking us, so this is how long both of us may work.
+_LOOK_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,7 @@ class Election:
     renew_deadline: float = 10.0
     retry_period: float = 2.0
     identity: str = field(default_factory=lambda: f"{socket.gethostname()}_{secrets.token_hex(4)}")
+    precedence: Precedence = Precedence.INSTALLED
 
     def __post_init__(self) -> None:
         if not self.lease_duration > self.renew_deadline > 1.2 * self.retry_period > 0:
@@ -44,18 +54,6 @@ class Election:
         return f"the lease {self.namespace}/{self.name}"
 
 
-class _Record(View, frozen=True):
-    holder_identity: str = ""
-    lease_duration_seconds: int = 0
-    acquire_time: str | None = None
-    renew_time: str | None = None
-    lease_transitions: int = 0
-
-
-class _Lease(View, frozen=True):
-    spec: _Record = _Record()
-
-
 def _uptime() -> float:
     """Unlike the monotonic clock, this one runs on while a laptop sleeps."""
     return time.clock_gettime(time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic()
@@ -65,6 +63,7 @@ class Elector:
     """One term at most: what was lost is never won back, since another leader may have acted meanwhile.
 
     One thread calls `step`; any may read `leading`. `on_change` is called when the term begins or ends.
+    `controllers` gives the namespaces of each controller that the leader runs; none means all.
     """
 
     def __init__(
@@ -73,6 +72,8 @@ class Elector:
         election: Election,
         on_change: Callable[[], None] = lambda: None,
         clock: Callable[[], float] = _uptime,
+        *,
+        controllers: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         self.election = election
         self._api = api
@@ -80,11 +81,17 @@ class Elector:
         self._clock = clock
         self._stopping = threading.Event()
         self._lease: Object | None = None
-        self._seen = _Record()
+        self._seen = Record()
         self._seen_at = 0.0
         self._claimed = False
         self._term_ends: float | None = None
         self._loss: str | None = None
+        self._duties = Duties(controllers or {}, election.precedence, election.identity)
+        self._rivals = Rivals(Leaders(api), f"{election.namespace}/{election.name}", self._duties, clock)
+        self._awaited: str | None = None
+        self._begun = False
+        #: Whether the term ended because a leader with precedence appeared.
+        self.yielded = False
         self.has_looked = False
         self.last_error: str | None = None
         self.thread = threading.Thread(target=self._run, name="leader election", daemon=True)
@@ -99,7 +106,7 @@ class Elector:
 
     @property
     def leading(self) -> bool:
-        return self._term_ends is not None and self.loss is None
+        return self._begun and self.loss is None
 
     def start(self) -> None:
         self.thread.start()
@@ -124,7 +131,7 @@ class Elector:
             if self._term_ends is None:
                 self._campaign()
             else:
-                self._renew()
+                self._hold()
             self.last_error = None
         except (Conflict, AlreadyExists):
             self._lease = None  # somebody was quicker
@@ -144,6 +151,7 @@ class Elector:
     def _pause(self) -> float:
         period, now = self.election.retry_period, self._clock()
         if self._term_ends is not None:
+            period = min(period, _LOOK_SECONDS) if self._defers else period
             return 0.0 if self.loss else min(period, self._term_ends - now)
         # Little jitter, and a try at the very moment of expiry: both count in the time to take over.
         pause = period * random.uniform(0.6, 1.2)
@@ -159,14 +167,60 @@ class Elector:
         lease = self._fetch()
         self.has_looked = True
         # The holder of a lease that was deleted still believes in it, so the last record seen stands.
-        if lease is not None and (record := lease.view(_Lease).spec) != self._seen:
+        if lease is not None and (record := lease.view(Lease).spec) != self._seen:
             if record.holder_identity not in ("", self._seen.holder_identity, self.election.identity):
                 logger.info("Standing by: {} holds {}", record.holder_identity, self.election)
             self._seen, self._seen_at = record, self._clock()
-        if self._clock() >= self._vacant_at and not self._stopping.is_set():
-            self._claim(lease)
+        if self._clock() < self._vacant_at or self._stopping.is_set():
+            return
+        if ahead := [each for each in self._look() if each.precedence >= self.election.precedence]:
+            self._stand_by(ahead[0])
+            return
+        self._claim(lease)
+        self._check_rivals()
+
+    def _hold(self) -> None:
+        # In this order, a leader that can no longer see its rivals stops renewing too.
+        self._check_rivals()
+        assert self._term_ends is not None
+        since_renewal = self._clock() - (self._term_ends - self.election.renew_deadline)
+        if not self.loss and (not self._defers or since_renewal >= self.election.retry_period):
+            self._renew()
+
+    def _check_rivals(self) -> None:
+        """The term begins only after a look that follows our claim: of two who claim at once, one sees the other."""
+        rivals = self._look()
+        if winner := next(filter(self._outranks_us, rivals), None):
+            self.yielded = True
+            self._loss = str(winner)
+        elif self._begun:
+            return
+        elif rivals:
+            self._stand_by(rivals[0])
+        else:
+            self._begun = True
             logger.info("Leading: {} holds {}", self.election.identity, self.election)
             self._on_change()
+
+    @property
+    def _defers(self) -> bool:
+        return self.election.precedence < Precedence.INSTALLED
+
+    def _look(self) -> list[Rival]:
+        return self._rivals.live(self._timeout()) if self._defers else []
+
+    def _outranks_us(self, rival: Rival) -> bool:
+        """Among equals, whoever already works goes on, and else the order of the Leases' names decides."""
+        if not rival.leader.record.holder_identity:
+            return False
+        if rival.precedence != self.election.precedence:
+            return rival.precedence > self.election.precedence
+        return not self._begun and rival.leader.key < f"{self.election.namespace}/{self.election.name}"
+
+    def _stand_by(self, rival: Rival) -> None:
+        if (awaited := str(rival)) != self._awaited:
+            self._awaited = awaited
+            logger.info("Standing by: {}", awaited)
 
     def _renew(self) -> None:
         if self._lease is not None:
@@ -175,13 +229,13 @@ class Elector:
             except (Conflict, NotFound):
                 pass
         lease = self._fetch()
-        if lease is None or (holder := lease.view(_Lease).spec.holder_identity) == self.election.identity:
+        if lease is None or (holder := lease.view(Lease).spec.holder_identity) == self.election.identity:
             return self._claim(lease)
         self._loss = f"{self.election} was taken by {holder}" if holder else f"{self.election} was cleared"
         return None
 
     def _claim(self, lease: Object | None) -> None:
-        record = lease.view(_Lease).spec if lease else self._seen
+        record = lease.view(Lease).spec if lease else self._seen
         ours = record.holder_identity == self.election.identity
         now, sent_at = micro_time(datetime.now(UTC)), self._clock()
         self._claimed = True
@@ -198,7 +252,7 @@ class Elector:
 
     def _release(self) -> None:
         lease = self._fetch()
-        if lease is not None and lease.view(_Lease).spec.holder_identity == self.election.identity:
+        if lease is not None and lease.view(Lease).spec.holder_identity == self.election.identity:
             self._write(lease, holderIdentity="", leaseDurationSeconds=1)
             logger.info("Released {}", self.election)
 
@@ -212,17 +266,22 @@ class Elector:
         namespace, name = self.election.namespace, self.election.name
         blank = {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": {"name": name}}
         manifest: Manifest = lease.to_dict() if lease else blank
-        body = {**manifest, "spec": {**manifest.get("spec", {}), **spec}}
+        duties = {DUTIES_ANNOTATION: msgspec.json.encode(self._duties).decode()}
+        metadata = {**manifest["metadata"], "annotations": {**(lease.annotations if lease else {}), **duties}}
+        body = {**manifest, "metadata": metadata, "spec": {**manifest.get("spec", {}), **spec}}
         return self._send(Request("replace" if lease else "create", LEASES, namespace, name, body=body))
 
-    def _send(self, request: Request) -> Object:
+    def _timeout(self) -> float:
         # Half the deadline, so that one hung request leaves time for another.
         timeout = self.election.renew_deadline / 2
         if self._term_ends is not None and self._loss is None:
             timeout = min(timeout, self._term_ends - self._clock())
+        return timeout
+
+    def _send(self, request: Request) -> Object:
         try:
-            lease = Object.from_json(LEASES, self._api.send(request, timeout))
-            lease.view(_Lease)
+            lease = Object.from_json(LEASES, self._api.send(request, self._timeout()))
+            lease.view(Lease)
         except ValueError as error:
             raise ServerError(f"the reply is no Lease: {error}") from None
         return lease

@@ -72,7 +72,12 @@ class Manager:
         self._event_transport = fork(observer=observer, guard=self._check_may_report)
         self._lease_transport = fork(observer=observer, limited=False)
         self.events = EventRecorder(self._event_transport)
-        self.elector = Elector(self._lease_transport, election, self._term_changed) if election else None
+        duties = {each.name: list(_namespaces_of(each, namespaces)) for each in controllers}
+        self.elector = (
+            Elector(self._lease_transport, election, self._term_changed, controllers=duties)
+            if election
+            else None
+        )
         self.factory = InformerFactory(self._transport, tuning=tuning)
         environment = Environment(
             api=self._transport,
@@ -99,7 +104,8 @@ class Manager:
     def run(self) -> None:
         """Runs, on the main thread, until SIGTERM or SIGINT; a second signal ends the process at once.
 
-        It exits with status 1 if the lease is lost, or if a sync outlasts the grace period.
+        It exits with status 1 if the lease is lost, or if a sync outlasts the grace period. It also returns
+        once it has `yielded`.
         """
         signals: list[int] = []
 
@@ -116,7 +122,10 @@ class Manager:
             while not (signals or self._stopping or self._loss):
                 with suppress(Empty):  # a term can also run out while the elector's thread hangs
                     self._wake.get(timeout=1.0)
-            if loss := self._loss:
+            loss = self._loss
+            if self.yielded:
+                logger.warning("Giving way, because {}", loss)
+            elif loss:
                 logger.error("Exiting, because {}", loss)
             else:
                 logger.info("Stopping: running syncs may finish")
@@ -125,8 +134,15 @@ class Manager:
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
-        if loss:
+        if self.yielded and signals:
+            raise SystemExit(0)  # or the caller would stand by again
+        if loss and not self.yielded:
             raise SystemExit(1)
+
+    @property
+    def yielded(self) -> bool:
+        """Whether it has given way to the leader of another lease. A new manager can then stand by."""
+        return self.elector is not None and self.elector.yielded
 
     def listen(self) -> None:
         """Binds the addresses, or raises `AddressError`. `start` does so if nobody has."""
@@ -171,7 +187,7 @@ class Manager:
         self.factory.stop(timeout=0.5)
         for server in set(self.endpoints.values()):
             server.stop()
-        self._released = not self._loss
+        self._released = self.yielded or not self._loss
         if not finished and self._released:
             logger.warning("A sync is still running after {:g} s; it can write nothing more", grace)
         if self.elector:
@@ -252,7 +268,7 @@ class Manager:
         self._launcher.stop()
         deadline = time.monotonic() + grace
         while not all([runner.stop() for runner in self.runners]):  # noqa: C419 (each must be told)
-            if self._loss or time.monotonic() >= deadline:
+            if (self._loss and not self.yielded) or time.monotonic() >= deadline:
                 return False
             time.sleep(_POLL_SECONDS)
         return True

@@ -105,9 +105,11 @@ def operator(request, sandbox, namespace):
 def operator_process(request, sandbox, namespace, tmp_path):
     """Runs `kubestage run` with the given flags, on the test's namespace. See `OperatorProcess`."""
 
-    def start(*flags, env=None, kubeconfig=None):
+    def start(*flags, env=None, kubeconfig=None, name_lease=True):
         user = f"operator-{next(_serial)}"
-        running = OperatorProcess(sandbox, user, namespace, flags, env or {}, kubeconfig, tmp_path)
+        running = OperatorProcess(
+            sandbox, user, namespace, flags, env or {}, kubeconfig, tmp_path, name_lease
+        )
         request.addfinalizer(running.close)
         return running
 

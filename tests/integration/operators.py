@@ -44,13 +44,13 @@ class OperatorThread:
 class OperatorProcess:
     """`flags` override the defaults: this namespace only, its own lease there, no metrics, no probes."""
 
-    def __init__(self, sandbox, user, namespace, flags, env, kubeconfig, directory):
+    def __init__(self, sandbox, user, namespace, flags, env, kubeconfig, directory, name_lease=True):
         self._sandbox = sandbox
         self.user = user
         defaults = {
             "--kubeconfig": kubeconfig or sandbox.kubeconfig_for(user, namespace=namespace),
             "--watch-namespace": namespace,
-            "--leader-election-namespace": namespace,
+            **({"--leader-election-namespace": namespace} if name_lease else {}),
             **_DEFAULT_FLAGS,
         }
         given = {str(flag).partition("=")[0] for flag in flags}

@@ -1,0 +1,57 @@
+"""How `kubestage run` outside a pod keeps out of the way of an installed operator."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import click
+from loguru import logger
+
+from controller.kube.cluster import Cluster
+from controller.kube.leaders import Leaders, Precedence
+from controller.kube.resources import DEPLOYMENTS
+from controller.runtime import Election
+from informers import Forbidden, ServerError, TooManyRequests
+from kubestage.presence import is_live
+
+
+def deferring(election: Election, cluster: Cluster, *, named: bool) -> Election:
+    """The election, made to give way to other leaders. `named`: the user chose the Lease's namespace."""
+    try:
+        with suppress(ServerError, TooManyRequests):  # the elector tries again
+            Leaders(cluster.transport).list()
+    except Forbidden:
+        if named:
+            return election
+        raise click.ClickException(
+            "cannot tell whether an installed kubestage leads: you may not list leases in all namespaces.\n"
+            "Grant that right, or name the lease with --leader-election-namespace and --leader-election-id: "
+            "the release's, if there is one."
+        ) from None
+    if named:
+        return replace(election, precedence=Precedence.NAMED)
+    # If we held the release's own Lease, its pods would stand by for us and we would never hear of them.
+    name = f"{election.name}-local" if _is_a_releases(election, cluster) else election.name
+    return replace(election, name=name, precedence=Precedence.LOCAL)
+
+
+def warn_of_leaders(cluster: Cluster, scopes: Mapping[str, Sequence[str]]) -> None:
+    """For a run that was told to hold no Lease."""
+    with suppress(Forbidden, ServerError, TooManyRequests):
+        for leader in Leaders(cluster.transport).list():
+            shared = [name for name in scopes if leader.duties.covers(name, scopes[name])]
+            if shared and is_live(leader, datetime.now(UTC)):
+                logger.warning(
+                    "{} runs {} too, under the lease {}. Both will act: drop --no-leader-elect to stand by",
+                    leader.record.holder_identity,
+                    ", ".join(shared),
+                    leader.key,
+                )
+
+
+def _is_a_releases(election: Election, cluster: Cluster) -> bool:
+    try:
+        return cluster.client.get(DEPLOYMENTS, election.namespace, election.name) is not None
+    except Forbidden:
+        return False

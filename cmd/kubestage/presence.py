@@ -1,0 +1,26 @@
+"""Whether an operator is at work on a resource, judged from one look at the Leases."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from controller.kube.leaders import Leader
+
+# One look can only compare the holder's clock with ours.
+_CLOCK_ALLOWANCE_SECONDS = 5.0
+
+
+def is_live(leader: Leader, now: datetime) -> bool:
+    lasts = leader.record.lease_duration_seconds + _CLOCK_ALLOWANCE_SECONDS
+    return bool(leader.record.holder_identity) and leader.silence(now) <= lasts
+
+
+def absence(leaders: Sequence[Leader], controller: str, namespace: str, now: datetime) -> str:
+    """Says that nobody leads the controller in that namespace; empty if somebody does."""
+    covering = [leader for leader in leaders if leader.duties.covers(controller, [namespace])]
+    if any(is_live(leader, now) for leader in covering):
+        return ""
+    last = min(covering, key=lambda leader: leader.silence(now), default=None)
+    if last is None or last.record.renew_time is None:
+        return "no operator holds a lease for it"
+    renewed = datetime.fromisoformat(last.record.renew_time)
+    return f"no operator holds a lease for it ({last.key} was last renewed at {renewed:%Y-%m-%d %H:%M:%SZ})"

@@ -1,0 +1,129 @@
+"""Who leads which controllers in which namespaces, as all the cluster's Leases show it.
+
+Each leader writes its duties into an annotation of its Lease. A release of 0.1.0 does not, so its duties are
+read from the arguments of its Deployment, which has the Lease's name.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from enum import IntEnum
+from typing import NamedTuple
+
+import msgspec
+
+from controller.kube.api import Api, Request
+from controller.kube.resources import DEPLOYMENTS, LEASES
+from informers import Forbidden, NotFound, Object, ServerError, View
+from informers.wire import decode_page
+
+DUTIES_ANNOTATION = "kubestage.io/duties"
+
+# Every node has a Lease there, and no operator does.
+_NOT_OF_NODES = {"fieldSelector": "metadata.namespace!=kube-node-lease"}
+
+
+class Precedence(IntEnum):
+    """Of two leaders whose duties overlap, the lower gives way."""
+
+    LOCAL = 0  # outside a pod, on a Lease that it chose itself
+    NAMED = 1  # outside a pod, on a Lease that the user named
+    INSTALLED = 2  # it does not look at other Leases, so it never gives way
+
+
+class Duties(msgspec.Struct, frozen=True):
+    #: For each controller's name, its namespaces; none means all. None for the whole if they are not known.
+    controllers: Mapping[str, Sequence[str]] | None = None
+    precedence: Precedence = Precedence.INSTALLED
+    #: Who wrote this. A holder from 0.1.0 leaves its predecessor's annotation in place.
+    holder: str = ""
+
+    def covers(self, controller: str, namespaces: Sequence[str]) -> bool:
+        """Whether it runs that controller in any of the namespaces; none means all."""
+        if self.controllers is None:
+            return True
+        own = self.controllers.get(controller)
+        return own is not None and (not own or not namespaces or not set(own).isdisjoint(namespaces))
+
+
+class Record(View, frozen=True):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    acquire_time: str | None = None
+    renew_time: str | None = None
+    lease_transitions: int = 0
+
+
+class Lease(View, frozen=True):
+    spec: Record = Record()
+
+
+class Leader(NamedTuple):
+    """One of our Leases. Its holder may have released it, or died."""
+
+    key: str
+    record: Record
+    duties: Duties
+
+    def silence(self, now: datetime) -> float:
+        """Seconds since the last renewal. It compares two machines' clocks, so it is only roughly true."""
+        renewed = self.record.renew_time
+        return (now - datetime.fromisoformat(renewed)).total_seconds() if renewed else float("inf")
+
+
+class Leaders:
+    """For one thread. It remembers what it has read from Deployments."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._deployed: dict[tuple[str, str], Duties] = {}
+
+    def list(self, timeout: float | None = None) -> list[Leader]:
+        """Raises `Forbidden` without the right to list Leases in all namespaces."""
+        reply = self._api.send(Request("list", LEASES, query=_NOT_OF_NODES), timeout)
+        try:
+            records = [(lease, lease.view(Lease).spec) for lease in decode_page(LEASES, reply).items]
+        except ValueError as error:
+            raise ServerError(f"the reply is no list of Leases: {error}") from None
+        return [
+            Leader(lease.key, record, self._duties(lease, record.holder_identity, timeout))
+            for lease, record in records
+            # The chart of 0.1.0 always has "kubestage" in its Lease's name.
+            if DUTIES_ANNOTATION in lease.annotations or "kubestage" in lease.name
+        ]
+
+    def _duties(self, lease: Object, holder: str, timeout: float | None) -> Duties:
+        with suppress(msgspec.DecodeError):
+            duties = msgspec.json.decode(lease.annotations.get(DUTIES_ANNOTATION, ""), type=Duties)
+            if holder in ("", duties.holder):
+                return duties
+        if (lease.key, holder) not in self._deployed:
+            self._deployed[lease.key, holder] = self._deployed_duties(lease, timeout)
+        return self._deployed[lease.key, holder]
+
+    def _deployed_duties(self, lease: Object, timeout: float | None) -> Duties:
+        try:
+            reply = self._api.send(Request("get", DEPLOYMENTS, lease.namespace, lease.name), timeout)
+        except (NotFound, Forbidden):
+            return Duties()
+        return _duties_in(Object.from_json(DEPLOYMENTS, reply))
+
+
+def _duties_in(deployment: Object) -> Duties:
+    """Unknown, and so taken for everything, unless the chart's own two flags alone decide them."""
+    container = deployment.to_dict()["spec"]["template"]["spec"]["containers"][0]
+    flags = dict(argument.lstrip("-").partition("=")[::2] for argument in container.get("args", ()))
+    variables = {variable["name"] for variable in container.get("env", ())}
+    overridden = (
+        flags.keys() & {"cluster-scoped", "datadogSLOEnabled"}
+        or variables & {"WATCH_NAMESPACE", "DD_SLO_WATCH_NAMESPACE"}
+        or container.get("envFrom")
+    )
+    if overridden or not flags.get("controllers"):
+        return Duties()
+    namespaces = _listed(flags.get("watch-namespace", ""))
+    return Duties(dict.fromkeys(_listed(flags["controllers"]), namespaces))
+
+
+def _listed(text: str) -> list[str]:
+    return text.replace(",", " ").split()

@@ -1,0 +1,64 @@
+"""The leaders of other Leases who run some of our controllers in some of our namespaces."""
+
+import math
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from controller.kube.leaders import Duties, Leader, Leaders, Precedence, Record
+
+# When a release's leader stops, its standby needs up to 2.4 s to follow. We must not step into that gap.
+HANDOVER_SECONDS = 5.0
+# No clock is this far off, so a Lease that has been silent for longer need not be watched until it expires.
+_SURELY_DEAD_SECONDS = 600.0
+
+
+class Rival(NamedTuple):
+    leader: Leader
+    #: The controllers that both of us run.
+    shared: tuple[str, ...]
+
+    @property
+    def precedence(self) -> Precedence:
+        return self.leader.duties.precedence
+
+    def __str__(self) -> str:
+        holder, key, shared = self.leader.record.holder_identity, self.leader.key, ", ".join(self.shared)
+        if holder:
+            return f"{holder} runs {shared} under the lease {key}"
+        return f"the lease {key} for {shared} was just released, and a standby may be about to take it"
+
+
+class Rivals:
+    """For one thread. Like the election itself, it times a Lease from when it saw it change."""
+
+    def __init__(self, leaders: Leaders, own_key: str, duties: Duties, clock: Callable[[], float]) -> None:
+        self._leaders = leaders
+        self._own_key = own_key
+        self._duties = duties
+        self._clock = clock
+        self._seen: dict[str, tuple[Record, float]] = {}
+
+    def live(self, timeout: float | None = None) -> list[Rival]:
+        ours = self._duties.controllers or {}
+        rivals = [
+            Rival(leader, shared)
+            for leader in self._leaders.list(timeout)
+            if leader.key != self._own_key
+            and (shared := tuple(name for name in ours if leader.duties.covers(name, ours[name])))
+        ]
+        for rival in rivals:
+            self._note(rival.leader)
+        return [rival for rival in rivals if self._clock() < self._seen[rival.leader.key][1]]
+
+    def _note(self, leader: Leader) -> None:
+        record, known = leader.record, self._seen.get(leader.key)
+        if known and known[0] == record:
+            return
+        lasts = float(record.lease_duration_seconds if record.holder_identity else 0)
+        if leader.duties.precedence > Precedence.LOCAL:
+            lasts += HANDOVER_SECONDS
+        doubtful_for = _SURELY_DEAD_SECONDS + lasts if record.holder_identity else 2 * HANDOVER_SECONDS
+        if known is None and leader.silence(datetime.now(UTC)) > doubtful_for:
+            lasts = -math.inf
+        self._seen[leader.key] = record, self._clock() + lasts
