@@ -6,12 +6,15 @@ from collections.abc import Mapping
 from string import ascii_lowercase
 from typing import Any, NamedTuple
 
+import msgspec
+
 from controller.kube.api import Api, Client, PatchType, Request, Verb
 from informers import AlreadyExists, ApiError, BadRequest, Invalid, Manifest, NotFound, Object, Resource
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
-_QUERY = {"dryRun": "All", "fieldManager": "kubectl", "fieldValidation": "Strict"}
+_KUBECTL = "kubectl"
+_QUERY = {"dryRun": "All", "fieldValidation": "Strict"}
 # The output of `kubectl get` still has these.
 _SET_BY_THE_SERVER = (
     *("uid", "resourceVersion", "generation", "selfLink", "managedFields"),
@@ -19,6 +22,21 @@ _SET_BY_THE_SERVER = (
 )
 # A server-side apply with an unknown field or a wrong type is answered with this, as a 500.
 _MISFIT = "failed to create typed patch object"
+
+
+class _Manager(msgspec.Struct, rename="camel"):
+    manager: str = ""
+    operation: str = ""
+    subresource: str = ""
+    fields_v1: dict[str, Any] = {}
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    managed_fields: list[_Manager] = []
+
+
+class _Managed(msgspec.Struct):
+    metadata: _Metadata
 
 
 class Proposal(NamedTuple):
@@ -72,11 +90,23 @@ def _update(api: Api, stored: Object, manifest: Manifest) -> Object:
     except json.JSONDecodeError:
         last = None
     if not isinstance(last, dict):
-        return _send(api, "patch", stored.resource, wanted, wanted, "apply")
+        return _send(api, "patch", stored.resource, wanted, wanted, "apply", _last_applier(api, stored))
     # kubectl's own annotation would stay, and so would its map.
     last = _in_namespace({"metadata": {}, **last}, stored.namespace)
     wanted["metadata"]["annotations"] = wanted["metadata"].get("annotations") or {}
     return _send(api, "patch", stored.resource, wanted, _with_removals(last, wanted), "merge")
+
+
+def _last_applier(api: Api, stored: Object) -> str:
+    """A server-side apply removes only the fields of its own manager, which may be Helm, Flux or a pipeline."""
+    reply = api.send(Request("get", stored.resource, stored.namespace, stored.name))
+    appliers = {
+        each.manager: len(msgspec.json.encode(each.fields_v1))
+        for each in msgspec.json.decode(reply, type=_Managed).metadata.managed_fields
+        if each.operation == "Apply" and not each.subresource
+    }
+    # Whoever has applied the most has applied the whole manifest; the others set a field or two.
+    return max(appliers, key=lambda name: appliers[name], default=_KUBECTL)
 
 
 def _with_removals(last: Mapping[str, Any], wanted: Mapping[str, Any]) -> Manifest:
@@ -102,8 +132,9 @@ def _send(
     about: Manifest,
     body: Manifest,
     patch_type: PatchType | None = None,
+    manager: str = _KUBECTL,
 ) -> Object:
-    query = {**_QUERY, "force": "true"} if patch_type == "apply" else _QUERY
+    query = {**_QUERY, "fieldManager": manager, **({"force": "true"} if patch_type == "apply" else {})}
     namespace, name = about["metadata"]["namespace"], about["metadata"]["name"]
     return Object.from_json(
         resource, api.send(Request(verb, resource, namespace, name, "", body, patch_type, query))

@@ -1,6 +1,6 @@
 """`kubestage plan`."""
 
-from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -22,7 +22,7 @@ _STYLES = {
     "call": "cyan",
 }
 _RISKS = {"data": "LOSES DATA", "availability": "CAUSES DOWNTIME"}
-_HAS_CHANGES = 2
+_HAS_CHANGES, _RISKS_DATA = 2, 3
 
 
 class _UsageError(click.UsageError):
@@ -44,7 +44,9 @@ class _Command(click.Command):
 @click.option("-R", "--recursive", is_flag=True, help="Read folders within folders too.")
 @click.option("-n", "--namespace", metavar="NS", help="For manifests that name none. Default: the context's.")
 @click.option(
-    "--detailed-exitcode", is_flag=True, help="Exit with 0 for no changes, 1 for an error, 2 for changes."
+    "--detailed-exitcode",
+    is_flag=True,
+    help="Exit with 0 for no changes, 1 for an error, 2 for changes, 3 for changes that risk data.",
 )
 @terminal.output_option
 @connection_options
@@ -67,12 +69,15 @@ def plan(
             documents, namespace or cluster.config.namespace, namespace_given=bool(namespace)
         )
     if output == "json":
-        terminal.show_json({"steps": [_as_json(each) for each in found.steps]})
+        steps = [_as_json(each) for each in found.steps]
+        terminal.show_json({"steps": steps, "risks": [step for step in steps if "risk" in step]})
     else:
         _show(found)
     if any(each.step.action == "refuse" for each in found.steps):
         return 1
-    return _HAS_CHANGES if detailed_exitcode and found.steps else 0
+    if not (detailed_exitcode and found.steps):
+        return 0
+    return _RISKS_DATA if any(each.step.risk == "data" for each in found.steps) else _HAS_CHANGES
 
 
 def _as_json(planned: PlannedStep) -> dict[str, Any]:
@@ -86,21 +91,34 @@ def _show(found: Plan) -> None:
         terminal.show(terminal.table(rows, ("#", "Action", "Object", "Why")), "")
     if found.ignored:
         terminal.show(terminal.text(f"Not ours, so not planned: {', '.join(found.ignored)}.", "dim"))
-    terminal.show(_summary(found))
+    terminal.show(_summary(found), *_risks(found, several))
 
 
 def _row(number: int, planned: PlannedStep, with_namespace: bool) -> list[str | Text]:
     step = planned.step
-    name = f"{planned.namespace}/{step.name}" if with_namespace else step.name
     why = terminal.text(step.reason)
     if step.risk:
         why = Text.assemble((_RISKS[step.risk], "bold white on red"), " ", why)
     return [
         str(number),
         terminal.text(step.action, _STYLES.get(step.action, "yellow")),
-        f"{step.kind} {name}",
+        _object(planned, with_namespace),
         why,
     ]
+
+
+def _object(planned: PlannedStep, with_namespace: bool) -> str:
+    place = f"{planned.namespace}/" if with_namespace else ""
+    return f"{planned.step.kind} {place}{planned.step.name}"
+
+
+def _risks(found: Plan, with_namespace: bool) -> Iterator[Text]:
+    """Again at the end, where the reader of a long plan or of a pipeline's log looks."""
+    for risk, label in _RISKS.items():
+        if risky := [each for each in found.steps if each.step.risk == risk]:
+            yield Text(f"{label}: {_count(len(risky), 'step')}.", "bold red")
+        for each in risky:
+            yield terminal.text(f"  {each.step.action} {_object(each, with_namespace)}: {each.step.reason}")
 
 
 def _summary(found: Plan) -> Text:
@@ -110,10 +128,7 @@ def _summary(found: Plan) -> Text:
     if refused := len({(step.kind, step.name) for step in steps if step.action == "refuse"}):
         return Text(f"Refused: {_count(refused, 'resource')}. Nothing was changed.", "bold red")
     pods = sum(step.kind == "Pod" and step.action not in ("create", "delete", "wait") for step in steps)
-    summary = Text(f"{_count(len(steps), 'step')}, {_count(pods, 'pod restart')}. Nothing was changed.")
-    for risk, count in sorted(Counter(step.risk for step in steps if step.risk).items()):
-        summary.append(f"\n{_RISKS[risk]}: {_count(count, 'step')}.", "bold red")
-    return summary
+    return Text(f"{_count(len(steps), 'step')}, {_count(pods, 'pod restart')}. Nothing was changed.")
 
 
 def _count(number: int, noun: str) -> str:
