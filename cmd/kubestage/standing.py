@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from controller.runtime import Controller, Table, independent
 from controller.runtime.checklist import Entry, parse_entries
@@ -14,7 +15,9 @@ from controller.runtime.sync import REMOVE_FINALIZER, stages_for
 from informers import Object
 
 # Most troubled first.
-State = Literal["refused", "failed", "unhealthy", "unseen", "deleting", "waiting", "in sync"]
+State = Literal[
+    "refused", "failed", "unhealthy", "degraded", "unseen", "deleting", "waiting", "unverified", "in sync"
+]
 Mark = Literal["passed", "finished", "waits", "failed", "refused", "not reached"]
 
 _MARKS: dict[str, Mark] = {"finished": "finished", "waits": "waits", "failed": "failed", "refused": "refused"}
@@ -44,6 +47,10 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
     since: datetime | None = None
     #: From a condition that reports trouble, whatever the stages do.
     trouble: Trouble | None = None
+    #: The pods that are missing or unready right now, whatever the last sync recorded.
+    shortfall: str = ""
+    #: Says so if no operator is at work on it.
+    operator: str = ""
     stages: tuple[Item, ...] = ()
     tables: tuple[Table, ...] = ()
 
@@ -94,6 +101,20 @@ def standing_of(controller: Controller[Any], obj: Object) -> Standing:
         return told("unhealthy", "", trouble.reason, trouble.message, condition["lastTransitionTime"])
     last = entries[-1] if entries else Entry("", "", "", "")
     return told("in sync", last.stage, last.reason, last.message, since)
+
+
+def with_tables(standing: Standing, tables: Sequence[Table]) -> Standing:
+    """The conditions are only as new as the last sync; the tables show the pods as they are now."""
+    shortfall = "; ".join(table.shortfall for table in tables if table.shortfall)
+    standing = replace(standing, tables=tuple(tables), shortfall=shortfall)
+    return doubted(standing, "degraded", "PodsNotReady", shortfall) if shortfall else standing
+
+
+def doubted(standing: Standing, state: State, reason: str, message: str) -> Standing:
+    """Takes back an "in sync". Any other state already says that something is amiss."""
+    if standing.state != "in sync":
+        return standing
+    return replace(standing, state=state, stage="", reason=reason, message=message, since=None)
 
 
 def _troubled_condition(controller: Controller[Any], status: dict[str, Any]) -> dict[str, Any] | None:

@@ -9,7 +9,13 @@ from rich.text import Text
 from kubestage import terminal
 from kubestage.standing import Standing
 
-_STYLES = {"in sync": "green", "waiting": "yellow", "deleting": "yellow", "unseen": "magenta"}
+_STYLES = {
+    "in sync": "green",
+    "waiting": "yellow",
+    "deleting": "yellow",
+    "unseen": "magenta",
+    "unverified": "magenta",
+}
 _MARKS = {
     "passed": ("✓", "green"),
     "finished": ("✓", "green"),
@@ -32,7 +38,7 @@ def in_brief(standing: Standing, now: datetime) -> list[str | Text]:
         standing.name,
         _state(standing),
         terminal.age(standing.since, now),
-        why,
+        "; ".join(filter(None, (why, standing.operator))),
     ]
 
 
@@ -47,6 +53,10 @@ def in_full(standing: Standing, now: datetime) -> Iterator[Any]:
         yield terminal.text(f"{standing.reason}: {standing.message}")
     if standing.trouble and standing.state != "unhealthy":
         yield terminal.text(f"{standing.trouble.reason}: {standing.trouble.message}")
+    if standing.shortfall and standing.state != "degraded":
+        yield terminal.text(f"Now: {standing.shortfall}")
+    if standing.operator:
+        yield terminal.text(f"Warning: {standing.operator}", "bold red")
     rows: list[list[str | Text]] = []
     for item in standing.stages:
         symbol, style = _MARKS[item.mark]

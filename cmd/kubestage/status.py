@@ -22,6 +22,7 @@ from kubestage.targets import parse_target, shipped_controllers
 
 # A burst of events is one redraw; without any, a terminal is still redrawn so that the ages move.
 _SOONEST_REDRAW, _LATEST_REDRAW = 0.2, 2.0
+_NOT_IN_SYNC = 3  # 1 is an error, and 2 a mistyped flag
 
 
 @click.command()
@@ -38,10 +39,12 @@ def status(
     watch: bool,
     output: str,
     connection: Connection,
-) -> None:
+) -> int:
     """Show why a resource waits: its stages as a checklist.
 
     Without a name: one line for each resource, the troubled ones first.
+
+    It exits with 0 if all that it shows is in sync, with 3 if not, and with 1 for an error.
     """
     if namespace and all_namespaces:
         raise click.UsageError("give -n or -A, not both.")
@@ -55,12 +58,14 @@ def status(
         if watch:
             with contextlib.suppress(KeyboardInterrupt):
                 _watch(survey, output)
-        elif target.name and not standings:
+            return 0
+        if target.name and not standings:
             raise click.ClickException(f"there is {survey.nothing_found}")
-        elif output == "json":
+        if output == "json":
             terminal.show_json({"resources": standings})
         else:
             terminal.show(*_rendered(survey, standings))
+    return 0 if all(each.state == "in sync" for each in standings) else _NOT_IN_SYNC
 
 
 def _watch(survey: Survey, output: str) -> None:

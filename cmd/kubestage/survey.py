@@ -2,18 +2,22 @@
 
 import functools
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any, get_args
 
 import click
 from msgspec.structs import replace
 
 from controller.kube.discovery import is_served
-from controller.kube.resources import SECRETS
+from controller.kube.leaders import Leader, Leaders
+from controller.kube.resources import PODS, SECRETS
 from controller.kube.transport import Transport
 from controller.runtime import Controller
+from controller.runtime.engine import Engine
 from controller.runtime.still import Fetch, still_engine
 from informers import Forbidden, MalformedObject, Object, Scope
-from kubestage.standing import Standing, State, standing_of
+from kubestage.presence import absence
+from kubestage.standing import Standing, State, doubted, standing_of, with_tables
 from kubestage.targets import Target
 
 
@@ -26,6 +30,7 @@ class Survey:
         self.namespace = namespace
         self._is_served = functools.cache(functools.partial(is_served, transport))
         self._forbidden: dict[Scope, Forbidden] = {}
+        self._leaders: Leaders | None = Leaders(transport)
         wanted = [each for each in controllers if target.resource in (None, each.resource)]
         self._controllers = [each for each in wanted if self._is_served(each.resource)]
         if not self._controllers:
@@ -45,12 +50,21 @@ class Survey:
         known = len(self._forbidden)
         standings = []
         scopes = [Scope(each.resource, self.namespace) for each in self._controllers]
+        leaders, now = self._list_leaders(), datetime.now(UTC)
         for controller, scope in zip(self._controllers, scopes, strict=True):
+            engine_for = functools.cache(functools.partial(self._engine, controller, fetch))
             for obj in filter(self.target.covers, self._visible(fetch, scope)):
                 standing = standing_of(controller, obj)
-                standings.append(
-                    self._described(standing, controller, obj, fetch) if self.target.name else standing
-                )
+                if self.target.name:
+                    standing = self._described(standing, controller, obj, engine_for(obj.namespace))
+                elif standing.state == "in sync" and _has_pods(controller):
+                    described = self._described(standing, controller, obj, engine_for(self.namespace))
+                    standing = replace(described, tables=())
+                if leaders is not None:
+                    standing = replace(
+                        standing, operator=absence(leaders, controller.name, obj.namespace, now)
+                    )
+                standings.append(standing)
         if all(scope in self._forbidden for scope in scopes):
             raise self._forbidden[scopes[0]]
         for scope in list(self._forbidden)[known:]:
@@ -70,14 +84,37 @@ class Survey:
             self._forbidden[scope] = error
             return []
 
+    def _list_leaders(self) -> list[Leader] | None:
+        """None if the user may not list Leases: no news of an operator is then no sign that none runs."""
+        try:
+            return self._leaders.list() if self._leaders else None
+        except Forbidden:
+            self._leaders = None
+            return None
+
+    def _engine(self, controller: Controller[Any], fetch: Fetch, namespace: str) -> Engine:
+        visible = functools.partial(self._visible, fetch)
+        return still_engine(controller, visible, self.transport, namespaces=[namespace] if namespace else [])
+
     def _described(
-        self, standing: Standing, controller: Controller[Any], obj: Object, fetch: Fetch
+        self, standing: Standing, controller: Controller[Any], obj: Object, engine: Engine
     ) -> Standing:
         if controller.describe is None:
             return standing
-        visible = functools.partial(self._visible, fetch)
-        engine = still_engine(controller, visible, self.transport, namespaces=[obj.namespace])
+        if _has_pods(controller) and any(
+            scope.resource == PODS and scope.namespace in ("", obj.namespace) for scope in self._forbidden
+        ):
+            return doubted(standing, "unverified", "PodsNotVisible", "you may not list its pods")
         try:
-            return replace(standing, tables=tuple(controller.describe(controller.context(engine.wire(obj)))))
-        except MalformedObject:
-            return standing  # the checklist says what is wrong with it
+            tables = controller.describe(controller.context(engine.wire(obj)))
+        except MalformedObject as error:
+            return doubted(standing, "unverified", "Unreadable", str(error))
+        if _has_pods(controller) and not tables:
+            return doubted(
+                standing, "unverified", "PodsNotKnown", "nothing that you may read says which pods it needs"
+            )
+        return with_tables(standing, tables)
+
+
+def _has_pods(controller: Controller[Any]) -> bool:
+    return any(watch.resource == PODS for watch in controller.watches)

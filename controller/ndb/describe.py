@@ -1,5 +1,7 @@
 """The nodes by node group, for `kubestage status`. It reads only what is stored."""
 
+from collections.abc import Mapping
+
 from controller.ndb import restarts, status
 from controller.ndb.context import NdbContext
 from controller.ndb.names import NodeType
@@ -7,6 +9,7 @@ from controller.ndb.observed import Pod
 from controller.ndb.plan import Plan
 from controller.ndb.spec import NodeHealth
 from controller.runtime import Table
+from controller.runtime.explain import ready_of
 
 _COLUMNS = ("Group", "Node", "Pod", "State", "Host", "Note")
 
@@ -18,28 +21,36 @@ def describe(ctx: NdbContext) -> list[Table]:
     reported = {node.pod: node for node in status.reported_nodes(ctx)}
     tables = []
     for node_type, nodes in ctx.observed.items():
-        rows = []
+        rows, ready = [], 0
         for ordinal in range(plan.spec.count(node_type)):
             name, pod = ctx.names.pod(node_type, ordinal), nodes.pod(ordinal)
             node = reported.get(name)
             node_id = str(plan.spec.node_id(node_type, ordinal))
             host = pod.host if pod else ""
-            rows.append(
-                (_group(plan, ordinal, node), node_id, name, _state(pod, node), host, _note(plan, pod))
-            )
+            ready += bool(pod and pod.ready and not pod.deleting)
+            group = _group(ctx, ordinal, reported) if node_type is NodeType.DATA else ""
+            rows.append((group, node_id, name, _state(pod, node), host, _note(plan, pod)))
+        shortfall = ready_of(ready, len(rows), node_type.plural)
         title = node_type.plural[0].upper() + node_type.plural[1:]
         if node_type is NodeType.DATA:
             rows.sort(key=lambda row: (len(row[0]), row[0]))
-            tables.append(Table(title, _COLUMNS, tuple(rows)))
+            tables.append(Table(title, _COLUMNS, tuple(rows), shortfall))
         else:
-            tables.append(Table(title, _COLUMNS[1:], tuple(row[1:] for row in rows)))
+            tables.append(Table(title, _COLUMNS[1:], tuple(row[1:] for row in rows), shortfall))
     return tables
 
 
-def _group(plan: Plan, ordinal: int, node: NodeHealth | None) -> str:
-    if node and node.node_group is not None:
-        return str(node.node_group)
-    return "none" if plan.started and ordinal >= plan.members else str(ordinal // plan.spec.redundancy_level)
+def _group(ctx: NdbContext, ordinal: int, reported: Mapping[str, NodeHealth]) -> str:
+    """As a management server reported it. It gives none for a node that is down, whose partners then tell."""
+    size = ctx.plan.spec.redundancy_level
+    first = ordinal - ordinal % size
+    for each in (ordinal, *range(first, first + size)):
+        node = reported.get(ctx.names.pod(NodeType.DATA, each))
+        if node and node.node_group is not None:
+            return str(node.node_group)
+        if node and node.state == "STARTED":
+            return "none"
+    return "unknown"
 
 
 def _state(pod: Pod | None, node: NodeHealth | None) -> str:

@@ -5,36 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 import yaml
 
 from controller.kube.resources import PODS, SECRETS
 from controller.ndb.names import NDB_CLUSTERS
 from tests.integration.ndb.running import VOLUME, Running, start_operator
-from tests.integration.operators import KUBESTAGE, clean_environment
 from tests.integration.polling import eventually
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
-
-
-@pytest.fixture
-def command(sandbox, namespace):
-    """The command line and environment for a user whose context names the test's namespace."""
-    kubeconfig = sandbox.kubeconfig_for(f"user-{namespace}", namespace=namespace)
-    return lambda *words: {
-        "args": [KUBESTAGE, *words],
-        "env": clean_environment() | {"KUBECONFIG": str(kubeconfig)},
-    }
-
-
-@pytest.fixture
-def kubestage(command):
-    def run(*words, input=None, code=0):
-        done = subprocess.run(**command(*words), input=input, capture_output=True, timeout=300)
-        assert done.returncode == code, done.stdout.decode() + done.stderr.decode()
-        return done.stdout.decode() + done.stderr.decode()
-
-    return run
 
 
 def ndb(**config):
@@ -89,7 +67,7 @@ def test_a_cluster_is_planned_explained_and_replayed(
     sandbox.kubelet.hold(namespace, "db-ndbmtd-3")
     apply([key("first-key"), ndb(DataMemory="200M")])
     eventually(lambda: "ndbmtd-3" in cluster.pods() and "data" in cluster.condition("Synced")["message"], 120)
-    shown = kubestage("status", "ndb/db")
+    shown = kubestage("status", "ndb/db", code=3)
     assert all(
         part in shown for part in ("waiting for", "✓ ensure resources", "…", "· patch config", "GROUP")
     )
@@ -138,7 +116,7 @@ def test_troubled_resources_come_first_and_a_watch_follows_them(
     finally:
         watch.kill()
         watch.communicate()
-    _, troubled, fine = kubestage("status").splitlines()
+    _, troubled, fine = kubestage("status", code=3).splitlines()
     assert "key" in troubled and fine.split()[:4] == ["CollaSet", "web", "in", "sync"]
     assert "Secret key" in kubectl("describe", "ndb", "db").replace('"', "").replace("'", "")
     assert all(f"  {id}  " in kubestage("status", "cls", "web") for id in range(3))
@@ -197,8 +175,8 @@ def test_status_shows_what_the_user_may_see(kubestage, sandbox, namespace, apply
     assert "forbidden" in kubestage("status", *limited, code=1)
     kubectl("create", "role", "viewer", "--verb=list", "--resource=ndbclusters")
     kubectl("create", "rolebinding", "viewer", "--role=viewer", "--group=system:serviceaccounts")
-    eventually(lambda: "unseen" in kubestage("status", *limited))
-    assert "you may not list pods" in kubestage("status", "ndb/db", *limited)
+    eventually(lambda: "unseen" in kubestage("status", *limited, code=3))
+    assert "you may not list pods" in kubestage("status", "ndb/db", *limited, code=3)
 
 
 def test_the_tutorials_controller_runs_on_a_real_api_server(command, client, namespace, apply, kubectl):

@@ -1,0 +1,72 @@
+"""`status` looks at the pods themselves, which the last sync's conditions may no longer describe."""
+
+from datetime import UTC, datetime, timedelta
+
+from controller.collaset import names
+from controller.collaset.describe import describe as describe_set
+from controller.kube.events import micro_time
+from controller.kube.leaders import Duties, Leader, Record
+from controller.kube.resources import PODS
+from controller.ndb.describe import describe as describe_cluster
+from controller.ndb.names import NDB_CLUSTERS
+from kubestage.presence import absence
+from kubestage.standing import standing_of, with_tables
+from tests.unit.collaset import manifests as m
+from tests.unit.collaset.fleet import Fleet
+from tests.unit.ndb.scenarios import running
+
+
+def standing(cluster, resource, name, describe):
+    stored = standing_of(cluster.controllers[0], cluster.get(resource, name))
+    found = with_tables(stored, describe(cluster.context(name)))
+    return found.state, found.shortfall
+
+
+def test_a_set_whose_pods_went_after_the_last_sync_is_degraded():
+    fleet = Fleet(m.colla_set(3))
+    fleet.settle()
+    assert standing(fleet, names.COLLA_SETS, "web", describe_set) == ("in sync", "")
+    fleet.delete_pod(fleet.pod(0))
+    fleet.delete_pod(fleet.pod(1))
+    assert standing(fleet, names.COLLA_SETS, "web", describe_set) == ("degraded", "1 of 3 pods is ready")
+
+
+def test_a_cluster_whose_pod_went_after_the_last_sync_is_degraded():
+    world = running()
+    assert standing(world, NDB_CLUSTERS, "db", describe_cluster) == ("in sync", "")
+    world.delete(PODS, "db-ndbmtd-1")
+    assert standing(world, NDB_CLUSTERS, "db", describe_cluster) == ("degraded", "1 of 2 data nodes is ready")
+
+
+def test_a_group_that_no_server_reported_is_not_guessed():
+    world = running(dataNode={"nodeCount": 4})
+    ctx = world.context("db")
+    for node in ctx.status["nodes"]:
+        if node["id"] in (5, 6):
+            del node["nodeGroup"]
+    assert [row[0] for row in describe_cluster(ctx)[1].rows] == ["0", "0", "none", "none"]
+    del ctx.status["nodes"]
+    assert {row[0] for row in describe_cluster(ctx)[1].rows} == {"unknown"}
+
+
+def test_claims_are_shown_by_id_with_those_that_are_kept_unused():
+    fleet = Fleet(m.colla_set(2, m.DATA, m.RETAIN))
+    fleet.settle()
+    fleet.change(m.replicas(1))
+    fleet.run_for(60)
+    (pod,) = fleet.pods()
+    uses = {row[0]: row[2:] for row in describe_set(fleet.context("web"))[1].rows}
+    assert uses == {
+        str(pod.id): ("data", "1Gi", f"mounted by {pod.name}"),
+        str(1 - pod.id): ("data", "1Gi", "kept, unused"),
+    }
+
+
+def test_only_a_live_lease_for_that_controller_and_namespace_counts():
+    now = datetime(2026, 1, 1, tzinfo=UTC)
+    record = Record(holder_identity="pod", lease_duration_seconds=15, renew_time=micro_time(now))
+    leaders = [Leader("ops/kubestage", record, Duties({"ndb": ["shop"]}))]
+    assert absence(leaders, "ndb", "shop", now) == ""
+    assert absence(leaders, "ndb", "search", now) == "no operator holds a lease for it"
+    assert absence(leaders, "slo", "shop", now) == "no operator holds a lease for it"
+    assert "ops/kubestage was last renewed" in absence(leaders, "ndb", "shop", now + timedelta(seconds=21))
