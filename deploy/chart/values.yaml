@@ -73,11 +73,18 @@ nodeSelector: {}
 tolerations: []
 # Replaces the default, which prefers to keep the replicas on different nodes.
 affinity: {}
+# If empty, the release makes a class of its own, which ranks above ordinary pods and never preempts one.
 priorityClassName: ""
+# By default it does so only if it installs CRDs or a ClusterRole, since the class needs cluster-wide rights too.
+# createPriorityClass: true
 podAnnotations: {}
 podLabels: {}
 extraArgs: []
 extraEnv: []
+
+# Who may read /metrics, as the `from` of a NetworkPolicy. If this is empty, either switch below admits the pods
+# of Prometheus, vmagent, Alloy and the OpenTelemetry collector. With neither, /metrics listens on loopback only.
+metricsFrom: []
 
 # Both need the Prometheus operator's CRDs.
 serviceMonitor:

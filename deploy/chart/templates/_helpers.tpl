@@ -53,6 +53,38 @@ labels:
   namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 
+{{/*
+The release's own PriorityClass; nothing if it makes none. Whoever installs neither CRDs nor a ClusterRole
+may have no right to make one.
+*/}}
+{{- define "kubestage.ownPriorityClass" -}}
+{{- $wanted := or .Values.crds.install (empty (include "kubestage.namespaces" .)) -}}
+{{- if kindIs "bool" .Values.createPriorityClass -}}
+{{- $wanted = .Values.createPriorityClass -}}
+{{- end -}}
+{{- if and $wanted (not .Values.priorityClassName) -}}
+kubestage.{{ .Release.Namespace }}.{{ .Release.Name }}
+{{- end -}}
+{{- end }}
+
+{{/* Who may read /metrics, as the peers of a NetworkPolicy; nothing if nobody scrapes it. */}}
+{{- define "kubestage.scrapers" -}}
+{{- if .Values.metricsFrom -}}
+{{ toYaml .Values.metricsFrom }}
+{{- else if or .Values.serviceMonitor.enabled .Values.prometheusRule.enabled -}}
+- namespaceSelector: {}
+  podSelector:
+    matchExpressions:
+      - key: app.kubernetes.io/name
+        operator: In
+        values: [prometheus, prometheus-agent, vmagent, alloy, alloy-metrics, grafana-agent]
+- namespaceSelector: {}
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/component: opentelemetry-collector
+{{- end -}}
+{{- end }}
+
 {{/* The `job` label of this release's metrics. */}}
 {{- define "kubestage.job" -}}
 {{ .Release.Namespace }}/{{ include "kubestage.name" . }}

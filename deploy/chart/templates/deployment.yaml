@@ -35,6 +35,10 @@ spec:
         runAsGroup: {{ .Values.operatorRunAsGroup | int64 }}
         fsGroup: {{ .Values.operatorRunAsGroup | int64 }}
         {{- end }}
+        {{- if and $journal.enabled $journal.existingClaim }}
+        # Otherwise the kubelet lets the group read every journal on the claim, at each mount.
+        fsGroupChangePolicy: OnRootMismatch
+        {{- end }}
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -49,6 +53,9 @@ spec:
             - --leader-election-id={{ include "kubestage.name" . }}
             - --log-level={{ .Values.logLevel }}
             - --log-format={{ .Values.logFormat }}
+            {{- if not (include "kubestage.scrapers" .) }}
+            - --metrics-bind-address=127.0.0.1:8080
+            {{- end }}
             {{- with include "kubestage.namespaces" . }}
             - --watch-namespace={{ . }}
             {{- end }}
@@ -144,7 +151,9 @@ spec:
           persistentVolumeClaim:
             claimName: {{ . | quote }}
           {{- else }}
-          emptyDir: {}
+          emptyDir:
+            # A pod that passes this is evicted, and each of the journal's files may pass its share by one sync.
+            sizeLimit: {{ add (mul 2 $journal.sizeMiB) 256 }}Mi
           {{- end }}
         {{- end }}
         {{- if $slo }}
@@ -163,7 +172,7 @@ spec:
       imagePullSecrets:
         - name: {{ . | quote }}
       {{- end }}
-      {{- with .Values.priorityClassName }}
+      {{- with .Values.priorityClassName | default (include "kubestage.ownPriorityClass" .) }}
       priorityClassName: {{ . | quote }}
       {{- end }}
       {{- with .Values.nodeSelector }}

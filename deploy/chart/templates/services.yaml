@@ -15,7 +15,7 @@ spec:
   publishNotReadyAddresses: true
   selector:
     {{- include "kubestage.selector" . | nindent 4 }}
-{{- else -}}
+{{- else if include "kubestage.scrapers" . -}}
 apiVersion: v1
 kind: Service
 metadata:

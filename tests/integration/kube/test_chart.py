@@ -78,6 +78,7 @@ def helm_run(sandbox, namespace):
         command = [helm(), f"--kubeconfig={sandbox.kubeconfig}", f"--namespace={namespace}", *arguments]
         finished = subprocess.run(command, capture_output=True, text=True, check=False)
         assert finished.returncode == 0, finished.stderr
+        return finished.stdout
 
     return call
 
@@ -176,6 +177,79 @@ def test_under_the_go_operators_host_name_the_pods_have_one_service_and_are_stil
     assert monitor["spec"]["selector"]["matchLabels"].items() <= labels.items()
     assert monitor["spec"]["podMetricsEndpoints"] == usual["spec"]["endpoints"]
     assert monitor["spec"]["podMetricsEndpoints"][0]["port"] in [port["name"] for port in ports]
+
+
+def test_by_default_no_other_pod_can_reach_the_metrics():
+    objects = rendered()
+    assert flags_of(objects)["metrics_bind_address"] == "127.0.0.1:8080"
+    assert flags_of(objects)["health_probe_bind_address"] is None
+    assert of_kind(objects, "Service") == []
+
+
+@pytest.mark.parametrize(
+    ("values", "admitted"),
+    [
+        ({"serviceMonitor": {"enabled": True}}, "prometheus"),
+        ({"serviceMonitor": {"enabled": True}, "goOperatorHostname": True}, "prometheus"),
+        ({"metricsFrom": [{"podSelector": {"matchLabels": {"app": "scraper"}}}]}, "scraper"),
+    ],
+)
+def test_metrics_are_opened_to_the_scrapers_alone(values, admitted, kubectl):
+    objects = rendered(**values)
+    (policy,) = of_kind(objects, "NetworkPolicy")
+    probes, metrics = policy["spec"]["ingress"]
+    assert flags_of(objects)["metrics_bind_address"] is None
+    assert probes == {"ports": [{"port": 8081}]}
+    assert metrics["ports"] == [{"port": 8080}] and admitted in json.dumps(metrics["from"])
+    assert all(peer["podSelector"] for peer in metrics["from"])
+    del policy["metadata"]["namespace"]
+    kubectl("create", "--dry-run=server", "-f-", input=json.dumps(policy))
+
+
+def test_the_operator_has_a_priority_that_evicts_nobody():
+    objects = rendered()
+    (priority,) = of_kind(objects, "PriorityClass")
+    assert pod_of(objects)["priorityClassName"] == priority["metadata"]["name"] == "kubestage.ops.kubestage"
+    assert (priority["value"] > 0, priority["preemptionPolicy"]) == (True, "Never")
+
+
+@pytest.mark.parametrize(
+    ("values", "name"),
+    [
+        ({"watchNamespace": "a"}, None),
+        ({"createPriorityClass": False}, None),
+        ({"priorityClassName": "x"}, "x"),
+    ],
+)
+def test_a_tenants_release_or_one_that_says_so_makes_no_priority_class(values, name):
+    objects = rendered(**values)
+    assert (of_kind(objects, "PriorityClass"), pod_of(objects).get("priorityClassName")) == ([], name)
+
+
+def test_the_journals_volume_is_bounded_and_its_files_keep_their_mode():
+    assert pod_of(rendered(journal={"enabled": True}))["volumes"][0]["emptyDir"] == {"sizeLimit": "768Mi"}
+    pod = pod_of(rendered(journal={"enabled": True, "existingClaim": "journals"}))
+    assert pod["securityContext"]["fsGroupChangePolicy"] == "OnRootMismatch"
+
+
+def test_the_notes_name_the_rights_and_how_to_narrow_them(helm_run):
+    def notes(**values):
+        return helm_run("install", "notes", CHART, "--dry-run=client", *flags_for(**values)).partition(
+            "NOTES:"
+        )[2]
+
+    assert all(part in notes() for part in ("ALL namespaces", "secrets", "controllers={", "watchNamespace="))
+    narrow = notes(controllers=["collaset"], watchNamespace="shop")
+    assert "rights in shop:" in narrow and "collasets" in narrow and "secrets" not in narrow.lower()
+
+
+def test_two_releases_get_pods_with_a_priority_each(helm_run, client, namespace):
+    for name, controller in (("east", "slo"), ("west", "collaset")):
+        helm_run("install", name, CHART, *flags_for(controllers=[controller], replicas=1))
+    eventually(
+        lambda: [pod.to_dict()["spec"]["priority"] for pod in client.list(PODS, namespace)] == [10**6] * 2
+    )
+    helm_run("uninstall", "east", "west")
 
 
 @pytest.mark.parametrize(
