@@ -8,6 +8,18 @@ kind: Namespace
 metadata:
   name: kubestage
 ---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: kubestage.kubestage.kubestage
+  labels:
+    app.kubernetes.io/name: kubestage
+    app.kubernetes.io/instance: kubestage
+    app.kubernetes.io/version: 0.1.0
+description: While kubestage is down, lost CollaSet pods are not replaced.
+value: 1000000
+preemptionPolicy: Never
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -2006,27 +2018,6 @@ subjects:
   name: kubestage
   namespace: kubestage
 ---
-apiVersion: v1
-kind: Service
-metadata:
-  name: kubestage
-  namespace: kubestage
-  labels:
-    app.kubernetes.io/name: kubestage
-    app.kubernetes.io/instance: kubestage
-    app.kubernetes.io/version: 0.1.0
-    app.kubernetes.io/component: metrics
-spec:
-  clusterIP: None
-  publishNotReadyAddresses: true
-  selector:
-    app.kubernetes.io/name: kubestage
-    app.kubernetes.io/instance: kubestage
-  ports:
-  - name: metrics
-    port: 8080
-    targetPort: metrics
----
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -2072,6 +2063,7 @@ spec:
         - --leader-election-id=kubestage
         - --log-level=info
         - --log-format=text
+        - --metrics-bind-address=127.0.0.1:8080
         - --cluster-domain=cluster.local
         env:
         - name: POD_NAME
@@ -2135,6 +2127,7 @@ spec:
             path: api-key
           - key: app-key
             path: app-key
+      priorityClassName: kubestage.kubestage.kubestage
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
