@@ -135,10 +135,17 @@ class SyncContext:
             "blockOwnerDeletion": True,
         }
 
-    def create(self, resource: Resource, manifest: Mapping[str, Any], *, owned: bool = True) -> Object:
-        """Creates an object, with this one as its controller unless `owned` is off."""
+    def create(
+        self, resource: Resource, manifest: Mapping[str, Any], *, owned: bool = True, strict: bool = False
+    ) -> Object:
+        """Creates an object, with this one as its controller unless `owned` is off.
+
+        The API server drops fields that it does not know. With `strict` it names them in a `BadRequest`.
+        """
         body = self._placed(resource, manifest, owned=owned)
-        return self._kept(self._channel.write(None, lambda client: client.create(resource, body)))
+        return self._kept(
+            self._channel.write(None, lambda client: client.create(resource, body, strict=strict))
+        )
 
     def ensure(self, resource: Resource, manifest: Mapping[str, Any], *, owned: bool = True) -> Object:
         """The object of that name, created if missing. Somebody else's is left alone and raises `NameTaken`.
@@ -234,8 +241,7 @@ class SyncContext:
     def check(self, resource: Resource, manifest: Mapping[str, Any], *, strict: bool = True) -> Object:
         """Has the API server validate and default a new object, and stores nothing.
 
-        A field that the server does not know raises a `BadRequest` that names it. `create` drops such a field
-        instead, so turn `strict` off to learn what `create` would do.
+        A field that the server does not know raises a `BadRequest` that names it, unless `strict` is off.
         """
         body = self._placed(resource, manifest, owned=True)
         return self._channel.reader.create(resource, body, dry_run=True, strict=strict)
