@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from controller.ndb import config_map, inputs, memory, placement, start_orders
+from controller.ndb import config_map, init_scripts, inputs, memory, placement, start_orders
 from controller.ndb.config_ini import DATA_DIRECTORY
 from controller.ndb.names import (
     CONFIG_VERSION,
@@ -223,16 +223,7 @@ class _Builder:
         ]
 
     def _sql_volumes(self) -> list[_Volume]:
-        sources = [
-            {
-                "configMap": {
-                    "name": name,
-                    "items": [{"key": key, "path": f"{name}_{key}.sql"} for key in keys],
-                }
-            }
-            for name, keys in sorted(self.plan.init_scripts.items())
-            if keys
-        ]
+        sources = init_scripts.projections(self.plan.init_scripts)
         projected = {"projected": _present({"sources": sources})}
         volumes = [_Volume(INIT_SCRIPTS_VOLUME, "/docker-entrypoint-initdb.d/", projected)]
         if key := config_map.my_cnf_key(self.plan):
