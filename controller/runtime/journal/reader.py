@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from controller.runtime.journal.files import MAGIC, SNIFFED_BYTES, JournalError, is_journal, opens_a_run
-from controller.runtime.journal.records import FORMAT, Header, Record, Seen, Sync
+from controller.runtime.journal.records import FORMAT, Digests, Header, Record, Seen, Sync
 from informers import Object
 
 _decode = msgspec.json.Decoder(Record).decode
@@ -24,6 +24,7 @@ class RecordedSync:
     record: Sync
     settings: Any  # its controller's, as JSON
     objects: Mapping[int, Object]  # by id; those of its record at least
+    digests: Mapping[str, str]  # the pairs of `Digests`
 
     @property
     def object(self) -> Object:
@@ -71,18 +72,28 @@ def _records(file: BinaryIO, path: Path) -> Iterator[tuple[int, Record]]:
 def _syncs(records: Iterator[tuple[int, Record]], path: Path) -> Iterator[RecordedSync]:
     settings: dict[str, Any] = {}
     objects: dict[int, Object] = {}
+    digests: dict[str, str] = {}
+    # The objects that cannot have cached a digest from before the latest pairs.
+    fresh: set[int] = set()
     count = 0
     for line, record in records:
         if isinstance(record, Header):
-            settings, objects = record.settings, {}
+            settings, objects, digests = record.settings, {}, {}
+        elif isinstance(record, Digests):
+            digests |= record.pairs
+            fresh.clear()
         elif isinstance(record, Seen):
             try:
                 objects[record.id] = Object.from_json(record.resource, bytes(record.object))
             except msgspec.DecodeError:
                 raise JournalError(f"{path} is damaged at line {line}") from None
+            fresh.add(record.id)
         else:
             named = {record.object, *record.inputs, *(id for each in record.exchanges for id in each.objects)}
             if not named <= objects.keys():
                 raise JournalError(f"{path} is damaged: line {line} needs objects that are missing before it")
+            for id in named - fresh:
+                objects[id] = Object.from_dict(objects[id].resource, objects[id].to_dict())
+            fresh |= named
             count += 1
-            yield RecordedSync(count, record, settings.get(record.controller), objects)
+            yield RecordedSync(count, record, settings.get(record.controller), objects, digests)

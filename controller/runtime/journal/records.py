@@ -12,7 +12,8 @@ from controller.runtime.results import StageResult
 from informers import Resource
 
 # Raise it when a reader of the present format would misread a new file, and keep reading the old ones.
-FORMAT = 1
+# Format 2 added `Digests`.
+FORMAT = 2
 
 
 class _Record(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="record"): ...
@@ -30,6 +31,12 @@ class Seen(_Record, frozen=True, tag="object"):
     id: int
     resource: Resource
     object: msgspec.Raw
+
+
+class Digests(_Record, frozen=True, tag="digests"):
+    """Real digests, by those that a replay computes from pseudonyms. They hold until the next header."""
+
+    pairs: dict[str, str]
 
 
 class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -79,4 +86,4 @@ class Sync(_Record, frozen=True, tag="sync"):
     seconds: float = 0.0
 
 
-Record = Header | Seen | Sync
+Record = Header | Seen | Digests | Sync

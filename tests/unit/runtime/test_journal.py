@@ -212,8 +212,8 @@ def test_what_is_not_a_usable_journal_is_refused_and_left_alone(path):
         with pytest.raises(JournalError, match=r"not a (kubestage )?journal"):
             use()
     assert path.read_text() == "kind: Config\n"
-    path.write_text(json.dumps({"record": "kubestage-journal", "format": 2}, separators=(",", ":")))
-    with pytest.raises(JournalError, match="has format 2, and this release reads up to 1"):
+    path.write_text(json.dumps({"record": "kubestage-journal", "format": 3}, separators=(",", ":")))
+    with pytest.raises(JournalError, match="has format 3, and this release reads up to 2"):
         list(read_journal(path))
     path.unlink()
     record(path)
