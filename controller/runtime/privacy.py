@@ -49,5 +49,5 @@ class Privacy:
     #: `Privacy` gets the API group of its resource.
     annotation_domains: tuple[str, ...] = ()
     #: What to record for a text: itself if it holds no secret, a version that keeps what the stages read
-    #: from it, or None for a pseudonym.
-    stand_in: Callable[[PrivateText, Hider], str | None] = lambda text, hider: None
+    #: from it, or None for a pseudonym. It must keep the texts that the controller makes itself.
+    stand_in: Callable[[PrivateText, Hider], str | None] | None = None

@@ -1,14 +1,38 @@
 """How a sync's questions are named and its failures kept, the same for recording and for replaying."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
 
 from controller.kube.api import Request
+from controller.kube.resources import SECRETS
 from controller.runtime.context import SyncContext
 from controller.runtime.errors import DeadlineExceeded, NotLeading
 from controller.runtime.journal.records import EventRecord, Exchange, Failure
-from controller.runtime.journal.redaction import body_of, plain
-from controller.runtime.ports import PortCall, PortError
+from controller.runtime.ports import PortCall, PortError, Sensitive
 from informers import ApiError
+
+
+def plain(value: object) -> Any:
+    """A value as JSON would give it back, with nothing `Sensitive` in it."""
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_stand_in))
+
+
+def _stand_in(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return repr(value) if isinstance(value, Sensitive) else f"<{type(value).__name__}>"
+
+
+def body_of(request: Request) -> Any:
+    """Of a write to a Secret, only which keys it touches."""
+    body = plain(request.body)
+    if request.resource != SECRETS or request.verb == "delete" or body is None:
+        return body
+    if isinstance(body, list):
+        return [{"op": operation["op"], "path": operation["path"]} for operation in body]
+    return {field: sorted(body[field] or ()) for field in ("data", "stringData") if field in body}
 
 
 def asked_of_api(request: Request) -> Exchange:

@@ -2,8 +2,11 @@
 
 import fcntl
 import os
+import stat
 from itertools import pairwise
 from pathlib import Path
+
+from loguru import logger
 
 MAGIC = b'{"record":"kubestage-journal"'
 FILES = 4
@@ -27,6 +30,20 @@ def is_journal(start: bytes) -> bool:
     return True
 
 
+def _keep_private(path: Path) -> None:
+    """A file may have been made beforehand, and a kubelet opens a volume's files to the pod's `fsGroup`."""
+    try:
+        mode = path.stat().st_mode
+        if stat.S_ISREG(mode) and mode & 0o077:
+            path.chmod(0o600)
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        logger.warning(
+            "Others can read the journal {}, and its mode cannot be changed: {}", path, error.strerror
+        )
+
+
 class RotatingFile:
     """Not thread-safe. Nothing is buffered, so what `append` has taken survives a kill of the process."""
 
@@ -39,6 +56,8 @@ class RotatingFile:
             raise JournalError(f"another process is writing the journal {path}") from None
         except OSError as error:
             raise JournalError(f"cannot write the journal {path}: {error.strerror}") from None
+        for name in self._names():
+            _keep_private(name)
 
     def append(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -51,11 +70,7 @@ class RotatingFile:
         self.size += len(data)
 
     def rotate(self) -> None:
-        names = [
-            self.path,
-            *(self.path.with_name(f"{self.path.name}.{number}") for number in range(1, FILES)),
-        ]
-        for newer, older in reversed(list(pairwise(names))):
+        for newer, older in reversed(list(pairwise(self._names()))):
             if newer.exists():
                 newer.replace(older)
         previous, self._descriptor = self._descriptor, self._open()
@@ -63,6 +78,9 @@ class RotatingFile:
 
     def close(self) -> None:
         os.close(self._descriptor)
+
+    def _names(self) -> list[Path]:
+        return [self.path, *(self.path.with_name(f"{self.path.name}.{number}") for number in range(1, FILES))]
 
     def _open(self) -> int:
         descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)

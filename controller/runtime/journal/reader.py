@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from controller.runtime.journal.files import MAGIC, SNIFFED_BYTES, JournalError, is_journal, opens_a_run
+from controller.runtime.journal.own_texts import OwnTexts
 from controller.runtime.journal.records import FORMAT, Digests, Header, Record, Seen, Sync
 from informers import Object
 
@@ -25,6 +26,7 @@ class RecordedSync:
     settings: Any  # its controller's, as JSON
     objects: Mapping[int, Object]  # by id; those of its record at least
     digests: Mapping[str, str]  # the pairs of `Digests`
+    own_texts: OwnTexts  # what replays have learned so far; the syncs after one header share it
 
     @property
     def object(self) -> Object:
@@ -73,12 +75,13 @@ def _syncs(records: Iterator[tuple[int, Record]], path: Path) -> Iterator[Record
     settings: dict[str, Any] = {}
     objects: dict[int, Object] = {}
     digests: dict[str, str] = {}
+    own_texts: OwnTexts = {}
     # The objects that cannot have cached a digest from before the latest pairs.
     fresh: set[int] = set()
     count = 0
     for line, record in records:
         if isinstance(record, Header):
-            settings, objects, digests = record.settings, {}, {}
+            settings, objects, digests, own_texts = record.settings, {}, {}, {}
         elif isinstance(record, Digests):
             digests |= record.pairs
             fresh.clear()
@@ -96,4 +99,4 @@ def _syncs(records: Iterator[tuple[int, Record]], path: Path) -> Iterator[Record
                 objects[id] = Object.from_dict(objects[id].resource, objects[id].to_dict())
             fresh |= named
             count += 1
-            yield RecordedSync(count, record, settings.get(record.controller), objects, digests)
+            yield RecordedSync(count, record, settings.get(record.controller), objects, digests, own_texts)

@@ -1,75 +1,206 @@
-"""Keeping secrets out of a journal.
-
-Each becomes a pseudonym, made with a key that is never stored. Equal secrets get equal pseudonyms, so a replay
-still sees whether a password has changed, and nobody can test a guess against one.
-"""
+"""Keeping secrets out of a journal: a text is hidden for where it stands, whatever it says."""
 
 import base64
-import hmac
+import copy
 import re
-import secrets
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from controller.kube.api import Request
-from controller.kube.resources import SECRETS
-from controller.runtime.ports import Sensitive
+from controller.kube.resources import CONFIG_MAPS, SECRETS
+from controller.runtime.journal.messages import Messages
+from controller.runtime.journal.pseudonyms import Pseudonyms
+from controller.runtime.privacy import Privacy, PrivateText, Subject, TextKind
 from informers import Object
 
-# Oracle's operator leaves a password unquoted in its pods' commands, spaces and all, with at most one option
-# after it. So all up to the end of the JSON string is taken for the password.
-_PASSWORD_OPTION = re.compile(rb'(--[\w.-]{0,40}password=)((?:[^"\\]|\\.)*?)(?=(?: --initial)?")')
-_OUR_ANNOTATIONS = "kubestage.io/"
+# Fields that are hidden whole. Any controller may meet `myCnf`, in the plan on an NdbCluster's StatefulSet.
+_HIDDEN_FIELDS: dict[str, TextKind] = {"command": "command", "args": "command", "myCnf": "field"}
+# Fields that hold named values, as a list of entries or as a map.
+_NAMED_VALUES: dict[str, TextKind] = {"env": "variable", "httpHeaders": "header"}
+# Their keys are the user's, and say nothing about the values.
+_LABEL_MAPS = frozenset({"labels", "matchLabels", "nodeSelector", "selector"})
+_DATA_FIELDS = ("data", "stringData", "binaryData")
+_OUR_DOMAIN = "kubestage.io"
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_NO_SUBJECT = Subject()
 
 
 class Redactor:
-    def __init__(self) -> None:
-        self._key = secrets.token_bytes(32)
+    """Gives copies of JSON values that are fit for a journal. Not thread-safe."""
 
-    def object(self, obj: Object) -> bytes:
-        manifest = obj.to_dict()
-        if obj.resource == SECRETS:
-            manifest["data"] = {
-                name: self._pseudonym(base64.b64decode(value or ""))
-                for name, value in manifest.get("data", {}).items()
-            }
-            # Tools keep the last applied manifest, data included, in annotations.
-            ours = {name: text for name, text in obj.annotations.items() if name.startswith(_OUR_ANNOTATIONS)}
-            manifest["metadata"]["annotations"] = ours
-        return msgspec.json.encode(manifest)
+    def __init__(self, privacy: Privacy, pseudonyms: Pseudonyms, messages: Messages) -> None:
+        self._stand_in = privacy.stand_in
+        self._fields: dict[str, TextKind] = dict.fromkeys(privacy.fields, "field")
+        self._fields |= _HIDDEN_FIELDS
+        self._domains = tuple(f".{domain}" for domain in (_OUR_DOMAIN, *privacy.annotation_domains) if domain)
+        self._pseudonyms = pseudonyms
+        self._messages = messages
+        self._subject = _NO_SUBJECT
 
-    def line(self, line: bytes) -> bytes:
-        """Hides passwords that are given as options, wherever in a finished line they stand."""
-        if b"password=" not in line:
-            return line
-        return _PASSWORD_OPTION.sub(lambda found: found[1] + self._pseudonym(_unescaped(found[2])), line)
+    def object(self, obj: Object) -> Any:
+        return self._about(Subject(obj.resource, obj.name, obj.labels))._manifest(obj.to_dict())
 
-    def _pseudonym(self, secret: bytes) -> bytes:
-        return b"hidden-" + hmac.digest(self._key, secret, "sha256").hex()[:16].encode() if secret else b""
+    def body(self, body: Any, subject: Subject) -> Any:
+        """Of a request: a manifest, a merge patch or a JSON patch."""
+        redactor = self._about(subject)
+        if subject.resource == SECRETS:
+            return body  # `body_of` has left only the names of its keys
+        if isinstance(body, list):
+            return [redactor._operation(operation) for operation in body]
+        return redactor._manifest(body) if isinstance(body, dict) else body
 
+    def digested(self, value: Any) -> Any:
+        """The input of a digest, as a replay will have it."""
+        redactor = self._about(Subject(is_sent=True))
+        if not isinstance(value, str):
+            return redactor.value(value)
+        kept = redactor._declared(value, "digested", "")
+        return self._pseudonyms.of(value) if kept is None else kept
 
-def _unescaped(json_text: bytes) -> bytes:
-    return msgspec.json.decode(b'"' + json_text + b'"', type=str).encode()
+    def value(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._text(value)
+        if isinstance(value, dict):
+            return {name: self._member(name, item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self.value(item) for item in value]
+        return value
 
+    def pseudonym(self, secret: str) -> str:
+        self._messages.watch_for(secret)
+        return self._pseudonyms.of(secret)
 
-def plain(value: object) -> Any:
-    """A value as JSON would give it back, with nothing `Sensitive` in it."""
-    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_stand_in))
+    def document(self, text: str) -> str:
+        try:
+            parsed = msgspec.json.decode(text)
+            hidden = self.value(parsed)
+        except (msgspec.DecodeError, RecursionError):
+            return self.pseudonym(text)
+        return text if hidden == parsed else msgspec.json.encode(hidden).decode()
 
+    def _text(self, text: str) -> str:
+        return self.document(text) if _JSON_START.match(text) else self._messages.hidden(text)
 
-def _stand_in(value: object) -> object:
-    if isinstance(value, Mapping):
-        return dict(value)
-    return repr(value) if isinstance(value, Sensitive) else f"<{type(value).__name__}>"
+    def _about(self, subject: Subject) -> "Redactor":
+        redactor = copy.copy(self)
+        redactor._subject = subject
+        return redactor
 
+    def _manifest(self, manifest: dict[str, Any]) -> Any:
+        if self._subject.resource in (CONFIG_MAPS, SECRETS):
+            return self._with_data(manifest, is_secret=self._subject.resource == SECRETS)
+        return self.value(manifest)
 
-def body_of(request: Request) -> Any:
-    """Of a write to a Secret, only which keys it touches."""
-    body = plain(request.body)
-    if request.resource != SECRETS or request.verb == "delete" or body is None:
-        return body
-    if isinstance(body, list):
-        return [{"op": operation["op"], "path": operation["path"]} for operation in body]
-    return {field: sorted(body[field] or ()) for field in ("data", "stringData") if field in body}
+    def _operation(self, operation: dict[str, Any]) -> Any:
+        """Its value is hidden as it would be in the place that its path names."""
+        if "value" not in operation:
+            return operation
+        steps = [step.replace("~1", "/").replace("~0", "~") for step in operation["path"].split("/")[1:]]
+        placed = operation["value"]
+        for step in reversed(steps):
+            placed = [placed] if step == "-" or step.isdecimal() else {step: placed}
+        hidden = self._manifest(placed) if isinstance(placed, dict) else self.value(placed)
+        for step in steps:
+            hidden = hidden[0] if isinstance(hidden, list) else hidden[step]
+        return {**operation, "value": hidden}
+
+    def _member(self, name: str, value: Any) -> Any:
+        if name in self._fields:
+            return self._whole(value, self._fields[name], name)
+        if not isinstance(value, dict | list):
+            return self._text(value) if isinstance(value, str) else value
+        if name in _NAMED_VALUES:
+            return self._named_values(value, _NAMED_VALUES[name])
+        if name == "annotations":
+            return self._annotations(value)
+        if isinstance(value, list):
+            return [self._item(item) for item in value]
+        if name in _LABEL_MAPS and not any(isinstance(item, dict | list) for item in value.values()):
+            return value
+        return self._structure(name, value)
+
+    def _structure(self, name: str, value: dict[str, Any]) -> Any:
+        if name in ("waiting", "terminated") and isinstance(message := value.get("message"), str):
+            return self.value(value) | {"message": self._container_message(message, name)}
+        if name == "httpGet" and "path" in value:  # its query may hold a token
+            return self.value(value) | {"path": self._whole(value["path"], "header", "path")}
+        return self._item(value)
+
+    def _item(self, value: Any) -> Any:
+        """A resource may hold whole manifests."""
+        if isinstance(value, dict) and value.get("kind") in ("ConfigMap", "Secret"):
+            return self._with_data(value, is_secret=value["kind"] == "Secret")
+        return self.value(value)
+
+    def _container_message(self, message: str, state: str) -> str:
+        kept = message if state == "waiting" else self._declared(message, "output", "message")
+        if kept is None:
+            return self.pseudonym(message)
+        self._messages.search(kept)
+        return self._messages.hidden(kept)
+
+    def _named_values(self, entries: dict[str, Any] | list[Any], kind: TextKind) -> Any:
+        if isinstance(entries, dict):
+            return {name: self._whole(value, kind, name) for name, value in entries.items()}
+        return [
+            self._entry(entry, kind) if isinstance(entry, dict) else self._whole(entry, kind, "")
+            for entry in entries
+        ]
+
+    def _entry(self, entry: dict[str, Any], kind: TextKind) -> Any:
+        name = str(entry.get("name", ""))
+        # A name with "=" in it is a whole assignment in the wrong field.
+        readable = ("valueFrom",) if "=" in name else ("valueFrom", "name")
+        return {
+            key: item if key in readable else self._whole(item, kind, name) for key, item in entry.items()
+        }
+
+    def _annotations(self, annotations: dict[str, Any] | list[Any]) -> Any:
+        if isinstance(annotations, list):
+            return self._whole(annotations, "annotation", "")
+        return {key: self._annotation(key, value) for key, value in annotations.items()}
+
+    def _annotation(self, key: str, value: Any) -> Any:
+        domain, slash, _ = key.partition("/")
+        if not (slash and f".{domain}".endswith(self._domains) and isinstance(value, str)):
+            return self._whole(value, "annotation", key)
+        return self._text(value)
+
+    def _with_data(self, manifest: dict[str, Any], *, is_secret: bool) -> Any:
+        result = {}
+        for field, entries in manifest.items():
+            if field not in _DATA_FIELDS:
+                result[field] = self._member(field, entries)
+            elif isinstance(entries, dict) and field == ("data" if is_secret else "binaryData"):
+                result[field] = {key: self._encoded(value) for key, value in entries.items()}
+            elif isinstance(entries, dict):
+                result[field] = {key: self._whole(value, "data", key) for key, value in entries.items()}
+            else:
+                result[field] = self._whole(entries, "data", "")
+        return result
+
+    def _encoded(self, value: Any) -> Any:
+        if value is None:
+            return None
+        try:
+            secret = base64.b64decode(value).decode(errors="surrogateescape")
+        except (ValueError, TypeError):
+            secret = str(value)
+        return base64.b64encode(self.pseudonym(secret).encode()).decode()
+
+    def _whole(self, value: Any, kind: TextKind, key: str) -> Any:
+        if isinstance(value, str):
+            kept = self._declared(value, kind, key)
+            return self.pseudonym(value) if kept is None else kept
+        if isinstance(value, list):
+            return [self._whole(item, kind, key) for item in value]
+        if isinstance(value, Mapping):
+            return {name: self._whole(item, kind, key) for name, item in value.items()}
+        if value is None or isinstance(value, bool):
+            return value
+        # A number stays one, so that a spec which is refused for it is refused in a replay too.
+        return type(value)(int(self.pseudonym(str(value))[-8:], 16))
+
+    def _declared(self, value: str, kind: TextKind, key: str) -> str | None:
+        return self._stand_in(PrivateText(value, kind, key, self._subject), self) if self._stand_in else None

@@ -7,19 +7,24 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar, cast
 
 import msgspec
+from msgspec.structs import replace
 
 from controller.kube.api import Request
 from controller.runtime.definition import Controller
+from controller.runtime.digests import exchanging
 from controller.runtime.engine import SyncReport
 from controller.runtime.environment import Tap
+from controller.runtime.journal import own_texts
 from controller.runtime.journal.exchanges import asked_of_api, asked_of_port, error_of, events_of
+from controller.runtime.journal.own_texts import OwnTexts
 from controller.runtime.journal.reader import RecordedSync
 from controller.runtime.journal.records import Exchange, StageRecord
 from controller.runtime.ports import PortCall
 from controller.runtime.results import Continue
 from controller.runtime.still import still_engine
 from controller.runtime.sync import sync
-from informers import Resource
+from informers import Object, Resource
+from informers.objects import Metadata
 
 T = TypeVar("T")
 
@@ -35,6 +40,10 @@ class _ReplayTap(Tap):
 
     def __init__(self, recorded: RecordedSync) -> None:
         self.differences: list[str] = []
+        #: Pseudonyms, each with a text that today's code sent in its place.
+        self.matches: list[tuple[str, str]] = []
+        #: Requests that the journal has in another form, or not at all.
+        self.strays: list[tuple[Request, Any]] = []
         self._objects = recorded.objects
         self._unused: dict[str, list[Exchange]] = defaultdict(list)
         self._last_facts: dict[str, Exchange] = {}
@@ -46,7 +55,10 @@ class _ReplayTap(Tap):
         return [exchange for unused in self._unused.values() for exchange in unused if exchange.is_decision]
 
     def request(self, request: Request, send: Callable[[], bytes]) -> bytes:
-        answer = self._answer(asked_of_api(request))
+        asked = asked_of_api(request)
+        if all(each.sent != asked.sent for each in self._unused[asked.label]):
+            self.strays.append((request, asked.sent))
+        answer = self._answer(asked)
         items = [self._objects[id].to_dict() for id in answer.objects]
         return msgspec.json.encode(
             {"metadata": answer.value, "items": items} if request.verb == "list" else items[0]
@@ -73,6 +85,8 @@ class _ReplayTap(Tap):
             raise _OffRecord
         # Concurrent requests were recorded in any order, so the same content counts before the same place.
         answer = unused.pop(next((place for place, each in enumerate(unused) if each.sent == asked.sent), 0))
+        if answer.sent != asked.sent:
+            self.matches += own_texts.matches(answer.sent, asked.sent)
         if asked.is_decision and answer.sent != asked.sent:
             self.differences.append(f"{asked.label}: {next(_changes(answer.sent, asked.sent, ''))}")
         if answer.failure:
@@ -98,7 +112,65 @@ def replay(recorded: RecordedSync, controller: Controller[Any]) -> list[str]:
         controller = dataclasses.replace(
             controller, settings=_typed(recorded.settings, type(controller.settings))
         )
-    tap, inputs = _ReplayTap(recorded), recorded.inputs
+    keeps_own_texts = controller.privacy is not None and controller.privacy.stand_in is not None
+    known = {} if keeps_own_texts else recorded.own_texts
+    while True:
+        attempt = _with_texts(recorded, known)
+        tap = _ReplayTap(attempt)
+        with exchanging(recorded.digests):
+            differences = _differences(attempt, controller, tap)
+        if not differences:
+            recorded.own_texts.update(known)
+            return []
+        more = known if keeps_own_texts else _learn(attempt, tap, known)
+        if more == known:
+            return differences
+        known = more
+
+
+def _objects_of(recorded: RecordedSync) -> dict[int, Object]:
+    record = recorded.record
+    ids = (record.object, *record.inputs, *(id for each in record.exchanges for id in each.objects))
+    return {id: recorded.objects[id] for id in ids}
+
+
+def _with_texts(recorded: RecordedSync, known: OwnTexts) -> RecordedSync:
+    if not known:
+        return recorded
+    objects = {
+        id: Object.from_dict(obj.resource, own_texts.restored(obj.to_dict(), known))
+        for id, obj in _objects_of(recorded).items()
+    }
+    exchanges = tuple(
+        replace(each, sent=own_texts.restored(each.sent, known)) for each in recorded.record.exchanges
+    )
+    return dataclasses.replace(
+        recorded, record=replace(recorded.record, exchanges=exchanges), objects=objects
+    )
+
+
+def _learn(recorded: RecordedSync, tap: _ReplayTap, known: OwnTexts) -> OwnTexts:
+    """A write that the journal lacks may only put back a text that the object has under a pseudonym."""
+    record = recorded.record
+    read = (id for each in record.exchanges if not each.is_decision and not each.sent for id in each.objects)
+    before = [recorded.objects[id] for id in (record.object, *record.inputs, *read)]
+    found = list(tap.matches)
+    targets = {(request.resource, request.namespace, request.name): sent for request, sent in tap.strays}
+    given = []
+    for obj in before:
+        if (place := (obj.resource, obj.namespace, obj.name)) in targets:
+            found += own_texts.matches(obj.to_dict(), targets[place])
+        if obj.uid == recorded.object.uid:
+            given.append(
+                Object(obj.resource, Metadata(), obj.body)
+            )  # its annotations may be the controller's
+        elif obj.controller is None and place not in targets:
+            given.append(obj)
+    return own_texts.extended(known, found, given)
+
+
+def _differences(recorded: RecordedSync, controller: Controller[Any], tap: _ReplayTap) -> list[str]:
+    inputs = recorded.inputs
     engine = still_engine(
         controller,
         lambda scope: [obj for obj in inputs if obj.resource == scope.resource and not scope.metadata_only],

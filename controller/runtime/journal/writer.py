@@ -1,83 +1,43 @@
-"""Recording syncs."""
+"""Writing a journal."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from datetime import UTC, datetime
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from cachetools import LRUCache
 from loguru import logger
-from msgspec.structs import replace
 
-from controller.kube.api import Request
+from controller.runtime import digests
 from controller.runtime.definition import Controller
 from controller.runtime.engine import SyncReport
 from controller.runtime.environment import Tap
-from controller.runtime.jobs import in_job
-from controller.runtime.journal.exchanges import asked_of_api, asked_of_port, events_of, failure_of
+from controller.runtime.journal.digest_pairs import DigestPairs
+from controller.runtime.journal.exchanges import plain
 from controller.runtime.journal.files import FILES, RotatingFile
-from controller.runtime.journal.records import FORMAT, Exchange, Header, Record, Seen, StageRecord, Sync
-from controller.runtime.journal.redaction import Redactor, plain
-from controller.runtime.ports import PortCall
+from controller.runtime.journal.hidden_sync import HiddenSync
+from controller.runtime.journal.messages import Messages
+from controller.runtime.journal.pseudonyms import Pseudonyms
+from controller.runtime.journal.recording import RecordingTap
+from controller.runtime.journal.records import FORMAT, Digests, Header, Record, Seen
+from controller.runtime.journal.redaction import Redactor
+from controller.runtime.privacy import Privacy
 from informers import Object
-from informers.wire import decode_page
-
-T = TypeVar("T")
 
 DEFAULT_BYTES = 256 * 2**20
 # An object that has dropped out of this many is only written again.
 _REMEMBERED_OBJECTS = 50_000
 
 
-class _RecordingTap(Tap):
-    def __init__(self, memory: Mapping[str, Any], failures: int) -> None:
-        self.began = datetime.now(UTC)
-        self.memory = plain(memory)
-        self.failures = failures
-        self.exchanges: list[tuple[Exchange, Sequence[Object]]] = []
-
-    def request(self, request: Request, send: Callable[[], bytes]) -> bytes:
-        def digest(reply: bytes) -> tuple[Any, Sequence[Object]]:
-            if request.verb != "list":
-                return None, [Object.from_json(request.resource, reply)]
-            page = decode_page(request.resource, reply)
-            return {"resourceVersion": page.resource_version, "continue": page.token}, page.items
-
-        return self._record(asked_of_api(request), send, digest)
-
-    def call(self, call: PortCall, invoke: Callable[[], Any]) -> Any:
-        if in_job.get():
-            return invoke()  # the sync is told only how the job ended
-        return self._record(asked_of_port(call), invoke, lambda reply: (plain(reply), ()))
-
-    def observe(self, label: str, shape: Any, look: Callable[[], T]) -> T:
-        def digest(fact: T) -> tuple[Any, Sequence[Object]]:
-            return (None, [fact]) if isinstance(fact, Object) else (plain(fact), ())
-
-        return self._record(Exchange("fact", label), look, digest)
-
-    def _record(
-        self, asked: Exchange, ask: Callable[[], T], digest: Callable[[T], tuple[Any, Sequence[Object]]]
-    ) -> T:
-        try:
-            answer = ask()
-        except Exception as error:  # noted and passed on
-            self.exchanges.append((replace(asked, failure=failure_of(error)), ()))
-            raise
-        value, objects = digest(answer)
-        self.exchanges.append((replace(asked, value=value), objects))
-        return answer
-
-
 class Journal:
     """Give it to a `Manager` as its `recorder`. Its files together stay within `max_bytes`, plus a sync each.
 
-    The lock guards the file and the table of objects that it holds. A full disk costs records, never a sync.
+    The lock guards the file, the tables of what it holds, and all hiding. A full disk costs records, never a sync.
     """
 
     def __init__(
@@ -87,28 +47,37 @@ class Journal:
             FORMAT, version("kubestage"), {each.name: plain(each.settings) for each in controllers}
         )
         self._file_bytes = max_bytes // FILES
-        self._redactor = Redactor()
+        self._pseudonyms = Pseudonyms()
+        self._messages = Messages(self._pseudonyms)
+        self._redactors: dict[Privacy, Redactor] = {}
+        for controller in controllers:
+            self._redactor(controller)
+        self._pairs = DigestPairs()
         self._lock = threading.Lock()
         self._file = RotatingFile(path)
         self._ids: LRUCache[Hashable, int] = LRUCache(_REMEMBERED_OBJECTS)
         self._last_id = 0
         self._needs_header = True
         self._failing = self._closed = False
+        self._stop_listening = digests.listen(self._note_digest)
 
     def tap(self, memory: Mapping[str, Any], failures: int) -> Tap:
-        return _RecordingTap(memory, failures)
+        return RecordingTap(memory, failures)
 
     def synced(self, report: SyncReport) -> None:
-        with self._lock:
+        # A `stand_in` may compute digests, which must not come back here for the lock.
+        with self._lock, digests.exchanging({}):
             if self._closed:
                 return
             try:
                 self._append(report)
                 self._failing = False
-            except OSError as error:
+            except Exception as error:  # a full disk, or an object that cannot be hidden
                 self._needs_header = True  # the objects that were lost with this record must be written again
                 if not self._failing:
-                    logger.warning("The journal {} is missing syncs: {}", self._file.path, error.strerror)
+                    # Another error's text might quote what was to be hidden.
+                    cause = error.strerror if isinstance(error, OSError) else type(error).__name__
+                    logger.warning("The journal {} is missing syncs: {}", self._file.path, cause)
                 self._failing = True
 
     def forgotten(self, controller: Controller[Any], key: str) -> None:
@@ -118,47 +87,71 @@ class Journal:
         with self._lock:
             if not self._closed:
                 self._closed = True
+                self._stop_listening()
                 self._file.close()
 
     def _append(self, report: SyncReport) -> None:
-        records: list[Record] = []
         if self._file.size >= self._file_bytes:
             self._file.rotate()
             self._needs_header = True
+        first: list[Record] = []
         if self._needs_header:
             self._ids.clear()
             self._last_id = 0
-            records.append(self._header)
+            self._pairs.begin_file()
+            first.append(self._header)
         self._needs_header = True  # until these records are stored
-        records.append(
-            self._sync_record(report, lambda objects: tuple(self._id(obj, records) for obj in objects))
-        )
-        self._file.append(
-            b"".join(self._redactor.line(msgspec.json.encode(record)) + b"\n" for record in records)
-        )
+        lines = _lines(self._records(report))
+        if pairs := self._pairs.due_before(lines):
+            first.append(Digests(pairs))
+        self._file.append(_lines(first) + lines)
         self._needs_header = False
 
-    def _sync_record(self, report: SyncReport, ids: Callable[[Sequence[Object]], tuple[int, ...]]) -> Sync:
-        tap = report.tap
-        assert isinstance(tap, _RecordingTap)
-        return Sync(
-            controller=report.controller.name,
-            time=tap.began,
-            object=ids([report.object])[0],
-            inputs=ids(report.inputs),
-            stages=tuple(StageRecord(run.stage, run.result) for run in report.outcome.runs),
-            memory=tap.memory,
-            failures=tap.failures,
-            exchanges=tuple(replace(exchange, objects=ids(objects)) for exchange, objects in tap.exchanges),
-            events=events_of(report.context),
-            seconds=round(report.seconds, 4),
-        )
+    def _records(self, report: SyncReport) -> list[Record]:
+        """The objects that the file lacks, and then the sync."""
+        redactor = self._redactor(report.controller)
+        sync = HiddenSync(report, redactor, self._messages)
+        ids: dict[Object, int] = {}
+        new: dict[int, Object] = {}
+        for obj in sync.objects:
+            # The version alone will not do: a dry run, and the removal of a last finalizer, answer with the old one.
+            state = (redactor, obj.uid, obj.resource_version, obj.finalizers, hash(obj.body))
+            if state not in self._ids:
+                self._last_id += 1
+                self._ids[state] = self._last_id
+                new[self._last_id] = obj
+            ids[obj] = self._ids[state]
 
-    def _id(self, obj: Object, records: list[Record]) -> int:
-        # The version alone will not do: a dry run, and the removal of a last finalizer, answer with the old one.
-        state = (obj.uid, obj.resource_version, obj.finalizers, hash(obj.body))
-        if state not in self._ids:
-            self._last_id += 1
-            self._ids[state] = self._last_id
-            records.append(Seen(self._last_id, obj.resource, msgspec.Raw(self._redactor.object(obj))))
-        return self._ids[state]
+        def hidden() -> list[Record]:
+            seen = [
+                Seen(id, obj.resource, msgspec.Raw(msgspec.json.encode(redactor.object(obj))))
+                for id, obj in new.items()
+            ]
+            return [*seen, sync.record(lambda objects: tuple(ids[obj] for obj in objects))]
+
+        quotes, records = self._messages.quotes_found, hidden()
+        return records if quotes == self._messages.quotes_found else hidden()
+
+    def _redactor(self, controller: Controller[Any]) -> Redactor:
+        privacy = controller.privacy or Privacy(annotation_domains=(controller.resource.group,))
+        if privacy not in self._redactors:
+            self._redactors[privacy] = Redactor(privacy, self._pseudonyms, self._messages)
+        return self._redactors[privacy]
+
+    def _note_digest(self, digest: str, value: Any, compute: Callable[[Any], str]) -> None:
+        """Any thread may ask, so the controller is not known: each one's way of hiding gives a substitute."""
+        with self._lock, digests.exchanging({}):
+            if self._pairs.knows(digest):
+                return
+            real = plain(value)
+            substitutes = set()
+            for redactor in self._redactors.values():
+                # A journal must not fail a sync, and another controller's rules may not fit this value.
+                with suppress(Exception):
+                    if (hidden := redactor.digested(real)) != real:
+                        substitutes.add(compute(hidden))
+            self._pairs.add(digest, frozenset(substitutes))
+
+
+def _lines(records: Sequence[Record]) -> bytes:
+    return b"".join(msgspec.json.encode(record) + b"\n" for record in records)

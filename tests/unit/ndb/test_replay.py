@@ -1,44 +1,158 @@
-"""A journal of the controller replays to the same decisions, and holds no password or key."""
+"""A journal of the controller replays to the same decisions, and holds no password, key or script."""
 
-import base64
+import contextlib
+import copy
+import json
 
 import pytest
 
 from controller import ndb
+from controller.kube.resources import PODS, STATEFUL_SETS
+from controller.ndb import inputs, pod_template
 from controller.runtime.journal.writer import Journal
 from controller.testing import Incident
-from tests.unit.ndb.scenarios import CHANGES, chosen, running
-from tests.unit.ndb.world import World
+from informers import Invalid
+from tests import canaries
+from tests.canaries import assert_hidden_and_exact, canary
+from tests.unit.ndb import world as world_module
+from tests.unit.ndb.scenarios import CHANGES, chosen, config_map, users_objects
+from tests.unit.ndb.world import World, secret
 
 CONTROLLERS = ndb.controllers(ndb.Settings())
 
+MY_CNF = f"""\
+# the password was {canary("comment")}
+report-password={canary("plain")}
+report_user = "{canary("quoted")} #1"  # or {canary("remark")}\r
+port=3306
+innodb-buffer-pool-size=256M
+[client] # {canary("group")}
+password={canaries.PIN}
+"""
+SCRIPTS = config_map("accounts", app=f"CREATE USER app\nIDENTIFIED BY '{canary('script')}';")
+SECRET_SQL = {"myCnf": MY_CNF, "initScripts": {"accounts": []}}
 
-def assert_replays(path, secrets):
-    assert Incident(path, CONTROLLERS).differences() == {}
-    text = path.read_text()
-    for secret in secrets:
-        assert secret not in text
-        assert base64.b64encode(secret.encode()).decode() not in text
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "journal"
 
 
-@pytest.mark.parametrize("name", chosen(CHANGES, "another key Secret", "data nodes added", "root Secret"))
-def test_creation_and_a_change_replay_alike(name, tmp_path):
-    journal = Journal(tmp_path / "journal", CONTROLLERS)
-    world = running(**CHANGES[name].before, options={"recorder": journal})
-    CHANGES[name].make(world)
-    world.settle()
-    journal.close()
+@contextlib.contextmanager
+def recorded(path, **spec):
+    with contextlib.closing(Journal(path, CONTROLLERS)) as journal:
+        yield World.running(SCRIPTS, *users_objects(), options={"recorder": journal}, **spec)
+
+
+def with_secrets(spec):
+    """The spec of a scenario, with secrets added to its own `myCnf` and scripts."""
+    sql = spec.get("mysqlNode", {})
+    sql = {"nodeCount": 2} | sql | {"myCnf": f"{sql.get('myCnf', '')}\n{MY_CNF}"}
+    sql["initScripts"] = sql.get("initScripts", {}) | SECRET_SQL["initScripts"]
+    notes = spec.get("annotations", {}) | canaries.last_applied({"spec": {"mysqlNode": sql}})
+    return spec | {"mysqlNode": sql, "annotations": notes}
+
+
+@pytest.mark.parametrize(
+    "name", chosen(CHANGES, "another key Secret", "data nodes added", "root Secret", "myCnf removed")
+)
+def test_creation_and_a_change_replay_alike(name, path):
+    with recorded(path, **with_secrets(CHANGES[name].before)) as world:
+        world.create_table("my-app", "items")
+        CHANGES[name].make(world)
+        world.settle()
 
     generated = world.password("db-ndb-operator-password")
-    assert_replays(tmp_path / "journal", ["first key", "second key", "it's", generated])
+    assert_hidden_and_exact(path, "first key", "second key", "it's \\ root", "SELECT 1;", generated)
 
 
-def test_a_takeover_replays_alike_without_the_password_in_the_old_pods(tmp_path):
-    journal = Journal(tmp_path / "journal", CONTROLLERS)
-    world = World.made_by_upstream("full", recorder=journal)
-    world.site.management_fault["full-mgmd-0"] = "silent"
-    world.settle()
-    journal.close()
+def test_a_replay_tells_a_new_password_from_a_new_comment(path):
+    with recorded(path, mysqlNode=SECRET_SQL) as world:
+        for old, new in (("-comment", "-other"), ("password=", "password = "), ("# the", "\ufeff# the")):
+            world.change(mysqlNode={"myCnf": MY_CNF.replace(old, new)})
+        assert world.started == []
+        world.change(mysqlNode={"myCnf": MY_CNF.replace("-plain", "-other")})
+        assert world.started == ["mysqld-0"]
+    assert_hidden_and_exact(path)
+
+
+def test_a_refused_my_cnf_is_refused_alike(path):
+    faults = ("{} x", "--a={}", "[{}", "[ {}]", "!{}", "!include /{}", "a=\0{}", "datadir=/{}")
+    with recorded(path) as world:
+        for line in (*faults, "a={}" + "x" * 5000, "a={}\n" * 6000):
+            world.change(mysqlNode={"myCnf": "max-connections=300\n" + line.replace("{}", canary("bad"))})
+            assert "myCnf" in world.condition()["message"]
+    assert_hidden_and_exact(path)
+
+
+def test_a_dry_run_that_is_refused_replays_from_memory(path):
+    with recorded(path, mysqlNode=SECRET_SQL) as world:
+        refusal = Invalid(f'spec.x: Invalid value: "{canary("refused")}": no', code=422)
+        world.fail("create", STATEFUL_SETS, refusal)
+        world.change(mysqlNode={"myCnf": MY_CNF.replace("-plain", "-other")})
+        world.sync("db")
+        assert canaries.MARK in json.dumps(world.status)
+    assert_hidden_and_exact(path)
+
+
+def test_a_servers_last_words_and_an_injected_sidecar_are_hidden(path):
+    def inject(request, new):
+        if request.resource == PODS and request.verb == "create":
+            sidecar = {"name": "agent", "image": "agent", **canaries.container_fields()}
+            new["spec"]["containers"] = [*new["spec"]["containers"], sidecar]
+
+    log = f"{canary('log')}\n[ERROR] unknown variable 'report-password={canary('plain')}'"
+    ended = {"name": "mysqld-container", "state": {"terminated": {"exitCode": 1, "message": log}}}
+    with recorded(path, mysqlNode=SECRET_SQL) as world:
+        world.api.admission.append(inject)
+        world.change(mysqlNode={"ndbPodSpec": {"nodeSelector": {"pool": "sql"}}})
+        world.actors = []
+        status = {"containerStatuses": [ended], "conditions": [{"type": "Ready", "status": "False"}]}
+        world.patch(PODS, "db-mysqld-0", {"status": status}, subresource="status")
+        world.settle(60)
+        assert "unknown variable" in json.dumps(world.status)
+    assert "DB_URL" in path.read_text()
+    assert_hidden_and_exact(path)
+
+
+@pytest.mark.parametrize("key", ["example-tde-password", f"{canary('read')} {canary('unread')}"])
+def test_a_takeover_replays_alike_without_the_password_in_the_old_pods(path, key, monkeypatch):
+    def with_key(manifest):
+        manifest = copy.deepcopy(manifest)
+        if manifest["kind"] == "Secret" and manifest["metadata"]["name"] == key_secret:
+            return secret(key_secret, key)
+        for holder, field in (
+            (manifest.get("data", {}), "my.cnf"),
+            (manifest.get("spec", {}).get("mysqlNode", {}), "myCnf"),
+        ):
+            if field in holder:
+                holder[field] += f"\nreport-password={canary('old')}\n"
+        return json.loads(json.dumps(manifest).replace("example-tde-password", key))
+
+    cluster, users, children = world_module.upstream_objects("full", "default")
+    key_secret = cluster["spec"]["tdeSecretName"]
+    objects = with_key(cluster), list(map(with_key, users)), list(map(with_key, children))
+    assert canary("old") in json.dumps(objects[2])
+    monkeypatch.setattr(world_module, "upstream_objects", lambda *arguments: objects)
+    with contextlib.closing(Journal(path, CONTROLLERS)) as journal:
+        world = World.made_by_upstream("full", recorder=journal)
+        world.site.management_fault["full-mgmd-0"] = "silent"
+        world.settle()
 
     assert world.up_to_date
-    assert_replays(tmp_path / "journal", ["example-tde-password"])
+    assert_hidden_and_exact(path, "example-tde-password")
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "value", "flagged"),
+    [
+        (pod_template, "_NODE_ID", "7", "StatefulSet"),
+        (inputs, "_my_cnf_meaning", lambda text: text, "ConfigMap"),
+    ],
+)
+def test_another_command_or_another_digest_is_flagged(path, monkeypatch, module, name, value, flagged):
+    with recorded(path, mysqlNode=SECRET_SQL):
+        pass
+    monkeypatch.setattr(module, name, value)
+    differences = Incident(path, CONTROLLERS).differences()
+    assert any(flagged in text for texts in differences.values() for text in texts)

@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import os
+import re
 from pathlib import Path
 
 import msgspec
@@ -146,7 +147,7 @@ def test_a_recorded_sync_becomes_a_cluster_to_test_on(path):
 @pytest.mark.parametrize("option", ["--s3-password", "--db_password", "--db.password", "--DB-password"])
 def test_a_password_option_is_hidden_whatever_its_prefix(path, option):
     journal = Journal(path, [CONTROLLER])
-    objects = [widget(command=[f"{option}=hunter2"]), given("first-secret")]
+    objects = [widget(options=[f"{option}=hunter2"]), given("first-secret")]
     FakeCluster(CONTROLLER, objects, ports={Vault: FakeVault()}, recorder=journal).settle()
     journal.close()
     assert f"{option}=hidden-" in path.read_text() and "hunter2" not in path.read_text()
@@ -166,7 +167,7 @@ def test_no_secret_is_written_in_any_spelling(path):
     text = path.read_text()
     assert not any(secret in text for secret in ("first-secret", "Zmlyc3Qtc2VjcmV0", "word;"))
     (stored,) = next(read_journal(path)).object.to_dict()["spec"]["command"]
-    assert stored.startswith("ndbmtd --filesystem-password=hidden-") and stored.endswith(" --initial")
+    assert re.fullmatch("hidden-[0-9a-f]{16}", stored)
     assert path.stat().st_mode & 0o077 == 0
 
 
@@ -221,6 +222,14 @@ def test_what_is_not_a_usable_journal_is_refused_and_left_alone(path):
     path.write_bytes(b"".join([first, b"garbage\n", *rest]))
     with pytest.raises(JournalError, match="damaged at line 2"):
         list(read_journal(path))
+
+
+def test_files_that_others_could_read_are_closed_to_them(path):
+    record(path, resizes=[1, 2] * 20, max_bytes=80_000)
+    for file in path.parent.iterdir():
+        file.chmod(0o660)  # as a kubelet leaves them under fsGroup
+    Journal(path, []).close()
+    assert [file.stat().st_mode & 0o777 for file in path.parent.iterdir()] == [0o600] * 4
 
 
 def test_two_processes_cannot_share_a_journal(path):

@@ -1,0 +1,207 @@
+"""A journal holds nothing of a pod template that could be a password, and still replays exactly."""
+
+import contextlib
+import copy
+import json
+
+import pytest
+
+from controller.collaset import Settings, controllers, hashing, names, render
+from controller.kube.resources import CONTROLLER_REVISIONS, PODS
+from controller.runtime import Journal
+from controller.testing import Incident
+from informers import Forbidden, Invalid
+from tests import canaries
+from tests.canaries import assert_hidden_and_exact, canary
+from tests.unit.collaset import manifests as m
+from tests.unit.collaset.fleet import Fleet
+from tests.unit.collaset.scenarios import CHANGES
+
+CONTROLLERS = controllers(Settings())
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "journal"
+
+
+@contextlib.contextmanager
+def recorded(path, objects=(), **options):
+    with contextlib.closing(Journal(path, CONTROLLERS, **options)) as journal:
+        yield Fleet(objects=objects, recorder=journal)
+
+
+def plant_secrets(request, new):
+    """As if every set and decoration had been written with secrets, and applied by kubectl."""
+    if request.resource not in (names.COLLA_SETS, names.POD_DECORATIONS) or request.subresource:
+        return
+    new["spec"] = copy.deepcopy(new["spec"])
+    template = new["spec"]["template"]
+    for container in template.get("spec", template).get("containers", ()):
+        fields = canaries.container_fields()
+        own = [each for each in container.get("env", ()) if each not in fields["env"]]
+        container |= fields | {"env": own + fields["env"]}
+    if request.resource == names.COLLA_SETS:
+        for holder in (template, *new["spec"].get("volumeClaimTemplates", ())):
+            metadata = holder["metadata"]
+            metadata["annotations"] = metadata.get("annotations", {}) | canaries.annotations()
+    if request.verb == "create":
+        given = new["metadata"].get("annotations", {})
+        new["metadata"]["annotations"] = given | canaries.last_applied(new["spec"])
+
+
+def with_secrets(tag="v1", secrets=""):
+    container = m.image(tag, **canaries.container_fields(secrets))
+    return m.merged(container, m.template_metadata(annotations=canaries.annotations(secrets)))
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_every_change_replays_with_its_secrets_hidden(change, path):
+    with recorded(path) as fleet:
+        fleet.api.admission.append(plant_secrets)
+        for manifest in change.before:
+            fleet.apply(manifest)
+        fleet.settle()
+        change.make(fleet)
+        fleet.settle()
+    assert "DB_URL" in path.read_text()
+    assert_hidden_and_exact(path)
+
+
+def live_through_a_rollback(fleet):
+    """Gives the pod's revision after each step."""
+    fleet.apply(m.colla_set(1, with_secrets()))
+    revisions = []
+    for edit in ({}, with_secrets("v2"), with_secrets("v2", "-new"), with_secrets()):
+        fleet.change(edit)
+        revisions.append(fleet.pod(0).version.revision)
+    return revisions
+
+
+def test_an_update_a_new_password_and_a_rollback_replay_under_the_usual_names(path):
+    with recorded(path) as fleet:
+        revisions = live_through_a_rollback(fleet)
+    assert revisions == live_through_a_rollback(Fleet())
+    assert len(set(revisions)) == 3 and revisions[0] == revisions[3]
+    assert_hidden_and_exact(path)
+
+
+def test_each_file_and_each_run_replays_by_itself(path):
+    with recorded(path, max_bytes=600_000) as fleet:
+        live_through_a_rollback(fleet)
+    with recorded(path, [obj.to_dict() for obj in fleet.api.objects()]) as restarted:
+        restarted.change(m.replicas(2))
+    files = list(path.parent.iterdir())
+    assert len(files) > 1
+    for file in files:
+        assert_hidden_and_exact(file)
+
+
+def test_only_digests_that_the_cluster_shows_are_recorded(path):
+    with recorded(path) as fleet:
+        live_through_a_rollback(fleet)
+        hashing.digest({"env": [{"name": "A", "value": canary("alone")}]})
+        fleet.change(m.replicas(2))
+    records = map(json.loads, path.read_text().splitlines())
+    digests = {real for each in records if each["record"] == "digests" for real in each["pairs"].values()}
+    stored = json.dumps([obj.to_dict() for obj in fleet.api.objects()])
+    assert len(digests) >= 6 and all(each in stored for each in digests)
+
+
+@pytest.mark.parametrize("spelling", [{}, {"separators": (",", ":")}])
+def test_decorations_that_set_variables_and_merge_json_replay(path, spelling):
+    def decoration(tag, **spelt):
+        merged = {"example.org/login": json.dumps({"more": canary(tag), "password": None}, **spelt)}
+        variable = {"name": "API_KEY", "value": canary(tag)}
+        template = {
+            "metadata": [{"patchPolicy": "MergePatchJson", "annotations": merged}],
+            "primaryContainers": [{"targetPolicy": "All", "env": [variable]}],
+            "initContainers": [{"name": "first", "image": "first:v1", **canaries.container_fields(tag)}],
+        }
+        return m.decoration(template=template)
+
+    with recorded(path) as fleet:
+        fleet.apply(m.colla_set(1, with_secrets()))
+        for each in (decoration("a"), decoration("a", **spelling), decoration("b&"), decoration("a")):
+            fleet.apply(each)
+            fleet.settle()
+            assert "more" in json.loads(fleet.pod(0).annotations["example.org/login"])
+    assert_hidden_and_exact(path)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        Invalid(
+            f'Pod "web-x" is invalid: env[0].name: Invalid value: "KEY={canary("name")}": no "="', code=422
+        ),
+        Invalid(
+            f'Pod "x" is invalid: [a: Invalid value: []string{{"b: c", "{canary("x")}"}}: bad]', code=422
+        ),
+        Forbidden(f"the webhook denied the request: {canary('argument')} is too weak", code=403),
+    ],
+)
+def test_a_refusal_that_quotes_a_secret_is_hidden_in_status_and_events(path, error):
+    with recorded(path) as fleet:
+        fleet.refuse_pods("v1", error)
+        fleet.apply(m.colla_set(1, with_secrets()))
+        fleet.settle()
+        assert canaries.MARK in json.dumps(fleet.status())
+    with recorded(path, [obj.to_dict() for obj in fleet.api.objects()]) as restarted:
+        restarted.refuse_pods("v1", error)
+        restarted.settle()
+        restarted.change(with_secrets("v2", "-new"))
+        assert restarted.available() == 1
+    assert_hidden_and_exact(path)
+
+
+def test_what_a_container_last_said_is_hidden(path):
+    state = {
+        "waiting": {"reason": "RunContainerError", "message": f"cannot run {canary('argument')}: no file"}
+    }
+    ended = {"terminated": {"exitCode": 1, "message": canary("log")}}
+    with recorded(path) as fleet:
+        fleet.apply(m.colla_set(1, with_secrets()))
+        fleet.settle()
+        fleet.actors = []
+        status = {
+            "containerStatuses": [{"name": "app", "state": state, "lastState": ended}],
+            "conditions": [{"type": "Ready", "status": "False"}],
+        }
+        fleet.patch(PODS, fleet.pod(0).name, {"status": status}, subresource="status")
+        fleet.settle(1200)
+        assert canaries.MARK in json.dumps(fleet.status())
+    assert_hidden_and_exact(path)
+
+
+def _another_hash(monkeypatch):
+    monkeypatch.setattr(hashing, "short_hash", lambda data, usual=hashing.short_hash: usual(data + b"!"))
+
+
+def _editing_containers(edit):
+    def change(monkeypatch):
+        def rendered(recipe, usual=render.rendered):
+            pod = copy.deepcopy(usual(recipe))
+            edit(pod["spec"]["containers"][0])
+            return pod
+
+        monkeypatch.setattr(render, "rendered", rendered)
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("change", "flagged"),
+    [
+        (_another_hash, f"create {CONTROLLER_REVISIONS.kind}"),
+        (_editing_containers(lambda container: container["args"].reverse()), ".args[0] was"),
+        (_editing_containers(lambda container: container["env"][0].update(value="x")), ".env[0].value was"),
+    ],
+)
+def test_code_that_treats_hidden_values_differently_is_flagged(path, monkeypatch, change, flagged):
+    with recorded(path) as fleet:
+        fleet.apply(m.colla_set(1, with_secrets()))
+        fleet.settle()
+    change(monkeypatch)
+    differences = Incident(path, CONTROLLERS).differences()
+    assert any(flagged in text for texts in differences.values() for text in texts)
