@@ -6,6 +6,7 @@ it has no idempotency: every accepted POST makes another SLO. It is not thread-s
 
 import copy
 import hashlib
+import itertools
 import json
 import re
 import time
@@ -95,7 +96,7 @@ class Datadog:
         self._in_transit: list[tuple[float, Call]] = []
         self._faults: list[tuple[Fault, float]] = []
         self._calls: list[Call] = []
-        self._made = 0
+        self._numbers = itertools.count(1)
 
     def stage(self, fault: Fault) -> None:
         self._faults.append((fault, fault.times))
@@ -114,9 +115,9 @@ class Datadog:
 
     def add(self, definition: Slo, creator: str = USER) -> Slo:
         fields = stored_form(definition, definition.get("type"))
-        self._made += 1
         # Ids follow no order, as real ones do not, yet are the same in every run.
-        slo_id = hashlib.sha256(b"%d" % self._made).hexdigest()[:32]
+        ids = (hashlib.sha256(b"%d" % number).hexdigest()[:32] for number in self._numbers)
+        slo_id = next(each for each in ids if each not in self._slos)
         now = self._clock()
         self._slos[slo_id] = {
             "id": slo_id,
@@ -128,6 +129,11 @@ class Datadog:
         self._listed_from[slo_id] = now + self.list_lag
         self.peak = max(self.peak, len(self._slos))
         return copy.deepcopy(self._slos[slo_id])
+
+    def load(self, slos: list[Slo]) -> None:
+        """Takes SLOs that `slos` gave earlier, with their ids and times."""
+        for slo in copy.deepcopy(slos):
+            self._slos[slo["id"]], self._listed_from[slo["id"]] = slo, self._clock()
 
     def edit(self, slo_id: str, **changes: Any) -> None:
         self._replace(slo_id, self._slos[slo_id] | changes)

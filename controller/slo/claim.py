@@ -20,8 +20,6 @@ class Phase(enum.StrEnum):
     #: Closed, but a second SLO may yet appear.
     SWEEP_DUE = "SweepDue"
     SETTLED = "Settled"
-    #: The SLO was named by the annotation, so its creator tells nothing about who we are.
-    ADOPTED = "Adopted"
 
 
 class Claim(NamedTuple):
@@ -50,11 +48,6 @@ class Claim(NamedTuple):
         """Whether an SLO may exist, or appear, that the status does not know of."""
         return self.open or self.phase == Phase.SWEEP_DUE
 
-    @property
-    def never_created(self) -> bool:
-        """Whether the resource's SLO, if it has one, was made by somebody else."""
-        return self.phase in (Phase.NEVER, Phase.ADOPTED)
-
     def renewed(self, token: str) -> "Claim":
         return Claim(Phase.RECLAIMED if self.in_doubt else Phase.CLAIMED, token)
 
@@ -67,4 +60,3 @@ class Claim(NamedTuple):
 
 
 SETTLED = Claim(Phase.SETTLED, "No create is under way")
-ADOPTED = Claim(Phase.ADOPTED, "The SLO was made elsewhere")

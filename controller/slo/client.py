@@ -22,7 +22,7 @@ from controller.slo.datadog import (
     SloId,
 )
 from controller.slo.keys import Keys, KeySource
-from controller.slo.tags import owner_marker, owners
+from controller.slo.tags import Marker, owners
 from controller.slo.transport import Response, Transport
 
 T = TypeVar("T")
@@ -68,7 +68,7 @@ class DatadogClient(Datadog):
         self._paused_until = -math.inf
 
     def find(self, uid: str, scan: bool) -> list[str]:
-        filters = [{"tags_query": owner_marker(uid)}, *([{}] if scan else [])]
+        filters = [{"tags_query": Marker.OWNER.text(uid)}, *([{}] if scan else [])]
         # Each hit is checked, since the filter may match more than the exact tag.
         listed = (slo for each in filters for slo in self._list(each))
         return sorted({slo.id for slo in listed if uid in owners(slo.tags, slo.description)})

@@ -1,17 +1,21 @@
 """What the DatadogSLO stages share during one sync."""
 
 import msgspec
+from msgspec.structs import replace
 
 from controller.runtime import Retry, SyncContext, per_sync
 from controller.runtime.results import CONFLICT
+from controller.slo import ownership
 from controller.slo.claim import CREATING, Claim
 from controller.slo.datadog import Datadog, Definition, Slo
 from controller.slo.desired import definition_of, digest
+from controller.slo.migration import record_of
+from controller.slo.record import Record, Standing, stored_record
 from controller.slo.schedule import until_force_sync
 from controller.slo.settings import Settings
-from controller.slo.spec import ADOPT_ANNOTATION, DATADOG_SLOS, Status, WithSpec, WithStatus
-from controller.slo.tags import MAX_TAGS, owners
-from informers import MalformedObject
+from controller.slo.spec import DATADOG_SLOS, RECORD_ANNOTATION, Status, WithSpec
+from controller.slo.tags import MAX_TAGS, Marker
+from informers import MalformedObject, Object
 
 START_OVER = Retry(CONFLICT, "the resource changed during the sync")
 
@@ -45,9 +49,25 @@ class SloContext(SyncContext):
 
     @property
     def id_to_adopt(self) -> str:
-        """The id in the annotation, unless it is ours already."""
-        named = self.object.annotations.get(ADOPT_ANNOTATION, "")
-        return "" if named == self.known.id else named
+        return ownership.adoption_request(self.object)
+
+    @property
+    def record(self) -> Record:
+        return self.object.derive(record_of)
+
+    def save_record(self, record: Record) -> None:
+        """Stores it at once, if it differs. Raises `Conflict` if the resource has changed."""
+        period = float(max(self.settings.force_sync_period, 0))
+        if record.standing == Standing.UNCONFIRMED:
+            period = max(period, record.check_period)  # the former owner may check less often than we do
+        record = replace(record, check_period=period)
+        if record != self.object.derive(stored_record):
+            annotations = {RECORD_ANNOTATION: msgspec.json.encode(record).decode()}
+            self.patch(self.object, {"metadata": {"annotations": annotations}})
+
+    @property
+    def resources(self) -> list[Object]:
+        return self.list(DATADOG_SLOS, all_namespaces=True)
 
     @property
     def claim(self) -> Claim:
@@ -87,36 +107,33 @@ class SloContext(SyncContext):
         before = self._basis()
         return self.refresh() and self._basis() == before
 
-    def tagged_ids(self, *, thorough: bool) -> list[str]:
-        """The listed SLOs with our marker, other than the one in the status."""
-        return [each for each in self.listed_ids(thorough=thorough) if each != self.known.id]
+    def extra_ids(self) -> list[str]:
+        """The SLOs that may have our marker, other than the one in the status."""
+        being_deleted = {create.result for create in self.record.creates if create.result}
+        return sorted({*self.listed_ids(), *being_deleted} - {self.known.id})
 
-    def listed_ids(self, *, thorough: bool) -> list[str]:
+    def listed_ids(self, *, scan: bool = False) -> list[str]:
         """All that are listed with our marker.
 
-        `thorough` also finds one that was sent for an earlier spec, with the marker in its description.
+        Only a scan of every SLO finds a marker in a description. That is costly, so routine checks do without.
         """
+        scan = scan or any(create.needs_scan for create in self.record.creates)
+        return [*self.datadog.find(self.object.uid, scan)]
+
+    @property
+    def may_have_no_tag_slot(self) -> bool:
         try:
-            crowded = len(self.object.view(WithSpec).spec.tags) >= MAX_TAGS - 1
+            return len(self.object.view(WithSpec).spec.tags) >= MAX_TAGS - 1
         except MalformedObject:
-            crowded = True
-        return [*self.datadog.find(self.object.uid, thorough or crowded)]
+            return True
 
     def confirmed(self, ids: list[str]) -> list[Slo]:
         """The list lags, so a hit counts only if it still exists and still has our marker."""
         found = (self.datadog.get(slo_id) for slo_id in ids)
-        return [slo for slo in found if slo and self.object.uid in owners(slo.tags, slo.description)]
+        return [slo for slo in found if slo and self.object.uid in Marker.OWNER.on(slo)]
 
     def other_manager(self, slo: Slo) -> str:
-        """Says which other resource the SLO belongs to, if any."""
-        # A marker alone is not enough: after a restore from backup, the UID in it belongs to nobody.
-        marked = owners(slo.tags, slo.description)
-        for other in self.list(DATADOG_SLOS, all_namespaces=True):
-            if other.key != self.object.key and (
-                other.uid in marked or other.view(WithStatus).status.id == slo.id
-            ):
-                return f"{other.key} manages it"
-        return ""
+        return ownership.other_manager(self.object, slo.id, Marker.OWNER.on(slo), self.resources)
 
     def _subject_of_check(self) -> tuple[str, ...]:
         return self.known.id, self.wanted_digest, self.id_to_adopt

@@ -3,14 +3,15 @@
 from controller.runtime import Controller, Rule, independent
 from controller.slo.context import SloContext
 from controller.slo.describe import describe
-from controller.slo.duplicates import DUPLICATE
 from controller.slo.preview import plan
+from controller.slo.record import has_own_record
 from controller.slo.settings import Settings
-from controller.slo.spec import DATADOG_SLOS, FINALIZER
+from controller.slo.spec import DATADOG_SLOS, DUPLICATE, FINALIZER, OWNED, RECORD_ANNOTATION
 from controller.slo.stages.adopt import adopt
 from controller.slo.stages.check import fetch, validate
 from controller.slo.stages.create import create, recover
 from controller.slo.stages.delete import await_create, delete, delete_duplicates
+from controller.slo.stages.identify import confirm, identify
 from controller.slo.stages.sweep import sweep
 from controller.slo.stages.update import update
 from controller.slo.status import report
@@ -25,11 +26,11 @@ def controllers(settings: Settings) -> list[Controller[SloContext]]:
             when=_edited,
             context=SloContext,
             settings=settings,
-            stages=[validate, fetch, adopt, recover, create, independent(update), sweep],
+            stages=[validate, identify, fetch, adopt, confirm, recover, create, independent(update), sweep],
             finalizer=FINALIZER,
-            cleanup=[await_create, delete_duplicates, delete],
+            cleanup=[identify, await_create, delete_duplicates, delete],
             report=report,
-            trouble={DUPLICATE: True},
+            trouble={DUPLICATE: True, OWNED: False},
             plan=plan,
             describe=describe,
             rules=[Rule(DATADOG_SLOS, ("get", "patch")), Rule(DATADOG_SLOS, ("patch",), "status")],
@@ -39,6 +40,12 @@ def controllers(settings: Settings) -> list[Controller[SloContext]]:
 
 
 def _edited(old: Object, new: Object) -> bool:
-    """Neither our status nor our own finalizer starts a sync, which would repeat a refused call at once."""
-    before, after = ((each.generation, each.labels, each.annotations, each.deleting) for each in (old, new))
-    return before != after or (FINALIZER in old.finalizers and FINALIZER not in new.finalizers)
+    """Our own status, finalizer and record start no sync, which would repeat a refused call at once."""
+    lost_finalizer = FINALIZER in old.finalizers and FINALIZER not in new.finalizers
+    lost_record = has_own_record(old) and not has_own_record(new)
+    return _set_by_user(old) != _set_by_user(new) or lost_finalizer or lost_record
+
+
+def _set_by_user(obj: Object) -> tuple[object, ...]:
+    annotations = {name: value for name, value in obj.annotations.items() if name != RECORD_ANNOTATION}
+    return obj.generation, obj.labels, annotations, obj.deleting

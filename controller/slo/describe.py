@@ -3,7 +3,7 @@
 from controller.runtime import Table
 from controller.slo.claim import Phase
 from controller.slo.context import SloContext
-from controller.slo.status import reported_duplicates
+from controller.slo.status import fate, reported_duplicates
 
 _DOUBTS = {
     Phase.CLAIMED: "a create is under way, or its reply was lost",
@@ -17,6 +17,8 @@ def describe(ctx: SloContext) -> list[Table]:
     row = (known.id, known.sync_status, known.creator, known.created, known.last_force_sync_time)
     columns = ("ID", "Sync status", "Creator", "Created", "Last checked")
     tables = [Table("SLO in Datadog", columns, (tuple(cell or "-" for cell in row),))]
+    if ctx.record.id:
+        tables.append(Table("On deletion", ("Note",), ((fate(ctx),),)))
     if notes := [note for note in (_DOUBTS.get(ctx.claim.phase), reported_duplicates(ctx)) if note]:
         tables.append(Table("Duplicates", ("Note",), tuple((note,) for note in notes)))
     return tables

@@ -7,36 +7,67 @@ from typing import Any
 import msgspec
 
 from controller.kube.quantity import parse_quantity
-from controller.slo.datadog import Definition, Threshold
+from controller.slo.datadog import Definition, Slo, Threshold
 from controller.slo.spec import Spec, TimeSlice
-from controller.slo.tags import MAX_TAGS, REQUIRED_TAG, normalized, owner_marker
+from controller.slo.tags import REQUIRED_TAG, Marker, normalized
 
 #: What Datadog fills in, so any other value is an edit made there.
 _SLICE_SECONDS = 300
+#: The names that our requests use, at any depth.
+_SENT_MEMBERS = frozenset(
+    {
+        "name",
+        "type",
+        "description",
+        "thresholds",
+        "monitor_ids",
+        "groups",
+        "query",
+        "numerator",
+        "denominator",
+    }
+    | {"time_slice", "comparator", "threshold", "formulas", "formula", "queries", "data_source"}
+)
 
 
 def definition_of(spec: Spec, uid: str) -> Definition:
     """The request for a valid spec. Our tags go in here, and never into the spec."""
-    tags = list(spec.tags)
-    if not spec.controller_options.disable_required_tags and REQUIRED_TAG not in map(normalized, tags):
-        tags.append(REQUIRED_TAG)
-    description = spec.description
-    if len(tags) < MAX_TAGS:
-        tags.append(owner_marker(uid))
-    else:
-        description = "\n\n".join(filter(None, (description, owner_marker(uid))))
     warning = None if spec.warning_threshold is None else _number(spec.warning_threshold)
     monitor = spec.type == "monitor"
-    return Definition(
+    definition = Definition(
         name=spec.name,
         type=spec.type,
         thresholds=(Threshold(spec.timeframe, _number(spec.target_threshold), warning),),
-        description=description,
-        tags=tuple(tags),
+        description=spec.description,
+        tags=tags_of(spec),
         query=msgspec.to_builtins(spec.query) if spec.type == "metric" else None,
         monitor_ids=spec.monitor_ids if monitor else None,
         groups=spec.groups if monitor and spec.groups else None,
         sli_specification=_sli_specification(spec.time_slice) if spec.time_slice else None,
+    )
+    return Marker.OWNER.added(definition, uid)
+
+
+def tags_of(spec: Spec) -> tuple[str, ...]:
+    """The tags that need a slot. Our markers can do without one."""
+    if spec.controller_options.disable_required_tags or REQUIRED_TAG in map(normalized, spec.tags):
+        return spec.tags
+    return (*spec.tags, REQUIRED_TAG)
+
+
+def definition_in(slo: Slo) -> Definition:
+    """The request that leaves an SLO as it is. Datadog has no call that changes only the tags."""
+    query = slo.query if slo.type == "metric" else None
+    return Definition(
+        name=slo.name,
+        type=slo.type,
+        thresholds=slo.thresholds,
+        description=slo.description,
+        tags=slo.tags,
+        query=query,
+        monitor_ids=slo.monitor_ids or None,
+        groups=slo.groups or None,
+        sli_specification=None if query else slo.sli_specification,
     )
 
 
@@ -44,6 +75,25 @@ def digest(definition: Definition) -> str:
     """The same for every spelling and order that Datadog does not tell apart."""
     encoded = msgspec.json.encode(_comparable(definition), order="sorted")
     return f"{definition.type}:{hashlib.sha256(encoded).hexdigest()[:32]}"
+
+
+def fingerprint(definition: Definition) -> str:
+    """The same for a request and for the SLO that it made, until somebody edits what the SLO measures or says.
+
+    Unlike `digest`, it leaves out the tags, which Datadog may rewrite, and the members that Datadog adds.
+    """
+    members = _comparable(definition)
+    del members["tags"]
+    encoded = msgspec.json.encode(_as_sent(members), order="sorted")
+    return hashlib.sha256(encoded).hexdigest()[:16]
+
+
+def _as_sent(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _as_sent(inner) for name, inner in value.items() if name in _SENT_MEMBERS}
+    if isinstance(value, list):
+        return [_as_sent(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def type_in(stored_digest: str) -> str:
@@ -75,6 +125,7 @@ def _sli_specification(time_slice: TimeSlice) -> dict[str, Any]:
 
 
 def _comparable(definition: Definition) -> dict[str, Any]:
+    definition = Marker.CREATE.removed(definition)  # not worth an update of its own
     members: dict[str, Any] = {
         "name": definition.name,
         "type": definition.type,

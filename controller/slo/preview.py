@@ -1,8 +1,10 @@
 """For `kubestage plan`: the calls that would change Datadog. It asks Datadog nothing, so it needs no keys."""
 
 from controller.runtime import Step
+from controller.slo import ownership
 from controller.slo.context import SloContext
 from controller.slo.desired import definition_of, differences, digest, type_in
+from controller.slo.record import Origin, Standing
 from controller.slo.spec import ADOPT_ANNOTATION, DATADOG_SLOS, WithSpec
 from controller.slo.validation import refusal, type_change
 from informers import Object
@@ -11,15 +13,30 @@ _COLLECTION = "/api/v1/slo"
 
 
 def plan(ctx: SloContext) -> list[Step]:
+    record = ctx.record
     if ctx.object.deleting:
-        return [_about(ctx, "refuse", "the resource is being deleted")]
+        return [_about(ctx, "refuse", "the resource is being deleted"), *_deletion(ctx)]
     if problem := refusal(ctx.object):
         return [_about(ctx, "refuse", problem)]
     stored = ctx.get(DATADOG_SLOS, ctx.name)
-    if ctx.id_to_adopt and not _adoption_was_refused(ctx, stored):
-        reason = f"{ADOPT_ANNOTATION} names this SLO: its definition is overwritten, if it can be adopted"
-        return [Step("call", "Datadog", f"PUT {_COLLECTION}/{ctx.id_to_adopt}", reason, risk="data")]
-    if not ctx.known.id:
+    has_slo = bool(ctx.known.id or record.id) and record.standing != Standing.COPY
+    owns_it = (record.id, record.standing) == (ctx.id_to_adopt, Standing.OWNER)
+    if ctx.id_to_adopt and not owns_it and not _adoption_was_refused(ctx, stored):
+        objection = ownership.objection_to_adoption(ctx.object, ctx.id_to_adopt, set(), ctx.resources)
+        if not objection:
+            reason = f"{ADOPT_ANNOTATION} names this SLO: its definition is overwritten, if it can be adopted"
+            return [Step("call", "Datadog", f"PUT {_COLLECTION}/{ctx.id_to_adopt}", reason, risk="data")]
+        if not has_slo:
+            return [_about(ctx, "refuse", f"cannot adopt SLO {ctx.id_to_adopt}: {objection}")]
+    if objection := ownership.objection_to_update(record):
+        return [_about(ctx, "refuse" if record.standing == Standing.DISPLACED else "wait", objection)]
+    if record.standing == Standing.UNCONFIRMED:
+        if ownership.other_manager(ctx.object, record.id, set(), ctx.resources):
+            has_slo = False
+        elif record.origin == Origin.RESTORED and not ctx.known.id:
+            reason = "the resource is restored from a backup: it takes its SLO, unless the former owner lives"
+            return [Step("call", "Datadog", f"PUT {_COLLECTION}/{record.id}", reason)]
+    if not has_slo:
         post = Step("call", "Datadog", f"POST {_COLLECTION}", "no SLO is known for this resource")
         wait = _about(
             ctx, "wait", "an earlier create may have reached Datadog; if so, its SLO is used instead"
@@ -28,6 +45,17 @@ def plan(ctx: SloContext) -> list[Step]:
     if ctx.known.current_hash == ctx.wanted_digest:
         return []
     return [_update(ctx, stored)]
+
+
+def _deletion(ctx: SloContext) -> list[Step]:
+    """A deletion that is held up goes on after the edit, which may have changed the policy."""
+    if not ctx.record.id or ownership.reason_to_keep(ctx.record, ctx.object.annotations):
+        return []
+    return [
+        Step(
+            "call", "Datadog", f"DELETE {_COLLECTION}/{ctx.record.id}", "its resource is deleted", risk="data"
+        )
+    ]
 
 
 def _adoption_was_refused(ctx: SloContext, stored: Object | None) -> bool:
@@ -49,7 +77,7 @@ def _update(ctx: SloContext, stored: Object | None) -> Step:
         reason = f"changes {', '.join(differences(ctx.wanted, old))}"
     else:
         reason = "Datadog does not have this definition yet"
-    return Step("call", "Datadog", f"PUT {_COLLECTION}/{ctx.known.id}", reason)
+    return Step("call", "Datadog", f"PUT {_COLLECTION}/{ctx.known.id or ctx.record.id}", reason)
 
 
 def _about(ctx: SloContext, action: str, reason: str) -> Step:

@@ -3,6 +3,7 @@
 import zlib
 from datetime import datetime
 
+from controller.slo.record import Record
 from controller.slo.settings import Settings
 
 #: With a period of zero every sync checks, and upstream syncs once a minute.
@@ -26,6 +27,12 @@ def until_force_sync(last: str, now: datetime, uid: str, period: float) -> float
 
 def until_next_sync(force_sync_in: float) -> float:
     return force_sync_in if force_sync_in > 0 else _WITHOUT_PERIOD
+
+
+def until_takeover(record: Record, now: datetime) -> float:
+    """Seconds that an SLO's former owner has left to show that it lives. Two checks allow for one that fails."""
+    waited = (now - record.asked_at).total_seconds() if record.asked_at else 0.0
+    return 2 * max(record.check_period, _WITHOUT_PERIOD) - waited
 
 
 def confirmation_delay(settings: Settings) -> float:

@@ -14,6 +14,13 @@ DATADOG_SLOS = Resource("datadoghq.com", "v1alpha1", "datadogslos", "DatadogSLO"
 FINALIZER = "finalizer.slo.datadoghq.com"
 ADOPT_ANNOTATION = "kubestage.io/adopt-slo-id"
 FORCE_DELETE_ANNOTATION = "kubestage.io/force-delete"
+POLICY_ANNOTATION = "kubestage.io/deletion-policy"
+RETAIN, DELETE = "Retain", "Delete"
+#: Written by the operator.
+RECORD_ANNOTATION = "kubestage.io/slo-record"
+
+DUPLICATE = "Duplicate"
+OWNED = "Owned"
 
 
 class MetricQuery(View, frozen=True):

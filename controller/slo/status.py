@@ -4,14 +4,18 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from controller.runtime import Outcome
-from controller.runtime.conditions import timestamp
+from controller.runtime.conditions import LONGEST_MESSAGE, shortened, timestamp
+from controller.slo import ownership
 from controller.slo.context import SloContext
 from controller.slo.datadog import Slo
-from controller.slo.duplicates import DUPLICATE, reason_to_keep, report_of
+from controller.slo.record import Standing
 from controller.slo.schedule import until_next_sync
+from controller.slo.spec import DUPLICATE, OWNED
 
 INVALID_SPEC = "InvalidSpec"
 TYPE_CHANGED = "TypeChanged"
+NOT_OWNER = "NotOwner"
+AWAITING_OWNER = "AwaitingOwner"
 
 _ERROR = "Error"
 _INVALID = "error validating SLO"
@@ -20,6 +24,7 @@ _INVALID = "error validating SLO"
 def report(ctx: SloContext, outcome: Outcome) -> None:
     """Worked out afresh in every sync, so that undoing a bad edit recovers at once."""
     ctx.status["observedGeneration"] = ctx.object.generation
+    _report_ownership(ctx)
     if outcome.failed and not outcome.lost_a_race:
         verb = _failed_verb(ctx, outcome)
         ctx.status["syncStatus"] = f"error {verb} SLO"
@@ -38,6 +43,14 @@ def record_identity(ctx: SloContext, slo: Slo) -> None:
     record_sync_time(ctx)
 
 
+def forget_identity(ctx: SloContext) -> None:
+    """Drops all that the status says about an SLO which is not this resource's."""
+    for field in ("id", "creator", "created", "currentHash", "lastForceSyncTime", "syncStatus"):
+        ctx.status.pop(field, None)
+    for condition in ("Created", "Updated", DUPLICATE, OWNED):
+        ctx.remove_condition(condition)
+
+
 def record_created(ctx: SloContext, slo: Slo) -> None:
     record_identity(ctx, slo)
     ctx.set_condition("Created", True, "CreatingSLO", "DatadogSLO Created", renew=True)
@@ -51,9 +64,13 @@ def record_duplicates(ctx: SloContext, kept: Mapping[str, str]) -> None:
     if not kept:
         ctx.remove_condition(DUPLICATE)
         return
-    message = report_of(kept)
-    if message != reported_duplicates(ctx):
-        ctx.event("DuplicateKept", message, action="Sweep", warning=True)
+    message = (
+        "Other SLOs have this resource's owner tag, and are left alone. "
+        f"Delete them or remove that tag: {', '.join(sorted(kept))}"
+    )
+    if shortened(message, LONGEST_MESSAGE) != reported_duplicates(ctx):
+        reasons = "; ".join(f"SLO {slo_id} is kept: {reason}" for slo_id, reason in sorted(kept.items()))
+        ctx.event("DuplicateKept", reasons, action="Sweep", warning=True)
     ctx.set_condition(DUPLICATE, True, "DuplicateKept", message)
 
 
@@ -72,6 +89,24 @@ def announce_created(ctx: SloContext, slo: Slo, lost_id: str) -> None:
         ctx.event("Recreated", message, action="Create", warning=True)
 
 
+def fate(ctx: SloContext) -> str:
+    """What deleting the resource would do to its SLO."""
+    if reason := ownership.reason_to_keep(ctx.record, ctx.object.annotations):
+        return f"SLO {ctx.record.id} stays when this resource is deleted: {reason}"
+    return f"SLO {ctx.record.id} is deleted with this resource"
+
+
+def _report_ownership(ctx: SloContext) -> None:
+    record = ctx.record
+    if objection := ownership.objection_to_update(record):
+        reason = NOT_OWNER if record.standing == Standing.DISPLACED else AWAITING_OWNER
+        ctx.set_condition(OWNED, False, reason, objection)
+    elif record.id and record.standing == Standing.OWNER:
+        ctx.set_condition(OWNED, True, record.origin.value, fate(ctx))
+    else:
+        ctx.remove_condition(OWNED)
+
+
 def _report_success(ctx: SloContext) -> None:
     ctx.status["syncStatus"] = "OK"
     ctx.set_condition(_ERROR, False, "NoError")
@@ -88,9 +123,3 @@ def _failed_verb(ctx: SloContext, outcome: Outcome) -> str:
     if outcome.reason in (INVALID_SPEC, TYPE_CHANGED):
         return "validating"
     return "creating" if outcome.stage == "create" or not ctx.known.id else "updating"
-
-
-def why_kept(ctx: SloContext, extra: Slo, creator: str) -> str | None:
-    """Why a further SLO with our marker must stay, in the words of the `Duplicate` condition."""
-    reported = reported_duplicates(ctx)
-    return ctx.other_manager(extra) or reason_to_keep(extra, creator, ctx.claim, ctx.settings.sweep, reported)

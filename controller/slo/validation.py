@@ -6,8 +6,9 @@ from decimal import Decimal
 
 from controller.kube.quantity import QuantityError, parse_quantity
 from controller.slo.datadog import ID_PATTERN
-from controller.slo.spec import ADOPT_ANNOTATION, Spec, WithSpec
-from controller.slo.tags import OWNER_KEY, owners
+from controller.slo.desired import tags_of
+from controller.slo.spec import ADOPT_ANNOTATION, DELETE, POLICY_ANNOTATION, RETAIN, Spec, WithSpec
+from controller.slo.tags import MAX_TAGS, REQUIRED_TAG, Marker
 from informers import MalformedObject, Object
 
 _TYPES = ("metric", "monitor", "time_slice")
@@ -24,6 +25,9 @@ def refusal(resource: Object) -> str:
     adopted = resource.annotations.get(ADOPT_ANNOTATION)
     if adopted and not re.match(ID_PATTERN, adopted):
         found.append(f"the annotation {ADOPT_ANNOTATION} must be the id of an SLO, not {adopted[:80]!r}")
+    policy = resource.annotations.get(POLICY_ANNOTATION)
+    if policy is not None and policy not in (RETAIN, DELETE):
+        found.append(f"the annotation {POLICY_ANNOTATION} must be {RETAIN} or {DELETE}, not {policy[:80]!r}")
     return "; ".join(found)
 
 
@@ -47,9 +51,13 @@ def _general(spec: Spec) -> Iterator[str]:
         yield f"spec.type must be metric, monitor or time_slice, not {spec.type!r}"
     if spec.timeframe not in _TIMEFRAMES:
         yield f"spec.timeframe must be 7d, 30d or 90d, not {spec.timeframe!r}"
-    # Copied from another SLO, the marker would make this one look like a duplicate of that one.
-    if owners(spec.tags, spec.description):
-        yield f"spec.tags and spec.description must not hold {OWNER_KEY}: it marks the resource that owns an SLO"
+    if (count := len(tags_of(spec))) > MAX_TAGS:
+        added = f", counting {REQUIRED_TAG}" if count > len(spec.tags) else ""
+        yield f"spec.tags has {count} tags{added}, and Datadog takes at most {MAX_TAGS}"
+    # Copied from another SLO, a marker would make this one look like a duplicate of that one.
+    for marker in Marker:
+        if marker.values(spec.tags, spec.description):
+            yield f"spec.tags and spec.description must not hold {marker}: it marks the resource that owns an SLO"
 
 
 def _thresholds(spec: Spec) -> Iterator[str]:

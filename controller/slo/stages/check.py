@@ -2,7 +2,9 @@
 
 from controller.runtime import Continue, RequeueAfter, StageResult, Terminal
 from controller.slo.context import SloContext
+from controller.slo.record import Standing
 from controller.slo.schedule import confirmation_delay
+from controller.slo.stages.identify import defend
 from controller.slo.status import INVALID_SPEC
 from controller.slo.validation import refusal
 
@@ -11,6 +13,7 @@ _MISSING = "missing"
 
 def validate(ctx: SloContext) -> StageResult:
     if problem := refusal(ctx.object):
+        defend(ctx)
         return Terminal(INVALID_SPEC, problem)
     return Continue()
 
@@ -39,6 +42,7 @@ def missing(ctx: SloContext, seconds: float = 1.0) -> StageResult:
 def _check_is_due(ctx: SloContext) -> bool:
     return (
         not ctx.checked
+        or (ctx.record.id, ctx.record.standing) != (ctx.known.id, Standing.OWNER)
         or ctx.known.current_hash != ctx.wanted_digest
         or ctx.force_sync_in <= 0
         or (ctx.claim.in_doubt and ctx.claim_age() >= ctx.settings.settle_window)

@@ -2,27 +2,31 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
+
 from controller.runtime import Continue, RequeueAfter, Retry, StageResult
+from controller.slo import ownership
 from controller.slo.claim import Claim, Phase
 from controller.slo.context import START_OVER, SloContext
-from controller.slo.datadog import NoAnswer, NotDone, Slo
-from controller.slo.duplicates import to_adopt
+from controller.slo.datadog import Definition, NoAnswer, NotDone, Slo
+from controller.slo.desired import fingerprint
+from controller.slo.record import Create
 from controller.slo.schedule import claim_freshness, poll_delay
-from controller.slo.status import (
-    announce_created,
-    record_created,
-    record_duplicates,
-    reported_duplicates,
-    why_kept,
-)
+from controller.slo.stages.identify import review
+from controller.slo.stages.removal import delete_or_release
+from controller.slo.status import announce_created, record_created
+from controller.slo.tags import Marker, owners
 from informers import ApiError, Conflict, NotFound
 
 # Past this the claim stays open, and a later sync finds the SLO by its tag.
 _WRITE_ATTEMPTS = 8
+# Bounds the annotation. While Datadog fails every POST, one is added in each settle window.
+_CREATES_KEPT = 50
 
 
 def recover(ctx: SloContext) -> StageResult:
-    """Adopts an SLO that has our owner tag, or waits until an open claim can no longer produce one."""
+    """Finds the SLO of a create that had no answer, or waits until an open claim can no longer produce one."""
     if not ctx.checking or ctx.slo is not None:
         return Continue()
     if not ctx.is_current():
@@ -31,29 +35,21 @@ def recover(ctx: SloContext) -> StageResult:
 
 
 def find_or_wait(ctx: SloContext) -> StageResult:
-    claim = ctx.claim
+    claim, lost_id = ctx.claim, ctx.known.id
     # Taken before the list: an empty one counts only if it began after the window had passed.
     waited = ctx.claim_age()
-    expired = waited >= ctx.settings.settle_window
-    hits = ctx.confirmed(ctx.listed_ids(thorough=claim.in_doubt and (expired or not claim.open)))
-    lost_id = ctx.known.id
+    hits = ctx.confirmed(ctx.listed_ids(scan=bool(lost_id) and ctx.may_have_no_tag_slot))
     if not claim.open and (returned := next((slo for slo in hits if slo.id == lost_id), None)):
         ctx.slo = returned  # its 404s have passed
-        return Continue()
-    # Beside an SLO that we did not make, any other can only be a copy.
-    free = [] if lost_id and claim.never_created else [slo for slo in hits if not ctx.other_manager(slo)]
-    if found := to_adopt(free, ctx.known.creator, claim, reported_duplicates(ctx)):
+    elif found := ownership.to_recover(ctx.record, [slo for slo in hits if not ctx.other_manager(slo)]):
         record_created(ctx, found)
         ctx.set_claim(claim.doubted())
         ctx.save_status()
         announce_created(ctx, found, lost_id)
         ctx.slo = found
-        return Continue()
-    if claim.open and not expired:
+    elif claim.open and waited < ctx.settings.settle_window:
         return wait_for_claim(ctx, waited)
-    reasons = {slo.id: why_kept(ctx, slo, ctx.known.creator) or "it was kept before" for slo in hits}
-    record_duplicates(ctx, reasons)
-    return Continue()
+    return Continue() if review(ctx, ctx.slo) else START_OVER
 
 
 def wait_for_claim(ctx: SloContext, waited: float) -> StageResult:
@@ -65,19 +61,29 @@ def wait_for_claim(ctx: SloContext, waited: float) -> StageResult:
 def create(ctx: SloContext) -> StageResult:
     if not ctx.checking or ctx.slo is not None:
         return Continue()
-    began = ctx.monotonic()
+    began, wanted = ctx.monotonic(), ctx.wanted
+    lost_id, sent, generation = ctx.known.id, ctx.wanted_digest, ctx.object.generation
     claim = _stake_claim(ctx)
-    if ctx.monotonic() - began > claim_freshness(ctx.settings):
-        _withdraw(ctx, claim)
-        return Retry("ClaimTooOld", "storing the claim took so long that its window might not cover a create")
     try:
-        slo = ctx.datadog.create(ctx.wanted)
-    except NotDone:
+        if not record_create(ctx, claim.token, wanted):
+            return START_OVER
+        if ctx.claim != claim or ctx.monotonic() - began > claim_freshness(ctx.settings):
+            _withdraw(ctx, claim)
+            return Retry(
+                "ClaimTooOld", "storing the claim took so long that its window might not cover a create"
+            )
+        slo = ctx.datadog.create(Marker.CREATE.added(wanted, claim.token))
+    except (ApiError, NotDone):
         _withdraw(ctx, claim)
         raise
     except NoAnswer as error:
         return Retry("NoAnswer", f"{error}; the SLO may exist, so it is looked for first", at_least=1.0)
-    return _store(ctx, slo, claim)
+    stored = _store(ctx, slo, claim, lost_id, sent)
+    return (
+        Continue()
+        if stored and ctx.object.generation == generation and not ctx.object.deleting
+        else START_OVER
+    )
 
 
 def _stake_claim(ctx: SloContext) -> Claim:
@@ -94,8 +100,24 @@ def _stake_claim(ctx: SloContext) -> Claim:
     return claim
 
 
+def record_create(ctx: SloContext, token: str, wanted: Definition) -> bool:
+    """Stores what the POST will send, which later proves that an SLO is its result. False if the resource is gone."""
+    create = Create(token, fingerprint(wanted), ctx.now(), needs_scan=not owners(wanted.tags, None))
+
+    def write() -> None:
+        record = ctx.record.without_create(token).without_create("")
+        ctx.save_record(replace(record, creates=(*record.creates, create)[-_CREATES_KEPT:]))
+
+    return _write(ctx, write)
+
+
 def _withdraw(ctx: SloContext, claim: Claim) -> None:
-    _write_status(ctx, lambda: _close(ctx, claim))
+    def write() -> None:
+        _close(ctx, claim)
+        ctx.save_status()
+        ctx.save_record(ctx.record.without_create(claim.token))
+
+    _write(ctx, write)
 
 
 def _close(ctx: SloContext, claim: Claim) -> None:
@@ -103,11 +125,11 @@ def _close(ctx: SloContext, claim: Claim) -> None:
         ctx.set_claim(claim.answered())
 
 
-def _store(ctx: SloContext, slo: Slo, claim: Claim) -> StageResult:
-    lost_id, sent, generation = ctx.known.id, ctx.wanted_digest, ctx.object.generation
+def _store(ctx: SloContext, slo: Slo, claim: Claim, lost_id: str, sent: str) -> bool:
+    """Whether the new SLO became the resource's through this sync."""
     stored_by_us = False
 
-    def edit() -> None:
+    def write_status() -> None:
         nonlocal stored_by_us
         _close(ctx, claim)
         stored_by_us = ctx.known.id in ("", lost_id)
@@ -116,25 +138,31 @@ def _store(ctx: SloContext, slo: Slo, claim: Claim) -> StageResult:
             ctx.status["currentHash"] = sent
         elif ctx.known.id != slo.id and ctx.claim.phase == Phase.SETTLED:
             ctx.set_claim(claim.doubted())  # another id got there first, so ours is for the sweep
+        ctx.save_status()
 
-    if not _write_status(ctx, edit):
-        ctx.datadog.delete(slo.id, False)  # the resource is gone, and nobody else will come for it
-        return START_OVER
+    def write_record() -> None:
+        if ctx.known.id == slo.id:
+            review(ctx, slo)
+
+    if not _write(ctx, write_status):
+        # The resource is gone, and nobody else will come for its SLO.
+        delete_or_release(ctx, ownership.reviewed(ctx.record, slo, False, ctx.now()), slo)
+        return False
     if stored_by_us:
         announce_created(ctx, slo, lost_id)
-    unchanged = stored_by_us and ctx.object.generation == generation and not ctx.object.deleting
-    return Continue() if unchanged else START_OVER
+    return stored_by_us and _write(ctx, write_record)
 
 
-def _write_status(ctx: SloContext, edit: Callable[[], None]) -> bool:
-    """Repeats the edit on each newer version until it is stored. False if the resource is gone."""
-    for _ in range(_WRITE_ATTEMPTS):
-        edit()
-        try:
-            ctx.save_status()
-        except (Conflict, NotFound):
-            if not ctx.refresh():
-                return False
-        else:
-            return True
-    raise Conflict(f"{ctx.object.key} keeps changing")
+def _write(ctx: SloContext, write: Callable[[], None]) -> bool:
+    """Repeats the write on each newer version of the resource until it is stored. False if the resource is gone."""
+    attempts = Retrying(
+        retry=retry_if_exception_type((Conflict, NotFound)),
+        stop=stop_after_attempt(_WRITE_ATTEMPTS),
+        reraise=True,
+    )
+    for attempt in attempts:
+        if attempt.retry_state.attempt_number > 1 and not ctx.refresh():
+            return False
+        with attempt:
+            write()
+    return True

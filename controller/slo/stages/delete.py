@@ -3,54 +3,56 @@
 from controller.runtime import Continue, Done, Retry, StageResult
 from controller.slo.context import START_OVER, SloContext
 from controller.slo.datadog import InUse, KeysRefused, NoKeys
-from controller.slo.spec import FORCE_DELETE_ANNOTATION
+from controller.slo.spec import FORCE_DELETE_ANNOTATION, POLICY_ANNOTATION, RETAIN
 from controller.slo.stages.create import find_or_wait, wait_for_claim
+from controller.slo.stages.identify import review
+from controller.slo.stages.removal import delete_or_release
 from controller.slo.stages.sweep import remove_extras
-from controller.slo.status import announce
 
 
 def await_create(ctx: SloContext) -> StageResult:
     """Accounts for an SLO whose id was never stored, or that is still on its way."""
     if not ctx.is_current():
         return START_OVER
-    if ctx.known.id and not ctx.claim.open:
-        return Continue()
     try:
-        result = _wait_out(ctx) if ctx.known.id and ctx.datadog.get(ctx.known.id) else find_or_wait(ctx)
+        ctx.slo = ctx.datadog.get(ctx.known.id) if ctx.known.id else None
+        if ctx.slo is not None and not review(ctx, ctx.slo):
+            return START_OVER
+        result = _wait_out(ctx) if ctx.slo else find_or_wait(ctx)
     except (NoKeys, KeysRefused):
         if ctx.known.id or ctx.claim.in_doubt:
             raise
         # A claim precedes every POST. Without one, bad keys must not hold up a namespace's deletion.
         return Done("NothingCreated")
     if isinstance(result, Continue) and ctx.claim.open:
-        # Left open, it would make a later pass adopt, and so delete, an extra that this one keeps.
-        ctx.set_claim(ctx.claim.doubted())
+        ctx.set_claim(ctx.claim.doubted())  # so that a later pass does not wait again
         ctx.save_status()
     return result
 
 
 def _wait_out(ctx: SloContext) -> StageResult:
     waited = ctx.claim_age()
-    return wait_for_claim(ctx, waited) if waited < ctx.settings.settle_window else Continue()
+    return (
+        wait_for_claim(ctx, waited) if ctx.claim.open and waited < ctx.settings.settle_window else Continue()
+    )
 
 
 def delete_duplicates(ctx: SloContext) -> StageResult:
-    if ctx.known.id:
-        remove_extras(ctx, ctx.tagged_ids(thorough=ctx.claim.in_doubt), ctx.known.creator)
+    if ctx.known.id and ctx.record.creates:
+        remove_extras(ctx, ctx.extra_ids())
     return Continue()
 
 
 def delete(ctx: SloContext) -> StageResult:
     if not ctx.known.id:
         return Continue()
-    force = ctx.object.annotations.get(FORCE_DELETE_ANNOTATION) == "true"
     try:
-        ctx.datadog.delete(ctx.known.id, force)
+        delete_or_release(ctx, ctx.record, ctx.slo)
     except InUse as refusal:
         message = (
-            f'{refusal}. Remove that use, or annotate this resource with {FORCE_DELETE_ANNOTATION}="true"'
+            f'{refusal}. Remove that use, or annotate this resource with {FORCE_DELETE_ANNOTATION}="true", '
+            f"or with {POLICY_ANNOTATION}={RETAIN} to keep the SLO"
         )
         ctx.event("DeleteRefused", message, action="Delete", warning=True)
         return Retry("DeleteRefused", message, at_least=refusal.retry_after or 0.0)
-    announce(ctx, "Delete")
     return Continue()

@@ -1,16 +1,25 @@
-"""Removing, or else reporting, further SLOs that have our owner tag."""
+"""Deleting the duplicates that our own creates made, and reporting all other SLOs with our owner tag."""
+
+from datetime import timedelta
+
+from msgspec.structs import replace
 
 from controller.runtime import Continue, StageResult
+from controller.slo import ownership
 from controller.slo.claim import SETTLED
 from controller.slo.context import START_OVER, SloContext
 from controller.slo.datadog import InUse, Slo
+from controller.slo.record import Create
 from controller.slo.stages.check import missing
-from controller.slo.status import record_duplicates, why_kept
+from controller.slo.stages.removal import delete_duplicate
+from controller.slo.status import record_duplicates
+
+#: How long the result of a create without an answer is looked for. One that shows later is only reported.
+_LOOK_FOR = timedelta(days=1)
 
 
 def sweep(ctx: SloContext) -> StageResult:
-    doubtful = ctx.claim.in_doubt
-    if doubtful:
+    if ctx.claim.in_doubt:
         left = ctx.settings.settle_window - ctx.claim_age()
         if left > 0 or ctx.slo is None:
             ctx.wake_after(max(left, 1.0))
@@ -18,36 +27,42 @@ def sweep(ctx: SloContext) -> StageResult:
             ctx.set_claim(SETTLED)
     if ctx.slo is None or ctx.claim.open:
         return Continue()
-    ids = ctx.tagged_ids(thorough=doubtful and not ctx.claim.in_doubt)
-    if not ids:
-        record_duplicates(ctx, {})
-        return Continue()
-    # Only after the list: whatever it shows was claimed earlier, so this read has its claim or its id.
-    ctx.save_status()
-    if not ctx.is_current() or ctx.claim.open:
-        return START_OVER
-    keeper = ctx.datadog.get(ctx.known.id)
-    if keeper is None:
-        return missing(ctx)
-    remove_extras(ctx, ids, keeper.made_by)
+    ids = ctx.extra_ids()
+    if ids and ctx.record.creates:
+        # Only after the list: whatever it shows was claimed earlier, so this read has its claim or its id.
+        ctx.save_status()
+        if not ctx.is_current() or ctx.claim.open:
+            return START_OVER
+        if ctx.datadog.get(ctx.known.id) is None:
+            return missing(ctx)
+    remove_extras(ctx, ids)
     return Continue()
 
 
-def remove_extras(ctx: SloContext, ids: list[str], creator: str) -> None:
-    reasons = {extra.id: _remove(ctx, extra, creator) for extra in ctx.confirmed(ids)}
-    record_duplicates(ctx, {slo_id: reason for slo_id, reason in reasons.items() if reason})
+def remove_extras(ctx: SloContext, ids: list[str]) -> None:
+    extras = ctx.confirmed(ids)
+    kept = {extra.id: "it is not known to be a duplicate that this resource made" for extra in extras}
+    for create in ctx.record.creates:
+        if duplicate := ownership.result_of(create, extras):
+            kept[duplicate.id] = _remove(ctx, create, duplicate)
+        elif create.result:
+            delete_duplicate(ctx, create.result, exists=False)
+        elif ctx.now() - create.sent_at < _LOOK_FOR:
+            continue
+        # Also for a duplicate that stays: somebody may rely on it from now on, so it is never deleted later.
+        ctx.save_record(ctx.record.without_create(create.token))
+    record_duplicates(ctx, {slo_id: reason for slo_id, reason in kept.items() if reason})
 
 
-def _remove(ctx: SloContext, extra: Slo, creator: str) -> str | None:
-    """Gives the reason if the extra stays."""
-    if reason := why_kept(ctx, extra, creator):
+def _remove(ctx: SloContext, create: Create, duplicate: Slo) -> str:
+    """Gives the reason if the duplicate stays."""
+    manager = ctx.other_manager(duplicate)
+    if reason := ownership.reason_to_keep_duplicate(create, duplicate, manager, ctx.settings.sweep):
         return reason
+    others = ctx.record.without_create(create.token)
+    ctx.save_record(replace(others, creates=(*others.creates, replace(create, result=duplicate.id))))
     try:
-        deleted = ctx.datadog.delete(extra.id, False)
+        delete_duplicate(ctx, duplicate.id, exists=True)
     except InUse as refusal:
         return str(refusal)
-    if deleted:
-        ctx.event(
-            "DuplicateDeleted", f"Deleted SLO {extra.id}, a duplicate of {ctx.known.id}", action="Sweep"
-        )
-    return None
+    return ""

@@ -1,10 +1,13 @@
 """Bringing an existing SLO into line with the spec."""
 
 from controller.runtime import Continue, StageResult, Terminal
+from controller.slo import ownership
 from controller.slo.context import START_OVER, SloContext
 from controller.slo.desired import differences
 from controller.slo.stages.check import missing
-from controller.slo.status import TYPE_CHANGED, announce, record_sync_time
+from controller.slo.stages.identify import review
+from controller.slo.status import NOT_OWNER, TYPE_CHANGED, announce, record_sync_time
+from controller.slo.tags import Marker
 from controller.slo.validation import type_change
 
 #: No watch tells us if the SLO of the old type is deleted in Datadog, which also clears the way.
@@ -14,6 +17,8 @@ _RECHECK_SECONDS = 300.0
 def update(ctx: SloContext) -> StageResult:
     if ctx.slo is None:
         return Continue()
+    if objection := ownership.objection_to_update(ctx.record):
+        return Terminal(NOT_OWNER, objection)
     if problem := type_change(ctx.slo.type, ctx.wanted.type):
         ctx.wake_after(_RECHECK_SECONDS)
         return Terminal(TYPE_CHANGED, problem)
@@ -26,6 +31,8 @@ def update(ctx: SloContext) -> StageResult:
             return missing(ctx)
         record_sync_time(ctx)
         announce(ctx, "Update")
+        if ctx.record.taking_from:  # that permission is now used up
+            review(ctx, Marker.OWNER.added(Marker.OWNER.removed(ctx.slo), ctx.object.uid))
     if ctx.known.current_hash not in ("", ctx.wanted_digest):
         ctx.set_condition("Updated", True, "UpdatingSLO", "DatadogSLO Updated", renew=True)
         record_sync_time(ctx)

@@ -83,6 +83,19 @@ def test_a_resource_that_upstream_synced_keeps_its_id(run_slo, datadog, resource
     assert resource.get().finalizers == created.finalizers
 
 
+def test_a_resource_restored_without_its_status_finds_the_slo_that_was_retained(run_slo, datadog, resource):
+    run_slo()
+    resource.create(annotations={"kubestage.io/deletion-policy": "Retain"})
+    slo_id = resource.synced()
+    backup = dict(resource.get().annotations)
+    resource.delete()
+    resource.gone()
+    assert [each["tags"] for each in datadog.slos()] == [["env:prod", "generated:kubernetes"]]
+    uid = resource.create(annotations=backup).uid
+    assert (resource.synced(), len(datadog.calls("POST"))) == (slo_id, 1)
+    assert f"kubestage_uid:{uid}" in datadog.slos()[0]["tags"]
+
+
 def test_a_refused_delete_shows_why_until_it_is_forced(run_slo, datadog, resource):
     run_slo()
     resource.create()

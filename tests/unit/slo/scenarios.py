@@ -4,20 +4,30 @@ import json
 import re
 
 from controller.sandbox.datadog import Fault
-from controller.slo.spec import ADOPT_ANNOTATION, FORCE_DELETE_ANNOTATION
+from controller.slo.spec import (
+    ADOPT_ANNOTATION,
+    FORCE_DELETE_ANNOTATION,
+    POLICY_ANNOTATION,
+    RECORD_ANNOTATION,
+)
 from controller.testing import Scenario
-from tests.unit.slo.wiring import MONITOR, TIME_SLICE, payload
-from tests.unit.slo.world import PERIOD, WINDOW, World, manifest
+from tests.unit.slo.wiring import METRIC, MONITOR, TIME_SLICE, payload
+from tests.unit.slo.world import PERIOD, WINDOW, World, backup_of, manifest
 
 CROWDED = [f"tag{n}" for n in range(31)]
 #: The simulated Datadog's first id.
 FIRST_ID = World().datadog.add(payload())["id"]
 
-_BY_CHANCE = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|(?<=_at\": )\d+")
+_BY_CHANCE = re.compile(
+    r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|(?<=_at\": )\d+|(?<=kubestage_create:)\w+"
+)
 
 
 def masked(document):
-    """Without ids, UIDs, digests of UIDs and Datadog's times."""
+    """Without ids, UIDs, digests of UIDs, tokens, Datadog's times, and the creates that a crash left unsent."""
+    annotations = document.get("metadata", {}).get("annotations", {}) if isinstance(document, dict) else {}
+    if RECORD_ANNOTATION in annotations:
+        annotations[RECORD_ANNOTATION] = json.loads(annotations[RECORD_ANNOTATION]) | {"creates": None}
     return json.loads(_BY_CHANCE.sub("0", json.dumps(document)))
 
 
@@ -54,6 +64,31 @@ def on_dashboard(world):
     world.datadog.dashboards[FIRST_ID] = "Overview"
 
 
+def with_late_duplicate(**settings):
+    """The first POST arrived after the second had made the SLO. No sweep has seen its SLO, the last one, yet."""
+    world = World(**settings)
+    world.datadog.stage(Fault("POST", delay=WINDOW + 30))
+    world.apply(manifest())
+    world.run_for(WINDOW + 31)
+    assert len(world.ids) == 2
+    return world
+
+
+def _restored():
+    lost = World.with_slo()
+    world = lost.other_cluster()
+    world.load(backup_of(lost.resource))
+    return world
+
+
+def _copied(**parts):
+    return lambda world: world.load(backup_of(world.resource, status=True, key="default/copy", **parts))
+
+
+def _taken_by_another(world):
+    world.datadog.edit(FIRST_ID, tags=["kubestage_uid:another"])
+
+
 #: Name to a way to build the world, and the manifest that a user then applies.
 EDITS = {
     "create metric": (World, manifest()),
@@ -79,6 +114,15 @@ EDITS = {
     "edit beside an annotation that names nothing": (
         refused(annotations={ADOPT_ANNOTATION: "0" * 32}),
         manifest(targetThreshold=99),
+    ),
+    "set a policy": (World.with_slo, manifest(annotations={POLICY_ANNOTATION: "Retain"})),
+    "edit an SLO that another has taken": (
+        prepared(lambda world: (_taken_by_another(world), world.run_for(PERIOD))),
+        manifest(targetThreshold=99),
+    ),
+    "take from another cluster by annotation": (
+        lambda: World.with_slo().other_cluster(),
+        manifest(annotations={ADOPT_ANNOTATION: FIRST_ID}),
     ),
     "adopt by annotation": (prepared(foreign_slo, World), manifest(annotations={ADOPT_ANNOTATION: FIRST_ID})),
 }
@@ -119,14 +163,27 @@ SCENARIOS = {
     "make a deleted SLO again": scenario(
         World.with_slo, _and_a_period(lambda world: world.datadog.remove(FIRST_ID))
     ),
-    "sweep a duplicate": scenario(World.with_slo, _and_a_period(World.copy_slo)),
+    "sweep a duplicate": scenario(with_late_duplicate, lambda world: None),
+    "sweep a duplicate and keep its copy": scenario(
+        with_late_duplicate,
+        lambda world: (world.clock.advance(1), world.datadog.add(world.datadog.slos()[-1])),
+    ),
+    "restore from a backup": scenario(_restored, lambda world: world.run_for(3 * PERIOD)),
+    "copy with the status": scenario(World.with_slo, _copied()),
+    "copy with the status alone": scenario(World.with_slo, _copied(annotations=False)),
+    "lose the SLO to another": scenario(World.with_slo, _and_a_period(_taken_by_another)),
+    "delete and retain": scenario(
+        synced(METRIC, annotations={POLICY_ANNOTATION: "Retain"}), World.delete_resource
+    ),
     "report a copy": scenario(
         World.with_slo, _and_a_period(lambda world: world.copy_slo(creator="x@example.com"))
     ),
     "delete": scenario(World.with_slo, World.delete_resource),
-    "delete with a duplicate": scenario(prepared(World.copy_slo), World.delete_resource),
+    "delete with a duplicate": scenario(with_late_duplicate, World.delete_resource),
+    "delete and keep a copy": scenario(prepared(World.copy_slo), World.delete_resource),
     "delete and keep a duplicate with alerts": scenario(
-        prepared(lambda world: world.datadog.alerts.update({world.copy_slo(): [1]})), World.delete_resource
+        prepared(lambda world: world.datadog.alerts.update({world.ids[-1]: [1]}), with_late_duplicate),
+        World.delete_resource,
     ),
     "delete with the id unknown": scenario(World, _delete_with_the_id_unknown),
     "delete by force": scenario(prepared(on_dashboard), _force_delete),

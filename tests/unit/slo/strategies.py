@@ -7,10 +7,12 @@ from loguru import logger
 from controller import slo
 from controller.runtime import Continue
 from controller.slo.claim import SETTLED
+from controller.slo.context import START_OVER
 from controller.slo.stages.check import validate
-from controller.slo.stages.create import create
+from controller.slo.stages.create import create, record_create
 from controller.slo.stages.update import update
 from controller.slo.status import record_created
+from controller.slo.tags import Marker
 from tests.unit.slo.schedules import BEYOND, INSIDE, Schedule
 
 (OURS,) = slo.controllers(slo.Settings())
@@ -25,7 +27,10 @@ def create_when_the_id_is_empty(ctx):
 
 def create_without_a_claim(ctx):
     if ctx.checking and ctx.slo is None:
-        record_created(ctx, ctx.datadog.create(ctx.wanted))
+        token, wanted = ctx.token(), ctx.wanted
+        if not record_create(ctx, token, wanted):
+            return START_OVER
+        record_created(ctx, ctx.datadog.create(Marker.CREATE.added(wanted, token)))
         ctx.set_claim(SETTLED)
     return Continue()
 

@@ -7,7 +7,7 @@ import pytest
 
 from controller.sandbox.datadog import Fault
 from controller.slo.spec import DATADOG_SLOS, FINALIZER
-from tests.unit.slo.scenarios import FIRST_ID
+from tests.unit.slo.scenarios import CROWDED, FIRST_ID
 from tests.unit.slo.wiring import MONITOR
 from tests.unit.slo.world import CRDS, NAME, PERIOD, World, manifest
 
@@ -47,7 +47,9 @@ def test_the_spec_is_never_written_and_the_tags_go_into_the_request_only():
     uid = world.apply(manifest()).uid
     world.run_for(2 * PERIOD)
     assert (world.resource.generation, world.resource.to_dict()["spec"]) == (1, manifest()["spec"])
-    assert world.slo["tags"] == ["env:prod", "generated:kubernetes", f"kubestage_uid:{uid}"]
+    *given, token, owner = world.slo["tags"]
+    assert (given, owner) == (["env:prod", "generated:kubernetes"], f"kubestage_uid:{uid}")
+    assert token.startswith("kubestage_create:") and world.count("PUT") == 0
 
 
 def test_between_force_syncs_nothing_is_called_or_written():
@@ -82,6 +84,16 @@ def test_force_syncs_of_resources_applied_together_are_spread_out():
     world.run_for(PERIOD)
     times = {obj.to_dict()["status"]["lastForceSyncTime"] for obj in world.list(DATADOG_SLOS)}
     assert len(times) > 5 and min(times) >= "2030-01-01T00:54:00Z"
+
+
+def test_routine_checks_do_not_read_the_whole_list_however_many_tags_there_are():
+    world = World()
+    for number in range(3):
+        world.apply(manifest(name=f"slo-{number}", tags=CROWDED))
+    world.run_for(3 * PERIOD)
+    lists = [call.query for call in world.datadog.calls("GET") if call.path == "/api/v1/slo"]
+    assert len(lists) > 9 and all("tags_query" in query for query in lists)
+    assert (len(world.ids), world.count("PUT")) == (3, 0)
 
 
 def test_with_a_period_of_zero_every_sync_checks_and_one_comes_each_minute():
@@ -144,14 +156,16 @@ def test_a_stale_spec_is_never_sent_over_a_newer_one():
     [
         ({"warningThreshold": 50}, "must be above spec.targetThreshold"),
         ({"base": MONITOR, "monitorIDs": [1, 2], "groups": ["a"]}, "exactly one id"),
+        ({"tags": [*CROWDED, "one-more"]}, "spec.tags has 33 tags, counting generated:kubernetes"),
         ({"targetThreshold": [99]}, "spec.targetThreshold"),
     ],
 )
-def test_an_invalid_spec_gives_a_condition_and_no_call_and_a_revert_recovers_at_once(changes, complaint):
+def test_an_invalid_spec_gives_a_condition_and_no_write_and_a_revert_recovers_at_once(changes, complaint):
     world = World.with_slo(crds=())
     world.apply(manifest(**changes))
     world.run_for(2 * PERIOD)
-    assert (world.status["syncStatus"], world.calls) == ("error validating SLO", [])
+    assert world.status["syncStatus"] == "error validating SLO"
+    assert [call.method for call in world.calls] == ["get", "get"]  # the periodic checks
     assert world.condition("Error")["reason"] == "ValidatingSLO"
     assert complaint in world.condition("Error")["message"]
     world.apply(manifest())

@@ -3,8 +3,15 @@ import math
 import pytest
 
 from controller.sandbox.datadog import Fault
-from controller.slo.spec import DATADOG_SLOS, FINALIZER, FORCE_DELETE_ANNOTATION
-from tests.unit.slo.scenarios import FIRST_ID
+from controller.slo.spec import (
+    ADOPT_ANNOTATION,
+    DATADOG_SLOS,
+    FINALIZER,
+    FORCE_DELETE_ANNOTATION,
+    POLICY_ANNOTATION,
+)
+from tests.unit.slo.scenarios import CROWDED, FIRST_ID, foreign_slo
+from tests.unit.slo.wiring import MONITOR, TIME_SLICE
 from tests.unit.slo.world import NAME, WINDOW, World, manifest
 
 
@@ -15,8 +22,98 @@ def test_the_slo_goes_without_force_before_the_resource_does():
     assert (world.resource, world.ids) == (None, [])
     assert [call.query for call in world.datadog.calls("DELETE")] == [{"force": "false"}]
     assert [(event.reason, event.message) for event in world.events] == [
-        ("Delete DatadogSLO", "default/checkout")
+        ("SLODeleted", f"Deleted SLO {FIRST_ID}: its resource default/checkout was deleted"),
+        ("Delete DatadogSLO", "default/checkout"),
     ]
+
+
+def test_a_deletion_whose_reply_is_lost_still_gets_its_event():
+    world = World.with_slo()
+    world.datadog.stage(Fault("DELETE", lose_reply=True))
+    world.delete_resource()
+    world.run_for(10)
+    assert world.resource is None and FIRST_ID in world.told("SLODeleted")[0].message
+
+
+def adopted():
+    world = World()
+    foreign_slo(world)
+    world.apply(manifest(annotations={ADOPT_ANNOTATION: FIRST_ID}))
+    world.settle()
+    world.annotate(ADOPT_ANNOTATION, None)
+    return world
+
+
+def taken_over():
+    world = World()
+    world.left_by_upstream()
+    return world
+
+
+def with_policy(policy, **changes):
+    return lambda: World.with_slo(manifest(annotations={POLICY_ANNOTATION: policy}, **changes))
+
+
+def with_misspelt_policy():
+    world = World.with_slo()
+    world.annotate(POLICY_ANNOTATION, "retain")
+    world.run_for(1)
+    assert "must be Retain or Delete" in world.condition("Error")["message"]
+    return world
+
+
+@pytest.mark.parametrize(
+    ("start", "reason"),
+    [
+        (adopted, "it was adopted"),
+        (taken_over, "nothing proves"),
+        (with_policy("Retain"), "is Retain"),
+        (with_policy("Retain", tags=CROWDED, description="Text."), "is Retain"),
+        (with_policy("Retain", base=MONITOR, groups=["a"]), "is Retain"),
+        (with_policy("Retain", base=TIME_SLICE), "is Retain"),
+        (with_misspelt_policy, "is not Delete"),
+    ],
+)
+def test_a_kept_slo_loses_our_markers_and_nothing_else(start, reason):
+    world = start()
+    world.run_for(1)
+    world.datadog.edit(
+        FIRST_ID, name="Edited", thresholds=[{"timeframe": t, "target": 9} for t in ("7d", "30d")]
+    )
+    expected = world.slo
+    expected["tags"] = [tag for tag in expected["tags"] if not tag.startswith("kubestage")]
+    expected["description"] = expected["description"].partition("\n")[0]
+    world.delete_resource()
+    world.run_for(0)
+    assert (world.resource, world.datadog.slos()) == (None, [expected])
+    (event,) = world.told("SLOKept")
+    assert FIRST_ID in event.message and reason in event.message
+
+
+@pytest.mark.parametrize("start", [adopted, taken_over])
+def test_the_policy_delete_also_deletes_an_slo_that_we_did_not_make(start):
+    world = start()
+    world.run_for(1)
+    world.annotate(POLICY_ANNOTATION, "Delete")
+    world.delete_resource()
+    world.run_for(1)
+    assert (world.resource, world.ids) == (None, [])
+
+
+def test_an_slo_whose_owner_tag_somebody_removed_is_kept():
+    world = World.with_slo()
+    world.datadog.edit(FIRST_ID, tags=[])
+    world.delete_resource()
+    world.run_for(1)
+    assert (world.resource, world.ids) == (None, [FIRST_ID])
+
+
+def test_a_tag_that_datadog_refuses_to_remove_does_not_hold_up_the_deletion():
+    world = with_policy("Retain")()
+    world.datadog.stage(Fault("PUT", status=400, times=math.inf))
+    world.delete_resource()
+    world.run_for(1)
+    assert (world.resource, world.ids, len(world.told("TagNotRemoved"))) == (None, [FIRST_ID], 1)
 
 
 def test_an_slo_that_is_gone_already_releases_the_finalizer():
@@ -27,7 +124,7 @@ def test_an_slo_that_is_gone_already_releases_the_finalizer():
     assert world.resource is None
 
 
-def test_an_slo_whose_id_is_not_in_the_status_is_found_by_its_tag():
+def test_an_slo_whose_id_is_not_in_the_status_is_found_by_the_record():
     world = World.with_slo()
     world.patch(DATADOG_SLOS, NAME, [{"op": "remove", "path": "/status"}], subresource="status")
     world.delete_resource()
@@ -71,7 +168,7 @@ def test_a_refused_delete_keeps_the_finalizer_shows_the_reason_and_is_forced_onl
         *[Fault("DELETE", status=status, times=math.inf) for status in (403, 429, 500)],
         Fault("GET", status=500, times=math.inf),
     ],
-    ids=["no reply", "403", "429", "500", "failed list"],
+    ids=["no reply", "403", "429", "500", "failed get"],
 )
 def test_a_failed_delete_is_retried_and_keeps_the_finalizer(fault):
     world = World.with_slo()
@@ -106,7 +203,8 @@ def test_a_resource_whose_spec_does_not_decode_can_be_deleted():
     assert (world.resource, world.ids) == (None, [])
 
 
-def test_an_slo_made_for_a_resource_that_vanished_meanwhile_is_removed():
+@pytest.mark.parametrize(("annotations", "left"), [(None, []), ({POLICY_ANNOTATION: "Retain"}, [FIRST_ID])])
+def test_an_slo_made_for_a_resource_that_vanished_meanwhile_follows_the_policy(annotations, left):
     world = World()
 
     def vanish():
@@ -114,6 +212,6 @@ def test_an_slo_made_for_a_resource_that_vanished_meanwhile_is_removed():
         world.delete_resource()
 
     world.during_next("create", vanish)
-    world.apply(manifest())
+    world.apply(manifest(annotations=annotations))
     world.settle()
-    assert (world.count("POST"), world.ids) == (1, [])
+    assert (world.count("POST"), world.ids) == (1, left)

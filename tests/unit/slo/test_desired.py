@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from controller.sandbox.datadog import Datadog
-from controller.slo.desired import differences, digest
-from controller.slo.tags import normalized, owners
+from controller.slo.desired import differences, digest, fingerprint
+from controller.slo.tags import Marker, normalized, owners
 from controller.slo.validation import problems
 from tests.unit.slo.wiring import METRIC, MONITOR, TIME_SLICE, UID, client_of, definition, payload, spec_of
 
@@ -82,7 +82,8 @@ def test_the_digest_ignores_spelling_and_order_but_no_real_change():
 )
 def test_what_datadog_makes_of_a_definition_is_no_difference(wanted):
     client = client_of(Datadog())
-    assert differences(wanted, client.get(client.create(wanted).id)) == []
+    made = client.get(client.create(Marker.CREATE.added(wanted, "token")).id)
+    assert (differences(wanted, made), fingerprint(made)) == ([], fingerprint(wanted))
 
 
 def sliced(**changes):

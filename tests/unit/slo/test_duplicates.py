@@ -6,9 +6,9 @@ import pytest
 
 from controller.sandbox.datadog import APP_KEY, Fault
 from controller.slo.claim import Claim, Phase
-from controller.slo.spec import ADOPT_ANNOTATION, DATADOG_SLOS
+from controller.slo.spec import ADOPT_ANNOTATION, DATADOG_SLOS, RECORD_ANNOTATION
 from informers import Forbidden
-from tests.unit.slo.scenarios import CROWDED, FIRST_ID, foreign_slo
+from tests.unit.slo.scenarios import CROWDED, FIRST_ID, foreign_slo, with_late_duplicate
 from tests.unit.slo.wiring import MONITOR, payload
 from tests.unit.slo.world import NAME, PERIOD, WINDOW, World, manifest
 
@@ -128,14 +128,13 @@ def test_a_create_that_lands_after_the_window_is_swept_one_window_later():
     assert world.datadog.calls("DELETE")[0].query == {"force": "false"}
 
 
-def test_with_the_status_lost_the_oldest_tagged_slo_is_adopted():
+def test_with_the_status_lost_the_record_tells_the_slo_from_its_copies():
     world = World.with_slo()
-    for _ in range(3):
-        world.copy_slo()
+    copies = [world.copy_slo() for _ in range(3)]
     world.patch(DATADOG_SLOS, NAME, [{"op": "remove", "path": "/status"}], subresource="status")
     world.restart()
     world.settle()
-    assert (world.status["id"], world.ids, world.count("POST")) == (FIRST_ID, [FIRST_ID], 1)
+    assert (world.status["id"], world.ids, world.count("POST")) == (FIRST_ID, [FIRST_ID, *copies], 1)
 
 
 def test_a_deleted_slo_that_the_list_still_shows_is_not_adopted():
@@ -148,44 +147,39 @@ def test_a_deleted_slo_that_the_list_still_shows_is_not_adopted():
 
 
 def test_a_restart_sweeps():
-    world = World.with_slo()
-    world.copy_slo()
+    world = with_late_duplicate()
     world.restart()
     world.run_for(1)
     assert world.ids == [FIRST_ID]
 
 
-def with_alert(world):
-    extra = world.copy_slo()
-    world.datadog.alerts[extra] = [5]
-    return extra
-
-
-def on_dashboard(world):
-    extra = world.copy_slo()
-    world.datadog.dashboards[extra] = "Overview"
-    return extra
+def test_a_create_that_lands_hours_late_is_swept_and_one_that_never_does_is_forgotten():
+    for fault in (Fault("POST", delay=10 * PERIOD), Fault("POST", status=500)):
+        world = creating(fault, manifest(tags=CROWDED))
+        world.run_for(26 * PERIOD)
+        assert world.ids == [FIRST_ID] and "creates" not in world.resource.annotations[RECORD_ANNOTATION]
 
 
 @pytest.mark.parametrize(
-    ("make_extra", "settings", "reason"),
+    ("use", "settings", "reason"),
     [
-        (lambda world: world.copy_slo(creator=STRANGER), {}, f"made by {STRANGER}"),
-        (lambda world: world.copy_slo(creator=None), {}, "unknown user"),
-        (with_alert, {}, "alerts are built on it"),
-        (on_dashboard, {}, "used in dashboard Overview"),
-        (World.copy_slo, {"sweep": "report"}, "report only"),
+        (lambda datadog, extra: datadog.alerts.update({extra: [5]}), {}, "alerts are built on it"),
+        (lambda datadog, extra: datadog.dashboards.update({extra: "Shop"}), {}, "used in dashboard Shop"),
+        (lambda datadog, extra: datadog.edit(extra, name="Mine now"), {}, "it has been edited"),
+        (lambda datadog, extra: None, {"sweep": "report"}, "report only"),
     ],
-    ids=["another creator", "no creator", "alerts", "dashboard", "report only"],
+    ids=["alerts", "dashboard", "edited", "report only"],
 )
-def test_an_extra_that_is_not_provably_our_unused_duplicate_is_reported_and_kept(
-    make_extra, settings, reason
-):
-    world = World.with_slo(**settings)
-    extra = make_extra(world)
-    world.run_for(3 * PERIOD)
-    message = world.condition("Duplicate")["message"]
-    assert extra in message and reason in message and len(world.told("DuplicateKept")) == 1
+def test_our_duplicate_that_somebody_uses_is_reported_and_kept_for_good(use, settings, reason):
+    world = with_late_duplicate(**settings)
+    extra = world.ids[-1]
+    use(world.datadog, extra)
+    world.run_for(PERIOD)
+    world.datadog.alerts.clear()
+    world.datadog.dashboards.clear()
+    world.run_for(2 * PERIOD)
+    (event,) = world.told("DuplicateKept")
+    assert extra in world.condition("Duplicate")["message"] and reason in event.message
     assert (world.ids, world.status["syncStatus"]) == ([FIRST_ID, extra], "OK")
     world.delete_resource()
     world.settle()
@@ -211,8 +205,8 @@ def test_a_resource_that_never_posted_has_no_duplicates_of_its_own():
 
 
 def test_nothing_is_swept_unless_the_keeper_still_answers():
-    world = World.with_slo()
-    extra = world.copy_slo()
+    world = with_late_duplicate()
+    extra = world.ids[-1]
     world.during_next("find", lambda: world.datadog.remove(FIRST_ID))
     world.run_for(PERIOD + 60)
     assert (world.ids, world.status["id"], world.count("DELETE")) == ([extra], extra, 0)
@@ -238,8 +232,7 @@ def test_our_create_is_adopted_although_the_keys_changed_hands():
 
 
 def test_a_rejected_update_does_not_hold_up_the_sweep():
-    world = World.with_slo()
-    world.copy_slo()
+    world = with_late_duplicate()
     world.datadog.stage(Fault("PUT", status=400, times=math.inf))
     world.apply(manifest(targetThreshold=99))
     world.run_for(1)

@@ -2,9 +2,9 @@
 
 import pytest
 
-from controller.sandbox.datadog import Fault
+from controller.sandbox.datadog import USER, Fault
 from controller.slo.spec import ADOPT_ANNOTATION, DATADOG_SLOS
-from tests.unit.slo.scenarios import FIRST_ID
+from tests.unit.slo.scenarios import FIRST_ID, with_late_duplicate
 from tests.unit.slo.wiring import payload
 from tests.unit.slo.world import NAME, PERIOD, WINDOW, World, manifest
 
@@ -28,8 +28,44 @@ def test_copies_beside_a_taken_over_slo_outlive_its_loss_and_the_resource(seen_f
     assert world.ids == copies
 
 
+def after_a_post_that_never_arrived():
+    world = World()
+    world.datadog.stage(Fault("POST", status=500))
+    world.apply(manifest())
+    world.run_for(WINDOW + 1)
+    return world
+
+
+@pytest.mark.parametrize("start", [World.with_slo, after_a_post_that_never_arrived])
+@pytest.mark.parametrize("creator", [USER, "someone@example.com", None])
+@pytest.mark.parametrize("changes", [{}, {"name": "Mine"}], ids=["exact", "renamed"])
+@pytest.mark.parametrize("lose_original", [False, True])
+def test_a_persons_copy_is_never_deleted_adopted_or_overwritten(start, creator, changes, lose_original):
+    world = start()
+    copy = world.datadog.add(world.slo | changes, creator)
+    if lose_original:
+        world.datadog.remove(FIRST_ID)
+        world.datadog.stage(Fault("POST", lose_reply=True))
+    world.run_for(2 * PERIOD)
+    assert world.ids.count(world.status["id"]) == 1 and len(world.ids) == 2
+    assert copy["id"] in world.condition("Duplicate")["message"]
+    world.omit_from_next_list()
+    world.apply(manifest(targetThreshold=99))
+    world.run_for(2 * PERIOD)
+    world.delete_resource()
+    world.run_for(WINDOW)
+    assert (world.resource, world.datadog.slos()) == (None, [copy])
+
+
+def test_a_copy_of_our_duplicate_stays_when_that_is_swept():
+    world = with_late_duplicate()
+    copy = world.datadog.add(world.datadog.slos()[-1])["id"]
+    world.run_for(3 * PERIOD)
+    assert world.ids == [FIRST_ID, copy]
+
+
 def test_a_reported_copy_is_not_adopted_in_place_of_a_lost_slo():
-    world = World.with_slo(sweep="report")
+    world = World.with_slo()
     copy = world.copy_slo()
     world.run_for(PERIOD)
     world.datadog.remove(FIRST_ID)
@@ -69,7 +105,7 @@ def test_the_sweep_keeps_another_resources_slo_whatever_its_tags():
     world.apply(manifest(targetThreshold=99))
     world.run_for(5)
     assert world.ids == [FIRST_ID, others]
-    assert "other manages it" in world.condition("Duplicate")["message"]
+    assert others in world.condition("Duplicate")["message"]
 
 
 def test_of_two_resources_synced_side_by_side_only_one_adopts_an_slo():

@@ -3,6 +3,7 @@ import pytest
 from controller.sandbox.datadog import Fault
 from controller.slo.describe import describe
 from controller.slo.preview import plan
+from controller.slo.spec import POLICY_ANNOTATION
 from tests.unit.slo.scenarios import EDITS, FIRST_ID, prepared
 from tests.unit.slo.wiring import MONITOR
 from tests.unit.slo.world import NAME, World, manifest
@@ -43,11 +44,20 @@ def test_plan_and_description_show_an_open_claim():
     world.apply(manifest())
     world.run_for(10)
     assert [step.action for step in plan(world.context(NAME, proposed=manifest()))] == ["wait", "call"]
-    assert "reply was lost" in describe(world.context(NAME))[1].rows[0][0]
+    assert "reply was lost" in describe(world.context(NAME))[-1].rows[0][0]
+
+
+@pytest.mark.parametrize(("policy", "risks"), [("Delete", [None, "data"]), ("Retain", [None])])
+def test_the_plan_shows_whether_a_deletion_that_is_held_up_takes_the_slo(policy, risks):
+    world = World.with_slo()
+    world.delete_resource()
+    steps = plan(world.context(NAME, proposed=manifest(annotations={POLICY_ANNOTATION: policy})))
+    assert [step.risk for step in steps] == risks
 
 
 def test_the_description_comes_from_the_stored_status_alone():
     world = World.with_slo()
-    (table,) = describe(world.context(NAME))
+    table, fate = describe(world.context(NAME))
+    assert fate.rows == ((f"SLO {FIRST_ID} is deleted with this resource",),)
     assert table.rows[0][:3] == (FIRST_ID, "OK", "sandbox@example.com")
     assert world.seams.acts == []

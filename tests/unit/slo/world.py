@@ -2,6 +2,7 @@
 
 from controller import slo
 from controller.sandbox.datadog import Datadog as SimulatedDatadog
+from controller.sandbox.datadog import Fault
 from controller.slo.client import DatadogClient
 from controller.slo.datadog import Datadog, NoAnswer
 from controller.slo.keys import KeySource
@@ -25,13 +26,33 @@ def manifest(base=METRIC, name=NAME, annotations=None, **changes):
     }
 
 
+def backup_of(resource, *, status=False, annotations=True, key=None):
+    """What a backup tool or `kubectl get -o yaml` would make again: it gets a new UID."""
+    saved = resource.to_dict()
+    namespace, name = (key or resource.key).split("/")
+    saved["metadata"] = {"namespace": namespace, "name": name, "finalizers": [*resource.finalizers]}
+    if annotations:
+        saved["metadata"]["annotations"] = dict(resource.annotations)
+    if not status:
+        del saved["status"]
+    return saved
+
+
+def run_together(seconds, *worlds):
+    """For clusters that share a clock, which each would otherwise move past the others' timers."""
+    for _ in range(0, int(seconds), 60):
+        for world in worlds:
+            world.run_for(0)
+        worlds[0].clock.advance(60)
+
+
 class World(FakeCluster):
     #: Set by a test that wants a journal of the worlds that a scenario builds.
     journal = None
 
-    def __init__(self, *, keys=KEYS, controllers=None, seed=0, crds=CRDS, **settings):
-        clock = FakeClock()
-        self.datadog = SimulatedDatadog(lambda: clock.now().timestamp())
+    def __init__(self, *, keys=KEYS, controllers=None, seed=0, crds=CRDS, beside=None, **settings):
+        clock = beside.clock if beside else FakeClock()
+        self.datadog = beside.datadog if beside else SimulatedDatadog(lambda: clock.now().timestamp())
         self.wire = Wire(self.datadog)
         super().__init__(
             controllers or slo.controllers(slo.Settings(**settings)),
@@ -52,6 +73,13 @@ class World(FakeCluster):
         world.settle()
         world.clear()
         return world
+
+    def other_cluster(self, **settings):
+        """An empty cluster that uses the same Datadog organisation."""
+        return World(seed=1, beside=self, **settings)
+
+    def omit_from_next_list(self):
+        self.datadog.stage(Fault("GET", "/api/v1/slo", body=b'{"data": []}'))
 
     def left_by_upstream(self, **status):
         """A resource and its SLO as Datadog's own operator leaves them."""

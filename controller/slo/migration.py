@@ -1,0 +1,53 @@
+"""The record of a resource that has not stored one of its own.
+
+Such a resource is new, restored from a backup, copied, taken over from Datadog's operator, or was stored
+by release 0.1.0. Its record is worked out from what it does have, and claims no more than that proves.
+"""
+
+import re
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from controller.runtime.conditions import find_condition, stored_status
+from controller.slo.claim import CREATING, Claim
+from controller.slo.desired import definition_of, fingerprint
+from controller.slo.record import Create, Origin, Record, Standing, stored_record
+from controller.slo.spec import ADOPT_ANNOTATION, DUPLICATE, WithSpec, WithStatus
+from controller.slo.validation import refusal
+from informers import Object
+
+# Release 0.1.0 stored the SLOs that it had decided to keep only in the message of the Duplicate condition.
+_KEPT_BY_0_1_0 = re.compile(r"SLO (\S+) has this resource's owner tag and is kept")
+_CUT_SHORT = "…"
+
+
+def record_of(obj: Object) -> Record:
+    found = obj.derive(stored_record)
+    if found and found.uid == obj.uid:
+        return found
+    status_id = obj.view(WithStatus).status.id
+    record = Record(obj.uid, obj.key, followed=found.followed if found else "", creates=_open_creates(obj))
+    if status_id and status_id == obj.annotations.get(ADOPT_ANNOTATION):
+        record = replace(record, followed=status_id)
+    if found and found.resource != obj.key and status_id in ("", found.id):
+        return replace(record, id=found.id, standing=Standing.COPY)
+    if found and found.id and status_id in ("", found.id):
+        record = replace(record, id=found.id, origin=Origin.RESTORED, check_period=found.check_period)
+    elif status_id:
+        record = replace(record, id=status_id)
+    return replace(record, standing=Standing.UNCONFIRMED) if record.id else record
+
+
+def _open_creates(obj: Object) -> tuple[Create, ...]:
+    """The POST that an open claim stands for. It carried the claim's token, or none if 0.1.0 sent it."""
+    status = stored_status(obj)
+    claim = Claim.from_condition(find_condition(status, CREATING))
+    if not claim.open or refusal(obj):
+        return ()
+    sent = fingerprint(definition_of(obj.view(WithSpec).spec, obj.uid))
+    with_token = Create(claim.token, sent, obj.created or datetime.fromtimestamp(0, UTC), needs_scan=True)
+    report = (find_condition(status, DUPLICATE) or {}).get("message", "")
+    if report.endswith(_CUT_SHORT):
+        return (with_token,)  # any SLO without a token may be one of the copies that were cut off
+    return with_token, replace(with_token, token="", not_results=tuple(_KEPT_BY_0_1_0.findall(report)))
