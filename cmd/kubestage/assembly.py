@@ -44,7 +44,7 @@ def assembled(options: RunOptions, cluster: Cluster, environ: Mapping[str, str])
                     preflight.check_watches(cluster, group, scopes[name])
         if election and not in_pod:
             named = options.leader_election_namespace is not None
-            election = local_election.deferring(election, cluster, named=named)
+            election = local_election.deferring(election, cluster, scopes, named=named)
         if election:
             preflight.check_lease(cluster, election)
 

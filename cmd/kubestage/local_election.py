@@ -1,5 +1,6 @@
 """How `kubestage run` outside a pod keeps out of the way of an installed operator."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,18 +10,21 @@ import click
 from loguru import logger
 
 from controller.kube.cluster import Cluster
-from controller.kube.leaders import Leaders, Precedence
+from controller.kube.leaders import Leader, Leaders, Precedence
 from controller.kube.resources import DEPLOYMENTS
 from controller.runtime import Election
 from informers import Forbidden, ServerError, TooManyRequests
 from kubestage.presence import is_live
 
 
-def deferring(election: Election, cluster: Cluster, *, named: bool) -> Election:
+def deferring(
+    election: Election, cluster: Cluster, scopes: Mapping[str, Sequence[str]], *, named: bool
+) -> Election:
     """The election, made to give way to other leaders. `named`: the user chose the Lease's namespace."""
+    leaders: list[Leader] = []
     try:
         with suppress(ServerError, TooManyRequests):  # the elector tries again
-            Leaders(cluster.transport).list()
+            leaders = Leaders(cluster.transport).list()
     except Forbidden:
         if named:
             return election
@@ -33,6 +37,10 @@ def deferring(election: Election, cluster: Cluster, *, named: bool) -> Election:
         return replace(election, precedence=Precedence.NAMED)
     # If we held the release's own Lease, its pods would stand by for us and we would never hear of them.
     name = f"{election.name}-local" if _is_a_releases(election, cluster) else election.name
+    holder = next((each for each in leaders if each.key == f"{election.namespace}/{name}"), None)
+    if holder and is_live(holder, datetime.now(UTC)) and not holder.duties.shared_with(scopes):
+        # Another run has this Lease for other work, which is no reason to wait.
+        name += f"-{zlib.crc32(repr(sorted(scopes.items())).encode()):08x}"
     return replace(election, name=name, precedence=Precedence.LOCAL)
 
 
@@ -40,7 +48,7 @@ def warn_of_leaders(cluster: Cluster, scopes: Mapping[str, Sequence[str]]) -> No
     """For a run that was told to hold no Lease."""
     with suppress(Forbidden, ServerError, TooManyRequests):
         for leader in Leaders(cluster.transport).list():
-            shared = [name for name in scopes if leader.duties.covers(name, scopes[name])]
+            shared = leader.duties.shared_with(scopes)
             if shared and is_live(leader, datetime.now(UTC)):
                 logger.warning(
                     "{} runs {} too, under the lease {}. Both will act: drop --no-leader-elect to stand by",

@@ -45,6 +45,10 @@ class Duties(msgspec.Struct, frozen=True):
         own = self.controllers.get(controller)
         return own is not None and (not own or not namespaces or not set(own).isdisjoint(namespaces))
 
+    def shared_with(self, controllers: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
+        """Those of the controllers that it runs too, in some of the same namespaces."""
+        return tuple(name for name, namespaces in controllers.items() if self.covers(name, namespaces))
+
 
 class Record(View, frozen=True):
     holder_identity: str = ""

@@ -44,8 +44,7 @@ class Rivals:
         rivals = [
             Rival(leader, shared)
             for leader in self._leaders.list(timeout)
-            if leader.key != self._own_key
-            and (shared := tuple(name for name in ours if leader.duties.covers(name, ours[name])))
+            if leader.key != self._own_key and (shared := leader.duties.shared_with(ours))
         ]
         for rival in rivals:
             self._note(rival.leader)

@@ -65,6 +65,11 @@ def test_in_the_releases_own_namespace_it_leaves_the_releases_lease_free(laptop,
     assert [lease.name for lease in client.list(LEASES, namespace)] == ["kubestage-local"]
 
 
+def test_two_runs_of_different_controllers_work_side_by_side(laptop, operator_process):
+    says(laptop(), BEGUN)
+    says(operator_process("--controllers=ndb", name_lease=False), "The ndb controller begins")
+
+
 def test_without_the_right_to_see_leases_it_asks_for_the_leases_name(laptop, sandbox, namespace, kubectl):
     kubeconfig = sandbox.kubeconfig_for(f"tenant-{namespace}", namespace=namespace, admin=False)
     kubectl(
