@@ -139,7 +139,7 @@ OPTIONS = (
     _option(
         "--slo-sweep",
         type=click.Choice(["delete", "report"]),
-        help="slo: what to do with duplicates of our own making. Default: delete.",
+        help="slo: what to do with a duplicate that our own create provably made. Default: delete.",
     ),
 )
 
