@@ -29,7 +29,7 @@ class Blocker:
 
 def worst(pods: Sequence[Pod], rule_sets: Sequence[RuleSet], now: float) -> Blocker | None:
     """The pod most likely to hold up the rest: a broken one, else the longest waiting that is not just queued."""
-    waiting = [pod for pod in pods if not pod.serving]
+    waiting = [pod for pod in pods if not pod.serving and not (pod.awaits_deletion and not pod.operations)]
     if not waiting:
         return None
     pod = min(waiting, key=lambda pod: (not pod.trouble, pod.available, _since(pod, now), pod.name))
@@ -58,6 +58,8 @@ def _cause(pod: Pod) -> tuple[str, str]:
             "Draining",
             f"finalizer {finalizers} still sends it traffic" if finalizers else "it is being drained",
         )
+    if pod.awaits_deletion and not pod.operations:
+        return "Queued", "it is labelled to-delete, and waits until maxUnavailable lets it go"
     if pod.trouble:
         return "PodFailing", pod.trouble
     if pod.undergoing and (containers := in_place.awaited(pod)):

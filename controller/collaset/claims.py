@@ -7,7 +7,7 @@ from controller.collaset import hashing, names
 from controller.collaset.fields import Json
 from controller.collaset.pods import instance_id
 from controller.collaset.render import first_difference
-from controller.collaset.revisions import ClaimTemplate, Revision
+from controller.collaset.revisions import ClaimTemplate
 from controller.kube.quantity import parse_quantity
 from informers import Manifest, Object, View
 
@@ -38,6 +38,10 @@ class Claim:
         self.hash = obj.labels.get(names.CLAIM_HASH, "")
         self.spec = body.spec
         self.bound = body.status.phase == "Bound"
+        #: It has never had a volume, so it holds no data.
+        self.blank = body.status.phase in ("", "Pending") and not body.spec.get("volumeName")
+        self.given_up_for = obj.annotations.get(names.GIVEN_UP_FOR, "")
+        self.times_taken_back = instance_id(obj.annotations.get(names.TAKEN_BACK)) or 0
         #: A memo, by template hash: every claim of a set that was taken over is asked about at each sync.
         self.misfits: dict[str, str] = {}
 
@@ -54,6 +58,7 @@ def misfit(claim: Claim, template: ClaimTemplate) -> str:
     """The field that keeps the claim from serving the template, or nothing.
 
     A hash that differs proves nothing, since it may be another program's; a mistake here costs the data.
+    The size never matters: a smaller claim is grown, and a larger one is kept.
     """
     if claim.hash == template.hash:
         return ""
@@ -65,15 +70,10 @@ def misfit(claim: Claim, template: ClaimTemplate) -> str:
 def _misfit(claim: Claim, template: ClaimTemplate) -> str:
     size = claim.spec.get("resources", {}).get("requests", {}).get("storage", 0)
     if hashing.claim_hash(_resized(template.manifest, size)) == claim.hash:
-        # It was made from this template but for the size, whatever admission changed in it.
-        # One that was grown, or made after its template grew, stays through a rollback.
-        shrinks = (
-            _size(claim.spec) > _size(template.manifest["spec"]) and names.GROWN not in claim.annotations
-        )
-        return "spec.resources.requests.storage" if shrinks else ""
+        return ""  # it was made from this template but for the size, whatever admission changed in it
     present = hashing.meaning(claim.spec)
-    for field, wanted in template.meaning["spec"].items():
-        if field not in ("resources", _ATTRIBUTES) and not _includes(present.get(field), wanted):
+    for field, wanted in template.kind_of_volume.items():
+        if not _includes(present.get(field), wanted):
             return first_difference(present.get(field), wanted, f"spec.{field}")
     return ""
 
@@ -88,6 +88,8 @@ def best_for(
         key=lambda claim: (
             claim.name in last_mounted,
             claim.hash == template.hash,
+            not claim.given_up_for,
+            claim.times_taken_back,
             claim.created,
             claim.name,
         ),
@@ -95,11 +97,15 @@ def best_for(
     )
 
 
+def is_large_enough(claim: Claim, template: ClaimTemplate) -> bool:
+    return _size(claim.spec) >= _size(template.manifest["spec"])
+
+
 def amendment(claim: Claim, template: ClaimTemplate) -> Json:
     """The merge patch that brings a fitting claim up to its template; empty if it needs none."""
     if claim.hash == template.hash or misfit(claim, template):
         return {}
-    grows = _size(claim.spec) < _size(template.manifest["spec"])
+    grows = not is_large_enough(claim, template)
     attributes = template.manifest["spec"].get(_ATTRIBUTES)
     spec: Json = {_ATTRIBUTES: attributes} if attributes and attributes != claim.spec.get(_ATTRIBUTES) else {}
     if (grows or spec) and not claim.bound:
@@ -113,7 +119,6 @@ def amendment(claim: Claim, template: ClaimTemplate) -> Json:
         "metadata": {"labels": {**labels, names.CLAIM_HASH: template.hash}, "annotations": annotations}
     }
     if grows:
-        annotations[names.GROWN] = "true"
         size = template.manifest["spec"]["resources"]["requests"]["storage"]
         spec["resources"] = {"requests": {"storage": size}}
     return {**patch, "spec": spec} if spec else patch
@@ -132,17 +137,12 @@ def claim_manifest(
         names.CLAIM_TEMPLATE: template.name,
         names.CLAIM_HASH: template.hash,
     }
-    metadata = {field: given[field] for field in ("annotations", "finalizers") if given.get(field)}
+    metadata = {"finalizers": given["finalizers"]} if given.get("finalizers") else {}
+    metadata["annotations"] = {**(given.get("annotations") or {}), names.CLAIM_OF: set_name}
     return {
         "metadata": {**metadata, "generateName": f"{set_name}-{template.name}-", "labels": labels},
         "spec": template.manifest["spec"],
     }
-
-
-def follows_growth(template: ClaimTemplate, history: Iterable[Revision]) -> bool:
-    """Whether a rollback could ask for a smaller claim. One made now must outlast that, as a grown one does."""
-    earlier = (revision.content.claim_templates.get(template.name) for revision in history)
-    return any(each and _size(each.manifest["spec"]) < _size(template.manifest["spec"]) for each in earlier)
 
 
 def _includes(present: object, wanted: object) -> bool:

@@ -2,21 +2,24 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
 
-from controller.collaset import names, revisions
+from controller.collaset import custody, names, revisions
+from controller.collaset.adoption import Outside
 from controller.collaset.claims import Claim
 from controller.collaset.decoration_scope import Decoration, Decorator, Seat, decoration_of
 from controller.collaset.fields import Json
 from controller.collaset.lifecycle import Handshake
-from controller.collaset.pods import Pod
+from controller.collaset.pods import Pod, Version
 from controller.collaset.pool import MAX_BYTES, Edits, Entry, Pool
 from controller.collaset.revisions import Revision
 from controller.collaset.rollout import Rollout
 from controller.collaset.rule_spec import RuleSet, rule_set_of
-from controller.collaset.spec import Checked, Spec, checked, checked_or_none, pool_name, retains_when_deleted
+from controller.collaset.spec import Checked, Spec, checked, checked_or_none, has_replicas, pool_name
 from controller.collaset.world import History, World, labels_of_new_pod
 from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import SyncContext, per_sync
@@ -62,6 +65,9 @@ class RuledContext(SyncContext):
 class SetContext(RuledContext):
     #: Set by the stage that records the revision.
     updated: Revision | None = None
+    #: Pods with an instance ID that the caches do not show, since they lack the control label.
+    uncached_pods: Sequence[Object] = ()
+    _admission_effects: Mapping[tuple[Version, Version], str | None] = MappingProxyType({})
     # Each write drops these, and they are built again when next asked for.
     _pods: list[Pod] | None = None
     _world: World | None = None
@@ -69,8 +75,18 @@ class SetContext(RuledContext):
 
     @per_sync
     def checked(self) -> Checked:
-        """Raises InvalidSpec."""
-        return self.object.derive(checked)
+        """Raises InvalidSpec. Where `replicas` is left out, it has the present count."""
+        valid = self.object.derive(checked)
+        if has_replicas(self.object):
+            return valid
+        return replace(valid, spec=msgspec.structs.replace(valid.spec, replicas=self._present_count()))
+
+    def _present_count(self) -> int:
+        entries = self.pool.entries(self.name)
+        count = sum(entry.is_replica(entries) for entry in entries.values())
+        count += sum(pod.live and pod.id not in entries for pod in self.pods)
+        # An autoscaler never scales up from 0, so a new set starts with one pod.
+        return count if count or self.status.get("currentRevision") else 1
 
     @property
     def spec(self) -> Spec:
@@ -85,12 +101,6 @@ class SetContext(RuledContext):
     @per_sync
     def decorations(self) -> list[Decoration]:
         return [obj.derive(decoration_of) for obj in self.list(names.POD_DECORATIONS)]
-
-    @per_sync
-    def claims_of_outsiders(self) -> set[str]:
-        """After `--cascade=orphan` the old pods still run, and their volumes stay theirs."""
-        outsiders = (obj.derive(Pod) for obj in self.list(PODS) if obj.controller is None)
-        return {name for pod in outsiders if pod.live for name in pod.claims.values()}
 
     @property
     def pool_object(self) -> Object | None:
@@ -117,6 +127,12 @@ class SetContext(RuledContext):
                 foreign=self.pool.foreign(self.name),
                 decorator=Decorator(self.name, self.decorations, self.seats),
                 rule_sets=self.rule_sets,
+                outside=Outside(
+                    self.object,
+                    lambda: [*self.list(PODS), *self.uncached_pods],
+                    lambda: self.list(PERSISTENT_VOLUME_CLAIMS),
+                ),
+                admission_effects=self._admission_effects,
             )
         return self._world
 
@@ -125,6 +141,10 @@ class SetContext(RuledContext):
         if self._rollout is None:
             self._rollout = Rollout(self.world)
         return self._rollout
+
+    def learn_admission_effects(self, effects: Mapping[tuple[Version, Version], str | None]) -> None:
+        self._admission_effects = effects
+        self._world = self._rollout = None
 
     def create(self, *args: Any, **options: Any) -> Object:
         self._pods = self._world = self._rollout = None
@@ -180,7 +200,7 @@ class SetContext(RuledContext):
         So a claim that must outlive the set has the pool as a second owner.
         """
         pool = self.pool_object
-        if pool is None or not retains_when_deleted(self.object):
+        if pool is None or not custody.outlive_set(self.object):
             return [self.owner_reference]
         return [self.owner_reference, reference_to(names.RESOURCE_CONTEXTS, pool.name, pool.uid)]
 

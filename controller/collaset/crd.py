@@ -93,7 +93,8 @@ def _colla_set() -> dict[str, Any]:
         UPDATED_AVAILABLE=".status.updatedAvailableReplicas",
     )
     fits = {
-        "rule": f"size(self.metadata.name) <= {LONG_NAME} || self.spec.replicas <= {MAX_REPLICAS_WITH_LONG_NAME}",
+        "rule": f"size(self.metadata.name) <= {LONG_NAME} || !has(self.spec.replicas) || "
+        f"self.spec.replicas <= {MAX_REPLICAS_WITH_LONG_NAME}",
         "message": f"spec.replicas may be at most {MAX_REPLICAS_WITH_LONG_NAME} "
         f"when the name has more than {LONG_NAME} characters",
     }

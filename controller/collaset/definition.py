@@ -4,25 +4,29 @@ from collections.abc import Iterable
 from dataclasses import replace as with_fields
 from typing import Any
 
-from controller.collaset import names
+from controller.collaset import adoption, names
 from controller.collaset.context import SetContext
 from controller.collaset.decoration_controller import decoration_controller
 from controller.collaset.decoration_scope import decoration_of
 from controller.collaset.describe import describe
 from controller.collaset.lifecycle_controller import lifecycle_controller
+from controller.collaset.pods import Pod
 from controller.collaset.pool import Pool
 from controller.collaset.preview import preview
 from controller.collaset.privacy import PRIVACY
 from controller.collaset.rule_controller import rule_controller
 from controller.collaset.settings import Settings
 from controller.collaset.spec import checked_or_none
-from controller.collaset.stages.cleanup import delete_pods, free_ids, release_claims
+from controller.collaset.stages.claims import protect_claims, record_consent
+from controller.collaset.stages.cleanup import delete_pods, delete_remaining_claims, free_ids, release_claims
+from controller.collaset.stages.delete import drain_labelled
 from controller.collaset.stages.ids import clear_away, sync_ids
 from controller.collaset.stages.membership import sync_pods
-from controller.collaset.stages.prepare import await_decorations, check_spec, record_revision
+from controller.collaset.stages.prepare import await_decorations, check_spec, keep_replicas, record_revision
 from controller.collaset.stages.replace import replace
 from controller.collaset.stages.scale import scale
 from controller.collaset.stages.tidy import await_pods, tidy
+from controller.collaset.stages.trials import compare_admission
 from controller.collaset.stages.update import update
 from controller.collaset.status import report
 from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
@@ -52,27 +56,32 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
         context=SetContext,
         settings=settings,
         stages=[
+            independent(protect_claims),
             check_spec,
             record_revision,
+            independent(keep_replicas),
             await_decorations,
             sync_pods,
             sync_ids,
+            independent(record_consent),
             independent(clear_away),
+            independent(compare_admission),
             independent(replace),
             independent(scale),
+            independent(drain_labelled),
             independent(update),
             independent(tidy),
             await_pods,
         ],
         finalizer=names.SET_FINALIZER,
-        cleanup=[release_claims, delete_pods, free_ids],
+        cleanup=[release_claims, delete_pods, delete_remaining_claims, free_ids],
         report=report,
         trouble={"Stuck": True},
         plan=preview,
         describe=describe,
         watches=[
-            Watch(PODS, names.CONTROLLED, to=_owner_or_adopters),
-            Watch(PERSISTENT_VOLUME_CLAIMS, names.CONTROLLED, to=_owner_or_adopters),
+            Watch(PODS, names.CONTROLLED, to=_sets_of_pod),
+            Watch(PERSISTENT_VOLUME_CLAIMS, names.CONTROLLED, to=_sets_of_claim),
             Watch(CONTROLLER_REVISIONS, to=_users_of_revision),
             Watch(names.RESOURCE_CONTEXTS, to=_holders_of_ids),
             Watch(names.POD_DECORATIONS, to=_all_in_namespace, when=_rollout_changed),
@@ -97,6 +106,25 @@ def _owner_or_adopters(obj: Object, listers: Listers) -> Iterable[str]:
     return [
         each.key for each in sets if (valid := checked_or_none(each)) and valid.selector.matches(obj.labels)
     ]
+
+
+def _sets_of_claim(obj: Object, listers: Listers) -> Iterable[str]:
+    if obj.controller is not None:
+        return controller_key(obj, names.COLLA_SETS)
+    sets = listers[names.COLLA_SETS].list(obj.namespace)
+    return [
+        *_owner_or_adopters(obj, listers),
+        *(each.key for each in sets if adoption.is_meant_for(obj, each)),
+    ]
+
+
+def _sets_of_pod(obj: Object, listers: Listers) -> Iterable[str]:
+    """A set also waits for other pods to stop using the claims that it has, or is to take in."""
+    keys = [*_owner_or_adopters(obj, listers)]
+    for name in obj.derive(Pod).claims.values() if obj.controller is None or obj.deleting else ():
+        if claim := listers[PERSISTENT_VOLUME_CLAIMS].get(obj.namespace, name):
+            keys += _sets_of_claim(claim, listers)
+    return keys
 
 
 def _users_of_revision(obj: Object, listers: Listers) -> Iterable[str]:

@@ -1,14 +1,14 @@
 """Keeping pods, claims and the pool in agreement about instance IDs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from controller.collaset import names
-from controller.collaset.claims import Claim, misfit
+from controller.collaset import custody, names
+from controller.collaset.claims import Claim
 from controller.collaset.pods import Pod, instance_id
 from controller.collaset.pool import Edits, Entry, free_ids
-from controller.collaset.world import Member, World
+from controller.collaset.world import World
 
 
 def corrected_ids(world: World) -> list[tuple[Pod, int]]:
@@ -67,9 +67,11 @@ def remembered_mounts(world: World) -> Edits:
     """Where an ID has more claims than its pod mounts, which ones its next pod must get."""
     edits: Edits = {}
     for member in world.members.values():
-        if member.pod is not None and (member.entry.mounted or len(member.claims) > 1):
-            mounted = tuple(sorted(claim.name for claim in world.mounted(member.pod).values()))
-            mounted = mounted if len(member.claims) > len(mounted) else ()
+        # Once an update has been recorded for the ID, the entry names the claims that go with that.
+        if member.pod is None or member.entry.version != member.pod.version:
+            continue
+        if member.entry.mounted or len(member.claims) > 1:
+            mounted = member.to_remember(world.mounted(member.pod).values())
             if mounted != member.entry.mounted:
                 edits[member.id] = replace(member.entry, mounted=mounted)
     return edits
@@ -92,65 +94,13 @@ def misfiled_claims(world: World) -> Iterator[tuple[Claim, int]]:
                     yield claim, member.id
 
 
-def worth_adopting(world: World, ownerless: Iterable[Claim]) -> Iterator[Claim]:
-    """Somebody retained these, so the set takes in none that it would only come to delete."""
-    templates = world.history.revisions[world.history.updated].content.claim_templates
-    filled = {pod.id for pod in world.pods}
-    filled |= {member.id for member in world.members.values() if member.claims and not member.entry.fresh}
-    for claim in ownerless:
-        template = templates.get(claim.template(world.name))
-        if template is None or claim.terminating or claim.id is None or not claim.hash:
-            continue
-        # Selectors overlap, as a canary's does with its main set's.
-        maker, named, _ = claim.name.rpartition(f"-{template.name}-")
-        if named and maker != world.name and (claim.id in filled or len(filled) >= world.spec.replicas):
-            continue
-        if world.spec.retains_when_scaled or not misfit(claim, template):
-            yield claim
-
-
-def doomed_claims(world: World, member: Member) -> list[Claim]:
-    """The claims that go when this ID is given up."""
-    return list(member.claims) if member.entry.discarded or not world.spec.retains_when_scaled else []
-
-
-def unused_claims(world: World) -> list[Claim]:
-    """The claims to delete now: those of IDs being given up, and those that an update has left behind."""
-    found: list[Claim] = []
-    for member in world.members.values():
-        if member.others or not member.claims:
-            continue
-        if member.departed:
-            found += doomed_claims(world, member)
-        elif member.pod is not None and not world.spec.retains_when_scaled:
-            found += _superseded(world, member, member.pod)
-    in_use = _mounted_names(world) if found else set()
-    return [claim for claim in found if not claim.terminating and claim.name not in in_use]
-
-
-def _superseded(world: World, member: Member, pod: Pod) -> Iterator[Claim]:
-    revision = world.history.revisions.get(pod.version.revision)
-    if revision is None:
-        return
-    for claim in member.claims:
-        if claim.name not in pod.claims.values():
-            template = revision.content.claim_templates.get(claim.template(world.name))
-            if template is None or (template.name in world.mounted(pod) and misfit(claim, template)):
-                yield claim
-
-
 def released(world: World) -> Edits:
-    """IDs that no pod has any more, and whose doomed claims are gone, so that no later pod inherits them."""
+    """IDs that no pod has any more, and whose claims have been dealt with."""
     gone = [member for member in world.members.values() if member.departed and not member.others]
-    in_use = _mounted_names(world) if gone else set()
     edits: Edits = {}
     for member in gone:
-        if all(claim.name in in_use for claim in doomed_claims(world, member)):
+        if custody.is_cleared(world, member):
             edits[member.id] = None
             if new := world.replacement_of(member):
                 edits.setdefault(new.id, replace(new.entry, origin=None))
     return edits
-
-
-def _mounted_names(world: World) -> set[str]:
-    return {name for pod in world.pods for name in pod.claims.values()}

@@ -10,10 +10,11 @@ from controller.collaset import operations as ops
 from controller.collaset.context import RuledContext
 from controller.collaset.fields import Json
 from controller.collaset.pods import Pod
+from controller.collaset.spec import DRAIN_DELAY, checked_or_none
 from controller.kube.resources import PODS, SERVICES
 from controller.runtime import Continue, Controller, Done, Listers, Rule, StageResult, Watch
 from controller.runtime.conditions import timestamp
-from controller.runtime.watches import changed_beyond_status
+from controller.runtime.watches import changed_beyond_status, controller_key
 from informers import NotFound, Object, View
 
 # Services are read, not watched: only a pod that lacks a finalizer which it expects has any interest in one.
@@ -40,6 +41,14 @@ class PodContext(RuledContext):
     @property
     def pod(self) -> Pod:
         return self.object.derive(Pod)
+
+    @property
+    def owner(self) -> Object | None:
+        """The set that controls the pod."""
+        reference = self.object.controller
+        if reference is None or not controller_key(self.object, names.COLLA_SETS):
+            return None
+        return self.get(names.COLLA_SETS, reference.name)
 
 
 def skip_idle(ctx: PodContext) -> StageResult:
@@ -93,7 +102,9 @@ def _move_labels(ctx: PodContext) -> None:
     handshake = ctx.handshake(pod)
     deletion = pod.operations.get(ops.DELETE_ID, {})
     if pod.to_delete and ops.OPERATING not in deletion:
-        handshake.begin(ops.DELETE_ID, ops.DELETE, deletes=True)
+        # A set begins the drain of its serving pods itself, as its maxUnavailable allows.
+        if not (pod.awaits_deletion and controller_key(ctx.object, names.COLLA_SETS)):
+            handshake.begin(ops.DELETE_ID, ops.DELETE, deletes=True)
     elif deletion and not pod.to_delete:
         handshake.undo(ops.DELETE_ID)
     if patch := handshake.advance().patch():
@@ -127,7 +138,13 @@ def _warn_and_wait(ctx: PodContext) -> None:
 
 
 def delete_by_label(ctx: PodContext) -> StageResult:
-    if ctx.pod.to_delete and ctx.pod.drained_at(ops.DELETE_ID) is not None:
+    drained = ctx.pod.drained_at(ops.DELETE_ID)
+    if not ctx.pod.to_delete or drained is None:
+        return Continue()
+    valid = checked_or_none(ctx.owner) if ctx.owner else None
+    if (left := drained + (valid.spec.deletion_delay if valid else DRAIN_DELAY) - ctx.time) > 0:
+        ctx.wake_after(left)
+    else:
         ctx.delete(ctx.object, guard=True)  # the label may have been taken off meanwhile
         ctx.event("PodDeleted", "drained, and deleted for its to-delete label")
     return Continue()
@@ -135,6 +152,10 @@ def delete_by_label(ctx: PodContext) -> StageResult:
 
 def _pods_at_a_check(rule_set: Object, listers: Listers) -> Iterable[str]:
     return [obj.key for obj in listers[PODS].list(rule_set.namespace) if rules.stage_of(obj.derive(Pod))]
+
+
+def _pods_to_delete(owner: Object, listers: Listers) -> Iterable[str]:
+    return [obj.key for obj in listers[PODS].owned_by(owner.uid) if obj.derive(Pod).to_delete]
 
 
 def lifecycle_controller() -> Controller[PodContext]:
@@ -145,7 +166,10 @@ def lifecycle_controller() -> Controller[PodContext]:
         when=lambda old, new: new.derive(lifecycle.needs_attention),
         context=PodContext,
         stages=[skip_idle, check_expectations, advance, delete_by_label],
-        watches=[Watch(names.POD_TRANSITION_RULES, to=_pods_at_a_check, when=changed_beyond_status)],
+        watches=[
+            Watch(names.POD_TRANSITION_RULES, to=_pods_at_a_check, when=changed_beyond_status),
+            Watch(names.COLLA_SETS, to=_pods_to_delete, when=changed_beyond_status),
+        ],
         synced_condition=False,
         rules=[Rule(PODS, ("patch", "delete")), Rule(PODS, ("patch",), "status"), Rule(SERVICES, ("get",))],
     )

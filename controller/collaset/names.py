@@ -57,7 +57,19 @@ LAST_CONTAINERS = "kubestage.io/last-containers"
 GRANTED_BY = "kubestage.io/granted-by"
 #: On a pod that was made while `podToDelete` still named its predecessor.
 SUCCESSOR = "kubestage.io/successor-of-deleted"
-#: On a claim that was grown in place.
-GROWN = "kubestage.io/grown"
+#: On a set: consent to the one change of its claim templates that the value stands for.
+GIVE_UP_CLAIMS = "kubestage.io/give-up-claims"
+#: On a set: the name of another set, whose retained claims it takes in.
+ADOPT_CLAIMS_OF = "kubestage.io/adopt-claims-of"
+#: On a claim: the name of the set that has it, or had it last.
+CLAIM_OF = "kubestage.io/claim-of"
+#: On a claim: a digest of the claim templates for which the user has let its pod leave it.
+GIVEN_UP_FOR = "kubestage.io/given-up-for"
+#: On a claim: how often that was undone. It keeps an old consent from covering the same edit again.
+TAKEN_BACK = "kubestage.io/taken-back"
+#: A label on a claim, in place of the ID that its replaced pod had.
+REPLACED_ID = "kubestage.io/replaced-instance-id"
+#: On a revision whose pods are made only if the API server knows every field.
+STRICT = "kubestage.io/strict"
 #: On a revision: a digest of the template that it stands for.
 STANDS_FOR = "kubestage.io/stands-for"

@@ -15,6 +15,7 @@ from informers import Object, View
 Decorations = tuple[tuple[str, str], ...]
 
 _MAX_ID = 2**31 - 1
+_CLOCK_SKEW = 5.0
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 
 
@@ -38,7 +39,8 @@ class _Waiting(View, frozen=True, gc=False):
     message: str = ""
 
 
-class _Running(View, frozen=True, gc=False): ...
+class _Running(View, frozen=True, gc=False):
+    started_at: datetime | None = None
 
 
 class _State(View, frozen=True, gc=False):
@@ -101,7 +103,7 @@ class Pod:
 
     # Each sync walks every pod of its set, and in a large set that is mostly waiting for memory.
     __slots__ = (
-        "annotations", "available", "claims", "conditions", "containers", "created", "deleted",
+        "annotations", "available", "awaits_deletion", "claims", "conditions", "containers", "created", "deleted",
         "finalizers", "finished", "gate", "gated", "id", "labels", "live", "name", "node", "operations",
         "pair_labelled", "ready", "ready_changed", "replace_update", "restarts", "scheduled", "serving",
         "status", "step_times", "terminating", "to_delete", "to_replace", "trouble", "uid", "undergoing",
@@ -161,6 +163,15 @@ class Pod:
         self.available = self.live and self.ready and names.SERVICE_AVAILABLE in labels
         #: Available, and with nothing under way that will take it out of service.
         self.serving = self.available and not self.operations and not self.to_delete
+        #: It is labelled `to-delete` and still in service, until its set lets the drain begin.
+        self.awaits_deletion = self.to_delete and self.available and ops.DELETE_ID not in self.operations
+
+    def serving_since(self, now: float) -> float:
+        """When it last became available or restarted. A time well ahead of `now` is from a wrong clock."""
+        running = (each.state.running for each in self.status.container_statuses)
+        times = [ops.time_of(self.labels.get(names.SERVICE_AVAILABLE)), self.ready_changed]
+        times += [_seconds(each.started_at) for each in running if each]
+        return max((time for time in times if time <= now + _CLOCK_SKEW), default=0.0)
 
     def drained_at(self, operation: str) -> float | None:
         """When the operation was allowed to act, or None if it is not."""

@@ -52,7 +52,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     recreating: bool = False
     #: It is freed when its pod is gone; its claims follow the retention policy.
     scaling_in: bool = False
-    #: The losing half of a replacement: it is freed, and its claims deleted, when its pod is gone.
+    #: The losing half of a replacement: it is freed when its pod is gone, and no other pod gets its claims.
     discarded: bool = False
     #: It lasts only while an update runs.
     surge: bool = False
@@ -60,6 +60,12 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     origin: int | None = None
     #: The claims that its pod mounts, kept only while the ID has others too.
     mounted: tuple[str, ...] = ()
+
+    def is_replica(self, entries: Mapping[int, "Entry"]) -> bool:
+        """Whether it stands for one of `replicas`. A replace pair does so once, as its origin."""
+        if self.surge or self.scaling_in or self.origin in entries:
+            return False
+        return not self.discarded or self.replacement in entries
 
 
 #: New states of entries by ID; None frees the ID.

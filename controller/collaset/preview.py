@@ -1,23 +1,41 @@
 """What applying a set would do, worked out by the decisions that the stages use."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Literal
 
-from controller.collaset import history, identities, names, replacing, revisions, rules, scaling, updating
-from controller.collaset.claims import Claim, best_for
+from controller.collaset import (
+    custody,
+    exchanges,
+    history,
+    identities,
+    names,
+    replacing,
+    revisions,
+    rules,
+    scaling,
+    template_checks,
+    updating,
+)
+from controller.collaset.claims import Claim
 from controller.collaset.context import SetContext
 from controller.collaset.decoration_scope import Decorator, decoration_of
 from controller.collaset.decoration_spec import decoration_content, matching_decoration
-from controller.collaset.pods import Pod, Version
+from controller.collaset.pods import Pod
 from controller.collaset.pool import free_ids
 from controller.collaset.revisions import Revision
 from controller.collaset.rollout import Change, Rollout, change_for
 from controller.collaset.spec import InvalidSpec
-from controller.collaset.stages.membership import joining_pods, leaving_pods
+from controller.collaset.stages.membership import (
+    adoptable_claims,
+    joining_pods,
+    leaving_pods,
+    takes_claims_along,
+)
 from controller.collaset.stages.prepare import matching_revision
-from controller.collaset.stages.update import Trial, try_version
+from controller.collaset.stages.trials import Trial, admission_effects, try_version, uncompared
 from controller.collaset.world import Member, World
-from controller.kube.resources import CONTROLLER_REVISIONS
+from controller.kube.resources import CONTROLLER_REVISIONS, PODS
 from controller.runtime import Step
 from informers import Object
 
@@ -32,19 +50,28 @@ def preview(ctx: SetContext) -> list[Step]:
         return [Step("refuse", _SET, ctx.name, str(error))]
     ctx.updated = matching_revision(ctx) or history.unstored_revision(ctx, content)[0]
     steps, world = _membership(ctx)
-    rollout = Rollout(world.edited(scaling.allocated(world)))
-    trial = Trial()
-    targets = {member.entry.version for member in scaling.vacancies(rollout)}
-    targets |= {
-        change.target for change in rollout.changes.values() if change.method not in ("relabel", "refuse")
+    consented = exchanges.consented(world, ctx.object.annotations.get(names.GIVE_UP_CLAIMS))
+    world = replace(world, consented=frozenset(claim.name for claim in consented))
+    world = world.edited(scaling.allocated(world))
+    effects = admission_effects(ctx, world, uncompared(Rollout(world)), {})
+    world = replace(world, admission_effects=effects)
+    rollout, trial = Rollout(world), Trial()
+    targets = {
+        (world.buildable(member.entry.version), template_checks.is_strict(world, member))
+        for member in scaling.vacancies(rollout)
     }
-    for version in sorted({world.buildable(target) for target in targets}):
-        try_version(ctx, world, version, trial)
+    targets |= {(world.buildable(target), True) for target in updating.targets_to_try(rollout)}
+    for version, strict in sorted(targets):
+        try_version(ctx, world, version, trial, strict=strict)
+    if ctx.updated.name != ctx.status.get("updatedRevision"):
+        steps += [Step("warn", _SET, ctx.name, text) for text in template_checks.unmounted_claims(world)]
     for version, answer in trial.refusals.items():
         steps.append(Step("refuse", _SET, ctx.name, f"pods of {version.revision} would be refused: {answer}"))
     steps += _scaling(rollout, trial)
+    steps += map(_deleted, custody.due(world))
     if not world.spec.paused:
-        return [*steps, *_updates(rollout, trial)]
+        everyone = [obj.derive(Pod) for obj in ctx.list(PODS)] if world.rule_sets else []
+        return [*steps, *_updates(rollout, trial, everyone)]
     if rollout.changes or len(world.counted) != world.spec.replicas:
         steps.append(Step("wait", _SET, ctx.name, "spec.paused holds back scaling and updating"))
     return steps
@@ -76,11 +103,18 @@ def _with_proposed_decorations(ctx: SetContext) -> World:
 
 def _membership(ctx: SetContext) -> tuple[list[Step], World]:
     world, leaving, joining = _with_proposed_decorations(ctx), leaving_pods(ctx), joining_pods(ctx)
-    steps = [Step("update", _SET, ctx.name, f"lets go of pod {pod.name} and its claims") for pod in leaving]
+    excluded = [pod for pod in leaving if takes_claims_along(ctx, pod)]
+    steps = [
+        Step("update", _SET, ctx.name, f"lets go of pod {pod.name}{' and its claims' * (pod in excluded)}")
+        for pod in leaving
+    ]
     steps += [Step("update", _SET, ctx.name, f"takes in pod {obj.name} and its claims") for obj in joining]
-    gone = {name for pod in leaving for name in pod.claims.values()}
+    gone = {name for pod in excluded for name in pod.claims.values()}
     pods = [pod for pod in world.pods if pod not in leaving]
     claims = [claim for claim in world.claims if claim.name not in gone]
+    for claim in (obj.derive(Claim) for obj in adoptable_claims(ctx)):
+        steps.append(Step("update", _CLAIM, claim.name, f"was retained; taken in for instance ID {claim.id}"))
+        claims.append(claim)
     world = replace(world, pods=pods, claims=claims)
     for obj, instance in zip(joining, free_ids(world.ids_in_use, world.claims_by_id), strict=False):
         manifest = obj.to_dict()
@@ -97,18 +131,23 @@ def _scaling(rollout: Rollout, trial: Trial) -> Iterator[Step]:
             risky = member.pod.serving and not world.spec.replicas
             reason = f"scaling in to {world.spec.replicas}"
             yield Step("delete", _POD, member.pod.name, reason, "availability" if risky else None)
-        for claim in identities.doomed_claims(world, member):
-            yield _deleted(claim, f"instance ID {member.id} is scaled in, and whenScaled is Delete")
+        yield from map(_deleted, custody.with_id(world, member))
     for pod in scaling.plan_scale_in(rollout).restart:
         yield Step("recreate", _POD, pod.name, "it is named in podToDelete")
     for member in scaling.vacancies(rollout):
         version = world.buildable(member.entry.version)
-        if version not in trial.refusals:
+        if left := scaling.lacking_consent(world, member):
+            yield Step("refuse", _SET, world.name, exchanges.request_for_consent(world, left))
+        elif version not in trial.refusals:
             name = f"{world.name}-{member.id if world.spec.sequential else '*'}"
             yield Step("create", _POD, name, f"instance ID {member.id}, on revision {version.revision}")
+            yield from (Step("warn", _SET, world.name, text) for text in scaling.passed_over(world, member))
+    for member in (each for each in world.counted if each.pod is None):
+        if cause := scaling.hindrance(world, member):
+            yield Step("wait", _SET, world.name, f"instance ID {member.id} waits for its pod: {cause}")
 
 
-def _updates(rollout: Rollout, trial: Trial) -> Iterator[Step]:
+def _updates(rollout: Rollout, trial: Trial, everyone: Sequence[Pod]) -> Iterator[Step]:
     world = rollout.world
     changes = [change for change in rollout.changes.values() if change.target not in trial.refusals]
     for member, claim, patch in updating.claim_amendments(rollout):
@@ -116,17 +155,30 @@ def _updates(rollout: Rollout, trial: Trial) -> Iterator[Step]:
             size = patch.get("spec", {}).get("resources", {}).get("requests", {}).get("storage")
             other = "its attributes class changes" if "spec" in patch else "its metadata changes"
             yield Step("update", _CLAIM, claim.name, f"grown to {size}" if size else other)
-    outage = _outage(rollout, changes)
+    if not trial.refusals and (request := updating.consent_needed(rollout)):
+        yield Step("refuse", _SET, world.name, request)
+    if patched := [change for change in changes if change.method == "relabel" and change.cause]:
+        reason = f"{patched[0].cause} is patched into {len(patched)} pods, with no drain and no restart"
+        yield Step("update", _SET, world.name, reason)
+    draining = [change.pod for change in changes if change.drains and change.pod.serving]
+    fewest = _fewest_serving(rollout, draining, everyone) if draining else None
+    if fewest is not None:
+        reason = f"as few as {fewest} of {world.spec.replicas} pods will serve during the update"
+        yield Step("update", _SET, world.name, reason)
+        yield from _surge_claims(world, len(draining))
     for change in updating.in_order(rollout, changes):
         if change.method == "refuse":
             yield Step("refuse", _SET, world.name, f"pod {change.pod.name} is left as is: {change.cause}")
-        elif change.method != "relabel":
-            reason = f"{change.cause} changes" + (f"; {outage}" if outage and change.drains else "")
-            risky = bool(outage) and change.drains
+        elif change.method in _ACTIONS:
+            risky = fewest == 0 and change.drains
+            reason = f"{change.cause} changes{'; no pod would serve meanwhile (see maxUnavailable)' * risky}"
             yield Step(
                 _ACTIONS[change.method], _POD, change.pod.name, reason, "availability" if risky else None
             )
-            yield from _lost_claims(world, change.member, change.target, replaced=change.method == "replace")
+            if change.method == "replace":
+                yield from _replaced_claims(world, change.member)
+            else:
+                yield from _exchanged_claims(world, change)
     yield from _replacements(rollout)
 
 
@@ -141,38 +193,45 @@ def _replacements(rollout: Rollout) -> Iterator[Step]:
             yield Step(
                 "replace", _POD, pod.name, f"{cause} changes" if cause else "it is labelled to-replace"
             )
-            yield from _lost_claims(world, member, target, replaced=True)
+            yield from _replaced_claims(world, member)
 
 
-def _outage(rollout: Rollout, changes: list[Change]) -> str:
+def _fewest_serving(rollout: Rollout, draining: Sequence[Pod], everyone: Sequence[Pod]) -> int:
     world = rollout.world
-    draining = [change for change in changes if change.drains and change.pod.serving]
-    if not draining or any(rules.holds(change.pod, "PreCheck", world.rule_sets) for change in draining):
-        return ""
-    limit = world.spec.max_unavailable
-    at_once = len(draining) if limit is None else min(limit, len(draining))
     serving = sum(member.pod is not None and member.pod.serving for member in rollout.staying)
-    return "no pod would serve meanwhile (see maxUnavailable)" if at_once >= serving else ""
+    by_rules = serving - rules.most_at_once(world.rule_sets, draining, everyone)
+    return max(by_rules, min(world.spec.replicas - world.spec.max_unavailable, serving))
 
 
-def _lost_claims(world: World, member: Member, target: Version, *, replaced: bool) -> Iterator[Step]:
-    if replaced:
-        for claim in member.claims:
-            yield _deleted(claim, "a replaced pod's claims go with it, whatever the retention policy")
-        return
-    templates = world.history.revisions[target.revision].content.claim_templates
-    for name, claim in world.mounted(member.pod).items() if member.pod else ():
-        template = templates.get(name)
-        if template is not None and best_for(template, [claim], ()):
-            continue
+def _surge_claims(world: World, draining: int) -> Iterator[Step]:
+    """Temporary pods get traffic like any other, but not the data of the pods that they stand in for."""
+    count = min(world.spec.max_surge or 0, draining - world.spec.max_unavailable)
+    if count > 0 and world.spec.volume_claim_templates:
+        fate = "stays behind on them" if custody.outlive_ids(world) else "is deleted with them"
         reason = (
-            f"claim template {name} is removed" if template is None else f"it no longer fits template {name}"
+            f"maxSurge puts {count} temporary pods into service on empty claims, or on those of idle IDs; "
+            f"what they store {fate}"
         )
-        if world.spec.retains_when_scaled:
-            yield Step("update", _CLAIM, claim.name, f"kept, but no longer mounted: {reason}")
-        else:
-            yield _deleted(claim, reason)
+        yield Step("warn", _SET, world.name, reason, "data")
 
 
-def _deleted(claim: Claim, reason: str) -> Step:
-    return Step("delete", _CLAIM, claim.name, reason, "data")
+def _replaced_claims(world: World, member: Member) -> Iterator[Step]:
+    deletions = custody.with_id(world, member, replaced=True)
+    yield from map(_deleted, deletions)
+    for claim in () if deletions else member.claims:
+        yield _unmounted(claim, "the pod's replacement starts on an empty claim")
+
+
+def _exchanged_claims(world: World, change: Change) -> Iterator[Step]:
+    for claim, field, _ in exchanges.of_pod(world, change.member, change.pod, change.target.revision).left:
+        deletion = custody.after_exchange(world, claim)
+        yield _deleted(deletion) if deletion else _unmounted(claim, f"{field} changes")
+
+
+def _unmounted(claim: Claim, reason: str) -> Step:
+    risk: Literal["data"] | None = None if claim.blank else "data"
+    return Step("update", _CLAIM, claim.name, f"kept, but no longer mounted: {reason}", risk)
+
+
+def _deleted(deletion: custody.Deletion) -> Step:
+    return Step("delete", _CLAIM, deletion.claim, deletion.cause, "data")

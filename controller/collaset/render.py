@@ -38,6 +38,8 @@ class Difference:
     immutable: str
     #: The first field that differs at all, our own bookkeeping aside.
     first: str
+    #: The labels and annotations that differ, our own bookkeeping aside.
+    metadata: tuple[str, ...]
 
 
 @lru_cache(_CACHED)
@@ -104,12 +106,14 @@ def difference(old: Recipe, new: Recipe) -> Difference:
     immutable = immutable or next(fixed_notes, "")
     pairs = zip(before["spec"]["containers"], after["spec"]["containers"], strict=False)
     images = {b["name"]: b.get("image", "") for a, b in pairs if a.get("image") != b.get("image")}
-    ours = (names.REVISION, names.DECORATION_LABEL_PREFIX, names.DECORATION_REVISIONS)
+    metadata = (
+        *(f"metadata.labels[{key}]" for key in sorted(labels) if not is_ours(key)),
+        *(f"metadata.annotations[{key}]" for key in sorted(annotations) if not is_ours(key)),
+    )
     fields = [
         immutable,
         *(f"spec.containers[{name}].image" for name in images),
-        *(f"metadata.labels[{key}]" for key in sorted(labels) if not key.startswith(ours)),
-        *(f"metadata.annotations[{key}]" for key in sorted(annotations) if not key.startswith(ours)),
+        *metadata,
         "metadata.finalizers" if was["finalizers"] != now["finalizers"] else "",
     ]
     return Difference(
@@ -120,6 +124,14 @@ def difference(old: Recipe, new: Recipe) -> Difference:
         images=images,
         immutable=immutable,
         first=next(filter(None, fields), ""),
+        metadata=metadata,
+    )
+
+
+def is_ours(key: str) -> bool:
+    """Whether a label or annotation is the controller's bookkeeping."""
+    return key.startswith(
+        (names.REVISION, names.INSTANCE_ID, names.DECORATION_LABEL_PREFIX, names.DECORATION_REVISIONS)
     )
 
 

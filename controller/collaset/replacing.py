@@ -57,10 +57,10 @@ def _next_step(rollout: Rollout, origin: Member, new: Member) -> Edits:
         return {}
     finish: Edits = {origin.id: replace(origin.entry, discarded=True)}
     cancel: Edits = {origin.id: alone, new.id: replace(new.entry, origin=None, discarded=True)}
-    serving = new.pod is not None and new.pod.serving
+    serving = new.pod is not None and rollout.world.is_proven(new.pod)
     if origin.pod is None:
-        viable = new.pod is not None and not new.pod.to_delete and new.pod.undergoing != ops.SCALE_IN
-        return finish if viable else cancel
+        # Until the new pod has served, the old ID and its claims are all that is known to work.
+        return finish if serving else cancel
     if origin.pod.to_delete and serving:
         return finish
     if not wants_replacing(rollout, origin, origin.pod):

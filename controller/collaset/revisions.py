@@ -77,6 +77,12 @@ class ClaimTemplate:
         meaning = hashing.meaning({key: manifest[key] for key in ("metadata", "spec")})
         return cls(manifest["metadata"]["name"], manifest, hashing.claim_hash(manifest), meaning)
 
+    @property
+    def kind_of_volume(self) -> Json:
+        """The part of the spec that an existing claim cannot change."""
+        mutable = ("resources", "volumeAttributesClassName")
+        return {key: value for key, value in self.meaning["spec"].items() if key not in mutable}
+
 
 @dataclass(frozen=True)
 class Revision:
@@ -84,6 +90,7 @@ class Revision:
     content: Content
     number: int = field(default=0, compare=False)
     stands_for: str = field(default="", compare=False)
+    strict: bool = field(default=True, compare=False)
 
 
 class _Body(View, frozen=True):
@@ -94,7 +101,9 @@ class _Body(View, frozen=True):
 def revision_of(obj: Object) -> Revision:
     body = obj.view(_Body)
     stands_for = obj.annotations.get(names.STANDS_FOR, "")
-    return Revision(obj.name, Content.of(body.data or {}), body.revision, stands_for)
+    return Revision(
+        obj.name, Content.of(body.data or {}), body.revision, stands_for, names.STRICT in obj.annotations
+    )
 
 
 def set_content(obj: Object) -> Content:
@@ -144,7 +153,7 @@ def manifest(revision: Revision, labels: Mapping[str, str], collisions: int) -> 
         "metadata": {
             "name": revision.name,
             "labels": {**labels, **own_labels},
-            "annotations": {names.STANDS_FOR: revision.content.digest},
+            "annotations": {names.STANDS_FOR: revision.content.digest, names.STRICT: "true"},
         },
         "revision": revision.number,
         # The API server keeps these bytes, and refuses later patches unless they are as Go would write them.

@@ -6,16 +6,18 @@ from typing import Literal
 
 import msgspec
 
-from controller.collaset import names
+from controller.collaset import exchanges, names, restarts
 from controller.collaset import operations as ops
-from controller.collaset.claims import misfit
 from controller.collaset.ordering import NO_POD, Rank, least_valuable
 from controller.collaset.pods import Pod, Version
-from controller.collaset.render import Difference, Recipe, difference
+from controller.collaset.render import Difference, Recipe, difference, rendered
+from controller.collaset.spec import Policy
 from controller.collaset.world import Member, World
+from controller.runtime import per_sync
 
-#: "relabel" is for a pod that would come out the same, and "refuse" for one that must be left as it is.
-Method = Literal["relabel", "in-place", "recreate", "replace", "refuse"]
+#: "relabel" patches only metadata, with no drain. "refuse" leaves the pod as it is, and so does "hold", until
+#: the user consents to its leaving a claim.
+Method = Literal["relabel", "in-place", "recreate", "replace", "refuse", "hold"]
 
 
 class Change(msgspec.Struct, frozen=True, gc=False):
@@ -26,6 +28,12 @@ class Change(msgspec.Struct, frozen=True, gc=False):
     #: The field that decides the method, or why the change is refused.
     cause: str
     difference: Difference | None = None
+    #: The method may be wrong, since no dry run has yet shown what admission makes of the new metadata.
+    uncompared: bool = False
+
+    @property
+    def blocked(self) -> bool:
+        return self.method in ("refuse", "hold")
 
     @property
     def drains(self) -> bool:
@@ -69,14 +77,22 @@ class Rollout:
         decorations = world.decorator.wanted(origin.id, labels, target.decorations)
         return world.buildable(Version(target.revision, decorations))
 
-    def spare_pods(self) -> int | None:
-        """How many more serving pods an update may take out of service; None for any number."""
+    def spare_pods(self, limit: int) -> int:
+        """How many more serving pods may be taken out of service, if `limit` may be unavailable."""
         world = self.world
-        limit = world.spec.max_unavailable
-        if limit is None:
-            return None
         surge = (member for member in world.members.values() if member.entry.surge)
         return sum(map(self._serves, (*self.staying, *surge))) - (world.spec.replicas - limit)
+
+    @per_sync
+    def queued_for_deletion(self) -> list[tuple[Member, Pod]]:
+        """The replicas that serve though they are labelled `to-delete`, highest ID first."""
+        return [
+            (member, member.pod)
+            for member in reversed(self.staying)
+            if member.pod
+            and member.pod.awaits_deletion
+            and not (member.pod.operations or member.entry.discarded or self._serves(member))
+        ]
 
     def order(self, member: Member) -> tuple[Rank, int]:
         """Lowest for the member to update first. What has begun comes first, which keeps the scope stable."""
@@ -84,6 +100,9 @@ class Rollout:
         heading = (world.replacement_of(member) or member) if member.entry.discarded else member
         if heading.version.revision == world.history.updated:
             progress = 0
+        elif exchanges.obstacle(world, member, world.history.updated):
+            # By ID alone: a drain for a decoration must not bring it into scope, where it would be held.
+            return (4,), -member.id
         elif (pod.undergoing == ops.UPDATE) if pod else member.entry.recreating:
             progress = 1
         else:
@@ -96,8 +115,10 @@ class Rollout:
         return (progress, 0, pod.available, pod.ready, not redecorated, *least_valuable(pod)), -member.id
 
     def _serves(self, member: Member) -> bool:
+        """A pod that is yet to be updated counts at once; any other only when it has served for a while."""
         return any(
-            each.pod.serving and not each.entry.discarded and not self.world.named_for_deletion(each.pod)
+            (each.pod.serving if each.id in self.changes else self.world.is_proven(each.pod))
+            and not (each.entry.discarded or self.world.named_for_deletion(each.pod))
             for each in (member, self.world.replacement_of(member))
             if each and each.pod
         )
@@ -130,58 +151,77 @@ class Rollout:
                 known = change_for(self.world, member, pod, target)
                 if not _claim_templates_differ(self.world, pod.version, target):
                     alike[pod.version, target] = known
-            yield Change(member, pod, target, known.method, known.cause, known.difference)
+            yield Change(member, pod, target, known.method, known.cause, known.difference, known.uncompared)
 
 
 def _claim_templates_differ(world: World, *versions: Version) -> bool:
     first, second = (world.history.revisions.get(version.revision) for version in versions)
     if first is None or second is None:
-        return False
+        return True
     return first.content.spec.get("volumeClaimTemplates") != second.content.spec.get("volumeClaimTemplates")
 
 
 def change_for(world: World, member: Member, pod: Pod, target: Version) -> Change:
     """Compares what the two versions would build, never the live pod, which others may have edited."""
     old, new = world.recipe(pod.version), world.recipe(target)
-    found = None
+    if left := exchanges.obstacle(world, member, target.revision):
+        return Change(member, pod, target, "hold", left.field)
+    found, uncompared = None, False
     if old is None or new is None:
         lost = pod.version.revision not in world.history.revisions
         immutable = "its revision, which is unknown" if lost else "a decoration's revision, which is gone"
     else:
         try:
             found = difference(old, new)
-            immutable = found.immutable or _changed_claim(world, pod, old, new)
+            immutable = (
+                found.immutable
+                or _changed_claim(world, member, pod, old, new)
+                or restarts.needing_new_pod(rendered(new)["spec"], found)
+            )
         except (LookupError, TypeError, AttributeError, msgspec.ValidationError) as error:
             return Change(member, pod, target, "refuse", f"its revision cannot be read ({error!r})")
-    policy = world.spec.policy
+        if found.metadata and not immutable:
+            uncompared = (pod.version, target) not in world.admission_effects
+            effect = world.admission_effects.get((pod.version, target))
+            unknown = f"{found.metadata[0]}, whose effect on admission no dry run could show,"
+            immutable = unknown if effect is None else effect
     cause = immutable or (found.first if found else "")
-    if not cause:
-        return Change(member, pod, target, "relabel", "", found)
-    if policy == "Replace":
-        return Change(member, pod, target, "replace", cause)
-    if policy == "InPlaceOnly" and immutable:
-        return Change(member, pod, target, "refuse", f"InPlaceOnly cannot change {cause}")
-    return Change(
-        member, pod, target, "recreate" if immutable or policy == "Recreate" else "in-place", cause, found
+    method = _method(
+        world.spec.policy, needs_new_pod=bool(immutable), new_images=bool(found and found.images)
     )
+    if method == "refuse":
+        cause = f"InPlaceOnly cannot change {cause.rstrip(',')}"
+    return Change(member, pod, target, method, cause, found, uncompared)
 
 
-def _changed_claim(world: World, pod: Pod, old: Recipe, new: Recipe) -> str:
+def _method(policy: Policy, *, needs_new_pod: bool, new_images: bool) -> Method:
+    if not (needs_new_pod or new_images):
+        return "relabel"
+    if policy == "Replace":
+        return "replace"
+    if policy == "InPlaceOnly" and needs_new_pod:
+        return "refuse"
+    return "recreate" if needs_new_pod or policy == "Recreate" else "in-place"
+
+
+def _changed_claim(world: World, member: Member, pod: Pod, old: Recipe, new: Recipe) -> str:
     before, after = old.revision.content.claim_templates, new.revision.content.claim_templates
     for name in sorted(before.keys() ^ after.keys()):
         return f"volumeClaimTemplates[{name}]"
-    for name, template in after.items():
-        if template != before[name]:
-            claim = world.mounted(pod).get(name)
-            if field := misfit(claim, template) if claim else "spec":
-                return f"volumeClaimTemplates[{name}].{field}"
-    return ""
+    if before == after:
+        return ""
+    for left in exchanges.of_pod(world, member, pod, new.revision.name).left:
+        return left.field
+    missing = (name for name in after if after[name] != before[name] and name not in world.mounted(pod))
+    return next((f"volumeClaimTemplates[{name}].spec" for name in missing), "")
 
 
 def _surplus(world: World) -> list[Member]:
     excess = len(world.counted) - world.spec.replicas
     if excess <= 0 or world.spec.paused:
         return []
+    # Peers and users know such pods by their IDs, and expect the lowest to stay, as in a StatefulSet.
+    by_id = world.spec.sequential or bool(world.spec.volume_claim_templates)
 
     def rank(member: Member) -> tuple[Rank, int]:
         pod, new = member.pod, world.replacement_of(member)
@@ -190,9 +230,12 @@ def _surplus(world: World) -> list[Member]:
             not any(map(world.named_for_deletion, halves)),
             not any(map(world.asked_to_exclude, halves)),
             pod is None or pod.undergoing != ops.SCALE_IN,
-            not member.entry.fresh or pod is not None,
-            *(NO_POD if pod is None else least_valuable(pod)),
         )
-        return order, -member.id
+        if by_id:
+            # An ID whose pod was excluded, and took its claims along, has nothing left to keep.
+            emptied = pod is None and all(claim.given_up_for for claim in member.claims)
+            return (*order, world.spec.sequential or not emptied), -member.id
+        value = NO_POD if pod is None else least_valuable(pod)
+        return (*order, not member.entry.fresh or pod is not None, *value), -member.id
 
     return heapq.nsmallest(excess, world.counted, key=rank)

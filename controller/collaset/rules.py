@@ -98,6 +98,18 @@ def grants(
     return granted
 
 
+def most_at_once(rule_sets: Sequence[RuleSet], draining: Sequence[Pod], everyone: Sequence[Pod]) -> int:
+    """How many of the `draining` pods the budgets let go together. `everyone` includes other sets' pods."""
+    most = len(draining)
+    for rule_set in rule_sets:
+        selected = [pod for pod in everyone if pod.live and selects(rule_set, pod.labels)]
+        for rule in rule_set.rules:
+            if rule.budget:
+                exempt = sum(rule not in _applying(rule_set, pod, "PreCheck") for pod in draining)
+                most = min(most, exempt + max(_spare(rule_set.name, rule, rule.budget, selected, ()), 0))
+    return most
+
+
 def _queued(pod: Pod) -> tuple[float, int, str]:
     since = min(
         ops.time_of(steps[ops.PRE_CHECK]) for steps in pod.operations.values() if ops.PRE_CHECK in steps

@@ -6,9 +6,9 @@ from itertools import chain, islice
 
 from msgspec.structs import replace
 
+from controller.collaset import custody, exchanges, names
 from controller.collaset import operations as ops
-from controller.collaset.claims import Claim, best_for
-from controller.collaset.identities import doomed_claims
+from controller.collaset.claims import Claim
 from controller.collaset.pods import Pod, Version
 from controller.collaset.pool import Edits, Entry, free_ids
 from controller.collaset.revisions import ClaimTemplate
@@ -29,7 +29,7 @@ def allocated(world: World) -> Edits:
     new_ids: list[int] = []
     if missing > 0:
         leaving = [each for each in world.members.values() if each.departed and not each.entry.discarded]
-        new_ids = [member.id for member in leaving if not doomed_claims(world, member)][:missing]
+        new_ids = [member.id for member in leaving if not custody.with_id(world, member)][:missing]
         # Sequential names wait for an ID that is still being cleared, so as to leave no gap.
         reserved = len(leaving) if world.spec.sequential else len(new_ids)
         new_ids += islice(next_ids(world), max(missing - reserved, 0))
@@ -48,6 +48,11 @@ def _first_versions(world: World, instances: list[int]) -> Iterator[tuple[int, V
         heading = (world.replacement_of(member) or member for member in others)
         quota = spec.replicas - spec.partition
         quota -= sum(member.entry.version.revision == history.updated for member in heading)
+    # While the update waits for consent, new pods get the old claim templates, so that undoing it is free.
+    if world.claims and any(
+        member.pod and exchanges.obstacle(world, member, history.updated) for member in world.counted
+    ):
+        quota = 0
     for position, instance in enumerate(instances):
         revision = history.updated if position < quota else history.current
         decorations = world.decorator.wanted(instance, world.labels_on(revision, instance), ())
@@ -66,22 +71,62 @@ def vacancies(rollout: Rollout) -> list[Member]:
         and member.id not in leaving
         and member.replacement_id is None
         and not (world.spec.paused and member.entry.fresh and member.origin_id is None)
-        and all(other.terminating and not world.spec.sequential for other in member.others)
+        and not hindrance(world, member)
     ]
     return sorted(found, key=lambda member: (member.entry.fresh, member.id))
 
 
+def hindrance(world: World, member: Member) -> str:
+    """Why an ID that has no pod cannot get one yet, or nothing."""
+    for other in member.others:
+        # A claim that the template names is shared on purpose, unless the set has only one pod.
+        has_claims = world.mounted(other) or (other.claims and world.spec.replicas == 1)
+        if not other.terminating or world.spec.sequential or (has_claims and not other.finished):
+            return f"its last pod, {other.name}, has not gone yet"
+    if member.claims or world.spec.volume_claim_templates:
+        return world.outside.hold_on(member.id, member.claims)
+    return ""
+
+
+def lacking_consent(world: World, member: Member) -> exchanges.Left | None:
+    """For an ID that is taken into use again: a retained claim that its pod would start without."""
+    revision = world.buildable(member.entry.version).revision
+    return exchanges.obstacle(world, member, revision) if member.entry.fresh else None
+
+
 def claims_for(world: World, member: Member, version: Version) -> list[tuple[ClaimTemplate, Claim | None]]:
     """What the ID's next pod mounts; None where a claim has to be made."""
+    entry, exchange = member.entry, exchanges.of_empty(world, member, version.revision)
+    # Unless an update with consent asks for another claim, a pod gets its data back, whether that fits or not.
+    kept = [
+        claim
+        for claim, _, needs_consent in (() if entry.fresh else exchange.left)
+        if (needs_consent and not claim.given_up_for) or not (entry.recreating or claim.given_up_for)
+    ]
     found = []
     for name, template in world.history.revisions[version.revision].content.claim_templates.items():
-        own = [each for each in member.claims if not each.terminating and each.template(world.name) == name]
-        claim = best_for(template, own, member.entry.mounted)
-        if claim is None and not member.entry.fresh and not member.entry.recreating:
-            # No update asked for another claim, so a pod that was merely deleted gets its data back.
-            claim = max(own, key=lambda each: (each.name in member.entry.mounted, each.created), default=None)
-        found.append((template, claim))
+        own = (each for each in kept if each.template(world.name) == name)
+        last = max(own, key=lambda each: (each.name in entry.mounted, each.created), default=None)
+        found.append((template, exchange.mounts[name] or last))
     return found
+
+
+def passed_over(world: World, member: Member) -> list[str]:
+    """Warnings for an ID that starts on empty claims, although ownerless ones of this set have that ID."""
+    if member.claims or not world.spec.volume_claim_templates:
+        return []
+    return [
+        f"instance ID {member.id} gets an empty claim, not the ownerless {name}; "
+        f"a set takes that in only without the label {names.ORPHANED}"
+        for name in world.outside.passed_over(member.id)
+    ]
+
+
+def versions_for_deletions(rollout: Rollout) -> list[Version]:
+    """Under a `maxUnavailable` of 0, those of the surge pods that `to-delete` labels wait for."""
+    world = rollout.world
+    queue = () if world.spec.max_deleted else rollout.queued_for_deletion
+    return [world.buildable(pod.version) for _, pod in queue]
 
 
 def victims(rollout: Rollout) -> list[Member]:
@@ -106,12 +151,13 @@ def _spent_surge(rollout: Rollout) -> list[Member]:
         return []
     idle = [member for member in surge if member.pod is None or not member.pod.serving]
     targets = {change.target for change in rollout.changes.values() if change.drains}
+    targets.update(versions_for_deletions(rollout))
     if targets:
         leaving = [member for member in idle if member.pod and member.pod.undergoing == ops.SCALE_IN]
         return [member for member in idle if member.version not in targets or member in leaving]
-    spare = rollout.spare_pods()
+    spare = rollout.spare_pods(world.spec.max_unavailable)
     serving = [member for member in surge if member not in idle]
-    return idle + serving[: None if spare is None else max(spare, 0)]
+    return idle + serving[: max(spare, 0)]
 
 
 @dataclass
@@ -154,7 +200,7 @@ def _send_away(world: World, member: Member, plan: ScaleIn) -> None:
             return
         if drained is None:
             return
-        if (left := drained + world.spec.scale_strategy.operation_delay_seconds - world.now) > 0:
+        if (left := drained + world.spec.deletion_delay - world.now) > 0:
             plan.wake_in = min(left, plan.wake_in or left)
             return
         plan.delete.append(pod)

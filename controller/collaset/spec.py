@@ -18,6 +18,10 @@ MAX_REPLICAS = 10_000
 LONG_NAME = 30
 MAX_REPLICAS_WITH_LONG_NAME = 3_500
 
+#: Seconds between a pod's drain and its restart or deletion, in which every node's proxy can drop it.
+DRAIN_DELAY = 5
+_MAX_UNAVAILABLE = "25%"
+
 Policy = Literal["InPlaceIfPossible", "InPlaceOnly", "Recreate", "Replace"]
 Retention = Literal["Delete", "Retain"]
 PodNames = Annotated[tuple[str, ...], Meta(max_length=1000)]
@@ -35,8 +39,10 @@ class NamingStrategy(View, frozen=True):
 class RetentionPolicy(View, frozen=True):
     """Which claims outlive their pods."""
 
-    when_scaled: Annotated[Retention, about("For claims that scaling or an update leaves unused.")] = "Delete"
-    when_deleted: Annotated[Retention, about("For all claims, when the set is deleted.")] = "Delete"
+    when_scaled: Annotated[
+        Retention, about("For claims that scaling, replacing or an update leaves unused.")
+    ] = "Retain"
+    when_deleted: Annotated[Retention, about("For all claims, when the set is deleted.")] = "Retain"
 
 
 class ScaleStrategy(View, frozen=True):
@@ -48,7 +54,9 @@ class ScaleStrategy(View, frozen=True):
     pod_to_delete: Annotated[PodNames, about("Pods to remove first, or to make again.")] = ()
     pod_to_exclude: Annotated[PodNames, about("Pods to let go of, with their claims, still running.")] = ()
     pod_to_include: Annotated[PodNames, about("Ownerless pods to take in, with their claims.")] = ()
-    operation_delay_seconds: Annotated[Count, NO_DEFAULT, about("Wait between drained and deleted.")] = 0
+    operation_delay_seconds: Annotated[
+        Count | None, about("Wait between drained and deleted. Default: that of updateStrategy.")
+    ] = None
     persistent_volume_claim_retention_policy: RetentionPolicy = RetentionPolicy()
 
 
@@ -68,7 +76,11 @@ class RollingUpdate(View, frozen=True):
     by_partition: ByPartition = ByPartition()
     by_label: ByLabel | None = None
     max_unavailable: Annotated[
-        Share | None, about("How many pods an update may leave unavailable: a number or a percentage.")
+        Share | None,
+        about(
+            "How many pods updates and to-delete labels may leave unavailable: a number or a percentage. "
+            "Default: 25%, or 1 for a set with claims, or 0 with a maxSurge."
+        ),
     ] = None
     max_surge: Annotated[
         Share | None, about("How many pods an update may add beyond replicas: a number or a percentage.")
@@ -82,14 +94,27 @@ class UpdateStrategy(View, frozen=True):
         Literal["InPlaceIfPossible", "InPlaceOnly", "Recreate", "ReCreate", "Replace"],
         about("Patch the pod, delete it and make it again, or start another before it goes."),
     ] = "InPlaceIfPossible"
-    operation_delay_seconds: Annotated[Count, NO_DEFAULT, about("Wait between drained and updated.")] = 0
+    operation_delay_seconds: Annotated[
+        Count, NO_DEFAULT, about(f"Wait between drained and updated. Default: {DRAIN_DELAY}.")
+    ] = DRAIN_DELAY
+    min_ready_seconds: Annotated[
+        Count,
+        NO_DEFAULT,
+        about("How long a new or restarted pod must serve before the next one goes. Default: 5."),
+    ] = 5
     rolling_update: RollingUpdate = RollingUpdate()
 
 
 class Spec(View, frozen=True, kw_only=True):
     """The pods that the set should have."""
 
-    replicas: Annotated[int, Meta(ge=0, le=MAX_REPLICAS), INT32, about("How many pods.")] = 0
+    replicas: Annotated[
+        int,
+        Meta(ge=0, le=MAX_REPLICAS),
+        INT32,
+        NO_DEFAULT,
+        about("How many pods. If left out, as many as there are; 1 for a new set."),
+    ] = 0
     selector: Annotated[LabelSelector, cel("self == oldSelf", "the selector cannot be changed")]
     template: Annotated[Json, about("The pod template. Its labels must match the selector.")]
     volume_claim_templates: Annotated[
@@ -119,8 +144,9 @@ class Spec(View, frozen=True, kw_only=True):
         return self.update_strategy.rolling_update.by_partition.partition
 
     @property
-    def retains_when_scaled(self) -> bool:
-        return self.scale_strategy.persistent_volume_claim_retention_policy.when_scaled == "Retain"
+    def deletion_delay(self) -> int:
+        own = self.scale_strategy.operation_delay_seconds
+        return self.update_strategy.operation_delay_seconds if own is None else own
 
     @property
     def max_surge(self) -> int | None:
@@ -128,12 +154,18 @@ class Spec(View, frozen=True, kw_only=True):
         return None if share is None else share_of(share, self.replicas, round_up=True)
 
     @property
-    def max_unavailable(self) -> int | None:
-        """None for no limit. Without a surge, a percentage that rounds to nothing still lets one pod go."""
+    def max_unavailable(self) -> int:
+        """Without a surge, a percentage that rounds to nothing still lets one pod go."""
         share = self.update_strategy.rolling_update.max_unavailable
         if share is None:
-            return 0 if self.max_surge else None
+            share = 0 if self.max_surge else 1 if self.volume_claim_templates else _MAX_UNAVAILABLE
         return max(share_of(share, self.replicas, round_up=False), 0 if self.max_surge else 1)
+
+    @property
+    def max_deleted(self) -> int:
+        """The limit for `to-delete` labels. Only an explicit 0 makes them wait for a surge pod."""
+        explicit = _is_zero(self.update_strategy.rolling_update.max_unavailable)
+        return self.max_unavailable if explicit else max(self.max_unavailable, 1)
 
 
 class InvalidSpec(ValueError):
@@ -171,6 +203,7 @@ class _LenientStrategy(View, frozen=True):
 
 
 class _LenientSpec(View, frozen=True):
+    replicas: Any = None
     scale_strategy: _LenientStrategy = _LenientStrategy()
 
 
@@ -183,10 +216,12 @@ def pool_name(obj: Object) -> str:
     return obj.view(_LenientBody).spec.scale_strategy.context or obj.name
 
 
-def retains_when_deleted(obj: Object) -> bool:
-    """A misspelt policy keeps the claims."""
-    policy = obj.view(_LenientBody).spec.scale_strategy.persistent_volume_claim_retention_policy
-    return policy.when_deleted not in ("", "Delete")
+def when_deleted(obj: Object) -> str:
+    return obj.view(_LenientBody).spec.scale_strategy.persistent_volume_claim_retention_policy.when_deleted
+
+
+def has_replicas(obj: Object) -> bool:
+    return obj.view(_LenientBody).spec.replicas is not None
 
 
 class _Metadata(View, frozen=True):

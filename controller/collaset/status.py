@@ -68,7 +68,7 @@ def _count(ctx: SetContext) -> None:
     if valid is not None and ctx.updated is not None:
         status["selector"] = str(valid.selector)
         # A pod that is being updated in place has the new label while its old container is still ready.
-        settled = sum(pod.ready and pod.live and not pod.undergoing for pod in updated) >= valid.spec.replicas
+        settled = sum(pod.ready and pod.live and not pod.undergoing for pod in updated) >= ctx.spec.replicas
         status["currentRevision"] = revision if settled else ctx.world.history.current
 
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from controller.collaset import in_place, replacing
+from controller.collaset import custody, exchanges, in_place, replacing, rules, template_checks
 from controller.collaset import operations as ops
 from controller.collaset.claims import Claim, amendment
 from controller.collaset.fields import Json
 from controller.collaset.pods import Pod, Version
 from controller.collaset.pool import Edits, Entry, free_ids
 from controller.collaset.rollout import Change, Rollout
-from controller.collaset.scaling import next_ids, vacancies
-from controller.collaset.world import Member
+from controller.collaset.scaling import next_ids, vacancies, versions_for_deletions
+from controller.collaset.world import Member, World
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,17 @@ def claim_amendments(rollout: Rollout) -> Iterator[tuple[Member, Claim, Json]]:
     world = rollout.world
     for member in rollout.staying if world.claims and not world.spec.paused else ():
         change = rollout.changes.get(member.id)
-        if member.pod is None or (change and change.method in ("replace", "refuse")):
+        if member.pod is None or (change and (change.blocked or change.method == "replace")):
             continue
         revision = world.history.revisions.get((change.target if change else member.version).revision)
-        for name, claim in world.mounted(member.pod).items() if revision else ():
-            template = revision.content.claim_templates.get(name) if revision else None
+        if revision is None:
+            continue
+        mounts = world.mounted(member.pod)
+        if change:
+            leaving = [each.claim for each in exchanges.of_pod(world, member, member.pod, revision.name).left]
+            mounts = {name: claim for name, claim in mounts.items() if claim not in leaving}
+        for name, claim in mounts.items():
+            template = revision.content.claim_templates.get(name)
             if template and not claim.terminating and (patch := amendment(claim, template)):
                 yield member, claim, patch
 
@@ -73,8 +79,30 @@ def placeholder_targets(rollout: Rollout) -> Iterator[tuple[Member, Version]]:
         if member.entry.recreating and target.revision != world.history.updated:
             # The revision that it was heading for has been given up, and it never ran that one.
             target = target._replace(revision=world.history.current)
-        if target != member.version:
+        if target != member.version and not exchanges.obstacle(world, member, target.revision):
             yield member, target
+
+
+def targets_to_try(rollout: Rollout) -> set[Version]:
+    """Held ones too: nobody should be asked to consent to a version that would then be refused."""
+    world = rollout.world
+    updated = Version(world.history.updated)
+    # Such a field changes no pod, so nothing else would bring it to light.
+    if world.history.revisions[updated.revision].strict and template_checks.unknown_field(world, updated):
+        return {updated, *(change.target for change in rollout.changes.values() if change.method != "refuse")}
+    return {
+        change.target
+        for change in rollout.changes.values()
+        if change.method != "refuse" and (change.method != "relabel" or change.cause)
+    }
+
+
+def consent_needed(rollout: Rollout) -> str:
+    """What to tell the user if the update is held, or nothing."""
+    for change in (change for change in rollout.changes.values() if change.method == "hold"):
+        if left := exchanges.obstacle(rollout.world, change.member, change.target.revision):
+            return f"the update is held: {exchanges.request_for_consent(rollout.world, left)}"
+    return ""
 
 
 def plan_update(rollout: Rollout, restraints: Restraints) -> Update:
@@ -84,7 +112,7 @@ def plan_update(rollout: Rollout, restraints: Restraints) -> Update:
         instance: change
         for instance, change in rollout.changes.items()
         if not world.spec.paused
-        and change.method != "refuse"
+        and not (change.blocked or change.uncompared)
         and change.target not in restraints.refused_versions
         and instance not in restraints.held
     }
@@ -99,6 +127,8 @@ def plan_update(rollout: Rollout, restraints: Restraints) -> Update:
             waiting.append(change)
     if waiting:
         _start(plan, rollout, waiting, restraints)
+    if world.spec.max_surge and not (world.spec.paused or restraints.quota_is_full):
+        _surge(plan, rollout, waiting)
     for member, target in () if world.spec.paused else placeholder_targets(rollout):
         if target not in restraints.refused_versions:
             recreating = member.entry.recreating or _moves(member, target)
@@ -115,7 +145,13 @@ def _record(plan: Update, rollout: Rollout, member: Member, change: Change | Non
     # The mark keeps an ID in the set's rollout while its pod is away, which a decoration must not do.
     recreating = change is not None and change.method == "recreate" and _moves(member, version)
     if entry.version != version or entry.recreating != recreating or entry.fresh:
-        plan.entries[member.id] = replace(entry, version=version, recreating=recreating, fresh=False)
+        mounted = entry.mounted
+        if len(member.claims) > 1 and member.pod is not None:
+            exchange = exchanges.of_pod(rollout.world, member, member.pod, version.revision)
+            mounted = member.to_remember(exchange.mounts.values())
+        plan.entries[member.id] = replace(
+            entry, version=version, recreating=recreating, fresh=False, mounted=mounted
+        )
     else:
         plan.entries.pop(member.id, None)
 
@@ -158,23 +194,54 @@ def _start(plan: Update, rollout: Rollout, waiting: list[Change], restraints: Re
     draining = [change for change in waiting if change.drains]
     free = _out_of_service(rollout, [change for change in draining if not change.pod.serving])
     serving = [change for change in draining if change.pod.serving]
-    spare = rollout.spare_pods() if serving else 0
-    plan.begin = free + (in_order(rollout, serving)[:spare] if spare is None or spare > 0 else [])
+    spare = rollout.spare_pods(world.spec.max_unavailable) if serving else 0
+    plan.begin = free + (_unheld_first(rollout, serving)[:spare] if spare > 0 else [])
+    if world.rule_sets:
+        plan.cancel += _giving_way(rollout, serving, spare)
     if restraints.quota_is_full and any(change.method == "recreate" for change in plan.begin):
         busy = any(each.pod.undergoing if each.pod else not each.entry.fresh for each in rollout.staying)
         plan.begin = [] if busy else plan.begin[:1]
     # With rules, a pod may wait long at its check, and should come back as it was if it is deleted there.
     for change in () if world.rule_sets else plan.begin:
         _record(plan, rollout, change.member, change)
-    if world.spec.max_surge and spare is not None and not restraints.quota_is_full:
-        wanted = min(
-            len(serving) - max(spare, 0) - _surge_to_come(rollout), replacing.room_to_surge(world) or 0
-        )
-        # A temporary pod is scaled in, so it may use an ID's retained claims only if they outlive that.
-        retains = world.spec.retains_when_scaled
-        instances = next_ids(world) if retains else free_ids(world.ids_in_use, world.claims_by_id)
-        for change, instance in zip(serving[: max(wanted, 0)], instances, strict=False):
-            plan.entries[instance] = Entry(instance, change.target, fresh=True, surge=True)
+
+
+def _is_held(world: World, pod: Pod) -> bool:
+    """By a rule that waits for something other than a budget, such as a person's label."""
+    return any(not hold.for_budget for hold in rules.holds(pod, "PreCheck", world.rule_sets))
+
+
+def _unheld_first(rollout: Rollout, changes: list[Change]) -> list[Change]:
+    return sorted(in_order(rollout, changes), key=lambda change: _is_held(rollout.world, change.pod))
+
+
+def _giving_way(rollout: Rollout, serving: list[Change], spare: int) -> list[Pod]:
+    """Pods that a rule holds give their place in the limit to pods that it would let through."""
+    world = rollout.world
+    short = sum(not _is_held(world, change.pod) for change in serving) - max(spare, 0)
+    waiting = (change.pod for change in rollout.changes.values() if change.pod.undergoing == ops.UPDATE)
+    held = [
+        pod for pod in waiting if pod.available and rules.stage_of(pod) == "PreCheck" and _is_held(world, pod)
+    ]
+    return held[: max(short, 0)]
+
+
+def _surge(plan: Update, rollout: Rollout, waiting: list[Change]) -> None:
+    """Adds temporary pods, for the serving pods that the limit does not let go otherwise."""
+    world = rollout.world
+    versions = [change.target for change in waiting if change.drains and change.pod.serving]
+    versions += versions_for_deletions(rollout)
+    if not versions:
+        return
+    spare = max(rollout.spare_pods(world.spec.max_unavailable), 0)
+    wanted = min(len(versions) - spare - _surge_to_come(rollout), replacing.room_to_surge(world) or 0)
+    for version, instance in zip(versions[: max(wanted, 0)], surge_ids(world), strict=False):
+        plan.entries[instance] = Entry(instance, version, fresh=True, surge=True)
+
+
+def surge_ids(world: World) -> Iterator[int]:
+    """A temporary pod is scaled in, so it may use an ID's retained claims only if they outlive that."""
+    return next_ids(world) if custody.outlive_ids(world) else free_ids(world.ids_in_use, world.claims_by_id)
 
 
 def _out_of_service(rollout: Rollout, changes: list[Change]) -> list[Change]:
@@ -182,10 +249,11 @@ def _out_of_service(rollout: Rollout, changes: list[Change]) -> list[Change]:
 
     But one on the settled revision may only be starting up, so it waits while the limit's worth of updated
     pods have yet to serve. Otherwise a stalled rollout would take each pod that is ever restarted.
+    If the whole set is down before the update begins, all may start: they may need each other to get ready.
     """
     world = rollout.world
     limit, history = world.spec.max_unavailable, world.history
-    if limit is None or not changes:
+    if not changes:
         return changes
     broken: list[Change] = []
     starting: list[Change] = []
@@ -198,14 +266,22 @@ def _out_of_service(rollout: Rollout, changes: list[Change]) -> list[Change]:
         member.entry.recreating
         if member.pod is None
         else bool(member.pod.undergoing)
-        or (not member.pod.serving and member.id not in rollout.changes and rollout.in_scope(member))
+        or (not world.is_proven(member.pod) and member.id not in rollout.changes and rollout.in_scope(member))
         for member in rollout.staying
     )
+    if (
+        not unproven
+        and not any(pod.available for pod in world.pods)
+        and all(pod.version.revision == history.current for pod in world.pods)
+    ):
+        return changes
     return broken + starting[: max(max(limit, 1) - unproven, 0)]
 
 
 def _surge_to_come(rollout: Rollout) -> int:
     return sum(
-        member.entry.surge and not member.departed and not (member.pod and member.pod.serving)
+        member.entry.surge
+        and not member.departed
+        and not (member.pod and rollout.world.is_proven(member.pod))
         for member in rollout.world.members.values()
     )

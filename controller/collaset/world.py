@@ -1,12 +1,13 @@
 """All that is known of one set at one moment. Every decision is a function of it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import msgspec
 
 from controller.collaset import names
+from controller.collaset.adoption import Outside
 from controller.collaset.claims import Claim
 from controller.collaset.decoration_scope import Decorator
 from controller.collaset.ordering import healthiest
@@ -16,6 +17,7 @@ from controller.collaset.render import Recipe
 from controller.collaset.revisions import Revision
 from controller.collaset.rule_spec import RuleSet
 from controller.collaset.spec import Checked
+from controller.runtime import per_sync
 
 
 class Member(msgspec.Struct, eq=False, gc=False):
@@ -40,6 +42,11 @@ class Member(msgspec.Struct, eq=False, gc=False):
         """Its pod has been sent away for good; the ID is only waiting to be freed."""
         return self.pod is None and (self.entry.scaling_in or self.entry.discarded)
 
+    def to_remember(self, mounts: Iterable[Claim | None]) -> tuple[str, ...]:
+        """The entry's `mounted` for these claims. It stays empty unless the ID has others too."""
+        chosen = tuple(sorted(claim.name for claim in mounts if claim))
+        return chosen if len(self.claims) > len(chosen) else ()
+
 
 @dataclass(frozen=True)
 class History:
@@ -63,6 +70,12 @@ class World:
     foreign: frozenset[int]
     decorator: Decorator
     rule_sets: Sequence[RuleSet]
+    outside: Outside
+    #: For a change of metadata from one version to another, the field that admission makes it restart for, or
+    #: nothing. None where the API server refused the dry runs.
+    admission_effects: Mapping[tuple[Version, Version], str | None]
+    #: For `plan`: the claims that the proposed annotation gives up, though they do not record it yet.
+    consented: frozenset[str] = frozenset()
 
     members: dict[int, Member] = field(init=False)
     #: The members that count towards `replicas`; a replace pair counts once, as its origin.
@@ -103,6 +116,25 @@ class World:
         """The set's claims that a pod has from claim templates, by template name."""
         found = ((volume, self.claims_by_name.get(name)) for volume, name in pod.claims.items())
         return {volume: claim for volume, claim in found if claim and claim.template(self.name) == volume}
+
+    @per_sync
+    def mounted_names(self) -> set[str]:
+        return {name for pod in self.pods for name in pod.claims.values()}
+
+    def holders_of_claims(self) -> Iterator[Member]:
+        """The IDs that have claims, including idle ones whose claims were retained."""
+        for instance, claims in self.claims_by_id.items():
+            if instance is not None:
+                idle = Entry(instance, Version(self.history.updated), fresh=True)
+                yield self.members.get(instance) or Member(instance, idle, claims=claims)
+
+    def time_to_prove(self, pod: Pod) -> float:
+        """Seconds until a serving pod counts. One that crashes after its start is Ready for a moment too."""
+        wait = self.spec.update_strategy.min_ready_seconds
+        return pod.serving_since(self.now) + wait - self.now if wait else 0.0
+
+    def is_proven(self, pod: Pod) -> bool:
+        return pod.serving and self.time_to_prove(pod) <= 0
 
     @property
     def ids_in_use(self) -> set[int | None]:

@@ -10,13 +10,6 @@ spec:
       app: cache
   namingStrategy:
     podNamingSuffixPolicy: PersistentSequence
-  scaleStrategy:
-    persistentVolumeClaimRetentionPolicy:
-      whenScaled: Retain
-      whenDeleted: Retain
-  updateStrategy:
-    rollingUpdate:
-      maxUnavailable: 1
   volumeClaimTemplates:
     - metadata:
         name: data
@@ -33,6 +26,9 @@ spec:
       containers:
         - name: valkey
           image: valkey/valkey:8.0
+          readinessProbe:
+            tcpSocket:
+              port: 6379
           volumeMounts:
             - name: data
               mountPath: /data

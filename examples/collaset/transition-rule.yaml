@@ -1,4 +1,4 @@
-# Lets one pod of web.yaml be drained at a time, whether for an update, a scale-in or a to-delete label.
+# Lets one pod of web.yaml be drained at a time, also when the set scales in or is deleted.
 apiVersion: apps.kusionstack.io/v1alpha1
 kind: PodTransitionRule
 metadata:

@@ -8,12 +8,6 @@ spec:
   selector:
     matchLabels:
       app: web
-  updateStrategy:
-    podUpgradePolicy: InPlaceIfPossible
-    # Lets every node's proxy notice that a pod is drained before its container stops.
-    operationDelaySeconds: 2
-    rollingUpdate:
-      maxUnavailable: 1
   template:
     metadata:
       labels:

@@ -11,6 +11,7 @@ from tests.benchmarks.watchers.ours import REPLICA_SETS
 
 _MOST_REPLICAS = 10_000
 _NEW_IMAGE = "registry.example.com/shop/web:1.28.0"
+_ALL_AT_ONCE = {"operationDelaySeconds": 0, "minReadySeconds": 0, "rollingUpdate": {"maxUnavailable": "100%"}}
 
 
 def scale(plan):
@@ -62,7 +63,7 @@ def _remove_all(sandbox):
 
 
 def update(plan):
-    """With the real scheduler and simulated nodes. The sets have the default strategy: no limit on unavailable pods."""
+    """With the real scheduler and simulated nodes. The sets ask for all pods at once, with no delay."""
     size = plan.size(1000, multiple_of=10)
     figures = defaultdict(list, pods=size)
     with cluster(scheduler=True, kubelet=True, audit=True) as sandbox:
@@ -88,7 +89,9 @@ def _update(sandbox, size, repeats, figures, label, *flags):
 
     with operator(sandbox, "--controllers=collaset", f"--watch-namespace={namespace}", *flags) as ours:
         empty = ours.memory()
-        client.create(COLLA_SETS, manifests.set_of_pods(namespace, "web", size))
+        manifest = manifests.set_of_pods(namespace, "web", size)
+        manifest["spec"]["updateStrategy"] = _ALL_AT_ONCE
+        client.create(COLLA_SETS, manifest)
         ours.until("all pods are available", lambda: rolled_out(1), every=0.2)
         uids = {pod.uid for pod in client.list(PODS, namespace)}
         for generation in range(2, 2 + repeats):

@@ -62,17 +62,10 @@ def operator_log(cluster):
 @pytest.fixture(scope="module")
 def namespace(cluster):
     with cluster.own_namespace("apps-") as namespace:
-        strategy = {
-            "podUpgradePolicy": "InPlaceIfPossible",
-            "rollingUpdate": {"maxUnavailable": 1},
-            # kube-proxy follows a pod's readiness a second or so late, and later on a busy machine.
-            "operationDelaySeconds": 5,
-        }
         spec = {
             "replicas": REPLICAS,
             "selector": {"matchLabels": {"app": "web"}},
             "template": template(WEB_V1),
-            "updateStrategy": strategy,
         }
         kind = {"apiVersion": "apps.kusionstack.io/v1alpha1", "kind": "CollaSet"}
         namespace.create("collasets", {**kind, "metadata": {"name": "web"}, "spec": spec})

@@ -6,9 +6,8 @@ spec:
   replicas: 3
   selector:
     matchLabels: {app: web}
-  updateStrategy:
-    podUpgradePolicy: InPlaceIfPossible
-    rollingUpdate: {maxUnavailable: 1}
+  # Shorter than the default 5 s each, since no proxy or real container has to keep up.
+  updateStrategy: {operationDelaySeconds: 1, minReadySeconds: 1}
   template:
     metadata:
       labels: {app: web}

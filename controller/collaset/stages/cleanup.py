@@ -1,23 +1,23 @@
-"""Deleting a set: its claims are made safe, its pods drained and deleted, and its IDs freed."""
+"""Deleting a set: claims to keep are made safe, its pods drained and deleted, then other claims, and its IDs freed."""
 
-from controller.collaset import blockers, names
+from controller.collaset import blockers, custody, names
 from controller.collaset import operations as ops
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext, owners_without
 from controller.collaset.fields import Json
 from controller.collaset.pods import Pod
-from controller.collaset.spec import checked_or_none, retains_when_deleted
+from controller.collaset.spec import checked_or_none
+from controller.collaset.stages.claims import announce_collected, delete_claims
 from controller.collaset.stages.membership import let_go
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import Continue, StageResult, Stop
 from informers import Object
 
-_ORPHAN_FINALIZER = "orphan"
-
 
 def release_claims(ctx: SetContext) -> StageResult:
-    keeps = retains_when_deleted(ctx.object) or _ORPHAN_FINALIZER in ctx.object.finalizers
-    valid, pool = checked_or_none(ctx.object), ctx.pool_object
+    announce_collected(ctx)
+    keeps = custody.outlive_set(ctx.object)
+    pool = ctx.pool_object
 
     def pooled(obj: Object) -> bool:
         return pool is not None and any(owner.uid == pool.uid for owner in obj.owners)
@@ -25,8 +25,10 @@ def release_claims(ctx: SetContext) -> StageResult:
     def release(obj: Object) -> None:
         dropped = (names.RESOURCE_CONTEXTS, names.COLLA_SETS) if keeps else (names.RESOURCE_CONTEXTS,)
         metadata: Json = {"ownerReferences": owners_without(obj, *dropped)}
-        if valid is not None and ctx.controls(obj):
-            metadata["labels"] = valid.selected_labels  # so that the next set of this kind finds them
+        if ctx.controls(obj):
+            metadata["annotations"] = {
+                names.CLAIM_OF: ctx.name
+            }  # so that the next set of this name finds them
         ctx.patch(obj, {"metadata": metadata})
 
     # The garbage collector may have taken our reference off already, leaving only the pool's.
@@ -42,7 +44,7 @@ def release_claims(ctx: SetContext) -> StageResult:
 
 def delete_pods(ctx: SetContext) -> StageResult:
     writes = Writes(ctx)
-    orphaning = _ORPHAN_FINALIZER in ctx.object.finalizers
+    orphaning = custody.is_orphaning(ctx.object)
     valid = checked_or_none(ctx.object)
     # Pods that the garbage collector has orphaned already must not stay drained, or owned by a decoration.
     released = [obj for obj in ctx.list(PODS, valid.selector) if obj.controller is None] if valid else []
@@ -54,13 +56,17 @@ def delete_pods(ctx: SetContext) -> StageResult:
         return writes.result("ReclaimOwnerReferencesFailed")
 
     def condemn(obj: Object) -> None:
-        metadata: Json = {"ownerReferences": owners_without(obj, names.POD_DECORATIONS)}
-        if not obj.derive(Pod).to_delete:
-            metadata["labels"] = {names.TO_DELETE: ops.stamp(ctx.time)}
-        ctx.patch(obj, {"metadata": metadata})
+        pod = obj.derive(Pod)
+        handshake = ctx.handshake(pod).begin(ops.DELETE_ID, ops.DELETE, deletes=True).advance()
+        patch = handshake.patch({} if pod.to_delete else {names.TO_DELETE: ops.stamp(ctx.time)})
+        owners = owners_without(obj, names.POD_DECORATIONS)
+        ctx.patch(obj, {"metadata": {**patch.get("metadata", {}), "ownerReferences": owners}})
 
-    pods = [obj for obj in ctx.owned(PODS) if not obj.deleting]
-    writes.each([obj for obj in pods if not obj.derive(Pod).to_delete or _decorated(obj)], condemn)
+    # All at once: maxUnavailable protects a service that is to go on.
+    pods = [(obj, obj.derive(Pod)) for obj in ctx.owned(PODS) if not obj.deleting]
+    writes.each(
+        [obj for obj, pod in pods if not pod.to_delete or pod.awaits_deletion or _decorated(obj)], condemn
+    )
     result = writes.result("ReclaimTargetsDeletionFailed")
     blocker = blockers.worst(ctx.pods, ctx.rule_sets, ctx.time)
     if blocker is not None and isinstance(result, Continue):
@@ -74,6 +80,14 @@ def _decorated(obj: Object) -> bool:
 
 def _entangled(obj: Object) -> bool:
     return not obj.deleting and (_decorated(obj) or bool(obj.derive(Pod).undergoing))
+
+
+def delete_remaining_claims(ctx: SetContext) -> StageResult:
+    """The garbage collector would do it too, but would tell nobody."""
+    writes = Writes(ctx)
+    claims = [obj.name for obj in ctx.owned(PERSISTENT_VOLUME_CLAIMS) if not obj.deleting]
+    delete_claims(ctx, writes, custody.with_set(ctx.object, claims))
+    return writes.result("ReclaimSubResourcesFailed")
 
 
 def free_ids(ctx: SetContext) -> StageResult:

@@ -1,12 +1,13 @@
 """Bringing pods, claims and the pool into agreement about IDs, and freeing what has left."""
 
-from controller.collaset import identities, names
+from controller.collaset import custody, identities, names
 from controller.collaset import operations as ops
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
 from controller.collaset.pods import Pod
 from controller.collaset.pool import Edits, Entry
 from controller.collaset.spec import pool_name
+from controller.collaset.stages.claims import delete_claims, set_aside_replaced
 from controller.collaset.stages.membership import claims_of_own_pods
 from controller.runtime import Continue, StageResult, Stop
 
@@ -82,9 +83,8 @@ def clear_away(ctx: SetContext) -> StageResult:
         )
     for pod in writes.each(_finished(ctx), lambda pod: ctx.delete(ctx.object_of(pod))):
         ctx.event("PodDeleted", f"deleted pod {pod.name}, which had ended in phase {pod.status.phase}")
-    writes.each(
-        identities.unused_claims(ctx.world), lambda claim: ctx.delete(ctx.object_of(claim), guard=True)
-    )
+    delete_claims(ctx, writes, custody.due(ctx.world))
+    set_aside_replaced(ctx, writes)
     ctx.save_pool(identities.released(ctx.world))
     result = writes.result("ClearingFailed")
     return Stop("DuplicateInstanceID", messages[0]) if messages and isinstance(result, Continue) else result

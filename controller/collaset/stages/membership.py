@@ -1,17 +1,19 @@
 """Which pods and claims are the set's: excluding, including and adopting."""
 
-from controller.collaset import identities, in_place, names, render
+from controller.collaset import in_place, names, render
 from controller.collaset import operations as ops
 from controller.collaset.batches import Writes
-from controller.collaset.claims import Claim
 from controller.collaset.context import SetContext, owners_without
 from controller.collaset.fields import Json
 from controller.collaset.pods import Pod
+from controller.collaset.stages.claims import own
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import StageResult
 from informers import Conflict, Object
 
 _OUR_OWNERS = (names.COLLA_SETS, names.POD_DECORATIONS, names.RESOURCE_CONTEXTS)
+# No watch tells when a pod without the control label has gone.
+_UNCACHED_RECHECK = 10.0
 
 
 def sync_pods(ctx: SetContext) -> StageResult:
@@ -22,12 +24,14 @@ def sync_pods(ctx: SetContext) -> StageResult:
         still_used = {name for pod in staying for name in pod.claims.values()}
         writes.each(leaving, lambda pod: _exclude(ctx, pod, still_used))
     joining = joining_pods(ctx)
-    orphans = _ownerless_claims(ctx)
+    orphans = adoptable_claims(ctx)
     if (joining or orphans) and not ctx.still_exists():
         raise Conflict("the set has been deleted")
     for obj in writes.each(joining, lambda obj: _include(ctx, obj)):
         ctx.event("IncludePod", f"included pod {obj.name}")
-    writes.each(orphans, lambda obj: ctx.patch(obj, {"metadata": {"ownerReferences": _with_us(ctx, obj)}}))
+    labels: dict[str, str | None] = {**ctx.checked.selected_labels}
+    if adopted := writes.each(orphans, lambda obj: own(ctx, obj, labels)):
+        ctx.event("ClaimsAdopted", f"took in {len(adopted)} retained claims, among them {adopted[0].name}")
     return writes.result("ExcludeIncludeFailed")
 
 
@@ -47,6 +51,9 @@ def _restore_control_labels(ctx: SetContext) -> None:
                 ctx.patch(obj, {"metadata": {"labels": {names.CONTROL: "true"}}})
                 message = f"put the label {names.CONTROL}=true back on {resource.kind} {obj.name}"
                 ctx.event("ControlLabelRestored", message, warning=True)
+            elif resource == PODS and world.claims_by_name.keys() & obj.derive(Pod).claims.values():
+                ctx.uncached_pods = [*ctx.uncached_pods, obj]
+                ctx.wake_after(_UNCACHED_RECHECK)
 
 
 def leaving_pods(ctx: SetContext) -> list[Pod]:
@@ -89,9 +96,14 @@ def template_claims(ctx: SetContext, pod: Pod) -> dict[str, Object]:
     }
 
 
+def takes_claims_along(ctx: SetContext, pod: Pod) -> bool:
+    """A pod that is only relabelled, as for debugging, leaves its claims to its ID."""
+    return ctx.world.asked_to_exclude(pod) and not ctx.spec.sequential
+
+
 def _exclude(ctx: SetContext, pod: Pod, still_used: set[str]) -> None:
     # Claims first: while the pod is ours, they are taken back if the exclusion is withdrawn.
-    for claim in template_claims(ctx, pod).values():
+    for claim in template_claims(ctx, pod).values() if takes_claims_along(ctx, pod) else ():
         if ctx.controls(claim) and claim.name not in still_used:
             metadata = {
                 "labels": {names.ORPHANED: "true"},
@@ -123,7 +135,28 @@ def joining_pods(ctx: SetContext) -> list[Object]:
             ctx.warn_once("IncludeNotAllowed", f"pod {name} cannot be included: {problem}")
         else:
             joining.append(obj)
-    return joining
+    return joining + [
+        obj for obj in _returning(ctx) if obj.name not in ctx.spec.scale_strategy.pod_to_include
+    ]
+
+
+def _returning(ctx: SetContext) -> list[Object]:
+    """Pods that left by their labels and have them back, while their ID still waits for their claims."""
+    world = ctx.world
+    waiting = (each for each in world.members.values() if each.pod is None and not each.departed)
+    mounting = (world.outside.mounts.get(claim.name) for member in waiting for claim in member.claims)
+    found = {
+        obj.name: obj
+        for obj in mounting
+        if obj is not None
+        and obj.controller is None
+        and not obj.deleting
+        and names.ORPHANED in obj.labels
+        and names.CONTROLLED.matches(obj.labels)
+        and ctx.checked.selector.matches(obj.labels)
+        and not world.asked_to_exclude(obj.derive(Pod))
+    }
+    return list(found.values())
 
 
 def _why_not_include(ctx: SetContext, obj: Object) -> str:
@@ -145,26 +178,8 @@ def _include(ctx: SetContext, obj: Object) -> None:
     ctx.patch(obj, {"metadata": {"labels": labels, "ownerReferences": owners}})
 
 
-def _ownerless_claims(ctx: SetContext) -> list[Object]:
-    """What an earlier set of this kind retained."""
-    if not ctx.spec.volume_claim_templates:
-        return []
-    ownerless = [
-        obj
-        for obj in ctx.list(PERSISTENT_VOLUME_CLAIMS, ctx.checked.selector)
-        if obj.controller is None
-        and not owners_without(obj, names.RESOURCE_CONTEXTS)
-        and names.ORPHANED not in obj.labels
-        and obj.name not in ctx.claims_of_outsiders
-    ]
-    if not ownerless:
-        return []
-    wanted = set(identities.worth_adopting(ctx.world, [obj.derive(Claim) for obj in ownerless]))
-    return [obj for obj in ownerless if obj.derive(Claim) in wanted]
-
-
-def _with_us(ctx: SetContext, obj: Object) -> list[Json]:
-    return [*ctx.claim_owners(), *owners_without(obj, names.COLLA_SETS, names.RESOURCE_CONTEXTS)]
+def adoptable_claims(ctx: SetContext) -> list[Object]:
+    return ctx.world.outside.adoptable() if ctx.spec.volume_claim_templates else []
 
 
 def claims_of_own_pods(ctx: SetContext, writes: Writes) -> None:
@@ -185,7 +200,7 @@ def claims_of_own_pods(ctx: SetContext, writes: Writes) -> None:
     def adopt(item: tuple[Object, int, str]) -> None:
         obj, instance, volume = item
         labels = {names.INSTANCE_ID: str(instance), names.ORPHANED: None, names.CLAIM_TEMPLATE: volume}
-        ctx.patch(obj, {"metadata": {"labels": labels, "ownerReferences": _with_us(ctx, obj)}})
+        own(ctx, obj, labels)
 
     writes.each(found, adopt)
 

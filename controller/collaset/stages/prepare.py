@@ -1,10 +1,10 @@
 """Before anything is decided: a valid spec, its revision, and the decorations' revisions."""
 
-from controller.collaset import history, revisions
+from controller.collaset import history, revisions, template_checks
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
 from controller.collaset.revisions import Revision
-from controller.collaset.spec import InvalidSpec
+from controller.collaset.spec import InvalidSpec, has_replicas
 from controller.collaset.stages.update import wind_down
 from controller.kube.resources import CONTROLLER_REVISIONS
 from controller.runtime import Continue, StageResult, Stop, Terminal
@@ -40,6 +40,14 @@ def record_revision(ctx: SetContext) -> StageResult:
     return Continue()
 
 
+def keep_replicas(ctx: SetContext) -> StageResult:
+    """Stores the present count where `replicas` is left out, since `/scale` cannot be read without it."""
+    if not has_replicas(ctx.object):
+        ctx.patch(ctx.object, {"spec": {"replicas": ctx.spec.replicas}})
+        ctx.event("ReplicasKept", f"spec.replicas was left out; set it to {ctx.spec.replicas}")
+    return Continue()
+
+
 def _adopt_revisions(ctx: SetContext) -> None:
     orphans = [
         obj
@@ -62,4 +70,7 @@ def await_decorations(ctx: SetContext) -> StageResult:
             labels = (ctx.checked.template_labels, *(pod.labels for pod in ctx.pods))
             if any(map(decoration.selects, labels)):
                 return Stop("AwaitingDecoration", f"PodDecoration {decoration.name} has no revision yet")
+    if ctx.status.get("observedGeneration") != ctx.object.generation:
+        for warning in template_checks.unmounted_claims(ctx.world):
+            ctx.warn_once("ClaimNotMounted", warning)
     return Continue()

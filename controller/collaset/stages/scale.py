@@ -5,17 +5,18 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from controller.collaset import identities, in_place, names, render, scaling
+from controller.collaset import custody, exchanges, in_place, names, scaling, template_checks
 from controller.collaset import operations as ops
 from controller.collaset.batches import WRITES_LEFT, Writes
-from controller.collaset.claims import claim_manifest, follows_growth
-from controller.collaset.context import PoolFull, SetContext, reference_to
+from controller.collaset.claims import claim_manifest
+from controller.collaset.context import PoolFull, SetContext
 from controller.collaset.fields import Json
-from controller.collaset.pods import Decorations, Pod, Version
+from controller.collaset.pod_manifests import pod_manifest
+from controller.collaset.pods import Pod, Version
 from controller.collaset.world import Member, World
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import Continue, StageResult, Stop
-from informers import AlreadyExists, Invalid, Manifest
+from informers import AlreadyExists, Invalid
 
 _LISTED = 5
 
@@ -40,7 +41,9 @@ def _rest(world: World) -> StageResult:
     if spec.paused and len(world.counted) != spec.replicas:
         return Stop("Paused", f"spec.paused holds the set at {len(world.counted)} of {spec.replicas} pods")
     for member in world.members.values():
-        held = identities.doomed_claims(world, member) if member.departed and not member.others else ()
+        held = (
+            member.claims if member.departed and not member.others and custody.with_id(world, member) else ()
+        )
         for claim in (each for each in held if each.terminating):
             by = f", held by finalizer {', '.join(claim.finalizers)}" if claim.finalizers else ""
             return Stop("ScalingIn", f"instance ID {member.id} waits for claim {claim.name} to go{by}")
@@ -51,9 +54,11 @@ def _rest(world: World) -> StageResult:
     )
     if extra > 0:
         return Stop("ScalingIn", f"{extra} instance IDs beyond {spec.replicas} are still in use")
-    if missing := spec.replicas - sum(
-        bool(each.pod or each.replacement_id is not None) for each in world.counted
-    ):
+    empty = [each for each in world.counted if each.pod is None and each.replacement_id is None]
+    for member in empty:
+        if cause := scaling.hindrance(world, member):
+            return Stop("ScalingOut", f"instance ID {member.id} waits for its pod: {cause}")
+    if missing := len(empty) + spec.replicas - len(world.counted):
         return Stop("ScalingOut", f"{missing} pods wait for their predecessors to go")
     return Continue()
 
@@ -67,13 +72,21 @@ def _scale_out(ctx: SetContext, writes: Writes) -> bool:
         writes.errors.append(error)
     world, vacancies = ctx.world, scaling.vacancies(ctx.rollout)
     by_version: dict[Version, list[Member]] = defaultdict(list)
+    lacking = []
     for member in vacancies:
-        by_version[world.buildable(member.entry.version)].append(member)
+        if left := scaling.lacking_consent(world, member):
+            lacking.append(left)
+        else:
+            by_version[world.buildable(member.entry.version)].append(member)
+    if lacking:
+        writes.errors.append(Invalid(exchanges.request_for_consent(world, lacking[0])))
     _record_substitutes(ctx, by_version)
     made: dict[int, str] = {}
     # Apart, so that a version which the API server refuses does not keep other pods from returning.
     for version, members in by_version.items():
-        writes.each(members, _PodMaker(ctx, world, version, made), creates=True)
+        for member in writes.each(members, _PodMaker(ctx, world, version, made), creates=True):
+            for warning in scaling.passed_over(world, member):
+                ctx.event("ClaimPassedOver", warning, warning=True)
     if made:
         ctx.event("ScaleOut", f"created {_some([made[instance] for instance in sorted(made)])}")
     return bool(made)
@@ -102,6 +115,9 @@ class _PodMaker:
 
     def __call__(self, member: Member) -> None:
         ctx, world = self._ctx, self._world
+        strict = template_checks.is_strict(world, member)
+        if strict and (refusal := template_checks.unknown_field(world, self._version)):
+            raise Invalid(refusal)
         claims = scaling.claims_for(world, member, self._version)
         if not all(claim for _, claim in claims):
             # A pod that cannot be made gets no claims: empty ones would displace those of its name's holder.
@@ -114,9 +130,7 @@ class _PodMaker:
                 manifest = claim_manifest(template, world.name, member.id, world.checked.selected_labels)
                 metadata = manifest["metadata"]
                 metadata["ownerReferences"] = self._claim_owners
-                if follows_growth(template, world.history.revisions.values()):
-                    metadata["annotations"] = {**metadata.get("annotations", {}), names.GROWN: "true"}
-                mounts[template.name] = ctx.create(PERSISTENT_VOLUME_CLAIMS, manifest).name
+                mounts[template.name] = ctx.create(PERSISTENT_VOLUME_CLAIMS, manifest, strict=strict).name
             else:
                 mounts[template.name] = claim.name
         pod = pod_manifest(world, self._version, member.id, mounts)
@@ -127,29 +141,11 @@ class _PodMaker:
             metadata["labels"][names.PAIR_ORIGIN_NAME] = origin.name
         if metadata.get("name") in world.spec.scale_strategy.pod_to_delete:
             metadata["annotations"][names.SUCCESSOR] = "true"
-        self._made[member.id] = name = ctx.create(PODS, pod).name
+        self._made[member.id] = name = ctx.create(PODS, pod, strict=strict).name
         if origin is not None:
             ctx.event(
                 "ReplacePod", f"created pod {name} to replace {origin.name}", about=ctx.object_of(origin)
             )
-
-
-def pod_manifest(world: World, version: Version, instance: int, claims: Mapping[str, str]) -> Manifest:
-    """Raises `Invalid` for a pod that the set would let go of again at once."""
-    recipe = world.recipe(version)
-    assert recipe is not None, "only buildable versions are built"
-    pod = render.pod_manifest(recipe, world.name, instance, claims, sequential=world.spec.sequential)
-    if not world.checked.selector.matches(pod["metadata"]["labels"]):
-        raise Invalid(f"a pod of revision {version.revision}, once decorated, would not match the selector")
-    pod["metadata"]["ownerReferences"] = decoration_owners(world, version.decorations)
-    return pod
-
-
-def decoration_owners(world: World, decorations: Decorations) -> list[Json]:
-    known = world.decorator.decorations
-    return [
-        reference_to(names.POD_DECORATIONS, name, known[name].uid) for name, _ in decorations if name in known
-    ]
 
 
 def _scale_in(ctx: SetContext, writes: Writes) -> bool:

@@ -1,46 +1,26 @@
-"""What is left after scaling and updating: claims' owners, old revisions, handled names, and waiting."""
+"""What is left after scaling and updating: an unused pool, old revisions, handled names, and waiting."""
 
 import msgspec
 
 from controller.collaset import blockers, history, names
 from controller.collaset.batches import Writes
-from controller.collaset.context import SetContext, owners_without
+from controller.collaset.context import SetContext
 from controller.collaset.fields import Json
-from controller.collaset.spec import retains_when_deleted
-from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
+from controller.kube.resources import PODS
 from controller.runtime import Continue, StageResult, Stop
-from informers import Object
 
 
 def tidy(ctx: SetContext) -> StageResult:
     writes = Writes(ctx)
-    _protect_claims(ctx, writes)
+    pool = ctx.pool_object
+    if pool is not None and not ctx.pool.owners and not ctx.pool_is_needed(pool):
+        ctx.delete(pool, guard=True)
     world = ctx.world
     in_use = {pod.version.revision for pod in world.pods}
     in_use |= {entry.version.revision for entry in world.entries.values()}
     history.prune(ctx, in_use | {world.history.current}, ctx.spec.history_limit)
     _reclaim_names(ctx, writes)
     return writes.result("TidyingFailed")
-
-
-def _protect_claims(ctx: SetContext, writes: Writes) -> None:
-    claims = [obj for obj in ctx.owned(PERSISTENT_VOLUME_CLAIMS) if not obj.deleting]
-    if claims and ctx.pool_object is None and retains_when_deleted(ctx.object):
-        ctx.create_pool([])
-    owners = ctx.claim_owners()
-    pools = [owner["uid"] for owner in owners[1:]]
-
-    def reown(obj: Object) -> None:
-        others = owners_without(obj, names.COLLA_SETS, names.RESOURCE_CONTEXTS)
-        ctx.patch(obj, {"metadata": {"ownerReferences": [*owners, *others]}})
-
-    kind = names.RESOURCE_CONTEXTS.kind
-    writes.each(
-        [obj for obj in claims if [each.uid for each in obj.owners if each.kind == kind] != pools], reown
-    )
-    pool = ctx.pool_object
-    if pool is not None and not ctx.pool.owners and not pools[: len(claims)] and not ctx.pool_is_needed(pool):
-        ctx.delete(pool, guard=True)
 
 
 def _reclaim_names(ctx: SetContext, writes: Writes) -> None:
@@ -69,5 +49,16 @@ def _reclaim_names(ctx: SetContext, writes: Writes) -> None:
 
 
 def await_pods(ctx: SetContext) -> StageResult:
+    world = ctx.world
+    # Updates, replacements and the deletion of old claims wait for pods to have served long enough.
+    if (
+        ctx.rollout.changes
+        or len(world.pods) > ctx.spec.replicas
+        or world.claims
+        or ctx.rollout.queued_for_deletion
+    ):
+        waits = (world.time_to_prove(pod) for pod in world.pods if pod.serving)
+        if shortest := min((wait for wait in waits if wait > 0), default=0):
+            ctx.wake_after(shortest)
     blocker = blockers.worst(ctx.pods, ctx.rule_sets, ctx.time)
     return Continue() if blocker is None else Stop("AwaitingPods", str(blocker))

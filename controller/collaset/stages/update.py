@@ -1,34 +1,24 @@
 """Bringing outdated pods to their target: tried on the API server, drained, changed, and put back."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
 
-from controller.collaset import in_place, names, updating
+from controller.collaset import in_place, names, template_checks, updating
 from controller.collaset import operations as ops
 from controller.collaset.batches import Writes
-from controller.collaset.claims import best_for, claim_manifest
+from controller.collaset.claims import best_for
 from controller.collaset.context import SetContext, owners_without
 from controller.collaset.fields import Json
+from controller.collaset.pod_manifests import decoration_owners
 from controller.collaset.pods import Pod, Version
 from controller.collaset.rollout import Change
-from controller.collaset.stages.scale import decoration_owners, pod_manifest, reprieve_patch
+from controller.collaset.stages.scale import reprieve_patch
+from controller.collaset.stages.trials import Trial, try_version
 from controller.collaset.world import World
-from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import Continue, Retry, StageResult, Stop, Terminal
-from informers import AlreadyExists, BadRequest, Forbidden, Invalid, Manifest, Object, Resource
+from informers import Forbidden, Object
 
 _ACCEPTED = "accepted versions"
 _NO_NOTES = dict.fromkeys((names.LAST_POD_STATUS, names.LAST_CONTAINERS))
-
-
-@dataclass
-class Trial:
-    """What the API server says to pods and claims that are not stored."""
-
-    refusals: dict[Version, str] = field(default_factory=dict)
-    quota_is_full: bool = False
-    #: What a quota said to a new claim, by version and template.
-    unaffordable: dict[tuple[Version, str], str] = field(default_factory=dict)
 
 
 def update(ctx: SetContext) -> StageResult:
@@ -60,9 +50,11 @@ def _conclude(ctx: SetContext, writes: Writes, trial: Trial, changes: Collection
     elif refused and not writes.errors:
         others = f" and {len(refused) - 1} more" if len(refused) > 1 else ""
         result = Terminal("UpdateFailed", f"pod {refused[0].pod.name}{others} left as is: {refused[0].cause}")
+    elif not writes.errors and (request := updating.consent_needed(ctx.rollout)):
+        result = Terminal("ClaimsNeedConsent", request)
     if isinstance(result, Retry | Terminal):
-        ctx.set_condition("Update", False, "UpdateFailed", result.message)
-        ctx.warn_once("UpdateFailed", result.message)
+        ctx.set_condition("Update", False, result.reason, result.message)
+        ctx.warn_once(result.reason, result.message)
         return result
     ctx.set_condition("Update", True, "Updated")
     if not changes or not isinstance(result, Continue):
@@ -75,55 +67,18 @@ def _conclude(ctx: SetContext, writes: Writes, trial: Trial, changes: Collection
 def _try_targets(ctx: SetContext) -> Trial:
     """No pod is drained for a version that the API server would not take."""
     rollout = ctx.rollout
-    targets = {
-        change.target for change in rollout.changes.values() if change.method not in ("relabel", "refuse")
-    }
+    targets = updating.targets_to_try(rollout)
     targets |= {target for _, target in updating.placeholder_targets(rollout)}
     if ctx.spec.paused:
         return Trial()
     accepted = targets.intersection(ctx.recall(_ACCEPTED, list[Version]) or ())
+    accepted = {each for each in accepted if not template_checks.unknown_field(rollout.world, each)}
     trial = Trial()
     for version in sorted(targets - accepted):
         if try_version(ctx, rollout.world, version, trial):
             accepted.add(version)
     ctx.remember(_ACCEPTED, sorted(accepted) or None)
     return trial
-
-
-def try_version(ctx: SetContext, world: World, version: Version, trial: Trial) -> bool:
-    """Whether it was taken without reservation; if not, `trial` says why."""
-    accepted = True
-    try:
-        for resource, manifest in _specimens(world, version):
-            try:
-                ctx.check(resource, manifest)
-            except AlreadyExists:
-                pass  # names are checked last, so all else was in order
-            except Forbidden as error:
-                if "exceeded quota" not in str(error):
-                    raise
-                # The pod that it takes the place of makes room, unless the new one is larger.
-                trial.quota_is_full, accepted = True, False
-                if resource == PERSISTENT_VOLUME_CLAIMS:
-                    template = manifest["metadata"]["labels"][names.CLAIM_TEMPLATE]
-                    trial.unaffordable[version, template] = str(error)
-    except (Invalid, Forbidden, BadRequest) as error:
-        trial.refusals[version] = str(error)
-        return False
-    return accepted
-
-
-def _specimens(world: World, version: Version) -> list[tuple[Resource, Manifest]]:
-    templates = world.history.revisions[version.revision].content.claim_templates
-    found = [(PODS, pod_manifest(world, version, 0, {name: name for name in templates}))]
-    for template in templates.values():
-        claim = claim_manifest(template, world.name, 0, world.checked.selected_labels)
-        found.append((PERSISTENT_VOLUME_CLAIMS, claim))
-    for _, manifest in found:
-        # A fixed name, so that a refusal reads the same each time and causes no further status write.
-        manifest["metadata"].pop("generateName", None)
-        manifest["metadata"]["name"] = f"{world.name[:240].rstrip('.')}-dry-run"
-    return found
 
 
 def _amend_claims(ctx: SetContext, writes: Writes, trial: Trial) -> set[int]:

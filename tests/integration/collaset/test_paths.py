@@ -88,7 +88,7 @@ def test_the_example_is_created_scaled_by_kubectl_and_updated_in_place(web, appl
 
 def test_a_rollback_reuses_a_revision_whose_template_has_characters_that_go_escapes(web, apply):
     command = {"command": ["sh", "-c", "serve <in >out && echo grüße"]}
-    apply(m.colla_set(1, m.image("v1", **command)))
+    apply(m.colla_set(1, m.image("v1", **command), m.NO_WAITS))
     (first,) = web.settled()
     web.edit(m.image("v1-alias", **command))
     web.settled()
@@ -101,7 +101,7 @@ def test_a_rollback_reuses_a_revision_whose_template_has_characters_that_go_esca
 
 
 def test_claims_grow_in_place_and_outlive_a_foreground_deletion(web, apply, kubectl):
-    apply(m.colla_set(2, m.DATA, m.RETAIN))
+    apply(m.colla_set(2, m.DATA))
     pods, claims = web.settled(), web.claims()
     web.edit(m.claims(m.claim(size="2Gi")))
     assert [(pod.uid, pod.restarts) for pod in web.settled()] == [(pod.uid, 0) for pod in pods]
@@ -116,12 +116,61 @@ def test_claims_grow_in_place_and_outlive_a_foreground_deletion(web, apply, kube
     )
     assert web.client.list(names.RESOURCE_CONTEXTS, web.namespace) == []
 
-    apply(m.colla_set(2, m.claims(m.claim(size="2Gi")), m.RETAIN))
+    apply(m.colla_set(2, m.claims(m.claim(size="2Gi"))))
     assert [pod.claims for pod in web.settled()] == [pod.claims for pod in pods]
 
 
+@pytest.mark.parametrize("flags", [(), ("--server-side",)], ids=["client-side", "server-side"])
+def test_a_manifest_that_drops_replicas_keeps_the_count_and_leaves_it_to_an_autoscaler(web, kubectl, flags):
+    def apply(count):
+        kubectl("apply", *flags, "-f-", input=json.dumps(m.colla_set(count, m.DATA)))
+
+    path = f"/apis/{m.API_VERSION}/namespaces/{web.namespace}/collasets/web/scale"
+    apply(2)
+    before = [pod.uid for pod in web.settled()]
+    apply(None)
+    assert [pod.uid for pod in web.settled()] == before
+    # An autoscaler reads the whole subresource, and writes it back.
+    scale = json.loads(kubectl("get", "--raw", path))
+    assert scale["spec"] == {"replicas": 2}
+    kubectl("replace", "--raw", path, "-f-", input=json.dumps({**scale, "spec": {"replicas": 3}}))
+    assert len(web.settled()) == 3
+    generation = web.manifest()["metadata"]["generation"]
+    apply(None)
+    assert (len(web.settled()), web.manifest()["metadata"]["generation"]) == (3, generation)
+
+
+def test_real_admission_restarts_nothing_for_a_label_but_a_variable_that_reads_it_does(web, apply):
+    env = [{"name": "RELEASE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.labels['release']"}}}]
+    apply(m.colla_set(1, m.image("v1", env=env), m.template_metadata(labels={"release": "blue"})))
+    (first,) = web.settled()
+    web.edit(m.template_metadata(labels={"tier": "a"}))
+    (second,) = web.settled()
+    assert (second.uid, second.ready_changed, second.labels["tier"]) == (first.uid, first.ready_changed, "a")
+    web.edit(m.template_metadata(labels={"release": "green"}))
+    (third,) = web.settled()
+    assert (third.uid != first.uid, third.labels["release"]) == (True, "green")
+
+
+def test_a_class_that_cannot_provision_is_held_then_tried_with_consent_and_undone(web, apply, kubectl):
+    apply(m.colla_set(1, m.DATA, m.DELETE, m.NO_WAITS))
+    (first,) = web.settled()
+    web.edit(m.claims(m.claim(storageClassName="absent")))
+    eventually(lambda: web.condition("Update").get("reason") == "ClaimsNeedConsent")
+    kubectl(*web.condition("Update")["message"].partition("kubectl ")[2].split())
+    eventually(lambda: [pod.claims != first.claims for pod in web.pods()] == [True])
+    web.edit(m.DATA)
+    assert [pod.claims for pod in web.settled()] == [first.claims]
+
+
+def test_a_new_set_with_a_misspelt_field_is_refused_by_name(web, apply):
+    apply(m.colla_set(1, m.image("v1", volumeMount=[{"name": "data", "mountPath": "/data"}])))
+    eventually(lambda: "spec.containers[0].volumeMount" in web.condition("Scale").get("message", ""))
+    assert web.pods() == []
+
+
 def test_a_template_that_the_server_refuses_drains_nothing(web, apply):
-    apply(m.colla_set(2))
+    apply(m.colla_set(2, m.NO_WAITS))
     before = web.settled()
     web.edit(m.image("v2", ports=[{"containerPort": 70000}]))
     eventually(lambda: web.condition("Update").get("reason") == "UpdateFailed")
@@ -144,7 +193,7 @@ def test_a_quota_stops_scaling_out_and_says_so(web, apply, kubectl):
 
 def test_a_decoration_rolls_out_within_a_rules_budget_and_a_pod_is_replaced_by_label(web, apply, kubectl):
     apply(EXAMPLES / "transition-rule.yaml")
-    apply(m.colla_set(2))
+    apply(m.colla_set(2, m.AT_ONCE, m.NO_WAITS))
     web.settled()
     apply(EXAMPLES / "decoration.yaml")
     fewest = []

@@ -67,7 +67,7 @@ class Estate:
 
     def add_set(self, name, replicas=3):
         self.sets[name] = replicas, "v1"
-        manifest = m.colla_set(replicas, name=name)
+        manifest = m.colla_set(replicas, m.AT_ONCE, m.NO_WAITS, name=name)
         manifest["metadata"]["namespace"] = self.namespace
         self.client.create(names.COLLA_SETS, manifest)
 

@@ -1,5 +1,7 @@
 """A FakeCluster with the CollaSet's controllers, as its user sees it."""
 
+import re
+
 from controller.collaset import Settings, controllers, crds, names
 from controller.collaset.pods import Pod
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
@@ -27,6 +29,16 @@ class Fleet(FakeCluster):
     def change(self, *patches, name="web"):
         self.edit(*patches, name=name)
         self.settle()
+
+    def annotate(self, key, value, name="web"):
+        self.patch(names.COLLA_SETS, name, {"metadata": {"annotations": {key: value}}})
+
+    def consent(self, name="web"):
+        """Does what the status asks for, and returns the annotation's value."""
+        token = token_in(self.condition("Synced", name)["message"])
+        self.annotate(names.GIVE_UP_CLAIMS, token, name)
+        self.settle()
+        return token
 
     def label(self, pod, key, value="true"):
         self.patch(PODS, pod.name, {"metadata": {"labels": {key: value}}})
@@ -86,7 +98,11 @@ class Fleet(FakeCluster):
         return {claim.name for claim in self.claims()}
 
     def claim_ids(self):
-        return sorted(int(claim.labels[names.INSTANCE_ID]) for claim in self.claims())
+        """Of the claims that have one."""
+        return sorted(
+            int(claim.labels[names.INSTANCE_ID])
+            for claim in self.list(PERSISTENT_VOLUME_CLAIMS, names.INSTANCE_ID)
+        )
 
     def pool(self, name="web"):
         obj = self.get(names.RESOURCE_CONTEXTS, name)
@@ -125,6 +141,15 @@ class Fleet(FakeCluster):
         self.seams.interceptors.append(lambda act: seen.append(self.available(name)))
         return seen
 
+    def assert_no_claim_is_shared(self):
+        """Checks before every request from now on."""
+
+        def check(act):
+            mounted = [name for pod in self.all_pods() if not pod.finished for name in pod.claims.values()]
+            assert len(mounted) == len(set(mounted)), "two pods run on one claim"
+
+        self.seams.interceptors.append(check)
+
     def assert_at_rest(self):
         self.clear()
         self.resync()
@@ -151,6 +176,10 @@ def running(*manifests, **options):
     fleet.settle()
     fleet.clear()
     return fleet
+
+
+def token_in(message):
+    return re.search(rf"{names.GIVE_UP_CLAIMS}=(\w+)", message)[1]
 
 
 def _images(pod):

@@ -72,6 +72,9 @@ SEQUENTIAL = {"namingStrategy": {"podNamingSuffixPolicy": "PersistentSequence"}}
 PAUSED = {"paused": True}
 DATA = claims(claim())
 RETAIN = retention(whenScaled="Retain", whenDeleted="Retain")
+DELETE = retention(whenScaled="Delete", whenDeleted="Delete")
+AT_ONCE = rolling(maxUnavailable="100%")
+NO_WAITS = {"updateStrategy": {"operationDelaySeconds": 0, "minReadySeconds": 0}}
 
 
 def decoration(name="proxy", tag="v1", *, selector=None, template=None, **spec):

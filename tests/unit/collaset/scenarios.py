@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from controller.collaset import names
+from controller.collaset.preview import preview
 from controller.testing import Scenario
 from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import Fleet, running, with_spec
+from tests.unit.collaset.fleet import Fleet, running, token_in, with_spec
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Change:
     edit: dict | Callable[[Fleet], dict] | None = None
     #: Anything else that the user does.
     act: Callable[[Fleet], object] | None = None
+    #: Whether the edit comes with the annotation that `plan` asks for.
+    consents: bool = False
 
     @cached_property
     def _settled(self):
@@ -31,9 +34,20 @@ class Change:
         return self.edit(fleet) if callable(self.edit) else self.edit
 
     def proposed(self, fleet):
-        return with_spec(fleet, self.patch(fleet))
+        manifest = with_spec(fleet, self.patch(fleet))
+        if self.consents:
+            manifest["metadata"]["annotations"] = {names.GIVE_UP_CLAIMS: self._token}
+        return manifest
+
+    @cached_property
+    def _token(self):
+        fleet = self.start()
+        steps = preview(fleet.context("web", proposed=with_spec(fleet, self.patch(fleet))))
+        return token_in(next(step.reason for step in steps if step.action == "refuse"))
 
     def make(self, fleet):
+        if self.consents:
+            fleet.annotate(names.GIVE_UP_CLAIMS, self._token)
         if self.edit is not None:
             fleet.edit(self.patch(fleet))
         if self.act is not None:
@@ -77,8 +91,9 @@ FAST = m.claims(m.claim(storageClassName="fast"))
 CHANGES = {
     "create": Change((), act=lambda fleet: fleet.apply(m.colla_set(2, m.DATA))),
     "scale out": Change(_set(1, m.SEQUENTIAL), m.replicas(2)),
-    "scale in": Change(_set(2, m.DATA), m.replicas(1)),
-    "scale in, retaining": Change(_set(1, m.DATA, m.RETAIN), m.replicas(0)),
+    "scale in": Change(_set(2, m.DATA, m.DELETE), m.replicas(1)),
+    "scale in, retaining": Change(_set(1, m.DATA), m.replicas(0)),
+    "drop replicas": Change(_set(2), m.replicas(None)),
     "scale in a named pod": Change(_set(2), _naming("podToDelete", 1)),
     "restart a named pod": Change(_set(1, m.SEQUENTIAL, m.DATA), _naming("podToDelete", 1)),
     "exclude": Change(_set(1, m.DATA), _naming("podToExclude", 0)),
@@ -86,9 +101,9 @@ CHANGES = {
         (m.colla_set(0, m.BY_LABEL), STRANGER), m.merged(m.replicas(1), m.scaling(podToInclude=["stranger"]))
     ),
     "update in place": Change(_set(1), m.image("v2")),
-    "update one at a time": Change(
-        _set(2, m.rolling(maxUnavailable=1)), m.template_metadata(labels={"tier": "a"})
-    ),
+    "update one at a time": Change(_set(2), m.image("v2")),
+    "patch metadata": Change(_set(2), m.template_metadata(labels={"tier": "a"})),
+    "restart for an annotation": Change(_set(1), m.template_metadata(annotations={"checksum/config": "1"})),
     "update part while scaling out": Change(_set(2), m.merged(m.image("v2"), m.partition(1), m.replicas(3))),
     "update with a surge": Change(_set(1, m.rolling(maxSurge=1)), m.image("v2")),
     "update under a rule": Change(
@@ -97,18 +112,23 @@ CHANGES = {
     "recreate": Change(_set(1, m.DATA), m.env("fast")),
     "refuse to recreate": Change(_set(1, m.policy("InPlaceOnly")), m.env("fast")),
     "replace by policy": Change(_set(1, m.DATA, m.policy("Replace")), m.image("v2")),
+    "replace, deleting": Change(_set(1, m.DATA, m.DELETE, m.policy("Replace")), m.image("v2")),
     "grow a claim": Change(_set(1, m.DATA), m.claims(m.claim(size="2Gi"))),
-    "exchange a claim": Change(_set(1, m.DATA), FAST),
-    "remove a claim template": Change(_set(1, m.DATA), m.claims()),
+    "exchange a claim": Change(_set(1, m.DATA, m.DELETE), FAST, consents=True),
+    "hold an exchange": Change(_set(1, m.DATA), FAST),
+    "remove a claim template": Change(_set(1, m.DATA), m.claims(), consents=True),
     "pause": Change(_set(1), m.merged(m.PAUSED, m.image("v2"), m.replicas(0))),
     "replace by label": Change(_set(1, m.SEQUENTIAL), act=_labelling(names.TO_REPLACE)),
     "delete by label": Change(_set(1), act=_labelling(names.TO_DELETE)),
+    "delete all by label": Change(
+        _set(2), act=lambda fleet: [fleet.label(pod, names.TO_DELETE) for pod in fleet.pods()]
+    ),
     "lose a pod": Change(_set(1, m.DATA), act=lambda fleet: fleet.delete_pod(fleet.pod(0))),
     "decorate": Change(_set(1), act=lambda fleet: fleet.apply(m.decoration())),
     "undecorate": Change((m.decoration(), *_set(1)), act=_deleting(names.POD_DECORATIONS, "proxy")),
-    "delete": Change(_set(1, m.DATA), act=_deleting(names.COLLA_SETS, "web")),
+    "delete": Change(_set(1, m.DATA, m.DELETE), act=_deleting(names.COLLA_SETS, "web")),
     "delete, retaining": Change(
-        _set(1, m.DATA, m.RETAIN), act=_deleting(names.COLLA_SETS, "web", propagation="Foreground")
+        _set(1, m.DATA), act=_deleting(names.COLLA_SETS, "web", propagation="Foreground")
     ),
     "orphan": Change(_set(1, m.DATA), act=_deleting(names.COLLA_SETS, "web", propagation="Orphan")),
 }

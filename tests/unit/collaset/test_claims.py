@@ -21,7 +21,7 @@ def sizes(fleet):
 
 
 def test_claims_follow_their_ids_out_and_in():
-    fleet = running(m.colla_set(4, TWO))
+    fleet = running(m.colla_set(4, TWO, m.DELETE))
     for count in (4, 2, 4):
         fleet.change(m.replicas(count))
         assert fleet.claim_ids() == sorted(fleet.ids() * 2) and len(fleet.claims()) == 2 * count
@@ -59,13 +59,11 @@ def test_a_larger_size_grows_the_claims_in_scope_and_restarts_nothing(policy):
 
 
 @pytest.mark.parametrize("policy", ["InPlaceIfPossible", "Replace"])
-@pytest.mark.parametrize(
-    "data", [m.claim(size="500Mi"), m.claim(storageClassName="fast")], ids=["smaller", "class"]
-)
-def test_a_claim_that_cannot_serve_its_template_is_exchanged_only_for_pods_in_scope(policy, data):
-    fleet = running(m.colla_set(3, TWO, m.policy(policy)))
+def test_a_claim_that_cannot_serve_its_template_is_exchanged_only_for_pods_in_scope(policy):
+    fleet = running(m.colla_set(3, TWO, m.policy(policy), m.DELETE))
     before = fleet.claim_names()
-    fleet.change(m.merged(m.claims(data, m.claim("logs")), m.partition(2)))
+    fleet.change(m.merged(m.claims(m.claim(storageClassName="fast"), m.claim("logs")), m.partition(2)))
+    fleet.consent()
     assert len(fleet.claims()) == 6
     assert len(fleet.claim_names() - before) == (2 if policy == "Replace" else 1)
 
@@ -124,6 +122,7 @@ def test_under_retain_a_rollback_mounts_the_old_claim_again_and_it_stays_the_pod
     fleet = running(m.colla_set(1, m.claims(m.claim(storageClassName="slow")), m.RETAIN))
     first = fleet.pod(0).claims
     fleet.change(FAST)
+    fleet.consent()
     assert fleet.pod(0).claims != first and len(fleet.claims()) == 2
     fleet.change(m.claims(m.claim(storageClassName="slow")))
     assert fleet.pod(0).claims == first
@@ -138,18 +137,20 @@ def test_adding_and_removing_a_template_keeps_the_other_claims(policy, left):
     fleet.change(TWO)
     assert (fleet.pod(0).claims["data"], len(fleet.claims())) == (data, 2)
     fleet.change(m.DATA)
+    fleet.consent()
     assert (fleet.pod(0).claims, len(fleet.claims())) == ({"data": data}, left)
 
 
 def test_a_claim_is_not_deleted_while_a_terminating_pod_mounts_it():
-    fleet = running(m.colla_set(1, m.DATA))
+    fleet = running(m.colla_set(1, m.DATA, m.DELETE))
     old = fleet.pod(0)
     fleet.finalize(old, "example.com/hold")
     fleet.change(FAST)
-    assert len(fleet.claims()) == 2
+    fleet.consent()
+    assert fleet.claim_names() == set(old.claims.values())
     fleet.finalize(old)
     fleet.settle()
-    assert fleet.claim_names() == set(fleet.pod(0).claims.values())
+    assert fleet.claim_names() == set(fleet.pod(0).claims.values()) != set(old.claims.values())
 
 
 @pytest.mark.parametrize("selector", [{}, BY_EXPRESSION], ids=["labels", "expressions"])
@@ -201,14 +202,14 @@ def test_a_misspelt_policy_is_refused_and_deletes_nothing():
 
 
 def test_a_set_that_is_already_deleted_adopts_nothing():
-    fleet = running(m.colla_set(1, m.DATA))
+    fleet = running(m.colla_set(1, m.DATA, m.DELETE))
     stray = fleet.claims()[0].to_dict()
     labels = {**stray["metadata"]["labels"], names.INSTANCE_ID: "7"}
     fleet.hold(names.COLLA_SETS, 10)
     fleet.delete(names.COLLA_SETS, "web")
-    fleet.load({**stray, "metadata": {"name": "kept", "labels": labels}})
+    fleet.load({**stray, "metadata": {"name": "web-data-kept", "labels": labels}})
     fleet.settle()
-    assert fleet.claim_names() == {"kept"}
+    assert fleet.claim_names() == {"web-data-kept"}
 
 
 def test_a_server_that_drops_the_attributes_class_is_asked_once_and_no_pod_restarts():

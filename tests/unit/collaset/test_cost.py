@@ -23,6 +23,6 @@ def test_one_sync_creates_every_pod_with_two_writes_of_the_pool():
 
 
 def test_an_update_in_place_costs_eight_writes_a_pod_and_one_of_the_pool():
-    fleet = running(m.colla_set(20))
+    fleet = running(m.colla_set(20, m.AT_ONCE))
     fleet.change(m.image("v2"))
     assert (fleet.count("patch", PODS), fleet.count("patch", names.RESOURCE_CONTEXTS)) == (8 * 20, 1)

@@ -13,6 +13,7 @@ def test_replacing_for_a_decoration_that_selects_an_instance_id_comes_to_an_end(
     fleet.apply(m.decoration(selector={"matchLabels": {names.INSTANCE_ID: "0"}}))
     for _ in range(60):
         fleet.step()
+        fleet.clock.advance(1)
     assert fleet.created(PODS) == 1
     fleet.assert_whole()
 

@@ -7,8 +7,8 @@ from controller.collaset.describe import describe
 from controller.collaset.preview import preview
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
 from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import TRAFFIC, Fleet, running, with_spec
-from tests.unit.collaset.scenarios import EDITS
+from tests.unit.collaset.fleet import TRAFFIC, Fleet, running, token_in, with_spec
+from tests.unit.collaset.scenarios import EDITS, FAST
 
 
 def plan(fleet, manifest):
@@ -35,7 +35,10 @@ def observe(fleet, pods, claims):
             happened.add(("recreate" if pod.id in fleet.ids() else "delete", pod.name))
     for claim in claims:
         later = fleet.get(PERSISTENT_VOLUME_CLAIMS, claim.name)
-        if later is None or later.to_dict()["spec"] != claim.to_dict()["spec"]:
+        set_aside = later is not None and (
+            names.REPLACED_ID in later.labels or names.GIVEN_UP_FOR in later.annotations
+        )
+        if later is None or set_aside or later.to_dict()["spec"] != claim.to_dict()["spec"]:
             happened.add(("update" if later else "delete", claim.name))
     return happened
 
@@ -70,7 +73,7 @@ def test_the_plan_lists_pods_in_the_order_of_their_updates():
     fleet.delete_pod(fleet.pod(1))
     fleet.settle()
     fleet.clear()
-    steps = plan(fleet, with_spec(fleet, m.image("v2")))
+    _, *steps = plan(fleet, with_spec(fleet, m.image("v2")))
     fleet.change(m.image("v2"))
     assert [step.name for step in steps] == [
         each.about.name for each in fleet.events if each.reason == "UpdatePodFinished"
@@ -79,8 +82,8 @@ def test_the_plan_lists_pods_in_the_order_of_their_updates():
 
 
 def test_the_plan_names_the_field_that_recreates_and_warns_when_nothing_would_serve():
-    fleet = running(m.colla_set(2))
-    steps = plan(fleet, with_spec(fleet, m.env("fast", "v2")))
+    fleet = running(m.colla_set(2, m.AT_ONCE))
+    _, *steps = plan(fleet, with_spec(fleet, m.env("fast", "v2")))
     assert [(step.action, step.risk) for step in steps] == [("recreate", "availability")] * 2
     assert steps[0].reason.startswith("spec.containers[app].env changes")
 
@@ -99,7 +102,7 @@ def test_the_plan_covers_a_decoration_that_has_no_revision_yet(decoration, actio
     fleet = running(m.decoration(), m.colla_set(1))
     pods = fleet.pods()
     fleet.apply(decoration)
-    steps = plan(fleet, with_spec(fleet))
+    _, *steps = plan(fleet, with_spec(fleet))
     fleet.settle()
     assert (
         {(step.action, step.name) for step in steps} == observe(fleet, pods, []) == {(action, pods[0].name)}
@@ -124,8 +127,71 @@ def test_the_plan_says_why_a_change_would_be_refused(patch, word):
     assert step.action == "refuse" and word in step.reason
 
 
+@pytest.mark.parametrize(
+    ("patch", "rule", "fewest"),
+    [
+        ({}, None, 5),
+        (m.merged(m.AT_ONCE, m.partition(1)), None, 1),
+        (m.rolling(maxSurge=1), None, 6),
+        (m.AT_ONCE, {"maxUnavailableValue": 2}, 4),
+        (m.AT_ONCE, {"maxUnavailableValue": "100%"}, 0),
+        ({}, {"maxUnavailableValue": "100%"}, 5),
+    ],
+)
+def test_the_plan_says_how_few_pods_will_serve_and_flags_none(patch, rule, fewest):
+    fleet = running(m.colla_set(6, patch), *([m.transition_rule(m.budget(**rule))] if rule else []))
+    summary, *steps = plan(fleet, with_spec(fleet, m.image("v2")))
+    assert f"as few as {fewest} of 6 pods" in summary.reason
+    assert {step.risk for step in steps} == {None if fewest else "availability"}
+    available = fleet.watch_availability()
+    fleet.change(m.image("v2"))
+    assert min(available) == fewest
+
+
+def test_the_plan_flags_surge_pods_on_empty_claims():
+    fleet = running(m.colla_set(2, m.DATA, m.rolling(maxSurge=1)))
+    (risky,) = [step for step in plan(fleet, with_spec(fleet, m.image("v2"))) if step.risk]
+    assert risky.risk == "data" and "empty claims" in risky.reason
+
+
+def test_the_plan_gives_the_value_that_consents_and_then_flags_the_claims():
+    fleet = running(m.colla_set(2, m.DATA))
+    proposed = with_spec(fleet, FAST)
+    (refusal,) = [step for step in plan(fleet, proposed) if step.action != "warn"]
+    assert refusal.action == "refuse" and "volumeClaimTemplates[data].spec.storageClassName" in refusal.reason
+    proposed["metadata"]["annotations"] = {names.GIVE_UP_CLAIMS: token_in(refusal.reason)}
+    old = fleet.claim_names()
+    assert {step.name for step in plan(fleet, proposed) if step.risk == "data"} == old
+    fleet.apply(proposed)
+    fleet.settle()
+    assert not old & {pod.claims["data"] for pod in fleet.pods()}
+
+
+def test_the_plan_lists_the_old_claims_that_a_new_retention_policy_deletes():
+    fleet = running(m.colla_set(2, m.DATA))
+    old = fleet.claim_names()
+    fleet.change(FAST)
+    fleet.consent()
+    fleet.clear()
+    steps = plan(fleet, with_spec(fleet, m.DELETE))
+    assert {(step.action, step.name, step.risk) for step in steps} == {
+        ("delete", name, "data") for name in old
+    }
+    fleet.change(m.DELETE)
+    assert not old & fleet.claim_names()
+
+
+def test_the_plan_shows_the_claims_that_a_new_set_takes_in():
+    fleet = running(m.colla_set(2, m.DATA))
+    fleet.delete(names.COLLA_SETS, "web")
+    fleet.settle()
+    fleet.clear()
+    steps = plan(fleet, m.colla_set(2, m.DATA))
+    assert {step.name for step in steps if "taken in" in step.reason} == fleet.claim_names()
+
+
 def test_status_shows_each_id_with_its_revision_and_step():
-    fleet = running(m.colla_set(2))
+    fleet = running(m.colla_set(2, m.AT_ONCE))
     old = fleet.pod(0).version.revision
     fleet.finalize(fleet.pod(1), TRAFFIC)
     fleet.change(m.image("v2"))

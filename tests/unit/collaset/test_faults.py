@@ -30,7 +30,7 @@ def test_a_change_inside_a_gap_of_the_watches_is_carried_out(change, record_prop
 
 @pytest.mark.parametrize(
     ("name", "undo"),
-    [("scale in", m.replicas(2)), ("update in place", m.image("v1")), ("exchange a claim", m.DATA)],
+    [("scale in", m.replicas(2)), ("update in place", m.image("v1")), ("hold an exchange", m.DATA)],
 )
 def test_a_change_that_is_undone_unseen_does_nothing(name, undo, record_property):
     record_property("runs", unobserved_states(CHANGES[name].scenario(), undo=lambda fleet: fleet.edit(undo)))

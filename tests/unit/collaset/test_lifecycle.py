@@ -192,7 +192,9 @@ def test_a_drain_that_does_not_end_is_reported_with_its_finalizer_and_its_start(
     ],
 )
 def test_an_available_policy_is_used_and_not_exceeded(naming, policy, floor):
-    fleet = running(m.colla_set(5, naming, m.policy("Recreate")), m.transition_rule(m.budget(**policy)))
+    fleet = running(
+        m.colla_set(5, naming, m.policy("Recreate"), m.AT_ONCE), m.transition_rule(m.budget(**policy))
+    )
     available = fleet.watch_availability()
     fleet.change(m.image("v2"))
     assert (min(available), fleet.tags()) == (floor, ["v2"] * 5)
@@ -202,7 +204,9 @@ def test_an_available_policy_is_used_and_not_exceeded(naming, policy, floor):
 def test_pods_not_yet_created_use_up_the_budget_and_unavailable_pods_pass():
     unready = set()
     rule = m.transition_rule(m.budget(maxUnavailableValue=1))
-    fleet = running(m.colla_set(2), rule, kubelet=Kubelet(ready=lambda pod: pod.name not in unready))
+    fleet = running(
+        m.colla_set(2, m.AT_ONCE), rule, kubelet=Kubelet(ready=lambda pod: pod.name not in unready)
+    )
     fleet.change(m.merged(m.PAUSED, m.replicas(3)))
     for pod in fleet.pods():
         fleet.label(pod, names.TO_DELETE)

@@ -31,16 +31,53 @@ def test_an_excluded_pod_and_its_claim_lose_their_owner_and_regain_it_when_inclu
     fleet.assert_whole()
 
 
-@pytest.mark.parametrize(
-    "label", [(names.TO_EXCLUDE, "true"), ("app", "debug")], ids=["to-exclude", "selector"]
-)
-def test_a_label_alone_lets_a_pod_go_and_its_substitute_shares_no_claim(label):
+def test_the_exclude_label_lets_a_pod_go_and_its_substitute_shares_no_claim():
     fleet = running(m.colla_set(1, m.DATA))
     pod = fleet.pod(0)
-    fleet.label(pod, *label)
+    fleet.label(pod, names.TO_EXCLUDE)
     fleet.settle()
     assert fleet.get(PODS, pod.name).owners == ()
     assert fleet.pod(0).claims != pod.claims and len(fleet.claims()) == 2
+
+
+@pytest.mark.parametrize("naming", [{}, m.SEQUENTIAL], ids=["random", "sequential"])
+@pytest.mark.parametrize("control", ["true", None], ids=["watched", "unwatched"])
+def test_a_pod_relabelled_for_debugging_leaves_its_claim_to_its_id(naming, control):
+    fleet = running(m.colla_set(1, m.DATA, naming))
+    pod = fleet.pod(0)
+    fleet.assert_no_claim_is_shared()
+    fleet.label(pod, "app", "debug")
+    fleet.settle()
+    fleet.label(pod, names.CONTROL, control)
+    fleet.settle()
+    assert (fleet.get(PODS, pod.name).owners, fleet.pods()) == ((), [])
+    assert f"pod {pod.name}, which has left the set" in fleet.condition("Synced")["message"]
+    fleet.delete_pod(pod)
+    fleet.settle()
+    assert (fleet.pod(0).claims, len(fleet.claims())) == (pod.claims, 1)
+
+
+@pytest.mark.parametrize("naming", [{}, m.SEQUENTIAL], ids=["random", "sequential"])
+def test_a_relabelled_pod_that_gets_its_label_back_rejoins_with_its_id(naming):
+    fleet = running(m.colla_set(2, m.DATA, naming))
+    uids = fleet.uids()
+    pod = fleet.pod(1)
+    for value in ("debug", "web"):
+        fleet.label(pod, "app", value)
+        fleet.settle()
+    assert (fleet.uids(), fleet.ids()) == (uids, [0, 1])
+    fleet.assert_whole()
+
+
+def test_an_id_that_starts_empty_beside_an_ownerless_claim_of_its_own_says_so():
+    fleet = running(m.colla_set(1, m.DATA))
+    pod = fleet.pod(0)
+    fleet.change(m.merged(m.replicas(0), m.scaling(podToExclude=[pod.name])))
+    fleet.delete_pod(pod)
+    fleet.settle()
+    fleet.change(m.replicas(1))
+    (warning,) = [event for event in fleet.events if event.reason == "ClaimPassedOver"]
+    assert pod.claims["data"] in warning.message
 
 
 def test_the_later_gate_takes_handled_names_out_of_all_lists():
@@ -71,13 +108,15 @@ def test_a_pod_moved_from_another_set_loses_the_foreign_claim_when_it_is_updated
         {"selector": {"matchLabels": {"app": "web"}}}, m.template_metadata(labels={"app": "web"})
     )
     fleet = running(
-        m.colla_set(0, m.DATA, m.BY_LABEL), m.colla_set(1, labels, m.claims(m.claim("old")), name="api")
+        m.colla_set(0, m.DATA, m.BY_LABEL, m.DELETE),
+        m.colla_set(1, labels, m.claims(m.claim("old")), name="api"),
     )
     pod = fleet.pod(0, "api")
     fleet.edit(m.merged(m.replicas(0), m.scaling(podToExclude=[pod.name])), name="api")
     fleet.change(m.merged(m.replicas(1), m.scaling(podToInclude=[pod.name])))
     assert (fleet.uids(), fleet.claims()[0].controller.name) == ([pod.uid], "web")
     fleet.change(m.rolling(byLabel=None))
+    fleet.consent()
     assert [claim.labels[names.CLAIM_TEMPLATE] for claim in fleet.claims()] == ["data"]
 
 
@@ -144,7 +183,7 @@ def test_a_lost_context_is_written_again_from_the_pods():
 
 @pytest.mark.parametrize("decorations", [[], [m.decoration()]], ids=["plain", "decorated"])
 def test_deleting_a_set_drains_its_pods_says_what_blocks_and_leaves_nothing(decorations):
-    fleet = running(*decorations, m.colla_set(2, m.DATA))
+    fleet = running(*decorations, m.colla_set(2, m.DATA, m.DELETE))
     held = fleet.pod(0)
     fleet.finalize(held, TRAFFIC)
     fleet.delete(names.COLLA_SETS, "web")

@@ -10,7 +10,7 @@ from controller.collaset import operations as ops
 from controller.collaset.pods import Pod
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import TRAFFIC, running
+from tests.unit.collaset.fleet import TRAFFIC, running, token_in
 
 SEEDS = range(int(os.environ.get("COLLASET_HISTORIES", "30")))
 POLICIES = ("InPlaceIfPossible", "InPlaceOnly", "Recreate", "Replace")
@@ -32,6 +32,7 @@ def disturb(fleet, chance):
         m.scaling(podToDelete=[pod.name] if pod else None),
     ]
     actions = [lambda edit=edit: fleet.edit(edit) for edit in edits]
+    actions += [lambda: consent(fleet)]
     actions += [fleet.restart, lambda: fleet.apply(m.decoration(tag=chance.choice(["v1", "v2"])))]
     if pod is not None:
         actions += [
@@ -44,6 +45,16 @@ def disturb(fleet, chance):
     chance.choice(actions)()
 
 
+def consent(fleet):
+    """To whatever the status asks, if it does. Returns whether it did."""
+    asking = [
+        each["message"] for each in fleet.status()["conditions"] if names.GIVE_UP_CLAIMS in each["message"]
+    ]
+    if asking:
+        fleet.annotate(names.GIVE_UP_CLAIMS, token_in(asking[0]))
+    return bool(asking)
+
+
 def guard(fleet, retains):
     """Checks each of the controllers' requests before it is served."""
 
@@ -52,10 +63,7 @@ def guard(fleet, retains):
         assert len({pod.id for pod in pods}) == len(pods), "an ID is doubled"
         if (request.verb, request.resource) == ("delete", PERSISTENT_VOLUME_CLAIMS):
             assert not any(request.name in pod.claims.values() for pod in fleet.all_pods())
-            instance = int(fleet.get(PERSISTENT_VOLUME_CLAIMS, request.name).labels[names.INSTANCE_ID])
-            assert not retains or "kubestage.io/Discard" in fleet.pool()[instance], (
-                "a retained claim is deleted"
-            )
+            assert not retains, "a retained claim is deleted"
         target = fleet.get(PODS, request.name) if request.resource == PODS and request.name else None
         if target is None or not request.writes:
             return
@@ -76,14 +84,15 @@ def guard(fleet, retains):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_id_is_doubled_or_leaked_the_budget_holds_and_it_comes_to_rest(seed):
     chance = random.Random(seed)
-    naming, retention = chance.choice([{}, m.SEQUENTIAL]), chance.choice([{}, m.RETAIN])
-    fleet = running(m.colla_set(3, m.DATA, m.rolling(maxUnavailable=1), naming, retention), seed=seed)
-    guard(fleet, retains=bool(retention))
+    naming, retention = chance.choice([{}, m.SEQUENTIAL]), chance.choice([m.DELETE, {}])
+    fleet = running(m.colla_set(3, m.DATA, naming, retention), seed=seed)
+    guard(fleet, retains=not retention)
+    fleet.assert_no_claim_is_shared()
     for _ in range(25):
         disturb(fleet, chance)
         for _ in range(chance.choice([0, 1, 1, 2, 3, 8])):
             fleet.step()
-            fleet.clock.advance(1)
+            fleet.clock.advance(2)
     fleet.settle()
     fleet.assert_at_rest()
 
@@ -93,7 +102,9 @@ def test_no_id_is_doubled_or_leaked_the_budget_holds_and_it_comes_to_rest(seed):
         m.partition(0), m.rolling(byLabel=None), {"paused": False}, m.policy(chance.choice(POLICIES[::2]))
     )
     fleet.change(m.image("final"))
+    if consent(fleet):
+        fleet.settle()
     fleet.assert_whole()
     assert set(fleet.tags()) <= {"final"} and len(fleet.all_pods()) == len(fleet.pods())
-    assert retention or fleet.claim_ids() == fleet.ids()
+    assert not retention or set(fleet.claim_ids()) == set(fleet.ids())
     fleet.assert_at_rest()

@@ -27,15 +27,15 @@ def slow(manifest):
 
 
 def mid_replace(*patches):
-    fleet = slow(m.colla_set(1, m.DATA, *patches))
+    fleet = slow(m.colla_set(1, m.DATA, m.DELETE, *patches))
     fleet.label(fleet.pod(0), names.TO_REPLACE)
     fleet.settle()
     return fleet, fleet.pod(0), fleet.pod(1)
 
 
 @pytest.mark.parametrize("label", [names.TO_REPLACE, names.OLD_TO_REPLACE])
-def test_a_labelled_pod_is_replaced_with_a_new_id_and_its_claims_go_whatever_the_policy(label):
-    fleet = slow(m.colla_set(1, m.DATA, m.RETAIN))
+def test_a_labelled_pod_is_replaced_with_a_new_id_and_its_claims_follow_the_policy(label):
+    fleet = slow(m.colla_set(1, m.DATA, m.DELETE))
     origin, available = fleet.pod(0), fleet.watch_availability()
     fleet.label(origin, label)
     fleet.settle()
@@ -44,6 +44,7 @@ def test_a_labelled_pod_is_replaced_with_a_new_id_and_its_claims_go_whatever_the
     assert (fleet.pool()[1]["ReplaceOriginPodID"], fleet.status()["replicas"]) == ("0", 2)
     fleet.let_ready()
     assert (fleet.ids(), fleet.claim_ids(), min(available)) == ([1], [1], 1)
+    assert len(fleet.claims()) == 1
     assert "ReplacePod" in fleet.reasons()
     fleet.assert_whole()
 
@@ -125,11 +126,11 @@ def test_a_replace_update_is_aimed_at_a_third_template_without_looping():
     assert (fleet.tags(), fleet.count("delete", PODS)) == (["v1", "v3"], 1)
 
 
-def test_when_the_origin_vanishes_the_new_pod_becomes_an_ordinary_member():
-    fleet, origin, new = mid_replace()
+def test_when_the_origin_vanishes_before_the_new_pod_serves_it_returns_with_its_data():
+    fleet, origin, _ = mid_replace()
     fleet.delete_pod(origin)
     fleet.settle()
-    assert (fleet.uids(), fleet.pod(1).pair_labelled, list(fleet.pool())) == ([new.uid], False, [1])
+    assert ([pod.claims for pod in fleet.pods()], list(fleet.pool())) == ([origin.claims], [0])
 
 
 def test_when_the_new_pod_vanishes_another_is_made_with_the_reserved_id():
@@ -188,7 +189,7 @@ def test_cancelling_once_the_origin_is_draining_lets_the_replacement_finish():
 
 @pytest.mark.parametrize("retreat", [m.image("v1"), m.partition(2)], ids=["rollback", "out-of-scope"])
 def test_a_replace_update_that_is_no_longer_wanted_leaves_the_original_pods(retreat):
-    fleet = slow(m.colla_set(2, REPLACE, m.DATA))
+    fleet = slow(m.colla_set(2, REPLACE, m.DATA, m.DELETE))
     uids, claims = fleet.uids(), fleet.claim_names()
     fleet.change(m.image("v2"))
     fleet.change(retreat)

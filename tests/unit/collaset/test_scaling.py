@@ -252,7 +252,7 @@ def test_placeholders_are_given_up_when_replicas_falls():
 
 
 def test_an_id_is_held_until_its_claims_are_gone_and_their_deletion_is_tried_again():
-    fleet = running(m.colla_set(2, m.DATA))
+    fleet = running(m.colla_set(2, m.DATA, m.DELETE))
     (doomed,) = fleet.pod(1).claims.values()
     fleet.patch(PERSISTENT_VOLUME_CLAIMS, doomed, {"metadata": {"finalizers": [HOLD]}})
     fleet.fail("delete", PERSISTENT_VOLUME_CLAIMS, ServerError("try again", code=500), times=2)
@@ -272,6 +272,9 @@ def test_an_id_that_is_still_leaving_is_taken_back_if_its_claims_are_retained():
     fleet.finalize(leaving, HOLD)
     fleet.change(m.replicas(1))
     fleet.change(m.replicas(2))
+    assert (fleet.ids(), list(fleet.pool())) == ([0], [0, 1])
+    fleet.finalize(leaving)
+    fleet.settle()
     assert fleet.pod(1).claims == leaving.claims
 
 

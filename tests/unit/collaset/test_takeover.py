@@ -91,11 +91,19 @@ def left_by_kuperator(*patches, claim_size="1Gi", **options):
 
 
 def touched(fleet):
-    return {request.resource for request in fleet.writes} - {names.COLLA_SETS, CONTROLLER_REVISIONS}
+    """Apart from the second owner that keeps each claim from the garbage collector."""
+    writes = [
+        request
+        for request in fleet.writes
+        if (request.verb, request.resource) != ("patch", PERSISTENT_VOLUME_CLAIMS)
+        or request.body.keys() != {"metadata"}
+        or "ownerReferences" not in request.body["metadata"]
+    ]
+    return {request.resource for request in writes} - {names.COLLA_SETS, CONTROLLER_REVISIONS}
 
 
 @pytest.mark.parametrize("claim_size", ["1Gi", "5Gi"], ids=["as-made", "expanded-by-hand"])
-def test_no_pod_claim_or_context_is_even_written(claim_size):
+def test_nothing_is_written_but_the_claims_owners(claim_size):
     fleet = left_by_kuperator(claim_size=claim_size)
     fleet.settle()
     assert touched(fleet) == set()
@@ -113,6 +121,18 @@ def test_later_updates_and_deletions_keep_the_claims(claim_size):
     fleet.change(m.env("fast"))
     assert [pod.claims["data"] for pod in fleet.pods()] == ["web-data-x0", "web-data-x1"]
     assert PERSISTENT_VOLUME_CLAIMS not in touched(fleet)
+
+
+@pytest.mark.parametrize("propagation", ["Background", "Foreground"])
+def test_its_claims_outlive_the_set_and_serve_the_next(propagation):
+    fleet = left_by_kuperator()
+    fleet.sync("web")
+    fleet.delete(names.COLLA_SETS, "web", propagation=propagation)
+    fleet.actors[1](fleet)  # the garbage collector is quicker than we are
+    fleet.settle()
+    fleet.apply(m.colla_set(2, m.DATA))
+    fleet.settle()
+    assert [pod.claims["data"] for pod in fleet.pods()] == ["web-data-x0", "web-data-x1"]
 
 
 def test_a_revision_that_takes_no_patch_holds_nothing_up():
@@ -152,7 +172,11 @@ def test_an_update_in_place_that_kuperator_began_is_finished():
     annotations = {names.LAST_POD_STATUS: json.dumps(states)}
     fleet.patch(PODS, pod.name, {"metadata": {"labels": labels, "annotations": annotations}})
     fleet.settle()
-    assert (fleet.pod(0).uid, fleet.pod(0).restarts, fleet.reasons()) == (pod.uid, 0, ["UpdatePodFinished"])
+    assert (fleet.pod(0).uid, fleet.pod(0).restarts, fleet.reasons()) == (
+        pod.uid,
+        0,
+        ["ClaimNotMounted", "UpdatePodFinished"],
+    )
     fleet.assert_whole()
 
 
@@ -189,15 +213,16 @@ def test_kuperators_finalizer_does_not_keep_a_deleted_rule():
     assert fleet.get(names.POD_TRANSITION_RULES, "guard") is None
 
 
-@pytest.mark.parametrize(("tag", "kept"), [("v1", True), ("v2", False)])
-def test_any_field_that_kuperator_dropped_restarts_nothing_but_a_change_that_it_missed_counts(tag, kept):
+@pytest.mark.parametrize(("tag", "refused"), [("v1", False), ("v2", True)])
+def test_any_field_that_kuperator_dropped_restarts_nothing_but_a_change_that_it_missed_counts(tag, refused):
     fleet = left_by_kuperator(m.image(tag, resources=CONTAINER["resources"], misspelt={"a": "b"}))
     fleet.patch(names.COLLA_SETS, "web", {"status": {"observedGeneration": 1}}, subresource="status")
     uids = fleet.uids()
     fleet.settle()
     fleet.restart()
     fleet.change(m.scaling(operationDelaySeconds=1))
-    assert (fleet.uids() == uids, fleet.tags()) == (kept, [tag, tag])
+    assert (fleet.uids(), fleet.tags()) == (uids, ["v1", "v1"])
+    assert ("misspelt" in fleet.condition("Update")["message"]) == refused
 
 
 def test_a_field_added_after_kuperators_last_pass_is_a_change():

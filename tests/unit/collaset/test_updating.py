@@ -71,7 +71,7 @@ def test_an_update_in_place_records_the_old_image_and_waits_only_for_changed_con
     fleet.assert_whole()
 
 
-def test_a_change_of_metadata_alone_is_drained_and_finishes_without_a_restart():
+def test_a_change_of_metadata_alone_is_patched_with_no_drain_and_no_restart():
     fleet = running(m.colla_set(1, m.template_metadata(annotations={"old": "1"})))
     before, available = fleet.pod(0), fleet.watch_availability()
     fleet.change(
@@ -80,7 +80,7 @@ def test_a_change_of_metadata_alone_is_drained_and_finishes_without_a_restart():
     after = fleet.pod(0)
     assert (after.uid, after.restarts, after.labels["tier"]) == (before.uid, 0, "a")
     assert ("old" in after.annotations, after.finalizers) == (False, ("example.com/x",))
-    assert min(available) == 0
+    assert min(available) == 1
     fleet.assert_whole()
 
 
@@ -172,7 +172,7 @@ def test_a_template_that_cannot_be_created_costs_no_pod_and_a_valid_one_then_rol
 
 @pytest.mark.parametrize(("fix", "expected"), [("v3", ["v1", "v3", "v3"]), ("v1", ["v1"] * 3)])
 def test_ids_deleted_for_a_revision_that_then_fails_follow_the_next_template(fix, expected):
-    fleet = running(m.colla_set(3, m.policy("Recreate"), m.partition(1)))
+    fleet = running(m.colla_set(3, m.policy("Recreate"), m.partition(1), m.AT_ONCE))
     fleet.edit(m.image("v2"))
     fleet.step()
     fleet.refuse_pods("v2")
@@ -192,7 +192,7 @@ def test_a_set_that_never_had_a_pod_starts_on_its_corrected_template(scope):
 
 
 def test_a_pod_that_leaves_the_scope_is_released_from_its_drain():
-    fleet = running(m.colla_set(2))
+    fleet = running(m.colla_set(2, m.AT_ONCE))
     for pod in fleet.pods():
         fleet.finalize(pod, TRAFFIC)
     fleet.change(m.image("v2"))
@@ -286,7 +286,7 @@ def test_a_pod_whose_revision_cannot_be_read_is_left_alone_and_reported():
 
 
 def test_a_scale_in_takes_over_an_update_and_no_update_starts_during_one():
-    fleet = running(m.colla_set(2))
+    fleet = running(m.colla_set(2, m.AT_ONCE))
     for pod in fleet.pods():
         fleet.finalize(pod, TRAFFIC)
     fleet.change(m.image("v2"))
@@ -297,7 +297,7 @@ def test_a_scale_in_takes_over_an_update_and_no_update_starts_during_one():
 
 
 def test_each_failed_update_is_told_with_its_own_pod_and_holds_up_no_other():
-    fleet = running(m.colla_set(5))
+    fleet = running(m.colla_set(5, m.AT_ONCE))
     guarded = [fleet.pod(4).name, fleet.pod(2).name]
 
     def guard(act):
@@ -314,7 +314,7 @@ def test_each_failed_update_is_told_with_its_own_pod_and_holds_up_no_other():
 
 
 @pytest.mark.parametrize("policy", ["InPlaceIfPossible", "Recreate"])
-@pytest.mark.parametrize(("limit", "floor"), [(None, 0), (1, 4), (2, 3), ("50%", 3), ("1%", 4)])
+@pytest.mark.parametrize(("limit", "floor"), [(None, 4), ("100%", 0), (1, 4), (2, 3), ("50%", 3), ("1%", 4)])
 def test_max_unavailable_is_used_and_not_exceeded(policy, limit, floor):
     fleet = running(m.colla_set(5, m.policy(policy), m.rolling(maxUnavailable=limit)))
     available = fleet.watch_availability()
@@ -325,7 +325,7 @@ def test_max_unavailable_is_used_and_not_exceeded(policy, limit, floor):
 @pytest.mark.parametrize("policy", ["InPlaceIfPossible", "Recreate", "Replace"])
 @pytest.mark.parametrize("surge", [1, 2])
 def test_max_surge_keeps_every_replica_available_with_few_extra_pods(policy, surge):
-    fleet = running(m.colla_set(4, m.DATA, m.policy(policy), m.rolling(maxSurge=surge)))
+    fleet = running(m.colla_set(4, m.DATA, m.DELETE, m.policy(policy), m.rolling(maxSurge=surge)))
     claims, available, sizes = fleet.claim_names(), fleet.watch_availability(), []
     fleet.seams.interceptors.append(lambda act: sizes.append(len(fleet.pods())))
     fleet.change(m.image("v2"))

@@ -1,0 +1,98 @@
+"""Claims and pods outside the set: which claims it takes in, and which IDs must wait for an outsider."""
+
+from collections.abc import Callable, Sequence
+
+from controller.collaset import names
+from controller.collaset.claims import Claim
+from controller.collaset.pods import Pod
+from controller.runtime import per_sync
+from informers import Object
+
+# The API server cuts a generated name to this length before it adds its five characters.
+_LONGEST_PREFIX = 58
+
+
+def is_meant_for(obj: Object, owner: Object) -> bool:
+    """Whether a claim is from a set of the owner's name, or from the one whose claims the owner asks for."""
+    makers = filter(None, (owner.name, owner.annotations.get(names.ADOPT_CLAIMS_OF)))
+    return any(_is_from(obj, maker) for maker in makers)
+
+
+def _is_from(obj: Object, set_name: str) -> bool:
+    if names.CLAIM_OF in obj.annotations:
+        return obj.annotations[names.CLAIM_OF] == set_name
+    # Kuperator and release 0.1.0 left the set's name only in the claim's.
+    prefix = f"{set_name}-{obj.derive(Claim).template(set_name)}-"[:_LONGEST_PREFIX]
+    return obj.name.startswith(prefix) and "-" not in obj.name.removeprefix(prefix)
+
+
+class Outside:
+    """The rest of the namespace, as one set sees it. It is listed only when a decision needs it."""
+
+    def __init__(
+        self, owner: Object, pods: Callable[[], Sequence[Object]], claims: Callable[[], Sequence[Object]]
+    ) -> None:
+        self._owner, self._pods, self._claims = owner, pods, claims
+
+    @per_sync
+    def mounts(self) -> dict[str, Object]:
+        """The pods that are not the set's and may still run, by the names of their claims."""
+        others = (obj for obj in self._pods() if not self._is_ours(obj) and not obj.derive(Pod).finished)
+        return {name: obj for obj in others for name in obj.derive(Pod).claims.values()}
+
+    @per_sync
+    def _meant_for_us(self) -> list[Object]:
+        asked_of = self._owner.annotations.get(names.ADOPT_CLAIMS_OF)
+        return [
+            obj
+            for obj in self._claims()
+            if (obj.controller is None or (obj.controller.name == asked_of and not self._is_ours(obj)))
+            and not obj.deleting
+            and obj.derive(Claim).id is not None
+            and obj.derive(Claim).hash
+            and is_meant_for(obj, self._owner)
+        ]
+
+    def adoptable(self) -> list[Object]:
+        """What an earlier set retained, and no pod uses."""
+        return [obj for obj in self._meant_for_us if _is_free(obj) and obj.name not in self.mounts]
+
+    def passed_over(self, instance: int) -> list[str]:
+        """Ownerless claims that had this ID, but were excluded with a pod that has gone since."""
+        return self._excluded.get(instance, [])
+
+    @per_sync
+    def _excluded(self) -> dict[int | None, list[str]]:
+        found: dict[int | None, list[str]] = {}
+        for obj in self._meant_for_us:
+            if not obj.owners and names.ORPHANED in obj.labels and obj.name not in self.mounts:
+                found.setdefault(obj.derive(Claim).id, []).append(obj.name)
+        return found
+
+    def hold_on(self, instance: int, own: Sequence[Claim]) -> str:
+        """Why the ID's pod cannot be made yet: it would share a claim, or start without one that is to come."""
+        for claim in own:
+            pod = self.mounts.get(claim.name)
+            if pod is not None and pod.controller is None:
+                return f"pod {pod.name}, which has left the set, still mounts claim {claim.name}"
+        return "" if own else self._awaited.get(instance, "")
+
+    @per_sync
+    def _awaited(self) -> dict[int | None, str]:
+        found = {}
+        for obj in self._meant_for_us:
+            if obj.controller is not None:
+                found[obj.derive(Claim).id] = f"claim {obj.name} still belongs to set {obj.controller.name}"
+            elif _is_free(obj) and (pod := self.mounts.get(obj.name)):
+                found[obj.derive(Claim).id] = (
+                    f"pod {pod.name}, which is not the set's, mounts claim {obj.name}"
+                )
+        return found
+
+    def _is_ours(self, obj: Object) -> bool:
+        return obj.controller is not None and obj.controller.uid == self._owner.uid
+
+
+def _is_free(obj: Object) -> bool:
+    kinds = {owner.kind for owner in obj.owners}
+    return kinds <= {names.RESOURCE_CONTEXTS.kind} and names.ORPHANED not in obj.labels

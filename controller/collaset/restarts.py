@@ -1,0 +1,63 @@
+"""Which changes of a pod's metadata take effect only when its containers start anew."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from controller.collaset.fields import Json
+from controller.collaset.render import Difference
+
+# Keys that exist only to force a restart: Helm's `checksum/config` and `rollme`, and kubectl's `restartedAt`.
+_FORCING = re.compile(r"checksum|(^|/)(restarted-?at|rollme|last-reloaded-from)$", re.IGNORECASE)
+
+
+def needing_new_pod(spec: Json, difference: Difference) -> str:
+    """The first changed label or annotation that some container would miss, or nothing."""
+    forcing = (
+        field for field, key in _changed(difference) if field in difference.metadata and _FORCING.search(key)
+    )
+    return (next(forcing, "") if _not_restarted(spec, difference) else "") or read_by_variable(
+        spec, difference
+    )
+
+
+def read_by_variable(spec: Json, difference: Difference) -> str:
+    read = {
+        str(((variable.get("valueFrom") or {}).get("fieldRef") or {}).get("fieldPath")).replace("'", "")
+        for container in _not_restarted(spec, difference)
+        for variable in container.get("env") or ()
+    }
+    return next((field for field, _ in _changed(difference) if field in read), "")
+
+
+def _not_restarted(spec: Json, difference: Difference) -> list[Json]:
+    """A container whose image changes starts anew anyway, and then sees the new metadata."""
+    same_image = [each for each in spec["containers"] if each["name"] not in difference.images]
+    return [*same_image, *(spec.get("initContainers") or ())]
+
+
+def _changed(difference: Difference) -> Iterator[tuple[str, str]]:
+    """Each field's path, and its key."""
+    yield from ((f"metadata.labels[{key}]", key) for key in sorted(difference.labels))
+    yield from ((f"metadata.annotations[{key}]", key) for key in sorted(difference.annotations))
+
+
+def injected_difference(old: Json, new: Json, new_again: Json) -> str:
+    """The first field in which two admitted pod specs differ, or nothing.
+
+    Fields that also differ between two tries of the same pod are random, as the token volume's name is.
+    """
+    before, after, again = (dict(_leaves(spec, "spec")) for spec in (old, new, new_again))
+    paths = sorted(before.keys() | after.keys())
+    return next((path for path in paths if before.get(path) != after.get(path) == again.get(path)), "")
+
+
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, object]]:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _leaves(item, f"{path}.{key}")
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _leaves(item, f"{path}[{index}]")
+    else:
+        yield path, value

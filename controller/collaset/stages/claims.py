@@ -1,0 +1,110 @@
+"""Looking after claims: guarding them from the garbage collector, recording consent, and deleting them."""
+
+from collections.abc import Sequence
+
+from loguru import logger
+
+from controller.collaset import custody, exchanges, names
+from controller.collaset.batches import Writes
+from controller.collaset.context import SetContext, owners_without
+from controller.collaset.custody import Deletion
+from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
+from controller.runtime import StageResult
+from informers import Object
+
+_UNGUARDED = "claims that the garbage collector may delete"
+
+
+def protect_claims(ctx: SetContext) -> StageResult:
+    """Gives claims that must outlive the set their second owner. It needs no valid spec."""
+    claims = [obj for obj in ctx.owned(PERSISTENT_VOLUME_CLAIMS) if not obj.deleting]
+    kept = custody.outlive_set(ctx.object)
+    ctx.remember(_UNGUARDED, None if kept else [obj.name for obj in claims] or None)
+    if claims and kept and ctx.pool_object is None:
+        ctx.create_pool([])
+    pools = [owner["uid"] for owner in ctx.claim_owners()[1:]]
+    kind = names.RESOURCE_CONTEXTS.kind
+    writes = Writes(ctx)
+    writes.each(
+        [obj for obj in claims if [each.uid for each in obj.owners if each.kind == kind] != pools],
+        lambda obj: own(ctx, obj),
+    )
+    return writes.result("ProtectingClaimsFailed")
+
+
+def own(ctx: SetContext, obj: Object, labels: dict[str, str | None] | None = None) -> None:
+    others = owners_without(obj, names.COLLA_SETS, names.RESOURCE_CONTEXTS)
+    metadata = {
+        "labels": labels or {},
+        "annotations": {names.CLAIM_OF: ctx.name},
+        "ownerReferences": [*ctx.claim_owners(), *others],
+    }
+    ctx.patch(obj, {"metadata": metadata})
+
+
+def record_consent(ctx: SetContext) -> StageResult:
+    writes = Writes(ctx)
+    marks = list(exchanges.marks(ctx.world, ctx.object.annotations.get(names.GIVE_UP_CLAIMS)))
+    written = writes.each(
+        marks, lambda mark: ctx.patch(ctx.object_of(mark[0]), {"metadata": {"annotations": mark[1]}})
+    )
+    if given_up := sum(bool(annotations[names.GIVEN_UP_FOR]) for _, annotations in written):
+        ctx.event("ClaimsGivenUp", f"{names.GIVE_UP_CLAIMS} lets pods leave {given_up} claims")
+    return writes.result("RecordingConsentFailed")
+
+
+def set_aside_replaced(ctx: SetContext, writes: Writes) -> None:
+    """Takes the ID off the claims that a replaced pod leaves, so that no other pod gets them."""
+    world = ctx.world
+    replaced = [
+        claim
+        for member in (world.members.values() if custody.outlive_ids(world) else ())
+        if member.entry.discarded and member.departed and not member.others
+        for claim in member.claims
+    ]
+    for claim in writes.each(
+        replaced,
+        lambda claim: ctx.patch(
+            ctx.object_of(claim),
+            {"metadata": {"labels": {names.INSTANCE_ID: None, names.REPLACED_ID: str(claim.id)}}},
+        ),
+    ):
+        ctx.event(
+            "ClaimKept", f"kept claim {claim.name} of replaced instance ID {claim.id}; no pod will get it"
+        )
+
+
+def delete_claims(ctx: SetContext, writes: Writes, deletions: Sequence[Deletion]) -> None:
+    """The only code that deletes a claim."""
+
+    def delete(deletion: Deletion) -> None:
+        if obj := ctx.get(PERSISTENT_VOLUME_CLAIMS, deletion.claim):
+            ctx.delete(obj, guard=True)
+            _announce(ctx, deletion)
+
+    _forget(ctx, writes.each(deletions, delete))
+
+
+def announce_collected(ctx: SetContext) -> None:
+    """In a foreground deletion the garbage collector deletes the claims, often before we see it begin."""
+    remembered = ctx.recall(_UNGUARDED, list[str]) or ()
+    gone = [
+        name
+        for name in remembered
+        if (obj := ctx.get(PERSISTENT_VOLUME_CLAIMS, name)) is None or obj.deleting
+    ]
+    deletions = custody.with_set(ctx.object, gone)
+    for deletion in deletions:
+        _announce(ctx, deletion)
+    _forget(ctx, deletions)
+
+
+def _announce(ctx: SetContext, deletion: Deletion) -> None:
+    logger.info("Deleted claim {}: {}", deletion.claim, deletion.cause)
+    ctx.event("ClaimDeleted", f"deleted claim {deletion.claim}: {deletion.cause}")
+
+
+def _forget(ctx: SetContext, deletions: Sequence[Deletion]) -> None:
+    if announced := {each.claim for each in deletions}:
+        remembered = ctx.recall(_UNGUARDED, list[str]) or ()
+        ctx.remember(_UNGUARDED, [name for name in remembered if name not in announced] or None)

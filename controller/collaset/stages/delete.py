@@ -1,0 +1,24 @@
+"""Letting pods that are labelled `to-delete` begin their drain. The pod lifecycle then deletes them."""
+
+from controller.collaset import deleting
+from controller.collaset import operations as ops
+from controller.collaset.batches import Writes
+from controller.collaset.context import SetContext
+from controller.collaset.pods import Pod
+from controller.runtime import Continue, StageResult, Stop
+
+
+def drain_labelled(ctx: SetContext) -> StageResult:
+    def begin(pod: Pod) -> None:
+        handshake = ctx.handshake(pod).begin(ops.DELETE_ID, ops.DELETE, deletes=True)
+        ctx.patch(ctx.object_of(pod), handshake.advance().patch())
+
+    if not any(pod.awaits_deletion for pod in ctx.pods):
+        return Continue()
+    writes = Writes(ctx)
+    writes.each(deleting.due_for_draining(ctx.rollout), begin)
+    result = writes.result("DeletingFailed")
+    waiting = sum(pod.awaits_deletion for pod in ctx.pods)
+    if waiting and isinstance(result, Continue):
+        return Stop("Deleting", f"{waiting} pods labelled to-delete wait until maxUnavailable lets them go")
+    return result

@@ -1,0 +1,135 @@
+"""Dry runs: whether the API server takes a version's pod and claims, and what admission makes of its metadata."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from controller.collaset import names, render, restarts, template_checks
+from controller.collaset.claims import claim_manifest
+from controller.collaset.context import SetContext
+from controller.collaset.fields import Json
+from controller.collaset.pod_manifests import pod_manifest
+from controller.collaset.pods import Version
+from controller.collaset.rollout import Rollout
+from controller.collaset.world import World
+from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
+from controller.runtime import Continue, StageResult
+from informers import AlreadyExists, BadRequest, Forbidden, Invalid, Manifest, Resource
+
+_COMPARED = "compared versions"
+_RETRY = 30.0
+
+Pair = tuple[Version, Version]
+
+
+@dataclass
+class Trial:
+    """What the API server says to pods and claims that are not stored."""
+
+    refusals: dict[Version, str] = field(default_factory=dict)
+    quota_is_full: bool = False
+    #: What a quota said to a new claim, by version and template.
+    unaffordable: dict[tuple[Version, str], str] = field(default_factory=dict)
+
+
+def try_version(
+    ctx: SetContext, world: World, version: Version, trial: Trial, *, strict: bool = True
+) -> bool:
+    """Whether it was taken without reservation; if not, `trial` says why."""
+    if strict and (refusal := template_checks.unknown_field(world, version)):
+        trial.refusals[version] = refusal
+        return False
+    accepted = True
+    try:
+        for resource, manifest in _specimens(world, version):
+            try:
+                ctx.check(resource, manifest, strict=strict)
+            except AlreadyExists:
+                pass  # names are checked last, so all else was in order
+            except Forbidden as error:
+                if not _is_quota(error):
+                    raise
+                # The pod that it takes the place of makes room, unless the new one is larger.
+                trial.quota_is_full, accepted = True, False
+                if resource == PERSISTENT_VOLUME_CLAIMS:
+                    template = manifest["metadata"]["labels"][names.CLAIM_TEMPLATE]
+                    trial.unaffordable[version, template] = str(error)
+    except (Invalid, Forbidden, BadRequest) as error:
+        trial.refusals[version] = str(error)
+        return False
+    return accepted
+
+
+def _is_quota(error: Exception) -> bool:
+    return isinstance(error, Forbidden) and "exceeded quota" in str(error)
+
+
+def _specimens(world: World, version: Version) -> list[tuple[Resource, Manifest]]:
+    templates = world.history.revisions[version.revision].content.claim_templates
+    found = [(PODS, pod_manifest(world, version, 0, {name: name for name in templates}))]
+    for template in templates.values():
+        claim = claim_manifest(template, world.name, 0, world.checked.selected_labels)
+        found.append((PERSISTENT_VOLUME_CLAIMS, claim))
+    for _, manifest in found:
+        # A fixed name, so that a refusal reads the same each time and causes no further status write.
+        manifest["metadata"].pop("generateName", None)
+        manifest["metadata"]["name"] = f"{world.name[:240].rstrip('.')}-dry-run"
+    return found
+
+
+def compare_admission(ctx: SetContext) -> StageResult:
+    """Finds out whether changed metadata would have admission build another pod, as a mesh's annotation does."""
+    remembered = ctx.recall(_COMPARED, list[tuple[Version, Version, str]]) or ()
+    known = {(old, new): cause for old, new, cause in remembered}
+    answers = admission_effects(ctx, ctx.world, pairs := uncompared(ctx.rollout), known)
+    ctx.remember(_COMPARED, [(*pair, cause) for pair, cause in answers.items() if cause is not None] or None)
+    if answers:
+        ctx.learn_admission_effects(answers)
+    if len(answers) < len(pairs):
+        ctx.wake_after(_RETRY)
+    return Continue()
+
+
+def uncompared(rollout: Rollout) -> list[Pair]:
+    return sorted({(each.pod.version, each.target) for each in rollout.changes.values() if each.uncompared})
+
+
+def admission_effects(
+    ctx: SetContext, world: World, pairs: Iterable[Pair], known: Mapping[Pair, str]
+) -> dict[Pair, str | None]:
+    """Leaves out a pair whose new pod is refused. Its update waits, and `try_version` says why."""
+    answers: dict[Pair, str | None] = {}
+    for pair in pairs:
+        try:
+            answers[pair] = known[pair] if pair in known else _admission_effect(ctx, world, *pair)
+        except (Invalid, Forbidden, BadRequest, AlreadyExists) as error:
+            if _is_quota(error) or isinstance(error, AlreadyExists):
+                answers[pair] = None
+    return answers
+
+
+def _admission_effect(ctx: SetContext, world: World, old: Version, new: Version) -> str | None:
+    """The field that makes a new pod necessary, or nothing. None if the old metadata is refused by now."""
+    before, after = world.recipe(old), world.recipe(new)
+    assert before is not None and after is not None, "only versions that can be built are compared"
+    difference = render.difference(before, after)
+    (_, pod), *_ = _specimens(world, new)
+
+    def admitted(metadata: Json) -> Json:
+        spec: Json = ctx.check(PODS, {**pod, "metadata": {**pod["metadata"], **metadata}}).to_dict()["spec"]
+        return spec
+
+    # Only the user's metadata may differ, or a webhook that copies the revision's label would seem to care.
+    was = render.rendered(before)["metadata"]
+    reverted = {
+        kind: {key: value for key, value in pod["metadata"][kind].items() if render.is_ours(key)}
+        | {key: value for key, value in was[kind].items() if not render.is_ours(key)}
+        for kind in ("labels", "annotations")
+    }
+    with_new = admitted({})
+    try:
+        with_old = admitted(reverted)
+    except (Invalid, Forbidden, BadRequest):
+        return None
+    if with_old != with_new and (injected := restarts.injected_difference(with_old, with_new, admitted({}))):
+        return f"{difference.metadata[0]}, and with it what admission puts into {injected},"
+    return restarts.read_by_variable(with_new, difference)

@@ -1,0 +1,62 @@
+"""Mistakes in a set's templates that the API server never gets to see, or does not mind."""
+
+from collections.abc import Iterator
+
+from controller.collaset.fields import Json
+from controller.collaset.pods import Version
+from controller.collaset.render import rendered
+from controller.collaset.world import Member, World
+
+_METADATA = frozenset(
+    {
+        *("name", "generateName", "namespace", "labels", "annotations", "finalizers", "ownerReferences"),
+        *("uid", "resourceVersion", "generation", "selfLink", "managedFields", "creationTimestamp"),
+        *("deletionTimestamp", "deletionGracePeriodSeconds"),
+    }
+)
+_OBJECT = frozenset({"apiVersion", "kind", "metadata", "spec", "status"})
+
+
+def is_strict(world: World, member: Member) -> bool:
+    """Whether a misspelt field keeps the ID's next pod from being made.
+
+    A lost pod always returns, and a template that was recorded before fields were checked goes on scaling.
+    """
+    return (
+        member.entry.fresh and world.history.revisions[world.buildable(member.entry.version).revision].strict
+    )
+
+
+def unknown_field(world: World, version: Version) -> str:
+    """A refusal for a field beside the templates' `spec`, or nothing. The API server checks the rest."""
+    if version.revision != world.history.updated:
+        return ""
+    found = [*_unknown_in(world.spec.template, "spec.template")]
+    for index, template in enumerate(world.spec.volume_claim_templates):
+        found += _unknown_in(template, f"spec.volumeClaimTemplates[{index}]")
+    return ", ".join(f'unknown field "{path}"' for path in found)
+
+
+def _unknown_in(template: Json, path: str) -> Iterator[str]:
+    yield from (f"{path}.{key}" for key in sorted(template.keys() - _OBJECT))
+    yield from (f"{path}.metadata.{key}" for key in sorted(template["metadata"].keys() - _METADATA))
+
+
+def unmounted_claims(world: World) -> Iterator[str]:
+    """A warning for each claim template that no container uses, not even a decoration's."""
+    revision = world.history.updated
+    templates = world.history.revisions[revision].content.claim_templates
+    if not templates:
+        return
+    decorations = world.decorator.wanted(0, world.labels_on(revision, 0), ())
+    recipe = world.recipe(world.buildable(Version(revision, decorations)))
+    spec = rendered(recipe)["spec"] if recipe else {}
+    used = {
+        mount.get("name")
+        for container in (*spec.get("containers", ()), *spec.get("initContainers", ()))
+        for field in ("volumeMounts", "volumeDevices")
+        for mount in (container[field] if isinstance(container.get(field), list) else ())
+        if isinstance(mount, dict)
+    }
+    for name in (name for name in templates if name not in used):
+        yield f"no container mounts claim template {name}, so nothing is stored on its claims"

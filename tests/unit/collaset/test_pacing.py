@@ -1,0 +1,155 @@
+"""On default settings, updates and deletions keep the service up and give every drain its time."""
+
+import pytest
+
+from controller.collaset import names
+from controller.collaset import operations as ops
+from controller.collaset.pods import Pod
+from controller.kube.resources import PODS
+from controller.testing import Kubelet
+from tests.unit.collaset import manifests as m
+from tests.unit.collaset.fleet import running
+
+
+def label_all(fleet, label=names.TO_DELETE):
+    for pod in fleet.pods():
+        fleet.label(pod, label)
+
+
+def watch_delays(fleet):
+    """A list that gets the seconds since its drain, for each pod that is deleted or gets a new image."""
+    delays = []
+
+    def watch(request):
+        if request.resource == PODS and (
+            request.verb == "delete" or (request.verb == "patch" and "spec" in request.body)
+        ):
+            pod = fleet.get(PODS, request.name).derive(Pod)
+            drained = max(filter(None, map(pod.drained_at, pod.operations)))
+            delays.append(round(fleet.clock.now().timestamp() - drained))
+
+    fleet.seams.interceptors.append(watch)
+    return delays
+
+
+DISRUPTIONS = {
+    "in place": lambda fleet: fleet.edit(m.image("v2")),
+    "recreate": lambda fleet: fleet.edit(m.env("fast")),
+    "decorate": lambda fleet: fleet.apply(m.decoration()),
+    "to-delete": label_all,
+    "podToDelete": lambda fleet: fleet.edit(m.scaling(podToDelete=[pod.name for pod in fleet.pods()])),
+}
+REMOVALS = {
+    "scale in": lambda fleet: fleet.edit(m.replicas(0)),
+    "replace": lambda fleet: label_all(fleet, names.TO_REPLACE),
+    "delete the set": lambda fleet: fleet.delete(names.COLLA_SETS, "web"),
+}
+
+
+@pytest.mark.parametrize("disrupt", DISRUPTIONS.values(), ids=DISRUPTIONS)
+@pytest.mark.parametrize(
+    ("count", "patch", "fewest"),
+    [
+        (8, {}, 6),
+        (3, {}, 2),
+        (8, m.DATA, 7),
+        (3, m.AT_ONCE, 0),
+        (3, m.rolling(maxUnavailable=0, maxSurge=1), 3),
+    ],
+    ids=["a quarter", "at least one", "claims", "100%", "0"],
+)
+def test_every_pod_is_reached_within_the_limit(disrupt, count, patch, fewest):
+    fleet = running(m.colla_set(count, patch))
+    before, available = {(pod.uid, pod.restarts) for pod in fleet.pods()}, fleet.watch_availability()
+    disrupt(fleet)
+    fleet.settle()
+    assert min(available) == fewest
+    assert not before & {(pod.uid, pod.restarts) for pod in fleet.pods()}
+    fleet.assert_whole()
+
+
+def test_an_update_and_delete_labels_share_one_limit():
+    fleet = running(m.colla_set(4))
+    available = fleet.watch_availability()
+    for pod in fleet.pods()[:2]:
+        fleet.label(pod, names.TO_DELETE)
+    fleet.change(m.image("v2"))
+    assert (min(available), fleet.tags()) == (3, ["v2"] * 4)
+
+
+def test_a_delete_label_says_why_it_waits_and_a_broken_pod_goes_at_once():
+    broken = set()
+    fleet = running(m.colla_set(3), kubelet=Kubelet(ready=lambda pod: pod.uid not in broken))
+    uids = fleet.uids()
+    broken.add(uids[0])
+    fleet.settle()
+    fleet.label(fleet.pod(1), names.TO_DELETE)
+    fleet.settle()
+    assert fleet.uids() == uids and "maxUnavailable" in fleet.condition("Synced")["message"]
+    fleet.label(fleet.pod(0), names.TO_DELETE)
+    fleet.settle()
+    assert set(fleet.uids()) & set(uids) == {uids[2]}
+
+
+@pytest.mark.parametrize("act", [*DISRUPTIONS.values(), *REMOVALS.values()], ids=[*DISRUPTIONS, *REMOVALS])
+@pytest.mark.parametrize("seconds", [None, 0, 12])
+def test_every_drained_pod_gets_the_delay(act, seconds):
+    fleet = running(m.colla_set(2, {"updateStrategy": {"operationDelaySeconds": seconds}}))
+    delays = watch_delays(fleet)
+    act(fleet)
+    fleet.settle()
+    assert delays == [5 if seconds is None else seconds] * 2
+
+
+def test_deletions_can_have_a_delay_of_their_own():
+    fleet = running(m.colla_set(1, m.scaling(operationDelaySeconds=30)))
+    delays = watch_delays(fleet)
+    fleet.change(m.image("v2"))
+    label_all(fleet)
+    fleet.settle()
+    assert delays == [5, 30]
+
+
+@pytest.mark.parametrize("policy", ["InPlaceIfPossible", "Recreate", "Replace"])
+def test_an_image_that_is_ready_only_for_a_moment_takes_one_pod(policy):
+    def ready(pod):
+        return pod.derive(Pod).containers[0].image != "app:flaky" or fleet.clock.monotonic() % 10 < 3
+
+    fleet = running(m.colla_set(4, m.policy(policy)), kubelet=Kubelet(ready=ready))
+    fleet.edit(m.image("flaky"))
+    for _ in range(60):
+        fleet.run_for(1)
+    assert fleet.tags().count("v1") == (4 if policy == "Replace" else 3)
+    fleet.change(m.image("v2"))
+    assert fleet.tags() == ["v2"] * 4
+
+
+@pytest.mark.parametrize("bad", ["unpullable", "crashing", "unready"])
+@pytest.mark.parametrize("pace", [{}, m.AT_ONCE], ids=["one broken", "all broken"])
+def test_broken_pods_do_not_block_their_own_fix(bad, pace):
+    fleet = running(m.colla_set(4, m.DATA, pace))
+    fleet.change(m.image(bad))
+    assert fleet.available() == (0 if pace else 3)
+    fleet.change(m.image("v2"), m.rolling(maxUnavailable=None))
+    assert (fleet.tags(), fleet.available()) == (["v2"] * 4, 4)
+
+
+def test_pods_that_are_all_down_and_need_each_other_are_fixed_together():
+    quorum = {"tags": list}
+    fleet = running(
+        m.colla_set(3, m.DATA), kubelet=Kubelet(ready=lambda pod: quorum["tags"]().count("v2") > 1)
+    )
+    quorum["tags"] = fleet.tags
+    fleet.change(m.image("v2"))
+    assert fleet.available() == 3
+
+
+def test_a_pod_that_a_rule_holds_gives_way_to_one_that_it_lets_through():
+    rule = {"name": "approved", "labelCheck": {"requires": {"matchLabels": {"approved": "true"}}}}
+    fleet = running(m.colla_set(3), m.transition_rule(rule))
+    fleet.change(m.image("v2"))
+    assert [pod.undergoing for pod in fleet.pods()] == ["", "", ops.UPDATE]
+    fleet.label(fleet.pod(0), "approved")
+    fleet.settle()
+    assert fleet.tags() == ["v2", "v1", "v1"]
+    fleet.assert_at_rest()
