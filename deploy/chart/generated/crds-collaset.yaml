@@ -40,8 +40,7 @@ spec:
                 format: int32
                 minimum: 0
                 maximum: 10000
-                description: How many pods.
-                default: 0
+                description: How many pods. If left out, as many as there are; 1 for a new set.
               selector:
                 type: object
                 description: Selects objects whose labels pass every test.
@@ -140,7 +139,7 @@ spec:
                     type: integer
                     format: int32
                     minimum: 0
-                    description: Wait between drained and deleted.
+                    description: 'Wait between drained and deleted. Default: that of updateStrategy.'
                   persistentVolumeClaimRetentionPolicy:
                     type: object
                     description: Which claims outlive their pods.
@@ -150,15 +149,15 @@ spec:
                         enum:
                         - Delete
                         - Retain
-                        description: For claims that scaling or an update leaves unused.
-                        default: Delete
+                        description: For claims that scaling, replacing or an update leaves unused.
+                        default: Retain
                       whenDeleted:
                         type: string
                         enum:
                         - Delete
                         - Retain
                         description: For all claims, when the set is deleted.
-                        default: Delete
+                        default: Retain
               updateStrategy:
                 type: object
                 description: How a changed template reaches the pods.
@@ -177,7 +176,13 @@ spec:
                     type: integer
                     format: int32
                     minimum: 0
-                    description: Wait between drained and updated.
+                    description: 'Wait between drained and updated. Default: 5.'
+                  minReadySeconds:
+                    type: integer
+                    format: int32
+                    minimum: 0
+                    description: 'How long a new or restarted pod must serve before the next one goes. Default:
+                      5.'
                   rollingUpdate:
                     type: object
                     description: Which pods are updated, and how many at once.
@@ -202,7 +207,8 @@ spec:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: 'How many pods an update may leave unavailable: a number or a percentage.'
+                        description: 'How many pods updates and to-delete labels may leave unavailable: a number
+                          or a percentage. Default: 25%, or 1 for a set with claims, or 0 with a maxSurge.'
                       maxSurge:
                         minimum: 0
                         pattern: ^[0-9]{1,4}%$
@@ -355,7 +361,7 @@ spec:
         required:
         - spec
         x-kubernetes-validations:
-        - rule: size(self.metadata.name) <= 30 || self.spec.replicas <= 3500
+        - rule: size(self.metadata.name) <= 30 || !has(self.spec.replicas) || self.spec.replicas <= 3500
           message: spec.replicas may be at most 3500 when the name has more than 30 characters
     subresources:
       status: {}
