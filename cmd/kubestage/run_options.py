@@ -85,7 +85,7 @@ OPTIONS = (
     _option(
         "--journal",
         type=click.Path(dir_okay=False, path_type=Path),
-        help="Append what each sync saw and decided, for `kubestage replay`.",
+        help="Record each sync, for `kubestage replay`. Secrets, variables, commands and scripts are hidden.",
     ),
     _option(
         "--journal-size",

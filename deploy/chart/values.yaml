@@ -25,6 +25,7 @@ logLevel: info
 logFormat: text
 
 # Records each sync in /var/lib/kubestage/POD.journal, for `kubestage replay`.
+# Secrets, variables, commands and scripts are hidden.
 journal:
   enabled: false
   # For each pod.
