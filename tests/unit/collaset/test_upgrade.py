@@ -1,0 +1,67 @@
+"""Sets that release 0.1.0 stored get the safe defaults, and the upgrade restarts no pod.
+
+stored-0.1.0.jsonl is every object of some settled `Fleet`s at commit 85d41d2. It records a release, so never make
+it again with later code.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from controller.collaset import names
+from controller.kube.resources import PODS
+from tests.unit.collaset import manifests as m
+from tests.unit.collaset.fleet import Fleet
+
+STORED = Path(__file__).with_name("stored-0.1.0.jsonl")
+
+
+def upgraded(case):
+    lines = map(json.loads, STORED.read_text().splitlines())
+    # With the recording's seed, new objects would get the UIDs of old ones.
+    fleet = Fleet(objects=[line["object"] for line in lines if line["case"] == case], seed=1)
+    fleet.clock.advance(3600)
+    fleet.settle()
+    return fleet
+
+
+@pytest.mark.parametrize("case", ["plain", "half a policy", "shrunk", "moved", "misspelt"])
+def test_no_pod_is_touched_and_each_returns_on_the_claim_that_it_had(case):
+    fleet = upgraded(case)
+    assert [request for request in fleet.writes if request.resource == PODS] == []
+    assert fleet.verdict("Synced")[0] == "True"
+    mounts = [pod.claims for pod in fleet.pods()]
+    for pod in fleet.pods():
+        fleet.delete_pod(pod)
+    fleet.change(m.replicas(3))
+    assert [pod.claims for pod in fleet.pods()][: len(mounts)] == mounts
+    fleet.assert_whole()
+
+
+@pytest.mark.parametrize("propagation", ["Background", "Foreground"])
+def test_claims_that_had_only_the_set_as_owner_outlive_scaling_and_the_set(propagation):
+    fleet = upgraded("plain")
+    mounts = [pod.claims for pod in fleet.pods()]
+    fleet.change(m.replicas(1))
+    fleet.delete(names.COLLA_SETS, "web", propagation=propagation)
+    fleet.actors[1](fleet)  # the garbage collector is quicker than we are
+    fleet.settle()
+    fleet.apply(m.colla_set(2, m.DATA))
+    fleet.settle()
+    assert [pod.claims for pod in fleet.pods()] == mounts
+
+
+def test_a_delete_that_the_old_crd_filled_in_stands_until_it_is_taken_out():
+    fleet = upgraded("half a policy")
+    assert fleet.spec()["scaleStrategy"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"] == "Delete"
+    fleet.change(m.retention(whenScaled=None), m.replicas(0))
+    assert len(fleet.claims()) == 2
+
+
+@pytest.mark.parametrize("case", ["shrunk", "moved"])
+def test_undoing_an_edit_that_put_a_pod_on_an_empty_claim_brings_the_old_one_back(case):
+    fleet = upgraded(case)
+    (unused,) = fleet.claim_names() - set(fleet.pod(0).claims.values())
+    fleet.change(m.DATA)
+    assert (fleet.pod(0).claims, len(fleet.claims())) == ({"data": unused}, 2)
