@@ -52,7 +52,7 @@ _SPEC_RULES = (
     *(
         cel(
             f"!{_has(f'{_SCALE}.{first}')} || !{_has(f'{_SCALE}.{second}')} || "
-            f"!sets.intersects({_SCALE}.{first}, {_SCALE}.{second})",
+            f"!{_SCALE}.{first}.exists(name, name in {_SCALE}.{second})",
             f"no pod may be named in both {first} and {second}",
         )
         for first, second in combinations(("podToDelete", "podToExclude", "podToInclude"), 2)
