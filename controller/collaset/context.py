@@ -68,6 +68,7 @@ class SetContext(RuledContext):
     #: Pods with an instance ID that the caches do not show, since they lack the control label.
     uncached_pods: Sequence[Object] = ()
     _admission_effects: Mapping[tuple[Version, Version], str | None] = MappingProxyType({})
+    _rejected_decorations: Mapping[str, str] = MappingProxyType({})
     # Each write drops these, and they are built again when next asked for.
     _pods: list[Pod] | None = None
     _world: World | None = None
@@ -133,6 +134,7 @@ class SetContext(RuledContext):
                     lambda: self.list(PERSISTENT_VOLUME_CLAIMS),
                 ),
                 admission_effects=self._admission_effects,
+                rejected_decorations=self._rejected_decorations,
             )
         return self._world
 
@@ -144,6 +146,11 @@ class SetContext(RuledContext):
 
     def learn_admission_effects(self, effects: Mapping[tuple[Version, Version], str | None]) -> None:
         self._admission_effects = effects
+        self._world = self._rollout = None
+
+    def reject_decorations(self, answers: Mapping[str, str]) -> None:
+        """Has the rest of this sync do without these revisions of decorations."""
+        self._rejected_decorations = answers
         self._world = self._rollout = None
 
     def create(self, *args: Any, **options: Any) -> Object:

@@ -48,7 +48,7 @@ def decorate_all(pod: Json, decorations: Applied) -> None:
         pod["metadata"]["annotations"].setdefault(_DEFAULT_CONTAINER, own[0])
 
 
-def decorate(pod: Json, template: DecorationTemplate, own: Collection[str] = ()) -> None:
+def decorate(pod: Json, template: DecorationTemplate, own: Collection[str]) -> None:
     """Changes `pod`, which has metadata.labels and metadata.annotations, and shares nothing with it.
 
     `own` are the names of the containers that the pod had before any decoration.
@@ -106,7 +106,7 @@ def targets(containers: list[Json], patch: PrimaryContainerPatch, own: Collectio
     """A name outranks the policy, since an omitted policy is stored as All and cannot be told from a written one."""
     if patch.name or patch.target_policy == "ByName":
         return [container for container in containers if container["name"] == patch.name]
-    primary = [container for container in containers if container["name"] in own] or containers
+    primary = [container for container in containers if container["name"] in own]
     return {"All": containers, "First": primary[:1], "Last": primary[-1:]}[patch.target_policy]
 
 

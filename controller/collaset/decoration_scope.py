@@ -40,8 +40,8 @@ class Decoration:
     selector: Selector | None = None
     rollout: Selector | None = None
     partition: int = 0
-    #: What is misspelt in its present spec, which then gets no revision: `updated` is an earlier one.
-    misspelt: str = ""
+    #: What is invalid or misspelt in its present spec, which then gets no revision: `updated` is an earlier one.
+    problem: str = ""
 
     def selects(self, labels: Mapping[str, str]) -> bool:
         return self.selector is not None and self.selector.matches(labels)
@@ -54,8 +54,8 @@ def decoration_of(obj: Object) -> Decoration:
         return Decoration(*known, observed=True)
     try:
         spec = obj.derive(checked_decoration)
-    except InvalidSpec:
-        return Decoration(*known, observed=True, valid=False)
+    except InvalidSpec as error:
+        return Decoration(*known, observed=True, valid=False, problem=str(error))
     rolling = spec.update_strategy.rolling_update
     return Decoration(
         *known,
@@ -63,7 +63,7 @@ def decoration_of(obj: Object) -> Decoration:
         selector=None if spec.selector is None else spec.selector.compiled(),
         rollout=None if rolling.selector is None else rolling.selector.compiled(),
         partition=rolling.partition if rolling.selector is None else 0,
-        misspelt=_misspelt(obj),
+        problem=_misspelt(obj),
     )
 
 

@@ -19,6 +19,7 @@ from controller.collaset.settings import Settings
 from controller.collaset.spec import checked_or_none
 from controller.collaset.stages.claims import protect_claims, record_consent
 from controller.collaset.stages.cleanup import delete_pods, delete_remaining_claims, free_ids, release_claims
+from controller.collaset.stages.decorations import screen_decorations
 from controller.collaset.stages.delete import drain_labelled
 from controller.collaset.stages.ids import clear_away, sync_ids
 from controller.collaset.stages.membership import sync_pods
@@ -63,6 +64,7 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
             await_decorations,
             sync_pods,
             sync_ids,
+            independent(screen_decorations),
             independent(record_consent),
             independent(clear_away),
             independent(compare_admission),

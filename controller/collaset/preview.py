@@ -20,12 +20,14 @@ from controller.collaset import (
 from controller.collaset.claims import Claim
 from controller.collaset.context import SetContext
 from controller.collaset.decoration_scope import Decorator, decoration_of
-from controller.collaset.decoration_spec import decoration_content, matching_decoration
+from controller.collaset.decoration_spec import checked_decoration, decoration_content, matching_decoration
+from controller.collaset.decoration_spelling import misspellings
 from controller.collaset.pods import Pod
 from controller.collaset.pool import free_ids
 from controller.collaset.revisions import Revision
 from controller.collaset.rollout import Change, Rollout, change_for
 from controller.collaset.spec import InvalidSpec
+from controller.collaset.stages.decorations import refusals, rejected_decorations
 from controller.collaset.stages.membership import (
     adoptable_claims,
     joining_pods,
@@ -52,10 +54,12 @@ def preview(ctx: SetContext) -> list[Step]:
     steps, world = _membership(ctx)
     consented = exchanges.consented(world, ctx.object.annotations.get(names.GIVE_UP_CLAIMS))
     world = replace(world, consented=frozenset(claim.name for claim in consented))
+    world = replace(world, rejected_decorations=rejected_decorations(ctx, Rollout(world)))
     world = world.edited(scaling.allocated(world))
     effects = admission_effects(ctx, world, uncompared(Rollout(world)), {})
     world = replace(world, admission_effects=effects)
     rollout, trial = Rollout(world), Trial()
+    steps += [Step("refuse", _SET, ctx.name, str(refusal)) for refusal in refusals(rollout)]
     targets = {
         (world.buildable(member.entry.version), template_checks.is_strict(world, member))
         for member in scaling.vacancies(rollout)
@@ -90,6 +94,10 @@ def _with_proposed_decorations(ctx: SetContext) -> World:
                 if each.controller and each.controller.uid == obj.uid
             ]
             revision = matching_decoration(known, content, decoration.updated)
+            template = obj.derive(checked_decoration).template
+            if revision is None and (misspelt := misspellings(ctx, obj.name, template)):
+                decorations.append(replace(decoration, problem=misspelt))
+                continue
             revision = revision or Revision(revisions.name_for(obj.name, content, 0), content)
             unstored[revision.name] = revision
             decoration = replace(decoration, updated=revision.name)

@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from controller.collaset import hashing, names
-from controller.collaset.decorating import decorate
-from controller.collaset.decoration_spec import template_in
+from controller.collaset.decorating import decorate_all
+from controller.collaset.decoration_upgrade import OWN_READING, misreadings
 from controller.collaset.fields import Json
 from controller.collaset.pod_defaults import with_defaults
 from controller.collaset.pods import changes, format_decorations
@@ -53,11 +53,9 @@ def rendered(recipe: Recipe) -> Json:
         "finalizers": given.get("finalizers", []),
     }
     pod = {"metadata": metadata, "spec": template["spec"]}
-    by_weight = sorted(
-        recipe.decorations, key=lambda pair: (pair[1].content.spec.get("weight") or 0, pair[0])
-    )
-    for _, decoration in by_weight:
-        decorate(pod, template_in(decoration.content))
+    decorate_all(pod, recipe.decorations)
+    if misreadings(*recipe):
+        metadata["annotations"][OWN_READING] = "true"
     applied = tuple((name, decoration.name) for name, decoration in recipe.decorations)
     metadata["labels"] |= {names.DECORATION_LABEL_PREFIX + name: revision for name, revision in applied}
     metadata["labels"] |= {names.CONTROL: "true", names.REVISION: recipe.revision.name}
@@ -131,7 +129,13 @@ def difference(old: Recipe, new: Recipe) -> Difference:
 def is_ours(key: str) -> bool:
     """Whether a label or annotation is the controller's bookkeeping."""
     return key.startswith(
-        (names.REVISION, names.INSTANCE_ID, names.DECORATION_LABEL_PREFIX, names.DECORATION_REVISIONS)
+        (
+            names.REVISION,
+            names.INSTANCE_ID,
+            names.DECORATION_LABEL_PREFIX,
+            names.DECORATION_REVISIONS,
+            OWN_READING,
+        )
     )
 
 

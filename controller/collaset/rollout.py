@@ -8,6 +8,8 @@ import msgspec
 
 from controller.collaset import exchanges, names, restarts
 from controller.collaset import operations as ops
+from controller.collaset.decoration_choice import Choice
+from controller.collaset.decoration_upgrade import may_be_misread, stale_decoration
 from controller.collaset.ordering import NO_POD, Rank, least_valuable
 from controller.collaset.pods import Pod, Version
 from controller.collaset.render import Difference, Recipe, difference, rendered
@@ -48,7 +50,7 @@ class Rollout:
         surplus_ids = {member.id for member in self.surplus}
         self.staying = [member for member in world.counted if member.id not in surplus_ids]
         self._scope = self._scope_ids()
-        self._undecorated = Version(world.history.updated)
+        self._undecorated = Choice(Version(world.history.updated))
         #: For each outdated pod that an update may touch, by ID.
         self.changes = {change.member.id: change for change in self._changes()}
 
@@ -56,6 +58,9 @@ class Rollout:
         return self._scope is None or member.id in self._scope
 
     def target(self, member: Member) -> Version:
+        return self.choice(member).version
+
+    def choice(self, member: Member) -> Choice:
         """Decorations roll out on their own, so a pod outside the scope may be outdated too."""
         world, had = self.world, member.version
         in_scope = self.in_scope(member)
@@ -64,11 +69,13 @@ class Rollout:
         revision = world.history.updated if in_scope else had.revision
         labels = world.labels_on(revision, member.id, member.pod)
         decorations = world.decorator.wanted(member.id, labels, had.decorations)
-        if revision == had.revision and (
-            decorations == had.decorations or revision not in world.history.revisions
-        ):
-            return had
-        return world.buildable(Version(revision, decorations))
+        if revision == had.revision and revision not in world.history.revisions:
+            return Choice(had)
+        if Version(revision, decorations) == had and world.recipe(had) is None:
+            return Choice(had)
+        return world.choice(
+            Version(revision, decorations), None if member.pod is None and member.entry.fresh else had
+        )
 
     def replacement_target(self, origin: Member, instance: int) -> Version:
         """The new pod has another ID, and decorations can select by that."""
@@ -138,7 +145,7 @@ class Rollout:
 
     def _changes(self) -> Iterator[Change]:
         # Pods of one version change alike, unless their claims have a say.
-        alike: dict[tuple[Version, Version], Change] = {}
+        alike: dict[tuple[Version, Version, bool], Change] = {}
         for member in self.staying:
             pod = member.pod
             if pod is None or (target := self.target(member)) == pod.version:
@@ -146,11 +153,12 @@ class Rollout:
             leaving = pod.to_delete or pod.to_replace or self.world.named_for_deletion(pod)
             if leaving or member.replacement_id is not None or pod.undergoing == ops.SCALE_IN:
                 continue
-            known = alike.get((pod.version, target))
+            kind = (pod.version, target, may_be_misread(pod))
+            known = alike.get(kind)
             if known is None:
                 known = change_for(self.world, member, pod, target)
                 if not _claim_templates_differ(self.world, pod.version, target):
-                    alike[pod.version, target] = known
+                    alike[kind] = known
             yield Change(member, pod, target, known.method, known.cause, known.difference, known.uncompared)
 
 
@@ -175,6 +183,7 @@ def change_for(world: World, member: Member, pod: Pod, target: Version) -> Chang
             found = difference(old, new)
             immutable = (
                 found.immutable
+                or stale_decoration(pod, old, new)
                 or _changed_claim(world, member, pod, old, new)
                 or restarts.needing_new_pod(rendered(new)["spec"], found)
             )

@@ -1,6 +1,6 @@
 """All that is known of one set at one moment. Every decision is a function of it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -9,6 +9,7 @@ import msgspec
 from controller.collaset import names
 from controller.collaset.adoption import Outside
 from controller.collaset.claims import Claim
+from controller.collaset.decoration_choice import Choice, Chooser, with_decoration
 from controller.collaset.decoration_scope import Decorator
 from controller.collaset.ordering import healthiest
 from controller.collaset.pods import Pod, Version, changes
@@ -76,6 +77,8 @@ class World:
     admission_effects: Mapping[tuple[Version, Version], str | None]
     #: For `plan`: the claims that the proposed annotation gives up, though they do not record it yet.
     consented: frozenset[str] = frozenset()
+    #: What the API server said against pods with a decoration's revision, by the name of that revision.
+    rejected_decorations: Mapping[str, str] = field(default_factory=dict)
 
     members: dict[int, Member] = field(init=False)
     #: The members that count towards `replicas`; a replace pair counts once, as its origin.
@@ -97,6 +100,7 @@ class World:
         self._to_delete = frozenset(self.spec.scale_strategy.pod_to_delete)
         self._to_exclude = frozenset(self.spec.scale_strategy.pod_to_exclude)
         self._recipes: dict[Version, Recipe | None] = {}
+        self._choices: dict[tuple[Version, Version | None], Choice] = {}
 
     def edited(self, edits: Edits) -> "World":
         """As it will be once the pool has these edits."""
@@ -167,7 +171,47 @@ class World:
             )
         return self._recipes[version]
 
+    @per_sync
+    def versions_in_use(self) -> Counter[Version]:
+        """Those of the live pods, and of the IDs that have had a pod and are waiting for the next."""
+        return Counter(each.version for each in self.members.values() if each.pod or not each.entry.fresh)
+
+    def has_run(self, revision: str) -> bool:
+        return any(version.revision == revision for version in self.versions_in_use)
+
     def buildable(self, version: Version) -> Version:
+        """For a new pod: the version itself, or the nearest one that exists and has no refused decoration."""
+        return self.choice(version, None).version
+
+    def choice(self, wanted: Version, had: Version | None) -> Choice:
+        """`had` is the version of the pod that is to be updated, or None for a new pod."""
+        if (wanted, had) not in self._choices:
+            self._choices[wanted, had] = self._choose(self._existing(wanted), had)
+        return self._choices[wanted, had]
+
+    def _choose(self, wanted: Version, had: Version | None) -> Choice:
+        if had is None:
+            wanted = self._with_invalid_decorations(wanted)
+        if not wanted.decorations:
+            return Choice(wanted)
+        chooser = Chooser(self.recipe, self.rejected_decorations)
+        if had is not None:
+            return chooser.for_running_pod(wanted, had)
+        counts = self.versions_in_use
+        usual = max(counts, key=lambda each: (counts[each], each), default=None)
+        return chooser.for_new_pod(wanted, usual, revision_has_run=self.has_run(wanted.revision))
+
+    def _with_invalid_decorations(self, version: Version) -> Version:
+        """An invalid decoration selects no pod. If all pods have one revision of it, a new pod gets that too."""
+        for name, decoration in self.decorator.decorations.items():
+            if decoration.valid:
+                continue
+            in_use = {dict(each.decorations).get(name, "") for each in self.versions_in_use}
+            if len(in_use) == 1 and self.history.decoration_revision(revision := in_use.pop()):
+                version = with_decoration(version, name, revision)
+        return version
+
+    def _existing(self, version: Version) -> Version:
         """The version itself, or the nearest one whose revisions all exist."""
         if self.recipe(version):
             return version

@@ -100,8 +100,13 @@ def _record_substitutes(ctx: SetContext, by_version: Mapping[Version, list[Membe
         if member.entry.version != version
     }
     if lost:
+        gone = [
+            instance for instance in lost if ctx.world.recipe(ctx.world.entries[instance].version) is None
+        ]
         ctx.save_pool(dict(lost))
-        message = f"a revision recorded for instance ID {min(lost)} is gone; using {lost[min(lost)].version.revision}"
+        if not gone:
+            return  # a refused decoration was left out, which the stage that screens them reports
+        message = f"a revision recorded for instance ID {min(gone)} is gone; using {lost[min(gone)].version.revision}"
         ctx.event("RevisionNotFound", message, warning=True)
 
 

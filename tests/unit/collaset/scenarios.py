@@ -125,6 +125,10 @@ CHANGES = {
     ),
     "lose a pod": Change(_set(1, m.DATA), act=lambda fleet: fleet.delete_pod(fleet.pod(0))),
     "decorate": Change(_set(1), act=lambda fleet: fleet.apply(m.decoration())),
+    "refuse a decoration": Change(
+        _set(1, m.DATA),
+        act=lambda fleet: fleet.apply(m.decoration(template={"volumes": [{"name": "data", "emptyDir": {}}]})),
+    ),
     "undecorate": Change((m.decoration(), *_set(1)), act=_deleting(names.POD_DECORATIONS, "proxy")),
     "delete": Change(_set(1, m.DATA, m.DELETE), act=_deleting(names.COLLA_SETS, "web")),
     "delete, retaining": Change(

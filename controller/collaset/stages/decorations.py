@@ -1,0 +1,86 @@
+"""Finding the decorations that the API server rejects, and saying which ones the set refuses."""
+
+from collections.abc import Collection
+
+from controller.collaset.context import SetContext
+from controller.collaset.decoration_choice import with_decoration
+from controller.collaset.decoration_clashes import Clash
+from controller.collaset.decoration_scope import REFUSED_BY_SET
+from controller.collaset.pods import Version
+from controller.collaset.rollout import Rollout
+from controller.collaset.stages.trials import Trial, try_version
+from controller.collaset.world import World
+from controller.runtime import Continue, Retry, StageResult, Terminal
+
+_ACCEPTED = "accepted decorations"
+
+
+def screen_decorations(ctx: SetContext) -> StageResult:
+    """It comes before pods are made, so that they can be made without a decoration that would be rejected."""
+    if not ctx.decorations:
+        return Continue()
+    if rejected := rejected_decorations(ctx, ctx.rollout):
+        ctx.reject_decorations(rejected)
+    found = refusals(ctx.rollout)
+    if not found:
+        return Continue()
+    message = "; ".join(map(str, found))
+    ctx.warn_once(REFUSED_BY_SET, message)
+    # No watch tells when an admission policy changes.
+    return Retry(REFUSED_BY_SET, message) if rejected else Terminal(REFUSED_BY_SET, message)
+
+
+def refusals(rollout: Rollout) -> list[Clash]:
+    world = rollout.world
+    if not world.decorator.decorations:
+        return []
+    found = {clash for member in rollout.staying for clash in rollout.choice(member).refusals}
+    labels = (world.checked.template_labels, *(pod.labels for pod in world.pods))
+    in_use = {name for version in world.versions_in_use for name, _ in version.decorations}
+    for name, decoration in world.decorator.decorations.items():
+        if decoration.problem and (name in in_use or any(map(decoration.selects, labels))):
+            found.add(Clash(name, decoration.problem))
+    return sorted(found)
+
+
+def rejected_decorations(ctx: SetContext, rollout: Rollout) -> dict[str, str]:
+    """The API server's answer, for each decoration's revision that no pod has yet and that it rejects."""
+    world = rollout.world
+    moves = {(change.pod.version, change.target) for change in rollout.changes.values()}
+    in_use = {pair for version in world.versions_in_use for pair in version.decorations} if moves else set()
+    known = ctx.recall(_ACCEPTED, list[Version]) or ()
+    accepted: set[Version] = set()
+    rejected: dict[str, str] = {}
+    for had, target in sorted(moves):
+        new = [name for name, revision in target.decorations if (name, revision) not in in_use]
+        if not new or target in accepted:
+            continue
+        answer = "" if target in known else _answer(ctx, world, target)
+        if answer:
+            revisions = dict(target.decorations)
+            rejected |= {revisions[name]: answer for name in _causes(ctx, world, had, target, new)}
+        else:
+            accepted.add(target)
+    ctx.remember(_ACCEPTED, sorted(accepted) or None)
+    return rejected
+
+
+def _causes(ctx: SetContext, world: World, had: Version, target: Version, new: list[str]) -> list[str]:
+    """Which of the `new` decorations make the API server reject `target`. None do, if it is the set's template."""
+
+    def passes_without(names: Collection[str]) -> bool:
+        version = target
+        for name in names:
+            version = with_decoration(version, name, dict(had.decorations).get(name, ""))
+        return world.recipe(version) is not None and not _answer(ctx, world, version)
+
+    if not passes_without(new):
+        return []
+    return [name for name in new if len(new) > 1 and passes_without([name])] or new
+
+
+def _answer(ctx: SetContext, world: World, version: Version) -> str:
+    trial = Trial()
+    if world.recipe(version) is not None:
+        try_version(ctx, world, version, trial)
+    return trial.refusals.get(version, "")
