@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from controller.collaset import exchanges
 from controller.collaset.claims import Claim
-from controller.collaset.spec import when_deleted
+from controller.collaset.spec import stored_retention
 from controller.collaset.world import Member, World
 from informers import Object
 
@@ -26,7 +26,7 @@ def is_orphaning(owner: Object) -> bool:
 
 def outlive_set(owner: Object) -> bool:
     """Whether the claims stay when the set is deleted. A misspelt policy keeps them."""
-    return when_deleted(owner) != "Delete" or is_orphaning(owner)
+    return stored_retention(owner).get("whenDeleted") != "Delete" or is_orphaning(owner)
 
 
 def with_set(owner: Object, claims: Iterable[str]) -> list[Deletion]:

@@ -29,6 +29,7 @@ from controller.collaset.stages.scale import scale
 from controller.collaset.stages.tidy import await_pods, tidy
 from controller.collaset.stages.trials import compare_admission
 from controller.collaset.stages.update import update
+from controller.collaset.stages.upgrade import correct_retention
 from controller.collaset.status import report
 from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import Controller, Listers, Rule, Watch, independent
@@ -57,6 +58,7 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
         context=SetContext,
         settings=settings,
         stages=[
+            correct_retention,
             independent(protect_claims),
             check_spec,
             record_revision,
@@ -76,7 +78,7 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
             await_pods,
         ],
         finalizer=names.SET_FINALIZER,
-        cleanup=[release_claims, delete_pods, delete_remaining_claims, free_ids],
+        cleanup=[correct_retention, release_claims, delete_pods, delete_remaining_claims, free_ids],
         report=report,
         trouble={"Stuck": True},
         plan=preview,

@@ -193,13 +193,9 @@ class _Body(View, frozen=True):
     spec: Spec
 
 
-class _LenientRetention(View, frozen=True):
-    when_deleted: str = ""
-
-
 class _LenientStrategy(View, frozen=True):
     context: str = ""
-    persistent_volume_claim_retention_policy: _LenientRetention = _LenientRetention()
+    persistent_volume_claim_retention_policy: dict[str, Any] | None = None
 
 
 class _LenientSpec(View, frozen=True):
@@ -212,12 +208,12 @@ class _LenientBody(View, frozen=True):
 
 
 def pool_name(obj: Object) -> str:
-    """The set's ResourceContext. Like the next, it answers for an invalid spec too: such a set can be deleted."""
+    """The set's ResourceContext. Like the next two, it answers for an invalid spec too: such a set can be deleted."""
     return obj.view(_LenientBody).spec.scale_strategy.context or obj.name
 
 
-def when_deleted(obj: Object) -> str:
-    return obj.view(_LenientBody).spec.scale_strategy.persistent_volume_claim_retention_policy.when_deleted
+def stored_retention(obj: Object) -> dict[str, Any]:
+    return obj.view(_LenientBody).spec.scale_strategy.persistent_volume_claim_retention_policy or {}
 
 
 def has_replicas(obj: Object) -> bool:

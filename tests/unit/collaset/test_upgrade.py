@@ -17,10 +17,13 @@ from tests.unit.collaset.fleet import Fleet
 STORED = Path(__file__).with_name("stored-0.1.0.jsonl")
 
 
-def upgraded(case):
+def upgraded(case, applied=None):
+    """`applied` is the manifest that `kubectl apply` would have recorded."""
     lines = map(json.loads, STORED.read_text().splitlines())
     # With the recording's seed, new objects would get the UIDs of old ones.
     fleet = Fleet(objects=[line["object"] for line in lines if line["case"] == case], seed=1)
+    if applied:
+        fleet.annotate("kubectl.kubernetes.io/last-applied-configuration", json.dumps(applied))
     fleet.clock.advance(3600)
     fleet.settle()
     return fleet
@@ -52,11 +55,28 @@ def test_claims_that_had_only_the_set_as_owner_outlive_scaling_and_the_set(propa
     assert [pod.claims for pod in fleet.pods()] == mounts
 
 
-def test_a_delete_that_the_old_crd_filled_in_stands_until_it_is_taken_out():
-    fleet = upgraded("half a policy")
-    assert fleet.spec()["scaleStrategy"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"] == "Delete"
-    fleet.change(m.retention(whenScaled=None), m.replicas(0))
-    assert len(fleet.claims()) == 2
+def test_a_delete_that_the_old_crd_filled_in_becomes_retain_once():
+    fleet = upgraded("half a policy", m.colla_set(2, m.DATA, m.retention(whenDeleted="Retain")))
+    fleet.change(m.replicas(1))
+    assert len(fleet.claims()) == 2 and "RetentionCorrected" in fleet.reasons()
+    fleet.change(m.retention(whenScaled="Delete"), m.replicas(0))
+    assert fleet.claim_ids() == [1]
+
+
+@pytest.mark.parametrize(
+    "applied",
+    [
+        m.colla_set(2, m.DATA, m.retention(whenScaled="Delete", whenDeleted="Retain")),
+        m.colla_set(2, m.DATA),
+        None,
+        [1],
+    ],
+    ids=["in the manifest", "patched in", "no record", "unreadable record"],
+)
+def test_a_delete_that_somebody_may_have_asked_for_stands(applied):
+    fleet = upgraded("half a policy", applied)
+    fleet.change(m.replicas(1))
+    assert fleet.claim_ids() == [0]
 
 
 @pytest.mark.parametrize("case", ["shrunk", "moved"])

@@ -1,0 +1,41 @@
+"""Correcting what release 0.1.0 stored."""
+
+import msgspec
+
+from controller.collaset import history, names
+from controller.collaset.context import SetContext
+from controller.collaset.spec import stored_retention
+from controller.runtime import Continue, StageResult
+from informers import MalformedObject, Object
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+def correct_retention(ctx: SetContext) -> StageResult:
+    """Where a manifest gave half a retention policy, the CRD of 0.1.0 stored `Delete` for the other half.
+
+    kubectl's record of the manifest shows that nobody asked for it. This is done once, so a later `Delete` stands.
+    """
+    if names.RETENTION_CORRECTED in ctx.object.annotations:
+        return Continue()
+    unasked = _unasked_deletes(ctx.object)
+    if unasked and not all(revision.strict for revision in history.owned_revisions(ctx)):
+        policy = {"persistentVolumeClaimRetentionPolicy": dict.fromkeys(unasked, "Retain")}
+        metadata = {"annotations": {names.RETENTION_CORRECTED: "true"}}
+        ctx.patch(ctx.object, {"metadata": metadata, "spec": {"scaleStrategy": policy}})
+        ctx.event(
+            "RetentionCorrected", f"set {' and '.join(unasked)} to Retain: Delete was only the old default"
+        )
+    return Continue()
+
+
+def _unasked_deletes(obj: Object) -> list[str]:
+    deletes = [field for field, value in stored_retention(obj).items() if value == "Delete"]
+    if not deletes or _LAST_APPLIED not in obj.annotations:
+        return []
+    try:
+        applied = stored_retention(Object.from_json(obj.resource, obj.annotations[_LAST_APPLIED].encode()))
+    except (msgspec.DecodeError, MalformedObject):
+        return []
+    # With no policy in the manifest the CRD stored none, so a `Delete` was set in some other way.
+    return [field for field in deletes if applied and field not in applied]
