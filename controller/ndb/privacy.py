@@ -21,7 +21,7 @@ _PASSWORD_OPTION = " --filesystem-password="
 
 def _stand_in(text: PrivateText, hider: Hider) -> str | None:
     match text.kind:
-        case "command" | "variable" if text.subject.is_sent:
+        case "command" | "variable" if text.subject.is_sent and _PASSWORD_OPTION not in text.value:
             return text.value  # the controller's own text
         case "variable" if text.key == POOL_SIZE and text.value.isdecimal():
             return text.value

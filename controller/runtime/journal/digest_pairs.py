@@ -7,6 +7,8 @@ from cachetools import LRUCache
 _HEXADECIMAL = re.compile(rb"\b[0-9a-f]{4,128}\b")
 # Two for each revision. A digest that an object mentions is refreshed whenever the object is written.
 _REMEMBERED = 200_000
+# Digests with nothing hidden behind them are remembered only to save working that out again.
+_REMEMBERED_PLAIN = 10_000
 
 
 class DigestPairs:
@@ -18,14 +20,18 @@ class DigestPairs:
 
     def __init__(self) -> None:
         self._substitutes: LRUCache[bytes, frozenset[str]] = LRUCache(_REMEMBERED)
+        self._plain: LRUCache[str, bool] = LRUCache(_REMEMBERED_PLAIN)
         self._mentioned: set[bytes] = set()
         self._due: dict[str, str] = {}
 
     def knows(self, digest: str) -> bool:
-        return self._substitutes.get(digest.encode()) is not None
+        return bool(self._substitutes.get(digest.encode()) or self._plain.get(digest))
 
     def add(self, digest: str, substitutes: frozenset[str]) -> None:
         """`substitutes` are what a replay may compute in its place."""
+        if not substitutes:
+            self._plain[digest] = True
+            return
         self._substitutes[digest.encode()] = substitutes
         if digest.encode() in self._mentioned:
             self._due |= dict.fromkeys(substitutes, digest)

@@ -63,7 +63,7 @@ class HiddenSync:
                 self._messages.search(text)
             failure = replace(
                 failure,
-                message=redactor.value(failure.message),
+                message=self._messages.hidden(failure.message),
                 attributes=redactor.value(failure.attributes),
             )
         return replace(

@@ -76,7 +76,9 @@ class Redactor:
             parsed = msgspec.json.decode(text)
             hidden = self.value(parsed)
         except (msgspec.DecodeError, RecursionError):
-            return self.pseudonym(text)
+            names = (*self._fields, *_NAMED_VALUES)
+            may_hold_secrets = any(f'"{name}"' in text for name in names)
+            return self.pseudonym(text) if may_hold_secrets else self._messages.hidden(text)
         return text if hidden == parsed else msgspec.json.encode(hidden).decode()
 
     def _text(self, text: str) -> str:

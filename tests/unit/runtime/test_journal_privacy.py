@@ -169,6 +169,22 @@ def test_the_diff_in_a_refused_update_of_a_pod_is_hidden(path):
     assert_hidden_and_exact(path, widgets())
 
 
+def test_an_error_that_only_begins_like_json_replays(path):
+    def pass_it_on(ctx):
+        try:
+            ctx.ensure(CONFIG_MAPS, config_map("a"))
+        except Invalid as error:
+            ctx.status["error"] = str(error)
+        return Continue()
+
+    with contextlib.closing(Journal(path, [widgets()])) as journal:
+        cluster = FakeCluster(widgets(pass_it_on), [widget()], recorder=journal)
+        cluster.fail("create", CONFIG_MAPS, Invalid('{"errors": ["cut sh'))
+        cluster.settle()
+    assert "cut sh" in path.read_text()
+    assert_hidden_and_exact(path, widgets(pass_it_on))
+
+
 def test_a_word_that_a_message_shares_with_a_variable_is_no_quote(path):
     controller = widgets(lambda ctx: Terminal("No", f"{spec_of(ctx)['image']} is not available"))
     variables = [{"name": "A", "value": "available"}, {"name": "B", "value": "app:v1.2"}]

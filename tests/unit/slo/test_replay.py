@@ -3,7 +3,7 @@ import pytest
 from controller import slo
 from controller.runtime.journal.writer import Journal
 from controller.sandbox.datadog import API_KEY, APP_KEY, Fault
-from controller.testing import Incident
+from tests import canaries
 from tests.unit.slo.scenarios import SCENARIOS, scenario
 from tests.unit.slo.world import World, manifest
 
@@ -19,14 +19,19 @@ def meet_every_refusal(world):
 CASES = SCENARIOS | {"every refusal, echoing the keys": scenario(World, meet_every_refusal)}
 
 
+def apply_with_secrets(world, given, usual=World.apply):
+    notes = given["metadata"].get("annotations", {}) | canaries.annotations()
+    return usual(world, given | {"metadata": given["metadata"] | {"annotations": notes}})
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_a_replay_decides_the_same_and_the_journal_holds_no_key(name, tmp_path, monkeypatch):
     path = tmp_path / "journal"
     monkeypatch.setattr(World, "journal", Journal(path, CONTROLLERS))
+    monkeypatch.setattr(World, "apply", apply_with_secrets)
     world = CASES[name].start()
     CASES[name].change(world)
     world.settle(400)
     World.journal.close()
-    assert Incident(path, CONTROLLERS).differences() == {}
-    recorded = path.read_text()
-    assert "checkout" in recorded and API_KEY not in recorded and APP_KEY not in recorded
+    assert "checkout" in path.read_text()
+    canaries.assert_hidden_and_exact(path, API_KEY, APP_KEY)
