@@ -25,7 +25,10 @@ _exchanged: ContextVar[Mapping[str, str] | None] = ContextVar("exchanged digests
 
 
 def replayable_digest(function: Callable[Concatenate[Any, P], str]) -> Callable[Concatenate[Any, P], str]:
-    """Decorates a pure function that gives a hexadecimal digest of its first argument, a JSON value."""
+    """Decorates a pure function that gives a hexadecimal digest of its first argument, a JSON value.
+
+    Callers may shorten the digest to its first six digits or more.
+    """
 
     @functools.wraps(function)
     def wrapper(value: Any, /, *args: P.args, **kwargs: P.kwargs) -> str:

@@ -1,49 +1,77 @@
 """Which pairs of digests a journal file gets. `controller.runtime.digests` says what they are for."""
 
 import re
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
-_HEXADECIMAL = re.compile(rb"\b[0-9a-f]{4,128}\b")
+_HEXADECIMAL = re.compile(r"\b[0-9a-f]{4,128}\b", re.ASCII)
+# A controller may use only the start of a digest, if it has this many digits.
+_SHORTEST_START = 6
 # Two for each revision. A digest that an object mentions is refreshed whenever the object is written.
-_REMEMBERED = 200_000
+_REMEMBERED = 100_000
 # Digests with nothing hidden behind them are remembered only to save working that out again.
 _REMEMBERED_PLAIN = 10_000
 
 
+class _Digest(NamedTuple):
+    real: str
+    substitutes: tuple[str, ...]
+    #: Other digests in its input. A replay needs the real ones to arrive at this one.
+    inner: tuple[str, ...]
+
+
 class DigestPairs:
-    """A file gets a pair only if it mentions the real digest anyway, as in a revision's name.
+    """A file gets a pair only if it mentions the real digest anyway, as in a revision's name, or one made from it.
 
     So the pairs give nothing to test a guess against that the cluster's objects do not. A digest that is never
     stored needs no pair: a replay compares it only with others that it has computed itself. Not thread-safe.
     """
 
     def __init__(self) -> None:
-        self._substitutes: LRUCache[bytes, frozenset[str]] = LRUCache(_REMEMBERED)
+        self._by_start: LRUCache[str, tuple[_Digest, ...]] = LRUCache(_REMEMBERED)
         self._plain: LRUCache[str, bool] = LRUCache(_REMEMBERED_PLAIN)
-        self._mentioned: set[bytes] = set()
+        self._mentioned: set[str] = set()
         self._due: dict[str, str] = {}
 
-    def knows(self, digest: str) -> bool:
-        return bool(self._substitutes.get(digest.encode()) or self._plain.get(digest))
+    def knows(self, real: str) -> bool:
+        return self._plain.get(real, False) or any(each.real == real for each in self._starting_with(real))
 
-    def add(self, digest: str, substitutes: frozenset[str]) -> None:
-        """`substitutes` are what a replay may compute in its place."""
-        if not substitutes:
-            self._plain[digest] = True
+    def add(self, real: str, substitutes: set[str], source: str) -> None:
+        """`substitutes` are what a replay may compute in its place, and `source` is its input as JSON."""
+        inner = {word for word in _HEXADECIMAL.findall(source) if self._starting_with(word)}
+        if not (substitutes or inner):
+            self._plain[real] = True
             return
-        self._substitutes[digest.encode()] = substitutes
-        if digest.encode() in self._mentioned:
-            self._due |= dict.fromkeys(substitutes, digest)
+        digest, start = _Digest(real, tuple(substitutes), tuple(inner)), real[:_SHORTEST_START]
+        self._by_start[start] = (*self._by_start.get(start, ()), digest)
+        self._release(digest)
 
     def begin_file(self) -> None:
         self._mentioned.clear()
         self._due = {}
 
-    def due_before(self, lines: bytes) -> dict[str, str]:
+    def due_before(self, lines: str) -> dict[str, str]:
         """The real digests by their substitutes, as far as the file lacks them once it holds `lines`."""
-        for word in set(_HEXADECIMAL.findall(lines)) - self._mentioned:
-            self._mentioned.add(word)
-            self._due |= dict.fromkeys(self._substitutes.get(word, ()), word.decode())
+        self._mention(set(_HEXADECIMAL.findall(lines)))
         due, self._due = self._due, {}
         return due
+
+    def _mention(self, words: set[str]) -> None:
+        new = words - self._mentioned
+        self._mentioned |= new
+        for word in new:
+            for digest in self._starting_with(word):
+                self._release(digest)
+
+    def _release(self, digest: _Digest) -> None:
+        """Of a digest that is mentioned only in part, the pair holds only that part."""
+        real = digest.real
+        starts = (real, *(real[:length] for length in range(len(real) - 1, _SHORTEST_START - 1, -1)))
+        if known := next((start for start in starts if start in self._mentioned), ""):
+            for substitute in digest.substitutes:
+                self._due[substitute] = real if known == real else known + substitute[len(known) :]
+            self._mention(set(digest.inner))
+
+    def _starting_with(self, word: str) -> list[_Digest]:
+        return [each for each in self._by_start.get(word[:_SHORTEST_START], ()) if each.real.startswith(word)]

@@ -102,7 +102,7 @@ class Journal:
             first.append(self._header)
         self._needs_header = True  # until these records are stored
         lines = _lines(self._records(report))
-        if pairs := self._pairs.due_before(lines):
+        if pairs := self._pairs.due_before(lines.decode()):
             first.append(Digests(pairs))
         self._file.append(_lines(first) + lines)
         self._needs_header = False
@@ -150,7 +150,7 @@ class Journal:
                 with suppress(Exception):
                     if (hidden := redactor.digested(real)) != real:
                         substitutes.add(compute(hidden))
-            self._pairs.add(digest, frozenset(substitutes))
+            self._pairs.add(digest, substitutes, msgspec.json.encode(real).decode())
 
 
 def _lines(records: Sequence[Record]) -> bytes:

@@ -156,6 +156,21 @@ def test_a_declared_field_is_hidden_and_a_digest_of_it_replays(path):
     assert_hidden_and_exact(path, controller)
 
 
+def test_a_shortened_digest_of_a_digest_replays_and_is_recorded_no_longer(path):
+    @replayable_digest
+    def checksum(value):
+        return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+    def show_a_token(ctx):
+        ctx.status["token"] = checksum([checksum(spec_of(ctx))[:8], ctx.name])[:8]
+        return Continue()
+
+    spec = {"args": [canary("argument")]}
+    record(path, widgets(show_a_token), widget(**spec))
+    assert_hidden_and_exact(path, widgets(show_a_token))
+    assert checksum(spec)[:8] in path.read_text() and checksum(spec)[:16] not in path.read_text()
+
+
 def test_the_diff_in_a_refused_update_of_a_pod_is_hidden(path):
     diff = f'\n  core.PodSpec{{\n- \tValue: "{canary("old")}",\n+ \tValue: "{canary("new")}",\n  }}'
     refusal = Invalid(
