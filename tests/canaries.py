@@ -80,9 +80,9 @@ def leaks(text, *others):
 
 def assert_hidden_and_exact(path, *others):
     """For a journal of the shipped controllers."""
-    assert leaks(path.read_text(), *others) == []
+    assert not (found := leaks(path.read_text(), *others)), found
     result = CliRunner().invoke(replay, [str(path), "-o", "json"], catch_exceptions=False)
     report = json.loads(result.stdout)
-    assert report["syncs"]
-    assert [each["differences"] for each in report["syncs"] if each["differences"]] == []
-    assert leaks(json.dumps(report), *others) == []
+    differences = {each["sync"]: each["differences"] for each in report["syncs"] if each["differences"]}
+    assert report["syncs"] and not differences, differences
+    assert not (found := leaks(json.dumps(report), *others)), found

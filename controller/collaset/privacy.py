@@ -7,24 +7,31 @@ import msgspec
 from controller.collaset.hashing import go_json
 from controller.runtime import Hider, Privacy, PrivateText
 
+# A decoration sets it to the name of a container.
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _BLANKS = " \t\r\n"
 
 
 def _stand_in(text: PrivateText, hider: Hider) -> str | None:
-    """Decorations merge annotations that are JSON, so these keep their shape, with every name and value hidden."""
-    if text.kind != "annotation":
+    if text.kind != "annotation" or text.key == _LAST_APPLIED:
         return None
+    return text.value if text.key == _DEFAULT_CONTAINER else _hidden_json(text.value, hider)
+
+
+def _hidden_json(text: str, hider: Hider) -> str | None:
+    """Decorations merge annotations that are JSON, so these keep their shape, with every name and value hidden."""
     try:
-        parsed = msgspec.json.decode(text.value)
+        parsed = msgspec.json.decode(text)
         if not isinstance(parsed, dict | list):
             return None
         hidden = go_json(_hidden(parsed, hider)).decode()
     except (msgspec.DecodeError, RecursionError):
         return None
-    if go_json(parsed).decode() == text.value:
+    if go_json(parsed).decode() == text:
         return hidden
     # Another spelling of the same JSON is a change of the pod. Trailing blanks show that, and keep it JSON.
-    return hidden + "".join(_BLANKS[ord(char) % 4] for char in hider.pseudonym(text.value)[-16:])
+    return hidden + "".join(_BLANKS[ord(char) % 4] for char in hider.pseudonym(text)[-16:])
 
 
 def _hidden(value: Any, hider: Hider) -> Any:

@@ -24,6 +24,7 @@ _RECENT_TEXTS = 4096
 _REMEMBERED_QUOTES = 512
 # A quote is known again by the characters before it, so that the same word elsewhere stays readable.
 _CONTEXT = 12
+_JOINERS = frozenset(".-_/[")
 
 
 class Messages:
@@ -98,4 +99,8 @@ def _places(part: str, text: str) -> Iterator[int]:
 
 
 def _stands_alone(text: str, start: int, end: int) -> bool:
-    return not (text[max(start - 1, 0) : start].isalnum() or text[end : end + 1].isalnum())
+    before, after = text[max(start - 1, 0) : start], text[end : end + 2]
+    # A plain word may also be a step of a field's path or a part of a name, as in spec.containers[0].
+    if text[start:end].isalpha() and (before in _JOINERS or (after[:1] in _JOINERS and after[1:].isalnum())):
+        return False
+    return not (before.isalnum() or after[:1].isalnum())

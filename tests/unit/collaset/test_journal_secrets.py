@@ -116,6 +116,7 @@ def test_decorations_that_set_variables_and_merge_json_replay(path, spelling):
         template = {
             "metadata": [{"patchPolicy": "MergePatchJson", "annotations": merged}],
             "primaryContainers": [{"targetPolicy": "All", "env": [variable]}],
+            "containers": [{"name": "early", "image": "early:v1", "injectPolicy": "BeforePrimaryContainer"}],
             "initContainers": [{"name": "first", "image": "first:v1", **canaries.container_fields(tag)}],
         }
         return m.decoration(template=template)

@@ -14,7 +14,7 @@ from controller.testing import FakeCluster, Incident
 from informers import Invalid
 from tests import canaries
 from tests.canaries import canary, leaks
-from tests.unit.runtime.widgets import OURS, WIDGETS, config_map, widget, widgets
+from tests.unit.runtime.widgets import OURS, WIDGETS, config_map, keep_parts, widget, widgets
 
 WATCHES = [owns(PODS, OURS), owns(CONFIG_MAPS, OURS), references(CONFIG_MAPS, lambda obj: ["given"])]
 
@@ -204,6 +204,19 @@ def test_a_word_that_a_message_shares_with_a_variable_is_no_quote(path):
     controller = widgets(lambda ctx: Terminal("No", f"{spec_of(ctx)['image']} is not available"))
     variables = [{"name": "A", "value": "available"}, {"name": "B", "value": "app:v1.2"}]
     record(path, controller, widget(image="app:v1.2", env=variables))
+    assert_hidden_and_exact(path, controller)
+
+
+def test_a_step_of_a_refused_fields_path_is_no_quote(path):
+    def mention_the_field(ctx):
+        ctx.event("Changed", "spec.containers[app].image")
+        return keep_parts(ctx)
+
+    controller = widgets(mention_the_field)
+    with contextlib.closing(Journal(path, [controller])) as journal:
+        cluster = FakeCluster(controller, [widget(args=["containers"])], recorder=journal)
+        cluster.fail("create", CONFIG_MAPS, Invalid("is invalid:\nspec.containers[0].name: Required value"))
+        cluster.settle()
     assert_hidden_and_exact(path, controller)
 
 
