@@ -12,8 +12,8 @@ JOURNAL = Path(__file__).with_name("journal-0.1.0.jsonl")
 def test_it_opens_whole_and_its_revision_keeps_its_name():
     incident = Incident(JOURNAL, controllers(Settings()))
     assert len(incident.syncs) == JOURNAL.read_text().count('"record":"sync"') == 8
-    # Other decisions may differ, where a default has changed since.
+    # What is written may differ where a default has changed since. Another name would be another request.
     differences = [text for texts in incident.differences().values() for text in texts]
-    assert [text for text in differences if CONTROLLER_REVISIONS.kind in text] == []
+    assert [text for text in differences if text.startswith("now ") and "Revision" in text] == []
     (revision,) = incident.cluster_at(8).list(CONTROLLER_REVISIONS)
     assert b'"value":"fast"' in revision.body
