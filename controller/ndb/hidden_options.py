@@ -10,7 +10,7 @@ from controller.runtime import Hider
 
 _SWITCHES = ("0", "1", "on", "off")
 # The controller reads these values for more than `option_rules`.
-_READ = ("innodb-buffer-pool-size", "default-storage-engine")
+_READ = ("innodb-buffer-pool-size", "innodb-redo-log-capacity")
 _OPERATORS_COMMENT = re.compile(r"# (ConfigVersion=\d+|Written by kubestage from the NdbCluster\.)")
 # One for each fault that a line can have. `{}` takes a pseudonym.
 _FAULTY_LINES = ("?{}", "-{}", "[{}", "[ {}]", "!{}", "\0{}", "{}" + "?" * optionfile.MAX_LINE_BYTES)

@@ -26,6 +26,8 @@ report-password={canary("plain")}
 report_user = "{canary("quoted")} #1"  # or {canary("remark")}\r
 port=3306
 innodb-buffer-pool-size=256M
+innodb-redo-log-capacity=8G
+default-storage-engine=InnoDB
 [client] # {canary("group")}
 password={canaries.PIN}
 """
