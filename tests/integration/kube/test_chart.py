@@ -330,10 +330,10 @@ def test_the_controllers_work_with_a_releases_namespaced_rights(
         eventually(lambda: datadog.slos() and "The ndb controller begins" in process.log())
         kubectl("delete", "collasets,datadogslos", "--all", "--timeout=120s")
         assert process.terminate() == 0
-    refused = {
-        each.resource for each in audit.requests(sandbox.control_plane.audit_log, user) if each.code == 403
-    }
-    assert refused == {"customresourcedefinitions"}
+    refused = [each for each in audit.requests(sandbox.control_plane.audit_log, user) if each.code == 403]
+    # This process is outside a pod, so it asks once whether it may see other operators' leases.
+    assert [each.verb for each in refused if each.resource == "leases"] == ["list"]
+    assert {each.resource for each in refused} == {"customresourcedefinitions", "leases"}
 
 
 def test_a_releases_rights_let_a_cluster_take_and_give_up_its_volumes_and_secrets(
