@@ -180,6 +180,10 @@ class _StatefulSet:
         for ordinal in range(self._replicas):
             if self._cluster.get(PODS, f"{self._obj.key}-{ordinal}") is None:
                 self._create(ordinal)
+            elif ordinal in pods and not self._provide_claims(pods[ordinal]):
+                # Kubernetes tries to add the volume to the pod, is refused, and ends its sync there.
+                self._report(list(self._pods().values()))
+                return
             if ordered and ordinal not in healthy:
                 break
         for ordinal, pod in pods.items():
@@ -201,6 +205,16 @@ class _StatefulSet:
             if pod.controller and pod.controller.uid == self._obj.uid:
                 pods[int(ordinal)] = pod
         return pods
+
+    def _provide_claims(self, pod: Object) -> bool:
+        """Makes the claims of a pod that is pending or lacks their volumes. Returns whether it has the volumes."""
+        templates, spec = self._spec.get("volumeClaimTemplates", ()), pod.derive(Object.to_dict)["spec"]
+        claimed = {each["name"] for each in spec.get("volumes", ()) if "persistentVolumeClaim" in each}
+        has_volumes = all(each["metadata"]["name"] in claimed for each in templates)
+        if not has_volumes or not spec.get("nodeName"):
+            for template in templates:
+                self._ensure_claim(template, pod.name)
+        return has_volumes
 
     def _roll(self, pods: dict[int, Object], healthy: set[int]) -> None:
         partition = self._spec.get("updateStrategy", {}).get("rollingUpdate", {}).get("partition", 0)
