@@ -95,13 +95,13 @@ class NdbContext(SyncContext):
         """Stages ask some fifty times a sync, so the answers are kept until something is written."""
         return {}
 
-    def create(self, resource: Resource, manifest: Mapping[str, Any], *, owned: bool = True) -> Object:
+    def create(self, resource: Resource, manifest: Mapping[str, Any], **options: Any) -> Object:
         """A child that is missing may be so because the cluster was deleted, and the cache has yet to tell."""
         self._nodes.clear()
         has_lost_something = self.was_up or (self.status and not self.config)
         if has_lost_something:
             self._refuse_if_deleted()
-        return super().create(resource, manifest, owned=owned)
+        return super().create(resource, manifest, **options)
 
     def patch(self, obj: Object, patch: Patch, **options: Any) -> Object:
         self._nodes.clear()

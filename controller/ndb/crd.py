@@ -30,6 +30,7 @@ def crds() -> list[dict[str, Any]]:
             Column("MySQL Servers", ".status.readyMySQLServers"),
             AGE,
             Column("Up-To-Date", ".status.conditions[?(@.type=='UpToDate')].status"),
+            Column("Storage", ".status.conditions[?(@.type=='DataAtRisk')].reason"),
             Column("Healthy", ".status.conditions[?(@.type=='Healthy')].status", priority=1),
             Column("Reason", ".status.conditions[?(@.type=='Synced')].reason", priority=1),
         ],

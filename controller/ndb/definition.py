@@ -10,6 +10,7 @@ from controller.kube.resources import (
     SERVICES,
     STATEFUL_SETS,
 )
+from controller.ndb import init_scripts
 from controller.ndb.context import NdbContext
 from controller.ndb.describe import describe
 from controller.ndb.names import CLUSTER_LABEL, NDB_CLUSTERS, Names
@@ -22,21 +23,26 @@ from controller.ndb.stages import (
     credentials,
     degraded,
     growth,
+    moving,
     plans,
     redistribution,
     repair,
     resources,
+    retention,
     rollout,
     services,
     stopping,
 )
 from controller.ndb.status import HEALTHY, report
+from controller.ndb.storage_status import DATA_AT_RISK
 from controller.runtime import Controller, Listers, Rule, Stage, Watch, independent, references
 from controller.runtime.watches import Predicate, changed_beyond_status
 from informers import Object, Resource, Selector
 from informers.objects import key_of
 
 STAGES: tuple[Stage[NdbContext], ...] = (
+    independent(retention.protect_volumes),
+    independent(moving.keep_pods_during_move),
     independent(rollout.answer_waiting_pods),
     independent(services.return_withdrawn_server),
     plans.check_pause,
@@ -53,6 +59,7 @@ STAGES: tuple[Stage[NdbContext], ...] = (
     rollout.reconcile_management_nodes,
     rollout.reconcile_data_nodes,
     rollout.reconcile_sql_servers,
+    growth.note_ungrouped_nodes,
     growth.add_node_groups,
     redistribution.redistribute_tables,
     credentials.reconcile_root_account,
@@ -60,7 +67,8 @@ STAGES: tuple[Stage[NdbContext], ...] = (
 )
 
 RULES = (
-    Rule(NDB_CLUSTERS, ("get",)),
+    # It is patched only for its finalizer.
+    Rule(NDB_CLUSTERS, ("get", "patch")),
     Rule(NDB_CLUSTERS, ("patch",), "status"),
     # For owner references that block the owner's deletion.
     Rule(NDB_CLUSTERS, ("update",), "finalizers"),
@@ -70,9 +78,9 @@ RULES = (
         for resource in (CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS, SERVICES, POD_DISRUPTION_BUDGETS)
     ),
     Rule(STATEFUL_SETS, ("get", "create", "patch", "delete")),
-    # Pods are created only in dry runs.
+    # Pods and claims are created only in dry runs, and while nodes move onto claims.
     Rule(PODS, ("get", "create", "patch", "delete")),
-    Rule(PERSISTENT_VOLUME_CLAIMS, ("get", "patch", "delete")),
+    Rule(PERSISTENT_VOLUME_CLAIMS, ("get", "create", "patch", "delete")),
 )
 
 
@@ -91,6 +99,7 @@ def controllers(settings: Settings) -> list[Controller[NdbContext]]:
             name="ndb",
             resource=NDB_CLUSTERS,
             stages=STAGES,
+            cleanup=(retention.delete_volumes,),
             context=NdbContext,
             settings=settings,
             privacy=PRIVACY,
@@ -98,7 +107,7 @@ def controllers(settings: Settings) -> list[Controller[NdbContext]]:
             report=report,
             plan=preview,
             describe=describe,
-            trouble={HEALTHY: False},
+            trouble={HEALTHY: False, DATA_AT_RISK: True},
             rules=RULES,
             event_source="ndb-controller",
         )
@@ -118,8 +127,9 @@ def _cluster_of(obj: Object, listers: Listers) -> list[str]:
 def _secrets_named(cluster: Object) -> list[str]:
     spec, names = cluster.view(NdbCluster).spec, Names(cluster.namespace, cluster.name)
     root = spec.mysql_node.root_password_secret_name or names.generated_root_secret
-    return [spec.tde_secret_name, root, names.operator_secret]
+    scripts = init_scripts.names_of(SECRETS, spec.mysql_node.init_scripts)
+    return [spec.tde_secret_name, root, names.operator_secret, *scripts]
 
 
 def _config_maps_named(cluster: Object) -> list[str]:
-    return list(cluster.view(NdbCluster).spec.mysql_node.init_scripts)
+    return init_scripts.names_of(CONFIG_MAPS, cluster.view(NdbCluster).spec.mysql_node.init_scripts)

@@ -13,8 +13,8 @@ def message(names: Names, plan: Plan) -> str:
     return (
         f"The data nodes have started empty, as found at {plan.started_empty_at}: every NDB table is lost, and "
         "so is every account that was stored in NDB. The operator makes root and its own account again. "
-        f"Restore your data, then acknowledge this: kubectl -n {names.namespace} annotate --overwrite "
-        f"ndb {names.cluster} {ACKNOWLEDGE_EMPTY_START}={plan.started_empty_at}"
+        "Restore your data, then acknowledge this: "
+        + names.annotate_command(ACKNOWLEDGE_EMPTY_START, plan.started_empty_at)
     )
 
 

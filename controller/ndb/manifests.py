@@ -2,6 +2,7 @@
 
 from controller.ndb import pod_template
 from controller.ndb.names import APPLIED_GENERATION, PLAN_COPY, ROOT_SECRET, Names, NodeType
+from controller.ndb.observed import StatefulSet
 from controller.ndb.plan import Plan
 from controller.ndb.settings import Settings
 from informers import Manifest
@@ -63,9 +64,41 @@ def stateful_set_annotations(names: Names, plan: Plan, node_type: NodeType) -> d
 def sample_pod(names: Names, plan: Plan, node_type: NodeType, settings: Settings) -> Manifest:
     """A pod as the StatefulSet would make it, for a dry run: a template is not checked as a pod is."""
     template = pod_template.build(names, plan, node_type, settings)
-    name, volume = names.pod(node_type, 0), node_type.data_volume
+    name = names.pod(node_type, 0)
     if plan.spec.claim(node_type) is not None:
-        template["spec"]["volumes"].append(
-            {"name": volume, "persistentVolumeClaim": {"claimName": f"{volume}-{name}"}}
-        )
+        template["spec"]["volumes"].append(_claimed_volume(names, node_type, 0))
     return {"metadata": template["metadata"] | {"name": name}, "spec": template["spec"]}
+
+
+def claim_of(names: Names, stateful_set: StatefulSet, node_type: NodeType, ordinal: int) -> Manifest:
+    """The claim that Kubernetes would make for one pod of the StatefulSet as it stands."""
+    template = stateful_set.object.to_dict()["spec"]["volumeClaimTemplates"][0]
+    labels = template["metadata"]["labels"] | names.pod_labels(node_type)
+    return {"metadata": {"name": names.claim(node_type, ordinal), "labels": labels}, "spec": template["spec"]}
+
+
+def pod_of(names: Names, stateful_set: StatefulSet, node_type: NodeType, ordinal: int) -> Manifest:
+    """The pod that Kubernetes would make for the StatefulSet as it stands."""
+    owner, name = stateful_set.object, names.pod(node_type, ordinal)
+    template = owner.to_dict()["spec"]["template"]
+    identity = {
+        "controller-revision-hash": stateful_set.revision,
+        "statefulset.kubernetes.io/pod-name": name,
+        "apps.kubernetes.io/pod-index": str(ordinal),
+    }
+    reference = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": owner.name, "uid": owner.uid}
+    volumes = [*template["spec"]["volumes"], _claimed_volume(names, node_type, ordinal)]
+    return {
+        "metadata": {
+            "name": name,
+            "labels": template["metadata"]["labels"] | identity,
+            "annotations": template["metadata"]["annotations"],
+            "ownerReferences": [reference | {"controller": True}],
+        },
+        "spec": template["spec"] | {"hostname": name, "subdomain": owner.name, "volumes": volumes},
+    }
+
+
+def _claimed_volume(names: Names, node_type: NodeType, ordinal: int) -> Manifest:
+    claim = {"claimName": names.claim(node_type, ordinal)}
+    return {"name": node_type.data_volume, "persistentVolumeClaim": claim}

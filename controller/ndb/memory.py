@@ -71,11 +71,11 @@ def _sql_server(my_cnf: str) -> int:
     # One that the user has sized may be of any size.
     is_sized = any(re.fullmatch("performance-schema-(max-.*|.*-size)", name) for name in settings)
     is_counted = not is_sized and (schema is None or not schema.is_off)
-    larger_pool = max(0, _bytes(pool.value or "") - _DEFAULT_BUFFER_POOL) if pool else 0
+    larger_pool = max(0, parse_size(pool.value or "") - _DEFAULT_BUFFER_POOL) if pool else 0
     return _SQL_SERVER + is_counted * _PERFORMANCE_SCHEMA + larger_pool
 
 
-def _bytes(text: str) -> int:
+def parse_size(text: str) -> int:
     match = _SIZE.match(text)
     return int(match[1]) << 10 * " kmgtpe".index(match[2].lower() or " ") if match else 0
 
@@ -113,7 +113,7 @@ class _DataNode:
     def _undo_buffer(self) -> int:
         group = self.values.text("InitialLogfileGroup").lower()
         _, is_sized, size = group.partition("undo_buffer_size=")
-        return _bytes(size) if is_sized else 64 * MIB * bool(group)
+        return parse_size(size) if is_sized else 64 * MIB * bool(group)
 
     def _signal_buffers(self) -> int:
         # A queue of 1 MiB for most pairs of threads, and at most 32 for each thread.

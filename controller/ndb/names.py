@@ -28,6 +28,7 @@ PAUSED = "kubestage.io/paused"
 RESTART = "kubestage.io/restart"
 UNCHECKED_PARAMETERS = "kubestage.io/unchecked-parameters"
 ALLOW_DISRUPTION = "kubestage.io/allow-disruption"
+EPHEMERAL = "kubestage.io/ephemeral"
 ACKNOWLEDGE_EMPTY_START = "kubestage.io/acknowledge-empty-start"
 
 # Set by the operator.
@@ -38,6 +39,12 @@ START_ORDER = "kubestage.io/start"
 FILESYSTEM_KEY = "kubestage.io/filesystem-key"
 ROOT_HOSTS = "kubestage.io/root-hosts"
 KEPT_REQUEST = "kubestage.io/kept-request"
+REFUSED_SIZE = "kubestage.io/refused-size"
+# On a claim: the UID of the cluster whose node has started on it. On a Secret: of the one that keeps it.
+USED_BY = "kubestage.io/used-by"
+
+# The finalizer of a cluster with `volumeRetention: Delete`.
+DELETE_VOLUMES = "kubestage.io/delete-volumes"
 
 PASSWORD_KEY = "password"
 # A variable of the SQL servers' initializer.
@@ -112,6 +119,12 @@ class Names:
 
     def pod(self, node_type: NodeType, ordinal: int) -> str:
         return f"{self.workload(node_type)}-{ordinal}"
+
+    def claim(self, node_type: NodeType, ordinal: int) -> str:
+        return f"{node_type.data_volume}-{self.pod(node_type, ordinal)}"
+
+    def annotate_command(self, annotation: str, value: str) -> str:
+        return f"kubectl -n {self.namespace} annotate --overwrite ndb {self.cluster} {annotation}={value}"
 
     def host(self, node_type: NodeType, ordinal: int, suffix: str) -> str:
         return f"{self.pod(node_type, ordinal)}.{self.workload(node_type)}.{self.namespace}{suffix}"

@@ -1,7 +1,8 @@
 """Users' `config` maps: whether NDB would accept them, and what a change to them costs.
 
 `unchecked` names parameters for which the user overrules the table, which is that of one NDB version. They
-may have any value that config.ini can hold, and are applied by an ordinary rolling restart.
+may have any value that config.ini can hold, and are applied by a rolling restart. That is still an initial one
+where the parameter shapes the files, since a node would not start on its old ones.
 """
 
 import difflib
@@ -23,6 +24,9 @@ Config = Mapping[str, object]
 MAX_PARAMETERS = 500
 # The management server reads lines of 1024 bytes.
 MAX_VALUE_BYTES = 900
+
+# Finding a similar name takes 2 ms, so only the first few unknown names get one.
+_SUGGESTIONS = 20
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
 _MANAGED = {
@@ -111,7 +115,13 @@ def check(section: Section, config: Config, unchecked: Collection[str] = ()) -> 
             problems.append(Problem(_shown(name), "is not a parameter name"))
         elif first != name:
             problems.append(Problem(name, f"is given twice, also as {first}"))
-        elif cause := _fault(section, name, config[name], checked=name.lower() not in exempt):
+        elif cause := _fault(
+            section,
+            name,
+            config[name],
+            checked=name.lower() not in exempt,
+            suggests=len(problems) < _SUGGESTIONS,
+        ):
             problems.append(Problem(name, cause))
     return problems
 
@@ -168,7 +178,7 @@ def changes(section: Section, old: Config, new: Config, unchecked: Collection[st
         if before.get(name) == after.get(name):
             continue
         known = PARAMETERS[section].get(name.lower())
-        if known is None or name.lower() in exempt:
+        if known is None or (name.lower() in exempt and known.restart >= Restart.SYSTEM):
             restart = Restart.NODE
         elif before.get(name, known.default) == after.get(name, known.default):
             # Spelling out the default wipes nothing. It is still applied: other versions have other defaults.
@@ -179,10 +189,10 @@ def changes(section: Section, old: Config, new: Config, unchecked: Collection[st
     return result
 
 
-def _fault(section: Section, name: str, value: object, *, checked: bool) -> str:
+def _fault(section: Section, name: str, value: object, *, checked: bool, suggests: bool) -> str:
     if cause := _MANAGED.get(name.lower()) or _unfit_for_ini(value):
         return cause
-    return _against_table(section, name, render(value)) if checked else ""
+    return _against_table(section, name, render(value), suggests=suggests) if checked else ""
 
 
 def _unfit_for_ini(value: object) -> str:
@@ -202,10 +212,10 @@ def _unfit_for_ini(value: object) -> str:
     return "" if text else "is empty"
 
 
-def _against_table(section: Section, name: str, text: str) -> str:
+def _against_table(section: Section, name: str, text: str, *, suggests: bool) -> str:
     parameter = PARAMETERS[section].get(name.lower())
     if parameter is None:
-        return _unknown(section, name)
+        return _unknown(section, name, suggests=suggests)
     try:
         parameter.domain.check(text)
     except BadValue as error:
@@ -213,12 +223,14 @@ def _against_table(section: Section, name: str, text: str) -> str:
     return ""
 
 
-def _unknown(section: Section, name: str) -> str:
+def _unknown(section: Section, name: str, *, suggests: bool) -> str:
     kinds: dict[Section, str] = {"ndbd": "data node", "ndb_mgmd": "management node"}
     for other, kind in kinds.items():
         if name.lower() in PARAMETERS[other]:
             return f"is a {kind} parameter, not a {kinds[section]} parameter"
     cause = f"is not a {kinds[section]} parameter of NDB {table.NDB_VERSION}"
+    if not suggests:
+        return cause
     near = difflib.get_close_matches(name.lower(), PARAMETERS[section], n=1, cutoff=0.7)
     if near:
         return f"{cause}; did you mean {PARAMETERS[section][near[0]].name}?"

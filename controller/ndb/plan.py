@@ -64,6 +64,7 @@ class Repair(View, frozen=True):
 class Plan(View, frozen=True, kw_only=True):
     format: int = FORMAT
     generation: int
+    #: With its claims filled in.
     spec: Spec
     complete: bool = False
     #: Stored rather than derived, so that no new version of this code can find a pod outdated.
@@ -102,6 +103,18 @@ class Plan(View, frozen=True, kw_only=True):
     old_files: dict[int, Files] = field(default_factory=dict)
     #: The highest key number ever used. No name is used twice, so a stale mount cannot give a wrong key.
     last_key: int = 0
+
+    #: The node types whose claims the operator sizes.
+    sized: tuple[NodeType, ...] = ()
+    #: The node types that ran without claims, until the plan that gives them claims is complete.
+    moving: tuple[NodeType, ...] = ()
+
+    #: The number that the next consent must carry.
+    next_consent: int = 1
+    #: Whether a consent without a number is spent. True for a plan of release 0.1.0, where it stood for ever.
+    consent_spent: bool = True
+    #: The nodes that are being restarted under the present consent.
+    consent_used_on: NodeType | None = None
 
     inherited: dict[NodeType, Inherited] = field(default_factory=dict)
 

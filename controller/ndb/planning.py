@@ -24,6 +24,7 @@ class Wanted:
     host_suffix: str
     key: str = ""
     init_scripts: dict[str, tuple[str, ...]]
+    sized: tuple[NodeType, ...] = ()
 
 
 def first_plan(wanted: Wanted) -> Plan:
@@ -36,6 +37,8 @@ def first_plan(wanted: Wanted) -> Plan:
         sql_slots=sql_slots(wanted.spec, kept=0),
         files=Files(layout_of(wanted.spec), wanted.key),
         last_key=key_number(wanted.key),
+        sized=wanted.sized,
+        consent_spent=False,
     )
     return with_inputs(plan)
 
@@ -44,6 +47,7 @@ def is_planned(plan: Plan, wanted: Wanted) -> bool:
     return (
         plan.generation == wanted.generation
         and plan.spec == wanted.spec
+        and plan.sized == wanted.sized
         and plan.files.key == wanted.key
         and plan.init_scripts == wanted.init_scripts
         and plan.restarts == _restarts(plan, wanted.requests)
@@ -70,6 +74,8 @@ def next_plan(plan: Plan, wanted: Wanted, *, data_pods: int, volumes: Collection
         files=files,
         old_files=_old_files(plan, files, wanted.spec.count(NodeType.DATA), data_pods, volumes),
         last_key=max(plan.last_key, key_number(wanted.key)),
+        sized=wanted.sized,
+        moving=_moving(plan, wanted.spec),
     )
     if inputs.config_sources(successor) != inputs.config_sources(plan):
         successor = successor.but(config_version=plan.config_version + 1)
@@ -90,6 +96,7 @@ def completed(plan: Plan) -> Plan:
         settled_pool_size=plan.spec.mysql_node.connection_pool_size,
         settled_sql_servers=0,
         settled_parameters={},
+        moving=(),
     )
 
 
@@ -102,9 +109,14 @@ def layout_of(spec: Spec) -> str:
     return digest({name: values[name] for name in shaping})
 
 
+def _moving(plan: Plan, spec: Spec) -> tuple[NodeType, ...]:
+    claimed = [each for each in NodeType if spec.claim(each) is not None] if plan.started else []
+    return tuple(each for each in claimed if each in plan.moving or plan.spec.claim(each) is None)
+
+
 def _files(plan: Plan, wanted: Wanted) -> Files:
     old, new = plan.spec.data_node.config, wanted.spec.data_node.config
-    changes = parameters.changes("ndbd", old, new, wanted.requests.unchecked)
+    changes = parameters.changes("ndbd", old, new)
     reshaped = any(change.restart is Restart.INITIAL_NODE for change in changes)
     return Files(layout_of(wanted.spec) if reshaped else plan.files.layout, wanted.key)
 

@@ -3,9 +3,21 @@
 from collections.abc import Iterator
 
 from controller.kube.resources import POD_DISRUPTION_BUDGETS, SERVICES
-from controller.ndb import inputs, manifests, pod_template, proposal, restarts, services, status, volumes
+from controller.ndb import (
+    consent,
+    data_loss,
+    inputs,
+    manifests,
+    parameters,
+    pod_template,
+    proposal,
+    restarts,
+    services,
+    status,
+    volumes,
+)
 from controller.ndb.context import NdbContext
-from controller.ndb.names import PASSWORD_KEY, PAUSED, NodeType
+from controller.ndb.names import EPHEMERAL, PASSWORD_KEY, PAUSED, UNCHECKED_PARAMETERS, NodeType
 from controller.ndb.passwords import APPLIED_ROOT
 from controller.ndb.plan import Plan
 from controller.ndb.proposal import Proposal
@@ -19,6 +31,8 @@ def preview(ctx: NdbContext) -> list[Step]:
         ctx.plan = first.plan
         if not any(nodes.stateful_set for nodes in ctx.observed.values()):
             return [*_pause(ctx), *_creation(ctx)]
+    if ctx.has_plan:
+        ctx.plan = consent.renewed(ctx.plan, ctx.requests)
     proposed = first if first.refusals else proposal.tried(ctx, proposal.following(ctx, first.keys))
     if proposed.refusals:
         return [Step("refuse", "NdbCluster", ctx.name, reason) for reason in proposed.refusals]
@@ -42,23 +56,37 @@ def _pause(ctx: NdbContext) -> Iterator[Step]:
 def _creation(ctx: NdbContext) -> Iterator[Step]:
     for node_type in NodeType:
         reason = f"{ctx.plan.spec.count(node_type)} {node_type.plural}"
-        if node_type is NodeType.DATA and ctx.plan.spec.claim(node_type) is None:
-            reason += ", with no pvcSpec: their data lasts only while a pod of each node group does"
-        yield Step("create", "StatefulSet", ctx.names.workload(node_type), reason)
+        claim, name = ctx.plan.spec.claim(node_type), ctx.names.workload(node_type)
+        if claim is None and node_type is not NodeType.MANAGEMENT:
+            reason += f", with no volumes, as {EPHEMERAL} asks: their files go with their pods"
+            yield Step("create", "StatefulSet", name, reason, "data")
+            continue
+        if claim is not None:
+            reason += f", each with a claim of {volumes.request(claim)}"
+        if kept := [each.object.name for each in volumes.bound(ctx.nodes(node_type))]:
+            reason += f"; they start on the data in {', '.join(kept)}"
+        yield Step("create", "StatefulSet", name, reason)
+    if ctx.plan.spec.volume_retention == "Delete":
+        yield _retention(ctx, ctx.plan)
 
 
 def _change(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
     """In the order of the stages."""
+    yield from _unchecked(ctx, old, new)
     yield from _resources(ctx, old, new)
     for node_type in (NodeType.SQL, NodeType.DATA):
         if new.spec.count(node_type) < _replicas(ctx, node_type):
             yield _scaling(ctx, new, node_type)
     for node_type, nodes in ctx.observed.items():
-        claim = new.spec.claim(node_type)
         field = f"{node_type.field}.pvcSpec"
-        for each in volumes.to_resize(claim, nodes):
-            yield Step("update", "PersistentVolumeClaim", each.object.name, f"{field}: resized in place")
-        for each in volumes.to_discard(claim, nodes):
+        for each in volumes.to_resize(new, node_type, nodes):
+            how = (
+                "grown with the configuration, if its class allows"
+                if node_type in new.sized
+                else "resized in place"
+            )
+            yield Step("update", "PersistentVolumeClaim", each.object.name, f"{field}: {how}")
+        for each in data_loss.claims_to_discard(new, node_type, nodes):
             yield Step("delete", "PersistentVolumeClaim", each.object.name, f"{field}: it never got a volume")
         if node_type is NodeType.SQL and new.spec.count(node_type) > _replicas(ctx, node_type):
             yield _scaling(ctx, new, node_type)
@@ -67,6 +95,8 @@ def _change(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
         yield _scaling(ctx, new, NodeType.DATA)
         yield _redistribution(ctx, new)
     yield from _root(ctx, old, new)
+    if not new.complete:
+        yield from _dropped_keys(ctx, new)
 
 
 def _resources(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
@@ -89,9 +119,28 @@ def _resources(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
                 "update", "StatefulSet", ctx.names.workload(node_type), "for new pods only; none restarts"
             )
     if new.spec.volume_retention != old.spec.volume_retention:
-        deletes = new.spec.volume_retention == "Delete"
-        reason = f"volumeRetention: deleting the cluster will {'delete' if deletes else 'keep'} its volumes"
-        yield Step("update", "NdbCluster", ctx.name, reason, "data" if deletes else None)
+        yield _retention(ctx, new)
+
+
+def _retention(ctx: NdbContext, plan: Plan) -> Step:
+    deletes = plan.spec.volume_retention == "Delete"
+    reason = f"volumeRetention: deleting the cluster will {'delete' if deletes else 'keep'} its volumes"
+    return Step("update", "NdbCluster", ctx.name, reason, "data" if deletes else None)
+
+
+def _unchecked(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
+    exempt = {name.lower() for name in ctx.requests.unchecked}
+    for change in parameters.changes("ndbd", old.spec.data_node.config, new.spec.data_node.config):
+        if change.name.lower() in exempt and change.restart >= parameters.Restart.SYSTEM:
+            reason = f"{change.name} is let through by {UNCHECKED_PARAMETERS}, and a data node may not start with it"
+            yield Step("update", "NdbCluster", ctx.name, reason, "availability")
+
+
+def _dropped_keys(ctx: NdbContext, new: Plan) -> Iterator[Step]:
+    done = new.but(old_files={})
+    if keys := data_loss.keys_to_drop(done, ctx.copies, ctx.nodes(NodeType.DATA), ctx.object):
+        reason = f"{', '.join(keys)} is dropped once no node's files use it; older snapshots of the volumes need it"
+        yield Step("update", "Secret", ctx.names.applied_secret, reason)
 
 
 def _waves(ctx: NdbContext, plan: Plan, node_type: NodeType) -> list[list[Restart]]:
@@ -114,9 +163,10 @@ def _waves(ctx: NdbContext, plan: Plan, node_type: NodeType) -> list[list[Restar
 def _restart(ctx: NdbContext, plan: Plan, restart: Restart) -> Step:
     pod, reason = restart.pod, ", ".join(restart.reasons)
     action = "restart-initial" if restarts.needs_initial(plan, pod) else "restart"
+    if loss := data_loss.lost_with(plan, pod):
+        return Step(action, "Pod", pod.name, f"{reason}; {loss}", "data")
     if pod.node_type is NodeType.DATA and plan.spec.redundancy_level == 1:
-        keeps_files = plan.spec.claim(NodeType.DATA) is not None
-        return Step(action, "Pod", pod.name, reason, "availability" if keeps_files else "data")
+        return Step(action, "Pod", pod.name, reason, "availability")
     is_only_server = pod.node_type is NodeType.SQL and plan.spec.count(NodeType.SQL) == 1
     return Step(action, "Pod", pod.name, reason, "availability" if is_only_server and pod.ready else None)
 
@@ -128,7 +178,15 @@ def _replicas(ctx: NdbContext, node_type: NodeType) -> int:
 
 def _scaling(ctx: NdbContext, plan: Plan, node_type: NodeType) -> Step:
     reason = f"{node_type.field}.nodeCount: from {_replicas(ctx, node_type)} to {plan.spec.count(node_type)}"
-    return Step("update", "StatefulSet", ctx.names.workload(node_type), reason)
+    surplus = (pod for pod in ctx.nodes(node_type).pods if pod.ordinal >= plan.spec.count(node_type))
+    # Surplus data nodes never joined a group, and hold nothing.
+    losses = [
+        f"{pod.name} goes: {loss}"
+        for pod in surplus
+        if node_type is NodeType.SQL and (loss := data_loss.lost_with(plan, pod))
+    ]
+    name = ctx.names.workload(node_type)
+    return Step("update", "StatefulSet", name, "; ".join([reason, *losses]), "data" if losses else None)
 
 
 def _redistribution(ctx: NdbContext, plan: Plan) -> Step:

@@ -1,10 +1,14 @@
 """What the resource asks for beyond the stored plan: a next plan, or the reasons why there is none."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from controller.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
+from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
 from controller.ndb import (
     config_map,
+    data_loss,
+    default_claims,
+    init_scripts,
     inputs,
     manifests,
     passwords,
@@ -15,6 +19,7 @@ from controller.ndb import (
 )
 from controller.ndb.context import NdbContext
 from controller.ndb.names import PASSWORD_KEY, NodeType
+from controller.ndb.observed import read_claim
 from controller.ndb.plan import Plan, digest
 from controller.ndb.planning import Wanted
 from controller.ndb.spec import NdbCluster, Spec
@@ -56,15 +61,17 @@ def first(ctx: NdbContext) -> Proposal:
         return Proposal(refusals=tuple(problems))
     observed = ctx.observed
     if any(nodes.stateful_set for nodes in observed.values()):
-        takeover = Takeover(ctx.names, wanted, ctx.config, observed, ctx.was_up)
+        takeover = Takeover(ctx.names, wanted, ctx.config, observed, ctx.was_up, ctx.copies)
         if obstacle := takeover.obstacle():
             return Proposal(refusals=(obstacle,))
         plan = takeover.plan()
         return Proposal(plan, keys=takeover.keys() or {name: keys[name] for name in plan.keys & keys.keys()})
     problems = validation.problems(ctx.name, wanted.spec, ctx.requests.unchecked) + problems
-    return (
-        Proposal(refusals=tuple(problems)) if problems else Proposal(planning.first_plan(wanted), keys=keys)
-    )
+    if problems:
+        return Proposal(refusals=tuple(problems))
+    plan = planning.first_plan(wanted)
+    problems = validation.size_problems(plan) or _rejections(ctx, plan, NodeType)
+    return Proposal(refusals=tuple(problems)) if problems else Proposal(plan, keys=keys)
 
 
 def following(ctx: NdbContext, copies: passwords.Values | None = None) -> Proposal:
@@ -82,7 +89,9 @@ def following(ctx: NdbContext, copies: passwords.Values | None = None) -> Propos
     data = observed[NodeType.DATA].stateful_set
     bound = [claim.ordinal for claim in observed[NodeType.DATA].claims if claim.bound]
     successor = planning.next_plan(plan, wanted, data_pods=data.replicas if data else 0, volumes=bound)
-    problems = transitions.refusals(plan, successor, ctx.requests, observed)
+    problems = validation.size_problems(successor) or transitions.refusals(
+        plan, successor, ctx.object, observed
+    )
     rejected = ctx.recall(_REJECTED, dict[str, list[str]]) or {}
     problems = problems or rejected.get(digest(successor.encode()), [])
     return Proposal(refusals=tuple(problems)) if problems else Proposal(successor, keys=keys)
@@ -93,26 +102,67 @@ def tried(ctx: NdbContext, proposal: Proposal) -> Proposal:
     successor = proposal.plan
     if successor is None:
         return proposal
+    changed = [each for each in NodeType if _changes_objects(ctx.plan, successor, each)]
+    problems = _rejections(ctx, successor, changed)
+    ctx.remember(_REJECTED, {digest(successor.encode()): problems} if problems else None)
+    # Not remembered: these are mended outside the spec.
+    problems = problems or [
+        each for node_type in changed for each in _obstacles_to_move(ctx, successor, node_type)
+    ]
+    return Proposal(refusals=tuple(problems)) if problems else proposal
+
+
+def _changes_objects(plan: Plan, successor: Plan, node_type: NodeType) -> bool:
+    same_pods = inputs.template_sources(successor, node_type) == inputs.template_sources(plan, node_type)
+    return not same_pods or not volumes.same(successor.spec.claim(node_type), plan.spec.claim(node_type))
+
+
+def _rejections(ctx: NdbContext, plan: Plan, node_types: Iterable[NodeType]) -> list[str]:
     problems = []
-    for node_type in NodeType:
-        same_pods = inputs.template_sources(successor, node_type) == inputs.template_sources(
-            ctx.plan, node_type
-        )
-        if same_pods and volumes.same(successor.spec.claim(node_type), ctx.plan.spec.claim(node_type)):
-            continue
-        stateful_set = manifests.stateful_set(ctx.names, successor, node_type, ctx.settings, 1)
-        pod = manifests.sample_pod(ctx.names, successor, node_type, ctx.settings)
+    for node_type in node_types:
+        stateful_set = manifests.stateful_set(ctx.names, plan, node_type, ctx.settings, 1)
+        pod = manifests.sample_pod(ctx.names, plan, node_type, ctx.settings)
         error = dry_run(ctx, STATEFUL_SETS, stateful_set) or dry_run(ctx, PODS, pod)
         # Being forbidden may come of a quota that the old pod still uses, which is no fault of the spec.
         if isinstance(error, Invalid | BadRequest):
             problems.append(f"spec.{node_type.field}: the API server rejects it: {error}")
-    ctx.remember(_REJECTED, {digest(successor.encode()): problems} if problems else None)
-    return Proposal(refusals=tuple(problems)) if problems else proposal
+    return problems
 
 
-def dry_run(ctx: NdbContext, resource: Resource, manifest: Manifest) -> ApiError | None:
+def _obstacles_to_move(ctx: NdbContext, successor: Plan, node_type: NodeType) -> Iterator[str]:
+    """What would leave the first node that moves down, and can be known before it is stopped."""
+    if node_type not in successor.moving or node_type in ctx.plan.moving:
+        return
+    field = f"spec.{node_type.field}.pvcSpec"
+    # Read by name, since a StatefulSet takes a claim of that name whatever its labels are.
+    names = [ctx.names.claim(node_type, ordinal) for ordinal in range(successor.spec.count(node_type))]
+    if existing := [name for name in names if ctx.read(PERSISTENT_VOLUME_CLAIMS, name)]:
+        yield f"{field}: the nodes would start on {data_loss.in_the_way(ctx.names, existing)}"
+        return
+    sample = {"metadata": {"name": names[0]}, "spec": successor.spec.claim(node_type)}
     try:
-        ctx.check(resource, manifest)
+        admitted = read_claim(ctx.check(PERSISTENT_VOLUME_CLAIMS, sample))
+    except (Invalid, BadRequest, Forbidden) as error:
+        yield f"{field}: the API server rejects the claim: {error}"
+        return
+    if "storageClassName" not in admitted.spec:
+        yield f"{field}: there is no default storage class; name a class in storageClassName, or make one the default"
+
+
+def root_password_problem(ctx: NdbContext, secret: str, password: Sensitive) -> str:
+    """A password that root already has is not refused."""
+    is_taken_over = ctx.was_up and ctx.child(SECRETS, ctx.names.applied_secret) is None
+    if is_taken_over or ctx.copies.get(passwords.APPLIED_ROOT) == password:
+        return ""
+    problem = validation.root_password_problem(password)
+    return problem and f"the password in Secret {secret} {problem}"
+
+
+def dry_run(
+    ctx: NdbContext, resource: Resource, manifest: Manifest, *, strict: bool = True
+) -> ApiError | None:
+    try:
+        ctx.check(resource, manifest, strict=strict)
     except AlreadyExists:
         return None  # The name is looked at last, so all else was in order.
     except (Invalid, BadRequest, Forbidden) as error:
@@ -129,8 +179,11 @@ def _look_up(
     except MalformedObject as error:
         return None, {}, [str(error).partition(": ")[2].replace("`$.", "`")]
     problems: list[str] = []
+    spec, sized = default_claims.resolve(spec, plan, ctx.observed, throwaway=ctx.requests.throwaway)
     if name := spec.mysql_node.root_password_secret_name:
-        _password(ctx, "mysqlNode.rootPasswordSecretName", name, problems)
+        root = _password(ctx, "mysqlNode.rootPasswordSecretName", name, problems)
+        if root and (problem := root_password_problem(ctx, name, root)):
+            problems.append(f"spec.mysqlNode.rootPasswordSecretName: {problem}")
     keys: passwords.Values = {}
     key_name = ""
     if spec.tde_secret_name and (key := _password(ctx, "tdeSecretName", spec.tde_secret_name, problems)):
@@ -148,6 +201,7 @@ def _look_up(
         requests=ctx.requests,
         host_suffix=f".svc.{ctx.settings.cluster_domain}".rstrip("."),
         key=key_name,
+        sized=sized,
         init_scripts=_init_scripts(ctx, spec, problems),
     )
     return wanted, keys, problems
@@ -164,14 +218,15 @@ def _password(ctx: NdbContext, field: str, secret: str, problems: list[str]) -> 
 
 def _init_scripts(ctx: NdbContext, spec: Spec, problems: list[str]) -> dict[str, tuple[str, ...]]:
     scripts = {}
-    for name, keys in sorted(spec.mysql_node.init_scripts.items()):
-        found = ctx.referenced(CONFIG_MAPS, name)
+    for entry, keys in sorted(spec.mysql_node.init_scripts.items()):
+        resource, name = init_scripts.source(entry)
+        found = ctx.referenced(resource, name)
         if found is None:
-            problems.append(f"spec.mysqlNode.initScripts: there is no ConfigMap {name!r}")
+            problems.append(f"spec.mysqlNode.initScripts: there is no {resource.kind} {name!r}")
             continue
         present = config_map.keys_of(found)
         for missing in sorted(set(keys or ()) - set(present)):
-            problems.append(f"spec.mysqlNode.initScripts: ConfigMap {name!r} has no key {missing!r}")
+            problems.append(f"spec.mysqlNode.initScripts: {resource.kind} {name!r} has no key {missing!r}")
         if chosen := tuple(sorted(set(keys or present))):
-            scripts[name] = chosen
+            scripts[entry] = chosen
     return scripts

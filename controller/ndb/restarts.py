@@ -10,7 +10,6 @@ from controller.ndb.names import RESTART, NodeType
 from controller.ndb.node_groups import NodeGroups
 from controller.ndb.observed import Nodes, Observed, Pod
 from controller.ndb.plan import Inputs, Plan
-from controller.ndb.spec import Requests
 
 # A pod that shows no error is not taken for broken before this, and a node in its start phases not even then.
 LONGEST_START = timedelta(minutes=20)
@@ -171,7 +170,10 @@ def one_per_group(restarts: Iterable[Restart], groups: Mapping[int, Sequence[int
     queues += [[restart] for restart in pending.values()]
     # NDB stops one node a request, and none while another starts. With one copy, all are stopped together.
     has_copies = any(len(group) > 1 for group in groups.values())
-    if has_copies and not all(stops_itself(restart.pod) for queue in queues for restart in queue):
+    everyone = [restart for queue in queues for restart in queue]
+    # A claim may never get a volume, and then only one group should be left short of a node.
+    moves = any("dataNode.pvcSpec" in restart.reasons for restart in everyone)
+    if has_copies and (moves or not all(stops_itself(restart.pod) for restart in everyone)):
         # The groups still take turns, so that none gets only new files while another has only old ones.
         turns = [(len(queue) - turn, restart) for queue in queues for turn, restart in enumerate(queue)]
         return [[restart] for _, restart in sorted(turns, key=lambda each: -each[0])]
@@ -187,8 +189,8 @@ def next_wave(due: Sequence[Restart], groups: NodeGroups) -> list[Restart]:
     return wave[:1] if uncertain else wave
 
 
-def safe_to_replace(restart: Restart, groups: NodeGroups, requests: Requests, now: datetime) -> bool:
-    """For a data pod that is not ready."""
+def safe_to_replace(restart: Restart, groups: NodeGroups, now: datetime) -> bool:
+    """For a data pod that is not ready. Whether its files may go is for `data_loss` to say."""
     plan, pod = groups.plan, restart.pod
     if groups.is_started(pod.ordinal):
         return False  # The pod's status lags: its node is serving.
@@ -201,10 +203,8 @@ def safe_to_replace(restart: Restart, groups: NodeGroups, requests: Requests, no
         return False  # With no partner it gets no grant, so a new pod would fare no better.
     if not plan.started or not pod.has_run:
         return True
-    # Its group is down, so these files may be the last copy and this start may be the recovery.
-    files_survive = plan.spec.claim(NodeType.DATA) is not None
-    given_up = has_consent(plan, requests) and bool(changed_fields(plan, pod))
-    return (files_survive or given_up) and is_troubled(pod, now) and not _may_recover(pod, now)
+    # Its group is down, so this start may be the recovery.
+    return is_troubled(pod, now) and not _may_recover(pod, now)
 
 
 def _is_making_progress(pod: Pod, groups: NodeGroups) -> bool:
@@ -224,15 +224,3 @@ def holding_back(groups: NodeGroups) -> list[int]:
     """The nodes that must come up before any running data node goes. New nodes that hold no data need not."""
     holders = range(groups.plan.committed or groups.plan.spec.count(NodeType.DATA))
     return [ordinal for ordinal in holders if not groups.is_up(ordinal)]
-
-
-def consent_needed(plan: Plan) -> str:
-    """With one copy of the data, what restarting a data node costs."""
-    return "downtime" if plan.spec.claim(NodeType.DATA) is not None else "data-loss"
-
-
-def has_consent(plan: Plan, requests: Requests) -> bool:
-    return plan.spec.redundancy_level == 1 and requests.allowed_disruption in (
-        consent_needed(plan),
-        "data-loss",
-    )

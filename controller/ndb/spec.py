@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
-from controller.ndb.names import ALLOW_DISRUPTION, PAUSED, RESTART, UNCHECKED_PARAMETERS, NodeType
+from controller.ndb.names import ALLOW_DISRUPTION, EPHEMERAL, PAUSED, RESTART, UNCHECKED_PARAMETERS, NodeType
 from controller.runtime.crd import Conditions
 from controller.runtime.schema import INT32, LIST_ATOMIC, Quantity, cel, keywords
 from informers import View
@@ -46,7 +46,8 @@ Config = Annotated[
 ClaimSpec = Annotated[
     Embedded | None,
     _about(
-        "A PersistentVolumeClaimSpec for each pod's files; without it they go when the pod does. "
+        "A PersistentVolumeClaimSpec for each pod's files. By default it is ReadWriteOnce, of the default "
+        "class, and sized from the configuration. Adding it moves nodes that run without claims onto them. "
         "Once in use, only its size may change, upwards."
     ),
 ]
@@ -101,8 +102,8 @@ class MysqlNode(View, frozen=True):
     init_scripts: Annotated[
         dict[str, tuple[str, ...] | None],
         _about(
-            "SQL that each server runs on a new data directory: ConfigMap names, each with its keys, "
-            "or with an empty list for all of them."
+            "SQL that runs once, when the cluster is new: ConfigMap names, or secret/NAME for a Secret, "
+            "each with its keys or with an empty list for all of them."
         ),
     ] = field(default_factory=dict)
     ndb_pod_spec: PodSpec = PodSpec()
@@ -205,6 +206,7 @@ class Requests(View, frozen=True):
     """What the user's annotations ask. They work under either CRD."""
 
     paused: bool = False
+    throwaway: bool = False
     restarts: dict[NodeType, tuple[str, str]] = field(default_factory=dict)
     unchecked: tuple[str, ...] = ()
     allowed_disruption: str = ""
@@ -214,6 +216,8 @@ class Requests(View, frozen=True):
         names = annotations.get(UNCHECKED_PARAMETERS, "").replace(",", " ").split()
         return cls(
             paused=annotations.get(PAUSED, "").strip().lower() not in ("", "false"),
+            # Only this very word, since a misspelt "false" must not cost the data.
+            throwaway=annotations.get(EPHEMERAL, "").strip().lower() == "true",
             restarts={
                 each: (annotations.get(RESTART, ""), annotations.get(f"{RESTART}-{each}", ""))
                 for each in NodeType

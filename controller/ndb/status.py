@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import msgspec
 
-from controller.ndb import empty_start, health, proposal, repairs, restarts
+from controller.ndb import empty_start, health, proposal, repairs, restarts, storage_status
 from controller.ndb.context import NdbContext
 from controller.ndb.management import ManagementError
-from controller.ndb.names import NodeType
+from controller.ndb.names import UNCHECKED_PARAMETERS, NodeType
 from controller.ndb.observed import Nodes
 from controller.ndb.spec import NodeHealth, Spec
 from controller.ndb.stages import waiting
@@ -17,6 +17,7 @@ from informers import Selector
 
 UP_TO_DATE = "UpToDate"
 HEALTHY = "Healthy"
+CHECKS_SKIPPED = "ChecksSkipped"
 
 HEALTH_SECONDS = 30
 # A report lags, so the first bad one is soon looked at again.
@@ -31,6 +32,8 @@ _MOST_ERRORS = 20
 
 
 def report(ctx: NdbContext, outcome: Outcome) -> None:
+    if ctx.object.deleting:
+        return
     ctx.wake_after(HEALTH_SECONDS, routine=True)
     errors = _errors(ctx, outcome)
     spec = ctx.plan.spec if ctx.has_plan else proposal.live_spec(ctx)
@@ -39,6 +42,20 @@ def report(ctx: NdbContext, outcome: Outcome) -> None:
     _report_progress(ctx, outcome, errors)
     if ctx.has_plan and ctx.was_up:
         _report_health(ctx)
+    if ctx.has_plan:
+        storage_status.report_risk(ctx)
+    _report_unchecked(ctx)
+
+
+def _report_unchecked(ctx: NdbContext) -> None:
+    if not ctx.requests.unchecked:
+        ctx.remove_condition(CHECKS_SKIPPED)
+        return
+    names = waiting.listed([repr(name) for name in ctx.requests.unchecked])
+    message = (
+        f"Changes of {names} are not checked for as long as the annotation {UNCHECKED_PARAMETERS} stands"
+    )
+    ctx.set_condition(CHECKS_SKIPPED, True, "UncheckedParameters", message)
 
 
 def _errors(ctx: NdbContext, outcome: Outcome) -> list[str]:
@@ -46,6 +63,8 @@ def _errors(ctx: NdbContext, outcome: Outcome) -> list[str]:
     if ctx.has_plan and not outcome.converged and outcome.reason != REFUSED:
         # The stage that would refuse it was not reached, and the user should not have to wait for that.
         errors += proposal.following(ctx).refusals
+    if ctx.has_plan:
+        errors += storage_status.missing_classes(ctx)
     for nodes in ctx.observed.values():
         errors += [f"Pod {pod.name}: {error}" for pod in nodes.pods for error in pod.errors(ctx.now())]
         if ctx.has_plan:

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from controller.ndb import config_ini, config_map, placement, planning
+from controller.ndb import config_ini, config_map, init_scripts, placement, planning
 from controller.ndb.management import NO_GROUP
 from controller.ndb.names import (
     ADDING_NODES,
@@ -25,7 +25,7 @@ from controller.ndb.names import (
     NodeType,
 )
 from controller.ndb.observed import Observed
-from controller.ndb.passwords import GIVEN, Values, key_number
+from controller.ndb.passwords import GIVEN, Values, key_number, name_for
 from controller.ndb.plan import Files, Inherited, Plan
 from controller.ndb.planning import Wanted
 from controller.ndb.pod_template import INIT_SCRIPTS_VOLUME
@@ -34,7 +34,6 @@ from controller.runtime import Sensitive
 from informers import Manifest
 
 _MY_CNF_VERSION = "mysql.oracle.com/last-applied-my-cnf-config-version"
-_FIRST_KEY = "key-1"
 _PASSWORD_OPTION = " --filesystem-password="
 
 
@@ -46,6 +45,8 @@ class Takeover:
     observed: Observed
     #: Whether the resource's status says that a generation was ever applied.
     was_up: bool
+    #: The keys that are stored already, perhaps for an earlier cluster's volumes.
+    copies: Values
 
     def obstacle(self) -> str:
         """Why the cluster cannot be taken over as it is, if it cannot."""
@@ -61,10 +62,10 @@ class Takeover:
         _, found, text = self._command().partition(_PASSWORD_OPTION)
         if not found:
             return {}
-        keys = {_FIRST_KEY: Sensitive(as_the_shell_read(text))}
-        if keys[_FIRST_KEY] != Sensitive(text):
-            keys[_FIRST_KEY + GIVEN] = Sensitive(text)
-        return keys
+        key = Sensitive(as_the_shell_read(text))
+        stored = {name: each for name, each in self.copies.items() if not name.endswith(GIVEN)}
+        name = name_for(key, stored, 0)
+        return {name: key} | ({} if key == Sensitive(text) else {name + GIVEN: Sensitive(text)})
 
     def plan(self) -> Plan:
         spec, key = self._spec(), self._key()
@@ -76,12 +77,23 @@ class Takeover:
             last_key=key_number(key),
             settled_pool_size=spec.mysql_node.connection_pool_size,
             served={},
+            moving=self._moving(),
             **self._config_facts(),
             **self._membership(spec),
         )
         plan = planning.with_inputs(plan)
         inherited = {each: found for each in NodeType if (found := self._inherited(plan, each))}
         return plan.but(inherited=inherited)
+
+    def _moving(self) -> tuple[NodeType, ...]:
+        """In case the plan was lost in the middle of a move onto claims."""
+        return tuple(
+            node_type
+            for node_type, nodes in self.observed.items()
+            if nodes.stateful_set
+            and nodes.stateful_set.claim
+            and any(pod.inputs and f"{node_type.field}.pvcSpec" not in pod.inputs for pod in nodes.pods)
+        )
 
     def _spec(self) -> Spec:
         spec = self._configured(self.wanted.spec)
@@ -173,12 +185,9 @@ class Takeover:
         volumes = [
             each for each in template["spec"].get("volumes", ()) if each["name"] == INIT_SCRIPTS_VOLUME
         ]
-        sources = [
-            source["configMap"] for each in volumes for source in each["projected"].get("sources") or ()
-        ]
-        return {
-            each["name"]: tuple(sorted(item["key"] for item in each.get("items", ()))) for each in sources
-        }
+        return init_scripts.from_projections(
+            source for each in volumes for source in each["projected"].get("sources") or ()
+        )
 
     def _with_image(self, spec: Spec, node_type: NodeType) -> Spec:
         template = self._template(node_type)
@@ -217,7 +226,7 @@ class Takeover:
         template = self._template(NodeType.DATA)
         if template is None:
             return self.wanted.key
-        return _FIRST_KEY if self.keys() else _annotations(template).get(FILESYSTEM_KEY, "")
+        return min(self.keys(), default=_annotations(template).get(FILESYSTEM_KEY, ""))
 
     def _command(self) -> str:
         template = self._template(NodeType.DATA)

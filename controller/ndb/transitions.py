@@ -6,12 +6,13 @@ They are judged against what was really applied, not against the previous spec, 
 
 from collections.abc import Iterator
 
-from controller.ndb import parameters, restarts, volumes
-from controller.ndb.names import ALLOW_DISRUPTION, UNCHECKED_PARAMETERS, NodeType
+from controller.ndb import consent, data_loss, parameters, restarts, volumes
+from controller.ndb.names import UNCHECKED_PARAMETERS, Names, NodeType
 from controller.ndb.observed import Observed
 from controller.ndb.parameters import Restart
 from controller.ndb.plan import Plan
 from controller.ndb.spec import Requests
+from informers import Object
 
 _TAKES = {
     Restart.SYSTEM: "takes all data nodes down at once",
@@ -19,7 +20,8 @@ _TAKES = {
 }
 
 
-def refusals(plan: Plan, successor: Plan, requests: Requests, observed: Observed) -> list[str]:
+def refusals(plan: Plan, successor: Plan, cluster: Object, observed: Observed) -> list[str]:
+    names, requests = Names(cluster.namespace, cluster.name), Requests.read(cluster.annotations)
     old, new = plan.spec, successor.spec
     if new.redundancy_level != old.redundancy_level:
         return [f"spec.redundancyLevel: cannot change from {old.redundancy_level}; create a new cluster"]
@@ -29,14 +31,13 @@ def refusals(plan: Plan, successor: Plan, requests: Requests, observed: Observed
     if new.mysql_node.connection_pool_size < plan.settled_pool_size:
         found.append(f"spec.mysqlNode.connectionPoolSize: cannot fall below {plan.settled_pool_size}")
     for node_type, nodes in observed.items():
-        has_run = node_type is NodeType.DATA or plan.complete or any(pod.has_run for pod in nodes.pods)
-        in_use = plan.started and has_run
-        if cause := volumes.refusal(old.claim(node_type), new.claim(node_type), nodes, in_use=in_use):
+        if cause := volumes.refusal(plan, successor, node_type, nodes):
             found.append(f"spec.{node_type.field}.pvcSpec: {cause}")
     if plan.started:
         found += _whole_cluster_parameters(plan, successor, requests)
-    if plan.started and new.redundancy_level == 1:
-        found += _only_copy(plan, successor, requests, observed)
+    found += data_loss.refusals(names, plan, successor, observed, cluster)
+    if not found and plan.started and new.redundancy_level == 1:
+        found += _missing_consent(names, successor, requests, observed)
     return found
 
 
@@ -52,19 +53,13 @@ def _whole_cluster_parameters(plan: Plan, successor: Plan, requests: Requests) -
             )
 
 
-def _only_copy(plan: Plan, successor: Plan, requests: Requests, observed: Observed) -> Iterator[str]:
-    if successor.files != plan.files and plan.spec.claim(NodeType.DATA) is not None:
-        field = "tdeSecretName" if successor.files.key != plan.files.key else "dataNode.config"
-        yield f"spec.{field}: needs an initial restart, which with redundancyLevel 1 wipes the only copy of the data"
-        return
+def _missing_consent(names: Names, successor: Plan, requests: Requests, observed: Observed) -> Iterator[str]:
     running = observed[NodeType.DATA].ready
     fields = sorted({field for pod in running for field in restarts.reasons(successor, pod)})
-    if fields and not restarts.has_consent(successor, requests):
-        needed = restarts.consent_needed(successor)
-        cost = "takes the cluster down" + (
-            " and, without a pvcSpec, loses its data" if needed == "data-loss" else ""
-        )
+    if fields and not data_loss.may_restart_only_copy(successor, requests):
+        cost = data_loss.cost_of_restart(successor)
+        loss = " and, since they have no volumes, loses its data" if cost == consent.DATA_LOSS else ""
         yield (
-            f"{', '.join(fields)}: restarts the data nodes, which with redundancyLevel 1 {cost}; "
-            f"to go ahead, set the annotation {ALLOW_DISRUPTION}={needed}"
+            f"{', '.join(fields)}: restarts the data nodes, which with redundancyLevel 1 takes the cluster "
+            f"down{loss}; to go ahead, run: {consent.command(names, successor, cost)}"
         )

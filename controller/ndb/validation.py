@@ -7,11 +7,12 @@ from collections.abc import Hashable, Iterable, Iterator
 import msgspec
 
 from controller.kube.quantity import QuantityError, format_quantity, parse_quantity
-from controller.ndb import memory, option_rules, optionfile, parameter_rules, parameters
+from controller.ndb import init_scripts, memory, option_rules, optionfile, parameter_rules, parameters
 from controller.ndb.names import NodeType
 from controller.ndb.parameters import Config, Problem, Section
 from controller.ndb.plan import Plan
 from controller.ndb.spec import HIGHEST_DATA_NODE_ID, HIGHEST_NODE_ID, PROBE_NODE_ID, Spec
+from controller.runtime import Sensitive
 
 # A pod's revision label, which holds 63 characters, is the name, "-ndbmtd", a dash and a hash of ten.
 NAME_PATTERN = "^[a-z]([-a-z0-9]{0,43}[a-z0-9])?$"
@@ -19,10 +20,14 @@ NAME_RULE = "the name must start with a letter and have at most 45 lower-case le
 
 # The plan holds the spec, and its copy must fit in the 256 KiB that an object has for annotations.
 MAX_SPEC_BYTES = 200 * 1024
+# The rest is for what the plan notes during a rollout, and for the other annotations.
+MAX_PLAN_BYTES = 224 * 1024
 MAX_MY_CNF_BYTES = 64 * 1024
 
 _OBJECT_NAME = re.compile(r"(?=.{1,253}\Z)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _MAX_HOST_LENGTH = 255
+# The most that MySQL's default authentication takes.
+_MAX_PASSWORD_BYTES = 256
 _NEEDS = {
     NodeType.MANAGEMENT: "a management node's pod needs",
     NodeType.DATA: "a data node needs with this config",
@@ -60,6 +65,32 @@ def _findings(name: str, spec: Spec, unchecked: tuple[str, ...]) -> list[_Findin
         *(problem for node_type in NodeType for problem in _claim(spec, node_type)),
     ]
     return [*(_Finding(text, text) for text in texts), *_parameters(spec, unchecked), *_my_cnf(spec)]
+
+
+def size_problems(plan: Plan) -> list[str]:
+    """The spec has a limit of its own, so what makes a plan too large is the names of the scripts."""
+    size = len(plan.encode().encode())
+    if size <= MAX_PLAN_BYTES:
+        return []
+    count = sum(map(len, plan.init_scripts.values()))
+    return [
+        f"spec.mysqlNode.initScripts: with the names of its {count} scripts the spec takes {size} bytes to store, "
+        f"and the limit is {MAX_PLAN_BYTES}; join the scripts into fewer keys"
+    ]
+
+
+def root_password_problem(password: Sensitive) -> str:
+    """Continues a sentence that begins with "the password"."""
+    text = password.reveal()
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        return "is not UTF-8 text"
+    if "\0" in text:
+        return "holds a NUL byte, which no client can send"
+    if text.endswith(("\n", "\r")):
+        return "ends in a line break, which nobody would type; write it with `printf %s`, not `echo`"
+    return f"is longer than {_MAX_PASSWORD_BYTES} bytes" if size > _MAX_PASSWORD_BYTES else ""
 
 
 def is_object_name(name: str) -> bool:
@@ -130,7 +161,10 @@ def _references(spec: Spec) -> Iterator[str]:
         ("mysqlNode.rootPasswordSecretName", spec.mysql_node.root_password_secret_name),
     ]
     named = [each for each in named if each[1]]
-    for field, name in named + [("mysqlNode.initScripts", name) for name in spec.mysql_node.init_scripts]:
+    named += [
+        ("mysqlNode.initScripts", init_scripts.source(each)[1]) for each in spec.mysql_node.init_scripts
+    ]
+    for field, name in named:
         if not is_object_name(name):
             yield f"spec.{field}: {name[:80]!r} is not the name of an object"
     if spec.image != spec.image.strip() or not spec.image.isprintable():
@@ -182,6 +216,9 @@ def _claim(spec: Spec, node_type: NodeType) -> Iterator[str]:
     try:
         if parse_quantity(claim["resources"]["requests"]["storage"]) <= 0:
             yield f"{field}.resources.requests.storage: must be above zero"
+        # Kubernetes ignores other names, so a misspelt size would pass for one that was left out.
+        for name in sorted(claim["resources"]["requests"].keys() - {"storage"}):
+            yield f"{field}.resources.requests: {name[:80]!r} is unknown; the size is called storage"
     except (KeyError, TypeError):
         yield f"{field}.resources.requests.storage: is required"
     except QuantityError as error:

@@ -5,8 +5,9 @@ from decimal import Decimal
 from typing import Any
 
 from controller.kube.quantity import format_quantity, parse_quantity
-from controller.ndb.names import KEPT_REQUEST
+from controller.ndb.names import KEPT_REQUEST, REFUSED_SIZE, NodeType
 from controller.ndb.observed import Claim, Nodes
+from controller.ndb.plan import Plan
 
 ClaimSpec = Mapping[str, Any]
 
@@ -26,67 +27,63 @@ def same(one: ClaimSpec | None, other: ClaimSpec | None) -> bool:
     return size(one) == size(other) and _shape(one) == _shape(other)
 
 
-def refusal(applied: ClaimSpec | None, wanted: ClaimSpec | None, nodes: Nodes, *, in_use: bool) -> str:
-    """Why the change cannot be made, or nothing. Until a volume exists or a node has run, any change can."""
-    if same(applied, wanted):
+def bound(nodes: Nodes) -> list[Claim]:
+    return [claim for claim in nodes.claims if claim.bound]
+
+
+def refusal(plan: Plan, successor: Plan, node_type: NodeType, nodes: Nodes) -> str:
+    """Why the change cannot be made, or nothing. Until a volume exists or a node has run on one, any change can."""
+    applied, wanted, existing = plan.spec.claim(node_type), successor.spec.claim(node_type), bound(nodes)
+    if applied is None or same(applied, wanted):
         return ""
-    bound = [claim for claim in nodes.claims if claim.bound]
-    if applied is None:
-        return (
-            "cannot be added once the nodes have run, since their files would be left behind"
-            if in_use
-            else ""
-        )
-    if not bound and not in_use:
+    has_run = node_type is NodeType.DATA or plan.complete or any(pod.has_run for pod in nodes.pods)
+    if not existing and not (plan.started and has_run and node_type not in plan.moving):
         return ""
     if wanted is None:
         return "cannot be removed while the volumes are in use"
     before, after = _shape(applied), _shape(wanted)
-    if fields := sorted(name for name in before.keys() | after.keys() if before.get(name) != after.get(name)):
-        return f"only the size of volumes in use can change, not {', '.join(fields)}"
+    fields = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
+    if existing and all(
+        claim.spec.get("storageClassName") == after.get("storageClassName") for claim in existing
+    ):
+        fields.discard("storageClassName")  # It now names the default class, which the claims have.
+    if fields:
+        return f"only the size of volumes in use can change, not {', '.join(sorted(fields))}"
     # A growth that never came about can be taken back.
     floor = min(
-        size(applied), max((claim.capacity or size(claim.spec) for claim in bound), default=size(applied))
+        size(applied), max((claim.capacity or size(claim.spec) for claim in existing), default=size(applied))
     )
-    if size(wanted) < floor:
+    if size(wanted) < floor and node_type not in successor.sized:
         return f"volumes cannot shrink from {format_quantity(floor, binary=True)}"
     return ""
 
 
-def to_resize(wanted: ClaimSpec | None, nodes: Nodes) -> list[Claim]:
+def to_resize(plan: Plan, node_type: NodeType, nodes: Nodes) -> list[Claim]:
     """Bound claims that ask for less, or for a growth that never came about and is no longer wanted."""
+    wanted = plan.spec.claim(node_type)
     if wanted is None:
         return []
     target = size(wanted)
+    if node_type in plan.sized:
+        small = (claim for claim in bound(nodes) if max(size(claim.spec), claim.capacity) < target)
+        return [claim for claim in small if claim.object.annotations.get(REFUSED_SIZE) != request(wanted)]
 
     def can_be_lowered(claim: Claim) -> bool:
         refused_at = claim.object.annotations.get(KEPT_REQUEST)
         return 0 < claim.capacity < target < size(claim.spec) and refused_at != request(claim.spec)
 
-    return [
-        claim
-        for claim in nodes.claims
-        if claim.bound and (size(claim.spec) < target or can_be_lowered(claim))
-    ]
+    return [claim for claim in bound(nodes) if size(claim.spec) < target or can_be_lowered(claim)]
 
 
-def to_discard(wanted: ClaimSpec | None, nodes: Nodes) -> list[Claim]:
-    """Claims that never got a volume and ask for something else, such as a misspelt storage class."""
-
-    def fits(claim: Claim) -> bool:
-        if claim.spec.get("dataSource"):
-            return True  # Somebody is restoring into it.
-        if wanted is None or size(claim.spec) != size(wanted):
-            return False
-        # The API server fills in a claim, so what the spec leaves out counts only if it may once have said it.
-        made, template_made = claim.object.created, nodes.stateful_set and nodes.stateful_set.object.created
-        is_older = bool(made and template_made and made < template_made)
-        asked = ("storageClassName", "accessModes", "selector")
-        return all(claim.spec.get(name) == wanted.get(name) for name in asked if name in wanted or is_older)
-
-    return [
-        claim for claim in nodes.claims if not claim.bound and not claim.object.deleting and not fits(claim)
-    ]
+def fits(claim: Claim, wanted: ClaimSpec | None, nodes: Nodes) -> bool:
+    """Whether a claim asks for what is wanted."""
+    if wanted is None or size(claim.spec) != size(wanted):
+        return False
+    # The API server fills in a claim, so what the spec leaves out counts only if it may once have said it.
+    made, template_made = claim.object.created, nodes.stateful_set and nodes.stateful_set.object.created
+    is_older = bool(made and template_made and made < template_made)
+    asked = ("storageClassName", "accessModes", "selector")
+    return all(claim.spec.get(name) == wanted.get(name) for name in asked if name in wanted or is_older)
 
 
 def _shape(claim: ClaimSpec) -> dict[str, Any]:

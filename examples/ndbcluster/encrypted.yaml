@@ -14,8 +14,3 @@ spec:
   tdeSecretName: encrypted-files
   dataNode:
     nodeCount: 2
-    pvcSpec:
-      accessModes: [ReadWriteOnce]
-      resources:
-        requests:
-          storage: 10Gi

@@ -1,5 +1,4 @@
-# Two management nodes, two data nodes and one SQL server. Without a pvcSpec the data lives only as long as
-# one data pod does, so this is for trying things out.
+# Two management nodes, two data nodes and one SQL server, on volumes of the default storage class.
 apiVersion: mysql.oracle.com/v1
 kind: NdbCluster
 metadata:

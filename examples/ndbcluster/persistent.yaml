@@ -1,5 +1,4 @@
-# Data on volumes of the default storage class. They outlive the cluster, with the passwords that open them,
-# unless volumeRetention is set to Delete.
+# Volumes of a size that you choose. They outlive the cluster, unless volumeRetention is set to Delete.
 apiVersion: mysql.oracle.com/v1
 kind: NdbCluster
 metadata:
@@ -11,14 +10,6 @@ spec:
       DataMemory: 512M
       MaxNoOfTables: 1024
     pvcSpec:
-      accessModes: [ReadWriteOnce]
-      resources:
-        requests:
-          storage: 10Gi
+      resources: {requests: {storage: 10Gi}}
   mysqlNode:
     nodeCount: 2
-    pvcSpec:
-      accessModes: [ReadWriteOnce]
-      resources:
-        requests:
-          storage: 2Gi

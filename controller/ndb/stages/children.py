@@ -6,9 +6,9 @@ from typing import Any
 from msgspec import field
 
 from controller.kube.resources import CONFIG_MAPS, POD_DISRUPTION_BUDGETS, SECRETS, SERVICES, STATEFUL_SETS
-from controller.ndb import config_map, manifests, passwords, proposal
+from controller.ndb import config_map, data_loss, manifests, passwords
 from controller.ndb.context import NdbContext
-from controller.ndb.names import PASSWORD_KEY, PLAN_COPY, NodeType
+from controller.ndb.names import PASSWORD_KEY, PLAN_COPY, USED_BY, NodeType
 from controller.ndb.plan import Plan
 from controller.runtime import Sensitive
 from controller.runtime.conditions import merge_patch
@@ -80,11 +80,6 @@ def save_plan(ctx: NdbContext, plan: Plan) -> None:
         annotate(ctx, holder, {PLAN_COPY: plan.encode()})
 
 
-def retains_volumes(ctx: NdbContext) -> bool:
-    """From the resource, not the plan: whoever asks to keep the data must not have to wait for a rollout."""
-    return (proposal.live_spec(ctx) or ctx.plan.spec).volume_retention == "Retain"
-
-
 def save_secret(
     ctx: NdbContext,
     name: str,
@@ -93,24 +88,30 @@ def save_secret(
 ) -> None:
     """Sets those keys, and removes those that are None."""
     data = {key: None if value is None else passwords.encoded(value) for key, value in values.items()}
+    metadata = manifests.metadata(ctx.names, name, f"{name.removeprefix(f'{ctx.name}-')}-secret")
+    # It has no owner, so this shows that it is ours if its labels are removed.
+    mark = {USED_BY: ctx.object.uid}
     manifest = {
-        "metadata": manifests.metadata(ctx.names, name, f"{name.removeprefix(f'{ctx.name}-')}-secret"),
+        "metadata": metadata | {"annotations": mark},
         "type": "kubernetes.io/basic-auth" if PASSWORD_KEY in values else "Opaque",
         "data": {key: value for key, value in data.items() if value is not None},
     }
-    # Those that an earlier cluster of this name left count too.
-    has_volumes = any(ctx.plan.spec.claim(each) is not None or ctx.nodes(each).claims for each in NodeType)
-    owned = not (has_volumes and retains_volumes(ctx))
+    owned = not data_loss.secrets_are_needed(ctx.plan, ctx.observed)
     was_cached = ctx.child(SECRETS, name) is not None
-    if not was_cached and ctx.referenced(SECRETS, name) is None:
-        ctx.create(SECRETS, manifest, owned=owned)
-        return
+    if not was_cached:
+        found = ctx.referenced(SECRETS, name)
+        if found is None:
+            ctx.create(SECRETS, manifest, owned=owned)
+            return
+        if found.annotations.get(USED_BY) == ctx.object.uid:
+            ctx.patch(found, {"metadata": {"labels": metadata["labels"]}})
     stored = ensure(ctx, SECRETS, manifest, owned=owned)
     if not was_cached:
         # Its labels had been removed. What it holds outranks what was decided without it.
         raise Conflict(f"Secret {name} was there after all")
     present = passwords.values_of(stored)
     changed = {key: data[key] for key, value in values.items() if present.get(key) != value}
-    notes = {key: value for key, value in (annotations or {}).items() if stored.annotations.get(key) != value}
+    wanted = {**mark, **(annotations or {})}
+    notes = {key: value for key, value in wanted.items() if stored.annotations.get(key) != value}
     if changed or notes:
         ctx.patch(stored, {"metadata": {"annotations": notes}, "data": changed})

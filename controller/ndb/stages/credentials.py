@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 
 from controller.kube.resources import SECRETS
-from controller.ndb import passwords, pod_template
+from controller.ndb import data_loss, passwords, pod_template, proposal
 from controller.ndb.context import NdbContext
 from controller.ndb.names import PASSWORD_KEY, ROOT_HOST, ROOT_HOSTS, NodeType
 from controller.ndb.passwords import APPLIED_ROOT, GENERATED_ROOT, OPERATOR
@@ -56,11 +56,13 @@ def save_copies(ctx: NdbContext, keys: passwords.Values) -> None:
 
 
 def drop_unused_keys(ctx: NdbContext) -> None:
-    used = {passwords.key_number(name) for name in ctx.plan.keys}
-    unused = [name for name in ctx.copies if passwords.key_number(name) not in {0, *used}]
+    unused = data_loss.keys_to_drop(ctx.plan, ctx.copies, ctx.nodes(NodeType.DATA), ctx.object)
     for secret in (ctx.names.keys_secret, ctx.names.applied_secret) if unused else ():
         if ctx.child(SECRETS, secret):
             save_secret(ctx, secret, dict.fromkeys(unused))
+    if unused:
+        message = f"Dropped the encryption keys that no data node's files use any longer: {', '.join(unused)}"
+        ctx.event("KeyDropped", message, action="Delete")
 
 
 def reconcile_root_account(ctx: NdbContext) -> StageResult:
@@ -70,6 +72,8 @@ def reconcile_root_account(ctx: NdbContext) -> StageResult:
         return Terminal(
             "RootSecretMissing", f"there is no Secret {secret!r} with a value for the key {PASSWORD_KEY!r}"
         )
+    if problem := proposal.root_password_problem(ctx, secret, password):
+        return Terminal("RootPasswordRefused", problem)
     host = ctx.plan.spec.mysql_node.root_host or "%"
     _move_root(ctx, host, password)
     if ctx.copies.get(APPLIED_ROOT) != password:
@@ -80,7 +84,22 @@ def reconcile_root_account(ctx: NdbContext) -> StageResult:
         save_secret(ctx, ctx.names.applied_secret, {APPLIED_ROOT: password})
         if rotating:
             ctx.event("RootPasswordChanged", f"Root has the password in Secret {secret}")
+    if ctx.plan.spec.mysql_node.root_password_secret_name not in ("", ctx.names.generated_root_secret):
+        _retire_generated_root(ctx, password)
     return Continue()
+
+
+def _retire_generated_root(ctx: NdbContext, applied: Sensitive) -> None:
+    """Root has left the generated password, which must not come back if the spec stops naming a Secret.
+
+    The generated Secret gets an unused password and is not deleted, since older SQL pods refer to it.
+    """
+    names = ctx.names
+    if ctx.copies.get(GENERATED_ROOT, applied) == applied:
+        return
+    if ctx.child(SECRETS, names.generated_root_secret):
+        save_secret(ctx, names.generated_root_secret, {PASSWORD_KEY: ctx.new_password()})
+    save_secret(ctx, names.applied_secret, {GENERATED_ROOT: None})
 
 
 def restore_root(ctx: NdbContext, hosts: Collection[str]) -> None:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from controller.kube.resources import PODS
+from controller.ndb import data_loss
 from controller.ndb.context import NdbContext
 from controller.ndb.names import NodeType
 from controller.ndb.observed import Pod, read_pod
 from controller.ndb.restarts import Restart
-from controller.ndb.stages import waiting
-from controller.runtime import RequeueAfter, StageResult, Stop
+from controller.ndb.stages import own_tables, waiting
+from controller.runtime import Continue, RequeueAfter, StageResult, Stop
 from informers import Conflict, Object
 
 # A process that hangs does not act on SIGTERM, and its pod would stay for the whole grace period.
@@ -16,9 +17,12 @@ _HUNG_GRACE_SECONDS = 5
 
 
 def restart(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
+    if not isinstance(result := own_tables.allow_removal(ctx, [each.pod for each in wave]), Continue):
+        return result
     for each in wave:
         # Guarded: a pod that was down may have come up, and then it goes in its turn.
         ctx.delete(pod_object(ctx, each.pod), guard=True)
+        report_lost_files(ctx, each.pod)
     return announce(ctx, wave)
 
 
@@ -30,10 +34,19 @@ def restart_running(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
 def remove_stopped(ctx: NdbContext, pod: Pod) -> None:
     """Not guarded: its status is changing just now, as the kubelet starts its container again."""
     ctx.delete(pod_object(ctx, pod))
+    report_lost_files(ctx, pod)
 
 
 def remove_hung(ctx: NdbContext, pod: Pod) -> None:
     ctx.delete(pod_object(ctx, pod), guard=True, grace_seconds=_HUNG_GRACE_SECONDS)
+    report_lost_files(ctx, pod)
+
+
+def report_lost_files(ctx: NdbContext, pod: Pod) -> None:
+    if data_loss.loses_files(ctx.plan, pod):
+        loss = data_loss.lost_with(ctx.plan, pod)
+        detail = loss or "it has no volume, so its successor copies the data from a partner"
+        ctx.event("FilesDiscarded", f"Removing {pod.name}: {detail}", action="Delete", warning=bool(loss))
 
 
 def announce(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:

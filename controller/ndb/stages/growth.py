@@ -4,11 +4,28 @@ from controller.ndb import reaching
 from controller.ndb.context import NdbContext
 from controller.ndb.management import ManagementRefused
 from controller.ndb.names import NodeType
+from controller.ndb.node_groups import NodeGroups
 from controller.ndb.stages import stateful_sets, waiting
 from controller.ndb.stages.children import save_plan
 from controller.runtime import Continue, StageResult
 
 _ALREADY_IN_A_GROUP = 322
+
+
+def note_ungrouped_nodes(ctx: NdbContext) -> StageResult:
+    """A cluster that is made again with more data nodes than its kept volumes had starts with the old groups."""
+    plan, nodes = ctx.plan, ctx.nodes(NodeType.DATA)
+    views = [NodeGroups(plan, nodes, status) for status in ctx.reports.answers.values()]
+    # A server can lag behind a group that was just created, so all of them must agree.
+    if not views or ctx.reports.errors or any(view.ungrouped != views[0].ungrouped for view in views):
+        return Continue()
+    members = min(views[0].ungrouped, default=plan.members)
+    are_whole_groups = members % plan.spec.redundancy_level == 0 and set(views[0].ungrouped) >= set(
+        range(members, plan.members)
+    )
+    if 0 < members < plan.members and are_whole_groups and not plan.redistributing:
+        save_plan(ctx, plan.but(members=members, complete=False))
+    return Continue()
 
 
 def add_node_groups(ctx: NdbContext) -> StageResult:

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from controller.ndb import planning, proposal, restarts
+from controller.ndb import consent, planning, proposal, restarts, storage_status
 from controller.ndb.context import NdbContext
 from controller.ndb.names import PAUSED, NodeType
 from controller.ndb.proposal import Proposal
@@ -28,6 +28,8 @@ def check_pause(ctx: NdbContext) -> StageResult:
 def ensure_plan(ctx: NdbContext) -> StageResult:
     if ctx.has_plan:
         _note_first_start(ctx)
+        if (renewed := consent.renewed(ctx.plan, ctx.requests)) != ctx.plan:
+            save_plan(ctx, renewed)
         return Continue()
     running = [nodes.stateful_set for nodes in ctx.observed.values() if nodes.stateful_set]
     if not all(each.observed for each in running):
@@ -57,7 +59,10 @@ def patch_config(ctx: NdbContext) -> StageResult:
     """Every stage has passed, so the plan is complete and the next may begin."""
     if not ctx.plan.complete:
         credentials.drop_unused_keys(ctx)
-        save_plan(ctx, planning.completed(ctx.plan))
+        completed = planning.completed(ctx.plan)
+        # A consent that this rollout did not need lapses, unless it was given for a spec that is waiting.
+        is_awaited = proposal.following(ctx).plan is not None
+        save_plan(ctx, completed if is_awaited else consent.spent(completed, ctx.requests))
     proposed = _accept(ctx, proposal.following(ctx))
     if proposed.refusals:
         return Terminal(REFUSED, proposed.refusal)
@@ -76,7 +81,7 @@ def _accept(ctx: NdbContext, proposed: Proposal) -> Proposal:
 
 
 def _note_first_start(ctx: NdbContext) -> None:
-    """A first start needs every node, so one that is ready shows that all are in groups."""
+    """A first start needs every node, so one that is ready shows that all may hold data."""
     nodes = ctx.nodes(NodeType.DATA)
     if not ctx.plan.started and nodes.ready and nodes.stateful_set:
         count = min(ctx.plan.spec.count(NodeType.DATA), nodes.stateful_set.replicas)
@@ -85,6 +90,8 @@ def _note_first_start(ctx: NdbContext) -> None:
 
 def _is_stuck(ctx: NdbContext) -> bool:
     observed = ctx.observed
+    if storage_status.missing_classes(ctx):
+        return True
     if any(restarts.is_troubled(pod, ctx.now()) for nodes in observed.values() for pod in nodes.pods):
         return True
     if ctx.plan.complete and any(

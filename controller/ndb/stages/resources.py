@@ -5,16 +5,12 @@ from controller.ndb import manifests
 from controller.ndb.context import NdbContext
 from controller.ndb.names import NodeType
 from controller.ndb.stages import credentials, rollout, stateful_sets
-from controller.ndb.stages.children import ensure, keep, retains_volumes, save_plan, set_owned
+from controller.ndb.stages.children import ensure, keep, save_plan
 from controller.ndb.stages.services import keep_services
 from controller.runtime import Continue, StageResult
 
 
 def ensure_resources(ctx: NdbContext) -> StageResult:
-    # Before the steps that can fail or wait: until a claim is released, it is deleted with the cluster.
-    for nodes in ctx.observed.values():
-        for claim in nodes.claims:
-            set_owned(ctx, claim.object, owned=not retains_volumes(ctx))
     for node_type in NodeType:
         keep(ctx, POD_DISRUPTION_BUDGETS, manifests.budget(ctx.names, ctx.plan, node_type))
     save_plan(ctx, ctx.plan)

@@ -5,14 +5,14 @@ from functools import partial
 from itertools import takewhile
 
 from controller.kube.resources import POD_DISRUPTION_BUDGETS, PODS
-from controller.ndb import reaching, restarts, start_orders
+from controller.ndb import consent, data_loss, reaching, restarts, start_orders
 from controller.ndb.context import NdbContext
 from controller.ndb.management import Management, ManagementError
-from controller.ndb.names import ALLOW_DISRUPTION, FILESYSTEM_KEY, START_ORDER, NodeType
+from controller.ndb.names import FILESYSTEM_KEY, START_ORDER, NodeType
 from controller.ndb.node_groups import NodeGroups
 from controller.ndb.observed import Pod, read_pod
 from controller.ndb.restarts import Restart
-from controller.ndb.stages import deleting, stateful_sets, stopping, waiting
+from controller.ndb.stages import deleting, own_tables, stateful_sets, stopping, waiting
 from controller.ndb.stages.children import annotate, save_plan
 from controller.runtime import Continue, StageResult, Stop, Terminal
 from informers import Conflict, Object, View
@@ -60,13 +60,13 @@ def replace_failing_pods(ctx: NdbContext) -> StageResult:
         if not failing or nodes.stateful_set is None:
             continue
         if failing[-1].ordinal >= ctx.plan.spec.count(node_type):
-            _lower_replicas(ctx, node_type)
+            _lower_replicas(ctx, node_type)  # If it may not, `scale_down` says why.
         if restarts.awaits_earlier_types(ctx.plan, ctx.observed, node_type):
             continue
         if not isinstance(_apply(ctx, node_type), Continue):
             continue
         if wave := [each for each in _replaceable(ctx, node_type) if each.pod in failing]:
-            result = deleting.restart(ctx, wave)
+            result = _replace_broken(ctx, wave)
     return result
 
 
@@ -76,8 +76,22 @@ def _replaceable(ctx: NdbContext, node_type: NodeType) -> list[Restart]:
         return broken
     with suppress(ManagementError):  # The stage of the data nodes reports it.
         groups = ctx.node_groups()
-        return [each for each in broken if restarts.safe_to_replace(each, groups, ctx.requests, ctx.now())]
+        safe = (each for each in broken if restarts.safe_to_replace(each, groups, ctx.now()))
+        return [each for each in safe if data_loss.may_replace(each.pod, groups, ctx.requests)]
     return []
+
+
+def _replace_broken(ctx: NdbContext, wave: list[Restart]) -> StageResult:
+    if wave[0].pod.node_type is NodeType.DATA and data_loss.may_restart_only_copy(ctx.plan, ctx.requests):
+        save_plan(ctx, consent.used_on(ctx.plan, NodeType.DATA))
+    return deleting.restart(ctx, wave)
+
+
+def _spend_consent(ctx: NdbContext, node_type: NodeType) -> StageResult:
+    """These nodes are done. A spec that interrupts the rest of the rollout needs a consent of its own."""
+    if ctx.plan.consent_used_on is node_type:
+        save_plan(ctx, consent.spent(ctx.plan, ctx.requests))
+    return Continue()
 
 
 def readiness(ctx: NdbContext) -> StageResult:
@@ -105,7 +119,8 @@ def scale_down(ctx: NdbContext) -> StageResult:
     Surplus data pods are ones that were asked for by mistake and never joined a node group.
     """
     for node_type in (NodeType.SQL, NodeType.DATA):
-        _lower_replicas(ctx, node_type)
+        if not isinstance(result := _lower_replicas(ctx, node_type), Continue):
+            return result
         stateful_set, count = ctx.nodes(node_type).stateful_set, ctx.plan.spec.count(node_type)
         if surplus := [
             pod.name for pod in ctx.nodes(node_type).pods if stateful_set and pod.ordinal >= count
@@ -114,10 +129,16 @@ def scale_down(ctx: NdbContext) -> StageResult:
     return Continue()
 
 
-def _lower_replicas(ctx: NdbContext, node_type: NodeType) -> None:
-    stateful_set, count = ctx.nodes(node_type).stateful_set, ctx.plan.spec.count(node_type)
-    if stateful_set and stateful_set.replicas > count:
-        ctx.patch(stateful_set.object, {"spec": {"replicas": count}}, guard=False)
+def _lower_replicas(ctx: NdbContext, node_type: NodeType) -> StageResult:
+    nodes, count = ctx.nodes(node_type), ctx.plan.spec.count(node_type)
+    if nodes.stateful_set is None or nodes.stateful_set.replicas <= count:
+        return Continue()
+    surplus = [pod for pod in nodes.pods if pod.ordinal >= count and not pod.deleting]
+    if isinstance(result := own_tables.allow_removal(ctx, surplus), Continue):
+        ctx.patch(nodes.stateful_set.object, {"spec": {"replicas": count}}, guard=False)
+        for pod in surplus:
+            deleting.report_lost_files(ctx, pod)
+    return result
 
 
 def reconcile_management_nodes(ctx: NdbContext) -> StageResult:
@@ -134,7 +155,8 @@ def reconcile_management_nodes(ctx: NdbContext) -> StageResult:
 
 
 def reconcile_sql_servers(ctx: NdbContext) -> StageResult:
-    return _roll_one_at_a_time(ctx, NodeType.SQL)
+    result = _roll_one_at_a_time(ctx, NodeType.SQL)
+    return _spend_consent(ctx, NodeType.SQL) if isinstance(result, Continue) else result
 
 
 def reconcile_data_nodes(ctx: NdbContext) -> StageResult:
@@ -146,23 +168,22 @@ def reconcile_data_nodes(ctx: NdbContext) -> StageResult:
         if unready := nodes.unready(needed(ctx, NodeType.DATA)):
             return waiting.for_pods(ctx, NodeType.DATA, unready)
         if plan.complete and not due:
-            return Continue()
+            return _spend_consent(ctx, NodeType.DATA)
     groups = ctx.node_groups()
     if safe := _replaceable(ctx, NodeType.DATA):
-        return deleting.restart(ctx, safe)
+        return _replace_broken(ctx, safe)
     if down := restarts.holding_back(groups):
         return waiting.for_data_nodes(ctx, groups, down)
     due = [each for each in due if each.pod.ready] or _started_on_abandoned_config(ctx, groups)
-    return _restart_next_wave(ctx, groups, due) if due else Continue()
+    return _restart_next_wave(ctx, groups, due) if due else _spend_consent(ctx, NodeType.DATA)
 
 
 def _restart_next_wave(ctx: NdbContext, groups: NodeGroups, due: list[Restart]) -> StageResult:
-    plan = ctx.plan
-    if plan.spec.redundancy_level == 1 and not restarts.has_consent(plan, ctx.requests):
-        consent = f"{ALLOW_DISRUPTION}={restarts.consent_needed(plan)}"
-        return Terminal(
-            "ConsentNeeded", f"restarting the only copy of the data needs the annotation {consent}"
-        )
+    if ctx.plan.spec.redundancy_level == 1:
+        if not data_loss.may_restart_only_copy(ctx.plan, ctx.requests):
+            command = consent.command(ctx.names, ctx.plan, data_loss.cost_of_restart(ctx.plan))
+            return Terminal("ConsentNeeded", f"to restart the only copy of the data, run: {command}")
+        save_plan(ctx, consent.used_on(ctx.plan, NodeType.DATA))
     # A management server that hangs or misses a node may be an arbitrator that does not work.
     if faults := ctx.faults():
         return waiting.poll(
@@ -224,6 +245,9 @@ def _roll_one_at_a_time(ctx: NdbContext, node_type: NodeType) -> StageResult:
 
 
 def _apply(ctx: NdbContext, node_type: NodeType) -> StageResult:
+    # Writing the StatefulSet would also remove surplus servers, without asking what they hold.
+    if node_type is NodeType.SQL and not isinstance(result := _lower_replicas(ctx, node_type), Continue):
+        return result
     if not isinstance(result := stateful_sets.apply(ctx, node_type), Continue):
         return result
     stateful_set = ctx.nodes(node_type).stateful_set

@@ -1,14 +1,14 @@
 """Writing StatefulSets. None of this restarts a pod."""
 
 from controller.kube.resources import STATEFUL_SETS
-from controller.ndb import manifests, volumes
+from controller.ndb import data_loss, manifests, volumes
 from controller.ndb.context import NdbContext
-from controller.ndb.names import KEPT_REQUEST, WRITTEN, NodeType
+from controller.ndb.names import KEPT_REQUEST, REFUSED_SIZE, WRITTEN, NodeType
 from controller.ndb.observed import Claim, StatefulSet
 from controller.ndb.plan import digest
 from controller.ndb.stages.children import annotate, ensure, set_owned
 from controller.runtime import Continue, StageResult, Stop
-from informers import Invalid, Manifest
+from informers import Forbidden, Invalid, Manifest
 
 _MUTABLE = ("replicas", "updateStrategy", "template")
 _REQUEST_FIELD = "spec.resources.requests.storage"
@@ -34,7 +34,9 @@ def is_applied(ctx: NdbContext, node_type: NodeType) -> bool:
     nodes, claim = ctx.nodes(node_type), ctx.plan.spec.claim(node_type)
     if nodes.stateful_set is None or not volumes.same(nodes.stateful_set.claim, claim):
         return False
-    if volumes.to_resize(claim, nodes) or volumes.to_discard(claim, nodes):
+    if volumes.to_resize(ctx.plan, node_type, nodes) or data_loss.claims_to_discard(
+        ctx.plan, node_type, nodes
+    ):
         return False
     return _is_written(ctx, node_type, nodes.stateful_set, replicas_now(ctx, node_type))
 
@@ -75,16 +77,35 @@ def write(ctx: NdbContext, node_type: NodeType, replicas: int) -> None:
 def _apply_claims(ctx: NdbContext, node_type: NodeType) -> None:
     nodes, wanted = ctx.nodes(node_type), ctx.plan.spec.claim(node_type)
     if wanted is not None:
-        for claim in volumes.to_resize(wanted, nodes):
-            _resize(ctx, claim, wanted)
+        resize = _try_to_grow if node_type in ctx.plan.sized else _resize
+        for claim in volumes.to_resize(ctx.plan, node_type, nodes):
+            resize(ctx, claim, wanted)
     if nodes.stateful_set is None or nodes.stateful_set.object.deleting:
         return
     if not volumes.same(nodes.stateful_set.claim, wanted):
         # Its claim template is immutable. The pods run on, and the next StatefulSet adopts them.
         ctx.delete(nodes.stateful_set.object, propagation="Orphan")
         return
-    for claim in volumes.to_discard(wanted, nodes):
+    for claim in data_loss.claims_to_discard(ctx.plan, node_type, nodes):
         ctx.delete(claim.object, guard=True)
+        message = f"Deleted claim {claim.object.name}, which never got a volume and no longer fits the spec"
+        ctx.event("VolumeDeleted", message, action="Delete")
+
+
+def _try_to_grow(ctx: NdbContext, claim: Claim, wanted: volumes.ClaimSpec) -> None:
+    """The user did not ask for this size, so a storage class or a quota that refuses it holds nothing back."""
+    try:
+        _resize(ctx, claim, wanted)
+    except (Forbidden, Invalid) as error:
+        size = volumes.request(wanted)
+        ctx.event(
+            "VolumeNotGrown",
+            f"Claim {claim.object.name} stays at {volumes.request(claim.spec)}, although this configuration may "
+            f"need {size}: {error}. To try again, remove the claim's annotation {REFUSED_SIZE}",
+            action="Resize",
+            warning=True,
+        )
+        annotate(ctx, claim.object, {REFUSED_SIZE: size})
 
 
 def _resize(ctx: NdbContext, claim: Claim, wanted: volumes.ClaimSpec) -> None:

@@ -9,7 +9,7 @@ from datetime import timedelta
 from functools import partial
 
 from controller.kube.pods import PodAddress
-from controller.ndb import restarts
+from controller.ndb import data_loss, restarts
 from controller.ndb.context import NdbContext
 from controller.ndb.management import Management, ManagementRefused
 from controller.ndb.names import NodeType
@@ -92,7 +92,7 @@ def _is_joining(groups: NodeGroups, pods: Sequence[Pod]) -> bool:
 def _stop(ctx: NdbContext, groups: NodeGroups, pods: Sequence[Pod], stopping: Stopping) -> StageResult:
     port, server = ctx.port(Management), ctx.management_answer()[0].address
     if ctx.plan.spec.redundancy_level == 1:
-        if not restarts.has_consent(ctx.plan, ctx.requests):
+        if not data_loss.may_restart_only_copy(ctx.plan, ctx.requests):
             return _end(ctx)
         work = partial(port.stop_all, server)
     else:
@@ -128,7 +128,9 @@ def _stop_node(port: Management, server: PodAddress, node: int, starting: Sequen
 def _replace(ctx: NdbContext, groups: NodeGroups, pods: Sequence[Pod]) -> StageResult:
     # If the partner has failed meanwhile, the files in this pod may be needed.
     going = [
-        pod for pod in pods if groups.partners(pod.ordinal) or restarts.has_consent(ctx.plan, ctx.requests)
+        pod
+        for pod in pods
+        if groups.partners(pod.ordinal) or data_loss.may_restart_only_copy(ctx.plan, ctx.requests)
     ]
     for pod in going:
         deleting.remove_stopped(ctx, pod)

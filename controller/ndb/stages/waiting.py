@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from controller.kube.resources import PODS
-from controller.ndb import manifests, proposal, restarts
+from controller.ndb import data_loss, manifests, proposal, restarts
 from controller.ndb.context import NdbContext
 from controller.ndb.names import NodeType
 from controller.ndb.node_groups import NodeGroups
@@ -30,7 +30,8 @@ def for_pods(ctx: NdbContext, node_type: NodeType, ordinals: Sequence[int]) -> S
         waited = ctx.elapsed(f"{name} from generation {nodes.stateful_set.object.generation}")
         sample = manifests.sample_pod(ctx.names, ctx.plan, node_type, ctx.settings)
         # The StatefulSet tells why only in events. A dry run meets the same quota or admission rule.
-        if waited >= _CREATION_SECONDS and (error := proposal.dry_run(ctx, PODS, sample)):
+        # It is not strict, since a misspelt field never reaches the StatefulSet and cannot be the cause.
+        if waited >= _CREATION_SECONDS and (error := proposal.dry_run(ctx, PODS, sample, strict=False)):
             return Retry("PodRejected", f"{name} cannot be created: {error}", at_least=_CREATION_SECONDS)
     pods = [ctx.names.pod(node_type, ordinal) for ordinal in ordinals]
     return Stop(_REASONS[node_type], _message(ctx, node_type, f"not ready: {listed(pods)}"))
@@ -45,7 +46,7 @@ def for_data_nodes(ctx: NdbContext, groups: NodeGroups, ordinals: Sequence[int])
     unready = [each for each in groups.nodes.unready(max(ordinals) + 1) if each in ordinals]
     if kept := _last_copies(ctx, groups):
         message = (
-            f"{listed(kept)} cannot take the change: with no pvcSpec and no partner up, their files may be the last "
+            f"{listed(kept)} cannot take the change: with no volume and no partner up, their files may be the last "
             "copy of the data; delete the pods yourself to give it up"
         )
         return poll(ctx, LAST_COPY, message)
@@ -58,10 +59,8 @@ def for_data_nodes(ctx: NdbContext, groups: NodeGroups, ordinals: Sequence[int])
 
 
 def _last_copies(ctx: NdbContext, groups: NodeGroups) -> list[str]:
-    if ctx.plan.spec.claim(NodeType.DATA) is not None or not ctx.plan.started:
-        return []
     failing = (each.pod for each in restarts.outdated(ctx.plan, groups.nodes) if each.pod.failures)
-    return [pod.name for pod in failing if pod.has_run and not groups.partners(pod.ordinal)]
+    return [pod.name for pod in failing if data_loss.is_last_copy(pod, groups)]
 
 
 def poll(ctx: NdbContext, reason: str, message: str) -> RequeueAfter:

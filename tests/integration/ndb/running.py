@@ -29,8 +29,8 @@ class Running:
         self.namespace, self.name = namespace, name
         self.site = sandbox.ndb.site(namespace, name)
 
-    def create(self, **spec):
-        metadata = {"namespace": self.namespace, "name": self.name}
+    def create(self, annotations=None, **spec):
+        metadata = {"namespace": self.namespace, "name": self.name, "annotations": annotations or {}}
         self.client.create(
             NDB_CLUSTERS, {"metadata": metadata, "spec": {"dataNode": {"nodeCount": 2}} | spec}
         )

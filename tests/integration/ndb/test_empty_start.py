@@ -7,7 +7,11 @@ from tests.integration.polling import eventually
 
 def test_an_empty_start_is_reported_and_root_gets_in_again(sandbox, namespace, operator_process):
     start_operator(operator_process)
-    cluster = Running(sandbox, namespace).create(mysqlNode={"pvcSpec": VOLUME}).settle()
+    cluster = (
+        Running(sandbox, namespace)
+        .create({"kubestage.io/ephemeral": "true"}, mysqlNode={"pvcSpec": VOLUME})
+        .settle()
+    )
     cluster.write_row()
     server = cluster.uids()["mysqld-0"]
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from unittest import mock
 
-from controller.kube.resources import PODS
+from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.ndb import config_map as config_map_module
 from controller.ndb.preview import preview
 from controller.testing.patches import merged
@@ -24,6 +24,8 @@ ENCRYPTED = VOLUMES | {"tdeSecretName": "key-a"}
 SINGLE = VOLUMES | {"redundancyLevel": 1}
 RESTART = {"kubestage.io/restart-ndbmtd": "now"}
 DOWNTIME = {"kubestage.io/allow-disruption": "downtime"}
+THROWAWAY = {"kubestage.io/ephemeral": "true"}
+MOVE = {"dataNode": {"pvcSpec": {}}, "mysqlNode": {"pvcSpec": {}}}
 OTHER_IMAGE = "mysql/community-cluster:9.7.1"
 
 
@@ -61,12 +63,24 @@ def running(**spec):
     return world
 
 
+def without_claims(**spec):
+    """A cluster whose data matters and that has no claims, as one of release 0.1.0 or of the Go operator."""
+    world = running(annotations=THROWAWAY, **spec)
+    world.change(dict.fromkeys(THROWAWAY))
+    world.clear()
+    return world
+
+
 def foretold(world, annotations=None, **spec):
     """The steps that `kubestage plan` gives for this merge patch."""
     stored = world.manifest(NDB_CLUSTERS, world.name)
     stored.pop("status")
     proposed = merged(stored, {"metadata": {"annotations": annotations or {}}, "spec": spec})
     return preview(world.context(world.name, proposed=proposed))
+
+
+def data_claims(world):
+    return world.list(PERSISTENT_VOLUME_CLAIMS, "mysql.oracle.com/node-type=ndbmtd")
 
 
 def deleted(world):
@@ -199,6 +213,19 @@ CHANGES = {
     ),
     "SQL server placement": Change(edit=_sql(ndbPodSpec={"nodeSelector": {"pool": "sql"}}), restarts=SQL),
     "volumes grown": Change(before=VOLUMES, edit=_data(pvcSpec=sized("2Gi"))),
+    "volumes grown with the configuration": Change(
+        edit=_data(config={"DataMemory": "2G"}), restarts=MANAGEMENT + DATA
+    ),
+    "moved onto claims": Change(
+        before={"annotations": THROWAWAY},
+        edit=MOVE | {"annotations": dict.fromkeys(THROWAWAY)},
+        restarts=DATA + SQL,
+    ),
+    "two groups moved onto claims": Change(
+        before={"annotations": THROWAWAY} | _data(nodeCount=4),
+        edit=_data(pvcSpec=PVC_SPEC),
+        restarts=["ndbmtd-0", "ndbmtd-2", "ndbmtd-1", "ndbmtd-3"],
+    ),
     "retention": Change(before=VOLUMES, edit={"volumeRetention": "Delete"}),
     "encryption on": Change(before=VOLUMES, edit={"tdeSecretName": "key-a"}, restarts=MANAGEMENT + WIPED),
     "encryption off": Change(before=ENCRYPTED, edit={"tdeSecretName": None}, restarts=MANAGEMENT + WIPED),

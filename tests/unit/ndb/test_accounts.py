@@ -9,7 +9,7 @@ from controller.kube.resources import CONFIG_MAPS, PODS
 from controller.ndb import Settings
 from controller.testing import crash_sweep
 from controller.testing.actors import is_ready
-from tests.unit.ndb.scenarios import DATA, SQL, VOLUMES, running
+from tests.unit.ndb.scenarios import DATA, SQL, VOLUMES, running, without_claims
 from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster, scenario, secret
 
 
@@ -35,7 +35,7 @@ def acknowledgement(world):
 @pytest.mark.parametrize("restarted", [[], SQL[:1], SQL], ids=["running", "one restarted", "restarted"])
 @pytest.mark.parametrize("volumes", [{}, {"pvcSpec": PVC_SPEC}], ids=["no SQL volumes", "SQL volumes"])
 def test_an_empty_start_is_reported_and_the_accounts_come_back(volumes, restarted):
-    world = running(mysqlNode={"rootHost": "10.%", "rootPasswordSecretName": "root", **volumes})
+    world = without_claims(mysqlNode={"rootHost": "10.%", "rootPasswordSecretName": "root", **volumes})
     accounts = dict(world.accounts)
 
     delete_data_pods(world, *restarted)
@@ -49,7 +49,7 @@ def test_an_empty_start_is_reported_and_the_accounts_come_back(volumes, restarte
 
 
 def test_without_the_operator_the_accounts_stay_lost_and_servers_are_unready_while_ndb_is_down():
-    world = running(mysqlNode={"pvcSpec": PVC_SPEC})
+    world = without_claims(mysqlNode={"pvcSpec": PVC_SPEC})
     world.operators.clear()
     world.keep_down("ndbmtd-0")
     delete_data_pods(world)
@@ -65,7 +65,7 @@ def test_without_the_operator_the_accounts_stay_lost_and_servers_are_unready_whi
 
 
 def test_the_report_lasts_until_it_is_acknowledged_and_stops_no_other_work():
-    world = running()
+    world = without_claims()
     delete_data_pods(world)
     world.run_for(120)
     first = acknowledgement(world)
@@ -89,7 +89,7 @@ def test_the_report_lasts_until_it_is_acknowledged_and_stops_no_other_work():
 
 
 def test_root_comes_back_while_a_rollout_is_stuck():
-    world = running()
+    world = without_claims()
     world.keep_down("mysqld-1")
     delete_data_pods(world, "mysqld-1")
     world.run_for(120)
@@ -99,7 +99,7 @@ def test_root_comes_back_while_a_rollout_is_stuck():
 
 
 def test_a_server_that_the_operator_has_never_seen_lets_it_in_after_an_empty_start():
-    world = running(mysqlNode={"nodeCount": 1})
+    world = without_claims(mysqlNode={"nodeCount": 1})
     accounts = dict(world.accounts)
     world.operators.clear()
     world.evict("mysqld-0")
@@ -139,7 +139,7 @@ def test_a_crash_at_any_point_loses_neither_the_report_nor_an_account():
         world.run_for(90)
         world.add_operator()
 
-    sweep = scenario(lambda: running(mysqlNode={"nodeCount": 1}), lose_the_data)
+    sweep = scenario(lambda: without_claims(mysqlNode={"nodeCount": 1}), lose_the_data)
     crash_sweep(replace(sweep, outside=outside, mask=without_plan))
 
 

@@ -45,7 +45,9 @@ SCENARIOS = {name: of(change.start, change.make) for name, change in CHANGES.ite
 WRITING = [name for name in SCENARIOS if name != "restart request removed"]
 
 
-@pytest.mark.parametrize("name", chosen(WRITING, "another key Secret", "root host", "volumes grown"))
+@pytest.mark.parametrize(
+    "name", chosen(WRITING, "another key Secret", "root host", "volumes grown", "moved onto claims")
+)
 def test_a_crash_or_lost_reply_at_any_write_changes_nothing(name, record_property):
     record_property("runs", crash_sweep(SCENARIOS[name]))
 

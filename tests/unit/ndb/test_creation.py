@@ -70,7 +70,7 @@ def test_creation_reads_each_named_secret_once_and_reports_at_most_eight_times()
     sql = {"nodeCount": 3, "rootPasswordSecretName": "root"}
     world = created(dataNode={"nodeCount": 6}, mysqlNode=sql, tdeSecretName="key-a")
 
-    reads = sorted(request.name for request in world.requests if not request.writes)
+    reads = sorted(request.name for request in world.requests if request.verb in ("get", "list"))
     assert reads == ["key-a", "root"]
     assert sum(request.subresource == "status" for request in world.writes) + len(world.events) <= 8
     assert [(event.reason, event.action) for event in world.events] == [("SyncSuccess", "Synced")]
@@ -209,7 +209,7 @@ def test_a_plan_from_a_later_version_is_not_touched():
     assert {request.resource for request in world.writes} == {NDB_CLUSTERS}
 
 
-def test_the_plan_for_a_new_cluster_warns_of_missing_volumes():
+def test_the_plan_for_a_new_cluster_names_its_claims():
     world = World()
 
     steps = preview(world.context("db", proposed=ndb_cluster()))
@@ -219,7 +219,7 @@ def test_the_plan_for_a_new_cluster_warns_of_missing_volumes():
         ("create", "db-ndbmtd"),
         ("create", "db-mysqld"),
     ]
-    assert "no pvcSpec" in steps[1].reason
+    assert "each with a claim of 4Gi" in steps[1].reason
 
 
 def test_nodes_are_described_by_group_from_what_is_stored():

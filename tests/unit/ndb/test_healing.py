@@ -9,7 +9,16 @@ from controller.kube.resources import PODS
 from controller.ndb import exits
 from controller.ndb.sql import SqlFailed
 from controller.testing.actors import is_ready
-from tests.unit.ndb.scenarios import DATA, OTHER_IMAGE, SQL, VOLUMES, deleted, running, with_old_pods
+from tests.unit.ndb.scenarios import (
+    DATA,
+    OTHER_IMAGE,
+    SQL,
+    VOLUMES,
+    deleted,
+    running,
+    with_old_pods,
+    without_claims,
+)
 from tests.unit.ndb.world import PVC_SPEC, secret
 
 NOWHERE = {"ndbPodSpec": {"nodeSelector": {"pool": "nowhere"}}}
@@ -332,7 +341,7 @@ def test_the_status_names_the_change_that_only_the_failing_pod_has(change, field
 
 
 def test_pods_with_the_last_copies_say_what_a_change_would_cost():
-    world = running(**limited("2Gi"))
+    world = without_claims(**limited("2Gi"))
     world.tolerates_outage = True
     outgrow_the_limit(world)
     world.crash("ndbmtd-1")

@@ -8,6 +8,7 @@ import os
 import pytest
 
 from controller.ndb import planning, restarts
+from tests.unit.ndb.scenarios import MOVE, THROWAWAY
 from tests.unit.ndb.world_history import History, Step, check, data, generate, shrink
 
 HISTORIES = int(os.environ.get("NDB_HISTORIES", "8"))
@@ -30,6 +31,13 @@ def test_a_cluster_survives_any_history_and_ends_like_a_fresh_one(seed):
 @pytest.mark.parametrize("seed", range(max(2, HISTORIES // 5)))
 def test_so_does_one_that_was_taken_over(seed):
     holds(generate(seed, LENGTH, start=("full", "minimal", "add-data-nodes")[seed % 3]))
+
+
+@pytest.mark.parametrize("seed", range(max(4, HISTORIES // 2)))
+def test_so_does_one_that_moves_onto_claims_meanwhile(seed):
+    start = {"annotations": THROWAWAY, "mysqlNode": {"nodeCount": 2}} | data(nodeCount=2 + seed // 2 % 2 * 2)
+    history = generate(seed, LENGTH // 2, start)
+    holds(history._replace(steps=[Step("change", MOVE, 1 + seed % 12), *history.steps]))
 
 
 @pytest.mark.parametrize("seed", range(1, max(4, HISTORIES // 2), 2))

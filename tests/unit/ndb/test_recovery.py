@@ -10,9 +10,10 @@ from controller.kube.resources import (
     PODS,
     SECRETS,
 )
-from tests.unit.ndb.scenarios import VOLUMES, running
+from tests.unit.ndb.scenarios import THROWAWAY, VOLUMES, running, without_claims
 from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster
 
+DATA_LOSS = {"kubestage.io/allow-disruption": "data-loss"}
 UNCHECKED = "kubestage.io/unchecked-parameters"
 
 
@@ -23,7 +24,7 @@ def pod_uids(world):
 @pytest.mark.parametrize(
     ("spec", "pods"),
     [
-        ({"redundancyLevel": 1, "annotations": {"kubestage.io/allow-disruption": "data-loss"}}, ["ndbmtd-0"]),
+        ({"redundancyLevel": 1, "annotations": THROWAWAY}, ["ndbmtd-0"]),
         (VOLUMES, ["ndbmtd-0", "ndbmtd-1"]),
         ({}, ["mysqld-0"]),
     ],
@@ -32,6 +33,7 @@ def pod_uids(world):
 def test_a_pod_of_an_older_template_may_recover_from_a_crash(spec, pods):
     world = running(**spec)
     world.change(imagePullPolicy="Always")
+    world.change(DATA_LOSS)
     world.tolerates_outage = True
     before = pod_uids(world)
 
@@ -45,8 +47,9 @@ def test_a_pod_of_an_older_template_may_recover_from_a_crash(spec, pods):
 
 
 def test_consent_to_lose_the_only_copy_covers_changes_and_not_crashes():
-    world = running(redundancyLevel=1, annotations={"kubestage.io/allow-disruption": "data-loss"})
+    world = without_claims(redundancyLevel=1)
     world.change(imagePullPolicy="Always")
+    world.change(DATA_LOSS)
     world.tolerates_outage = True
 
     world.keep_down("ndbmtd-0")
@@ -159,7 +162,10 @@ def test_claims_without_a_volume_lose_a_setting_that_was_removed(mistake):
     world.change(dataNode={"pvcSpec": dict.fromkeys(mistake), "ndbPodSpec": {"schedulerName": "other"}})
 
     claims = world.list(PERSISTENT_VOLUME_CLAIMS)
-    assert [mistake.keys() & claim.to_dict()["spec"].keys() for claim in claims] == [set(), set()]
+    settings = [
+        [claim.to_dict()["spec"].get(name) for name in ("storageClassName", "selector")] for claim in claims
+    ]
+    assert settings == [["standard", None]] * 2
 
 
 def test_a_pod_that_cannot_mount_what_the_spec_no_longer_names_is_replaced_without_showing_an_error():

@@ -5,7 +5,17 @@ import pytest
 from controller.kube.resources import CONFIG_MAPS, PODS, SERVICES
 from controller.ndb import validation
 from informers.errors import Invalid
-from tests.unit.ndb.scenarios import DATA, MANAGEMENT, SINGLE, SQL, VOLUMES, foretold, running, sized
+from tests.unit.ndb.scenarios import (
+    DATA,
+    MANAGEMENT,
+    SINGLE,
+    SQL,
+    THROWAWAY,
+    VOLUMES,
+    foretold,
+    running,
+    sized,
+)
 from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster, secret
 
 
@@ -71,9 +81,8 @@ REFUSED = [
     (sql(ndbPodSpec={"resources": {"limits": {"cpu": 1}, "requests": {"cpu": 2}}}), "above its limit"),
     (data(pvcSpec=sized("500Mi")), "cannot shrink from 1Gi"),
     (data(pvcSpec={"storageClassName": "fast"}), "not storageClassName"),
-    (data(pvcSpec={"resources": None}), "storage: is required"),
-    (data(pvcSpec=None), "cannot be removed"),
-    (sql(pvcSpec=PVC_SPEC), "cannot be added"),
+    (data(pvcSpec={"resources": {"requests": "1Gi"}}), "storage: is required"),
+    (sql(pvcSpec=PVC_SPEC), "cannot shrink from 4Gi"),
 ]
 
 
@@ -173,7 +182,10 @@ def test_one_bad_cluster_does_not_stop_another():
 
 @pytest.mark.parametrize(
     ("spec", "consent", "risk"),
-    [(SINGLE, "downtime", "availability"), ({"redundancyLevel": 1}, "data-loss", "data")],
+    [
+        (SINGLE, "downtime", "availability"),
+        ({"redundancyLevel": 1, "annotations": THROWAWAY}, "data-loss", "data"),
+    ],
 )
 def test_with_one_copy_the_data_nodes_restart_only_on_consent(spec, consent, risk):
     world = running(**spec)

@@ -13,7 +13,7 @@ from controller.kube.resources import (
     STATEFUL_SETS,
 )
 from controller.ndb.sql import SqlUnreachable
-from tests.unit.ndb.scenarios import ENCRYPTED, SINGLE, VOLUMES, running
+from tests.unit.ndb.scenarios import ENCRYPTED, SINGLE, THROWAWAY, VOLUMES, running
 from tests.unit.ndb.world import NDB_CLUSTERS, ndb_cluster, secret
 
 UNLABELLED = {"metadata": {"labels": None}}
@@ -200,12 +200,14 @@ def test_deleting_a_cluster_keeps_its_data_and_a_new_one_of_its_name_opens_it():
     world.delete(NDB_CLUSTERS, "db", propagation="Foreground")
     world.settle()
     assert world.get(NDB_CLUSTERS, "db") is None
-    assert world.writes == []
+    assert {request.subresource for request in world.writes} <= {"status"}
     assert left_over(world) == [
         "db-mysqld-root-password",
         "db-ndb-applied-passwords",
         "db-ndb-filesystem-keys",
         "db-ndb-operator-password",
+        "mysqld-data-vol-db-mysqld-0",
+        "mysqld-data-vol-db-mysqld-1",
         "ndbmtd-data-vol-db-ndbmtd-0",
         "ndbmtd-data-vol-db-ndbmtd-1",
     ]
@@ -217,9 +219,8 @@ def test_deleting_a_cluster_keeps_its_data_and_a_new_one_of_its_name_opens_it():
     assert root_accounts(world) == {"10.%": password, "localhost": password}
 
 
-@pytest.mark.parametrize("spec", [{}, ENCRYPTED | {"volumeRetention": "Delete"}])
-def test_nothing_is_left_without_volumes_or_on_request_even_with_no_operator(spec):
-    world = running(**spec)
+def test_nothing_is_left_of_a_throwaway_cluster_even_with_no_operator():
+    world = running(annotations=THROWAWAY)
     world.operators.clear()
 
     world.delete(NDB_CLUSTERS, "db")
@@ -229,7 +230,7 @@ def test_nothing_is_left_without_volumes_or_on_request_even_with_no_operator(spe
 
 
 def test_nothing_is_made_again_for_a_cluster_whose_deletion_the_cache_has_not_shown():
-    world = running()
+    world = running(annotations=THROWAWAY)
     world.hold(NDB_CLUSTERS, 10)
 
     world.delete(NDB_CLUSTERS, "db", propagation="Foreground")
@@ -248,7 +249,8 @@ def test_asking_to_keep_the_volumes_does_not_wait_for_a_rollout():
     world.edit(volumeRetention="Retain")
     world.run_for(1)
 
-    assert [claim.owners for claim in world.list(PERSISTENT_VOLUME_CLAIMS)] == [(), ()]
+    assert [claim.owners for claim in world.list(PERSISTENT_VOLUME_CLAIMS)] == [()] * 4
+    assert not world.get(NDB_CLUSTERS, "db").finalizers
 
 
 def test_a_cluster_deleted_without_its_children_is_adopted_by_the_next():

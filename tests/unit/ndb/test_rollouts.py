@@ -12,11 +12,13 @@ from tests.unit.ndb.scenarios import (
     OTHER_IMAGE,
     SQL,
     VOLUMES,
+    data_claims,
     deleted,
     foretold,
     restarts_of,
     running,
     sized,
+    without_claims,
 )
 from tests.unit.ndb.world import PVC_SPEC, World, ndb_cluster
 
@@ -180,7 +182,7 @@ def test_a_correction_replaces_the_broken_pod_and_spares_the_rest(bad, cause, co
     [
         ({"image": "unpullable:1"}, {"image": None}),
         ({"dataNode": {"nodeCount": 40} | NOWHERE}, {"dataNode": {"nodeCount": 4, "ndbPodSpec": None}}),
-        ({"dataNode": NOWHERE}, {"dataNode": {"ndbPodSpec": None, "pvcSpec": PVC_SPEC}}),
+        ({"dataNode": NOWHERE}, {"dataNode": {"ndbPodSpec": None, "pvcSpec": sized("5Gi")}}),
         ({"mysqlNode": {"myCnf": "bogus"}}, {"mysqlNode": {"myCnf": None}}),
     ],
 )
@@ -210,7 +212,7 @@ def test_a_correction_gets_past_a_pod_that_hangs_without_an_error():
 
 
 def test_a_fix_that_needs_no_restart_still_replaces_a_pod_that_fails_without_it():
-    world = running(mysqlNode={"initScripts": {"schema": ["a"]}})
+    world = without_claims(mysqlNode={"initScripts": {"schema": ["a"]}})
     world.patch(CONFIG_MAPS, "schema", {"data": {"a": "bogus"}})
     world.evict("mysqld-1")
     world.settle()
@@ -257,7 +259,7 @@ def test_a_container_that_restarts_before_its_turn_keeps_its_own_option_file():
 
 
 def test_pods_without_volumes_are_not_deleted_while_they_hold_the_last_copies():
-    world = running()
+    world = without_claims()
     world.tolerates_outage = True
     for pod in DATA:
         world.keep_down(pod)
@@ -299,7 +301,7 @@ def test_volumes_grow_under_running_pods():
     assert [pod.uid for pod in world.list(PODS)] == pods
     world.change(dataNode={"nodeCount": 4})
 
-    sizes = [claim.to_dict()["spec"]["resources"] for claim in world.list(PERSISTENT_VOLUME_CLAIMS)]
+    sizes = [claim.to_dict()["spec"]["resources"] for claim in data_claims(world)]
     assert sizes == [{"requests": {"storage": "2Gi"}}] * 4
 
 
@@ -330,4 +332,4 @@ def test_claims_that_never_got_a_volume_are_made_again_with_the_corrected_class(
 
     assert world.up_to_date
     claims = world.list(PERSISTENT_VOLUME_CLAIMS)
-    assert [claim.to_dict()["spec"]["storageClassName"] for claim in claims] == ["fast", "fast"]
+    assert [claim.to_dict()["spec"]["storageClassName"] for claim in claims] == ["fast"] * 3

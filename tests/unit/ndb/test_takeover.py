@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from controller.kube.resources import CONFIG_MAPS, PODS, SECRETS, STATEFUL_SETS
+from controller.kube.resources import CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
 from controller.ndb import Settings
 from controller.ndb.observed import read_pod
 from controller.ndb.restarts import stops_itself
@@ -167,7 +167,11 @@ def test_a_cluster_in_the_go_operators_initial_round_is_not_touched():
     world.settle()
 
     assert "in the middle of an initial restart" in world.condition()["message"]
-    assert {request.resource for request in world.writes} == {NDB_CLUSTERS}
+    # The claims and Secrets are only released from their owner.
+    assert {request.resource for request in world.writes} == {NDB_CLUSTERS, PERSISTENT_VOLUME_CLAIMS, SECRETS}
+    assert all(
+        request.body.keys() == {"metadata"} for request in world.writes if request.resource != NDB_CLUSTERS
+    )
 
 
 def test_a_key_that_was_edited_under_the_go_operator_is_a_key_change():

@@ -3,6 +3,8 @@
 objects-0.1.0.jsonl is every object of a `World` at commit 85d41d2, once its cluster with volumes, encryption and
 a myCnf was up to date. The Services were given addresses and the passwords are fixed; resource versions and the
 pods' node and status were dropped. It records a release, so never make it again with later code.
+objects-0.1.0-no-claims.jsonl is the same for a cluster with no pvcSpec. objects-0.1.0-one-copy.jsonl is for one with
+redundancyLevel 1, volumeRetention Delete and a standing consent to downtime.
 """
 
 import json
@@ -22,20 +24,22 @@ from controller.ndb import Settings, pod_template
 from controller.ndb.names import NodeType
 from controller.ndb.observed import read_pod
 from controller.testing.actors import is_ready
-from tests.unit.ndb.scenarios import DATA, MANAGEMENT, SQL, WIPED, foretold
-from tests.unit.ndb.world import World, secret
-
-RELEASED = Path(__file__).with_name("objects-0.1.0.jsonl")
+from tests.unit.ndb.scenarios import DATA, MANAGEMENT, MOVE, SQL, WIPED, foretold
+from tests.unit.ndb.world import NDB_CLUSTERS, World, secret
 
 
 @pytest.fixture
 def world():
+    return released("objects-0.1.0.jsonl")
+
+
+def released(recording):
     """The released cluster, running. The present controller has yet to see it."""
     # With the recording's seed, new objects would get the UIDs of old ones.
-    world = World(map(json.loads, RELEASED.read_text().splitlines()), seed=1)
+    world = World(map(json.loads, Path(__file__).with_name(recording).read_text().splitlines()), seed=1)
     world.operators.clear()
     world.settle()
-    assert [is_ready(pod) for pod in world.list(PODS)] == [True] * 6
+    assert {is_ready(pod) for pod in world.list(PODS)} == {True}
     world.accounts["root", "%"] = world.accounts["root", "localhost"]
     world.create_table("shop", "items")
     world.add_operator()
@@ -133,3 +137,38 @@ def test_old_pods_are_rolled_as_any_others(world, edit, restarts):
     assert world.up_to_date, world.status
     assert world.started == restarts
     assert ("shop", "items") in world.site.cluster.database.tables
+
+
+def test_a_cluster_without_claims_is_told_of_the_risk_and_moves_only_when_asked():
+    world = released("objects-0.1.0-no-claims.jsonl")
+
+    world.settle()
+    assert (world.up_to_date, world.started, world.list(PERSISTENT_VOLUME_CLAIMS)) == (True, [], [])
+    assert world.condition("DataAtRisk")["status"] == "True"
+
+    world.change(**MOVE)
+    assert (world.up_to_date, world.started) == (True, DATA + SQL)
+    assert world.condition("DataAtRisk")["status"] == "False"
+    assert ("shop", "items") in world.site.cluster.database.tables
+
+
+def test_a_consent_that_was_left_standing_is_spent():
+    world = released("objects-0.1.0-one-copy.jsonl")
+
+    world.change(dataNode={"config": {"DataMemory": "300M"}})
+
+    assert world.condition()["message"].endswith("kubestage.io/allow-disruption=downtime@1")
+    assert world.started == []
+
+
+@pytest.mark.parametrize("retention", ["Retain", "Delete"])
+def test_what_the_cluster_owned_follows_the_newest_retention_even_while_paused(retention):
+    world = released("objects-0.1.0-one-copy.jsonl")
+    world.tolerates_outage = True
+    before = {each for each in identities(world) if each[0] in ("PersistentVolumeClaim", "Secret")}
+
+    world.change({"kubestage.io/paused": "true"}, volumeRetention=retention)
+    world.delete(NDB_CLUSTERS, "db")
+    world.settle()
+
+    assert identities(world) == (before if retention == "Retain" else set())

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from controller.ndb import Settings, config_ini, optionfile
+from tests.unit.ndb.scenarios import THROWAWAY
 from tests.unit.ndb.world import World
 from tests.unit.ndb.world_upstream import upstream_objects
 
@@ -114,6 +115,8 @@ def test_our_objects_differ_from_the_go_operators_only_on_purpose(scenario):
     name, their_status = cluster["metadata"]["name"], cluster.pop("status")
     settings = Settings(operator_image=GO_IMAGE, enable_security_context=scenario == "single-secure")
     world = World(users, name=name, settings=settings)
+    # Nodes with no pvcSpec then have no claims, as under the Go operator.
+    cluster["metadata"]["annotations"] = THROWAWAY
     world.apply(cluster)
     world.settle()
 

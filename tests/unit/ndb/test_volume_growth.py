@@ -6,7 +6,7 @@ from controller.kube.quantity import parse_quantity
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
 from controller.ndb.names import KEPT_REQUEST
 from informers import Invalid
-from tests.unit.ndb.scenarios import DATA, MANAGEMENT, VOLUMES, foretold, running, sized
+from tests.unit.ndb.scenarios import DATA, MANAGEMENT, VOLUMES, data_claims, foretold, running, sized
 
 STORAGE = "spec.resources.requests.storage"
 
@@ -16,7 +16,7 @@ def request_of(claim):
 
 
 def requests(world):
-    return [request_of(claim.to_dict()) for claim in world.list(PERSISTENT_VOLUME_CLAIMS)]
+    return [request_of(claim.to_dict()) for claim in data_claims(world)]
 
 
 def warnings(world):

@@ -19,6 +19,7 @@ from controller.sandbox.ndb.state import Cause, Phase
 from controller.testing.patches import copied, merged
 from controller.testing.seams import changes_something
 from informers import NotFound
+from tests.unit.ndb.scenarios import THROWAWAY
 from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster, secret
 
 IMAGE = "example.test/mysql-cluster"
@@ -133,6 +134,7 @@ def generate(seed, length, start=None):
     copies = chance.choice((2, 2, 2, 3))
     claims = {"pvcSpec": PVC_SPEC} if chance.random() < 0.6 else {}
     spec = {"redundancyLevel": copies, **data(nodeCount=copies * chance.choice((1, 1, 2)), **claims)}
+    spec |= {} if claims else {"annotations": THROWAWAY}
     table, pauses = (WIPING, PAUSES[:9]) if seed % 2 else (ACTIONS, PAUSES)
     actions = chance.choices(list(table), [weight for weight, _ in table.values()], k=length)
     steps = [Step(action, chance.choice(table[action][1]), chance.choice(pauses)) for action in actions]

@@ -74,11 +74,16 @@ class _Tenant:
 
 
 class Node:
-    """Schedules every pod but those whose nodeSelector has the value `nowhere`, and binds every claim."""
+    """Schedules every pod whose claim is bound, unless its nodeSelector has the value `nowhere`.
+
+    It binds every claim that has a storage class other than `unavailable`.
+    """
 
     def __init__(self, cluster, daemons, *, mount_lag):
         self.held = set()  # names of pods whose containers do not start
         self.kube_dns = False  # unlike CoreDNS, it names only the pods of a headless Service
+        self.default_class = "standard"
+        cluster.api.admission.append(self._give_default_class)
         self._cluster = cluster
         self._daemons = daemons
         self._mount_lag = mount_lag
@@ -140,15 +145,36 @@ class Node:
         for claim in self._cluster.list(PERSISTENT_VOLUME_CLAIMS):
             manifest = claim.derive(Object.to_dict)
             bound = {"phase": "Bound", "capacity": manifest["spec"].get("resources", {}).get("requests", {})}
+            if "storageClassName" not in manifest["spec"] and self.default_class:
+                # As the volume controller does. No client may change this field, hence the stored object.
+                manifest = claim.to_dict()
+                manifest["spec"]["storageClassName"] = self.default_class
+                self._cluster.api.load(PERSISTENT_VOLUME_CLAIMS, manifest)
+            if manifest["spec"].get("storageClassName", "unavailable") == "unavailable":
+                continue
             if manifest.get("status") != bound:
                 self._cluster.patch(
                     PERSISTENT_VOLUME_CLAIMS, claim.key, {"status": bound}, subresource="status"
                 )
 
+    def _give_default_class(self, request, new):
+        if (request.verb, request.resource) == ("create", PERSISTENT_VOLUME_CLAIMS) and self.default_class:
+            new["spec"].setdefault("storageClassName", self.default_class)
+
+    def _obstacle(self, pod):
+        spec = pod.derive(Object.to_dict)["spec"]
+        if "nowhere" in spec.get("nodeSelector", {}).values():
+            return "0/1 nodes are available"
+        for source in filter(None, (each.get("persistentVolumeClaim") for each in spec.get("volumes", ()))):
+            claim = self._cluster.api.find(PERSISTENT_VOLUME_CLAIMS, pod.namespace, source["claimName"])
+            if not claim or claim.derive(Object.to_dict).get("status", {}).get("phase") != "Bound":
+                return "0/1 nodes are available: pod has unbound immediate PersistentVolumeClaims"
+        return None
+
     def _admit(self, pod):
-        if "nowhere" in pod.derive(Object.to_dict)["spec"].get("nodeSelector", {}).values():
+        if obstacle := self._obstacle(pod):
             condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
-            status = {"conditions": [condition | {"message": "0/1 nodes are available"}]}
+            status = {"conditions": [condition | {"message": obstacle}]}
             if "conditions" not in pod.derive(Object.to_dict)["status"]:
                 self._cluster.patch(PODS, pod.key, {"status": status}, subresource="status")
             return False

@@ -1,0 +1,182 @@
+"""Whether data may be destroyed: a pod's own files, a node's only copy, a claim, or a key.
+
+The stages ask here before they destroy anything, and `kubestage plan` asks here what a change puts at risk.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import datetime
+
+from controller.ndb import consent, passwords, restarts, volumes
+from controller.ndb.names import USED_BY, Names, NodeType
+from controller.ndb.node_groups import NodeGroups
+from controller.ndb.observed import Claim, Nodes, Observed, Pod
+from controller.ndb.plan import Plan
+from controller.ndb.spec import Requests
+from informers import Object
+
+# Pods. The files of one that has no claim go with it.
+
+
+def keeps_files(plan: Plan, pod: Pod) -> bool:
+    """Whether its data, if it has any, outlasts it. During a move this differs from pod to pod."""
+    if pod.node_type is NodeType.MANAGEMENT:
+        return True
+    made_from = restarts.inputs_of(plan, pod)
+    if made_from is None:
+        return plan.spec.claim(pod.node_type) is not None and pod.node_type not in plan.moving
+    return f"{pod.node_type.field}.pvcSpec" in made_from
+
+
+def loses_files(plan: Plan, pod: Pod) -> bool:
+    return pod.has_run and not keeps_files(plan, pod)
+
+
+def lost_with(plan: Plan, pod: Pod) -> str:
+    """What a pod takes with it that no other node has a copy of, if anything."""
+    if not loses_files(plan, pod):
+        return ""
+    if pod.node_type is NodeType.SQL:
+        return "it has no volume, so it loses what only this server holds, such as tables outside NDB"
+    return "it has no volume and no partner, so its data is lost" if plan.spec.redundancy_level == 1 else ""
+
+
+def cost_of_restart(plan: Plan) -> str:
+    """With one copy of the data, what restarting the data nodes needs consent to."""
+    return consent.DOWNTIME if plan.spec.claim(NodeType.DATA) is not None else consent.DATA_LOSS
+
+
+def may_restart_only_copy(plan: Plan, requests: Requests) -> bool:
+    return plan.spec.redundancy_level == 1 and consent.covers(plan, requests, cost_of_restart(plan))
+
+
+def is_last_copy(pod: Pod, groups: NodeGroups) -> bool:
+    """Whether a data pod's own files may be all that is left of its group's data."""
+    return groups.plan.started and loses_files(groups.plan, pod) and not groups.partners(pod.ordinal)
+
+
+def may_replace(pod: Pod, groups: NodeGroups, requests: Requests) -> bool:
+    """For a data pod that is down. Consent covers a change, and not a crash that the node may recover from."""
+    is_given_up = may_restart_only_copy(groups.plan, requests) and restarts.changed_fields(groups.plan, pod)
+    return not is_last_copy(pod, groups) or bool(is_given_up)
+
+
+def may_hold_own_tables(plan: Plan, pod: Pod, requests: Requests) -> bool:
+    """Whether a SQL server must show that it has no tables outside NDB before it goes, unless the user consents."""
+    return pod.node_type is NodeType.SQL and loses_files(plan, pod) and not requests.throwaway
+
+
+# Changes of the spec.
+
+
+def refusals(names: Names, plan: Plan, successor: Plan, observed: Observed, cluster: Object) -> Iterator[str]:
+    """Changes that would wipe data with no other copy. No consent allows these."""
+    if not plan.started:
+        return
+    if plan.spec.redundancy_level == 1:
+        yield from _only_copy(plan, successor)
+    claims = observed[NodeType.DATA].claims
+    added = [each for each in claims if plan.committed <= each.ordinal < successor.spec.count(NodeType.DATA)]
+    if kept := [each.object.name for each in _of_earlier_clusters(added, cluster)]:
+        yield f"spec.dataNode.nodeCount: the new nodes would wipe {in_the_way(names, kept)}"
+
+
+def _only_copy(plan: Plan, successor: Plan) -> Iterator[str]:
+    if NodeType.DATA in successor.moving:
+        yield (
+            "spec.dataNode.pvcSpec: a data node moves onto a claim by copying its data from a partner, and with "
+            "redundancyLevel 1 it has none; dump the data, and load it into a new cluster"
+        )
+    elif successor.files != plan.files and plan.spec.claim(NodeType.DATA) is not None:
+        field = "tdeSecretName" if successor.files.key != plan.files.key else "dataNode.config"
+        yield f"spec.{field}: needs an initial restart, which with redundancyLevel 1 wipes the only copy of the data"
+
+
+def in_the_way(names: Names, claims: Sequence[str]) -> str:
+    return (
+        f"{', '.join(claims)}, which may hold an earlier cluster's data; if that is no longer needed, run: "
+        f"kubectl -n {names.namespace} delete pvc {' '.join(claims)}"
+    )
+
+
+# Claims. One that an earlier cluster of this name left is never this cluster's to delete.
+
+
+def is_marked(claim: Claim, cluster: Object) -> bool:
+    return claim.object.annotations.get(USED_BY) == cluster.uid
+
+
+def is_used(claim: Claim, nodes: Nodes, cluster: Object) -> bool:
+    """Whether a node of this cluster has started on it. Mounting is not enough: the key may have been wrong."""
+    if is_marked(claim, cluster):
+        return True
+    pod = nodes.pod(claim.ordinal)
+    if pod is None or not pod.ready or nodes.stateful_set is None or nodes.stateful_set.claim is None:
+        return False
+    # A pod of the Go operator does not say what it was made from.
+    return claim.bound and (pod.inputs is None or f"{pod.node_type.field}.pvcSpec" in pod.inputs)
+
+
+def is_younger(claim: Claim, cluster: Object) -> bool:
+    made: datetime | None = claim.object.created
+    return bool(made and cluster.created and made > cluster.created)
+
+
+def _of_earlier_clusters(claims: Iterable[Claim], cluster: Object) -> list[Claim]:
+    return [
+        each
+        for each in claims
+        if each.bound and not is_marked(each, cluster) and not is_younger(each, cluster)
+    ]
+
+
+def claims_to_discard(plan: Plan, node_type: NodeType, nodes: Nodes) -> list[Claim]:
+    """Claims that never got a volume and ask for something else, such as a misspelt storage class."""
+    wanted = plan.spec.claim(node_type)
+    return [
+        claim
+        for claim in nodes.claims
+        if _is_empty(claim) and not claim.object.deleting and not volumes.fits(claim, wanted, nodes)
+    ]
+
+
+def claims_deleted_with(cluster: Object, observed: Observed) -> list[Claim]:
+    """What `volumeRetention: Delete` deletes: the claims that were used, or made for pods that never started."""
+    return [
+        claim
+        for nodes in observed.values()
+        for claim in nodes.claims
+        if is_used(claim, nodes, cluster)
+        or _is_empty(claim)
+        or (is_younger(claim, cluster) and nodes.pod(claim.ordinal) is not None)
+    ]
+
+
+def _is_empty(claim: Claim) -> bool:
+    """One with a data source has no volume yet either, but somebody is restoring into it."""
+    return not claim.bound and not claim.spec.get("dataSource")
+
+
+# Keys and passwords, which open the claims.
+
+
+def keys_to_drop(plan: Plan, stored: Collection[str], data_nodes: Nodes, cluster: Object) -> list[str]:
+    """Keys that no files need. Nothing says which key opens an earlier cluster's volume, so it keeps them all."""
+    if any(
+        not is_used(each, data_nodes, cluster) for each in _of_earlier_clusters(data_nodes.claims, cluster)
+    ):
+        return []
+    needed = {0, *map(passwords.key_number, plan.keys)}
+    return sorted(name for name in stored if passwords.key_number(name) not in needed)
+
+
+def secrets_are_needed(plan: Plan | None, observed: Observed) -> bool:
+    """Whether there are volumes, or will be, that the generated Secrets must outlast the cluster for."""
+    planned = plan is None or any(plan.spec.claim(each) is not None for each in NodeType)
+    return planned or any(nodes.claims for nodes in observed.values())
+
+
+def secrets_go_with(cluster: Object, observed: Observed) -> bool:
+    """With `volumeRetention: Delete`: only if no claim stays."""
+    going = {claim.object.uid for claim in claims_deleted_with(cluster, observed)}
+    claims = (claim.object for nodes in observed.values() for claim in nodes.claims)
+    return all(claim.uid in going or claim.deleting for claim in claims)

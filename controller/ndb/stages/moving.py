@@ -1,0 +1,49 @@
+"""Doing the StatefulSet's work while its pods move onto claims.
+
+Kubernetes goes through a StatefulSet's pods in order, tries to add the claim to the first that lacks it, fails,
+and gives up. Until that pod is replaced, it neither makes nor removes any later pod. If that later pod is the
+partner of the first, neither could ever go on, so the operator makes it.
+"""
+
+from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
+from controller.ndb import data_loss, manifests
+from controller.ndb.context import NdbContext
+from controller.ndb.names import NodeType
+from controller.ndb.observed import StatefulSet
+from controller.ndb.stages import deleting
+from controller.runtime import Continue, StageResult
+from controller.runtime.conditions import stored_status
+
+
+def keep_pods_during_move(ctx: NdbContext) -> StageResult:
+    """Runs while paused too, as Kubernetes would."""
+    for node_type in ctx.plan.moving if ctx.has_plan else ():
+        nodes = ctx.nodes(node_type)
+        stateful_set = nodes.stateful_set
+        if (
+            not stateful_set
+            or not stateful_set.claim
+            or not stateful_set.observed
+            or stateful_set.object.deleting
+        ):
+            continue
+        unmoved = [pod.ordinal for pod in nodes.pods if not data_loss.keeps_files(ctx.plan, pod)]
+        if not unmoved:
+            continue
+        for pod in nodes.pods:
+            has_ended = stored_status(deleting.pod_object(ctx, pod)).get("phase") in ("Failed", "Succeeded")
+            if not pod.deleting and (has_ended or pod.ordinal >= stateful_set.replicas):
+                deleting.remove_stopped(ctx, pod)
+        for ordinal in range(unmoved[0] + 1, stateful_set.replicas):
+            if ordinal not in unmoved:
+                _ensure_pod(ctx, node_type, stateful_set, ordinal)
+    return Continue()
+
+
+def _ensure_pod(ctx: NdbContext, node_type: NodeType, stateful_set: StatefulSet, ordinal: int) -> None:
+    claim = manifests.claim_of(ctx.names, stateful_set, node_type, ordinal)
+    found = ctx.get(PERSISTENT_VOLUME_CLAIMS, claim["metadata"]["name"])
+    if found is None:
+        found = ctx.create(PERSISTENT_VOLUME_CLAIMS, claim, owned=False)
+    if not found.deleting and ctx.get(PODS, ctx.names.pod(node_type, ordinal)) is None:
+        ctx.create(PODS, manifests.pod_of(ctx.names, stateful_set, node_type, ordinal), owned=False)

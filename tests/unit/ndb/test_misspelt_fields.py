@@ -1,0 +1,45 @@
+"""The parts of a spec that go to Kubernetes as they are may not have fields that it would drop."""
+
+import pytest
+
+from controller.kube.resources import PODS, STATEFUL_SETS
+from tests.unit.ndb.scenarios import DATA
+from tests.unit.ndb.world import PVC_SPEC, World, ndb_cluster
+
+TOLERATION = {"ndbPodSpec": {"tolerations": [{"key": "a", "efect": "NoSchedule"}]}}
+
+
+@pytest.mark.parametrize(
+    ("section", "field"),
+    [
+        (TOLERATION, "tolerations[0].efect"),
+        ({"ndbPodSpec": {"affinity": {"nodeAfinity": {}}}}, "affinity.nodeAfinity"),
+        ({"pvcSpec": {**PVC_SPEC, "storageClass": "fast"}}, "spec.storageClass"),
+    ],
+)
+def test_a_new_cluster_with_a_misspelt_field_is_refused_by_name(section, field):
+    world = World()
+    world.apply(ndb_cluster(dataNode={"nodeCount": 2, **section}))
+    world.settle()
+    assert field in world.condition()["message"]
+    assert world.list(STATEFUL_SETS) == []
+
+
+def test_an_edit_with_a_misspelt_field_restarts_nothing():
+    world = World.running()
+    world.change(dataNode=TOLERATION)
+    assert "tolerations[0].efect" in world.condition()["message"]
+    assert not world.started
+
+
+def test_a_cluster_that_already_runs_with_a_misspelt_field_goes_on_healing(monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("controller.testing.api.refuse_unknown_fields", lambda *arguments: None)
+        world = World.running(dataNode={"nodeCount": 2, **TOLERATION})
+    world.restart()
+    world.evict(DATA[0])
+    world.delete(STATEFUL_SETS, "db-mysqld")
+    pods = {pod.name for pod in world.list(PODS)}
+    world.settle()
+    assert world.up_to_date
+    assert pods <= {pod.name for pod in world.list(PODS)}

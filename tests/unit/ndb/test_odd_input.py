@@ -1,0 +1,118 @@
+"""Root passwords that nobody could use, specs too large to store, and checks that were switched off."""
+
+import base64
+
+import pytest
+
+from controller.kube.resources import SECRETS, SERVICES
+from controller.ndb import parameters, validation
+from controller.ndb.preview import preview
+from informers import Invalid
+from tests.unit.ndb.scenarios import MANAGEMENT, WIPED, config_map, foretold, running
+from tests.unit.ndb.world import World, ndb_cluster, secret
+
+GENERATED = "db-mysqld-root-password"
+OWN_SECRET = {"rootPasswordSecretName": "root"}
+UNCHECKED = "kubestage.io/unchecked-parameters"
+
+
+def test_a_generated_root_password_that_was_replaced_does_not_come_back():
+    world = running()
+    first = world.password(GENERATED)
+
+    world.change(mysqlNode=OWN_SECRET)
+    world.change(mysqlNode={"rootPasswordSecretName": None})
+
+    assert world.up_to_date, world.status
+    assert world.accounts["root", "%"] == world.password(GENERATED) != first
+
+
+def test_the_generated_secret_stays_true_while_root_has_its_password():
+    world = running()
+    first = world.password(GENERATED)
+    world.apply(secret("root", first))
+
+    world.change(mysqlNode=OWN_SECRET)
+
+    assert world.password(GENERATED) == first
+
+
+@pytest.mark.parametrize("name", ["root", GENERATED])
+@pytest.mark.parametrize(
+    ("password", "cause"),
+    [(b"pw\n", "line break"), (b"p\0w", "NUL"), (b"p\xffw", "not UTF-8"), (b"p" * 300, "longer than 256")],
+    ids=["newline", "NUL", "bytes", "long"],
+)
+def test_a_root_password_that_nobody_could_use_is_refused(name, password, cause):
+    world = running(mysqlNode=OWN_SECRET if name == "root" else {})
+    before = world.accounts["root", "%"]
+
+    world.patch(SECRETS, name, {"data": {"password": base64.b64encode(password).decode()}})
+    world.settle()
+
+    assert f"the password in Secret {name}" in world.condition()["message"]
+    assert cause in world.condition()["message"]
+    assert world.accounts["root", "%"] == before
+
+
+def test_such_a_password_is_not_refused_once_root_has_it(monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(validation, "root_password_problem", lambda password: "")
+        world = World.running(secret("root", "pw\n"), mysqlNode=OWN_SECRET)
+
+    world.change(mysqlNode={"nodeCount": 2})
+
+    assert world.up_to_date, world.status
+
+
+def test_a_plan_too_large_to_store_is_refused_and_the_cluster_is_still_repaired():
+    world = running()
+    world.apply(config_map("many", **{f"{number:030}": "" for number in range(10_000)}))
+
+    world.edit(mysqlNode={"initScripts": {"many": []}})
+    world.delete(SERVICES, "db-mysqld")
+    world.run_for(5)
+
+    assert "spec.mysqlNode.initScripts: with the names of its 10000 scripts" in world.condition()["message"]
+    assert world.get(SERVICES, "db-mysqld")
+
+
+def test_an_unchecked_parameter_that_shapes_the_files_still_gets_its_initial_restart():
+    world = running(annotations={UNCHECKED: "FragmentLogFileSize"})
+
+    world.change(dataNode={"config": {"FragmentLogFileSize": "32M"}})
+
+    assert world.up_to_date, world.status
+    assert world.started == MANAGEMENT + WIPED
+
+
+def test_unchecked_parameters_show_in_the_status_and_the_plan():
+    world = running(annotations={UNCHECKED: "MaxNoOfExecutionThreads"})
+
+    step = foretold(world, dataNode={"config": {"MaxNoOfExecutionThreads": 4}})[0]
+    assert (UNCHECKED in step.reason, step.risk) == (True, "availability")
+    assert "MaxNoOfExecutionThreads" in world.condition("ChecksSkipped")["message"]
+
+    world.change({UNCHECKED: None})
+    assert world.condition("ChecksSkipped") == {}
+
+
+def test_the_plan_for_a_new_cluster_shows_what_the_api_server_would_reject():
+    def reject(request, new):
+        if "not a label" in str(new.get("spec", {}).get("nodeSelector")):
+            raise Invalid("spec.nodeSelector: Invalid value", code=422)
+
+    world = World()
+    world.api.admission.append(reject)
+    proposed = ndb_cluster(dataNode={"ndbPodSpec": {"nodeSelector": {"pool": "not a label"}}})
+
+    (step,) = preview(world.context("db", proposed=proposed))
+
+    assert (step.action, "spec.nodeSelector" in step.reason) == ("refuse", True)
+
+
+def test_only_the_first_of_many_misspelt_parameters_are_searched_for():
+    problems = parameters.check("ndbd", {f"DataMemory{number}": 1 for number in range(500)})
+
+    assert len(problems) == 500
+    assert sum("did you mean" in each.message for each in problems) == 20
