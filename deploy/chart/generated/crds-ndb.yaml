@@ -99,8 +99,9 @@ spec:
                   pvcSpec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
-                    description: A PersistentVolumeClaimSpec for each pod's files; without it they go when the pod
-                      does. Once in use, only its size may change, upwards.
+                    description: A PersistentVolumeClaimSpec for each pod's files. By default it is ReadWriteOnce,
+                      of the default class, and sized from the configuration. Adding it moves nodes that run without
+                      claims onto them. Once in use, only its size may change, upwards.
                 required:
                 - nodeCount
               redundancyLevel:
@@ -204,8 +205,8 @@ spec:
                       type: array
                       items:
                         type: string
-                    description: 'SQL that each server runs on a new data directory: ConfigMap names, each with
-                      its keys, or with an empty list for all of them.'
+                    description: 'SQL that runs once, when the cluster is new: ConfigMap names, or secret/NAME for
+                      a Secret, each with its keys or with an empty list for all of them.'
                   ndbPodSpec:
                     type: object
                     description: Where the pods run, and with what resources.
@@ -253,8 +254,9 @@ spec:
                   pvcSpec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
-                    description: A PersistentVolumeClaimSpec for each pod's files; without it they go when the pod
-                      does. Once in use, only its size may change, upwards.
+                    description: A PersistentVolumeClaimSpec for each pod's files. By default it is ReadWriteOnce,
+                      of the default class, and sized from the configuration. Adding it moves nodes that run without
+                      claims onto them. Once in use, only its size may change, upwards.
                   enableLoadBalancer:
                     type: boolean
                     description: Makes the Service a LoadBalancer.
@@ -415,6 +417,9 @@ spec:
     - name: Up-To-Date
       type: string
       jsonPath: .status.conditions[?(@.type=='UpToDate')].status
+    - name: Storage
+      type: string
+      jsonPath: .status.conditions[?(@.type=='DataAtRisk')].reason
     - name: Healthy
       type: string
       jsonPath: .status.conditions[?(@.type=='Healthy')].status
