@@ -10,5 +10,4 @@ spec:
   template:
     containers:
       - name: log-shipper
-        injectPolicy: AfterPrimaryContainer
         image: fluent/fluent-bit:3.2

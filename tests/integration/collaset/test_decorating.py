@@ -52,7 +52,7 @@ def test_a_refused_decoration_says_so_and_its_set_scales_out_without_it(client, 
     cases = {
         "volumeMounts[0].mountPath": mounting("/data/"),
         "containers[0].comand": {"containers": [{**sidecar, "comand": ["run"]}]},
-        'Not found: "absent"': {
+        "volumeMounts[0].name: Not found": {
             "containers": [{**sidecar, "volumeMounts": [{"name": "absent", "mountPath": "/a"}]}]
         },
     }
