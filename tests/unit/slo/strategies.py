@@ -25,6 +25,12 @@ def create_when_the_id_is_empty(ctx):
     return Continue()
 
 
+def delete_by_the_id(ctx):
+    if ctx.known.id:
+        ctx.datadog.delete(ctx.known.id, False)
+    return Continue()
+
+
 def create_without_a_claim(ctx):
     if ctx.checking and ctx.slo is None:
         token, wanted = ctx.token(), ctx.wanted
@@ -35,7 +41,9 @@ def create_without_a_claim(ctx):
     return Continue()
 
 
-NAIVE = dataclasses.replace(OURS, stages=[validate, create_when_the_id_is_empty, update])
+NAIVE = dataclasses.replace(
+    OURS, stages=[validate, create_when_the_id_is_empty, update], cleanup=[delete_by_the_id]
+)
 UNCLAIMED = dataclasses.replace(
     OURS, stages=[create_without_a_claim if stage is create else stage for stage in OURS.stages]
 )
