@@ -12,6 +12,12 @@ _RESTORE_ERROR = re.compile(r"crash, error: (\d+)|Error (\d+) \(line: \d+\) duri
 _OUT_OF_DATA_MEMORY = "827"
 # The error log then names only the source file of the check.
 _RESTORE_SOURCE = "restore.cpp"
+# The errors of the mysql client and of mysqld. They quote statements and options, which may hold passwords.
+_MYSQL_ERROR = re.compile(r"\bERROR (\d{4})\b|\[ERROR\]")
+_QUOTE_ONLY_NAMES = {1007, 1008, 1044, 1045, 1049, 1050, 1051, 1054, 1146, 1305, 1396, 2002, 2003}
+_UNKNOWN_OPTION = re.compile(r"unknown (?:variable|option) '[-.\w]*")
+# Not the apostrophe of "doesn't".
+_OPENING_QUOTE = re.compile(r"(?<![A-Za-z])['\"`]")
 
 
 def cause(message: str) -> str:
@@ -25,7 +31,8 @@ def cause(message: str) -> str:
             f"NDB error {code}, {'its data does not fit in DataMemory' if is_full else 'in loading its data'}"
         )
     said = _error_log_entry(message) or _error_handler_cause(lines)
-    return (said or next((line for line in lines if "ERROR" in line), lines[-1]))[:_MAX_CAUSE_LENGTH]
+    line = said or next((line for line in lines if "ERROR" in line), lines[-1])
+    return _without_values(line)[:_MAX_CAUSE_LENGTH]
 
 
 def out_of_memory(limit: str, field: str) -> str:
@@ -33,6 +40,19 @@ def out_of_memory(limit: str, field: str) -> str:
     if limit:
         return f"out of memory at its limit of {limit}; raise {resources}.limits.memory"
     return f"out of memory on its host; raise {resources}.requests.memory, so that it gets a host with room"
+
+
+def _without_values(line: str) -> str:
+    error = _MYSQL_ERROR.search(line)
+    if not error or int(error[1] or 0) in _QUOTE_ONLY_NAMES:
+        return line
+    quote = _OPENING_QUOTE.search(line, error.end())
+    if not quote:
+        return line
+    option = _UNKNOWN_OPTION.search(line, error.end())
+    if option and option.start() < quote.start():
+        return f"{line[: option.end()]}'"
+    return f"{line[: quote.start()]}..."
 
 
 def _error_log_entry(message: str) -> str:
