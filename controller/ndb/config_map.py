@@ -18,6 +18,7 @@ GENERATION = "ndb.generation"
 
 # Scripts are refreshed under running pods. One that needs a different pod needs a new prefix.
 _SCRIPT_PREFIX = "v1."
+_DEFAULT_ENGINE = "default-storage-engine"
 
 
 class _ConfigMap(View, frozen=True):
@@ -41,6 +42,14 @@ def my_cnf_key(plan: Plan) -> str:
     """Empty without a myCnf."""
     text = _my_cnf(plan)
     return f"{MY_CNF}.{digest(text)}" if text else ""
+
+
+def names_default_engine(plan: Plan) -> bool:
+    text = plan.spec.mysql_node.my_cnf
+    try:
+        return any(each.name == _DEFAULT_ENGINE for each in optionfile.parse(text).settings)
+    except optionfile.OptionFileError:
+        return _DEFAULT_ENGINE in text.replace("_", "-")  # Only the Go operator can have applied this.
 
 
 def script_keys(node_type: NodeType) -> dict[str, str]:

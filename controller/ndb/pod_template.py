@@ -36,6 +36,13 @@ _GRACE_SECONDS = {NodeType.MANAGEMENT: 120, NodeType.DATA: 300, NodeType.SQL: 60
 # A large node can take hours to start, and a kill would make it begin again. This is about a year.
 _DATA_NODE_PROBE_FAILURES = 15_000_000
 _WORK_MOUNT = {"name": "ndb-work-dir-vol", "mountPath": f"{_HOME}/run"}
+# Unless the operator's flags ask for more. These leave the user alone, since existing volumes may belong to root,
+# and keep the capabilities with which mysqld changes from root to its own user.
+_POD_SECURITY = {"seccompProfile": {"type": "RuntimeDefault"}}
+_CONTAINER_SECURITY = {
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["AUDIT_WRITE", "MKNOD", "NET_RAW", "SETFCAP", "SYS_CHROOT"]},
+}
 
 
 def build(names: Names, plan: Plan, node_type: NodeType, settings: Settings) -> Manifest:
@@ -68,7 +75,7 @@ class _Builder:
         pod = {
             "serviceAccountName": self.names.service_account,
             "imagePullSecrets": [{"name": name} for name in pull_secrets if name],
-            "securityContext": placement.pod_security(self.settings),
+            "securityContext": placement.pod_security(self.settings) or _POD_SECURITY,
             "terminationGracePeriodSeconds": _GRACE_SECONDS[self.node_type],
             "initContainers": init_containers,
             "containers": [main],
@@ -81,7 +88,8 @@ class _Builder:
                 "labels": self.names.pod_labels(self.node_type) | serving,
                 "annotations": self._annotations(),
             },
-            "spec": _present(pod),
+            # Nothing in these pods talks to Kubernetes.
+            "spec": _present(pod) | {"automountServiceAccountToken": False},
         }
 
     def _annotations(self) -> dict[str, str]:
@@ -162,9 +170,11 @@ class _Builder:
     def _mysqld(self) -> str:
         # mysqld takes this option only as its first.
         defaults = f" --defaults-file={_HOME}/cnf/my.cnf" if config_map.my_cnf_key(self.plan) else ""
+        # The command line would win over myCnf.
+        engine = "" if config_map.names_default_engine(self.plan) else " --default-storage-engine=ndbcluster"
         return (
             f"mysqld{defaults} --ndbcluster --ndb-connectstring={self._connect_string()} --user=mysql "
-            f"--datadir={DATA_DIRECTORY} "
+            f"--datadir={DATA_DIRECTORY}{engine} "
             f"--ndb-cluster-connection-pool={self.plan.spec.mysql_node.connection_pool_size} "
             f"--ndb-cluster-connection-pool-nodeids={_NODE_ID}"
         )
@@ -192,7 +202,8 @@ class _Builder:
                 *environment,
             ],
             "resources": _present(msgspec.json.decode(msgspec.json.encode(resources))),
-            "securityContext": placement.container_security(self.settings, read_only=read_only),
+            "securityContext": placement.container_security(self.settings, read_only=read_only)
+            or _CONTAINER_SECURITY,
             # So that the cause of a failed start reaches the cluster's status.
             "terminationMessagePolicy": "FallbackToLogsOnError",
         }

@@ -3,12 +3,15 @@
 They may use bash's builtins and the few programs that Oracle's image is known to have: `awk`, `getent`, `rm`
 and the MySQL and NDB clients.
 
-A line `source management.bash` is replaced by that file. Scripts are refreshed under running pods, which
+A line such as `source management.bash` is replaced by that file. Scripts are refreshed under running pods, which
 mount only the files that their template named, so each script must be whole in itself.
 """
 
+import re
 from functools import cache
 from importlib.resources import files
+
+_INCLUDE = re.compile(r"^source (\w+\.bash)\n", re.MULTILINE)
 
 
 def load() -> dict[str, str]:
@@ -19,6 +22,10 @@ def load() -> dict[str, str]:
 @cache
 def _read() -> tuple[tuple[str, str], ...]:
     folder = files(__name__)
-    shared = (folder / "management.bash").read_text(encoding="utf-8")
-    texts = ((file.name, file.read_text("utf-8")) for file in folder.iterdir() if file.name.endswith(".sh"))
-    return tuple(sorted((name, text.replace("source management.bash\n", shared)) for name, text in texts))
+
+    def whole(name: str) -> str:
+        return _INCLUDE.sub(lambda line: whole(line[1]), (folder / name).read_text("utf-8"))
+
+    return tuple(
+        sorted((file.name, whole(file.name)) for file in folder.iterdir() if file.name.endswith(".sh"))
+    )

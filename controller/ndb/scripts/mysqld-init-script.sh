@@ -1,24 +1,33 @@
 #!/bin/bash
 # Usage: mysqld-init-script.sh MYSQLD [ARGUMENT...]
 #
-# Prepares a new data directory: time zones, the health check's function, accounts and the user's scripts.
+# Prepares a new data directory: time zones, the health check's function, the operator's accounts, and then the
+# cluster's own accounts, views and routines. Brings those up to date in a data directory that has been away.
 # The names of files and accounts are those of Oracle's operator, so either can use the other's volumes.
 set -euo pipefail
-shopt -s nullglob
+shopt -s nullglob inherit_errexit
+source servers.bash
+source definitions.bash
+source applying.bash
+source record.bash
+source joining.bash
 
 readonly server=("$@")
-readonly user_scripts=/docker-entrypoint-initdb.d
+readonly init_scripts=(/docker-entrypoint-initdb.d/*.sql)
+readonly last_failure=/var/lib/ndb/run/failed-init-script
 # With the NDB engine a server first waits for the cluster, by default for up to four minutes.
 readonly start_seconds=600
 
+# Without a termination message Kubernetes would put the end of the log into the pod's status.
 fail() {
   echo "$1" >&2
+  { echo "$1" >/dev/termination-log; } 2>/dev/null || true
   exit 1
 }
 
-# Sleeps, on a pipe that nobody writes to.
+# Usage: pause SECONDS. Reads a pipe that nobody writes to.
 pause() {
-  read -rt 0.2 <> <(:) || true
+  read -rt "$1" <> <(:) || true
 }
 
 setting() {
@@ -40,10 +49,13 @@ client_options() {
   printf '[client]\nuser=%s\npassword=%s\nsocket=%s\n' "$1" "$(quoted "$2")" "$(quoted "$socket")"
 }
 
-# The password goes through a pipe, which no process list shows.
 as_root() {
-  mysql --defaults-file=<(client_options root "$root_password") --batch --skip-column-names \
-    --default-character-set=utf8mb4 --init-command='SET SESSION sql_log_bin = 0' "$@"
+  client <(client_options root "$root_password") "$@"
+}
+
+# A data directory that has been away may have an earlier root password.
+here() {
+  if [[ -e $complete ]]; then as_operator "$@"; else as_root "$@"; fi
 }
 
 # Removes only what an unfinished run of this script left behind.
@@ -59,18 +71,24 @@ to start afresh, delete the volume."
   : >"$begun"
 }
 
+# Leaves no termination message, so that the status shows the server's own error.
+require_running_server() {
+  kill -0 "$server_pid" 2>/dev/null || { echo "The server stopped while starting; its log is above." >&2 && exit 1; }
+}
+
+# Usage: start_server MYSQLD [ARGUMENT...]
 start_server() {
-  "${server[@]}" --skip-networking &
+  "$@" --skip-networking --event-scheduler=OFF --loose-skip-replica-start </dev/null &
   server_pid=$!
   local deadline=$((SECONDS + start_seconds))
   # The cluster may hand the server a root account that another server has already given its password.
   while true; do
     for root_password in "" "$MYSQL_ROOT_PASSWORD"; do
-      if as_root --execute='DO 1' 2>/dev/null; then return; fi
+      if here --execute='DO 1' 2>/dev/null; then return; fi
     done
-    kill -0 "$server_pid" 2>/dev/null || fail "The server stopped while starting; its log is above."
-    ((SECONDS < deadline)) || fail "The server did not let root in within $start_seconds s."
-    pause
+    require_running_server
+    ((SECONDS < deadline)) || fail "The server let nobody in within $start_seconds s."
+    pause 0.2
   done
 }
 
@@ -89,24 +107,22 @@ create_health_function() {
             WHERE USER = 'system user' AND STATE = 'Waiting for event from ndbcluster')"
 }
 
+# Until then the server may lack tables and accounts that NDB has, and would take the cluster for a new one.
 wait_for_engine() {
-  local seconds deadline
-  seconds=$(setting ndb-wait-setup)
-  [[ $seconds =~ ^[0-9]+$ ]] || seconds=120
-  deadline=$((SECONDS + seconds))
-  until [[ $(as_root --execute='SELECT mysql.IsNdbclusterSetupComplete()') == 1 ]]; do
-    if ((SECONDS >= deadline)); then
-      echo "The NDB engine is not set up after $seconds s; going on without it"
-      return
-    fi
-    pause
+  local deadline=$((SECONDS + start_seconds))
+  until [[ $(here --execute="
+    SELECT COUNT(*) > 0 FROM information_schema.PROCESSLIST WHERE USER = 'system user'
+    AND STATE IN ('Waiting for event from ndbcluster', 'Processing events', 'Committing events to binlog')") == 1 ]]; do
+    require_running_server
+    ((SECONDS < deadline)) || fail "The server could not join the data nodes within $start_seconds s."
+    pause 0.2
   done
 }
 
 # Accounts with all rights are stored in the cluster, so another server may have made them already.
 # The operator's local account must outlast an empty start, so it gets the static rights and not NDB_STORED_USER.
 create_accounts() {
-  local cluster=${HOSTNAME%-mysqld-*} operator local_operator static_rights data_nodes password
+  local operator local_operator static_rights data_nodes password
   operator="'ndb-operator-user'@$(quoted "$NDB_OPERATOR_HOST")"
   local_operator="'ndb-operator-local'@$(quoted "$NDB_OPERATOR_HOST")"
   static_rights=$(as_root --execute="
@@ -128,26 +144,34 @@ create_accounts() {
   root_password=$MYSQL_ROOT_PASSWORD
 }
 
-run_user_scripts() {
-  local script
-  for script in "$user_scripts"/*.sql; do
-    echo "Running ${script##*/}"
-    as_root <"$script" || fail "The init script ${script##*/} failed."
-  done
+init_script_texts() {
+  awk 'FNR == 1 { print FILENAME } { print }' "${init_scripts[@]}" </dev/null
+}
+
+# Kubernetes restarts this container again and again, and each attempt would repeat the script's first statements.
+remember_failure() {
+  (umask 077 && echo "$1" >"$last_failure" && init_script_texts >"$last_failure.sql")
+  fail "$1"
+}
+
+repeat_failure_until_corrected() {
+  [[ ! -e $last_failure.sql || $(<"$last_failure.sql") != "$(init_script_texts)" ]] || fail "$(<"$last_failure")"
 }
 
 initialize() {
   [[ -n ${MYSQL_ROOT_PASSWORD-} ]] || fail "The root password is empty."
+  repeat_failure_until_corrected
   echo "Initializing $datadir"
   empty_data_directory
-  "${server[@]}" --initialize-insecure
-  start_server
+  # The NDB engine is not loaded for this.
+  "${server[@]}" --initialize-insecure --default-storage-engine=InnoDB
+  start_server "${server[@]}"
   # Its warnings are about the files in that directory that are no time zones.
   mysql_tzinfo_to_sql /usr/share/zoneinfo 2>/dev/null | as_root mysql || fail "The time zones were not loaded."
   create_health_function
   wait_for_engine
   create_accounts
-  run_user_scripts
+  join_cluster
   stop_server
 }
 
@@ -156,15 +180,29 @@ trap 'stop_server || true' EXIT
 # As process 1 this shell would otherwise ignore the signal.
 trap 'exit 143' TERM
 
-"${server[@]}" --validate-config || fail "mysqld does not accept its options; check myCnf."
+errors=$("${server[@]}" --validate-config 2>&1 | errors_without_values) ||
+  fail "mysqld does not accept its options; check myCnf. $errors"
 settings=$("${server[@]}" --verbose --help 2>/dev/null)
 datadir=$(setting datadir)
 datadir=${datadir%/}
 socket=$(setting socket)
 [[ $datadir == /?* && -d $datadir ]] || fail "mysqld names '$datadir' as its data directory, which is none."
 readonly begun=$datadir/.mysql-init-begun complete=$datadir/mysql-init-complete
+readonly seen_at_stop=$datadir/.definitions-of-
 
-[[ -e $complete ]] || initialize
+(umask 077 && client_options ndb-operator-user "$NDB_OPERATOR_PASSWORD" >"$operator_options")
+notes=("$seen_at_stop"*)
+if [[ ! -e $complete ]]; then
+  initialize
+elif ((${#notes[@]})); then
+  # A job of its own, which ends at its first error while this script goes on: the server works as it is.
+  (
+    trap 'stop_server || true' EXIT
+    catch_up
+  ) &
+  wait $! || echo "Could not take over what has changed on the other servers"
+fi
+rm -f -- "$seen_at_stop"*
 # At every start, since myCnf may have moved the socket.
 client_options healthchecker healthcheckpass >"$datadir/healthcheck.cnf"
 : >>"$complete"

@@ -1,6 +1,45 @@
 #!/bin/bash
 # Runs before this SQL server is stopped. Its pod leaves the ready Service when it is deleted, but proxies and
 # load balancers send it new connections until they have heard of that.
-source management.bash
+#
+# Meanwhile it keeps its accounts, views and routines in NDB, for a server that finds no other to copy from. It also
+# notes those of its peers, so that on its return it can tell what has changed.
+set -o pipefail
+source servers.bash
+source definitions.bash
+source record.bash
 
-pause 5
+readonly seen_at_stop=/var/lib/ndb/data/.definitions-of-
+# The data nodes may be stopping too, and then a statement can hang.
+readonly most_seconds=15
+
+here() {
+  as_operator "$@"
+}
+
+keep_own() {
+  local own
+  own=$(definitions here) && create_record && store "server $HOSTNAME" "$own"
+}
+
+note_peers() {
+  local address uuid theirs
+  umask 077
+  while read -r _ address; do
+    uuid=$(on_peer "$address" --execute='SELECT @@server_uuid') &&
+      theirs=$(definitions on_peer "$address") &&
+      lines "$theirs" >"$seen_at_stop$uuid"
+  done < <(peers)
+}
+
+# Nothing is written to this pipe. It closes when both jobs have ended.
+exec {jobs}< <(
+  exec 3>&1 &>/dev/null
+  [[ -e $operator_options ]] || exit
+  keep_own &
+  note_peers
+  wait
+)
+read -rt 5 <> <(:)
+read -rt $((most_seconds - 5)) -u "$jobs"
+exit 0

@@ -1,11 +1,13 @@
-"""An SQL pod in a temporary folder: our scripts, the real MySQL programs, and no NDB engine."""
+"""SQL pods in temporary folders: our scripts, the real MySQL programs, and no NDB engine."""
 
 import getpass
+import shutil
 import socket
 from contextlib import contextmanager
 
 import pymysql
 
+from controller.sandbox.ndb.mysql import Installation
 from controller.sandbox.processes import Process
 from controller.sandbox.servers import Bundle, fetch, mysql_prefix
 from tests.integration.polling import eventually
@@ -15,12 +17,37 @@ CLIENT = Bundle("mysql-client", "the MySQL client", ("mysql-client 9.*",), ("mys
 ROOT_PASSWORD = "r'o\"o\\t #;$(x) é€&\r\n"
 OPERATOR_PASSWORD = "op'\\é€"
 
+# The real client, but the engine counts as set up. With NDB_SOCKET set, what would be in NDB is on that server,
+# where a MyISAM table stands for an NDB table.
+CLIENT_WITHOUT_NDB = """
+[[ $* == *--execute=* ]] || IFS= read -rd '' input
+text="$* $input"
+if [[ $text == *'Committing events to binlog'* ]]; then echo 1; exit; fi
+if [[ -n $NDB_SOCKET && ($text == *kubestage_setup* || $text == *"WHERE ENGINE = 'ndbcluster'"*) ]]; then
+  set -- --no-defaults --socket="$NDB_SOCKET" --user=root "${@:2}"
+  set -- "${@//"'ndbcluster'"/"'MyISAM'"}"
+fi
+printf %s "$input" | "$REAL_CLIENT" "$@"
+"""
+# Copying a data directory is much quicker than initializing one.
+QUICK_SERVER = """
+for option; do [[ $option != --datadir=* ]] || datadir=${option#*=}; done
+[[ $* != *--initialize-insecure* ]] || exec "$COPY" -r "$TEMPLATE/." "$datadir"
+exec "$REAL_SERVER" "$@"
+"""
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
 
 class SqlPod(ScriptPod):
-    def __init__(self, root):
+    def __init__(self, root, ordinal=0, port=None):
         super().__init__(
             root,
-            HOSTNAME="my-db-mysqld-11",
+            HOSTNAME=f"my-db-mysqld-{ordinal}",
+            REAL_CLIENT=str(fetch(CLIENT) / "bin/mysql"),
             NDB_POD_NAMESPACE="shop",
             NDB_OPERATOR_HOST="%",
             NDB_OPERATOR_PASSWORD=OPERATOR_PASSWORD,
@@ -28,18 +55,28 @@ class SqlPod(ScriptPod):
         )
         self.data = root / "var/lib/ndb/data"
         self.link("mysqld", mysql_prefix() / "bin/mysqld")
-        for name in CLIENT.programs:
-            self.link(name, fetch(CLIENT) / "bin" / name)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.link("mysql_tzinfo_to_sql", fetch(CLIENT) / "bin/mysql_tzinfo_to_sql")
+        self.program("mysql", CLIENT_WITHOUT_NDB)
+        self.program("getent", "exit 2")
+        self.address, self.port = f"127.0.0.{ordinal + 1}", port or free_port()
         self.configure()
+
+    def skip_slow_steps(self):
+        self.template = Installation(mysql_prefix, self.root).template()
+        paths = {
+            "COPY": shutil.which("cp"),
+            "TEMPLATE": self.template,
+            "REAL_SERVER": mysql_prefix() / "bin/mysqld",
+        }
+        self.program("mysqld", " ".join(f"{name}='{path}'" for name, path in paths.items()) + QUICK_SERVER)
+        self.program("mysql_tzinfo_to_sql", "")
 
     def configure(self, more=""):
         self.write(
             "my.cnf",
-            f"[mysqld]\nbind-address=127.0.0.1\nport={self.port}\nsocket={self.root}/s\nmysqlx=OFF\n"
+            f"[mysqld]\nbind-address={self.address}\nport={self.port}\nsocket={self.root}/s\nmysqlx=OFF\n"
             "performance-schema=OFF\ninnodb-flush-method=nosync\ninnodb-redo-log-capacity=8M\n"
-            f"loose-ndb-wait-setup=0\nsql-mode=NO_BACKSLASH_ESCAPES,ANSI_QUOTES\n{more}\n",
+            f"sql-mode=NO_BACKSLASH_ESCAPES,ANSI_QUOTES\n{more}\n",
         )
 
     @property
@@ -56,6 +93,7 @@ class SqlPod(ScriptPod):
 
     @contextmanager
     def serving(self):
+        (self.root / "mysqld.log").unlink(missing_ok=True)
         server = Process("mysqld", self.command, log=self.root / "mysqld.log")
         try:
             eventually(lambda: "ready for connections" in server.log_tail(), timeout=180)
@@ -66,10 +104,10 @@ class SqlPod(ScriptPod):
     def connect(self, pod, port, timeout):
         """As a PodAccess."""
         assert port == 3306
-        return socket.create_connection(("127.0.0.1", self.port), timeout)
+        return socket.create_connection((self.address, self.port), timeout)
 
     def query(self, statement, user="ndb-operator-user", password=OPERATOR_PASSWORD):
-        login = {"host": "127.0.0.1", "port": self.port, "user": user, "password": password.encode()}
+        login = {"host": self.address, "port": self.port, "user": user, "password": password.encode()}
         with pymysql.connect(**login, autocommit=True) as connection, connection.cursor() as cursor:
             cursor.execute(statement)
             return list(cursor.fetchall())

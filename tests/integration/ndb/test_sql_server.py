@@ -10,7 +10,7 @@ from controller.runtime import Sensitive
 from tests.integration.ndb.sql_pod import OPERATOR_PASSWORD, ROOT_PASSWORD, SqlPod
 from tests.integration.polling import eventually
 
-ADDRESS = PodAddress("shop", "my-db-mysqld-11", "127.0.0.1")
+ADDRESS = PodAddress("shop", "my-db-mysqld-0", "127.0.0.1")
 LOGIN = SqlLogin(ADDRESS, Sensitive(OPERATOR_PASSWORD))
 HEALTH = "mysql.IsNdbclusterSetupComplete"
 
@@ -45,7 +45,7 @@ def root_is(pod, password):
 
 def test_a_failed_script_is_named_and_the_next_attempt_starts_afresh(pod):
     assert pod.failed[0] == 1
-    assert "The init script a_2 b.sql failed." in pod.failed[1]
+    assert "The init script a_2 b.sql failed: ERROR 1064" in pod.failed[1]
     assert pod.query("SHOW TABLES FROM `my-app`") == [("it`s",)]
     assert (pod.data / "lost+found").is_dir()
 
@@ -91,9 +91,10 @@ def test_the_health_check_waits_for_the_engine(pod):
 
 def test_a_misspelt_option_fails_before_anything_is_written(tmp_path):
     pod = SqlPod(tmp_path)
-    pod.configure("max-conections=5")
+    pod.configure("max-conections=hunter2")
     code, log = pod.initialize()
-    assert code == 1 and "max-conections" in log and "check myCnf" in log
+    assert code == 1 and "max-conections" in log and "check myCnf" in log and "hunter2" not in log
+    assert (pod.root / "dev/termination-log").read_text() == log
     assert list(pod.data.iterdir()) == []
 
 
@@ -149,7 +150,7 @@ def test_a_table_with_partitions_of_its_own_does_not_stop_the_redistribution(pod
 
 
 def test_a_wrong_password_is_denied_and_not_repeated(sql):
-    with pytest.raises(SqlDenied, match="my-db-mysqld-11: error 1045") as caught:
+    with pytest.raises(SqlDenied, match="my-db-mysqld-0: error 1045") as caught:
         sql.root_hosts(SqlLogin(ADDRESS, Sensitive("hunter2")))
     assert "hunter2" not in str(caught.value)
 

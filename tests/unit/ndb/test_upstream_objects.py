@@ -38,11 +38,13 @@ DELIBERATE = {
     "data nodes request the memory that they really use": POD + r"/containers/ndbmtd-.*/requests/memory",
     "nodes stop in order": POD + r"/(terminationGracePeriodSeconds|containers/.*/lifecycle/preStop/)",
     "probes allow for a slow or busy node": POD + r".*Probe/(timeoutSeconds|periodSeconds|failureThreshold)",
+    "pods get no token for the API server": POD + r"/automountServiceAccountToken",
     "a failed start tells its cause": POD + r".*/terminationMessagePolicy",
     "the operator's account works without reverse DNS": POD + r".*/env/NDB_OPERATOR_HOST/value",
     "a cluster's own pods are spread over hosts and zones": POD
     + r"/affinity/podAntiAffinity/preferred\w+/[34]/",
     "Secrets that open retained volumes outlive the cluster": r"Secret/[-a-z]+/metadata/ownerReferences/",
+    "pods are confined by default": POD + r".*/securityContext/",
     "the only copy of the data is never evicted": r"PodDisruptionBudget/pdb-ndbmtd/spec/minAvailable",
 }
 ONLY_IN = {
@@ -104,7 +106,11 @@ def leaves(value, path):
 
 
 def daemon_command(word):
-    """Our shell does not trace, data nodes start through a script, and their password is not on the line."""
+    """Our shell does not trace, data nodes start through a script, and their password is not on the line.
+
+    Tables are made in NDB by default.
+    """
+    word = word.replace(" --default-storage-engine=ndbcluster", "")
     word = re.sub(r"^exec (/bin/bash /var/lib/ndb/scripts/ndbmtd-start\.sh )?", "", word)
     return "-ec" if word == "-ecx" else word.removesuffix(" --filesystem-password=example-tde-password")
 
@@ -136,6 +142,8 @@ def test_our_objects_differ_from_the_go_operators_only_on_purpose(scenario):
             path: (one.get(path), other.get(path)) for path in paths if one.get(path) != other.get(path)
         }
     reasons = {why: pattern for why, pattern in DELIBERATE.items() if ONLY_IN.get(why, scenario) == scenario}
+    if settings.enable_security_context:
+        del reasons["pods are confined by default"]
     unexplained = {
         path: values
         for path, values in differing.items()
