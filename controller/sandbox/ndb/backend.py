@@ -153,7 +153,7 @@ class SocketBackend:
                     site.reorganized.append(table)
                 return len(groups) * _database(site).replicas
 
-        return engine.translate(statement, data_nodes)
+        return engine.translate(self._sql(site).as_configured(statement), data_nodes)
 
 
 def _database(site: Site) -> Database:

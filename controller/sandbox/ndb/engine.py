@@ -33,6 +33,8 @@ _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`"""
 _QUOTED = _STRING + r"""|/\*.*?\*/|(?:\#|--\s)[^\n]*"""
 _FLAGS = re.IGNORECASE | re.DOTALL
 _ENGINE = re.compile(rf"{_QUOTED}|(\bENGINE\s*=?\s*NDB(?:CLUSTER)?\b)", _FLAGS)
+_CREATE_TABLE = re.compile(r"(?:\s|/\*.*?\*/|(?:\#|--\s)[^\n]*\n)*+CREATE\s+TABLE\b", _FLAGS)
+_TABLE_SYNTAX = re.compile(rf"{_QUOTED}|([()]|\b(?:ENGINE|LIKE|SELECT)\b)", _FLAGS)
 _TABLES = re.compile(rf"{_QUOTED}|(\binformation_schema\.TABLES\b)", _FLAGS)
 _ASKS_FOR_NDB = re.compile(r"\s*SELECT\b.*\bENGINE\s*=\s*'ndbcluster'", _FLAGS)
 _REORGANIZE = re.compile(
@@ -68,6 +70,23 @@ def refusal_to_reorganize(definition: str) -> tuple[int, str] | None:
 def failing(number: int, text: str) -> str:
     """A statement that fails with this error."""
     return f"SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = {number}, MESSAGE_TEXT = '{text}'"
+
+
+def with_default_engine(statement: str) -> str:
+    """Adds ENGINE=NDB to a CREATE TABLE that lists its columns and names no engine."""
+    if not _CREATE_TABLE.match(statement):
+        return statement
+    depth = columns_end = 0
+    for match in _TABLE_SYNTAX.finditer(statement):
+        word = (match[1] or "").upper()
+        depth += (word == "(") - (word == ")")
+        if word == ")" and not depth:
+            columns_end = columns_end or match.end()
+        elif word == "ENGINE" and not depth:
+            return statement
+        elif word == "SELECT" or (word == "LIKE" and not depth):
+            break
+    return f"{statement[:columns_end]} ENGINE=NDB{statement[columns_end:]}" if columns_end else statement
 
 
 def translate(statement: str, data_nodes: Callable[[], int]) -> str:

@@ -20,6 +20,7 @@ class Site:
     durable: bool = False  # the data nodes' files are on claims
     sql_durable: bool = False  # so are the SQL servers'
     my_cnf: dict[str, str] = field(default_factory=dict)  # what each SQL pod last started with
+    ndb_by_default: bool = False  # for a CREATE TABLE that names no engine
     scripts_run: list[tuple[str, str]] = field(default_factory=list)  # pod and file name
     reorganized: list[str] = field(default_factory=list)  # tables, as the statements named them
 

@@ -82,6 +82,9 @@ class SqlServers:
             return str(session.fetchall()[0][1])
         return ""
 
+    def as_configured(self, statement: str) -> str:
+        return engine.with_default_engine(statement) if self._site.ndb_by_default else statement
+
     def own_accounts(self, statement: str) -> str:
         return _OWN_ACCOUNT.sub(rf"\g<1>{self.suffix}", statement)
 
@@ -126,7 +129,7 @@ class SqlServers:
         try:
             with self.mysql.session() as session:
                 for statement in engine.statements(script):
-                    session.execute(engine.translate(statement, data_nodes))
+                    session.execute(engine.translate(self.as_configured(statement), data_nodes))
         except SqlStartError as error:
             raise SqlStartError(f"{name}: {error}") from None
 

@@ -1,6 +1,7 @@
 """The programs in a SQL pod's containers."""
 
 import posixpath
+import re
 from collections.abc import Generator
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -15,11 +16,14 @@ from controller.sandbox.ndb.launch import (
 )
 from controller.sandbox.ndb.run import DATA_DIRECTORY, DONE, Run, Steps, Wait
 from controller.sandbox.ndb.site import Account, FirstStart, SqlStartError
-from controller.sandbox.ndb.state import Exit
+from controller.sandbox.ndb.state import Database, Exit
 from controller.sandbox.workload import Container
 
 _INIT_SCRIPTS = "/docker-entrypoint-initdb.d"
 _LOCAL_OPERATOR = "ndb-operator-local"
+# Only the init scripts that keep this table run the user's scripts once for each cluster.
+_RECORD = "kubestage_setup"
+_DEFAULT_ENGINE = re.compile(r"default[-_]storage[-_]engine[ \t]*=\W*ndb", re.IGNORECASE)
 _INIT_COMPLETE = f"{DATA_DIRECTORY}/mysql-init-complete"
 
 
@@ -35,17 +39,25 @@ def sql_init_script(run: Run, command: Command) -> Steps:
     if not env["MYSQL_ROOT_PASSWORD"]:
         return Exit(1, "The root password is empty.")
     operator = Account("ndb-operator-user", env["NDB_OPERATOR_HOST"], env["NDB_OPERATOR_PASSWORD"])
-    is_in_script = _LOCAL_OPERATOR in (text(container, command.words[0]) or "")
-    local_operator = replace(operator, user=_LOCAL_OPERATOR) if is_in_script else None
+    own_text = text(container, command.words[0]) or ""
+    local_operator = replace(operator, user=_LOCAL_OPERATOR) if _LOCAL_OPERATOR in own_text else None
     paths = [path for path in container.files.under(_INIT_SCRIPTS) if path.endswith(".sql")]
     scripts = {posixpath.basename(path): text(container, path) or "" for path in paths}
-    yield from _await(
-        run.backend.initialise(
-            run.site,
-            FirstStart(container.pod_name, env["MYSQL_ROOT_PASSWORD"], operator, local_operator, scripts),
-        )
-    )
-    run.site.scripts_run += [(container.pod_name, name) for name in scripts]
+    first_start = FirstStart(container.pod_name, env["MYSQL_ROOT_PASSWORD"], operator, local_operator, {})
+    database = run.site.cluster.database
+    run.site.ndb_by_default = _is_ndb_default(container, command.wrapped)
+    yield from _await(run.backend.initialise(run.site, first_start))
+    if _RECORD in own_text:
+        while scripts and not container.pod_name.endswith("-0") and _needs_scripts(run, database):
+            yield Wait.OUTSIDE
+        due = scripts.keys() - database.init_scripts if _needs_scripts(run, database) else set()
+        scripts = {name: script for name, script in scripts.items() if name in due}
+    for name, script in scripts.items():
+        database.initializing = True
+        yield from _await(run.backend.initialise(run.site, replace(first_start, scripts={name: script})))
+        database.init_scripts.add(name)
+        run.site.scripts_run.append((container.pod_name, name))
+    database.initializing = False
     container.files.write(_INIT_COMPLETE, b"")
     return DONE
 
@@ -64,6 +76,7 @@ def sql_server(run: Run, command: Command) -> Steps:
     with ExitStack() as sockets:
         database = site.cluster.database
         if not node.exit:
+            site.ndb_by_default = _is_ndb_default(container, command)
             site.sql_durable = is_on_a_claim(container, DATA_DIRECTORY)
             yield from _await(run.backend.start_sql(site, my_cnf))
             sockets.callback(run.backend.serve_sql(site, node))
@@ -75,6 +88,15 @@ def sql_server(run: Run, command: Command) -> Steps:
             run.report(healthy=site.cluster.connected(node))
             yield Wait.CLUSTER
     return node.exit
+
+
+def _needs_scripts(run: Run, database: Database) -> bool:
+    is_new = not database.init_scripts and not database.tables
+    return (is_new or database.initializing) and not run.site.cluster.sql_nodes
+
+
+def _is_ndb_default(container: Container, command: Command) -> bool:
+    return bool(_DEFAULT_ENGINE.search("\n".join([*command.words, _my_cnf(container, command)])))
 
 
 def _my_cnf(container: Container, command: Command) -> str:

@@ -49,6 +49,8 @@ class Database:
     groups: dict[int, int]  # node id to node group
     joined: set[int] = field(default_factory=set)  # nodes that have been started at some time
     tables: dict[TableName, frozenset[int]] = field(default_factory=dict)  # the groups that hold each
+    init_scripts: set[str] = field(default_factory=set)  # the file names of those that have finished
+    initializing: bool = False  # the init scripts have begun, and not all have finished
     used_memory: int = 0  # bytes of DataMemory that each node needs for its share
     copies: "dict[int, Volume]" = field(default_factory=dict)
 

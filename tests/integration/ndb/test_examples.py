@@ -33,9 +33,9 @@ def test_every_example_comes_up_as_it_says(sandbox, namespace, operator_process,
 
     application = clusters["application"]
     assert application.sql("SELECT COUNT(*) FROM shop.items", password="change me") == [(0,)]
-    assert [file for pod, file in application.site.scripts_run if pod == "application-mysqld-1"] == [
-        "application-schema_01-database.sql",
-        "application-schema_02-tables.sql",
+    assert application.site.scripts_run == [
+        ("application-mysqld-0", "application-schema_01-database.sql"),
+        ("application-mysqld-0", "application-schema_02-tables.sql"),
     ]
 
 

@@ -12,6 +12,7 @@ from tests.unit.ndb.scenarios import (
     OTHER_IMAGE,
     SQL,
     VOLUMES,
+    config_map,
     data_claims,
     deleted,
     foretold,
@@ -212,16 +213,15 @@ def test_a_correction_gets_past_a_pod_that_hangs_without_an_error():
 
 
 def test_a_fix_that_needs_no_restart_still_replaces_a_pod_that_fails_without_it():
-    world = without_claims(mysqlNode={"initScripts": {"schema": ["a"]}})
-    world.patch(CONFIG_MAPS, "schema", {"data": {"a": "bogus"}})
-    world.evict("mysqld-1")
+    world = World([config_map("schema", a="bogus", b="SELECT 1;")])
+    world.apply(ndb_cluster(world.name, mysqlNode={"initScripts": {"schema": ["a"]}}))
     world.settle()
     assert "ERROR 1064" in world.condition()["message"]
 
     world.change(mysqlNode={"initScripts": {"schema": ["b"]}})
 
     assert world.up_to_date
-    assert deleted(world) == ["mysqld-1"]
+    assert deleted(world) == ["mysqld-0"]
 
 
 def test_a_node_that_took_an_abandoned_configuration_is_restarted():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller.sandbox.ndb.engine import refusal_to_reorganize, statements, translate
+from controller.sandbox.ndb.engine import refusal_to_reorganize, statements, translate, with_default_engine
 
 
 @pytest.mark.parametrize(
@@ -35,3 +35,20 @@ def test_a_script_is_split_outside_of_quotes_and_comments():
 def test_the_tables_that_ndb_does_not_reorganize(options, number):
     refusal = refusal_to_reorganize(f"CREATE TABLE `max_rows=1` (id INT) ENGINE=InnoDB {options}")
     assert (refusal and refusal[0]) == number
+
+
+@pytest.mark.parametrize(
+    ("statement", "expected"),
+    [
+        (
+            "create table t (a CHAR(1) DEFAULT ')') MAX_ROWS=1",
+            "create table t (a CHAR(1) DEFAULT ')') ENGINE=NDB MAX_ROWS=1",
+        ),
+        ("CREATE TABLE t (engine INT)", "CREATE TABLE t (engine INT) ENGINE=NDB"),
+        ("CREATE TABLE t (a INT) ENGINE=InnoDB", None),
+        ("CREATE TEMPORARY TABLE t (a INT)", None),
+        ("CREATE TABLE t AS SELECT COUNT(*) FROM u", None),
+    ],
+)
+def test_a_table_that_names_no_engine_gets_the_default(statement, expected):
+    assert with_default_engine(statement) == (expected or statement)

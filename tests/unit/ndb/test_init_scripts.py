@@ -1,0 +1,44 @@
+"""Where init scripts come from, and that later pods do not get to run them."""
+
+import base64
+
+from controller.kube.resources import STATEFUL_SETS
+from controller.ndb import init_scripts
+from controller.ndb.pod_template import INIT_SCRIPTS_VOLUME
+from tests.unit.ndb.scenarios import config_map
+from tests.unit.ndb.world import World, ndb_cluster
+
+ACCOUNTS = {
+    "apiVersion": "v1",
+    "kind": "Secret",
+    "metadata": {"namespace": "default", "name": "users"},
+    "data": {"clerk": base64.b64encode(b"CREATE USER clerk IDENTIFIED BY 'hunter2';").decode()},
+}
+SCRIPTS = {"schema": [], "secret/users": []}
+
+
+def test_scripts_from_a_secret_run_in_their_turn_and_once():
+    world = World.running(
+        config_map("schema", a="SELECT 1;"), ACCOUNTS, mysqlNode={"nodeCount": 2, "initScripts": SCRIPTS}
+    )
+    world.change(mysqlNode={"nodeCount": 3})
+
+    assert world.site.scripts_run == [
+        ("db-mysqld-0", "schema_a.sql"),
+        ("db-mysqld-0", "users_clerk.secret.sql"),
+    ]
+    volumes = world.manifest(STATEFUL_SETS, "db-mysqld")["spec"]["template"]["spec"]["volumes"]
+    (sources,) = (each["projected"]["sources"] for each in volumes if each["name"] == INIT_SCRIPTS_VOLUME)
+    assert init_scripts.from_projections(sources) == {"schema": ("a",), "secret/users": ("clerk",)}
+
+
+def test_a_missing_secret_is_named_and_the_cluster_starts_when_it_appears():
+    world = World([config_map("schema", a="SELECT 1;")])
+    world.apply(ndb_cluster(mysqlNode={"initScripts": SCRIPTS}))
+    world.settle()
+    assert "spec.mysqlNode.initScripts: there is no Secret 'users'" in world.condition()["message"]
+
+    world.apply(ACCOUNTS)
+    world.settle()
+
+    assert world.up_to_date
