@@ -119,7 +119,7 @@ class Cluster:
         """Of every container of the pod that has run, and of the run before where there was one."""
         status, texts = pod.get("status", {}), []
         for container in (*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])):
-            runs = [True] if container["restartCount"] else []
+            runs = [True] if "terminated" in container["lastState"] else []
             if "waiting" not in container["state"]:
                 runs.append(False)
             texts += [self.log(pod["metadata"]["name"], container["name"], previous) for previous in runs]

@@ -53,6 +53,15 @@ class NdbCases:
         for pod in SQL_PODS:
             assert database.sql(pod, query).splitlines() == ["160\t1", "2024-07-01 14:00:00", "clerk"]
 
+    def test_the_init_scripts_ran_on_one_server_and_a_plain_table_is_in_ndb(self, database):
+        assert [database.setup_log(pod).count("Running schema_") for pod in SQL_PODS] == [2, 0]
+        query = (
+            "SELECT ENGINE FROM information_schema.TABLES WHERE TABLE_NAME = 'orders';"
+            "CREATE TEMPORARY TABLE shop.scratch AS SELECT * FROM shop.answer; SELECT * FROM shop.scratch"
+        )
+        for pod in SQL_PODS:
+            assert database.sql(pod, query).split() == ["ndbcluster", "42"]
+
     def test_root_logs_in_over_the_network_with_the_password_of_its_secret(self, database):
         for pod in SQL_PODS:
             assert database.sql(pod, "SELECT CURRENT_USER()", host="$NDB_POD_IP") == "root@%"
@@ -90,6 +99,16 @@ class NdbCases:
             "ON config_param = param_number WHERE param_name = 'DataMemory'"
         )
         assert database.sql(SQL_PODS[0], query).split() == [str(120 << 20)] * 2
+        database.assert_no_row_is_lost()
+
+    def test_a_server_on_a_new_disk_copies_accounts_views_and_routines_and_keeps_the_rows(self, database):
+        with Clients(database):
+            database.sql(SQL_PODS[1], "CREATE USER by_hand; GRANT EXECUTE ON FUNCTION shop.twice TO by_hand")
+        database.replace_sql_disks(SQL_PODS[:1])
+
+        query = "SHOW GRANTS FOR by_hand; SHOW GRANTS FOR clerk; SELECT * FROM shop.answer"
+        assert database.sql(SQL_PODS[0], query) == database.sql(SQL_PODS[1], query)
+        assert f"from {SQL_PODS[1]}" in database.setup_log(SQL_PODS[0])
         database.assert_no_row_is_lost()
 
     def test_deleting_a_data_pod_with_its_arbitrator_keeps_the_rows(self, database):

@@ -19,7 +19,19 @@ ROOT_PASSWORD = 'RootCanary it\'s \\ "$HOME" ; #'
 FIRST_KEY = "FirstKeyCanary one; two"
 SECOND_KEY = "SecondKeyCanary (three) & four"
 
+# As mysqldump writes it, with no engine: a second run would drop the rows, or fail.
 INIT_SCRIPTS = {
+    "01-schema": (
+        "CREATE DATABASE IF NOT EXISTS shop; DROP TABLE IF EXISTS shop.orders;"
+        "CREATE TABLE shop.orders (id BIGINT, PRIMARY KEY USING HASH (id));"
+        "CREATE FUNCTION shop.twice(n INT) RETURNS INT DETERMINISTIC RETURN 2 * n;"
+        "CREATE VIEW shop.answer AS SELECT shop.twice(21) FROM (SELECT COUNT(*) FROM shop.orders) AS counted;"
+    ),
+    "02-clerk": "CREATE USER clerk IDENTIFIED BY 'clerk'; GRANT SELECT, INSERT ON shop.* TO clerk;",
+    "not-named": "CREATE USER stray;",
+}
+# For release 0.1.0, which ran them on every new disk and made InnoDB tables by default.
+REPEATABLE_INIT_SCRIPTS = {
     "01-schema": (
         "CREATE DATABASE IF NOT EXISTS shop;"
         "CREATE TABLE IF NOT EXISTS shop.orders (id BIGINT, PRIMARY KEY USING HASH (id)) ENGINE=NDBCLUSTER;"
@@ -27,7 +39,6 @@ INIT_SCRIPTS = {
     "02-clerk": (
         "CREATE USER IF NOT EXISTS clerk IDENTIFIED BY 'clerk'; GRANT SELECT, INSERT ON shop.* TO clerk;"
     ),
-    "not-named": "CREATE USER stray;",
 }
 
 # For the cases that need many nodes or many starts.
@@ -57,12 +68,12 @@ def merged(base, patch):
 
 
 @contextlib.contextmanager
-def running_database(namespace, settings, spec=None, key=None):
+def running_database(namespace, settings, spec=None, key=None, scripts=INIT_SCRIPTS):
     """`spec` is merged into the default one. Afterwards the namespace is free for another cluster."""
     with PodHistory(namespace, SELECTOR) as history:
         database = Database(namespace, history, settings)
         try:
-            database.create(spec or {}, key)
+            database.create(spec or {}, key, scripts)
             database.wait_until_up_to_date()
             yield database
         finally:
@@ -79,7 +90,7 @@ class Database:
         #: The ids of the rows of shop.orders whose writes were acknowledged.
         self.acknowledged = set()
 
-    def create(self, changes, key):
+    def create(self, changes, key, scripts):
         claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "5Gi"}}}
         claim = merged(claim, {"storageClassName": self.settings.storage_class})
         spec = {
@@ -95,7 +106,7 @@ class Database:
                 "pvcSpec": claim,
             },
         }
-        self.cluster.create("configmaps", {"metadata": _labelled("schema"), "data": INIT_SCRIPTS})
+        self.cluster.create("configmaps", {"metadata": _labelled("schema"), "data": scripts})
         self.submit(merged(spec, changes))
 
     def submit(self, spec):
@@ -165,6 +176,15 @@ class Database:
         self.wait_until_up_to_date()
         self.assert_stopped_in_order([name for name in pods if "-ndbmtd-" in name], mark)
 
+    def replace_sql_disks(self, pods):
+        """Returns when the servers are back on new, empty disks."""
+        claims = [f"mysqld-data-vol-{pod}" for pod in pods]
+        self.cluster.kubectl("delete", "pvc", *claims, "--wait=false", "--ignore-not-found")
+        self.delete_pods(pods)
+
+    def setup_log(self, pod):
+        return self.cluster.kubectl("logs", pod, "--container=mysqld-init-container")
+
     def assert_stopped_in_order(self, pods, mark):
         """A data node that had to be killed ends with a code other than 0.
 
@@ -178,7 +198,7 @@ class Database:
             if "terminated" in container["state"]
         }
         assert exits >= {(name, 0) for name in pods}
-        assert {code for _, code in exits} == {0}
+        assert {code for _, code in exits} <= {0}
 
     def assert_no_row_is_lost(self):
         assert self.acknowledged

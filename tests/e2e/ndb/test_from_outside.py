@@ -4,7 +4,14 @@ import pytest
 
 from tests.e2e.images.build import OPERATOR
 from tests.e2e.ndb.clients import Clients
-from tests.e2e.ndb.database import DATA_PODS, FIRST_KEY, MANAGEMENT_PODS, SECOND_KEY, running_database
+from tests.e2e.ndb.database import (
+    DATA_PODS,
+    FIRST_KEY,
+    MANAGEMENT_PODS,
+    SECOND_KEY,
+    SQL_PODS,
+    running_database,
+)
 from tests.e2e.ndb.outside import operator_outside
 from tests.e2e.shell import CommandFailed, run
 
@@ -49,3 +56,15 @@ def test_another_encryption_key_wipes_one_data_node_at_a_time(database, operator
     database.assert_no_row_is_lost()
     logs = "".join([*database.earlier_logs, database.logs(), operator_log()])
     assert [key for key in (FIRST_KEY, SECOND_KEY) if key.split()[0] in logs] == []
+
+
+def test_the_only_server_loses_its_disk_and_keeps_its_accounts_and_the_rows(database):
+    database.sql(SQL_PODS[0], "CREATE USER by_hand; INSERT INTO shop.orders VALUES (1)")
+    database.acknowledged.add(1)
+    query = "SHOW GRANTS FOR by_hand; SHOW GRANTS FOR clerk; SELECT * FROM shop.answer"
+    before = database.sql(SQL_PODS[0], query)
+
+    database.replace_sql_disks(SQL_PODS[:1])
+
+    assert database.sql(SQL_PODS[0], query) == before
+    database.assert_no_row_is_lost()

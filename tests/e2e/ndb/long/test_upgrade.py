@@ -6,7 +6,7 @@ from tests.e2e.cluster import eventually
 from tests.e2e.images.build import build_operator, scratch
 from tests.e2e.images.layers import REPOSITORY
 from tests.e2e.ndb.clients import Clients
-from tests.e2e.ndb.database import DATA_PODS, NAME, SMALL, SQL_PODS, running_database
+from tests.e2e.ndb.database import DATA_PODS, NAME, REPEATABLE_INIT_SCRIPTS, SMALL, SQL_PODS, running_database
 from tests.e2e.releases import NDB_RELEASE
 from tests.e2e.shell import run
 
@@ -27,7 +27,7 @@ def released_image(node):
 def database(node, cluster, namespace, operator_log, settings, released_image):
     install(node, cluster, released_image)
     try:
-        with running_database(namespace, settings, SMALL) as database:
+        with running_database(namespace, settings, SMALL, scripts=REPEATABLE_INIT_SCRIPTS) as database:
             yield database
     finally:
         install(node, cluster)
@@ -65,4 +65,14 @@ def test_the_upgrade_restarts_nothing_and_the_next_restart_is_graceful(node, clu
     assert database.history.created_since(mark) == DATA_PODS
     log = database.cluster.log(f"{NAME}-mgmd-0")
     assert all(f"Node {node_id}: Node shutdown initiated" in log for node_id in (3, 4))
+    database.assert_no_row_is_lost()
+
+
+def test_servers_of_the_release_lose_their_disks_and_the_application_still_gets_in(database):
+    database.replace_sql_disks(SQL_PODS)
+
+    assert not any("Running schema_" in database.setup_log(pod) for pod in SQL_PODS)
+    with Clients(database) as clients:
+        clients.wait_for_more(1000)
+    assert clients.failures == []
     database.assert_no_row_is_lost()
