@@ -21,6 +21,7 @@ CUSTOM_RESOURCE_DEFINITIONS = Resource(
 )
 EVENTS = Resource("events.k8s.io", "v1", "events", "Event")
 LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease")
+NETWORK_POLICIES = Resource("networking.k8s.io", "v1", "networkpolicies", "NetworkPolicy")
 POD_DISRUPTION_BUDGETS = Resource("policy", "v1", "poddisruptionbudgets", "PodDisruptionBudget")
 
 BUILT_IN = tuple(value for value in list(vars().values()) if isinstance(value, Resource))

@@ -2,6 +2,7 @@
 
 from controller.kube.resources import (
     CONFIG_MAPS,
+    NETWORK_POLICIES,
     PERSISTENT_VOLUME_CLAIMS,
     POD_DISRUPTION_BUDGETS,
     PODS,
@@ -24,6 +25,7 @@ from controller.ndb.stages import (
     degraded,
     growth,
     moving,
+    network,
     plans,
     redistribution,
     repair,
@@ -48,6 +50,7 @@ STAGES: tuple[Stage[NdbContext], ...] = (
     plans.check_pause,
     plans.ensure_plan,
     plans.accept_correction,
+    independent(network.close_ports),
     resources.ensure_resources,
     independent(accounts.check_accounts),
     repair.repair_nodes,
@@ -75,7 +78,14 @@ RULES = (
     # Where OwnerReferencesPermissionEnforcement is on, changing an object's owners needs `delete`.
     *(
         Rule(resource, ("get", "create", "patch", "delete"))
-        for resource in (CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS, SERVICES, POD_DISRUPTION_BUDGETS)
+        for resource in (
+            CONFIG_MAPS,
+            SECRETS,
+            SERVICE_ACCOUNTS,
+            SERVICES,
+            POD_DISRUPTION_BUDGETS,
+            NETWORK_POLICIES,
+        )
     ),
     Rule(STATEFUL_SETS, ("get", "create", "patch", "delete")),
     # Pods and claims are created only in dry runs, and while nodes move onto claims.
@@ -91,6 +101,7 @@ def controllers(settings: Settings) -> list[Controller[NdbContext]]:
         ),
         _labelled(SERVICES, changed_beyond_status),
         _labelled(POD_DISRUPTION_BUDGETS, changed_beyond_status),
+        _labelled(NETWORK_POLICIES),
         references(SECRETS, _secrets_named),
         references(CONFIG_MAPS, _config_maps_named),
     )

@@ -47,6 +47,8 @@ class NodeStatus(msgspec.Struct, frozen=True, omit_defaults=True):
     group: int | None = None
     start_phase: int = 0
     version: str = ""
+    # Of a connected API node only.
+    address: str = ""
 
     @property
     def started(self) -> bool:

@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import ipaddress
 import re
 from collections.abc import Mapping, Sequence
 from typing import cast, get_args
@@ -79,4 +80,14 @@ def _node_status(id: int, fields: Mapping[str, str]) -> NodeStatus:
         group=group if in_group else None,
         start_phase=integer(fields, f"node.{id}.startphase"),
         version=f"{version >> 16}.{version >> 8 & 255}.{version & 255}" if version > 0 else "",
+        address=_address(fields.get(f"node.{id}.address", "")) if type == "API" else "",
     )
+
+
+def _address(text: str) -> str:
+    """As Kubernetes writes a pod's address; empty for anything that is none."""
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        return ""
+    return str(getattr(address, "ipv4_mapped", None) or address)

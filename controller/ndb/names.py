@@ -38,6 +38,7 @@ INPUTS = "kubestage.io/inputs"
 START_ORDER = "kubestage.io/start"
 FILESYSTEM_KEY = "kubestage.io/filesystem-key"
 ROOT_HOSTS = "kubestage.io/root-hosts"
+OPEN_TO = "kubestage.io/open-to"
 KEPT_REQUEST = "kubestage.io/kept-request"
 REFUSED_SIZE = "kubestage.io/refused-size"
 # On a claim: the UID of the cluster whose node has started on it. On a Secret: of the one that keeps it.
@@ -106,6 +107,10 @@ class Names:
     @property
     def keys_secret(self) -> str:
         return f"{self.cluster}-ndb-filesystem-keys"
+
+    @property
+    def network_policy(self) -> str:
+        return f"{self.cluster}-ndb-ports"
 
     def workload(self, node_type: NodeType) -> str:
         """The StatefulSet and its Service."""

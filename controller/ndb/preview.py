@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from controller.kube.resources import POD_DISRUPTION_BUDGETS, SERVICES
+from controller.kube.resources import NETWORK_POLICIES, POD_DISRUPTION_BUDGETS, SERVICES
 from controller.ndb import (
     consent,
     data_loss,
@@ -100,6 +100,11 @@ def _change(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
 
 
 def _resources(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
+    if new.spec.ndb_clients != old.spec.ndb_clients:
+        reason = (
+            "ndbClients: only the cluster, the operator and these clients reach the management and data nodes"
+        )
+        yield Step("update", NETWORK_POLICIES.kind, ctx.names.network_policy, reason)
     for node_type in NodeType:
         budget = manifests.budget(ctx.names, new, node_type)
         if budget != manifests.budget(ctx.names, old, node_type):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
+from controller.kube.resources import NETWORK_POLICIES, PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
 from controller.ndb import (
     config_map,
     data_loss,
@@ -11,6 +11,7 @@ from controller.ndb import (
     init_scripts,
     inputs,
     manifests,
+    network_policy,
     passwords,
     planning,
     transitions,
@@ -59,6 +60,8 @@ def first(ctx: NdbContext) -> Proposal:
     wanted, keys, problems = _look_up(ctx, None)
     if wanted is None:
         return Proposal(refusals=tuple(problems))
+    if rejected := _rejected_clients(ctx, wanted.spec):
+        return Proposal(refusals=tuple(rejected))
     observed = ctx.observed
     if any(nodes.stateful_set for nodes in observed.values()):
         takeover = Takeover(ctx.names, wanted, ctx.config, observed, ctx.was_up, ctx.copies)
@@ -104,6 +107,8 @@ def tried(ctx: NdbContext, proposal: Proposal) -> Proposal:
         return proposal
     changed = [each for each in NodeType if _changes_objects(ctx.plan, successor, each)]
     problems = _rejections(ctx, successor, changed)
+    if successor.spec.ndb_clients != ctx.plan.spec.ndb_clients:
+        problems += _rejected_clients(ctx, successor.spec)
     ctx.remember(_REJECTED, {digest(successor.encode()): problems} if problems else None)
     # Not remembered: these are mended outside the spec.
     problems = problems or [
@@ -127,6 +132,14 @@ def _rejections(ctx: NdbContext, plan: Plan, node_types: Iterable[NodeType]) -> 
         if isinstance(error, Invalid | BadRequest):
             problems.append(f"spec.{node_type.field}: the API server rejects it: {error}")
     return problems
+
+
+def _rejected_clients(ctx: NdbContext, spec: Spec) -> list[str]:
+    if spec.ndb_clients:
+        error = dry_run(ctx, NETWORK_POLICIES, network_policy.build(ctx.names, spec, ctx.settings))
+        if isinstance(error, Invalid | BadRequest):
+            return [f"spec.ndbClients: the API server rejects it: {error}"]
+    return []
 
 
 def _obstacles_to_move(ctx: NdbContext, successor: Plan, node_type: NodeType) -> Iterator[str]:

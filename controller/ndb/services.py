@@ -44,6 +44,9 @@ def wanted(ctx: NdbContext, plan: Plan) -> list[Manifest]:
         if is_balanced:
             name = names.workload(node_type) if node_type in with_address else names.ready_service(node_type)
             by_name[name]["spec"]["type"] = "LoadBalancer"
+            if name == names.ready_service(NodeType.MANAGEMENT):
+                # The NetworkPolicy must see the client's address, and not that of a node.
+                by_name[name]["spec"]["externalTrafficPolicy"] = "Local"
     return result
 
 

@@ -9,8 +9,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     #: Runs `ndb-pod-initializer` in every pod.
     operator_image: str = "kubestage:latest"
     operator_image_pull_secret: str = ""
-    #: Only explains a refused login: the Go operator tied its SQL account to its own namespace.
     operator_namespace: str = ""
+    #: Each cluster's NetworkPolicy admits the pods of that namespace which have these labels; with {}, all of them.
+    #: None if the operator runs in no pod: it then comes by port-forward, to which policies do not apply.
+    operator_pod_labels: dict[str, str] | None = None
     #: A cluster keeps the domain that it first started with.
     cluster_domain: str = "cluster.local"
     enable_security_context: bool = False

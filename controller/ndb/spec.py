@@ -131,6 +131,13 @@ class Spec(View, frozen=True):
     free_api_slots: Annotated[
         int, Meta(ge=0, le=107, description="Slots for NDB API programs on any host."), INT32
     ] = field(default=2, name="freeAPISlots")
+    ndb_clients: Annotated[
+        tuple[Embedded, ...] | None,
+        _about(
+            "Who may reach the management and data nodes, besides the cluster and the operator. "
+            "Each entry is a NetworkPolicy peer: a podSelector, a namespaceSelector, both, or an ipBlock."
+        ),
+    ] = None
     image: Annotated[str, Meta(min_length=1, description="The MySQL Cluster image.")] = DEFAULT_IMAGE
     image_pull_policy: Literal["Always", "Never", "IfNotPresent"] = "IfNotPresent"
     image_pull_secret_name: Annotated[str, _about("A Secret for pulling the image.")] = ""

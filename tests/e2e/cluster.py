@@ -17,6 +17,7 @@ GROUPS = {
     "deployments": "apis/apps/v1",
     "statefulsets": "apis/apps/v1",
     "storageclasses": "apis/storage.k8s.io/v1",
+    "networkpolicies": "apis/networking.k8s.io/v1",
     "leases": "apis/coordination.k8s.io/v1",
     "ndbclusters": "apis/mysql.oracle.com/v1",
     "collasets": "apis/apps.kusionstack.io/v1alpha1",

@@ -5,7 +5,14 @@ from typing import Any
 
 from msgspec import field
 
-from controller.kube.resources import CONFIG_MAPS, POD_DISRUPTION_BUDGETS, SECRETS, SERVICES, STATEFUL_SETS
+from controller.kube.resources import (
+    CONFIG_MAPS,
+    NETWORK_POLICIES,
+    POD_DISRUPTION_BUDGETS,
+    SECRETS,
+    SERVICES,
+    STATEFUL_SETS,
+)
 from controller.ndb import config_map, data_loss, manifests, passwords
 from controller.ndb.context import NdbContext
 from controller.ndb.names import PASSWORD_KEY, PLAN_COPY, USED_BY, NodeType
@@ -16,9 +23,11 @@ from informers import Conflict, Manifest, Object, Resource, View
 
 # Other fields are the API server's or the user's, such as a load balancer's settings.
 _KEPT_AS_WRITTEN = {
+    NETWORK_POLICIES: ("podSelector", "policyTypes", "ingress", "egress"),
     POD_DISRUPTION_BUDGETS: ("minAvailable", "maxUnavailable", "selector"),
     SERVICES: ("type", "ports", "selector", "publishNotReadyAddresses"),
 }
+_KEPT_IF_WRITTEN = {"externalTrafficPolicy"}
 
 
 class _WithSpec(View, frozen=True):
@@ -32,17 +41,17 @@ def ensure(ctx: NdbContext, resource: Resource, manifest: Manifest, *, owned: bo
     return set_owned(ctx, found, owned=owned)
 
 
-def keep(ctx: NdbContext, resource: Resource, manifest: Manifest) -> None:
+def keep(ctx: NdbContext, resource: Resource, manifest: Manifest) -> Object:
     """As `ensure`, and undoes edits of the spec."""
     found = ensure(ctx, resource, manifest)
     live, wanted = found.view(_WithSpec).spec, manifest["spec"]
-    have = {name: live.get(name) for name in _KEPT_AS_WRITTEN[resource]}
+    have = {name: live.get(name) for name in (*_KEPT_AS_WRITTEN[resource], *wanted.keys() & _KEPT_IF_WRITTEN)}
     if have.get("ports"):
         have["ports"] = [
             {name: value for name, value in port.items() if name != "nodePort"} for port in live["ports"]
         ]
-    if patch := merge_patch(have, {name: wanted.get(name) for name in have}):
-        ctx.patch(found, {"spec": patch}, guard=False)
+    patch = merge_patch(have, {name: wanted.get(name) for name in have})
+    return ctx.patch(found, {"spec": patch}, guard=False) if patch else found
 
 
 def set_owned(ctx: NdbContext, obj: Object, *, owned: bool) -> Object:

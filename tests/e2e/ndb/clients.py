@@ -46,6 +46,31 @@ ABORTED_BY_DESIGN = {286, 1204}
 _numbers = itertools.count(1)
 
 
+def start_pod(database, name, script, environment):
+    """A pod beside the cluster, which runs a script in the cluster's image."""
+    container = {
+        "name": "clients",
+        "image": database.resource()["spec"]["image"],
+        "imagePullPolicy": "IfNotPresent",
+        "command": ["/bin/bash", "-c", script],
+        "env": [{"name": variable, "value": value} for variable, value in environment.items()],
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+    }
+    spec = {
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 0,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": 27,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [container],
+        "volumes": [{"name": "tmp", "emptyDir": {}}],
+    }
+    database.cluster.create("pods", {"metadata": {"name": name}, "spec": spec})
+
+
 class Clients:
     """They run for the length of a `with` block, after which `database.acknowledged` has their rows too."""
 
@@ -59,27 +84,7 @@ class Clients:
     def __enter__(self):
         first_ids = " ".join(str(next(_numbers) * 10**9) for _ in range(COUNT))
         environment = {"SERVER": f"{NAME}-mysqld-ready", "MYSQL_PWD": "clerk", "FIRST_IDS": first_ids}
-        container = {
-            "name": "clients",
-            "image": self.database.resource()["spec"]["image"],
-            "imagePullPolicy": "IfNotPresent",
-            "command": ["/bin/bash", "-c", SCRIPT],
-            "env": [{"name": name, "value": value} for name, value in environment.items()],
-            "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
-            "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
-        }
-        spec = {
-            "restartPolicy": "Never",
-            "terminationGracePeriodSeconds": 0,
-            "securityContext": {
-                "runAsNonRoot": True,
-                "runAsUser": 27,
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
-            "containers": [container],
-            "volumes": [{"name": "tmp", "emptyDir": {}}],
-        }
-        self.cluster.create("pods", {"metadata": {"name": self.name}, "spec": spec})
+        start_pod(self.database, self.name, SCRIPT, environment)
         self.wait_for_more(1000)
         return self
 

@@ -204,6 +204,7 @@ CHANGES = {
     "load balancers": Change(
         edit={"managementNode": {"enableLoadBalancer": True}} | _sql(enableLoadBalancer=True)
     ),
+    "NDB clients": Change(edit={"ndbClients": [{"podSelector": {"matchLabels": {"app": "loader"}}}]}),
     "data node resources": Change(
         edit=_data(ndbPodSpec={"resources": {"requests": {"cpu": "500m"}}}), restarts=DATA
     ),

@@ -7,6 +7,7 @@ import pytest
 
 from controller.kube.resources import (
     CONFIG_MAPS,
+    NETWORK_POLICIES,
     POD_DISRUPTION_BUDGETS,
     PODS,
     SECRETS,
@@ -57,6 +58,7 @@ def test_what_pods_need_is_created_before_them():
     kinds = [request.resource for request in created().writes if request.verb == "create"]
 
     assert list(dict.fromkeys(kinds)) == [
+        NETWORK_POLICIES,
         POD_DISRUPTION_BUDGETS,
         CONFIG_MAPS,
         SECRETS,
@@ -182,7 +184,9 @@ def test_clients_have_a_service_of_ready_servers_and_a_group_on_one_host_is_poin
 def test_a_released_plan_is_read_whole_and_its_digests_outlive_the_code_that_made_them():
     text = Path(__file__).with_name("plan-format-1.json").read_text()
     stored = plans.decode(text)
-    assert json.loads(text).items() <= json.loads(stored.encode()).items()
+    written = json.loads(stored.encode())
+    assert written["spec"].pop("ndbClients") is None
+    assert json.loads(text).items() <= written.items()
     foreign = {each: dict.fromkeys(fields, "made otherwise") for each, fields in stored.inputs.items()}
     wanted = Wanted(
         generation=stored.generation + 1,

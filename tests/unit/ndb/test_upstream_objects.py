@@ -12,6 +12,7 @@ from tests.unit.ndb.world_upstream import upstream_objects
 GO_IMAGE = "container-registry.oracle.com/mysql/community-ndb-operator:9.7.0-1.12.0"
 
 ADDED_OBJECTS = {
+    ("NetworkPolicy", "ndb-ports"),
     ("PodDisruptionBudget", "pdb-mgmd"),
     ("PodDisruptionBudget", "pdb-mysqld"),
     ("Service", "mgmd-ready"),

@@ -1,0 +1,236 @@
+"""Who can reach the management and data pods. No network plugin runs here: `admits` reads policies as one would."""
+
+import ipaddress
+import json
+from dataclasses import dataclass, field
+
+import pytest
+
+from controller.kube.resources import NETWORK_POLICIES, PODS, SERVICES, STATEFUL_SETS
+from controller.ndb import Settings
+from controller.sandbox.ndb.state import Host
+from informers import Selector
+from tests.unit.ndb.scenarios import foretold
+from tests.unit.ndb.test_upgrade import RELEASED
+from tests.unit.ndb.world import World, ndb_cluster
+
+IN_A_POD = Settings(operator_namespace="operators", operator_pod_labels={"app": "kubestage"})
+LOADERS = {"podSelector": {"matchLabels": {"app": "loader"}}}
+
+
+@dataclass(frozen=True)
+class Source:
+    namespace: str | None  # None for an address outside Kubernetes
+    labels: dict = field(default_factory=dict)
+    address: str = "10.9.9.9"
+
+
+OPERATOR = Source("operators", {"app": "kubestage"})
+LOADER = Source("default", {"app": "loader"})
+OUTSIDER = Source(None, address="192.0.2.7")
+STRANGERS = [
+    Source("default", {"app": "web"}),
+    Source("default", {"mysql.oracle.com/v1": "another"}),
+    Source("default", {"app": "kubestage"}),
+    Source("operators", {"app": "web"}),
+    Source("elsewhere", {"mysql.oracle.com/v1": "db"}),
+    Source("elsewhere", {"app": "loader"}),
+    OUTSIDER,
+]
+
+
+def selects(selector, labels):
+    return Selector.from_spec(selector or {}).matches(labels)
+
+
+def is_peer(peer, source):
+    if "ipBlock" in peer:
+        return ipaddress.ip_address(source.address) in ipaddress.ip_network(peer["ipBlock"]["cidr"])
+    if source.namespace is None or not selects(peer.get("podSelector"), source.labels):
+        return False
+    if "namespaceSelector" not in peer:
+        return source.namespace == "default"
+    return selects(peer["namespaceSelector"], {"kubernetes.io/metadata.name": source.namespace})
+
+
+def admits(world, source, pod="mgmd-0"):
+    labels = world.get(PODS, f"{world.name}-{pod}").labels
+    specs = [policy.to_dict()["spec"] for policy in world.list(NETWORK_POLICIES)]
+    applying = [spec for spec in specs if selects(spec["podSelector"], labels)]
+    return not applying or any(
+        not rule.get("from") or any(is_peer(peer, source) for peer in rule["from"])
+        for spec in applying
+        for rule in spec["ingress"]
+    )
+
+
+def admitted(world, sources, pod="mgmd-0"):
+    return [source for source in sources if admits(world, source, pod)]
+
+
+def released_cluster():
+    """Made by release 0.1.0, and running. The present controller has yet to see it."""
+    world = World(map(json.loads, RELEASED.read_text().splitlines()), seed=1, settings=IN_A_POD)
+    world.operators.clear()
+    world.settle()
+    return world
+
+
+def connect_client(world, address):
+    cluster = world.site.cluster
+    server = next(iter(cluster.servers))
+    free_slot = max(server.config.nodes)
+    client = cluster.start_sql_node(Host("client", "client", address), (free_slot,), (server.host.name,))
+    assert cluster.connected(client)
+    return free_slot
+
+
+def add_pod(world, **spec):
+    """Returns its address."""
+    spec["containers"] = [{"name": "loader", "image": "loader:1"}]
+    world.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "loader"}, "spec": spec})
+    world.settle()
+    return world.manifest(PODS, "loader")["status"]["podIP"]
+
+
+def upgrade(world):
+    world.add_operator()
+    world.clear()
+    world.settle()
+    assert world.started == []
+
+
+@pytest.mark.parametrize("pod", ["mgmd-0", "mgmd-1", "ndbmtd-0", "ndbmtd-1"])
+def test_by_default_only_the_cluster_and_the_operator_get_in(pod):
+    world = World.running(options={"settings": IN_A_POD})
+    own = [Source("default", each.labels) for each in world.list(PODS)]
+
+    assert admitted(world, [*own, OPERATOR, LOADER, *STRANGERS], pod) == [*own, OPERATOR]
+    assert not world.condition("PortsOpen")
+
+
+def test_the_sql_servers_stay_open():
+    assert admitted(World.running(), STRANGERS, "mysqld-0") == STRANGERS
+
+
+def test_the_policy_is_there_before_the_first_pod():
+    world = World()
+    world.apply(ndb_cluster())
+    world.settle()
+
+    created = [write.resource for write in world.writes if write.verb == "create"]
+    assert created.index(NETWORK_POLICIES) < created.index(STATEFUL_SETS)
+
+
+def test_an_operator_outside_the_cluster_opens_the_ports_to_no_namespace():
+    world = World.running(options={"settings": Settings(operator_namespace="default")})
+    assert admitted(world, [OPERATOR, *STRANGERS]) == []
+
+
+def test_an_operator_that_does_not_know_its_labels_admits_its_namespace():
+    settings = Settings(operator_namespace="operators", operator_pod_labels={})
+    world = World.running(options={"settings": settings})
+    assert {source.namespace for source in admitted(world, [OPERATOR, *STRANGERS])} == {"operators"}
+
+
+def test_named_clients_get_in_until_they_are_removed_and_nothing_restarts():
+    world = World.running()
+    clients = [LOADERS, {"ipBlock": {"cidr": "192.0.2.0/24"}}]
+    assert [step.name for step in foretold(world, ndbClients=clients)] == ["db-ndb-ports"]
+
+    world.change(ndbClients=clients)
+    assert admitted(world, [LOADER, *STRANGERS], "ndbmtd-0") == [LOADER, OUTSIDER]
+    world.change(ndbClients=[])
+    assert admitted(world, [LOADER, *STRANGERS], "ndbmtd-0") == []
+    assert world.started == []
+
+
+@pytest.mark.parametrize("edit", [None, {"ingress": [{}]}, {"podSelector": {"matchLabels": {"a": "b"}}}])
+def test_a_deleted_or_edited_policy_is_put_back(edit):
+    world = World.running()
+    if edit:
+        world.patch(NETWORK_POLICIES, "db-ndb-ports", {"spec": edit})
+    else:
+        world.delete(NETWORK_POLICIES, "db-ndb-ports")
+    world.settle()
+    assert admitted(world, STRANGERS) == []
+
+
+def test_a_new_load_balancer_opens_nothing_and_shows_the_policy_each_clients_address():
+    world = World.running()
+    world.change(managementNode={"enableLoadBalancer": True})
+
+    assert admitted(world, STRANGERS) == []
+    assert world.manifest(SERVICES, "db-mgmd-ready")["spec"]["externalTrafficPolicy"] == "Local"
+
+
+def test_an_upgrade_closes_the_ports_of_a_cluster_without_clients():
+    world = released_cluster()
+    upgrade(world)
+
+    assert admitted(world, [OPERATOR, *STRANGERS]) == [OPERATOR]
+    assert not world.condition("PortsOpen")
+
+
+def test_an_upgrade_keeps_a_connected_neighbour_in_until_the_spec_names_the_clients():
+    world = released_cluster()
+    address = add_pod(world)
+    slot = connect_client(world, address)
+    upgrade(world)
+
+    assert {source.namespace for source in admitted(world, [LOADER, *STRANGERS])} == {"default"}
+    assert world.condition("PortsOpen")["reason"] == "ClientsNotNamed"
+    [event] = [each for each in world.events if each.reason == "ClientsNotNamed"]
+    assert f"node {slot} at {address}" in event.message
+
+    world.site.cluster.sql_nodes.pop()  # The client restarts, and so does the operator.
+    world.restart()
+    world.run_for(120)
+    assert admits(world, LOADER)
+
+    world.change(ndbClients=[LOADERS])
+    assert admitted(world, [LOADER, *STRANGERS]) == [LOADER]
+    assert not world.condition("PortsOpen")
+    world.change(ndbClients=None)
+    assert admitted(world, [LOADER, *STRANGERS]) == []
+
+
+@pytest.mark.parametrize("on_host_network", [False, True])
+def test_an_upgrade_keeps_in_a_client_that_no_selector_would_match(on_host_network):
+    world = released_cluster()
+    connect_client(world, add_pod(world, hostNetwork=True) if on_host_network else OUTSIDER.address)
+    upgrade(world)
+    assert admits(world, OUTSIDER)
+    assert "everyone" in world.condition("PortsOpen")["message"]
+
+    # Upstream's CRD has no ndbClients. Its users write a policy of their own, and remove the annotation.
+    world.patch(NETWORK_POLICIES, "db-ndb-ports", {"metadata": {"annotations": None}})
+    world.settle()
+    assert admitted(world, STRANGERS) == []
+
+
+def test_an_upgrade_waits_for_a_cluster_that_is_down_and_says_so():
+    world = released_cluster()
+    world.tolerates_outage = True
+    for pod in ("ndbmtd-0", "ndbmtd-1"):
+        world.keep_down(pod)
+        world.crash(pod)
+    world.run_for(30)
+    world.add_operator()
+    world.run_for(60)
+    assert world.list(NETWORK_POLICIES) == []
+    assert world.condition("PortsOpen")["reason"] == "AwaitingCluster"
+
+    for pod in ("ndbmtd-0", "ndbmtd-1"):
+        world.let_start(pod)
+    world.settle()
+    assert admitted(world, STRANGERS) == []
+
+
+def test_a_takeover_leaves_a_load_balancer_its_clients():
+    world = World.made_by_upstream("full")
+    world.settle()
+
+    assert world.manifest(SERVICES, f"{world.name}-mgmd")["spec"]["type"] == "LoadBalancer"
+    assert admits(world, OUTSIDER)
+    assert world.condition("PortsOpen")["reason"] == "ClientsNotNamed"
