@@ -76,6 +76,7 @@ def configured(
     if name == "ndb":
         settings = module.Settings(
             operator_namespace=home,
+            operator_pod_labels=options.operator_pod_labels if cluster.config.in_cluster else None,
             cluster_domain=options.cluster_domain,
             enable_security_context=options.enable_security_context,
             use_platform_assigned_ids=options.use_platform_assigned_ids,

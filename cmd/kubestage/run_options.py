@@ -1,13 +1,14 @@
 """The flags of `kubestage run`, and what they add up to."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import click
 
+from informers import InvalidSelector, Selector
 from kubestage.connection import Connection
 from kubestage.go_flags import Duration
 from kubestage.registry import NAMES, ControllerNames
@@ -109,6 +110,14 @@ OPTIONS = (
     _option(
         "--cluster-domain", default="cluster.local", metavar="NAME", help="ndb: the cluster's DNS domain."
     ),
+    _option(
+        "--operator-pod-label",
+        "operator_pod_labels",
+        multiple=True,
+        callback=lambda context, option, texts: _labels(texts),
+        metavar="KEY=VALUE",
+        help="ndb: a label of this pod, by which NetworkPolicies admit it. Default: its whole namespace.",
+    ),
     _switch(
         "enable-security-context", default=False, help="ndb: run database pods as a user other than root."
     ),
@@ -167,6 +176,7 @@ class RunOptions:
     initializer_image: str | None
     initializer_pull_secret: str | None
     cluster_domain: str
+    operator_pod_labels: dict[str, str]
     enable_security_context: bool
     use_platform_assigned_ids: bool
     run_as_user: int
@@ -236,3 +246,16 @@ def _namespaces(text: str, origin: str) -> tuple[str, ...]:
         if not _NAMESPACE.fullmatch(name):
             raise click.UsageError(f"{name!r} in {origin} cannot be the name of a namespace.")
     return tuple(dict.fromkeys(names))
+
+
+def _labels(texts: Iterable[str]) -> dict[str, str]:
+    labels = {}
+    for text in texts:
+        key, equals, labels[key] = text.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{text!r} is not KEY=VALUE.")
+    try:
+        Selector.of(labels)
+    except InvalidSelector as error:
+        raise click.BadParameter(f"{error}.") from None
+    return labels

@@ -19,14 +19,14 @@ class Release:
     namespace: str
     values: dict
 
-    def install(self, node, image=OPERATOR):
+    def install(self, node, image=OPERATOR, source=REPOSITORY):
         values = {"image": image, "imagePullPolicy": "Never", **self.values}
         self.helm(
             node,
             "upgrade",
             "--install",
             "kubestage",
-            REPOSITORY / "deploy/chart",
+            source / "deploy/chart",
             "--values=-",
             input=json.dumps(values),
         )

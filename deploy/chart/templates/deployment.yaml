@@ -61,6 +61,7 @@ spec:
             {{- end }}
             {{- if $ndb }}
             - --cluster-domain={{ .Values.clusterDomain }}
+            - --operator-pod-label=app.kubernetes.io/name=kubestage
             {{- end }}
             {{- if and $ndb .Values.enableSecurityContext }}
             - --enable-security-context

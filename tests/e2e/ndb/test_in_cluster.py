@@ -31,6 +31,14 @@ class TestInCluster(NdbCases):
         pods = NDB_RELEASE.ready_pods(cluster)
         assert sorted(pod["status"]["containerStatuses"][0]["restartCount"] for pod in pods) == [0, 1]
 
+    def test_the_network_policy_names_the_operators_pods(self, cluster, database):
+        """The node has no network plugin that enforces policies."""
+        [peer] = database.cluster.get("networkpolicies", f"{NAME}-ndb-ports")["spec"]["ingress"][1]["from"]
+        namespace = cluster.get("namespaces", NDB_RELEASE.namespace)
+        assert peer["namespaceSelector"]["matchLabels"].items() <= namespace["metadata"]["labels"].items()
+        for pod in NDB_RELEASE.ready_pods(cluster):
+            assert peer["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+
     def test_the_charts_rights_were_enough(self, node, cluster, database):
         NDB_RELEASE.assert_never_refused(node, cluster)
 

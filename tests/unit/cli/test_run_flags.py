@@ -15,7 +15,7 @@ from kubestage.run import run
 from kubestage.run_options import RunOptions, bind_address
 from tests.unit.kube.wire import WireServer, answer
 
-CLUSTER = SimpleNamespace(pods=PodIpAccess())
+CLUSTER = SimpleNamespace(pods=PodIpAccess(), config=SimpleNamespace(in_cluster=True))
 DATADOG = {"DD_URL": "http://127.0.0.1:1"}
 
 
@@ -46,6 +46,21 @@ def test_the_go_operators_command_line_works_with_one_dash_or_two(dashes, monkey
     assert (ndb.enable_security_context, ndb.use_platform_assigned_ids) == (True, False)
     assert (ndb.run_as_user, ndb.run_as_group, ndb.fs_group) == (1001, 1002, 0)
     assert (ndb.operator_image, ndb.operator_image_pull_secret) == ("registry.test/kubestage:1", "pull")
+
+
+def test_only_an_operator_in_a_pod_asks_network_policies_to_admit_it():
+    line = "--operator-pod-label app=operator --operator-pod-label=example.com/tier="
+    laptop = SimpleNamespace(pods=PodIpAccess(), config=SimpleNamespace(in_cluster=False))
+
+    assert settings("ndb", line).operator_pod_labels == {"app": "operator", "example.com/tier": ""}
+    assert settings("ndb", "").operator_pod_labels == {}
+    assert configured("ndb", options(line), laptop, {}, "ops")[0].operator_pod_labels is None
+
+
+@pytest.mark.parametrize(("text", "cause"), [("app", "not KEY=VALUE"), ("app=a,b=c", "not a label value")])
+def test_a_mistyped_pod_label_is_refused(text, cause):
+    with pytest.raises(click.BadParameter, match=cause):
+        options(f"--operator-pod-label={text}")
 
 
 def test_klogs_flags_are_taken_and_those_without_effect_are_reported():

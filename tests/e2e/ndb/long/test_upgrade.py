@@ -23,17 +23,18 @@ RELEASED_IMAGE = "localhost/kubestage:released"
 
 
 @pytest.fixture(scope="module")
-def released_image(node):
+def released(node):
+    """Its image, and the folder with its source and chart."""
     source = scratch(node)
     run("git", "-C", REPOSITORY, "archive", f"--output={source}.tar", RELEASED_COMMIT)
     run("tar", "--extract", "--file", f"{source}.tar", "--directory", source)
     build_operator(node, source, RELEASED_IMAGE)
-    return RELEASED_IMAGE
+    return RELEASED_IMAGE, source
 
 
 @pytest.fixture(scope="module")
-def database(node, cluster, namespace, operator_log, settings, released_image):
-    install(node, cluster, released_image)
+def database(node, cluster, namespace, operator_log, settings, released):
+    install(node, cluster, *released)
     try:
         with running_database(namespace, settings, SMALL, scripts=REPEATABLE_INIT_SCRIPTS) as database:
             yield database
@@ -41,8 +42,8 @@ def database(node, cluster, namespace, operator_log, settings, released_image):
         install(node, cluster)
 
 
-def install(node, cluster, *image):
-    NDB_RELEASE.install(node, *image)
+def install(node, cluster, *version):
+    NDB_RELEASE.install(node, *version)
     operator = cluster.within(NDB_RELEASE.namespace)
     operator.kubectl("rollout", "status", "deployment/kubestage")
     eventually(lambda: len(operator.list("pods")) == 2, "the earlier replicas are gone")
