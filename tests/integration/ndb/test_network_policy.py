@@ -10,17 +10,17 @@ LOADERS = {"namespaceSelector": {"matchLabels": {"team": "data"}}}
 
 
 @pytest.mark.parametrize(
-    ("client", "named"),
+    ("peer", "named"),
     [
         ({"ipBlock": {"cidr": "10.0.0.300/8"}}, "cidr"),
         ({"podSelector": {"matchLabel": {"a": "b"}}}, "matchLabel"),
     ],
 )
 def test_a_mistyped_client_is_refused_before_anything_is_made(
-    sandbox, namespace, operator_process, client, named
+    sandbox, namespace, operator_process, peer, named
 ):
     start_operator(operator_process)
-    cluster = Running(sandbox, namespace).create(ndbClients=[client])
+    cluster = Running(sandbox, namespace).create(ndbClients=[peer])
 
     message = eventually(lambda: cluster.condition("UpToDate").get("message"))
     assert "spec.ndbClients" in message

@@ -3,6 +3,7 @@
 import ipaddress
 import json
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pytest
 
@@ -11,9 +12,9 @@ from controller.ndb import Settings
 from controller.sandbox.ndb.state import Host
 from informers import Selector
 from tests.unit.ndb.scenarios import foretold
-from tests.unit.ndb.test_upgrade import RELEASED
 from tests.unit.ndb.world import World, ndb_cluster
 
+RELEASED = Path(__file__).with_name("objects-0.1.0.jsonl")
 IN_A_POD = Settings(operator_namespace="operators", operator_pod_labels={"app": "kubestage"})
 LOADERS = {"podSelector": {"matchLabels": {"app": "loader"}}}
 
