@@ -302,6 +302,13 @@ spec:
                 maximum: 107
                 description: Slots for NDB API programs on any host.
                 default: 2
+              ndbClients:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                description: 'Who may reach the management and data nodes, besides the cluster and the operator.
+                  Each entry is a NetworkPolicy peer: a podSelector, a namespaceSelector, both, or an ipBlock.'
               image:
                 type: string
                 minLength: 1
@@ -1865,6 +1872,17 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - networking.k8s.io
+  resources:
+  - networkpolicies
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
   - policy
   resources:
   - poddisruptionbudgets
@@ -2071,6 +2089,7 @@ spec:
         - --log-format=text
         - --metrics-bind-address=127.0.0.1:8080
         - --cluster-domain=cluster.local
+        - --operator-pod-label=app.kubernetes.io/name=kubestage
         env:
         - name: POD_NAME
           valueFrom:

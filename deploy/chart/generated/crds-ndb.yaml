@@ -271,6 +271,13 @@ spec:
                 maximum: 107
                 description: Slots for NDB API programs on any host.
                 default: 2
+              ndbClients:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                description: 'Who may reach the management and data nodes, besides the cluster and the operator.
+                  Each entry is a NetworkPolicy peer: a podSelector, a namespaceSelector, both, or an ipBlock.'
               image:
                 type: string
                 minLength: 1
