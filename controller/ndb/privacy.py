@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from controller.kube.resources import PODS
 from controller.ndb import config_map, exits
 from controller.ndb.hidden_options import hidden_file, hidden_meaning
 from controller.ndb.names import CLUSTER_LABEL, POOL_SIZE, Names
@@ -21,8 +22,8 @@ _PASSWORD_OPTION = " --filesystem-password="
 
 def _stand_in(text: PrivateText, hider: Hider) -> str | None:
     match text.kind:
-        case "command" | "variable" if text.subject.is_sent and _PASSWORD_OPTION not in text.value:
-            return text.value  # the controller's own text
+        case "command" | "variable" if _is_our_own(text):
+            return text.value
         case "variable" if text.key == POOL_SIZE and text.value.isdecimal():
             return text.value
         case "command":
@@ -36,6 +37,11 @@ def _stand_in(text: PrivateText, hider: Hider) -> str | None:
         case "digested":
             return _digested(text.value, hider)
     return None
+
+
+def _is_our_own(text: PrivateText) -> bool:
+    """The controller builds a StatefulSet's template itself, but copies a pod from a template that others can edit."""
+    return text.subject.is_sent and text.subject.resource != PODS and _PASSWORD_OPTION not in text.value
 
 
 def _entry(text: PrivateText, hider: Hider) -> str | None:

@@ -56,7 +56,10 @@ def with_secrets(spec):
 
 
 @pytest.mark.parametrize(
-    "name", chosen(CHANGES, "another key Secret", "data nodes added", "root Secret", "myCnf removed")
+    "name",
+    chosen(
+        CHANGES, "another key Secret", "data nodes added", "root Secret", "myCnf removed", "moved onto claims"
+    ),
 )
 def test_creation_and_a_change_replay_alike(name, path):
     with recorded(path, **with_secrets(CHANGES[name].before)) as world:
@@ -97,13 +100,20 @@ def test_a_dry_run_that_is_refused_replays_from_memory(path):
     assert_hidden_and_exact(path)
 
 
-def test_a_servers_last_words_and_an_injected_sidecar_are_hidden(path):
+@pytest.mark.parametrize(
+    ("shown", "rest"),
+    [
+        ("[ERROR] unknown variable", f" 'report-password={canary('plain')}'"),
+        ("ERROR 1064 (42000) at line 1: a fault in your SQL near", f" 'BY '{canary('script')}'' at line 2"),
+    ],
+)
+def test_a_servers_last_words_and_an_injected_sidecar_are_hidden(path, shown, rest):
     def inject(request, new):
         if request.resource == PODS and request.verb == "create":
             sidecar = {"name": "agent", "image": "agent", **canaries.container_fields()}
             new["spec"]["containers"] = [*new["spec"]["containers"], sidecar]
 
-    log = f"{canary('log')}\n[ERROR] unknown variable 'report-password={canary('plain')}'"
+    log = f"{canary('log')}\n{shown}{rest}"
     ended = {"name": "mysqld-container", "state": {"terminated": {"exitCode": 1, "message": log}}}
     with recorded(path, mysqlNode=SECRET_SQL) as world:
         world.api.admission.append(inject)
@@ -112,7 +122,7 @@ def test_a_servers_last_words_and_an_injected_sidecar_are_hidden(path):
         status = {"containerStatuses": [ended], "conditions": [{"type": "Ready", "status": "False"}]}
         world.patch(PODS, "db-mysqld-0", {"status": status}, subresource="status")
         world.settle(60)
-        assert "unknown variable" in json.dumps(world.status)
+        assert shown in json.dumps(world.status)
     assert "DB_URL" in path.read_text()
     assert_hidden_and_exact(path)
 
