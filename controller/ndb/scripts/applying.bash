@@ -25,11 +25,22 @@ add_missing() {
     present=$(objects here)
     before=$left left=$(without "$left" "$present")
   done
-  lines "$(without "$new" "$left")" | awk -F '\t' '
-    $1 == "TABLE" { print "The table " $2 " was not in NDB, so it starts empty on this server" }'
   lines "$left" | awk -F '\t' '{ print "Could not copy " tolower($1) " " $2 }'
   [[ -z $left ]] || lines "$errors"
   grant "$(without "$new" "$left")"
+}
+
+# Usage: drop_others_tables COPIED_DEFINITIONS OWN_DEFINITIONS
+# Tables outside NDB were made, without rows, so that views could name them. Left in place, an empty one
+# would give wrong answers, and would hide the real table once that is moved into NDB.
+drop_others_tables() {
+  local made others
+  made=$(objects here | awk -F '\t' '$1 == "TABLE" && !$3')
+  made=$(without "$made" "$(without "$made" "$1")")
+  others=$(without "$made" "$2")
+  drop "$others"
+  lines "$others" | awk -F '\t' '{ print "The table " $2 " is not in NDB, so this server does not have it" }'
+  without "$made" "$others" | awk -F '\t' '{ print "The table " $2 " was not in NDB, so its rows are gone" }'
 }
 
 # Usage: grant DEFINITIONS

@@ -1,4 +1,4 @@
-# Copying what NDB does not share between SQL servers: accounts, views, routines, triggers, events, plugins,
+# Reading what NDB does not share between SQL servers: accounts, views, routines, triggers, events, plugins,
 # and the columns (never the rows) of tables in other engines.
 #
 # A server's definitions are lines with four fields, separated by tabs and escaped as `mysql --batch` does it:
@@ -91,6 +91,11 @@ definitions() {
       }
       step("create", $0)
       next
+    }
+    # Rights on a table that a server lacks can be granted only together with CREATE.
+    kind == "USER" && /^GRANT [A-Z, ]+ ON (`[^`]*`)+\.`/ && !/^GRANT (ALL|([A-Z ]+, )*CREATE(,| ON ))/ {
+      match($0, / ON (`[^`]*`)+\.(`[^`]*`)+/)
+      $0 = "GRANT CREATE," substr($0, length("GRANT ")) end "\\nREVOKE CREATE" substr($0, RSTART, RLENGTH) " FROM " object
     }
     kind == "USER" { step("grant", $0) }
     kind == "DATABASE" { step("create", $2) }

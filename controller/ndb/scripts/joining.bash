@@ -86,9 +86,11 @@ run_init_scripts() {
 
 # Usage: copy_definitions PEERS. Where the peers differ, this server gets what any of them has.
 copy_definitions() {
-  local pod address time theirs all= own newest rows=()
+  local pod address time theirs all= restored= own newest rows=()
   own=$(recorded value "name = 'server $HOSTNAME'")
   newest=$(last_recorded_servers)
+  # Before the peers' definitions, whose views may name these.
+  [[ -z $1 ]] || add_missing "$(lines "$own" | awk -F '\t' '$1 == "TABLE"')"
   while read -r pod address; do
     if theirs=$(definitions on_peer "$address"); then
       echo "Copying accounts, views and routines from $pod"
@@ -104,12 +106,14 @@ copy_definitions() {
       echo "No other server runs. Restoring the accounts, views and routines that $pod had at $time UTC"
       theirs=$(recorded value "name = 'server $pod'")
       add_missing "$theirs"
+      restored+=$theirs$'\n'
     done <<<"$newest"
   elif ((${#init_scripts[@]})); then
     recover_from_init_scripts
     # The scripts' events run on the first server.
     if ((ordinal == 0)); then own=$recovered; else rows=("server $cluster-mysqld-0" "$recovered"); fi
   fi
+  drop_others_tables "$all$restored" "$own"
   resume_events "$own" "$all"
   own=$(definitions here)
   [[ -z $own ]] || { create_record && store "${rows[@]}" "server $HOSTNAME" "$own"; } ||

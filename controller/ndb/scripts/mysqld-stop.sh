@@ -17,29 +17,24 @@ here() {
   as_operator "$@"
 }
 
-keep_own() {
-  local own
-  own=$(definitions here) && create_record && store "server $HOSTNAME" "$own"
-}
-
-note_peers() {
-  local address uuid theirs
+record_definitions() {
+  local own pod address uuid theirs rows=()
   umask 077
-  while read -r _ address; do
-    uuid=$(on_peer "$address" --execute='SELECT @@server_uuid') &&
-      theirs=$(definitions on_peer "$address") &&
-      lines "$theirs" >"$seen_at_stop$uuid"
+  # Its own come first, since a peer may be slow to answer.
+  own=$(definitions here) && create_record && store "server $HOSTNAME" "$own" && rows=("server $HOSTNAME" "$own")
+  while read -r pod address; do
+    uuid=$(on_peer "$address" --execute='SELECT @@server_uuid') && theirs=$(definitions on_peer "$address") || continue
+    lines "$theirs" >"$seen_at_stop$uuid"
+    rows+=("server $pod" "$theirs")
   done < <(peers)
+  ((${#rows[@]} <= 2)) || store "${rows[@]}"
 }
 
-# Nothing is written to this pipe. It closes when both jobs have ended.
-exec {jobs}< <(
+# Nothing is written to this pipe. It closes when the job has ended.
+exec {job}< <(
   exec 3>&1 &>/dev/null
-  [[ -e $operator_options ]] || exit
-  keep_own &
-  note_peers
-  wait
+  [[ ! -e $operator_options ]] || record_definitions
 )
 read -rt 5 <> <(:)
-read -rt $((most_seconds - 5)) -u "$jobs"
+read -rt $((most_seconds - 5)) -u "$job"
 exit 0

@@ -1,5 +1,5 @@
 # What the SQL servers keep in NDB, so that it lasts as long as the data does. The rows are named:
-#   server POD    that server's definitions when it last joined or stopped
+#   server POD    that server's definitions when it or a peer last joined or stopped
 #   script FILE   an init script that has finished
 #   unfinished    while the init scripts are under way, the objects from before the current one
 
@@ -12,12 +12,12 @@ create_record() {
     ) ENGINE=NDBCLUSTER"
 }
 
-# Usage: store NAME VALUE [NAME VALUE]... Writes all or none.
+# Usage: store NAME VALUE [NAME VALUE]... Writes all or none, and gives them the same time.
 store() {
   {
-    echo "$plain_session BEGIN;"
+    echo "$plain_session SET @now = UTC_TIMESTAMP(6); BEGIN;"
     while (($#)); do
-      echo "REPLACE INTO $record VALUES ($(binary_literal "$1"), $(binary_literal "$2"), UTC_TIMESTAMP(6));"
+      echo "REPLACE INTO $record VALUES ($(binary_literal "$1"), $(binary_literal "$2"), @now);"
       shift 2
     done
     echo 'COMMIT;'
@@ -40,9 +40,9 @@ recorded() {
   here --raw --execute="$plain_session SELECT $1 FROM $record WHERE $2"
 }
 
-# Prints "<pod> <time>" for the server that was recorded last, and for those that stopped together with it.
+# Prints "<pod> <time>" for the server that was recorded last, and for the peers that were recorded with it.
 # An older row may hold accounts that have been dropped since.
 last_recorded_servers() {
-  recorded 'SUBSTRING(name, 8), CAST(saved AS DATETIME)' "name LIKE 'server %' AND saved >= (
-    SELECT MAX(saved) FROM $record WHERE name LIKE 'server %') - INTERVAL 30 SECOND ORDER BY saved DESC"
+  recorded 'SUBSTRING(name, 8), CAST(saved AS DATETIME)' "name LIKE 'server %' AND saved = (
+    SELECT MAX(saved) FROM $record WHERE name LIKE 'server %') ORDER BY name"
 }

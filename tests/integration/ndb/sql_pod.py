@@ -17,16 +17,16 @@ CLIENT = Bundle("mysql-client", "the MySQL client", ("mysql-client 9.*",), ("mys
 ROOT_PASSWORD = "r'o\"o\\t #;$(x) é€&\r\n"
 OPERATOR_PASSWORD = "op'\\é€"
 
-# The real client, but the engine counts as set up. With NDB_SOCKET set, what would be in NDB is on that server,
-# where a MyISAM table stands for an NDB table.
+# The real client, but the engine counts as set up, and a MyISAM table stands for an NDB table.
+# With NDB_SOCKET set, that server keeps the record and says whether the cluster has tables.
 CLIENT_WITHOUT_NDB = """
 [[ $* == *--execute=* ]] || IFS= read -rd '' input
 text="$* $input"
 if [[ $text == *'Committing events to binlog'* ]]; then echo 1; exit; fi
 if [[ -n $NDB_SOCKET && ($text == *kubestage_setup* || $text == *"WHERE ENGINE = 'ndbcluster'"*) ]]; then
   set -- --no-defaults --socket="$NDB_SOCKET" --user=root "${@:2}"
-  set -- "${@//"'ndbcluster'"/"'MyISAM'"}"
 fi
+set -- "${@//"'ndbcluster'"/"'MyISAM'"}"
 printf %s "$input" | "$REAL_CLIENT" "$@"
 """
 # Copying a data directory is much quicker than initializing one.

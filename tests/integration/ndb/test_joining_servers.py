@@ -12,9 +12,10 @@ import pytest
 from tests.integration.ndb.sql_pod import SqlPod, free_port
 
 SCHEMA = r"""
-CREATE DATABASE shop;
+CREATE DATABASE IF NOT EXISTS shop;
 USE shop;
-CREATE TABLE items (id INT PRIMARY KEY, note TEXT);
+CREATE TABLE IF NOT EXISTS items (id INT PRIMARY KEY, note TEXT);
+CREATE TABLE on_one_server (id INT) ENGINE=InnoDB;
 CREATE FUNCTION twice(n INT) RETURNS INT DETERMINISTIC RETURN 2 * n;
 CREATE VIEW z_inner AS SELECT twice(21) AS answer;
 CREATE VIEW `a ``odd'' \ é€` AS SELECT answer FROM z_inner;
@@ -29,10 +30,14 @@ CREATE TRIGGER a_second BEFORE INSERT ON items FOR EACH ROW SET NEW.note = CONCA
 CREATE EVENT nightly ON SCHEDULE EVERY 1 DAY STARTS '2037-01-01' DO DELETE FROM items;
 CREATE ROLE z_reader;
 GRANT SELECT ON shop.* TO z_reader;
+GRANT UPDATE ON on_one_server TO z_reader;
 CREATE USER 'o''hara' IDENTIFIED BY 'Canary' DEFAULT ROLE z_reader;
 GRANT EXECUTE ON PROCEDURE greet TO 'o''hara';
 """
+# What a new server would get from NDB. It is fed in place of the time zones.
+SHARED_TABLE = "CREATE DATABASE shop; CREATE TABLE shop.items (id INT PRIMARY KEY, note TEXT) ENGINE=MyISAM;"
 QUERIES = (
+    "SHOW GRANTS FOR z_reader",
     "SELECT user, host, authentication_string, account_locked FROM mysql.user"
     " WHERE user NOT RLIKE '^(root|healthchecker|ndb-operator)' ORDER BY 1",
     "SHOW GRANTS FOR 'o''hara'",
@@ -62,6 +67,7 @@ class Cluster:
         pod.skip_slow_steps()
         pod.environment |= {"NDB_SOCKET": f"{self.ndb.root}/s", "MYSQL_TCP_PORT": str(self.port)}
         pod.program("getent", '[[ $2 =~ mysqld-([01])\\. ]] && echo "127.0.0.$((BASH_REMATCH[1] + 1)) $2"')
+        pod.program("mysql_tzinfo_to_sql", f"echo '{SHARED_TABLE}'")
         for name, text in self.scripts.items():
             pod.write(f"docker-entrypoint-initdb.d/{name}.sql", text)
         return pod
@@ -101,6 +107,10 @@ def event_status(pod):
     return pod.query("SELECT STATUS FROM information_schema.EVENTS")[0][0]
 
 
+def has_own_table(pod):
+    return bool(pod.query("SHOW TABLES FROM shop LIKE 'on_one_server'"))
+
+
 def scripts_run(log):
     return [line.split()[1] for line in log.splitlines() if line.startswith("Running ")]
 
@@ -133,10 +143,11 @@ def test_after_the_correction_only_that_script_runs_and_a_second_server_waits_fo
     assert (scripts_run(first.log), scripts_run(log)) == (["2.sql"], [])
     assert "Could not" not in first.log + log
     cluster.expected = definitions(first)
-    assert [len(rows) for rows in cluster.expected] == [6, 3, 1, 2, 2, 2, 1]
+    assert [len(rows) for rows in cluster.expected] == [3, 6, 3, 1, 2, 2, 2, 1]
     assert definitions(cluster.second) == cluster.expected
     assert cluster.second.query("CALL shop.greet()") == [("tab\tand \\n and é€;",)]
     assert cluster.second.query("SELECT * FROM shop.`a ``odd'' \\ é€`", "o'hara", "Canary") == [(42,)]
+    assert (has_own_table(first), has_own_table(cluster.second)) == (True, False)
     assert (event_status(first), event_status(cluster.second)) == ("ENABLED", "DISABLED")
 
 
@@ -154,6 +165,7 @@ def test_a_server_with_a_new_disk_copies_from_a_running_one_and_gets_its_events_
 
     assert scripts_run(pod.log) == []
     assert "Could not copy view `shop`.`broken`" in pod.log
+    assert has_own_table(pod)
     cluster.second.query("DROP VIEW shop.broken")
     assert definitions(pod) == definitions(cluster.second)
     assert pod.query("SELECT 1", "by_hand", "old") == [(1,)]
@@ -163,7 +175,7 @@ def test_a_server_with_a_new_disk_copies_from_a_running_one_and_gets_its_events_
 def test_a_server_that_returns_on_its_disk_takes_over_what_changed_and_keeps_its_own(cluster):
     first, second = cluster.first, cluster.second
     second.query("CREATE USER only_here")
-    second.query("INSERT INTO shop.items (id) VALUES (1)")
+    second.query("CREATE TABLE shop.mine AS SELECT 7 AS id")
     cluster.stop(second)
     for statement in (
         "ALTER USER by_hand IDENTIFIED BY 'new'",
@@ -171,7 +183,7 @@ def test_a_server_that_returns_on_its_disk_takes_over_what_changed_and_keeps_its
         "GRANT INSERT ON shop.* TO z_reader",
         "CREATE OR REPLACE VIEW shop.z_inner AS SELECT 43 AS answer",
         "ALTER PROCEDURE shop.greet COMMENT 'changed'",
-        "ALTER TABLE shop.items COMMENT 'changed'",
+        "CREATE TABLE shop.mine (other INT)",
     ):
         first.query(statement)
 
@@ -180,8 +192,7 @@ def test_a_server_that_returns_on_its_disk_takes_over_what_changed_and_keeps_its
     assert "Could not" not in second.log
     second.query("DROP USER only_here")
     assert definitions(second) == definitions(first)
-    assert second.query("SHOW GRANTS FOR z_reader") == first.query("SHOW GRANTS FOR z_reader")
-    assert second.query("SELECT * FROM shop.items") == [(1, "first, second")]
+    assert second.query("SELECT * FROM shop.mine") == [(7,)]
     with pytest.raises(pymysql.OperationalError, match="Access denied"):
         second.query("SELECT 1", "by_hand", "old")
 
@@ -196,6 +207,7 @@ def test_when_every_server_has_lost_its_disk_the_definitions_come_from_ndb(clust
 
     assert scripts_run(pod.log) == []
     assert definitions(pod) == expected
+    assert "The table `shop`.`mine` was not in NDB, so its rows are gone" in pod.log
     assert event_status(pod) == "ENABLED"
 
 
@@ -211,5 +223,5 @@ def test_a_cluster_from_before_the_record_gets_its_accounts_without_the_scripts_
     assert scripts_run(pod.log) == []
     assert pod.query("SELECT * FROM shop.items, shop.t", "o'hara", "Canary") == []
     assert pod.query("SELECT * FROM shop.items") == []
-    assert definitions(pod)[1:] == cluster.expected[1:]
+    assert definitions(pod)[2:] == cluster.expected[2:]
     assert event_status(pod) == "ENABLED"
