@@ -18,8 +18,16 @@ def test_every_example_comes_up_as_it_says(sandbox, namespace, operator_process,
 
     minimal = clusters["minimal"]
     header, row = kubectl("get", "ndb", "minimal").splitlines()
-    assert " ".join(header.split()) == "NAME REPLICA MANAGEMENT NODES DATA NODES MYSQL SERVERS AGE UP-TO-DATE"
-    assert row.split()[1:5] + row.split()[6:] == ["2", "Ready:2/2", "Ready:2/2", "Ready:1/1", "True"]
+    columns = "NAME REPLICA MANAGEMENT NODES DATA NODES MYSQL SERVERS AGE UP-TO-DATE STORAGE"
+    assert " ".join(header.split()) == columns
+    assert row.split()[1:5] + row.split()[6:] == [
+        "2",
+        "Ready:2/2",
+        "Ready:2/2",
+        "Ready:1/1",
+        "True",
+        "OnVolumes",
+    ]
     assert minimal.get()["status"]["generatedRootPasswordSecretName"] == "minimal-mysqld-root-password"
     assert minimal.sql("SELECT 1") == [(1,)]
     assert {minimal.get(SERVICES, type)["spec"]["type"] for type in ("mgmd", "ndbmtd", "mysqld")} == {

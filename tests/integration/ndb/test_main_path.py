@@ -26,7 +26,7 @@ def test_a_cluster_is_created_rolled_and_repaired(sandbox, namespace, operator, 
     ]
     assert 0 < len([each for each in reports if each.code < 300]) <= 8
     row = kubectl("get", "ndb", "db", "--no-headers").split()
-    assert row[:5] + row[6:] == ["db", "2", "Ready:2/2", "Ready:4/4", "Ready:1/1", "True"]
+    assert row[:5] + row[6:] == ["db", "2", "Ready:2/2", "Ready:4/4", "Ready:1/1", "True", "OnVolumes"]
     cluster.write_row()
 
     started = cluster.change(dataNode={"config": {"DataMemory": "200M"}})
@@ -43,7 +43,8 @@ def test_a_cluster_is_created_rolled_and_repaired(sandbox, namespace, operator, 
     cluster.change(dataNode={"ndbPodSpec": None, "pvcSpec": {"resources": {"requests": {"storage": "2Gi"}}}})
     claim = cluster.get(STATEFUL_SETS, "ndbmtd")["spec"]["volumeClaimTemplates"][0]
     assert claim["spec"]["resources"]["requests"] == {"storage": "2Gi"}
-    assert kubectl("get", "pvc", "-o", "jsonpath={..spec.resources.requests.storage}").split() == ["2Gi"] * 4
+    sizes = kubectl("get", "pvc", "-o", "jsonpath={..spec.resources.requests.storage}").split()
+    assert sizes == ["4Gi", *["2Gi"] * 4]
 
     template = cluster.get(STATEFUL_SETS, "mysqld")["spec"]["template"]
     kubectl("set", "env", "statefulset/db-mysqld", "ADDED=by-hand")
