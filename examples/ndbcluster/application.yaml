@@ -11,9 +11,8 @@ kind: ConfigMap
 metadata:
   name: application-schema
 data:
-  # Every server with a new data directory runs these, so they must be safe to repeat.
-  01-database: CREATE DATABASE IF NOT EXISTS shop;
-  02-tables: CREATE TABLE IF NOT EXISTS shop.items (id INT PRIMARY KEY, name VARCHAR(80)) ENGINE=NDB;
+  01-database: CREATE DATABASE shop;
+  02-tables: CREATE TABLE shop.items (id INT PRIMARY KEY, name VARCHAR(80));
 ---
 apiVersion: mysql.oracle.com/v1
 kind: NdbCluster
@@ -27,6 +26,5 @@ spec:
     rootPasswordSecretName: application-root
     myCnf: |
       max-connections = 300
-      default-storage-engine = NDBCLUSTER
     initScripts:
       application-schema: []
