@@ -5,7 +5,7 @@ import contextlib
 from tests.e2e.cluster import eventually
 from tests.e2e.history import PodHistory
 from tests.e2e.ndb.clients import Clients
-from tests.e2e.ndb.database import DATA_PODS, NAME, SELECTOR, SMALL, SQL_PODS, Database
+from tests.e2e.ndb.database import DATA_PODS, INIT_SCRIPTS, NAME, SELECTOR, SMALL, SQL_PODS, Database
 
 NO_PVC_SPEC = {section: fields | {"pvcSpec": None} for section, fields in SMALL.items()}
 EPHEMERAL = "kubestage.io/ephemeral"
@@ -49,7 +49,7 @@ def pods_on_claims(database):
 def test_the_rows_of_a_new_cluster_outlast_its_pods(namespace, operator_log, settings):
     with database_that_may_wait(namespace, settings) as database:
         with no_default_class(namespace):
-            database.create(NO_PVC_SPEC, None)
+            database.create(NO_PVC_SPEC, None, INIT_SCRIPTS)
             wait_until_it_says(database, "no default storage class")
         database.wait_until_up_to_date()
         assert pods_on_claims(database) == sorted(DATA_PODS + SQL_PODS)
@@ -63,7 +63,7 @@ def test_the_rows_of_a_new_cluster_outlast_its_pods(namespace, operator_log, set
 def test_the_rows_that_are_written_during_a_move_onto_claims_are_kept(namespace, operator_log, settings):
     with database_that_may_wait(namespace, settings) as database:
         with no_default_class(namespace):
-            database.create(NO_PVC_SPEC, None)
+            database.create(NO_PVC_SPEC, None, INIT_SCRIPTS)
             wait_until_it_says(database, EPHEMERAL)
             database.annotate(EPHEMERAL, "true")
             database.wait_until_up_to_date()
