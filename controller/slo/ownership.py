@@ -200,6 +200,8 @@ def reason_to_keep(record: Record, annotations: Mapping[str, str], slo: Slo | No
         return "another resource may manage it"
     if slo and (slo.id != record.id or Marker.OWNER.on(slo) - {record.uid}):
         return "another resource manages it"
+    if slo and Marker.SUCCESSOR.on(slo) - {record.uid}:
+        return "a restored copy of this resource is waiting to take it"
     policy = annotations.get(POLICY_ANNOTATION)
     if policy == DELETE:
         return ""

@@ -230,3 +230,23 @@ def test_with_the_record_lost_or_unreadable_the_slo_is_still_managed_but_no_long
     world.delete_resource()
     world.run_for(1)
     assert (world.resource, world.ids) == (None, [FIRST_ID])
+
+
+@with_and_without_status
+@pytest.mark.parametrize("policy", [None, "Delete"])
+@pytest.mark.parametrize("tags", [["env:prod"], CROWDED], ids=["tag", "description"])
+def test_after_a_move_by_backup_deleting_the_old_resource_leaves_the_slo_to_the_restored_one(
+    status, policy, tags
+):
+    old = World.with_slo(manifest(tags=tags))
+    old.annotate(POLICY_ANNOTATION, policy)
+    old.run_for(1)
+    new = old.other_cluster()
+    new.load(backup_of(old.resource, status=status))
+    new.run_for(1)
+    assert new.condition("Synced")["status"] == "True"
+    old.delete_resource()
+    old.run_for(1)
+    assert (old.resource, old.ids) == (None, [FIRST_ID])
+    new.run_for(PERIOD + 1)
+    assert (new.ids, owner_of(new.slo), owned(new)) == ([FIRST_ID], new.resource.uid, ("True", "Restored"))
