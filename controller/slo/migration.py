@@ -13,7 +13,7 @@ from controller.runtime.conditions import find_condition, stored_status
 from controller.slo.claim import CREATING, Claim
 from controller.slo.desired import definition_of, fingerprint
 from controller.slo.record import Create, Origin, Record, Standing, stored_record
-from controller.slo.spec import ADOPT_ANNOTATION, DUPLICATE, WithSpec, WithStatus
+from controller.slo.spec import ADOPT_ANNOTATION, DUPLICATE, NOT_OWNER, OWNED, WithSpec, WithStatus
 from controller.slo.validation import refusal
 from informers import Object
 
@@ -36,7 +36,17 @@ def record_of(obj: Object) -> Record:
         record = replace(record, id=found.id, origin=Origin.RESTORED, check_period=found.check_period)
     elif status_id:
         record = replace(record, id=status_id)
-    return replace(record, standing=Standing.UNCONFIRMED) if record.id else record
+    if not record.id:
+        return record
+    lost_it = _had_lost_its_slo(obj, found if found and found.id == record.id else None)
+    return replace(record, standing=Standing.DISPLACED if lost_it else Standing.UNCONFIRMED)
+
+
+def _had_lost_its_slo(obj: Object, found: Record | None) -> bool:
+    """Neither a restore nor the loss of the record gives back an SLO that another resource has taken."""
+    if found:
+        return found.standing == Standing.DISPLACED
+    return (find_condition(stored_status(obj), OWNED) or {}).get("reason") == NOT_OWNER
 
 
 def _open_creates(obj: Object) -> tuple[Create, ...]:

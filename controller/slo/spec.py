@@ -21,6 +21,7 @@ RECORD_ANNOTATION = "kubestage.io/slo-record"
 
 DUPLICATE = "Duplicate"
 OWNED = "Owned"
+NOT_OWNER = "NotOwner"
 
 
 class MetricQuery(View, frozen=True):

@@ -10,11 +10,10 @@ from controller.slo.context import SloContext
 from controller.slo.datadog import Slo
 from controller.slo.record import Standing
 from controller.slo.schedule import until_next_sync
-from controller.slo.spec import DUPLICATE, OWNED
+from controller.slo.spec import DUPLICATE, NOT_OWNER, OWNED
 
 INVALID_SPEC = "InvalidSpec"
 TYPE_CHANGED = "TypeChanged"
-NOT_OWNER = "NotOwner"
 AWAITING_OWNER = "AwaitingOwner"
 
 _ERROR = "Error"

@@ -11,8 +11,8 @@ from controller.slo.datadog import DatadogError, Rejected, Slo
 from controller.slo.desired import definition_in, differences
 from controller.slo.record import Record, Standing
 from controller.slo.schedule import until_next_sync, until_takeover
-from controller.slo.spec import ADOPT_ANNOTATION
-from controller.slo.status import AWAITING_OWNER, NOT_OWNER, forget_identity, record_identity
+from controller.slo.spec import ADOPT_ANNOTATION, NOT_OWNER
+from controller.slo.status import AWAITING_OWNER, forget_identity, record_identity
 from controller.slo.tags import Marker
 
 

@@ -4,9 +4,10 @@ from controller.runtime import Continue, StageResult, Terminal
 from controller.slo import ownership
 from controller.slo.context import START_OVER, SloContext
 from controller.slo.desired import differences
+from controller.slo.spec import NOT_OWNER
 from controller.slo.stages.check import missing
 from controller.slo.stages.identify import review
-from controller.slo.status import NOT_OWNER, TYPE_CHANGED, announce, record_sync_time
+from controller.slo.status import TYPE_CHANGED, announce, record_sync_time
 from controller.slo.tags import Marker
 from controller.slo.validation import type_change
 

@@ -250,3 +250,23 @@ def test_after_a_move_by_backup_deleting_the_old_resource_leaves_the_slo_to_the_
     assert (old.resource, old.ids) == (None, [FIRST_ID])
     new.run_for(PERIOD + 1)
     assert (new.ids, owner_of(new.slo), owned(new)) == ([FIRST_ID], new.resource.uid, ("True", "Restored"))
+
+
+@pytest.mark.parametrize("how", ["record stripped", "restored", "restored with status"])
+def test_the_loser_stays_out_of_a_released_slo_when_it_is_replaced_or_restored(how):
+    old, new = handed_over()
+    old.annotate(POLICY_ANNOTATION, "Delete")
+    run_together(PERIOD, old, new)
+    new.delete_resource()
+    new.run_for(1)
+    before, world = old.datadog.slos(), old
+    if how == "record stripped":
+        old.annotate(RECORD_ANNOTATION, None)
+    else:
+        world = old.other_cluster()
+        world.load(backup_of(old.resource, status=how == "restored with status"))
+    world.run_for(3 * PERIOD)
+    assert (world.datadog.slos(), owned(world)) == (before, ("False", "NotOwner"))
+    world.annotate(ADOPT_ANNOTATION, FIRST_ID)
+    world.run_for(1)
+    assert owner_of(world.slo) == world.resource.uid
