@@ -5,7 +5,7 @@ from controller.slo import ownership
 from controller.slo.context import SloContext
 from controller.slo.desired import definition_of, differences, digest, type_in
 from controller.slo.record import Origin, Standing
-from controller.slo.spec import ADOPT_ANNOTATION, DATADOG_SLOS, WithSpec
+from controller.slo.spec import ADOPT_ANNOTATION, DATADOG_SLOS, POLICY_ANNOTATION, WithSpec
 from controller.slo.validation import refusal, type_change
 from informers import Object
 
@@ -13,12 +13,16 @@ _COLLECTION = "/api/v1/slo"
 
 
 def plan(ctx: SloContext) -> list[Step]:
-    record = ctx.record
     if ctx.object.deleting:
         return [_about(ctx, "refuse", "the resource is being deleted"), *_deletion(ctx)]
     if problem := refusal(ctx.object):
         return [_about(ctx, "refuse", problem)]
     stored = ctx.get(DATADOG_SLOS, ctx.name)
+    return [*_calls(ctx, stored), *_policy_change(ctx, stored)]
+
+
+def _calls(ctx: SloContext, stored: Object | None) -> list[Step]:
+    record = ctx.record
     has_slo = bool(ctx.known.id or record.id) and record.standing != Standing.COPY
     owns_it = (record.id, record.standing) == (ctx.id_to_adopt, Standing.OWNER)
     if ctx.id_to_adopt and not owns_it and not _adoption_was_refused(ctx, stored):
@@ -45,6 +49,15 @@ def plan(ctx: SloContext) -> list[Step]:
     if ctx.known.current_hash == ctx.wanted_digest:
         return []
     return [_update(ctx, stored)]
+
+
+def _policy_change(ctx: SloContext, stored: Object | None) -> list[Step]:
+    record = ctx.record
+    was_kept = stored is not None and ownership.reason_to_keep(record, stored.annotations)
+    if not (record.id and was_kept) or ownership.reason_to_keep(record, ctx.object.annotations):
+        return []
+    reason = f"{POLICY_ANNOTATION}: deleting the resource will delete SLO {record.id} and its history"
+    return [Step("update", DATADOG_SLOS.kind, ctx.name, reason, "data")]
 
 
 def _deletion(ctx: SloContext) -> list[Step]:

@@ -61,3 +61,20 @@ def test_the_description_comes_from_the_stored_status_alone():
     assert fate.rows == ((f"SLO {FIRST_ID} is deleted with this resource",),)
     assert table.rows[0][:3] == (FIRST_ID, "OK", "sandbox@example.com")
     assert world.seams.acts == []
+
+
+@pytest.mark.parametrize(
+    ("start", "before", "after", "risks"),
+    [
+        (TAKEN_OVER, None, "Delete", ["data"]),
+        (World.with_slo, "Retain", "Delete", ["data"]),
+        (World.with_slo, None, "Delete", []),
+        (World.with_slo, None, "Retain", []),
+    ],
+)
+def test_the_plan_flags_a_policy_under_which_a_kept_slo_would_be_deleted(start, before, after, risks):
+    old, new = (manifest(annotations=each and {POLICY_ANNOTATION: each}) for each in (before, after))
+    world = start()
+    world.apply(old)
+    world.settle()
+    assert [step.risk for step in plan(world.context(NAME, proposed=new))] == risks
