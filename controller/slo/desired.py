@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from controller.kube.quantity import parse_quantity
+from controller.runtime import replayable_digest
 from controller.slo.datadog import Definition, Slo, Threshold
 from controller.slo.spec import Spec, TimeSlice
 from controller.slo.tags import REQUIRED_TAG, Marker, normalized
@@ -73,8 +74,7 @@ def definition_in(slo: Slo) -> Definition:
 
 def digest(definition: Definition) -> str:
     """The same for every spelling and order that Datadog does not tell apart."""
-    encoded = msgspec.json.encode(_comparable(definition), order="sorted")
-    return f"{definition.type}:{hashlib.sha256(encoded).hexdigest()[:32]}"
+    return f"{definition.type}:{_sha256(_comparable(definition))[:32]}"
 
 
 def fingerprint(definition: Definition) -> str:
@@ -84,8 +84,13 @@ def fingerprint(definition: Definition) -> str:
     """
     members = _comparable(definition)
     del members["tags"]
-    encoded = msgspec.json.encode(_as_sent(members), order="sorted")
-    return hashlib.sha256(encoded).hexdigest()[:16]
+    return _sha256(_as_sent(members))[:16]
+
+
+@replayable_digest
+def _sha256(value: Any) -> str:
+    """A journal hides the parts of a name or a description that look like a secret."""
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
 
 
 def _as_sent(value: Any) -> Any:

@@ -16,7 +16,16 @@ def meet_every_refusal(world):
     world.apply(manifest())
 
 
-CASES = SCENARIOS | {"every refusal, echoing the keys": scenario(World, meet_every_refusal)}
+def describe_with_secrets(world):
+    for text in (f'Counts Invalid value: "{canaries.MARK}" as bad', f"Try --password={canaries.MARK}"):
+        world.apply(manifest(description=text))
+        world.settle()
+
+
+CASES = SCENARIOS | {
+    "every refusal, echoing the keys": scenario(World, meet_every_refusal),
+    "descriptions that are partly hidden": scenario(World, describe_with_secrets),
+}
 
 
 def apply_with_secrets(world, given, usual=World.apply):
