@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import click
 
-from informers import InvalidSelector, Selector
 from kubestage.connection import Connection
 from kubestage.go_flags import Duration
 from kubestage.registry import NAMES, ControllerNames
@@ -249,6 +248,8 @@ def _namespaces(text: str, origin: str) -> tuple[str, ...]:
 
 
 def _labels(texts: Iterable[str]) -> dict[str, str]:
+    from informers import InvalidSelector, Selector  # imported late, to keep --help quick
+
     labels = {}
     for text in texts:
         key, equals, labels[key] = text.partition("=")
