@@ -18,7 +18,7 @@ from controller.kube.resources import (
     SECRETS,
     SERVICE_ACCOUNTS,
 )
-from controller.ndb.names import CLUSTER_LABEL
+from controller.ndb.names import CLUSTER_LABEL, NDB_CLUSTERS
 from controller.runtime.rights import rules_of
 from controller.sandbox import audit
 from controller.sandbox.datadog_server import DatadogServer
@@ -336,20 +336,21 @@ def test_the_controllers_work_with_a_releases_namespaced_rights(
     assert {each.resource for each in refused} == {"customresourcedefinitions", "leases"}
 
 
-def test_a_releases_rights_let_a_cluster_take_and_give_up_its_volumes_and_secrets(
+def test_a_releases_rights_let_a_cluster_delete_its_volumes_and_secrets(
     release, operator_process, sandbox, client, namespace
 ):
     _, kubeconfig = release
     operator_process("--controllers=ndb", kubeconfig=kubeconfig)
     cluster = Running(sandbox, namespace).create(dataNode={"nodeCount": 2, "pvcSpec": VOLUME})
 
-    def owned():
-        claims = client.list(PERSISTENT_VOLUME_CLAIMS, namespace)
+    def stored():
         secrets = client.list(SECRETS, namespace, {CLUSTER_LABEL: cluster.name})
-        return {bool(each.owners) for each in (*claims, *secrets)} if claims else set()
+        return [*client.list(PERSISTENT_VOLUME_CLAIMS, namespace), *secrets]
 
-    eventually(lambda: owned() == {False}, PATIENCE)
+    eventually(lambda: client.list(PERSISTENT_VOLUME_CLAIMS, namespace), PATIENCE)
+    assert not any(each.owners for each in stored())
     cluster.patch(volumeRetention="Delete")
-    eventually(lambda: owned() == {True})
-    cluster.patch(volumeRetention="Retain")
-    eventually(lambda: owned() == {False})
+    eventually(lambda: cluster.get()["metadata"].get("finalizers"))
+    cluster.settle()
+    client.delete(NDB_CLUSTERS, namespace, cluster.name)
+    eventually(lambda: not stored(), PATIENCE)
