@@ -98,6 +98,9 @@ class Plan(View, frozen=True, kw_only=True):
     #: When an empty start was found; empty once the user has acknowledged it.
     started_empty_at: str = ""
 
+    #: Whether the NetworkPolicy has ever stood with no exception. If so, a deleted one comes back closed.
+    ports_closed: bool = False
+
     files: Files
     #: By ordinal, the data nodes whose files are not yet `files`.
     old_files: dict[int, Files] = field(default_factory=dict)

@@ -44,7 +44,8 @@ def wanted(ctx: NdbContext, plan: Plan) -> list[Manifest]:
         if is_balanced:
             name = names.workload(node_type) if node_type in with_address else names.ready_service(node_type)
             by_name[name]["spec"]["type"] = "LoadBalancer"
-            if name == names.ready_service(NodeType.MANAGEMENT):
+            is_open_to_all = node_type in with_address and plan.spec.ndb_clients is None
+            if node_type is NodeType.MANAGEMENT and not is_open_to_all:
                 # The NetworkPolicy must see the client's address, and not that of a node.
                 by_name[name]["spec"]["externalTrafficPolicy"] = "Local"
     return result

@@ -10,7 +10,7 @@ from controller.ndb.management import ManagementError
 from controller.ndb.names import UNCHECKED_PARAMETERS, NodeType
 from controller.ndb.observed import Nodes
 from controller.ndb.spec import NodeHealth, Spec
-from controller.ndb.stages import waiting
+from controller.ndb.stages import network, waiting
 from controller.ndb.stages.plans import REFUSED
 from controller.runtime import Outcome
 from informers import Selector
@@ -44,6 +44,7 @@ def report(ctx: NdbContext, outcome: Outcome) -> None:
         _report_health(ctx)
     if ctx.has_plan:
         storage_status.report_risk(ctx)
+        network.report_missing_policy(ctx)
     _report_unchecked(ctx)
 
 

@@ -21,16 +21,25 @@ def close_ports(ctx: NdbContext) -> StageResult:
         _keep_open(ctx, OpenTo.EVERYONE, "the management port has a load balancer")
     elif any(node.started for report in ctx.reports.answers.values() for node in report.data_nodes):
         _close_around_connected_clients(ctx)
-    else:
-        # Only a started data node knows who is connected. The later stages say why none is.
+    return Continue()
+
+
+def report_missing_policy(ctx: NdbContext) -> None:
+    if ctx.child(NETWORK_POLICIES, ctx.names.network_policy) is not None:
+        return
+    if ctx.requests.paused:
+        ctx.set_condition(
+            PORTS_OPEN, True, "Paused", "the ports are closed once the cluster is no longer paused"
+        )
+    elif _may_have_unnamed_clients(ctx):
+        # Only a started data node knows who is connected.
         message = "the ports are closed once the cluster is up, so that its clients can be seen"
         ctx.set_condition(PORTS_OPEN, True, "AwaitingCluster", message)
-    return Continue()
 
 
 def _may_have_unnamed_clients(ctx: NdbContext) -> bool:
     has_run = ctx.plan.started and ctx.nodes(NodeType.DATA).stateful_set is not None
-    return has_run and ctx.plan.spec.ndb_clients is None
+    return has_run and not ctx.plan.ports_closed and ctx.plan.spec.ndb_clients is None
 
 
 def _close_around_connected_clients(ctx: NdbContext) -> None:
@@ -56,6 +65,7 @@ def _keep_policy(ctx: NdbContext, open_to: OpenTo | None) -> None:
     if open_to is None:
         annotate(ctx, policy, {OPEN_TO: None})
         ctx.remove_condition(PORTS_OPEN)
+        ctx.plan = ctx.plan.but(ports_closed=True)  # The next stage stores the plan.
     else:
         ctx.set_condition(PORTS_OPEN, True, "ClientsNotNamed", _advice(ctx, open_to))
 

@@ -164,6 +164,11 @@ def test_a_new_load_balancer_opens_nothing_and_shows_the_policy_each_clients_add
     assert admitted(world, STRANGERS) == []
     assert world.manifest(SERVICES, "db-mgmd-ready")["spec"]["externalTrafficPolicy"] == "Local"
 
+    world.delete(NETWORK_POLICIES, "db-ndb-ports")
+    world.restart()
+    world.settle()
+    assert admitted(world, STRANGERS) == []
+
 
 def test_an_upgrade_closes_the_ports_of_a_cluster_without_clients():
     world = released_cluster()
@@ -235,3 +240,19 @@ def test_a_takeover_leaves_a_load_balancer_its_clients():
     assert world.manifest(SERVICES, f"{world.name}-mgmd")["spec"]["type"] == "LoadBalancer"
     assert admits(world, OUTSIDER)
     assert world.condition("PortsOpen")["reason"] == "ClientsNotNamed"
+    assert world.manifest(SERVICES, f"{world.name}-mgmd")["spec"]["externalTrafficPolicy"] == "Cluster"
+
+    world.change(ndbClients=[{"ipBlock": {"cidr": "192.0.2.0/24"}}])
+    assert admitted(world, STRANGERS) == [OUTSIDER]
+    assert world.manifest(SERVICES, f"{world.name}-mgmd")["spec"]["externalTrafficPolicy"] == "Local"
+
+
+def test_a_cluster_that_is_paused_at_the_upgrade_says_that_its_ports_are_open():
+    world = released_cluster()
+    world.edit({"kubestage.io/paused": "true"})
+    upgrade(world)
+    assert world.condition("PortsOpen")["reason"] == "Paused"
+
+    world.change({"kubestage.io/paused": None})
+    assert admitted(world, STRANGERS) == []
+    assert not world.condition("PortsOpen")
