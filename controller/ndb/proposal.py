@@ -26,7 +26,7 @@ from controller.ndb.planning import Wanted
 from controller.ndb.spec import NdbCluster, Spec
 from controller.ndb.takeover import Takeover
 from controller.runtime import Sensitive
-from informers import AlreadyExists, ApiError, MalformedObject, Manifest, Resource
+from informers import AlreadyExists, ApiError, MalformedObject, Manifest, NotFound, Resource
 from informers.errors import BadRequest, Forbidden, Invalid
 
 _REJECTED = "plan that the API server rejected"
@@ -178,6 +178,8 @@ def dry_run(
         ctx.check(resource, manifest, strict=strict)
     except AlreadyExists:
         return None  # The name is looked at last, so all else was in order.
+    except NotFound:
+        return None  # `kubestage plan` may be asked about a namespace that is yet to be made.
     except (Invalid, BadRequest, Forbidden) as error:
         return error
     return None

@@ -4,10 +4,10 @@ import base64
 
 import pytest
 
-from controller.kube.resources import SECRETS, SERVICES
+from controller.kube.resources import PODS, SECRETS, SERVICES, STATEFUL_SETS
 from controller.ndb import parameters, validation
 from controller.ndb.preview import preview
-from informers import Invalid
+from informers import Invalid, NotFound
 from tests.unit.ndb.scenarios import MANAGEMENT, WIPED, config_map, foretold, running
 from tests.unit.ndb.world import World, ndb_cluster, secret
 
@@ -109,6 +109,16 @@ def test_the_plan_for_a_new_cluster_shows_what_the_api_server_would_reject():
     (step,) = preview(world.context("db", proposed=proposed))
 
     assert (step.action, "spec.nodeSelector" in step.reason) == ("refuse", True)
+
+
+def test_a_new_cluster_can_be_planned_before_its_namespace_is_made():
+    world = World()
+    world.fail("create", STATEFUL_SETS, NotFound('namespaces "default" not found', code=404), times=3)
+    world.fail("create", PODS, NotFound('namespaces "default" not found', code=404), times=3)
+
+    steps = preview(world.context("db", proposed=ndb_cluster()))
+
+    assert {step.action for step in steps} == {"create"}
 
 
 def test_only_the_first_of_many_misspelt_parameters_are_searched_for():
