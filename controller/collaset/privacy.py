@@ -5,18 +5,37 @@ from typing import Any
 import msgspec
 
 from controller.collaset.hashing import go_json
+from controller.collaset.names import COLLA_SETS
+from controller.collaset.spec import stored_retention
 from controller.runtime import Hider, Privacy, PrivateText
+from informers import MalformedObject, Object
 
 # A decoration sets it to the name of a container.
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+# A template keeps the fields that it is refused for, and these slips hold what `env`, `args` or `command` would.
+_MISSPELT = ("Env", "envs", "environment", "Args", "arg", "arguments", "Command", "commands", "cmd")
 _BLANKS = " \t\r\n"
 
 
 def _stand_in(text: PrivateText, hider: Hider) -> str | None:
-    if text.kind != "annotation" or text.key == _LAST_APPLIED:
+    if text.kind != "annotation":
         return None
+    if text.key == _LAST_APPLIED:
+        return _applied_retention(text.value, hider)
     return text.value if text.key == _DEFAULT_CONTAINER else _hidden_json(text.value, hider)
+
+
+def _applied_retention(manifest: str, hider: Hider) -> str | None:
+    """The upgrade from 0.1.0 reads which retention policies kubectl's record of the manifest names."""
+    try:
+        policy = stored_retention(Object.from_json(COLLA_SETS, manifest.encode()))
+    except (msgspec.DecodeError, MalformedObject, RecursionError):
+        return None
+    if not policy:
+        return None
+    strategy = {"persistentVolumeClaimRetentionPolicy": dict.fromkeys(policy, hider.pseudonym(manifest))}
+    return go_json({"metadata": {}, "spec": {"scaleStrategy": strategy}}).decode()
 
 
 def _hidden_json(text: str, hider: Hider) -> str | None:
@@ -42,4 +61,4 @@ def _hidden(value: Any, hider: Hider) -> Any:
     return None if value is None else hider.pseudonym(go_json(value).decode())
 
 
-PRIVACY = Privacy(annotation_domains=("kusionstack.io",), stand_in=_stand_in)
+PRIVACY = Privacy(fields=_MISSPELT, annotation_domains=("kusionstack.io",), stand_in=_stand_in)

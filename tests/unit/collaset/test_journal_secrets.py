@@ -16,6 +16,7 @@ from tests.canaries import assert_hidden_and_exact, canary
 from tests.unit.collaset import manifests as m
 from tests.unit.collaset.fleet import Fleet
 from tests.unit.collaset.scenarios import CHANGES
+from tests.unit.collaset.test_upgrade import STORED
 
 CONTROLLERS = controllers(Settings())
 
@@ -153,6 +154,27 @@ def test_a_refusal_that_quotes_a_secret_is_hidden_in_status_and_events(path, err
         restarted.settle()
         restarted.change(with_secrets("v2", "-new"))
         assert restarted.available() == 1
+    assert_hidden_and_exact(path)
+
+
+def test_the_correction_of_a_retention_policy_that_0_1_0_stored_replays(path):
+    lines = map(json.loads, STORED.read_text().splitlines())
+    objects = [line["object"] for line in lines if line["case"] == "half a policy"]
+    applied = m.colla_set(2, m.DATA, m.retention(whenDeleted="Retain"), with_secrets())
+    with contextlib.closing(Journal(path, CONTROLLERS)) as journal:
+        fleet = Fleet(objects=objects, seed=1, recorder=journal)
+        fleet.annotate(*canaries.last_applied(applied).popitem())
+        fleet.clock.advance(3600)
+        fleet.settle()
+    assert "RetentionCorrected" in fleet.reasons()
+    assert_hidden_and_exact(path)
+
+
+def test_variables_and_arguments_under_a_misspelt_field_are_hidden(path):
+    fields = {"envs": [{"name": "PASSWORD", "value": canary("variable")}], "arg": [canary("argument")]}
+    with recorded(path) as fleet:
+        fleet.apply(m.colla_set(1, m.image("v1", **fields)))
+        fleet.settle()
     assert_hidden_and_exact(path)
 
 
