@@ -36,6 +36,14 @@ def with_set(owner: Object, claims: Iterable[str]) -> list[Deletion]:
     return [Deletion(claim, "the set is deleted, and whenDeleted is Delete") for claim in claims]
 
 
+def newly_deleting(stored: Object, proposed: Object) -> list[str]:
+    """The retention policies that an edit turns to `Delete`."""
+    before, after = stored_retention(stored), stored_retention(proposed)
+    return [
+        field for field in ("whenScaled", "whenDeleted") if after.get(field) == "Delete" != before.get(field)
+    ]
+
+
 def outlive_ids(world: World) -> bool:
     return world.spec.scale_strategy.persistent_volume_claim_retention_policy.when_scaled != "Delete"
 

@@ -72,6 +72,7 @@ def preview(ctx: SetContext) -> list[Step]:
     for version, answer in trial.refusals.items():
         steps.append(Step("refuse", _SET, ctx.name, f"pods of {version.revision} would be refused: {answer}"))
     steps += _scaling(rollout, trial)
+    steps += _weakened_retention(ctx, world)
     steps += map(_deleted, custody.due(world))
     if not world.spec.paused:
         everyone = [obj.derive(Pod) for obj in ctx.list(PODS)] if world.rule_sets else []
@@ -130,6 +131,15 @@ def _membership(ctx: SetContext) -> tuple[list[Step], World]:
         pods.append(Pod(Object.from_dict(obj.resource, manifest)))
     world = replace(world, pods=pods)
     return steps, world.edited(identities.recorded_again(world))
+
+
+def _weakened_retention(ctx: SetContext, world: World) -> Iterator[Step]:
+    """Nothing may be deleted yet, but the scaling or deletion that then does it has no plan of its own."""
+    stored = ctx.read(names.COLLA_SETS, ctx.name) if world.claims else None
+    for field in custody.newly_deleting(stored, ctx.object) if stored else ():
+        yield Step(
+            "warn", _SET, ctx.name, f"{field} becomes Delete, so claims will no longer be kept", "data"
+        )
 
 
 def _scaling(rollout: Rollout, trial: Trial) -> Iterator[Step]:

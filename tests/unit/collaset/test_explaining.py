@@ -173,12 +173,22 @@ def test_the_plan_lists_the_old_claims_that_a_new_retention_policy_deletes():
     fleet.change(FAST)
     fleet.consent()
     fleet.clear()
-    steps = plan(fleet, with_spec(fleet, m.DELETE))
+    steps = [step for step in plan(fleet, with_spec(fleet, m.DELETE)) if step.action != "warn"]
     assert {(step.action, step.name, step.risk) for step in steps} == {
         ("delete", name, "data") for name in old
     }
     fleet.change(m.DELETE)
     assert not old & fleet.claim_names()
+
+
+@pytest.mark.parametrize("field", ["whenScaled", "whenDeleted"])
+def test_the_plan_flags_a_retention_policy_that_becomes_delete(field):
+    fleet = running(m.colla_set(1, m.DATA))
+    (step,) = plan(fleet, with_spec(fleet, m.retention(**{field: "Delete"})))
+    assert step.risk == "data" and field in step.reason
+    fleet.change(m.retention(**{field: "Delete"}))
+    fleet.clear()
+    assert plan(fleet, with_spec(fleet)) == []
 
 
 def test_the_plan_shows_the_claims_that_a_new_set_takes_in():
