@@ -13,7 +13,7 @@ from controller.collaset.rollout import Rollout
 from controller.collaset.world import World
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import Continue, StageResult
-from informers import AlreadyExists, BadRequest, Forbidden, Invalid, Manifest, Resource
+from informers import AlreadyExists, BadRequest, Forbidden, Invalid, Manifest, NotFound, Resource
 
 _COMPARED = "compared versions"
 _RETRY = 30.0
@@ -45,6 +45,8 @@ def try_version(
                 ctx.check(resource, manifest, strict=strict)
             except AlreadyExists:
                 pass  # names are checked last, so all else was in order
+            except NotFound:
+                accepted = False  # `plan` was given a namespace that is yet to be made
             except Forbidden as error:
                 if not _is_quota(error):
                     raise
