@@ -41,6 +41,7 @@ class Claim:
         #: It has never had a volume, so it holds no data.
         self.blank = body.status.phase in ("", "Pending") and not body.spec.get("volumeName")
         self.given_up_for = obj.annotations.get(names.GIVEN_UP_FOR, "")
+        self.given_up_as = obj.annotations.get(names.GIVEN_UP_AS, "")
         self.times_taken_back = instance_id(obj.annotations.get(names.TAKEN_BACK)) or 0
         #: A memo, by template hash: every claim of a set that was taken over is asked about at each sync.
         self.misfits: dict[str, str] = {}
@@ -87,7 +88,7 @@ def best_for(
         fitting,
         key=lambda claim: (
             claim.name in last_mounted,
-            claim.hash == template.hash,
+            claim.hash == template.hash or was_given_up_as(claim, template),
             not claim.given_up_for,
             claim.times_taken_back,
             claim.created,
@@ -95,6 +96,11 @@ def best_for(
         ),
         default=None,
     )
+
+
+def was_given_up_as(claim: Claim, template: ClaimTemplate) -> bool:
+    """Its hash cannot tell: that stays as it was through edits that the claim did not have to follow."""
+    return bool(claim.given_up_as) and claim.given_up_as == template.kind_digest
 
 
 def is_large_enough(claim: Claim, template: ClaimTemplate) -> bool:

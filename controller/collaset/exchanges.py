@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from controller.collaset import hashing, names
-from controller.collaset.claims import Claim, best_for, is_large_enough, misfit
+from controller.collaset.claims import Claim, best_for, is_large_enough, misfit, was_given_up_as
 from controller.collaset.fields import Json
 from controller.collaset.pods import Pod
 from controller.collaset.revisions import ClaimTemplate
@@ -127,13 +127,25 @@ def marks(world: World, given: str | None) -> Iterator[tuple[Claim, Json]]:
     """The annotations that record consent on claims, or withdraw it where the edit has been undone."""
     if claims := consented(world, given):
         wanted = purpose(world, world.history.updated)
-        yield from ((claim, {names.GIVEN_UP_FOR: wanted}) for claim in claims if claim.given_up_for != wanted)
+        for claim in (claim for claim in claims if claim.given_up_for != wanted):
+            kind = claim.given_up_as or _last_kind(world, claim)
+            yield claim, {names.GIVEN_UP_FOR: wanted, names.GIVEN_UP_AS: kind}
     for claim in (claim for claim in world.claims if claim.given_up_for and claim.id is not None):
         member = world.members.get(claim.id or 0)
         if member is None or member.pod is None or claim.name not in member.pod.claims.values():
             continue
         if claim in of_pod(world, member, member.pod, world.history.updated).mounts.values():
-            yield claim, {names.GIVEN_UP_FOR: None, names.TAKEN_BACK: str(claim.times_taken_back + 1)}
+            times = str(claim.times_taken_back + 1)
+            yield claim, {names.GIVEN_UP_FOR: None, names.GIVEN_UP_AS: None, names.TAKEN_BACK: times}
+
+
+def _last_kind(world: World, claim: Claim) -> str | None:
+    """That of the latest template which the claim fits."""
+    for revision in sorted(world.history.revisions.values(), key=lambda each: -each.number):
+        template = revision.content.claim_templates.get(claim.template(world.name))
+        if template and not misfit(claim, template):
+            return template.kind_digest
+    return None
 
 
 def request_for_consent(world: World, left: Left) -> str:
@@ -154,9 +166,15 @@ def _choice(
     if misfit(mounted, template):
         return best_for(template, own, ())
     # It fits, but the edit may be undoing the one that put the pod on it.
-    if before and template.kind_of_volume == before.kind_of_volume and is_large_enough(mounted, template):
+    same_kind = before is not None and template.kind_of_volume == before.kind_of_volume
+    if same_kind and is_large_enough(mounted, template):
         return mounted
-    originals = [claim for claim in own if claim.hash == template.hash and _came_before(claim, mounted)]
+    originals = [
+        claim
+        for claim in own
+        if (claim.hash == template.hash or (not same_kind and was_given_up_as(claim, template)))
+        and _came_before(claim, mounted)
+    ]
     return best_for(template, originals, ()) or mounted
 
 

@@ -67,6 +67,8 @@ RETENTION_CORRECTED = "kubestage.io/retention-corrected"
 CLAIM_OF = "kubestage.io/claim-of"
 #: On a claim: a digest of the claim templates for which the user has let its pod leave it.
 GIVEN_UP_FOR = "kubestage.io/given-up-for"
+#: On a claim: the kind of volume that its template asked for until then, as a digest. Undoing the edit matches it.
+GIVEN_UP_AS = "kubestage.io/given-up-as"
 #: On a claim: how often that was undone. It keeps an old consent from covering the same edit again.
 TAKEN_BACK = "kubestage.io/taken-back"
 #: A label on a claim, in place of the ID that its replaced pod had.

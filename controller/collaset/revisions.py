@@ -83,6 +83,10 @@ class ClaimTemplate:
         mutable = ("resources", "volumeAttributesClassName")
         return {key: value for key, value in self.meaning["spec"].items() if key not in mutable}
 
+    @cached_property
+    def kind_digest(self) -> str:
+        return hashing.digest(self.kind_of_volume)
+
 
 @dataclass(frozen=True)
 class Revision:

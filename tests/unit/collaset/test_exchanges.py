@@ -126,3 +126,35 @@ def test_after_an_exchange_growing_and_shrinking_stay_on_the_new_claim():
     for size in ("2Gi", "1Gi"):
         fleet.change(m.claims(m.claim(size=size, storageClassName="fast")))
         assert (fleet.uids(), mounts(fleet)) == after
+
+
+@pytest.mark.parametrize("idle", [False, True], ids=["running", "scaled in"])
+@pytest.mark.parametrize(
+    "history",
+    [
+        [m.claim(), m.claim(size="1G")],
+        [m.claim(), m.claim(size="2Gi"), m.claim()],
+        [m.claim(storageClassName="standard"), m.claim()],
+    ],
+    ids=["shrunk", "grown and rolled back", "class left out"],
+)
+def test_undoing_an_exchange_brings_back_a_claim_that_was_made_from_an_earlier_template(history, idle):
+    fleet = running(m.colla_set(1, m.claims(history[0])))
+    before = mounts(fleet)
+    for template in history[1:]:
+        fleet.change(m.claims(template))
+    fleet.change(FAST)
+    fleet.consent()
+    fleet.change(m.replicas(0 if idle else 1))
+    fleet.change(m.claims(history[-1]), m.replicas(1))
+    assert mounts(fleet) == before
+    fleet.assert_at_rest()
+
+
+def test_leaving_out_the_new_class_undoes_nothing_if_the_old_template_named_one():
+    fleet = running(m.colla_set(1, m.claims(m.claim(storageClassName="standard"))))
+    fleet.change(FAST)
+    fleet.consent()
+    after = fleet.uids(), mounts(fleet)
+    fleet.change(m.DATA)
+    assert (fleet.uids(), mounts(fleet)) == after
