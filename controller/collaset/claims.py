@@ -12,6 +12,8 @@ from controller.kube.quantity import parse_quantity
 from informers import Manifest, Object, View
 
 _ATTRIBUTES = "volumeAttributesClassName"
+# A wrong value in one of these keeps a claim from ever getting a volume.
+_SOURCES = ("storageClassName", "selector", "dataSource")
 
 
 class _Status(View, frozen=True):
@@ -59,7 +61,7 @@ def misfit(claim: Claim, template: ClaimTemplate) -> str:
     """The field that keeps the claim from serving the template, or nothing.
 
     A hash that differs proves nothing, since it may be another program's; a mistake here costs the data.
-    The size never matters: a smaller claim is grown, and a larger one is kept.
+    The size of a claim with a volume never matters: a smaller one is grown, and a larger one is kept.
     """
     if claim.hash == template.hash:
         return ""
@@ -69,6 +71,9 @@ def misfit(claim: Claim, template: ClaimTemplate) -> str:
 
 
 def _misfit(claim: Claim, template: ClaimTemplate) -> str:
+    # A claim without a volume cannot be changed, and may never get one for the very value that the edit corrects.
+    if claim.blank and _size(claim.spec) != _size(template.manifest["spec"]):
+        return "spec.resources.requests.storage"
     size = claim.spec.get("resources", {}).get("requests", {}).get("storage", 0)
     if hashing.claim_hash(_resized(template.manifest, size)) == claim.hash:
         return ""  # it was made from this template but for the size, whatever admission changed in it
@@ -76,7 +81,8 @@ def _misfit(claim: Claim, template: ClaimTemplate) -> str:
     for field, wanted in template.kind_of_volume.items():
         if not _includes(present.get(field), wanted):
             return first_difference(present.get(field), wanted, f"spec.{field}")
-    return ""
+    removed = (field for field in _SOURCES if field in present and field not in template.kind_of_volume)
+    return next((f"spec.{field}" for field in removed), "") if claim.blank else ""
 
 
 def best_for(

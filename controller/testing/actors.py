@@ -62,11 +62,15 @@ class Kubelet:
     # Whether a pod's probes pass now.
     ready: Callable[[Object], bool] = lambda pod: True
     schedulable: Callable[[Object], bool] = lambda pod: True
+    # Whether a claim with this spec gets a volume.
+    binds: Callable[[Manifest], bool] = lambda spec: True
 
     def __call__(self, cluster: FakeCluster) -> None:
         for claim in cluster.list(PERSISTENT_VOLUME_CLAIMS):
-            requests = claim.to_dict().get("spec", {}).get("resources", {}).get("requests", {})
-            _set_status(cluster, claim, {"phase": "Bound", "capacity": requests})
+            spec = claim.to_dict().get("spec", {})
+            if self.binds(spec):
+                requests = spec.get("resources", {}).get("requests", {})
+                _set_status(cluster, claim, {"phase": "Bound", "capacity": requests})
         for pod in cluster.list(PODS):
             manifest = pod.derive(Object.to_dict)
             if pod.deleting:

@@ -3,10 +3,11 @@
 import pytest
 
 from controller.collaset import names
+from controller.collaset.pods import Pod
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
 from controller.testing import Kubelet
 from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import running
+from tests.unit.collaset.fleet import Fleet, running
 
 FAST = m.claims(m.claim(storageClassName="fast"))
 EDITS = {
@@ -158,3 +159,23 @@ def test_leaving_out_the_new_class_undoes_nothing_if_the_old_template_named_one(
     after = fleet.uids(), mounts(fleet)
     fleet.change(m.DATA)
     assert (fleet.uids(), mounts(fleet)) == after
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [m.claim(size="1Pi"), m.claim(size="1Mi"), m.claim(storageClassName="typo")],
+    ids=["too large", "too small", "no such class"],
+)
+def test_correcting_a_template_whose_claims_never_got_a_volume_starts_the_pods(wrong):
+    def is_provided(spec):
+        return spec["resources"]["requests"]["storage"] == "1Gi" and "storageClassName" not in spec
+
+    def has_volume(pod):
+        return is_provided(fleet.manifest(PERSISTENT_VOLUME_CLAIMS, pod.derive(Pod).claims["data"])["spec"])
+
+    fleet = Fleet(m.colla_set(2, m.claims(wrong)), kubelet=Kubelet(schedulable=has_volume, binds=is_provided))
+    fleet.settle()
+    assert fleet.available() == 0
+    fleet.change(m.DATA)
+    fleet.assert_whole()
+    fleet.assert_at_rest()
