@@ -3,7 +3,7 @@
 A claim is kept unless the set's retention policy says `Delete` in so many words.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from controller.collaset import exchanges
@@ -78,6 +78,12 @@ def due(world: World) -> list[Deletion]:
         for each in found
         if each.claim not in in_use and not world.claims_by_name[each.claim].terminating
     ]
+
+
+def foreseen(world: World, member: Member, mounts: Collection[Claim | None]) -> list[Deletion]:
+    """For `plan`: what goes once a pod of this ID serves on `mounts`, however long that takes."""
+    unused = (claim for claim in member.claims if claim not in mounts and not claim.terminating)
+    return [deletion for claim in unused if (deletion := after_exchange(world, claim))]
 
 
 def is_cleared(world: World, member: Member) -> bool:

@@ -74,12 +74,21 @@ def preview(ctx: SetContext) -> list[Step]:
     steps += _scaling(rollout, trial)
     steps += _weakened_retention(ctx, world)
     steps += map(_deleted, custody.due(world))
+    steps += _later_losses(rollout, trial)
     if not world.spec.paused:
         everyone = [obj.derive(Pod) for obj in ctx.list(PODS)] if world.rule_sets else []
-        return [*steps, *_updates(rollout, trial, everyone)]
-    if rollout.changes or len(world.counted) != world.spec.replicas:
+        steps += _updates(rollout, trial, everyone)
+    elif rollout.changes or len(world.counted) != world.spec.replicas:
         steps.append(Step("wait", _SET, ctx.name, "spec.paused holds back scaling and updating"))
-    return steps
+    return _each_deletion_once(steps)
+
+
+def _each_deletion_once(steps: Sequence[Step]) -> list[Step]:
+    """A claim can be due for deletion for more than one cause."""
+    kept: dict[int | str, Step] = {}
+    for position, step in enumerate(steps):
+        kept.setdefault(step.name if (step.action, step.kind) == ("delete", _CLAIM) else position, step)
+    return list(kept.values())
 
 
 def _with_proposed_decorations(ctx: SetContext) -> World:
@@ -165,6 +174,26 @@ def _scaling(rollout: Rollout, trial: Trial) -> Iterator[Step]:
             yield Step("wait", _SET, world.name, f"instance ID {member.id} waits for its pod: {cause}")
 
 
+def _later_losses(rollout: Rollout, trial: Trial) -> Iterator[Step]:
+    """Claims that no pod mounts now, and that are passed over or deleted once their ID has a pod that serves."""
+    world = rollout.world
+    for member in (each for each in world.members.values() if each.departed):
+        yield from map(_deleted, custody.with_id(world, member))
+    for member in (each for each in rollout.staying if each.claims):
+        new = member.pod is None and member.entry.fresh
+        target = world.buildable(member.entry.version) if new else rollout.target(member)
+        if target in trial.refusals or exchanges.obstacle(world, member, target.revision):
+            continue
+        exchange = exchanges.of_member(world, member, target.revision)
+        mounts = [*exchange.mounts.values()]
+        if member.pod is None:
+            yield from _left_claims(world, exchange)
+        else:
+            mounts += world.mounted(member.pod).values()
+            mounts += exchanges.of_member(world, member, world.history.updated).mounts.values()
+        yield from map(_deleted, custody.foreseen(world, member, mounts))
+
+
 def _updates(rollout: Rollout, trial: Trial, everyone: Sequence[Pod]) -> Iterator[Step]:
     world = rollout.world
     changes = [change for change in rollout.changes.values() if change.target not in trial.refusals]
@@ -241,7 +270,17 @@ def _replaced_claims(world: World, member: Member) -> Iterator[Step]:
 
 
 def _exchanged_claims(world: World, change: Change) -> Iterator[Step]:
-    for claim, field, _ in exchanges.of_pod(world, change.member, change.pod, change.target.revision).left:
+    exchange = exchanges.of_pod(world, change.member, change.pod, change.target.revision)
+    yield from _left_claims(world, exchange)
+    mounted = world.mounted(change.pod)
+    for volume, name in change.pod.claims.items():
+        if volume in exchange.mounts and volume not in mounted:
+            reason = f"kept, but no longer mounted: volumeClaimTemplates[{volume}] takes its volume's place"
+            yield Step("update", _CLAIM, name, reason, "data")
+
+
+def _left_claims(world: World, exchange: exchanges.Exchange) -> Iterator[Step]:
+    for claim, field, _ in exchange.left:
         deletion = custody.after_exchange(world, claim)
         yield _deleted(deletion) if deletion else _unmounted(claim, f"{field} changes")
 

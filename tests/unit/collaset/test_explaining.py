@@ -221,3 +221,40 @@ def test_status_shows_each_id_with_its_revision_and_step():
         ),
         ("2", "", new, "no pod", "a pod to be created"),
     )
+
+
+def at_risk(steps):
+    return [(step.action, step.name) for step in steps if step.risk == "data" and step.kind != "CollaSet"]
+
+
+@pytest.mark.parametrize(("policy", "action"), [(m.RETAIN, "update"), (m.DELETE, "delete")])
+def test_the_plan_flags_the_retained_claim_that_a_new_pod_starts_without(policy, action):
+    fleet = running(m.colla_set(1, m.DATA))
+    (claim,) = fleet.claim_names()
+    fleet.change(m.replicas(0))
+    fleet.clear()
+    manifest = with_spec(fleet, FAST, policy, m.replicas(1))
+    (refusal,) = [step for step in plan(fleet, manifest) if step.action == "refuse"]
+    manifest["metadata"]["annotations"] = {names.GIVE_UP_CLAIMS: token_in(refusal.reason)}
+    assert at_risk(plan(fleet, manifest)) == [(action, claim)]
+    fleet.apply(manifest)
+    fleet.settle()
+    assert (claim in fleet.claim_names()) == (action == "update")
+
+
+def test_the_plan_lists_an_old_claim_that_is_deleted_only_once_its_pod_serves_again():
+    fleet = running(m.colla_set(1, m.DATA))
+    (claim,) = fleet.claim_names()
+    fleet.change(FAST)
+    fleet.consent()
+    fleet.change(m.image("unready"))
+    fleet.clear()
+    assert at_risk(plan(fleet, with_spec(fleet, m.DELETE, m.image("v3")))) == [("delete", claim)]
+    fleet.change(m.DELETE, m.image("v3"))
+    assert claim not in fleet.claim_names()
+
+
+def test_the_plan_flags_a_named_claim_that_a_new_claim_template_displaces():
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "db"}}]
+    fleet = running(m.colla_set(1, {"template": {"spec": {"volumes": volumes}}}))
+    assert at_risk(plan(fleet, with_spec(fleet, m.DATA))) == [("update", "db")]
