@@ -204,6 +204,8 @@ def _updates(rollout: Rollout, trial: Trial, everyone: Sequence[Pod]) -> Iterato
             yield Step("update", _CLAIM, claim.name, f"grown to {size}" if size else other)
     if not trial.refusals and (request := updating.consent_needed(rollout)):
         yield Step("refuse", _SET, world.name, request)
+    if lack := updating.lack_of_room(rollout, updating.Restraints(quota_is_full=trial.quota_is_full)):
+        yield Step("wait", _SET, world.name, lack)
     if patched := [change for change in changes if change.method == "relabel" and change.cause]:
         reason = f"{patched[0].cause} is patched into {len(patched)} pods, with no drain and no restart"
         yield Step("update", _SET, world.name, reason)

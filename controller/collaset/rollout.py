@@ -194,6 +194,10 @@ def change_for(world: World, member: Member, pod: Pod, target: Version) -> Chang
             effect = world.admission_effects.get((pod.version, target))
             unknown = f"{found.metadata[0]}, whose effect on admission no dry run could show,"
             immutable = unknown if effect is None else effect
+            if effect is None and not uncompared and world.spec.policy == "Replace" and world.mounted(pod):
+                # A replacement starts on empty claims, which is too much for a change that may need no restart.
+                cause = f"{unknown} changes; add a checksum/ annotation to have the pod replaced for it"
+                return Change(member, pod, target, "refuse", cause)
     cause = immutable or (found.first if found else "")
     method = _method(
         world.spec.policy, needs_new_pod=bool(immutable), new_images=bool(found and found.images)

@@ -105,6 +105,17 @@ def consent_needed(rollout: Rollout) -> str:
     return ""
 
 
+def lack_of_room(rollout: Rollout, restraints: Restraints) -> str:
+    """What to tell the user if the update can go on only with a surge pod that a quota refuses, or nothing."""
+    world = rollout.world
+    if world.spec.max_unavailable or not restraints.quota_is_full:
+        return ""
+    needed = any(change.drains and change.pod.serving for change in rollout.changes.values())
+    if not needed or any(member.entry.surge for member in world.members.values()):
+        return ""
+    return "a quota has no room for a surge pod, and maxUnavailable is 0: raise one of the two"
+
+
 def plan_update(rollout: Rollout, restraints: Restraints) -> Update:
     world = rollout.world
     plan = Update()

@@ -86,7 +86,7 @@ def compare_admission(ctx: SetContext) -> StageResult:
     ctx.remember(_COMPARED, [(*pair, cause) for pair, cause in answers.items() if cause is not None] or None)
     if answers:
         ctx.learn_admission_effects(answers)
-    if len(answers) < len(pairs):
+    if any(answers.get(pair) is None for pair in pairs):
         ctx.wake_after(_RETRY)
     return Continue()
 

@@ -38,6 +38,8 @@ def update(ctx: SetContext) -> StageResult:
     writes.each(plan.relabel, lambda change: _relabel(ctx, world, change))
     writes.each(plan.replace, lambda change: _ask_for_replacement(ctx, change))
     writes.each(plan.begin, lambda change: _begin(ctx, change))
+    if lack := updating.lack_of_room(rollout, restraints):
+        writes.errors.append(Forbidden(lack))
     return _conclude(ctx, writes, trial, rollout.changes.values())
 
 

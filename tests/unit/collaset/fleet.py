@@ -6,7 +6,7 @@ from controller.collaset import Settings, controllers, crds, names
 from controller.collaset.pods import Pod
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.testing import FakeCluster, Kubelet, enforce_rights, garbage_collector
-from informers import Invalid
+from informers import Forbidden, Invalid
 from tests.unit.collaset.manifests import merged
 
 CRDS = crds()
@@ -62,6 +62,16 @@ class Fleet(FakeCluster):
                 raise error or Invalid(f"spec.containers: {word} is not allowed", code=422)
 
         self.api.admission.append(admit)
+
+    def limit_pods(self, most):
+        """Has a quota refuse more pods than that. Returns the function that lifts it."""
+
+        def admit(request, new):
+            if (request.resource, request.verb) == (PODS, "create") and len(self.list(PODS)) >= most:
+                raise Forbidden("exceeded quota: pods", code=403)
+
+        self.api.admission.append(admit)
+        return lambda: self.api.admission.remove(admit)
 
     def all_pods(self):
         return [obj.derive(Pod) for obj in self.list(PODS)]

@@ -93,3 +93,14 @@ def test_a_dry_run_that_fails_for_a_while_restarts_nothing(error, times):
     fleet.fail("create", PODS, error, times=times)
     fleet.change(GREEN)
     assert (fleet.uids(), min(available), fleet.status()["updatedReplicas"]) == (uids, 2, 2)
+
+
+def test_a_label_that_a_full_quota_keeps_from_being_tried_replaces_no_claim():
+    fleet = running(m.colla_set(2, m.DATA, m.policy("Replace")))
+    before = fleet.uids(), fleet.claim_names()
+    lift = fleet.limit_pods(2)
+    fleet.change(GREEN)
+    assert "no dry run could show" in fleet.condition("Update")["message"]
+    lift()
+    fleet.settle()
+    assert (fleet.uids(), fleet.claim_names(), fleet.status()["updatedReplicas"]) == (*before, 2)

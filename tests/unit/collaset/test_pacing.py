@@ -153,3 +153,20 @@ def test_a_pod_that_a_rule_holds_gives_way_to_one_that_it_lets_through():
     fleet.settle()
     assert fleet.tags() == ["v2", "v1", "v1"]
     fleet.assert_at_rest()
+
+
+def test_an_update_whose_surge_pod_a_quota_refuses_says_so_and_goes_on_when_there_is_room():
+    fleet = running(m.colla_set(2, m.rolling(maxSurge=1)))
+    lift, available = fleet.limit_pods(2), fleet.watch_availability()
+    fleet.change(m.image("v2"))
+    assert "a quota has no room for a surge pod" in fleet.condition("Synced")["message"]
+    lift()
+    fleet.run_for(600)
+    assert (fleet.tags(), min(available)) == (["v2"] * 2, 2)
+
+
+def test_room_for_one_surge_pod_is_enough():
+    fleet = running(m.colla_set(3, m.rolling(maxSurge=1)))
+    fleet.limit_pods(3 + 1)
+    fleet.change(m.image("v2"))
+    assert fleet.tags() == ["v2"] * 3 and "UpdateFailed" not in fleet.reasons()
