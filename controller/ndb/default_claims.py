@@ -27,7 +27,7 @@ def resolve(
             claims[node_type] = None
             continue
         defaults: Embedded = {"accessModes": ["ReadWriteOnce"]}
-        claim = defaults | _in_use(given, node_type, plan, nodes) | (given or {})
+        claim = defaults | _with_settings_in_use(given or {}, node_type, plan, nodes)
         if _lacks_size(claim):
             sized.append(node_type)
             resources = claim.get("resources") or {}
@@ -52,13 +52,16 @@ def _goes_without(node_type: NodeType, plan: Plan | None, nodes: Nodes, *, throw
     return not volumes.bound(nodes) and (throwaway or node_type in plan.moving)
 
 
-def _in_use(given: Embedded | None, node_type: NodeType, plan: Plan | None, nodes: Nodes) -> Embedded:
+def _with_settings_in_use(given: Embedded, node_type: NodeType, plan: Plan | None, nodes: Nodes) -> Embedded:
     """Settings of existing volumes, which cannot change. Leaving them out keeps them."""
     applied = plan.spec.claim(node_type) if plan else None
     if applied is None or not volumes.bound(nodes):
-        return {}
-    names = applied.keys() - {"resources"} if given is None else applied.keys() & {"accessModes", _CLASS}
-    return {name: applied[name] for name in sorted(names)}
+        return given
+    claim = {name: applied[name] for name in sorted(applied.keys() - {"resources"})} | given
+    resources = given.get("resources") or {}
+    if (limits := applied["resources"].get("limits")) and isinstance(resources, dict):
+        claim["resources"] = {"limits": limits} | resources
+    return claim
 
 
 def _lacks_size(claim: Mapping[str, Any]) -> bool:

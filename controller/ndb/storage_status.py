@@ -28,7 +28,10 @@ def report_risk(ctx: NdbContext) -> None:
         if any(not data_loss.keeps_files(plan, pod) for pod in ctx.nodes(each).pods)
     ]
     if without and ctx.requests.throwaway:
-        message = f"The annotation {EPHEMERAL} asks for a cluster whose data goes with its pods"
+        nodes = " and ".join(each.plural for each in without)
+        message = (
+            f"The {nodes} have no volumes, as the annotation {EPHEMERAL} asks: their files go with their pods"
+        )
         ctx.set_condition(DATA_AT_RISK, False, "Throwaway", message)
     elif without or moving:
         lines = [f"{_RISKS[each]}. {_remedy(ctx, each)}" for each in without]

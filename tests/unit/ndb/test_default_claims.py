@@ -7,7 +7,7 @@ from controller.ndb import claim_sizes
 from controller.ndb.preview import preview
 from informers import Forbidden
 from tests.unit.ndb.scenarios import DATA, MANAGEMENT, THROWAWAY, foretold, running, sized
-from tests.unit.ndb.world import NDB_CLUSTERS, World, ndb_cluster
+from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster
 
 
 def claims(world, field=lambda spec: spec["resources"]["requests"]["storage"]):
@@ -171,3 +171,28 @@ def test_with_no_default_class_asking_for_a_throwaway_cluster_is_enough(waiting)
 
     assert waiting.up_to_date, waiting.status
     assert claims(waiting) == {}
+
+
+@pytest.mark.parametrize(
+    ("setting", "removal"),
+    [
+        ({"selector": {"matchLabels": {"a": "b"}}}, {"selector": None}),
+        (
+            {"resources": {"requests": {"storage": "1Gi"}, "limits": {"storage": "9Gi"}}},
+            {"resources": {"limits": None}},
+        ),
+    ],
+    ids=["selector", "limits"],
+)
+def test_a_setting_that_is_removed_stays(setting, removal):
+    world = running(dataNode={"pvcSpec": PVC_SPEC | setting})
+
+    world.change(dataNode={"pvcSpec": removal})
+
+    assert (world.up_to_date, world.started) == (True, [])
+
+
+def test_a_throwaway_cluster_says_which_nodes_have_no_volumes():
+    world = running(annotations=THROWAWAY, dataNode={"pvcSpec": PVC_SPEC})
+
+    assert world.condition("DataAtRisk")["message"].startswith("The SQL servers have no volumes")
