@@ -1,30 +1,46 @@
-"""The user's consent to downtime or to a loss of data. It covers one rollout.
+"""The user's consent to downtime or to a loss of data. It covers one rollout of one node type.
 
 The status asks for a numbered value, such as `downtime@3`, and the number rises when the consent is spent.
 A value without a number counts only if the annotation was removed after the last consent was spent.
 """
 
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
 from controller.ndb.names import ALLOW_DISRUPTION, Names, NodeType
 from controller.ndb.plan import Plan
 from controller.ndb.spec import Requests
 
+# For the data nodes.
 DOWNTIME = "downtime"
 DATA_LOSS = "data-loss"
+# For the SQL servers. It is a word of its own, so that an answer to one question never answers the other.
+SQL_DATA_LOSS = "sql-data-loss"
+
+_COSTS_COVERED = {DOWNTIME: (DOWNTIME,), DATA_LOSS: (DOWNTIME, DATA_LOSS), SQL_DATA_LOSS: (SQL_DATA_LOSS,)}
+
+# Long enough to annotate first and apply the change next.
+LONGEST_IDLE = timedelta(minutes=1)
+
+
+def unspent(plan: Plan, requests: Requests) -> str:
+    """The kind of consent that stands, if any."""
+    kind, has_number, number = requests.allowed_disruption.partition("@")
+    is_fresh = number == str(plan.next_consent) if has_number else not plan.consent_spent
+    return kind if is_fresh and kind in _COSTS_COVERED else ""
 
 
 def covers(plan: Plan, requests: Requests, cost: str) -> bool:
-    kind, has_number, number = requests.allowed_disruption.partition("@")
-    is_fresh = number == str(plan.next_consent) if has_number else not plan.consent_spent
-    return is_fresh and kind in (cost, DATA_LOSS)
+    return cost in _COSTS_COVERED.get(unspent(plan, requests), ())
 
 
 def command(names: Names, plan: Plan, cost: str) -> str:
     return names.annotate_command(ALLOW_DISRUPTION, f"{cost}@{plan.next_consent}")
 
 
-def used_on(plan: Plan, node_type: NodeType) -> Plan:
+def used_on(plan: Plan, node_type: NodeType, servers: Iterable[str] = ()) -> Plan:
     """Stored before the first pod goes, so that the consent is spent once these nodes are done."""
-    return plan.but(consent_used_on=node_type)
+    return plan.but(consent_used_on=node_type, consent_servers=tuple(servers), consent_idle_since=None)
 
 
 def spent(plan: Plan, requests: Requests) -> Plan:
@@ -34,9 +50,25 @@ def spent(plan: Plan, requests: Requests) -> Plan:
     number = requests.allowed_disruption.partition("@")[2]
     given = int(number) if number.isdecimal() and len(number) < 10 else 0
     last = plan.next_consent if plan.consent_used_on else plan.next_consent - 1
-    return plan.but(next_consent=max(last, given) + 1, consent_spent=True, consent_used_on=None)
+    return plan.but(
+        next_consent=max(last, given) + 1,
+        consent_spent=True,
+        consent_used_on=None,
+        consent_servers=(),
+        consent_idle_since=None,
+    )
 
 
-def renewed(plan: Plan, requests: Requests) -> Plan:
-    """Once the annotation is removed, the next value is a new decision."""
-    return plan.but(consent_spent=False) if plan.consent_spent and not requests.allowed_disruption else plan
+def reviewed(plan: Plan, requests: Requests, now: datetime) -> Plan:
+    """Spends a consent that was idle for too long. Once the annotation is removed, the next is a new decision."""
+    if not requests.allowed_disruption:
+        return plan.but(consent_spent=False, consent_idle_since=None)
+    if plan.consent_idle_since and now - plan.consent_idle_since >= LONGEST_IDLE:
+        return spent(plan, requests)
+    return plan
+
+
+def carried_over(successor: Plan, requests: Requests) -> Plan:
+    """An answer about the SQL servers was to a list of losses that a new spec may make longer."""
+    is_answer = "@" in requests.allowed_disruption and covers(successor, requests, SQL_DATA_LOSS)
+    return spent(successor, requests) if is_answer and not successor.consent_servers else successor

@@ -6,13 +6,16 @@ The stages ask here before they destroy anything, and `kubestage plan` asks here
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 
-from controller.ndb import consent, passwords, restarts, volumes
+from controller.ndb import config_map, consent, passwords, restarts, volumes
 from controller.ndb.names import USED_BY, Names, NodeType
 from controller.ndb.node_groups import NodeGroups
 from controller.ndb.observed import Claim, Nodes, Observed, Pod
 from controller.ndb.plan import Plan
 from controller.ndb.spec import Requests
 from informers import Object
+
+# A server with a new disk copies from this many others, as `most_peers` in scripts/servers.bash says.
+_MOST_PEERS = 3
 
 # Pods. The files of one that has no claim go with it.
 
@@ -61,8 +64,26 @@ def may_replace(pod: Pod, groups: NodeGroups, requests: Requests) -> bool:
 
 
 def may_hold_own_tables(plan: Plan, pod: Pod, requests: Requests) -> bool:
-    """Whether a SQL server must show that it has no tables outside NDB before it goes, unless the user consents."""
+    """Whether a SQL server must show that nothing is lost with it before it goes, unless the user consents."""
     return pod.node_type is NodeType.SQL and loses_files(plan, pod) and not requests.throwaway
+
+
+def restores_own_definitions(plan: Plan, pod: Pod, servers: Nodes) -> bool:
+    """Whether a SQL server's successor gets its accounts, views and routines from the record in NDB.
+
+    The stop hook writes that record, and older pods have none. It is read only if no other server runs.
+    """
+    has_hook = config_map.script_keys(NodeType.SQL)["mysqld-stop.sh"] in pod.mounted_keys
+    is_alone = not any(other.running for other in servers.pods if other.name != pod.name)
+    return has_hook and is_alone and pod.ordinal < plan.spec.count(NodeType.SQL)
+
+
+def keepers_of_definitions(plan: Plan, pod: Pod, servers: Nodes) -> list[Pod]:
+    """The other SQL servers that stay, and that this one's successor would copy from."""
+    count = plan.spec.count(NodeType.SQL)
+    return [other for other in servers.ready if other.name != pod.name and other.ordinal < count][
+        :_MOST_PEERS
+    ]
 
 
 # Changes of the spec.

@@ -118,6 +118,10 @@ class Plan(View, frozen=True, kw_only=True):
     consent_spent: bool = True
     #: The nodes that are being restarted under the present consent.
     consent_used_on: NodeType | None = None
+    #: If those are the SQL servers: the pods whose losses the consent covers.
+    consent_servers: tuple[str, ...] = ()
+    #: Since when a consent has stood with no change to use it.
+    consent_idle_since: datetime | None = None
 
     inherited: dict[NodeType, Inherited] = field(default_factory=dict)
 

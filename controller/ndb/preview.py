@@ -32,7 +32,7 @@ def preview(ctx: NdbContext) -> list[Step]:
         if not any(nodes.stateful_set for nodes in ctx.observed.values()):
             return [*_pause(ctx), *_creation(ctx)]
     if ctx.has_plan:
-        ctx.plan = consent.renewed(ctx.plan, ctx.requests)
+        ctx.plan = consent.reviewed(ctx.plan, ctx.requests, ctx.now())
     proposed = first if first.refusals else proposal.tried(ctx, proposal.following(ctx, first.keys))
     if proposed.refusals:
         return [Step("refuse", "NdbCluster", ctx.name, reason) for reason in proposed.refusals]
@@ -145,7 +145,7 @@ def _dropped_keys(ctx: NdbContext, new: Plan) -> Iterator[Step]:
     done = new.but(old_files={})
     if keys := data_loss.keys_to_drop(done, ctx.copies, ctx.nodes(NodeType.DATA), ctx.object):
         reason = f"{', '.join(keys)} is dropped once no node's files use it; older snapshots of the volumes need it"
-        yield Step("update", "Secret", ctx.names.applied_secret, reason)
+        yield Step("update", "Secret", ctx.names.applied_secret, reason, "data")
 
 
 def _waves(ctx: NdbContext, plan: Plan, node_type: NodeType) -> list[list[Restart]]:

@@ -113,6 +113,14 @@ class Sql(Port):
     def local_tables(self, login: SqlLogin) -> tuple[str, ...]:
         """The users' tables whose rows are on this server's own disk, as quoted names, sorted."""
 
+    @query
+    @abstractmethod
+    def local_definitions(self, login: SqlLogin) -> tuple[str, ...]:
+        """The users' views, routines, triggers, events, and accounts that NDB does not store, sorted.
+
+        Each is its kind and its quoted name, such as "view `shop`.`totals`".
+        """
+
     @effect
     @abstractmethod
     def redistribute(self, login: SqlLogin, table: NdbTable) -> Refusal | None:

@@ -57,6 +57,23 @@ _LOCAL_TABLES = (
     " AND NOT (ENGINE = 'ndbcluster' OR ENGINE IN ('MEMORY', 'BLACKHOLE', 'FEDERATED'))"
     " AND TABLE_SCHEMA NOT IN ('mysql', 'sys', 'performance_schema', 'ndbinfo')"
 )
+_SYSTEM_SCHEMAS = "('information_schema', 'performance_schema', 'ndbinfo', 'sys')"
+# What scripts/definitions.bash copies. Every server makes the excepted accounts and function for itself.
+_LOCAL_ACCOUNTS = (
+    "SELECT user, host FROM mysql.user WHERE user NOT IN"
+    f" ('mysql.sys', 'mysql.session', 'mysql.infoschema', '{OPERATOR_USER}', '{LOCAL_USER}', '{MARKER_USER}')"
+    f" AND (user, host) NOT IN (('root', '{_LOCAL}'), ('healthchecker', '{_LOCAL}'))"
+    " AND (user, host) NOT IN (SELECT user, host FROM mysql.global_grants WHERE priv = 'NDB_STORED_USER')"
+)
+_LOCAL_OBJECTS = (
+    "SELECT 'view', TABLE_SCHEMA, TABLE_NAME FROM information_schema.VIEWS"
+    f" WHERE TABLE_SCHEMA NOT IN {_SYSTEM_SCHEMAS} AND TABLE_SCHEMA != 'mysql'",
+    "SELECT LOWER(ROUTINE_TYPE), ROUTINE_SCHEMA, ROUTINE_NAME FROM information_schema.ROUTINES"
+    f" WHERE ROUTINE_SCHEMA NOT IN {_SYSTEM_SCHEMAS} AND ROUTINE_NAME != 'IsNdbclusterSetupComplete'",
+    "SELECT 'trigger', TRIGGER_SCHEMA, TRIGGER_NAME FROM information_schema.TRIGGERS"
+    f" WHERE TRIGGER_SCHEMA NOT IN {_SYSTEM_SCHEMAS}",
+    "SELECT 'event', EVENT_SCHEMA, EVENT_NAME FROM information_schema.EVENTS",
+)
 _PRIMARIES = (
     "SELECT t.database_name, t.table_name, COUNT(DISTINCT f.current_primary) FROM ndbinfo.dictionary_tables t"
     " JOIN ndbinfo.table_fragments f ON f.table_id = t.table_id GROUP BY t.database_name, t.table_name"
@@ -148,6 +165,14 @@ class SqlClient(Sql):
         with self._converse(login) as server:
             names = server.run(_LOCAL_TABLES)
         return tuple(sorted(f"{identifier(schema)}.{identifier(name)}" for schema, name in names))
+
+    def local_definitions(self, login: SqlLogin) -> tuple[str, ...]:
+        with self._converse(login) as server:
+            accounts = server.run(_LOCAL_ACCOUNTS)
+            objects = [row for statement in _LOCAL_OBJECTS for row in server.run(statement)]
+        found = [f"account {identifier(user)}@{identifier(host)}" for user, host in accounts]
+        found += [f"{kind} {identifier(schema)}.{identifier(name)}" for kind, schema, name in objects]
+        return tuple(sorted(found))
 
     def redistribute(self, login: SqlLogin, table: NdbTable) -> Refusal | None:
         name = f"{identifier(table.schema)}.{identifier(table.name)}"

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import msgspec
 
-from controller.ndb import empty_start, health, proposal, repairs, restarts, storage_status
+from controller.ndb import consent, empty_start, health, proposal, repairs, restarts, storage_status
 from controller.ndb.context import NdbContext
 from controller.ndb.management import ManagementError
-from controller.ndb.names import UNCHECKED_PARAMETERS, NodeType
+from controller.ndb.names import ALLOW_DISRUPTION, UNCHECKED_PARAMETERS, NodeType
 from controller.ndb.observed import Nodes
 from controller.ndb.spec import NodeHealth, Spec
 from controller.ndb.stages import network, waiting
@@ -18,6 +18,7 @@ from informers import Selector
 UP_TO_DATE = "UpToDate"
 HEALTHY = "Healthy"
 CHECKS_SKIPPED = "ChecksSkipped"
+DISRUPTION_ALLOWED = "DisruptionAllowed"
 
 HEALTH_SECONDS = 30
 # A report lags, so the first bad one is soon looked at again.
@@ -44,8 +45,22 @@ def report(ctx: NdbContext, outcome: Outcome) -> None:
         _report_health(ctx)
     if ctx.has_plan:
         storage_status.report_risk(ctx)
+        _report_consent(ctx)
         network.report_missing_policy(ctx)
     _report_unchecked(ctx)
+
+
+def _report_consent(ctx: NdbContext) -> None:
+    kind = consent.unspent(ctx.plan, ctx.requests)
+    if not kind:
+        ctx.remove_condition(DISRUPTION_ALLOWED)
+        return
+    message = (
+        f"The annotation {ALLOW_DISRUPTION} consents to {kind} for one rollout. To withdraw that, remove it"
+    )
+    if since := ctx.plan.consent_idle_since:
+        message += f". No change needs it, so it lapses at {since + consent.LONGEST_IDLE:%H:%M:%S} UTC"
+    ctx.set_condition(DISRUPTION_ALLOWED, True, "UnspentConsent", message)
 
 
 def _report_unchecked(ctx: NdbContext) -> None:

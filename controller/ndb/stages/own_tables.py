@@ -1,8 +1,9 @@
-"""Keeping a SQL server that has no volume for as long as it holds tables outside NDB."""
+"""Keeping a SQL server that has no volume for as long as it holds something that would be lost with it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
-from controller.ndb import consent, data_loss
+from controller.ndb import consent, data_loss, restarts
 from controller.ndb.context import NdbContext
 from controller.ndb.names import NodeType
 from controller.ndb.observed import Pod
@@ -12,27 +13,78 @@ from controller.ndb.stages.children import save_plan
 from controller.runtime import Continue, StageResult, Terminal
 
 
-def allow_removal(ctx: NdbContext, pods: Iterable[Pod]) -> StageResult:
+def allow_removal(ctx: NdbContext, pods: Sequence[Pod]) -> StageResult:
     """Passes if these pods may be restarted or scaled away."""
+    is_given = consent.covers(ctx.plan, ctx.requests, consent.SQL_DATA_LOSS)
+    given_up = ctx.plan.consent_servers if is_given else ()
+    losses = _losses(ctx, [pod for pod in pods if pod.name not in given_up])
+    if not losses:
+        return Continue()
+    # One consent covers the whole rollout, so the question names the servers that go later as well.
+    losses |= _losses(ctx, [pod for pod in _going(ctx) if pod.name not in losses])
+    if is_given and not given_up:
+        save_plan(ctx, consent.used_on(ctx.plan, NodeType.SQL, sorted(losses)))
+        return Continue()
+    if given_up:
+        save_plan(ctx, consent.spent(ctx.plan, ctx.requests))  # It was given for other servers.
+    command = consent.command(ctx.names, ctx.plan, consent.SQL_DATA_LOSS)
+    return Terminal("ConsentNeeded", f"{'. '.join(losses.values())}. To give all that up, run: {command}")
+
+
+def _going(ctx: NdbContext) -> list[Pod]:
+    nodes = ctx.nodes(NodeType.SQL)
+    due = restarts.outdated(ctx.plan, nodes) + restarts.broken(ctx.plan, nodes, ctx.now())
+    names, count = {each.pod.name for each in due}, ctx.plan.spec.count(NodeType.SQL)
+    return [pod for pod in nodes.pods if not pod.deleting and (pod.name in names or pod.ordinal >= count)]
+
+
+def _losses(ctx: NdbContext, pods: Sequence[Pod]) -> dict[str, str]:
+    """By pod name, what would be lost and how to keep it."""
     asked = (pod for pod in pods if data_loss.may_hold_own_tables(ctx.plan, pod, ctx.requests))
-    obstacle = next(filter(None, (_obstacle(ctx, pod) for pod in asked)), "")
-    if not obstacle:
-        return Continue()
-    if consent.covers(ctx.plan, ctx.requests, consent.DATA_LOSS):
-        save_plan(ctx, consent.used_on(ctx.plan, NodeType.SQL))
-        return Continue()
-    command = consent.command(ctx.names, ctx.plan, consent.DATA_LOSS)
-    return Terminal("ConsentNeeded", f"{obstacle}. To give them up, run: {command}")
+    return {pod.name: loss for pod in asked if (loss := ". ".join(_losses_of(ctx, pod)))}
 
 
-def _obstacle(ctx: NdbContext, pod: Pod) -> str:
+def _losses_of(ctx: NdbContext, pod: Pod) -> Iterator[str]:
     try:
         tables = sql_servers.on(ctx, pod, lambda port, login: port.local_tables(login))
+        definitions = _unshared_definitions(ctx, pod)
     except SqlError as error:
-        return f"{pod.name} has no volume, and cannot be asked whether it holds tables outside NDB ({error})"
-    if not tables:
-        return ""
-    return (
-        f"{pod.name} has no volume, and would lose its tables outside NDB: {waiting.listed(tables)}. "
-        "To keep them, run ALTER TABLE ... ENGINE=NDB for each on that server"
-    )
+        yield (
+            f"{pod.name} has no volume, and cannot be asked whether it holds tables, accounts, views or "
+            f"routines outside NDB ({error})"
+        )
+        return
+    if tables:
+        yield (
+            f"{pod.name} has no volume, and would lose its tables outside NDB: {waiting.listed(tables)}. "
+            "To keep them, run ALTER TABLE ... ENGINE=NDB for each on that server"
+        )
+    if definitions:
+        yield (
+            f"{pod.name} has no volume, and would lose what no other ready server has: "
+            f"{waiting.listed(definitions)}. To keep them, {_way_to_share(ctx, pod)}"
+        )
+
+
+def _unshared_definitions(ctx: NdbContext, pod: Pod) -> list[str]:
+    servers = ctx.nodes(NodeType.SQL)
+    if data_loss.restores_own_definitions(ctx.plan, pod, servers):
+        return []
+    unshared = set(_definitions(ctx, pod))
+    for peer in data_loss.keepers_of_definitions(ctx.plan, pod, servers):
+        if unshared:
+            with suppress(SqlError):  # A server that does not answer cannot be copied from either.
+                unshared -= set(_definitions(ctx, peer))
+    return sorted(unshared)
+
+
+def _definitions(ctx: NdbContext, pod: Pod) -> tuple[str, ...]:
+    return sql_servers.on(ctx, pod, lambda port, login: port.local_definitions(login))
+
+
+def _way_to_share(ctx: NdbContext, pod: Pod) -> str:
+    if pod.ordinal == 0 and ctx.plan.spec.count(NodeType.SQL) == 1:
+        return (
+            "first raise spec.mysqlNode.nodeCount to 2: the new server copies them, and this change goes on"
+        )
+    return f"create them on {ctx.names.pod(NodeType.SQL, 0 if pod.ordinal else 1)} too"

@@ -28,8 +28,7 @@ def check_pause(ctx: NdbContext) -> StageResult:
 def ensure_plan(ctx: NdbContext) -> StageResult:
     if ctx.has_plan:
         _note_first_start(ctx)
-        if (renewed := consent.renewed(ctx.plan, ctx.requests)) != ctx.plan:
-            save_plan(ctx, renewed)
+        _review_consent(ctx)
         return Continue()
     running = [nodes.stateful_set for nodes in ctx.observed.values() if nodes.stateful_set]
     if not all(each.observed for each in running):
@@ -76,8 +75,20 @@ def _accept(ctx: NdbContext, proposed: Proposal) -> Proposal:
     if proposed.plan is not None:
         if proposed.keys:
             credentials.save_copies(ctx, proposed.keys)
-        save_plan(ctx, proposed.plan)
+        save_plan(ctx, consent.carried_over(proposed.plan, ctx.requests))
     return proposed
+
+
+def _review_consent(ctx: NdbContext) -> None:
+    """A consent that no change needs must not be left for a later one, which an autoscaler could make."""
+    plan, idle_since = consent.reviewed(ctx.plan, ctx.requests, ctx.now()), None
+    if plan.complete and plan.consent_used_on is None and consent.unspent(plan, ctx.requests):
+        proposed = proposal.following(ctx)
+        if proposed.plan is None and not proposed.refusals:
+            idle_since = plan.consent_idle_since or ctx.now()
+            ctx.wake_after((idle_since + consent.LONGEST_IDLE - ctx.now()).total_seconds())
+    if (plan := plan.but(consent_idle_since=idle_since)) != ctx.plan:
+        save_plan(ctx, plan)
 
 
 def _note_first_start(ctx: NdbContext) -> None:

@@ -66,7 +66,10 @@ def replace_failing_pods(ctx: NdbContext) -> StageResult:
         if not isinstance(_apply(ctx, node_type), Continue):
             continue
         if wave := [each for each in _replaceable(ctx, node_type) if each.pod in failing]:
-            result = _replace_broken(ctx, wave)
+            replaced = _replace_broken(ctx, wave)
+            # A SQL server that waits for consent must not hold back the other types. Its own stage asks.
+            if not isinstance(replaced, Terminal):
+                result = replaced
     return result
 
 

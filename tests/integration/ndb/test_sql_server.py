@@ -166,3 +166,34 @@ def test_no_connection_stays_open_after_success_or_failure(pod, sql):
         sql.ensure_root(LOGIN, "x" * 300, Sensitive("hunter2"))
     count = "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE USER = 'ndb-operator-user'"
     eventually(lambda: pod.query(count) == [(1,)])
+
+
+def test_the_definitions_that_ndb_does_not_share_are_listed_and_the_servers_own_are_not(pod, sql):
+    before = set(sql.local_definitions(LOGIN))
+    assert [
+        each for each in before if any(own in each for own in ("mysql", "sys", "operator", "local"))
+    ] == []
+    for statement in (
+        "CREATE DATABASE own",
+        "CREATE USER 'a`pp'@'10.%'",
+        "CREATE TABLE own.t (id INT PRIMARY KEY)",
+        "CREATE VIEW own.v AS SELECT 1",
+        "CREATE PROCEDURE own.p() DO 1",
+        "CREATE FUNCTION own.f() RETURNS INT NO SQL RETURN 1",
+        "CREATE TRIGGER own.g BEFORE INSERT ON own.t FOR EACH ROW DO 1",
+        "CREATE EVENT own.e ON SCHEDULE EVERY 1 DAY DO DO 1",
+    ):
+        pod.query(statement)
+
+    found = set(sql.local_definitions(LOGIN)) - before
+    pod.query("DROP DATABASE own")
+    pod.query("DROP USER 'a`pp'@'10.%'")
+
+    assert found == {
+        "account `a``pp`@`10.%`",
+        "view `own`.`v`",
+        "procedure `own`.`p`",
+        "function `own`.`f`",
+        "trigger `own`.`g`",
+        "event `own`.`e`",
+    }

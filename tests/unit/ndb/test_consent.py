@@ -2,7 +2,10 @@
 
 import pytest
 
+from controller.kube.resources import PODS
+from controller.testing import crash_sweep
 from tests.unit.ndb.scenarios import deleted, foretold, running, without_claims
+from tests.unit.ndb.world import scenario
 
 CONSENT = "kubestage.io/allow-disruption"
 
@@ -84,3 +87,117 @@ def test_a_spec_that_interrupts_the_rest_of_the_rollout_needs_its_own_consent():
 
     assert f"{CONSENT}=downtime@2" in world.condition()["message"]
     assert deleted(world) == []
+
+
+@pytest.mark.parametrize("consent", ["data-loss", "data-loss@1"])
+def test_a_consent_that_nothing_needs_is_shown_and_then_lapses(consent):
+    world = single(without_claims)
+    world.edit({CONSENT: consent})
+    world.run_for(10)
+    assert "lapses at" in world.condition("DisruptionAllowed")["message"]
+
+    world.run_for(60)
+    assert world.condition("DisruptionAllowed") == {}
+    world.change(mysqlNode={"nodeCount": 5})
+
+    assert asked_for(world) != consent
+    assert deleted(world) == []
+
+
+def test_an_idle_consent_lapses_while_no_operator_runs():
+    world = single(without_claims)
+    world.edit({CONSENT: "data-loss"})
+    world.run_for(10)
+    world.operators.clear()
+    world.run_for(600)
+
+    world.edit(mysqlNode={"nodeCount": 5})
+    world.add_operator()
+    world.settle()
+
+    assert asked_for(world) == "data-loss@1"
+    assert deleted(world) == []
+
+
+def test_a_consent_may_be_given_just_before_the_change():
+    world = single()
+    world.edit({CONSENT: "downtime"})
+    world.run_for(10)
+
+    world.change(**memory("200M"))
+
+    assert world.up_to_date, world.status
+    assert world.condition("DisruptionAllowed") == {}
+
+
+def test_consent_to_lose_a_sql_servers_tables_does_not_let_a_correction_wipe_the_database():
+    world = single(without_claims)
+    world.backend.local_tables["db-mysqld-1"] = ["`tmp`.`scratch`"]
+    world.change(mysqlNode={"myCnf": "bogus=1"})
+    world.change({CONSENT: asked_for(world)})
+
+    world.edit(mysqlNode={"nodeCount": 5})
+    world.run_for(600)
+
+    assert deleted(world) == ["mysqld-1"]
+    assert f"{CONSENT}=data-loss@" in world.condition()["message"]
+    assert ("my-app", "items") in world.site.cluster.database.tables
+
+
+def with_tables_on_both_servers(**spec):
+    world = without_claims(**spec)
+    world.backend.local_tables = {"db-mysqld-1": ["`tmp`.`scratch`"], "db-mysqld-0": ["`shop`.`orders`"]}
+    return world
+
+
+def test_consent_for_the_data_nodes_does_not_cover_a_sql_servers_tables():
+    world = with_tables_on_both_servers()
+
+    world.change({CONSENT: "data-loss"}, mysqlNode={"pvcSpec": {}})
+
+    assert asked_for(world) == "sql-data-loss@1"
+    assert deleted(world) == []
+
+
+def test_the_question_names_the_tables_of_every_server_that_would_go():
+    world = with_tables_on_both_servers()
+
+    world.change(mysqlNode={"pvcSpec": {}})
+
+    assert "`tmp`.`scratch`" in world.condition()["message"]
+    assert "`shop`.`orders`" in world.condition()["message"]
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+def test_a_consent_does_not_reach_a_server_that_the_question_did_not_name(is_used):
+    world = with_tables_on_both_servers()
+    world.change(mysqlNode={"nodeCount": 1})
+    assert "`shop`.`orders`" not in world.condition()["message"]
+    world.edit({CONSENT: asked_for(world)})
+    if is_used:
+        world.keep_down("mgmd-1")
+        world.settle(until=lambda: any(each.reason == "FilesDiscarded" for each in world.events))
+        world.node.crash("default/db-mgmd-1", 1)
+        world.run_for(30)
+
+    world.edit(mysqlNode={"myCnf": "max-connections=300"})
+    world.run_for(30)
+    world.let_start("mgmd-1")
+    world.run_for(400)
+
+    assert "`shop`.`orders`" in world.condition()["message"]
+    assert asked_for(world) == "sql-data-loss@2"
+    assert "mysqld-0" not in deleted(world)
+
+
+def test_a_crash_at_any_write_does_not_lose_a_consent_that_is_in_use(record_property):
+    def asking():
+        world = with_tables_on_both_servers()
+        world.change(mysqlNode={"myCnf": "max-connections=300"})
+        return world
+
+    def pods_only(manifest):
+        return manifest if manifest["kind"] == PODS.kind else None
+
+    sweep = scenario(asking, lambda world: world.edit({CONSENT: "sql-data-loss@1"}), mask=pods_only)
+    record_property("runs", crash_sweep(sweep))

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
-from tests.unit.ndb.scenarios import DATA, ENCRYPTED, VOLUMES, running
+from tests.unit.ndb.scenarios import DATA, ENCRYPTED, VOLUMES, foretold, running
 from tests.unit.ndb.world import PVC_SPEC
 
 ORDER = "kubestage.io/start"
@@ -233,3 +233,9 @@ def test_the_users_secret_is_not_needed_for_a_pod_to_come_back():
     assert world.started == ["ndbmtd-0"]
     assert world.status["readyDataNodes"] == "Ready:2/2"
     assert "there is no Secret 'key-a'" in world.condition()["message"]
+
+
+def test_the_plan_counts_dropping_a_key_as_a_risk_to_data():
+    steps = foretold(running(tdeSecretName="key-a"), tdeSecretName="key-b")
+
+    assert [step.risk for step in steps if step.kind == "Secret"] == ["data"]

@@ -38,6 +38,7 @@ class Backend:
         self.local_accounts = {}  # by site and pod: the operator's, in that server's data directory
         self.read_only = set()  # pods
         self.local_tables = {}  # by pod
+        self.local_definitions = {}  # by pod: the accounts, views and routines that NDB does not share
 
     def accounts(self, site):
         """Passwords by user and host: of the accounts that NDB stores, and of root at localhost."""
@@ -68,6 +69,10 @@ class Backend:
         self.local_accounts[site, first_start.pod] = (
             {(local.user, local.host): local.password} if local else {}
         )
+        peers = [node.host.pod for each, node in self.sql.values() if each is site]
+        if peers := [pod for pod in peers if pod != first_start.pod]:
+            copied = {each for pod in peers for each in self.local_definitions.get(pod, ())}
+            self.local_definitions[first_start.pod] = sorted(copied)
         database = site.cluster.database
         for name, script in first_start.scripts.items():
             if "bogus" in script:
@@ -179,6 +184,10 @@ class MemorySql(Sql):
     def local_tables(self, login):
         self._log_in(login)
         return tuple(self._backend.local_tables.get(login.pod.name, ()))
+
+    def local_definitions(self, login):
+        self._log_in(login)
+        return tuple(self._backend.local_definitions.get(login.pod.name, ()))
 
     def redistribute(self, login, table):
         site, node = self._log_in(login)
