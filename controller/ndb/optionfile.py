@@ -1,5 +1,6 @@
 """A `myCnf`, read by the rules of mysqld's own option file reader."""
 
+import functools
 import json
 import re
 from dataclasses import dataclass
@@ -80,6 +81,8 @@ class OptionFile:
         ]
 
 
+# One sync reads the same file several times, and the largest takes a tenth of a second.
+@functools.lru_cache(maxsize=8)
 def parse(text: str) -> OptionFile:
     """Options that stand before any group header belong to `[mysqld]`."""
     lines = _lines(text)
