@@ -64,11 +64,13 @@ run_init_scripts() {
     drop "$(without "$present" "$before")"
     own=$(recorded value "name = 'server $HOSTNAME'")
     add_missing "$own"
+    [[ -e $scripts_begun ]] || drop_others_tables "$own" "$own"
     resume_events "$own" ""
   else
     present=$(objects here)
     store unfinished "$present" "server $HOSTNAME" ""
   fi
+  : >"$scripts_begun"
   finished=$(recorded name "name LIKE 'script %'")
   for script in "${init_scripts[@]}"; do
     name=${script##*/}
@@ -86,7 +88,7 @@ run_init_scripts() {
 
 # Usage: copy_definitions PEERS. Where the peers differ, this server gets what any of them has.
 copy_definitions() {
-  local pod address time theirs all= restored= own newest rows=()
+  local pod address time theirs all= restored= recovered= own newest rows=()
   own=$(recorded value "name = 'server $HOSTNAME'")
   newest=$(last_recorded_servers)
   # Before the peers' definitions, whose views may name these.
@@ -96,7 +98,7 @@ copy_definitions() {
       echo "Copying accounts, views and routines from $pod"
       add_missing "$theirs"
       all+=$theirs$'\n'
-      rows+=("server $pod" "$theirs")
+      rows+=("$pod" "$theirs")
     fi
   done < <(lines "$1")
   if [[ -n $1 ]]; then
@@ -111,12 +113,15 @@ copy_definitions() {
   elif ((${#init_scripts[@]})); then
     recover_from_init_scripts
     # The scripts' events run on the first server.
-    if ((ordinal == 0)); then own=$recovered; else rows=("server $cluster-mysqld-0" "$recovered"); fi
+    if ((ordinal == 0)); then own=$recovered; else rows=("$cluster-mysqld-0" "$recovered"); fi
   fi
+  # Not the rest of its record: what the peers had too, and lack now, has been dropped since.
+  theirs=$(recorded value "name = 'only on $HOSTNAME'")
+  add_missing "$theirs"
   drop_others_tables "$all$restored" "$own"
   resume_events "$own" "$all"
   own=$(definitions here)
-  [[ -z $own ]] || { create_record && store "${rows[@]}" "server $HOSTNAME" "$own"; } ||
+  [[ -z $own ]] || { create_record && store_servers "$restored$recovered" "${rows[@]}" "$HOSTNAME" "$own"; } ||
     echo "The accounts, views and routines could not be kept in NDB"
 }
 

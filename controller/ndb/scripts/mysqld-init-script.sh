@@ -65,6 +65,7 @@ empty_data_directory() {
 to start afresh, delete the volume."
   fi
   local entry
+  rm -f -- "$scripts_begun"
   for entry in "$datadir"/*; do
     [[ $entry == */lost+found ]] || rm -rf -- "$entry"
   done
@@ -74,6 +75,12 @@ to start afresh, delete the volume."
 # Leaves no termination message, so that the status shows the server's own error.
 require_running_server() {
   kill -0 "$server_pid" 2>/dev/null || { echo "The server stopped while starting; its log is above." >&2 && exit 1; }
+}
+
+# Root's Secret may have changed since an init script failed.
+reset_root_password() {
+  echo "SET SESSION sql_mode = ''; ALTER USER 'root'@'localhost' IDENTIFIED BY $(quoted "$MYSQL_ROOT_PASSWORD")" |
+    client <(client_options ndb-operator-local "$NDB_OPERATOR_PASSWORD")
 }
 
 # Usage: start_server MYSQLD [ARGUMENT...]
@@ -86,6 +93,7 @@ start_server() {
     for root_password in "" "$MYSQL_ROOT_PASSWORD"; do
       if here --execute='DO 1' 2>/dev/null; then return; fi
     done
+    [[ ! -e $scripts_begun ]] || reset_root_password 2>/dev/null || true
     require_running_server
     ((SECONDS < deadline)) || fail "The server let nobody in within $start_seconds s."
     pause 0.2
@@ -159,8 +167,19 @@ repeat_failure_until_corrected() {
 }
 
 initialize() {
+  local state
   [[ -n ${MYSQL_ROOT_PASSWORD-} ]] || fail "The root password is empty."
   repeat_failure_until_corrected
+  # The init scripts that have finished may have filled tables on this disk, so it is kept.
+  if [[ -e $scripts_begun ]]; then
+    start_server "${server[@]}"
+    wait_for_engine
+    state=$(cluster_state)
+    # If the data nodes have lost the record, all scripts run again, on an empty disk.
+    [[ $state == new ]] || join_cluster
+    stop_server
+    [[ $state == new ]] || return 0
+  fi
   echo "Initializing $datadir"
   empty_data_directory
   # The NDB engine is not loaded for this.
@@ -188,7 +207,7 @@ datadir=${datadir%/}
 socket=$(setting socket)
 [[ $datadir == /?* && -d $datadir ]] || fail "mysqld names '$datadir' as its data directory, which is none."
 readonly begun=$datadir/.mysql-init-begun complete=$datadir/mysql-init-complete
-readonly seen_at_stop=$datadir/.definitions-of-
+readonly scripts_begun=$datadir/.init-scripts-begun seen_at_stop=$datadir/.definitions-of-
 
 (umask 077 && client_options ndb-operator-user "$NDB_OPERATOR_PASSWORD" >"$operator_options")
 notes=("$seen_at_stop"*)
@@ -206,4 +225,4 @@ rm -f -- "$seen_at_stop"*
 # At every start, since myCnf may have moved the socket.
 client_options healthchecker healthcheckpass >"$datadir/healthcheck.cnf"
 : >>"$complete"
-rm -f -- "$begun"
+rm -f -- "$begun" "$scripts_begun"

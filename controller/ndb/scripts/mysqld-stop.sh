@@ -21,13 +21,13 @@ record_definitions() {
   local own pod address uuid theirs rows=()
   umask 077
   # Its own come first, since a peer may be slow to answer.
-  own=$(definitions here) && create_record && store "server $HOSTNAME" "$own" && rows=("server $HOSTNAME" "$own")
+  own=$(definitions here) && create_record && store_servers "" "$HOSTNAME" "$own" && rows=("$HOSTNAME" "$own")
   while read -r pod address; do
     uuid=$(on_peer "$address" --execute='SELECT @@server_uuid') && theirs=$(definitions on_peer "$address") || continue
     lines "$theirs" >"$seen_at_stop$uuid"
-    rows+=("server $pod" "$theirs")
+    rows+=("$pod" "$theirs")
   done < <(peers)
-  ((${#rows[@]} <= 2)) || store "${rows[@]}"
+  ((${#rows[@]} <= 2)) || store_servers "" "${rows[@]}"
 }
 
 # Nothing is written to this pipe. It closes when the job has ended.

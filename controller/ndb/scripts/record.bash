@@ -1,5 +1,6 @@
 # What the SQL servers keep in NDB, so that it lasts as long as the data does. The rows are named:
 #   server POD    that server's definitions when it or a peer last joined or stopped
+#   only on POD   those of them that its peers did not have
 #   script FILE   an init script that has finished
 #   unfinished    while the init scripts are under way, the objects from before the current one
 
@@ -22,6 +23,21 @@ store() {
     done
     echo 'COMMIT;'
   } | here --binary-mode 2>&1 | errors_without_values
+}
+
+# Usage: store_servers SHARED_DEFINITIONS POD DEFINITIONS [POD DEFINITIONS]...
+# The first are those that other servers have too, though these are not listed.
+store_servers() {
+  local servers=("${@:2}") rows=() this other others
+  for ((this = 0; this < ${#servers[@]}; this += 2)); do
+    others=$1
+    for ((other = 0; other < ${#servers[@]}; other += 2)); do
+      ((other == this)) || others+=$'\n'${servers[other + 1]}
+    done
+    rows+=("server ${servers[this]}" "${servers[this + 1]}")
+    rows+=("only on ${servers[this]}" "$(without "${servers[this + 1]}" "$others")")
+  done
+  store "${rows[@]}"
 }
 
 binary_literal() {

@@ -16,6 +16,7 @@ CREATE DATABASE IF NOT EXISTS shop;
 USE shop;
 CREATE TABLE IF NOT EXISTS items (id INT PRIMARY KEY, note TEXT);
 CREATE TABLE on_one_server (id INT) ENGINE=InnoDB;
+INSERT INTO on_one_server VALUES (5);
 CREATE FUNCTION twice(n INT) RETURNS INT DETERMINISTIC RETURN 2 * n;
 CREATE VIEW z_inner AS SELECT twice(21) AS answer;
 CREATE VIEW `a ``odd'' \ é€` AS SELECT answer FROM z_inner;
@@ -131,6 +132,7 @@ def test_after_the_correction_only_that_script_runs_and_a_second_server_waits_fo
     cluster.scripts["2"] = "CREATE USER late;"
     first, cluster.second = cluster.first, cluster.new_pod(1)
     first.write("docker-entrypoint-initdb.d/2.sql", cluster.scripts["2"])
+    first.environment["MYSQL_ROOT_PASSWORD"] = "changed meanwhile"
     with cluster.second.start("mysqld-init-script.sh", *cluster.second.command) as waiting:
         try:
             cluster.start(first)
@@ -147,6 +149,7 @@ def test_after_the_correction_only_that_script_runs_and_a_second_server_waits_fo
     assert definitions(cluster.second) == cluster.expected
     assert cluster.second.query("CALL shop.greet()") == [("tab\tand \\n and é€;",)]
     assert cluster.second.query("SELECT * FROM shop.`a ``odd'' \\ é€`", "o'hara", "Canary") == [(42,)]
+    assert first.query("SELECT id FROM shop.on_one_server") == [(5,)]
     assert (has_own_table(first), has_own_table(cluster.second)) == (True, False)
     assert (event_status(first), event_status(cluster.second)) == ("ENABLED", "DISABLED")
 
@@ -195,6 +198,17 @@ def test_a_server_that_returns_on_its_disk_takes_over_what_changed_and_keeps_its
     assert second.query("SELECT * FROM shop.mine") == [(7,)]
     with pytest.raises(pymysql.OperationalError, match="Access denied"):
         second.query("SELECT 1", "by_hand", "old")
+
+
+def test_a_server_with_a_new_disk_gets_back_what_only_it_had_but_not_what_was_dropped_since(cluster):
+    cluster.second.query("CREATE USER only_here")
+    cluster.stop(cluster.second)
+    cluster.first.query("DROP USER by_hand")
+
+    cluster.second = cluster.start(cluster.new_pod(1))
+
+    cluster.second.query("DROP USER only_here")
+    assert definitions(cluster.second) == definitions(cluster.first)
 
 
 def test_when_every_server_has_lost_its_disk_the_definitions_come_from_ndb(cluster):

@@ -43,7 +43,7 @@ def root_is(pod, password):
     return pod.query("SELECT CURRENT_USER()", "root", password)[0][0]
 
 
-def test_a_failed_script_is_named_and_the_next_attempt_starts_afresh(pod):
+def test_a_failed_script_is_named_and_runs_when_corrected(pod):
     assert pod.failed[0] == 1
     assert "The init script a_2 b.sql failed: ERROR 1064" in pod.failed[1]
     assert pod.query("SHOW TABLES FROM `my-app`") == [("it`s",)]
