@@ -216,6 +216,11 @@ def stored_retention(obj: Object) -> dict[str, Any]:
     return obj.view(_LenientBody).spec.scale_strategy.persistent_volume_claim_retention_policy or {}
 
 
+def has_retention(obj: Object) -> bool:
+    """An empty policy counts."""
+    return obj.view(_LenientBody).spec.scale_strategy.persistent_volume_claim_retention_policy is not None
+
+
 def has_replicas(obj: Object) -> bool:
     return obj.view(_LenientBody).spec.replicas is not None
 

@@ -4,7 +4,7 @@ import msgspec
 
 from controller.collaset import history, names
 from controller.collaset.context import SetContext
-from controller.collaset.spec import stored_retention
+from controller.collaset.spec import has_retention, stored_retention
 from controller.runtime import Continue, StageResult
 from informers import MalformedObject, Object
 
@@ -12,7 +12,7 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def correct_retention(ctx: SetContext) -> StageResult:
-    """Where a manifest gave half a retention policy, the CRD of 0.1.0 stored `Delete` for the other half.
+    """Where a manifest gave an empty or partial retention policy, the CRD of 0.1.0 stored `Delete` for the rest.
 
     kubectl's record of the manifest shows that nobody asked for it. This is done once, so a later `Delete` stands.
     """
@@ -34,8 +34,9 @@ def _unasked_deletes(obj: Object) -> list[str]:
     if not deletes or _LAST_APPLIED not in obj.annotations:
         return []
     try:
-        applied = stored_retention(Object.from_json(obj.resource, obj.annotations[_LAST_APPLIED].encode()))
+        manifest = Object.from_json(obj.resource, obj.annotations[_LAST_APPLIED].encode())
+        applied = stored_retention(manifest)
     except (msgspec.DecodeError, MalformedObject):
         return []
     # With no policy in the manifest the CRD stored none, so a `Delete` was set in some other way.
-    return [field for field in deletes if applied and field not in applied]
+    return [field for field in deletes if has_retention(manifest) and field not in applied]

@@ -55,8 +55,9 @@ def test_claims_that_had_only_the_set_as_owner_outlive_scaling_and_the_set(propa
     assert [pod.claims for pod in fleet.pods()] == mounts
 
 
-def test_a_delete_that_the_old_crd_filled_in_becomes_retain_once():
-    fleet = upgraded("half a policy", m.colla_set(2, m.DATA, m.retention(whenDeleted="Retain")))
+@pytest.mark.parametrize("given", [{"whenDeleted": "Retain"}, {}], ids=["half", "empty"])
+def test_a_delete_that_the_old_crd_filled_in_becomes_retain_once(given):
+    fleet = upgraded("half a policy", m.colla_set(2, m.DATA, m.retention(**given)))
     fleet.change(m.replicas(1))
     assert len(fleet.claims()) == 2 and "RetentionCorrected" in fleet.reasons()
     fleet.change(m.retention(whenScaled="Delete"), m.replicas(0))
