@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from controller.collaset import custody, names, revisions
+from controller.collaset import custody, displacement, names, revisions
 from controller.collaset.adoption import Outside
 from controller.collaset.claims import Claim
 from controller.collaset.decoration_scope import Decoration, Decorator, Seat, decoration_of
@@ -216,7 +216,8 @@ class SetContext(RuledContext):
         known = {obj.name: obj.derive(revisions.revision_of) for obj in self.owned(CONTROLLER_REVISIONS)}
         known.setdefault(self.updated.name, self.updated)
         current = self.status.get("currentRevision")
-        if not pods and all(entry.fresh for entry in entries.values()):
+        displaces = current in known and displacement.between(known[current].content, self.updated.content)
+        if not pods and not displaces and all(entry.fresh for entry in entries.values()):
             current = self.updated.name  # nothing runs, so there is nothing to hold back
         elif current not in known:
             counts = Counter(pod.version.revision for pod in pods if pod.version.revision in known)

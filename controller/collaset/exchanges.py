@@ -2,15 +2,17 @@
 
 Consent is an annotation on the set, whose value is a digest of the new claim templates and of the claims that
 would be left. It is copied onto those claims before any pod moves, so it covers that one change and no other.
+Where a new claim template takes the place of another volume, the pod stands in for the claim.
 """
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from controller.collaset import hashing, names
+from controller.collaset import displacement, hashing, names
 from controller.collaset.claims import Claim, best_for, is_large_enough, misfit, was_given_up_as
+from controller.collaset.displacement import Displaced
 from controller.collaset.fields import Json
-from controller.collaset.pods import Pod
+from controller.collaset.pods import Pod, instance_id
 from controller.collaset.revisions import ClaimTemplate
 from controller.collaset.world import Member, World
 
@@ -65,10 +67,13 @@ def of_empty(world: World, member: Member, revision: str) -> Exchange:
         name: best_for(template, _named(world, member, name), member.entry.mounted)
         for name, template in after.items()
     }
+    filled = {name for name, claim in mounts.items() if claim and not claim.blank}
     left = [
         Left(claim, _field(claim, name, after), not claim.blank)
-        for claim in (member.claims if None in mounts.values() else ())
-        if not claim.terminating and mounts.get(name := claim.template(world.name)) is None
+        for claim in (member.claims if mounts.keys() - filled else ())
+        if not claim.terminating
+        and (name := claim.template(world.name)) not in filled
+        and claim is not mounts.get(name)
     ]
     return Exchange(mounts, left)
 
@@ -77,17 +82,38 @@ def of_member(world: World, member: Member, revision: str) -> Exchange:
     return of_pod(world, member, member.pod, revision) if member.pod else of_empty(world, member, revision)
 
 
-def obstacle(world: World, member: Member, revision: str) -> Left | None:
-    """A claim that the ID may not leave for that revision until the user consents."""
+def obstacle(world: World, member: Member, revision: str) -> Left | Displaced | None:
+    """A claim or other volume that the ID may not leave for that revision until the user consents."""
     for left in of_member(world, member, revision).left if member.claims else ():
         claim = left.claim
         if not left.needs_consent or claim.name in world.consented:
             continue
-        # An ID that is taken into use again does not ask about a claim that was given up while it was idle.
-        idle = member.pod is None and member.entry.fresh
-        if not (claim.given_up_for if idle else claim.given_up_for == purpose(world, revision)):
+        if claim.given_up_for != purpose(world, revision) and not _is_settled(world, member, claim):
             return left
-    return None
+    return held_volume(world, member, revision)
+
+
+def held_volume(world: World, member: Member, revision: str) -> Displaced | None:
+    displaced, pod = displacement.of_member(world, member, revision), member.pod
+    if displaced is None or pod is None:
+        return displaced
+    given_up = pod.uid in world.consented or pod.annotations.get(names.GIVEN_UP_FOR) == purpose(
+        world, revision
+    )
+    return None if given_up else displaced
+
+
+def _is_idle(member: Member) -> bool:
+    return member.pod is None and member.entry.fresh
+
+
+def _is_settled(world: World, member: Member, claim: Claim) -> bool:
+    """An idle ID does not ask about a claim given up for the newest templates, or one that it has moved on from."""
+    if not (_is_idle(member) and claim.given_up_for):
+        return False
+    return claim.given_up_for == purpose(world, world.history.updated) or any(
+        not (other.blank or other.given_up_for) and other.created > claim.created for other in member.claims
+    )
 
 
 def is_given_up(world: World, claim: Claim) -> bool:
@@ -112,15 +138,47 @@ def at_stake(world: World) -> list[Claim]:
     ]
 
 
+def _displaced_pods(world: World) -> list[Pod]:
+    return [
+        member.pod
+        for member in world.members.values()
+        if member.pod and displacement.of_member(world, member, world.history.updated)
+    ]
+
+
+def _times_taken_back(pod: Pod) -> int:
+    return instance_id(pod.annotations.get(names.TAKEN_BACK)) or 0
+
+
 def token(world: World) -> str:
     """The value that the consenting annotation must have."""
     claims = sorted(f"{claim.name}/{claim.times_taken_back}" for claim in at_stake(world))
-    return hashing.digest([purpose(world, world.history.updated), *claims])[:_TOKEN_LENGTH]
+    pods = sorted(f"{pod.uid}/{_times_taken_back(pod)}" for pod in _displaced_pods(world))
+    return hashing.digest([purpose(world, world.history.updated), *claims, *pods])[:_TOKEN_LENGTH]
 
 
 def consented(world: World, given: str | None) -> list[Claim]:
     """The claims that the annotation's value `given` gives up."""
     return at_stake(world) if given and given == token(world) else []
+
+
+def consented_pods(world: World, given: str | None) -> list[Pod]:
+    """The pods that it lets leave a volume whose place a claim template takes."""
+    return _displaced_pods(world) if given and given == token(world) else []
+
+
+def pod_marks(world: World, given: str | None) -> Iterator[tuple[Pod, Json]]:
+    """As `marks`, for those pods."""
+    if pods := consented_pods(world, given):
+        wanted = purpose(world, world.history.updated)
+        for pod in (pod for pod in pods if pod.annotations.get(names.GIVEN_UP_FOR) != wanted):
+            yield pod, {names.GIVEN_UP_FOR: wanted}
+    for member in world.members.values():
+        if member.pod is None or names.GIVEN_UP_FOR not in member.pod.annotations:
+            continue
+        if not displacement.of_member(world, member, world.history.updated):
+            times = str(_times_taken_back(member.pod) + 1)
+            yield member.pod, {names.GIVEN_UP_FOR: None, names.TAKEN_BACK: times}
 
 
 def marks(world: World, given: str | None) -> Iterator[tuple[Claim, Json]]:
@@ -130,13 +188,12 @@ def marks(world: World, given: str | None) -> Iterator[tuple[Claim, Json]]:
         for claim in (claim for claim in claims if claim.given_up_for != wanted):
             kind = claim.given_up_as or _last_kind(world, claim)
             yield claim, {names.GIVEN_UP_FOR: wanted, names.GIVEN_UP_AS: kind}
-    for claim in (claim for claim in world.claims if claim.given_up_for and claim.id is not None):
-        member = world.members.get(claim.id or 0)
-        if member is None or member.pod is None or claim.name not in member.pod.claims.values():
-            continue
-        if claim in of_pod(world, member, member.pod, world.history.updated).mounts.values():
-            times = str(claim.times_taken_back + 1)
-            yield claim, {names.GIVEN_UP_FOR: None, names.GIVEN_UP_AS: None, names.TAKEN_BACK: times}
+    for member in world.holders_of_claims():
+        for claim in (claim for claim in member.claims if claim.given_up_for):
+            in_reach = claim.name in member.pod.claims.values() if member.pod else _is_idle(member)
+            if in_reach and claim in of_member(world, member, world.history.updated).mounts.values():
+                times = str(claim.times_taken_back + 1)
+                yield claim, {names.GIVEN_UP_FOR: None, names.GIVEN_UP_AS: None, names.TAKEN_BACK: times}
 
 
 def _last_kind(world: World, claim: Claim) -> str | None:
@@ -148,10 +205,17 @@ def _last_kind(world: World, claim: Claim) -> str | None:
     return None
 
 
-def request_for_consent(world: World, left: Left) -> str:
+def request_for_consent(world: World, left: Left | Displaced) -> str:
+    if isinstance(left, Displaced):
+        loss = (
+            f"is new, so instance ID {left.instance} would run without the data on its volume {left.volume}"
+        )
+    else:
+        loss = (
+            f"changes, so instance ID {left.claim.id} would run without the data on claim {left.claim.name}"
+        )
     return (
-        f"{left.field} changes, so instance ID {left.claim.id} would run without the data on claim "
-        f"{left.claim.name}. Undo the edit, or consent to this one change: "
+        f"{left.field} {loss}. Undo the edit, or consent to this one change: "
         f"kubectl annotate --overwrite collaset/{world.name} {names.GIVE_UP_CLAIMS}={token(world)}"
     )
 

@@ -65,11 +65,12 @@ ADOPT_CLAIMS_OF = "kubestage.io/adopt-claims-of"
 RETENTION_CORRECTED = "kubestage.io/retention-corrected"
 #: On a claim: the name of the set that has it, or had it last.
 CLAIM_OF = "kubestage.io/claim-of"
-#: On a claim: a digest of the claim templates for which the user has let its pod leave it.
+#: On a claim: a digest of the claim templates for which the user has let its pod leave it. On a pod: the same,
+#: for a volume whose place a claim template takes.
 GIVEN_UP_FOR = "kubestage.io/given-up-for"
 #: On a claim: the kind of volume that its template asked for until then, as a digest. Undoing the edit matches it.
 GIVEN_UP_AS = "kubestage.io/given-up-as"
-#: On a claim: how often that was undone. It keeps an old consent from covering the same edit again.
+#: On a claim or pod: how often that was undone. It keeps an old consent from covering the same edit again.
 TAKEN_BACK = "kubestage.io/taken-back"
 #: A label on a claim, in place of the ID that its replaced pod had.
 REPLACED_ID = "kubestage.io/replaced-instance-id"

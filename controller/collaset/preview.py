@@ -6,6 +6,7 @@ from typing import Literal
 
 from controller.collaset import (
     custody,
+    displacement,
     exchanges,
     history,
     identities,
@@ -52,8 +53,10 @@ def preview(ctx: SetContext) -> list[Step]:
         return [Step("refuse", _SET, ctx.name, str(error))]
     ctx.updated = matching_revision(ctx) or history.unstored_revision(ctx, content)[0]
     steps, world = _membership(ctx)
-    consented = exchanges.consented(world, ctx.object.annotations.get(names.GIVE_UP_CLAIMS))
-    world = replace(world, consented=frozenset(claim.name for claim in consented))
+    given = ctx.object.annotations.get(names.GIVE_UP_CLAIMS)
+    consented = {claim.name for claim in exchanges.consented(world, given)}
+    consented |= {pod.uid for pod in exchanges.consented_pods(world, given)}
+    world = replace(world, consented=frozenset(consented))
     world = replace(world, rejected_decorations=rejected_decorations(ctx, Rollout(world)))
     world = world.edited(scaling.allocated(world))
     effects = admission_effects(ctx, world, uncompared(Rollout(world)), {})
@@ -224,6 +227,7 @@ def _updates(rollout: Rollout, trial: Trial, everyone: Sequence[Pod]) -> Iterato
             yield Step(
                 _ACTIONS[change.method], _POD, change.pod.name, reason, "availability" if risky else None
             )
+            yield from _displaced_volume(world, change)
             if change.method == "replace":
                 yield from _replaced_claims(world, change.member)
             else:
@@ -279,6 +283,14 @@ def _exchanged_claims(world: World, change: Change) -> Iterator[Step]:
         if volume in exchange.mounts and volume not in mounted:
             reason = f"kept, but no longer mounted: volumeClaimTemplates[{volume}] takes its volume's place"
             yield Step("update", _CLAIM, name, reason, "data")
+
+
+def _displaced_volume(world: World, change: Change) -> Iterator[Step]:
+    displaced = displacement.of_member(world, change.member, change.target.revision)
+    # A claim that a recreated pod leaves is listed by its own name.
+    if displaced and (change.method == "replace" or displaced.volume not in change.pod.claims):
+        reason = f"{displaced.field} takes the place of volume {displaced.volume} in pod {change.pod.name}"
+        yield Step("warn", _SET, world.name, reason, "data")
 
 
 def _left_claims(world: World, exchange: exchanges.Exchange) -> Iterator[Step]:

@@ -60,6 +60,20 @@ class Content:
             return {}
 
     @cached_property
+    def lasting_volumes(self) -> frozenset[str]:
+        """The names of those volumes of a set's pod template whose content outlasts a pod."""
+        try:
+            return frozenset(
+                volume["name"]
+                for volume in self.spec["template"]["spec"]["volumes"]
+                if any(
+                    source for key, source in volume.items() if key not in ("name", "emptyDir", "ephemeral")
+                )
+            )
+        except (LookupError, TypeError, AttributeError):
+            return frozenset()
+
+    @cached_property
     def claim_templates(self) -> dict[str, "ClaimTemplate"]:
         templates = map(ClaimTemplate.of, self.spec.get("volumeClaimTemplates") or ())
         return {template.name: template for template in templates}

@@ -80,6 +80,8 @@ class Rollout:
     def replacement_target(self, origin: Member, instance: int) -> Version:
         """The new pod has another ID, and decorations can select by that."""
         world, target = self.world, self.target(origin)
+        if exchanges.held_volume(world, origin, target.revision):
+            target = origin.version
         labels = {**world.labels_on(target.revision, origin.id, origin.pod), names.INSTANCE_ID: str(instance)}
         decorations = world.decorator.wanted(origin.id, labels, target.decorations)
         return world.buildable(Version(target.revision, decorations))

@@ -6,9 +6,10 @@ from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from controller.collaset import custody, exchanges, names
+from controller.collaset import custody, displacement, exchanges, names
 from controller.collaset import operations as ops
 from controller.collaset.claims import Claim
+from controller.collaset.displacement import Displaced
 from controller.collaset.pods import Pod, Version
 from controller.collaset.pool import Edits, Entry, free_ids
 from controller.collaset.revisions import ClaimTemplate
@@ -49,8 +50,10 @@ def _first_versions(world: World, instances: list[int]) -> Iterator[tuple[int, V
         quota = spec.replicas - spec.partition
         quota -= sum(member.entry.version.revision == history.updated for member in heading)
     # While the update waits for consent, new pods get the old claim templates, so that undoing it is free.
-    if world.claims and any(
-        member.pod and exchanges.obstacle(world, member, history.updated) for member in world.counted
+    if displacement.awaits_pods(world) or any(
+        (member.pod and exchanges.obstacle(world, member, history.updated))
+        or (not member.entry.fresh and exchanges.held_volume(world, member, history.updated))
+        for member in world.counted
     ):
         quota = 0
     for position, instance in enumerate(instances):
@@ -88,7 +91,7 @@ def hindrance(world: World, member: Member) -> str:
     return ""
 
 
-def lacking_consent(world: World, member: Member) -> exchanges.Left | None:
+def lacking_consent(world: World, member: Member) -> exchanges.Left | Displaced | None:
     """For an ID that is taken into use again: a retained claim that its pod would start without."""
     revision = world.buildable(member.entry.version).revision
     return exchanges.obstacle(world, member, revision) if member.entry.fresh else None

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from controller.collaset import blockers
+from controller.collaset import blockers, displacement
 from controller.collaset.context import SetContext
 from controller.collaset.fields import Count, about
 from controller.collaset.spec import checked_or_none
@@ -69,6 +69,7 @@ def _count(ctx: SetContext) -> None:
         status["selector"] = str(valid.selector)
         # A pod that is being updated in place has the new label while its old container is still ready.
         settled = sum(pod.ready and pod.live and not pod.undergoing for pod in updated) >= ctx.spec.replicas
+        settled = settled and not displacement.awaits_pods(ctx.world)
         status["currentRevision"] = revision if settled else ctx.world.history.current
 
 

@@ -75,7 +75,8 @@ class World:
     #: For a change of metadata from one version to another, the field that admission makes it restart for, or
     #: nothing. None where the API server refused the dry runs.
     admission_effects: Mapping[tuple[Version, Version], str | None]
-    #: For `plan`: the claims that the proposed annotation gives up, though they do not record it yet.
+    #: For `plan`: the names of the claims and the UIDs of the pods that the proposed annotation gives consent
+    #: for, though they do not record it yet.
     consented: frozenset[str] = frozenset()
     #: What the API server said against pods with a decoration's revision, by the name of that revision.
     rejected_decorations: Mapping[str, str] = field(default_factory=dict)

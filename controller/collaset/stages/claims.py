@@ -6,8 +6,11 @@ from loguru import logger
 
 from controller.collaset import custody, exchanges, names
 from controller.collaset.batches import Writes
+from controller.collaset.claims import Claim
 from controller.collaset.context import SetContext, owners_without
 from controller.collaset.custody import Deletion
+from controller.collaset.fields import Json
+from controller.collaset.pods import Pod
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
 from controller.runtime import StageResult
 from informers import Object
@@ -44,12 +47,16 @@ def own(ctx: SetContext, obj: Object, labels: dict[str, str | None] | None = Non
 
 def record_consent(ctx: SetContext) -> StageResult:
     writes = Writes(ctx)
-    marks = list(exchanges.marks(ctx.world, ctx.object.annotations.get(names.GIVE_UP_CLAIMS)))
+    given = ctx.object.annotations.get(names.GIVE_UP_CLAIMS)
+    marks: list[tuple[Claim | Pod, Json]] = [
+        *exchanges.marks(ctx.world, given),
+        *exchanges.pod_marks(ctx.world, given),
+    ]
     written = writes.each(
         marks, lambda mark: ctx.patch(ctx.object_of(mark[0]), {"metadata": {"annotations": mark[1]}})
     )
     if given_up := sum(bool(annotations[names.GIVEN_UP_FOR]) for _, annotations in written):
-        ctx.event("ClaimsGivenUp", f"{names.GIVE_UP_CLAIMS} lets pods leave {given_up} claims")
+        ctx.event("ClaimsGivenUp", f"{names.GIVE_UP_CLAIMS} lets pods leave {given_up} volumes")
     return writes.result("RecordingConsentFailed")
 
 

@@ -63,6 +63,10 @@ def claim(name="data", size="1Gi", **spec):
     return {"metadata": {"name": name}, "spec": spec}
 
 
+def volume(name="data", **source):
+    return {"template": {"spec": {"volumes": [{"name": name, **source}]}}}
+
+
 def claims(*templates):
     return {"volumeClaimTemplates": list(templates)}
 

@@ -117,6 +117,7 @@ CHANGES = {
     "exchange a claim": Change(_set(1, m.DATA, m.DELETE), FAST, consents=True),
     "hold an exchange": Change(_set(1, m.DATA), FAST),
     "remove a claim template": Change(_set(1, m.DATA), m.claims(), consents=True),
+    "displace a volume": Change(_set(1, m.volume(hostPath={"path": "/srv"})), m.DATA, consents=True),
     "pause": Change(_set(1), m.merged(m.PAUSED, m.image("v2"), m.replicas(0))),
     "replace by label": Change(_set(1, m.SEQUENTIAL), act=_labelling(names.TO_REPLACE)),
     "delete by label": Change(_set(1), act=_labelling(names.TO_DELETE)),

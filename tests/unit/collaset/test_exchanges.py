@@ -179,3 +179,49 @@ def test_correcting_a_template_whose_claims_never_got_a_volume_starts_the_pods(w
     fleet.change(m.DATA)
     fleet.assert_whole()
     fleet.assert_at_rest()
+
+
+def assert_scaling_waits_for_consent(fleet, *ids):
+    assert fleet.ids() == list(ids) and fleet.verdict("Scale") == ("False", "ScaleOutFailed")
+    assert names.GIVE_UP_CLAIMS in fleet.condition("Scale")["message"]
+
+
+@pytest.mark.parametrize("edit", [FAST, m.claims(m.claim("store"))], ids=["changed", "renamed"])
+def test_an_edit_at_zero_replicas_starts_no_pod_on_an_empty_claim_until_consent(edit):
+    fleet = running(m.colla_set(2, m.DATA))
+    before = mounts(fleet)
+    for patch in (m.replicas(0), edit, m.replicas(2)):
+        fleet.change(patch)
+    assert_scaling_waits_for_consent(fleet)
+    assert len(fleet.claims()) == 2
+    fleet.consent()
+    fleet.assert_whole()
+    fleet.change(m.DATA)
+    assert mounts(fleet) == before
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [[m.DATA, FAST], [m.DATA, m.claims(m.claim("store"))], [m.claims(m.claim("store"))]],
+    ids=["undone and repeated", "undone, then another", "another"],
+)
+def test_consent_for_an_idle_id_covers_no_later_edit(edits):
+    fleet = running(m.colla_set(2, m.DATA))
+    fleet.change(m.replicas(1))
+    fleet.change(FAST)
+    fleet.consent()
+    for patch in (m.replicas(0), *edits, m.replicas(2)):
+        fleet.change(patch)
+    assert 1 not in fleet.ids() and fleet.claim_ids().count(1) == 1
+    fleet.consent()
+    fleet.assert_whole()
+
+
+def test_a_claim_that_never_got_a_volume_does_not_stand_in_for_a_kept_one():
+    kubelet = Kubelet(binds=lambda spec: "storageClassName" not in spec)
+    fleet = running(m.colla_set(1, m.DATA), kubelet=kubelet)
+    fleet.change(FAST)
+    fleet.consent()
+    for patch in (m.DATA, m.replicas(0), FAST, m.replicas(1)):
+        fleet.change(patch)
+    assert_scaling_waits_for_consent(fleet)

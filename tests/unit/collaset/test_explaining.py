@@ -8,7 +8,7 @@ from controller.collaset.preview import preview
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
 from tests.unit.collaset import manifests as m
 from tests.unit.collaset.fleet import TRAFFIC, Fleet, running, token_in, with_spec
-from tests.unit.collaset.scenarios import EDITS, FAST
+from tests.unit.collaset.scenarios import CHANGES, EDITS, FAST
 
 
 def plan(fleet, manifest):
@@ -257,4 +257,14 @@ def test_the_plan_lists_an_old_claim_that_is_deleted_only_once_its_pod_serves_ag
 def test_the_plan_flags_a_named_claim_that_a_new_claim_template_displaces():
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "db"}}]
     fleet = running(m.colla_set(1, {"template": {"spec": {"volumes": volumes}}}))
-    assert at_risk(plan(fleet, with_spec(fleet, m.DATA))) == [("update", "db")]
+    proposed = with_spec(fleet, m.DATA)
+    (refusal,) = [step for step in plan(fleet, proposed) if step.action == "refuse"]
+    proposed["metadata"]["annotations"] = {names.GIVE_UP_CLAIMS: token_in(refusal.reason)}
+    assert at_risk(plan(fleet, proposed)) == [("update", "db")]
+
+
+def test_the_plan_flags_a_host_path_that_a_new_claim_template_displaces():
+    change = CHANGES["displace a volume"]
+    fleet = change.start()
+    (risky,) = [step for step in plan(fleet, change.proposed(fleet)) if step.risk == "data"]
+    assert f"takes the place of volume data in pod {fleet.pod(0).name}" in risky.reason

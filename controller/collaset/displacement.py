@@ -1,0 +1,57 @@
+"""Volumes of a pod whose place a new claim template of the same name would take.
+
+The set owns no claim on which to record the user's consent to that, so it is recorded on the pod.
+"""
+
+from typing import NamedTuple
+
+from controller.collaset.revisions import Content
+from controller.collaset.world import Member, World
+
+
+class Displaced(NamedTuple):
+    instance: int
+    volume: str
+
+    @property
+    def field(self) -> str:
+        return f"volumeClaimTemplates[{self.volume}]"
+
+
+def of_member(world: World, member: Member, revision: str) -> Displaced | None:
+    """A volume with data that the ID has now, and would not have on that revision."""
+    if revision == member.version.revision or not (after := _content(world, revision)).claim_templates:
+        return None
+    before, pod = _content(world, member.version.revision), member.pod
+    volumes = before.lasting_volumes
+    if pod is not None:
+        # The revision does not tell of a claim that a decoration added, or that an included pod came with.
+        volumes = volumes | (pod.claims.keys() - world.mounted(pod).keys())
+    volume = min(volumes & _added(before, after), default=None)
+    return None if volume is None else Displaced(member.id, volume)
+
+
+def between(before: Content, after: Content) -> frozenset[str]:
+    """The volumes with data whose place a claim template takes from one revision to the other."""
+    return before.lasting_volumes & _added(before, after)
+
+
+def awaits_pods(world: World) -> bool:
+    """Whether the update displaces a volume while there is no pod to hold, as in a set that is scaled to 0.
+
+    The first pods then start on the current revision, and are held like any others.
+    """
+    before, after = _content(world, world.history.current), _content(world, world.history.updated)
+    volumes = between(before, after)
+    if not volumes or any(member.pod or not member.entry.fresh for member in world.counted):
+        return False
+    return bool(volumes - {claim.template(world.name) for claim in world.claims if not claim.blank})
+
+
+def _added(before: Content, after: Content) -> set[str]:
+    return after.claim_templates.keys() - before.claim_templates.keys()
+
+
+def _content(world: World, revision: str) -> Content:
+    known = world.history.revisions.get(revision)
+    return known.content if known else Content({}, "", "")
