@@ -65,6 +65,10 @@ class Metadata(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, 
 class MalformedObject(ValueError):
     """An object does not fit the view that was asked of it."""
 
+    def __init__(self, subject: str, problem: str) -> None:
+        super().__init__(f"{subject}: {problem}")
+        self.problem = problem
+
 
 # The top-level fields of one object, each still a slice of the buffer that it arrived in.
 Fields = dict[str, msgspec.Raw]
@@ -191,7 +195,7 @@ class Object:
         try:
             return self._keep(shape, msgspec.json.decode(self._body, type=shape))
         except msgspec.ValidationError as error:
-            raise MalformedObject(f"{self._resource.kind} {self._key}: {error}") from None
+            raise MalformedObject(f"{self._resource.kind} {self._key}", str(error)) from None
 
     def derive(self, function: Callable[["Object"], T]) -> T:
         """`function(self)`, computed once for this version. Pass a module-level function: it is the memo's key."""

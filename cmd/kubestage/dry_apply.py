@@ -3,6 +3,7 @@
 import json
 import secrets
 from collections.abc import Mapping
+from http import HTTPStatus
 from string import ascii_lowercase
 from typing import Any, NamedTuple
 
@@ -20,8 +21,6 @@ _SET_BY_THE_SERVER = (
     *("uid", "resourceVersion", "generation", "selfLink", "managedFields"),
     *("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"),
 )
-# A server-side apply with an unknown field or a wrong type is answered with this, as a 500.
-_MISFIT = "failed to create typed patch object"
 
 
 class _Manager(msgspec.Struct, rename="camel"):
@@ -57,7 +56,8 @@ def dry_apply(api: Api, resource: Resource, manifest: Manifest, *, fallback_name
             _update(api, stored, manifest) if stored else _create(api, resource, manifest, fallback_namespace)
         )
     except ApiError as error:
-        if not isinstance(error, Invalid | BadRequest) and _MISFIT not in str(error):
+        # A server-side apply with an unknown field or a wrong type is answered with a 500.
+        if not isinstance(error, Invalid | BadRequest) and error.code != HTTPStatus.INTERNAL_SERVER_ERROR:
             raise
         return Proposal(resource, namespace, name, stored, None, f"the API server refuses it: {error}")
     return Proposal(resource, namespace, name, stored, proposed)
@@ -67,8 +67,9 @@ def _create(api: Api, resource: Resource, manifest: Manifest, fallback_namespace
     body = _in_namespace(manifest, manifest["metadata"]["namespace"])
     try:
         return _send(api, "create", resource, body, body)
-    except NotFound as error:
-        if "namespaces" not in str(error) or fallback_namespace == body["metadata"]["namespace"]:
+    except NotFound:
+        # If it is the kind that is missing and not the namespace, the second try says so.
+        if fallback_namespace == body["metadata"]["namespace"]:
             raise
     elsewhere = _in_namespace(manifest, fallback_namespace)
     try:

@@ -76,7 +76,8 @@ def parse_documents(content: bytes, origin: str) -> list[Document]:
 
 def _problem(error: yaml.MarkedYAMLError) -> str:
     problem = error.problem or ""
-    if "'\\t'" in problem:
+    mark = error.problem_mark
+    if mark and mark.buffer and mark.buffer[mark.pointer] == "\t":
         return f"{problem}; indent with spaces"
     # The library quotes the alias or tag, which is often a password that lacks its quotes.
     return re.sub(r"(alias|tag|handle) ['\"].*", r"\1; quote a value that begins with * or !", problem)

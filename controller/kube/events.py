@@ -140,7 +140,7 @@ class EventRecorder:
     def _give_up(self, series: Series, error: ApiError) -> None:
         self._undelivered += 1
         # A namespace that is being deleted refuses every event, and that is nobody's fault.
-        routine = isinstance(error, NotFound) or "being terminated" in str(error)
+        routine = isinstance(error, NotFound) or "metadata.namespace" in error.fields
         quiet = routine or time.monotonic() - self._complained_at < _SWEEP_SECONDS
         if not quiet:
             self._complained_at = time.monotonic()

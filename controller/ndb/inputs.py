@@ -1,4 +1,7 @@
-"""Which fields each node type must restart for. Anything not named here restarts nothing."""
+"""Which fields each node type must restart for. Anything not named here restarts nothing.
+
+The names are stored in plans and on pods, and compared across releases: a renamed one would restart pods.
+"""
 
 from collections.abc import Mapping
 from typing import Any

@@ -192,7 +192,7 @@ def _look_up(
     try:
         spec = ctx.object.view(NdbCluster).spec
     except MalformedObject as error:
-        return None, {}, [str(error).partition(": ")[2].replace("`$.", "`")]
+        return None, {}, [error.problem.replace("`$.", "`")]
     problems: list[str] = []
     spec, sized = default_claims.resolve(spec, plan, ctx.observed, throwaway=ctx.requests.throwaway)
     if name := spec.mysql_node.root_password_secret_name:

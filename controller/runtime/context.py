@@ -199,7 +199,7 @@ class SyncContext:
             )
         except Invalid as error:
             # The server takes a patch with another object's UID for an attempt to change that field.
-            if guard or "metadata.uid:" not in str(error):
+            if guard or "metadata.uid" not in error.fields:
                 raise
             raise Conflict(f"{obj.resource.kind} {obj.name} was deleted and made again") from None
         return self._kept(after, own=guard)

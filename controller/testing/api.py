@@ -164,7 +164,9 @@ class FakeApi:
             if request.verb == "replace":
                 raise Conflict(f'{request.resource} "{request.name}": Precondition failed: UID', code=409)
             raise Invalid(
-                f'{request.resource.kind} "{request.name}": metadata.uid: field is immutable', code=422
+                f'{request.resource.kind} "{request.name}": metadata.uid: field is immutable',
+                code=422,
+                fields=["metadata.uid"],
             )
         new, status_from = (current.to_dict(), wanted) if request.subresource else (wanted, old)
         new.pop("status", None)

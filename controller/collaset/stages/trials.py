@@ -62,6 +62,7 @@ def try_version(
 
 
 def _is_quota(error: Exception) -> bool:
+    """Kubernetes has no reason or cause for a quota: only the message tells it from any other admission refusal."""
     return isinstance(error, Forbidden) and "exceeded quota" in str(error)
 
 
