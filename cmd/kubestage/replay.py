@@ -10,10 +10,10 @@ import msgspec
 from rich.text import Text
 
 from controller.runtime import Controller, configure_logs
-from controller.runtime.checklist import entries_of
 from controller.runtime.journal.reader import RecordedSync, read_journal
 from controller.runtime.journal.replay import replay as differences_of
 from controller.runtime.results import Outcome, StageRun
+from controller.runtime.stopped_stages import stopped_in
 from kubestage import terminal
 from kubestage.targets import parse_target, shipped_controllers
 
@@ -85,7 +85,7 @@ def _moments(
                 "load it with controller.testing.Incident"
             )
         versions = {f"{each.resource.kind} {each.name}": each.resource_version for each in recorded.inputs}
-        stops = entries_of(Outcome([StageRun(each.stage, each.result) for each in record.stages]))
+        stops = stopped_in(Outcome([StageRun(each.stage, each.result) for each in record.stages]))
         outcome = "\n".join(map(str, stops)) or "in sync"
         before, last_outcome = previous.get((record.controller, obj.uid), ({}, ""))
         previous[record.controller, obj.uid] = versions, outcome

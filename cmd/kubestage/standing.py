@@ -8,9 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from controller.runtime import Controller, Table, independent
-from controller.runtime.checklist import Entry, parse_entries
 from controller.runtime.conditions import SYNCED, find_condition, stored_status
 from controller.runtime.stages import stage_name
+from controller.runtime.stopped_stages import StoppedStage, stored_in
 from controller.runtime.sync import REMOVE_FINALIZER, stages_for
 from informers import Object
 
@@ -20,7 +20,6 @@ State = Literal[
 ]
 Mark = Literal["passed", "finished", "waits", "failed", "refused", "not reached"]
 
-_MARKS: dict[str, Mark] = {"finished": "finished", "waits": "waits", "failed": "failed", "refused": "refused"}
 _STATES: dict[str, State] = {"refused": "refused", "failed": "failed", "waits": "waiting"}
 
 
@@ -58,7 +57,7 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
 def standing_of(controller: Controller[Any], obj: Object) -> Standing:
     status = stored_status(obj)
     synced = find_condition(status, SYNCED)
-    entries = parse_entries(synced.get("message") or "") if synced else []
+    entries = stored_in(status)
     items = tuple(_checklist(controller, obj, entries)) if synced else ()
     condition = _troubled_condition(controller, status)
     trouble = Trouble(condition.get("reason", ""), condition.get("message", "")) if condition else None
@@ -99,7 +98,7 @@ def standing_of(controller: Controller[Any], obj: Object) -> Standing:
                 return told(state, entry.stage, entry.reason, entry.message, since)
     if condition and trouble:
         return told("unhealthy", "", trouble.reason, trouble.message, condition["lastTransitionTime"])
-    last = entries[-1] if entries else Entry("", "", "", "")
+    last = entries[-1] if entries else StoppedStage("", "finished")
     return told("in sync", last.stage, last.reason, last.message, since)
 
 
@@ -124,7 +123,7 @@ def _troubled_condition(controller: Controller[Any], status: dict[str, Any]) -> 
     )
 
 
-def _checklist(controller: Controller[Any], obj: Object, entries: Sequence[Entry]) -> Iterator[Item]:
+def _checklist(controller: Controller[Any], obj: Object, entries: Sequence[StoppedStage]) -> Iterator[Item]:
     stops = {entry.stage: entry for entry in entries}
     stages = stages_for(controller, obj)
     names = {stage_name(stage) for stage in stages}
@@ -132,11 +131,11 @@ def _checklist(controller: Controller[Any], obj: Object, entries: Sequence[Entry
     strangers = [entry for entry in entries if entry.stage not in names]
     reached = not strangers or all(entry.stage in ("report", REMOVE_FINALIZER) for entry in strangers)
     for entry in strangers:
-        yield Item(entry.stage, _MARKS[entry.verb], entry.reason, entry.message)
+        yield Item(entry.stage, entry.verb, entry.reason, entry.message)
     for stage in stages:
         stop = stops.get(stage_name(stage))
         if stop is None:
             yield Item(stage_name(stage), "passed" if reached else "not reached")
             continue
-        yield Item(stop.stage, _MARKS[stop.verb], stop.reason, stop.message)
+        yield Item(stop.stage, stop.verb, stop.reason, stop.message)
         reached = isinstance(stage, independent) and stop.verb != "finished"

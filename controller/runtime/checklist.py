@@ -1,63 +1,34 @@
-"""The `Synced` condition: which stage stopped the last sync, and why, in a form that people and `status` read."""
+"""Recording a sync's outcome in the status: the `Synced` condition for people, `stoppedStages` for programs."""
 
-import re
 from collections.abc import Sequence
-from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
 
 from controller.runtime.conditions import LONGEST_MESSAGE, SYNCED, shortened
 from controller.runtime.context import SyncContext
-from controller.runtime.results import Continue, Done, Outcome, RequeueAfter, Retry, Stop, Terminal
-
-_VERBS = {Done: "finished", Stop: "waits", RequeueAfter: "waits", Retry: "failed", Terminal: "refused"}
-_ENTRY = re.compile(
-    r"^(\S.*?) (finished|waits|failed|refused) \((.*?)\)(?:: (.*(?:\n  .*)*))?$", re.MULTILINE
-)
-
-
-class Entry(NamedTuple):
-    stage: str
-    verb: str
-    reason: str
-    message: str
-
-    def __str__(self) -> str:
-        head = f"{self.stage} {self.verb} ({self.reason})"
-        # Later lines are indented, so that no message can pass for another entry.
-        return f"{head}: " + self.message.replace("\n", "\n  ") if self.message else head
-
-
-def entries_of(outcome: Outcome) -> list[Entry]:
-    return [
-        Entry(run.stage, _VERBS[type(run.result)], run.result.reason, run.result.message)
-        for run in outcome.runs
-        if not isinstance(run.result, Continue)
-    ]
-
-
-def parse_entries(message: str) -> list[Entry]:
-    return [
-        Entry(stage, verb, reason, text.replace("\n  ", "\n"))
-        for stage, verb, reason, text in _ENTRY.findall(message)
-    ]
+from controller.runtime.results import Outcome
+from controller.runtime.stopped_stages import STOPPED_STAGES, StoppedStage, stopped_in, stored_in
 
 
 def stopped_at(ctx: SyncContext, stage: str) -> bool:
-    """Whether the last sync that was recorded did."""
-    return any(entry.stage == stage for entry in _recorded(ctx))
+    """Whether the last recorded sync stopped at this stage."""
+    return any(stop.stage == stage for stop in stored_in(ctx.status))
 
 
 def record(ctx: SyncContext, outcome: Outcome) -> None:
-    entries = entries_of(outcome)
-    # "Since when" is since this stage has waited for this reason, however its message has changed.
-    moved = not outcome.converged and _places(_recorded(ctx)) != _places(entries)
-    share = LONGEST_MESSAGE // max(len(entries), 1) - 1
-    message = "\n".join(shortened(str(entry), share) for entry in entries) or "All stages passed"
+    before, stops = stored_in(ctx.status), stopped_in(outcome)
+    # The condition's time says since when these stages have waited for these reasons, whatever their messages.
+    moved = not outcome.converged and _causes(before) != _causes(stops)
+    share = LONGEST_MESSAGE // max(len(stops), 1) - 1
+    message = "\n".join(shortened(str(stop), share) for stop in stops) or "All stages passed"
     ctx.set_condition(SYNCED, outcome.converged, outcome.reason, message, renew=moved)
+    after = [replace(stop, message=shortened(stop.message, share)) for stop in stops]
+    if after != before:
+        ctx.status[STOPPED_STAGES] = msgspec.to_builtins(after)
+    if not after:
+        ctx.status.pop(STOPPED_STAGES, None)
 
 
-def _recorded(ctx: SyncContext) -> list[Entry]:
-    return parse_entries((ctx.condition(SYNCED) or {}).get("message") or "")
-
-
-def _places(entries: Sequence[Entry]) -> list[tuple[str, str]]:
-    return [(entry.stage, entry.reason) for entry in entries]
+def _causes(stops: Sequence[StoppedStage]) -> list[tuple[str, str]]:
+    return [(stop.stage, stop.reason) for stop in stops]

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, Protocol
 import msgspec
 from msgspec import Meta
 
-from controller.runtime.schema import Schema, Timestamp, list_map, structural_schema
+from controller.runtime.schema import LIST_ATOMIC, Schema, Timestamp, list_map, structural_schema
+from controller.runtime.stopped_stages import STOPPED_STAGES, StoppedStage
 
 #: Tells our CRD from an upstream one of the same name, whoever installed it.
 OURS_ANNOTATION = "kubestage.io/crd"
@@ -27,6 +28,9 @@ class Condition(msgspec.Struct, frozen=True, rename="camel", kw_only=True):
 
 Conditions = Annotated[
     tuple[Condition, ...], Meta(description="The resource's state, one entry a type."), list_map("type")
+]
+_StoppedStages = Annotated[
+    tuple[StoppedStage, ...], Meta(description="The stages that did not pass in the last sync."), LIST_ATOMIC
 ]
 
 
@@ -130,8 +134,7 @@ def _root_schema(description: str, spec: Any, status: Any, rules: Sequence[Mappi
         "spec": spec_schema,
     }
     if status is not None:
-        # A default here would read back as a difference from what the controller wrote, at every sync.
-        properties["status"] = structural_schema(status, defaults=False)
+        properties["status"] = _status_schema(status)
     return _present(
         {
             "type": "object",
@@ -141,6 +144,15 @@ def _root_schema(description: str, spec: Any, status: Any, rules: Sequence[Mappi
             "x-kubernetes-validations": [dict(rule) for rule in rules],
         }
     )
+
+
+def _status_schema(status: Any) -> Schema:
+    """The controller's own fields, and the one that the runtime writes."""
+    # A default here would read back as a difference from what the controller wrote, at every sync.
+    schema = structural_schema(status, defaults=False)
+    if "properties" in schema:
+        schema["properties"][STOPPED_STAGES] = structural_schema(_StoppedStages, defaults=False)
+    return schema
 
 
 def _subresources(has_status: bool, scale: Scale | None) -> dict[str, Any]:

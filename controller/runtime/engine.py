@@ -9,7 +9,6 @@ import msgspec
 from loguru import logger
 
 from controller.kube.api import Client
-from controller.runtime import checklist
 from controller.runtime.caches import Caches
 from controller.runtime.channel import Channel
 from controller.runtime.context import SyncContext
@@ -22,6 +21,7 @@ from controller.runtime.memory import Memory
 from controller.runtime.references import References
 from controller.runtime.results import Continue, Outcome, RequeueAfter, Retry
 from controller.runtime.snapshot import Snapshot
+from controller.runtime.stopped_stages import stopped_in
 from controller.runtime.sync import has_work, sync
 from controller.runtime.wiring import ObjectState, Wiring
 from informers import ApiError, Event, Object
@@ -203,5 +203,5 @@ class Engine:
             return
         bug = None if routine else next((run.bug for run in outcome.runs if run.bug), None)
         level = "DEBUG" if quiet else "ERROR" if bug else "WARNING" if outcome.failed else "INFO"
-        text = "; ".join(map(str, checklist.entries_of(outcome))) or "In sync"
+        text = "; ".join(map(str, stopped_in(outcome))) or "In sync"
         (logger.opt(exception=bug) if bug else logger).log(level, "{}", text, stage=outcome.stage)

@@ -14,8 +14,8 @@ import click
 import yaml
 
 from controller.kube.resources import PODS
-from controller.runtime.checklist import Entry, parse_entries
 from controller.runtime.conditions import SYNCED
+from controller.runtime.stopped_stages import StoppedStage, stored_in
 from controller.sandbox.cluster import Sandbox
 from controller.sandbox.processes import Process
 from informers import Event, InformerFactory, Object, Resource, Scope
@@ -39,7 +39,7 @@ class Scene:
         self._events: SimpleQueue[Event] = SimpleQueue()
         self._latest: dict[tuple[Resource, str], Object] = {}
         self._told: dict[tuple[str, str], object] = {}
-        self._waiting: Entry | None = None
+        self._waiting: StoppedStage | None = None
         self._watch(PODS)
 
     def close(self) -> None:
@@ -109,10 +109,10 @@ class Scene:
         self._latest[obj.resource, obj.name] = obj
         if obj.resource == PODS:
             self._tell_of_pod(obj)
-        elif entries := parse_entries(condition(obj, SYNCED).get("message", "")):
+        elif entries := stored_in(status_of(obj)):
             self._tell_of_stage(obj, entries[0])
 
-    def _tell_of_stage(self, obj: Object, entry: Entry) -> None:
+    def _tell_of_stage(self, obj: Object, entry: StoppedStage) -> None:
         """One line for each wait, however often its message is reworded meanwhile."""
         repeated = self._waiting is not None and self._waiting.message == entry.message
         self._waiting = entry

@@ -10,8 +10,8 @@ from controller.ndb.stages import credentials
 from controller.ndb.stages.children import save_plan
 from controller.ndb.stages.redistribution import REDISTRIBUTING
 from controller.runtime import Continue, RequeueAfter, StageResult, Stop, Terminal
-from controller.runtime.checklist import parse_entries
 from controller.runtime.conditions import SYNCED
+from controller.runtime.stopped_stages import stored_in
 
 REFUSED = "SpecRefused"
 
@@ -110,9 +110,7 @@ def _is_stuck(ctx: NdbContext) -> bool:
     ):
         return True  # No rollout is under way, and the node that is down may need this very change.
     synced = ctx.condition(SYNCED) or {}
-    last = [
-        each for each in parse_entries(synced.get("message", "")) if each.reason not in (REFUSED, "Paused")
-    ]
+    last = [each for each in stored_in(ctx.status) if each.reason not in (REFUSED, "Paused")]
     if any(each.verb in ("failed", "refused") for each in last):
         return True
     waits = any(each.reason != REDISTRIBUTING for each in last)

@@ -22,6 +22,7 @@ from controller.runtime.journal.records import Exchange, StageRecord
 from controller.runtime.ports import PortCall
 from controller.runtime.results import Continue
 from controller.runtime.still import still_engine
+from controller.runtime.stopped_stages import STOPPED_STAGES
 from controller.runtime.sync import sync
 from informers import Object, Resource
 from informers.objects import Metadata
@@ -87,8 +88,9 @@ class _ReplayTap(Tap):
         answer = unused.pop(next((place for place, each in enumerate(unused) if each.sent == asked.sent), 0))
         if answer.sent != asked.sent:
             self.matches += own_texts.matches(answer.sent, asked.sent)
-        if asked.is_decision and answer.sent != asked.sent:
-            self.differences.append(f"{asked.label}: {next(_changes(answer.sent, asked.sent, ''))}")
+        was, now = _without_stopped_stages(answer.sent), _without_stopped_stages(asked.sent)
+        if asked.is_decision and was != now:
+            self.differences.append(f"{asked.label}: {next(_changes(was, now, ''))}")
         if answer.failure:
             raise error_of(answer.failure)
         return answer
@@ -207,6 +209,13 @@ def _stage_changes(was: list[StageRecord], now: list[StageRecord]) -> Iterator[s
             "; ".join(f"{each.stage}: {each.result!r}" for each in side) or "in sync" for side in stops
         )
         yield f"was {before}, now {after}"
+
+
+def _without_stopped_stages(body: Any) -> Any:
+    """That field only repeats the stages' results, which are compared anyway. Journals of format 1 lack it."""
+    if not isinstance(body, dict) or not isinstance(status := body.get("status"), dict):
+        return body
+    return body | {"status": {name: value for name, value in status.items() if name != STOPPED_STAGES}}
 
 
 def _changes(was: Any, now: Any, path: str) -> Iterator[str]:

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from controller.collaset import Settings, controllers, names
 from controller.kube.resources import CONTROLLER_REVISIONS
+from controller.runtime.conditions import stored_status
+from controller.runtime.stopped_stages import stored_in
 from controller.testing import Incident
 
 JOURNAL = Path(__file__).with_name("journal-0.1.0.jsonl")
@@ -18,3 +20,14 @@ def test_it_opens_whole_and_its_revision_keeps_its_name():
     assert revised.endswith(f"/web-6dd55ff84c: .metadata.annotations.{names.STRICT} is now set")
     (revision,) = incident.cluster_at(8).list(CONTROLLER_REVISIONS)
     assert b'"value":"fast"' in revision.body
+
+
+def test_the_stopped_stages_are_read_from_a_status_that_has_only_the_message():
+    incident = Incident(JOURNAL, controllers(Settings()))
+    statuses = [stored_status(each.object) for each in incident.syncs.values()]
+    assert not any("stoppedStages" in status for status in statuses)
+    stops = [stop for status in statuses for stop in stored_in(status)]
+    assert {(stop.stage, stop.verb, stop.reason) for stop in stops} == {
+        ("await pods", "waits", "AwaitingPods")
+    }
+    assert stops[0].message.endswith("it is not on a node yet")

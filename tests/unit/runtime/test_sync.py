@@ -6,9 +6,9 @@ from loguru import logger
 from controller.kube.events import EventRecorder
 from controller.kube.resources import CONFIG_MAPS, PODS
 from controller.runtime import Continue, Done, RequeueAfter, Retry, Stop, Terminal, independent, owns
-from controller.runtime.checklist import Entry, parse_entries
 from controller.runtime.crd import custom_resource_definition
 from controller.runtime.metrics import Metrics, Observed
+from controller.runtime.stopped_stages import StoppedStage, stored_in
 from controller.testing import FakeCluster, garbage_collector
 from informers import Conflict, Forbidden, TooManyRequests, View
 from tests.unit.runtime.widgets import (
@@ -76,10 +76,18 @@ def test_an_independent_stage_holds_up_nothing_and_every_stop_is_told():
     ]
     cluster = FakeCluster(widgets(*stages), [widget()])
     assert cluster.sync("a").stage == "update"
-    assert parse_entries(synced(cluster)["message"]) == [
-        Entry("scale", "waits", "A", "one\ntwo waits (B)"),
-        Entry("update", "failed", "C", ""),
+    assert stored_in(cluster.manifest(WIDGETS, "a")["status"]) == [
+        StoppedStage("scale", "waits", "A", "one\ntwo waits (B)"),
+        StoppedStage("update", "failed", "C", ""),
     ]
+
+
+def test_the_stopped_stages_do_not_depend_on_how_the_condition_is_worded():
+    cluster = FakeCluster(widgets(answering(Stop("A", "one"), "scale")), [widget()])
+    cluster.sync("a")
+    status = cluster.manifest(WIDGETS, "a")["status"]
+    status["conditions"][0]["message"] = "update failed (B): reworded"
+    assert stored_in(status) == [StoppedStage("scale", "waits", "A", "one")]
 
 
 def test_since_when_moves_with_the_reason_and_not_with_the_message():
@@ -285,7 +293,10 @@ def test_an_odd_stop_hides_no_other_and_causes_no_write_at_rest(first):
     cluster.sync("a")
     cluster.clock.advance(10)
     cluster.sync("a")
-    assert [entry.reason for entry in parse_entries(synced(cluster)["message"])] == [first.reason, "Waiting"]
+    assert [entry.reason for entry in stored_in(cluster.manifest(WIDGETS, "a")["status"])] == [
+        first.reason,
+        "Waiting",
+    ]
     assert len(cluster.writes) == 1
 
 
