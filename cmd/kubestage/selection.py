@@ -11,12 +11,25 @@ from controller.kube.discovery import is_served
 from controller.kube.resources import CUSTOM_RESOURCE_DEFINITIONS
 from controller.runtime import Controller
 from controller.runtime.crd import is_ours
+from controller.runtime.stopped_stages import STOPPED_STAGES
 from informers import Forbidden, NotFound, Resource, ServerError
-from kubestage.registry import package
+
+# The CRDs of release 0.1.0 lack `status.stoppedStages`, and are known by the descriptions that they had.
+_DESCRIPTIONS_OF_0_1_0 = {
+    "A MySQL NDB Cluster: management nodes, data nodes and SQL servers.",
+    "Pods with stable IDs and claims, drained before they are touched and updated in place.",
+    "A service level objective, kept in Datadog as declared here.",
+}
+
+
+class _Kind(msgspec.Struct):
+    kind: str
 
 
 class _Schema(msgspec.Struct):
     description: str = ""
+    properties: dict[str, "_Schema"] = {}
+    kinds: list[_Kind] = msgspec.field(default_factory=list, name="x-kubernetes-group-version-kind")
 
 
 class _Components(msgspec.Struct):
@@ -45,27 +58,36 @@ class Selection:
             return (
                 f"the CRD {resource} is not installed (`kubestage crds | kubectl apply --server-side -f -`)"
             )
-        if name in self._named or self._is_ours(name, resource):
+        if name in self._named or self._is_ours(resource):
             return None
         return (
             f"the CRD {resource} is not kubestage's, so another operator may be using it; "
             f"once that one has stopped, name {name} in --controllers"
         )
 
-    def _is_ours(self, name: str, resource: Resource) -> bool:
+    def _is_ours(self, resource: Resource) -> bool:
         try:
             crd = self._cluster.client.get(CUSTOM_RESOURCE_DEFINITIONS, "", str(resource))
         except Forbidden:
-            return self._has_our_description(name, resource)
+            return self._has_our_schema(resource)
         return crd is not None and is_ours(crd.annotations)
 
-    def _has_our_description(self, name: str, resource: Resource) -> bool:
+    def _has_our_schema(self, resource: Resource) -> bool:
         """Namespaced rights do not reach a CRD, but anybody may read its published schema."""
-        (ours,) = (crd for crd in package(name).crds() if crd["metadata"]["name"] == str(resource))
-        description = ours["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"]
         try:
-            document = self._cluster.transport.get_path(f"/openapi/v3{group_path(resource)}")
-            schemas = msgspec.json.decode(document, type=_OpenApi).components.schemas
+            return publishes_ours(
+                self._cluster.transport.get_path(f"/openapi/v3{group_path(resource)}"), resource
+            )
         except (NotFound, msgspec.DecodeError):
             raise ServerError(f"the schema of {resource} is not published yet") from None
-        return any(schema.description == description for schema in schemas.values())
+
+
+def publishes_ours(document: bytes, resource: Resource) -> bool:
+    """Whether the OpenAPI document of an API group has kubestage's schema for the resource."""
+    schemas = msgspec.json.decode(document, type=_OpenApi).components.schemas.values()
+    return any(
+        STOPPED_STAGES in schema.properties.get("status", _Schema()).properties
+        or schema.description in _DESCRIPTIONS_OF_0_1_0
+        for schema in schemas
+        if _Kind(resource.kind) in schema.kinds
+    )
