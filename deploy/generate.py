@@ -9,10 +9,10 @@ from pathlib import Path
 
 import yaml
 
-from controller.runtime.rights import policy_rules, rules_of
+from controller.runtime.manifests.rbac import policy_rules, rules_of
 from controller.sandbox.servers import Bundle, fetch
-from kubestage.crds import crds_yaml
-from kubestage.registry import NAMES, package
+from kubestage.cli.crds import crds_yaml
+from kubestage.cli.registry import NAMES, package
 
 DEPLOY = Path(__file__).resolve().parent
 CHART = DEPLOY / "chart"

@@ -1,4 +1,7 @@
+import pytest
 from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.support")
 
 # The same examples on every run, and no time limit: a loaded machine must not fail a property.
 settings.register_profile(

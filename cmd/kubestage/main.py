@@ -2,19 +2,25 @@
 
 import importlib
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
+
+class _Command(NamedTuple):
+    module: str
+    summary: str
+
+
 # Each is the click command of its own name, in the module of that name.
 COMMANDS = {
-    "run": "Run the controllers, in a pod or against a kubeconfig.",
-    "status": "Show why a resource waits: its stages as a checklist.",
-    "plan": "Say what applying manifests would do, and change nothing.",
-    "replay": "Run a journal's syncs again, and show the timeline.",
-    "crds": "Print the CRDs, for `kubectl apply --server-side -f -`.",
-    "sandbox": "Run a local cluster until interrupted.",
-    "demo": "Show the controllers at work on a local cluster.",
+    "run": _Command("run.command", "Run the controllers, in a pod or against a kubeconfig."),
+    "status": _Command("status.command", "Show why a resource waits: its stages as a checklist."),
+    "plan": _Command("plan.command", "Say what applying manifests would do, and change nothing."),
+    "replay": _Command("replay", "Run a journal's syncs again, and show the timeline."),
+    "crds": _Command("crds", "Print the CRDs, for `kubectl apply --server-side -f -`."),
+    "sandbox": _Command("sandbox", "Run a local cluster until interrupted."),
+    "demo": _Command("demo", "Show the controllers at work on a local cluster."),
 }
 
 
@@ -25,12 +31,13 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(importlib.import_module(f"kubestage.{cmd_name}"), cmd_name)
+        module = importlib.import_module(f"kubestage.cli.{COMMANDS[cmd_name].module}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+            formatter.write_dl([(name, command.summary) for name, command in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -38,7 +45,7 @@ class _LazyGroup(click.Group):
         except (click.ClickException, click.Abort, click.exceptions.Exit):
             raise
         except Exception as error:
-            from kubestage.mistakes import explain
+            from kubestage.cli.errors import explain
 
             if explanation := explain(error):
                 raise click.ClickException(explanation) from None

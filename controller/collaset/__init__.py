@@ -1,11 +1,18 @@
 """CollaSet: pods with identity, drained before they are touched and updated in place.
 
-`definition.py` lists the stages. They act on decisions that are pure functions of a `World` (`world.py`).
-Three small controllers go with it: the pod lifecycle, PodDecoration and PodTransitionRule.
+Start with `definition.py`, which lists the stages. Each line imports only those below it:
+
+explain/                `plan`, `status` and the journal
+stages/, controllers/   everything that acts
+context                 what one sync knows
+decide/                 the decisions, as pure functions
+state/                  the set as the caches show it
+templates/              revisions, decorations and the pods that they give
+api/                    the resources' fields, names and labels
 """
 
+from controller.collaset.api.settings import Settings
 from controller.collaset.crd import crds
 from controller.collaset.definition import controllers
-from controller.collaset.settings import Settings
 
 __all__ = ["Settings", "controllers", "crds"]

@@ -8,19 +8,21 @@ from typing import Any
 
 import msgspec
 
-from controller.collaset import custody, displacement, names, revisions
-from controller.collaset.adoption import Outside
-from controller.collaset.claims import Claim
-from controller.collaset.decoration_scope import Decoration, Decorator, Seat, decoration_of
-from controller.collaset.fields import Json
-from controller.collaset.lifecycle import Handshake
-from controller.collaset.pods import Pod, Version
-from controller.collaset.pool import MAX_BYTES, Edits, Entry, Pool
-from controller.collaset.revisions import Revision
-from controller.collaset.rollout import Rollout
-from controller.collaset.rule_spec import RuleSet, rule_set_of
-from controller.collaset.spec import Checked, Spec, checked, checked_or_none, has_replicas, pool_name
-from controller.collaset.world import History, World, labels_of_new_pod
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import Pod, Version
+from controller.collaset.api.rule_spec import RuleSet, rule_set_of
+from controller.collaset.api.spec import Checked, Spec, checked, checked_or_none, has_replicas, pool_name
+from controller.collaset.decide import claim_deletion, displacement
+from controller.collaset.decide.lifecycle import Handshake
+from controller.collaset.decide.rollout import Rollout
+from controller.collaset.state.adoption import Outside
+from controller.collaset.state.claims import Claim
+from controller.collaset.state.decoration_scope import Decoration, Decorator, Seat, decoration_of
+from controller.collaset.state.id_pool import MAX_BYTES, Edits, Entry, Pool
+from controller.collaset.state.set_state import History, World, labels_of_new_pod
+from controller.collaset.templates import revisions
+from controller.collaset.templates.revisions import Revision
 from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import SyncContext, per_sync
 from informers import Forbidden, Object, Resource, View
@@ -207,7 +209,7 @@ class SetContext(RuledContext):
         So a claim that must outlive the set has the pool as a second owner.
         """
         pool = self.pool_object
-        if pool is None or not custody.outlive_set(self.object):
+        if pool is None or not claim_deletion.outlive_set(self.object):
             return [self.owner_reference]
         return [self.owner_reference, reference_to(names.RESOURCE_CONTEXTS, pool.name, pool.uid)]
 

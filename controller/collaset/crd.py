@@ -3,15 +3,15 @@
 from itertools import combinations
 from typing import Annotated, Any
 
-from controller.collaset import decoration_spec, names
-from controller.collaset.decoration_controller import DecorationStatus
-from controller.collaset.pool import PoolSpec
-from controller.collaset.rule_controller import RuleSetStatus
-from controller.collaset.rule_spec import RuleSetSpec
-from controller.collaset.spec import LONG_NAME, MAX_REPLICAS_WITH_LONG_NAME, Spec
-from controller.collaset.status import Status
-from controller.runtime.crd import AGE, Column, Scale, custom_resource_definition
-from controller.runtime.schema import cel
+from controller.collaset.api import decoration_spec, names
+from controller.collaset.api.rule_spec import RuleSetSpec
+from controller.collaset.api.spec import LONG_NAME, MAX_REPLICAS_WITH_LONG_NAME, Spec
+from controller.collaset.controllers.decoration import DecorationStatus
+from controller.collaset.controllers.transition_rule import RuleSetStatus
+from controller.collaset.stages.status import Status
+from controller.collaset.state.id_pool import PoolSpec
+from controller.runtime.manifests.crd import AGE, Column, Scale, custom_resource_definition
+from controller.runtime.manifests.schema import cel
 
 _SCALE, _UPDATE = "self.scaleStrategy", "self.updateStrategy"
 _ROLLING = f"{_UPDATE}.rollingUpdate"

@@ -4,33 +4,34 @@ from collections.abc import Iterable
 from dataclasses import replace as with_fields
 from typing import Any
 
-from controller.collaset import adoption, names
+from controller.collaset.api import names
+from controller.collaset.api.pods import Pod
+from controller.collaset.api.settings import Settings
+from controller.collaset.api.spec import checked_or_none
 from controller.collaset.context import SetContext
-from controller.collaset.decoration_controller import decoration_controller
-from controller.collaset.decoration_scope import decoration_of
-from controller.collaset.describe import describe
-from controller.collaset.lifecycle_controller import lifecycle_controller
-from controller.collaset.pods import Pod
-from controller.collaset.pool import Pool
-from controller.collaset.preview import preview
-from controller.collaset.privacy import PRIVACY
-from controller.collaset.rule_controller import rule_controller
-from controller.collaset.settings import Settings
-from controller.collaset.spec import checked_or_none
+from controller.collaset.controllers.decoration import decoration_controller
+from controller.collaset.controllers.pod_lifecycle import lifecycle_controller
+from controller.collaset.controllers.transition_rule import rule_controller
+from controller.collaset.explain.describe import describe
+from controller.collaset.explain.preview import preview
+from controller.collaset.explain.privacy import PRIVACY
 from controller.collaset.stages.claims import protect_claims, record_consent
-from controller.collaset.stages.cleanup import delete_pods, delete_remaining_claims, free_ids, release_claims
 from controller.collaset.stages.decorations import screen_decorations
 from controller.collaset.stages.delete import drain_labelled
+from controller.collaset.stages.dry_runs import compare_admission
+from controller.collaset.stages.finalize import delete_pods, delete_remaining_claims, free_ids, release_claims
 from controller.collaset.stages.ids import clear_away, sync_ids
 from controller.collaset.stages.membership import sync_pods
 from controller.collaset.stages.prepare import await_decorations, check_spec, keep_replicas, record_revision
+from controller.collaset.stages.prune import await_pods, tidy
 from controller.collaset.stages.replace import replace
 from controller.collaset.stages.scale import scale
-from controller.collaset.stages.tidy import await_pods, tidy
-from controller.collaset.stages.trials import compare_admission
+from controller.collaset.stages.status import report
 from controller.collaset.stages.update import update
 from controller.collaset.stages.upgrade import correct_retention
-from controller.collaset.status import report
+from controller.collaset.state import adoption
+from controller.collaset.state.decoration_scope import decoration_of
+from controller.collaset.state.id_pool import Pool
 from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import Controller, Listers, Rule, Watch, independent
 from controller.runtime.watches import changed_beyond_status, controller_key

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 
-from controller.collaset import names, render
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import Decorations, Version
 from controller.collaset.context import reference_to
-from controller.collaset.fields import Json
-from controller.collaset.pods import Decorations, Version
-from controller.collaset.world import World
+from controller.collaset.state.set_state import World
+from controller.collaset.templates import render
 from informers import Invalid, Manifest
 
 

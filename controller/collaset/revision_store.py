@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Mapping
 
-from controller.collaset import names, revisions
-from controller.collaset.revisions import Content, Revision, revision_of
+from controller.collaset.api import names
+from controller.collaset.templates import revisions
+from controller.collaset.templates.revisions import Content, Revision, revision_of
 from controller.kube.resources import CONTROLLER_REVISIONS
 from controller.runtime import SyncContext
 from informers import Invalid

@@ -3,11 +3,11 @@
 import os
 from typing import Literal, Self
 
-from controller.kube.api import Client
-from controller.kube.credentials import ClusterConfig
-from controller.kube.kubeconfig import load_config
+from controller.kube.auth.credentials import ClusterConfig
+from controller.kube.auth.kubeconfig import load_config
+from controller.kube.client import Client
+from controller.kube.http.transport import Transport
 from controller.kube.pods import PodAccess, PodIpAccess
-from controller.kube.transport import Transport
 
 PodAccessMode = Literal["auto", "pod-ip", "port-forward"]
 

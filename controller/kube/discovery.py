@@ -2,8 +2,8 @@
 
 import msgspec
 
-from controller.kube.calls import group_path
-from controller.kube.transport import Transport
+from controller.kube.http.calls import group_path
+from controller.kube.http.transport import Transport
 from informers import NotFound, Resource, ServerError
 
 _TIMEOUT = 10.0

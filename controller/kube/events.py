@@ -11,7 +11,7 @@ from typing import Any
 
 from loguru import logger
 
-from controller.kube.api import Api, Request
+from controller.kube.client import Api, Request
 from controller.kube.event_series import Correlator, Occurrence, Series
 from controller.kube.resources import EVENTS
 from informers import AlreadyExists, ApiError, NotFound, Object, ServerError, TooManyRequests, Unreachable

@@ -16,8 +16,8 @@ import websocket
 from loguru import logger
 from urllib3.exceptions import HTTPError
 
-from controller.kube.connections import Dialer
-from controller.kube.credentials import ConfigError, Credentials, Identity
+from controller.kube.auth.credentials import ConfigError, Credentials, Identity
+from controller.kube.http.connections import Dialer
 from controller.kube.pods import PodAddress
 
 _PROTOCOL = "v4.channel.k8s.io"

@@ -1,26 +1,26 @@
 """The NdbCluster controller. Start with `definition.py`, which lists the stages.
 
-spec, validation, transitions   what is asked, and whether it can be done
-parameters, threads, memory     what a `config` means to NDB
-parameter_rules, option_rules   the values of `config` and `myCnf` that would ruin a node
-plan, planning, proposal        the stored plan, and how a spec becomes the next one
-inputs, restarts, node_groups   which pods must restart, and when they may
-start_orders                    how `--initial` is granted
-takeover                        a plan for a cluster that the Go operator made
-manifests, pod_template, config_map, config_ini, placement   the objects
-stages/                         all that acts
-management, sql                 the ports to the cluster's own servers
+Each line imports only those below it:
+
+explain/, in_pod/   `plan`, `status` and the journal; the pods' initializer
+stages/, actions/   everything that acts
+context, proposal   what one sync knows, and the plan that the resource asks for next
+decide/             the decisions, as pure functions
+manifests/, state/  the objects that should exist, and those that do
+checks/, sizing/    what makes a spec invalid; memory and disk
+plan/, config/      the stored plan; NDB parameters and option files
+clients/, api/      the ports to the cluster's servers; the resource's fields and names
 """
 
 from controller.kube.pods import PodAccess
+from controller.ndb.api.names import NDB_CLUSTERS
+from controller.ndb.api.settings import Settings
+from controller.ndb.clients.mgm.client import ManagementClient
+from controller.ndb.clients.mgm.port import Management
+from controller.ndb.clients.sql.client import SqlClient
+from controller.ndb.clients.sql.port import Sql
 from controller.ndb.crd import crds
 from controller.ndb.definition import controllers
-from controller.ndb.management import Management
-from controller.ndb.management_client import ManagementClient
-from controller.ndb.names import NDB_CLUSTERS
-from controller.ndb.settings import Settings
-from controller.ndb.sql import Sql
-from controller.ndb.sql_client import SqlClient
 from controller.runtime import Port
 
 __all__ = ["NDB_CLUSTERS", "Settings", "controllers", "crds", "ports"]

@@ -7,14 +7,14 @@ less often, until it answers again. Meanwhile calls fail at once, with the last 
 from collections.abc import Callable
 from typing import TypeVar
 
-from controller.ndb.management import (
+from controller.ndb.clients.mgm.port import (
     Management,
     ManagementProtocolError,
     ManagementSilent,
     ManagementUnreachable,
 )
-from controller.ndb.observed import Pod
-from controller.ndb.sql import Sql, SqlError, SqlLogin, SqlUnreachable
+from controller.ndb.clients.sql.port import Sql, SqlError, SqlLogin, SqlUnreachable
+from controller.ndb.state.observed import Pod
 from controller.runtime import PortError, SyncContext
 from informers import View
 

@@ -4,19 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from controller.kube.api import Patch
+from controller.kube.client import Patch
 from controller.kube.resources import CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
-from controller.ndb import config_map, passwords, reaching, repairs
-from controller.ndb import plan as plans
-from controller.ndb.management import ClusterStatus, ManagementError
-from controller.ndb.names import APPLIED_GENERATION, CLUSTER_LABEL, PLAN_COPY, Names, NodeType
-from controller.ndb.node_groups import NodeGroups
-from controller.ndb.observed import Nodes, Observed, Pod, observe
-from controller.ndb.plan import PLAN_KEY, NewerFormat, Plan
-from controller.ndb.repairs import Fault
-from controller.ndb.reports import Reports
-from controller.ndb.settings import Settings
-from controller.ndb.spec import Requests
+from controller.ndb import circuit_breaker, passwords
+from controller.ndb.api.names import APPLIED_GENERATION, CLUSTER_LABEL, PLAN_COPY, Names, NodeType
+from controller.ndb.api.settings import Settings
+from controller.ndb.api.spec import Requests
+from controller.ndb.clients.mgm.port import ClusterStatus, ManagementError
+from controller.ndb.decide import repairs
+from controller.ndb.decide.repairs import Fault
+from controller.ndb.manifests import config_map
+from controller.ndb.plan import stored as plans
+from controller.ndb.plan.stored import PLAN_KEY, NewerFormat, Plan
+from controller.ndb.state.node_groups import NodeGroups
+from controller.ndb.state.observed import Nodes, Observed, Pod, observe
+from controller.ndb.state.reports import Reports
 from controller.runtime import SyncContext, per_sync
 from informers import Object, Resource, Selector
 
@@ -156,7 +158,7 @@ class NdbContext(SyncContext):
         return self.nodes(NodeType.MANAGEMENT).ready
 
     def _status_from(self, server: Pod) -> ClusterStatus:
-        return reaching.management_server(self, server, lambda port: port.status(server.address))
+        return circuit_breaker.management_server(self, server, lambda port: port.status(server.address))
 
     def _stored_plan(self) -> Plan | None:
         holder = self.child(STATEFUL_SETS, self.names.workload(NodeType.MANAGEMENT))

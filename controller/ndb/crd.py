@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any
 
-from controller.ndb.names import NDB_CLUSTERS
-from controller.ndb.spec import Spec, Status
-from controller.ndb.validation import NAME_PATTERN, NAME_RULE
-from controller.runtime.crd import AGE, Column, Scale, custom_resource_definition
-from controller.runtime.schema import cel
+from controller.ndb.api.names import NDB_CLUSTERS
+from controller.ndb.api.spec import Spec, Status
+from controller.ndb.checks.validation import NAME_PATTERN, NAME_RULE
+from controller.runtime.manifests.crd import AGE, Column, Scale, custom_resource_definition
+from controller.runtime.manifests.schema import cel
 
 _WHOLE_GROUPS = cel(
     "self.dataNode.nodeCount % self.redundancyLevel == 0",

@@ -11,22 +11,23 @@ from controller.kube.resources import (
     SERVICES,
     STATEFUL_SETS,
 )
-from controller.ndb import init_scripts
+from controller.ndb.actions.storage_status import DATA_AT_RISK
+from controller.ndb.api import init_scripts
+from controller.ndb.api.names import CLUSTER_LABEL, NDB_CLUSTERS, Names
+from controller.ndb.api.settings import Settings
+from controller.ndb.api.spec import NdbCluster
 from controller.ndb.context import NdbContext
-from controller.ndb.describe import describe
-from controller.ndb.names import CLUSTER_LABEL, NDB_CLUSTERS, Names
-from controller.ndb.preview import preview
-from controller.ndb.privacy import PRIVACY
-from controller.ndb.settings import Settings
-from controller.ndb.spec import NdbCluster
+from controller.ndb.explain.describe import describe
+from controller.ndb.explain.preview import preview
+from controller.ndb.explain.privacy import PRIVACY
 from controller.ndb.stages import (
+    accept_spec,
     accounts,
+    add_nodes,
     credentials,
     degraded,
-    growth,
-    moving,
+    move_onto_claims,
     network,
-    plans,
     redistribution,
     repair,
     resources,
@@ -35,8 +36,7 @@ from controller.ndb.stages import (
     services,
     stopping,
 )
-from controller.ndb.status import HEALTHY, report
-from controller.ndb.storage_status import DATA_AT_RISK
+from controller.ndb.stages.status import HEALTHY, report
 from controller.runtime import Controller, Listers, Rule, Stage, Watch, independent, references
 from controller.runtime.watches import Predicate, changed_beyond_status
 from informers import Object, Resource, Selector
@@ -44,12 +44,12 @@ from informers.objects import key_of
 
 STAGES: tuple[Stage[NdbContext], ...] = (
     independent(retention.protect_volumes),
-    independent(moving.keep_pods_during_move),
+    independent(move_onto_claims.keep_pods_during_move),
     independent(rollout.answer_waiting_pods),
     independent(services.return_withdrawn_server),
-    plans.check_pause,
-    plans.ensure_plan,
-    plans.accept_correction,
+    accept_spec.check_pause,
+    accept_spec.ensure_plan,
+    accept_spec.accept_correction,
     independent(network.close_ports),
     resources.ensure_resources,
     independent(accounts.check_accounts),
@@ -62,11 +62,11 @@ STAGES: tuple[Stage[NdbContext], ...] = (
     rollout.reconcile_management_nodes,
     rollout.reconcile_data_nodes,
     rollout.reconcile_sql_servers,
-    growth.note_ungrouped_nodes,
-    growth.add_node_groups,
+    add_nodes.note_ungrouped_nodes,
+    add_nodes.add_node_groups,
     redistribution.redistribute_tables,
     credentials.reconcile_root_account,
-    plans.patch_config,
+    accept_spec.patch_config,
 )
 
 RULES = (

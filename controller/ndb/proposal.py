@@ -4,27 +4,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from controller.kube.resources import NETWORK_POLICIES, PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
-from controller.ndb import (
-    config_map,
-    data_loss,
-    default_claims,
-    init_scripts,
-    inputs,
-    manifests,
-    network_policy,
-    passwords,
-    planning,
-    transitions,
-    validation,
-    volumes,
-)
+from controller.ndb import passwords
+from controller.ndb.api import init_scripts
+from controller.ndb.api.names import PASSWORD_KEY, NodeType
+from controller.ndb.api.spec import NdbCluster, Spec
+from controller.ndb.checks import validation
 from controller.ndb.context import NdbContext
-from controller.ndb.names import PASSWORD_KEY, NodeType
-from controller.ndb.observed import read_claim
-from controller.ndb.plan import Plan, digest
-from controller.ndb.planning import Wanted
-from controller.ndb.spec import NdbCluster, Spec
-from controller.ndb.takeover import Takeover
+from controller.ndb.decide import allowed_changes, data_loss, default_claims, planning, volumes
+from controller.ndb.decide.planning import Wanted
+from controller.ndb.decide.takeover import Takeover
+from controller.ndb.manifests import config_map, network_policy, objects
+from controller.ndb.plan import inputs
+from controller.ndb.plan.stored import Plan, digest
+from controller.ndb.state.observed import read_claim
 from controller.runtime import Sensitive
 from informers import AlreadyExists, ApiError, MalformedObject, Manifest, NotFound, Resource
 from informers.errors import BadRequest, Forbidden, Invalid
@@ -92,7 +84,7 @@ def following(ctx: NdbContext, copies: passwords.Values | None = None) -> Propos
     data = observed[NodeType.DATA].stateful_set
     bound = [claim.ordinal for claim in observed[NodeType.DATA].claims if claim.bound]
     successor = planning.next_plan(plan, wanted, data_pods=data.replicas if data else 0, volumes=bound)
-    problems = validation.size_problems(successor) or transitions.refusals(
+    problems = validation.size_problems(successor) or allowed_changes.refusals(
         plan, successor, ctx.object, observed
     )
     rejected = ctx.recall(_REJECTED, dict[str, list[str]]) or {}
@@ -125,8 +117,8 @@ def _changes_objects(plan: Plan, successor: Plan, node_type: NodeType) -> bool:
 def _rejections(ctx: NdbContext, plan: Plan, node_types: Iterable[NodeType]) -> list[str]:
     problems = []
     for node_type in node_types:
-        stateful_set = manifests.stateful_set(ctx.names, plan, node_type, ctx.settings, 1)
-        pod = manifests.sample_pod(ctx.names, plan, node_type, ctx.settings)
+        stateful_set = objects.stateful_set(ctx.names, plan, node_type, ctx.settings, 1)
+        pod = objects.sample_pod(ctx.names, plan, node_type, ctx.settings)
         error = dry_run(ctx, STATEFUL_SETS, stateful_set) or dry_run(ctx, PODS, pod)
         # Being forbidden may come of a quota that the old pod still uses, which is no fault of the spec.
         if isinstance(error, Invalid | BadRequest):

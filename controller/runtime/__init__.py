@@ -1,23 +1,23 @@
 """The runtime: a controller is a list of stages, each a function of a `SyncContext`."""
 
 from controller.kube import resources
+from controller.kube.auth.credentials import ConfigError
 from controller.kube.cluster import connect
-from controller.kube.credentials import ConfigError
-from controller.kube.leases import Election
+from controller.kube.election.elector import Election
 from controller.runtime.conditions import holds
 from controller.runtime.context import SyncContext
-from controller.runtime.crd import Column, Conditions, Scale, custom_resource_definition
 from controller.runtime.definition import Controller, Rule
 from controller.runtime.digests import replayable_digest
+from controller.runtime.effects.jobs import Job
 from controller.runtime.errors import NameTaken
 from controller.runtime.explain import Step, Table
-from controller.runtime.jobs import Job
 from controller.runtime.journal.writer import Journal
 from controller.runtime.logs import configure_logs
-from controller.runtime.manager import Manager
-from controller.runtime.per_sync import per_sync
+from controller.runtime.manager.manager import Manager
+from controller.runtime.manifests.crd import Column, Conditions, Scale, custom_resource_definition
 from controller.runtime.ports import Port, PortError, Sensitive, effect, query
 from controller.runtime.privacy import Hider, Privacy, PrivateText
+from controller.runtime.properties import per_sync
 from controller.runtime.results import (
     Continue,
     Done,

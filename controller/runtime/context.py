@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
-from controller.kube.api import Patch, PatchType, Propagation
+from controller.kube.client import Patch, PatchType, Propagation
 from controller.kube.resources import SECRETS
 from controller.runtime.conditions import (
     SYNCED,
@@ -24,12 +24,12 @@ from controller.runtime.conditions import (
     put_condition,
     stored_status,
 )
-from controller.runtime.environment import Notice
+from controller.runtime.effects.dependencies import Wiring
+from controller.runtime.effects.environment import Notice
+from controller.runtime.effects.jobs import Job
 from controller.runtime.errors import NameTaken
-from controller.runtime.jobs import Job
-from controller.runtime.per_sync import forget_computed, per_sync
 from controller.runtime.ports import Port, PortError, Sensitive, proxy
-from controller.runtime.wiring import Wiring
+from controller.runtime.properties import forget_computed, per_sync
 from informers import AlreadyExists, ApiError, Conflict, Invalid, Manifest, Object, Resource, Selector, View
 from informers.selectors import SelectorLike
 

@@ -15,8 +15,8 @@ from controller.sandbox import audit, servers, users
 from controller.sandbox.control_plane import ControlPlane
 from controller.sandbox.directory import occupy, write_environment
 from controller.sandbox.errors import SandboxError
-from controller.sandbox.ndb.deletion import is_deleted
-from controller.sandbox.ndb.workload import NdbWorkload
+from controller.sandbox.ndb.pods.deletion import is_deleted
+from controller.sandbox.ndb.pods.workload import NdbWorkload
 from controller.sandbox.network import AddressBlock
 from controller.sandbox.node.containers import Timing
 from controller.sandbox.node.kubelet import Kubelet

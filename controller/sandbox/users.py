@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 
-from controller.kube.api import Client, Request
+from controller.kube.client import Client, Request
 from controller.kube.resources import NAMESPACES, SERVICE_ACCOUNTS
 from informers import AlreadyExists, Resource
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from controller.runtime import Port
-from controller.slo.address import api_address, proxy_for
-from controller.slo.client import DatadogClient
+from controller.slo.api.settings import ConfigurationError, Settings
 from controller.slo.crd import crds
-from controller.slo.datadog import Datadog
+from controller.slo.datadog.address import api_address, proxy_for
+from controller.slo.datadog.client import DatadogClient
+from controller.slo.datadog.keys import KeySource
+from controller.slo.datadog.port import Datadog
+from controller.slo.datadog.transport import HttpTransport
 from controller.slo.definition import controllers
-from controller.slo.keys import KeySource
-from controller.slo.settings import ConfigurationError, Settings
-from controller.slo.transport import HttpTransport
 
 __all__ = ["ConfigurationError", "Settings", "controllers", "crds", "ports"]
 

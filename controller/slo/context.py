@@ -5,16 +5,16 @@ from msgspec.structs import replace
 
 from controller.runtime import Retry, SyncContext, per_sync
 from controller.runtime.results import CONFLICT
-from controller.slo import ownership
-from controller.slo.claim import CREATING, Claim
-from controller.slo.datadog import Datadog, Definition, Slo
-from controller.slo.desired import definition_of, digest
-from controller.slo.migration import record_of
-from controller.slo.record import Record, Standing, stored_record
-from controller.slo.schedule import until_force_sync
-from controller.slo.settings import Settings
-from controller.slo.spec import DATADOG_SLOS, RECORD_ANNOTATION, Status, WithSpec
-from controller.slo.tags import MAX_TAGS, Marker
+from controller.slo.api.settings import Settings
+from controller.slo.api.spec import DATADOG_SLOS, RECORD_ANNOTATION, Status, WithSpec
+from controller.slo.datadog.port import Datadog, Definition, Slo
+from controller.slo.datadog.tags import MAX_TAGS, Marker
+from controller.slo.decide import ownership
+from controller.slo.decide.create_intent import CREATING, Claim
+from controller.slo.decide.desired import definition_of, digest
+from controller.slo.decide.migration import record_of
+from controller.slo.decide.record import Record, Standing, stored_record
+from controller.slo.decide.schedule import until_force_sync
 from informers import MalformedObject, Object
 
 START_OVER = Retry(CONFLICT, "the resource changed during the sync")

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from controller.runtime.crd import Column, custom_resource_definition
-from controller.slo.spec import DATADOG_SLOS, Spec, Status
+from controller.runtime.manifests.crd import Column, custom_resource_definition
+from controller.slo.api.spec import DATADOG_SLOS, Spec, Status
 
 
 def crds() -> list[dict[str, Any]]:

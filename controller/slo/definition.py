@@ -1,20 +1,20 @@
 """The DatadogSLO controller: one SLO for each resource, whatever fails."""
 
 from controller.runtime import Controller, Rule, independent
+from controller.slo.api.settings import Settings
+from controller.slo.api.spec import DATADOG_SLOS, DUPLICATE, FINALIZER, OWNED, RECORD_ANNOTATION
 from controller.slo.context import SloContext
-from controller.slo.describe import describe
-from controller.slo.preview import plan
-from controller.slo.record import has_own_record
-from controller.slo.settings import Settings
-from controller.slo.spec import DATADOG_SLOS, DUPLICATE, FINALIZER, OWNED, RECORD_ANNOTATION
+from controller.slo.decide.record import has_own_record
+from controller.slo.explain.describe import describe
+from controller.slo.explain.preview import plan
 from controller.slo.stages.adopt import adopt
 from controller.slo.stages.check import fetch, validate
 from controller.slo.stages.create import create, recover
 from controller.slo.stages.delete import await_create, delete, delete_duplicates
 from controller.slo.stages.identify import confirm, identify
+from controller.slo.stages.status import report
 from controller.slo.stages.sweep import sweep
 from controller.slo.stages.update import update
-from controller.slo.status import report
 from informers import Object
 
 

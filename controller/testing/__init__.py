@@ -1,12 +1,12 @@
 """Testing controllers without a cluster: fakes for one stage or a whole rollout, and sweeps of faults."""
 
 from controller.testing.actors import Kubelet, garbage_collector, stateful_sets
-from controller.testing.api import FakeApi
 from controller.testing.clock import FakeClock
 from controller.testing.cluster import FakeCluster
 from controller.testing.faults import Scenario, crash_sweep, recreated_owner, stale_reads, unobserved_states
 from controller.testing.incident import Incident
 from controller.testing.rights import enforce_rights
+from controller.testing.server.api import FakeApi
 from informers import FakeLister
 
 __all__ = [

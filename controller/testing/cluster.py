@@ -5,16 +5,16 @@ import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from controller.kube.api import Client, Patch, Propagation, Request, Verb
+from controller.kube.client import Client, Patch, Propagation, Request, Verb
 from controller.kube.resources import BUILT_IN
 from controller.runtime import Controller, Outcome, Port, Stage, StageResult, SyncContext
-from controller.runtime.engine import Engine, SyncRecorder, SyncReport
-from controller.runtime.environment import Environment, Notice
+from controller.runtime.effects.environment import Environment, Notice
+from controller.runtime.loop.reconciler import Engine, SyncRecorder, SyncReport
 from controller.runtime.ports import PortCall
-from controller.testing.api import FakeApi
 from controller.testing.clock import FakeClock
 from controller.testing.operator import FakeOperator
 from controller.testing.seams import Act, Killed, Seams
+from controller.testing.server.api import FakeApi
 from informers import ApiError, Manifest, Object, Resource, Selector
 from informers.objects import key_of
 from informers.selectors import SelectorLike

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from controller.kube.resources import PODS, SECRETS
-from controller.testing.api import Change
 from controller.testing.cluster import FakeCluster
+from controller.testing.server.api import Change
 from informers import Manifest, Object
 
 _COUNTERS = frozenset({"resourceVersion", "generation", "observedGeneration"})

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from controller.testing.api import Change, FakeApi
+from controller.testing.server.api import Change, FakeApi
 from informers import Event, Object, Scope
 from informers.store import Indexer, Store
 

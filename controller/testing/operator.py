@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from controller.runtime.caches import Caches
 from controller.runtime.definition import Controller
-from controller.runtime.engine import Engine, SyncObserver, SyncRecorder
-from controller.runtime.environment import Environment
-from controller.testing.api import FakeApi
+from controller.runtime.effects.environment import Environment
+from controller.runtime.loop.caches import Caches
+from controller.runtime.loop.reconciler import Engine, SyncObserver, SyncRecorder
 from controller.testing.informer import FakeInformer
+from controller.testing.server.api import FakeApi
 from informers import Resource, Scope
 
 

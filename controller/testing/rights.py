@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from controller.kube.api import Request
+from controller.kube.client import Request
 from controller.runtime.definition import Rule
-from controller.runtime.rights import missing, rules_for_owners, rules_of
+from controller.runtime.manifests.rbac import missing, rules_for_owners, rules_of
 from controller.testing.cluster import FakeCluster
 from controller.testing.seams import Act
 from informers import Manifest

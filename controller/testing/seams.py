@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from controller.kube.api import Api, Request
+from controller.kube.client import Api, Request
 from controller.runtime.ports import Port, PortCall, PortError, proxy
 from informers import Unreachable
 

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 
 from controller.kube.resources import SERVICE_ACCOUNTS, STATEFUL_SETS
-from controller.ndb.names import NDB_CLUSTERS
+from controller.ndb.api.names import NDB_CLUSTERS
 from informers import InformerFactory, Scope
 from tests.benchmarks import manifests
 from tests.benchmarks.lab import cluster, in_parallel, new_namespace, operator, require

@@ -15,7 +15,7 @@ from controller.sandbox import servers
 from controller.sandbox.cluster import Sandbox
 from controller.sandbox.network import ReservedPort
 from controller.sandbox.processes import Process
-from kubestage.registry import all_crds
+from kubestage.cli.registry import all_crds
 
 ROOT = Path(__file__).resolve().parents[2]
 

@@ -1,6 +1,6 @@
 """Running pods on an API server without nodes, which the rows on caches and events share."""
 
-from controller.kube.api import Request
+from controller.kube.client import Request
 from controller.kube.resources import PODS
 from tests.benchmarks import manifests
 from tests.benchmarks.lab import in_parallel, new_namespace

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 
-from controller.collaset.names import COLLA_SETS
+from controller.collaset.api.names import COLLA_SETS
 from controller.kube.resources import PODS
 from tests.benchmarks import manifests
 from tests.benchmarks.lab import cluster, new_namespace, operator, replica_set_controller, require

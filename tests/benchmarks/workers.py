@@ -3,10 +3,10 @@
 import time
 from collections import defaultdict
 
-from controller.collaset.names import COLLA_SETS
+from controller.collaset.api.names import COLLA_SETS
 from controller.kube.resources import PODS
-from controller.sandbox.datadog_server import DatadogServer
-from controller.slo.spec import DATADOG_SLOS
+from controller.sandbox.datadog.server import DatadogServer
+from controller.slo.api.spec import DATADOG_SLOS
 from tests.benchmarks import manifests
 from tests.benchmarks.lab import cluster, in_parallel, new_namespace, operator, require
 

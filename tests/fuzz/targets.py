@@ -7,14 +7,18 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from controller.kube.resources import PODS
-from controller.ndb import config_ini, management_commands, memory, option_rules, optionfile, validation
-from controller.ndb.management import ManagementError
-from controller.ndb.management_config import unpack
+from controller.ndb.checks import option_rules, validation
+from controller.ndb.clients.mgm import commands
+from controller.ndb.clients.mgm.packed_config import unpack
+from controller.ndb.clients.mgm.port import ManagementError
+from controller.ndb.config import optionfile
+from controller.ndb.manifests import config_ini
+from controller.ndb.sizing import memory
 from informers import ApiError, FakeLister, Selector
 from informers.selectors import InvalidSelector
 from informers.wire import Garbled, decode_change, decode_page, lines
-from tests.unit.ndb.generated_configs import is_accepted_by_simulator, spec_with
-from tests.unit.ndb.wire import config_reply, pack, sealed, session, status_reply, words
+from tests.support.ndb.generated_configs import is_accepted_by_simulator, spec_with
+from tests.support.ndb.wire import config_reply, pack, sealed, session, status_reply, words
 
 
 class Target(NamedTuple):
@@ -71,10 +75,10 @@ def management_replies(data):
             return type(error)
 
     for command in (
-        management_commands.get_status,
-        lambda link: management_commands.get_config(link).summary(),
-        lambda link: management_commands.create_node_group(link, (5, 6)),
-        lambda link: management_commands.reserve_node_id(link, 3, "NDB"),
+        commands.get_status,
+        lambda link: commands.get_config(link).summary(),
+        lambda link: commands.create_node_group(link, (5, 6)),
+        lambda link: commands.reserve_node_id(link, 3, "NDB"),
     ):
         assert answer(command, data) == answer(command, pieces(data))
 

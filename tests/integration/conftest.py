@@ -8,10 +8,10 @@ import yaml
 
 from controller.kube.cluster import connect
 from controller.sandbox.cluster import Sandbox
-from kubestage.registry import all_crds
-from tests.integration import namespaces, polling
-from tests.integration.operators import OperatorProcess, OperatorThread
-from tests.integration.proxy import FaultProxy
+from kubestage.cli.registry import all_crds
+from tests.support.sandbox import namespaces, polling
+from tests.support.sandbox.operators import OperatorProcess, OperatorThread
+from tests.support.sandbox.proxy import FaultProxy
 
 _serial = itertools.count(1)
 

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 import msgspec
 import pytest
 
-from controller.kube.api import Client
+from controller.kube.client import Client
 from controller.kube.resources import CONFIG_MAPS, CUSTOM_RESOURCE_DEFINITIONS, PODS, SECRETS, STATEFUL_SETS
-from controller.runtime.crd import custom_resource_definition
+from controller.runtime.manifests.crd import custom_resource_definition
 from controller.testing import FakeApi
 from informers import AlreadyExists, BadRequest, Conflict, Invalid, NotFound, Resource, ServerError, View
-from tests.integration.polling import eventually
+from tests.support.sandbox.polling import eventually
 
 GADGETS = Resource("contract.example.com", "v1", "gadgets", "Gadget")
 

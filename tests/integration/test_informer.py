@@ -8,7 +8,7 @@ from loguru import logger
 
 from controller.kube.resources import CONFIG_MAPS, SECRETS
 from informers import CacheNotSynced, InformerFactory, Scope, Selector, Tuning
-from tests.integration.polling import consistently, eventually
+from tests.support.sandbox.polling import consistently, eventually
 
 QUICK = {"first_backoff": 0.02, "longest_backoff": 0.1}
 OURS = {"suite": "informer"}

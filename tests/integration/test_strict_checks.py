@@ -2,11 +2,12 @@
 
 import pytest
 
-from controller.collaset import Settings, controllers, names
+from controller.collaset import Settings, controllers
+from controller.collaset.api import names
 from controller.kube.resources import PODS
-from tests.integration.ndb.running import VOLUME, Running, start_operator
-from tests.integration.polling import eventually
-from tests.unit.collaset import manifests as m
+from tests.support.collaset import manifests as m
+from tests.support.ndb.sandbox_cluster import VOLUME, Running, start_operator
+from tests.support.sandbox.polling import eventually
 
 
 def conditions(client, resource, namespace, name):

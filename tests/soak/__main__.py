@@ -11,10 +11,10 @@ from pathlib import Path
 from loguru import logger
 
 from controller.sandbox.cluster import Sandbox
-from kubestage.registry import all_crds
-from tests.integration.faults.rig import rigged
+from kubestage.cli.registry import all_crds
 from tests.soak.faults import FAULTS
 from tests.soak.usage import FEWEST_SAMPLES, early_and_late, leaks, usage_of
+from tests.support.sandbox.operator_under_faults import rigged
 
 FAULT_SECONDS = 4
 # Renewed as often as the default one, but long enough to outlast every fault.

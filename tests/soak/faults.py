@@ -5,7 +5,7 @@ import signal
 from contextlib import contextmanager
 
 from controller.kube.resources import PODS
-from controller.sandbox.datadog import Fault
+from controller.sandbox.datadog.api import Fault
 
 FAULTS = []
 

@@ -7,7 +7,7 @@ import re
 
 from click.testing import CliRunner
 
-from kubestage.replay import replay
+from kubestage.cli.replay import replay
 
 MARK = "c4nary"
 PIN = 918273645

@@ -1,10 +1,10 @@
 """Recordings of real systems, kept beside the checkout because they are not ours to publish."""
 
-from pathlib import Path
-
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2] / "shared" / "reference"
+from tests.support.paths import REPOSITORY
+
+ROOT = REPOSITORY.parent / "shared" / "reference"
 
 
 def reference(relative):

@@ -8,15 +8,15 @@ import pytest
 
 PROGRAM = r"""
 import itertools, resource, threading
-from controller.kube.credentials import ClusterConfig, Credentials, Identity, Tls
+from controller.kube.auth.credentials import ClusterConfig, Credentials, Identity, Tls
 from controller.kube.resources import PODS
-from controller.kube.transport import Transport
-from controller.ndb import config_ini
-from controller.slo.address import api_address
-from controller.slo.transport import HttpTransport
+from controller.kube.http.transport import Transport
+from controller.ndb.manifests import config_ini
+from controller.slo.datadog.address import api_address
+from controller.slo.datadog.transport import HttpTransport
 from informers import Scope
 from informers.wire import decode_change, lines
-from tests.unit.kube.wire import WireServer
+from tests.support.runtime.wire_server import WireServer
 
 def answering(status, chunk):
     def flood(handler):

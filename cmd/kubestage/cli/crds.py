@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import click
 
-from kubestage.registry import NAMES, ControllerNames, all_crds
+from kubestage.cli.registry import NAMES, ControllerNames, all_crds
 
 
 @click.command()

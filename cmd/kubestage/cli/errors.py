@@ -1,8 +1,8 @@
 """Turns the failures that a user can mend into a cause and a remedy."""
 
-from controller.kube.credentials import ConfigError
-from controller.runtime.endpoints import AddressError
+from controller.kube.auth.credentials import ConfigError
 from controller.runtime.journal.files import JournalError
+from controller.runtime.manager.server import AddressError
 from informers import ApiError, Forbidden, Unauthorized, Unreachable
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from controller.kube.leaders import Leader
+from controller.kube.election.leaders import Leader
 
 # One look can only compare the holder's clock with ours.
 _CLOCK_ALLOWANCE_SECONDS = 5.0

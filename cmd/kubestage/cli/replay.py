@@ -14,8 +14,8 @@ from controller.runtime.journal.reader import RecordedSync, read_journal
 from controller.runtime.journal.replay import replay as differences_of
 from controller.runtime.results import Outcome, StageRun
 from controller.runtime.stopped_stages import stopped_in
-from kubestage import terminal
-from kubestage.targets import parse_target, shipped_controllers
+from kubestage.cli import terminal
+from kubestage.cli.targets import parse_target, shipped_controllers
 
 _NAMED = 4
 

@@ -15,7 +15,7 @@ import click
 
 if TYPE_CHECKING:
     from controller.sandbox.cluster import Sandbox
-    from controller.sandbox.datadog_server import DatadogServer
+    from controller.sandbox.datadog.server import DatadogServer
     from controller.sandbox.processes import Process
 
 REAL = "etcd, kube-apiserver, kube-controller-manager, kube-scheduler, MySQL"
@@ -87,8 +87,8 @@ def _start(stack: ExitStack, directory: Path | None) -> tuple[Sandbox, DatadogSe
     from controller.runtime.logs import configure_logs
     from controller.sandbox import servers
     from controller.sandbox.cluster import Sandbox
-    from controller.sandbox.datadog_server import DatadogServer
-    from kubestage.registry import all_crds
+    from controller.sandbox.datadog.server import DatadogServer
+    from kubestage.cli.registry import all_crds
 
     configure_logs("error")
     if directory is None:

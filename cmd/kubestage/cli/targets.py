@@ -6,7 +6,7 @@ import click
 
 from controller.runtime import Controller
 from informers import Object, Resource
-from kubestage.registry import NAMES, all_crds, package
+from kubestage.cli.registry import NAMES, all_crds, package
 
 
 def shipped_controllers() -> list[Controller[Any]]:

@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from controller.collaset import hashing, names
-from controller.collaset.fields import Count, Json, LabelSelector, about
-from controller.collaset.revisions import Content, Revision
-from controller.collaset.spec import InvalidSpec
-from controller.runtime.schema import INT32, NO_DEFAULT, cel
+from controller.collaset.api import names
+from controller.collaset.api.fields import Count, Json, LabelSelector, about
+from controller.collaset.api.spec import InvalidSpec
+from controller.collaset.templates import hashing
+from controller.collaset.templates.revisions import Content, Revision
+from controller.runtime.manifests.schema import INT32, NO_DEFAULT, cel
 from informers import InvalidSelector, MalformedObject, Object, View
 
 #: The name goes into a label's key, after "pd-".

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from controller.runtime.schema import INT32
+from controller.runtime.manifests.schema import INT32
 from informers import Selector, View
 
 Json = dict[str, Any]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from controller.collaset import names
-from controller.collaset import operations as ops
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
 from informers import Object, View
 
 #: Pairs of a decoration's name and its revision's, sorted.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from controller.collaset.fields import Json, LabelSelector, Share, about
+from controller.collaset.api.fields import Json, LabelSelector, Share, about
 from informers import InvalidSelector, MalformedObject, Object, Selector, View
 
 Stage = Literal["PreCheck", "PostCheck"]

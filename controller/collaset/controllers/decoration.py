@@ -5,17 +5,22 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Annotated
 
-from controller.collaset import history, names
+from controller.collaset import revision_store
+from controller.collaset.api import names
+from controller.collaset.api.decoration_spec import (
+    checked_decoration,
+    decoration_content,
+    matching_decoration,
+)
+from controller.collaset.api.fields import Count, Json, about
+from controller.collaset.api.pods import Pod
+from controller.collaset.api.spec import InvalidSpec, checked_or_none
 from controller.collaset.context import RuledContext
-from controller.collaset.decoration_progress import outdated, problems_in, standing_of
-from controller.collaset.decoration_scope import UNKNOWN_FIELD, Decoration, decoration_of
-from controller.collaset.decoration_spec import checked_decoration, decoration_content, matching_decoration
-from controller.collaset.decoration_spelling import misspellings
-from controller.collaset.fields import Count, Json, about
-from controller.collaset.pods import Pod
-from controller.collaset.pool import Pool
-from controller.collaset.revisions import Revision, revision_of
-from controller.collaset.spec import InvalidSpec, checked_or_none
+from controller.collaset.controllers.decoration_progress import outdated, problems_in, standing_of
+from controller.collaset.state.decoration_scope import UNKNOWN_FIELD, Decoration, decoration_of
+from controller.collaset.state.id_pool import Pool
+from controller.collaset.templates.decoration_spelling import misspellings
+from controller.collaset.templates.revisions import Revision, revision_of
 from controller.kube.resources import CONTROLLER_REVISIONS, PODS
 from controller.runtime import (
     Continue,
@@ -31,7 +36,7 @@ from controller.runtime import (
     owns,
     per_sync,
 )
-from controller.runtime.crd import Conditions
+from controller.runtime.manifests.crd import Conditions
 from controller.runtime.watches import changed_beyond_status
 from informers import Object, View
 
@@ -105,7 +110,7 @@ class DecorationContext(RuledContext):
     def matching_revision(self) -> Revision | None:
         content = self.object.derive(decoration_content)
         return matching_decoration(
-            history.owned_revisions(self), content, self.status.get("updatedRevision", "")
+            revision_store.owned_revisions(self), content, self.status.get("updatedRevision", "")
         )
 
     def misspellings(self) -> str:
@@ -122,7 +127,7 @@ def record_revision(ctx: DecorationContext) -> StageResult:
     if problem := ctx.misspellings():
         ctx.warn_once(UNKNOWN_FIELD, problem)
         return Terminal(UNKNOWN_FIELD, problem)
-    history.record(ctx, content, ctx.matching_revision(), {})
+    revision_store.record(ctx, content, ctx.matching_revision(), {})
     return Continue()
 
 
@@ -142,7 +147,7 @@ def prune_revisions(ctx: DecorationContext) -> StageResult:
         for pool in (obj.derive(Pool) for obj in ctx.list(names.RESOURCE_CONTEXTS)):
             entries = (entry for owner in pool.owners for entry in pool.entries(owner).values())
             in_use |= {revision for entry in entries for _, revision in entry.version.decorations}
-        history.prune(ctx, in_use, limit)
+        revision_store.prune(ctx, in_use, limit)
     return Continue()
 
 

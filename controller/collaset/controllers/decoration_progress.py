@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from controller.collaset.decoration_clashes import clashes
-from controller.collaset.decoration_scope import REFUSED_BY_SET, Decoration
-from controller.collaset.pods import Pod
-from controller.collaset.revisions import Revision
+from controller.collaset.api.pods import Pod
+from controller.collaset.state.decoration_scope import REFUSED_BY_SET, Decoration
+from controller.collaset.templates.decoration_clashes import clashes
+from controller.collaset.templates.revisions import Revision
 from controller.runtime.conditions import SYNCED, find_condition, stored_status
 from informers import Object
 

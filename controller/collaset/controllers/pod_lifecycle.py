@@ -5,12 +5,13 @@ from collections.abc import Iterable
 
 import msgspec
 
-from controller.collaset import lifecycle, names, rules
-from controller.collaset import operations as ops
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import Pod
+from controller.collaset.api.spec import DRAIN_DELAY, checked_or_none
 from controller.collaset.context import RuledContext
-from controller.collaset.fields import Json
-from controller.collaset.pods import Pod
-from controller.collaset.spec import DRAIN_DELAY, checked_or_none
+from controller.collaset.decide import lifecycle, transition_rules
 from controller.kube.resources import PODS, SERVICES
 from controller.runtime import Continue, Controller, Done, Listers, Rule, StageResult, Watch
 from controller.runtime.conditions import timestamp
@@ -151,7 +152,11 @@ def delete_by_label(ctx: PodContext) -> StageResult:
 
 
 def _pods_at_a_check(rule_set: Object, listers: Listers) -> Iterable[str]:
-    return [obj.key for obj in listers[PODS].list(rule_set.namespace) if rules.stage_of(obj.derive(Pod))]
+    return [
+        obj.key
+        for obj in listers[PODS].list(rule_set.namespace)
+        if transition_rules.stage_of(obj.derive(Pod))
+    ]
 
 
 def _pods_to_delete(owner: Object, listers: Listers) -> Iterable[str]:

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated
 
-from controller.collaset import names, rules
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json, about
+from controller.collaset.api.pods import Pod
+from controller.collaset.api.rule_spec import RuleSet, rule_set_of
+from controller.collaset.api.spec import checked_or_none
 from controller.collaset.batches import Writes
 from controller.collaset.context import RuledContext
-from controller.collaset.fields import Json, about
-from controller.collaset.pods import Pod
-from controller.collaset.rule_spec import RuleSet, rule_set_of
-from controller.collaset.spec import checked_or_none
+from controller.collaset.decide import transition_rules
 from controller.kube.resources import PODS
 from controller.runtime import (
     Continue,
@@ -23,7 +24,7 @@ from controller.runtime import (
     Watch,
     independent,
 )
-from controller.runtime.crd import Conditions
+from controller.runtime.manifests.crd import Conditions
 from controller.runtime.watches import changed_beyond_status
 from informers import Object, View
 
@@ -77,15 +78,15 @@ def check_rules(ctx: RuleContext) -> StageResult:
 
 def grant_budget(ctx: RuleContext) -> StageResult:
     selected = {obj.name: obj for obj in ctx.selected()}
-    if not any(rules.stage_of(obj.derive(Pod)) == "PreCheck" for obj in selected.values()):
+    if not any(transition_rules.stage_of(obj.derive(Pod)) == "PreCheck" for obj in selected.values()):
         return Continue()
     standing = (obj for obj in ctx.list(names.COLLA_SETS) if not obj.deleting)
     sets = {obj.uid: valid for obj in standing if (valid := checked_or_none(obj))}
     live = Counter(obj.controller.uid for obj in ctx.list(PODS) if obj.controller and obj.derive(Pod).live)
     shortfalls = [
-        rules.Shortfall(valid.template_labels, valid.spec.replicas - live[uid])
+        transition_rules.Shortfall(valid.template_labels, valid.spec.replicas - live[uid])
         for uid, valid in sets.items()
-        if valid.spec.replicas > live[uid] and rules.selects(ctx.rule_set, valid.template_labels)
+        if valid.spec.replicas > live[uid] and transition_rules.selects(ctx.rule_set, valid.template_labels)
     ]
     # A set's pod that is on its way out is counted as that set's shortfall, or has a successor.
     pods = [
@@ -95,11 +96,11 @@ def grant_budget(ctx: RuleContext) -> StageResult:
     ]
 
     def grant(pod: Pod) -> None:
-        granted = ",".join([*rules.granted_by(pod), ctx.name])
+        granted = ",".join([*transition_rules.granted_by(pod), ctx.name])
         ctx.patch(selected[pod.name], {"metadata": {"annotations": {names.GRANTED_BY: granted}}})
 
     writes = Writes(ctx)
-    writes.each(rules.grants(ctx.rule_set, ctx.rule_sets, pods, shortfalls), grant)
+    writes.each(transition_rules.grants(ctx.rule_set, ctx.rule_sets, pods, shortfalls), grant)
     return writes.result("GrantFailed")
 
 
@@ -113,8 +114,8 @@ def drop_old_finalizer(ctx: RuleContext) -> StageResult:
 def report(ctx: RuleContext, outcome: Outcome) -> None:
     details: list[Json] = []
     for pod in (obj.derive(Pod) for obj in ctx.selected()):
-        if pod.live and (stage := rules.stage_of(pod)) and len(details) < _MOST_DETAILS:
-            held = rules.holds(pod, stage, [ctx.rule_set])
+        if pod.live and (stage := transition_rules.stage_of(pod)) and len(details) < _MOST_DETAILS:
+            held = transition_rules.holds(pod, stage, [ctx.rule_set])
             rejections = [{"ruleName": hold.rule.name, "reason": hold.reason} for hold in held]
             verdict = {"name": pod.name, "stage": stage, "passed": not held}
             details.append({**verdict, "rejectInfo": rejections} if held else verdict)
@@ -123,7 +124,7 @@ def report(ctx: RuleContext, outcome: Outcome) -> None:
 
 def _selecting(pod: Object, listers: Listers) -> Iterable[str]:
     candidates = listers[names.POD_TRANSITION_RULES].list(pod.namespace)
-    return [obj.key for obj in candidates if rules.selects(obj.derive(rule_set_of), pod.labels)]
+    return [obj.key for obj in candidates if transition_rules.selects(obj.derive(rule_set_of), pod.labels)]
 
 
 def _all_in_namespace(obj: Object, listers: Listers) -> Iterable[str]:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from controller.collaset import in_place, lifecycle, names, rules
-from controller.collaset import operations as ops
-from controller.collaset.pods import Pod
-from controller.collaset.rule_spec import RuleSet
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
+from controller.collaset.api.pods import Pod
+from controller.collaset.api.rule_spec import RuleSet
+from controller.collaset.decide import in_place, lifecycle, transition_rules
 
 #: A wait with no definite cause counts as stuck after this many seconds.
 PATIENCE = 60.0
@@ -38,8 +39,8 @@ def worst(pods: Sequence[Pod], rule_sets: Sequence[RuleSet], now: float) -> Bloc
 
 def blocker(pod: Pod, rule_sets: Sequence[RuleSet], now: float) -> Blocker:
     since = _since(pod, now)
-    stage = rules.stage_of(pod)
-    if pod.live and stage and (held := rules.holds(pod, stage, rule_sets)):
+    stage = transition_rules.stage_of(pod)
+    if pod.live and stage and (held := transition_rules.holds(pod, stage, rule_sets)):
         hold = min(held, key=lambda hold: (not hold.rule.unusable, hold.for_budget))
         return Blocker(pod.name, "HeldByRule", str(hold), since, definite=bool(hold.rule.unusable))
     reason, cause = _cause(pod)

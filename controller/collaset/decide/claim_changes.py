@@ -8,13 +8,15 @@ Where a new claim template takes the place of another volume, the pod stands in 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from controller.collaset import displacement, hashing, names
-from controller.collaset.claims import Claim, best_for, is_large_enough, misfit, was_given_up_as
-from controller.collaset.displacement import Displaced
-from controller.collaset.fields import Json
-from controller.collaset.pods import Pod, instance_id
-from controller.collaset.revisions import ClaimTemplate
-from controller.collaset.world import Member, World
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import Pod, instance_id
+from controller.collaset.decide import displacement
+from controller.collaset.decide.displacement import Displaced
+from controller.collaset.state.claims import Claim, best_for, is_large_enough, misfit, was_given_up_as
+from controller.collaset.state.set_state import Member, World
+from controller.collaset.templates import hashing
+from controller.collaset.templates.revisions import ClaimTemplate
 
 _TOKEN_LENGTH = 10
 

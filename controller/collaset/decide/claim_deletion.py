@@ -6,10 +6,10 @@ A claim is kept unless the set's retention policy says `Delete` in so many words
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from controller.collaset import exchanges
-from controller.collaset.claims import Claim
-from controller.collaset.spec import stored_retention
-from controller.collaset.world import Member, World
+from controller.collaset.api.spec import stored_retention
+from controller.collaset.decide import claim_changes
+from controller.collaset.state.claims import Claim
+from controller.collaset.state.set_state import Member, World
 from informers import Object
 
 _ORPHAN_FINALIZER = "orphan"
@@ -59,7 +59,7 @@ def with_id(world: World, member: Member, *, replaced: bool = False) -> list[Del
 
 def after_exchange(world: World, claim: Claim) -> Deletion | None:
     """Whether a claim goes once its pod serves without it. One with data goes only if the user gave it up."""
-    if outlive_ids(world) or not (claim.blank or exchanges.is_given_up(world, claim)):
+    if outlive_ids(world) or not (claim.blank or claim_changes.is_given_up(world, claim)):
         return None
     return Deletion(claim.name, f"instance ID {claim.id} serves without it, and whenScaled is Delete")
 
@@ -100,7 +100,7 @@ def _left_behind(world: World, member: Member) -> Iterator[Deletion]:
     if pod is None or not unused or not world.is_proven(pod):
         return
     # The edit may have been undone, and the pod be waiting for its turn to go back.
-    needed = exchanges.of_pod(world, member, pod, world.history.updated).mounts.values()
+    needed = claim_changes.of_pod(world, member, pod, world.history.updated).mounts.values()
     for claim in unused:
         if claim not in needed and (deletion := after_exchange(world, claim)):
             yield deletion

@@ -1,7 +1,7 @@
 """Pacing the pods that are labelled `to-delete`, within the same limit as updates."""
 
-from controller.collaset.pods import Pod
-from controller.collaset.rollout import Rollout
+from controller.collaset.api.pods import Pod
+from controller.collaset.decide.rollout import Rollout
 
 
 def due_for_draining(rollout: Rollout) -> list[Pod]:

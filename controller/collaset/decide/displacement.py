@@ -5,8 +5,8 @@ The set owns no claim on which to record the user's consent to that, so it is re
 
 from typing import NamedTuple
 
-from controller.collaset.revisions import Content
-from controller.collaset.world import Member, World
+from controller.collaset.state.set_state import Member, World
+from controller.collaset.templates.revisions import Content
 
 
 class Displaced(NamedTuple):

@@ -4,10 +4,10 @@ from typing import Any
 
 import msgspec
 
-from controller.collaset import names
-from controller.collaset.fields import Json
-from controller.collaset.pods import Pod
-from controller.collaset.render import Difference
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import Pod
+from controller.collaset.templates.render import Difference
 
 
 class _State(msgspec.Struct, omit_defaults=True):

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from controller.collaset import custody, names
-from controller.collaset.claims import Claim
-from controller.collaset.pods import Pod, instance_id
-from controller.collaset.pool import Edits, Entry, free_ids
-from controller.collaset.world import World
+from controller.collaset.api import names
+from controller.collaset.api.pods import Pod, instance_id
+from controller.collaset.decide import claim_deletion
+from controller.collaset.state.claims import Claim
+from controller.collaset.state.id_pool import Edits, Entry, free_ids
+from controller.collaset.state.set_state import World
 
 
 def corrected_ids(world: World) -> list[tuple[Pod, int]]:
@@ -99,7 +100,7 @@ def released(world: World) -> Edits:
     gone = [member for member in world.members.values() if member.departed and not member.others]
     edits: Edits = {}
     for member in gone:
-        if custody.is_cleared(world, member):
+        if claim_deletion.is_cleared(world, member):
             edits[member.id] = None
             if new := world.replacement_of(member):
                 edits.setdefault(new.id, replace(new.entry, origin=None))

@@ -11,11 +11,12 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from controller.collaset import names, rules
-from controller.collaset import operations as ops
-from controller.collaset.fields import Json
-from controller.collaset.pods import Pod, changes
-from controller.collaset.rule_spec import RuleSet
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import Pod, changes
+from controller.collaset.api.rule_spec import RuleSet
+from controller.collaset.decide import transition_rules
 from informers import Object
 
 #: How long a drain waits for the kubelet to turn Ready false. A node that is down never will.
@@ -150,7 +151,7 @@ class Handshake:
     def _drain(self, operation: str, steps: ops.Steps) -> None:
         self._drop(operation, *ops.AFTERMATH)
         if ops.PRE_CHECKED not in steps and ops.OPERATE not in steps:
-            if rules.holds(self._pod, "PreCheck", self._rule_sets):
+            if transition_rules.holds(self._pod, "PreCheck", self._rule_sets):
                 self._ensure(operation, ops.PRE_CHECK)
                 return
             self._set(operation, ops.PRE_CHECKED)
@@ -182,7 +183,9 @@ class Handshake:
                 self._labels.pop(names.PREPARING_TO_DELETE, None)
             if ops.COMPLETING in steps:
                 continue
-            if ops.POST_CHECKED not in steps and rules.holds(self._pod, "PostCheck", self._rule_sets):
+            if ops.POST_CHECKED not in steps and transition_rules.holds(
+                self._pod, "PostCheck", self._rule_sets
+            ):
                 self._ensure(operation, ops.POST_CHECK)
             else:
                 self._ensure(operation, ops.POST_CHECKED)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from controller.collaset.fields import Json
-from controller.collaset.render import Difference
+from controller.collaset.api.fields import Json
+from controller.collaset.templates.render import Difference
 
 # Keys that exist only to force a restart: Helm's `checksum/config` and `rollme`, and kubectl's `restartedAt`.
 _FORCING = re.compile(r"checksum|(^|/)(restarted-?at|rollme|last-reloaded-from)$", re.IGNORECASE)

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from controller.collaset import names
-from controller.collaset import operations as ops
-from controller.collaset.pods import Pod, instance_id
-from controller.collaset.pool import Edits, Entry, free_ids
-from controller.collaset.rollout import Rollout
-from controller.collaset.world import Member, World
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
+from controller.collaset.api.pods import Pod, instance_id
+from controller.collaset.decide.rollout import Rollout
+from controller.collaset.state.id_pool import Edits, Entry, free_ids
+from controller.collaset.state.set_state import Member, World
 
 _REPLACE_UPDATE = (names.REPLACE_UPDATE, names.OLD_REPLACE_UPDATE)
 

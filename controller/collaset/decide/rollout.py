@@ -6,15 +6,16 @@ from typing import Literal
 
 import msgspec
 
-from controller.collaset import exchanges, names, restarts
-from controller.collaset import operations as ops
-from controller.collaset.decoration_choice import Choice
-from controller.collaset.decoration_upgrade import may_be_misread, stale_decoration
-from controller.collaset.ordering import NO_POD, Rank, least_valuable
-from controller.collaset.pods import Pod, Version
-from controller.collaset.render import Difference, Recipe, difference, rendered
-from controller.collaset.spec import Policy
-from controller.collaset.world import Member, World
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
+from controller.collaset.api.pods import Pod, Version
+from controller.collaset.api.spec import Policy
+from controller.collaset.decide import claim_changes, metadata_restarts
+from controller.collaset.state.decoration_choice import Choice
+from controller.collaset.state.ordering import NO_POD, Rank, least_valuable
+from controller.collaset.state.set_state import Member, World
+from controller.collaset.templates.decoration_upgrade import may_be_misread, stale_decoration
+from controller.collaset.templates.render import Difference, Recipe, difference, rendered
 from controller.runtime import per_sync
 
 #: "relabel" patches only metadata, with no drain. "refuse" leaves the pod as it is, and so does "hold", until
@@ -80,7 +81,7 @@ class Rollout:
     def replacement_target(self, origin: Member, instance: int) -> Version:
         """The new pod has another ID, and decorations can select by that."""
         world, target = self.world, self.target(origin)
-        if exchanges.held_volume(world, origin, target.revision):
+        if claim_changes.held_volume(world, origin, target.revision):
             target = origin.version
         labels = {**world.labels_on(target.revision, origin.id, origin.pod), names.INSTANCE_ID: str(instance)}
         decorations = world.decorator.wanted(origin.id, labels, target.decorations)
@@ -109,7 +110,7 @@ class Rollout:
         heading = (world.replacement_of(member) or member) if member.entry.discarded else member
         if heading.version.revision == world.history.updated:
             progress = 0
-        elif exchanges.obstacle(world, member, world.history.updated):
+        elif claim_changes.obstacle(world, member, world.history.updated):
             # By ID alone: a drain for a decoration must not bring it into scope, where it would be held.
             return (4,), -member.id
         elif (pod.undergoing == ops.UPDATE) if pod else member.entry.recreating:
@@ -174,7 +175,7 @@ def _claim_templates_differ(world: World, *versions: Version) -> bool:
 def change_for(world: World, member: Member, pod: Pod, target: Version) -> Change:
     """Compares what the two versions would build, never the live pod, which others may have edited."""
     old, new = world.recipe(pod.version), world.recipe(target)
-    if left := exchanges.obstacle(world, member, target.revision):
+    if left := claim_changes.obstacle(world, member, target.revision):
         return Change(member, pod, target, "hold", left.field)
     found, uncompared = None, False
     if old is None or new is None:
@@ -187,7 +188,7 @@ def change_for(world: World, member: Member, pod: Pod, target: Version) -> Chang
                 found.immutable
                 or stale_decoration(pod, old, new)
                 or _changed_claim(world, member, pod, old, new)
-                or restarts.needing_new_pod(rendered(new)["spec"], found)
+                or metadata_restarts.needing_new_pod(rendered(new)["spec"], found)
             )
         except (LookupError, TypeError, AttributeError, msgspec.ValidationError) as error:
             return Change(member, pod, target, "refuse", f"its revision cannot be read ({error!r})")
@@ -225,7 +226,7 @@ def _changed_claim(world: World, member: Member, pod: Pod, old: Recipe, new: Rec
         return f"volumeClaimTemplates[{name}]"
     if before == after:
         return ""
-    for left in exchanges.of_pod(world, member, pod, new.revision.name).left:
+    for left in claim_changes.of_pod(world, member, pod, new.revision.name).left:
         return left.field
     missing = (name for name in after if after[name] != before[name] and name not in world.mounted(pod))
     return next((f"volumeClaimTemplates[{name}].spec" for name in missing), "")

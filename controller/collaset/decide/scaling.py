@@ -6,15 +6,16 @@ from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from controller.collaset import custody, displacement, exchanges, names
-from controller.collaset import operations as ops
-from controller.collaset.claims import Claim
-from controller.collaset.displacement import Displaced
-from controller.collaset.pods import Pod, Version
-from controller.collaset.pool import Edits, Entry, free_ids
-from controller.collaset.revisions import ClaimTemplate
-from controller.collaset.rollout import Rollout
-from controller.collaset.world import Member, World
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
+from controller.collaset.api.pods import Pod, Version
+from controller.collaset.decide import claim_changes, claim_deletion, displacement
+from controller.collaset.decide.displacement import Displaced
+from controller.collaset.decide.rollout import Rollout
+from controller.collaset.state.claims import Claim
+from controller.collaset.state.id_pool import Edits, Entry, free_ids
+from controller.collaset.state.set_state import Member, World
+from controller.collaset.templates.revisions import ClaimTemplate
 
 
 def next_ids(world: World) -> Iterator[int]:
@@ -30,7 +31,7 @@ def allocated(world: World) -> Edits:
     new_ids: list[int] = []
     if missing > 0:
         leaving = [each for each in world.members.values() if each.departed and not each.entry.discarded]
-        new_ids = [member.id for member in leaving if not custody.with_id(world, member)][:missing]
+        new_ids = [member.id for member in leaving if not claim_deletion.with_id(world, member)][:missing]
         # Sequential names wait for an ID that is still being cleared, so as to leave no gap.
         reserved = len(leaving) if world.spec.sequential else len(new_ids)
         new_ids += islice(next_ids(world), max(missing - reserved, 0))
@@ -51,8 +52,8 @@ def _first_versions(world: World, instances: list[int]) -> Iterator[tuple[int, V
         quota -= sum(member.entry.version.revision == history.updated for member in heading)
     # While the update waits for consent, new pods get the old claim templates, so that undoing it is free.
     if displacement.awaits_pods(world) or any(
-        (member.pod and exchanges.obstacle(world, member, history.updated))
-        or (not member.entry.fresh and exchanges.held_volume(world, member, history.updated))
+        (member.pod and claim_changes.obstacle(world, member, history.updated))
+        or (not member.entry.fresh and claim_changes.held_volume(world, member, history.updated))
         for member in world.counted
     ):
         quota = 0
@@ -91,15 +92,15 @@ def hindrance(world: World, member: Member) -> str:
     return ""
 
 
-def lacking_consent(world: World, member: Member) -> exchanges.Left | Displaced | None:
+def lacking_consent(world: World, member: Member) -> claim_changes.Left | Displaced | None:
     """For an ID that is taken into use again: a retained claim that its pod would start without."""
     revision = world.buildable(member.entry.version).revision
-    return exchanges.obstacle(world, member, revision) if member.entry.fresh else None
+    return claim_changes.obstacle(world, member, revision) if member.entry.fresh else None
 
 
 def claims_for(world: World, member: Member, version: Version) -> list[tuple[ClaimTemplate, Claim | None]]:
     """What the ID's next pod mounts; None where a claim has to be made."""
-    entry, exchange = member.entry, exchanges.of_empty(world, member, version.revision)
+    entry, exchange = member.entry, claim_changes.of_empty(world, member, version.revision)
     # Unless an update with consent asks for another claim, a pod gets its data back, whether that fits or not.
     kept = [
         claim

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from controller.collaset.fields import Json
-from controller.collaset.pods import Version
-from controller.collaset.render import rendered
-from controller.collaset.world import Member, World
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import Version
+from controller.collaset.state.set_state import Member, World
+from controller.collaset.templates.render import rendered
 
 _METADATA = frozenset(
     {

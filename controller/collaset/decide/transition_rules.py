@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import msgspec
 
-from controller.collaset import names
-from controller.collaset import operations as ops
-from controller.collaset.fields import share_of
-from controller.collaset.pods import Pod
-from controller.collaset.rule_spec import AvailablePolicy, Rule, RuleSet, Stage
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
+from controller.collaset.api.fields import share_of
+from controller.collaset.api.pods import Pod
+from controller.collaset.api.rule_spec import AvailablePolicy, Rule, RuleSet, Stage
 
 
 @dataclass(frozen=True)

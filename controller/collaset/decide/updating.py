@@ -5,15 +5,22 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from controller.collaset import custody, exchanges, in_place, replacing, rules, template_checks
-from controller.collaset import operations as ops
-from controller.collaset.claims import Claim, amendment
-from controller.collaset.fields import Json
-from controller.collaset.pods import Pod, Version
-from controller.collaset.pool import Edits, Entry, free_ids
-from controller.collaset.rollout import Change, Rollout
-from controller.collaset.scaling import next_ids, vacancies, versions_for_deletions
-from controller.collaset.world import Member, World
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import Pod, Version
+from controller.collaset.decide import (
+    claim_changes,
+    claim_deletion,
+    in_place,
+    replacing,
+    template_checks,
+    transition_rules,
+)
+from controller.collaset.decide.rollout import Change, Rollout
+from controller.collaset.decide.scaling import next_ids, vacancies, versions_for_deletions
+from controller.collaset.state.claims import Claim, amendment
+from controller.collaset.state.id_pool import Edits, Entry, free_ids
+from controller.collaset.state.set_state import Member, World
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,9 @@ def claim_amendments(rollout: Rollout) -> Iterator[tuple[Member, Claim, Json]]:
             continue
         mounts = world.mounted(member.pod)
         if change:
-            leaving = [each.claim for each in exchanges.of_pod(world, member, member.pod, revision.name).left]
+            leaving = [
+                each.claim for each in claim_changes.of_pod(world, member, member.pod, revision.name).left
+            ]
             mounts = {name: claim for name, claim in mounts.items() if claim not in leaving}
         for name, claim in mounts.items():
             template = revision.content.claim_templates.get(name)
@@ -79,7 +88,7 @@ def placeholder_targets(rollout: Rollout) -> Iterator[tuple[Member, Version]]:
         if member.entry.recreating and target.revision != world.history.updated:
             # The revision that it was heading for has been given up, and it never ran that one.
             target = target._replace(revision=world.history.current)
-        if target != member.version and not exchanges.obstacle(world, member, target.revision):
+        if target != member.version and not claim_changes.obstacle(world, member, target.revision):
             yield member, target
 
 
@@ -100,8 +109,8 @@ def targets_to_try(rollout: Rollout) -> set[Version]:
 def consent_needed(rollout: Rollout) -> str:
     """What to tell the user if the update is held, or nothing."""
     for change in (change for change in rollout.changes.values() if change.method == "hold"):
-        if left := exchanges.obstacle(rollout.world, change.member, change.target.revision):
-            return f"the update is held: {exchanges.request_for_consent(rollout.world, left)}"
+        if left := claim_changes.obstacle(rollout.world, change.member, change.target.revision):
+            return f"the update is held: {claim_changes.request_for_consent(rollout.world, left)}"
     return ""
 
 
@@ -158,7 +167,7 @@ def _record(plan: Update, rollout: Rollout, member: Member, change: Change | Non
     if entry.version != version or entry.recreating != recreating or entry.fresh:
         mounted = entry.mounted
         if len(member.claims) > 1 and member.pod is not None:
-            exchange = exchanges.of_pod(rollout.world, member, member.pod, version.revision)
+            exchange = claim_changes.of_pod(rollout.world, member, member.pod, version.revision)
             mounted = member.to_remember(exchange.mounts.values())
         plan.entries[member.id] = replace(
             entry, version=version, recreating=recreating, fresh=False, mounted=mounted
@@ -219,7 +228,7 @@ def _start(plan: Update, rollout: Rollout, waiting: list[Change], restraints: Re
 
 def _is_held(world: World, pod: Pod) -> bool:
     """By a rule that waits for something other than a budget, such as a person's label."""
-    return any(not hold.for_budget for hold in rules.holds(pod, "PreCheck", world.rule_sets))
+    return any(not hold.for_budget for hold in transition_rules.holds(pod, "PreCheck", world.rule_sets))
 
 
 def _unheld_first(rollout: Rollout, changes: list[Change]) -> list[Change]:
@@ -232,7 +241,9 @@ def _giving_way(rollout: Rollout, serving: list[Change], spare: int) -> list[Pod
     short = sum(not _is_held(world, change.pod) for change in serving) - max(spare, 0)
     waiting = (change.pod for change in rollout.changes.values() if change.pod.undergoing == ops.UPDATE)
     held = [
-        pod for pod in waiting if pod.available and rules.stage_of(pod) == "PreCheck" and _is_held(world, pod)
+        pod
+        for pod in waiting
+        if pod.available and transition_rules.stage_of(pod) == "PreCheck" and _is_held(world, pod)
     ]
     return held[: max(short, 0)]
 
@@ -252,7 +263,11 @@ def _surge(plan: Update, rollout: Rollout, waiting: list[Change]) -> None:
 
 def surge_ids(world: World) -> Iterator[int]:
     """A temporary pod is scaled in, so it may use an ID's retained claims only if they outlive that."""
-    return next_ids(world) if custody.outlive_ids(world) else free_ids(world.ids_in_use, world.claims_by_id)
+    return (
+        next_ids(world)
+        if claim_deletion.outlive_ids(world)
+        else free_ids(world.ids_in_use, world.claims_by_id)
+    )
 
 
 def _out_of_service(rollout: Rollout, changes: list[Change]) -> list[Change]:

@@ -1,11 +1,11 @@
 """What `kubestage status` shows of a set."""
 
-from controller.collaset import blockers
-from controller.collaset import operations as ops
-from controller.collaset.claims import Claim
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api.pods import Pod
+from controller.collaset.api.spec import checked_or_none
 from controller.collaset.context import SetContext
-from controller.collaset.pods import Pod
-from controller.collaset.spec import checked_or_none
+from controller.collaset.decide import blockers
+from controller.collaset.state.claims import Claim
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import Table
 from controller.runtime.explain import ready_of

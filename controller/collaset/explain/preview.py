@@ -4,31 +4,30 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from controller.collaset import (
-    custody,
+from controller.collaset import revision_store
+from controller.collaset.api import names
+from controller.collaset.api.decoration_spec import (
+    checked_decoration,
+    decoration_content,
+    matching_decoration,
+)
+from controller.collaset.api.pods import Pod
+from controller.collaset.api.spec import InvalidSpec
+from controller.collaset.context import SetContext
+from controller.collaset.decide import (
+    claim_changes,
+    claim_deletion,
     displacement,
-    exchanges,
-    history,
-    identities,
-    names,
+    instance_ids,
     replacing,
-    revisions,
-    rules,
     scaling,
     template_checks,
+    transition_rules,
     updating,
 )
-from controller.collaset.claims import Claim
-from controller.collaset.context import SetContext
-from controller.collaset.decoration_scope import Decorator, decoration_of
-from controller.collaset.decoration_spec import checked_decoration, decoration_content, matching_decoration
-from controller.collaset.decoration_spelling import misspellings
-from controller.collaset.pods import Pod
-from controller.collaset.pool import free_ids
-from controller.collaset.revisions import Revision
-from controller.collaset.rollout import Change, Rollout, change_for
-from controller.collaset.spec import InvalidSpec
+from controller.collaset.decide.rollout import Change, Rollout, change_for
 from controller.collaset.stages.decorations import refusals, rejected_decorations
+from controller.collaset.stages.dry_runs import Trial, admission_effects, try_version, uncompared
 from controller.collaset.stages.membership import (
     adoptable_claims,
     joining_pods,
@@ -36,8 +35,13 @@ from controller.collaset.stages.membership import (
     takes_claims_along,
 )
 from controller.collaset.stages.prepare import matching_revision
-from controller.collaset.stages.trials import Trial, admission_effects, try_version, uncompared
-from controller.collaset.world import Member, World
+from controller.collaset.state.claims import Claim
+from controller.collaset.state.decoration_scope import Decorator, decoration_of
+from controller.collaset.state.id_pool import free_ids
+from controller.collaset.state.set_state import Member, World
+from controller.collaset.templates import revisions
+from controller.collaset.templates.decoration_spelling import misspellings
+from controller.collaset.templates.revisions import Revision
 from controller.kube.resources import CONTROLLER_REVISIONS, PODS
 from controller.runtime import Step
 from informers import Object
@@ -51,11 +55,11 @@ def preview(ctx: SetContext) -> list[Step]:
         content = ctx.object.derive(revisions.set_content)
     except InvalidSpec as error:
         return [Step("refuse", _SET, ctx.name, str(error))]
-    ctx.updated = matching_revision(ctx) or history.unstored_revision(ctx, content)[0]
+    ctx.updated = matching_revision(ctx) or revision_store.unstored_revision(ctx, content)[0]
     steps, world = _membership(ctx)
     given = ctx.object.annotations.get(names.GIVE_UP_CLAIMS)
-    consented = {claim.name for claim in exchanges.consented(world, given)}
-    consented |= {pod.uid for pod in exchanges.consented_pods(world, given)}
+    consented = {claim.name for claim in claim_changes.consented(world, given)}
+    consented |= {pod.uid for pod in claim_changes.consented_pods(world, given)}
     world = replace(world, consented=frozenset(consented))
     world = replace(world, rejected_decorations=rejected_decorations(ctx, Rollout(world)))
     world = world.edited(scaling.allocated(world))
@@ -76,7 +80,7 @@ def preview(ctx: SetContext) -> list[Step]:
         steps.append(Step("refuse", _SET, ctx.name, f"pods of {version.revision} would be refused: {answer}"))
     steps += _scaling(rollout, trial)
     steps += _weakened_retention(ctx, world)
-    steps += map(_deleted, custody.due(world))
+    steps += map(_deleted, claim_deletion.due(world))
     steps += _later_losses(rollout, trial)
     if not world.spec.paused:
         everyone = [obj.derive(Pod) for obj in ctx.list(PODS)] if world.rule_sets else []
@@ -142,13 +146,13 @@ def _membership(ctx: SetContext) -> tuple[list[Step], World]:
         manifest["metadata"]["labels"][names.INSTANCE_ID] = str(instance)
         pods.append(Pod(Object.from_dict(obj.resource, manifest)))
     world = replace(world, pods=pods)
-    return steps, world.edited(identities.recorded_again(world))
+    return steps, world.edited(instance_ids.recorded_again(world))
 
 
 def _weakened_retention(ctx: SetContext, world: World) -> Iterator[Step]:
     """Nothing may be deleted yet, but the scaling or deletion that then does it has no plan of its own."""
     stored = ctx.read(names.COLLA_SETS, ctx.name) if world.claims else None
-    for field in custody.newly_deleting(stored, ctx.object) if stored else ():
+    for field in claim_deletion.newly_deleting(stored, ctx.object) if stored else ():
         yield Step(
             "warn", _SET, ctx.name, f"{field} becomes Delete, so claims will no longer be kept", "data"
         )
@@ -161,13 +165,13 @@ def _scaling(rollout: Rollout, trial: Trial) -> Iterator[Step]:
             risky = member.pod.serving and not world.spec.replicas
             reason = f"scaling in to {world.spec.replicas}"
             yield Step("delete", _POD, member.pod.name, reason, "availability" if risky else None)
-        yield from map(_deleted, custody.with_id(world, member))
+        yield from map(_deleted, claim_deletion.with_id(world, member))
     for pod in scaling.plan_scale_in(rollout).restart:
         yield Step("recreate", _POD, pod.name, "it is named in podToDelete")
     for member in scaling.vacancies(rollout):
         version = world.buildable(member.entry.version)
         if left := scaling.lacking_consent(world, member):
-            yield Step("refuse", _SET, world.name, exchanges.request_for_consent(world, left))
+            yield Step("refuse", _SET, world.name, claim_changes.request_for_consent(world, left))
         elif version not in trial.refusals:
             name = f"{world.name}-{member.id if world.spec.sequential else '*'}"
             yield Step("create", _POD, name, f"instance ID {member.id}, on revision {version.revision}")
@@ -181,20 +185,20 @@ def _later_losses(rollout: Rollout, trial: Trial) -> Iterator[Step]:
     """Claims that no pod mounts now, and that are passed over or deleted once their ID has a pod that serves."""
     world = rollout.world
     for member in (each for each in world.members.values() if each.departed):
-        yield from map(_deleted, custody.with_id(world, member))
+        yield from map(_deleted, claim_deletion.with_id(world, member))
     for member in (each for each in rollout.staying if each.claims):
         new = member.pod is None and member.entry.fresh
         target = world.buildable(member.entry.version) if new else rollout.target(member)
-        if target in trial.refusals or exchanges.obstacle(world, member, target.revision):
+        if target in trial.refusals or claim_changes.obstacle(world, member, target.revision):
             continue
-        exchange = exchanges.of_member(world, member, target.revision)
+        exchange = claim_changes.of_member(world, member, target.revision)
         mounts = [*exchange.mounts.values()]
         if member.pod is None:
             yield from _left_claims(world, exchange)
         else:
             mounts += world.mounted(member.pod).values()
-            mounts += exchanges.of_member(world, member, world.history.updated).mounts.values()
-        yield from map(_deleted, custody.foreseen(world, member, mounts))
+            mounts += claim_changes.of_member(world, member, world.history.updated).mounts.values()
+        yield from map(_deleted, claim_deletion.foreseen(world, member, mounts))
 
 
 def _updates(rollout: Rollout, trial: Trial, everyone: Sequence[Pod]) -> Iterator[Step]:
@@ -252,7 +256,7 @@ def _replacements(rollout: Rollout) -> Iterator[Step]:
 def _fewest_serving(rollout: Rollout, draining: Sequence[Pod], everyone: Sequence[Pod]) -> int:
     world = rollout.world
     serving = sum(member.pod is not None and member.pod.serving for member in rollout.staying)
-    by_rules = serving - rules.most_at_once(world.rule_sets, draining, everyone)
+    by_rules = serving - transition_rules.most_at_once(world.rule_sets, draining, everyone)
     return max(by_rules, min(world.spec.replicas - world.spec.max_unavailable, serving))
 
 
@@ -260,7 +264,7 @@ def _surge_claims(world: World, draining: int) -> Iterator[Step]:
     """Temporary pods get traffic like any other, but not the data of the pods that they stand in for."""
     count = min(world.spec.max_surge or 0, draining - world.spec.max_unavailable)
     if count > 0 and world.spec.volume_claim_templates:
-        fate = "stays behind on them" if custody.outlive_ids(world) else "is deleted with them"
+        fate = "stays behind on them" if claim_deletion.outlive_ids(world) else "is deleted with them"
         reason = (
             f"maxSurge puts {count} temporary pods into service on empty claims, or on those of idle IDs; "
             f"what they store {fate}"
@@ -269,14 +273,14 @@ def _surge_claims(world: World, draining: int) -> Iterator[Step]:
 
 
 def _replaced_claims(world: World, member: Member) -> Iterator[Step]:
-    deletions = custody.with_id(world, member, replaced=True)
+    deletions = claim_deletion.with_id(world, member, replaced=True)
     yield from map(_deleted, deletions)
     for claim in () if deletions else member.claims:
         yield _unmounted(claim, "the pod's replacement starts on an empty claim")
 
 
 def _exchanged_claims(world: World, change: Change) -> Iterator[Step]:
-    exchange = exchanges.of_pod(world, change.member, change.pod, change.target.revision)
+    exchange = claim_changes.of_pod(world, change.member, change.pod, change.target.revision)
     yield from _left_claims(world, exchange)
     mounted = world.mounted(change.pod)
     for volume, name in change.pod.claims.items():
@@ -293,9 +297,9 @@ def _displaced_volume(world: World, change: Change) -> Iterator[Step]:
         yield Step("warn", _SET, world.name, reason, "data")
 
 
-def _left_claims(world: World, exchange: exchanges.Exchange) -> Iterator[Step]:
+def _left_claims(world: World, exchange: claim_changes.Exchange) -> Iterator[Step]:
     for claim, field, _ in exchange.left:
-        deletion = custody.after_exchange(world, claim)
+        deletion = claim_deletion.after_exchange(world, claim)
         yield _deleted(deletion) if deletion else _unmounted(claim, f"{field} changes")
 
 
@@ -304,5 +308,5 @@ def _unmounted(claim: Claim, reason: str) -> Step:
     return Step("update", _CLAIM, claim.name, f"kept, but no longer mounted: {reason}", risk)
 
 
-def _deleted(deletion: custody.Deletion) -> Step:
+def _deleted(deletion: claim_deletion.Deletion) -> Step:
     return Step("delete", _CLAIM, deletion.claim, deletion.cause, "data")

@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from controller.collaset.hashing import go_json
-from controller.collaset.names import COLLA_SETS
-from controller.collaset.spec import stored_retention
+from controller.collaset.api.names import COLLA_SETS
+from controller.collaset.api.spec import stored_retention
+from controller.collaset.templates.hashing import go_json
 from controller.runtime import Hider, Privacy, PrivateText
 from informers import MalformedObject, Object
 

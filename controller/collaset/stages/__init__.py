@@ -1,1 +1,1 @@
-"""The CollaSet's stages. They act; what to do is decided in the modules above. `definition.py` lists them."""
+"""The stages. `definition.py` has their order, and `decide/` has their decisions."""

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from loguru import logger
 
-from controller.collaset import custody, exchanges, names
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import Pod
 from controller.collaset.batches import Writes
-from controller.collaset.claims import Claim
 from controller.collaset.context import SetContext, owners_without
-from controller.collaset.custody import Deletion
-from controller.collaset.fields import Json
-from controller.collaset.pods import Pod
+from controller.collaset.decide import claim_changes, claim_deletion
+from controller.collaset.decide.claim_deletion import Deletion
+from controller.collaset.state.claims import Claim
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
 from controller.runtime import StageResult
 from informers import Object
@@ -21,7 +22,7 @@ _UNGUARDED = "claims that the garbage collector may delete"
 def protect_claims(ctx: SetContext) -> StageResult:
     """Gives claims that must outlive the set their second owner. It needs no valid spec."""
     claims = [obj for obj in ctx.owned(PERSISTENT_VOLUME_CLAIMS) if not obj.deleting]
-    kept = custody.outlive_set(ctx.object)
+    kept = claim_deletion.outlive_set(ctx.object)
     ctx.remember(_UNGUARDED, None if kept else [obj.name for obj in claims] or None)
     if claims and kept and ctx.pool_object is None:
         ctx.create_pool([])
@@ -49,8 +50,8 @@ def record_consent(ctx: SetContext) -> StageResult:
     writes = Writes(ctx)
     given = ctx.object.annotations.get(names.GIVE_UP_CLAIMS)
     marks: list[tuple[Claim | Pod, Json]] = [
-        *exchanges.marks(ctx.world, given),
-        *exchanges.pod_marks(ctx.world, given),
+        *claim_changes.marks(ctx.world, given),
+        *claim_changes.pod_marks(ctx.world, given),
     ]
     written = writes.each(
         marks, lambda mark: ctx.patch(ctx.object_of(mark[0]), {"metadata": {"annotations": mark[1]}})
@@ -65,7 +66,7 @@ def set_aside_replaced(ctx: SetContext, writes: Writes) -> None:
     world = ctx.world
     replaced = [
         claim
-        for member in (world.members.values() if custody.outlive_ids(world) else ())
+        for member in (world.members.values() if claim_deletion.outlive_ids(world) else ())
         if member.entry.discarded and member.departed and not member.others
         for claim in member.claims
     ]
@@ -100,7 +101,7 @@ def announce_collected(ctx: SetContext) -> None:
         for name in remembered
         if (obj := ctx.get(PERSISTENT_VOLUME_CLAIMS, name)) is None or obj.deleting
     ]
-    deletions = custody.with_set(ctx.object, gone)
+    deletions = claim_deletion.with_set(ctx.object, gone)
     for deletion in deletions:
         _announce(ctx, deletion)
     _forget(ctx, deletions)

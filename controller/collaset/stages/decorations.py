@@ -2,14 +2,14 @@
 
 from collections.abc import Collection
 
+from controller.collaset.api.pods import Version
 from controller.collaset.context import SetContext
-from controller.collaset.decoration_choice import with_decoration
-from controller.collaset.decoration_clashes import Clash
-from controller.collaset.decoration_scope import REFUSED_BY_SET
-from controller.collaset.pods import Version
-from controller.collaset.rollout import Rollout
-from controller.collaset.stages.trials import Trial, try_version
-from controller.collaset.world import World
+from controller.collaset.decide.rollout import Rollout
+from controller.collaset.stages.dry_runs import Trial, try_version
+from controller.collaset.state.decoration_choice import with_decoration
+from controller.collaset.state.decoration_scope import REFUSED_BY_SET
+from controller.collaset.state.set_state import World
+from controller.collaset.templates.decoration_clashes import Clash
 from controller.runtime import Continue, Retry, StageResult, Terminal
 
 _ACCEPTED = "accepted decorations"

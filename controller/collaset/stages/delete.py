@@ -1,10 +1,10 @@
 """Letting pods that are labelled `to-delete` begin their drain. The pod lifecycle then deletes them."""
 
-from controller.collaset import deleting
-from controller.collaset import operations as ops
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api.pods import Pod
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
-from controller.collaset.pods import Pod
+from controller.collaset.decide import deleting
 from controller.runtime import Continue, StageResult, Stop
 
 

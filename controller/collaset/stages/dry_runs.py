@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from controller.collaset import names, render, restarts, template_checks
-from controller.collaset.claims import claim_manifest
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import Version
 from controller.collaset.context import SetContext
-from controller.collaset.fields import Json
+from controller.collaset.decide import metadata_restarts, template_checks
+from controller.collaset.decide.rollout import Rollout
 from controller.collaset.pod_manifests import pod_manifest
-from controller.collaset.pods import Version
-from controller.collaset.rollout import Rollout
-from controller.collaset.world import World
+from controller.collaset.state.claims import claim_manifest
+from controller.collaset.state.set_state import World
+from controller.collaset.templates import render
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import Continue, StageResult
 from informers import AlreadyExists, BadRequest, Forbidden, Invalid, Manifest, NotFound, Resource
@@ -133,6 +135,8 @@ def _admission_effect(ctx: SetContext, world: World, old: Version, new: Version)
         with_old = admitted(reverted)
     except (Invalid, Forbidden, BadRequest):
         return None
-    if with_old != with_new and (injected := restarts.injected_difference(with_old, with_new, admitted({}))):
+    if with_old != with_new and (
+        injected := metadata_restarts.injected_difference(with_old, with_new, admitted({}))
+    ):
         return f"{difference.metadata[0]}, and with it what admission puts into {injected},"
-    return restarts.read_by_variable(with_new, difference)
+    return metadata_restarts.read_by_variable(with_new, difference)

@@ -1,12 +1,13 @@
 """Deleting a set: claims to keep are made safe, its pods drained and deleted, then other claims, and its IDs freed."""
 
-from controller.collaset import blockers, custody, names
-from controller.collaset import operations as ops
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import Pod
+from controller.collaset.api.spec import checked_or_none
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext, owners_without
-from controller.collaset.fields import Json
-from controller.collaset.pods import Pod
-from controller.collaset.spec import checked_or_none
+from controller.collaset.decide import blockers, claim_deletion
 from controller.collaset.stages.claims import announce_collected, delete_claims
 from controller.collaset.stages.membership import let_go
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
@@ -16,7 +17,7 @@ from informers import Object
 
 def release_claims(ctx: SetContext) -> StageResult:
     announce_collected(ctx)
-    keeps = custody.outlive_set(ctx.object)
+    keeps = claim_deletion.outlive_set(ctx.object)
     pool = ctx.pool_object
 
     def pooled(obj: Object) -> bool:
@@ -44,7 +45,7 @@ def release_claims(ctx: SetContext) -> StageResult:
 
 def delete_pods(ctx: SetContext) -> StageResult:
     writes = Writes(ctx)
-    orphaning = custody.is_orphaning(ctx.object)
+    orphaning = claim_deletion.is_orphaning(ctx.object)
     valid = checked_or_none(ctx.object)
     # Pods that the garbage collector has orphaned already must not stay drained, or owned by a decoration.
     released = [obj for obj in ctx.list(PODS, valid.selector) if obj.controller is None] if valid else []
@@ -86,7 +87,7 @@ def delete_remaining_claims(ctx: SetContext) -> StageResult:
     """The garbage collector would do it too, but would tell nobody."""
     writes = Writes(ctx)
     claims = [obj.name for obj in ctx.owned(PERSISTENT_VOLUME_CLAIMS) if not obj.deleting]
-    delete_claims(ctx, writes, custody.with_set(ctx.object, claims))
+    delete_claims(ctx, writes, claim_deletion.with_set(ctx.object, claims))
     return writes.result("ReclaimSubResourcesFailed")
 
 

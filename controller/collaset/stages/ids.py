@@ -1,14 +1,15 @@
 """Bringing pods, claims and the pool into agreement about IDs, and freeing what has left."""
 
-from controller.collaset import custody, identities, names
-from controller.collaset import operations as ops
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
+from controller.collaset.api.pods import Pod
+from controller.collaset.api.spec import pool_name
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
-from controller.collaset.pods import Pod
-from controller.collaset.pool import Edits, Entry
-from controller.collaset.spec import pool_name
+from controller.collaset.decide import claim_deletion, instance_ids
 from controller.collaset.stages.claims import delete_claims, set_aside_replaced
 from controller.collaset.stages.membership import claims_of_own_pods
+from controller.collaset.state.id_pool import Edits, Entry
 from controller.runtime import Continue, StageResult, Stop
 
 # A pod that fails at birth is not made again faster than this many seconds.
@@ -21,15 +22,15 @@ def sync_ids(ctx: SetContext) -> StageResult:
     _correct_ids(ctx, writes)
     if writes.errors or writes.unfinished:
         return writes.result("InstanceIDsNotRepaired")
-    ctx.save_pool(identities.recorded_again(ctx.world))
+    ctx.save_pool(instance_ids.recorded_again(ctx.world))
     claims_of_own_pods(ctx, writes)
     writes.each(
-        list(identities.misfiled_claims(ctx.world)),
+        list(instance_ids.misfiled_claims(ctx.world)),
         lambda pair: ctx.patch(
             ctx.object_of(pair[0]), {"metadata": {"labels": {names.INSTANCE_ID: str(pair[1])}}}
         ),
     )
-    ctx.save_pool(identities.remembered_mounts(ctx.world))
+    ctx.save_pool(instance_ids.remembered_mounts(ctx.world))
     return writes.result("InstanceIDsNotRepaired")
 
 
@@ -44,7 +45,7 @@ def _abandoned(ctx: SetContext) -> Edits:
 
 def _correct_ids(ctx: SetContext, writes: Writes) -> None:
     world = ctx.world
-    corrections = identities.corrected_ids(world)
+    corrections = instance_ids.corrected_ids(world)
     ctx.save_pool(
         {
             instance: Entry(instance, world.buildable(pod.version), fresh=True)
@@ -70,7 +71,7 @@ def _correct_ids(ctx: SetContext, writes: Writes) -> None:
 def clear_away(ctx: SetContext) -> StageResult:
     """Removes finished pods, doubles and unused claims, and then frees the IDs that nothing has any more."""
     writes = Writes(ctx)
-    doubles = list(identities.doubles(ctx.world))
+    doubles = list(instance_ids.doubles(ctx.world))
     messages = [
         f"pods {keeper.name} and {pod.name} both have instance ID {pod.id}" for pod, keeper in doubles
     ]
@@ -83,9 +84,9 @@ def clear_away(ctx: SetContext) -> StageResult:
         )
     for pod in writes.each(_finished(ctx), lambda pod: ctx.delete(ctx.object_of(pod))):
         ctx.event("PodDeleted", f"deleted pod {pod.name}, which had ended in phase {pod.status.phase}")
-    delete_claims(ctx, writes, custody.due(ctx.world))
+    delete_claims(ctx, writes, claim_deletion.due(ctx.world))
     set_aside_replaced(ctx, writes)
-    ctx.save_pool(identities.released(ctx.world))
+    ctx.save_pool(instance_ids.released(ctx.world))
     result = writes.result("ClearingFailed")
     return Stop("DuplicateInstanceID", messages[0]) if messages and isinstance(result, Continue) else result
 

@@ -1,12 +1,14 @@
 """Which pods and claims are the set's: excluding, including and adopting."""
 
-from controller.collaset import in_place, names, render
-from controller.collaset import operations as ops
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import Pod
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext, owners_without
-from controller.collaset.fields import Json
-from controller.collaset.pods import Pod
+from controller.collaset.decide import in_place
 from controller.collaset.stages.claims import own
+from controller.collaset.templates import render
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import StageResult
 from informers import Conflict, Object

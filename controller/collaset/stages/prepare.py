@@ -1,11 +1,13 @@
 """Before anything is decided: a valid spec, its revision, and the decorations' revisions."""
 
-from controller.collaset import history, revisions, template_checks
+from controller.collaset import revision_store
+from controller.collaset.api.spec import InvalidSpec, has_replicas
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
-from controller.collaset.revisions import Revision
-from controller.collaset.spec import InvalidSpec, has_replicas
+from controller.collaset.decide import template_checks
 from controller.collaset.stages.update import wind_down
+from controller.collaset.templates import revisions
+from controller.collaset.templates.revisions import Revision
 from controller.kube.resources import CONTROLLER_REVISIONS
 from controller.runtime import Continue, StageResult, Stop, Terminal
 from informers import Conflict
@@ -28,15 +30,15 @@ def matching_revision(ctx: SetContext) -> Revision | None:
     content = ctx.object.derive(revisions.set_content)
     last_updated = ctx.status.get("updatedRevision", "")
     observed = ctx.status.get("observedGeneration") == ctx.object.generation
-    return revisions.matching(history.owned_revisions(ctx), content, last_updated, observed=observed)
+    return revisions.matching(revision_store.owned_revisions(ctx), content, last_updated, observed=observed)
 
 
 def record_revision(ctx: SetContext) -> StageResult:
-    known = {revision.name for revision in history.owned_revisions(ctx)}
+    known = {revision.name for revision in revision_store.owned_revisions(ctx)}
     if matching_revision(ctx) is None or any(pod.version.revision not in known for pod in ctx.pods):
         _adopt_revisions(ctx)
     content = ctx.object.derive(revisions.set_content)
-    ctx.updated = history.record(ctx, content, matching_revision(ctx), ctx.checked.selected_labels)
+    ctx.updated = revision_store.record(ctx, content, matching_revision(ctx), ctx.checked.selected_labels)
     return Continue()
 
 

@@ -2,10 +2,12 @@
 
 import msgspec
 
-from controller.collaset import blockers, history, names
+from controller.collaset import revision_store
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
-from controller.collaset.fields import Json
+from controller.collaset.decide import blockers
 from controller.kube.resources import PODS
 from controller.runtime import Continue, StageResult, Stop
 
@@ -18,7 +20,7 @@ def tidy(ctx: SetContext) -> StageResult:
     world = ctx.world
     in_use = {pod.version.revision for pod in world.pods}
     in_use |= {entry.version.revision for entry in world.entries.values()}
-    history.prune(ctx, in_use | {world.history.current}, ctx.spec.history_limit)
+    revision_store.prune(ctx, in_use | {world.history.current}, ctx.spec.history_limit)
     _reclaim_names(ctx, writes)
     return writes.result("TidyingFailed")
 

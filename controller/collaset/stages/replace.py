@@ -1,8 +1,9 @@
 """Keeping replace pairs. Their pods are made by `scale` and deleted by the pod lifecycle."""
 
-from controller.collaset import names, replacing
+from controller.collaset.api import names
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
+from controller.collaset.decide import replacing
 from controller.runtime import Continue, StageResult, Stop
 
 

@@ -5,15 +5,16 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from controller.collaset import custody, exchanges, in_place, names, scaling, template_checks
-from controller.collaset import operations as ops
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import Pod, Version
 from controller.collaset.batches import WRITES_LEFT, Writes
-from controller.collaset.claims import claim_manifest
 from controller.collaset.context import PoolFull, SetContext
-from controller.collaset.fields import Json
+from controller.collaset.decide import claim_changes, claim_deletion, in_place, scaling, template_checks
 from controller.collaset.pod_manifests import pod_manifest
-from controller.collaset.pods import Pod, Version
-from controller.collaset.world import Member, World
+from controller.collaset.state.claims import claim_manifest
+from controller.collaset.state.set_state import Member, World
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import Continue, StageResult, Stop
 from informers import AlreadyExists, Invalid
@@ -42,7 +43,9 @@ def _rest(world: World) -> StageResult:
         return Stop("Paused", f"spec.paused holds the set at {len(world.counted)} of {spec.replicas} pods")
     for member in world.members.values():
         held = (
-            member.claims if member.departed and not member.others and custody.with_id(world, member) else ()
+            member.claims
+            if member.departed and not member.others and claim_deletion.with_id(world, member)
+            else ()
         )
         for claim in (each for each in held if each.terminating):
             by = f", held by finalizer {', '.join(claim.finalizers)}" if claim.finalizers else ""
@@ -79,7 +82,7 @@ def _scale_out(ctx: SetContext, writes: Writes) -> bool:
         else:
             by_version[world.buildable(member.entry.version)].append(member)
     if lacking:
-        writes.errors.append(Invalid(exchanges.request_for_consent(world, lacking[0])))
+        writes.errors.append(Invalid(claim_changes.request_for_consent(world, lacking[0])))
     _record_substitutes(ctx, by_version)
     made: dict[int, str] = {}
     # Apart, so that a version which the API server refuses does not keep other pods from returning.

@@ -2,13 +2,13 @@
 
 from typing import Annotated
 
-from controller.collaset import blockers, displacement
+from controller.collaset.api.fields import Count, about
+from controller.collaset.api.spec import checked_or_none
 from controller.collaset.context import SetContext
-from controller.collaset.fields import Count, about
-from controller.collaset.spec import checked_or_none
+from controller.collaset.decide import blockers, displacement
 from controller.runtime import Outcome
 from controller.runtime.conditions import SYNCED
-from controller.runtime.crd import Conditions
+from controller.runtime.manifests.crd import Conditions
 from informers import View
 
 _REPAIRED = "InstanceIDsRepaired"

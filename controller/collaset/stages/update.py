@@ -2,18 +2,19 @@
 
 from collections.abc import Collection, Sequence
 
-from controller.collaset import in_place, names, template_checks, updating
-from controller.collaset import operations as ops
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import Pod, Version
 from controller.collaset.batches import Writes
-from controller.collaset.claims import best_for
 from controller.collaset.context import SetContext, owners_without
-from controller.collaset.fields import Json
+from controller.collaset.decide import in_place, template_checks, updating
+from controller.collaset.decide.rollout import Change
 from controller.collaset.pod_manifests import decoration_owners
-from controller.collaset.pods import Pod, Version
-from controller.collaset.rollout import Change
+from controller.collaset.stages.dry_runs import Trial, try_version
 from controller.collaset.stages.scale import reprieve_patch
-from controller.collaset.stages.trials import Trial, try_version
-from controller.collaset.world import World
+from controller.collaset.state.claims import best_for
+from controller.collaset.state.set_state import World
 from controller.runtime import Continue, Retry, StageResult, Stop, Terminal
 from informers import Forbidden, Object
 

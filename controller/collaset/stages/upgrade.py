@@ -2,9 +2,10 @@
 
 import msgspec
 
-from controller.collaset import history, names
+from controller.collaset import revision_store
+from controller.collaset.api import names
+from controller.collaset.api.spec import has_retention, stored_retention
 from controller.collaset.context import SetContext
-from controller.collaset.spec import has_retention, stored_retention
 from controller.runtime import Continue, StageResult
 from informers import MalformedObject, Object
 
@@ -19,7 +20,7 @@ def correct_retention(ctx: SetContext) -> StageResult:
     if names.RETENTION_CORRECTED in ctx.object.annotations:
         return Continue()
     unasked = _unasked_deletes(ctx.object)
-    if unasked and not all(revision.strict for revision in history.owned_revisions(ctx)):
+    if unasked and not all(revision.strict for revision in revision_store.owned_revisions(ctx)):
         policy = {"persistentVolumeClaimRetentionPolicy": dict.fromkeys(unasked, "Retain")}
         metadata = {"annotations": {names.RETENTION_CORRECTED: "true"}}
         ctx.patch(ctx.object, {"metadata": metadata, "spec": {"scaleStrategy": policy}})

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from controller.collaset import names
-from controller.collaset.claims import Claim
-from controller.collaset.pods import Pod
+from controller.collaset.api import names
+from controller.collaset.api.pods import Pod
+from controller.collaset.state.claims import Claim
 from controller.runtime import per_sync
 from informers import Object
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
-from controller.collaset import hashing, names
-from controller.collaset.fields import Json
-from controller.collaset.pods import instance_id
-from controller.collaset.render import first_difference
-from controller.collaset.revisions import ClaimTemplate
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import instance_id
+from controller.collaset.templates import hashing
+from controller.collaset.templates.render import first_difference
+from controller.collaset.templates.revisions import ClaimTemplate
 from controller.kube.quantity import parse_quantity
 from informers import Manifest, Object, View
 

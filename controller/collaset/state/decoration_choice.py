@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from controller.collaset.decoration_clashes import Clash, clashes
-from controller.collaset.pods import Version
-from controller.collaset.render import Recipe
+from controller.collaset.api.pods import Version
+from controller.collaset.templates.decoration_clashes import Clash, clashes
+from controller.collaset.templates.render import Recipe
 
 
 class Choice(NamedTuple):

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from controller.collaset import operations as ops
-from controller.collaset.decoration_spec import checked_decoration
-from controller.collaset.ordering import NO_POD, Rank, least_valuable
-from controller.collaset.pods import Decorations, Pod
-from controller.collaset.spec import InvalidSpec
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api.decoration_spec import checked_decoration
+from controller.collaset.api.pods import Decorations, Pod
+from controller.collaset.api.spec import InvalidSpec
+from controller.collaset.state.ordering import NO_POD, Rank, least_valuable
 from controller.runtime.conditions import SYNCED, find_condition, stored_status
 from informers import Object, Selector, View
 

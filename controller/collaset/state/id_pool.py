@@ -6,9 +6,9 @@ from typing import Annotated
 
 import msgspec
 
-from controller.collaset.fields import Json, about
-from controller.collaset.pods import Version, format_decorations, instance_id, version_of
-from controller.runtime.schema import INT32
+from controller.collaset.api.fields import Json, about
+from controller.collaset.api.pods import Version, format_decorations, instance_id, version_of
+from controller.runtime.manifests.schema import INT32
 from informers import Object, View
 
 #: etcd takes 1.5 MiB; the rest is left for the object's metadata and for marks on existing entries.

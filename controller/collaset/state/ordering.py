@@ -1,6 +1,6 @@
 """Which pods go first."""
 
-from controller.collaset.pods import Pod
+from controller.collaset.api.pods import Pod
 
 _PHASES = {"Pending": 0, "Unknown": 1, "Running": 2}
 

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from controller.collaset import names
-from controller.collaset.adoption import Outside
-from controller.collaset.claims import Claim
-from controller.collaset.decoration_choice import Choice, Chooser, with_decoration
-from controller.collaset.decoration_scope import Decorator
-from controller.collaset.ordering import healthiest
-from controller.collaset.pods import Pod, Version, changes
-from controller.collaset.pool import Edits, Entry
-from controller.collaset.render import Recipe
-from controller.collaset.revisions import Revision
-from controller.collaset.rule_spec import RuleSet
-from controller.collaset.spec import Checked
+from controller.collaset.api import names
+from controller.collaset.api.pods import Pod, Version, changes
+from controller.collaset.api.rule_spec import RuleSet
+from controller.collaset.api.spec import Checked
+from controller.collaset.state.adoption import Outside
+from controller.collaset.state.claims import Claim
+from controller.collaset.state.decoration_choice import Choice, Chooser, with_decoration
+from controller.collaset.state.decoration_scope import Decorator
+from controller.collaset.state.id_pool import Edits, Entry
+from controller.collaset.state.ordering import healthiest
+from controller.collaset.templates.render import Recipe
+from controller.collaset.templates.revisions import Revision
 from controller.runtime import per_sync
 
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import msgspec
 
-from controller.collaset.decoration_spec import (
+from controller.collaset.api.decoration_spec import (
     AffinityPatch,
     DecorationTemplate,
     MetadataPatch,
     PrimaryContainerPatch,
     template_in,
 )
-from controller.collaset.fields import Json
-from controller.collaset.hashing import go_json, go_value
-from controller.collaset.revisions import Revision
+from controller.collaset.api.fields import Json
+from controller.collaset.templates.hashing import go_json, go_value
+from controller.collaset.templates.revisions import Revision
 
 #: Pairs of a decoration's name and its revision.
 Applied = tuple[tuple[str, Revision], ...]

@@ -8,11 +8,18 @@ from typing import NamedTuple
 
 import msgspec
 
-from controller.collaset import hashing
-from controller.collaset.decorating import Applied, bare_pod, by_weight, decorate, targets, weight_of
-from controller.collaset.decoration_spec import DecorationTemplate, PrimaryContainerPatch, template_in
-from controller.collaset.fields import Json
-from controller.collaset.revisions import Revision
+from controller.collaset.api.decoration_spec import DecorationTemplate, PrimaryContainerPatch, template_in
+from controller.collaset.api.fields import Json
+from controller.collaset.templates import hashing
+from controller.collaset.templates.decorating import (
+    Applied,
+    bare_pod,
+    by_weight,
+    decorate,
+    targets,
+    weight_of,
+)
+from controller.collaset.templates.revisions import Revision
 
 # The kubelet fills these and the app cannot write to them, so a mount inside one hides no data.
 _READ_ONLY_SOURCES = frozenset({"configMap", "secret", "downwardAPI", "projected"})

@@ -1,9 +1,9 @@
 """Finding the misspelt fields of a decoration, whose CRD takes containers, volumes and the like as they come."""
 
-from controller.collaset import hashing
-from controller.collaset.decorating import decorate
-from controller.collaset.decoration_spec import DecorationTemplate, PrimaryContainerPatch
-from controller.collaset.fields import Json
+from controller.collaset.api.decoration_spec import DecorationTemplate, PrimaryContainerPatch
+from controller.collaset.api.fields import Json
+from controller.collaset.templates import hashing
+from controller.collaset.templates.decorating import decorate
 from controller.kube.resources import PODS
 from controller.runtime import SyncContext
 from informers import AlreadyExists, BadRequest, Forbidden, Invalid, NotFound

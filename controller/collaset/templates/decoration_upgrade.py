@@ -11,12 +11,19 @@ from typing import NamedTuple
 
 import msgspec
 
-from controller.collaset import hashing
-from controller.collaset.decorating import Applied, bare_pod, by_weight, decorate, required_terms, targets
-from controller.collaset.decoration_spec import PrimaryContainerPatch, template_in
-from controller.collaset.fields import Json
-from controller.collaset.pods import Pod
-from controller.collaset.revisions import Revision
+from controller.collaset.api.decoration_spec import PrimaryContainerPatch, template_in
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import Pod
+from controller.collaset.templates import hashing
+from controller.collaset.templates.decorating import (
+    Applied,
+    bare_pod,
+    by_weight,
+    decorate,
+    required_terms,
+    targets,
+)
+from controller.collaset.templates.revisions import Revision
 
 #: On a pod that we decorated, where those two would have done it otherwise.
 OWN_READING = "kubestage.io/decoration-corrected"

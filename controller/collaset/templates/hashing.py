@@ -5,7 +5,7 @@ import hashlib
 import json
 from typing import Any
 
-from controller.collaset.fields import Json
+from controller.collaset.api.fields import Json
 from controller.kube.quantity import QuantityError, canonical_quantity, parse_quantity
 from controller.runtime import replayable_digest
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from controller.collaset.fields import Json
+from controller.collaset.api.fields import Json
 
 _PROBE = {"timeoutSeconds": 1, "periodSeconds": 10, "successThreshold": 1, "failureThreshold": 3}
 _CONTAINER = {"terminationMessagePath": "/dev/termination-log", "terminationMessagePolicy": "File"}

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from controller.collaset import hashing, names
-from controller.collaset.decorating import decorate_all
-from controller.collaset.decoration_upgrade import OWN_READING, misreadings
-from controller.collaset.fields import Json
-from controller.collaset.pod_defaults import with_defaults
-from controller.collaset.pods import changes, format_decorations
-from controller.collaset.revisions import Revision
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import changes, format_decorations
+from controller.collaset.templates import hashing
+from controller.collaset.templates.decorating import decorate_all
+from controller.collaset.templates.decoration_upgrade import OWN_READING, misreadings
+from controller.collaset.templates.pod_defaults import with_defaults
+from controller.collaset.templates.revisions import Revision
 from informers import Manifest
 
 _CACHED = 512

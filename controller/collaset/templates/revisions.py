@@ -8,9 +8,10 @@ from typing import Any
 
 import msgspec
 
-from controller.collaset import hashing, names
-from controller.collaset.fields import Json
-from controller.collaset.spec import checked
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json
+from controller.collaset.api.spec import checked
+from controller.collaset.templates import hashing
 from informers import Manifest, Object, View
 
 _MAX_NAME = 63  # a revision's name is a label's value

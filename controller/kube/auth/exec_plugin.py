@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from controller.kube.credentials import ConfigError, Identity, Tls, bearer
+from controller.kube.auth.credentials import ConfigError, Identity, Tls, bearer
 
 TIMEOUT_SECONDS = 30.0
 # A person may have to log in with a browser first.

@@ -18,7 +18,7 @@ from urllib.parse import quote
 import msgspec
 import yaml
 
-from controller.kube.credentials import (
+from controller.kube.auth.credentials import (
     ClusterConfig,
     ConfigError,
     Credentials,
@@ -28,7 +28,7 @@ from controller.kube.credentials import (
     read_file,
     service_account_config,
 )
-from controller.kube.exec_plugin import ExecConfig, ExecPlugin
+from controller.kube.auth.exec_plugin import ExecConfig, ExecPlugin
 
 SANDBOX_EXTENSION = "kubestage.io/sandbox"
 _LOOPBACK = re.compile(r"http://(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?(/|$)")

@@ -21,11 +21,11 @@ from datetime import UTC, datetime
 import msgspec
 from loguru import logger
 
-from controller.kube.api import Api, Request
+from controller.kube.client import Api, Request
+from controller.kube.election.leaders import DUTIES_ANNOTATION, Duties, Leaders, Lease, Precedence, Record
+from controller.kube.election.rivals import Rival, Rivals
 from controller.kube.events import micro_time
-from controller.kube.leaders import DUTIES_ANNOTATION, Duties, Leaders, Lease, Precedence, Record
 from controller.kube.resources import LEASES
-from controller.kube.rivals import Rival, Rivals
 from informers import AlreadyExists, ApiError, Conflict, Manifest, NotFound, Object, ServerError
 
 # An installed operator starts without asking us, so this is how long both of us may work.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from controller.kube.api import Api, Request
+from controller.kube.client import Api, Request
 from controller.kube.resources import DEPLOYMENTS, LEASES
 from informers import Forbidden, NotFound, Object, ServerError, View
 from informers.wire import decode_page

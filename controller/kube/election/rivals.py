@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from controller.kube.leaders import Duties, Leader, Leaders, Precedence, Record
+from controller.kube.election.leaders import Duties, Leader, Leaders, Precedence, Record
 
 # When a release's leader stops, its standby needs up to 2.4 s to follow. We must not step into that gap.
 HANDOVER_SECONDS = 5.0

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from controller.kube.api import Request
+from controller.kube.client import Request
 from informers import BadRequest, Resource, Scope
 
 JSON = "application/json"

@@ -14,9 +14,9 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import LocationParseError
 from urllib3.util import Url, make_headers, parse_url
 
-from controller.kube.credentials import ClusterConfig, ConfigError, Tls
-from controller.kube.link import Link
-from controller.kube.no_proxy import bypasses_proxy
+from controller.kube.auth.credentials import ClusterConfig, ConfigError, Tls
+from controller.kube.http.link import Link
+from controller.kube.http.no_proxy import bypasses_proxy
 
 CONNECT_SECONDS = 10.0
 # Shorter than the minute after which load balancers commonly forget a connection without telling anyone.

@@ -13,8 +13,8 @@ from weakref import WeakSet
 
 from urllib3.exceptions import HTTPError, ReadTimeoutError
 
-from controller.kube.link import Link, NotHttp
-from controller.kube.streams import arrivals
+from controller.kube.http.link import Link, NotHttp
+from controller.kube.http.streams import arrivals
 from informers import Unreachable
 
 NETWORK_ERRORS = (OSError, HTTPException, HTTPError)

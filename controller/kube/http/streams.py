@@ -4,7 +4,7 @@ import selectors
 import time
 from collections.abc import Iterator
 
-from controller.kube.link import Link, NotHttp
+from controller.kube.http.link import Link, NotHttp
 
 # Waking three threads costs several times what an event does, so those closer together than this are gathered.
 _GATHER_SECONDS = 0.005

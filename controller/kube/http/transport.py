@@ -10,12 +10,12 @@ import time
 from collections.abc import Callable
 from importlib import metadata
 
-from controller.kube.api import Request
-from controller.kube.calls import JSON, Call, list_call, request_call, watch_call
-from controller.kube.connections import CONNECT_SECONDS, Dialer, Pool
-from controller.kube.credentials import ClusterConfig, ConfigError, Identity
-from controller.kube.link import Link, request_bytes
-from controller.kube.replies import NETWORK_ERRORS, OpenWatches, Reply, cause_of, is_timeout
+from controller.kube.auth.credentials import ClusterConfig, ConfigError, Identity
+from controller.kube.client import Request
+from controller.kube.http.calls import JSON, Call, list_call, request_call, watch_call
+from controller.kube.http.connections import CONNECT_SECONDS, Dialer, Pool
+from controller.kube.http.link import Link, request_bytes
+from controller.kube.http.replies import NETWORK_ERRORS, OpenWatches, Reply, cause_of, is_timeout
 from informers import ApiError, BadRequest, Scope, ServerError, TooManyRequests, Unauthorized, Unreachable
 from informers.errors import error_from
 from informers.source import WatchStream

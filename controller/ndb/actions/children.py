@@ -13,10 +13,12 @@ from controller.kube.resources import (
     SERVICES,
     STATEFUL_SETS,
 )
-from controller.ndb import config_map, data_loss, manifests, passwords
+from controller.ndb import passwords
+from controller.ndb.api.names import PASSWORD_KEY, PLAN_COPY, USED_BY, NodeType
 from controller.ndb.context import NdbContext
-from controller.ndb.names import PASSWORD_KEY, PLAN_COPY, USED_BY, NodeType
-from controller.ndb.plan import Plan
+from controller.ndb.decide import data_loss
+from controller.ndb.manifests import config_map, objects
+from controller.ndb.plan.stored import Plan
 from controller.runtime import Sensitive
 from controller.runtime.conditions import merge_patch
 from informers import Conflict, Manifest, Object, Resource, View
@@ -78,7 +80,7 @@ def save_plan(ctx: NdbContext, plan: Plan) -> None:
         mounted.update(*(each.mounted_keys for each in (*nodes.pods, nodes.stateful_set) if each))
     was_cached = ctx.child(CONFIG_MAPS, ctx.names.config_map) is not None
     patch = config_map.changes(ctx.names, plan, ctx.config, mounted)
-    metadata = manifests.metadata(ctx.names, ctx.names.config_map, "ndb-configmap")
+    metadata = objects.metadata(ctx.names, ctx.names.config_map, "ndb-configmap")
     stored = ensure(ctx, CONFIG_MAPS, {"metadata": metadata, "data": patch})
     if was_cached and patch:
         ctx.patch(stored, {"data": patch})
@@ -97,7 +99,7 @@ def save_secret(
 ) -> None:
     """Sets those keys, and removes those that are None."""
     data = {key: None if value is None else passwords.encoded(value) for key, value in values.items()}
-    metadata = manifests.metadata(ctx.names, name, f"{name.removeprefix(f'{ctx.name}-')}-secret")
+    metadata = objects.metadata(ctx.names, name, f"{name.removeprefix(f'{ctx.name}-')}-secret")
     # It has no owner, so this shows that it is ours if its labels are removed.
     mark = {USED_BY: ctx.object.uid}
     manifest = {

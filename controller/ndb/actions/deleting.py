@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from controller.kube.resources import PODS
-from controller.ndb import data_loss
+from controller.ndb.actions import own_tables, waiting
+from controller.ndb.api.names import NodeType
 from controller.ndb.context import NdbContext
-from controller.ndb.names import NodeType
-from controller.ndb.observed import Pod, read_pod
-from controller.ndb.restarts import Restart
-from controller.ndb.stages import own_tables, waiting
+from controller.ndb.decide import data_loss
+from controller.ndb.decide.restarts import Restart
+from controller.ndb.state.observed import Pod, read_pod
 from controller.runtime import Continue, RequeueAfter, StageResult, Stop
 from informers import Conflict, Object
 

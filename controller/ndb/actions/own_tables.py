@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from controller.ndb import consent, data_loss, restarts
+from controller.ndb.actions import sql_servers, waiting
+from controller.ndb.actions.children import save_plan
+from controller.ndb.api.names import NodeType
+from controller.ndb.clients.sql.port import SqlError
 from controller.ndb.context import NdbContext
-from controller.ndb.names import NodeType
-from controller.ndb.observed import Pod
-from controller.ndb.sql import SqlError
-from controller.ndb.stages import sql_servers, waiting
-from controller.ndb.stages.children import save_plan
+from controller.ndb.decide import consent, data_loss, restarts
+from controller.ndb.state.observed import Pod
 from controller.runtime import Continue, StageResult, Terminal
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
-from controller.ndb import reaching
+from controller.ndb import circuit_breaker
+from controller.ndb.api.names import NodeType
+from controller.ndb.clients.sql.port import OPERATOR_USER, Sql, SqlDenied, SqlError, SqlLogin, SqlUnreachable
 from controller.ndb.context import NdbContext
-from controller.ndb.names import NodeType
-from controller.ndb.observed import Pod
 from controller.ndb.passwords import OPERATOR
-from controller.ndb.sql import OPERATOR_USER, Sql, SqlDenied, SqlError, SqlLogin, SqlUnreachable
+from controller.ndb.state.observed import Pod
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ def _first_to_succeed(attempts: Iterable[Callable[[], T]]) -> T:
 def on(ctx: NdbContext, pod: Pod, action: Action[T], user: str = OPERATOR_USER) -> T:
     account = login(ctx, pod, user)
     try:
-        return reaching.sql_server(ctx, pod, account, lambda port: action(port, account))
+        return circuit_breaker.sql_server(ctx, pod, account, lambda port: action(port, account))
     except SqlDenied as error:
         raise SqlDenied(f"{error}; {_remedy(ctx)}") from None
 

@@ -1,12 +1,13 @@
 """Writing StatefulSets. None of this restarts a pod."""
 
 from controller.kube.resources import STATEFUL_SETS
-from controller.ndb import data_loss, manifests, volumes
+from controller.ndb.actions.children import annotate, ensure, set_owned
+from controller.ndb.api.names import KEPT_REQUEST, REFUSED_SIZE, WRITTEN, NodeType
 from controller.ndb.context import NdbContext
-from controller.ndb.names import KEPT_REQUEST, REFUSED_SIZE, WRITTEN, NodeType
-from controller.ndb.observed import Claim, StatefulSet
-from controller.ndb.plan import digest
-from controller.ndb.stages.children import annotate, ensure, set_owned
+from controller.ndb.decide import data_loss, volumes
+from controller.ndb.manifests import objects
+from controller.ndb.plan.stored import digest
+from controller.ndb.state.observed import Claim, StatefulSet
 from controller.runtime import Continue, StageResult, Stop
 from informers import Forbidden, Invalid, Manifest
 
@@ -60,7 +61,7 @@ def write(ctx: NdbContext, node_type: NodeType, replicas: int) -> None:
     if stateful_set is None:
         return
     obj = set_owned(ctx, stateful_set.object, owned=True)
-    annotations = manifests.stateful_set_annotations(ctx.names, ctx.plan, node_type)
+    annotations = objects.stateful_set_annotations(ctx.names, ctx.plan, node_type)
     if not _is_written(ctx, node_type, stateful_set, replicas):
         manifest = _manifest(ctx, node_type, replicas)
         expected = {**obj.annotations, **annotations, WRITTEN: _stamp(manifest, obj.generation + 1)}
@@ -133,7 +134,7 @@ def _is_written(ctx: NdbContext, node_type: NodeType, stateful_set: StatefulSet,
 
 
 def _manifest(ctx: NdbContext, node_type: NodeType, replicas: int) -> Manifest:
-    return manifests.stateful_set(ctx.names, ctx.plan, node_type, ctx.settings, replicas)
+    return objects.stateful_set(ctx.names, ctx.plan, node_type, ctx.settings, replicas)
 
 
 def _stamp(manifest: Manifest, generation: int) -> str:

@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
-from controller.ndb import data_loss
+from controller.ndb.api.names import EPHEMERAL, NodeType
 from controller.ndb.context import NdbContext
-from controller.ndb.names import EPHEMERAL, NodeType
+from controller.ndb.decide import data_loss
 
 DATA_AT_RISK = "DataAtRisk"
 

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from controller.kube.resources import PODS
-from controller.ndb import data_loss, manifests, proposal, restarts
+from controller.ndb import proposal
+from controller.ndb.api.names import NodeType
 from controller.ndb.context import NdbContext
-from controller.ndb.names import NodeType
-from controller.ndb.node_groups import NodeGroups
+from controller.ndb.decide import data_loss, restarts
+from controller.ndb.manifests import objects
+from controller.ndb.state.node_groups import NodeGroups
 from controller.runtime import RequeueAfter, Retry, StageResult, Stop
 
 LAST_COPY = "KeepingLastCopy"
@@ -28,7 +30,7 @@ def for_pods(ctx: NdbContext, node_type: NodeType, ordinals: Sequence[int]) -> S
     if missing and nodes.stateful_set:
         name = ctx.names.pod(node_type, missing[0])
         waited = ctx.elapsed(f"{name} from generation {nodes.stateful_set.object.generation}")
-        sample = manifests.sample_pod(ctx.names, ctx.plan, node_type, ctx.settings)
+        sample = objects.sample_pod(ctx.names, ctx.plan, node_type, ctx.settings)
         # The StatefulSet tells why only in events. A dry run meets the same quota or admission rule.
         # It is not strict, since a misspelt field never reaches the StatefulSet and cannot be the cause.
         if waited >= _CREATION_SECONDS and (error := proposal.dry_run(ctx, PODS, sample, strict=False)):

@@ -10,11 +10,11 @@ which cannot be taken away. Those stay as they are, and are themselves the load 
 from msgspec import field
 
 from controller.kube.resources import SERVICES
-from controller.ndb import manifests
+from controller.ndb.api.names import SERVING_LABEL, Names, NodeType
 from controller.ndb.context import NdbContext
-from controller.ndb.names import SERVING_LABEL, Names, NodeType
-from controller.ndb.observed import Nodes
-from controller.ndb.plan import Plan
+from controller.ndb.manifests import objects
+from controller.ndb.plan.stored import Plan
+from controller.ndb.state.observed import Nodes
 from informers import Manifest, View
 
 _HEADLESS = "None"
@@ -82,7 +82,7 @@ def _ready(names: Names, node_type: NodeType) -> Manifest:
 def _service(names: Names, node_type: NodeType, name: str, resource_type: str) -> Manifest:
     port = node_type.port
     return {
-        "metadata": manifests.metadata(names, name, resource_type),
+        "metadata": objects.metadata(names, name, resource_type),
         "spec": {
             "type": "ClusterIP",
             "ports": [

@@ -5,9 +5,16 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
-from controller.ndb.names import ALLOW_DISRUPTION, EPHEMERAL, PAUSED, RESTART, UNCHECKED_PARAMETERS, NodeType
-from controller.runtime.crd import Conditions
-from controller.runtime.schema import INT32, LIST_ATOMIC, Quantity, cel, keywords
+from controller.ndb.api.names import (
+    ALLOW_DISRUPTION,
+    EPHEMERAL,
+    PAUSED,
+    RESTART,
+    UNCHECKED_PARAMETERS,
+    NodeType,
+)
+from controller.runtime.manifests.crd import Conditions
+from controller.runtime.manifests.schema import INT32, LIST_ATOMIC, Quantity, cel, keywords
 from informers import View
 
 DEFAULT_IMAGE = "container-registry.oracle.com/mysql/community-cluster:9.7.0"

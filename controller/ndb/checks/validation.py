@@ -7,11 +7,14 @@ from collections.abc import Hashable, Iterable, Iterator
 import msgspec
 
 from controller.kube.quantity import QuantityError, format_quantity, parse_quantity
-from controller.ndb import init_scripts, memory, option_rules, optionfile, parameter_rules, parameters
-from controller.ndb.names import NodeType
-from controller.ndb.parameters import Config, Problem, Section
-from controller.ndb.plan import Plan
-from controller.ndb.spec import HIGHEST_DATA_NODE_ID, HIGHEST_NODE_ID, PROBE_NODE_ID, Spec
+from controller.ndb.api import init_scripts
+from controller.ndb.api.names import NodeType
+from controller.ndb.api.spec import HIGHEST_DATA_NODE_ID, HIGHEST_NODE_ID, PROBE_NODE_ID, Spec
+from controller.ndb.checks import option_rules, parameter_rules
+from controller.ndb.config import optionfile, parameters
+from controller.ndb.config.parameters import Config, Problem, Section
+from controller.ndb.plan.stored import Plan
+from controller.ndb.sizing import memory
 from controller.runtime import Sensitive
 
 # A pod's revision label, which holds 63 characters, is the name, "-ndbmtd", a dash and a hash of ten.

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
-from controller.ndb import parameter_table as table
-from controller.ndb.names import UNCHECKED_PARAMETERS
-from controller.ndb.parameter_values import BadValue, Domain
+from controller.ndb.api.names import UNCHECKED_PARAMETERS
+from controller.ndb.config import parameter_table as table
+from controller.ndb.config.parameter_values import BadValue, Domain
 
 Section = Literal["ndbd", "ndb_mgmd"]
 Config = Mapping[str, object]

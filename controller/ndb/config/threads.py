@@ -8,8 +8,8 @@ from functools import reduce
 from itertools import combinations
 from operator import or_
 
-from controller.ndb.parameter_values import BadValue, cpu_mask
-from controller.ndb.parameters import Values
+from controller.ndb.config.parameter_values import BadValue, cpu_mask
+from controller.ndb.config.parameters import Values
 
 # The fewest and the most of each kind, and how many run if ThreadConfig does not name it.
 _COUNTS = {

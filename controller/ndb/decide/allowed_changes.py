@@ -6,12 +6,13 @@ They are judged against what was really applied, not against the previous spec, 
 
 from collections.abc import Iterator
 
-from controller.ndb import consent, data_loss, parameters, restarts, volumes
-from controller.ndb.names import UNCHECKED_PARAMETERS, Names, NodeType
-from controller.ndb.observed import Observed
-from controller.ndb.parameters import Restart
-from controller.ndb.plan import Plan
-from controller.ndb.spec import Requests
+from controller.ndb.api.names import UNCHECKED_PARAMETERS, Names, NodeType
+from controller.ndb.api.spec import Requests
+from controller.ndb.config import parameters
+from controller.ndb.config.parameters import Restart
+from controller.ndb.decide import consent, data_loss, restarts, volumes
+from controller.ndb.plan.stored import Plan
+from controller.ndb.state.observed import Observed
 from informers import Object
 
 _TAKES = {

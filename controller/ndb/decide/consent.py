@@ -7,9 +7,9 @@ A value without a number counts only if the annotation was removed after the las
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from controller.ndb.names import ALLOW_DISRUPTION, Names, NodeType
-from controller.ndb.plan import Plan
-from controller.ndb.spec import Requests
+from controller.ndb.api.names import ALLOW_DISRUPTION, Names, NodeType
+from controller.ndb.api.spec import Requests
+from controller.ndb.plan.stored import Plan
 
 # For the data nodes.
 DOWNTIME = "downtime"

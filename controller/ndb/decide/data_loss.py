@@ -6,12 +6,14 @@ The stages ask here before they destroy anything, and `kubestage plan` asks here
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 
-from controller.ndb import config_map, consent, passwords, restarts, volumes
-from controller.ndb.names import USED_BY, Names, NodeType
-from controller.ndb.node_groups import NodeGroups
-from controller.ndb.observed import Claim, Nodes, Observed, Pod
-from controller.ndb.plan import Plan
-from controller.ndb.spec import Requests
+from controller.ndb import passwords
+from controller.ndb.api.names import USED_BY, Names, NodeType
+from controller.ndb.api.spec import Requests
+from controller.ndb.decide import consent, restarts, volumes
+from controller.ndb.manifests import config_map
+from controller.ndb.plan.stored import Plan
+from controller.ndb.state.node_groups import NodeGroups
+from controller.ndb.state.observed import Claim, Nodes, Observed, Pod
 from informers import Object
 
 # A server with a new disk copies from this many others, as `most_peers` in scripts/servers.bash says.

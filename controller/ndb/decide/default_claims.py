@@ -6,11 +6,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from controller.kube.quantity import format_quantity
-from controller.ndb import claim_sizes, volumes
-from controller.ndb.names import NodeType
-from controller.ndb.observed import Nodes, Observed
-from controller.ndb.plan import Plan
-from controller.ndb.spec import Embedded, Spec
+from controller.ndb.api.names import NodeType
+from controller.ndb.api.spec import Embedded, Spec
+from controller.ndb.decide import volumes
+from controller.ndb.plan.stored import Plan
+from controller.ndb.sizing import claim_sizes
+from controller.ndb.state.observed import Nodes, Observed
 
 _CLASS = "storageClassName"
 

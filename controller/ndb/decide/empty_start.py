@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from controller.ndb.health import Health
-from controller.ndb.names import ACKNOWLEDGE_EMPTY_START, Names
-from controller.ndb.plan import Plan
+from controller.ndb.api.names import ACKNOWLEDGE_EMPTY_START, Names
+from controller.ndb.decide.health import Health
+from controller.ndb.plan.stored import Plan
 
 REASON = "StartedEmpty"
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from controller.ndb.management import ClusterStatus
-from controller.ndb.names import Names, NodeType
-from controller.ndb.observed import Nodes
-from controller.ndb.plan import Plan
-from controller.ndb.spec import NodeHealth
+from controller.ndb.api.names import Names, NodeType
+from controller.ndb.api.spec import NodeHealth
+from controller.ndb.clients.mgm.port import ClusterStatus
+from controller.ndb.plan.stored import Plan
+from controller.ndb.state.observed import Nodes
 
 _UP = ("STARTED", "CONNECTED")
 

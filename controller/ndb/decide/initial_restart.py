@@ -7,10 +7,10 @@ script uses it at most once, and looks at the partners again just before it does
 
 from dataclasses import dataclass
 
-from controller.ndb import restarts
-from controller.ndb.node_groups import NodeGroups
-from controller.ndb.observed import Pod
-from controller.ndb.plan import Files, Plan
+from controller.ndb.decide import restarts
+from controller.ndb.plan.stored import Files, Plan
+from controller.ndb.state.node_groups import NodeGroups
+from controller.ndb.state.observed import Pod
 
 WAIT = "wait"
 KEEP = "keep"

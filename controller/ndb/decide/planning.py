@@ -3,12 +3,13 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from controller.ndb import inputs, parameters
-from controller.ndb.names import NodeType
-from controller.ndb.parameters import Restart
+from controller.ndb.api.names import NodeType
+from controller.ndb.api.spec import HIGHEST_NODE_ID, PROBE_NODE_ID, Requests, Spec
+from controller.ndb.config import parameters
+from controller.ndb.config.parameters import Restart
 from controller.ndb.passwords import key_number
-from controller.ndb.plan import Files, Plan, digest
-from controller.ndb.spec import HIGHEST_NODE_ID, PROBE_NODE_ID, Requests, Spec
+from controller.ndb.plan import inputs
+from controller.ndb.plan.stored import Files, Plan, digest
 
 # Slots beyond the servers that run, so that ordinary scaling leaves config.ini alone.
 SPARE_SQL_SLOTS = 2

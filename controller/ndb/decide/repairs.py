@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from controller.ndb.management import ManagementSilent
-from controller.ndb.names import NodeType
-from controller.ndb.node_groups import NodeGroups
-from controller.ndb.observed import Observed, Pod
-from controller.ndb.plan import Plan, Repair
-from controller.ndb.reports import Reports
+from controller.ndb.api.names import NodeType
+from controller.ndb.clients.mgm.port import ManagementSilent
+from controller.ndb.plan.stored import Plan, Repair
+from controller.ndb.state.node_groups import NodeGroups
+from controller.ndb.state.observed import Observed, Pod
+from controller.ndb.state.reports import Reports
 
 # A full status can block for 20 seconds after a data node has failed, and that passes by itself.
 THRESHOLD = timedelta(minutes=1)

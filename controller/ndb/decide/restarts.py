@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import takewhile
 
-from controller.ndb import config_map, inputs
-from controller.ndb.names import RESTART, NodeType
-from controller.ndb.node_groups import NodeGroups
-from controller.ndb.observed import Nodes, Observed, Pod
-from controller.ndb.plan import Inputs, Plan
+from controller.ndb.api.names import RESTART, NodeType
+from controller.ndb.manifests import config_map
+from controller.ndb.plan import inputs
+from controller.ndb.plan.stored import Inputs, Plan
+from controller.ndb.state.node_groups import NodeGroups
+from controller.ndb.state.observed import Nodes, Observed, Pod
 
 # A pod that shows no error is not taken for broken before this, and a node in its start phases not even then.
 LONGEST_START = timedelta(minutes=20)

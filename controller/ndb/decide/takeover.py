@@ -13,9 +13,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from controller.ndb import config_ini, config_map, init_scripts, placement, planning
-from controller.ndb.management import NO_GROUP
-from controller.ndb.names import (
+from controller.ndb.api import init_scripts
+from controller.ndb.api.names import (
     ADDING_NODES,
     CONFIG_VERSION,
     FILESYSTEM_KEY,
@@ -24,12 +23,15 @@ from controller.ndb.names import (
     Names,
     NodeType,
 )
-from controller.ndb.observed import Observed
+from controller.ndb.api.spec import PodSpec, Resources, Spec
+from controller.ndb.clients.mgm.port import NO_GROUP
+from controller.ndb.decide import planning
+from controller.ndb.decide.planning import Wanted
+from controller.ndb.manifests import config_ini, config_map, placement
+from controller.ndb.manifests.pod_template import INIT_SCRIPTS_VOLUME
 from controller.ndb.passwords import GIVEN, Values, key_number, name_for
-from controller.ndb.plan import Files, Inherited, Plan
-from controller.ndb.planning import Wanted
-from controller.ndb.pod_template import INIT_SCRIPTS_VOLUME
-from controller.ndb.spec import PodSpec, Resources, Spec
+from controller.ndb.plan.stored import Files, Inherited, Plan
+from controller.ndb.state.observed import Observed
 from controller.runtime import Sensitive
 from informers import Manifest
 

@@ -5,9 +5,9 @@ from decimal import Decimal
 from typing import Any
 
 from controller.kube.quantity import format_quantity, parse_quantity
-from controller.ndb.names import KEPT_REQUEST, REFUSED_SIZE, NodeType
-from controller.ndb.observed import Claim, Nodes
-from controller.ndb.plan import Plan
+from controller.ndb.api.names import KEPT_REQUEST, REFUSED_SIZE, NodeType
+from controller.ndb.plan.stored import Plan
+from controller.ndb.state.observed import Claim, Nodes
 
 ClaimSpec = Mapping[str, Any]
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
-from controller.ndb import restarts, status
+from controller.ndb.api.names import NodeType
+from controller.ndb.api.spec import NodeHealth
 from controller.ndb.context import NdbContext
-from controller.ndb.names import NodeType
-from controller.ndb.observed import Pod
-from controller.ndb.plan import Plan
-from controller.ndb.spec import NodeHealth
+from controller.ndb.decide import restarts
+from controller.ndb.plan.stored import Plan
+from controller.ndb.stages import status
+from controller.ndb.state.observed import Pod
 from controller.runtime import Table
 from controller.runtime.explain import ready_of
 

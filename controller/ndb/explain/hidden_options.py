@@ -3,9 +3,10 @@
 import json
 import re
 
-from controller.ndb import option_rules, optionfile
-from controller.ndb.optionfile import OptionFileError, Setting
-from controller.ndb.validation import MAX_MY_CNF_BYTES
+from controller.ndb.checks import option_rules
+from controller.ndb.checks.validation import MAX_MY_CNF_BYTES
+from controller.ndb.config import optionfile
+from controller.ndb.config.optionfile import OptionFileError, Setting
 from controller.runtime import Hider
 
 _SWITCHES = ("0", "1", "on", "off")

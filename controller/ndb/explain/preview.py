@@ -3,25 +3,19 @@
 from collections.abc import Iterator
 
 from controller.kube.resources import NETWORK_POLICIES, POD_DISRUPTION_BUDGETS, SERVICES
-from controller.ndb import (
-    consent,
-    data_loss,
-    inputs,
-    manifests,
-    parameters,
-    pod_template,
-    proposal,
-    restarts,
-    services,
-    status,
-    volumes,
-)
+from controller.ndb import proposal
+from controller.ndb.actions import wanted_services
+from controller.ndb.api.names import EPHEMERAL, PASSWORD_KEY, PAUSED, UNCHECKED_PARAMETERS, NodeType
+from controller.ndb.config import parameters
 from controller.ndb.context import NdbContext
-from controller.ndb.names import EPHEMERAL, PASSWORD_KEY, PAUSED, UNCHECKED_PARAMETERS, NodeType
+from controller.ndb.decide import consent, data_loss, restarts, volumes
+from controller.ndb.decide.restarts import Restart
+from controller.ndb.manifests import objects, pod_template
 from controller.ndb.passwords import APPLIED_ROOT
-from controller.ndb.plan import Plan
+from controller.ndb.plan import inputs
+from controller.ndb.plan.stored import Plan
 from controller.ndb.proposal import Proposal
-from controller.ndb.restarts import Restart
+from controller.ndb.stages import status
 from controller.runtime import Step
 
 
@@ -106,13 +100,13 @@ def _resources(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
         )
         yield Step("update", NETWORK_POLICIES.kind, ctx.names.network_policy, reason)
     for node_type in NodeType:
-        budget = manifests.budget(ctx.names, new, node_type)
-        if budget != manifests.budget(ctx.names, old, node_type):
+        budget = objects.budget(ctx.names, new, node_type)
+        if budget != objects.budget(ctx.names, old, node_type):
             reason = f"minAvailable becomes {budget['spec']['minAvailable']}"
             yield Step("update", POD_DISRUPTION_BUDGETS.kind, ctx.names.budget(node_type), reason)
     if new.config_version != old.config_version:
         yield Step("update", "ConfigMap", ctx.names.config_map, f"version {new.config_version} of config.ini")
-    for before, after in zip(services.wanted(ctx, old), services.wanted(ctx, new), strict=True):
+    for before, after in zip(wanted_services.wanted(ctx, old), wanted_services.wanted(ctx, new), strict=True):
         if before != after:
             yield Step(
                 "update", SERVICES.kind, after["metadata"]["name"], f"becomes a {after['spec']['type']}"

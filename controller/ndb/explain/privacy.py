@@ -3,11 +3,12 @@
 from contextlib import suppress
 
 from controller.kube.resources import PODS
-from controller.ndb import config_map, exits
-from controller.ndb.hidden_options import hidden_file, hidden_meaning
-from controller.ndb.names import CLUSTER_LABEL, POOL_SIZE, Names
-from controller.ndb.plan import PLAN_KEY
-from controller.ndb.takeover import as_the_shell_read
+from controller.ndb.api.names import CLUSTER_LABEL, POOL_SIZE, Names
+from controller.ndb.decide.takeover import as_the_shell_read
+from controller.ndb.explain.hidden_options import hidden_file, hidden_meaning
+from controller.ndb.manifests import config_map
+from controller.ndb.plan.stored import PLAN_KEY
+from controller.ndb.state import exits
 from controller.runtime import Hider, Privacy, PrivateText
 
 # The keys of the cluster's ConfigMap that hold no secret of the user's.

@@ -13,13 +13,13 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn, Protocol, TypeVar
 
-from controller.ndb import management_commands as commands
-from controller.ndb import sql_connection
-from controller.ndb.management import ClusterStatus, ManagementError, ManagementUnreachable, NodeType
-from controller.ndb.management_wire import Session
-from controller.ndb.names import SQL_PORT
-from controller.ndb.spec import PROBE_NODE_ID
-from controller.ndb.sql import SqlError
+from controller.ndb.api.names import SQL_PORT
+from controller.ndb.api.spec import PROBE_NODE_ID
+from controller.ndb.clients.mgm import commands
+from controller.ndb.clients.mgm.port import ClusterStatus, ManagementError, ManagementUnreachable, NodeType
+from controller.ndb.clients.mgm.wire import Session
+from controller.ndb.clients.sql.connection import converse
+from controller.ndb.clients.sql.port import SqlError
 
 T = TypeVar("T")
 
@@ -124,7 +124,7 @@ class Network:
     def restart_status(self, id: int) -> str | None:
         try:
             connected = socket.create_connection((self._pod.host("mysqld", 0), SQL_PORT), 5)
-            with sql_connection.converse(connected, self._password, login_timeout=5, timeout=5) as server:
+            with converse(connected, self._password, login_timeout=5, timeout=5) as server:
                 rows = server.run(
                     f"SELECT node_restart_status FROM ndbinfo.restart_info WHERE node_id = {id}"
                 )

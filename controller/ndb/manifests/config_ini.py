@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
-from controller.ndb import parameters
-from controller.ndb.management import NO_GROUP
-from controller.ndb.names import MANAGEMENT_PORT, Names, NodeType
-from controller.ndb.plan import Plan
-from controller.ndb.spec import PROBE_NODE_ID
+from controller.ndb.api.names import MANAGEMENT_PORT, Names, NodeType
+from controller.ndb.api.spec import PROBE_NODE_ID
+from controller.ndb.clients.mgm.port import NO_GROUP
+from controller.ndb.config import parameters
+from controller.ndb.plan.stored import Plan
 
 DATA_DIRECTORY = "/var/lib/ndb/data"
 

@@ -7,9 +7,10 @@ before its file has arrived.
 
 from collections.abc import Collection, Mapping
 
-from controller.ndb import config_ini, optionfile, scripts
-from controller.ndb.names import Names, NodeType
-from controller.ndb.plan import PLAN_KEY, Plan, digest
+from controller.ndb.api.names import Names, NodeType
+from controller.ndb.config import optionfile
+from controller.ndb.manifests import config_ini, scripts
+from controller.ndb.plan.stored import PLAN_KEY, Plan, digest
 from informers import Object, View
 
 CONFIG_INI = "config.ini"

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from controller.ndb import manifests
-from controller.ndb.management import ClusterStatus
-from controller.ndb.names import CLUSTER_LABEL, NODE_TYPE_LABEL, OPEN_TO, Names, NodeType
-from controller.ndb.plan import Plan
-from controller.ndb.settings import Settings
-from controller.ndb.spec import Spec
+from controller.ndb.api.names import CLUSTER_LABEL, NODE_TYPE_LABEL, OPEN_TO, Names, NodeType
+from controller.ndb.api.settings import Settings
+from controller.ndb.api.spec import Spec
+from controller.ndb.clients.mgm.port import ClusterStatus
+from controller.ndb.manifests import objects
+from controller.ndb.plan.stored import Plan
 from informers import Manifest, Object
 
 
@@ -37,7 +37,7 @@ def build(names: Names, spec: Spec, settings: Settings, open_to: OpenTo | None =
         "operator": "In",
         "values": [NodeType.MANAGEMENT.value, NodeType.DATA.value],
     }
-    metadata = manifests.metadata(names, names.network_policy, "ndb-networkpolicy")
+    metadata = objects.metadata(names, names.network_policy, "ndb-networkpolicy")
     return {
         "metadata": metadata | ({"annotations": {OPEN_TO: open_to.value}} if open_to else {}),
         "spec": {

@@ -1,10 +1,10 @@
 """The objects of a cluster, other than its pod templates."""
 
-from controller.ndb import pod_template
-from controller.ndb.names import APPLIED_GENERATION, PLAN_COPY, ROOT_SECRET, Names, NodeType
-from controller.ndb.observed import StatefulSet
-from controller.ndb.plan import Plan
-from controller.ndb.settings import Settings
+from controller.ndb.api.names import APPLIED_GENERATION, PLAN_COPY, ROOT_SECRET, Names, NodeType
+from controller.ndb.api.settings import Settings
+from controller.ndb.manifests import pod_template
+from controller.ndb.plan.stored import Plan
+from controller.ndb.state.observed import StatefulSet
 from informers import Manifest
 
 

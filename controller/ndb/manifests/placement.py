@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from controller.ndb.names import NODE_TYPE_LABEL, Names, NodeType
-from controller.ndb.settings import Settings
-from controller.ndb.spec import PodSpec
+from controller.ndb.api.names import NODE_TYPE_LABEL, Names, NodeType
+from controller.ndb.api.settings import Settings
+from controller.ndb.api.spec import PodSpec
 from informers import Manifest
 
 _HOST = "kubernetes.io/hostname"

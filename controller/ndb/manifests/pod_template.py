@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import msgspec
 
-from controller.ndb import config_map, init_scripts, inputs, memory, placement, start_orders
-from controller.ndb.config_ini import DATA_DIRECTORY
-from controller.ndb.names import (
+from controller.ndb.api import init_scripts
+from controller.ndb.api.names import (
     CONFIG_VERSION,
     FILESYSTEM_KEY,
     INPUTS,
@@ -18,9 +17,14 @@ from controller.ndb.names import (
     Names,
     NodeType,
 )
-from controller.ndb.plan import Plan
-from controller.ndb.settings import Settings
-from controller.ndb.spec import PROBE_NODE_ID
+from controller.ndb.api.settings import Settings
+from controller.ndb.api.spec import PROBE_NODE_ID
+from controller.ndb.decide import initial_restart
+from controller.ndb.manifests import config_map, placement
+from controller.ndb.manifests.config_ini import DATA_DIRECTORY
+from controller.ndb.plan import inputs
+from controller.ndb.plan.stored import Plan
+from controller.ndb.sizing import memory
 from informers import Manifest
 
 INITIALIZER = "ndb-pod-init-container"
@@ -100,7 +104,7 @@ class _Builder:
         if self.node_type is NodeType.DATA and self.plan.files.key:
             annotations[FILESYSTEM_KEY] = self.plan.files.key
         if self.node_type is NodeType.DATA and self.plan.old_files:
-            annotations[START_ORDER] = start_orders.WAIT
+            annotations[START_ORDER] = initial_restart.WAIT
         return annotations
 
     def _containers(self) -> tuple[list[Manifest], Manifest]:

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from controller.kube.quantity import QuantityError, parse_quantity
-from controller.ndb import optionfile, parameters
-from controller.ndb.names import RESTART, NodeType
-from controller.ndb.plan import Inputs, Plan, digest
-from controller.ndb.spec import PodSpec
+from controller.ndb.api.names import RESTART, NodeType
+from controller.ndb.api.spec import PodSpec
+from controller.ndb.config import optionfile, parameters
+from controller.ndb.plan.stored import Inputs, Plan, digest
 
 # Data nodes read these from the management nodes' sections.
 _SEEN_BY_DATA_NODES = ("ArbitrationRank", "wan")

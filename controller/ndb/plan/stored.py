@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 from msgspec import field
 
-from controller.ndb.names import NodeType
-from controller.ndb.spec import Spec
+from controller.ndb.api.names import NodeType
+from controller.ndb.api.spec import Spec
 from controller.runtime import replayable_digest
 from informers import View
 

@@ -3,12 +3,12 @@
 import re
 from contextlib import suppress
 
-from controller.ndb import optionfile
-from controller.ndb.memory import parse_size
-from controller.ndb.names import NodeType
-from controller.ndb.parameters import Values
-from controller.ndb.spec import Spec
-from controller.ndb.validation import MAX_MY_CNF_BYTES
+from controller.ndb.api.names import NodeType
+from controller.ndb.api.spec import Spec
+from controller.ndb.checks.validation import MAX_MY_CNF_BYTES
+from controller.ndb.config import optionfile
+from controller.ndb.config.parameters import Values
+from controller.ndb.sizing.memory import parse_size
 
 GIB = 1 << 30
 

@@ -10,11 +10,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from controller.kube.quantity import QuantityError, parse_quantity
-from controller.ndb import optionfile, planning, threads
-from controller.ndb.names import NodeType
-from controller.ndb.parameter_values import BadValue
-from controller.ndb.parameters import Values
-from controller.ndb.spec import Spec
+from controller.ndb.api.names import NodeType
+from controller.ndb.api.spec import Spec
+from controller.ndb.config import optionfile, threads
+from controller.ndb.config.parameter_values import BadValue
+from controller.ndb.config.parameters import Values
+from controller.ndb.decide import planning
 
 MIB = 1 << 20
 

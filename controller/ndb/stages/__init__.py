@@ -1,1 +1,1 @@
-"""The stages, which only act. `definition.py` has their order; the decisions are in the package above."""
+"""The stages. `definition.py` has their order, and `decide/` has their decisions."""

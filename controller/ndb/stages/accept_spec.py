@@ -2,12 +2,14 @@
 
 from datetime import datetime, timedelta
 
-from controller.ndb import consent, planning, proposal, restarts, storage_status
+from controller.ndb import proposal
+from controller.ndb.actions import storage_status
+from controller.ndb.actions.children import save_plan
+from controller.ndb.api.names import PAUSED, NodeType
 from controller.ndb.context import NdbContext
-from controller.ndb.names import PAUSED, NodeType
+from controller.ndb.decide import consent, planning, restarts
 from controller.ndb.proposal import Proposal
 from controller.ndb.stages import credentials
-from controller.ndb.stages.children import save_plan
 from controller.ndb.stages.redistribution import REDISTRIBUTING
 from controller.runtime import Continue, RequeueAfter, StageResult, Stop, Terminal
 from controller.runtime.conditions import SYNCED

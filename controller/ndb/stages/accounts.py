@@ -5,14 +5,22 @@ So the operator has a second account, which every server keeps for itself, and a
 that is stored in NDB only so that its loss shows.
 """
 
-from controller.ndb import empty_start
+from controller.ndb.actions import sql_servers, waiting
+from controller.ndb.actions.children import save_plan
+from controller.ndb.api.names import ACKNOWLEDGE_EMPTY_START, NodeType
+from controller.ndb.clients.sql.port import (
+    LOCAL_USER,
+    OPERATOR_USER,
+    Accounts,
+    SqlDenied,
+    SqlFailed,
+    SqlUnreachable,
+)
 from controller.ndb.context import NdbContext
-from controller.ndb.names import ACKNOWLEDGE_EMPTY_START, NodeType
-from controller.ndb.observed import Pod
-from controller.ndb.plan import digest
-from controller.ndb.sql import LOCAL_USER, OPERATOR_USER, Accounts, SqlDenied, SqlFailed, SqlUnreachable
-from controller.ndb.stages import credentials, sql_servers, waiting
-from controller.ndb.stages.children import save_plan
+from controller.ndb.decide import empty_start
+from controller.ndb.plan.stored import digest
+from controller.ndb.stages import credentials
+from controller.ndb.state.observed import Pod
 from controller.runtime import Continue, Retry, StageResult
 from informers import View
 

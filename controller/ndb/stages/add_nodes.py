@@ -1,12 +1,12 @@
 """Adding data nodes online, once every other node knows them: start them and group them."""
 
-from controller.ndb import reaching
+from controller.ndb import circuit_breaker
+from controller.ndb.actions import stateful_sets, waiting
+from controller.ndb.actions.children import save_plan
+from controller.ndb.api.names import NodeType
+from controller.ndb.clients.mgm.port import ManagementRefused
 from controller.ndb.context import NdbContext
-from controller.ndb.management import ManagementRefused
-from controller.ndb.names import NodeType
-from controller.ndb.node_groups import NodeGroups
-from controller.ndb.stages import stateful_sets, waiting
-from controller.ndb.stages.children import save_plan
+from controller.ndb.state.node_groups import NodeGroups
 from controller.runtime import Continue, StageResult
 
 _ALREADY_IN_A_GROUP = 322
@@ -54,7 +54,7 @@ def add_node_groups(ctx: NdbContext) -> StageResult:
 def _create_group(ctx: NdbContext, ids: tuple[int, ...]) -> None:
     server, _ = ctx.management_answer()
     try:
-        group = reaching.management_server(
+        group = circuit_breaker.management_server(
             ctx, server, lambda port: port.create_node_group(server.address, ids)
         )
     except ManagementRefused as error:

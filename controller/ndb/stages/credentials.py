@@ -4,12 +4,14 @@ import json
 from collections.abc import Collection
 
 from controller.kube.resources import SECRETS
-from controller.ndb import data_loss, passwords, pod_template, proposal
+from controller.ndb import passwords, proposal
+from controller.ndb.actions import sql_servers
+from controller.ndb.actions.children import annotate, save_secret
+from controller.ndb.api.names import PASSWORD_KEY, ROOT_HOST, ROOT_HOSTS, NodeType
 from controller.ndb.context import NdbContext
-from controller.ndb.names import PASSWORD_KEY, ROOT_HOST, ROOT_HOSTS, NodeType
+from controller.ndb.decide import data_loss
+from controller.ndb.manifests import pod_template
 from controller.ndb.passwords import APPLIED_ROOT, GENERATED_ROOT, OPERATOR
-from controller.ndb.stages import sql_servers
-from controller.ndb.stages.children import annotate, save_secret
 from controller.runtime import Continue, Sensitive, StageResult, Terminal
 
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from controller.ndb import restarts
+from controller.ndb.actions import waiting
+from controller.ndb.api.names import NodeType
 from controller.ndb.context import NdbContext
-from controller.ndb.names import NodeType
-from controller.ndb.stages import credentials, rollout, waiting
+from controller.ndb.decide import restarts
+from controller.ndb.stages import credentials, rollout
 from controller.runtime import Continue, RequeueAfter, StageResult, Stop
 
 _EARLIER_TYPES = (NodeType.MANAGEMENT, NodeType.DATA)

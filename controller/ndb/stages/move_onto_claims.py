@@ -6,11 +6,12 @@ partner of the first, neither could ever go on, so the operator makes it.
 """
 
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
-from controller.ndb import data_loss, manifests
+from controller.ndb.actions import deleting
+from controller.ndb.api.names import NodeType
 from controller.ndb.context import NdbContext
-from controller.ndb.names import NodeType
-from controller.ndb.observed import StatefulSet
-from controller.ndb.stages import deleting
+from controller.ndb.decide import data_loss
+from controller.ndb.manifests import objects
+from controller.ndb.state.observed import StatefulSet
 from controller.runtime import Continue, StageResult
 from controller.runtime.conditions import stored_status
 
@@ -41,9 +42,9 @@ def keep_pods_during_move(ctx: NdbContext) -> StageResult:
 
 
 def _ensure_pod(ctx: NdbContext, node_type: NodeType, stateful_set: StatefulSet, ordinal: int) -> None:
-    claim = manifests.claim_of(ctx.names, stateful_set, node_type, ordinal)
+    claim = objects.claim_of(ctx.names, stateful_set, node_type, ordinal)
     found = ctx.get(PERSISTENT_VOLUME_CLAIMS, claim["metadata"]["name"])
     if found is None:
         found = ctx.create(PERSISTENT_VOLUME_CLAIMS, claim, owned=False)
     if not found.deleting and ctx.get(PODS, ctx.names.pod(node_type, ordinal)) is None:
-        ctx.create(PODS, manifests.pod_of(ctx.names, stateful_set, node_type, ordinal), owned=False)
+        ctx.create(PODS, objects.pod_of(ctx.names, stateful_set, node_type, ordinal), owned=False)

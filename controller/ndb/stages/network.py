@@ -1,11 +1,11 @@
 """Closing the management and data ports, without cutting off a client that already uses them."""
 
 from controller.kube.resources import NETWORK_POLICIES, PODS
-from controller.ndb import network_policy
+from controller.ndb.actions.children import annotate, keep
+from controller.ndb.api.names import OPEN_TO, NodeType
 from controller.ndb.context import NdbContext
-from controller.ndb.names import OPEN_TO, NodeType
-from controller.ndb.network_policy import OpenTo
-from controller.ndb.stages.children import annotate, keep
+from controller.ndb.manifests import network_policy
+from controller.ndb.manifests.network_policy import OpenTo
 from controller.runtime import Continue, StageResult
 
 PORTS_OPEN = "PortsOpen"

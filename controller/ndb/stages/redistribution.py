@@ -3,15 +3,15 @@
 import msgspec
 from msgspec.structs import replace
 
+from controller.ndb.actions import sql_servers
+from controller.ndb.actions.children import annotate, save_plan
+from controller.ndb.actions.wanted_services import withdrawn_server
+from controller.ndb.api.names import ADDING_NODES, NodeType
+from controller.ndb.clients.sql.connection import identifier
+from controller.ndb.clients.sql.port import NdbTable, Obstacle, Refusal, Sql, SqlLogin, SqlUnreachable
 from controller.ndb.context import NdbContext
-from controller.ndb.names import ADDING_NODES, NodeType
-from controller.ndb.observed import Pod
-from controller.ndb.services import withdrawn_server
-from controller.ndb.sql import NdbTable, Obstacle, Refusal, Sql, SqlLogin, SqlUnreachable
-from controller.ndb.sql_connection import identifier
-from controller.ndb.stages import sql_servers
-from controller.ndb.stages.children import annotate, save_plan
 from controller.ndb.stages.services import keep_services
+from controller.ndb.state.observed import Pod
 from controller.runtime import Continue, RequeueAfter, Retry, StageResult, Stop
 from informers import View
 

@@ -1,15 +1,16 @@
 """The stage that restarts a node which hangs or has lost contact."""
 
-from controller.ndb import reaching, repairs
+from controller.ndb import circuit_breaker
+from controller.ndb.actions import deleting
+from controller.ndb.actions.children import save_plan
+from controller.ndb.api.names import NodeType
+from controller.ndb.clients.mgm.port import Management, ManagementError
+from controller.ndb.clients.sql.port import SqlError, SqlLogin, SqlUnreachable
 from controller.ndb.context import NdbContext
-from controller.ndb.management import Management, ManagementError
-from controller.ndb.names import NodeType
-from controller.ndb.observed import Pod
+from controller.ndb.decide import repairs
+from controller.ndb.decide.repairs import Fault
 from controller.ndb.passwords import OPERATOR
-from controller.ndb.repairs import Fault
-from controller.ndb.sql import SqlError, SqlLogin, SqlUnreachable
-from controller.ndb.stages import deleting
-from controller.ndb.stages.children import save_plan
+from controller.ndb.state.observed import Pod
 from controller.runtime import Continue, StageResult, Stop
 
 # Also how long this process must itself have seen a fault: its predecessor may have noted an earlier one.
@@ -55,7 +56,7 @@ def _answers(ctx: NdbContext, server: Pod) -> bool:
         return False
     login = SqlLogin(server.address, ctx.copies[OPERATOR])
     try:
-        reaching.sql_server(ctx, server, login, lambda port: port.root_hosts(login))
+        circuit_breaker.sql_server(ctx, server, login, lambda port: port.root_hosts(login))
     except SqlError as error:
         return not isinstance(error, SqlUnreachable)
     return True

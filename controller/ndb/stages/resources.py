@@ -1,23 +1,24 @@
 """Everything that the pods need, created if it is missing and repaired if it was edited."""
 
 from controller.kube.resources import POD_DISRUPTION_BUDGETS, SERVICE_ACCOUNTS
-from controller.ndb import manifests
+from controller.ndb.actions import stateful_sets
+from controller.ndb.actions.children import ensure, keep, save_plan
+from controller.ndb.api.names import NodeType
 from controller.ndb.context import NdbContext
-from controller.ndb.names import NodeType
-from controller.ndb.stages import credentials, rollout, stateful_sets
-from controller.ndb.stages.children import ensure, keep, save_plan
+from controller.ndb.manifests import objects
+from controller.ndb.stages import credentials, rollout
 from controller.ndb.stages.services import keep_services
 from controller.runtime import Continue, StageResult
 
 
 def ensure_resources(ctx: NdbContext) -> StageResult:
     for node_type in NodeType:
-        keep(ctx, POD_DISRUPTION_BUDGETS, manifests.budget(ctx.names, ctx.plan, node_type))
+        keep(ctx, POD_DISRUPTION_BUDGETS, objects.budget(ctx.names, ctx.plan, node_type))
     save_plan(ctx, ctx.plan)
     secrets = credentials.ensure_secrets(ctx)
     if not isinstance(secrets, Continue):
         return secrets
-    ensure(ctx, SERVICE_ACCOUNTS, manifests.service_account(ctx.names))
+    ensure(ctx, SERVICE_ACCOUNTS, objects.service_account(ctx.names))
     keep_services(ctx)
     _ensure_stateful_sets(ctx)
     return Continue()

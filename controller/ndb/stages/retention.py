@@ -5,10 +5,10 @@ A cluster with `volumeRetention: Delete` has a finalizer, and the policy is read
 """
 
 from controller.kube.resources import SECRETS, STATEFUL_SETS
-from controller.ndb import data_loss
+from controller.ndb.actions.children import annotate, set_owned
+from controller.ndb.api.names import CLUSTER_LABEL, DELETE_VOLUMES, USED_BY
 from controller.ndb.context import NdbContext
-from controller.ndb.names import CLUSTER_LABEL, DELETE_VOLUMES, USED_BY
-from controller.ndb.stages.children import annotate, set_owned
+from controller.ndb.decide import data_loss
 from controller.runtime import Continue, StageResult
 from informers import Object, View
 

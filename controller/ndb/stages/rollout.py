@@ -5,15 +5,17 @@ from functools import partial
 from itertools import takewhile
 
 from controller.kube.resources import POD_DISRUPTION_BUDGETS, PODS
-from controller.ndb import consent, data_loss, reaching, restarts, start_orders
+from controller.ndb import circuit_breaker
+from controller.ndb.actions import deleting, own_tables, stateful_sets, waiting
+from controller.ndb.actions.children import annotate, save_plan
+from controller.ndb.api.names import FILESYSTEM_KEY, START_ORDER, NodeType
+from controller.ndb.clients.mgm.port import Management, ManagementError
 from controller.ndb.context import NdbContext
-from controller.ndb.management import Management, ManagementError
-from controller.ndb.names import FILESYSTEM_KEY, START_ORDER, NodeType
-from controller.ndb.node_groups import NodeGroups
-from controller.ndb.observed import Pod, read_pod
-from controller.ndb.restarts import Restart
-from controller.ndb.stages import deleting, own_tables, stateful_sets, stopping, waiting
-from controller.ndb.stages.children import annotate, save_plan
+from controller.ndb.decide import consent, data_loss, initial_restart, restarts
+from controller.ndb.decide.restarts import Restart
+from controller.ndb.stages import stopping
+from controller.ndb.state.node_groups import NodeGroups
+from controller.ndb.state.observed import Pod, read_pod
 from controller.runtime import Continue, StageResult, Stop, Terminal
 from informers import Conflict, Object, View
 
@@ -28,17 +30,17 @@ class _Budget(View, frozen=True):
 
 def answer_waiting_pods(ctx: NdbContext) -> StageResult:
     """First of all, paused or not: a data pod that is told to wait must always be able to come back."""
-    pods = [pod for pod in ctx.nodes(NodeType.DATA).pods if start_orders.is_open(pod)]
+    pods = [pod for pod in ctx.nodes(NodeType.DATA).pods if initial_restart.is_open(pod)]
     if not pods or not ctx.has_plan:
         return Continue()
     management = ctx.nodes(NodeType.MANAGEMENT).pods
     is_served = not any(restarts.changed_fields(ctx.plan, pod) for pod in management)
     for pod in pods:
-        order = start_orders.order_for(pod, ctx.node_groups(), config_is_served=is_served)
+        order = initial_restart.order_for(pod, ctx.node_groups(), config_is_served=is_served)
         if order is None:
             ctx.wake_after(waiting.poll(ctx, "", f"the order of {pod.uid}").seconds)
             continue
-        save_plan(ctx, start_orders.recorded(ctx.plan, order))
+        save_plan(ctx, initial_restart.recorded(ctx.plan, order))
         told = {START_ORDER: order.text, FILESYSTEM_KEY: order.key or None}
         annotate(ctx, deleting.pod_object(ctx, pod), told)
         if order.wipes:
@@ -295,6 +297,8 @@ def _started_on_abandoned_config(ctx: NdbContext, groups: NodeGroups) -> list[Re
 
     return [
         Restart(pod, (f"it started with version {version} of config.ini",))
-        for pod, version in zip(running, reaching.management_server(ctx, server, versions), strict=True)
+        for pod, version in zip(
+            running, circuit_breaker.management_server(ctx, server, versions), strict=True
+        )
         if plan.served.get(version, current) != current
     ]

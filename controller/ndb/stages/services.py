@@ -1,10 +1,10 @@
 """Writing the Services, and the pod label by which one SQL server is kept out of the ready one."""
 
 from controller.kube.resources import PODS, SERVICES
-from controller.ndb import services
+from controller.ndb.actions import wanted_services
+from controller.ndb.actions.children import keep
+from controller.ndb.api.names import SERVING_LABEL, NodeType
 from controller.ndb.context import NdbContext
-from controller.ndb.names import SERVING_LABEL, NodeType
-from controller.ndb.stages.children import keep
 from controller.runtime import Continue, StageResult
 from informers import Object
 
@@ -22,13 +22,13 @@ def return_withdrawn_server(ctx: NdbContext) -> StageResult:
 def keep_services(ctx: NdbContext) -> None:
     """The labels come first, and the withdrawn server's last of them, so the ready Service is never empty."""
     servers = ctx.nodes(NodeType.SQL)
-    withdrawn = services.withdrawn_server(ctx.plan, servers)
+    withdrawn = wanted_services.withdrawn_server(ctx.plan, servers)
     for name in sorted((pod.name for pod in servers.pods), key=lambda name: name == withdrawn):
         pod, value = ctx.get(PODS, name), "false" if name == withdrawn else "true"
         # A pod from an older template has no such label, and needs none until the selector asks for it.
         if pod and not pod.deleting and pod.labels.get(SERVING_LABEL, "" if withdrawn else value) != value:
             _label(ctx, pod, value)
-    for service in services.wanted(ctx, ctx.plan):
+    for service in wanted_services.wanted(ctx, ctx.plan):
         keep(ctx, SERVICES, service)
 
 

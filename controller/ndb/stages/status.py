@@ -4,14 +4,16 @@ from collections.abc import Iterator
 
 import msgspec
 
-from controller.ndb import consent, empty_start, health, proposal, repairs, restarts, storage_status
+from controller.ndb import proposal
+from controller.ndb.actions import storage_status, waiting
+from controller.ndb.api.names import ALLOW_DISRUPTION, UNCHECKED_PARAMETERS, NodeType
+from controller.ndb.api.spec import NodeHealth, Spec
+from controller.ndb.clients.mgm.port import ManagementError
 from controller.ndb.context import NdbContext
-from controller.ndb.management import ManagementError
-from controller.ndb.names import ALLOW_DISRUPTION, UNCHECKED_PARAMETERS, NodeType
-from controller.ndb.observed import Nodes
-from controller.ndb.spec import NodeHealth, Spec
-from controller.ndb.stages import network, waiting
-from controller.ndb.stages.plans import REFUSED
+from controller.ndb.decide import consent, empty_start, health, repairs, restarts
+from controller.ndb.stages import network
+from controller.ndb.stages.accept_spec import REFUSED
+from controller.ndb.state.observed import Nodes
 from controller.runtime import Outcome
 from informers import Selector
 

@@ -9,16 +9,16 @@ from datetime import timedelta
 from functools import partial
 
 from controller.kube.pods import PodAddress
-from controller.ndb import data_loss, restarts
+from controller.ndb.actions import deleting, waiting
+from controller.ndb.actions.children import save_plan
+from controller.ndb.api.names import NodeType
+from controller.ndb.clients.mgm.port import Management, ManagementRefused
 from controller.ndb.context import NdbContext
-from controller.ndb.management import Management, ManagementRefused
-from controller.ndb.names import NodeType
-from controller.ndb.node_groups import NodeGroups
-from controller.ndb.observed import Pod
-from controller.ndb.plan import Stopping
-from controller.ndb.restarts import Restart
-from controller.ndb.stages import deleting, waiting
-from controller.ndb.stages.children import save_plan
+from controller.ndb.decide import data_loss, restarts
+from controller.ndb.decide.restarts import Restart
+from controller.ndb.plan.stored import Stopping
+from controller.ndb.state.node_groups import NodeGroups
+from controller.ndb.state.observed import Pod
 from controller.runtime import Continue, RequeueAfter, Retry, StageResult
 from informers import View
 

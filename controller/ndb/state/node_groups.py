@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from controller.ndb.management import ClusterStatus
-from controller.ndb.names import NodeType
-from controller.ndb.observed import Nodes
-from controller.ndb.plan import Plan
+from controller.ndb.api.names import NodeType
+from controller.ndb.clients.mgm.port import ClusterStatus
+from controller.ndb.plan.stored import Plan
+from controller.ndb.state.observed import Nodes
 
 
 @dataclass(frozen=True)

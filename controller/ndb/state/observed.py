@@ -10,8 +10,7 @@ from msgspec import field
 
 from controller.kube.pods import PodAddress
 from controller.kube.quantity import parse_quantity
-from controller.ndb import exits, inputs
-from controller.ndb.names import (
+from controller.ndb.api.names import (
     FILESYSTEM_KEY,
     INPUTS,
     NODE_TYPE_LABEL,
@@ -20,7 +19,9 @@ from controller.ndb.names import (
     Names,
     NodeType,
 )
-from controller.ndb.plan import Inputs
+from controller.ndb.plan import inputs
+from controller.ndb.plan.stored import Inputs
+from controller.ndb.state import exits
 from informers import Object, View
 
 _STILL_STARTING = ("", "PodInitializing", "ContainerCreating")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from controller.ndb.management import ClusterStatus, ManagementError, ManagementUnreachable
+from controller.ndb.clients.mgm.port import ClusterStatus, ManagementError, ManagementUnreachable
 
 #: The states of a data node that others may be relying on.
 SERVING = ("STARTED", "SHUTTING_DOWN")

@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
-from controller.runtime.channel import Channel
-from controller.runtime.environment import Environment
-from controller.runtime.jobs import Jobs
-from controller.runtime.memory import Memory
-from controller.runtime.references import Known, References
-from controller.runtime.snapshot import Snapshot
+from controller.runtime.effects.environment import Environment
+from controller.runtime.effects.gateway import Channel
+from controller.runtime.effects.jobs import Jobs
+from controller.runtime.effects.memory import Memory
+from controller.runtime.effects.referenced import Known, References
+from controller.runtime.effects.snapshot import Snapshot
 from informers import Object
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from controller.kube.api import Api, Request
+from controller.kube.client import Api, Request
 from controller.runtime.ports import Port, PortCall
 from informers import Object
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from controller.kube.api import Client, Request
-from controller.runtime.environment import Environment, Tap
+from controller.kube.client import Client, Request
+from controller.runtime.effects.environment import Environment, Tap
+from controller.runtime.effects.jobs import in_job
+from controller.runtime.effects.snapshot import Snapshot
 from controller.runtime.errors import DeadlineExceeded
-from controller.runtime.jobs import in_job
 from controller.runtime.ports import PortCall
-from controller.runtime.snapshot import Snapshot
 from informers import ApiError, NotFound, Object
 
 _REQUEST_TIMEOUT = 30.0

@@ -1,7 +1,7 @@
 """Users' Secrets and ConfigMaps: watched as bare identities, and read once for each version."""
 
-from controller.runtime.channel import Channel
-from controller.runtime.snapshot import Snapshot
+from controller.runtime.effects.gateway import Channel
+from controller.runtime.effects.snapshot import Snapshot
 from controller.runtime.watches import Listers
 from informers import Object, Resource
 from informers.objects import key_of

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from controller.kube.api import Request
+from controller.kube.client import Request
 from controller.kube.resources import SECRETS
 from controller.runtime.context import SyncContext
 from controller.runtime.errors import DeadlineExceeded, NotLeading

@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from controller.runtime.engine import SyncReport
 from controller.runtime.journal.exchanges import events_of
 from controller.runtime.journal.messages import Messages
 from controller.runtime.journal.recording import Asked, RecordingTap
 from controller.runtime.journal.records import Exchange, StageRecord, Sync
 from controller.runtime.journal.redaction import Redactor
+from controller.runtime.loop.reconciler import SyncReport
 from controller.runtime.privacy import Subject
 from controller.runtime.results import Continue, StageResult
 from informers import Object

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from controller.kube.api import Request
-from controller.runtime.environment import Tap
-from controller.runtime.jobs import in_job
+from controller.kube.client import Request
+from controller.runtime.effects.environment import Tap
+from controller.runtime.effects.jobs import in_job
 from controller.runtime.journal.exchanges import asked_of_api, asked_of_port, failure_of, plain
 from controller.runtime.journal.records import Exchange
 from controller.runtime.ports import PortCall

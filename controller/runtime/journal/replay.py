@@ -9,21 +9,21 @@ from typing import Any, TypeVar, cast
 import msgspec
 from msgspec.structs import replace
 
-from controller.kube.api import Request
+from controller.kube.client import Request
 from controller.runtime.definition import Controller
 from controller.runtime.digests import exchanging
-from controller.runtime.engine import SyncReport
-from controller.runtime.environment import Tap
+from controller.runtime.effects.environment import Tap
 from controller.runtime.journal import own_texts
 from controller.runtime.journal.exchanges import asked_of_api, asked_of_port, error_of, events_of
 from controller.runtime.journal.own_texts import OwnTexts
 from controller.runtime.journal.reader import RecordedSync
 from controller.runtime.journal.records import Exchange, StageRecord
+from controller.runtime.loop.offline import still_engine
+from controller.runtime.loop.reconciler import SyncReport
+from controller.runtime.loop.sync import sync
 from controller.runtime.ports import PortCall
 from controller.runtime.results import Continue
-from controller.runtime.still import still_engine
 from controller.runtime.stopped_stages import STOPPED_STAGES
-from controller.runtime.sync import sync
 from informers import Object, Resource
 from informers.objects import Metadata
 

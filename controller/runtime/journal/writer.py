@@ -15,8 +15,7 @@ from loguru import logger
 
 from controller.runtime import digests
 from controller.runtime.definition import Controller
-from controller.runtime.engine import SyncReport
-from controller.runtime.environment import Tap
+from controller.runtime.effects.environment import Tap
 from controller.runtime.journal.digest_pairs import DigestPairs
 from controller.runtime.journal.exchanges import plain
 from controller.runtime.journal.files import FILES, RotatingFile
@@ -26,6 +25,7 @@ from controller.runtime.journal.pseudonyms import Pseudonyms
 from controller.runtime.journal.recording import RecordingTap
 from controller.runtime.journal.records import FORMAT, Digests, Header, Record, Seen
 from controller.runtime.journal.redaction import Redactor
+from controller.runtime.loop.reconciler import SyncReport
 from controller.runtime.privacy import Privacy
 from informers import Object
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 from controller.runtime.definition import Controller
-from controller.runtime.gate import Cache
+from controller.runtime.loop.expectations import Cache
 from controller.runtime.watches import Watch, controller_key, keys_named_by
 from informers import Event, Lister, Object, Resource, Scope
 from informers.listers import label_indexers

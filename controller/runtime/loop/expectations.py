@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from controller.kube.api import Client, Request
+from controller.kube.client import Client, Request
 from informers import Object, Resource, Scope
 from informers.store import Store
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from controller.kube.api import Api
-from controller.runtime.caches import Caches
+from controller.kube.client import Api
 from controller.runtime.definition import Controller
-from controller.runtime.engine import Engine, SyncRecorder
-from controller.runtime.environment import Environment
+from controller.runtime.effects.environment import Environment
 from controller.runtime.errors import NotLeading
+from controller.runtime.loop.caches import Caches
+from controller.runtime.loop.reconciler import Engine, SyncRecorder
 from controller.runtime.ports import Port
 from informers import ListWatch, Object, Scope
 from informers.store import Indexer, Store

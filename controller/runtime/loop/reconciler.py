@@ -8,22 +8,22 @@ from typing import Any, Protocol
 import msgspec
 from loguru import logger
 
-from controller.kube.api import Client
-from controller.runtime.caches import Caches
-from controller.runtime.channel import Channel
+from controller.kube.client import Client
 from controller.runtime.context import SyncContext
 from controller.runtime.definition import Controller
-from controller.runtime.environment import Environment, Tap
-from controller.runtime.gate import PATIENCE, Gate
-from controller.runtime.jobs import Jobs
+from controller.runtime.effects.dependencies import ObjectState, Wiring
+from controller.runtime.effects.environment import Environment, Tap
+from controller.runtime.effects.gateway import Channel
+from controller.runtime.effects.jobs import Jobs
+from controller.runtime.effects.memory import Memory
+from controller.runtime.effects.referenced import References
+from controller.runtime.effects.snapshot import Snapshot
 from controller.runtime.logs import running_sync
-from controller.runtime.memory import Memory
-from controller.runtime.references import References
+from controller.runtime.loop.caches import Caches
+from controller.runtime.loop.expectations import PATIENCE, Gate
+from controller.runtime.loop.sync import has_work, sync
 from controller.runtime.results import Continue, Outcome, RequeueAfter, Retry
-from controller.runtime.snapshot import Snapshot
 from controller.runtime.stopped_stages import stopped_in
-from controller.runtime.sync import has_work, sync
-from controller.runtime.wiring import ObjectState, Wiring
 from informers import ApiError, Event, Object
 from informers.objects import split_key
 from workqueue import Backoff, Bucket, Priority, Slowest, WorkQueue

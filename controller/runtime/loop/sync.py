@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from controller.runtime import checklist
 from controller.runtime.context import SyncContext
 from controller.runtime.definition import Controller
+from controller.runtime.effects.dependencies import Wiring
+from controller.runtime.loop import outcome_status
 from controller.runtime.results import Continue, Outcome, StageResult
 from controller.runtime.stages import C, Stage, attempt, run_stages
-from controller.runtime.wiring import Wiring
 from informers import NotFound, Object
 
 # A lost race is not worth a status write, which would probably lose too. This many in a row are.
@@ -56,7 +56,7 @@ def sync(controller: Controller[C], ctx: C, wiring: Wiring, failures: int) -> Ou
         outcome = after(outcome, "report", partial(controller.report, ctx, outcome))
     releasing = bool(finalizer) and deleting and outcome.converged
     # Once a release has been refused, saying "all passed" before each new try would make the status flap.
-    status_waits = releasing and checklist.stopped_at(ctx, REMOVE_FINALIZER)
+    status_waits = releasing and outcome_status.stopped_at(ctx, REMOVE_FINALIZER)
     if not status_waits:
         outcome = after_status(outcome)
     if outcome.converged:
@@ -75,7 +75,7 @@ def _as_stage(chore: Callable[[], None], ctx: SyncContext) -> StageResult:
 
 def _write_status(controller: Controller[C], ctx: C, outcome: Outcome) -> None:
     if controller.synced_condition:
-        checklist.record(ctx, outcome)
+        outcome_status.record(ctx, outcome)
     try:
         ctx.save_status()
     except NotFound:

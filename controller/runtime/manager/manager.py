@@ -13,18 +13,18 @@ from typing import Any, Self
 from loguru import logger
 
 from controller.kube.cluster import Cluster
+from controller.kube.election.elector import Election, Elector
 from controller.kube.events import EventRecorder
-from controller.kube.leases import Election, Elector
-from controller.runtime import health
 from controller.runtime.definition import Controller
-from controller.runtime.endpoints import Endpoints, Route, bind
-from controller.runtime.engine import SyncObserver, SyncRecorder
-from controller.runtime.environment import Environment, Notice
+from controller.runtime.effects.environment import Environment, Notice
 from controller.runtime.errors import NotLeading
-from controller.runtime.launcher import Hold, Launcher
-from controller.runtime.metrics import Metrics, Observed
+from controller.runtime.loop.reconciler import SyncObserver, SyncRecorder
+from controller.runtime.manager import probes
+from controller.runtime.manager.metrics import Metrics, Observed
+from controller.runtime.manager.server import Endpoints, Route, bind
+from controller.runtime.manager.startup import Hold, Launcher
+from controller.runtime.manager.workers import Runner
 from controller.runtime.ports import Port
-from controller.runtime.runner import Runner
 from informers import Forbidden, InformerFactory, SharedInformer, Tuning
 
 # With the lease and the last events, this stays under a pod's default 30 s.
@@ -148,8 +148,8 @@ class Manager:
         """Binds the addresses, or raises `AddressError`. `start` does so if nobody has."""
         routes: dict[str, dict[str, Route]] = {
             "probes": {
-                "/healthz": lambda query: health.page_of("healthz", self.liveness(), "verbose" in query),
-                "/readyz": lambda query: health.page_of("readyz", self.readiness(), "verbose" in query),
+                "/healthz": lambda query: probes.page_of("healthz", self.liveness(), "verbose" in query),
+                "/readyz": lambda query: probes.page_of("readyz", self.readiness(), "verbose" in query),
             }
         }
         if metrics := self._metrics:
@@ -204,7 +204,7 @@ class Manager:
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
-    def liveness(self) -> list[health.Check]:
+    def liveness(self) -> list[probes.Check]:
         """An API outage alone fails none of these: a restart would not mend it."""
         runners = self._launcher.started
         threads = [
@@ -216,18 +216,18 @@ class Manager:
         threads += [thread for runner in runners for thread in runner.threads]
         threads += [thread for informer in self._informers for thread in informer.threads]
         return [
-            health.threads_alive(() if self._stopping else threads),
-            health.syncs_moving(runners, self._stuck_after),
-            *([health.lease_valid(self.elector)] if self.elector else []),
+            probes.threads_alive(() if self._stopping else threads),
+            probes.syncs_moving(runners, self._stuck_after),
+            *([probes.lease_valid(self.elector)] if self.elector else []),
         ]
 
-    def readiness(self) -> list[health.Check]:
+    def readiness(self) -> list[probes.Check]:
         waiting = self._launcher.waiting
         return [
-            health.Check("shutdown", not self._stopping),
-            *([health.lease_reachable(self.elector)] if self.elector else []),
+            probes.Check("shutdown", not self._stopping),
+            *([probes.lease_reachable(self.elector)] if self.elector else []),
             *waiting.values(),
-            *(health.caches_current(runner, self._stale_after) for runner in self._launcher.started),
+            *(probes.caches_current(runner, self._stale_after) for runner in self._launcher.started),
         ]
 
     @property

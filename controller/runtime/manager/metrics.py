@@ -16,13 +16,13 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from controller.kube.election.elector import Elector
 from controller.kube.events import EventRecorder
-from controller.kube.leases import Elector
 from controller.runtime.definition import Controller
-from controller.runtime.endpoints import Page
-from controller.runtime.engine import SyncReport
+from controller.runtime.loop.reconciler import SyncReport
+from controller.runtime.manager.server import Page
+from controller.runtime.manager.workers import Runner
 from controller.runtime.results import Continue, Done, RequeueAfter, Retry, Stop, Terminal
-from controller.runtime.runner import Runner
 from informers import SharedInformer
 from informers.objects import split_key
 from workqueue.queue import QueueObserver

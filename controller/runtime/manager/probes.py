@@ -4,9 +4,9 @@ import threading
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from controller.kube.leases import Elector
-from controller.runtime.endpoints import Page
-from controller.runtime.runner import Runner
+from controller.kube.election.elector import Elector
+from controller.runtime.manager.server import Page
+from controller.runtime.manager.workers import Runner
 
 
 class Check(NamedTuple):

@@ -7,12 +7,12 @@ from typing import Any
 from loguru import logger
 
 from controller.kube.discovery import is_served
+from controller.kube.http.transport import Transport
 from controller.kube.resources import BUILT_IN
-from controller.kube.transport import Transport
 from controller.runtime.definition import Controller
-from controller.runtime.health import Check
-from controller.runtime.rights import watched_by
-from controller.runtime.runner import Runner
+from controller.runtime.manager.probes import Check
+from controller.runtime.manager.workers import Runner
+from controller.runtime.manifests.rbac import watched_by
 from informers import ApiError
 
 # Why a controller must not start yet, if it must not. It may raise `ApiError`.

@@ -8,11 +8,11 @@ from typing import Any
 
 from loguru import logger
 
-from controller.runtime.caches import Caches
 from controller.runtime.definition import Controller
-from controller.runtime.engine import Engine, SyncObserver, SyncRecorder
-from controller.runtime.environment import Environment
-from controller.runtime.pacing import Pacer
+from controller.runtime.effects.environment import Environment
+from controller.runtime.loop.caches import Caches
+from controller.runtime.loop.reconciler import Engine, SyncObserver, SyncRecorder
+from controller.runtime.manager.pacing import Pacer
 from informers import CacheNotSynced, InformerFactory, SharedInformer
 from informers.subscription import Subscription
 from workqueue import ShutDown

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Protocol
 import msgspec
 from msgspec import Meta
 
-from controller.runtime.schema import LIST_ATOMIC, Schema, Timestamp, list_map, structural_schema
+from controller.runtime.manifests.schema import LIST_ATOMIC, Schema, Timestamp, list_map, structural_schema
 from controller.runtime.stopped_stages import STOPPED_STAGES, StoppedStage
 
 #: Tells our CRD from an upstream one of the same name, whoever installed it.

@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from controller.sandbox.datadog_payload import InvalidPayload, stored_form
+from controller.sandbox.datadog.payload import InvalidPayload, stored_form
 
 Slo = dict[str, Any]
 

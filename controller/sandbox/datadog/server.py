@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 from urllib.parse import parse_qsl, urlsplit
 
-from controller.sandbox.datadog import API_KEY, APP_KEY, Call, Datadog, Fault, Reply, Slo
+from controller.sandbox.datadog.api import API_KEY, APP_KEY, Call, Datadog, Fault, Reply, Slo
 
 _STOP_POLL = 0.02
 #: For a client that connects and then says nothing.

@@ -5,8 +5,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from controller.sandbox.ndb.cluster import Cluster
-from controller.sandbox.ndb.state import ManagementServer, SqlNode, Volume
+from controller.sandbox.ndb.model.cluster import Cluster
+from controller.sandbox.ndb.model.state import ManagementServer, SqlNode, Volume
 
 Close = Callable[[], None]
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 
-from controller.kube.api import Client
+from controller.kube.client import Client
 from controller.kube.resources import CONFIG_MAPS, EVENTS, NODES, PODS, SECRETS
 from controller.sandbox.errors import SandboxError
 from controller.sandbox.files import Volume

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from controller.kube.api import Client
+from controller.kube.client import Client
 from controller.kube.quantity import parse_quantity
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES
 from controller.sandbox.files import Volume

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
-from controller.kube.no_proxy import bypasses_proxy
-from controller.slo.settings import ConfigurationError
+from controller.kube.http.no_proxy import bypasses_proxy
+from controller.slo.api.settings import ConfigurationError
 
 _DEFAULT_SITE = "datadoghq.com"
 _PORTS = {"http": 80, "https": 443}

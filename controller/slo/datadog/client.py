@@ -9,7 +9,8 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from controller.slo.datadog import (
+from controller.slo.datadog.keys import Keys, KeySource
+from controller.slo.datadog.port import (
     Datadog,
     DatadogError,
     Definition,
@@ -21,9 +22,8 @@ from controller.slo.datadog import (
     Slo,
     SloId,
 )
-from controller.slo.keys import Keys, KeySource
-from controller.slo.tags import Marker, owners
-from controller.slo.transport import Response, Transport
+from controller.slo.datadog.tags import Marker, owners
+from controller.slo.datadog.transport import Response, Transport
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from controller.slo.datadog import Definition
+from controller.slo.datadog.port import Definition
 
 D = TypeVar("D", bound=Definition)
 

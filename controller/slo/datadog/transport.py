@@ -13,8 +13,8 @@ from typing import Protocol
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
-from controller.slo.address import Address
-from controller.slo.datadog import NoAnswer, NoConnection
+from controller.slo.datadog.address import Address
+from controller.slo.datadog.port import NoAnswer, NoConnection
 
 DEADLINE = 30.0
 #: A full page of 1,000 SLOs is one or two megabytes.

@@ -8,9 +8,9 @@ import msgspec
 
 from controller.kube.quantity import parse_quantity
 from controller.runtime import replayable_digest
-from controller.slo.datadog import Definition, Slo, Threshold
-from controller.slo.spec import Spec, TimeSlice
-from controller.slo.tags import REQUIRED_TAG, Marker, normalized
+from controller.slo.api.spec import Spec, TimeSlice
+from controller.slo.datadog.port import Definition, Slo, Threshold
+from controller.slo.datadog.tags import REQUIRED_TAG, Marker, normalized
 
 #: What Datadog fills in, so any other value is an edit made there.
 _SLICE_SECONDS = 300

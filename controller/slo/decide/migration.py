@@ -10,11 +10,11 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from controller.runtime.conditions import find_condition, stored_status
-from controller.slo.claim import CREATING, Claim
-from controller.slo.desired import definition_of, fingerprint
-from controller.slo.record import Create, Origin, Record, Standing, stored_record
-from controller.slo.spec import ADOPT_ANNOTATION, DUPLICATE, NOT_OWNER, OWNED, WithSpec, WithStatus
-from controller.slo.validation import refusal
+from controller.slo.api.spec import ADOPT_ANNOTATION, DUPLICATE, NOT_OWNER, OWNED, WithSpec, WithStatus
+from controller.slo.decide.create_intent import CREATING, Claim
+from controller.slo.decide.desired import definition_of, fingerprint
+from controller.slo.decide.record import Create, Origin, Record, Standing, stored_record
+from controller.slo.decide.validation import refusal
 from informers import Object
 
 # Release 0.1.0 stored the SLOs that it had decided to keep only in the message of the Duplicate condition.

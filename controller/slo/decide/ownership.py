@@ -11,13 +11,13 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from controller.slo.datadog import Slo
-from controller.slo.desired import fingerprint
-from controller.slo.migration import record_of
-from controller.slo.record import Create, Origin, Record, Standing
-from controller.slo.schedule import until_takeover
-from controller.slo.spec import ADOPT_ANNOTATION, DELETE, POLICY_ANNOTATION, RETAIN
-from controller.slo.tags import Marker
+from controller.slo.api.spec import ADOPT_ANNOTATION, DELETE, POLICY_ANNOTATION, RETAIN
+from controller.slo.datadog.port import Slo
+from controller.slo.datadog.tags import Marker
+from controller.slo.decide.desired import fingerprint
+from controller.slo.decide.migration import record_of
+from controller.slo.decide.record import Create, Origin, Record, Standing
+from controller.slo.decide.schedule import until_takeover
 from informers import Object
 
 _NOT_CREATED = {

@@ -11,8 +11,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from controller.slo.datadog import ID_PATTERN
-from controller.slo.spec import RECORD_ANNOTATION
+from controller.slo.api.spec import RECORD_ANNOTATION
+from controller.slo.datadog.port import ID_PATTERN
 from informers import Object
 
 Moment = Annotated[datetime, Meta(tz=True)]

@@ -3,8 +3,8 @@
 import zlib
 from datetime import datetime
 
-from controller.slo.record import Record
-from controller.slo.settings import Settings
+from controller.slo.api.settings import Settings
+from controller.slo.decide.record import Record
 
 #: With a period of zero every sync checks, and upstream syncs once a minute.
 _WITHOUT_PERIOD = 60.0

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from controller.kube.quantity import QuantityError, parse_quantity
-from controller.slo.datadog import ID_PATTERN
-from controller.slo.desired import tags_of
-from controller.slo.spec import ADOPT_ANNOTATION, DELETE, POLICY_ANNOTATION, RETAIN, Spec, WithSpec
-from controller.slo.tags import MAX_TAGS, REQUIRED_TAG, Marker
+from controller.slo.api.spec import ADOPT_ANNOTATION, DELETE, POLICY_ANNOTATION, RETAIN, Spec, WithSpec
+from controller.slo.datadog.port import ID_PATTERN
+from controller.slo.datadog.tags import MAX_TAGS, REQUIRED_TAG, Marker
+from controller.slo.decide.desired import tags_of
 from informers import MalformedObject, Object
 
 _TYPES = ("metric", "monitor", "time_slice")

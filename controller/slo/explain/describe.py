@@ -1,9 +1,9 @@
 """For `kubestage status`: what the resource knows of its SLO."""
 
 from controller.runtime import Table
-from controller.slo.claim import Phase
 from controller.slo.context import SloContext
-from controller.slo.status import fate, reported_duplicates
+from controller.slo.decide.create_intent import Phase
+from controller.slo.stages.status import fate, reported_duplicates
 
 _DOUBTS = {
     Phase.CLAIMED: "a create is under way, or its reply was lost",

@@ -1,12 +1,12 @@
 """For `kubestage plan`: the calls that would change Datadog. It asks Datadog nothing, so it needs no keys."""
 
 from controller.runtime import Step
-from controller.slo import ownership
+from controller.slo.api.spec import ADOPT_ANNOTATION, DATADOG_SLOS, POLICY_ANNOTATION, WithSpec
 from controller.slo.context import SloContext
-from controller.slo.desired import definition_of, differences, digest, type_in
-from controller.slo.record import Origin, Standing
-from controller.slo.spec import ADOPT_ANNOTATION, DATADOG_SLOS, POLICY_ANNOTATION, WithSpec
-from controller.slo.validation import refusal, type_change
+from controller.slo.decide import ownership
+from controller.slo.decide.desired import definition_of, differences, digest, type_in
+from controller.slo.decide.record import Origin, Standing
+from controller.slo.decide.validation import refusal, type_change
 from informers import Object
 
 _COLLECTION = "/api/v1/slo"

@@ -1,12 +1,12 @@
 """Taking on the SLO that the annotation names."""
 
 from controller.runtime import Continue, Retry, StageResult
-from controller.slo import ownership
+from controller.slo.api.spec import ADOPT_ANNOTATION
 from controller.slo.context import SloContext
-from controller.slo.datadog import Slo
-from controller.slo.spec import ADOPT_ANNOTATION
-from controller.slo.status import record_identity
-from controller.slo.tags import Marker
+from controller.slo.datadog.port import Slo
+from controller.slo.datadog.tags import Marker
+from controller.slo.decide import ownership
+from controller.slo.stages.status import record_identity
 
 _RETRY_SECONDS = 60.0
 

@@ -2,11 +2,11 @@
 
 from controller.runtime import Continue, RequeueAfter, StageResult, Terminal
 from controller.slo.context import SloContext
-from controller.slo.record import Standing
-from controller.slo.schedule import confirmation_delay
+from controller.slo.decide.record import Standing
+from controller.slo.decide.schedule import confirmation_delay
+from controller.slo.decide.validation import refusal
 from controller.slo.stages.identify import defend
-from controller.slo.status import INVALID_SPEC
-from controller.slo.validation import refusal
+from controller.slo.stages.status import INVALID_SPEC
 
 _MISSING = "missing"
 

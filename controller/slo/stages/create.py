@@ -6,17 +6,17 @@ from msgspec.structs import replace
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
 from controller.runtime import Continue, RequeueAfter, Retry, StageResult
-from controller.slo import ownership
-from controller.slo.claim import Claim, Phase
 from controller.slo.context import START_OVER, SloContext
-from controller.slo.datadog import Definition, NoAnswer, NotDone, Slo
-from controller.slo.desired import fingerprint
-from controller.slo.record import Create
-from controller.slo.schedule import claim_freshness, poll_delay
+from controller.slo.datadog.port import Definition, NoAnswer, NotDone, Slo
+from controller.slo.datadog.tags import Marker, owners
+from controller.slo.decide import ownership
+from controller.slo.decide.create_intent import Claim, Phase
+from controller.slo.decide.desired import fingerprint
+from controller.slo.decide.record import Create
+from controller.slo.decide.schedule import claim_freshness, poll_delay
 from controller.slo.stages.identify import review
 from controller.slo.stages.removal import delete_or_release
-from controller.slo.status import announce_created, record_created
-from controller.slo.tags import Marker, owners
+from controller.slo.stages.status import announce_created, record_created
 from informers import ApiError, Conflict, NotFound
 
 # Past this the claim stays open, and a later sync finds the SLO by its tag.

@@ -1,9 +1,9 @@
 """Cleaning up in Datadog before the finalizer is released."""
 
 from controller.runtime import Continue, Done, Retry, StageResult
+from controller.slo.api.spec import FORCE_DELETE_ANNOTATION, POLICY_ANNOTATION, RETAIN
 from controller.slo.context import START_OVER, SloContext
-from controller.slo.datadog import InUse, KeysRefused, NoKeys
-from controller.slo.spec import FORCE_DELETE_ANNOTATION, POLICY_ANNOTATION, RETAIN
+from controller.slo.datadog.port import InUse, KeysRefused, NoKeys
 from controller.slo.stages.create import find_or_wait, wait_for_claim
 from controller.slo.stages.identify import review
 from controller.slo.stages.removal import delete_or_release

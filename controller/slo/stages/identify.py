@@ -5,15 +5,15 @@ import contextlib
 from msgspec.structs import replace
 
 from controller.runtime import Continue, Done, RequeueAfter, StageResult, Terminal
-from controller.slo import ownership
+from controller.slo.api.spec import ADOPT_ANNOTATION, NOT_OWNER
 from controller.slo.context import START_OVER, SloContext
-from controller.slo.datadog import DatadogError, Rejected, Slo
-from controller.slo.desired import definition_in, differences
-from controller.slo.record import Record, Standing
-from controller.slo.schedule import until_next_sync, until_takeover
-from controller.slo.spec import ADOPT_ANNOTATION, NOT_OWNER
-from controller.slo.status import AWAITING_OWNER, forget_identity, record_identity
-from controller.slo.tags import Marker
+from controller.slo.datadog.port import DatadogError, Rejected, Slo
+from controller.slo.datadog.tags import Marker
+from controller.slo.decide import ownership
+from controller.slo.decide.desired import definition_in, differences
+from controller.slo.decide.record import Record, Standing
+from controller.slo.decide.schedule import until_next_sync, until_takeover
+from controller.slo.stages.status import AWAITING_OWNER, forget_identity, record_identity
 
 
 def identify(ctx: SloContext) -> StageResult:

@@ -1,12 +1,12 @@
 """Every deletion of an SLO goes through here, so that each has an event with its cause."""
 
-from controller.slo import ownership
+from controller.slo.api.spec import FORCE_DELETE_ANNOTATION
 from controller.slo.context import SloContext
-from controller.slo.datadog import Rejected, Slo
-from controller.slo.desired import definition_in
-from controller.slo.record import Record
-from controller.slo.spec import FORCE_DELETE_ANNOTATION
-from controller.slo.status import announce
+from controller.slo.datadog.port import Rejected, Slo
+from controller.slo.decide import ownership
+from controller.slo.decide.desired import definition_in
+from controller.slo.decide.record import Record
+from controller.slo.stages.status import announce
 
 
 def delete_or_release(ctx: SloContext, record: Record, slo: Slo | None) -> None:

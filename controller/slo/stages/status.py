@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 
 from controller.runtime import Outcome
 from controller.runtime.conditions import LONGEST_MESSAGE, shortened, timestamp
-from controller.slo import ownership
+from controller.slo.api.spec import DUPLICATE, NOT_OWNER, OWNED
 from controller.slo.context import SloContext
-from controller.slo.datadog import Slo
-from controller.slo.record import Standing
-from controller.slo.schedule import until_next_sync
-from controller.slo.spec import DUPLICATE, NOT_OWNER, OWNED
+from controller.slo.datadog.port import Slo
+from controller.slo.decide import ownership
+from controller.slo.decide.record import Standing
+from controller.slo.decide.schedule import until_next_sync
 
 INVALID_SPEC = "InvalidSpec"
 TYPE_CHANGED = "TypeChanged"

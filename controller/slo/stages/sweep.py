@@ -5,14 +5,14 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from controller.runtime import Continue, StageResult
-from controller.slo import ownership
-from controller.slo.claim import SETTLED
 from controller.slo.context import START_OVER, SloContext
-from controller.slo.datadog import InUse, Slo
-from controller.slo.record import Create
+from controller.slo.datadog.port import InUse, Slo
+from controller.slo.decide import ownership
+from controller.slo.decide.create_intent import SETTLED
+from controller.slo.decide.record import Create
 from controller.slo.stages.check import missing
 from controller.slo.stages.removal import delete_duplicate
-from controller.slo.status import record_duplicates
+from controller.slo.stages.status import record_duplicates
 
 #: How long the result of a create without an answer is looked for. One that shows later is only reported.
 _LOOK_FOR = timedelta(days=1)

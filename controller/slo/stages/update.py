@@ -1,15 +1,15 @@
 """Bringing an existing SLO into line with the spec."""
 
 from controller.runtime import Continue, StageResult, Terminal
-from controller.slo import ownership
+from controller.slo.api.spec import NOT_OWNER
 from controller.slo.context import START_OVER, SloContext
-from controller.slo.desired import differences
-from controller.slo.spec import NOT_OWNER
+from controller.slo.datadog.tags import Marker
+from controller.slo.decide import ownership
+from controller.slo.decide.desired import differences
+from controller.slo.decide.validation import type_change
 from controller.slo.stages.check import missing
 from controller.slo.stages.identify import review
-from controller.slo.status import TYPE_CHANGED, announce, record_sync_time
-from controller.slo.tags import Marker
-from controller.slo.validation import type_change
+from controller.slo.stages.status import TYPE_CHANGED, announce, record_sync_time
 
 #: No watch tells us if the SLO of the old type is deleted in Datadog, which also clears the way.
 _RECHECK_SECONDS = 300.0

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
-from controller.testing.patches import copied
+from controller.testing.server.patches import copied
 from informers import Invalid, InvalidSelector, Manifest, Resource, Selector
 
 _NAME = re.compile(r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")

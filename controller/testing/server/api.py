@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, cast
 import msgspec
 
 from controller.kube import resources
-from controller.kube.api import Request
+from controller.kube.client import Request
 from controller.runtime.conditions import timestamp
-from controller.runtime.environment import Clock
-from controller.testing.admission import admit
+from controller.runtime.effects.environment import Clock
 from controller.testing.clock import FakeClock
-from controller.testing.patches import copied, json_patched, merged
-from controller.testing.unknown_fields import refuse_unknown_fields
+from controller.testing.server.admission import admit
+from controller.testing.server.patches import copied, json_patched, merged
+from controller.testing.server.unknown_fields import refuse_unknown_fields
 from informers import (
     AlreadyExists,
     BadRequest,

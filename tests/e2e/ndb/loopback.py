@@ -6,10 +6,10 @@ import subprocess
 import time
 from pathlib import Path
 
-from controller.ndb import config_ini
-from controller.ndb.names import NodeType
+from controller.ndb.api.names import NodeType
+from controller.ndb.manifests import config_ini
 from tests.e2e.images.ndb_programs import programs
-from tests.unit.ndb.generated_configs import config_text
+from tests.support.ndb.generated_configs import config_text
 
 HOST = "127.0.0.1"
 

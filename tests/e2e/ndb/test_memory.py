@@ -2,10 +2,10 @@
 
 import pytest
 
-from controller.ndb import memory
-from controller.ndb.names import NodeType
+from controller.ndb.api.names import NodeType
+from controller.ndb.sizing import memory
 from tests.e2e.ndb.loopback import Loopback, peak_resident_bytes
-from tests.unit.ndb.memory_cases import CASES
+from tests.support.ndb.memory_cases import CASES
 
 pytestmark = pytest.mark.skipif("config.option.ndb_archive", reason="these cases run the built programs")
 

@@ -6,12 +6,13 @@ from xml.etree import ElementTree
 
 import pytest
 
-from controller.ndb import parameters, validation
-from controller.ndb.parameter_table import NDB_VERSION
+from controller.ndb.checks import validation
+from controller.ndb.config import parameters
+from controller.ndb.config.parameter_table import NDB_VERSION
 from tests.e2e.images.ndb_programs import programs
 from tests.e2e.ndb.loopback import Exited, Loopback
-from tests.unit.ndb.generated_configs import compare, is_accepted_by_simulator, spec_with, specs
-from tests.unit.ndb.memory_cases import SMALL
+from tests.support.ndb.generated_configs import compare, is_accepted_by_simulator, spec_with, specs
+from tests.support.ndb.memory_cases import SMALL
 
 pytestmark = pytest.mark.skipif("config.option.ndb_archive", reason="these cases run the built programs")
 

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from tests.integration.operators import KUBESTAGE, clean_environment
+from tests.support.sandbox.operators import KUBESTAGE, clean_environment
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ from pathlib import Path
 import yaml
 
 from controller.kube.resources import PODS, SECRETS
-from controller.ndb.names import NDB_CLUSTERS
-from tests.integration.ndb.running import VOLUME, Running, start_operator
-from tests.integration.polling import eventually
+from controller.ndb.api.names import NDB_CLUSTERS
+from tests.support.ndb.sandbox_cluster import VOLUME, Running, start_operator
+from tests.support.sandbox.polling import eventually
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 

@@ -2,10 +2,10 @@
 
 import json
 
-from controller.collaset import names
-from tests import canaries
-from tests.integration.polling import eventually
-from tests.unit.collaset import manifests as m
+from controller.collaset.api import names
+from tests.support import canaries
+from tests.support.collaset import manifests as m
+from tests.support.sandbox.polling import eventually
 
 
 def web(tag, secrets, **container):

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
-from tests.integration.polling import eventually
-from tests.unit.collaset import manifests as m
+from tests.support.collaset import manifests as m
+from tests.support.sandbox.polling import eventually
 
 
 def start(operator_process, kubectl, manifest, *how):

@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from controller.collaset import names
-from controller.collaset.pods import Version
-from controller.collaset.pool import Entry, Pool
-from controller.collaset.spec import LONG_NAME, MAX_REPLICAS, MAX_REPLICAS_WITH_LONG_NAME, checked
+from controller.collaset.api import names
+from controller.collaset.api.pods import Version
+from controller.collaset.api.spec import LONG_NAME, MAX_REPLICAS, MAX_REPLICAS_WITH_LONG_NAME, checked
+from controller.collaset.state.id_pool import Entry, Pool
 from informers import Invalid
-from tests.unit.collaset import manifests as m
+from tests.support.collaset import manifests as m
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "collaset"
 

@@ -2,11 +2,12 @@
 
 import pytest
 
-from controller.collaset import Settings, controllers, names
+from controller.collaset import Settings, controllers
+from controller.collaset.api import names
 from controller.kube.resources import NODES, PODS
-from tests.integration.polling import eventually
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.decorated import LINUX, REQUIRED, agent, mounting
+from tests.support.collaset import manifests as m
+from tests.support.collaset.decorated import LINUX, REQUIRED, agent, mounting
+from tests.support.sandbox.polling import eventually
 
 ZONE = "topology.kubernetes.io/zone"
 

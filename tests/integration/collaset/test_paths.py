@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from controller.collaset import Settings, controllers, names
-from controller.collaset.pods import Pod
+from controller.collaset import Settings, controllers
+from controller.collaset.api import names
+from controller.collaset.api.pods import Pod
 from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
-from tests.integration.polling import eventually
-from tests.unit.collaset import manifests as m
+from tests.support.collaset import manifests as m
+from tests.support.sandbox.polling import eventually
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "collaset"
 

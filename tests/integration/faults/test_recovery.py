@@ -13,16 +13,16 @@ from typing import NamedTuple
 
 import pytest
 
-from controller.collaset import names
+from controller.collaset.api import names
 from controller.kube.resources import CUSTOM_RESOURCE_DEFINITIONS
 from controller.sandbox import users
-from controller.sandbox.datadog import Fault
-from controller.slo.spec import DATADOG_SLOS
-from kubestage.registry import all_crds
-from tests.integration.faults.estate import ONE_ROLL, PATIENCE
-from tests.integration.faults.rig import rigged
-from tests.integration.polling import eventually
-from tests.unit.collaset import manifests as m
+from controller.sandbox.datadog.api import Fault
+from controller.slo.api.spec import DATADOG_SLOS
+from kubestage.cli.registry import all_crds
+from tests.support.collaset import manifests as m
+from tests.support.sandbox.all_resources import ONE_ROLL, PATIENCE
+from tests.support.sandbox.operator_under_faults import rigged
+from tests.support.sandbox.polling import eventually
 
 pytestmark = pytest.mark.usefixtures("cut_off", "stalled")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from controller.kube.api import Request
+from controller.kube.client import Request
 from controller.kube.resources import (
     CUSTOM_RESOURCE_DEFINITIONS,
     DEPLOYMENTS,
@@ -18,15 +18,15 @@ from controller.kube.resources import (
     SECRETS,
     SERVICE_ACCOUNTS,
 )
-from controller.ndb.names import CLUSTER_LABEL, NDB_CLUSTERS
-from controller.runtime.rights import rules_of
+from controller.ndb.api.names import CLUSTER_LABEL, NDB_CLUSTERS
+from controller.runtime.manifests.rbac import rules_of
 from controller.sandbox import audit
-from controller.sandbox.datadog_server import DatadogServer
+from controller.sandbox.datadog.server import DatadogServer
 from deploy.generate import CHART, generated, helm, render
-from kubestage.registry import NAMES, package
-from kubestage.run import run
-from tests.integration.ndb.running import PATIENCE, VOLUME, Running
-from tests.integration.polling import eventually
+from kubestage.cli.registry import NAMES, package
+from kubestage.cli.run.command import run
+from tests.support.ndb.sandbox_cluster import PATIENCE, VOLUME, Running
+from tests.support.sandbox.polling import eventually
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 SLO_CRD = "datadogslos.datadoghq.com"

@@ -6,9 +6,9 @@ from controller import collaset
 from controller.kube.resources import LEASES, PERSISTENT_VOLUME_CLAIMS
 from controller.runtime import Election
 from deploy.generate import render
-from tests.integration import namespaces
-from tests.integration.polling import consistently, eventually
-from tests.unit.collaset import manifests as m
+from tests.support.collaset import manifests as m
+from tests.support.sandbox import namespaces
+from tests.support.sandbox.polling import consistently, eventually
 
 BEGUN = "The collaset controller begins"
 

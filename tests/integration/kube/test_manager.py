@@ -10,9 +10,9 @@ from controller.kube.resources import CONFIG_MAPS, EVENTS, LEASES, SECRETS, SERV
 from controller.runtime import Continue, Controller, Election, Retry, Stop, Terminal, references
 from controller.runtime.errors import NotLeading
 from informers import Selector, Tuning
-from tests.integration.kube.widgets import fetch, install, metric, samples, widgets_of
-from tests.integration.operators import OperatorThread
-from tests.integration.polling import consistently, eventually
+from tests.support.runtime.sandbox_widgets import fetch, install, metric, samples, widgets_of
+from tests.support.sandbox.operators import OperatorThread
+from tests.support.sandbox.polling import consistently, eventually
 
 ANYWHERE = "127.0.0.1:0"
 SERVED = {"metrics_address": ANYWHERE, "probe_address": ANYWHERE}

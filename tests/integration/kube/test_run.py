@@ -12,12 +12,12 @@ import pytest
 import yaml
 
 from controller.kube.resources import CUSTOM_RESOURCE_DEFINITIONS, LEASES
-from controller.runtime.crd import OURS_ANNOTATION
-from controller.sandbox.datadog_server import DatadogServer
+from controller.runtime.manifests.crd import OURS_ANNOTATION
+from controller.sandbox.datadog.server import DatadogServer
 from controller.slo import Settings, controllers
-from tests.integration.kube.widgets import fetch, metric
-from tests.integration.operators import KUBESTAGE
-from tests.integration.polling import eventually
+from tests.support.runtime.sandbox_widgets import fetch, metric
+from tests.support.sandbox.operators import KUBESTAGE
+from tests.support.sandbox.polling import eventually
 
 SLOS = controllers(Settings())[0].resource
 EXAMPLE = yaml.safe_load((Path(__file__).parents[3] / "examples/datadogslo/metric.yaml").read_text())

@@ -3,8 +3,8 @@
 import json
 
 from controller.kube.resources import PODS, SERVICES
-from tests.integration.ndb.running import VOLUME, Running, start_operator
-from tests.integration.polling import eventually
+from tests.support.ndb.sandbox_cluster import VOLUME, Running, start_operator
+from tests.support.sandbox.polling import eventually
 
 MANAGEMENT = ["mgmd-1", "mgmd-0"]
 DATA = ["ndbmtd-0", "ndbmtd-1"]

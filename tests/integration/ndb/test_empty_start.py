@@ -1,8 +1,8 @@
 """Data nodes without volumes lose their pods, while the SQL server runs on."""
 
 from controller.kube.resources import PODS
-from tests.integration.ndb.running import PATIENCE, VOLUME, Running, start_operator
-from tests.integration.polling import eventually
+from tests.support.ndb.sandbox_cluster import PATIENCE, VOLUME, Running, start_operator
+from tests.support.sandbox.polling import eventually
 
 
 def test_an_empty_start_is_reported_and_root_gets_in_again(sandbox, namespace, operator_process):

@@ -3,9 +3,9 @@
 import pytest
 
 from controller.kube.resources import NAMESPACES, SERVICES
-from controller.ndb.names import NDB_CLUSTERS
+from controller.ndb.api.names import NDB_CLUSTERS
 from informers import Invalid
-from tests.integration.ndb.running import EXAMPLES, Running, start_operator
+from tests.support.ndb.sandbox_cluster import EXAMPLES, Running, start_operator
 
 
 def test_every_example_comes_up_as_it_says(sandbox, namespace, operator_process, apply, kubectl):

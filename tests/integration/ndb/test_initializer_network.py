@@ -6,8 +6,8 @@ import sys
 import threading
 from pathlib import Path
 
-from controller.ndb.initializer import Network, Pod
-from tests.unit.ndb.wire import status_reply
+from controller.ndb.in_pod.initializer import Network, Pod
+from tests.support.ndb.wire import status_reply
 
 
 def test_any_management_server_that_answers_will_do():

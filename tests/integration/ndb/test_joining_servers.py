@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pymysql
 import pytest
 
-from tests.integration.ndb.sql_pod import SqlPod, free_port
+from tests.support.ndb.sql_pod import SqlPod, free_port
 
 SCHEMA = r"""
 CREATE DATABASE IF NOT EXISTS shop;

@@ -6,8 +6,8 @@ from controller import ndb
 from controller.kube.pods import PodIpAccess
 from controller.kube.resources import STATEFUL_SETS
 from informers.errors import Invalid
-from tests.integration.ndb.running import VOLUME, Running
-from tests.integration.polling import eventually
+from tests.support.ndb.sandbox_cluster import VOLUME, Running
+from tests.support.sandbox.polling import eventually
 
 
 def test_a_cluster_is_created_rolled_and_repaired(sandbox, namespace, operator, kubectl):

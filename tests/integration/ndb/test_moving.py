@@ -1,8 +1,8 @@
 """The move onto claims, under the real StatefulSet controller and a real MySQL server."""
 
 from controller.kube.resources import PODS
-from tests.integration.ndb.running import PATIENCE, Running, start_operator
-from tests.integration.polling import consistently, eventually
+from tests.support.ndb.sandbox_cluster import PATIENCE, Running, start_operator
+from tests.support.sandbox.polling import consistently, eventually
 
 
 def on_claims(cluster):

@@ -3,8 +3,8 @@
 import pytest
 
 from controller.kube.resources import NETWORK_POLICIES, SERVICES, STATEFUL_SETS
-from tests.integration.ndb.running import Running, start_operator
-from tests.integration.polling import consistently, eventually
+from tests.support.ndb.sandbox_cluster import Running, start_operator
+from tests.support.sandbox.polling import consistently, eventually
 
 LOADERS = {"namespaceSelector": {"matchLabels": {"team": "data"}}}
 

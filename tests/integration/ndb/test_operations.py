@@ -2,11 +2,11 @@
 
 import pytest
 
-from controller.kube.api import Request
+from controller.kube.client import Request
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, POD_DISRUPTION_BUDGETS, PODS, SECRETS
 from informers import TooManyRequests
-from tests.integration.ndb.running import VOLUME, Running, start_operator
-from tests.integration.polling import consistently, eventually
+from tests.support.ndb.sandbox_cluster import VOLUME, Running, start_operator
+from tests.support.sandbox.polling import consistently, eventually
 
 
 def test_a_cluster_is_placed_paused_restarted_drained_and_deleted(

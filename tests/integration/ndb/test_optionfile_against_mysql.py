@@ -5,7 +5,7 @@ import subprocess
 from hypothesis import assume, example, given, seed, settings
 from hypothesis import strategies as st
 
-from controller.ndb.optionfile import OptionFileError, parse
+from controller.ndb.config.optionfile import OptionFileError, parse
 from controller.sandbox.servers import mysql_prefix
 
 values = st.lists(st.sampled_from([*"ans=#;''\"\"\\\\ \t\r[]é"]), max_size=8).map("".join)

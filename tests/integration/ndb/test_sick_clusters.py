@@ -6,9 +6,9 @@ import threading
 
 from controller import ndb
 from controller.kube.pods import PodIpAccess
-from controller.ndb.names import MANAGEMENT_PORT, SQL_PORT
-from tests.integration.ndb.running import Running
-from tests.integration.polling import eventually
+from controller.ndb.api.names import MANAGEMENT_PORT, SQL_PORT
+from tests.support.ndb.sandbox_cluster import Running
+from tests.support.sandbox.polling import eventually
 
 
 class SickNetwork:

@@ -8,10 +8,10 @@ from contextlib import suppress
 import pytest
 
 from controller.kube.pods import PodAddress
-from controller.ndb.management import ManagementError
-from controller.ndb.management_client import ManagementClient
-from controller.ndb.sql import SqlLogin, SqlUnreachable
-from controller.ndb.sql_client import SqlClient
+from controller.ndb.clients.mgm.client import ManagementClient
+from controller.ndb.clients.mgm.port import ManagementError
+from controller.ndb.clients.sql.client import SqlClient
+from controller.ndb.clients.sql.port import SqlLogin, SqlUnreachable
 from controller.runtime import Sensitive
 
 POD = PodAddress("shop", "db-0", "127.0.0.1")

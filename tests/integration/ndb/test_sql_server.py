@@ -4,11 +4,11 @@ import pymysql
 import pytest
 
 from controller.kube.pods import PodAddress
-from controller.ndb.sql import NdbTable, Obstacle, SqlDenied, SqlFailed, SqlLogin
-from controller.ndb.sql_client import SqlClient
+from controller.ndb.clients.sql.client import SqlClient
+from controller.ndb.clients.sql.port import NdbTable, Obstacle, SqlDenied, SqlFailed, SqlLogin
 from controller.runtime import Sensitive
-from tests.integration.ndb.sql_pod import OPERATOR_PASSWORD, ROOT_PASSWORD, SqlPod
-from tests.integration.polling import eventually
+from tests.support.ndb.sql_pod import OPERATOR_PASSWORD, ROOT_PASSWORD, SqlPod
+from tests.support.sandbox.polling import eventually
 
 ADDRESS = PodAddress("shop", "my-db-mysqld-0", "127.0.0.1")
 LOGIN = SqlLogin(ADDRESS, Sensitive(OPERATOR_PASSWORD))

@@ -4,16 +4,16 @@ import json
 
 import pytest
 
-from controller.kube.api import Request
+from controller.kube.client import Request
 from controller.kube.resources import BUILT_IN, CONFIG_MAPS, CUSTOM_RESOURCE_DEFINITIONS, NODES, STATEFUL_SETS
 from controller.ndb import crds
-from controller.ndb.names import NDB_CLUSTERS
-from controller.sandbox.ndb.state import Timing
+from controller.ndb.api.names import NDB_CLUSTERS
+from controller.sandbox.ndb.model.state import Timing
 from informers import Invalid
-from tests.integration.ndb.running import EXAMPLES, PATIENCE, Running, start_operator
-from tests.integration.ndb.upstream_crd import UPSTREAM_CRD
-from tests.integration.polling import consistently, eventually
-from tests.unit.ndb.world_upstream import OPERATOR_NAME, upstream_objects
+from tests.support.ndb.sandbox_cluster import EXAMPLES, PATIENCE, Running, start_operator
+from tests.support.ndb.upstream_crd import UPSTREAM_CRD
+from tests.support.ndb.upstream_objects import OPERATOR_NAME, upstream_objects
+from tests.support.sandbox.polling import consistently, eventually
 
 RESOURCES = {resource.kind: resource for resource in BUILT_IN}
 # What the recorded `full` cluster asks of its machines.

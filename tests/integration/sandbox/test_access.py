@@ -6,7 +6,7 @@ from controller.kube.cluster import connect
 from controller.kube.resources import CONFIG_MAPS
 from controller.sandbox.audit import AuditedRequest
 from informers import Forbidden, Unauthorized, Unreachable
-from tests.integration.polling import eventually
+from tests.support.sandbox.polling import eventually
 
 
 def test_a_wrong_token_is_refused(sandbox, tmp_path):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.integration.operators import KUBESTAGE, clean_environment
-from tests.integration.polling import eventually
+from tests.support.sandbox.operators import KUBESTAGE, clean_environment
+from tests.support.sandbox.polling import eventually
 
 
 def state_and_parent(pid):

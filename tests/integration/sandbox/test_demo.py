@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from tests.integration.operators import KUBESTAGE, clean_environment
+from tests.support.sandbox.operators import KUBESTAGE, clean_environment
 
 
 def test_the_demo_shows_all_three_controllers_converge_and_its_journal_replays(tmp_path):

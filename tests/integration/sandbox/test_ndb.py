@@ -7,8 +7,8 @@ import pymysql
 import pytest
 
 from controller.kube.resources import CONFIG_MAPS, PODS, STATEFUL_SETS
-from tests.integration.polling import eventually
-from tests.unit.ndb.world_upstream import GENERATED_PASSWORD, OPERATOR_NAME, upstream_objects
+from tests.support.ndb.upstream_objects import GENERATED_PASSWORD, OPERATOR_NAME, upstream_objects
+from tests.support.sandbox.polling import eventually
 
 SPREAD = (
     "SELECT t.database_name, t.table_name, COUNT(DISTINCT f.current_primary) FROM ndbinfo.dictionary_tables t"

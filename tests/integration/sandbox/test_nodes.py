@@ -13,7 +13,7 @@ from controller.kube.resources import (
     STATEFUL_SETS,
 )
 from controller.sandbox.errors import SandboxError
-from tests.integration.polling import consistently, eventually
+from tests.support.sandbox.polling import consistently, eventually
 
 PROBE = {"readinessProbe": {"exec": {"command": ["true"]}}}
 

@@ -1,8 +1,8 @@
 import pytest
 
 from controller import slo
-from controller.sandbox.datadog_server import DatadogServer
-from tests.integration.slo.resource import Resource
+from controller.sandbox.datadog.server import DatadogServer
+from tests.support.slo.sandbox_resource import Resource
 
 
 @pytest.fixture

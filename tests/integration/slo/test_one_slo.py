@@ -6,10 +6,10 @@ import threading
 
 from controller import slo
 from controller.runtime import Continue
-from controller.sandbox.datadog import Fault
-from controller.slo.spec import FINALIZER
-from tests.integration.polling import eventually
-from tests.integration.slo.resource import Resource
+from controller.sandbox.datadog.api import Fault
+from controller.slo.api.spec import FINALIZER
+from tests.support.sandbox.polling import eventually
+from tests.support.slo.sandbox_resource import Resource
 
 
 def assert_one_post_and_its_slo(datadog, resource):

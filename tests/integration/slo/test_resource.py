@@ -8,18 +8,18 @@ from pathlib import Path
 import pytest
 
 from controller import slo
-from controller.sandbox.datadog import API_KEY, APP_KEY, Fault
-from controller.slo.address import api_address
-from controller.slo.client import DatadogClient
-from controller.slo.datadog import Datadog
-from controller.slo.keys import KeySource
-from controller.slo.transport import HttpTransport
+from controller.sandbox.datadog.api import API_KEY, APP_KEY, Fault
+from controller.slo.datadog.address import api_address
+from controller.slo.datadog.client import DatadogClient
+from controller.slo.datadog.keys import KeySource
+from controller.slo.datadog.port import Datadog
+from controller.slo.datadog.transport import HttpTransport
 from informers import Invalid
-from tests.integration.operators import KUBESTAGE, clean_environment
-from tests.integration.polling import consistently, eventually
-from tests.integration.slo.resource import Resource
-from tests.unit.slo.wiring import TIME_SLICE, payload, spec_dict
-from tests.unit.slo.world import manifest
+from tests.support.sandbox.operators import KUBESTAGE, clean_environment
+from tests.support.sandbox.polling import consistently, eventually
+from tests.support.slo.fake_cluster import manifest
+from tests.support.slo.sandbox_resource import Resource
+from tests.support.slo.wiring import TIME_SLICE, payload, spec_dict
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "datadogslo"
 

@@ -14,14 +14,14 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from controller.sandbox.datadog import API_KEY, Fault
-from controller.sandbox.datadog_server import DatadogServer
-from controller.slo.address import Address
-from controller.slo.client import DatadogClient
-from controller.slo.datadog import NoAnswer, NoConnection, Rejected
-from controller.slo.keys import KeySource
-from controller.slo.transport import MAX_REPLY_BYTES, HttpTransport
-from tests.unit.slo.wiring import KEYS, UID, definition
+from controller.sandbox.datadog.api import API_KEY, Fault
+from controller.sandbox.datadog.server import DatadogServer
+from controller.slo.datadog.address import Address
+from controller.slo.datadog.client import DatadogClient
+from controller.slo.datadog.keys import KeySource
+from controller.slo.datadog.port import NoAnswer, NoConnection, Rejected
+from controller.slo.datadog.transport import MAX_REPLY_BYTES, HttpTransport
+from tests.support.slo.wiring import KEYS, UID, definition
 
 OK = b"HTTP/1.1 200 OK\r\n"
 

@@ -1,8 +1,8 @@
 """A set with two containers, data and a placement of its own, and ways to look at its pods."""
 
-from controller.collaset import names
+from controller.collaset.api import names
 from controller.kube.resources import PODS
-from tests.unit.collaset import manifests as m
+from tests.support.collaset import manifests as m
 
 ZONE = {"key": "zone", "operator": "In", "values": ["a"]}
 LINUX = {"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]}

@@ -2,12 +2,13 @@
 
 import re
 
-from controller.collaset import Settings, controllers, crds, names
-from controller.collaset.pods import Pod
+from controller.collaset import Settings, controllers, crds
+from controller.collaset.api import names
+from controller.collaset.api.pods import Pod
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.testing import FakeCluster, Kubelet, enforce_rights, garbage_collector
 from informers import Forbidden, Invalid
-from tests.unit.collaset.manifests import merged
+from tests.support.collaset.manifests import merged
 
 CRDS = crds()
 HOLD = "example.com/hold"

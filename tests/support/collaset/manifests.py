@@ -1,6 +1,6 @@
 """Manifests, and merge patches of a set's spec, for unit and integration tests."""
 
-from controller.testing.patches import merged as merge_patched
+from controller.testing.server.patches import merged as merge_patched
 
 API_VERSION = "apps.kusionstack.io/v1alpha1"
 

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from controller.collaset import names
-from controller.collaset.preview import preview
+from controller.collaset.api import names
+from controller.collaset.explain.preview import preview
 from controller.testing import Scenario
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import Fleet, running, token_in, with_spec
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import Fleet, running, token_in, with_spec
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,15 @@ import base64
 
 from controller import ndb
 from controller.kube.resources import PODS, SECRETS
-from controller.ndb.management import Management, ManagementUnreachable
-from controller.ndb.management_client import ManagementClient
-from controller.ndb.sql import Sql, SqlUnreachable
-from controller.sandbox.ndb.requests import create_nodegroup
+from controller.ndb.clients.mgm.client import ManagementClient
+from controller.ndb.clients.mgm.port import Management, ManagementUnreachable
+from controller.ndb.clients.sql.port import Sql, SqlUnreachable
+from controller.sandbox.ndb.management.requests import create_nodegroup
 from controller.testing import FakeCluster, Scenario, enforce_rights, garbage_collector, stateful_sets
 from informers import Resource
-from tests.unit.ndb.world_node import Daemons, Node
-from tests.unit.ndb.world_servers import Backend, ManagementAccess, MemorySql
-from tests.unit.ndb.world_upstream import OPERATOR_NAME, upstream_objects
+from tests.support.ndb.fake_node import Daemons, Node
+from tests.support.ndb.fake_servers import Backend, ManagementAccess, MemorySql
+from tests.support.ndb.upstream_objects import OPERATOR_NAME, upstream_objects
 
 NDB_CLUSTERS = Resource("mysql.oracle.com", "v1", "ndbclusters", "NdbCluster")
 PVC_SPEC = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}

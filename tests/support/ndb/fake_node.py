@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from controller.kube.resources import CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, SERVICES
 from controller.sandbox.files import Volume
-from controller.sandbox.ndb.cluster import Cluster
-from controller.sandbox.ndb.containers import Containers
-from controller.sandbox.ndb.deletion import is_dismantled
-from controller.sandbox.ndb.launch import CLUSTER_LABEL, is_ndb_pod
+from controller.sandbox.ndb.model.cluster import Cluster
+from controller.sandbox.ndb.model.state import Timing
+from controller.sandbox.ndb.pods.containers import Containers
+from controller.sandbox.ndb.pods.deletion import is_dismantled
+from controller.sandbox.ndb.pods.launch import CLUSTER_LABEL, is_ndb_pod
 from controller.sandbox.ndb.site import Site
-from controller.sandbox.ndb.state import Timing
 from controller.sandbox.node import containers
 from controller.sandbox.node.pods import RunningPod, Surroundings
 from controller.sandbox.node.status import pod_status

@@ -4,7 +4,7 @@ import re
 from concurrent.futures import Future
 from fnmatch import fnmatchcase
 
-from controller.ndb.sql import (
+from controller.ndb.clients.sql.port import (
     LOCAL_USER,
     OPERATOR_USER,
     Accounts,
@@ -16,10 +16,11 @@ from controller.ndb.sql import (
     SqlFailed,
     SqlUnreachable,
 )
-from controller.sandbox.ndb import engine, requests
-from controller.sandbox.ndb.protocol import Session
+from controller.sandbox.ndb.management import requests
+from controller.sandbox.ndb.management.protocol import Session
+from controller.sandbox.ndb.model.state import RefusedError
+from controller.sandbox.ndb.servers import engine
 from controller.sandbox.ndb.site import SqlStartError
-from controller.sandbox.ndb.state import RefusedError
 
 _NDB_TABLE = re.compile(r"CREATE TABLE (?:IF NOT EXISTS )?(\w+)\.(\w+)[^;]*ENGINE=NDB", re.IGNORECASE)
 

@@ -2,11 +2,13 @@
 
 import random
 
-from controller.ndb import config_ini, planning, validation
-from controller.ndb.names import Names
-from controller.ndb.parameters import PARAMETERS
-from controller.ndb.spec import DataNode, ManagementNode, Requests, Spec
-from controller.sandbox.ndb import config as server
+from controller.ndb.api.names import Names
+from controller.ndb.api.spec import DataNode, ManagementNode, Requests, Spec
+from controller.ndb.checks import validation
+from controller.ndb.config.parameters import PARAMETERS
+from controller.ndb.decide import planning
+from controller.ndb.manifests import config_ini
+from controller.sandbox.ndb.model import config as server
 
 # Why we refuse some values that a management server accepts, by words of the refusal.
 OUR_REASONS = {

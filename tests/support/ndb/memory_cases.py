@@ -1,6 +1,6 @@
 """Very different data nodes, each with the MiB that a real ndbmtd 9.7.2 held once it had started."""
 
-from controller.ndb.spec import DataNode, MysqlNode, Spec
+from controller.ndb.api.spec import DataNode, MysqlNode, Spec
 
 SMALL = {
     "DataMemory": "32M",

@@ -15,12 +15,12 @@ from controller.kube.resources import (
     SERVICES,
     STATEFUL_SETS,
 )
-from controller.sandbox.ndb.state import Cause, Phase
-from controller.testing.patches import copied, merged
+from controller.sandbox.ndb.model.state import Cause, Phase
 from controller.testing.seams import changes_something
+from controller.testing.server.patches import copied, merged
 from informers import NotFound
-from tests.unit.ndb.scenarios import THROWAWAY
-from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster, secret
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster, secret
+from tests.support.ndb.scenarios import THROWAWAY
 
 IMAGE = "example.test/mysql-cluster"
 # Longer than the longest back-off of a container, and than the controller's patience with an unready pod.

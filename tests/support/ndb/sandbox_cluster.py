@@ -8,9 +8,9 @@ import pymysql
 
 from controller.kube.pods import PodAddress, PodIpAccess
 from controller.kube.resources import PODS, SECRETS
-from controller.ndb.management_client import ManagementClient
-from controller.ndb.names import NDB_CLUSTERS
-from tests.integration.polling import eventually
+from controller.ndb.api.names import NDB_CLUSTERS
+from controller.ndb.clients.mgm.client import ManagementClient
+from tests.support.sandbox.polling import eventually
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "ndbcluster"
 VOLUME = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from unittest import mock
 
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
-from controller.ndb import config_map as config_map_module
-from controller.ndb.preview import preview
-from controller.testing.patches import merged
-from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, secret
+from controller.ndb.explain.preview import preview
+from controller.ndb.manifests import config_map as config_map_module
+from controller.testing.server.patches import merged
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, World, secret
 
 MANAGEMENT = ["mgmd-1", "mgmd-0"]
 DATA = ["ndbmtd-0", "ndbmtd-1"]

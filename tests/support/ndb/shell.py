@@ -4,7 +4,7 @@ import re
 import shutil
 import subprocess
 
-from controller.ndb import scripts
+from controller.ndb.manifests import scripts
 
 BASH = shutil.which("bash")
 FOLDERS = "/var/lib/ndb|/docker-entrypoint-initdb.d|/proc/net|/dev/termination-log"

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from controller.sandbox.ndb.cluster import Cluster
-from controller.sandbox.ndb.protocol import Session
-from controller.sandbox.ndb.state import Host, Timing, Volume
-from controller.sandbox.ndb.status import status
+from controller.sandbox.ndb.management.protocol import Session
+from controller.sandbox.ndb.management.status import status
+from controller.sandbox.ndb.model.cluster import Cluster
+from controller.sandbox.ndb.model.state import Host, Timing, Volume
 
 SERVERS = ("127.0.0.11", "127.0.0.12")
 

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 import pymysql
 
-from controller.sandbox.ndb.mysql import Installation
+from controller.sandbox.ndb.servers.mysql import Installation
 from controller.sandbox.processes import Process
 from controller.sandbox.servers import Bundle, fetch, mysql_prefix
-from tests.integration.polling import eventually
-from tests.unit.ndb.shell import ScriptPod
+from tests.support.ndb.shell import ScriptPod
+from tests.support.sandbox.polling import eventually
 
 CLIENT = Bundle("mysql-client", "the MySQL client", ("mysql-client 9.*",), ("mysql", "mysql_tzinfo_to_sql"))
 ROOT_PASSWORD = "r'o\"o\\t #;$(x) é€&\r\n"

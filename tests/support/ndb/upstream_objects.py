@@ -4,7 +4,7 @@ import base64
 
 import yaml
 
-from tests.reference import reference
+from tests.support.reference import reference
 
 OPERATOR_NAME = "ndb-operator-pod.ndb-operator-svc.ndb-operator.svc.cluster.local"
 GENERATED_PASSWORD = "made-by-the-go-operator"

@@ -7,8 +7,8 @@ from functools import reduce
 from operator import xor
 
 from controller.kube.pods import PodAddress
-from controller.ndb.management_wire import Session
-from tests.reference import reference
+from controller.ndb.clients.mgm.wire import Session
+from tests.support.reference import reference
 
 POD = PodAddress("shop", "db-mgmd-0", "192.0.2.1")
 

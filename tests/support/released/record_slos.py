@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
-from controller.sandbox.datadog import Fault
-from controller.slo.spec import ADOPT_ANNOTATION
-from tests.unit.slo.scenarios import FIRST_ID, foreign_slo
-from tests.unit.slo.world import PERIOD, World, manifest
+from controller.sandbox.datadog.api import Fault
+from controller.slo.api.spec import ADOPT_ANNOTATION
+from tests.support.slo.fake_cluster import PERIOD, World, manifest
+from tests.support.slo.scenarios import FIRST_ID, foreign_slo
 
 
 def adopted():

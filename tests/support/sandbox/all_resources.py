@@ -3,17 +3,17 @@
 import itertools
 from collections import Counter
 
-from controller.collaset import names
-from controller.collaset.pods import Pod
+from controller.collaset.api import names
+from controller.collaset.api.pods import Pod
 from controller.kube.resources import PODS
-from controller.ndb.names import NDB_CLUSTERS
-from controller.slo.spec import DATADOG_SLOS
-from controller.slo.tags import owners
+from controller.ndb.api.names import NDB_CLUSTERS
+from controller.slo.api.spec import DATADOG_SLOS
+from controller.slo.datadog.tags import owners
 from informers import InformerFactory, Scope, Tuning
-from tests.integration.ndb.running import VOLUME, Running
-from tests.integration.polling import eventually
-from tests.unit.collaset import manifests as m
-from tests.unit.slo.wiring import spec_dict
+from tests.support.collaset import manifests as m
+from tests.support.ndb.sandbox_cluster import VOLUME, Running
+from tests.support.sandbox.polling import eventually
+from tests.support.slo.wiring import spec_dict
 
 PATIENCE = 300
 ONE_ROLL = ["mgmd-1", "mgmd-0", "ndbmtd-0", "ndbmtd-1"]

@@ -14,7 +14,7 @@ from controller.kube.resources import (
     SERVICE_ACCOUNTS,
 )
 from informers import Conflict, NotFound, Resource
-from tests.integration.polling import eventually
+from tests.support.sandbox.polling import eventually
 
 _serial = itertools.count(1)
 _deleted = []

@@ -4,13 +4,13 @@ import json
 import re
 from contextlib import ExitStack, contextmanager
 
-from controller.sandbox.datadog_server import DatadogServer
-from tests.integration import namespaces
-from tests.integration.faults.estate import Estate
-from tests.integration.kube.widgets import fetch, metric
-from tests.integration.operators import OperatorProcess
-from tests.integration.polling import eventually
-from tests.integration.proxy import FaultProxy
+from controller.sandbox.datadog.server import DatadogServer
+from tests.support.runtime.sandbox_widgets import fetch, metric
+from tests.support.sandbox import namespaces
+from tests.support.sandbox.all_resources import Estate
+from tests.support.sandbox.operators import OperatorProcess
+from tests.support.sandbox.polling import eventually
+from tests.support.sandbox.proxy import FaultProxy
 
 # A process killed between its claim and its POST leaves the next one waiting for this long.
 _FLAGS = ("--log-format=json", "--slo-settle-window=12s")

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from controller.kube.cluster import connect
-from controller.runtime.manager import Manager
+from controller.runtime.manager.manager import Manager
 from controller.sandbox.processes import Process
 
 KUBESTAGE = Path(sys.executable).with_name("kubestage")

@@ -1,14 +1,14 @@
 """A fake cluster with the DatadogSLO controller, the real client and the simulated Datadog."""
 
 from controller import slo
-from controller.sandbox.datadog import Datadog as SimulatedDatadog
-from controller.sandbox.datadog import Fault
-from controller.slo.client import DatadogClient
-from controller.slo.datadog import Datadog, NoAnswer
-from controller.slo.keys import KeySource
-from controller.slo.spec import DATADOG_SLOS, FINALIZER
+from controller.sandbox.datadog.api import Datadog as SimulatedDatadog
+from controller.sandbox.datadog.api import Fault
+from controller.slo.api.spec import DATADOG_SLOS, FINALIZER
+from controller.slo.datadog.client import DatadogClient
+from controller.slo.datadog.keys import KeySource
+from controller.slo.datadog.port import Datadog, NoAnswer
 from controller.testing import FakeClock, FakeCluster, enforce_rights
-from tests.unit.slo.wiring import KEYS, METRIC, Wire, payload, spec_dict
+from tests.support.slo.wiring import KEYS, METRIC, Wire, payload, spec_dict
 
 NAME = "checkout"
 WINDOW = slo.Settings().settle_window

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.reference import reference
+from tests.support.reference import reference
 
 
 def exchange(name):

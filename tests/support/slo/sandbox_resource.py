@@ -1,9 +1,9 @@
 """One DatadogSLO on the real API server, as a user handles it."""
 
 from controller.kube.resources import EVENTS
-from controller.slo.spec import DATADOG_SLOS
-from tests.integration.polling import eventually
-from tests.unit.slo.wiring import spec_dict
+from controller.slo.api.spec import DATADOG_SLOS
+from tests.support.sandbox.polling import eventually
+from tests.support.slo.wiring import spec_dict
 
 
 class Resource:

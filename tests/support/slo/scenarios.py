@@ -3,16 +3,16 @@
 import json
 import re
 
-from controller.sandbox.datadog import Fault
-from controller.slo.spec import (
+from controller.sandbox.datadog.api import Fault
+from controller.slo.api.spec import (
     ADOPT_ANNOTATION,
     FORCE_DELETE_ANNOTATION,
     POLICY_ANNOTATION,
     RECORD_ANNOTATION,
 )
 from controller.testing import Scenario
-from tests.unit.slo.wiring import METRIC, MONITOR, TIME_SLICE, payload
-from tests.unit.slo.world import PERIOD, WINDOW, World, backup_of, manifest
+from tests.support.slo.fake_cluster import PERIOD, WINDOW, World, backup_of, manifest
+from tests.support.slo.wiring import METRIC, MONITOR, TIME_SLICE, payload
 
 CROWDED = [f"tag{n}" for n in range(31)]
 #: The simulated Datadog's first id.

@@ -9,9 +9,9 @@ import random
 import threading
 from typing import NamedTuple
 
-from controller.sandbox.datadog import Fault
+from controller.sandbox.datadog.api import Fault
 from controller.testing.seams import Killed
-from tests.unit.slo.world import PERIOD, WINDOW, World, manifest
+from tests.support.slo.fake_cluster import PERIOD, WINDOW, World, manifest
 
 TURNS = 110
 #: Force-sync periods after the faults: time to confirm a 404, wait out a claim, create, and sweep.

@@ -6,14 +6,14 @@ from loguru import logger
 
 from controller import slo
 from controller.runtime import Continue
-from controller.slo.claim import SETTLED
 from controller.slo.context import START_OVER
+from controller.slo.datadog.tags import Marker
+from controller.slo.decide.create_intent import SETTLED
 from controller.slo.stages.check import validate
 from controller.slo.stages.create import create, record_create
+from controller.slo.stages.status import record_created
 from controller.slo.stages.update import update
-from controller.slo.status import record_created
-from controller.slo.tags import Marker
-from tests.unit.slo.schedules import BEYOND, INSIDE, Schedule
+from tests.support.slo.schedules import BEYOND, INSIDE, Schedule
 
 (OURS,) = slo.controllers(slo.Settings())
 

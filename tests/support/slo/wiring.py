@@ -5,13 +5,13 @@ from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
-from controller.sandbox.datadog import API_KEY, APP_KEY, Call
-from controller.slo.client import DatadogClient
-from controller.slo.datadog import NoAnswer
-from controller.slo.desired import definition_of
-from controller.slo.keys import KeySource
-from controller.slo.spec import Spec
-from controller.slo.transport import Response
+from controller.sandbox.datadog.api import API_KEY, APP_KEY, Call
+from controller.slo.api.spec import Spec
+from controller.slo.datadog.client import DatadogClient
+from controller.slo.datadog.keys import KeySource
+from controller.slo.datadog.port import NoAnswer
+from controller.slo.datadog.transport import Response
+from controller.slo.decide.desired import definition_of
 
 KEYS = {"DD_API_KEY": API_KEY, "DD_APP_KEY": APP_KEY}
 UID = "0b5c1e7a-1111-4222-8333-444455556666"

@@ -7,9 +7,9 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+from kubestage.cli.registry import all_crds
 from kubestage.main import COMMANDS, kubestage
-from kubestage.registry import all_crds
-from tests.unit.kube.wire import WireServer, answer, kubeconfig_text
+from tests.support.runtime.wire_server import WireServer, answer, kubeconfig_text
 
 
 def kubestage_process(*arguments, home, python=()):
@@ -86,7 +86,7 @@ def test_context_and_the_rate_limit_reach_the_transport(tmp_path, monkeypatch):
         cluster.transport.get_path("/version")
         cluster.transport.get_path("/version", timeout=0.01)
 
-    monkeypatch.setattr("kubestage.assembly.assembled", two_requests)
+    monkeypatch.setattr("kubestage.cli.run.build.assembled", two_requests)
     monkeypatch.setattr("controller.runtime.configure_logs", lambda level, format: None)
     monkeypatch.setattr("signal.signal", lambda number, handler: None)
     with WireServer() as server:

@@ -4,17 +4,15 @@ crds-0.1.0.jsonl has the first CRD of each controller, as commit 85d41d2 generat
 """
 
 import json
-from pathlib import Path
 
 import pytest
 
 from informers import Resource
-from kubestage.registry import NAMES, package
-from kubestage.selection import publishes_ours
+from kubestage.cli.registry import NAMES, package
+from kubestage.cli.run.crd_ownership import publishes_ours
+from tests.support.paths import RELEASED
 
-RELEASED = [
-    json.loads(line) for line in Path(__file__).with_name("crds-0.1.0.jsonl").read_text().splitlines()
-]
+RECORDING = [json.loads(line) for line in (RELEASED / "crds-0.1.0.jsonl").read_text().splitlines()]
 
 
 def is_ours(crd, *, published_as=None, **changes):
@@ -32,7 +30,7 @@ def test_our_crd_is_known_however_it_is_described(name):
     assert not is_ours(crd, published_as="Neighbour")
 
 
-@pytest.mark.parametrize("crd", RELEASED, ids=lambda crd: crd["spec"]["names"]["kind"])
+@pytest.mark.parametrize("crd", RECORDING, ids=lambda crd: crd["spec"]["names"]["kind"])
 def test_the_crd_of_the_last_release_is_known_and_a_strangers_is_not(crd):
     assert is_ours(crd)
     assert not is_ours(crd, description="Somebody else's.")

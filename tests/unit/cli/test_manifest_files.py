@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubestage.manifest_files import ManifestError, parse_documents, read_documents
+from kubestage.cli.plan.files import ManifestError, parse_documents, read_documents
 
 YAML = """\
 # Größe

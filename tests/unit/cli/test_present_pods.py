@@ -2,18 +2,18 @@
 
 from datetime import UTC, datetime, timedelta
 
-from controller.collaset import names
-from controller.collaset.describe import describe as describe_set
+from controller.collaset.api import names
+from controller.collaset.explain.describe import describe as describe_set
+from controller.kube.election.leaders import Duties, Leader, Record
 from controller.kube.events import micro_time
-from controller.kube.leaders import Duties, Leader, Record
 from controller.kube.resources import PODS
-from controller.ndb.describe import describe as describe_cluster
-from controller.ndb.names import NDB_CLUSTERS
-from kubestage.presence import absence
-from kubestage.standing import standing_of, with_tables
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import Fleet
-from tests.unit.ndb.scenarios import running
+from controller.ndb.api.names import NDB_CLUSTERS
+from controller.ndb.explain.describe import describe as describe_cluster
+from kubestage.cli.presence import absence
+from kubestage.cli.status.summary import standing_of, with_tables
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import Fleet
+from tests.support.ndb.scenarios import running
 
 
 def standing(cluster, resource, name, describe):

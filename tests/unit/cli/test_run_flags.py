@@ -4,16 +4,16 @@ from types import SimpleNamespace
 import click
 import pytest
 
+from controller.kube.auth.credentials import ClusterConfig, Credentials, Identity
 from controller.kube.cluster import Cluster
-from controller.kube.credentials import ClusterConfig, Credentials, Identity
+from controller.kube.http.transport import Transport
 from controller.kube.pods import PodIpAccess
-from controller.kube.transport import Transport
-from kubestage.assembly import assembled, configured, election_of
-from kubestage.connection import Connection
-from kubestage.go_flags import ignored_klog_flags
-from kubestage.run import run
-from kubestage.run_options import RunOptions, bind_address
-from tests.unit.kube.wire import WireServer, answer
+from kubestage.cli.connection import Connection
+from kubestage.cli.run.build import assembled, configured, election_of
+from kubestage.cli.run.command import run
+from kubestage.cli.run.go_flags import ignored_klog_flags
+from kubestage.cli.run.options import RunOptions, bind_address
+from tests.support.runtime.wire_server import WireServer, answer
 
 CLUSTER = SimpleNamespace(pods=PodIpAccess(), config=SimpleNamespace(in_cluster=True))
 DATADOG = {"DD_URL": "http://127.0.0.1:1"}

@@ -6,11 +6,11 @@ import pytest
 from controller.runtime import Continue, Done, Retry, Stop, independent
 from controller.testing import FakeCluster
 from informers import Forbidden
-from kubestage import terminal
-from kubestage.standing import standing_of
-from kubestage.standing_text import in_full
-from kubestage.targets import parse_target, shipped_controllers
-from tests.unit.runtime.widgets import WIDGETS, widget, widgets
+from kubestage.cli import terminal
+from kubestage.cli.status.render import in_full
+from kubestage.cli.status.summary import standing_of
+from kubestage.cli.targets import parse_target, shipped_controllers
+from tests.support.runtime.widgets import WIDGETS, widget, widgets
 
 
 def stage(name, result=None):

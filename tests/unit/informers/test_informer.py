@@ -13,7 +13,7 @@ from informers import (
     SharedInformer,
     Tuning,
 )
-from tests.unit.informers.scripted import THINGS, Server, Stream, line, manifest, page, thing
+from tests.support.runtime.scripted_source import THINGS, Server, Stream, line, manifest, page, thing
 
 
 class Heard:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from informers import ApiError, InvalidSelector, Selector
 from informers.errors import error_from
 from informers.wire import Garbled, decode_change, decode_page, lines
-from tests.unit.informers.scripted import THINGS
+from tests.support.runtime.scripted_source import THINGS
 
 LABELS = {"tier": "db", "example.com/zone": "", "rank": "7"}
 

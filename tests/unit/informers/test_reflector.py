@@ -14,7 +14,7 @@ from informers import (
     Unreachable,
 )
 from informers.reflector import Reflector
-from tests.unit.informers.scripted import THINGS, Server, Stream, line, manifest, page
+from tests.support.runtime.scripted_source import THINGS, Server, Stream, line, manifest, page
 
 
 class Run:

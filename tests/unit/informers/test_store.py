@@ -4,7 +4,7 @@ import pytest
 
 from informers import FakeLister, MalformedObject, Object, View
 from informers.store import Store
-from tests.unit.informers.scripted import THINGS, manifest, thing
+from tests.support.runtime.scripted_source import THINGS, manifest, thing
 
 
 def colours(obj):

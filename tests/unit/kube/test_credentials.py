@@ -10,19 +10,27 @@ from typing import ClassVar
 import pytest
 from cryptography import x509
 
-from controller.kube import credentials
-from controller.kube.api import Request
+from controller.kube.auth import credentials
+from controller.kube.auth.credentials import ConfigError, Credentials, Identity, service_account_config
+from controller.kube.auth.exec_plugin import ExecConfig, ExecPlugin
+from controller.kube.auth.kubeconfig import load_config
+from controller.kube.client import Request
 from controller.kube.cluster import connect
-from controller.kube.credentials import ConfigError, Credentials, Identity, service_account_config
-from controller.kube.exec_plugin import ExecConfig, ExecPlugin
-from controller.kube.kubeconfig import load_config
-from controller.kube.no_proxy import bypasses_proxy
+from controller.kube.http.no_proxy import bypasses_proxy
+from controller.kube.http.transport import Transport
 from controller.kube.pods import PodIpAccess
 from controller.kube.portforward import PortForwardAccess
 from controller.kube.resources import PODS
-from controller.kube.transport import Transport
 from informers import Scope, Unauthorized, Unreachable
-from tests.unit.kube.wire import Authority, WireServer, answer, encoded, kubeconfig_text, stall, stream
+from tests.support.runtime.wire_server import (
+    Authority,
+    WireServer,
+    answer,
+    encoded,
+    kubeconfig_text,
+    stall,
+    stream,
+)
 
 READ = Request("get", PODS, "shop", "web")
 VERSION = "client.authentication.k8s.io/v1"

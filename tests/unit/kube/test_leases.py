@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from controller.kube.leases import Election, Elector
+from controller.kube.election.elector import Election, Elector
 from informers import AlreadyExists, Conflict, NotFound, Unreachable
 
 

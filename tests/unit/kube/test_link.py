@@ -9,16 +9,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from controller.kube.api import Request
-from controller.kube.credentials import ClusterConfig, Credentials, Identity
-from controller.kube.link import Link, NotHttp
-from controller.kube.replies import Reply
+from controller.kube.auth.credentials import ClusterConfig, Credentials, Identity
+from controller.kube.client import Request
+from controller.kube.http.link import Link, NotHttp
+from controller.kube.http.replies import Reply
+from controller.kube.http.streams import arrivals
+from controller.kube.http.transport import Transport
 from controller.kube.resources import PODS
-from controller.kube.streams import arrivals
-from controller.kube.transport import Transport
 from informers import BadRequest, Scope, Unreachable
+from tests.support.runtime.wire_server import WireServer, answer, hang_up
 from tests.unit.kube.test_transport import READ, WRITE, transport_to, watch
-from tests.unit.kube.wire import WireServer, answer, hang_up
 
 OK = b"HTTP/1.1 200 OK\r\n"
 WHOLE = OK + b'Content-Length: 7\r\n\r\n{"a":1}'
@@ -202,7 +202,7 @@ def test_a_watch_pauses_only_to_gather_a_burst(monkeypatch, sent, seconds_betwee
     heard, ours, theirs = [], *socket.socketpair()
     clock = itertools.count(0, seconds_between).__next__
     paced = SimpleNamespace(monotonic=clock, sleep=lambda seconds: heard.append("pause"))
-    monkeypatch.setattr("controller.kube.streams.time", paced)
+    monkeypatch.setattr("controller.kube.http.streams.time", paced)
     with ours, theirs:
         ours.settimeout(60)
         theirs.sendall(CHUNKED + chunk(sent[0]))

@@ -11,7 +11,7 @@ from websocket._abnf import frame_buffer
 
 from controller.kube.cluster import connect
 from controller.kube.pods import PodAddress, PodIpAccess
-from tests.unit.kube.wire import Authority, answer, encoded, hang_up, kubeconfig_text, stall
+from tests.support.runtime.wire_server import Authority, answer, encoded, hang_up, kubeconfig_text, stall
 
 POD = PodAddress("shop", "db-0", "")
 

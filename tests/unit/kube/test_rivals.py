@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+from controller.kube.election.elector import Election, Elector
+from controller.kube.election.leaders import Precedence
 from controller.kube.events import micro_time
-from controller.kube.leaders import Precedence
-from controller.kube.leases import Election, Elector
 from controller.kube.resources import DEPLOYMENTS
 from informers import NotFound, Unreachable
 

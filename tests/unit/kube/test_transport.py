@@ -7,10 +7,10 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from controller.kube.api import Client, Request
-from controller.kube.credentials import ClusterConfig, Credentials, Identity
+from controller.kube.auth.credentials import ClusterConfig, Credentials, Identity
+from controller.kube.client import Client, Request
+from controller.kube.http.transport import Transport
 from controller.kube.resources import NODES, PODS, SECRETS, STATEFUL_SETS
-from controller.kube.transport import Transport
 from controller.runtime import result_of
 from informers import (
     BadRequest,
@@ -22,7 +22,7 @@ from informers import (
     TooManyRequests,
     Unreachable,
 )
-from tests.unit.kube.wire import WireServer, answer, hang_up, stall, stream
+from tests.support.runtime.wire_server import WireServer, answer, hang_up, stall, stream
 
 READ = Request("get", PODS, "shop", "web")
 WRITE = Request("create", PODS, "shop", "web", body={"metadata": {"name": "web"}})
@@ -290,6 +290,6 @@ def test_a_slow_login_does_not_use_up_the_requests_time(server, monkeypatch):
         now[0] += 100
         return Identity()
 
-    monkeypatch.setattr("controller.kube.transport.time", SimpleNamespace(monotonic=lambda: now[0]))
-    monkeypatch.setattr("controller.kube.replies.time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("controller.kube.http.transport.time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("controller.kube.http.replies.time", SimpleNamespace(monotonic=lambda: now[0]))
     assert Transport(ClusterConfig(server.url, Credentials(log_in))).send(READ, timeout=30) == b"{}"

@@ -15,7 +15,7 @@ from controller.runtime import (
 )
 from controller.testing import FakeCluster
 from informers import AlreadyExists, Conflict, Invalid, Selector
-from tests.unit.runtime.widgets import (
+from tests.support.runtime.widgets import (
     OURS,
     WIDGETS,
     FakeRegistry,

@@ -8,8 +8,15 @@ import pytest
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from controller.kube.quantity import PATTERN
-from controller.runtime.crd import AGE, Column, Conditions, Scale, custom_resource_definition, is_ours
-from controller.runtime.schema import (
+from controller.runtime.manifests.crd import (
+    AGE,
+    Column,
+    Conditions,
+    Scale,
+    custom_resource_definition,
+    is_ours,
+)
+from controller.runtime.manifests.schema import (
     INT32,
     LIST_SET,
     NO_DEFAULT,

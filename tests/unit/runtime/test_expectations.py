@@ -4,11 +4,11 @@ import pytest
 
 from controller.kube.resources import CONFIG_MAPS
 from controller.runtime import Continue
-from controller.runtime.gate import PATIENCE, Gate
+from controller.runtime.loop.expectations import PATIENCE, Gate
 from controller.testing import FakeApi, FakeCluster
 from controller.testing.informer import FakeInformer
 from informers import Object, Scope
-from tests.unit.runtime.widgets import OURS, Widget, config_map, widget, widgets
+from tests.support.runtime.widgets import OURS, Widget, config_map, widget, widgets
 
 
 def count_parts(ctx):

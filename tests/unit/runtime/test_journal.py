@@ -13,7 +13,8 @@ from controller.runtime.journal.files import JournalError
 from controller.runtime.journal.reader import read_journal
 from controller.testing import FakeCluster, Incident
 from informers import Forbidden
-from tests.unit.runtime.widgets import OURS, WIDGETS, config_map, keep_parts, widget, widgets
+from tests.support.paths import RELEASED
+from tests.support.runtime.widgets import OURS, WIDGETS, config_map, keep_parts, widget, widgets
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -107,7 +108,7 @@ def test_a_replay_gives_the_same_decisions(path):
 
 
 def test_the_first_format_still_replays():
-    assert Incident(Path(__file__).with_name("journal-format-1.jsonl"), CONTROLLER).differences() == {}
+    assert Incident(RELEASED / "journal-format-1.jsonl", CONTROLLER).differences() == {}
 
 
 @pytest.mark.parametrize(

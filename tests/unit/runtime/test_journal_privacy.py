@@ -12,9 +12,9 @@ from controller.kube.resources import CONFIG_MAPS, PODS
 from controller.runtime import Continue, Journal, Privacy, Terminal, owns, references, replayable_digest
 from controller.testing import FakeCluster, Incident
 from informers import Invalid
-from tests import canaries
-from tests.canaries import canary, leaks
-from tests.unit.runtime.widgets import OURS, WIDGETS, config_map, keep_parts, widget, widgets
+from tests.support import canaries
+from tests.support.canaries import canary, leaks
+from tests.support.runtime.widgets import OURS, WIDGETS, config_map, keep_parts, widget, widgets
 
 WATCHES = [owns(PODS, OURS), owns(CONFIG_MAPS, OURS), references(CONFIG_MAPS, lambda obj: ["given"])]
 

@@ -9,7 +9,7 @@ from loguru import logger
 
 from controller.runtime import Stop, configure_logs
 from controller.testing import FakeCluster
-from tests.unit.runtime.widgets import widget, widgets
+from tests.support.runtime.widgets import widget, widgets
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import pytest
 
 from controller.runtime import Continue, Stop
 from controller.testing import FakeCluster
-from tests.unit.ndb.scenarios import running
-from tests.unit.runtime.widgets import widget, widgets
-from tests.unit.slo.world import PERIOD, World, manifest
+from tests.support.ndb.scenarios import running
+from tests.support.runtime.widgets import widget, widgets
+from tests.support.slo.fake_cluster import PERIOD, World, manifest
 from workqueue import Priority
 
 

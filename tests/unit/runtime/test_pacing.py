@@ -1,6 +1,6 @@
 import pytest
 
-from controller.runtime.pacing import Pacer
+from controller.runtime.manager.pacing import Pacer
 from workqueue import WorkQueue
 
 

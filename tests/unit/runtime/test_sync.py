@@ -6,12 +6,12 @@ from loguru import logger
 from controller.kube.events import EventRecorder
 from controller.kube.resources import CONFIG_MAPS, PODS
 from controller.runtime import Continue, Done, RequeueAfter, Retry, Stop, Terminal, independent, owns
-from controller.runtime.crd import custom_resource_definition
-from controller.runtime.metrics import Metrics, Observed
+from controller.runtime.manager.metrics import Metrics, Observed
+from controller.runtime.manifests.crd import custom_resource_definition
 from controller.runtime.stopped_stages import StoppedStage, stored_in
 from controller.testing import FakeCluster, garbage_collector
 from informers import Conflict, Forbidden, TooManyRequests, View
-from tests.unit.runtime.widgets import (
+from tests.support.runtime.widgets import (
     WIDGETS,
     FakeRegistry,
     Registry,

@@ -7,15 +7,23 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from controller.sandbox.datadog import API_KEY, APP_KEY, Datadog, Fault
-from controller.slo import client as client_module
-from controller.slo.client import MAX_QUOTED, DatadogClient
-from controller.slo.datadog import DatadogError, InUse, KeysRefused, NoAnswer, NoKeys, RateLimited, Rejected
-from controller.slo.desired import differences
-from controller.slo.keys import KeySource
-from controller.slo.transport import Response
-from tests.unit.slo.recordings import exchange
-from tests.unit.slo.wiring import KEYS, TIME_SLICE, UID, client_of, definition, payload
+from controller.sandbox.datadog.api import API_KEY, APP_KEY, Datadog, Fault
+from controller.slo.datadog import client as client_module
+from controller.slo.datadog.client import MAX_QUOTED, DatadogClient
+from controller.slo.datadog.keys import KeySource
+from controller.slo.datadog.port import (
+    DatadogError,
+    InUse,
+    KeysRefused,
+    NoAnswer,
+    NoKeys,
+    RateLimited,
+    Rejected,
+)
+from controller.slo.datadog.transport import Response
+from controller.slo.decide.desired import differences
+from tests.support.slo.recordings import exchange
+from tests.support.slo.wiring import KEYS, TIME_SLICE, UID, client_of, definition, payload
 
 
 class Recorded:

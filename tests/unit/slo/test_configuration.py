@@ -2,10 +2,10 @@
 
 import pytest
 
-from controller.slo.address import api_address, proxy_for
-from controller.slo.datadog import NoKeys
-from controller.slo.keys import KeySource
-from controller.slo.settings import ConfigurationError, Settings
+from controller.slo.api.settings import ConfigurationError, Settings
+from controller.slo.datadog.address import api_address, proxy_for
+from controller.slo.datadog.keys import KeySource
+from controller.slo.datadog.port import NoKeys
 
 
 @pytest.mark.parametrize(

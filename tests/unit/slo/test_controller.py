@@ -5,11 +5,11 @@ import math
 
 import pytest
 
-from controller.sandbox.datadog import Fault
-from controller.slo.spec import DATADOG_SLOS, FINALIZER
-from tests.unit.slo.scenarios import CROWDED, FIRST_ID
-from tests.unit.slo.wiring import MONITOR
-from tests.unit.slo.world import CRDS, NAME, PERIOD, World, manifest
+from controller.sandbox.datadog.api import Fault
+from controller.slo.api.spec import DATADOG_SLOS, FINALIZER
+from tests.support.slo.fake_cluster import CRDS, NAME, PERIOD, World, manifest
+from tests.support.slo.scenarios import CROWDED, FIRST_ID
+from tests.support.slo.wiring import MONITOR
 
 BAD_QUERY = {"numerator": "nonsense", "denominator": "sum:all{*}"}
 

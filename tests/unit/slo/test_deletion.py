@@ -2,17 +2,17 @@ import math
 
 import pytest
 
-from controller.sandbox.datadog import Fault
-from controller.slo.spec import (
+from controller.sandbox.datadog.api import Fault
+from controller.slo.api.spec import (
     ADOPT_ANNOTATION,
     DATADOG_SLOS,
     FINALIZER,
     FORCE_DELETE_ANNOTATION,
     POLICY_ANNOTATION,
 )
-from tests.unit.slo.scenarios import CROWDED, FIRST_ID, foreign_slo
-from tests.unit.slo.wiring import MONITOR, TIME_SLICE
-from tests.unit.slo.world import NAME, WINDOW, World, manifest
+from tests.support.slo.fake_cluster import NAME, WINDOW, World, manifest
+from tests.support.slo.scenarios import CROWDED, FIRST_ID, foreign_slo
+from tests.support.slo.wiring import MONITOR, TIME_SLICE
 
 
 def test_the_slo_goes_without_force_before_the_resource_does():

@@ -3,11 +3,11 @@ import json
 import msgspec
 import pytest
 
-from controller.sandbox.datadog import Datadog
-from controller.slo.desired import differences, digest, fingerprint
-from controller.slo.tags import Marker, normalized, owners
-from controller.slo.validation import problems
-from tests.unit.slo.wiring import METRIC, MONITOR, TIME_SLICE, UID, client_of, definition, payload, spec_of
+from controller.sandbox.datadog.api import Datadog
+from controller.slo.datadog.tags import Marker, normalized, owners
+from controller.slo.decide.desired import differences, digest, fingerprint
+from controller.slo.decide.validation import problems
+from tests.support.slo.wiring import METRIC, MONITOR, TIME_SLICE, UID, client_of, definition, payload, spec_of
 
 OWNER = f"kubestage_uid:{UID}"
 SLICE = TIME_SLICE["timeSlice"]

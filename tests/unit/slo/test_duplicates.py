@@ -4,13 +4,13 @@ import math
 
 import pytest
 
-from controller.sandbox.datadog import APP_KEY, Fault
-from controller.slo.claim import Claim, Phase
-from controller.slo.spec import ADOPT_ANNOTATION, DATADOG_SLOS, RECORD_ANNOTATION
+from controller.sandbox.datadog.api import APP_KEY, Fault
+from controller.slo.api.spec import ADOPT_ANNOTATION, DATADOG_SLOS, RECORD_ANNOTATION
+from controller.slo.decide.create_intent import Claim, Phase
 from informers import Forbidden
-from tests.unit.slo.scenarios import CROWDED, FIRST_ID, foreign_slo, with_late_duplicate
-from tests.unit.slo.wiring import MONITOR, payload
-from tests.unit.slo.world import NAME, PERIOD, WINDOW, World, manifest
+from tests.support.slo.fake_cluster import NAME, PERIOD, WINDOW, World, manifest
+from tests.support.slo.scenarios import CROWDED, FIRST_ID, foreign_slo, with_late_duplicate
+from tests.support.slo.wiring import MONITOR, payload
 
 STRANGER = "someone@example.com"
 

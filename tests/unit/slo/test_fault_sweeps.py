@@ -1,8 +1,8 @@
 import pytest
 
 from controller.testing import crash_sweep, recreated_owner, stale_reads, unobserved_states
-from tests.unit.slo.scenarios import EDITS, SCENARIOS
-from tests.unit.slo.world import manifest
+from tests.support.slo.fake_cluster import manifest
+from tests.support.slo.scenarios import EDITS, SCENARIOS
 
 #: These write nothing, so there is nothing to interrupt.
 QUIET = {"apply unchanged"}

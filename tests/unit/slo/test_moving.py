@@ -2,12 +2,12 @@
 
 import pytest
 
-from controller.slo.preview import plan
-from controller.slo.spec import ADOPT_ANNOTATION, DATADOG_SLOS, POLICY_ANNOTATION, RECORD_ANNOTATION
-from controller.slo.tags import owners
-from tests.unit.slo.scenarios import CROWDED, FIRST_ID, foreign_slo
-from tests.unit.slo.wiring import MONITOR
-from tests.unit.slo.world import NAME, PERIOD, World, backup_of, manifest, run_together
+from controller.slo.api.spec import ADOPT_ANNOTATION, DATADOG_SLOS, POLICY_ANNOTATION, RECORD_ANNOTATION
+from controller.slo.datadog.tags import owners
+from controller.slo.explain.preview import plan
+from tests.support.slo.fake_cluster import NAME, PERIOD, World, backup_of, manifest, run_together
+from tests.support.slo.scenarios import CROWDED, FIRST_ID, foreign_slo
+from tests.support.slo.wiring import MONITOR
 
 with_and_without_status = pytest.mark.parametrize("status", [False, True], ids=["no status", "status"])
 

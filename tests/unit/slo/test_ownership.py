@@ -2,11 +2,11 @@
 
 import pytest
 
-from controller.sandbox.datadog import USER, Fault
-from controller.slo.spec import ADOPT_ANNOTATION, DATADOG_SLOS
-from tests.unit.slo.scenarios import FIRST_ID, with_late_duplicate
-from tests.unit.slo.wiring import payload
-from tests.unit.slo.world import NAME, PERIOD, WINDOW, World, manifest
+from controller.sandbox.datadog.api import USER, Fault
+from controller.slo.api.spec import ADOPT_ANNOTATION, DATADOG_SLOS
+from tests.support.slo.fake_cluster import NAME, PERIOD, WINDOW, World, manifest
+from tests.support.slo.scenarios import FIRST_ID, with_late_duplicate
+from tests.support.slo.wiring import payload
 
 
 def status_id(world, name):

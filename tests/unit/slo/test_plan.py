@@ -1,12 +1,12 @@
 import pytest
 
-from controller.sandbox.datadog import Fault
-from controller.slo.describe import describe
-from controller.slo.preview import plan
-from controller.slo.spec import POLICY_ANNOTATION
-from tests.unit.slo.scenarios import EDITS, FIRST_ID, prepared
-from tests.unit.slo.wiring import MONITOR
-from tests.unit.slo.world import NAME, World, manifest
+from controller.sandbox.datadog.api import Fault
+from controller.slo.api.spec import POLICY_ANNOTATION
+from controller.slo.explain.describe import describe
+from controller.slo.explain.preview import plan
+from tests.support.slo.fake_cluster import NAME, World, manifest
+from tests.support.slo.scenarios import EDITS, FIRST_ID, prepared
+from tests.support.slo.wiring import MONITOR
 
 TAKEN_OVER = prepared(World.left_by_upstream, World)
 CASES = EDITS | {

@@ -2,10 +2,10 @@ import pytest
 
 from controller import slo
 from controller.runtime.journal.writer import Journal
-from controller.sandbox.datadog import API_KEY, APP_KEY, Fault
-from tests import canaries
-from tests.unit.slo.scenarios import SCENARIOS, scenario
-from tests.unit.slo.world import World, manifest
+from controller.sandbox.datadog.api import API_KEY, APP_KEY, Fault
+from tests.support import canaries
+from tests.support.slo.fake_cluster import World, manifest
+from tests.support.slo.scenarios import SCENARIOS, scenario
 
 CONTROLLERS = slo.controllers(slo.Settings())
 

@@ -3,8 +3,8 @@
 import pytest
 from loguru import logger
 
-from tests.unit.slo.schedules import BEYOND, INSIDE
-from tests.unit.slo.strategies import NAIVE, OURS, UNCLAIMED, results
+from tests.support.slo.schedules import BEYOND, INSIDE
+from tests.support.slo.strategies import NAIVE, OURS, UNCLAIMED, results
 
 
 @pytest.fixture(autouse=True)

@@ -7,9 +7,9 @@ from urllib.parse import urlencode
 import pytest
 import urllib3
 
-from controller.sandbox.datadog import API_KEY, APP_KEY, Call, Datadog, Fault
-from controller.sandbox.datadog_server import DatadogServer
-from tests.unit.slo.recordings import exchange
+from controller.sandbox.datadog.api import API_KEY, APP_KEY, Call, Datadog, Fault
+from controller.sandbox.datadog.server import DatadogServer
+from tests.support.slo.recordings import exchange
 
 KEYS = {"dd-api-key": API_KEY, "dd-application-key": APP_KEY}
 RECORDED_USER = "user@example.com"

@@ -1,14 +1,14 @@
 """Resources and SLOs as release 0.1.0 really left them. `stored_by_0_1_0.py` made the file."""
 
 import json
-from pathlib import Path
 
 import pytest
 
-from controller.slo.spec import POLICY_ANNOTATION
-from tests.unit.slo.world import PERIOD, WINDOW, World, manifest
+from controller.slo.api.spec import POLICY_ANNOTATION
+from tests.support.paths import RELEASED
+from tests.support.slo.fake_cluster import PERIOD, WINDOW, World, manifest
 
-STORED = json.loads(Path(__file__).with_name("stored-by-0.1.0.json").read_text())
+STORED = json.loads((RELEASED / "stored-by-0.1.0.json").read_text())
 
 
 def upgraded(case):

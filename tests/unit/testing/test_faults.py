@@ -13,7 +13,7 @@ from controller.testing import (
     stale_reads,
     unobserved_states,
 )
-from tests.unit.runtime.widgets import (
+from tests.support.runtime.widgets import (
     OURS,
     WIDGETS,
     FakeRegistry,

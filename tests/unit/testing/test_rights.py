@@ -3,7 +3,7 @@ import pytest
 from controller.kube.resources import CONFIG_MAPS
 from controller.runtime import Continue, Rule
 from controller.testing import FakeCluster, enforce_rights
-from tests.unit.runtime.widgets import config_map, widget, widgets
+from tests.support.runtime.widgets import config_map, widget, widgets
 
 
 def create(ctx):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from kubestage.sandbox import directory_option
+from kubestage.cli.sandbox import directory_option
 
 
 @click.command()
@@ -20,6 +20,6 @@ from kubestage.sandbox import directory_option
 @directory_option
 def demo(keep: bool, journal: Path | None, directory: Path | None) -> None:
     """Show the controllers at work on a local cluster. Exits 0 only if everything converged."""
-    from kubestage.demo.program import perform
+    from kubestage.cli.demo.program import perform
 
     perform(directory, keep=keep, journal=journal)

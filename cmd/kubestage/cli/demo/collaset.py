@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from controller.collaset.names import COLLA_SETS
-from kubestage.demo.scene import Scene, status_of
+from controller.collaset.api.names import COLLA_SETS
+from kubestage.cli.demo.scene import Scene, status_of
 
 _REPLICAS = 3
 _NEW_IMAGE = "nginx:1.28"

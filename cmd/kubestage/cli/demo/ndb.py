@@ -7,8 +7,8 @@ from typing import Any
 import pymysql
 
 from controller.kube.resources import SECRETS
-from controller.ndb.names import NDB_CLUSTERS
-from kubestage.demo.scene import NAMESPACE, Scene, status_of
+from controller.ndb.api.names import NDB_CLUSTERS
+from kubestage.cli.demo.scene import NAMESPACE, Scene, status_of
 
 _MEGABYTES = 200
 

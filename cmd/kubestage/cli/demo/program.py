@@ -8,12 +8,12 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kubestage.demo.narrator import Narrator
-from kubestage.sandbox import REAL, SIMULATED, instructions, local_cluster, serve
+from kubestage.cli.demo.narrator import Narrator
+from kubestage.cli.sandbox import REAL, SIMULATED, instructions, local_cluster, serve
 
 if TYPE_CHECKING:
     from controller.sandbox.cluster import Sandbox
-    from controller.sandbox.datadog_server import DatadogServer
+    from controller.sandbox.datadog.server import DatadogServer
     from controller.sandbox.processes import Process
 
 # The user's settings for a real operator, above all their Datadog account, must not reach this one.
@@ -27,8 +27,8 @@ def perform(directory: Path | None, *, keep: bool, journal: Path | None) -> None
     narrator.fact("Simulated", SIMULATED)
     with local_cluster(directory) as (sandbox, datadog), ExitStack() as stack:
         # Only now is it known that this machine can run the sandbox, which these import.
-        from kubestage.demo import collaset, ndb, slo
-        from kubestage.demo.scene import Scene
+        from kubestage.cli.demo import collaset, ndb, slo
+        from kubestage.cli.demo.scene import Scene
 
         narrator.success(f"The API server is up at {sandbox.control_plane.url}")
         narrator.action("kubestage run")

@@ -19,7 +19,7 @@ from controller.runtime.stopped_stages import StoppedStage, stored_in
 from controller.sandbox.cluster import Sandbox
 from controller.sandbox.processes import Process
 from informers import Event, InformerFactory, Object, Resource, Scope
-from kubestage.demo.narrator import Narrator
+from kubestage.cli.demo.narrator import Narrator
 
 NAMESPACE = "default"
 
@@ -46,7 +46,7 @@ class Scene:
         self._informers.stop()
 
     def create(self, resource: Resource, file: str) -> Object:
-        text = files("kubestage.demo").joinpath(file).read_text(encoding="utf-8")
+        text = files("kubestage.cli.demo").joinpath(file).read_text(encoding="utf-8")
         self.narrator.action("kubectl apply -f -")
         self.narrator.say(textwrap.indent(text.rstrip(), "    "))
         manifest = yaml.safe_load(text)

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from controller.sandbox.datadog import Fault
-from controller.sandbox.datadog_server import DatadogServer
-from controller.slo.spec import DATADOG_SLOS
-from kubestage.demo.scene import NAMESPACE, Scene
+from controller.sandbox.datadog.api import Fault
+from controller.sandbox.datadog.server import DatadogServer
+from controller.slo.api.spec import DATADOG_SLOS
+from kubestage.cli.demo.scene import NAMESPACE, Scene
 
 _NEW_TARGET = "99.95"
 

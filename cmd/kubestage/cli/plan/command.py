@@ -7,11 +7,11 @@ import click
 import msgspec
 from rich.text import Text
 
-from kubestage import terminal
-from kubestage.connection import Connection, connection_options
-from kubestage.manifest_files import read_documents
-from kubestage.planner import Plan, PlannedStep, Planner
-from kubestage.targets import shipped_controllers
+from kubestage.cli import terminal
+from kubestage.cli.connection import Connection, connection_options
+from kubestage.cli.plan.files import read_documents
+from kubestage.cli.plan.planner import Plan, PlannedStep, Planner
+from kubestage.cli.targets import shipped_controllers
 
 _STYLES = {
     "refuse": "bold red",

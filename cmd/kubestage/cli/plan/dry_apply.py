@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from controller.kube.api import Api, Client, PatchType, Request, Verb
+from controller.kube.client import Api, Client, PatchType, Request, Verb
 from informers import AlreadyExists, ApiError, BadRequest, Invalid, Manifest, NotFound, Object, Resource
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"

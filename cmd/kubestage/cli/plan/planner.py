@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from controller.kube.api import Request
+from controller.kube.client import Request
 from controller.kube.discovery import is_served
-from controller.kube.transport import Transport
+from controller.kube.http.transport import Transport
 from controller.runtime import Controller, Step
-from controller.runtime.engine import Engine
-from controller.runtime.still import list_once, still_engine
+from controller.runtime.loop.offline import list_once, still_engine
+from controller.runtime.loop.reconciler import Engine
 from informers import Event, MalformedObject, Object, Resource, Scope
 from informers.objects import split_key
-from kubestage.dry_apply import LAST_APPLIED, Proposal, dry_apply
-from kubestage.manifest_files import Document, ManifestError
+from kubestage.cli.plan.dry_apply import LAST_APPLIED, Proposal, dry_apply
+from kubestage.cli.plan.files import Document, ManifestError
 
 _FIELDS_NAMED = 6
 # One wrong letter. `InnoDBCluster`, which shares our API group, is further off than this.

@@ -13,10 +13,10 @@ from controller.kube.cluster import Cluster
 from controller.runtime import Controller, Election, Manager, Port
 from controller.runtime.journal.writer import DEFAULT_BYTES, Journal
 from informers import ServerError, TooManyRequests, Unreachable
-from kubestage import local_election, preflight
-from kubestage.registry import package
-from kubestage.run_options import RunOptions, bind_address
-from kubestage.selection import Selection
+from kubestage.cli.registry import package
+from kubestage.cli.run import local_election, preflight
+from kubestage.cli.run.crd_ownership import Selection
+from kubestage.cli.run.options import RunOptions, bind_address
 
 Ports = dict[type[Port], Port]
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from kubestage.connection import connection_options
-from kubestage.go_flags import GoCommand, ignored_klog_flags
-from kubestage.run_options import OPTIONS, RunOptions
+from kubestage.cli.connection import connection_options
+from kubestage.cli.run.go_flags import GoCommand, ignored_klog_flags
+from kubestage.cli.run.options import OPTIONS, RunOptions
 
 
 def _run_options(command: Any) -> Any:
@@ -36,7 +36,7 @@ def run(**flags: Any) -> None:
     from loguru import logger
 
     from controller.runtime import configure_logs
-    from kubestage.assembly import assembled
+    from kubestage.cli.run.build import assembled
 
     configure_logs("debug" if options.verbosity >= 2 else options.log_level, options.log_format)
     for flag in ignored_klog_flags(click.get_current_context()):

@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
-from controller.kube.calls import group_path
 from controller.kube.cluster import Cluster
 from controller.kube.discovery import is_served
+from controller.kube.http.calls import group_path
 from controller.kube.resources import CUSTOM_RESOURCE_DEFINITIONS
 from controller.runtime import Controller
-from controller.runtime.crd import is_ours
+from controller.runtime.manifests.crd import is_ours
 from controller.runtime.stopped_stages import STOPPED_STAGES
 from informers import Forbidden, NotFound, Resource, ServerError
 

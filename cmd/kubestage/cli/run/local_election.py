@@ -10,11 +10,11 @@ import click
 from loguru import logger
 
 from controller.kube.cluster import Cluster
-from controller.kube.leaders import Leader, Leaders, Precedence
+from controller.kube.election.leaders import Leader, Leaders, Precedence
 from controller.kube.resources import DEPLOYMENTS
 from controller.runtime import Election
 from informers import Forbidden, ServerError, TooManyRequests
-from kubestage.presence import is_live
+from kubestage.cli.presence import is_live
 
 
 def deferring(

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import click
 
-from kubestage.connection import Connection
-from kubestage.go_flags import Duration
-from kubestage.registry import NAMES, ControllerNames
+from kubestage.cli.connection import Connection
+from kubestage.cli.registry import NAMES, ControllerNames
+from kubestage.cli.run.go_flags import Duration
 
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _ID = click.IntRange(0, 2**31 - 1)

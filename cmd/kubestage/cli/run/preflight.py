@@ -10,7 +10,7 @@ from controller.kube.cluster import Cluster
 from controller.kube.discovery import is_served
 from controller.kube.resources import LEASES
 from controller.runtime import Controller, Election
-from controller.runtime.rights import watched_by
+from controller.runtime.manifests.rbac import watched_by
 from informers import (
     AlreadyExists,
     BadRequest,

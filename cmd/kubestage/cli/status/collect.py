@@ -9,16 +9,16 @@ import click
 from msgspec.structs import replace
 
 from controller.kube.discovery import is_served
-from controller.kube.leaders import Leader, Leaders
+from controller.kube.election.leaders import Leader, Leaders
+from controller.kube.http.transport import Transport
 from controller.kube.resources import PODS, SECRETS
-from controller.kube.transport import Transport
 from controller.runtime import Controller
-from controller.runtime.engine import Engine
-from controller.runtime.still import Fetch, still_engine
+from controller.runtime.loop.offline import Fetch, still_engine
+from controller.runtime.loop.reconciler import Engine
 from informers import Forbidden, MalformedObject, Object, Scope
-from kubestage.presence import absence
-from kubestage.standing import Standing, State, doubted, standing_of, with_tables
-from kubestage.targets import Target
+from kubestage.cli.presence import absence
+from kubestage.cli.status.summary import Standing, State, doubted, standing_of, with_tables
+from kubestage.cli.targets import Target
 
 
 class Survey:

@@ -11,14 +11,14 @@ from typing import Any
 import click
 
 from controller.runtime import configure_logs
-from controller.runtime.still import list_once
+from controller.runtime.loop.offline import list_once
 from informers import InformerFactory, Object, Scope
-from kubestage import terminal
-from kubestage.connection import Connection, connection_options
-from kubestage.standing import Standing
-from kubestage.standing_text import in_brief, in_full
-from kubestage.survey import Survey
-from kubestage.targets import parse_target, shipped_controllers
+from kubestage.cli import terminal
+from kubestage.cli.connection import Connection, connection_options
+from kubestage.cli.status.collect import Survey
+from kubestage.cli.status.render import in_brief, in_full
+from kubestage.cli.status.summary import Standing
+from kubestage.cli.targets import parse_target, shipped_controllers
 
 # A burst of events is one redraw; without any, a terminal is still redrawn so that the ages move.
 _SOONEST_REDRAW, _LATEST_REDRAW = 0.2, 2.0

@@ -6,8 +6,8 @@ from typing import Any
 
 from rich.text import Text
 
-from kubestage import terminal
-from kubestage.standing import Standing
+from kubestage.cli import terminal
+from kubestage.cli.status.summary import Standing
 
 _STYLES = {
     "in sync": "green",

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from controller.runtime import Controller, Table, independent
 from controller.runtime.conditions import SYNCED, find_condition, stored_status
+from controller.runtime.loop.sync import REMOVE_FINALIZER, stages_for
 from controller.runtime.stages import stage_name
 from controller.runtime.stopped_stages import StoppedStage, stored_in
-from controller.runtime.sync import REMOVE_FINALIZER, stages_for
 from informers import Object
 
 # Most troubled first.

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from controller.kube.pods import PodAccess, PodAddress
-from controller.ndb import management_commands as commands
-from controller.ndb.management import (
+from controller.ndb.api.names import MANAGEMENT_PORT
+from controller.ndb.clients.mgm import commands
+from controller.ndb.clients.mgm.port import (
     ClusterStatus,
     Management,
     ManagementError,
     ManagementUnreachable,
     RunningConfig,
 )
-from controller.ndb.management_wire import Session
-from controller.ndb.names import MANAGEMENT_PORT
+from controller.ndb.clients.mgm.wire import Session
 
 
 class ManagementClient(Management):

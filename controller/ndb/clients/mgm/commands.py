@@ -7,9 +7,15 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import cast, get_args
 
-from controller.ndb.management import NO_GROUP, ClusterStatus, ManagementProtocolError, NodeStatus, NodeType
-from controller.ndb.management_config import PackedConfig, unpack
-from controller.ndb.management_wire import Session, excerpt, integer
+from controller.ndb.clients.mgm.packed_config import PackedConfig, unpack
+from controller.ndb.clients.mgm.port import (
+    NO_GROUP,
+    ClusterStatus,
+    ManagementProtocolError,
+    NodeStatus,
+    NodeType,
+)
+from controller.ndb.clients.mgm.wire import Session, excerpt, integer
 
 _NODE_TYPE_FIELD = re.compile(r"node\.([1-9][0-9]{0,3})\.type")
 _STATES_WITH_A_GROUP = ("STARTED", "SHUTTING_DOWN")

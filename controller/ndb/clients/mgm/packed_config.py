@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import xor
 
-from controller.ndb.management import ManagementProtocolError, RunningConfig
+from controller.ndb.clients.mgm.port import ManagementProtocolError, RunningConfig
 
 MAGIC = b"NDBCONF2"
 MAX_NODES = 255

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from controller.ndb.management import (
+from controller.ndb.clients.mgm.port import (
     ManagementProtocolError,
     ManagementRefused,
     ManagementSilent,

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from controller.kube.pods import PodAccess
-from controller.ndb.names import SQL_PORT
-from controller.ndb.sql import (
+from controller.ndb.api.names import SQL_PORT
+from controller.ndb.clients.sql.connection import Conversation, StatementFailed, converse, identifier, literal
+from controller.ndb.clients.sql.port import (
     LOCAL_USER,
     MARKER_USER,
     OPERATOR_USER,
@@ -19,7 +20,6 @@ from controller.ndb.sql import (
     SqlLogin,
     SqlUnreachable,
 )
-from controller.ndb.sql_connection import Conversation, StatementFailed, converse, identifier, literal
 from controller.runtime import Sensitive
 
 # Only a backstop: a server that dies is noticed by keep-alive, and cutting a live one short undoes its work.

@@ -8,7 +8,7 @@ from typing import Any
 
 import pymysql
 
-from controller.ndb.sql import OPERATOR_USER, SqlDenied, SqlError, SqlFailed, SqlUnreachable
+from controller.ndb.clients.sql.port import OPERATOR_USER, SqlDenied, SqlError, SqlFailed, SqlUnreachable
 
 # The largest reply that we ask for lists the tables: 20,320 at most, with two names of 64 characters each.
 MAX_REPLY_BYTES = 16 << 20

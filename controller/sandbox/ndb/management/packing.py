@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache, reduce
 from itertools import combinations
 
-from controller.sandbox.ndb.config import API, DATA, MANAGEMENT, Config, NodeConfig
-from controller.sandbox.ndb.parameters import Value, parameters
+from controller.sandbox.ndb.model.config import API, DATA, MANAGEMENT, Config, NodeConfig
+from controller.sandbox.ndb.model.parameters import Value, parameters
 
 _SECTION_TYPES = {DATA: 1, API: 2, MANAGEMENT: 3, "tcp": 4, "shm": 5, "system": 6}
 _WORD, _TEXT, _LONG = 1 << 28, 2 << 28, 4 << 28

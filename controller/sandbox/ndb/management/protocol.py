@@ -4,13 +4,13 @@ import base64
 from collections.abc import Callable
 from itertools import takewhile
 
-from controller.sandbox.ndb import requests
-from controller.sandbox.ndb.cluster import Cluster
-from controller.sandbox.ndb.config import API, DATA, MANAGEMENT, Config
-from controller.sandbox.ndb.framing import Malformed, Reader, Request, Syntax
-from controller.sandbox.ndb.packing import pack
-from controller.sandbox.ndb.state import Exit, ManagementServer, RefusedError, Version
-from controller.sandbox.ndb.status import NodeStatus, status
+from controller.sandbox.ndb.management import requests
+from controller.sandbox.ndb.management.framing import Malformed, Reader, Request, Syntax
+from controller.sandbox.ndb.management.packing import pack
+from controller.sandbox.ndb.management.status import NodeStatus, status
+from controller.sandbox.ndb.model.cluster import Cluster
+from controller.sandbox.ndb.model.config import API, DATA, MANAGEMENT, Config
+from controller.sandbox.ndb.model.state import Exit, ManagementServer, RefusedError, Version
 
 # A function stands for a reply that takes time: it returns None until then.
 Reply = str | Callable[[], str | None]

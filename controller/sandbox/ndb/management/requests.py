@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from controller.sandbox.ndb.cluster import STOPPED, Cluster
-from controller.sandbox.ndb.config import DATA, Config
-from controller.sandbox.ndb.state import (
+from controller.sandbox.ndb.model.cluster import STOPPED, Cluster
+from controller.sandbox.ndb.model.config import DATA, Config
+from controller.sandbox.ndb.model.state import (
     Cause,
     Database,
     DataNode,

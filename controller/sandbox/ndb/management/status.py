@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from controller.sandbox.ndb.cluster import Cluster
-from controller.sandbox.ndb.config import API, DATA, MANAGEMENT
-from controller.sandbox.ndb.state import DataNode, Host, ManagementServer, Phase
+from controller.sandbox.ndb.model.cluster import Cluster
+from controller.sandbox.ndb.model.config import API, DATA, MANAGEMENT
+from controller.sandbox.ndb.model.state import DataNode, Host, ManagementServer, Phase
 
 UNGROUPED = -256
 _START_PHASES = (1, 2, 3, 4, 100, 101)

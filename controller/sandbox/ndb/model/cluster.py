@@ -6,11 +6,11 @@ next worth doing. Not thread-safe.
 
 from collections.abc import Callable
 
-from controller.sandbox.ndb import deaths
-from controller.sandbox.ndb.config import API, DATA, MANAGEMENT, Config, ConfigError, parse
-from controller.sandbox.ndb.deaths import died
-from controller.sandbox.ndb.files import StartFailedError, cold_start, unreadable, write_files
-from controller.sandbox.ndb.state import (
+from controller.sandbox.ndb.model import deaths
+from controller.sandbox.ndb.model.config import API, DATA, MANAGEMENT, Config, ConfigError, parse
+from controller.sandbox.ndb.model.deaths import died
+from controller.sandbox.ndb.model.files import StartFailedError, cold_start, unreadable, write_files
+from controller.sandbox.ndb.model.state import (
     Cause,
     Database,
     DataNode,

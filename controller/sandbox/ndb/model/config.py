@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from controller.sandbox.ndb import config_rules
-from controller.sandbox.ndb.parameters import Value, defaults, parameters
+from controller.sandbox.ndb.model import config_rules
+from controller.sandbox.ndb.model.parameters import Value, defaults, parameters
 
 DATA, MANAGEMENT, API = "ndbd", "ndb_mgmd", "api"
 NO_GROUP = 65536

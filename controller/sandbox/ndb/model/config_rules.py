@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from controller.sandbox.ndb.parameters import Value
+from controller.sandbox.ndb.model.parameters import Value
 
 _NO_LIMIT = 2**32 - 1
 _MOST_THREADS = {"ldm": 332, "query": 332, "recover": 332, "tc": 160, "recv": 80, "send": 80}

@@ -1,7 +1,7 @@
 """What a data node needs to live, and what its container says when it has died."""
 
-from controller.sandbox.ndb.config import NodeConfig
-from controller.sandbox.ndb.state import Exit
+from controller.sandbox.ndb.model.config import NodeConfig
+from controller.sandbox.ndb.model.state import Exit
 
 OUT_OF_MEMORY = Exit(137, "[ndbd] INFO     -- Started thread, index = 20", reason="OOMKilled")
 FAILED_CHECK = 2341

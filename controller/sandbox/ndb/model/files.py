@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from controller.sandbox.ndb.config import DATA, NO_GROUP, Config, NodeConfig
-from controller.sandbox.ndb.deaths import FAILED_CHECK, died
-from controller.sandbox.ndb.state import Database, DataNode, Exit, Files
+from controller.sandbox.ndb.model.config import DATA, NO_GROUP, Config, NodeConfig
+from controller.sandbox.ndb.model.deaths import FAILED_CHECK, died
+from controller.sandbox.ndb.model.state import Database, DataNode, Exit, Files
 
 # Files written under one value of these are no use under another. A real node lets a changed
 # NoOfFragmentLogFiles pass while its log is nearly empty; nobody should count on that.

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum
 
-from controller.sandbox.ndb.config import Config
-from controller.sandbox.ndb.parameters import Value
+from controller.sandbox.ndb.model.config import Config
+from controller.sandbox.ndb.model.parameters import Value
 
 Version = tuple[int, int, int]
 TableName = tuple[str, str]

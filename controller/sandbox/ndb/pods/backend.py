@@ -12,14 +12,15 @@ from pathlib import Path
 from cachetools import LRUCache
 
 from controller.sandbox.errors import SandboxError
-from controller.sandbox.ndb import engine, requests
-from controller.sandbox.ndb.listeners import Listeners
-from controller.sandbox.ndb.mysql import Installation, MySql
-from controller.sandbox.ndb.protocol import Session
-from controller.sandbox.ndb.relay import relay
+from controller.sandbox.ndb.management import requests
+from controller.sandbox.ndb.management.protocol import Session
+from controller.sandbox.ndb.model.state import Database, ManagementServer, RefusedError, SqlNode
+from controller.sandbox.ndb.servers import engine
+from controller.sandbox.ndb.servers.listeners import Listeners
+from controller.sandbox.ndb.servers.mysql import Installation, MySql
+from controller.sandbox.ndb.servers.relay import relay
+from controller.sandbox.ndb.servers.sql import SqlServers
 from controller.sandbox.ndb.site import Close, FirstStart, Site, SqlStartError
-from controller.sandbox.ndb.sql import SqlServers
-from controller.sandbox.ndb.state import Database, ManagementServer, RefusedError, SqlNode
 
 MANAGEMENT_PORT, SQL_PORT = 1186, 3306
 

@@ -1,8 +1,8 @@
 """Runs the containers of one cluster's pods on the model. No threads: its owner calls `step`."""
 
-from controller.sandbox.ndb.cluster import KILLED
-from controller.sandbox.ndb.programs import execute
-from controller.sandbox.ndb.run import Run, Steps, Wait
+from controller.sandbox.ndb.model.cluster import KILLED
+from controller.sandbox.ndb.pods.programs import execute
+from controller.sandbox.ndb.pods.run import Run, Steps, Wait
 from controller.sandbox.ndb.site import Backend, Site
 from controller.sandbox.workload import Container
 

@@ -1,6 +1,6 @@
 """Tells a cluster that is being deleted from one that is going down. No simulated server acts on this."""
 
-from controller.kube.api import Client
+from controller.kube.client import Client
 from controller.kube.resources import NAMESPACES, STATEFUL_SETS
 from informers import ApiError, Object, Resource
 

@@ -6,7 +6,7 @@ import shlex
 from dataclasses import dataclass, replace
 
 from controller.kube.quantity import parse_quantity
-from controller.sandbox.ndb.state import Host
+from controller.sandbox.ndb.model.state import Host
 from controller.sandbox.workload import Container, Manifest
 
 CLUSTER_LABEL = "mysql.oracle.com/v1"

@@ -4,8 +4,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
-from controller.sandbox.ndb import deaths, stopping
-from controller.sandbox.ndb.launch import (
+from controller.sandbox.ndb.management.status import status
+from controller.sandbox.ndb.model import deaths
+from controller.sandbox.ndb.model.state import DataNode, Exit, Phase, Volume
+from controller.sandbox.ndb.pods import stopping
+from controller.sandbox.ndb.pods.launch import (
     Command,
     command_of,
     has_stop_hook,
@@ -15,11 +18,9 @@ from controller.sandbox.ndb.launch import (
     servers_in,
     text,
 )
-from controller.sandbox.ndb.run import DATA_DIRECTORY, DONE, Run, Steps, Wait
+from controller.sandbox.ndb.pods.run import DATA_DIRECTORY, DONE, Run, Steps, Wait
+from controller.sandbox.ndb.pods.sql_programs import sql_init_script, sql_server
 from controller.sandbox.ndb.site import Site, SqlStartError
-from controller.sandbox.ndb.sql_programs import sql_init_script, sql_server
-from controller.sandbox.ndb.state import DataNode, Exit, Phase, Volume
-from controller.sandbox.ndb.status import status
 
 _NODE_ID = "/var/lib/ndb/run/nodeId.val"
 _GRANT_USED = "/var/lib/ndb/run/initial-used"

@@ -4,11 +4,9 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from controller.sandbox.ndb.launch import (
-    has_probe_script,
-)
+from controller.sandbox.ndb.model.state import Exit, Process
+from controller.sandbox.ndb.pods.launch import has_probe_script
 from controller.sandbox.ndb.site import Backend, Site
-from controller.sandbox.ndb.state import Exit, Process
 from controller.sandbox.workload import Container
 
 DATA_DIRECTORY = "/var/lib/ndb/data"

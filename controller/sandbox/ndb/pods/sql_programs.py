@@ -7,16 +7,10 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import replace
 
-from controller.sandbox.ndb.launch import (
-    Command,
-    host_of,
-    is_on_a_claim,
-    servers_in,
-    text,
-)
-from controller.sandbox.ndb.run import DATA_DIRECTORY, DONE, Run, Steps, Wait
+from controller.sandbox.ndb.model.state import Database, Exit
+from controller.sandbox.ndb.pods.launch import Command, host_of, is_on_a_claim, servers_in, text
+from controller.sandbox.ndb.pods.run import DATA_DIRECTORY, DONE, Run, Steps, Wait
 from controller.sandbox.ndb.site import Account, FirstStart, SqlStartError
-from controller.sandbox.ndb.state import Database, Exit
 from controller.sandbox.workload import Container
 
 _INIT_SCRIPTS = "/docker-entrypoint-initdb.d"

@@ -2,10 +2,10 @@
 
 from collections.abc import Generator
 
-from controller.sandbox.ndb import requests
-from controller.sandbox.ndb.cluster import TERMINATED, Cluster
-from controller.sandbox.ndb.run import Wait
-from controller.sandbox.ndb.state import DataNode, ManagementServer, Phase, RefusedError
+from controller.sandbox.ndb.management import requests
+from controller.sandbox.ndb.model.cluster import TERMINATED, Cluster
+from controller.sandbox.ndb.model.state import DataNode, ManagementServer, Phase, RefusedError
+from controller.sandbox.ndb.pods.run import Wait
 
 _LAST_OF_ITS_GROUP = 5028
 # Seconds after which the script no longer waits for another node to finish starting, and stops that one first.

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from loguru import logger
 
-from controller.sandbox.ndb.backend import SocketBackend
-from controller.sandbox.ndb.cluster import Cluster
-from controller.sandbox.ndb.containers import Containers
-from controller.sandbox.ndb.launch import CLUSTER_LABEL, is_ndb_pod
+from controller.sandbox.ndb.model.cluster import Cluster
+from controller.sandbox.ndb.model.state import Timing
+from controller.sandbox.ndb.pods.backend import SocketBackend
+from controller.sandbox.ndb.pods.containers import Containers
+from controller.sandbox.ndb.pods.launch import CLUSTER_LABEL, is_ndb_pod
 from controller.sandbox.ndb.site import Site
-from controller.sandbox.ndb.state import Timing
 from controller.sandbox.workload import Container, Manifest
 
 _TICK = 0.05

@@ -7,7 +7,7 @@ Only the engine's own words are replaced, so names, quoting and rights are still
 import re
 from collections.abc import Callable, Iterator
 
-from controller.sandbox.ndb.state import RefusedError
+from controller.sandbox.ndb.model.state import RefusedError
 
 SCHEMA = (
     "CREATE DATABASE IF NOT EXISTS ndbinfo",

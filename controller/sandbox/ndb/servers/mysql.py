@@ -15,7 +15,7 @@ from pathlib import Path
 import pymysql
 from pymysql.cursors import Cursor
 
-from controller.sandbox.ndb import engine
+from controller.sandbox.ndb.servers import engine
 from controller.sandbox.ndb.site import SqlStartError
 from controller.sandbox.processes import Process
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
 
-from controller.sandbox.ndb.listeners import cut
+from controller.sandbox.ndb.servers.listeners import cut
 
 _COM_QUERY = b"\x03"
 _LONGEST_PACKET = 0xFFFFFF

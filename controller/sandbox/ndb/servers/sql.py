@@ -8,10 +8,10 @@ from fnmatch import fnmatchcase
 
 from pymysql.cursors import Cursor
 
-from controller.sandbox.ndb import engine
-from controller.sandbox.ndb.mysql import MySql
+from controller.sandbox.ndb.model.state import Database
+from controller.sandbox.ndb.servers import engine
+from controller.sandbox.ndb.servers.mysql import MySql
 from controller.sandbox.ndb.site import Account, FirstStart, Site, SqlStartError
-from controller.sandbox.ndb.state import Database
 
 _LOCAL_CLIENT = "127.0.0.1"
 _OWN_ACCOUNT = re.compile(r"\b((?:USER|EXISTS|TO|user =) '(?:root|ndb-operator-\w+))(?=')")

@@ -4,7 +4,7 @@ import pytest
 
 from tests.e2e.ndb.clients import Clients
 from tests.e2e.ndb.database import NAME, SMALL, SQL_PODS, running_database
-from tests.reference import reference
+from tests.support.reference import reference
 
 FOUR_DATA_PODS = [f"{NAME}-ndbmtd-{ordinal}" for ordinal in range(4)]
 NODES_WITH_ROWS = """

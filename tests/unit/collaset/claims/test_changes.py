@@ -2,12 +2,12 @@
 
 import pytest
 
-from controller.collaset import names
-from controller.collaset.pods import Pod
+from controller.collaset.api import names
+from controller.collaset.api.pods import Pod
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
 from controller.testing import Kubelet
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import Fleet, running
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import Fleet, running
 
 FAST = m.claims(m.claim(storageClassName="fast"))
 EDITS = {

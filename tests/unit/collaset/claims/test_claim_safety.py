@@ -2,10 +2,10 @@
 
 import pytest
 
-from controller.collaset import names
+from controller.collaset.api import names
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import HOLD, running
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import HOLD, running
 
 KEPT_WHEN_DELETED = m.retention(whenScaled="Delete")
 SLOW = m.claims(m.claim(storageClassName="slow"))

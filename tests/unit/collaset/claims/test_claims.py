@@ -2,11 +2,11 @@
 
 import pytest
 
-from controller.collaset import names
+from controller.collaset.api import names
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from informers import Forbidden
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import running
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import running
 
 TWO = m.claims(m.claim("data"), m.claim("logs"))
 FAST = m.claims(m.claim(storageClassName="fast"))

@@ -2,9 +2,9 @@
 
 import pytest
 
-from controller.collaset import names
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import running
+from controller.collaset.api import names
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import running
 
 OWN = m.volume(persistentVolumeClaim={"claimName": "mine"})
 HOST = m.volume(hostPath={"path": "/srv"})

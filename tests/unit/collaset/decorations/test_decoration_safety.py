@@ -2,10 +2,10 @@
 
 import pytest
 
-from controller.collaset import names
+from controller.collaset.api import names
 from controller.kube.resources import PODS
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.decorated import (
+from tests.support.collaset import manifests as m
+from tests.support.collaset.decorated import (
     LINUX,
     REQUIRED,
     TOKEN,
@@ -20,7 +20,7 @@ from tests.unit.collaset.decorated import (
     spec_of,
     told,
 )
-from tests.unit.collaset.fleet import running
+from tests.support.collaset.fake_cluster import running
 
 DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 SIDECAR = {"name": "agent", "image": "agent:v1"}

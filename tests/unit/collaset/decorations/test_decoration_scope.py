@@ -2,10 +2,10 @@
 
 import pytest
 
-from controller.collaset import names
+from controller.collaset.api import names
 from controller.kube.resources import PODS
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import HOLD, running
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import HOLD, running
 
 
 def test_replacing_for_a_decoration_that_selects_an_instance_id_comes_to_an_end():

@@ -3,12 +3,12 @@
 import msgspec
 import pytest
 
-from controller.collaset import names
-from controller.collaset.decorating import decorate
-from controller.collaset.decoration_spec import DecorationTemplate
+from controller.collaset.api import names
+from controller.collaset.api.decoration_spec import DecorationTemplate
+from controller.collaset.templates.decorating import decorate
 from controller.kube.resources import CONTROLLER_REVISIONS, PODS
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import Fleet, running
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import Fleet, running
 
 PD = names.POD_DECORATIONS
 EVERY_SET = {"matchExpressions": [{"key": "app", "operator": "Exists"}]}

@@ -2,13 +2,13 @@
 
 import pytest
 
-from controller.collaset import names
-from controller.collaset.describe import describe
-from controller.collaset.preview import preview
+from controller.collaset.api import names
+from controller.collaset.explain.describe import describe
+from controller.collaset.explain.preview import preview
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import TRAFFIC, Fleet, running, token_in, with_spec
-from tests.unit.collaset.scenarios import CHANGES, EDITS, FAST
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import TRAFFIC, Fleet, running, token_in, with_spec
+from tests.support.collaset.scenarios import CHANGES, EDITS, FAST
 
 
 def plan(fleet, manifest):

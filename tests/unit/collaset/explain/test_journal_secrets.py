@@ -6,17 +6,19 @@ import json
 
 import pytest
 
-from controller.collaset import Settings, controllers, hashing, names, render
+from controller.collaset import Settings, controllers
+from controller.collaset.api import names
+from controller.collaset.templates import hashing, render
 from controller.kube.resources import CONTROLLER_REVISIONS, PODS
 from controller.runtime import Journal
 from controller.testing import Incident
 from informers import Forbidden, Invalid
-from tests import canaries
-from tests.canaries import assert_hidden_and_exact, canary
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import Fleet
-from tests.unit.collaset.scenarios import CHANGES
-from tests.unit.collaset.test_upgrade import STORED
+from tests.support import canaries
+from tests.support.canaries import assert_hidden_and_exact, canary
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import Fleet
+from tests.support.collaset.scenarios import CHANGES
+from tests.unit.collaset.upgrades.test_upgrade import STORED
 
 CONTROLLERS = controllers(Settings())
 

@@ -3,8 +3,8 @@
 import pytest
 
 from controller.kube.resources import PODS
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import Fleet, running
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import Fleet, running
 
 PROBE = {"httpGet": {"port": 80}}
 PORT = {"containerPort": 80}

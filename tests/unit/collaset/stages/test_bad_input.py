@@ -4,12 +4,13 @@ import threading
 
 import pytest
 
-from controller.collaset import context, names
+from controller.collaset import context
+from controller.collaset.api import names
 from controller.collaset.batches import Writes
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from informers import Forbidden, Invalid
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import TRAFFIC, Fleet, running
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import TRAFFIC, Fleet, running
 
 
 def quota(fleet, most):

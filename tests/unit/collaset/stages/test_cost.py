@@ -1,10 +1,10 @@
 """The work for each pod does not grow with the set. Counted, not timed."""
 
-from controller.collaset import names
-from controller.collaset.pods import Pod
+from controller.collaset.api import names
+from controller.collaset.api.pods import Pod
 from controller.kube.resources import PODS
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import Fleet, running
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import Fleet, running
 
 
 def test_one_changed_pod_is_the_only_one_decoded(monkeypatch):

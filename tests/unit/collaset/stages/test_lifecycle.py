@@ -4,14 +4,15 @@ import json
 
 import pytest
 
-from controller.collaset import lifecycle, names
-from controller.collaset import operations as ops
-from controller.collaset.pods import Pod
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
+from controller.collaset.api.pods import Pod
+from controller.collaset.decide import lifecycle
 from controller.kube.resources import PODS, SERVICES
 from controller.testing import Kubelet
 from informers import Object
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import TRAFFIC, Fleet, running
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import TRAFFIC, Fleet, running
 
 RULES = names.POD_TRANSITION_RULES
 

@@ -2,10 +2,11 @@
 
 import pytest
 
-from controller.collaset import Settings, names
+from controller.collaset import Settings
+from controller.collaset.api import names
 from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import TRAFFIC, running
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import TRAFFIC, running
 
 
 def stranger(name="stranger", **labels):

@@ -6,8 +6,8 @@ import pytest
 
 from controller.kube.resources import PODS
 from informers import Forbidden, ServerError
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import running
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import running
 
 RELEASE = [{"name": "RELEASE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.labels['release']"}}}]
 GREEN = m.template_metadata(labels={"release": "green"})

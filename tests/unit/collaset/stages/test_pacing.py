@@ -2,13 +2,13 @@
 
 import pytest
 
-from controller.collaset import names
-from controller.collaset import operations as ops
-from controller.collaset.pods import Pod
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
+from controller.collaset.api.pods import Pod
 from controller.kube.resources import PODS
 from controller.testing import Kubelet
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import running
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import running
 
 
 def label_all(fleet, label=names.TO_DELETE):

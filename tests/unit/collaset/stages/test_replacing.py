@@ -2,12 +2,12 @@
 
 import pytest
 
-from controller.collaset import names
+from controller.collaset.api import names
 from controller.kube.resources import PODS
 from controller.testing import Kubelet
 from informers import ServerError
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import HOLD, TRAFFIC, running
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import HOLD, TRAFFIC, running
 
 REPLACE = m.policy("Replace")
 

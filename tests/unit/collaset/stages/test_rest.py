@@ -1,5 +1,5 @@
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import running
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import running
 
 
 def test_a_set_at_rest_costs_no_request_even_after_a_restart():

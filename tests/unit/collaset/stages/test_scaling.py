@@ -2,13 +2,14 @@
 
 import pytest
 
-from controller.collaset import Settings, names
-from controller.collaset import operations as ops
+from controller.collaset import Settings
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
 from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.testing import Kubelet
 from informers import Conflict, ServerError
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import HOLD, TRAFFIC, Fleet, running
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import HOLD, TRAFFIC, Fleet, running
 
 
 def test_a_new_pod_is_the_template_with_an_id_a_revision_an_owner_and_the_gate():

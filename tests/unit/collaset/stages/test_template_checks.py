@@ -2,9 +2,9 @@
 
 import pytest
 
-from controller.collaset.preview import preview
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import Fleet, running, with_spec
+from controller.collaset.explain.preview import preview
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import Fleet, running, with_spec
 
 MOUNT = [{"name": "data", "mountPath": "/data"}]
 TYPOS = {

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from controller.collaset import names
-from controller.collaset import operations as ops
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
 from controller.kube.resources import CONTROLLER_REVISIONS, PODS
 from controller.testing import Kubelet
 from informers import Forbidden
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import TRAFFIC, Fleet, running
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import TRAFFIC, Fleet, running
 
 ONE_AT_A_TIME = m.rolling(maxUnavailable=1)
 

@@ -7,8 +7,8 @@ import pytest
 from controller.collaset import Settings, controllers
 from controller.runtime.journal.writer import Journal
 from controller.testing import Incident, crash_sweep, recreated_owner, stale_reads, unobserved_states
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.scenarios import CHANGES
+from tests.support.collaset import manifests as m
+from tests.support.collaset.scenarios import CHANGES
 
 every_change = pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 

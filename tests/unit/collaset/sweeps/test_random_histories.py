@@ -5,12 +5,12 @@ import random
 
 import pytest
 
-from controller.collaset import names
-from controller.collaset import operations as ops
-from controller.collaset.pods import Pod
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
+from controller.collaset.api.pods import Pod
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import TRAFFIC, running, token_in
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import TRAFFIC, running, token_in
 
 SEEDS = range(int(os.environ.get("COLLASET_HISTORIES", "30")))
 POLICIES = ("InPlaceIfPossible", "InPlaceOnly", "Recreate", "Replace")

@@ -5,13 +5,12 @@ decoration "agent". It records a release, so never make it again with later code
 """
 
 import json
-from pathlib import Path
 
 import pytest
 
-from controller.collaset import names
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.decorated import (
+from controller.collaset.api import names
+from tests.support.collaset import manifests as m
+from tests.support.collaset.decorated import (
     LINUX,
     REQUIRED,
     TOKEN,
@@ -24,13 +23,14 @@ from tests.unit.collaset.decorated import (
     spec_of,
     told,
 )
-from tests.unit.collaset.fleet import Fleet
+from tests.support.collaset.fake_cluster import Fleet
+from tests.support.paths import RELEASED
 
-RELEASED = Path(__file__).with_name("decorated-0.1.0.jsonl")
+RECORDING = RELEASED / "decorated-0.1.0.jsonl"
 
 
 def upgraded(case):
-    lines = map(json.loads, RELEASED.read_text().splitlines())
+    lines = map(json.loads, RECORDING.read_text().splitlines())
     # With the recording's seed, new objects would get the UIDs of old ones.
     fleet = Fleet(objects=[line["object"] for line in lines if line["case"] == case], seed=1)
     fleet.settle()

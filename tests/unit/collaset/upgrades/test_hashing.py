@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from controller.collaset import hashing, names, revisions
+from controller.collaset.api import names
+from controller.collaset.templates import hashing, revisions
 from informers import Object
-from tests.unit.collaset import manifests as m
+from tests.support.collaset import manifests as m
 
 NGINX = {
     "metadata": {"labels": {"app": "foo"}},

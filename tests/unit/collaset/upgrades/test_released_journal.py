@@ -1,14 +1,14 @@
 """A journal that release 0.1.0 wrote, in format 1, of the creation of a set with a variable and an argument."""
 
-from pathlib import Path
-
-from controller.collaset import Settings, controllers, names
+from controller.collaset import Settings, controllers
+from controller.collaset.api import names
 from controller.kube.resources import CONTROLLER_REVISIONS
 from controller.runtime.conditions import stored_status
 from controller.runtime.stopped_stages import stored_in
 from controller.testing import Incident
+from tests.support.paths import RELEASED
 
-JOURNAL = Path(__file__).with_name("journal-0.1.0.jsonl")
+JOURNAL = RELEASED / "journal-0.1.0.jsonl"
 
 
 def test_it_opens_whole_and_its_revision_keeps_its_name():

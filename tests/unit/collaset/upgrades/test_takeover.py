@@ -5,12 +5,12 @@ import json
 
 import pytest
 
-from controller.collaset import names
-from controller.collaset import operations as ops
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
 from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
 from informers import Invalid
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import CRDS, Fleet
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import CRDS, Fleet
 
 REVISION = "web-5b9c6d4f7"
 CONTAINER = {"name": "app", "image": "app:v1", "resources": {"limits": {"cpu": "500m"}}}

@@ -5,16 +5,16 @@ it again with later code.
 """
 
 import json
-from pathlib import Path
 
 import pytest
 
-from controller.collaset import names
+from controller.collaset.api import names
 from controller.kube.resources import PODS
-from tests.unit.collaset import manifests as m
-from tests.unit.collaset.fleet import Fleet
+from tests.support.collaset import manifests as m
+from tests.support.collaset.fake_cluster import Fleet
+from tests.support.paths import RELEASED
 
-STORED = Path(__file__).with_name("stored-0.1.0.jsonl")
+STORED = RELEASED / "stored-0.1.0.jsonl"
 
 
 def upgraded(case, applied=None):

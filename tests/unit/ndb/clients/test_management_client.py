@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from controller.ndb import management_commands as commands
-from controller.ndb.management import (
+from controller.ndb.clients.mgm import commands
+from controller.ndb.clients.mgm.client import ManagementClient
+from controller.ndb.clients.mgm.port import (
     ClusterStatus,
     ManagementError,
     ManagementProtocolError,
@@ -16,9 +17,8 @@ from controller.ndb.management import (
     ManagementUnreachable,
     RunningConfig,
 )
-from controller.ndb.management_client import ManagementClient
-from controller.ndb.management_wire import Session
-from tests.unit.ndb.wire import POD, Playback, config_reply, pack, session, status_reply
+from controller.ndb.clients.mgm.wire import Session
+from tests.support.ndb.wire import POD, Playback, config_reply, pack, session, status_reply
 
 STATUS = status_reply((3, "NDB", "STARTED", 0), (4, "NDB", "STARTED", -256), (1, "MGM", "CONNECTED", 0))
 CONFIG = config_reply(pack({2: 7, 3: "db"}, [{3: 3, 185: 0}]))

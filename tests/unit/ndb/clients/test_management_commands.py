@@ -4,17 +4,17 @@ import re
 
 import pytest
 
-from controller.ndb import management_commands as commands
-from controller.ndb.management import (
+from controller.ndb.clients.mgm import commands
+from controller.ndb.clients.mgm.port import (
     NO_GROUP,
     ManagementProtocolError,
     ManagementRefused,
     NodeStatus,
     RunningConfig,
 )
-from controller.ndb.management_wire import Session
-from tests.reference import reference
-from tests.unit.ndb.wire import Playback, exchanges, session, status_reply, transcript
+from controller.ndb.clients.mgm.wire import Session
+from tests.support.ndb.wire import Playback, exchanges, session, status_reply, transcript
+from tests.support.reference import reference
 
 
 def statuses(number):

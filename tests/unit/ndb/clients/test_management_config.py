@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from controller.ndb.management import ManagementProtocolError
-from controller.ndb.management_config import unpack
-from tests.unit.ndb.wire import pack, sealed, words
+from controller.ndb.clients.mgm.packed_config import unpack
+from controller.ndb.clients.mgm.port import ManagementProtocolError
+from tests.support.ndb.wire import pack, sealed, words
 
 PROPERTY = settings(max_examples=100, deadline=None, database=None)
 PACKED = pack({2: 1, 3: "db"}, [{3: 3, 5: "host", 112: 1 << 40}, {3: 4, 185: 1}], defaults={185: 0})

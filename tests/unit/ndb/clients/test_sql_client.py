@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pymysql
 import pytest
 
-from controller.ndb.sql import NdbTable, Obstacle, Refusal, SqlFailed
-from controller.ndb.sql_client import SqlClient, root_statements
-from controller.ndb.sql_connection import Conversation, StatementFailed
+from controller.ndb.clients.sql.client import SqlClient, root_statements
+from controller.ndb.clients.sql.connection import Conversation, StatementFailed
+from controller.ndb.clients.sql.port import NdbTable, Obstacle, Refusal, SqlFailed
 
 
 def verbs(existing, host, previous=()):

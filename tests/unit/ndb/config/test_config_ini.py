@@ -3,10 +3,13 @@
 from hypothesis import assume, given, seed, settings
 from hypothesis import strategies as st
 
-from controller.ndb import config_ini, parameters, planning, validation
-from controller.ndb.names import Names, NodeType
-from controller.ndb.spec import DataNode, MysqlNode, Requests, Spec
-from controller.sandbox.ndb import config as server
+from controller.ndb.api.names import Names, NodeType
+from controller.ndb.api.spec import DataNode, MysqlNode, Requests, Spec
+from controller.ndb.checks import validation
+from controller.ndb.config import parameters
+from controller.ndb.decide import planning
+from controller.ndb.manifests import config_ini
+from controller.sandbox.ndb.model import config as server
 
 PROPERTY = settings(max_examples=100, deadline=None, database=None)
 

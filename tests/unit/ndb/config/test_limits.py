@@ -2,14 +2,17 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.support.paths import REPOSITORY
+
 PROGRAM = r"""
 import itertools, resource, socket, threading
-from controller.ndb import management_commands as commands, optionfile, parameters, sql_connection
-from tests.unit.ndb.wire import config_reply, sealed, session, words
+from controller.ndb.clients.mgm import commands
+from controller.ndb.clients.sql import connection as sql_connection
+from controller.ndb.config import optionfile, parameters
+from tests.support.ndb.wire import config_reply, sealed, session, words
 
 def endless(first, then):
     return session(itertools.chain([first], itertools.repeat(then)))
@@ -66,8 +69,7 @@ CAUSES = [
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads and caps the memory as Linux counts it")
 def test_each_limit_refuses_within_the_memory_cap():
-    root = Path(__file__).parents[3]
-    done = subprocess.run([sys.executable, "-c", PROGRAM], cwd=root, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", PROGRAM], cwd=REPOSITORY, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     for cause, line in zip(CAUSES, done.stdout.splitlines(), strict=True):
         assert cause in line

@@ -1,10 +1,11 @@
 import pytest
 
-from controller.ndb import planning, validation
-from controller.ndb.memory import MIB, data_node_memory, least
-from controller.ndb.names import NodeType
-from controller.ndb.spec import DataNode, ManagementNode, MysqlNode, PodSpec, Requests, Resources, Spec
-from tests.unit.ndb.memory_cases import CASES, spec
+from controller.ndb.api.names import NodeType
+from controller.ndb.api.spec import DataNode, ManagementNode, MysqlNode, PodSpec, Requests, Resources, Spec
+from controller.ndb.checks import validation
+from controller.ndb.decide import planning
+from controller.ndb.sizing.memory import MIB, data_node_memory, least
+from tests.support.ndb.memory_cases import CASES, spec
 
 
 def limited(limit, **config):

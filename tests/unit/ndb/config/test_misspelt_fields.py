@@ -3,8 +3,8 @@
 import pytest
 
 from controller.kube.resources import PODS, STATEFUL_SETS
-from tests.unit.ndb.scenarios import DATA
-from tests.unit.ndb.world import PVC_SPEC, World, ndb_cluster
+from tests.support.ndb.fake_cluster import PVC_SPEC, World, ndb_cluster
+from tests.support.ndb.scenarios import DATA
 
 TOLERATION = {"ndbPodSpec": {"tolerations": [{"key": "a", "efect": "NoSchedule"}]}}
 
@@ -34,7 +34,7 @@ def test_an_edit_with_a_misspelt_field_restarts_nothing():
 
 def test_a_cluster_that_already_runs_with_a_misspelt_field_goes_on_healing(monkeypatch):
     with monkeypatch.context() as earlier:
-        earlier.setattr("controller.testing.api.refuse_unknown_fields", lambda *arguments: None)
+        earlier.setattr("controller.testing.server.api.refuse_unknown_fields", lambda *arguments: None)
         world = World.running(dataNode={"nodeCount": 2, **TOLERATION})
     world.restart()
     world.evict(DATA[0])

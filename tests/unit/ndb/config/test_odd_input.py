@@ -5,11 +5,12 @@ import base64
 import pytest
 
 from controller.kube.resources import PODS, SECRETS, SERVICES, STATEFUL_SETS
-from controller.ndb import parameters, validation
-from controller.ndb.preview import preview
+from controller.ndb.checks import validation
+from controller.ndb.config import parameters
+from controller.ndb.explain.preview import preview
 from informers import Invalid, NotFound
-from tests.unit.ndb.scenarios import MANAGEMENT, WIPED, config_map, foretold, running
-from tests.unit.ndb.world import World, ndb_cluster, secret
+from tests.support.ndb.fake_cluster import World, ndb_cluster, secret
+from tests.support.ndb.scenarios import MANAGEMENT, WIPED, config_map, foretold, running
 
 GENERATED = "db-mysqld-root-password"
 OWN_SECRET = {"rootPasswordSecretName": "root"}

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from controller.ndb.optionfile import OptionFileError, parse
+from controller.ndb.config.optionfile import OptionFileError, parse
 
 PROPERTY = settings(max_examples=200, deadline=None, database=None)
 CLEAN = "[mysqld]\nmax-connections=300\nskip-log-bin\ninit-connect=\n"

@@ -4,16 +4,8 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from controller.ndb.parameters import (
-    PARAMETERS,
-    Change,
-    Restart,
-    changes,
-    check,
-    meaning,
-    render,
-)
-from tests.reference import reference
+from controller.ndb.config.parameters import PARAMETERS, Change, Restart, changes, check, meaning, render
+from tests.support.reference import reference
 
 RESTARTS = {
     "node": Restart.NODE,

@@ -3,9 +3,10 @@
 import pytest
 
 from controller.kube.resources import CONFIG_MAPS, PODS, SERVICES
-from controller.ndb import validation
+from controller.ndb.checks import validation
 from informers.errors import Invalid
-from tests.unit.ndb.scenarios import (
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster, secret
+from tests.support.ndb.scenarios import (
     DATA,
     MANAGEMENT,
     SINGLE,
@@ -16,7 +17,6 @@ from tests.unit.ndb.scenarios import (
     running,
     sized,
 )
-from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster, secret
 
 
 def data(**fields):

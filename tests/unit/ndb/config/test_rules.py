@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from controller.ndb import validation
-from controller.ndb.spec import DataNode, MysqlNode, PodSpec, Resources, Spec
-from tests.unit.ndb.generated_configs import compare, is_accepted_by_simulator, spec_with, specs
+from controller.ndb.api.spec import DataNode, MysqlNode, PodSpec, Resources, Spec
+from controller.ndb.checks import validation
+from tests.support.ndb.generated_configs import compare, is_accepted_by_simulator, spec_with, specs
 
 VOLUME = "/var/lib/ndb/data"
 

@@ -1,7 +1,12 @@
 import pytest
 
-from controller.ndb.initializer import FAILURE_HANDLED, CannotStart, Pod, initialize
-from controller.ndb.management import ClusterStatus, ManagementRefused, ManagementUnreachable, NodeStatus
+from controller.ndb.clients.mgm.port import (
+    ClusterStatus,
+    ManagementRefused,
+    ManagementUnreachable,
+    NodeStatus,
+)
+from controller.ndb.in_pod.initializer import FAILURE_HANDLED, CannotStart, Pod, initialize
 
 IP = "10.0.0.7"
 

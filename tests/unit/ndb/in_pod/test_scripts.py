@@ -2,9 +2,9 @@
 
 import pytest
 
-from controller.ndb import scripts
-from tests.unit.ndb.scripted_servers import FIRST, SECOND, ScriptedServers, show
-from tests.unit.ndb.shell import ScriptPod
+from controller.ndb.manifests import scripts
+from tests.support.ndb.scripted_servers import FIRST, SECOND, ScriptedServers, show
+from tests.support.ndb.shell import ScriptPod
 
 PASSWORD = "a b;'c\" $(d) \\n *"
 OTHER = "db-mgmd-0.db-mgmd.shop.svc:1186"

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from controller.kube.resources import PODS
-from tests.unit.ndb.shell import ScriptPod
-from tests.unit.ndb.world import World
+from tests.support.ndb.fake_cluster import World
+from tests.support.ndb.shell import ScriptPod
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.unit.ndb.scripted_servers import FIRST, SECOND, ScriptedServers, show
-from tests.unit.ndb.shell import ScriptPod
+from tests.support.ndb.scripted_servers import FIRST, SECOND, ScriptedServers, show
+from tests.support.ndb.shell import ScriptPod
 
 BOTH_UP, ALONE, STOPPED = {3: "started", 4: "started"}, {3: "started", 4: None}, {3: None, 4: None}
 STOP = "3 stop -f"

@@ -9,8 +9,8 @@ from controller.kube.resources import CONFIG_MAPS, PODS
 from controller.ndb import Settings
 from controller.testing import crash_sweep
 from controller.testing.actors import is_ready
-from tests.unit.ndb.scenarios import DATA, SQL, VOLUMES, running, without_claims
-from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster, scenario, secret
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster, scenario, secret
+from tests.support.ndb.scenarios import DATA, SQL, VOLUMES, running, without_claims
 
 
 def delete_data_pods(world, *others):

@@ -3,7 +3,7 @@
 import pytest
 
 from controller.kube.resources import PODS
-from tests.unit.ndb.scenarios import CHANGES, foretold, restarts_of
+from tests.support.ndb.scenarios import CHANGES, foretold, restarts_of
 
 
 @pytest.mark.parametrize("name", CHANGES)

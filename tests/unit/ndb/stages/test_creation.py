@@ -1,7 +1,6 @@
 """Bringing a cluster up, what that costs, and what it costs once it is up."""
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -16,14 +15,15 @@ from controller.kube.resources import (
     STATEFUL_SETS,
 )
 from controller.ndb import Settings
-from controller.ndb import plan as plans
-from controller.ndb.describe import describe
-from controller.ndb.planning import Wanted, next_plan
-from controller.ndb.preview import preview
-from controller.ndb.spec import Requests
+from controller.ndb.api.spec import Requests
+from controller.ndb.decide.planning import Wanted, next_plan
+from controller.ndb.explain.describe import describe
+from controller.ndb.explain.preview import preview
+from controller.ndb.plan import stored as plans
 from informers.errors import Forbidden
-from tests.unit.ndb.scenarios import ENCRYPTED, running, users_objects
-from tests.unit.ndb.world import NDB_CLUSTERS, World, ndb_cluster
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, World, ndb_cluster
+from tests.support.ndb.scenarios import ENCRYPTED, running, users_objects
+from tests.support.paths import RELEASED
 
 
 def created(**spec):
@@ -182,7 +182,7 @@ def test_clients_have_a_service_of_ready_servers_and_a_group_on_one_host_is_poin
 
 
 def test_a_released_plan_is_read_whole_and_its_digests_outlive_the_code_that_made_them():
-    text = Path(__file__).with_name("plan-format-1.json").read_text()
+    text = (RELEASED / "plan-format-1.json").read_text()
     stored = plans.decode(text)
     written = json.loads(stored.encode())
     assert written["spec"].pop("ndbClients") is None

@@ -1,11 +1,11 @@
 """Adding data nodes to a running cluster."""
 
 from controller.kube.resources import CONFIG_MAPS, POD_DISRUPTION_BUDGETS, PODS
-from controller.ndb.management import ClusterStatus, NodeStatus
-from controller.ndb.names import NodeType
-from controller.ndb.node_groups import NodeGroups
-from controller.ndb.restarts import Restart, next_wave
-from tests.unit.ndb.scenarios import VOLUMES, running
+from controller.ndb.api.names import NodeType
+from controller.ndb.clients.mgm.port import ClusterStatus, NodeStatus
+from controller.ndb.decide.restarts import Restart, next_wave
+from controller.ndb.state.node_groups import NodeGroups
+from tests.support.ndb.scenarios import VOLUMES, running
 
 
 def config(world):

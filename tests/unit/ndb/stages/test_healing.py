@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 import pytest
 
 from controller.kube.resources import PODS
-from controller.ndb import exits
-from controller.ndb.sql import SqlFailed
+from controller.ndb.clients.sql.port import SqlFailed
+from controller.ndb.state import exits
 from controller.testing.actors import is_ready
-from tests.unit.ndb.scenarios import (
+from tests.support.ndb.fake_cluster import PVC_SPEC, secret
+from tests.support.ndb.scenarios import (
     DATA,
     OTHER_IMAGE,
     SQL,
@@ -19,7 +20,6 @@ from tests.unit.ndb.scenarios import (
     with_old_pods,
     without_claims,
 )
-from tests.unit.ndb.world import PVC_SPEC, secret
 
 NOWHERE = {"ndbPodSpec": {"nodeSelector": {"pool": "nowhere"}}}
 ANYWHERE = {"ndbPodSpec": None}

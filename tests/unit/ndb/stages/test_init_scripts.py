@@ -3,10 +3,10 @@
 import base64
 
 from controller.kube.resources import STATEFUL_SETS
-from controller.ndb import init_scripts
-from controller.ndb.pod_template import INIT_SCRIPTS_VOLUME
-from tests.unit.ndb.scenarios import config_map
-from tests.unit.ndb.world import World, ndb_cluster
+from controller.ndb.api import init_scripts
+from controller.ndb.manifests.pod_template import INIT_SCRIPTS_VOLUME
+from tests.support.ndb.fake_cluster import World, ndb_cluster
+from tests.support.ndb.scenarios import config_map
 
 ACCOUNTS = {
     "apiVersion": "v1",

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
-from tests.unit.ndb.scenarios import DATA, ENCRYPTED, VOLUMES, foretold, running
-from tests.unit.ndb.world import PVC_SPEC
+from tests.support.ndb.fake_cluster import PVC_SPEC
+from tests.support.ndb.scenarios import DATA, ENCRYPTED, VOLUMES, foretold, running
 
 ORDER = "kubestage.io/start"
 

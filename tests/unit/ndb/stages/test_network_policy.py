@@ -3,18 +3,18 @@
 import ipaddress
 import json
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import pytest
 
 from controller.kube.resources import NETWORK_POLICIES, PODS, SERVICES, STATEFUL_SETS
 from controller.ndb import Settings
-from controller.sandbox.ndb.state import Host
+from controller.sandbox.ndb.model.state import Host
 from informers import Selector
-from tests.unit.ndb.scenarios import foretold
-from tests.unit.ndb.world import World, ndb_cluster
+from tests.support.ndb.fake_cluster import World, ndb_cluster
+from tests.support.ndb.scenarios import foretold
+from tests.support.paths import RELEASED
 
-RELEASED = Path(__file__).with_name("objects-0.1.0.jsonl")
+RECORDING = RELEASED / "objects-0.1.0.jsonl"
 IN_A_POD = Settings(operator_namespace="operators", operator_pod_labels={"app": "kubestage"})
 LOADERS = {"podSelector": {"matchLabels": {"app": "loader"}}}
 
@@ -71,7 +71,7 @@ def admitted(world, sources, pod="mgmd-0"):
 
 def released_cluster():
     """Made by release 0.1.0, and running. The present controller has yet to see it."""
-    world = World(map(json.loads, RELEASED.read_text().splitlines()), seed=1, settings=IN_A_POD)
+    world = World(map(json.loads, RECORDING.read_text().splitlines()), seed=1, settings=IN_A_POD)
     world.operators.clear()
     world.settle()
     return world

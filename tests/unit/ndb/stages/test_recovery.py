@@ -10,8 +10,8 @@ from controller.kube.resources import (
     PODS,
     SECRETS,
 )
-from tests.unit.ndb.scenarios import THROWAWAY, VOLUMES, running, without_claims
-from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster
+from tests.support.ndb.scenarios import THROWAWAY, VOLUMES, running, without_claims
 
 DATA_LOSS = {"kubestage.io/allow-disruption": "data-loss"}
 UNCHECKED = "kubestage.io/unchecked-parameters"

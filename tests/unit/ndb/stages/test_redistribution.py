@@ -3,9 +3,9 @@
 import pytest
 
 from controller.kube.resources import PODS, SECRETS, SERVICES
-from controller.ndb.sql import SqlUnreachable
-from tests.unit.ndb.scenarios import VOLUMES, foretold, running
-from tests.unit.ndb.world import secret
+from controller.ndb.clients.sql.port import SqlUnreachable
+from tests.support.ndb.fake_cluster import secret
+from tests.support.ndb.scenarios import VOLUMES, foretold, running
 
 BOTH = ["db-mysqld-0", "db-mysqld-1"]
 

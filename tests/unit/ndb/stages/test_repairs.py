@@ -12,9 +12,9 @@ from controller.kube.resources import (
     SERVICES,
     STATEFUL_SETS,
 )
-from controller.ndb.sql import SqlUnreachable
-from tests.unit.ndb.scenarios import ENCRYPTED, SINGLE, THROWAWAY, VOLUMES, running
-from tests.unit.ndb.world import NDB_CLUSTERS, ndb_cluster, secret
+from controller.ndb.clients.sql.port import SqlUnreachable
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, ndb_cluster, secret
+from tests.support.ndb.scenarios import ENCRYPTED, SINGLE, THROWAWAY, VOLUMES, running
 
 UNLABELLED = {"metadata": {"labels": None}}
 ANOTHER_IMAGE = [{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": "other"}]

@@ -3,10 +3,11 @@
 import pytest
 
 from controller.kube.resources import CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, PODS
-from controller.ndb.sql import SqlUnreachable
-from controller.runtime.jobs import in_job
+from controller.ndb.clients.sql.port import SqlUnreachable
+from controller.runtime.effects.jobs import in_job
 from informers.errors import Forbidden
-from tests.unit.ndb.scenarios import (
+from tests.support.ndb.fake_cluster import PVC_SPEC, World, ndb_cluster
+from tests.support.ndb.scenarios import (
     DATA,
     MANAGEMENT,
     OTHER_IMAGE,
@@ -21,7 +22,6 @@ from tests.unit.ndb.scenarios import (
     sized,
     without_claims,
 )
-from tests.unit.ndb.world import PVC_SPEC, World, ndb_cluster
 
 MEMORY = {"config": {"DataMemory": "200M"}}
 NOWHERE = {"ndbPodSpec": {"nodeSelector": {"pool": "nowhere"}}}

@@ -6,12 +6,12 @@ from itertools import pairwise
 import pytest
 
 from controller.kube.resources import CONFIG_MAPS, PODS
-from controller.ndb.management import Management, ManagementSilent, ManagementUnreachable
-from controller.ndb.sql import SqlUnreachable
+from controller.ndb.clients.mgm.port import Management, ManagementSilent, ManagementUnreachable
+from controller.ndb.clients.sql.port import SqlUnreachable
 from controller.runtime.ports import PortCall
 from controller.testing import crash_sweep
-from tests.unit.ndb.scenarios import DATA, MANAGEMENT, SINGLE, VOLUMES, deleted, running
-from tests.unit.ndb.world import scenario
+from tests.support.ndb.fake_cluster import scenario
+from tests.support.ndb.scenarios import DATA, MANAGEMENT, SINGLE, VOLUMES, deleted, running
 
 FAULTS = {
     "hung server": (lambda world: world.freeze("mgmd-0"), "mgmd-0", "ManagementServerHangs"),

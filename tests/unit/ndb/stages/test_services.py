@@ -3,8 +3,8 @@
 import pytest
 
 from controller.kube.resources import SERVICES
-from tests.unit.ndb.scenarios import foretold
-from tests.unit.ndb.world import World, ndb_cluster
+from tests.support.ndb.fake_cluster import World, ndb_cluster
+from tests.support.ndb.scenarios import foretold
 
 BALANCED = {"managementNode": {"enableLoadBalancer": True}, "mysqlNode": {"enableLoadBalancer": True}}
 

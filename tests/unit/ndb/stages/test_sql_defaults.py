@@ -3,8 +3,8 @@
 import pytest
 
 from controller.kube.resources import PODS
-from controller.ndb import exits
-from tests.unit.ndb.scenarios import running
+from controller.ndb.state import exits
+from tests.support.ndb.scenarios import running
 
 DEFAULT_ENGINE = "--default-storage-engine=ndbcluster"
 

@@ -3,11 +3,12 @@
 import pytest
 
 from controller.kube.resources import POD_DISRUPTION_BUDGETS, PODS
-from controller.ndb import restarts
-from controller.ndb.management import ManagementRefused
-from controller.ndb.names import PAUSED
-from controller.sandbox.ndb.state import Phase
-from tests.unit.ndb.scenarios import (
+from controller.ndb.api.names import PAUSED
+from controller.ndb.clients.mgm.port import ManagementRefused
+from controller.ndb.decide import restarts
+from controller.sandbox.ndb.model.state import Phase
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC
+from tests.support.ndb.scenarios import (
     DATA,
     DOWNTIME,
     OTHER_IMAGE,
@@ -21,7 +22,6 @@ from tests.unit.ndb.scenarios import (
     running,
     with_old_pods,
 )
-from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC
 
 FOUR = {"dataNode": {"nodeCount": 4, "pvcSpec": PVC_SPEC}}
 

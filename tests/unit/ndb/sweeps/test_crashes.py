@@ -9,7 +9,8 @@ import pytest
 
 from controller.kube.resources import PODS
 from controller.testing import crash_sweep, recreated_owner, stale_reads, unobserved_states
-from tests.unit.ndb.scenarios import (
+from tests.support.ndb.fake_cluster import World, ndb_cluster, scenario
+from tests.support.ndb.scenarios import (
     CHANGES,
     DOWNTIME,
     ENCRYPTED,
@@ -23,7 +24,6 @@ from tests.unit.ndb.scenarios import (
     users_objects,
     with_old_pods,
 )
-from tests.unit.ndb.world import World, ndb_cluster, scenario
 
 
 def without_history(manifest):

@@ -1,15 +1,15 @@
 """Whatever is changed, mistyped or killed, the controller never takes the cluster down, and ends where a fresh one is.
 
-For a longer search: NDB_HISTORIES=500 pytest tests/unit/ndb/test_random_history.py
+For a longer search: NDB_HISTORIES=500 pytest tests/unit/ndb/sweeps/test_random_history.py
 """
 
 import os
 
 import pytest
 
-from controller.ndb import planning, restarts
-from tests.unit.ndb.scenarios import MOVE, THROWAWAY
-from tests.unit.ndb.world_history import History, Step, check, data, generate, shrink
+from controller.ndb.decide import planning, restarts
+from tests.support.ndb.random_history import History, Step, check, data, generate, shrink
+from tests.support.ndb.scenarios import MOVE, THROWAWAY
 
 HISTORIES = int(os.environ.get("NDB_HISTORIES", "8"))
 LENGTH = 16

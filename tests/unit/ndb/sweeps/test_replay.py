@@ -8,15 +8,16 @@ import pytest
 
 from controller import ndb
 from controller.kube.resources import PODS, STATEFUL_SETS
-from controller.ndb import inputs, pod_template
+from controller.ndb.manifests import pod_template
+from controller.ndb.plan import inputs
 from controller.runtime.journal.writer import Journal
 from controller.testing import Incident
 from informers import Invalid
-from tests import canaries
-from tests.canaries import assert_hidden_and_exact, canary
-from tests.unit.ndb import world as world_module
-from tests.unit.ndb.scenarios import CHANGES, chosen, config_map, users_objects
-from tests.unit.ndb.world import World, secret
+from tests.support import canaries
+from tests.support.canaries import assert_hidden_and_exact, canary
+from tests.support.ndb import fake_cluster as world_module
+from tests.support.ndb.fake_cluster import World, secret
+from tests.support.ndb.scenarios import CHANGES, chosen, config_map, users_objects
 
 CONTROLLERS = ndb.controllers(ndb.Settings())
 

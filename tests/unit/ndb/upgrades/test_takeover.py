@@ -6,10 +6,10 @@ import pytest
 
 from controller.kube.resources import CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
 from controller.ndb import Settings
-from controller.ndb.observed import read_pod
-from controller.ndb.restarts import stops_itself
-from tests.unit.ndb.scenarios import DATA, MANAGEMENT, SQL, foretold, restarts_of
-from tests.unit.ndb.world import NDB_CLUSTERS, World, secret
+from controller.ndb.decide.restarts import stops_itself
+from controller.ndb.state.observed import read_pod
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, World, secret
+from tests.support.ndb.scenarios import DATA, MANAGEMENT, SQL, foretold, restarts_of
 
 WAVES = ["ndbmtd-0", "ndbmtd-2", "ndbmtd-1", "ndbmtd-3"]
 COMMAND = "/spec/template/spec/containers/0/command/2"

@@ -8,7 +8,6 @@ redundancyLevel 1, volumeRetention Delete and a standing consent to downtime.
 """
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -20,12 +19,14 @@ from controller.kube.resources import (
     SERVICES,
     STATEFUL_SETS,
 )
-from controller.ndb import Settings, pod_template
-from controller.ndb.names import NodeType
-from controller.ndb.observed import read_pod
+from controller.ndb import Settings
+from controller.ndb.api.names import NodeType
+from controller.ndb.manifests import pod_template
+from controller.ndb.state.observed import read_pod
 from controller.testing.actors import is_ready
-from tests.unit.ndb.scenarios import DATA, MANAGEMENT, MOVE, SQL, WIPED, foretold
-from tests.unit.ndb.world import NDB_CLUSTERS, World, secret
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, World, secret
+from tests.support.ndb.scenarios import DATA, MANAGEMENT, MOVE, SQL, WIPED, foretold
+from tests.support.paths import RELEASED
 
 
 @pytest.fixture
@@ -36,7 +37,7 @@ def world():
 def released(recording):
     """The released cluster, running. The present controller has yet to see it."""
     # With the recording's seed, new objects would get the UIDs of old ones.
-    world = World(map(json.loads, Path(__file__).with_name(recording).read_text().splitlines()), seed=1)
+    world = World(map(json.loads, (RELEASED / recording).read_text().splitlines()), seed=1)
     world.operators.clear()
     world.settle()
     assert {is_ready(pod) for pod in world.list(PODS)} == {True}

@@ -4,10 +4,12 @@ import re
 
 import pytest
 
-from controller.ndb import Settings, config_ini, optionfile
-from tests.unit.ndb.scenarios import THROWAWAY
-from tests.unit.ndb.world import World
-from tests.unit.ndb.world_upstream import upstream_objects
+from controller.ndb import Settings
+from controller.ndb.config import optionfile
+from controller.ndb.manifests import config_ini
+from tests.support.ndb.fake_cluster import World
+from tests.support.ndb.scenarios import THROWAWAY
+from tests.support.ndb.upstream_objects import upstream_objects
 
 GO_IMAGE = "container-registry.oracle.com/mysql/community-ndb-operator:9.7.0-1.12.0"
 

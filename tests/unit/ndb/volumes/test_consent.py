@@ -4,8 +4,8 @@ import pytest
 
 from controller.kube.resources import PODS
 from controller.testing import crash_sweep
-from tests.unit.ndb.scenarios import deleted, foretold, running, without_claims
-from tests.unit.ndb.world import scenario
+from tests.support.ndb.fake_cluster import scenario
+from tests.support.ndb.scenarios import deleted, foretold, running, without_claims
 
 CONSENT = "kubestage.io/allow-disruption"
 

@@ -3,11 +3,11 @@
 import pytest
 
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, SECRETS
-from controller.ndb import claim_sizes
-from controller.ndb.preview import preview
+from controller.ndb.explain.preview import preview
+from controller.ndb.sizing import claim_sizes
 from informers import Forbidden
-from tests.unit.ndb.scenarios import DATA, MANAGEMENT, THROWAWAY, foretold, running, sized
-from tests.unit.ndb.world import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster
+from tests.support.ndb.scenarios import DATA, MANAGEMENT, THROWAWAY, foretold, running, sized
 
 
 def claims(world, field=lambda spec: spec["resources"]["requests"]["storage"]):

@@ -4,8 +4,8 @@ import pytest
 
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS, STATEFUL_SETS
 from controller.testing.actors import is_ready
-from tests.unit.ndb.scenarios import DATA, MOVE, SQL, deleted, foretold, without_claims
-from tests.unit.ndb.world import PVC_SPEC, World
+from tests.support.ndb.fake_cluster import PVC_SPEC, World
+from tests.support.ndb.scenarios import DATA, MOVE, SQL, deleted, foretold, without_claims
 
 UNAVAILABLE = {"pvcSpec": {"storageClassName": "unavailable"}}
 MY_CNF = {"myCnf": "max-connections=300"}

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.unit.ndb.scenarios import DATA, MOVE, SQL, deleted, without_claims
-from tests.unit.ndb.test_consent import CONSENT, asked_for
-from tests.unit.ndb.test_upgrade import released
-from tests.unit.ndb.world import World
+from tests.support.ndb.fake_cluster import World
+from tests.support.ndb.scenarios import DATA, MOVE, SQL, deleted, without_claims
+from tests.unit.ndb.upgrades.test_upgrade import released
+from tests.unit.ndb.volumes.test_consent import CONSENT, asked_for
 
 DEFINITIONS = ["account `app`@`%`", "view `shop`.`totals`"]
 MY_CNF = {"myCnf": "max-connections=300"}

@@ -7,11 +7,11 @@ import pytest
 from controller import ndb
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, POD_DISRUPTION_BUDGETS, SECRETS
 from controller.ndb import passwords
-from controller.ndb.names import CLUSTER_LABEL
-from controller.ndb.preview import preview
+from controller.ndb.api.names import CLUSTER_LABEL
+from controller.ndb.explain.preview import preview
 from informers import Forbidden
-from tests.unit.ndb.scenarios import THROWAWAY, running
-from tests.unit.ndb.world import NDB_CLUSTERS, World, ndb_cluster
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, World, ndb_cluster
+from tests.support.ndb.scenarios import THROWAWAY, running
 
 REFUSAL = Forbidden("denied by a policy", code=403)
 PAUSED = {"kubestage.io/paused": "true"}

@@ -4,9 +4,9 @@ import pytest
 
 from controller.kube.quantity import parse_quantity
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
-from controller.ndb.names import KEPT_REQUEST
+from controller.ndb.api.names import KEPT_REQUEST
 from informers import Invalid
-from tests.unit.ndb.scenarios import DATA, MANAGEMENT, VOLUMES, data_claims, foretold, running, sized
+from tests.support.ndb.scenarios import DATA, MANAGEMENT, VOLUMES, data_claims, foretold, running, sized
 
 STORAGE = "spec.resources.requests.storage"
 

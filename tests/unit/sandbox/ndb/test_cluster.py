@@ -2,9 +2,10 @@
 
 import pytest
 
-from controller.sandbox.ndb import deaths, requests
-from controller.sandbox.ndb.state import RefusedError
-from tests.unit.sandbox.ndb.bench import Bench
+from controller.sandbox.ndb.management import requests
+from controller.sandbox.ndb.model import deaths
+from controller.sandbox.ndb.model.state import RefusedError
+from tests.support.ndb.simulated_cluster import Bench
 
 ENCRYPTED = "EncryptedFileSystem=1"
 

@@ -2,7 +2,12 @@
 
 import pytest
 
-from controller.sandbox.ndb.engine import refusal_to_reorganize, statements, translate, with_default_engine
+from controller.sandbox.ndb.servers.engine import (
+    refusal_to_reorganize,
+    statements,
+    translate,
+    with_default_engine,
+)
 
 
 @pytest.mark.parametrize(

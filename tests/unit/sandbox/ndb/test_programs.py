@@ -3,10 +3,10 @@
 import pytest
 
 from controller.sandbox.files import Files, Mount, Volume
-from controller.sandbox.ndb.containers import Containers
+from controller.sandbox.ndb.pods.containers import Containers
 from controller.sandbox.ndb.site import Site
 from controller.sandbox.workload import Container
-from tests.unit.sandbox.ndb.bench import SERVERS, Bench, host
+from tests.support.ndb.simulated_cluster import SERVERS, Bench, host
 
 NDBMTD = f"/usr/sbin/ndbmtd -c {SERVERS[0]}:1186 --foreground --ndb-nodeid=$(cat /var/lib/ndb/run/nodeId.val)"
 OURS = f"exec /bin/bash /var/lib/ndb/scripts/ndbmtd-start.sh {NDBMTD}"

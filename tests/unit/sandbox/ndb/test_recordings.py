@@ -8,12 +8,12 @@ from functools import reduce
 
 import pytest
 
-from controller.sandbox.ndb import requests
-from controller.sandbox.ndb.config import parse
-from controller.sandbox.ndb.protocol import Session
-from controller.sandbox.ndb.state import Host
-from tests.reference import reference
-from tests.unit.sandbox.ndb.bench import Bench
+from controller.sandbox.ndb.management import requests
+from controller.sandbox.ndb.management.protocol import Session
+from controller.sandbox.ndb.model.config import parse
+from controller.sandbox.ndb.model.state import Host
+from tests.support.ndb.simulated_cluster import Bench
+from tests.support.reference import reference
 
 # The recorded servers are older than the simulated ones, or the value is an accident of that run.
 DIFFERENCES = (

@@ -1,0 +1,1 @@
+"""`kubestage run`."""

@@ -1,0 +1,1 @@
+"""Kuperator's resources: their fields, names and labels, also those on pods."""

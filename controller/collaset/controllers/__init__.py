@@ -1,0 +1,1 @@
+"""The three controllers that work beside CollaSet: pod lifecycle, PodDecoration and PodTransitionRule."""

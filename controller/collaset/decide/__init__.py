@@ -1,0 +1,1 @@
+"""Pure functions that decide which pods and claims to create, update and delete."""

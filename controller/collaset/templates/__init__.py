@@ -1,0 +1,1 @@
+"""From templates and decorations to revisions and pods."""

@@ -1,0 +1,1 @@
+"""Writes, waits and reports that several stages share."""

@@ -1,0 +1,1 @@
+"""What makes a spec invalid, whatever state the cluster is in."""

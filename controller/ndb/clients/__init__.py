@@ -1,0 +1,1 @@
+"""The ports to a cluster's own servers."""

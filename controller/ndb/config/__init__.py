@@ -1,0 +1,1 @@
+"""Reading users' NDB parameters and MySQL option files."""

@@ -1,0 +1,1 @@
+"""What `kubestage plan`, `kubestage status` and the journal show of an NdbCluster."""

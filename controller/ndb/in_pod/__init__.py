@@ -1,0 +1,1 @@
+"""Programs that run inside a cluster's pods, and not in the operator."""

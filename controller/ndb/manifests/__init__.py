@@ -1,0 +1,1 @@
+"""The Kubernetes objects and files of a cluster, built from its plan."""

@@ -1,0 +1,1 @@
+"""What the caches and the management servers say about a cluster."""

@@ -1,0 +1,1 @@
+"""The process around the controllers: worker threads, startup, leader election, probes and metrics."""

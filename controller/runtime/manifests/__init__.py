@@ -1,0 +1,1 @@
+"""CRDs and RBAC rules, generated from a controller's definition."""

@@ -1,0 +1,1 @@
+"""How NDB nodes start, stop and fail, with no sockets or threads."""

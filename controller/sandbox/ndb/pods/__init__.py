@@ -1,0 +1,1 @@
+"""The programs in NDB's pods, as the simulated kubelet runs them."""

@@ -1,0 +1,1 @@
+"""The DatadogSLO resource, and the operator's settings."""

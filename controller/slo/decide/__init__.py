@@ -1,0 +1,1 @@
+"""Pure functions that decide what an SLO should be, whose it is, and when to check it."""

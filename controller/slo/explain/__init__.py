@@ -1,0 +1,1 @@
+"""What `kubestage plan` and `kubestage status` show of a DatadogSLO."""
