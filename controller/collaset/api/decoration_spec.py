@@ -1,16 +1,14 @@
 """The PodDecoration's spec, and what makes one invalid."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 
 from controller.collaset.api import names
 from controller.collaset.api.fields import Count, Json, LabelSelector, about
 from controller.collaset.api.spec import InvalidSpec
-from controller.collaset.templates import hashing
-from controller.collaset.templates.revisions import Content, Revision
 from controller.runtime.manifests.schema import INT32, NO_DEFAULT, cel
 from informers import InvalidSelector, MalformedObject, Object, View
 
@@ -128,39 +126,6 @@ def checked_decoration(obj: Object) -> DecorationSpec:
     ):
         raise InvalidSpec(f"spec.template.{problem}")
     return spec
-
-
-def decoration_content(obj: Object) -> Content:
-    """What the revision of a valid decoration holds."""
-    spec = obj.derive(checked_decoration)
-    template = hashing.go_value(msgspec.to_builtins(spec.template))
-    return Content.of({"spec": {"template": {**template, "$patch": "replace"}, "weight": spec.weight}})
-
-
-def template_in(content: Content) -> DecorationTemplate:
-    return msgspec.convert(hashing.go_value(content.spec.get("template") or {}), DecorationTemplate)
-
-
-def matching_decoration(history: Iterable[Revision], wanted: Content, last_updated: str) -> Revision | None:
-    """The revision that stands for `wanted`. One of Kuperator's may have other defaults written out."""
-
-    def stands_for_it(revision: Revision) -> bool:
-        if revision.stands_for:
-            return revision.stands_for == wanted.digest
-        try:
-            return bool(_with_defaults(revision.content) == _with_defaults(wanted))
-        except msgspec.ValidationError:
-            return False
-
-    found = filter(stands_for_it, history)
-    return max(found, key=lambda revision: (revision.name == last_updated, revision.number), default=None)
-
-
-def _with_defaults(content: Content) -> Any:
-    template = msgspec.to_builtins(template_in(content))
-    for sidecar in template["containers"]:
-        sidecar.setdefault("injectPolicy", INJECT_POLICIES[0])
-    return hashing.meaning(template), content.spec.get("weight") or 0
 
 
 def _metadata_problems(spec: DecorationSpec) -> Iterator[str]:

@@ -7,11 +7,7 @@ from typing import Annotated
 
 from controller.collaset import revision_store
 from controller.collaset.api import names
-from controller.collaset.api.decoration_spec import (
-    checked_decoration,
-    decoration_content,
-    matching_decoration,
-)
+from controller.collaset.api.decoration_spec import checked_decoration
 from controller.collaset.api.fields import Count, Json, about
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.spec import InvalidSpec, checked_or_none
@@ -19,6 +15,7 @@ from controller.collaset.context import RuledContext
 from controller.collaset.controllers.decoration_progress import outdated, problems_in, standing_of
 from controller.collaset.state.decoration_scope import UNKNOWN_FIELD, Decoration, decoration_of
 from controller.collaset.state.id_pool import Pool
+from controller.collaset.templates.decoration_revisions import decoration_content, matching_decoration
 from controller.collaset.templates.decoration_spelling import misspellings
 from controller.collaset.templates.revisions import Revision, revision_of
 from controller.kube.resources import CONTROLLER_REVISIONS, PODS

@@ -6,11 +6,7 @@ from typing import Literal
 
 from controller.collaset import revision_store
 from controller.collaset.api import names
-from controller.collaset.api.decoration_spec import (
-    checked_decoration,
-    decoration_content,
-    matching_decoration,
-)
+from controller.collaset.api.decoration_spec import checked_decoration
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.spec import InvalidSpec
 from controller.collaset.context import SetContext
@@ -40,6 +36,7 @@ from controller.collaset.state.decoration_scope import Decorator, decoration_of
 from controller.collaset.state.id_pool import free_ids
 from controller.collaset.state.set_state import Member, World
 from controller.collaset.templates import revisions
+from controller.collaset.templates.decoration_revisions import decoration_content, matching_decoration
 from controller.collaset.templates.decoration_spelling import misspellings
 from controller.collaset.templates.revisions import Revision
 from controller.kube.resources import CONTROLLER_REVISIONS, PODS

@@ -11,9 +11,9 @@ from controller.collaset.api.decoration_spec import (
     DecorationTemplate,
     MetadataPatch,
     PrimaryContainerPatch,
-    template_in,
 )
 from controller.collaset.api.fields import Json
+from controller.collaset.templates.decoration_revisions import template_in
 from controller.collaset.templates.hashing import go_json, go_value
 from controller.collaset.templates.revisions import Revision
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from controller.collaset.api.decoration_spec import DecorationTemplate, PrimaryContainerPatch, template_in
+from controller.collaset.api.decoration_spec import DecorationTemplate, PrimaryContainerPatch
 from controller.collaset.api.fields import Json
 from controller.collaset.templates import hashing
 from controller.collaset.templates.decorating import (
@@ -19,6 +19,7 @@ from controller.collaset.templates.decorating import (
     targets,
     weight_of,
 )
+from controller.collaset.templates.decoration_revisions import template_in
 from controller.collaset.templates.revisions import Revision
 
 # The kubelet fills these and the app cannot write to them, so a mount inside one hides no data.

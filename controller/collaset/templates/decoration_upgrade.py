@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from controller.collaset.api.decoration_spec import PrimaryContainerPatch, template_in
+from controller.collaset.api.decoration_spec import PrimaryContainerPatch
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod
 from controller.collaset.templates import hashing
@@ -23,6 +23,7 @@ from controller.collaset.templates.decorating import (
     required_terms,
     targets,
 )
+from controller.collaset.templates.decoration_revisions import template_in
 from controller.collaset.templates.revisions import Revision
 
 #: On a pod that we decorated, where those two would have done it otherwise.

@@ -9,6 +9,7 @@ NDB_CLUSTERS = Resource("mysql.oracle.com", "v1", "ndbclusters", "NdbCluster")
 
 MANAGEMENT_PORT = 1186
 SQL_PORT = 3306
+DATA_DIRECTORY = "/var/lib/ndb/data"
 
 CLUSTER_LABEL = "mysql.oracle.com/v1"
 NODE_TYPE_LABEL = "mysql.oracle.com/node-type"
@@ -47,6 +48,8 @@ USED_BY = "kubestage.io/used-by"
 # The finalizer of a cluster with `volumeRetention: Delete`.
 DELETE_VOLUMES = "kubestage.io/delete-volumes"
 
+# The value of START_ORDER until the operator has answered.
+AWAITING_ORDER = "wait"
 PASSWORD_KEY = "password"
 # A variable of the SQL servers' initializer.
 POOL_SIZE = "NDB_CONNECTION_POOL_SIZE"

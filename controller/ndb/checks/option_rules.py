@@ -1,9 +1,8 @@
 """The options of a `myCnf` that would undo what the operator, the probes or the Services rely on."""
 
-from controller.ndb.api.names import NodeType
+from controller.ndb.api.names import DATA_DIRECTORY, NodeType
 from controller.ndb.checks import paths
 from controller.ndb.config.optionfile import Setting
-from controller.ndb.manifests.config_ini import DATA_DIRECTORY
 
 _PORT = str(NodeType.SQL.port)
 

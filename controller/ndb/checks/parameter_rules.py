@@ -3,12 +3,12 @@
 import re
 from collections.abc import Collection, Iterator
 
+from controller.ndb.api.names import DATA_DIRECTORY
 from controller.ndb.api.spec import Spec
 from controller.ndb.checks import paths
 from controller.ndb.config import threads
 from controller.ndb.config.parameter_values import BadValue
 from controller.ndb.config.parameters import PARAMETERS, Problem, Values
-from controller.ndb.manifests.config_ini import DATA_DIRECTORY
 
 _LOG_PARTS = (4, 6, 8, 10, 12, 16, 20, 24, 32)
 _RESERVABLE = (

@@ -2,7 +2,7 @@
 
 from pathlib import PurePosixPath
 
-from controller.ndb.manifests.config_ini import DATA_DIRECTORY
+from controller.ndb.api.names import DATA_DIRECTORY
 
 OFF_THE_VOLUME = f"is not on the pod's volume, {DATA_DIRECTORY}"
 

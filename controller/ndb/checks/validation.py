@@ -12,6 +12,7 @@ from controller.ndb.api.names import NodeType
 from controller.ndb.api.spec import HIGHEST_DATA_NODE_ID, HIGHEST_NODE_ID, PROBE_NODE_ID, Spec
 from controller.ndb.checks import option_rules, parameter_rules
 from controller.ndb.config import optionfile, parameters
+from controller.ndb.config.optionfile import MAX_MY_CNF_BYTES
 from controller.ndb.config.parameters import Config, Problem, Section
 from controller.ndb.plan.stored import Plan
 from controller.ndb.sizing import memory
@@ -25,7 +26,6 @@ NAME_RULE = "the name must start with a letter and have at most 45 lower-case le
 MAX_SPEC_BYTES = 200 * 1024
 # The rest is for what the plan notes during a rollout, and for the other annotations.
 MAX_PLAN_BYTES = 224 * 1024
-MAX_MY_CNF_BYTES = 64 * 1024
 
 _OBJECT_NAME = re.compile(r"(?=.{1,253}\Z)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _MAX_HOST_LENGTH = 255

@@ -9,6 +9,8 @@ MAX_BYTES = 256 << 10
 # mysqld reads a longer line in pieces, and takes each piece for a line.
 MAX_LINE_BYTES = 4093
 
+MAX_MY_CNF_BYTES = 64 * 1024
+
 _SPACE = " \t\r\v\f"
 _SERVER_GROUP = re.compile(r"mysqld|server|mysql_cluster", re.IGNORECASE | re.ASCII)
 _VERSION_GROUP = re.compile(r"mysqld-[0-9]+\.[0-9]+", re.IGNORECASE | re.ASCII)

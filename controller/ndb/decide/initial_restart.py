@@ -12,7 +12,6 @@ from controller.ndb.plan.stored import Files, Plan
 from controller.ndb.state.node_groups import NodeGroups
 from controller.ndb.state.observed import Pod
 
-WAIT = "wait"
 KEEP = "keep"
 INITIAL = "initial"
 

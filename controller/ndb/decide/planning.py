@@ -4,15 +4,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from controller.ndb.api.names import NodeType
-from controller.ndb.api.spec import HIGHEST_NODE_ID, PROBE_NODE_ID, Requests, Spec
+from controller.ndb.api.spec import Requests, Spec
 from controller.ndb.config import parameters
 from controller.ndb.config.parameters import Restart
 from controller.ndb.passwords import key_number
 from controller.ndb.plan import inputs
 from controller.ndb.plan.stored import Files, Plan, digest
-
-# Slots beyond the servers that run, so that ordinary scaling leaves config.ini alone.
-SPARE_SQL_SLOTS = 2
+from controller.ndb.sizing.slots import sql_slots
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,13 +147,3 @@ def _restarts(plan: Plan, requests: Requests) -> dict[NodeType, tuple[str, str]]
         kept = plan.restarts.get(node_type, ("", ""))
         result[node_type] = (everything or kept[0], this_type or kept[1])
     return result
-
-
-def sql_slots(spec: Spec, *, kept: int) -> int:
-    """How many servers config.ini has slots for, given the `kept` slots of the plan before."""
-    if spec.mysql_node.max_node_count:
-        return spec.mysql_node.max_node_count
-    servers = spec.count(NodeType.SQL)
-    ids = HIGHEST_NODE_ID - PROBE_NODE_ID - spec.free_api_slots
-    fitting = ids // spec.mysql_node.connection_pool_size
-    return max(servers, min(fitting, kept if kept >= servers else servers + SPARE_SQL_SLOTS))

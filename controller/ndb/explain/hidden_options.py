@@ -4,9 +4,8 @@ import json
 import re
 
 from controller.ndb.checks import option_rules
-from controller.ndb.checks.validation import MAX_MY_CNF_BYTES
 from controller.ndb.config import optionfile
-from controller.ndb.config.optionfile import OptionFileError, Setting
+from controller.ndb.config.optionfile import MAX_MY_CNF_BYTES, OptionFileError, Setting
 from controller.runtime import Hider
 
 _SWITCHES = ("0", "1", "on", "off")

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
-from controller.ndb.api.names import MANAGEMENT_PORT, Names, NodeType
+from controller.ndb.api.names import DATA_DIRECTORY, MANAGEMENT_PORT, Names, NodeType
 from controller.ndb.api.spec import PROBE_NODE_ID
 from controller.ndb.clients.mgm.port import NO_GROUP
 from controller.ndb.config import parameters
 from controller.ndb.plan.stored import Plan
-
-DATA_DIRECTORY = "/var/lib/ndb/data"
 
 Section = tuple[str, Mapping[str, object]]
 

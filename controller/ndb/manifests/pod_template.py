@@ -6,7 +6,9 @@ import msgspec
 
 from controller.ndb.api import init_scripts
 from controller.ndb.api.names import (
+    AWAITING_ORDER,
     CONFIG_VERSION,
+    DATA_DIRECTORY,
     FILESYSTEM_KEY,
     INPUTS,
     MANAGEMENT_PORT,
@@ -19,9 +21,7 @@ from controller.ndb.api.names import (
 )
 from controller.ndb.api.settings import Settings
 from controller.ndb.api.spec import PROBE_NODE_ID
-from controller.ndb.decide import initial_restart
 from controller.ndb.manifests import config_map, placement
-from controller.ndb.manifests.config_ini import DATA_DIRECTORY
 from controller.ndb.plan import inputs
 from controller.ndb.plan.stored import Plan
 from controller.ndb.sizing import memory
@@ -104,7 +104,7 @@ class _Builder:
         if self.node_type is NodeType.DATA and self.plan.files.key:
             annotations[FILESYSTEM_KEY] = self.plan.files.key
         if self.node_type is NodeType.DATA and self.plan.old_files:
-            annotations[START_ORDER] = initial_restart.WAIT
+            annotations[START_ORDER] = AWAITING_ORDER
         return annotations
 
     def _containers(self) -> tuple[list[Manifest], Manifest]:

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from controller.ndb.api.names import NodeType
 from controller.ndb.api.spec import Spec
-from controller.ndb.checks.validation import MAX_MY_CNF_BYTES
 from controller.ndb.config import optionfile
+from controller.ndb.config.optionfile import MAX_MY_CNF_BYTES
 from controller.ndb.config.parameters import Values
 from controller.ndb.sizing.memory import parse_size
 
