@@ -193,7 +193,7 @@ class SetContext(RuledContext):
         elif contexts or self.pool_is_needed(obj):
             self.patch(obj, {"spec": {"contexts": contexts}})
         else:
-            self.delete(obj, guard=True)
+            self.delete(obj, if_unchanged=True)
 
     def create_pool(self, contexts: list[Json]) -> Object:
         manifest = {"metadata": {"name": pool_name(self.object)}, "spec": {"contexts": contexts}}

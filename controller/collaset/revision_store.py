@@ -57,7 +57,7 @@ def _clear_name(ctx: SyncContext, content: Content) -> None:
     if (obj.controller.kind, obj.controller.name) == (ctx.object.resource.kind, ctx.name):
         live = ctx.read(ctx.object.resource, ctx.name)
         if live is not None and live.uid == ctx.object.uid:
-            ctx.delete(obj, guard=True)
+            ctx.delete(obj, if_unchanged=True)
 
 
 def prune(ctx: SyncContext, in_use: Collection[str], limit: int) -> None:

@@ -24,8 +24,8 @@ from controller.runtime.conditions import (
     put_condition,
     stored_status,
 )
-from controller.runtime.effects.dependencies import Wiring
-from controller.runtime.effects.environment import Notice
+from controller.runtime.effects.dependencies import SyncDependencies
+from controller.runtime.effects.environment import PendingEvent
 from controller.runtime.effects.jobs import Job
 from controller.runtime.errors import NameTaken
 from controller.runtime.ports import Port, PortError, Sensitive, proxy
@@ -52,12 +52,12 @@ class SyncContext:
     runtime: the sync ends, the status tells the cause, and it is tried again with backoff.
     """
 
-    def __init__(self, wiring: Wiring) -> None:
+    def __init__(self, wiring: SyncDependencies) -> None:
         self.object = wiring.object  # follows this sync's own writes to it
         self.settings = wiring.settings
         self.wake_in: float | None = None
         self.wake_is_urgent = False
-        self.events: list[Notice] = []
+        self.events: list[PendingEvent] = []
         self._wiring = wiring
         self._snapshot = wiring.snapshot
         self._channel = wiring.channel
@@ -181,10 +181,10 @@ class SyncContext:
         *,
         type: PatchType = "merge",
         subresource: str = "",
-        guard: bool = True,
+        if_unchanged: bool = True,
     ) -> Object:
-        """Raises `Conflict` if the object has changed since `obj`; with `guard` off, only if it is another object."""
-        field, value = ("resourceVersion", obj.resource_version) if guard else ("uid", obj.uid)
+        """Raises `Conflict` if the object was replaced by another, or with `if_unchanged`, if it changed at all."""
+        field, value = ("resourceVersion", obj.resource_version) if if_unchanged else ("uid", obj.uid)
         if isinstance(patch, Mapping):
             patch = {**patch, "metadata": {**patch.get("metadata", {}), field: value}}
         else:
@@ -199,10 +199,10 @@ class SyncContext:
             )
         except Invalid as error:
             # The server takes a patch with another object's UID for an attempt to change that field.
-            if guard or "metadata.uid" not in error.fields:
+            if if_unchanged or "metadata.uid" not in error.fields:
                 raise
             raise Conflict(f"{obj.resource.kind} {obj.name} was deleted and made again") from None
-        return self._kept(after, own=guard)
+        return self._kept(after, own=if_unchanged)
 
     def replace(self, obj: Object, manifest: Mapping[str, Any]) -> Object:
         """Stores a whole new state, unless the object has changed since `obj`. Start from `obj.to_dict()`."""
@@ -216,15 +216,15 @@ class SyncContext:
         self,
         obj: Object,
         *,
-        guard: bool = False,
+        if_unchanged: bool = False,
         propagation: Propagation = "Background",
         grace_seconds: int | None = None,
     ) -> None:
-        """Deletes that very object, sparing a newer one of its name; with `guard`, only if it has not changed.
+        """Deletes that very object, sparing a newer one of its name; with `if_unchanged`, only if it has not changed.
 
         `grace_seconds` replaces a pod's own grace period.
         """
-        version = obj.resource_version if guard else ""
+        version = obj.resource_version if if_unchanged else ""
         self._channel.delete(
             obj,
             lambda client: client.delete(
@@ -315,7 +315,7 @@ class SyncContext:
         about: Object | None = None,
     ) -> None:
         """Records a Kubernetes event, in the background and as far as the server allows."""
-        notice = Notice(
+        notice = PendingEvent(
             self._wiring.event_source, about or self.object, reason, message, action or reason, warning
         )
         self.events.append(notice)

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from controller.kube.client import Client, Patch, Propagation, Request, Verb
 from controller.kube.resources import BUILT_IN
 from controller.runtime import Controller, Outcome, Port, Stage, StageResult, SyncContext
-from controller.runtime.effects.environment import Environment, Notice
-from controller.runtime.loop.reconciler import Engine, SyncRecorder, SyncReport
+from controller.runtime.effects.environment import Environment, PendingEvent
+from controller.runtime.loop.reconciler import Reconciler, SyncRecorder, SyncReport
 from controller.runtime.ports import PortCall
 from controller.testing.clock import FakeClock
 from controller.testing.operator import FakeOperator
@@ -56,7 +56,7 @@ class FakeCluster:
         self.ports = dict(ports or {})
         self.actors = [*actors]
         self.seams = Seams(self.api, self.ports)
-        self.events: builtins.list[Notice] = []
+        self.events: builtins.list[PendingEvent] = []
         self.outcomes: builtins.list[tuple[str, Outcome]] = []  # by key, oldest first
         self.raise_bugs = True
         self._recorder = recorder
@@ -133,12 +133,12 @@ class FakeCluster:
     def context(self, name: str, *, controller: str = "", proposed: Mapping[str, Any] | None = None) -> Any:
         """A context as a sync would get it now; for a `plan` hook, with the object as `proposed` would leave it."""
         self.catch_up()
-        engine = self._engine(controller)
-        resource = engine.controller.resource
+        reconciler = self._reconciler(controller)
+        resource = reconciler.controller.resource
         obj = self.get(resource, name) if proposed is None else self.apply(proposed, dry_run=True)
         if obj is None:
             raise LookupError(f"there is no {resource.kind} {name}")
-        return engine.controller.context(engine.wire(obj, proposed=proposed is not None))
+        return reconciler.controller.context(reconciler.wire(obj, proposed=proposed is not None))
 
     def run_stage(self, stage: Stage[C], name: str, *, controller: str = "") -> StageResult:
         """Runs one stage alone. Its errors are raised, and the status is not stored."""
@@ -147,8 +147,8 @@ class FakeCluster:
     def sync(self, name: str, *, controller: str = "") -> Outcome | None:
         """One whole sync, due or not. None if the object is gone, or a held watch has yet to show our writes."""
         self.catch_up()
-        engine = self._engine(controller)
-        return engine.process(key_of(*self._locate(engine.controller.resource, name)))
+        reconciler = self._reconciler(controller)
+        return reconciler.process(key_of(*self._locate(reconciler.controller.resource, name)))
 
     def step(self) -> bool:
         """One round: each ready key gets a sync, then each actor a step. Returns whether more is ready at once."""
@@ -241,7 +241,7 @@ class FakeCluster:
                 return resource
         raise LookupError(f"no controller here knows the kind {manifest.get('kind')!r}")
 
-    # As the engines' observer.
+    # As the reconcilers' observer.
 
     def synced(self, report: SyncReport) -> None:
         self.outcomes.append((report.object.key, report.outcome))
@@ -265,10 +265,10 @@ class FakeCluster:
             self.controllers, self.api, environment, observers=[self], recorder=self._recorder
         )
 
-    def _engine(self, name: str) -> Engine:
-        for engine in self.operators[0].engines:
-            if name in ("", engine.controller.name):
-                return engine
+    def _reconciler(self, name: str) -> Reconciler:
+        for reconciler in self.operators[0].reconcilers:
+            if name in ("", reconciler.controller.name):
+                return reconciler
         raise LookupError(f"there is no controller named {name!r}")
 
     def _progress(self) -> tuple[int, int]:

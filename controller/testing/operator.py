@@ -1,4 +1,4 @@
-"""One operator process, played step by step: the real engines on fake informers."""
+"""One operator process, played step by step: the real reconcilers on fake informers."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 from controller.runtime.definition import Controller
 from controller.runtime.effects.environment import Environment
 from controller.runtime.loop.caches import Caches
-from controller.runtime.loop.reconciler import Engine, SyncObserver, SyncRecorder
+from controller.runtime.loop.reconciler import Reconciler, SyncObserver, SyncRecorder
 from controller.testing.informer import FakeInformer
 from controller.testing.server.api import FakeApi
 from informers import Resource, Scope
@@ -24,15 +24,15 @@ class FakeOperator:
         recorder: SyncRecorder | None = None,
     ) -> None:
         self.informers: dict[Scope, FakeInformer] = {}
-        self.engines: list[Engine] = []
+        self.reconcilers: list[Reconciler] = []
         for controller in controllers:
             caches = Caches(
                 controller, lambda scope: self.informers.setdefault(scope, FakeInformer(scope, api))
             )
-            engine = Engine(controller, caches, environment, observers=observers, recorder=recorder)
+            reconciler = Reconciler(controller, caches, environment, observers=observers, recorder=recorder)
             for informer, keys_of in caches.feeds:
-                informer.handlers.append(functools.partial(engine.notice, keys_of))
-            self.engines.append(engine)
+                informer.handlers.append(functools.partial(reconciler.notice, keys_of))
+            self.reconcilers.append(reconciler)
 
     def catch_up(self, is_held: Callable[[Resource], bool]) -> None:
         for informer in self.informers.values():
@@ -43,16 +43,17 @@ class FakeOperator:
     def work(self, between: Callable[[], None]) -> bool:
         """Gives each key that is ready now one turn, calling `between` after each. Returns whether there was any."""
         worked = False
-        for engine in self.engines:
-            for _ in range(len(engine.queue)):
-                if len(engine.queue):
-                    with engine.queue.take(timeout=0) as key:
-                        engine.process(key)
+        for reconciler in self.reconcilers:
+            for _ in range(len(reconciler.queue)):
+                if len(reconciler.queue):
+                    with reconciler.queue.take(timeout=0) as key:
+                        reconciler.process(key)
                     between()
                     worked = True
         return worked
 
     def next_due(self) -> float | None:
         return min(
-            (due for engine in self.engines if (due := engine.queue.next_due()) is not None), default=None
+            (due for reconciler in self.reconcilers if (due := reconciler.queue.next_due()) is not None),
+            default=None,
         )

@@ -146,7 +146,7 @@ def delete_by_label(ctx: PodContext) -> StageResult:
     if (left := drained + (valid.spec.deletion_delay if valid else DRAIN_DELAY) - ctx.time) > 0:
         ctx.wake_after(left)
     else:
-        ctx.delete(ctx.object, guard=True)  # the label may have been taken off meanwhile
+        ctx.delete(ctx.object, if_unchanged=True)  # the label may have been taken off meanwhile
         ctx.event("PodDeleted", "drained, and deleted for its to-delete label")
     return Continue()
 

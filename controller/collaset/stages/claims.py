@@ -87,7 +87,7 @@ def delete_claims(ctx: SetContext, writes: Writes, deletions: Sequence[Deletion]
 
     def delete(deletion: Deletion) -> None:
         if obj := ctx.get(PERSISTENT_VOLUME_CLAIMS, deletion.claim):
-            ctx.delete(obj, guard=True)
+            ctx.delete(obj, if_unchanged=True)
             _announce(ctx, deletion)
 
     _forget(ctx, writes.each(deletions, delete))

@@ -95,5 +95,5 @@ def free_ids(ctx: SetContext) -> StageResult:
     ctx.save_pool(dict.fromkeys(ctx.pool.entries(ctx.name)))
     pool = ctx.pool_object
     if pool is not None and not ctx.pool.owners and not ctx.pool_is_needed(pool):
-        ctx.delete(pool, guard=True)
+        ctx.delete(pool, if_unchanged=True)
     return Continue()

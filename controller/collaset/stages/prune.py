@@ -16,7 +16,7 @@ def tidy(ctx: SetContext) -> StageResult:
     writes = Writes(ctx)
     pool = ctx.pool_object
     if pool is not None and not ctx.pool.owners and not ctx.pool_is_needed(pool):
-        ctx.delete(pool, guard=True)
+        ctx.delete(pool, if_unchanged=True)
     world = ctx.world
     in_use = {pod.version.revision for pod in world.pods}
     in_use |= {entry.version.revision for entry in world.entries.values()}

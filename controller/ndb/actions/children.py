@@ -53,7 +53,7 @@ def keep(ctx: NdbContext, resource: Resource, manifest: Manifest) -> Object:
             {name: value for name, value in port.items() if name != "nodePort"} for port in live["ports"]
         ]
     patch = merge_patch(have, {name: wanted.get(name) for name in have})
-    return ctx.patch(found, {"spec": patch}, guard=False) if patch else found
+    return ctx.patch(found, {"spec": patch}, if_unchanged=False) if patch else found
 
 
 def set_owned(ctx: NdbContext, obj: Object, *, owned: bool) -> Object:
@@ -70,7 +70,7 @@ def set_owned(ctx: NdbContext, obj: Object, *, owned: bool) -> Object:
 
 def annotate(ctx: NdbContext, obj: Object, annotations: Mapping[str, str | None]) -> Object:
     changed = {name: value for name, value in annotations.items() if obj.annotations.get(name) != value}
-    return ctx.patch(obj, {"metadata": {"annotations": changed}}, guard=False) if changed else obj
+    return ctx.patch(obj, {"metadata": {"annotations": changed}}, if_unchanged=False) if changed else obj
 
 
 def save_plan(ctx: NdbContext, plan: Plan) -> None:

@@ -21,7 +21,7 @@ def restart(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
         return result
     for each in wave:
         # Guarded: a pod that was down may have come up, and then it goes in its turn.
-        ctx.delete(pod_object(ctx, each.pod), guard=True)
+        ctx.delete(pod_object(ctx, each.pod), if_unchanged=True)
         report_lost_files(ctx, each.pod)
     return announce(ctx, wave)
 
@@ -38,7 +38,7 @@ def remove_stopped(ctx: NdbContext, pod: Pod) -> None:
 
 
 def remove_hung(ctx: NdbContext, pod: Pod) -> None:
-    ctx.delete(pod_object(ctx, pod), guard=True, grace_seconds=_HUNG_GRACE_SECONDS)
+    ctx.delete(pod_object(ctx, pod), if_unchanged=True, grace_seconds=_HUNG_GRACE_SECONDS)
     report_lost_files(ctx, pod)
 
 

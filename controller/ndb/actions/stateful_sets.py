@@ -70,7 +70,7 @@ def write(ctx: NdbContext, node_type: NodeType, replicas: int) -> None:
             "/metadata/annotations": expected
         }
         operations = [{"op": "add", "path": path, "value": value} for path, value in values.items()]
-        obj = ctx.patch(obj, operations, guard=False)
+        obj = ctx.patch(obj, operations, if_unchanged=False)
         annotations[WRITTEN] = _stamp(manifest, obj.generation)
     annotate(ctx, obj, annotations)
 
@@ -88,7 +88,7 @@ def _apply_claims(ctx: NdbContext, node_type: NodeType) -> None:
         ctx.delete(nodes.stateful_set.object, propagation="Orphan")
         return
     for claim in data_loss.claims_to_discard(ctx.plan, node_type, nodes):
-        ctx.delete(claim.object, guard=True)
+        ctx.delete(claim.object, if_unchanged=True)
         message = f"Deleted claim {claim.object.name}, which never got a volume and no longer fits the spec"
         ctx.event("VolumeDeleted", message, action="Delete")
 
@@ -112,7 +112,7 @@ def _try_to_grow(ctx: NdbContext, claim: Claim, wanted: volumes.ClaimSpec) -> No
 def _resize(ctx: NdbContext, claim: Claim, wanted: volumes.ClaimSpec) -> None:
     size = volumes.request(wanted)
     try:
-        ctx.patch(claim.object, {"spec": {"resources": {"requests": {"storage": size}}}}, guard=False)
+        ctx.patch(claim.object, {"spec": {"resources": {"requests": {"storage": size}}}}, if_unchanged=False)
     except Invalid as error:
         if volumes.size(wanted) > volumes.size(claim.spec) or _REQUEST_FIELD not in error.fields:
             raise

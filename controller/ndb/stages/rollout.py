@@ -140,7 +140,7 @@ def _lower_replicas(ctx: NdbContext, node_type: NodeType) -> StageResult:
         return Continue()
     surplus = [pod for pod in nodes.pods if pod.ordinal >= count and not pod.deleting]
     if isinstance(result := own_tables.allow_removal(ctx, surplus), Continue):
-        ctx.patch(nodes.stateful_set.object, {"spec": {"replicas": count}}, guard=False)
+        ctx.patch(nodes.stateful_set.object, {"spec": {"replicas": count}}, if_unchanged=False)
         for pod in surplus:
             deleting.report_lost_files(ctx, pod)
     return result
@@ -219,7 +219,7 @@ def _close_budget(ctx: NdbContext) -> list[str]:
         raise Conflict("the data nodes' disruption budget is gone")
     if not (evicted := _admitted(budget)):
         closed = {"spec": {"minAvailable": ctx.plan.spec.count(NodeType.DATA)}}
-        evicted = _admitted(ctx.patch(budget, closed, guard=False))
+        evicted = _admitted(ctx.patch(budget, closed, if_unchanged=False))
     return evicted
 
 

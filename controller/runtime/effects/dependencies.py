@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from controller.runtime.effects.environment import Environment
-from controller.runtime.effects.gateway import Channel
+from controller.runtime.effects.gateway import EffectGateway
 from controller.runtime.effects.jobs import Jobs
 from controller.runtime.effects.memory import Memory
 from controller.runtime.effects.referenced import Known, References
@@ -26,14 +26,14 @@ class ObjectState:
     logged: tuple[str, str, str] | None = None
 
 
-class Wiring(msgspec.Struct):
+class SyncDependencies(msgspec.Struct):
     event_source: str
     settings: Any
     object: Object
     environment: Environment
     snapshot: Snapshot
     references: References
-    channel: Channel
+    channel: EffectGateway
     memory: Memory
     state: ObjectState
 

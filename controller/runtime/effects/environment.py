@@ -28,7 +28,7 @@ class SystemClock:
         return time.monotonic()
 
 
-class Notice(NamedTuple):
+class PendingEvent(NamedTuple):
     """A Kubernetes event that a sync wants recorded."""
 
     controller: str
@@ -60,7 +60,7 @@ class Tap:
 class Environment:
     api: Api
     # Must neither block nor raise.
-    record_event: Callable[[Notice], None]
+    record_event: Callable[[PendingEvent], None]
     ports: Mapping[type[Port], Port] = field(default_factory=dict)
     # Called before every write and outside effect; raises `NotLeading` to forbid it.
     check_lease: Callable[[], None] = lambda: None

@@ -34,7 +34,7 @@ class _Sender:
         return self._send(request)
 
 
-class Channel:
+class EffectGateway:
     def __init__(
         self, key: str, environment: Environment, snapshot: Snapshot, ledger: Ledger, tap: Tap
     ) -> None:

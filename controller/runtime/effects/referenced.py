@@ -1,6 +1,6 @@
 """Users' Secrets and ConfigMaps: watched as bare identities, and read once for each version."""
 
-from controller.runtime.effects.gateway import Channel
+from controller.runtime.effects.gateway import EffectGateway
 from controller.runtime.effects.snapshot import Snapshot
 from controller.runtime.watches import Listers
 from informers import Object, Resource
@@ -13,7 +13,7 @@ Known = dict[tuple[Resource, str], tuple[str, Object]]
 class References:
     """One sync's access to them. `known` outlives the sync."""
 
-    def __init__(self, identities: Listers, known: Known, snapshot: Snapshot, channel: Channel) -> None:
+    def __init__(self, identities: Listers, known: Known, snapshot: Snapshot, channel: EffectGateway) -> None:
         self._identities = identities
         self._known = known
         self._snapshot = snapshot

@@ -18,7 +18,7 @@ from controller.runtime.journal.exchanges import asked_of_api, asked_of_port, er
 from controller.runtime.journal.own_texts import OwnTexts
 from controller.runtime.journal.reader import RecordedSync
 from controller.runtime.journal.records import Exchange, StageRecord
-from controller.runtime.loop.offline import still_engine
+from controller.runtime.loop.offline import offline_reconciler
 from controller.runtime.loop.reconciler import SyncReport
 from controller.runtime.loop.sync import sync
 from controller.runtime.ports import PortCall
@@ -37,7 +37,7 @@ class _OffRecord(BaseException):
 
 
 class _ReplayTap(Tap):
-    """Answers from the journal. It is also the engine's recorder and its API, so nothing else is ever asked."""
+    """Answers from the journal. It is also the reconciler's recorder and its API, so nothing else is ever asked."""
 
     def __init__(self, recorded: RecordedSync) -> None:
         self.differences: list[str] = []
@@ -99,10 +99,10 @@ class _ReplayTap(Tap):
         return self
 
     def synced(self, report: SyncReport) -> None:
-        """The engine only builds the context here."""
+        """The reconciler only builds the context here."""
 
     def forgotten(self, controller: Controller[Any], key: str) -> None:
-        """The engine only builds the context here."""
+        """The reconciler only builds the context here."""
 
     def send(self, request: Request, timeout: float | None = None) -> bytes:
         raise AssertionError(f"a replay has no API server to {request!r}")
@@ -173,13 +173,13 @@ def _learn(recorded: RecordedSync, tap: _ReplayTap, known: OwnTexts) -> OwnTexts
 
 def _differences(recorded: RecordedSync, controller: Controller[Any], tap: _ReplayTap) -> list[str]:
     inputs = recorded.inputs
-    engine = still_engine(
+    reconciler = offline_reconciler(
         controller,
         lambda scope: [obj for obj in inputs if obj.resource == scope.resource and not scope.metadata_only],
         tap,
         recorder=tap,
     )
-    wiring = engine.wire(recorded.object)
+    wiring = reconciler.wire(recorded.object)
     wiring.state.memory.update(_typed(recorded.record.memory, dict[str, Any]))
     ctx = controller.context(wiring)
     try:

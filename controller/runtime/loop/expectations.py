@@ -61,7 +61,7 @@ def _has_left(store: Store, departure: _Departure) -> bool:
     )
 
 
-class Gate:
+class Expectations:
     """Workers record writes and ask for admission; the informers' threads release parked keys.
 
     The lock guards debts, doubts and parked keys.

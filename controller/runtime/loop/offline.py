@@ -8,7 +8,7 @@ from controller.runtime.definition import Controller
 from controller.runtime.effects.environment import Environment
 from controller.runtime.errors import NotLeading
 from controller.runtime.loop.caches import Caches
-from controller.runtime.loop.reconciler import Engine, SyncRecorder
+from controller.runtime.loop.reconciler import Reconciler, SyncRecorder
 from controller.runtime.ports import Port
 from informers import ListWatch, Object, Scope
 from informers.store import Indexer, Store
@@ -39,7 +39,7 @@ class StillInformer:
             self.store.put(self.store.entry(obj.identity() if self.scope.metadata_only else obj))
 
 
-def still_engine(
+def offline_reconciler(
     controller: Controller[Any],
     fetch: Fetch,
     api: Api,
@@ -47,8 +47,8 @@ def still_engine(
     namespaces: Sequence[str] = (),
     ports: Mapping[type[Port], Port] | None = None,
     recorder: SyncRecorder | None = None,
-) -> Engine:
-    """An engine whose contexts may read and query, but can change nothing."""
+) -> Reconciler:
+    """An reconciler whose contexts may read and query, but can change nothing."""
     informers: dict[Scope, StillInformer] = {}
     caches = Caches(controller, lambda scope: informers.setdefault(scope, StillInformer(scope)), namespaces)
     for scope, informer in informers.items():
@@ -56,7 +56,7 @@ def still_engine(
     environment = Environment(
         api=api, record_event=lambda notice: None, ports=ports or {}, check_lease=_forbid, threads=False
     )
-    return Engine(controller, caches, environment, recorder=recorder)
+    return Reconciler(controller, caches, environment, recorder=recorder)
 
 
 def list_once(source: ListWatch, scope: Scope) -> list[Object]:

@@ -11,16 +11,16 @@ from loguru import logger
 from controller.kube.client import Client
 from controller.runtime.context import SyncContext
 from controller.runtime.definition import Controller
-from controller.runtime.effects.dependencies import ObjectState, Wiring
+from controller.runtime.effects.dependencies import ObjectState, SyncDependencies
 from controller.runtime.effects.environment import Environment, Tap
-from controller.runtime.effects.gateway import Channel
+from controller.runtime.effects.gateway import EffectGateway
 from controller.runtime.effects.jobs import Jobs
 from controller.runtime.effects.memory import Memory
 from controller.runtime.effects.referenced import References
 from controller.runtime.effects.snapshot import Snapshot
 from controller.runtime.logs import running_sync
 from controller.runtime.loop.caches import Caches
-from controller.runtime.loop.expectations import PATIENCE, Gate
+from controller.runtime.loop.expectations import PATIENCE, Expectations
 from controller.runtime.loop.sync import has_work, sync
 from controller.runtime.results import Continue, Outcome, RequeueAfter, Retry
 from controller.runtime.stopped_stages import stopped_in
@@ -66,7 +66,7 @@ class SyncRecorder(SyncObserver, Protocol):
         """The tap for a sync that starts with this memory; it comes back in the sync's report."""
 
 
-class Engine:
+class Reconciler:
     """Handlers call `notice` and workers `process`. It needs no lock: a key is with one worker at a time."""
 
     def __init__(
@@ -86,7 +86,7 @@ class Engine:
             Backoff(cap=controller.longest_backoff, chance=environment.chance), Bucket(clock=clock)
         )
         self.queue = WorkQueue(limiter=limiter, clock=clock, observer=queue_observer, stagger=_STAGGER)
-        self.gate = Gate(caches.informers, release=self.queue.add, clock=clock)
+        self.gate = Expectations(caches.informers, release=self.queue.add, clock=clock)
         self._environment = environment
         self._observers = [*observers, *([recorder] if recorder else [])]
         self._recorder = recorder
@@ -121,7 +121,7 @@ class Engine:
             observer.synced(report)
         return report.outcome
 
-    def wire(self, obj: Object, *, proposed: bool = False) -> Wiring:
+    def wire(self, obj: Object, *, proposed: bool = False) -> SyncDependencies:
         """The makings of a context for `obj`. If it is only `proposed`, `ctx.get` still gives the stored one."""
         if obj.key not in self._states:
             jobs = Jobs(on_done=lambda: self.queue.add(obj.key), threads=self._environment.threads)
@@ -131,8 +131,8 @@ class Engine:
         snapshot = Snapshot(self.caches.listers)
         if not proposed:
             snapshot.pin(obj)
-        channel = Channel(obj.key, self._environment, snapshot, self.gate, tap)
-        return Wiring(
+        channel = EffectGateway(obj.key, self._environment, snapshot, self.gate, tap)
+        return SyncDependencies(
             event_source=self.controller.event_source or self.controller.name,
             settings=self.controller.settings,
             object=obj,

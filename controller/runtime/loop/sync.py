@@ -9,7 +9,7 @@ from typing import Any
 
 from controller.runtime.context import SyncContext
 from controller.runtime.definition import Controller
-from controller.runtime.effects.dependencies import Wiring
+from controller.runtime.effects.dependencies import SyncDependencies
 from controller.runtime.loop import outcome_status
 from controller.runtime.results import Continue, Outcome, StageResult
 from controller.runtime.stages import C, Stage, attempt, run_stages
@@ -32,7 +32,7 @@ def has_work(controller: Controller[Any], obj: Object) -> bool:
     return bool(stages_for(controller, obj)) or controller.finalizer in obj.finalizers
 
 
-def sync(controller: Controller[C], ctx: C, wiring: Wiring, failures: int) -> Outcome:
+def sync(controller: Controller[C], ctx: C, wiring: SyncDependencies, failures: int) -> Outcome:
     """`failures` counts the syncs of this object that failed just before."""
 
     def after(outcome: Outcome, name: str, chore: Callable[[], None]) -> Outcome:

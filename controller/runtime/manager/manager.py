@@ -16,7 +16,7 @@ from controller.kube.cluster import Cluster
 from controller.kube.election.elector import Election, Elector
 from controller.kube.events import EventRecorder
 from controller.runtime.definition import Controller
-from controller.runtime.effects.environment import Environment, Notice
+from controller.runtime.effects.environment import Environment, PendingEvent
 from controller.runtime.errors import NotLeading
 from controller.runtime.loop.reconciler import SyncObserver, SyncRecorder
 from controller.runtime.manager import probes
@@ -251,7 +251,7 @@ class Manager:
         if loss := self._loss:
             raise Forbidden(loss)
 
-    def _record_event(self, notice: Notice) -> None:
+    def _record_event(self, notice: PendingEvent) -> None:
         type = "Warning" if notice.warning else "Normal"
         self.events.record(
             notice.controller, notice.about, type, notice.reason, notice.message, notice.action

@@ -208,7 +208,7 @@ def _queues(runners: Sequence[Runner]) -> Iterator[Metric]:
     yield _gauge("controller_runtime_active_workers", "Workers in a sync.", controller, active)
     workers = {(runner.controller.name,): runner.workers for runner in runners}
     yield _gauge("controller_runtime_max_concurrent_reconciles", "Workers in all.", controller, workers)
-    parked = {(runner.controller.name,): runner.engine.gate.parked for runner in runners}
+    parked = {(runner.controller.name,): runner.reconciler.gate.parked for runner in runners}
     yield _gauge(
         "kubestage_parked_syncs", "Keys that wait for the caches to show their writes.", controller, parked
     )

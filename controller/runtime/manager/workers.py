@@ -11,7 +11,7 @@ from loguru import logger
 from controller.runtime.definition import Controller
 from controller.runtime.effects.environment import Environment
 from controller.runtime.loop.caches import Caches
-from controller.runtime.loop.reconciler import Engine, SyncObserver, SyncRecorder
+from controller.runtime.loop.reconciler import Reconciler, SyncObserver, SyncRecorder
 from controller.runtime.manager.pacing import Pacer
 from informers import CacheNotSynced, InformerFactory, SharedInformer
 from informers.subscription import Subscription
@@ -47,7 +47,7 @@ class Runner:
         self.controller = controller
         self.workers = workers
         self.caches = Caches(controller, factory.informer, namespaces)
-        self.engine = Engine(
+        self.reconciler = Reconciler(
             controller,
             self.caches,
             environment,
@@ -55,8 +55,8 @@ class Runner:
             recorder=recorder,
             queue_observer=queue_observer,
         )
-        self.queue = self.engine.queue
-        self._pacer = Pacer(self.queue, self.engine.process)
+        self.queue = self.reconciler.queue
+        self._pacer = Pacer(self.queue, self.reconciler.process)
         # Until `stop`, each of these is alive.
         self.threads: list[threading.Thread] = []
         self._subscriptions: list[tuple[SharedInformer, Subscription]] = []
@@ -78,7 +78,7 @@ class Runner:
 
     def start(self) -> None:
         for informer, keys_of in self.caches.feeds:
-            handler = functools.partial(self.engine.notice, keys_of)
+            handler = functools.partial(self.reconciler.notice, keys_of)
             self._subscriptions.append((informer, informer.subscribe(handler, name=self.controller.name)))
             informer.start()
         for number in range(self.workers):

@@ -127,7 +127,7 @@ class Schedule:
     def _turn(self, replicas):
         replica, roll = self.chance.choice(replicas), self.chance.random()
         operator = self.world.operators[replica.number]
-        if roll < 0.85 and (replica.busy or len(operator.engines[0].queue)):
+        if roll < 0.85 and (replica.busy or len(operator.reconcilers[0].queue)):
             self._advance(replica)
         elif roll < 0.25 or 0.85 <= roll < 0.90:  # until then, its cache is stale
             operator.catch_up(lambda resource: False)

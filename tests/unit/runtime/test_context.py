@@ -75,7 +75,7 @@ def test_writes_on_old_evidence_spare_a_changed_or_newer_object(cluster):
         lambda: ctx.delete(seen),
         lambda: ctx.patch(seen, {"data": {"a": "b"}}),
         lambda: ctx.patch(seen, [{"op": "add", "path": "/data", "value": {"a": "b"}}]),
-        lambda: ctx.patch(seen, {"data": {"a": "b"}}, guard=False),
+        lambda: ctx.patch(seen, {"data": {"a": "b"}}, if_unchanged=False),
         lambda: ctx.replace(seen, seen.to_dict()),
     ):
         with pytest.raises(Conflict):
@@ -192,11 +192,11 @@ def test_an_unguarded_patch_tells_a_newer_object_from_an_invalid_edit(cluster):
     ctx = cluster.context("a")
     seen = ctx.get(CONFIG_MAPS, "a-0")
     with pytest.raises(Invalid):
-        ctx.patch(seen, {"metadata": {"labels": {"a": "no spaces"}}}, guard=False)
+        ctx.patch(seen, {"metadata": {"labels": {"a": "no spaces"}}}, if_unchanged=False)
     cluster.delete(CONFIG_MAPS, "a-0")
     cluster.apply(config_map("a-0"))
     with pytest.raises(Conflict, match="ConfigMap a-0 was deleted and made again"):
-        ctx.patch(seen, {"data": {"a": "b"}}, guard=False)
+        ctx.patch(seen, {"data": {"a": "b"}}, if_unchanged=False)
 
 
 def test_listing_by_one_value_of_a_watched_label_looks_at_no_other_objects(monkeypatch):

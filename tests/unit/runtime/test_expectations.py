@@ -4,7 +4,7 @@ import pytest
 
 from controller.kube.resources import CONFIG_MAPS
 from controller.runtime import Continue
-from controller.runtime.loop.expectations import PATIENCE, Gate
+from controller.runtime.loop.expectations import PATIENCE, Expectations
 from controller.testing import FakeApi, FakeCluster
 from controller.testing.informer import FakeInformer
 from informers import Object, Scope
@@ -36,11 +36,15 @@ def test_a_key_is_parked_until_the_cache_shows_its_writes(cluster, size):
     cluster.step()
     cluster.resync()
     cluster.run_for(PATIENCE - 1)
-    engine = cluster.operators[0].engines[0]
-    assert (len(cluster.outcomes), engine.gate.parked, engine.queue.failures("default/a")) == (1, 1, 0)
+    reconciler = cluster.operators[0].reconcilers[0]
+    assert (len(cluster.outcomes), reconciler.gate.parked, reconciler.queue.failures("default/a")) == (
+        1,
+        1,
+        0,
+    )
     cluster.release()
     cluster.step()
-    assert (len(cluster.outcomes), engine.gate.parked, len(cluster.list(CONFIG_MAPS))) == (2, 0, size)
+    assert (len(cluster.outcomes), reconciler.gate.parked, len(cluster.list(CONFIG_MAPS))) == (2, 0, size)
 
 
 def test_a_parked_key_holds_up_no_other(cluster):
@@ -102,7 +106,7 @@ def test_removing_the_last_finalizer_counts_as_a_delete(cluster):
 def test_a_version_that_the_cache_can_never_reach_is_settled_by_a_later_list(version):
     informer, released = FakeInformer(Scope(CONFIG_MAPS), FakeApi()), []
     informer.catch_up()
-    gate = Gate([informer], release=released.append, clock=lambda: 0.0)
+    gate = Expectations([informer], release=released.append, clock=lambda: 0.0)
     gate.wrote(
         "key", None, Object.from_dict(CONFIG_MAPS, {"metadata": {"name": "a", "resourceVersion": version}})
     )

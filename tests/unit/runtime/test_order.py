@@ -30,7 +30,7 @@ def test_only_a_routine_check_of_a_converged_object_gives_way_to_a_change(routin
     cluster.apply(widget("timed"))
     cluster.run_for(1)
     cluster.clock.advance_to(40)
-    assert len(cluster.operators[0].engines[0].queue) == 1
+    assert len(cluster.operators[0].reconcilers[0].queue) == 1
     cluster.clear()
     cluster.apply(widget("changed"))
     cluster.step()
@@ -48,4 +48,4 @@ def changed_slo():
 def test_checks_of_health_and_of_drift_are_routine(make):
     world = make()
     world.clock.advance_to(world.clock.monotonic() + 2 * PERIOD)
-    assert world.operators[0].engines[0].queue.stats().depth == {Priority.FRESH: 0, Priority.ROUTINE: 1}
+    assert world.operators[0].reconcilers[0].queue.stats().depth == {Priority.FRESH: 0, Priority.ROUTINE: 1}

@@ -12,8 +12,8 @@ from controller.kube.client import Request
 from controller.kube.discovery import is_served
 from controller.kube.http.transport import Transport
 from controller.runtime import Controller, Step
-from controller.runtime.loop.offline import list_once, still_engine
-from controller.runtime.loop.reconciler import Engine
+from controller.runtime.loop.offline import list_once, offline_reconciler
+from controller.runtime.loop.reconciler import Reconciler
 from informers import Event, MalformedObject, Object, Resource, Scope
 from informers.objects import split_key
 from kubestage.cli.plan.dry_apply import LAST_APPLIED, Proposal, dry_apply
@@ -112,16 +112,18 @@ class Planner:
         relevant = [each for each in proposals if each.resource in watched]
         if not relevant or not self._is_served(controller.resource):
             return
-        engine = still_engine(
+        reconciler = offline_reconciler(
             controller, functools.partial(self._fetch, controller), self, namespaces=[namespace]
         )
-        for key in sorted({key for proposal in relevant for key in _keys_woken(engine, proposal)}):
-            stored = engine.caches.listers[controller.resource].get(*split_key(key))
+        for key in sorted({key for proposal in relevant for key in _keys_woken(reconciler, proposal)}):
+            stored = reconciler.caches.listers[controller.resource].get(*split_key(key))
             obj = self._proposed.get((controller.resource, key), stored)
             if obj is None or controller.plan is None:
                 continue
             try:
-                yield from controller.plan(controller.context(engine.wire(obj, proposed=obj is not stored)))
+                yield from controller.plan(
+                    controller.context(reconciler.wire(obj, proposed=obj is not stored))
+                )
             except MalformedObject as error:
                 yield Step("refuse", obj.resource.kind, obj.name, str(error))
 
@@ -140,12 +142,12 @@ def _is_slip_for(typed: str, kind: str) -> bool:
     return difflib.SequenceMatcher(None, plain, kind.lower()).ratio() >= _SLIP_LIKENESS
 
 
-def _keys_woken(engine: Engine, proposal: Proposal) -> Iterator[str]:
+def _keys_woken(reconciler: Reconciler, proposal: Proposal) -> Iterator[str]:
     """Whose syncs the change would start: a Secret alone can restart a cluster that the files do not name."""
-    own = proposal.resource == engine.controller.resource
+    own = proposal.resource == reconciler.controller.resource
     if not own and proposal.stored and not _changed_fields(proposal):
         return
-    for informer, keys_of in engine.caches.feeds:
+    for informer, keys_of in reconciler.caches.feeds:
         for state in (proposal.stored, proposal.proposed):
             if state and informer.scope.resource == state.resource and informer.scope.covers(state):
                 yield from keys_of(Event("added", state))

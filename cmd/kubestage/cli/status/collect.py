@@ -13,8 +13,8 @@ from controller.kube.election.leaders import Leader, Leaders
 from controller.kube.http.transport import Transport
 from controller.kube.resources import PODS, SECRETS
 from controller.runtime import Controller
-from controller.runtime.loop.offline import Fetch, still_engine
-from controller.runtime.loop.reconciler import Engine
+from controller.runtime.loop.offline import Fetch, offline_reconciler
+from controller.runtime.loop.reconciler import Reconciler
 from informers import Forbidden, MalformedObject, Object, Scope
 from kubestage.cli.presence import absence
 from kubestage.cli.status.summary import Standing, State, doubted, standing_of, with_tables
@@ -52,7 +52,7 @@ class Survey:
         scopes = [Scope(each.resource, self.namespace) for each in self._controllers]
         leaders, now = self._list_leaders(), datetime.now(UTC)
         for controller, scope in zip(self._controllers, scopes, strict=True):
-            engine_for = functools.cache(functools.partial(self._engine, controller, fetch))
+            engine_for = functools.cache(functools.partial(self._reconciler, controller, fetch))
             for obj in filter(self.target.covers, self._visible(fetch, scope)):
                 standing = standing_of(controller, obj)
                 if self.target.name:
@@ -92,12 +92,14 @@ class Survey:
             self._leaders = None
             return None
 
-    def _engine(self, controller: Controller[Any], fetch: Fetch, namespace: str) -> Engine:
+    def _reconciler(self, controller: Controller[Any], fetch: Fetch, namespace: str) -> Reconciler:
         visible = functools.partial(self._visible, fetch)
-        return still_engine(controller, visible, self.transport, namespaces=[namespace] if namespace else [])
+        return offline_reconciler(
+            controller, visible, self.transport, namespaces=[namespace] if namespace else []
+        )
 
     def _described(
-        self, standing: Standing, controller: Controller[Any], obj: Object, engine: Engine
+        self, standing: Standing, controller: Controller[Any], obj: Object, reconciler: Reconciler
     ) -> Standing:
         if controller.describe is None:
             return standing
@@ -106,7 +108,7 @@ class Survey:
         ):
             return doubted(standing, "unverified", "PodsNotVisible", "you may not list its pods")
         try:
-            tables = controller.describe(controller.context(engine.wire(obj)))
+            tables = controller.describe(controller.context(reconciler.wire(obj)))
         except MalformedObject as error:
             return doubted(standing, "unverified", "Unreadable", str(error))
         if _has_pods(controller) and not tables:
