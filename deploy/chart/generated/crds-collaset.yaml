@@ -361,6 +361,34 @@ spec:
                 description: The resource's state, one entry a type.
                 x-kubernetes-list-map-keys:
                 - type
+              stoppedStages:
+                type: array
+                items:
+                  type: object
+                  description: A stage that did not pass in the last sync.
+                  properties:
+                    stage:
+                      type: string
+                      description: The stage's name.
+                    verb:
+                      type: string
+                      enum:
+                      - failed
+                      - finished
+                      - refused
+                      - waits
+                      description: What the stage did.
+                    reason:
+                      type: string
+                      description: Why, as one word for programs.
+                    message:
+                      type: string
+                      description: Why, for people.
+                  required:
+                  - stage
+                  - verb
+                x-kubernetes-list-type: atomic
+                description: The stages that did not pass in the last sync.
         required:
         - spec
         x-kubernetes-validations:
@@ -814,6 +842,34 @@ spec:
                 description: The resource's state, one entry a type.
                 x-kubernetes-list-map-keys:
                 - type
+              stoppedStages:
+                type: array
+                items:
+                  type: object
+                  description: A stage that did not pass in the last sync.
+                  properties:
+                    stage:
+                      type: string
+                      description: The stage's name.
+                    verb:
+                      type: string
+                      enum:
+                      - failed
+                      - finished
+                      - refused
+                      - waits
+                      description: What the stage did.
+                    reason:
+                      type: string
+                      description: Why, as one word for programs.
+                    message:
+                      type: string
+                      description: Why, for people.
+                  required:
+                  - stage
+                  - verb
+                x-kubernetes-list-type: atomic
+                description: The stages that did not pass in the last sync.
         x-kubernetes-validations:
         - rule: size(self.metadata.name) <= 60
           message: the name may have at most 60 characters, since it goes into a label
@@ -1124,5 +1180,33 @@ spec:
                 description: The resource's state, one entry a type.
                 x-kubernetes-list-map-keys:
                 - type
+              stoppedStages:
+                type: array
+                items:
+                  type: object
+                  description: A stage that did not pass in the last sync.
+                  properties:
+                    stage:
+                      type: string
+                      description: The stage's name.
+                    verb:
+                      type: string
+                      enum:
+                      - failed
+                      - finished
+                      - refused
+                      - waits
+                      description: What the stage did.
+                    reason:
+                      type: string
+                      description: Why, as one word for programs.
+                    message:
+                      type: string
+                      description: Why, for people.
+                  required:
+                  - stage
+                  - verb
+                x-kubernetes-list-type: atomic
+                description: The stages that did not pass in the last sync.
     subresources:
       status: {}
