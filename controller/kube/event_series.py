@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from informers import Resource
 
-REMEMBERED = 4096
+MAX_SERIES = 4096
 IDLE_SECONDS = 360.0
 # The server drops an event an hour after its last write.
 REFRESH_SECONDS = 1800.0
@@ -50,8 +50,8 @@ class Correlator:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._open: LRUCache[Occurrence, Series] = LRUCache(REMEMBERED)
-        self._allowance: LRUCache[tuple[str, ...], tuple[float, float]] = LRUCache(REMEMBERED)
+        self._open: LRUCache[Occurrence, Series] = LRUCache(MAX_SERIES)
+        self._tokens: LRUCache[tuple[str, ...], tuple[float, float]] = LRUCache(MAX_SERIES)
         self._serial = 0
         self.suppressed = 0
 
@@ -62,13 +62,13 @@ class Correlator:
         if series is not None:
             series.count += 1
             series.last, series.seen_at = stamp, now
-            return self._handed_over(series, now) if series.count == 2 else None
+            return self._mark_written(series, now) if series.count == 2 else None
         if not self._allows(occurrence, now):
             self.suppressed += 1
             return None
         self._serial = max(self._serial + 1, time.time_ns())
         series = self._open[occurrence] = Series(occurrence, self._serial, stamp, stamp, seen_at=now)
-        return self._handed_over(series, now)
+        return self._mark_written(series, now)
 
     def due(self, *, closing: bool = False) -> list[Series]:
         """Series with repeats not yet written that have gone idle, or have not been written for long."""
@@ -78,17 +78,17 @@ class Correlator:
             if ended:
                 del self._open[series.occurrence]
             if series.count > series.written and (ended or now - series.written_at >= REFRESH_SECONDS):
-                due.append(self._handed_over(series, now))
+                due.append(self._mark_written(series, now))
         return due
 
-    def _handed_over(self, series: Series, now: float) -> Series:
+    def _mark_written(self, series: Series, now: float) -> Series:
         series.written, series.written_at = series.count, now
         return series
 
     def _allows(self, occurrence: Occurrence, now: float) -> bool:
         # With the reason in the key, one noisy reason cannot mute an object's other events.
         key = occurrence.controller, occurrence.uid, occurrence.type, occurrence.reason
-        tokens, counted_at = self._allowance.get(key, (BURST, now))
+        tokens, counted_at = self._tokens.get(key, (BURST, now))
         tokens = min(BURST, tokens + (now - counted_at) / SECONDS_PER_EVENT)
-        self._allowance[key] = tokens - 1 if tokens >= 1 else tokens, now
+        self._tokens[key] = tokens - 1 if tokens >= 1 else tokens, now
         return tokens >= 1

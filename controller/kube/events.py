@@ -16,8 +16,8 @@ from controller.kube.event_series import Correlator, Occurrence, Series
 from controller.kube.resources import EVENTS
 from informers import AlreadyExists, ApiError, NotFound, Object, ServerError, TooManyRequests, Unreachable
 
-BACKLOG = 1000
-TRIES = 12
+MAX_BACKLOG = 1000
+MAX_ATTEMPTS = 12
 _MESSAGE_BYTES = 1024
 _FIELD_BYTES = 128
 _SWEEP_SECONDS = 60.0
@@ -36,7 +36,7 @@ class EventRecorder:
         retry_seconds: float = 10.0,
     ) -> None:
         self._api = api
-        self._instance = _cut(instance or socket.gethostname(), _FIELD_BYTES)
+        self._instance = _truncated(instance or socket.gethostname(), _FIELD_BYTES)
         self._retry_seconds = retry_seconds
         self._changed = threading.Condition()
         self._correlator = Correlator(clock)
@@ -44,7 +44,7 @@ class EventRecorder:
         self._stopping = threading.Event()
         self._overflowed = 0
         self._undelivered = 0
-        self._complained_at = float("-inf")
+        self._warned_at = float("-inf")
         self.thread = threading.Thread(target=self._run, name="events", daemon=True)
 
     @property
@@ -66,9 +66,9 @@ class EventRecorder:
             about.name,
             about.uid,
             type,
-            _cut(reason, _FIELD_BYTES),
-            _cut(action or reason, _FIELD_BYTES),
-            _cut(message, _MESSAGE_BYTES),
+            _truncated(reason, _FIELD_BYTES),
+            _truncated(action or reason, _FIELD_BYTES),
+            _truncated(message, _MESSAGE_BYTES),
         )
         with self._changed:
             if series := self._correlator.observe(occurrence):
@@ -90,7 +90,7 @@ class EventRecorder:
             self._backlog.clear()
 
     def _enqueue(self, due: list[Series]) -> None:
-        room = BACKLOG - len(self._backlog)
+        room = MAX_BACKLOG - len(self._backlog)
         self._backlog.extend(due[:room])
         self._overflowed += len(due[room:])
         self._changed.notify()
@@ -112,12 +112,12 @@ class EventRecorder:
                 return
 
     def _deliver(self, series: Series) -> None:
-        for tries_left in reversed(range(TRIES)):
+        for tries_left in reversed(range(MAX_ATTEMPTS)):
             try:
                 return self._write(series)
             except ApiError as error:
-                passing = isinstance(error, Unreachable | ServerError | TooManyRequests)
-                if not (passing and tries_left) or self._stopping.wait(self._retry_seconds):
+                transient = isinstance(error, Unreachable | ServerError | TooManyRequests)
+                if not (transient and tries_left) or self._stopping.wait(self._retry_seconds):
                     return self._give_up(series, error)
         return None
 
@@ -141,9 +141,9 @@ class EventRecorder:
         self._undelivered += 1
         # A namespace that is being deleted refuses every event, and that is nobody's fault.
         routine = isinstance(error, NotFound) or "metadata.namespace" in error.fields
-        quiet = routine or time.monotonic() - self._complained_at < _SWEEP_SECONDS
+        quiet = routine or time.monotonic() - self._warned_at < _SWEEP_SECONDS
         if not quiet:
-            self._complained_at = time.monotonic()
+            self._warned_at = time.monotonic()
         logger.log("DEBUG" if quiet else "WARNING", "Dropped a {} event: {}", series.occurrence.reason, error)
 
 
@@ -181,6 +181,6 @@ def micro_time(moment: datetime) -> str:
     return moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def _cut(text: str, limit: int) -> str:
+def _truncated(text: str, limit: int) -> str:
     encoded = text.encode(errors="replace")
     return encoded.decode() if len(encoded) <= limit else encoded[: limit - 3].decode(errors="ignore") + "..."

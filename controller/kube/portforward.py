@@ -85,7 +85,7 @@ class PortForwardAccess:
 def _relay(tunnel: websocket.WebSocket, local: socket.socket, target: str) -> None:
     with closing(local), selectors.DefaultSelector() as selector:
         try:
-            if complaint := _carry(tunnel, local, selector):
+            if complaint := _copy(tunnel, local, selector):
                 logger.debug("Forwarding {} ended: {}", target, complaint)
         except (OSError, websocket.WebSocketException) as error:
             logger.debug("Forwarding {} ended: {}", target, error)
@@ -94,7 +94,7 @@ def _relay(tunnel: websocket.WebSocket, local: socket.socket, target: str) -> No
     tunnel.shutdown()  # type: ignore[no-untyped-call]
 
 
-def _carry(tunnel: websocket.WebSocket, local: socket.socket, selector: selectors.BaseSelector) -> str:
+def _copy(tunnel: websocket.WebSocket, local: socket.socket, selector: selectors.BaseSelector) -> str:
     """Copies both ways until one side closes; returns the kubelet's complaint, if it made one."""
     remote = tunnel.sock
     assert remote is not None

@@ -10,10 +10,10 @@ from controller.slo.api.spec import DATADOG_SLOS, RECORD_ANNOTATION, Status, Wit
 from controller.slo.datadog.port import Datadog, Definition, Slo
 from controller.slo.datadog.tags import MAX_TAGS, Marker
 from controller.slo.decide import ownership
-from controller.slo.decide.create_intent import CREATING, Claim
+from controller.slo.decide.create_intent import CREATING, CreateIntent
 from controller.slo.decide.desired import definition_of, digest
 from controller.slo.decide.migration import record_of
-from controller.slo.decide.record import Record, Standing, stored_record
+from controller.slo.decide.record import OwnerState, Record, stored_record
 from controller.slo.decide.schedule import until_force_sync
 from informers import MalformedObject, Object
 
@@ -58,7 +58,7 @@ class SloContext(SyncContext):
     def save_record(self, record: Record) -> None:
         """Stores it at once, if it differs. Raises `Conflict` if the resource has changed."""
         period = float(max(self.settings.force_sync_period, 0))
-        if record.standing == Standing.UNCONFIRMED:
+        if record.standing == OwnerState.UNCONFIRMED:
             period = max(period, record.check_period)  # the former owner may check less often than we do
         record = replace(record, check_period=period)
         if record != self.object.derive(stored_record):
@@ -70,17 +70,17 @@ class SloContext(SyncContext):
         return self.list(DATADOG_SLOS, all_namespaces=True)
 
     @property
-    def claim(self) -> Claim:
-        return Claim.from_condition(self.condition(CREATING))
+    def intent(self) -> CreateIntent:
+        return CreateIntent.from_condition(self.condition(CREATING))
 
-    def set_claim(self, claim: Claim) -> None:
-        self.set_condition(CREATING, claim.open, claim.phase.value, claim.token, renew=claim.open)
+    def set_intent(self, intent: CreateIntent) -> None:
+        self.set_condition(CREATING, intent.open, intent.phase.value, intent.token, renew=intent.open)
 
-    def claim_age(self) -> float:
+    def intent_age(self) -> float:
         """On this process's own clock, from its first sight of the claim, so that skew plays no part."""
-        return self.held_for("claim", " ".join(self.claim))
+        return self.unchanged_for("claim", " ".join(self.intent))
 
-    def held_for(self, name: str, value: str) -> float:
+    def unchanged_for(self, name: str, value: str) -> float:
         """Seconds since `name` was first given this value. Unlike `elapsed`, it keeps no earlier values."""
         now = self.monotonic()
         seen, since = self.recall(name, tuple[str, float]) or (None, now)

@@ -11,15 +11,15 @@ _CLOCK_ALLOWANCE_SECONDS = 5.0
 
 def is_live(leader: Leader, now: datetime) -> bool:
     lasts = leader.record.lease_duration_seconds + _CLOCK_ALLOWANCE_SECONDS
-    return bool(leader.record.holder_identity) and leader.silence(now) <= lasts
+    return bool(leader.record.holder_identity) and leader.seconds_since_renewal(now) <= lasts
 
 
-def absence(leaders: Sequence[Leader], controller: str, namespace: str, now: datetime) -> str:
+def missing_leader_warning(leaders: Sequence[Leader], controller: str, namespace: str, now: datetime) -> str:
     """Says that nobody leads the controller in that namespace; empty if somebody does."""
-    covering = [leader for leader in leaders if leader.duties.covers(controller, [namespace])]
+    covering = [leader for leader in leaders if leader.scope.covers(controller, [namespace])]
     if any(is_live(leader, now) for leader in covering):
         return ""
-    last = min(covering, key=lambda leader: leader.silence(now), default=None)
+    last = min(covering, key=lambda leader: leader.seconds_since_renewal(now), default=None)
     if last is None or last.record.renew_time is None:
         return "no operator holds a lease for it"
     renewed = datetime.fromisoformat(last.record.renew_time)

@@ -17,10 +17,10 @@ from controller.runtime.stopped_stages import stopped_in
 from kubestage.cli import terminal
 from kubestage.cli.targets import parse_target, shipped_controllers
 
-_NAMED = 4
+_MAX_OBJECTS_NAMED = 4
 
 
-class _Moment(msgspec.Struct, frozen=True):
+class _TimelineEntry(msgspec.Struct, frozen=True):
     sync: int
     time: datetime
     controller: str
@@ -50,19 +50,19 @@ def replay(file: Path, words: tuple[str, ...], namespace: str | None, every: boo
     controllers = shipped_controllers()
     target = parse_target(words, controllers)
     chosen = (
-        each
-        for each in read_journal(file)
-        if target.covers(each.object) and namespace in (None, each.object.namespace)
+        recorded
+        for recorded in read_journal(file)
+        if target.covers(recorded.object) and namespace in (None, recorded.object.namespace)
     )
     count = differing = 0
     kept = []
-    for moment, is_news in _moments(chosen, {each.name: each for each in controllers}):
+    for entry, is_notable in _timeline(chosen, {controller.name: controller for controller in controllers}):
         count += 1
-        differing += bool(moment.differences)
+        differing += bool(entry.differences)
         if output == "json":
-            kept.append(moment)
-        elif is_news or every:
-            terminal.show(_rendered(moment))
+            kept.append(entry)
+        elif is_notable or every:
+            terminal.show(_rendered(entry))
     if words and not count:
         raise click.ClickException(f"{file} holds no sync of {'/'.join(words)}")
     if output == "json":
@@ -73,9 +73,9 @@ def replay(file: Path, words: tuple[str, ...], namespace: str | None, every: boo
     return 1 if differing else 0
 
 
-def _moments(
+def _timeline(
     syncs: Iterator[RecordedSync], controllers: dict[str, Controller[Any]]
-) -> Iterator[tuple[_Moment, bool]]:
+) -> Iterator[tuple[_TimelineEntry, bool]]:
     previous: dict[tuple[str, str], tuple[dict[str, str], str]] = {}
     for recorded in syncs:
         record, obj = recorded.record, recorded.object
@@ -84,12 +84,12 @@ def _moments(
                 f"the journal is of a controller {record.controller!r}, which this program does not have; "
                 "load it with controller.testing.Incident"
             )
-        versions = {f"{each.resource.kind} {each.name}": each.resource_version for each in recorded.inputs}
-        stops = stopped_in(Outcome([StageRun(each.stage, each.result) for each in record.stages]))
+        versions = {f"{seen.resource.kind} {seen.name}": seen.resource_version for seen in recorded.inputs}
+        stops = stopped_in(Outcome([StageRun(stage.stage, stage.result) for stage in record.stages]))
         outcome = "\n".join(map(str, stops)) or "in sync"
         before, last_outcome = previous.get((record.controller, obj.uid), ({}, ""))
         previous[record.controller, obj.uid] = versions, outcome
-        moment = _Moment(
+        entry = _TimelineEntry(
             sync=recorded.number,
             time=record.time,
             controller=record.controller,
@@ -97,15 +97,15 @@ def _moments(
             namespace=obj.namespace,
             name=obj.name,
             saw=[name for name, version in versions.items() if before.get(name) != version],
-            did=list(_deeds(recorded)),
+            did=list(_actions(recorded)),
             outcome=outcome,
             differences=differences_of(recorded, controllers[record.controller]),
         )
-        acted = any(not deed.endswith("/status") for deed in moment.did)
-        yield moment, bool(acted or moment.differences or outcome != last_outcome)
+        acted = any(not action.endswith("/status") for action in entry.did)
+        yield entry, bool(acted or entry.differences or outcome != last_outcome)
 
 
-def _deeds(recorded: RecordedSync) -> Iterator[str]:
+def _actions(recorded: RecordedSync) -> Iterator[str]:
     for exchange in recorded.record.exchanges:
         if exchange.failure and exchange.kind != "read":
             yield f"{exchange.label}, which failed: {exchange.failure.message}"
@@ -114,19 +114,21 @@ def _deeds(recorded: RecordedSync) -> Iterator[str]:
     yield from (f"event {event.reason}: {event.message}" for event in recorded.record.events)
 
 
-def _rendered(moment: _Moment) -> Text:
-    head = f"#{moment.sync}  {moment.time:%Y-%m-%d %H:%M:%S.%f}"[:-3] + "Z"
+def _rendered(entry: _TimelineEntry) -> Text:
+    head = f"#{entry.sync}  {entry.time:%Y-%m-%d %H:%M:%S.%f}"[:-3] + "Z"
     lines = [
         Text.assemble(
-            (head, "dim"), "  ", terminal.text(f"{moment.kind} {moment.namespace}/{moment.name}", "bold")
+            (head, "dim"), "  ", terminal.text(f"{entry.kind} {entry.namespace}/{entry.name}", "bold")
         )
     ]
-    if moment.saw:
-        more = f" and {len(moment.saw) - _NAMED} more" if len(moment.saw) > _NAMED else ""
-        lines.append(_line("saw", ", ".join(moment.saw[:_NAMED]) + more, "dim"))
-    lines += [_line("did", deed, "") for deed in moment.did]
-    lines.append(_line("end", moment.outcome, "green" if moment.outcome == "in sync" else "yellow"))
-    lines += [_line("!!!", f"DIFFERENT: {difference}", "bold red") for difference in moment.differences]
+    if entry.saw:
+        more = (
+            f" and {len(entry.saw) - _MAX_OBJECTS_NAMED} more" if len(entry.saw) > _MAX_OBJECTS_NAMED else ""
+        )
+        lines.append(_line("saw", ", ".join(entry.saw[:_MAX_OBJECTS_NAMED]) + more, "dim"))
+    lines += [_line("did", action, "") for action in entry.did]
+    lines.append(_line("end", entry.outcome, "green" if entry.outcome == "in sync" else "yellow"))
+    lines += [_line("!!!", f"DIFFERENT: {difference}", "bold red") for difference in entry.differences]
     return Text("\n").join(lines)
 
 

@@ -71,15 +71,15 @@ def instructions(cluster: Sandbox) -> str:
 
 def serve(cluster: Sandbox, operator: Process | None = None) -> NoReturn:
     """Until interrupted, or until a process ends. Says so when a simulated cluster goes down."""
-    told = set(cluster.faults())
+    reported = set(cluster.faults())
     while True:
         time.sleep(0.5)
         cluster.control_plane.check()
         if operator:
             operator.check()
         for fault in cluster.faults():
-            if fault not in told:
-                told.add(fault)
+            if fault not in reported:
+                reported.add(fault)
                 click.echo(f"Fault: {fault}", err=True)
 
 

@@ -11,7 +11,9 @@ from kubestage.cli.registry import NAMES, all_crds, package
 
 def shipped_controllers() -> list[Controller[Any]]:
     """With default settings, for the commands that only look."""
-    return [each for name in NAMES for each in package(name).controllers(package(name).Settings())]
+    return [
+        controller for name in NAMES for controller in package(name).controllers(package(name).Settings())
+    ]
 
 
 class Target(NamedTuple):

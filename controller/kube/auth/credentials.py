@@ -14,7 +14,7 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 # The kubelet replaces a token minutes before it expires, so a minute is soon enough.
 RELOAD_SECONDS = 60.0
 # While the server refuses everything, a burst of requests must not run a plugin once for each.
-PAUSE_SECONDS = 1.0
+MIN_RELOAD_SECONDS = 1.0
 
 
 class ConfigError(Exception):
@@ -68,7 +68,7 @@ class Credentials:
         """The identity to try after a 401; equal to `refused` if there is nothing better."""
         with self._lock:
             now = self._clock()
-            if self._identity == refused and abs(now - self._last_refusal) >= PAUSE_SECONDS:
+            if self._identity == refused and abs(now - self._last_refusal) >= MIN_RELOAD_SECONDS:
                 self._last_refusal = now
                 self._reload(refused=True)
             return self._identity_or_failure()
@@ -92,7 +92,7 @@ class Credentials:
             elif self._identity is not None:
                 logger.warning("Keeping the credentials in use, since reloading them failed: {}", error)
         self._loaded = self._clock()
-        self._fresh_until = self._loaded + max(PAUSE_SECONDS, min(RELOAD_SECONDS, self._lifetime()))
+        self._fresh_until = self._loaded + max(MIN_RELOAD_SECONDS, min(RELOAD_SECONDS, self._lifetime()))
 
     def _lifetime(self) -> float:
         if self._identity is None:

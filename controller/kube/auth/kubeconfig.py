@@ -46,7 +46,7 @@ def load_config(
 ) -> ClusterConfig:
     """`master` replaces the server's address; alone, it names a server that needs no credentials."""
     config = _find(kubeconfig, context, _server_url(master) if master else None, environ)
-    if _exposed(config.server):  # as in kubectl, which shows credentials only over TLS
+    if _is_remote_http(config.server):  # as in kubectl, which shows credentials only over TLS
         return replace(config, credentials=Credentials(lambda refused: Identity()))
     return config
 
@@ -74,7 +74,7 @@ def _find(
     )
 
 
-def _exposed(server: str) -> bool:
+def _is_remote_http(server: str) -> bool:
     return server.lower().startswith("http://") and not _LOOPBACK.match(server)
 
 
@@ -250,11 +250,11 @@ def _merge(files: Sequence[tuple[Path, _File]], kind: str) -> dict[str, dict[str
     merged: dict[str, dict[str, Any]] = {}
     for path, file in files:
         for entry in getattr(file, f"{kind}s") or ():
-            merged.setdefault(entry.name, _anchored(getattr(entry, kind) or {}, path.parent))
+            merged.setdefault(entry.name, _with_absolute_paths(getattr(entry, kind) or {}, path.parent))
     return merged
 
 
-def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _with_absolute_paths(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     fields = {key: value for key, value in fields.items() if value not in (None, "")}
     fields |= {key: str(folder / str(fields[key])) for key in _PATH_FIELDS if key in fields}
     match fields.get("exec"):

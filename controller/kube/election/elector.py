@@ -22,14 +22,21 @@ import msgspec
 from loguru import logger
 
 from controller.kube.client import Api, Request
-from controller.kube.election.leaders import DUTIES_ANNOTATION, Duties, Leaders, Lease, Precedence, Record
-from controller.kube.election.rivals import Rival, Rivals
+from controller.kube.election.competitors import Competitor, CompetitorTracker
+from controller.kube.election.leaders import (
+    DUTIES_ANNOTATION,
+    LeaderLister,
+    LeaderRecord,
+    LeaderScope,
+    Lease,
+    Precedence,
+)
 from controller.kube.events import micro_time
 from controller.kube.resources import LEASES
 from informers import AlreadyExists, ApiError, Conflict, Manifest, NotFound, Object, ServerError
 
 # An installed operator starts without asking us, so this is how long both of us may work.
-_LOOK_SECONDS = 0.5
+_COMPETITOR_POLL_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -81,13 +88,15 @@ class Elector:
         self._clock = clock
         self._stopping = threading.Event()
         self._lease: Object | None = None
-        self._seen = Record()
+        self._seen = LeaderRecord()
         self._seen_at = 0.0
-        self._claimed = False
+        self._may_hold_lease = False
         self._term_ends: float | None = None
         self._loss: str | None = None
-        self._duties = Duties(controllers or {}, election.precedence, election.identity)
-        self._rivals = Rivals(Leaders(api), f"{election.namespace}/{election.name}", self._duties, clock)
+        self._scope = LeaderScope(controllers or {}, election.precedence, election.identity)
+        self._tracker = CompetitorTracker(
+            LeaderLister(api), f"{election.namespace}/{election.name}", self._scope, clock
+        )
         self._awaited: str | None = None
         self._begun = False
         #: Whether the term ended because a leader with precedence appeared.
@@ -117,7 +126,7 @@ class Elector:
         if release and self.thread.is_alive():
             self.thread.join(self.election.renew_deadline)
         self._loss = self.loss or f"{self.election} was given up"
-        if release and self._claimed:
+        if release and self._may_hold_lease:
             try:
                 self._release()
             except ApiError as error:
@@ -129,7 +138,7 @@ class Elector:
             return 0.0
         try:
             if self._term_ends is None:
-                self._campaign()
+                self._try_acquire()
             else:
                 self._hold()
             self.last_error = None
@@ -151,19 +160,19 @@ class Elector:
     def _pause(self) -> float:
         period, now = self.election.retry_period, self._clock()
         if self._term_ends is not None:
-            period = min(period, _LOOK_SECONDS) if self._defers else period
+            period = min(period, _COMPETITOR_POLL_SECONDS) if self._defers else period
             return 0.0 if self.loss else min(period, self._term_ends - now)
         # Little jitter, and a try at the very moment of expiry: both count in the time to take over.
         pause = period * random.uniform(0.6, 1.2)
-        return min(pause, self._vacant_at - now) if self._vacant_at > now else pause
+        return min(pause, self._expires_at - now) if self._expires_at > now else pause
 
     @property
-    def _vacant_at(self) -> float:
+    def _expires_at(self) -> float:
         if self._seen.holder_identity in ("", self.election.identity):
             return -math.inf
         return self._seen_at + (self._seen.lease_duration_seconds or self.election.lease_duration)
 
-    def _campaign(self) -> None:
+    def _try_acquire(self) -> None:
         lease = self._fetch()
         self.has_looked = True
         # The holder of a lease that was deleted still believes in it, so the last record seen stands.
@@ -171,32 +180,36 @@ class Elector:
             if record.holder_identity not in ("", self._seen.holder_identity, self.election.identity):
                 logger.info("Standing by: {} holds {}", record.holder_identity, self.election)
             self._seen, self._seen_at = record, self._clock()
-        if self._clock() < self._vacant_at or self._stopping.is_set():
+        if self._clock() < self._expires_at or self._stopping.is_set():
             return
-        if ahead := [each for each in self._look() if each.precedence >= self.election.precedence]:
+        if ahead := [
+            competitor
+            for competitor in self._live_competitors()
+            if competitor.precedence >= self.election.precedence
+        ]:
             self._stand_by(ahead[0])
             return
-        self._claim(lease)
-        self._check_rivals()
+        self._write_as_holder(lease)
+        self._check_competitors()
 
     def _hold(self) -> None:
         # In this order, a leader that can no longer see its rivals stops renewing too.
-        self._check_rivals()
+        self._check_competitors()
         assert self._term_ends is not None
         since_renewal = self._clock() - (self._term_ends - self.election.renew_deadline)
         if not self.loss and (not self._defers or since_renewal >= self.election.retry_period):
             self._renew()
 
-    def _check_rivals(self) -> None:
+    def _check_competitors(self) -> None:
         """The term begins only after a look that follows our claim: of two who claim at once, one sees the other."""
-        rivals = self._look()
-        if winner := next(filter(self._outranks_us, rivals), None):
+        competitors = self._live_competitors()
+        if winner := next(filter(self._outranks_us, competitors), None):
             self.yielded = True
             self._loss = str(winner)
         elif self._begun:
             return
-        elif rivals:
-            self._stand_by(rivals[0])
+        elif competitors:
+            self._stand_by(competitors[0])
         else:
             self._begun = True
             logger.info("Leading: {} holds {}", self.election.identity, self.election)
@@ -206,39 +219,39 @@ class Elector:
     def _defers(self) -> bool:
         return self.election.precedence < Precedence.INSTALLED
 
-    def _look(self) -> list[Rival]:
-        return self._rivals.live(self._timeout()) if self._defers else []
+    def _live_competitors(self) -> list[Competitor]:
+        return self._tracker.live(self._timeout()) if self._defers else []
 
-    def _outranks_us(self, rival: Rival) -> bool:
+    def _outranks_us(self, competitor: Competitor) -> bool:
         """Among equals, whoever already works goes on, and else the order of the Leases' names decides."""
-        if not rival.leader.record.holder_identity:
+        if not competitor.leader.record.holder_identity:
             return False
-        if rival.precedence != self.election.precedence:
-            return rival.precedence > self.election.precedence
-        return not self._begun and rival.leader.key < f"{self.election.namespace}/{self.election.name}"
+        if competitor.precedence != self.election.precedence:
+            return competitor.precedence > self.election.precedence
+        return not self._begun and competitor.leader.key < f"{self.election.namespace}/{self.election.name}"
 
-    def _stand_by(self, rival: Rival) -> None:
-        if (awaited := str(rival)) != self._awaited:
+    def _stand_by(self, competitor: Competitor) -> None:
+        if (awaited := str(competitor)) != self._awaited:
             self._awaited = awaited
             logger.info("Standing by: {}", awaited)
 
     def _renew(self) -> None:
         if self._lease is not None:
             try:
-                return self._claim(self._lease)
+                return self._write_as_holder(self._lease)
             except (Conflict, NotFound):
                 pass
         lease = self._fetch()
         if lease is None or (holder := lease.view(Lease).spec.holder_identity) == self.election.identity:
-            return self._claim(lease)
+            return self._write_as_holder(lease)
         self._loss = f"{self.election} was taken by {holder}" if holder else f"{self.election} was cleared"
         return None
 
-    def _claim(self, lease: Object | None) -> None:
+    def _write_as_holder(self, lease: Object | None) -> None:
         record = lease.view(Lease).spec if lease else self._seen
         ours = record.holder_identity == self.election.identity
         now, sent_at = micro_time(datetime.now(UTC)), self._clock()
-        self._claimed = True
+        self._may_hold_lease = True
         self._lease = self._write(
             lease,
             holderIdentity=self.election.identity,
@@ -266,8 +279,8 @@ class Elector:
         namespace, name = self.election.namespace, self.election.name
         blank = {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": {"name": name}}
         manifest: Manifest = lease.to_dict() if lease else blank
-        duties = {DUTIES_ANNOTATION: msgspec.json.encode(self._duties).decode()}
-        metadata = {**manifest["metadata"], "annotations": {**(lease.annotations if lease else {}), **duties}}
+        scope = {DUTIES_ANNOTATION: msgspec.json.encode(self._scope).decode()}
+        metadata = {**manifest["metadata"], "annotations": {**(lease.annotations if lease else {}), **scope}}
         body = {**manifest, "metadata": metadata, "spec": {**manifest.get("spec", {}), **spec}}
         return self._send(Request("replace" if lease else "create", LEASES, namespace, name, body=body))
 

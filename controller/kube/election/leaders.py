@@ -20,7 +20,7 @@ from informers.wire import decode_page
 DUTIES_ANNOTATION = "kubestage.io/duties"
 
 # Every node has a Lease there, and no operator does.
-_NOT_OF_NODES = {"fieldSelector": "metadata.namespace!=kube-node-lease"}
+_WITHOUT_NODE_LEASES = {"fieldSelector": "metadata.namespace!=kube-node-lease"}
 
 
 class Precedence(IntEnum):
@@ -31,7 +31,7 @@ class Precedence(IntEnum):
     INSTALLED = 2  # it does not look at other Leases, so it never gives way
 
 
-class Duties(msgspec.Struct, frozen=True):
+class LeaderScope(msgspec.Struct, frozen=True):
     #: For each controller's name, its namespaces; none means all. None for the whole if they are not known.
     controllers: Mapping[str, Sequence[str]] | None = None
     precedence: Precedence = Precedence.INSTALLED
@@ -50,7 +50,7 @@ class Duties(msgspec.Struct, frozen=True):
         return tuple(name for name, namespaces in controllers.items() if self.covers(name, namespaces))
 
 
-class Record(View, frozen=True):
+class LeaderRecord(View, frozen=True):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     acquire_time: str | None = None
@@ -59,61 +59,61 @@ class Record(View, frozen=True):
 
 
 class Lease(View, frozen=True):
-    spec: Record = Record()
+    spec: LeaderRecord = LeaderRecord()
 
 
 class Leader(NamedTuple):
     """One of our Leases. Its holder may have released it, or died."""
 
     key: str
-    record: Record
-    duties: Duties
+    record: LeaderRecord
+    scope: LeaderScope
 
-    def silence(self, now: datetime) -> float:
+    def seconds_since_renewal(self, now: datetime) -> float:
         """Seconds since the last renewal. It compares two machines' clocks, so it is only roughly true."""
         renewed = self.record.renew_time
         return (now - datetime.fromisoformat(renewed)).total_seconds() if renewed else float("inf")
 
 
-class Leaders:
+class LeaderLister:
     """For one thread. It remembers what it has read from Deployments."""
 
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._deployed: dict[tuple[str, str], Duties] = {}
+        self._deployed: dict[tuple[str, str], LeaderScope] = {}
 
     def list(self, timeout: float | None = None) -> list[Leader]:
         """Raises `Forbidden` without the right to list Leases in all namespaces."""
-        reply = self._api.send(Request("list", LEASES, query=_NOT_OF_NODES), timeout)
+        reply = self._api.send(Request("list", LEASES, query=_WITHOUT_NODE_LEASES), timeout)
         try:
             records = [(lease, lease.view(Lease).spec) for lease in decode_page(LEASES, reply).items]
         except ValueError as error:
             raise ServerError(f"the reply is no list of Leases: {error}") from None
         return [
-            Leader(lease.key, record, self._duties(lease, record.holder_identity, timeout))
+            Leader(lease.key, record, self._scope(lease, record.holder_identity, timeout))
             for lease, record in records
             # The chart of 0.1.0 always has "kubestage" in its Lease's name.
             if DUTIES_ANNOTATION in lease.annotations or "kubestage" in lease.name
         ]
 
-    def _duties(self, lease: Object, holder: str, timeout: float | None) -> Duties:
+    def _scope(self, lease: Object, holder: str, timeout: float | None) -> LeaderScope:
         with suppress(msgspec.DecodeError):
-            duties = msgspec.json.decode(lease.annotations.get(DUTIES_ANNOTATION, ""), type=Duties)
-            if holder in ("", duties.holder):
-                return duties
+            scope = msgspec.json.decode(lease.annotations.get(DUTIES_ANNOTATION, ""), type=LeaderScope)
+            if holder in ("", scope.holder):
+                return scope
         if (lease.key, holder) not in self._deployed:
-            self._deployed[lease.key, holder] = self._deployed_duties(lease, timeout)
+            self._deployed[lease.key, holder] = self._deployed_scope(lease, timeout)
         return self._deployed[lease.key, holder]
 
-    def _deployed_duties(self, lease: Object, timeout: float | None) -> Duties:
+    def _deployed_scope(self, lease: Object, timeout: float | None) -> LeaderScope:
         try:
             reply = self._api.send(Request("get", DEPLOYMENTS, lease.namespace, lease.name), timeout)
         except (NotFound, Forbidden):
-            return Duties()
-        return _duties_in(Object.from_json(DEPLOYMENTS, reply))
+            return LeaderScope()
+        return _scope_in(Object.from_json(DEPLOYMENTS, reply))
 
 
-def _duties_in(deployment: Object) -> Duties:
+def _scope_in(deployment: Object) -> LeaderScope:
     """Unknown, and so taken for everything, unless the chart's own two flags alone decide them."""
     container = deployment.to_dict()["spec"]["template"]["spec"]["containers"][0]
     flags = dict(argument.lstrip("-").partition("=")[::2] for argument in container.get("args", ()))
@@ -124,9 +124,9 @@ def _duties_in(deployment: Object) -> Duties:
         or container.get("envFrom")
     )
     if overridden or not flags.get("controllers"):
-        return Duties()
+        return LeaderScope()
     namespaces = _listed(flags.get("watch-namespace", ""))
-    return Duties(dict.fromkeys(_listed(flags["controllers"]), namespaces))
+    return LeaderScope(dict.fromkeys(_listed(flags["controllers"]), namespaces))
 
 
 def _listed(text: str) -> list[str]:

@@ -112,7 +112,7 @@ class Transport:
     def _fetch(self, call: Call, timeout: float | None) -> bytes:
         identity = self._identity()  # before the clock starts: a plugin may wait for a person to log in
         deadline = time.monotonic() + (DEFAULT_TIMEOUT if timeout is None else timeout)
-        self._take_turn(deadline)
+        self._wait_for_rate_limit(deadline)
         try:
             return self._fetch_as(identity, call, deadline)
         except Unauthorized:
@@ -218,7 +218,7 @@ class Transport:
         self._watches.end_unless_opened_with(identity.tls)
         return identity
 
-    def _take_turn(self, deadline: float) -> None:
+    def _wait_for_rate_limit(self, deadline: float) -> None:
         if self._bucket is None:
             return
         with self._bucket_lock:

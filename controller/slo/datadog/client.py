@@ -70,7 +70,7 @@ class DatadogClient(Datadog):
     def find(self, uid: str, scan: bool) -> list[str]:
         filters = [{"tags_query": Marker.OWNER.text(uid)}, *([{}] if scan else [])]
         # Each hit is checked, since the filter may match more than the exact tag.
-        listed = (slo for each in filters for slo in self._list(each))
+        listed = (slo for query in filters for slo in self._list(query))
         return sorted({slo.id for slo in listed if uid in owners(slo.tags, slo.description)})
 
     def get(self, slo_id: str) -> Slo | None:

@@ -58,7 +58,7 @@ class HttpTransport:
                 cause = error.__cause__ or error
                 raise NoConnection(f"cannot connect to Datadog at {self._address}: {cause}") from None
             connection.timeout = self._deadline
-            with _cut_off(connection.sock, self._deadline) as expired:
+            with _shutdown_after(connection.sock, self._deadline) as expired:
                 try:
                     connection.request(method, target, body, headers, preload_content=False)
                     response = _read(connection)
@@ -100,7 +100,7 @@ def _read(connection: HTTPConnection) -> Response:
 
 
 @contextlib.contextmanager
-def _cut_off(connected: socket.socket, seconds: float) -> Iterator[threading.Event]:
+def _shutdown_after(connected: socket.socket, seconds: float) -> Iterator[threading.Event]:
     """A socket's timeout starts again with every byte, so a reply that drips needs a timer of its own."""
     expired = threading.Event()
 

@@ -22,22 +22,22 @@ class Phase(enum.StrEnum):
     SETTLED = "Settled"
 
 
-class Claim(NamedTuple):
+class CreateIntent(NamedTuple):
     phase: Phase = Phase.NEVER
     token: str = ""
 
     @classmethod
-    def from_condition(cls, condition: Mapping[str, Any] | None) -> "Claim":
+    def from_condition(cls, condition: Mapping[str, Any] | None) -> "CreateIntent":
         if condition is None:
             return cls()
         is_open, reason = condition.get("status") == "True", condition.get("reason")
-        claim = cls(
+        intent = cls(
             next((phase for phase in Phase if phase == reason), Phase.NEVER), condition.get("message", "")
         )
-        if claim.phase and claim.open == is_open:
-            return claim
+        if intent.phase and intent.open == is_open:
+            return intent
         # Written by another version or by hand: take the cautious reading.
-        return cls(Phase.RECLAIMED if is_open else Phase.SWEEP_DUE, claim.token)
+        return cls(Phase.RECLAIMED if is_open else Phase.SWEEP_DUE, intent.token)
 
     @property
     def open(self) -> bool:
@@ -48,15 +48,15 @@ class Claim(NamedTuple):
         """Whether an SLO may exist, or appear, that the status does not know of."""
         return self.open or self.phase == Phase.SWEEP_DUE
 
-    def renewed(self, token: str) -> "Claim":
-        return Claim(Phase.RECLAIMED if self.in_doubt else Phase.CLAIMED, token)
+    def renewed(self, token: str) -> "CreateIntent":
+        return CreateIntent(Phase.RECLAIMED if self.in_doubt else Phase.CLAIMED, token)
 
-    def answered(self) -> "Claim":
+    def answered(self) -> "CreateIntent":
         """Its own POST has a certain outcome, which says nothing of earlier ones."""
         return SETTLED if self.phase == Phase.CLAIMED else self.doubted()
 
-    def doubted(self) -> "Claim":
-        return Claim(Phase.SWEEP_DUE, self.token)
+    def doubted(self) -> "CreateIntent":
+        return CreateIntent(Phase.SWEEP_DUE, self.token)
 
 
-SETTLED = Claim(Phase.SETTLED, "No create is under way")
+SETTLED = CreateIntent(Phase.SETTLED, "No create is under way")

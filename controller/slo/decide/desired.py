@@ -155,7 +155,9 @@ def _as_kept(threshold: Threshold, slo_type: str) -> list[Any]:
     if slo_type == "monitor":
         # Datadog cuts further decimals off in silence; left in, they would cause an update at every check.
         scale = 1000 if threshold.timeframe == "90d" else 100
-        percents = [each and int((Decimal(str(each)) * scale).to_integral(ROUND_DOWN)) for each in percents]
+        percents = [
+            percent and int((Decimal(str(percent)) * scale).to_integral(ROUND_DOWN)) for percent in percents
+        ]
     return [threshold.timeframe, *percents]
 
 

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from controller.runtime.conditions import find_condition, stored_status
 from controller.slo.api.spec import ADOPT_ANNOTATION, DUPLICATE, NOT_OWNER, OWNED, WithSpec, WithStatus
-from controller.slo.decide.create_intent import CREATING, Claim
+from controller.slo.decide.create_intent import CREATING, CreateIntent
 from controller.slo.decide.desired import definition_of, fingerprint
-from controller.slo.decide.record import Create, Origin, Record, Standing, stored_record
+from controller.slo.decide.record import Create, Origin, OwnerState, Record, stored_record
 from controller.slo.decide.validation import refusal
 from informers import Object
 
@@ -31,7 +31,7 @@ def record_of(obj: Object) -> Record:
     if status_id and status_id == obj.annotations.get(ADOPT_ANNOTATION):
         record = replace(record, followed=status_id)
     if found and found.resource != obj.key and status_id in ("", found.id):
-        return replace(record, id=found.id, standing=Standing.COPY)
+        return replace(record, id=found.id, standing=OwnerState.COPY)
     if found and found.id and status_id in ("", found.id):
         record = replace(record, id=found.id, origin=Origin.RESTORED, check_period=found.check_period)
     elif status_id:
@@ -39,24 +39,24 @@ def record_of(obj: Object) -> Record:
     if not record.id:
         return record
     lost_it = _had_lost_its_slo(obj, found if found and found.id == record.id else None)
-    return replace(record, standing=Standing.DISPLACED if lost_it else Standing.UNCONFIRMED)
+    return replace(record, standing=OwnerState.DISPLACED if lost_it else OwnerState.UNCONFIRMED)
 
 
 def _had_lost_its_slo(obj: Object, found: Record | None) -> bool:
     """Neither a restore nor the loss of the record gives back an SLO that another resource has taken."""
     if found:
-        return found.standing == Standing.DISPLACED
+        return found.standing == OwnerState.DISPLACED
     return (find_condition(stored_status(obj), OWNED) or {}).get("reason") == NOT_OWNER
 
 
 def _open_creates(obj: Object) -> tuple[Create, ...]:
     """The POST that an open claim stands for. It carried the claim's token, or none if 0.1.0 sent it."""
     status = stored_status(obj)
-    claim = Claim.from_condition(find_condition(status, CREATING))
-    if not claim.open or refusal(obj):
+    intent = CreateIntent.from_condition(find_condition(status, CREATING))
+    if not intent.open or refusal(obj):
         return ()
     sent = fingerprint(definition_of(obj.view(WithSpec).spec, obj.uid))
-    with_token = Create(claim.token, sent, obj.created or datetime.fromtimestamp(0, UTC), needs_scan=True)
+    with_token = Create(intent.token, sent, obj.created or datetime.fromtimestamp(0, UTC), needs_scan=True)
     report = (find_condition(status, DUPLICATE) or {}).get("message", "")
     if report.endswith(_CUT_SHORT):
         return (with_token,)  # any SLO without a token may be one of the copies that were cut off

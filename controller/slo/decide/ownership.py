@@ -16,7 +16,7 @@ from controller.slo.datadog.port import Slo
 from controller.slo.datadog.tags import Marker
 from controller.slo.decide.desired import fingerprint
 from controller.slo.decide.migration import record_of
-from controller.slo.decide.record import Create, Origin, Record, Standing
+from controller.slo.decide.record import Create, Origin, OwnerState, Record
 from controller.slo.decide.schedule import until_takeover
 from informers import Object
 
@@ -39,9 +39,9 @@ def reviewed(record: Record, slo: Slo, managed_here: bool, now: datetime) -> Rec
     marked = Marker.OWNER.on(slo)
     if record.uid in marked:
         return _as_owner(record, slo)
-    if slo.id != record.id or record.standing == Standing.DISPLACED:
+    if slo.id != record.id or record.standing == OwnerState.DISPLACED:
         return record
-    if record.standing == Standing.UNCONFIRMED:
+    if record.standing == OwnerState.UNCONFIRMED:
         return _reviewed_as_successor(record, slo, managed_here, now)
     # An SLO with no owner marker at all has only had its tags edited.
     return _displaced(record) if managed_here or marked - {*record.taking_from} else record
@@ -49,28 +49,28 @@ def reviewed(record: Record, slo: Slo, managed_here: bool, now: datetime) -> Rec
 
 def _as_owner(record: Record, slo: Slo) -> Record:
     if slo.id != record.id:
-        made_by = {each.token for each in record.creates} & Marker.CREATE.on(slo)
+        made_by = {create.token for create in record.creates} & Marker.CREATE.on(slo)
         record = replace(record, id=slo.id, origin=Origin.CREATED if made_by else Origin.UNKNOWN)
     accounted_for = {"", *Marker.CREATE.on(slo)}
-    creates = tuple(each for each in record.creates if each.token not in accounted_for)
-    return replace(record, standing=Standing.OWNER, taking_from=(), asked_at=None, creates=creates)
+    creates = tuple(create for create in record.creates if create.token not in accounted_for)
+    return replace(record, standing=OwnerState.OWNER, taking_from=(), asked_at=None, creates=creates)
 
 
 def _reviewed_as_successor(record: Record, slo: Slo, managed_here: bool, now: datetime) -> Record:
     """Clusters cannot see each other, so an owner shows that it lives by removing the successor marker."""
     if record.asked_at is None:
         if managed_here:
-            return replace(record, standing=Standing.COPY)
+            return replace(record, standing=OwnerState.COPY)
     elif managed_here or record.uid not in Marker.SUCCESSOR.on(slo):
         return _displaced(record)
     marked = Marker.OWNER.on(slo)
     if marked and until_takeover(record, now) > 0:
         return record
-    return replace(record, standing=Standing.OWNER, taking_from=tuple(sorted(marked)), asked_at=None)
+    return replace(record, standing=OwnerState.OWNER, taking_from=tuple(sorted(marked)), asked_at=None)
 
 
 def _displaced(record: Record) -> Record:
-    return replace(record, standing=Standing.DISPLACED, taking_from=(), asked_at=None)
+    return replace(record, standing=OwnerState.DISPLACED, taking_from=(), asked_at=None)
 
 
 def other_manager(obj: Object, slo_id: str, marked: set[str], resources: Iterable[Object]) -> str:
@@ -80,19 +80,17 @@ def other_manager(obj: Object, slo_id: str, marked: set[str], resources: Iterabl
         if other.key == obj.key:
             continue
         theirs = other.derive(record_of)
-        if other.uid in marked or (theirs.id == slo_id and theirs.standing == Standing.OWNER):
+        if other.uid in marked or (theirs.id == slo_id and theirs.standing == OwnerState.OWNER):
             return other.key
         # Of two that only have the id in their status, the older one is the original.
-        waits = theirs.id == slo_id and theirs.standing == Standing.UNCONFIRMED
+        waits = theirs.id == slo_id and theirs.standing == OwnerState.UNCONFIRMED
         if waits and (ours.id != slo_id or (ours.standing == theirs.standing and _is_older(other, obj))):
             return other.key
     return ""
 
 
 def _is_older(one: Object, other: Object) -> bool:
-    first, second = (
-        (each.created.timestamp() if each.created else math.inf, each.key) for each in (one, other)
-    )
+    first, second = ((obj.created.timestamp() if obj.created else math.inf, obj.key) for obj in (one, other))
     return first < second
 
 
@@ -104,12 +102,12 @@ def objection_to_update(record: Record) -> str:
     take = f"set {ADOPT_ANNOTATION}={record.id}"
     if record.followed == record.id:
         take = f"remove {ADOPT_ANNOTATION} and set it again"
-    if record.standing == Standing.DISPLACED:
+    if record.standing == OwnerState.DISPLACED:
         return (
             f"another resource, perhaps in another cluster, manages SLO {record.id}, so this one does not write "
             f"to it. Delete this resource, which leaves the SLO alone, or {take} to take the SLO"
         )
-    if record.standing == Standing.UNCONFIRMED and record.asked_at:
+    if record.standing == OwnerState.UNCONFIRMED and record.asked_at:
         return (
             f"SLO {record.id} has the owner tag of another resource, which may live on in another cluster. This "
             f"one takes it if that owner shows no sign of life for two of its checks. To take it now, {take}"
@@ -130,8 +128,10 @@ def objection_to_adoption(obj: Object, slo_id: str, marked: set[str], resources:
     if manager := other_manager(obj, slo_id, marked, resources):
         return f"{manager} manages it"
     # Two resources that are synced side by side would each find the SLO free, so the older one gets it.
-    rivals = (other for other in resources if adoption_request(other) == slo_id and _is_older(other, obj))
-    return next((f"{other.key} names it too" for other in rivals), "")
+    older_requests = (
+        other for other in resources if adoption_request(other) == slo_id and _is_older(other, obj)
+    )
+    return next((f"{other.key} names it too" for other in older_requests), "")
 
 
 def adopted(record: Record, slo: Slo) -> Record:
@@ -142,7 +142,7 @@ def adopted(record: Record, slo: Slo) -> Record:
         record,
         id=slo.id,
         origin=Origin.ADOPTED,
-        standing=Standing.OWNER,
+        standing=OwnerState.OWNER,
         followed=slo.id,
         taking_from=tuple(sorted(marked)),
         asked_at=None,
@@ -194,9 +194,9 @@ def reason_to_keep_duplicate(create: Create, duplicate: Slo, manager: str, sweep
 
 def reason_to_keep(record: Record, annotations: Mapping[str, str], slo: Slo | None = None) -> str:
     """Empty if the resource's SLO is deleted with it."""
-    if record.standing in (Standing.DISPLACED, Standing.COPY):
+    if record.standing in (OwnerState.DISPLACED, OwnerState.COPY):
         return "another resource manages it"
-    if record.standing == Standing.UNCONFIRMED:
+    if record.standing == OwnerState.UNCONFIRMED:
         return "another resource may manage it"
     if slo and (slo.id != record.id or Marker.OWNER.on(slo) - {record.uid}):
         return "another resource manages it"

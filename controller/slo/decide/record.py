@@ -15,7 +15,7 @@ from controller.slo.api.spec import RECORD_ANNOTATION
 from controller.slo.datadog.port import ID_PATTERN
 from informers import Object
 
-Moment = Annotated[datetime, Meta(tz=True)]
+AwareDatetime = Annotated[datetime, Meta(tz=True)]
 
 _YEAR = 365 * 24 * 3600
 
@@ -30,7 +30,7 @@ class Origin(enum.StrEnum):
     UNKNOWN = "OriginUnknown"
 
 
-class Standing(enum.StrEnum):
+class OwnerState(enum.StrEnum):
     OWNER = "Owner"
     #: The id came with a backup or an older status, and another resource may still manage that SLO.
     UNCONFIRMED = "Unconfirmed"
@@ -46,7 +46,7 @@ class Create(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     #: Sent as a marker. Empty for a POST of release 0.1.0, which sent none.
     token: str
     fingerprint: str
-    sent_at: Moment
+    sent_at: AwareDatetime
     #: The owner marker went into the description, so only a scan of all SLOs finds the result.
     needs_scan: bool = False
     #: The SLO that it made. Stored before that is deleted, so that no copy of it is deleted next.
@@ -61,20 +61,20 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     resource: str
     id: Annotated[str, Meta(pattern=rf"\A\Z|{ID_PATTERN}")] = ""
     origin: Origin = Origin.UNKNOWN
-    standing: Standing = Standing.OWNER
+    standing: OwnerState = OwnerState.OWNER
     #: The value of the adopt annotation that has been followed. Each request counts once.
     followed: str = ""
     #: The UIDs whose owner marker the next update may replace.
     taking_from: tuple[str, ...] = ()
     #: When the successor marker was put on the SLO.
-    asked_at: Moment | None = None
+    asked_at: AwareDatetime | None = None
     #: Seconds between the owner's checks, so that a restored resource knows how long to wait for it.
     check_period: Annotated[float, Meta(ge=0, le=_YEAR)] = 0.0
     creates: tuple[Create, ...] = ()
 
     def without_create(self, token: str) -> "Record":
         return msgspec.structs.replace(
-            self, creates=tuple(each for each in self.creates if each.token != token)
+            self, creates=tuple(create for create in self.creates if create.token != token)
         )
 
 

@@ -7,7 +7,7 @@ from controller.slo.api.settings import Settings
 from controller.slo.decide.record import Record
 
 #: With a period of zero every sync checks, and upstream syncs once a minute.
-_WITHOUT_PERIOD = 60.0
+_FALLBACK_PERIOD = 60.0
 _JITTER = 0.1
 
 
@@ -26,13 +26,13 @@ def until_force_sync(last: str, now: datetime, uid: str, period: float) -> float
 
 
 def until_next_sync(force_sync_in: float) -> float:
-    return force_sync_in if force_sync_in > 0 else _WITHOUT_PERIOD
+    return force_sync_in if force_sync_in > 0 else _FALLBACK_PERIOD
 
 
 def until_takeover(record: Record, now: datetime) -> float:
     """Seconds that an SLO's former owner has left to show that it lives. Two checks allow for one that fails."""
     waited = (now - record.asked_at).total_seconds() if record.asked_at else 0.0
-    return 2 * max(record.check_period, _WITHOUT_PERIOD) - waited
+    return 2 * max(record.check_period, _FALLBACK_PERIOD) - waited
 
 
 def confirmation_delay(settings: Settings) -> float:
@@ -40,7 +40,7 @@ def confirmation_delay(settings: Settings) -> float:
     return min(5.0, settings.settle_window / 4)
 
 
-def claim_freshness(settings: Settings) -> float:
+def max_intent_age(settings: Settings) -> float:
     """How old a claim may be when its POST is sent. The rest of the window belongs to Datadog."""
     return min(10.0, settings.settle_window / 4)
 

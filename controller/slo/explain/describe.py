@@ -3,9 +3,9 @@
 from controller.runtime import Table
 from controller.slo.context import SloContext
 from controller.slo.decide.create_intent import Phase
-from controller.slo.stages.status import fate, reported_duplicates
+from controller.slo.stages.status import deletion_note, reported_duplicates
 
-_DOUBTS = {
+_INTENT_NOTES = {
     Phase.CLAIMED: "a create is under way, or its reply was lost",
     Phase.RECLAIMED: "a create is under way, and an earlier one may still appear",
     Phase.SWEEP_DUE: "a create was doubtful; a sweep follows after the settle window",
@@ -18,7 +18,7 @@ def describe(ctx: SloContext) -> list[Table]:
     columns = ("ID", "Sync status", "Creator", "Created", "Last checked")
     tables = [Table("SLO in Datadog", columns, (tuple(cell or "-" for cell in row),))]
     if ctx.record.id:
-        tables.append(Table("On deletion", ("Note",), ((fate(ctx),),)))
-    if notes := [note for note in (_DOUBTS.get(ctx.claim.phase), reported_duplicates(ctx)) if note]:
+        tables.append(Table("On deletion", ("Note",), ((deletion_note(ctx),),)))
+    if notes := [note for note in (_INTENT_NOTES.get(ctx.intent.phase), reported_duplicates(ctx)) if note]:
         tables.append(Table("Duplicates", ("Note",), tuple((note,) for note in notes)))
     return tables

@@ -5,7 +5,7 @@ from controller.slo.api.spec import ADOPT_ANNOTATION, DATADOG_SLOS, POLICY_ANNOT
 from controller.slo.context import SloContext
 from controller.slo.decide import ownership
 from controller.slo.decide.desired import definition_of, differences, digest, type_in
-from controller.slo.decide.record import Origin, Standing
+from controller.slo.decide.record import Origin, OwnerState
 from controller.slo.decide.validation import refusal, type_change
 from informers import Object
 
@@ -23,8 +23,8 @@ def plan(ctx: SloContext) -> list[Step]:
 
 def _calls(ctx: SloContext, stored: Object | None) -> list[Step]:
     record = ctx.record
-    has_slo = bool(ctx.known.id or record.id) and record.standing != Standing.COPY
-    owns_it = (record.id, record.standing) == (ctx.id_to_adopt, Standing.OWNER)
+    has_slo = bool(ctx.known.id or record.id) and record.standing != OwnerState.COPY
+    owns_it = (record.id, record.standing) == (ctx.id_to_adopt, OwnerState.OWNER)
     if ctx.id_to_adopt and not owns_it and not _adoption_was_refused(ctx, stored):
         objection = ownership.objection_to_adoption(ctx.object, ctx.id_to_adopt, set(), ctx.resources)
         if not objection:
@@ -33,8 +33,8 @@ def _calls(ctx: SloContext, stored: Object | None) -> list[Step]:
         if not has_slo:
             return [_about(ctx, "refuse", f"cannot adopt SLO {ctx.id_to_adopt}: {objection}")]
     if objection := ownership.objection_to_update(record):
-        return [_about(ctx, "refuse" if record.standing == Standing.DISPLACED else "wait", objection)]
-    if record.standing == Standing.UNCONFIRMED:
+        return [_about(ctx, "refuse" if record.standing == OwnerState.DISPLACED else "wait", objection)]
+    if record.standing == OwnerState.UNCONFIRMED:
         if ownership.other_manager(ctx.object, record.id, set(), ctx.resources):
             has_slo = False
         elif record.origin == Origin.RESTORED and not ctx.known.id:
@@ -45,7 +45,7 @@ def _calls(ctx: SloContext, stored: Object | None) -> list[Step]:
         wait = _about(
             ctx, "wait", "an earlier create may have reached Datadog; if so, its SLO is used instead"
         )
-        return [wait, post] if ctx.claim.open else [post]
+        return [wait, post] if ctx.intent.open else [post]
     if ctx.known.current_hash == ctx.wanted_digest:
         return []
     return [_update(ctx, stored)]

@@ -2,10 +2,10 @@
 
 from controller.runtime import Continue, RequeueAfter, StageResult, Terminal
 from controller.slo.context import SloContext
-from controller.slo.decide.record import Standing
+from controller.slo.decide.record import OwnerState
 from controller.slo.decide.schedule import confirmation_delay
 from controller.slo.decide.validation import refusal
-from controller.slo.stages.identify import defend
+from controller.slo.stages.identify import check_for_successor
 from controller.slo.stages.status import INVALID_SPEC
 
 _MISSING = "missing"
@@ -13,7 +13,7 @@ _MISSING = "missing"
 
 def validate(ctx: SloContext) -> StageResult:
     if problem := refusal(ctx.object):
-        defend(ctx)
+        check_for_successor(ctx)
         return Terminal(INVALID_SPEC, problem)
     return Continue()
 
@@ -30,7 +30,7 @@ def fetch(ctx: SloContext) -> StageResult:
     if ctx.slo is not None:
         ctx.remember(_MISSING, None)
         return Continue()
-    left = confirmation_delay(ctx.settings) - ctx.held_for(_MISSING, ctx.known.id)
+    left = confirmation_delay(ctx.settings) - ctx.unchanged_for(_MISSING, ctx.known.id)
     return missing(ctx, left) if left > 0 else Continue()
 
 
@@ -42,8 +42,8 @@ def missing(ctx: SloContext, seconds: float = 1.0) -> StageResult:
 def _check_is_due(ctx: SloContext) -> bool:
     return (
         not ctx.checked
-        or (ctx.record.id, ctx.record.standing) != (ctx.known.id, Standing.OWNER)
+        or (ctx.record.id, ctx.record.standing) != (ctx.known.id, OwnerState.OWNER)
         or ctx.known.current_hash != ctx.wanted_digest
         or ctx.force_sync_in <= 0
-        or (ctx.claim.in_doubt and ctx.claim_age() >= ctx.settings.settle_window)
+        or (ctx.intent.in_doubt and ctx.intent_age() >= ctx.settings.settle_window)
     )

@@ -10,10 +10,10 @@ from controller.slo.context import START_OVER, SloContext
 from controller.slo.datadog.port import Definition, NoAnswer, NotDone, Slo
 from controller.slo.datadog.tags import Marker, owners
 from controller.slo.decide import ownership
-from controller.slo.decide.create_intent import Claim, Phase
+from controller.slo.decide.create_intent import CreateIntent, Phase
 from controller.slo.decide.desired import fingerprint
 from controller.slo.decide.record import Create
-from controller.slo.decide.schedule import claim_freshness, poll_delay
+from controller.slo.decide.schedule import max_intent_age, poll_delay
 from controller.slo.stages.identify import review
 from controller.slo.stages.removal import delete_or_release
 from controller.slo.stages.status import announce_created, record_created
@@ -22,7 +22,7 @@ from informers import ApiError, Conflict, NotFound
 # Past this the claim stays open, and a later sync finds the SLO by its tag.
 _WRITE_ATTEMPTS = 8
 # Bounds the annotation. While Datadog fails every POST, one is added in each settle window.
-_CREATES_KEPT = 50
+_MAX_CREATES = 50
 
 
 def recover(ctx: SloContext) -> StageResult:
@@ -35,24 +35,24 @@ def recover(ctx: SloContext) -> StageResult:
 
 
 def find_or_wait(ctx: SloContext) -> StageResult:
-    claim, lost_id = ctx.claim, ctx.known.id
+    intent, lost_id = ctx.intent, ctx.known.id
     # Taken before the list: an empty one counts only if it began after the window had passed.
-    waited = ctx.claim_age()
+    waited = ctx.intent_age()
     hits = ctx.confirmed(ctx.listed_ids(scan=bool(lost_id) and ctx.may_have_no_tag_slot))
-    if not claim.open and (returned := next((slo for slo in hits if slo.id == lost_id), None)):
+    if not intent.open and (returned := next((slo for slo in hits if slo.id == lost_id), None)):
         ctx.slo = returned  # its 404s have passed
     elif found := ownership.to_recover(ctx.record, [slo for slo in hits if not ctx.other_manager(slo)]):
         record_created(ctx, found)
-        ctx.set_claim(claim.doubted())
+        ctx.set_intent(intent.doubted())
         ctx.save_status()
         announce_created(ctx, found, lost_id)
         ctx.slo = found
-    elif claim.open and waited < ctx.settings.settle_window:
-        return wait_for_claim(ctx, waited)
+    elif intent.open and waited < ctx.settings.settle_window:
+        return wait_for_create(ctx, waited)
     return Continue() if review(ctx, ctx.slo) else START_OVER
 
 
-def wait_for_claim(ctx: SloContext, waited: float) -> StageResult:
+def wait_for_create(ctx: SloContext, waited: float) -> StageResult:
     window = ctx.settings.settle_window
     message = f"an earlier create may have reached Datadog; looking for its SLO for up to {window:g} s"
     return RequeueAfter(poll_delay(waited, ctx.settings), "AwaitingCreate", message)
@@ -63,22 +63,22 @@ def create(ctx: SloContext) -> StageResult:
         return Continue()
     began, wanted = ctx.monotonic(), ctx.wanted
     lost_id, sent, generation = ctx.known.id, ctx.wanted_digest, ctx.object.generation
-    claim = _stake_claim(ctx)
+    intent = _store_intent(ctx)
     try:
-        if not record_create(ctx, claim.token, wanted):
+        if not record_create(ctx, intent.token, wanted):
             return START_OVER
-        if ctx.claim != claim or ctx.monotonic() - began > claim_freshness(ctx.settings):
-            _withdraw(ctx, claim)
+        if ctx.intent != intent or ctx.monotonic() - began > max_intent_age(ctx.settings):
+            _withdraw(ctx, intent)
             return Retry(
                 "ClaimTooOld", "storing the claim took so long that its window might not cover a create"
             )
-        slo = ctx.datadog.create(Marker.CREATE.added(wanted, claim.token))
+        slo = ctx.datadog.create(Marker.CREATE.added(wanted, intent.token))
     except (ApiError, NotDone):
-        _withdraw(ctx, claim)
+        _withdraw(ctx, intent)
         raise
     except NoAnswer as error:
         return Retry("NoAnswer", f"{error}; the SLO may exist, so it is looked for first", at_least=1.0)
-    stored = _store(ctx, slo, claim, lost_id, sent)
+    stored = _store(ctx, slo, intent, lost_id, sent)
     return (
         Continue()
         if stored and ctx.object.generation == generation and not ctx.object.deleting
@@ -86,18 +86,18 @@ def create(ctx: SloContext) -> StageResult:
     )
 
 
-def _stake_claim(ctx: SloContext) -> Claim:
+def _store_intent(ctx: SloContext) -> CreateIntent:
     """Guarded by the version that `recover` read before its list, so of two rivals only one gets through."""
-    claim = ctx.claim.renewed(ctx.token())
-    ctx.set_claim(claim)
+    intent = ctx.intent.renewed(ctx.token())
+    ctx.set_intent(intent)
     try:
         ctx.save_status()
     except ApiError:
         # The draft is stored when the sync ends, and must not then hold a claim that no POST follows.
-        ctx.set_claim(claim.answered())
+        ctx.set_intent(intent.answered())
         raise
-    ctx.claim_age()  # starts its clock
-    return claim
+    ctx.intent_age()  # starts its clock
+    return intent
 
 
 def record_create(ctx: SloContext, token: str, wanted: Definition) -> bool:
@@ -106,38 +106,38 @@ def record_create(ctx: SloContext, token: str, wanted: Definition) -> bool:
 
     def write() -> None:
         record = ctx.record.without_create(token).without_create("")
-        ctx.save_record(replace(record, creates=(*record.creates, create)[-_CREATES_KEPT:]))
+        ctx.save_record(replace(record, creates=(*record.creates, create)[-_MAX_CREATES:]))
 
     return _write(ctx, write)
 
 
-def _withdraw(ctx: SloContext, claim: Claim) -> None:
+def _withdraw(ctx: SloContext, intent: CreateIntent) -> None:
     def write() -> None:
-        _close(ctx, claim)
+        _close(ctx, intent)
         ctx.save_status()
-        ctx.save_record(ctx.record.without_create(claim.token))
+        ctx.save_record(ctx.record.without_create(intent.token))
 
     _write(ctx, write)
 
 
-def _close(ctx: SloContext, claim: Claim) -> None:
-    if ctx.claim == claim:  # otherwise a rival has closed or replaced it
-        ctx.set_claim(claim.answered())
+def _close(ctx: SloContext, intent: CreateIntent) -> None:
+    if ctx.intent == intent:  # otherwise a rival has closed or replaced it
+        ctx.set_intent(intent.answered())
 
 
-def _store(ctx: SloContext, slo: Slo, claim: Claim, lost_id: str, sent: str) -> bool:
+def _store(ctx: SloContext, slo: Slo, intent: CreateIntent, lost_id: str, sent: str) -> bool:
     """Whether the new SLO became the resource's through this sync."""
     stored_by_us = False
 
     def write_status() -> None:
         nonlocal stored_by_us
-        _close(ctx, claim)
+        _close(ctx, intent)
         stored_by_us = ctx.known.id in ("", lost_id)
         if stored_by_us:
             record_created(ctx, slo)
             ctx.status["currentHash"] = sent
-        elif ctx.known.id != slo.id and ctx.claim.phase == Phase.SETTLED:
-            ctx.set_claim(claim.doubted())  # another id got there first, so ours is for the sweep
+        elif ctx.known.id != slo.id and ctx.intent.phase == Phase.SETTLED:
+            ctx.set_intent(intent.doubted())  # another id got there first, so ours is for the sweep
         ctx.save_status()
 
     def write_record() -> None:

@@ -4,10 +4,10 @@ from controller.runtime import Continue, Done, Retry, StageResult
 from controller.slo.api.spec import FORCE_DELETE_ANNOTATION, POLICY_ANNOTATION, RETAIN
 from controller.slo.context import START_OVER, SloContext
 from controller.slo.datadog.port import InUse, KeysRefused, NoKeys
-from controller.slo.stages.create import find_or_wait, wait_for_claim
+from controller.slo.stages.create import find_or_wait, wait_for_create
 from controller.slo.stages.identify import review
 from controller.slo.stages.removal import delete_or_release
-from controller.slo.stages.sweep import remove_extras
+from controller.slo.stages.sweep import remove_duplicates
 
 
 def await_create(ctx: SloContext) -> StageResult:
@@ -20,26 +20,28 @@ def await_create(ctx: SloContext) -> StageResult:
             return START_OVER
         result = _wait_out(ctx) if ctx.slo else find_or_wait(ctx)
     except (NoKeys, KeysRefused):
-        if ctx.known.id or ctx.claim.in_doubt:
+        if ctx.known.id or ctx.intent.in_doubt:
             raise
         # A claim precedes every POST. Without one, bad keys must not hold up a namespace's deletion.
         return Done("NothingCreated")
-    if isinstance(result, Continue) and ctx.claim.open:
-        ctx.set_claim(ctx.claim.doubted())  # so that a later pass does not wait again
+    if isinstance(result, Continue) and ctx.intent.open:
+        ctx.set_intent(ctx.intent.doubted())  # so that a later pass does not wait again
         ctx.save_status()
     return result
 
 
 def _wait_out(ctx: SloContext) -> StageResult:
-    waited = ctx.claim_age()
+    waited = ctx.intent_age()
     return (
-        wait_for_claim(ctx, waited) if ctx.claim.open and waited < ctx.settings.settle_window else Continue()
+        wait_for_create(ctx, waited)
+        if ctx.intent.open and waited < ctx.settings.settle_window
+        else Continue()
     )
 
 
 def delete_duplicates(ctx: SloContext) -> StageResult:
     if ctx.known.id and ctx.record.creates:
-        remove_extras(ctx, ctx.extra_ids())
+        remove_duplicates(ctx, ctx.extra_ids())
     return Continue()
 
 

@@ -11,15 +11,15 @@ from controller.slo.datadog.port import DatadogError, Rejected, Slo
 from controller.slo.datadog.tags import Marker
 from controller.slo.decide import ownership
 from controller.slo.decide.desired import definition_in, differences
-from controller.slo.decide.record import Record, Standing
+from controller.slo.decide.record import OwnerState, Record
 from controller.slo.decide.schedule import until_next_sync, until_takeover
 from controller.slo.stages.status import AWAITING_OWNER, forget_identity, record_identity
 
 
 def identify(ctx: SloContext) -> StageResult:
     """Gives a restored resource its id back, and makes a copy forget the original's."""
-    if ctx.record.standing == Standing.COPY:
-        _start_afresh(ctx)
+    if ctx.record.standing == OwnerState.COPY:
+        _forget_original(ctx)
     if ctx.record.id and not ctx.known.id:
         ctx.status["id"] = ctx.record.id
         ctx.save_status()
@@ -28,7 +28,7 @@ def identify(ctx: SloContext) -> StageResult:
     return Continue()
 
 
-def _start_afresh(ctx: SloContext) -> None:
+def _forget_original(ctx: SloContext) -> None:
     original = ctx.record.id
     if ctx.known.id:
         ctx.save_record(ctx.record)  # what showed it to be a copy may be in the status, which goes next
@@ -48,7 +48,7 @@ def confirm(ctx: SloContext) -> StageResult:
         return Continue()
     if not review(ctx, ctx.slo):
         return START_OVER
-    if ctx.record.standing == Standing.DISPLACED:
+    if ctx.record.standing == OwnerState.DISPLACED:
         ctx.wake_after(until_next_sync(ctx.settings.force_sync_period), routine=True)
         return Terminal(NOT_OWNER, ownership.objection_to_update(ctx.record))
     if ctx.slo is None:
@@ -56,7 +56,7 @@ def confirm(ctx: SloContext) -> StageResult:
     if not ctx.known.created:
         record_identity(ctx, ctx.slo)
         ctx.save_status()
-    if ctx.record.standing == Standing.UNCONFIRMED:
+    if ctx.record.standing == OwnerState.UNCONFIRMED:
         return _ask_owner(ctx, ctx.slo)
     _answer_successor(ctx, ctx.slo)
     return Continue()
@@ -69,16 +69,16 @@ def review(ctx: SloContext, slo: Slo | None) -> bool:
         unmarked = ctx.object.uid not in Marker.OWNER.on(slo)
         record = ownership.reviewed(before, slo, unmarked and bool(ctx.other_manager(slo)), ctx.now())
         ctx.save_record(record)
-    if record.standing == Standing.DISPLACED != before.standing:
+    if record.standing == OwnerState.DISPLACED != before.standing:
         ctx.event(NOT_OWNER, ownership.objection_to_update(record), action="Identify", warning=True)
-    if record.standing == Standing.OWNER and before.asked_at:
+    if record.standing == OwnerState.OWNER and before.asked_at:
         message = f"The former owner of SLO {record.id} is gone, so {ctx.object.key} now manages it"
         ctx.event("Restored", message, action="Identify")
     if record.id != ctx.known.id and (slo or record.id):
         forget_identity(ctx)
         ctx.save_status()
         return False
-    return record.standing != Standing.COPY
+    return record.standing != OwnerState.COPY
 
 
 def _ask_owner(ctx: SloContext, slo: Slo) -> StageResult:
@@ -97,9 +97,9 @@ def _ask_owner(ctx: SloContext, slo: Slo) -> StageResult:
     return Done(AWAITING_OWNER, message)
 
 
-def defend(ctx: SloContext) -> None:
+def check_for_successor(ctx: SloContext) -> None:
     """The periodic check of a resource whose spec is refused, which would otherwise look dead to a successor."""
-    if not ctx.record.id or ctx.record.standing != Standing.OWNER:
+    if not ctx.record.id or ctx.record.standing != OwnerState.OWNER:
         return
     left = ctx.force_sync_in
     ctx.wake_after(until_next_sync(left if left > 0 else ctx.settings.force_sync_period), routine=True)

@@ -9,7 +9,7 @@ from controller.slo.api.spec import DUPLICATE, NOT_OWNER, OWNED
 from controller.slo.context import SloContext
 from controller.slo.datadog.port import Slo
 from controller.slo.decide import ownership
-from controller.slo.decide.record import Standing
+from controller.slo.decide.record import OwnerState
 from controller.slo.decide.schedule import until_next_sync
 
 INVALID_SPEC = "InvalidSpec"
@@ -88,7 +88,7 @@ def announce_created(ctx: SloContext, slo: Slo, lost_id: str) -> None:
         ctx.event("Recreated", message, action="Create", warning=True)
 
 
-def fate(ctx: SloContext) -> str:
+def deletion_note(ctx: SloContext) -> str:
     """What deleting the resource would do to its SLO."""
     if reason := ownership.reason_to_keep(ctx.record, ctx.object.annotations):
         return f"SLO {ctx.record.id} stays when this resource is deleted: {reason}"
@@ -98,10 +98,10 @@ def fate(ctx: SloContext) -> str:
 def _report_ownership(ctx: SloContext) -> None:
     record = ctx.record
     if objection := ownership.objection_to_update(record):
-        reason = NOT_OWNER if record.standing == Standing.DISPLACED else AWAITING_OWNER
+        reason = NOT_OWNER if record.standing == OwnerState.DISPLACED else AWAITING_OWNER
         ctx.set_condition(OWNED, False, reason, objection)
-    elif record.id and record.standing == Standing.OWNER:
-        ctx.set_condition(OWNED, True, record.origin.value, fate(ctx))
+    elif record.id and record.standing == OwnerState.OWNER:
+        ctx.set_condition(OWNED, True, record.origin.value, deletion_note(ctx))
     else:
         ctx.remove_condition(OWNED)
 

@@ -15,31 +15,31 @@ from controller.slo.stages.removal import delete_duplicate
 from controller.slo.stages.status import record_duplicates
 
 #: How long the result of a create without an answer is looked for. One that shows later is only reported.
-_LOOK_FOR = timedelta(days=1)
+_DUPLICATE_SEARCH_PERIOD = timedelta(days=1)
 
 
 def sweep(ctx: SloContext) -> StageResult:
-    if ctx.claim.in_doubt:
-        left = ctx.settings.settle_window - ctx.claim_age()
+    if ctx.intent.in_doubt:
+        left = ctx.settings.settle_window - ctx.intent_age()
         if left > 0 or ctx.slo is None:
             ctx.wake_after(max(left, 1.0))
         else:
-            ctx.set_claim(SETTLED)
-    if ctx.slo is None or ctx.claim.open:
+            ctx.set_intent(SETTLED)
+    if ctx.slo is None or ctx.intent.open:
         return Continue()
     ids = ctx.extra_ids()
     if ids and ctx.record.creates:
         # Only after the list: whatever it shows was claimed earlier, so this read has its claim or its id.
         ctx.save_status()
-        if not ctx.is_current() or ctx.claim.open:
+        if not ctx.is_current() or ctx.intent.open:
             return START_OVER
         if ctx.datadog.get(ctx.known.id) is None:
             return missing(ctx)
-    remove_extras(ctx, ids)
+    remove_duplicates(ctx, ids)
     return Continue()
 
 
-def remove_extras(ctx: SloContext, ids: list[str]) -> None:
+def remove_duplicates(ctx: SloContext, ids: list[str]) -> None:
     extras = ctx.confirmed(ids)
     kept = {extra.id: "it is not known to be a duplicate that this resource made" for extra in extras}
     for create in ctx.record.creates:
@@ -47,7 +47,7 @@ def remove_extras(ctx: SloContext, ids: list[str]) -> None:
             kept[duplicate.id] = _remove(ctx, create, duplicate)
         elif create.result:
             delete_duplicate(ctx, create.result, exists=False)
-        elif ctx.now() - create.sent_at < _LOOK_FOR:
+        elif ctx.now() - create.sent_at < _DUPLICATE_SEARCH_PERIOD:
             continue
         # Also for a duplicate that stays: somebody may rely on it from now on, so it is never deleted later.
         ctx.save_record(ctx.record.without_create(create.token))

@@ -108,7 +108,7 @@ def test_troubled_resources_come_first_and_a_watch_follows_them(
     watch = subprocess.Popen(**command("status", "--watch", "-o", "json"), stdout=subprocess.PIPE)
     try:
         states = (
-            [(each["name"], each["state"]) for each in json.loads(line)["resources"]] for line in watch.stdout
+            [(row["name"], row["state"]) for row in json.loads(line)["resources"]] for line in watch.stdout
         )
         assert next(states) == [("web", "unseen"), ("db", "unseen")]
         operator_process("--controllers=ndb,collaset", "--no-leader-elect")

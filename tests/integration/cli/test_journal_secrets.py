@@ -18,7 +18,7 @@ def test_it_holds_no_secret_and_replays_exactly(operator_process, client, namesp
     def has_come_to(reason):
         obj = client.get(names.COLLA_SETS, namespace, "web")
         conditions = obj.to_dict().get("status", {}).get("conditions", ())
-        synced = next((each for each in conditions if each["type"] == "Synced"), {})
+        synced = next((condition for condition in conditions if condition["type"] == "Synced"), {})
         return synced.get("observedGeneration") == obj.generation and reason in synced["message"]
 
     journal = tmp_path / "journal"

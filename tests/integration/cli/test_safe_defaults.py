@@ -72,6 +72,6 @@ def test_a_refused_value_reaches_no_status_event_or_log(operator_process, apply,
         status = kubectl("get", "collaset/web", "-ojsonpath={.status}")
         return status, kubectl("get", "events", "-oyaml"), process.log()
 
-    eventually(lambda: all("env[0].name" in each for each in told()))
+    eventually(lambda: all("env[0].name" in message for message in told()))
     assert "environment variable name" in told()[0]
     assert "hunter2" not in "".join(told())

@@ -46,11 +46,11 @@ def flags_for(**values):
 
 
 def rendered(**values):
-    return [each for each in yaml.safe_load_all(render(*flags_for(**values), namespace="ops")) if each]
+    return [obj for obj in yaml.safe_load_all(render(*flags_for(**values), namespace="ops")) if obj]
 
 
 def of_kind(objects, *kinds):
-    return [each for each in objects if each["kind"] in kinds]
+    return [obj for obj in objects if obj["kind"] in kinds]
 
 
 def pod_of(objects):
@@ -330,10 +330,12 @@ def test_the_controllers_work_with_a_releases_namespaced_rights(
         eventually(lambda: datadog.slos() and "The ndb controller begins" in process.log())
         kubectl("delete", "collasets,datadogslos", "--all", "--timeout=120s")
         assert process.terminate() == 0
-    refused = [each for each in audit.requests(sandbox.control_plane.audit_log, user) if each.code == 403]
+    refused = [
+        request for request in audit.requests(sandbox.control_plane.audit_log, user) if request.code == 403
+    ]
     # This process is outside a pod, so it asks once whether it may see other operators' leases.
-    assert [each.verb for each in refused if each.resource == "leases"] == ["list"]
-    assert {each.resource for each in refused} == {"customresourcedefinitions", "leases"}
+    assert [request.verb for request in refused if request.resource == "leases"] == ["list"]
+    assert {request.resource for request in refused} == {"customresourcedefinitions", "leases"}
 
 
 def test_a_releases_rights_let_a_cluster_delete_its_volumes_and_secrets(
@@ -348,7 +350,7 @@ def test_a_releases_rights_let_a_cluster_delete_its_volumes_and_secrets(
         return [*client.list(PERSISTENT_VOLUME_CLAIMS, namespace), *secrets]
 
     eventually(lambda: client.list(PERSISTENT_VOLUME_CLAIMS, namespace), PATIENCE)
-    assert not any(each.owners for each in stored())
+    assert not any(obj.owners for obj in stored())
     cluster.patch(volumeRetention="Delete")
     eventually(lambda: cluster.get()["metadata"].get("finalizers"))
     cluster.settle()

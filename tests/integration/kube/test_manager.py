@@ -160,7 +160,7 @@ def test_events_reach_the_server_as_a_series(operator, client, namespace, add_ma
     add_map("a")
     eventually(lambda: client.list(EVENTS, namespace))
     running.stop()
-    (event,) = (each.to_dict() for each in client.list(EVENTS, namespace))
+    (event,) = (event.to_dict() for event in client.list(EVENTS, namespace))
     assert (event["type"], event["reason"], event["series"]["count"]) == ("Warning", "Create Thing", 5)
     assert event["regarding"]["uid"] == client.get(CONFIG_MAPS, namespace, "a").uid
 
@@ -181,7 +181,9 @@ def test_of_a_users_secret_only_its_identity_is_cached(operator, client, namespa
     eventually(lambda: seen)
     client.patch(SECRETS, namespace, "login", {"stringData": {"password": "changed"}})
     eventually(lambda: seen[-1] != seen[0])
-    (informer,) = (each for each in running.manager.factory.informers if each.scope.resource == SECRETS)
+    (informer,) = (
+        informer for informer in running.manager.factory.informers if informer.scope.resource == SECRETS
+    )
     (cached,) = informer.store.all()
     assert (cached.body, dict(cached.annotations)) == (b"{}", {})
 

@@ -14,7 +14,7 @@ from tests.support.slo.sandbox_resource import Resource
 
 def assert_one_post_and_its_slo(datadog, resource):
     slo_id = resource.synced()
-    assert (len(datadog.calls("POST")), [each["id"] for each in datadog.slos()]) == (1, [slo_id])
+    assert (len(datadog.calls("POST")), [stored["id"] for stored in datadog.slos()]) == (1, [slo_id])
 
 
 def hide_new_slos(datadog):
@@ -56,7 +56,7 @@ def test_two_operators_without_a_leader_send_one_post_for_each_resource(run_slo,
         resource.create()
     ids = [resource.synced() for resource in resources]
     assert len(datadog.calls("POST")) == 20
-    assert sorted(ids) == sorted(each["id"] for each in datadog.slos())
+    assert sorted(ids) == sorted(stored["id"] for stored in datadog.slos())
     for operator in operators:
         assert any(request.verb == "patch" for request in operator.requests()), "one operator sat idle"
 

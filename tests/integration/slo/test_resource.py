@@ -31,7 +31,7 @@ def test_the_examples_sync_show_in_kubectl_and_are_deleted(
     apply(EXAMPLES)
     names = kubectl("get", "ddslo", "-o", "jsonpath={.items[*].metadata.name}").split()
     ids = [Resource(client, namespace, name).synced() for name in names]
-    assert sorted(each["type"] for each in datadog.slos()) == ["metric", "monitor", "time_slice"]
+    assert sorted(stored["type"] for stored in datadog.slos()) == ["metric", "monitor", "time_slice"]
     header, *rows = kubectl("get", "ddslo").splitlines()
     assert header.split() == ["NAME", "ID", "SYNC", "STATUS", "AGE"]
     assert [row.split()[1:3] for row in rows] == [[slo_id, "OK"] for slo_id in ids]
@@ -65,7 +65,7 @@ def test_edits_in_datadog_are_undone_and_a_deleted_slo_is_made_again(run_slo, da
     with datadog.model() as model:
         model.remove(first)
     eventually(lambda: resource.status["id"] != first)
-    assert [each["id"] for each in datadog.slos()] == [resource.synced()]
+    assert [stored["id"] for stored in datadog.slos()] == [resource.synced()]
 
 
 def test_a_resource_that_upstream_synced_keeps_its_id(run_slo, datadog, resource):
@@ -90,7 +90,7 @@ def test_a_resource_restored_without_its_status_finds_the_slo_that_was_retained(
     backup = dict(resource.get().annotations)
     resource.delete()
     resource.gone()
-    assert [each["tags"] for each in datadog.slos()] == [["env:prod", "generated:kubernetes"]]
+    assert [stored["tags"] for stored in datadog.slos()] == [["env:prod", "generated:kubernetes"]]
     uid = resource.create(annotations=backup).uid
     assert (resource.synced(), len(datadog.calls("POST"))) == (slo_id, 1)
     assert f"kubestage_uid:{uid}" in datadog.slos()[0]["tags"]

@@ -38,12 +38,12 @@ def backup_of(resource, *, status=False, annotations=True, key=None):
     return saved
 
 
-def run_together(seconds, *worlds):
+def run_together(seconds, *clusters):
     """For clusters that share a clock, which each would otherwise move past the others' timers."""
     for _ in range(0, int(seconds), 60):
-        for world in worlds:
-            world.run_for(0)
-        worlds[0].clock.advance(60)
+        for cluster in clusters:
+            cluster.run_for(0)
+        clusters[0].clock.advance(60)
 
 
 class World(FakeCluster):
@@ -68,11 +68,11 @@ class World(FakeCluster):
     @classmethod
     def with_slo(cls, resource=None, **options):
         """At rest, with one resource in sync."""
-        world = cls(**options)
-        world.apply(resource or manifest())
-        world.settle()
-        world.clear()
-        return world
+        cluster = cls(**options)
+        cluster.apply(resource or manifest())
+        cluster.settle()
+        cluster.clear()
+        return cluster
 
     def other_cluster(self, **settings):
         """An empty cluster that uses the same Datadog organisation."""
@@ -110,15 +110,17 @@ class World(FakeCluster):
         return self.manifest(DATADOG_SLOS, NAME).get("status", {})
 
     def condition(self, type):
-        return next((each for each in self.status.get("conditions", ()) if each["type"] == type), {})
+        return next(
+            (condition for condition in self.status.get("conditions", ()) if condition["type"] == type), {}
+        )
 
     @property
     def slo(self):
-        return next(each for each in self.datadog.slos() if each["id"] == self.status["id"])
+        return next(stored for stored in self.datadog.slos() if stored["id"] == self.status["id"])
 
     @property
     def ids(self):
-        return [each["id"] for each in self.datadog.slos()]
+        return [stored["id"] for stored in self.datadog.slos()]
 
     def count(self, method=None):
         return len(self.datadog.calls(method))

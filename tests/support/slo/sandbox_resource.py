@@ -28,7 +28,9 @@ class Resource:
         return self.get().to_dict().get("status", {})
 
     def condition(self, type):
-        return next((each for each in self.status.get("conditions", ()) if each["type"] == type), {})
+        return next(
+            (condition for condition in self.status.get("conditions", ()) if condition["type"] == type), {}
+        )
 
     def events(self):
         events = (event.to_dict() for event in self.client.list(EVENTS, self.namespace))

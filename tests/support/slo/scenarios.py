@@ -31,8 +31,8 @@ def masked(document):
     return json.loads(_BY_CHANCE.sub("0", json.dumps(document)))
 
 
-def outside(world):
-    return masked(world.datadog.slos()), world.datadog.peak
+def outside(cluster):
+    return masked(cluster.datadog.slos()), cluster.datadog.peak
 
 
 def scenario(start, change):
@@ -41,52 +41,52 @@ def scenario(start, change):
 
 def prepared(prepare, start=World.with_slo):
     def build():
-        world = start()
-        prepare(world)
-        return world
+        cluster = start()
+        prepare(cluster)
+        return cluster
 
     return build
 
 
 def refused(**changes):
-    return prepared(lambda world: (world.apply(manifest(**changes)), world.settle()))
+    return prepared(lambda cluster: (cluster.apply(manifest(**changes)), cluster.settle()))
 
 
 def synced(base, **changes):
     return lambda: World.with_slo(manifest(base, **changes))
 
 
-def foreign_slo(world):
-    world.datadog.add(payload(name="Made by hand") | {"tags": []}, creator="someone@example.com")
+def foreign_slo(cluster):
+    cluster.datadog.add(payload(name="Made by hand") | {"tags": []}, creator="someone@example.com")
 
 
-def on_dashboard(world):
-    world.datadog.dashboards[FIRST_ID] = "Overview"
+def on_dashboard(cluster):
+    cluster.datadog.dashboards[FIRST_ID] = "Overview"
 
 
 def with_late_duplicate(**settings):
     """The first POST arrived after the second had made the SLO. No sweep has seen its SLO, the last one, yet."""
-    world = World(**settings)
-    world.datadog.stage(Fault("POST", delay=WINDOW + 30))
-    world.apply(manifest())
-    world.run_for(WINDOW + 31)
-    assert len(world.ids) == 2
-    return world
+    cluster = World(**settings)
+    cluster.datadog.stage(Fault("POST", delay=WINDOW + 30))
+    cluster.apply(manifest())
+    cluster.run_for(WINDOW + 31)
+    assert len(cluster.ids) == 2
+    return cluster
 
 
 def _restored():
     lost = World.with_slo()
-    world = lost.other_cluster()
-    world.load(backup_of(lost.resource))
-    return world
+    cluster = lost.other_cluster()
+    cluster.load(backup_of(lost.resource))
+    return cluster
 
 
 def _copied(**parts):
-    return lambda world: world.load(backup_of(world.resource, status=True, key="default/copy", **parts))
+    return lambda cluster: cluster.load(backup_of(cluster.resource, status=True, key="default/copy", **parts))
 
 
-def _taken_by_another(world):
-    world.datadog.edit(FIRST_ID, tags=["kubestage_uid:another"])
+def _taken_by_another(cluster):
+    cluster.datadog.edit(FIRST_ID, tags=["kubestage_uid:another"])
 
 
 #: Name to a way to build the world, and the manifest that a user then applies.
@@ -117,7 +117,7 @@ EDITS = {
     ),
     "set a policy": (World.with_slo, manifest(annotations={POLICY_ANNOTATION: "Retain"})),
     "edit an SLO that another has taken": (
-        prepared(lambda world: (_taken_by_another(world), world.run_for(PERIOD))),
+        prepared(lambda cluster: (_taken_by_another(cluster), cluster.run_for(PERIOD))),
         manifest(targetThreshold=99),
     ),
     "take from another cluster by annotation": (
@@ -129,28 +129,28 @@ EDITS = {
 
 
 def _applying(resource):
-    return lambda world: world.apply(resource)
+    return lambda cluster: cluster.apply(resource)
 
 
 def _and_a_period(change):
-    return lambda world: (change(world), world.run_for(PERIOD))
+    return lambda cluster: (change(cluster), cluster.run_for(PERIOD))
 
 
-def _lose_the_reply(world):
-    world.datadog.list_lag = 20
-    world.datadog.stage(Fault("POST", lose_reply=True))
-    world.apply(manifest())
+def _lose_the_reply(cluster):
+    cluster.datadog.list_lag = 20
+    cluster.datadog.stage(Fault("POST", lose_reply=True))
+    cluster.apply(manifest())
 
 
-def _delete_with_the_id_unknown(world):
-    _lose_the_reply(world)
-    world.settle(until=lambda: world.ids)
-    world.delete_resource()
+def _delete_with_the_id_unknown(cluster):
+    _lose_the_reply(cluster)
+    cluster.settle(until=lambda: cluster.ids)
+    cluster.delete_resource()
 
 
-def _force_delete(world):
-    world.annotate(FORCE_DELETE_ANNOTATION, "true")
-    world.delete_resource()
+def _force_delete(cluster):
+    cluster.annotate(FORCE_DELETE_ANNOTATION, "true")
+    cluster.delete_resource()
 
 
 SCENARIOS = {
@@ -158,17 +158,17 @@ SCENARIOS = {
     "create with a lost reply": scenario(World, _lose_the_reply),
     "take over from upstream": scenario(World, World.left_by_upstream),
     "undo an edit made in Datadog": scenario(
-        World.with_slo, _and_a_period(lambda world: world.datadog.edit(FIRST_ID, name="Edited"))
+        World.with_slo, _and_a_period(lambda cluster: cluster.datadog.edit(FIRST_ID, name="Edited"))
     ),
     "make a deleted SLO again": scenario(
-        World.with_slo, _and_a_period(lambda world: world.datadog.remove(FIRST_ID))
+        World.with_slo, _and_a_period(lambda cluster: cluster.datadog.remove(FIRST_ID))
     ),
-    "sweep a duplicate": scenario(with_late_duplicate, lambda world: None),
+    "sweep a duplicate": scenario(with_late_duplicate, lambda cluster: None),
     "sweep a duplicate and keep its copy": scenario(
         with_late_duplicate,
-        lambda world: (world.clock.advance(1), world.datadog.add(world.datadog.slos()[-1])),
+        lambda cluster: (cluster.clock.advance(1), cluster.datadog.add(cluster.datadog.slos()[-1])),
     ),
-    "restore from a backup": scenario(_restored, lambda world: world.run_for(3 * PERIOD)),
+    "restore from a backup": scenario(_restored, lambda cluster: cluster.run_for(3 * PERIOD)),
     "copy with the status": scenario(World.with_slo, _copied()),
     "copy with the status alone": scenario(World.with_slo, _copied(annotations=False)),
     "lose the SLO to another": scenario(World.with_slo, _and_a_period(_taken_by_another)),
@@ -176,13 +176,13 @@ SCENARIOS = {
         synced(METRIC, annotations={POLICY_ANNOTATION: "Retain"}), World.delete_resource
     ),
     "report a copy": scenario(
-        World.with_slo, _and_a_period(lambda world: world.copy_slo(creator="x@example.com"))
+        World.with_slo, _and_a_period(lambda cluster: cluster.copy_slo(creator="x@example.com"))
     ),
     "delete": scenario(World.with_slo, World.delete_resource),
     "delete with a duplicate": scenario(with_late_duplicate, World.delete_resource),
     "delete and keep a copy": scenario(prepared(World.copy_slo), World.delete_resource),
     "delete and keep a duplicate with alerts": scenario(
-        prepared(lambda world: world.datadog.alerts.update({world.ids[-1]: [1]}), with_late_duplicate),
+        prepared(lambda cluster: cluster.datadog.alerts.update({cluster.ids[-1]: [1]}), with_late_duplicate),
         World.delete_resource,
     ),
     "delete with the id unknown": scenario(World, _delete_with_the_id_unknown),

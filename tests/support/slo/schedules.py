@@ -38,9 +38,9 @@ class Result(NamedTuple):
 
 
 class Replica(threading.Thread):
-    def __init__(self, world, number):
+    def __init__(self, cluster, number):
         super().__init__(name=f"replica {number}", daemon=True)
-        self.world, self.number = world, number
+        self.cluster, self.number = cluster, number
         self.next_act = self.fault = self.error = None
         self.parked_at = 0.0
         self.busy = self.finished = False
@@ -57,7 +57,7 @@ class Replica(threading.Thread):
             raise self.error
 
     def park(self, next_act=None):
-        self.next_act, self.parked_at = next_act, self.world.clock.monotonic()
+        self.next_act, self.parked_at = next_act, self.cluster.clock.monotonic()
         self._parked.release()
         self._go.acquire()
         return self.fault
@@ -74,9 +74,9 @@ class Replica(threading.Thread):
         while not self.finished:
             self.busy = True
             try:
-                self.world.operators[self.number].work(lambda: None)
+                self.cluster.operators[self.number].work(lambda: None)
             except Killed:
-                self.world.operators[self.number] = self.world._new_operator()
+                self.cluster.operators[self.number] = self.cluster._new_operator()
             except Exception as error:
                 self.error = error
             self.busy = False
@@ -91,42 +91,42 @@ class Replica(threading.Thread):
 class Schedule:
     def __init__(self, seed, delays, controllers=None):
         self.chance, self.delays = random.Random(seed), delays
-        self.world = World(seed=seed, controllers=controllers, crds=())
-        self.world.add_operator()
-        self.world.datadog.list_lag = self.chance.uniform(0, delays.list_lag)
+        self.cluster = World(seed=seed, controllers=controllers, crds=())
+        self.cluster.add_operator()
+        self.cluster.datadog.list_lag = self.chance.uniform(0, delays.list_lag)
         self.target = 99
         # Nobody sweeps for a resource that is gone, so the promise about deleting needs the window.
         self.may_delete = delays == INSIDE and self.chance.random() < 0.25
 
     def play(self):
-        world = self.world
-        world.apply(manifest(targetThreshold=self.target))
-        world.catch_up()
-        replicas = [Replica(world, number) for number in range(2)]
-        world.seams.interceptors.append(lambda act: threading.current_thread().park(act))
-        world.wire.after_reply = lambda: threading.current_thread().park()
+        cluster = self.cluster
+        cluster.apply(manifest(targetThreshold=self.target))
+        cluster.catch_up()
+        replicas = [Replica(cluster, number) for number in range(2)]
+        cluster.seams.interceptors.append(lambda act: threading.current_thread().park(act))
+        cluster.wire.after_reply = lambda: threading.current_thread().park()
         for _ in range(TURNS):
             self._turn(replicas)
         for replica in replicas:
             replica.finish()
-        world.seams.interceptors.clear()
-        world.wire.after_reply = None
-        world.datadog.recover()
-        del world.operators[self.chance.randrange(2)]  # either one must be able to finish alone
-        world.catch_up()
+        cluster.seams.interceptors.clear()
+        cluster.wire.after_reply = None
+        cluster.datadog.recover()
+        del cluster.operators[self.chance.randrange(2)]  # either one must be able to finish alone
+        cluster.catch_up()
         for _ in range(CALM_STRIDES):
-            while world.step():
+            while cluster.step():
                 pass
-            world.clock.advance(PERIOD)
-        found = [(slo["id"], slo["target_threshold"]) for slo in world.datadog.slos()]
-        wanted = [(world.status.get("id"), self.target)] if world.resource else []
+            cluster.clock.advance(PERIOD)
+        found = [(slo["id"], slo["target_threshold"]) for slo in cluster.datadog.slos()]
+        wanted = [(cluster.status.get("id"), self.target)] if cluster.resource else []
         return Result(
-            world.datadog.peak, found == wanted and not (world.resource and world.resource.deleting)
+            cluster.datadog.peak, found == wanted and not (cluster.resource and cluster.resource.deleting)
         )
 
     def _turn(self, replicas):
         replica, roll = self.chance.choice(replicas), self.chance.random()
-        operator = self.world.operators[replica.number]
+        operator = self.cluster.operators[replica.number]
         if roll < 0.85 and (replica.busy or len(operator.reconcilers[0].queue)):
             self._advance(replica)
         elif roll < 0.25 or 0.85 <= roll < 0.90:  # until then, its cache is stale
@@ -140,9 +140,9 @@ class Schedule:
 
     def _advance(self, replica):
         if replica.about_to_post and self.chance.random() < 0.75:
-            self.world.datadog.stage(self.chance.choice(self._post_faults()))
+            self.cluster.datadog.stage(self.chance.choice(self._post_faults()))
         elif getattr(replica.next_act, "method", None) == "find" and self.chance.random() < 0.1:
-            self.world.datadog.stage(Fault("GET", status=503))
+            self.cluster.datadog.stage(Fault("GET", status=503))
         faulty = self.chance.random() < 0.06
         replica.advance(self.chance.choice(["die before", "die after", "lose reply"]) if faulty else None)
 
@@ -155,22 +155,22 @@ class Schedule:
         ]
 
     def _pass_time(self, replicas):
-        clock = self.world.clock
+        clock = self.cluster.clock
         wish = clock.monotonic() + self.chance.choice([1, 1, 5, 5, 30, WINDOW - 10, WINDOW + 10])
         clock.advance_to(
             min([wish, *(r.parked_at + self.delays.freeze for r in replicas if r.about_to_post)])
         )
 
     def _meddle(self):
-        world, roll = self.world, self.chance.random()
-        if world.resource is None:
+        cluster, roll = self.cluster, self.chance.random()
+        if cluster.resource is None:
             return
         if roll < 0.5:
-            world.relabel()
+            cluster.relabel()
         elif roll < 0.8:
             self.target -= 1
-            world.apply(manifest(targetThreshold=self.target))
-        elif self.may_delete and world.count("POST"):
-            world.delete_resource()
-        elif roll > 0.9 and world.ids:
-            world.datadog.remove(self.chance.choice(world.ids))
+            cluster.apply(manifest(targetThreshold=self.target))
+        elif self.may_delete and cluster.count("POST"):
+            cluster.delete_resource()
+        elif roll > 0.9 and cluster.ids:
+            cluster.datadog.remove(self.chance.choice(cluster.ids))

@@ -31,21 +31,21 @@ def delete_by_the_id(ctx):
     return Continue()
 
 
-def create_without_a_claim(ctx):
+def create_without_an_intent(ctx):
     if ctx.checking and ctx.slo is None:
         token, wanted = ctx.token(), ctx.wanted
         if not record_create(ctx, token, wanted):
             return START_OVER
         record_created(ctx, ctx.datadog.create(Marker.CREATE.added(wanted, token)))
-        ctx.set_claim(SETTLED)
+        ctx.set_intent(SETTLED)
     return Continue()
 
 
 NAIVE = dataclasses.replace(
     OURS, stages=[validate, create_when_the_id_is_empty, update], cleanup=[delete_by_the_id]
 )
-UNCLAIMED = dataclasses.replace(
-    OURS, stages=[create_without_a_claim if stage is create else stage for stage in OURS.stages]
+WITHOUT_INTENT = dataclasses.replace(
+    OURS, stages=[create_without_an_intent if stage is create else stage for stage in OURS.stages]
 )
 
 
@@ -57,12 +57,12 @@ def main():
     logger.disable("controller")
     for name, controller, delays in [
         ("create when the id is empty", NAIVE, INSIDE),
-        ("owner tag and sweep, no claim", UNCLAIMED, INSIDE),
+        ("owner tag and sweep, no claim", WITHOUT_INTENT, INSIDE),
         ("ours, inside the window", OURS, INSIDE),
         ("ours, beyond the window", OURS, BEYOND),
     ]:
         played = list(results(controller, delays))
-        doubled, wrong = sum(each.peak > 1 for each in played), sum(not each.right for each in played)
+        doubled, wrong = sum(result.peak > 1 for result in played), sum(not result.right for result in played)
         print(f"{name}: of {len(played)}, {doubled} ever had two SLOs and {wrong} ended wrong")
 
 

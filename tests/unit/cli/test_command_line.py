@@ -86,7 +86,7 @@ def test_context_and_the_rate_limit_reach_the_transport(tmp_path, monkeypatch):
         cluster.transport.get_path("/version")
         cluster.transport.get_path("/version", timeout=0.01)
 
-    monkeypatch.setattr("kubestage.cli.run.build.assembled", two_requests)
+    monkeypatch.setattr("kubestage.cli.run.build.build_manager", two_requests)
     monkeypatch.setattr("controller.runtime.configure_logs", lambda level, format: None)
     monkeypatch.setattr("signal.signal", lambda number, handler: None)
     with WireServer() as server:

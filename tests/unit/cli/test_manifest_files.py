@@ -28,8 +28,8 @@ MANIFEST = {
 
 def parse(content):
     return [
-        each.manifest
-        for each in parse_documents(content.encode() if isinstance(content, str) else content, "f")
+        document.manifest
+        for document in parse_documents(content.encode() if isinstance(content, str) else content, "f")
     ]
 
 
@@ -70,7 +70,7 @@ def test_a_folder_gives_its_manifests_by_name_and_standard_input_is_a_dash(tmp_p
     monkeypatch.setattr(
         sys, "stdin", io.TextIOWrapper(io.BytesIO(json.dumps({**MANIFEST, "file": "-"}).encode()))
     )
-    assert [each.manifest["file"] for each in read_documents([str(tmp_path), "-"])] == [
+    assert [document.manifest["file"] for document in read_documents([str(tmp_path), "-"])] == [
         "a.json",
         "b.yml",
         "-",

@@ -4,20 +4,20 @@ from datetime import UTC, datetime, timedelta
 
 from controller.collaset.api import names
 from controller.collaset.explain.describe import describe as describe_set
-from controller.kube.election.leaders import Duties, Leader, Record
+from controller.kube.election.leaders import Leader, LeaderRecord, LeaderScope
 from controller.kube.events import micro_time
 from controller.kube.resources import PODS
 from controller.ndb.api.names import NDB_CLUSTERS
 from controller.ndb.explain.describe import describe as describe_cluster
-from kubestage.cli.presence import absence
-from kubestage.cli.status.summary import standing_of, with_tables
+from kubestage.cli.presence import missing_leader_warning
+from kubestage.cli.status.summary import summarize, with_tables
 from tests.support.collaset import manifests as m
 from tests.support.collaset.fake_cluster import Fleet
 from tests.support.ndb.scenarios import running
 
 
-def standing(cluster, resource, name, describe):
-    stored = standing_of(cluster.controllers[0], cluster.get(resource, name))
+def summary(cluster, resource, name, describe):
+    stored = summarize(cluster.controllers[0], cluster.get(resource, name))
     found = with_tables(stored, describe(cluster.context(name)))
     return found.state, found.shortfall
 
@@ -25,17 +25,17 @@ def standing(cluster, resource, name, describe):
 def test_a_set_whose_pods_went_after_the_last_sync_is_degraded():
     fleet = Fleet(m.colla_set(3))
     fleet.settle()
-    assert standing(fleet, names.COLLA_SETS, "web", describe_set) == ("in sync", "")
+    assert summary(fleet, names.COLLA_SETS, "web", describe_set) == ("in sync", "")
     fleet.delete_pod(fleet.pod(0))
     fleet.delete_pod(fleet.pod(1))
-    assert standing(fleet, names.COLLA_SETS, "web", describe_set) == ("degraded", "1 of 3 pods is ready")
+    assert summary(fleet, names.COLLA_SETS, "web", describe_set) == ("degraded", "1 of 3 pods is ready")
 
 
 def test_a_cluster_whose_pod_went_after_the_last_sync_is_degraded():
     world = running()
-    assert standing(world, NDB_CLUSTERS, "db", describe_cluster) == ("in sync", "")
+    assert summary(world, NDB_CLUSTERS, "db", describe_cluster) == ("in sync", "")
     world.delete(PODS, "db-ndbmtd-1")
-    assert standing(world, NDB_CLUSTERS, "db", describe_cluster) == ("degraded", "1 of 2 data nodes is ready")
+    assert summary(world, NDB_CLUSTERS, "db", describe_cluster) == ("degraded", "1 of 2 data nodes is ready")
 
 
 def test_a_group_that_no_server_reported_is_not_guessed():
@@ -64,9 +64,11 @@ def test_claims_are_shown_by_id_with_those_that_are_kept_unused():
 
 def test_only_a_live_lease_for_that_controller_and_namespace_counts():
     now = datetime(2026, 1, 1, tzinfo=UTC)
-    record = Record(holder_identity="pod", lease_duration_seconds=15, renew_time=micro_time(now))
-    leaders = [Leader("ops/kubestage", record, Duties({"ndb": ["shop"]}))]
-    assert absence(leaders, "ndb", "shop", now) == ""
-    assert absence(leaders, "ndb", "search", now) == "no operator holds a lease for it"
-    assert absence(leaders, "slo", "shop", now) == "no operator holds a lease for it"
-    assert "ops/kubestage was last renewed" in absence(leaders, "ndb", "shop", now + timedelta(seconds=21))
+    record = LeaderRecord(holder_identity="pod", lease_duration_seconds=15, renew_time=micro_time(now))
+    leaders = [Leader("ops/kubestage", record, LeaderScope({"ndb": ["shop"]}))]
+    assert missing_leader_warning(leaders, "ndb", "shop", now) == ""
+    assert missing_leader_warning(leaders, "ndb", "search", now) == "no operator holds a lease for it"
+    assert missing_leader_warning(leaders, "slo", "shop", now) == "no operator holds a lease for it"
+    assert "ops/kubestage was last renewed" in missing_leader_warning(
+        leaders, "ndb", "shop", now + timedelta(seconds=21)
+    )

@@ -9,7 +9,7 @@ from controller.kube.cluster import Cluster
 from controller.kube.http.transport import Transport
 from controller.kube.pods import PodIpAccess
 from kubestage.cli.connection import Connection
-from kubestage.cli.run.build import assembled, configured, election_of
+from kubestage.cli.run.build import build_manager, election_of, settings_and_ports
 from kubestage.cli.run.command import run
 from kubestage.cli.run.go_flags import ignored_klog_flags
 from kubestage.cli.run.options import RunOptions, bind_address
@@ -27,7 +27,7 @@ def options(line=""):
 
 
 def settings(name, line, **environ):
-    return configured(name, options(line), CLUSTER, DATADOG | environ, "ops")[0]
+    return settings_and_ports(name, options(line), CLUSTER, DATADOG | environ, "ops")[0]
 
 
 @pytest.mark.parametrize("dashes", ["-", "--"])
@@ -54,7 +54,7 @@ def test_only_an_operator_in_a_pod_asks_network_policies_to_admit_it():
 
     assert settings("ndb", line).operator_pod_labels == {"app": "operator", "example.com/tier": ""}
     assert settings("ndb", "").operator_pod_labels == {}
-    assert configured("ndb", options(line), laptop, {}, "ops")[0].operator_pod_labels is None
+    assert settings_and_ports("ndb", options(line), laptop, {}, "ops")[0].operator_pod_labels is None
 
 
 @pytest.mark.parametrize(("text", "cause"), [("app", "not KEY=VALUE"), ("app=a,b=c", "not a label value")])
@@ -174,7 +174,10 @@ def test_a_pod_waits_unready_for_a_server_that_is_away():
         server.default = answer(503)
         config = ClusterConfig(server.url, Credentials(lambda refused: Identity()), "ops", in_cluster=True)
         flags = options("--controllers=slo --metrics-bind-address=0 --health-probe-bind-address=0")
-        with Cluster(Transport(config), "pod-ip") as cluster, assembled(flags, cluster, DATADOG) as manager:
+        with (
+            Cluster(Transport(config), "pod-ip") as cluster,
+            build_manager(flags, cluster, DATADOG) as manager,
+        ):
             manager.elector.step()
             assert all(check.ok for check in manager.liveness())
             assert [check.name for check in manager.readiness() if not check.ok] == ["leader-election"]

@@ -7,8 +7,8 @@ from controller.runtime import Continue, Done, Retry, Stop, independent
 from controller.testing import FakeCluster
 from informers import Forbidden
 from kubestage.cli import terminal
-from kubestage.cli.status.render import in_full
-from kubestage.cli.status.summary import standing_of
+from kubestage.cli.status.render import details
+from kubestage.cli.status.summary import summarize
 from kubestage.cli.targets import parse_target, shipped_controllers
 from tests.support.runtime.widgets import WIDGETS, widget, widgets
 
@@ -28,12 +28,12 @@ def after_a_sync(*stages, prepare=lambda cluster: None, **options):
     return cluster
 
 
-def standing(cluster):
-    return standing_of(cluster.controllers[0], cluster.get(WIDGETS, "a"))
+def summary(cluster):
+    return summarize(cluster.controllers[0], cluster.get(WIDGETS, "a"))
 
 
 def marks(cluster):
-    return [(item.stage, item.mark) for item in standing(cluster).stages]
+    return [(item.stage, item.mark) for item in summary(cluster).stages]
 
 
 def test_the_checklist_shows_what_passed_what_stopped_and_what_was_not_reached():
@@ -52,7 +52,7 @@ def test_the_checklist_shows_what_passed_what_stopped_and_what_was_not_reached()
         ("d", "failed"),
         ("e", "not reached"),
     ]
-    found = standing(cluster)
+    found = summary(cluster)
     assert (found.state, found.stage, found.message, found.since) == (
         "failed",
         "d",
@@ -62,7 +62,7 @@ def test_the_checklist_shows_what_passed_what_stopped_and_what_was_not_reached()
 
 
 def test_an_early_success_is_in_sync_and_says_why():
-    found = standing(after_a_sync(stage("a", Done("Paused")), stage("b")))
+    found = summary(after_a_sync(stage("a", Done("Paused")), stage("b")))
     assert (found.state, found.reason, found.stages[1].mark) == ("in sync", "Paused", "not reached")
 
 
@@ -75,10 +75,10 @@ def test_no_stage_passed_if_the_runtime_failed_before_them():
 
 
 def test_a_spec_that_no_sync_has_seen_is_never_shown_as_in_sync():
-    assert standing(FakeCluster(widgets(), [widget()])).state == "unseen"
+    assert summary(FakeCluster(widgets(), [widget()])).state == "unseen"
     cluster = after_a_sync(stage("a"))
     cluster.apply(widget(size=2))
-    assert (standing(cluster).state, standing(cluster).message[:28]) == (
+    assert (summary(cluster).state, summary(cluster).message[:28]) == (
         "unseen",
         "generation 2 has had no sync",
     )
@@ -88,7 +88,7 @@ def test_a_bad_condition_is_trouble_although_every_stage_passed():
     def report(ctx, outcome):
         ctx.set_condition("Healthy", False, "NodeDown", "node 3")
 
-    found = standing(after_a_sync(stage("a"), report=report, trouble={"Healthy": False}))
+    found = summary(after_a_sync(stage("a"), report=report, trouble={"Healthy": False}))
     assert (found.state, found.reason) == ("unhealthy", "NodeDown")
 
 
@@ -97,8 +97,8 @@ def test_trouble_is_shown_once_whatever_the_stages_do(result):
     def report(ctx, outcome):
         ctx.set_condition("Healthy", False, "ClusterDown", "the others wait for node 3")
 
-    found = standing(after_a_sync(stage("a", result), report=report, trouble={"Healthy": False}))
-    lines = [str(part) for part in in_full(found, found.since)]
+    found = summary(after_a_sync(stage("a", result), report=report, trouble={"Healthy": False}))
+    lines = [str(part) for part in details(found, found.since)]
     assert lines.count("ClusterDown: the others wait for node 3") == 1
 
 
@@ -112,7 +112,7 @@ def test_a_message_cannot_steer_the_terminal_and_no_color_is_honoured(capsys, mo
     }.items():
         monkeypatch.setenv(name, value)
     cluster = after_a_sync(stage("a", Stop("Odd", "[red]x[/red] \x1b[2J " + "long " * 30)))
-    terminal.show(*in_full(standing(cluster), cluster.clock.now() + timedelta(minutes=5)))
+    terminal.show(*details(summary(cluster), cluster.clock.now() + timedelta(minutes=5)))
     shown = capsys.readouterr().out
     assert r"[red]x[/red] \x1b[2J" in shown and "for 5m" in shown
     assert ("33m" in shown) == colour

@@ -62,7 +62,7 @@ def configure(tmp_path, server, authority):
 
 @pytest.fixture
 def no_pause(monkeypatch):
-    monkeypatch.setattr(credentials, "PAUSE_SECONDS", 0.0)
+    monkeypatch.setattr(credentials, "MIN_RELOAD_SECONDS", 0.0)
 
 
 @pytest.fixture
@@ -132,7 +132,7 @@ def test_a_refused_token_that_has_not_changed_is_not_sent_twice(server, configur
 
 def test_a_pods_token_is_followed_and_kept_while_it_cannot_be_read(tmp_path, server, authority, monkeypatch):
     monkeypatch.setattr(credentials, "RELOAD_SECONDS", 0.0)
-    monkeypatch.setattr(credentials, "PAUSE_SECONDS", 0.0)
+    monkeypatch.setattr(credentials, "MIN_RELOAD_SECONDS", 0.0)
     for name, content in {"token": b"one", "ca.crt": authority.pem, "namespace": b"ops"}.items():
         (tmp_path / name).write_bytes(content)
     environ = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(server.server_port)}
@@ -285,7 +285,11 @@ def test_a_server_is_verified_unless_the_kubeconfig_says_otherwise(tmp_path, ser
 def test_a_certificate_that_only_a_newer_python_refuses_is_explained(tmp_path, configure, monkeypatch):
     class OldAuthority(Authority):
         def _sign(self, name, key, *extensions):
-            kept = (each for each in extensions if not isinstance(each, x509.AuthorityKeyIdentifier))
+            kept = (
+                extension
+                for extension in extensions
+                if not isinstance(extension, x509.AuthorityKeyIdentifier)
+            )
             return super()._sign(name, key, *kept)
 
     def as_in_python_3_13(create=ssl.create_default_context, **options):

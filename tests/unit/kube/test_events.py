@@ -2,7 +2,7 @@ import threading
 from collections import deque
 
 from controller.kube.event_series import Correlator, Occurrence
-from controller.kube.events import BACKLOG, TRIES, EventRecorder
+from controller.kube.events import MAX_ATTEMPTS, MAX_BACKLOG, EventRecorder
 from controller.kube.resources import PODS
 from informers import AlreadyExists, Forbidden, NotFound, Object, Unreachable
 
@@ -97,14 +97,14 @@ def test_an_event_that_has_expired_is_made_again():
 
 
 def test_a_refusal_is_not_retried_and_an_outage_only_so_often():
-    api = ScriptedApi(Forbidden("no"), *[Unreachable("down")] * TRIES)
-    recorder = deliver(api, ["a", "b", "c"], TRIES + 2)
-    assert [request.body["note"] for request in api.requests] == ["a", *["b"] * TRIES, "c"]
+    api = ScriptedApi(Forbidden("no"), *[Unreachable("down")] * MAX_ATTEMPTS)
+    recorder = deliver(api, ["a", "b", "c"], MAX_ATTEMPTS + 2)
+    assert [request.body["note"] for request in api.requests] == ["a", *["b"] * MAX_ATTEMPTS, "c"]
     assert recorder.dropped["undelivered"] == 2
 
 
 def test_a_full_backlog_drops_and_counts_instead_of_blocking():
     recorder = EventRecorder(ScriptedApi())
-    for number in range(BACKLOG + 5):
+    for number in range(MAX_BACKLOG + 5):
         recorder.record("test", POD, "Normal", f"Reason{number}", "", "")
     assert recorder.dropped["overflow"] == 5

@@ -66,7 +66,7 @@ def test_our_own_settings_are_read():
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [*[("SETTLE_WINDOW", each) for each in ("0", "2m", "inf")], ("SWEEP", "no")]
+    ("name", "value"), [*[("SETTLE_WINDOW", text) for text in ("0", "2m", "inf")], ("SWEEP", "no")]
 )
 def test_a_bad_setting_is_refused_by_name(name, value):
     with pytest.raises(ConfigurationError, match=f"KUBESTAGE_SLO_{name}"):

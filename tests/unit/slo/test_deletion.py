@@ -16,38 +16,38 @@ from tests.support.slo.wiring import MONITOR, TIME_SLICE
 
 
 def test_the_slo_goes_without_force_before_the_resource_does():
-    world = World.with_slo()
-    world.delete_resource()
-    world.settle()
-    assert (world.resource, world.ids) == (None, [])
-    assert [call.query for call in world.datadog.calls("DELETE")] == [{"force": "false"}]
-    assert [(event.reason, event.message) for event in world.events] == [
+    cluster = World.with_slo()
+    cluster.delete_resource()
+    cluster.settle()
+    assert (cluster.resource, cluster.ids) == (None, [])
+    assert [call.query for call in cluster.datadog.calls("DELETE")] == [{"force": "false"}]
+    assert [(event.reason, event.message) for event in cluster.events] == [
         ("SLODeleted", f"Deleted SLO {FIRST_ID}: its resource default/checkout was deleted"),
         ("Delete DatadogSLO", "default/checkout"),
     ]
 
 
 def test_a_deletion_whose_reply_is_lost_still_gets_its_event():
-    world = World.with_slo()
-    world.datadog.stage(Fault("DELETE", lose_reply=True))
-    world.delete_resource()
-    world.run_for(10)
-    assert world.resource is None and FIRST_ID in world.told("SLODeleted")[0].message
+    cluster = World.with_slo()
+    cluster.datadog.stage(Fault("DELETE", lose_reply=True))
+    cluster.delete_resource()
+    cluster.run_for(10)
+    assert cluster.resource is None and FIRST_ID in cluster.told("SLODeleted")[0].message
 
 
 def adopted():
-    world = World()
-    foreign_slo(world)
-    world.apply(manifest(annotations={ADOPT_ANNOTATION: FIRST_ID}))
-    world.settle()
-    world.annotate(ADOPT_ANNOTATION, None)
-    return world
+    cluster = World()
+    foreign_slo(cluster)
+    cluster.apply(manifest(annotations={ADOPT_ANNOTATION: FIRST_ID}))
+    cluster.settle()
+    cluster.annotate(ADOPT_ANNOTATION, None)
+    return cluster
 
 
 def taken_over():
-    world = World()
-    world.left_by_upstream()
-    return world
+    cluster = World()
+    cluster.left_by_upstream()
+    return cluster
 
 
 def with_policy(policy, **changes):
@@ -55,11 +55,11 @@ def with_policy(policy, **changes):
 
 
 def with_misspelt_policy():
-    world = World.with_slo()
-    world.annotate(POLICY_ANNOTATION, "retain")
-    world.run_for(1)
-    assert "must be Retain or Delete" in world.condition("Error")["message"]
-    return world
+    cluster = World.with_slo()
+    cluster.annotate(POLICY_ANNOTATION, "retain")
+    cluster.run_for(1)
+    assert "must be Retain or Delete" in cluster.condition("Error")["message"]
+    return cluster
 
 
 @pytest.mark.parametrize(
@@ -75,90 +75,90 @@ def with_misspelt_policy():
     ],
 )
 def test_a_kept_slo_loses_our_markers_and_nothing_else(start, reason):
-    world = start()
-    world.run_for(1)
-    world.datadog.edit(
+    cluster = start()
+    cluster.run_for(1)
+    cluster.datadog.edit(
         FIRST_ID, name="Edited", thresholds=[{"timeframe": t, "target": 9} for t in ("7d", "30d")]
     )
-    expected = world.slo
+    expected = cluster.slo
     expected["tags"] = [tag for tag in expected["tags"] if not tag.startswith("kubestage")]
     expected["description"] = expected["description"].partition("\n")[0]
-    world.delete_resource()
-    world.run_for(0)
-    assert (world.resource, world.datadog.slos()) == (None, [expected])
-    (event,) = world.told("SLOKept")
+    cluster.delete_resource()
+    cluster.run_for(0)
+    assert (cluster.resource, cluster.datadog.slos()) == (None, [expected])
+    (event,) = cluster.told("SLOKept")
     assert FIRST_ID in event.message and reason in event.message
 
 
 @pytest.mark.parametrize("start", [adopted, taken_over])
 def test_the_policy_delete_also_deletes_an_slo_that_we_did_not_make(start):
-    world = start()
-    world.run_for(1)
-    world.annotate(POLICY_ANNOTATION, "Delete")
-    world.delete_resource()
-    world.run_for(1)
-    assert (world.resource, world.ids) == (None, [])
+    cluster = start()
+    cluster.run_for(1)
+    cluster.annotate(POLICY_ANNOTATION, "Delete")
+    cluster.delete_resource()
+    cluster.run_for(1)
+    assert (cluster.resource, cluster.ids) == (None, [])
 
 
 def test_an_slo_whose_owner_tag_somebody_removed_is_kept():
-    world = World.with_slo()
-    world.datadog.edit(FIRST_ID, tags=[])
-    world.delete_resource()
-    world.run_for(1)
-    assert (world.resource, world.ids) == (None, [FIRST_ID])
+    cluster = World.with_slo()
+    cluster.datadog.edit(FIRST_ID, tags=[])
+    cluster.delete_resource()
+    cluster.run_for(1)
+    assert (cluster.resource, cluster.ids) == (None, [FIRST_ID])
 
 
 def test_a_tag_that_datadog_refuses_to_remove_does_not_hold_up_the_deletion():
-    world = with_policy("Retain")()
-    world.datadog.stage(Fault("PUT", status=400, times=math.inf))
-    world.delete_resource()
-    world.run_for(1)
-    assert (world.resource, world.ids, len(world.told("TagNotRemoved"))) == (None, [FIRST_ID], 1)
+    cluster = with_policy("Retain")()
+    cluster.datadog.stage(Fault("PUT", status=400, times=math.inf))
+    cluster.delete_resource()
+    cluster.run_for(1)
+    assert (cluster.resource, cluster.ids, len(cluster.told("TagNotRemoved"))) == (None, [FIRST_ID], 1)
 
 
 def test_an_slo_that_is_gone_already_releases_the_finalizer():
-    world = World.with_slo()
-    world.datadog.remove(FIRST_ID)
-    world.delete_resource()
-    world.run_for(1)
-    assert world.resource is None
+    cluster = World.with_slo()
+    cluster.datadog.remove(FIRST_ID)
+    cluster.delete_resource()
+    cluster.run_for(1)
+    assert cluster.resource is None
 
 
 def test_an_slo_whose_id_is_not_in_the_status_is_found_by_the_record():
-    world = World.with_slo()
-    world.patch(DATADOG_SLOS, NAME, [{"op": "remove", "path": "/status"}], subresource="status")
-    world.delete_resource()
-    world.run_for(1)
-    assert (world.resource, world.ids) == (None, [])
+    cluster = World.with_slo()
+    cluster.patch(DATADOG_SLOS, NAME, [{"op": "remove", "path": "/status"}], subresource="status")
+    cluster.delete_resource()
+    cluster.run_for(1)
+    assert (cluster.resource, cluster.ids) == (None, [])
 
 
 @pytest.mark.parametrize(
     "fault", [Fault("POST", delay=WINDOW - 5), Fault("POST", status=500)], ids=["late", "never"]
 )
-def test_an_open_claim_is_waited_out(fault):
-    world = World()
-    world.datadog.stage(fault)
-    world.apply(manifest())
-    world.step()
-    world.delete_resource()
-    world.run_for(WINDOW - 10)
-    assert world.condition("Synced")["reason"] == "AwaitingCreate"
-    world.run_for(20)
-    assert (world.resource, world.ids, world.count("POST")) == (None, [], 1)
+def test_an_open_intent_is_waited_out(fault):
+    cluster = World()
+    cluster.datadog.stage(fault)
+    cluster.apply(manifest())
+    cluster.step()
+    cluster.delete_resource()
+    cluster.run_for(WINDOW - 10)
+    assert cluster.condition("Synced")["reason"] == "AwaitingCreate"
+    cluster.run_for(20)
+    assert (cluster.resource, cluster.ids, cluster.count("POST")) == (None, [], 1)
 
 
 def test_a_refused_delete_keeps_the_finalizer_shows_the_reason_and_is_forced_only_on_request():
-    world = World.with_slo()
-    world.datadog.dashboards[FIRST_ID] = "Overview"
-    world.delete_resource()
-    world.run_for(600)
-    assert (world.resource.finalizers, world.ids) == ((FINALIZER,), [FIRST_ID])
-    assert world.condition("Error")["reason"] == "DeletingSLO"
-    assert "used in dashboard Overview" in world.condition("Error")["message"]
-    assert world.told("DeleteRefused")[0].warning and world.count("DELETE") <= 21
-    world.annotate(FORCE_DELETE_ANNOTATION, "true")
-    world.run_for(1)
-    assert (world.resource, world.ids) == (None, [])
+    cluster = World.with_slo()
+    cluster.datadog.dashboards[FIRST_ID] = "Overview"
+    cluster.delete_resource()
+    cluster.run_for(600)
+    assert (cluster.resource.finalizers, cluster.ids) == ((FINALIZER,), [FIRST_ID])
+    assert cluster.condition("Error")["reason"] == "DeletingSLO"
+    assert "used in dashboard Overview" in cluster.condition("Error")["message"]
+    assert cluster.told("DeleteRefused")[0].warning and cluster.count("DELETE") <= 21
+    cluster.annotate(FORCE_DELETE_ANNOTATION, "true")
+    cluster.run_for(1)
+    assert (cluster.resource, cluster.ids) == (None, [])
 
 
 @pytest.mark.parametrize(
@@ -171,47 +171,47 @@ def test_a_refused_delete_keeps_the_finalizer_shows_the_reason_and_is_forced_onl
     ids=["no reply", "403", "429", "500", "failed get"],
 )
 def test_a_failed_delete_is_retried_and_keeps_the_finalizer(fault):
-    world = World.with_slo()
-    world.datadog.stage(fault)
-    world.delete_resource()
-    world.run_for(300)
-    assert (world.status["syncStatus"], world.ids) == ("error deleting SLO", [FIRST_ID])
-    world.datadog.recover()
-    world.run_for(120)
-    assert (world.resource, world.ids) == (None, [])
+    cluster = World.with_slo()
+    cluster.datadog.stage(fault)
+    cluster.delete_resource()
+    cluster.run_for(300)
+    assert (cluster.status["syncStatus"], cluster.ids) == ("error deleting SLO", [FIRST_ID])
+    cluster.datadog.recover()
+    cluster.run_for(120)
+    assert (cluster.resource, cluster.ids) == (None, [])
 
 
 @pytest.mark.parametrize(
     "keys", [{}, {"DD_API_KEY": "wrong", "DD_APP_KEY": "wrong"}], ids=["missing", "wrong"]
 )
 def test_bad_keys_hold_up_only_a_resource_that_may_have_an_slo(keys):
-    world = World(keys=keys)
-    world.left_by_upstream()
-    world.apply(manifest(name="never-created"))
-    world.run_for(1)
-    for resource in world.list(DATADOG_SLOS):
-        world.delete(DATADOG_SLOS, resource.name)
-    world.run_for(1)
-    assert [resource.name for resource in world.list(DATADOG_SLOS)] == [NAME]
+    cluster = World(keys=keys)
+    cluster.left_by_upstream()
+    cluster.apply(manifest(name="never-created"))
+    cluster.run_for(1)
+    for resource in cluster.list(DATADOG_SLOS):
+        cluster.delete(DATADOG_SLOS, resource.name)
+    cluster.run_for(1)
+    assert [resource.name for resource in cluster.list(DATADOG_SLOS)] == [NAME]
 
 
 def test_a_resource_whose_spec_does_not_decode_can_be_deleted():
-    world = World.with_slo(crds=())
-    world.apply(manifest(tags="not a list"))
-    world.delete_resource()
-    world.run_for(1)
-    assert (world.resource, world.ids) == (None, [])
+    cluster = World.with_slo(crds=())
+    cluster.apply(manifest(tags="not a list"))
+    cluster.delete_resource()
+    cluster.run_for(1)
+    assert (cluster.resource, cluster.ids) == (None, [])
 
 
 @pytest.mark.parametrize(("annotations", "left"), [(None, []), ({POLICY_ANNOTATION: "Retain"}, [FIRST_ID])])
 def test_an_slo_made_for_a_resource_that_vanished_meanwhile_follows_the_policy(annotations, left):
-    world = World()
+    cluster = World()
 
     def vanish():
-        world.patch(DATADOG_SLOS, NAME, {"metadata": {"finalizers": None}})
-        world.delete_resource()
+        cluster.patch(DATADOG_SLOS, NAME, {"metadata": {"finalizers": None}})
+        cluster.delete_resource()
 
-    world.during_next("create", vanish)
-    world.apply(manifest(annotations=annotations))
-    world.settle()
-    assert (world.count("POST"), world.ids) == (1, left)
+    cluster.during_next("create", vanish)
+    cluster.apply(manifest(annotations=annotations))
+    cluster.settle()
+    assert (cluster.count("POST"), cluster.ids) == (1, left)

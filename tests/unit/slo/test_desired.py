@@ -99,7 +99,7 @@ def sliced(**changes):
         (METRIC, {"thresholds": [{"timeframe": "7d", "target": 99.9, "warning": 99.99}]}, "thresholds"),
         (
             METRIC,
-            {"thresholds": [{"timeframe": each, "target": 99.9} for each in ("7d", "30d")]},
+            {"thresholds": [{"timeframe": timeframe, "target": 99.9} for timeframe in ("7d", "30d")]},
             "thresholds",
         ),
         (METRIC, {"query": METRIC["query"] | {"numerator": "sum:x{*}"}}, "query"),

@@ -30,6 +30,8 @@ def test_a_resource_made_again_under_its_name_gets_an_slo_of_its_own(name, recor
 @pytest.mark.parametrize("name", SINGLE_STEPS)
 def test_a_change_that_no_watch_showed_is_not_missed(name, record_property):
     undo = (
-        (lambda world: world.apply(manifest())) if name in ("change thresholds", "change the type") else None
+        (lambda cluster: cluster.apply(manifest()))
+        if name in ("change thresholds", "change the type")
+        else None
     )
     record_property("runs", unobserved_states(SCENARIOS[name], undo=undo))

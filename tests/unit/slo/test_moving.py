@@ -17,16 +17,16 @@ def owner_of(slo):
     return uid
 
 
-def owned(world):
-    return world.condition("Owned")["status"], world.condition("Owned")["reason"]
+def owned(cluster):
+    return cluster.condition("Owned")["status"], cluster.condition("Owned")["reason"]
 
 
 def adopted_original():
-    world = World()
-    foreign_slo(world)
-    world.apply(manifest(annotations={ADOPT_ANNOTATION: FIRST_ID}))
-    world.settle()
-    return world
+    cluster = World()
+    foreign_slo(cluster)
+    cluster.apply(manifest(annotations={ADOPT_ANNOTATION: FIRST_ID}))
+    cluster.settle()
+    return cluster
 
 
 def handed_over():
@@ -88,45 +88,45 @@ def test_each_request_takes_the_slo_once_so_two_annotations_do_not_fight():
 @pytest.mark.parametrize("tags", [["env:prod"], CROWDED], ids=["tag", "description"])
 def test_a_restored_resource_finds_its_slo_and_takes_it_once_the_owner_has_stayed_silent(status, tags):
     lost = World.with_slo(manifest(tags=tags))
-    world = lost.other_cluster()
-    world.load(backup_of(lost.resource, status=status))
-    world.run_for(1)
-    assert (world.status["id"], world.condition("Synced")["status"]) == (FIRST_ID, "True")
-    world.apply(manifest(tags=tags, targetThreshold=95))
-    world.run_for(PERIOD)
-    assert (world.slo["target_threshold"], world.condition("Synced")["reason"]) == (99.9, "AwaitingOwner")
-    assert [step.action for step in plan(world.context(NAME, proposed=manifest()))] == ["wait"]
-    world.restart()
-    world.run_for(PERIOD + 1)
-    assert (world.slo["target_threshold"], owner_of(world.slo)) == (95, world.resource.uid)
-    assert (world.ids, owned(world)) == ([FIRST_ID], ("True", "Restored"))
-    assert "successor" not in str(world.slo)
-    world.delete_resource()
-    world.run_for(1)
-    assert (world.resource, world.ids) == (None, [FIRST_ID])
+    cluster = lost.other_cluster()
+    cluster.load(backup_of(lost.resource, status=status))
+    cluster.run_for(1)
+    assert (cluster.status["id"], cluster.condition("Synced")["status"]) == (FIRST_ID, "True")
+    cluster.apply(manifest(tags=tags, targetThreshold=95))
+    cluster.run_for(PERIOD)
+    assert (cluster.slo["target_threshold"], cluster.condition("Synced")["reason"]) == (99.9, "AwaitingOwner")
+    assert [step.action for step in plan(cluster.context(NAME, proposed=manifest()))] == ["wait"]
+    cluster.restart()
+    cluster.run_for(PERIOD + 1)
+    assert (cluster.slo["target_threshold"], owner_of(cluster.slo)) == (95, cluster.resource.uid)
+    assert (cluster.ids, owned(cluster)) == ([FIRST_ID], ("True", "Restored"))
+    assert "successor" not in str(cluster.slo)
+    cluster.delete_resource()
+    cluster.run_for(1)
+    assert (cluster.resource, cluster.ids) == (None, [FIRST_ID])
 
 
 def test_a_restored_resource_takes_its_slo_at_once_on_request():
     lost = World.with_slo()
-    world = lost.other_cluster()
-    world.load(backup_of(lost.resource))
-    world.run_for(1)
-    world.annotate(ADOPT_ANNOTATION, FIRST_ID)
-    world.run_for(1)
-    assert (world.ids, owner_of(world.slo)) == ([FIRST_ID], world.resource.uid)
+    cluster = lost.other_cluster()
+    cluster.load(backup_of(lost.resource))
+    cluster.run_for(1)
+    cluster.annotate(ADOPT_ANNOTATION, FIRST_ID)
+    cluster.run_for(1)
+    assert (cluster.ids, owner_of(cluster.slo)) == ([FIRST_ID], cluster.resource.uid)
 
 
 @pytest.mark.parametrize(("policy", "same"), [("Retain", True), (None, False)])
 def test_a_resource_restored_after_its_deletion_takes_the_slo_that_was_kept_or_makes_one(policy, same):
-    world = World.with_slo()
-    world.annotate(POLICY_ANNOTATION, policy)
-    backup = backup_of(world.resource)
-    world.delete_resource()
-    world.run_for(1)
-    world.load(backup)
-    world.run_for(10)
-    assert (world.ids, owner_of(world.slo)) == ([world.status["id"]], world.resource.uid)
-    assert (world.ids == [FIRST_ID]) == same
+    cluster = World.with_slo()
+    cluster.annotate(POLICY_ANNOTATION, policy)
+    backup = backup_of(cluster.resource)
+    cluster.delete_resource()
+    cluster.run_for(1)
+    cluster.load(backup)
+    cluster.run_for(10)
+    assert (cluster.ids, owner_of(cluster.slo)) == ([cluster.status["id"]], cluster.resource.uid)
+    assert (cluster.ids == [FIRST_ID]) == same
 
 
 @with_and_without_status
@@ -176,60 +176,60 @@ def test_a_rehearsal_that_checks_more_often_waits_for_the_owners_checks():
 def test_a_copy_gets_its_own_slo_and_never_touches_the_originals(
     status, annotations, original, key, lives_for
 ):
-    world = original()
-    before = world.slo
-    world.load(backup_of(world.resource, status=status, annotations=annotations, key=key))
+    cluster = original()
+    before = cluster.slo
+    cluster.load(backup_of(cluster.resource, status=status, annotations=annotations, key=key))
     if lives_for:
-        world.run_for(lives_for)
-        assert world.ids == [FIRST_ID, world.manifest(DATADOG_SLOS, key)["status"]["id"]]
-    world.delete(DATADOG_SLOS, key)
-    world.run_for(1)
-    assert (world.get(DATADOG_SLOS, key), world.datadog.slos()) == (None, [before])
+        cluster.run_for(lives_for)
+        assert cluster.ids == [FIRST_ID, cluster.manifest(DATADOG_SLOS, key)["status"]["id"]]
+    cluster.delete(DATADOG_SLOS, key)
+    cluster.run_for(1)
+    assert (cluster.get(DATADOG_SLOS, key), cluster.datadog.slos()) == (None, [before])
 
 
 @with_and_without_status
 def test_a_copy_under_another_name_in_another_cluster_gets_its_own_slo(status):
     original = World.with_slo()
     before = original.slo
-    world = original.other_cluster()
-    world.load(backup_of(original.resource, status=status, key="default/copy"))
-    world.run_for(1)
-    assert world.ids == [FIRST_ID, world.manifest(DATADOG_SLOS, "copy")["status"]["id"]]
+    cluster = original.other_cluster()
+    cluster.load(backup_of(original.resource, status=status, key="default/copy"))
+    cluster.run_for(1)
+    assert cluster.ids == [FIRST_ID, cluster.manifest(DATADOG_SLOS, "copy")["status"]["id"]]
     assert original.slo == before
 
 
 def test_a_copy_of_a_resource_that_upstream_left_gets_its_own_slo():
-    world = World()
-    world.left_by_upstream()
-    world.clock.advance(5)
-    world.load(backup_of(world.resource, status=True, key="default/a-copy"))
-    world.run_for(1)
-    assert world.ids == [world.status["id"], world.manifest(DATADOG_SLOS, "a-copy")["status"]["id"]]
+    cluster = World()
+    cluster.left_by_upstream()
+    cluster.clock.advance(5)
+    cluster.load(backup_of(cluster.resource, status=True, key="default/a-copy"))
+    cluster.run_for(1)
+    assert cluster.ids == [cluster.status["id"], cluster.manifest(DATADOG_SLOS, "a-copy")["status"]["id"]]
 
 
 def test_a_copy_whose_file_is_applied_again_or_whose_status_is_restored_late_keeps_its_own_slo():
-    world = World.with_slo()
-    copy = backup_of(world.resource, key="default/copy")
-    world.load(copy)
-    world.run_for(1)
-    before = world.datadog.slos()
-    world.patch(DATADOG_SLOS, "copy", {"status": world.status}, subresource="status")
-    world.run_for(PERIOD)
-    world.apply(copy)
-    world.run_for(PERIOD)
-    assert world.datadog.slos() == before
-    assert world.manifest(DATADOG_SLOS, "copy")["status"]["id"] == before[1]["id"]
+    cluster = World.with_slo()
+    copy = backup_of(cluster.resource, key="default/copy")
+    cluster.load(copy)
+    cluster.run_for(1)
+    before = cluster.datadog.slos()
+    cluster.patch(DATADOG_SLOS, "copy", {"status": cluster.status}, subresource="status")
+    cluster.run_for(PERIOD)
+    cluster.apply(copy)
+    cluster.run_for(PERIOD)
+    assert cluster.datadog.slos() == before
+    assert cluster.manifest(DATADOG_SLOS, "copy")["status"]["id"] == before[1]["id"]
 
 
 @pytest.mark.parametrize("text", [None, "", "{", "[]", '{"uid": "u", "resource": "r", "id": "../monitor"}'])
 def test_with_the_record_lost_or_unreadable_the_slo_is_still_managed_but_no_longer_deleted(text):
-    world = World.with_slo()
-    world.annotate(RECORD_ANNOTATION, text)
-    world.run_for(1)
-    assert owned(world) == ("True", "OriginUnknown")
-    world.delete_resource()
-    world.run_for(1)
-    assert (world.resource, world.ids) == (None, [FIRST_ID])
+    cluster = World.with_slo()
+    cluster.annotate(RECORD_ANNOTATION, text)
+    cluster.run_for(1)
+    assert owned(cluster) == ("True", "OriginUnknown")
+    cluster.delete_resource()
+    cluster.run_for(1)
+    assert (cluster.resource, cluster.ids) == (None, [FIRST_ID])
 
 
 @with_and_without_status
@@ -259,14 +259,14 @@ def test_the_loser_stays_out_of_a_released_slo_when_it_is_replaced_or_restored(h
     run_together(PERIOD, old, new)
     new.delete_resource()
     new.run_for(1)
-    before, world = old.datadog.slos(), old
+    before, cluster = old.datadog.slos(), old
     if how == "record stripped":
         old.annotate(RECORD_ANNOTATION, None)
     else:
-        world = old.other_cluster()
-        world.load(backup_of(old.resource, status=how == "restored with status"))
-    world.run_for(3 * PERIOD)
-    assert (world.datadog.slos(), owned(world)) == (before, ("False", "NotOwner"))
-    world.annotate(ADOPT_ANNOTATION, FIRST_ID)
-    world.run_for(1)
-    assert owner_of(world.slo) == world.resource.uid
+        cluster = old.other_cluster()
+        cluster.load(backup_of(old.resource, status=how == "restored with status"))
+    cluster.run_for(3 * PERIOD)
+    assert (cluster.datadog.slos(), owned(cluster)) == (before, ("False", "NotOwner"))
+    cluster.annotate(ADOPT_ANNOTATION, FIRST_ID)
+    cluster.run_for(1)
+    assert owner_of(cluster.slo) == cluster.resource.uid

@@ -18,15 +18,15 @@ CASES = EDITS | {
 @pytest.mark.parametrize("name", CASES)
 def test_the_plan_is_what_then_happens(name):
     start, resource = CASES[name]
-    world = start()
-    calls, version = world.count(), world.api.resource_version
-    steps = plan(world.context(NAME, proposed=resource))
-    assert (world.count(), world.api.resource_version) == (calls, version)
+    cluster = start()
+    calls, version = cluster.count(), cluster.api.resource_version
+    steps = plan(cluster.context(NAME, proposed=resource))
+    assert (cluster.count(), cluster.api.resource_version) == (calls, version)
 
-    world.apply(resource)
-    world.settle()
-    made = [f"{call.method} {call.path}" for call in world.datadog.calls()[calls:] if call.method != "GET"]
-    error = world.condition("Error")
+    cluster.apply(resource)
+    cluster.settle()
+    made = [f"{call.method} {call.path}" for call in cluster.datadog.calls()[calls:] if call.method != "GET"]
+    error = cluster.condition("Error")
     assert [step.name for step in steps if step.action == "call"] == made
     assert [step.reason for step in steps if step.action == "refuse"] == (
         [error["message"]] if error["status"] == "True" else []
@@ -38,29 +38,29 @@ def test_the_plan_names_what_changes():
     assert step.reason == "changes tags, thresholds"
 
 
-def test_plan_and_description_show_an_open_claim():
-    world = World()
-    world.datadog.stage(Fault("POST", status=503))
-    world.apply(manifest())
-    world.run_for(10)
-    assert [step.action for step in plan(world.context(NAME, proposed=manifest()))] == ["wait", "call"]
-    assert "reply was lost" in describe(world.context(NAME))[-1].rows[0][0]
+def test_plan_and_description_show_an_open_intent():
+    cluster = World()
+    cluster.datadog.stage(Fault("POST", status=503))
+    cluster.apply(manifest())
+    cluster.run_for(10)
+    assert [step.action for step in plan(cluster.context(NAME, proposed=manifest()))] == ["wait", "call"]
+    assert "reply was lost" in describe(cluster.context(NAME))[-1].rows[0][0]
 
 
 @pytest.mark.parametrize(("policy", "risks"), [("Delete", [None, "data"]), ("Retain", [None])])
 def test_the_plan_shows_whether_a_deletion_that_is_held_up_takes_the_slo(policy, risks):
-    world = World.with_slo()
-    world.delete_resource()
-    steps = plan(world.context(NAME, proposed=manifest(annotations={POLICY_ANNOTATION: policy})))
+    cluster = World.with_slo()
+    cluster.delete_resource()
+    steps = plan(cluster.context(NAME, proposed=manifest(annotations={POLICY_ANNOTATION: policy})))
     assert [step.risk for step in steps] == risks
 
 
 def test_the_description_comes_from_the_stored_status_alone():
-    world = World.with_slo()
-    table, fate = describe(world.context(NAME))
-    assert fate.rows == ((f"SLO {FIRST_ID} is deleted with this resource",),)
+    cluster = World.with_slo()
+    table, deletion_note = describe(cluster.context(NAME))
+    assert deletion_note.rows == ((f"SLO {FIRST_ID} is deleted with this resource",),)
     assert table.rows[0][:3] == (FIRST_ID, "OK", "sandbox@example.com")
-    assert world.seams.acts == []
+    assert cluster.seams.acts == []
 
 
 @pytest.mark.parametrize(
@@ -73,8 +73,8 @@ def test_the_description_comes_from_the_stored_status_alone():
     ],
 )
 def test_the_plan_flags_a_policy_under_which_a_kept_slo_would_be_deleted(start, before, after, risks):
-    old, new = (manifest(annotations=each and {POLICY_ANNOTATION: each}) for each in (before, after))
-    world = start()
-    world.apply(old)
-    world.settle()
-    assert [step.risk for step in plan(world.context(NAME, proposed=new))] == risks
+    old, new = (manifest(annotations=policy and {POLICY_ANNOTATION: policy}) for policy in (before, after))
+    cluster = start()
+    cluster.apply(old)
+    cluster.settle()
+    assert [step.risk for step in plan(cluster.context(NAME, proposed=new))] == risks

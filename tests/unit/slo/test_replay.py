@@ -10,16 +10,16 @@ from tests.support.slo.scenarios import SCENARIOS, scenario
 CONTROLLERS = slo.controllers(slo.Settings())
 
 
-def meet_every_refusal(world):
+def meet_every_refusal(cluster):
     for status in (400, 403, 429, 500):
-        world.datadog.stage(Fault("POST", status=status, body=f"{API_KEY} {APP_KEY}".encode()))
-    world.apply(manifest())
+        cluster.datadog.stage(Fault("POST", status=status, body=f"{API_KEY} {APP_KEY}".encode()))
+    cluster.apply(manifest())
 
 
-def describe_with_secrets(world):
+def describe_with_secrets(cluster):
     for text in (f'Counts Invalid value: "{canaries.MARK}" as bad', f"Try --password={canaries.MARK}"):
-        world.apply(manifest(description=text))
-        world.settle()
+        cluster.apply(manifest(description=text))
+        cluster.settle()
 
 
 CASES = SCENARIOS | {
@@ -28,9 +28,9 @@ CASES = SCENARIOS | {
 }
 
 
-def apply_with_secrets(world, given, usual=World.apply):
+def apply_with_secrets(cluster, given, usual=World.apply):
     notes = given["metadata"].get("annotations", {}) | canaries.annotations()
-    return usual(world, given | {"metadata": given["metadata"] | {"annotations": notes}})
+    return usual(cluster, given | {"metadata": given["metadata"] | {"annotations": notes}})
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -38,9 +38,9 @@ def test_a_replay_decides_the_same_and_the_journal_holds_no_key(name, tmp_path, 
     path = tmp_path / "journal"
     monkeypatch.setattr(World, "journal", Journal(path, CONTROLLERS))
     monkeypatch.setattr(World, "apply", apply_with_secrets)
-    world = CASES[name].start()
-    CASES[name].change(world)
-    world.settle(400)
+    cluster = CASES[name].start()
+    CASES[name].change(cluster)
+    cluster.settle(400)
     World.journal.close()
     assert "checkout" in path.read_text()
     canaries.assert_hidden_and_exact(path, API_KEY, APP_KEY)

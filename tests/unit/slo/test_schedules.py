@@ -4,7 +4,7 @@ import pytest
 from loguru import logger
 
 from tests.support.slo.schedules import BEYOND, INSIDE
-from tests.support.slo.strategies import NAIVE, OURS, UNCLAIMED, results
+from tests.support.slo.strategies import NAIVE, OURS, WITHOUT_INTENT, results
 
 
 @pytest.fixture(autouse=True)
@@ -30,5 +30,5 @@ def test_a_naive_create_fails_the_schedules():
     assert any(result.peak > 1 and not result.right for result in results(NAIVE, INSIDE))
 
 
-def test_a_look_up_by_tag_without_the_claim_fails_the_schedules():
-    assert any(result.peak > 1 for result in results(UNCLAIMED, INSIDE))
+def test_a_look_up_by_tag_without_the_intent_fails_the_schedules():
+    assert any(result.peak > 1 for result in results(WITHOUT_INTENT, INSIDE))

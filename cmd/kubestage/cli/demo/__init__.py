@@ -20,6 +20,6 @@ from kubestage.cli.sandbox import directory_option
 @directory_option
 def demo(keep: bool, journal: Path | None, directory: Path | None) -> None:
     """Show the controllers at work on a local cluster. Exits 0 only if everything converged."""
-    from kubestage.cli.demo.program import perform
+    from kubestage.cli.demo.program import run_demo
 
-    perform(directory, keep=keep, journal=journal)
+    run_demo(directory, keep=keep, journal=journal)

@@ -36,7 +36,10 @@ def play(scene: Scene) -> None:
 
 
 def _up_to_date(status: dict[str, Any]) -> bool:
-    return any(each["type"] == "UpToDate" and each["status"] == "True" for each in status["conditions"])
+    return any(
+        condition["type"] == "UpToDate" and condition["status"] == "True"
+        for condition in status["conditions"]
+    )
 
 
 def _node_groups(scene: Scene, name: str) -> str:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _NOT_INHERITED = ("DD_", "KUBESTAGE_", "KUBERNETES_", "NDB_", "WATCH_NAMESPACE")
 
 
-def perform(directory: Path | None, *, keep: bool, journal: Path | None) -> None:
+def run_demo(directory: Path | None, *, keep: bool, journal: Path | None) -> None:
     narrator = Narrator()
     narrator.heading("A local Kubernetes cluster")
     narrator.fact("Real", f"the operator, {REAL}")

@@ -24,7 +24,7 @@ from kubestage.cli.demo.narrator import Narrator
 NAMESPACE = "default"
 
 # Seconds for one step. Ten are usual; a demo that fails on a busy laptop would say nothing true.
-_PATIENCE = 240.0
+_STEP_TIMEOUT = 240.0
 
 
 class Scene:
@@ -38,7 +38,7 @@ class Scene:
         self._informers = InformerFactory(sandbox.cluster.transport)
         self._events: SimpleQueue[Event] = SimpleQueue()
         self._latest: dict[tuple[Resource, str], Object] = {}
-        self._told: dict[tuple[str, str], object] = {}
+        self._last_printed: dict[tuple[str, str], object] = {}
         self._waiting: StoppedStage | None = None
         self._watch(PODS)
 
@@ -73,14 +73,14 @@ class Scene:
         return status_of(self._latest[obj.resource, obj.name])
 
     def until(self, done: Callable[[], object], what: str) -> None:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _STEP_TIMEOUT
         while not (self._events.empty() and done()):
             self.check()
             self.require(
                 time.monotonic() < deadline, f"gave up waiting for {what}. Last seen: {self._waiting}"
             )
             with suppress(Empty):
-                self._tell(self._events.get(timeout=0.1))
+                self._print_event(self._events.get(timeout=0.1))
 
     def check(self) -> None:
         self.sandbox.control_plane.check()
@@ -88,11 +88,11 @@ class Scene:
         faults = self.sandbox.faults()
         self.require(not faults, "; ".join(faults))
 
-    def require(self, truth: object, complaint: str) -> None:
-        if not truth:
+    def require(self, holds: object, problem: str) -> None:
+        if not holds:
             log = textwrap.indent(self._operator.log_tail(10), "  ")
             raise click.ClickException(
-                f"The demo failed: {complaint}.\nThe end of the operator's log (--dir DIR keeps all logs):\n{log}"
+                f"The demo failed: {problem}.\nThe end of the operator's log (--dir DIR keeps all logs):\n{log}"
             )
 
     def pods(self, prefix: str) -> list[Object]:
@@ -104,39 +104,39 @@ class Scene:
         self._informers.start()
         self._informers.wait_for_sync()
 
-    def _tell(self, event: Event) -> None:
+    def _print_event(self, event: Event) -> None:
         obj = event.object
         self._latest[obj.resource, obj.name] = obj
         if obj.resource == PODS:
-            self._tell_of_pod(obj)
+            self._print_pod(obj)
         elif entries := stored_in(status_of(obj)):
-            self._tell_of_stage(obj, entries[0])
+            self._print_stage(obj, entries[0])
 
-    def _tell_of_stage(self, obj: Object, entry: StoppedStage) -> None:
+    def _print_stage(self, obj: Object, entry: StoppedStage) -> None:
         """One line for each wait, however often its message is reworded meanwhile."""
         repeated = self._waiting is not None and self._waiting.message == entry.message
         self._waiting = entry
-        if self._is_news(obj, (obj.generation, entry.stage, entry.reason)) and entry.message and not repeated:
+        if self._changed(obj, (obj.generation, entry.stage, entry.reason)) and entry.message and not repeated:
             self.narrator.stage(f"{entry.stage}: {entry.message}", failed=entry.verb in ("failed", "refused"))
 
-    def _tell_of_pod(self, pod: Object) -> None:
+    def _print_pod(self, pod: Object) -> None:
         status = status_of(pod)
         ready = condition(pod, "Ready").get("status") == "True"
-        was_told = (pod.resource.kind, pod.uid) in self._told
+        was_printed = (pod.resource.kind, pod.uid) in self._last_printed
         if pod.deleting:
-            if self._is_news(pod, "stopping"):
+            if self._changed(pod, "stopping"):
                 self.narrator.pod(f"{pod.name} is stopping", up=False)
-        elif ready and self._is_news(pod, "ready"):
+        elif ready and self._changed(pod, "ready"):
             image = pod.to_dict()["spec"]["containers"][0]["image"]
-            where = f"again, with {image}" if was_told else f"at {status['podIP']}"
+            where = f"again, with {image}" if was_printed else f"at {status['podIP']}"
             self.narrator.pod(f"{pod.name} is ready {where}", up=True)
-        elif not ready and was_told and self._is_news(pod, "drained"):
+        elif not ready and was_printed and self._changed(pod, "drained"):
             self.narrator.pod(f"{pod.name} is out of service", up=False)
 
-    def _is_news(self, obj: Object, news: object) -> bool:
+    def _changed(self, obj: Object, state: object) -> bool:
         key = (obj.resource.kind, obj.uid)
-        before, self._told[key] = self._told.get(key), news
-        return news != before
+        before, self._last_printed[key] = self._last_printed.get(key), state
+        return state != before
 
 
 def status_of(obj: Object) -> dict[str, Any]:
@@ -144,4 +144,6 @@ def status_of(obj: Object) -> dict[str, Any]:
 
 
 def condition(obj: Object, kind: str) -> dict[str, Any]:
-    return next((each for each in status_of(obj).get("conditions") or () if each["type"] == kind), {})
+    return next(
+        (condition for condition in status_of(obj).get("conditions") or () if condition["type"] == kind), {}
+    )

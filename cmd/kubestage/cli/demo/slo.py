@@ -19,7 +19,7 @@ def play(scene: Scene, datadog: DatadogServer) -> None:
     datadog.stage(Fault("POST", lose_reply=True))
     slo = scene.create(DATADOG_SLOS, "slo.yaml")
     status = scene.converge(slo, _in_sync)
-    ids = [each["id"] for each in datadog.slos()]
+    ids = [stored["id"] for stored in datadog.slos()]
     scene.require(ids == [status["id"]], f"Datadog has the SLOs {ids}")
     narrator.success(
         f"Datadog has one SLO, {status['id']}, after {len(datadog.calls('POST'))} request to create it"
@@ -27,7 +27,7 @@ def play(scene: Scene, datadog: DatadogServer) -> None:
 
     slo = scene.patch(slo, {"spec": {"targetThreshold": _NEW_TARGET}})
     scene.converge(slo, _in_sync)
-    targets = [each["thresholds"][0]["target"] for each in datadog.slos()]
+    targets = [stored["thresholds"][0]["target"] for stored in datadog.slos()]
     scene.require(targets == [float(_NEW_TARGET)], f"Datadog has the targets {targets}")
     narrator.success(f"Its target in Datadog is {_NEW_TARGET}")
 

@@ -69,15 +69,15 @@ def plan(
             documents, namespace or cluster.config.namespace, namespace_given=bool(namespace)
         )
     if output == "json":
-        steps = [_as_json(each) for each in found.steps]
+        steps = [_as_json(planned) for planned in found.steps]
         terminal.show_json({"steps": steps, "risks": [step for step in steps if "risk" in step]})
     else:
         _show(found)
-    if any(each.step.action == "refuse" for each in found.steps):
+    if any(planned.step.action == "refuse" for planned in found.steps):
         return 1
     if not (detailed_exitcode and found.steps):
         return 0
-    return _RISKS_DATA if any(each.step.risk == "data" for each in found.steps) else _HAS_CHANGES
+    return _RISKS_DATA if any(planned.step.risk == "data" for planned in found.steps) else _HAS_CHANGES
 
 
 def _as_json(planned: PlannedStep) -> dict[str, Any]:
@@ -85,8 +85,8 @@ def _as_json(planned: PlannedStep) -> dict[str, Any]:
 
 
 def _show(found: Plan) -> None:
-    several = len({each.namespace for each in found.steps}) > 1
-    rows = [_row(number, each, several) for number, each in enumerate(found.steps, 1)]
+    several = len({planned.namespace for planned in found.steps}) > 1
+    rows = [_row(number, planned, several) for number, planned in enumerate(found.steps, 1)]
     if rows:
         terminal.show(terminal.table(rows, ("#", "Action", "Object", "Why")), "")
     if found.ignored:
@@ -115,14 +115,16 @@ def _object(planned: PlannedStep, with_namespace: bool) -> str:
 def _risks(found: Plan, with_namespace: bool) -> Iterator[Text]:
     """Again at the end, where the reader of a long plan or of a pipeline's log looks."""
     for risk, label in _RISKS.items():
-        if risky := [each for each in found.steps if each.step.risk == risk]:
+        if risky := [planned for planned in found.steps if planned.step.risk == risk]:
             yield Text(f"{label}: {_count(len(risky), 'step')}.", "bold red")
-        for each in risky:
-            yield terminal.text(f"  {each.step.action} {_object(each, with_namespace)}: {each.step.reason}")
+        for planned in risky:
+            yield terminal.text(
+                f"  {planned.step.action} {_object(planned, with_namespace)}: {planned.step.reason}"
+            )
 
 
 def _summary(found: Plan) -> Text:
-    steps = [each.step for each in found.steps]
+    steps = [planned.step for planned in found.steps]
     if not steps:
         return Text("No changes.", "green")
     if refused := len({(step.kind, step.name) for step in steps if step.action == "refuse"}):

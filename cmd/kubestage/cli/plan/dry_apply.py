@@ -38,7 +38,7 @@ class _Managed(msgspec.Struct):
     metadata: _Metadata
 
 
-class Proposal(NamedTuple):
+class DryRunResult(NamedTuple):
     resource: Resource
     namespace: str
     name: str
@@ -47,7 +47,7 @@ class Proposal(NamedTuple):
     refusal: str = ""
 
 
-def dry_apply(api: Api, resource: Resource, manifest: Manifest, *, fallback_namespace: str) -> Proposal:
+def dry_apply(api: Api, resource: Resource, manifest: Manifest, *, fallback_namespace: str) -> DryRunResult:
     """A new object in a namespace that does not exist yet is tried in `fallback_namespace` instead."""
     namespace, name = manifest["metadata"]["namespace"], manifest["metadata"]["name"]
     stored = Client(api).get(resource, namespace, name)
@@ -59,8 +59,8 @@ def dry_apply(api: Api, resource: Resource, manifest: Manifest, *, fallback_name
         # A server-side apply with an unknown field or a wrong type is answered with a 500.
         if not isinstance(error, Invalid | BadRequest) and error.code != HTTPStatus.INTERNAL_SERVER_ERROR:
             raise
-        return Proposal(resource, namespace, name, stored, None, f"the API server refuses it: {error}")
-    return Proposal(resource, namespace, name, stored, proposed)
+        return DryRunResult(resource, namespace, name, stored, None, f"the API server refuses it: {error}")
+    return DryRunResult(resource, namespace, name, stored, proposed)
 
 
 def _create(api: Api, resource: Resource, manifest: Manifest, fallback_namespace: str) -> Object:
@@ -102,9 +102,9 @@ def _last_applier(api: Api, stored: Object) -> str:
     """A server-side apply removes only the fields of its own manager, which may be Helm, Flux or a pipeline."""
     reply = api.send(Request("get", stored.resource, stored.namespace, stored.name))
     appliers = {
-        each.manager: len(msgspec.json.encode(each.fields_v1))
-        for each in msgspec.json.decode(reply, type=_Managed).metadata.managed_fields
-        if each.operation == "Apply" and not each.subresource
+        entry.manager: len(msgspec.json.encode(entry.fields_v1))
+        for entry in msgspec.json.decode(reply, type=_Managed).metadata.managed_fields
+        if entry.operation == "Apply" and not entry.subresource
     }
     # Whoever has applied the most has applied the whole manifest; the others set a field or two.
     return max(appliers, key=lambda name: appliers[name], default=_KUBECTL)

@@ -71,7 +71,11 @@ def parse_documents(content: bytes, origin: str) -> list[Document]:
     except (TypeError, ValueError, LookupError, AttributeError):  # the library's, for a tag that does not fit
         raise ManifestError(f"{origin} holds a value that JSON has no form for") from None
     manifests = [value for value in values if value is not None]
-    return [each for number, value in enumerate(manifests, 1) for each in _flattened(value, origin, number)]
+    return [
+        document
+        for number, value in enumerate(manifests, 1)
+        for document in _flattened(value, origin, number)
+    ]
 
 
 def _problem(error: yaml.MarkedYAMLError) -> str:

@@ -16,12 +16,12 @@ from controller.runtime.loop.offline import list_once, offline_reconciler
 from controller.runtime.loop.reconciler import Reconciler
 from informers import Event, MalformedObject, Object, Resource, Scope
 from informers.objects import split_key
-from kubestage.cli.plan.dry_apply import LAST_APPLIED, Proposal, dry_apply
+from kubestage.cli.plan.dry_apply import LAST_APPLIED, DryRunResult, dry_apply
 from kubestage.cli.plan.files import Document, ManifestError
 
-_FIELDS_NAMED = 6
+_MAX_FIELDS_NAMED = 6
 # One wrong letter. `InnoDBCluster`, which shares our API group, is further off than this.
-_SLIP_LIKENESS = 0.9
+_TYPO_SIMILARITY = 0.9
 
 
 class PlannedStep(NamedTuple):
@@ -37,9 +37,14 @@ class Plan(NamedTuple):
 class Planner:
     def __init__(self, transport: Transport, controllers: Sequence[Controller[Any]]) -> None:
         self._transport = transport
-        self._controllers = [each for each in controllers if each.plan]
-        self._ours = {each.resource for each in controllers if each.resource.group}
-        named = {watch.resource for each in controllers for watch in each.watches if watch.metadata_only}
+        self._controllers = [controller for controller in controllers if controller.plan]
+        self._ours = {controller.resource for controller in controllers if controller.resource.group}
+        named = {
+            watch.resource
+            for controller in controllers
+            for watch in controller.watches
+            if watch.metadata_only
+        }
         self._known = {resource.kind: resource for resource in self._ours | named}
         self._proposed: dict[tuple[Resource, str], Object] = {}
         self._listed = functools.cache(functools.partial(list_once, transport))
@@ -47,19 +52,25 @@ class Planner:
 
     def plan(self, documents: Sequence[Document], namespace: str, *, namespace_given: bool) -> Plan:
         wanted = [(self._resource_of(document), document) for document in documents]
-        proposals = {
-            (proposal.resource, proposal.namespace, proposal.name): proposal  # the last of a name wins
+        dry_runs = {
+            (dry_run.resource, dry_run.namespace, dry_run.name): dry_run  # the last of a name wins
             for resource, document in wanted
-            if resource and (proposal := self._propose(resource, document, namespace, namespace_given))
+            if resource and (dry_run := self._dry_run(resource, document, namespace, namespace_given))
         }.values()
         self._proposed = {
-            (each.resource, each.proposed.key): each.proposed for each in proposals if each.proposed
+            (dry_run.resource, dry_run.proposed.key): dry_run.proposed
+            for dry_run in dry_runs
+            if dry_run.proposed
         }
-        steps = [PlannedStep(each.namespace, step) for each in proposals for step in _own_step(each)]
-        for place in dict.fromkeys(each.namespace for each in proposals):
-            here = [each for each in proposals if each.namespace == place and each.proposed]
+        steps = [
+            PlannedStep(dry_run.namespace, step) for dry_run in dry_runs for step in _apply_step(dry_run)
+        ]
+        for place in dict.fromkeys(dry_run.namespace for dry_run in dry_runs):
+            here = [dry_run for dry_run in dry_runs if dry_run.namespace == place and dry_run.proposed]
             for controller in self._controllers:
-                steps += [PlannedStep(place, step) for step in self._consequences(controller, place, here)]
+                steps += [
+                    PlannedStep(place, step) for step in self._controller_steps(controller, place, here)
+                ]
         ignored = sorted({document.manifest["kind"] for resource, document in wanted if resource is None})
         return Plan(list(dict.fromkeys(steps)), ignored)
 
@@ -78,15 +89,15 @@ class Planner:
         # A slip in either field must not pass as "some other kind", with a plan of no changes.
         for ours in self._ours:
             in_our_group = api_version.partition("/")[0] == ours.group
-            if kind == ours.kind or (in_our_group and _is_slip_for(kind, ours.kind)):
+            if kind == ours.kind or (in_our_group and _is_typo_for(kind, ours.kind)):
                 raise ManifestError(
                     f"{document.origin}: write apiVersion: {ours.api_version} and kind: {ours.kind}"
                 )
         return None
 
-    def _propose(
+    def _dry_run(
         self, resource: Resource, document: Document, namespace: str, namespace_given: bool
-    ) -> Proposal:
+    ) -> DryRunResult:
         metadata = document.manifest.get("metadata")
         if (
             not isinstance(metadata, dict)
@@ -105,17 +116,17 @@ class Planner:
             self._transport, resource, manifest, fallback_namespace=self._transport.config.namespace
         )
 
-    def _consequences(
-        self, controller: Controller[Any], namespace: str, proposals: list[Proposal]
+    def _controller_steps(
+        self, controller: Controller[Any], namespace: str, dry_runs: list[DryRunResult]
     ) -> Iterator[Step]:
         watched = {controller.resource, *(watch.resource for watch in controller.watches)}
-        relevant = [each for each in proposals if each.resource in watched]
+        relevant = [dry_run for dry_run in dry_runs if dry_run.resource in watched]
         if not relevant or not self._is_served(controller.resource):
             return
         reconciler = offline_reconciler(
             controller, functools.partial(self._fetch, controller), self, namespaces=[namespace]
         )
-        for key in sorted({key for proposal in relevant for key in _keys_woken(reconciler, proposal)}):
+        for key in sorted({key for dry_run in relevant for key in _keys_to_sync(reconciler, dry_run)}):
             stored = reconciler.caches.listers[controller.resource].get(*split_key(key))
             obj = self._proposed.get((controller.resource, key), stored)
             if obj is None or controller.plan is None:
@@ -137,40 +148,40 @@ class Planner:
         ]
 
 
-def _is_slip_for(typed: str, kind: str) -> bool:
+def _is_typo_for(typed: str, kind: str) -> bool:
     plain = unicodedata.normalize("NFKC", typed).lower()
-    return difflib.SequenceMatcher(None, plain, kind.lower()).ratio() >= _SLIP_LIKENESS
+    return difflib.SequenceMatcher(None, plain, kind.lower()).ratio() >= _TYPO_SIMILARITY
 
 
-def _keys_woken(reconciler: Reconciler, proposal: Proposal) -> Iterator[str]:
+def _keys_to_sync(reconciler: Reconciler, dry_run: DryRunResult) -> Iterator[str]:
     """Whose syncs the change would start: a Secret alone can restart a cluster that the files do not name."""
-    own = proposal.resource == reconciler.controller.resource
-    if not own and proposal.stored and not _changed_fields(proposal):
+    own = dry_run.resource == reconciler.controller.resource
+    if not own and dry_run.stored and not _changed_fields(dry_run):
         return
     for informer, keys_of in reconciler.caches.feeds:
-        for state in (proposal.stored, proposal.proposed):
+        for state in (dry_run.stored, dry_run.proposed):
             if state and informer.scope.resource == state.resource and informer.scope.covers(state):
                 yield from keys_of(Event("added", state))
 
 
-def _own_step(proposal: Proposal) -> Iterator[Step]:
-    kind, name = proposal.resource.kind, proposal.name
-    if proposal.proposed is None:
-        yield Step("refuse", kind, name, proposal.refusal)
-    elif proposal.stored is None:
+def _apply_step(dry_run: DryRunResult) -> Iterator[Step]:
+    kind, name = dry_run.resource.kind, dry_run.name
+    if dry_run.proposed is None:
+        yield Step("refuse", kind, name, dry_run.refusal)
+    elif dry_run.stored is None:
         yield Step("create", kind, name, "it does not exist yet")
-    elif fields := _changed_fields(proposal):
-        more = f" and {len(fields) - _FIELDS_NAMED} more" if len(fields) > _FIELDS_NAMED else ""
-        yield Step("update", kind, name, ", ".join(fields[:_FIELDS_NAMED]) + more)
+    elif fields := _changed_fields(dry_run):
+        more = f" and {len(fields) - _MAX_FIELDS_NAMED} more" if len(fields) > _MAX_FIELDS_NAMED else ""
+        yield Step("update", kind, name, ", ".join(fields[:_MAX_FIELDS_NAMED]) + more)
 
 
-def _changed_fields(proposal: Proposal) -> list[str]:
+def _changed_fields(dry_run: DryRunResult) -> list[str]:
     """Paths only, never values: they may be a Secret's."""
-    before, after = (_intent(state) for state in (proposal.stored, proposal.proposed))
+    before, after = (_user_fields(state) for state in (dry_run.stored, dry_run.proposed))
     return list(_differing(before, after, ""))
 
 
-def _intent(obj: Object | None) -> dict[str, Any]:
+def _user_fields(obj: Object | None) -> dict[str, Any]:
     if obj is None:
         return {}
     annotations = {name: value for name, value in obj.annotations.items() if name != LAST_APPLIED}

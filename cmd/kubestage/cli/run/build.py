@@ -15,23 +15,23 @@ from controller.runtime.journal.writer import DEFAULT_BYTES, Journal
 from informers import ServerError, TooManyRequests, Unreachable
 from kubestage.cli.registry import package
 from kubestage.cli.run import local_election, preflight
-from kubestage.cli.run.crd_ownership import Selection
+from kubestage.cli.run.crd_ownership import CrdCheck
 from kubestage.cli.run.options import RunOptions, bind_address
 
 Ports = dict[type[Port], Port]
 
 
 @contextmanager
-def assembled(options: RunOptions, cluster: Cluster, environ: Mapping[str, str]) -> Iterator[Manager]:
+def build_manager(options: RunOptions, cluster: Cluster, environ: Mapping[str, str]) -> Iterator[Manager]:
     """Whatever can be wrong shows here, before the first line of the log."""
     in_pod = cluster.config.in_cluster
     home = environ.get("CURRENT_NAMESPACE") or cluster.config.namespace
     chosen = options.chosen(environ)
     scopes = {name: options.namespaces(name, environ, home if in_pod else None) for name in chosen}
-    parts = {name: configured(name, options, cluster, environ, home) for name in chosen}
+    parts = {name: settings_and_ports(name, options, cluster, environ, home) for name in chosen}
     groups = {name: package(name).controllers(settings) for name, (settings, _) in parts.items()}
     controllers = [controller for group in groups.values() for controller in group]
-    selection = Selection(cluster, groups, named=[name for name, named in chosen.items() if named])
+    crd_check = CrdCheck(cluster, groups, named=[name for name, named in chosen.items() if named])
     watched = next(iter(scopes.values()))
     election = election_of(options, watched[0] if watched and not in_pod else home)
 
@@ -40,11 +40,11 @@ def assembled(options: RunOptions, cluster: Cluster, environ: Mapping[str, str])
         preflight.check_server(cluster)
         for name, group in groups.items():
             with suppress(ServerError, TooManyRequests):
-                if selection.hold(group[0]) is None:
+                if crd_check.hold(group[0]) is None:
                     preflight.check_watches(cluster, group, scopes[name])
         if election and not in_pod:
             named = options.leader_election_namespace is not None
-            election = local_election.deferring(election, cluster, scopes, named=named)
+            election = local_election.for_local_run(election, cluster, scopes, named=named)
         if election:
             preflight.check_lease(cluster, election)
 
@@ -59,7 +59,7 @@ def assembled(options: RunOptions, cluster: Cluster, environ: Mapping[str, str])
             metrics_address=bind_address(options.metrics_bind_address, 8080, in_pod),
             probe_address=bind_address(options.health_probe_bind_address, 8081, in_pod),
             recorder=journal,
-            hold=selection.hold,
+            hold=crd_check.hold,
         )
         manager.listen()
         _announce(options, cluster, scopes)
@@ -68,7 +68,7 @@ def assembled(options: RunOptions, cluster: Cluster, environ: Mapping[str, str])
         yield manager
 
 
-def configured(
+def settings_and_ports(
     name: str, options: RunOptions, cluster: Cluster, environ: Mapping[str, str], home: str
 ) -> tuple[Any, Ports]:
     """One controller package's settings, and its ways to outside servers."""

@@ -36,14 +36,14 @@ def run(**flags: Any) -> None:
     from loguru import logger
 
     from controller.runtime import configure_logs
-    from kubestage.cli.run.build import assembled
+    from kubestage.cli.run.build import build_manager
 
     configure_logs("debug" if options.verbosity >= 2 else options.log_level, options.log_format)
     for flag in ignored_klog_flags(click.get_current_context()):
         logger.warning("{} has no effect: see --log-level and --log-format", flag)
     with options.connection.open(qps=options.kube_api_qps, burst=options.kube_api_burst) as cluster:
         while True:
-            with assembled(options, cluster, os.environ) as manager:
+            with build_manager(options, cluster, os.environ) as manager:
                 manager.run()
             if not manager.yielded:
                 return

@@ -40,14 +40,16 @@ class _OpenApi(msgspec.Struct):
     components: _Components
 
 
-class Selection:
+class CrdCheck:
     """A package's controllers start together, on the CRD of its first."""
 
     def __init__(
         self, cluster: Cluster, groups: Mapping[str, Sequence[Controller[Any]]], named: Collection[str]
     ) -> None:
         self._cluster = cluster
-        self._group_of = {each.name: name for name, controllers in groups.items() for each in controllers}
+        self._group_of = {
+            controller.name: name for name, controllers in groups.items() for controller in controllers
+        }
         self._resources = {name: controllers[0].resource for name, controllers in groups.items()}
         self._named = named
 

@@ -10,21 +10,21 @@ import click
 from loguru import logger
 
 from controller.kube.cluster import Cluster
-from controller.kube.election.leaders import Leader, Leaders, Precedence
+from controller.kube.election.leaders import Leader, LeaderLister, Precedence
 from controller.kube.resources import DEPLOYMENTS
 from controller.runtime import Election
 from informers import Forbidden, ServerError, TooManyRequests
 from kubestage.cli.presence import is_live
 
 
-def deferring(
+def for_local_run(
     election: Election, cluster: Cluster, scopes: Mapping[str, Sequence[str]], *, named: bool
 ) -> Election:
     """The election, made to give way to other leaders. `named`: the user chose the Lease's namespace."""
     leaders: list[Leader] = []
     try:
         with suppress(ServerError, TooManyRequests):  # the elector tries again
-            leaders = Leaders(cluster.transport).list()
+            leaders = LeaderLister(cluster.transport).list()
     except Forbidden:
         if named:
             return election
@@ -36,9 +36,9 @@ def deferring(
     if named:
         return replace(election, precedence=Precedence.NAMED)
     # If we held the release's own Lease, its pods would stand by for us and we would never hear of them.
-    name = f"{election.name}-local" if _is_a_releases(election, cluster) else election.name
-    holder = next((each for each in leaders if each.key == f"{election.namespace}/{name}"), None)
-    if holder and is_live(holder, datetime.now(UTC)) and not holder.duties.shared_with(scopes):
+    name = f"{election.name}-local" if _belongs_to_release(election, cluster) else election.name
+    holder = next((leader for leader in leaders if leader.key == f"{election.namespace}/{name}"), None)
+    if holder and is_live(holder, datetime.now(UTC)) and not holder.scope.shared_with(scopes):
         # Another run has this Lease for other work, which is no reason to wait.
         name += f"-{zlib.crc32(repr(sorted(scopes.items())).encode()):08x}"
     return replace(election, name=name, precedence=Precedence.LOCAL)
@@ -47,8 +47,8 @@ def deferring(
 def warn_of_leaders(cluster: Cluster, scopes: Mapping[str, Sequence[str]]) -> None:
     """For a run that was told to hold no Lease."""
     with suppress(Forbidden, ServerError, TooManyRequests):
-        for leader in Leaders(cluster.transport).list():
-            shared = leader.duties.shared_with(scopes)
+        for leader in LeaderLister(cluster.transport).list():
+            shared = leader.scope.shared_with(scopes)
             if shared and is_live(leader, datetime.now(UTC)):
                 logger.warning(
                     "{} runs {} too, under the lease {}. Both will act: drop --no-leader-elect to stand by",
@@ -58,7 +58,7 @@ def warn_of_leaders(cluster: Cluster, scopes: Mapping[str, Sequence[str]]) -> No
                 )
 
 
-def _is_a_releases(election: Election, cluster: Cluster) -> bool:
+def _belongs_to_release(election: Election, cluster: Cluster) -> bool:
     try:
         return cluster.client.get(DEPLOYMENTS, election.namespace, election.name) is not None
     except Forbidden:

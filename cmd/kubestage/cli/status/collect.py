@@ -9,19 +9,19 @@ import click
 from msgspec.structs import replace
 
 from controller.kube.discovery import is_served
-from controller.kube.election.leaders import Leader, Leaders
+from controller.kube.election.leaders import Leader, LeaderLister
 from controller.kube.http.transport import Transport
 from controller.kube.resources import PODS, SECRETS
 from controller.runtime import Controller
 from controller.runtime.loop.offline import Fetch, offline_reconciler
 from controller.runtime.loop.reconciler import Reconciler
 from informers import Forbidden, MalformedObject, Object, Scope
-from kubestage.cli.presence import absence
-from kubestage.cli.status.summary import Standing, State, doubted, standing_of, with_tables
+from kubestage.cli.presence import missing_leader_warning
+from kubestage.cli.status.summary import ResourceSummary, State, downgraded, summarize, with_tables
 from kubestage.cli.targets import Target
 
 
-class Survey:
+class StatusCollector:
     def __init__(
         self, transport: Transport, controllers: Sequence[Controller[Any]], target: Target, namespace: str
     ) -> None:
@@ -30,9 +30,9 @@ class Survey:
         self.namespace = namespace
         self._is_served = functools.cache(functools.partial(is_served, transport))
         self._forbidden: dict[Scope, Forbidden] = {}
-        self._leaders: Leaders | None = Leaders(transport)
-        wanted = [each for each in controllers if target.resource in (None, each.resource)]
-        self._controllers = [each for each in wanted if self._is_served(each.resource)]
+        self._leaders: LeaderLister | None = LeaderLister(transport)
+        wanted = [controller for controller in controllers if target.resource in (None, controller.resource)]
+        self._controllers = [controller for controller in wanted if self._is_served(controller.resource)]
         if not self._controllers:
             raise click.ClickException(
                 f"this cluster has no CRD for {target.resource.kind if target.resource else 'any of our kinds'}.\n"
@@ -41,37 +41,38 @@ class Survey:
 
     @property
     def nothing_found(self) -> str:
-        kinds = " or ".join(each.resource.kind for each in self._controllers)
+        kinds = " or ".join(controller.resource.kind for controller in self._controllers)
         where = f"the namespace {self.namespace}" if self.namespace else "any namespace"
         return " ".join(filter(None, ("no", kinds, self.target.name, "in", where)))
 
-    def take(self, fetch: Fetch) -> list[Standing]:
+    def collect(self, fetch: Fetch) -> list[ResourceSummary]:
         """The troubled first. Raises `Forbidden` if none of the kinds may be listed."""
         known = len(self._forbidden)
-        standings = []
-        scopes = [Scope(each.resource, self.namespace) for each in self._controllers]
+        summaries = []
+        scopes = [Scope(controller.resource, self.namespace) for controller in self._controllers]
         leaders, now = self._list_leaders(), datetime.now(UTC)
         for controller, scope in zip(self._controllers, scopes, strict=True):
-            engine_for = functools.cache(functools.partial(self._reconciler, controller, fetch))
+            reconciler_for = functools.cache(functools.partial(self._reconciler, controller, fetch))
             for obj in filter(self.target.covers, self._visible(fetch, scope)):
-                standing = standing_of(controller, obj)
+                summary = summarize(controller, obj)
                 if self.target.name:
-                    standing = self._described(standing, controller, obj, engine_for(obj.namespace))
-                elif standing.state == "in sync" and _has_pods(controller):
-                    described = self._described(standing, controller, obj, engine_for(self.namespace))
-                    standing = replace(described, tables=())
+                    summary = self._described(summary, controller, obj, reconciler_for(obj.namespace))
+                elif summary.state == "in sync" and _has_pods(controller):
+                    described = self._described(summary, controller, obj, reconciler_for(self.namespace))
+                    summary = replace(described, tables=())
                 if leaders is not None:
-                    standing = replace(
-                        standing, operator=absence(leaders, controller.name, obj.namespace, now)
+                    summary = replace(
+                        summary, operator=missing_leader_warning(leaders, controller.name, obj.namespace, now)
                     )
-                standings.append(standing)
+                summaries.append(summary)
         if all(scope in self._forbidden for scope in scopes):
             raise self._forbidden[scopes[0]]
         for scope in list(self._forbidden)[known:]:
             click.echo(f"Warning: you may not list {scope.resource}, so they are left out.", err=True)
         order = get_args(State)
         return sorted(
-            standings, key=lambda each: (order.index(each.state), each.kind, each.namespace, each.name)
+            summaries,
+            key=lambda summary: (order.index(summary.state), summary.kind, summary.namespace, summary.name),
         )
 
     def _visible(self, fetch: Fetch, scope: Scope) -> list[Object]:
@@ -99,23 +100,23 @@ class Survey:
         )
 
     def _described(
-        self, standing: Standing, controller: Controller[Any], obj: Object, reconciler: Reconciler
-    ) -> Standing:
+        self, summary: ResourceSummary, controller: Controller[Any], obj: Object, reconciler: Reconciler
+    ) -> ResourceSummary:
         if controller.describe is None:
-            return standing
+            return summary
         if _has_pods(controller) and any(
             scope.resource == PODS and scope.namespace in ("", obj.namespace) for scope in self._forbidden
         ):
-            return doubted(standing, "unverified", "PodsNotVisible", "you may not list its pods")
+            return downgraded(summary, "unverified", "PodsNotVisible", "you may not list its pods")
         try:
             tables = controller.describe(controller.context(reconciler.wire(obj)))
         except MalformedObject as error:
-            return doubted(standing, "unverified", "Unreadable", str(error))
+            return downgraded(summary, "unverified", "Unreadable", str(error))
         if _has_pods(controller) and not tables:
-            return doubted(
-                standing, "unverified", "PodsNotKnown", "nothing that you may read says which pods it needs"
+            return downgraded(
+                summary, "unverified", "PodsNotKnown", "nothing that you may read says which pods it needs"
             )
-        return with_tables(standing, tables)
+        return with_tables(summary, tables)
 
 
 def _has_pods(controller: Controller[Any]) -> bool:

@@ -15,13 +15,13 @@ from controller.runtime.loop.offline import list_once
 from informers import InformerFactory, Object, Scope
 from kubestage.cli import terminal
 from kubestage.cli.connection import Connection, connection_options
-from kubestage.cli.status.collect import Survey
-from kubestage.cli.status.render import in_brief, in_full
-from kubestage.cli.status.summary import Standing
+from kubestage.cli.status.collect import StatusCollector
+from kubestage.cli.status.render import details, summary_row
+from kubestage.cli.status.summary import ResourceSummary
 from kubestage.cli.targets import parse_target, shipped_controllers
 
 # A burst of events is one redraw; without any, a terminal is still redrawn so that the ages move.
-_SOONEST_REDRAW, _LATEST_REDRAW = 0.2, 2.0
+_MIN_REDRAW_SECONDS, _MAX_REDRAW_SECONDS = 0.2, 2.0
 _NOT_IN_SYNC = 3  # 1 is an error, and 2 a mistyped flag
 
 
@@ -49,27 +49,27 @@ def status(
     if namespace and all_namespaces:
         raise click.UsageError("give -n or -A, not both.")
     configure_logs("warning")
-    controllers = [each for each in shipped_controllers() if each.synced_condition]
+    controllers = [controller for controller in shipped_controllers() if controller.synced_condition]
     target = parse_target(words, controllers)
     with connection.open() as cluster:
         where = "" if all_namespaces else namespace or cluster.config.namespace
-        survey = Survey(cluster.transport, controllers, target, where)
-        standings = survey.take(functools.partial(list_once, cluster.transport))
+        collector = StatusCollector(cluster.transport, controllers, target, where)
+        summaries = collector.collect(functools.partial(list_once, cluster.transport))
         if watch:
             with contextlib.suppress(KeyboardInterrupt):
-                _watch(survey, output)
+                _watch(collector, output)
             return 0
-        if target.name and not standings:
-            raise click.ClickException(f"there is {survey.nothing_found}")
+        if target.name and not summaries:
+            raise click.ClickException(f"there is {collector.nothing_found}")
         if output == "json":
-            terminal.show_json({"resources": standings})
+            terminal.show_json({"resources": summaries})
         else:
-            terminal.show(*_rendered(survey, standings))
-    return 0 if all(each.state == "in sync" for each in standings) else _NOT_IN_SYNC
+            terminal.show(*_rendered(collector, summaries))
+    return 0 if all(summary.state == "in sync" for summary in summaries) else _NOT_IN_SYNC
 
 
-def _watch(survey: Survey, output: str) -> None:
-    factory, changed = InformerFactory(survey.transport), threading.Event()
+def _watch(collector: StatusCollector, output: str) -> None:
+    factory, changed = InformerFactory(collector.transport), threading.Event()
 
     def cached(scope: Scope) -> list[Object]:
         informer = factory.informer(scope)
@@ -82,28 +82,28 @@ def _watch(survey: Survey, output: str) -> None:
     shown = None
     try:
         while True:
-            standings = survey.take(cached)
+            summaries = collector.collect(cached)
             if output == "text" and sys.stdout.isatty():
                 click.clear()
-                terminal.show(*_rendered(survey, standings))
-            elif standings != shown and output == "json":
-                terminal.show_json({"resources": standings}, compact=True)
-            elif standings != shown:
-                terminal.show(*_rendered(survey, standings), "")
-            shown = standings
-            time.sleep(_SOONEST_REDRAW)
-            changed.wait(_LATEST_REDRAW)
+                terminal.show(*_rendered(collector, summaries))
+            elif summaries != shown and output == "json":
+                terminal.show_json({"resources": summaries}, compact=True)
+            elif summaries != shown:
+                terminal.show(*_rendered(collector, summaries), "")
+            shown = summaries
+            time.sleep(_MIN_REDRAW_SECONDS)
+            changed.wait(_MAX_REDRAW_SECONDS)
             changed.clear()
     finally:
         factory.stop()
 
 
-def _rendered(survey: Survey, standings: list[Standing]) -> list[Any]:
+def _rendered(collector: StatusCollector, summaries: list[ResourceSummary]) -> list[Any]:
     now = datetime.now(UTC)
-    if not standings:
-        return [terminal.text(f"There is {survey.nothing_found}.")]
-    if survey.target.name:
-        return [part for standing in standings for part in in_full(standing, now)]
+    if not summaries:
+        return [terminal.text(f"There is {collector.nothing_found}.")]
+    if collector.target.name:
+        return [part for summary in summaries for part in details(summary, now)]
     columns = ("Namespace", "Kind", "Name", "State", "For", "Why")
-    skip = 1 if survey.namespace else 0
-    return [terminal.table((in_brief(each, now)[skip:] for each in standings), columns[skip:])]
+    skip = 1 if collector.namespace else 0
+    return [terminal.table((summary_row(summary, now)[skip:] for summary in summaries), columns[skip:])]

@@ -7,7 +7,7 @@ from typing import Any
 from rich.text import Text
 
 from kubestage.cli import terminal
-from kubestage.cli.status.summary import Standing
+from kubestage.cli.status.summary import ResourceSummary
 
 _STYLES = {
     "in sync": "green",
@@ -26,45 +26,44 @@ _MARKS = {
 }
 
 
-def _state(standing: Standing) -> Text:
-    return Text(standing.state, _STYLES.get(standing.state, "bold red"))
+def _state(summary: ResourceSummary) -> Text:
+    return Text(summary.state, _STYLES.get(summary.state, "bold red"))
 
 
-def in_brief(standing: Standing, now: datetime) -> list[str | Text]:
-    why = ": ".join(filter(None, (standing.stage, standing.message.partition("\n")[0] or standing.reason)))
+def summary_row(summary: ResourceSummary, now: datetime) -> list[str | Text]:
+    why = ": ".join(filter(None, (summary.stage, summary.message.partition("\n")[0] or summary.reason)))
     return [
-        standing.namespace,
-        standing.kind,
-        standing.name,
-        _state(standing),
-        terminal.age(standing.since, now),
-        "; ".join(filter(None, (why, standing.operator))),
+        summary.namespace,
+        summary.kind,
+        summary.name,
+        _state(summary),
+        terminal.age(summary.since, now),
+        "; ".join(filter(None, (why, summary.operator))),
     ]
 
 
-def in_full(standing: Standing, now: datetime) -> Iterator[Any]:
-    title = terminal.text(f"{standing.kind} {standing.namespace}/{standing.name}", "bold")
+def details(summary: ResourceSummary, now: datetime) -> Iterator[Any]:
+    title = terminal.text(f"{summary.kind} {summary.namespace}/{summary.name}", "bold")
     since = (
-        standing.since
-        and f" for {terminal.age(standing.since, now)}, since {standing.since:%Y-%m-%d %H:%M:%SZ}"
+        summary.since and f" for {terminal.age(summary.since, now)}, since {summary.since:%Y-%m-%d %H:%M:%SZ}"
     )
-    yield Text.assemble(title, ": ", _state(standing), since or "")
-    if not standing.stage and standing.message:
-        yield terminal.text(f"{standing.reason}: {standing.message}")
-    if standing.trouble and standing.state != "unhealthy":
-        yield terminal.text(f"{standing.trouble.reason}: {standing.trouble.message}")
-    if standing.shortfall and standing.state != "degraded":
-        yield terminal.text(f"Now: {standing.shortfall}")
-    if standing.operator:
-        yield terminal.text(f"Warning: {standing.operator}", "bold red")
+    yield Text.assemble(title, ": ", _state(summary), since or "")
+    if not summary.stage and summary.message:
+        yield terminal.text(f"{summary.reason}: {summary.message}")
+    if summary.trouble and summary.state != "unhealthy":
+        yield terminal.text(f"{summary.trouble.reason}: {summary.trouble.message}")
+    if summary.shortfall and summary.state != "degraded":
+        yield terminal.text(f"Now: {summary.shortfall}")
+    if summary.operator:
+        yield terminal.text(f"Warning: {summary.operator}", "bold red")
     rows: list[list[str | Text]] = []
-    for item in standing.stages:
+    for item in summary.stages:
         symbol, style = _MARKS[item.mark]
         why = ": ".join(filter(None, (item.reason, item.message)))
         rows.append([terminal.text(f"{symbol} {item.stage}", style), why])
     if rows:
         yield from ("", terminal.table(rows, indent=2))
-    for table in standing.tables:
+    for table in summary.tables:
         yield from (
             "",
             terminal.text(table.title, "bold"),

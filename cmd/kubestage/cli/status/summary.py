@@ -23,7 +23,7 @@ Mark = Literal["passed", "finished", "waits", "failed", "refused", "not reached"
 _STATES: dict[str, State] = {"refused": "refused", "failed": "failed", "waits": "waiting"}
 
 
-class Item(msgspec.Struct, frozen=True):
+class StageItem(msgspec.Struct, frozen=True):
     stage: str
     mark: Mark
     reason: str = ""
@@ -35,7 +35,7 @@ class Trouble(msgspec.Struct, frozen=True):
     message: str
 
 
-class Standing(msgspec.Struct, frozen=True, kw_only=True):
+class ResourceSummary(msgspec.Struct, frozen=True, kw_only=True):
     kind: str
     namespace: str
     name: str
@@ -50,11 +50,11 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
     shortfall: str = ""
     #: Says so if no operator is at work on it.
     operator: str = ""
-    stages: tuple[Item, ...] = ()
+    stages: tuple[StageItem, ...] = ()
     tables: tuple[Table, ...] = ()
 
 
-def standing_of(controller: Controller[Any], obj: Object) -> Standing:
+def summarize(controller: Controller[Any], obj: Object) -> ResourceSummary:
     status = stored_status(obj)
     synced = find_condition(status, SYNCED)
     entries = stored_in(status)
@@ -62,9 +62,9 @@ def standing_of(controller: Controller[Any], obj: Object) -> Standing:
     condition = _troubled_condition(controller, status)
     trouble = Trouble(condition.get("reason", ""), condition.get("message", "")) if condition else None
 
-    def told(state: State, stage: str, reason: str, message: str, since: Any) -> Standing:
+    def with_state(state: State, stage: str, reason: str, message: str, since: Any) -> ResourceSummary:
         moment = datetime.fromisoformat(since) if isinstance(since, str) else since
-        return Standing(
+        return ResourceSummary(
             kind=obj.resource.kind,
             namespace=obj.namespace,
             name=obj.name,
@@ -79,9 +79,9 @@ def standing_of(controller: Controller[Any], obj: Object) -> Standing:
 
     if obj.deleting and not stages_for(controller, obj):
         message = f"waits for the finalizers {', '.join(obj.finalizers)}"
-        return told("deleting", "", "Finalizers", message, obj.deletion_timestamp)
+        return with_state("deleting", "", "Finalizers", message, obj.deletion_timestamp)
     if synced is None:
-        return told(
+        return with_state(
             "unseen", "", "NotSynced", "no sync has been recorded: is kubestage running for it?", obj.created
         )
     # Where another operator's CRD drops the condition's own generation, the status may have one.
@@ -90,52 +90,59 @@ def standing_of(controller: Controller[Any], obj: Object) -> Standing:
         message = (
             f"generation {obj.generation} has had no sync; the stages shown are those of generation {seen}"
         )
-        return told("unseen", "", "NotSynced", message, None)
+        return with_state("unseen", "", "NotSynced", message, None)
     since = synced.get("lastTransitionTime")
     for verb, state in _STATES.items():
         for entry in entries:
             if entry.verb == verb:
-                return told(state, entry.stage, entry.reason, entry.message, since)
+                return with_state(state, entry.stage, entry.reason, entry.message, since)
     if condition and trouble:
-        return told("unhealthy", "", trouble.reason, trouble.message, condition["lastTransitionTime"])
+        return with_state("unhealthy", "", trouble.reason, trouble.message, condition["lastTransitionTime"])
     last = entries[-1] if entries else StoppedStage("", "finished")
-    return told("in sync", last.stage, last.reason, last.message, since)
+    return with_state("in sync", last.stage, last.reason, last.message, since)
 
 
-def with_tables(standing: Standing, tables: Sequence[Table]) -> Standing:
+def with_tables(summary: ResourceSummary, tables: Sequence[Table]) -> ResourceSummary:
     """The conditions are only as new as the last sync; the tables show the pods as they are now."""
     shortfall = "; ".join(table.shortfall for table in tables if table.shortfall)
-    standing = replace(standing, tables=tuple(tables), shortfall=shortfall)
-    return doubted(standing, "degraded", "PodsNotReady", shortfall) if shortfall else standing
+    summary = replace(summary, tables=tuple(tables), shortfall=shortfall)
+    return downgraded(summary, "degraded", "PodsNotReady", shortfall) if shortfall else summary
 
 
-def doubted(standing: Standing, state: State, reason: str, message: str) -> Standing:
+def downgraded(summary: ResourceSummary, state: State, reason: str, message: str) -> ResourceSummary:
     """Takes back an "in sync". Any other state already says that something is amiss."""
-    if standing.state != "in sync":
-        return standing
-    return replace(standing, state=state, stage="", reason=reason, message=message, since=None)
+    if summary.state != "in sync":
+        return summary
+    return replace(summary, state=state, stage="", reason=reason, message=message, since=None)
 
 
 def _troubled_condition(controller: Controller[Any], status: dict[str, Any]) -> dict[str, Any] | None:
     found = (find_condition(status, type) or {} for type in controller.trouble)
     return next(
-        (each for each in found if each and each["status"] == str(controller.trouble[each["type"]])), None
+        (
+            condition
+            for condition in found
+            if condition and condition["status"] == str(controller.trouble[condition["type"]])
+        ),
+        None,
     )
 
 
-def _checklist(controller: Controller[Any], obj: Object, entries: Sequence[StoppedStage]) -> Iterator[Item]:
+def _checklist(
+    controller: Controller[Any], obj: Object, entries: Sequence[StoppedStage]
+) -> Iterator[StageItem]:
     stops = {entry.stage: entry for entry in entries}
     stages = stages_for(controller, obj)
     names = {stage_name(stage) for stage in stages}
     # The runtime's own steps, or the stages of another release than this command's: their place is unknown.
-    strangers = [entry for entry in entries if entry.stage not in names]
-    reached = not strangers or all(entry.stage in ("report", REMOVE_FINALIZER) for entry in strangers)
-    for entry in strangers:
-        yield Item(entry.stage, entry.verb, entry.reason, entry.message)
+    unknown = [entry for entry in entries if entry.stage not in names]
+    reached = not unknown or all(entry.stage in ("report", REMOVE_FINALIZER) for entry in unknown)
+    for entry in unknown:
+        yield StageItem(entry.stage, entry.verb, entry.reason, entry.message)
     for stage in stages:
         stop = stops.get(stage_name(stage))
         if stop is None:
-            yield Item(stage_name(stage), "passed" if reached else "not reached")
+            yield StageItem(stage_name(stage), "passed" if reached else "not reached")
             continue
-        yield Item(stop.stage, stop.verb, stop.reason, stop.message)
+        yield StageItem(stop.stage, stop.verb, stop.reason, stop.message)
         reached = isinstance(stage, independent) and stop.verb != "finished"

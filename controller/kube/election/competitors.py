@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from controller.kube.election.leaders import Duties, Leader, Leaders, Precedence, Record
+from controller.kube.election.leaders import Leader, LeaderLister, LeaderRecord, LeaderScope, Precedence
 
 # When a release's leader stops, its standby needs up to 2.4 s to follow. We must not step into that gap.
 HANDOVER_SECONDS = 5.0
@@ -13,14 +13,14 @@ HANDOVER_SECONDS = 5.0
 _SURELY_DEAD_SECONDS = 600.0
 
 
-class Rival(NamedTuple):
+class Competitor(NamedTuple):
     leader: Leader
     #: The controllers that both of us run.
     shared: tuple[str, ...]
 
     @property
     def precedence(self) -> Precedence:
-        return self.leader.duties.precedence
+        return self.leader.scope.precedence
 
     def __str__(self) -> str:
         holder, key, shared = self.leader.record.holder_identity, self.leader.key, ", ".join(self.shared)
@@ -29,35 +29,39 @@ class Rival(NamedTuple):
         return f"the lease {key} for {shared} was just released, and a standby may be about to take it"
 
 
-class Rivals:
+class CompetitorTracker:
     """For one thread. Like the election itself, it times a Lease from when it saw it change."""
 
-    def __init__(self, leaders: Leaders, own_key: str, duties: Duties, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, leaders: LeaderLister, own_key: str, scope: LeaderScope, clock: Callable[[], float]
+    ) -> None:
         self._leaders = leaders
         self._own_key = own_key
-        self._duties = duties
+        self._scope = scope
         self._clock = clock
-        self._seen: dict[str, tuple[Record, float]] = {}
+        self._seen: dict[str, tuple[LeaderRecord, float]] = {}
 
-    def live(self, timeout: float | None = None) -> list[Rival]:
-        ours = self._duties.controllers or {}
-        rivals = [
-            Rival(leader, shared)
+    def live(self, timeout: float | None = None) -> list[Competitor]:
+        ours = self._scope.controllers or {}
+        competitors = [
+            Competitor(leader, shared)
             for leader in self._leaders.list(timeout)
-            if leader.key != self._own_key and (shared := leader.duties.shared_with(ours))
+            if leader.key != self._own_key and (shared := leader.scope.shared_with(ours))
         ]
-        for rival in rivals:
-            self._note(rival.leader)
-        return [rival for rival in rivals if self._clock() < self._seen[rival.leader.key][1]]
+        for competitor in competitors:
+            self._observe(competitor.leader)
+        return [
+            competitor for competitor in competitors if self._clock() < self._seen[competitor.leader.key][1]
+        ]
 
-    def _note(self, leader: Leader) -> None:
+    def _observe(self, leader: Leader) -> None:
         record, known = leader.record, self._seen.get(leader.key)
         if known and known[0] == record:
             return
         lasts = float(record.lease_duration_seconds if record.holder_identity else 0)
-        if leader.duties.precedence > Precedence.LOCAL:
+        if leader.scope.precedence > Precedence.LOCAL:
             lasts += HANDOVER_SECONDS
-        doubtful_for = _SURELY_DEAD_SECONDS + lasts if record.holder_identity else 2 * HANDOVER_SECONDS
-        if known is None and leader.silence(datetime.now(UTC)) > doubtful_for:
+        dead_after = _SURELY_DEAD_SECONDS + lasts if record.holder_identity else 2 * HANDOVER_SECONDS
+        if known is None and leader.seconds_since_renewal(datetime.now(UTC)) > dead_after:
             lasts = -math.inf
         self._seen[leader.key] = record, self._clock() + lasts
