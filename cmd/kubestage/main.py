@@ -12,7 +12,7 @@ class _Command(NamedTuple):
     summary: str
 
 
-# Each is the click command of its own name, in the module of that name.
+# For each command: the module under `kubestage.cli` that defines it, and its line in `--help`.
 COMMANDS = {
     "run": _Command("run.command", "Run the controllers, in a pod or against a kubeconfig."),
     "status": _Command("status.command", "Show why a resource waits: its stages as a checklist."),

@@ -23,7 +23,7 @@ class Request:
     verb: Verb
     resource: Resource
     namespace: str = ""
-    name: str = ""  # of a create too, where the body names the object, though it is then no part of the path
+    name: str = ""  # also set for a create, although it is then not part of the path
     subresource: str = ""
     body: Patch | None = None
     patch_type: PatchType | None = None
@@ -59,7 +59,7 @@ class Client:
     def create(
         self, resource: Resource, manifest: Mapping[str, Any], *, dry_run: bool = False, strict: bool = False
     ) -> Object:
-        """The server drops fields that it does not know. With `strict` it names them in a `BadRequest`."""
+        """Creates an object. The server drops unknown fields, or with `strict` raises `BadRequest` for them."""
         query = {"fieldValidation": "Strict"} if strict else None
         return self._store("create", resource, manifest, query=query, dry_run=dry_run)
 
@@ -105,7 +105,7 @@ class Client:
         propagation: Propagation = "Background",
         grace_seconds: int | None = None,
     ) -> Object | None:
-        """Returns the object's last state where the server tells it. Raises `NotFound` if it was gone already."""
+        """Deletes an object, and returns its last state if the server sends it. May raise `NotFound`."""
         wanted = {"uid": uid, "resourceVersion": resource_version}
         options: dict[str, Any] = {
             "propagationPolicy": propagation,

@@ -1,4 +1,4 @@
-"""Connecting to a cluster in one call."""
+"""`connect`, and the `Cluster` that it returns."""
 
 import os
 from typing import Literal, Self

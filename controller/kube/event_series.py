@@ -19,7 +19,7 @@ SECONDS_PER_EVENT = 300.0
 
 
 class Occurrence(NamedTuple):
-    """Equal occurrences form a series."""
+    """One recorded event. Equal occurrences form a series."""
 
     controller: str
     resource: Resource
@@ -42,11 +42,14 @@ class Series:
     written: int = 0  # the count that was last handed to the writer
     seen_at: float = 0.0
     written_at: float = 0.0
-    stored: bool = False  # belongs to the writer
+    stored: bool = False  # only the writer's thread uses this
 
 
 class Correlator:
-    """A new event and its first repeat are written at once; later repeats only now and then."""
+    """Groups repeated events into series, and limits the rate of new ones.
+
+    A new event and its first repeat are written at once; later repeats only when `due` returns them.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -56,7 +59,7 @@ class Correlator:
         self.suppressed = 0
 
     def observe(self, occurrence: Occurrence) -> Series | None:
-        """The series, if it should be written now."""
+        """Counts an occurrence. Returns its series if that should be written now."""
         now, stamp = self._clock(), datetime.now(UTC)
         series = self._open.get(occurrence)
         if series is not None:
@@ -71,7 +74,7 @@ class Correlator:
         return self._mark_written(series, now)
 
     def due(self, *, closing: bool = False) -> list[Series]:
-        """Series with repeats not yet written that have gone idle, or have not been written for long."""
+        """The series with unwritten repeats that have gone idle, or whose stored event needs a refresh."""
         now, due = self._clock(), []
         for series in list(self._open.values()):
             ended = closing or now - series.seen_at >= IDLE_SECONDS

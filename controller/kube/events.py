@@ -25,7 +25,10 @@ _REQUEST_SECONDS = 10.0
 
 
 class EventRecorder:
-    """Any thread may call `record`. The condition guards the correlator, the backlog and the counts."""
+    """Queues events and writes them in the background.
+
+    Any thread may call `record`. The condition guards the correlator, the backlog and the counts.
+    """
 
     def __init__(
         self,
@@ -177,7 +180,7 @@ def _manifest(series: Series, instance: str) -> dict[str, Any]:
 
 
 def micro_time(moment: datetime) -> str:
-    """The server takes exactly six decimals. `moment` is in UTC."""
+    """Formats a UTC time as a Kubernetes MicroTime, which must have exactly six decimals."""
     return moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 

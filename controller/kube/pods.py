@@ -1,4 +1,4 @@
-"""Reaching a port of a pod, wherever this process runs."""
+"""Connects to a port of a pod, from inside or outside the pod network."""
 
 import socket
 from typing import Protocol
@@ -7,7 +7,7 @@ import msgspec
 
 
 class PodAddress(msgspec.Struct, frozen=True):
-    """Enough to reach a pod either way: by its IP, or by name through the API server."""
+    """A pod's IP for direct connections, and its name for port-forwarding."""
 
     namespace: str
     name: str
@@ -25,7 +25,7 @@ class PodAccess(Protocol):
 
 
 class PodIpAccess:
-    """For a process that has a route to the pod network."""
+    """Connects by pod IP, for a process that has a route to the pod network."""
 
     def connect(self, pod: PodAddress, port: int, timeout: float) -> socket.socket:
         # An empty host would mean this machine.

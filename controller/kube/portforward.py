@@ -1,7 +1,7 @@
-"""Reaching pods through the API server, for a process outside the pod network.
+"""Connects to pods by port-forwarding, for a process outside the pod network.
 
-The `kubernetes` package's relay is not used: it has no time limits, and drops a server's last words when
-the server closes the connection.
+The `kubernetes` package's relay is not used: it has no time limits, and drops the last bytes that a server
+sends before it closes the connection.
 """
 
 import selectors
@@ -32,7 +32,7 @@ _REFUSALS = {
 
 
 class PortForwardAccess:
-    """Each connection is one WebSocket, and one thread that ends when either side closes."""
+    """Forwards each connection over its own WebSocket, with a thread that ends when either side closes."""
 
     def __init__(self, dialer: Dialer, credentials: Credentials) -> None:
         self._dialer = dialer
@@ -95,7 +95,7 @@ def _relay(tunnel: websocket.WebSocket, local: socket.socket, target: str) -> No
 
 
 def _copy(tunnel: websocket.WebSocket, local: socket.socket, selector: selectors.BaseSelector) -> str:
-    """Copies both ways until one side closes; returns the kubelet's complaint, if it made one."""
+    """Copies both ways until one side closes. Returns the kubelet's error message, if it sent one."""
     remote = tunnel.sock
     assert remote is not None
     selector.register(remote, selectors.EVENT_READ)
@@ -107,7 +107,7 @@ def _copy(tunnel: websocket.WebSocket, local: socket.socket, selector: selectors
         else:
             readable = [key.fileobj for key, _ in selector.select(_PING_SECONDS)]
         if not readable:
-            tunnel.ping()  # a long statement is silent, and load balancers drop what is silent
+            tunnel.ping()  # load balancers drop idle connections, as during a long SQL statement
         if local in readable:
             if not (data := local.recv(32768)):
                 return ""

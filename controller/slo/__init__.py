@@ -17,7 +17,10 @@ __all__ = ["ConfigurationError", "Settings", "controllers", "crds", "ports"]
 
 
 def ports(environment: Mapping[str, str], keys_dir: Path | None = None) -> dict[type[Port], Port]:
-    """Raises `ConfigurationError` for a malformed address or key. Missing keys show on each resource instead."""
+    """Builds the Datadog client.
+
+    A malformed address or key raises `ConfigurationError`. Missing keys are reported on each resource.
+    """
     if keys_dir is None and (folder := environment.get("KUBESTAGE_DATADOG_KEYS_DIR")):
         keys_dir = Path(folder)
     address = api_address(environment)

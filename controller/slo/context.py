@@ -35,7 +35,7 @@ class SloContext(SyncContext):
 
     @per_sync
     def wanted(self) -> Definition:
-        """Only for a spec that passed validation."""
+        """The SLO that the spec asks for. The spec must have passed validation."""
         return definition_of(self.object.view(WithSpec).spec, self.object.uid)
 
     @per_sync
@@ -44,7 +44,7 @@ class SloContext(SyncContext):
 
     @property
     def known(self) -> Status:
-        """The status draft, typed."""
+        """The status as this sync has edited it so far, typed and without its conditions."""
         return msgspec.convert({**self.status, "conditions": ()}, Status)
 
     @property
@@ -56,7 +56,7 @@ class SloContext(SyncContext):
         return self.object.derive(record_of)
 
     def save_record(self, record: Record) -> None:
-        """Stores it at once, if it differs. Raises `Conflict` if the resource has changed."""
+        """Stores the record at once if it differs. Raises `Conflict` if the resource has changed."""
         period = float(max(self.settings.force_sync_period, 0))
         if record.standing == OwnerState.UNCONFIRMED:
             period = max(period, record.check_period)  # the former owner may check less often than we do
@@ -77,7 +77,7 @@ class SloContext(SyncContext):
         self.set_condition(CREATING, intent.open, intent.phase.value, intent.token, renew=intent.open)
 
     def intent_age(self) -> float:
-        """On this process's own clock, from its first sight of the claim, so that skew plays no part."""
+        """Seconds since this process first saw the create intent. Clock skew plays no part."""
         return self.unchanged_for("claim", " ".join(self.intent))
 
     def unchanged_for(self, name: str, value: str) -> float:
@@ -96,26 +96,26 @@ class SloContext(SyncContext):
 
     @property
     def checked(self) -> bool:
-        """Whether this process's last check was of this very state, and succeeded. False after a restart."""
+        """Whether the last check succeeded, with the same id, spec and adopt request. False after a restart."""
         return self.recall(_CHECKED, tuple[str, ...]) == self._subject_of_check()
 
     def set_checked(self, succeeded: bool) -> None:
         self.remember(_CHECKED, self._subject_of_check() if succeeded else None)
 
     def is_current(self) -> bool:
-        """Reads the resource past the cache, dropping unsaved status. False if this sync is out of date."""
+        """Rereads the resource from the API server, dropping unsaved status. False if this sync is stale."""
         before = self._basis()
         return self.refresh() and self._basis() == before
 
     def extra_ids(self) -> list[str]:
-        """The SLOs that may have our marker, other than the one in the status."""
+        """The ids of the SLOs that may have our owner marker, other than the one in the status."""
         being_deleted = {create.result for create in self.record.creates if create.result}
         return sorted({*self.listed_ids(), *being_deleted} - {self.known.id})
 
     def listed_ids(self, *, scan: bool = False) -> list[str]:
-        """All that are listed with our marker.
+        """The ids of the SLOs that Datadog lists with our owner marker.
 
-        Only a scan of every SLO finds a marker in a description. That is costly, so routine checks do without.
+        Only a scan of every SLO finds a marker in a description. That is costly, so routine checks skip it.
         """
         scan = scan or any(create.needs_scan for create in self.record.creates)
         return [*self.datadog.find(self.object.uid, scan)]
@@ -128,7 +128,7 @@ class SloContext(SyncContext):
             return True
 
     def confirmed(self, ids: list[str]) -> list[Slo]:
-        """The list lags, so a hit counts only if it still exists and still has our marker."""
+        """Fetches the listed SLOs, and keeps those that still exist with our marker, since the list lags."""
         found = (self.datadog.get(slo_id) for slo_id in ids)
         return [slo for slo in found if slo and self.object.uid in Marker.OWNER.on(slo)]
 

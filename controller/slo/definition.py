@@ -1,4 +1,4 @@
-"""The DatadogSLO controller: one SLO for each resource, whatever fails."""
+"""The DatadogSLO controller and its stages. It keeps one SLO for each resource, even when calls fail."""
 
 from controller.runtime import Controller, Rule, independent
 from controller.slo.api.settings import Settings
@@ -40,7 +40,7 @@ def controllers(settings: Settings) -> list[Controller[SloContext]]:
 
 
 def _edited(old: Object, new: Object) -> bool:
-    """Our own status, finalizer and record start no sync, which would repeat a refused call at once."""
+    """Whether an update starts a sync. Our own writes do not, or a refused call would repeat at once."""
     lost_finalizer = FINALIZER in old.finalizers and FINALIZER not in new.finalizers
     lost_record = has_own_record(old) and not has_own_record(new)
     return _set_by_user(old) != _set_by_user(new) or lost_finalizer or lost_record

@@ -1,4 +1,4 @@
-"""Turns the failures that a user can mend into a cause and a remedy."""
+"""Turns errors that a user can fix into a cause and a remedy."""
 
 from controller.kube.auth.credentials import ConfigError
 from controller.runtime.journal.files import JournalError
@@ -7,7 +7,7 @@ from informers import ApiError, Forbidden, Unauthorized, Unreachable
 
 
 def explain(error: BaseException) -> str | None:
-    """None for anything else: that is our bug, and its traceback is wanted."""
+    """The message for an error that the user can fix. None for a bug, which should show its traceback."""
     match error:
         case ConfigError() | JournalError():
             remedy = ""

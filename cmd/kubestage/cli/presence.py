@@ -1,11 +1,11 @@
-"""Whether an operator is at work on a resource, judged from one look at the Leases."""
+"""Tells from the Leases whether an operator is running for a resource."""
 
 from collections.abc import Sequence
 from datetime import datetime
 
 from controller.kube.election.leaders import Leader
 
-# One look can only compare the holder's clock with ours.
+# With a single read we must compare the holder's clock with ours, and the two may differ.
 _CLOCK_ALLOWANCE_SECONDS = 5.0
 
 
@@ -15,7 +15,7 @@ def is_live(leader: Leader, now: datetime) -> bool:
 
 
 def missing_leader_warning(leaders: Sequence[Leader], controller: str, namespace: str, now: datetime) -> str:
-    """Says that nobody leads the controller in that namespace; empty if somebody does."""
+    """A warning that no operator runs this controller in this namespace; empty if one does."""
     covering = [leader for leader in leaders if leader.scope.covers(controller, [namespace])]
     if any(is_live(leader, now) for leader in covering):
         return ""

@@ -11,7 +11,7 @@ NAMES = ("ndb", "collaset", "slo")
 
 
 def package(name: str) -> ModuleType:
-    """It has `Settings`, `controllers(settings)` and `crds()`."""
+    """Imports a controller's package, which has `Settings`, `controllers(settings)` and `crds()`."""
     return importlib.import_module(f"controller.{name}")
 
 

@@ -1,4 +1,4 @@
-"""`kubestage replay`."""
+"""`kubestage replay`: runs a journal's syncs again and prints their timeline."""
 
 from collections.abc import Iterator
 from datetime import datetime

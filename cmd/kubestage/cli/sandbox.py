@@ -1,4 +1,4 @@
-"""`kubestage sandbox`."""
+"""`kubestage sandbox`: starts a local cluster. `kubestage demo` starts its cluster here too."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def instructions(cluster: Sandbox) -> str:
 
 
 def serve(cluster: Sandbox, operator: Process | None = None) -> NoReturn:
-    """Until interrupted, or until a process ends. Says so when a simulated cluster goes down."""
+    """Blocks until interrupted, or until a process exits. Prints each new fault of a simulated cluster."""
     reported = set(cluster.faults())
     while True:
         time.sleep(0.5)
@@ -94,7 +94,7 @@ def _start(stack: ExitStack, directory: Path | None) -> tuple[Sandbox, DatadogSe
     if directory is None:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kubestage-")))
     datadog = stack.enter_context(DatadogServer())
-    # MySQL is needed only by the first SQL pod, but a failure to fetch it is better met now.
+    # Only the first SQL pod needs MySQL, but a failed download should show at the start.
     cluster = Sandbox(directory, crds=all_crds(), environment=datadog.environment, prefetch=[servers.MYSQL])
     return stack.enter_context(cluster), datadog
 
@@ -105,7 +105,7 @@ def _interrupt_on_signals() -> None:
         numbers.append(signal.SIGHUP)
 
     def interrupt(*_: object) -> None:
-        # A second Ctrl-C, or make passing on the first, must not break into the cleaning up.
+        # A second Ctrl-C, or make forwarding the first, must not interrupt the cleanup.
         for number in numbers:
             signal.signal(number, signal.SIG_IGN)
         raise KeyboardInterrupt

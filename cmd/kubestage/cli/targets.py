@@ -1,4 +1,4 @@
-"""`KIND/NAME` on the command line."""
+"""Parses the `KIND/NAME` argument of `status` and `replay`."""
 
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from kubestage.cli.registry import NAMES, all_crds, package
 
 
 def shipped_controllers() -> list[Controller[Any]]:
-    """With default settings, for the commands that only look."""
+    """All our controllers, with default settings, for the commands that change nothing."""
     return [
         controller for name in NAMES for controller in package(name).controllers(package(name).Settings())
     ]
@@ -25,7 +25,7 @@ class Target(NamedTuple):
 
 
 def parse_target(words: tuple[str, ...], controllers: list[Controller[Any]]) -> Target:
-    """Takes nothing, `KIND`, `KIND/NAME` or `KIND NAME`, with every spelling of a kind that kubectl takes."""
+    """Parses nothing, `KIND`, `KIND/NAME` or `KIND NAME`. A kind may be spelt as for kubectl."""
     if not words:
         return Target()
     kind, _, name = "/".join(words).partition("/")

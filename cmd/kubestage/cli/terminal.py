@@ -25,7 +25,7 @@ output_option = click.option(
 
 
 def text(content: str, style: str = "") -> Text:
-    """Users' text as text: neither markup nor an escape sequence in it does anything."""
+    """Wraps untrusted text so that markup and escape sequences in it have no effect."""
     return Text("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in content), style)
 
 

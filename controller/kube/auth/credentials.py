@@ -1,4 +1,4 @@
-"""Where the API server is, and proof of who we are that stays fresh for as long as the process runs."""
+"""The API server's address, and credentials that are reloaded for as long as the process runs."""
 
 import os
 import threading
@@ -18,12 +18,12 @@ MIN_RELOAD_SECONDS = 1.0
 
 
 class ConfigError(Exception):
-    """A cluster's address or credentials cannot be had. The message names the cause and holds no secret."""
+    """The cluster's address or credentials cannot be loaded. The message never holds a secret."""
 
 
 @dataclass(frozen=True)
 class Tls:
-    """PEM text. No `authority` means the system's trust store."""
+    """TLS certificates and key, as PEM text. Without an `authority`, the system's trust store is used."""
 
     authority: bytes | None = None
     certificate: bytes | None = None
@@ -32,7 +32,7 @@ class Tls:
 
 @dataclass(frozen=True)
 class Identity:
-    """What a request presents. `expires` is in seconds since the epoch."""
+    """The headers and certificates that authenticate a request. `expires` is in seconds since the epoch."""
 
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     tls: Tls = Tls()
@@ -103,7 +103,10 @@ class Credentials:
 
 @dataclass(frozen=True)
 class ClusterConfig:
-    """`namespace` is the context's, or the pod's own. `reaches_pods` says that pod IPs can be dialled."""
+    """How to connect to a cluster.
+
+    `namespace` is the context's, or the pod's own. `reaches_pods` says that pod IPs can be dialled.
+    """
 
     server: str
     credentials: Credentials
@@ -123,7 +126,7 @@ def read_file(path: str | Path, what: str) -> bytes:
 
 
 def bearer(token: str | bytes, origin: str) -> tuple[str, str]:
-    """The header for a token, checked here because the HTTP library's own complaint would quote it."""
+    """The Authorization header for a token. It is validated here, since the HTTP library's error quotes it."""
     text = token.decode(errors="replace") if isinstance(token, bytes) else token
     text = text.lstrip("\ufeff").strip()
     if not text:

@@ -34,7 +34,7 @@ SANDBOX_EXTENSION = "kubestage.io/sandbox"
 _LOOPBACK = re.compile(r"http://(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?(/|$)")
 _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
-# The package reads these once and never again, so they are kept from it.
+# The `kubernetes` package would never reload these, so we handle them ourselves.
 _RENEWABLE = ("exec", "token", "tokenFile", "auth-provider")
 
 
@@ -44,9 +44,9 @@ def load_config(
     master: str | None = None,
     environ: Mapping[str, str] = os.environ,
 ) -> ClusterConfig:
-    """`master` replaces the server's address; alone, it names a server that needs no credentials."""
+    """Loads the cluster's config. `master` replaces the server's address; alone, it needs no credentials."""
     config = _find(kubeconfig, context, _server_url(master) if master else None, environ)
-    if _is_remote_http(config.server):  # as in kubectl, which shows credentials only over TLS
+    if _is_remote_http(config.server):  # like kubectl, send credentials only over TLS
         return replace(config, credentials=Credentials(lambda refused: Identity()))
     return config
 
@@ -147,7 +147,7 @@ class _Kubeconfig:
         return replace(identity, headers=identity.headers + self._impersonation(context.user))
 
     def _static_identity(self, context: _Context) -> Identity:
-        """Certificates and basic authentication."""
+        """Loads the certificates and basic authentication, through the `kubernetes` package."""
         from kubernetes.config import ConfigException
         from kubernetes.config.kube_config import KubeConfigLoader
 
@@ -198,7 +198,7 @@ class _Kubeconfig:
         return self._plugin
 
     def _impersonation(self, user: dict[str, Any]) -> tuple[tuple[str, str], ...]:
-        """Ignoring these would act with more rights than the kubeconfig means to give."""
+        """The impersonation headers. Without them we would have more rights than the kubeconfig intends."""
         try:
             wanted = msgspec.convert(user, _Impersonation)
         except msgspec.ValidationError as error:
@@ -246,7 +246,7 @@ def _parse(path: Path) -> _File:
 
 
 def _merge(files: Sequence[tuple[Path, _File]], kind: str) -> dict[str, dict[str, Any]]:
-    """Entries by name. The first file to have a name wins, and paths are relative to that file."""
+    """Merges the files' entries by name. The first file with a name wins, and paths are relative to it."""
     merged: dict[str, dict[str, Any]] = {}
     for path, file in files:
         for entry in getattr(file, f"{kind}s") or ():

@@ -1,4 +1,4 @@
-"""The leaders of other Leases who run some of our controllers in some of our namespaces."""
+"""Tracks competitors: leaders of other Leases who run some of our controllers in some of our namespaces."""
 
 import math
 from collections.abc import Callable
@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from controller.kube.election.leaders import Leader, LeaderLister, LeaderRecord, LeaderScope, Precedence
 
-# When a release's leader stops, its standby needs up to 2.4 s to follow. We must not step into that gap.
+# When an installed leader stops, its standby needs up to 2.4 s to take over. Do not start in that gap.
 HANDOVER_SECONDS = 5.0
-# No clock is this far off, so a Lease that has been silent for longer need not be watched until it expires.
+# No clock is this far off, so a Lease that was last renewed longer ago counts as expired at once.
 _SURELY_DEAD_SECONDS = 600.0
 
 
@@ -30,7 +30,7 @@ class Competitor(NamedTuple):
 
 
 class CompetitorTracker:
-    """For one thread. Like the election itself, it times a Lease from when it saw it change."""
+    """Finds the live competitors. A Lease expires by our clock, from when we saw it change. Not thread-safe."""
 
     def __init__(
         self, leaders: LeaderLister, own_key: str, scope: LeaderScope, clock: Callable[[], float]

@@ -1,11 +1,11 @@
 """Leader election on a Lease.
 
-Only local clocks are trusted. A leader counts its term from when it sent its last renewal; a candidate
-waits the whole lease from when it saw the record change, which is later and longer. This narrows the time
-in which two processes could write, but it is no fencing: a paused process can still send late.
+Only local clocks are trusted. A leader counts its term from when it sent its last renewal. A candidate waits
+the whole lease duration from when it saw the Lease change, which is later and longer. This narrows the time
+in which two processes could write, but it is not fencing: a paused process can still send late.
 
-A leader whose precedence is below `INSTALLED` also looks at the cluster's other Leases, and works only while
-no other leader's duties overlap with its own.
+A leader whose precedence is below `INSTALLED` also polls the cluster's other Leases, and works only while no
+other leader's scope overlaps with its own.
 """
 
 import math
@@ -35,7 +35,7 @@ from controller.kube.events import micro_time
 from controller.kube.resources import LEASES
 from informers import AlreadyExists, ApiError, Conflict, Manifest, NotFound, Object, ServerError
 
-# An installed operator starts without asking us, so this is how long both of us may work.
+# An installed operator starts without asking, so both may work for this long before we notice it.
 _COMPETITOR_POLL_SECONDS = 0.5
 
 
@@ -62,12 +62,12 @@ class Election:
 
 
 def _uptime() -> float:
-    """Unlike the monotonic clock, this one runs on while a laptop sleeps."""
+    """Seconds since boot. Unlike the monotonic clock, this counts the time that a laptop sleeps."""
     return time.clock_gettime(time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic()
 
 
 class Elector:
-    """One term at most: what was lost is never won back, since another leader may have acted meanwhile.
+    """Acquires and renews a Lease for one term. A lost term is final, since another leader may have acted.
 
     One thread calls `step`; any may read `leading`. `on_change` is called when the term begins or ends.
     `controllers` gives the namespaces of each controller that the leader runs; none means all.
@@ -121,7 +121,7 @@ class Elector:
         self.thread.start()
 
     def stop(self, *, release: bool) -> None:
-        """Release only once nothing can write any more; otherwise the lease must lapse."""
+        """Stops electing. Pass `release` only if nothing can write any more; otherwise let the Lease expire."""
         self._stopping.set()
         if release and self.thread.is_alive():
             self.thread.join(self.election.renew_deadline)
@@ -133,7 +133,7 @@ class Elector:
                 logger.warning("Could not release {}, which will lapse: {}", self.election, error)
 
     def step(self) -> float:
-        """One try to win or renew; returns the seconds until the next."""
+        """Tries once to acquire or renew the Lease. Returns the seconds until the next try."""
         if self.loss:
             return 0.0
         try:
@@ -143,7 +143,7 @@ class Elector:
                 self._hold()
             self.last_error = None
         except (Conflict, AlreadyExists):
-            self._lease = None  # somebody was quicker
+            self._lease = None  # another candidate wrote first
         except ApiError as error:
             self._lease = None
             if str(error) != self.last_error:
@@ -162,7 +162,7 @@ class Elector:
         if self._term_ends is not None:
             period = min(period, _COMPETITOR_POLL_SECONDS) if self._defers else period
             return 0.0 if self.loss else min(period, self._term_ends - now)
-        # Little jitter, and a try at the very moment of expiry: both count in the time to take over.
+        # Keep the jitter small and try at the moment of expiry, since both add to the failover time.
         pause = period * random.uniform(0.6, 1.2)
         return min(pause, self._expires_at - now) if self._expires_at > now else pause
 
@@ -175,7 +175,7 @@ class Elector:
     def _try_acquire(self) -> None:
         lease = self._fetch()
         self.has_looked = True
-        # The holder of a lease that was deleted still believes in it, so the last record seen stands.
+        # The holder of a deleted Lease still thinks that it leads, so the last record seen still applies.
         if lease is not None and (record := lease.view(Lease).spec) != self._seen:
             if record.holder_identity not in ("", self._seen.holder_identity, self.election.identity):
                 logger.info("Standing by: {} holds {}", record.holder_identity, self.election)
@@ -193,7 +193,7 @@ class Elector:
         self._check_competitors()
 
     def _hold(self) -> None:
-        # In this order, a leader that can no longer see its rivals stops renewing too.
+        # Check first, so that a leader that cannot list its competitors also stops renewing.
         self._check_competitors()
         assert self._term_ends is not None
         since_renewal = self._clock() - (self._term_ends - self.election.renew_deadline)
@@ -201,7 +201,10 @@ class Elector:
             self._renew()
 
     def _check_competitors(self) -> None:
-        """The term begins only after a look that follows our claim: of two who claim at once, one sees the other."""
+        """Begins the term if there is no competitor, and ends it if one outranks us.
+
+        This runs after our Lease is written, so of two who acquire at once, at least one sees the other.
+        """
         competitors = self._live_competitors()
         if winner := next(filter(self._outranks_us, competitors), None):
             self.yielded = True
@@ -223,7 +226,7 @@ class Elector:
         return self._tracker.live(self._timeout()) if self._defers else []
 
     def _outranks_us(self, competitor: Competitor) -> bool:
-        """Among equals, whoever already works goes on, and else the order of the Leases' names decides."""
+        """Whether we must give way. At equal precedence a working leader stays; otherwise the lower key wins."""
         if not competitor.leader.record.holder_identity:
             return False
         if competitor.precedence != self.election.precedence:

@@ -1,7 +1,7 @@
-"""Who leads which controllers in which namespaces, as all the cluster's Leases show it.
+"""Reads from the cluster's Leases who runs which controllers in which namespaces.
 
-Each leader writes its duties into an annotation of its Lease. A release of 0.1.0 does not, so its duties are
-read from the arguments of its Deployment, which has the Lease's name.
+Each leader writes its scope into an annotation of its Lease. Release 0.1.0 does not, so its scope is read
+from the arguments of its Deployment, which has the Lease's name.
 """
 
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,7 @@ _WITHOUT_NODE_LEASES = {"fieldSelector": "metadata.namespace!=kube-node-lease"}
 
 
 class Precedence(IntEnum):
-    """Of two leaders whose duties overlap, the lower gives way."""
+    """Of two leaders whose scopes overlap, the one with the lower precedence gives way."""
 
     LOCAL = 0  # outside a pod, on a Lease that it chose itself
     NAMED = 1  # outside a pod, on a Lease that the user named
@@ -32,21 +32,23 @@ class Precedence(IntEnum):
 
 
 class LeaderScope(msgspec.Struct, frozen=True):
-    #: For each controller's name, its namespaces; none means all. None for the whole if they are not known.
+    """The controllers and namespaces that a leader runs, stored as JSON in `DUTIES_ANNOTATION`."""
+
+    #: Each controller's namespaces, where empty means all. None if the scope is unknown.
     controllers: Mapping[str, Sequence[str]] | None = None
     precedence: Precedence = Precedence.INSTALLED
     #: Who wrote this. A holder from 0.1.0 leaves its predecessor's annotation in place.
     holder: str = ""
 
     def covers(self, controller: str, namespaces: Sequence[str]) -> bool:
-        """Whether it runs that controller in any of the namespaces; none means all."""
+        """Whether the leader runs this controller in any of these namespaces. Empty means all."""
         if self.controllers is None:
             return True
         own = self.controllers.get(controller)
         return own is not None and (not own or not namespaces or not set(own).isdisjoint(namespaces))
 
     def shared_with(self, controllers: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
-        """Those of the controllers that it runs too, in some of the same namespaces."""
+        """Which of these controllers the leader also runs, in at least one of the same namespaces."""
         return tuple(name for name, namespaces in controllers.items() if self.covers(name, namespaces))
 
 
@@ -76,7 +78,7 @@ class Leader(NamedTuple):
 
 
 class LeaderLister:
-    """For one thread. It remembers what it has read from Deployments."""
+    """Lists kubestage's Leases, and caches the scopes that it reads from Deployments. Not thread-safe."""
 
     def __init__(self, api: Api) -> None:
         self._api = api
@@ -114,7 +116,10 @@ class LeaderLister:
 
 
 def _scope_in(deployment: Object) -> LeaderScope:
-    """Unknown, and so taken for everything, unless the chart's own two flags alone decide them."""
+    """Reads a scope from the flags `--controllers` and `--watch-namespace` of a Deployment.
+
+    If another setting may override them, the scope is unknown, and is taken to cover everything.
+    """
     container = deployment.to_dict()["spec"]["template"]["spec"]["containers"][0]
     flags = dict(argument.lstrip("-").partition("=")[::2] for argument in container.get("args", ()))
     variables = {variable["name"] for variable in container.get("env", ())}

@@ -1,4 +1,4 @@
-"""What a request, a list or a watch looks like in HTTP."""
+"""Builds the HTTP method, path, headers and body for a request, a list or a watch."""
 
 from collections.abc import Mapping
 from functools import lru_cache

@@ -4,7 +4,7 @@ from ipaddress import ip_address, ip_network
 
 
 def bypasses_proxy(host: str, port: int, no_proxy: str) -> bool:
-    """As in Go, whose users write NO_PROXY with networks in it; loopback is never proxied."""
+    """Whether the host is exempt. As in Go, an entry may be a network, and loopback is never proxied."""
     entries = [entry.strip().lower() for entry in no_proxy.split(",") if entry.strip()]
     for entry in (*entries, "localhost", "127.0.0.0/8", "::1"):
         try:

@@ -1,7 +1,7 @@
-"""The one way to the API server: plain JSON over kept connections, with one policy for trying again.
+"""Sends all requests to the API server, as JSON over pooled connections.
 
-A request is sent again only where that cannot do anything twice: after a 401 with new credentials, after
-a refusal that names a time to come back, and, for reads, after a connection broke.
+A request is sent again only where that cannot do anything twice: after a 401 with new credentials, after a
+429 with Retry-After, and, for reads, after a broken connection or a 5xx with Retry-After.
 """
 
 import copy
@@ -32,7 +32,7 @@ RequestObserver = Callable[[str, str, float], None]
 
 
 class _Broken(Unreachable):
-    """The connection broke, as one does that the server has just closed for being idle."""
+    """The connection broke, perhaps because the server had just closed it for being idle."""
 
 
 class Transport:
@@ -69,9 +69,9 @@ class Transport:
         observer: RequestObserver | None = None,
         guard: Callable[[], None] | None = None,
     ) -> "Transport":
-        """The same server and credentials on connections of its own.
+        """A transport with the same server and credentials, and its own connections.
 
-        `guard` runs just before each write leaves, retries too, and forbids it by raising.
+        `guard` runs just before each write is sent, retries included, and blocks the write by raising.
         """
         fork = copy.copy(self)
         fork._pool, fork._closing = Pool(self.dialer), threading.Event()
@@ -81,17 +81,17 @@ class Transport:
 
     def send(self, request: Request, timeout: float | None = None) -> bytes:
         body = self._fetch(request_call(request), timeout)
-        if not body.startswith(b"{"):  # a login page, say, from something in between
+        if not body.startswith(b"{"):  # such as a proxy's login page
             raise ServerError(f"{self.host} does not answer like a Kubernetes API server")
         return body
 
     def get_path(self, path: str, timeout: float | None = None) -> bytes:
-        """For what is no object: discovery, the version, OpenAPI."""
+        """GETs a path that is not an object's, such as discovery, the version or OpenAPI."""
         return self._fetch(Call("GET", path, {"Accept": JSON}), timeout)
 
     def list_page(self, scope: Scope, *, limit: int, token: str = "") -> bytes:
         call = list_call(scope, limit, token)
-        # A plain list arrives in thousands of small TLS records, which cost us more than unpacking does.
+        # An uncompressed list arrives in thousands of small TLS records, which cost more than gunzip does.
         return self._fetch(call._replace(headers={**call.headers, "Accept-Encoding": "gzip"}), None)
 
     def watch(self, scope: Scope, *, resource_version: str, seconds: int, silence: float) -> WatchStream:
@@ -201,7 +201,7 @@ class Transport:
         return kind(f"lost the connection to {self.host}: {cause_of(error)}")
 
     def _as_bytes(self, call: Call, identity: Identity) -> bytes:
-        # Unless told otherwise, a proxy may pack a reply in any way that it likes.
+        # Without this header, a proxy may compress the reply in any way.
         own = {"Accept-Encoding": "identity", **call.headers}
         headers = (*self._headers, *own.items(), *identity.headers)
         try:
@@ -224,7 +224,7 @@ class Transport:
         with self._bucket_lock:
             pause = self._bucket.delay(0)
         if pause > 0:
-            # A turn that comes too late is waited for all the same, or callers would spin and run up a debt.
+            # Wait even if the deadline comes first. Otherwise callers would spin and use up future tokens.
             left = deadline - time.monotonic()
             if self._closing.wait(min(pause, left)) or pause >= left:
                 raise Unreachable("our own limit on requests a second left no turn in time", sent=False)
@@ -234,7 +234,7 @@ def _pause_before_retry(call: Call, error: ApiError, attempt: int) -> float | No
     reads = call.method == "GET"
     if isinstance(error, _Broken):
         return 0.05 * attempt if reads and attempt < _MAX_RECONNECTS else None
-    # A write that met a 5xx may have been stored, whatever the server says about coming back.
+    # A write that got a 5xx may have been stored, so it is not retried even with Retry-After.
     if attempt < MAX_RETRIES and (
         isinstance(error, TooManyRequests) or (reads and isinstance(error, ServerError))
     ):

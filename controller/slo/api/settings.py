@@ -1,4 +1,4 @@
-"""What the operator's environment says about DatadogSLO, keys and address apart."""
+"""The DatadogSLO controller's settings. Datadog's keys and address are read in `controller.slo.datadog`."""
 
 import math
 from collections.abc import Mapping

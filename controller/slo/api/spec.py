@@ -94,6 +94,6 @@ class WithSpec(View, frozen=True):
 
 
 class WithStatus(View, frozen=True):
-    """Apart from the spec, so that a resource whose spec does not decode can still be deleted."""
+    """A view of the status alone, so that a resource whose spec does not decode can still be deleted."""
 
     status: Status = Status()

@@ -48,7 +48,7 @@ class Address:
 
 
 def api_address(environment: Mapping[str, str]) -> Address:
-    """A malformed value is refused, never passed over: the keys would go to a site that nobody named."""
+    """Datadog's API address. A malformed value is an error: a fallback would send the keys to another site."""
     for variable in ("DD_DD_URL", "DD_URL"):
         if url := environment.get(variable, "").strip():
             return Address.parse(variable, url)
@@ -59,7 +59,7 @@ def api_address(environment: Mapping[str, str]) -> Address:
 
 
 def proxy_for(address: Address, environment: Mapping[str, str]) -> Address | None:
-    """Only TLS goes through a proxy, which could otherwise read the keys."""
+    """The proxy to use, if any. Plain HTTP is never proxied, since the proxy could read the keys."""
     url = environment.get("HTTPS_PROXY") or environment.get("https_proxy")
     if not url or address.scheme != "https":
         return None

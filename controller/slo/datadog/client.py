@@ -1,4 +1,4 @@
-"""Datadog's SLO API over a transport: five calls, the meaning of each status, and the pause after a 429."""
+"""The client for Datadog's SLO API. It maps HTTP statuses to errors, and pauses all calls after a 429."""
 
 import math
 import threading
@@ -44,7 +44,7 @@ class _Reply(msgspec.Struct, Generic[T]):
 
 
 class _Listed(msgspec.Struct):
-    """No more than is needed, since a scan also meets other people's SLOs, of any shape."""
+    """An SLO in a list. It has few fields, since a scan also meets other people's SLOs, of any shape."""
 
     id: SloId
     tags: tuple[str, ...] | None = None
@@ -56,7 +56,7 @@ _Created = _Reply[Annotated[list[Slo], msgspec.Meta(min_length=1, max_length=1)]
 
 
 class DatadogClient(Datadog):
-    """Shared by all workers. The lock guards the end of the pause."""
+    """The `Datadog` port over HTTP, shared by all workers. The lock guards `_paused_until`."""
 
     def __init__(
         self, transport: Transport, keys: KeySource, clock: Callable[[], float] = time.monotonic
@@ -148,7 +148,7 @@ def _decode(body: bytes, shape: type[_Reply[T]]) -> T:
 
 
 def _confirmed(body: bytes | None) -> bool:
-    """A 200 counts only with Datadog's body: the page of some proxy must not release a finalizer."""
+    """Whether the SLO existed. The body must be Datadog's: a proxy's 200 must not release a finalizer."""
     if body is not None:
         _decode(body, _Reply[list[msgspec.Raw]])
     return body is not None
@@ -196,7 +196,7 @@ def _explanation(body: bytes, keys: Keys) -> str:
 
 
 def _without(keys: Keys, body: bytes) -> bytes:
-    """A server that echoes our headers in an error must not get the keys into a status or an event."""
+    """Redacts the keys, so that an error that echoes our headers cannot put them into a status or an event."""
     for key in sorted((keys.api, keys.app), key=len, reverse=True):
         body = body.replace(key.encode(), b"[key]")
     return body

@@ -20,7 +20,7 @@ class Keys:
 
 
 class KeySource:
-    """Reads the files at every call, so that a rotated Secret needs no restart. A file beats a variable."""
+    """Reads the keys at every call, so that a rotated Secret needs no restart. A file overrides a variable."""
 
     def __init__(self, environment: Mapping[str, str], directory: Path | None) -> None:
         self._directory = directory

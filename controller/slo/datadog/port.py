@@ -62,7 +62,10 @@ class Slo(Definition, frozen=True, kw_only=True):
 
 
 class DatadogError(PortError):
-    """`retry_after` is the least wait: long where a person has to act first. An edit cuts any of them short."""
+    """A failed call to Datadog.
+
+    `retry_after` is the least wait, and is long where a person must act. Editing the resource ends the wait.
+    """
 
     retry_after: float | None = 5.0
 
@@ -99,7 +102,7 @@ class NoAnswer(DatadogError): ...
 
 
 class Datadog(Port):
-    """No method ever repeats a request."""
+    """Datadog's SLO API. No method retries its request."""
 
     @query
     @abstractmethod
@@ -117,14 +120,14 @@ class Datadog(Port):
     @effect
     @abstractmethod
     def create(self, definition: Definition) -> Slo:
-        """Not idempotent: each call that arrives makes another SLO."""
+        """Creates an SLO. Not idempotent: each call that arrives makes another one."""
 
     @effect
     @abstractmethod
     def update(self, slo_id: str, definition: Definition) -> bool:
-        """False for a 404."""
+        """Replaces the SLO's definition. False for a 404."""
 
     @effect
     @abstractmethod
     def delete(self, slo_id: str, force: bool) -> bool:
-        """False for a 404."""
+        """Deletes the SLO. False for a 404."""

@@ -45,7 +45,7 @@ class Marker(enum.StrEnum):
         return replace(slo, description="\n\n".join(filter(None, (slo.description, self.text(value)))))
 
     def removed(self, slo: D, only: str = "") -> D:
-        """Without the markers of this key, or `only` without the one that has this value."""
+        """The SLO without the markers of this key. With `only`, just the marker with that value is removed."""
         marker = rf"{self}:{re.escape(only)}(?![\w-])" if only else rf"{self}:[\w-]+"
         return replace(
             slo,
@@ -55,7 +55,7 @@ class Marker(enum.StrEnum):
 
 
 def normalized(tag: str) -> str:
-    """What Datadog may make of a tag. Both sides of a comparison go through this."""
+    """A tag as Datadog may rewrite it. Both sides of a comparison go through this."""
     from_first_letter = re.sub(r"^[\W\d_]+", "", tag.lower())
     return re.sub(r"(?:[^\w:./-]|_)+", "_", from_first_letter)[:_MAX_LENGTH].rstrip("_")
 

@@ -65,7 +65,7 @@ class HttpTransport:
                     if not expired.is_set():
                         return response
                 except _NETWORK_ERRORS as error:
-                    # Only the error's class is told: its text may quote what the server sent.
+                    # Report only the error's class: its text may quote what the server sent.
                     if not expired.is_set() and not isinstance(error, _TIMEOUTS):
                         raise NoAnswer(
                             f"Datadog's reply was lost or broken ({type(error).__name__})"
@@ -101,7 +101,7 @@ def _read(connection: HTTPConnection) -> Response:
 
 @contextlib.contextmanager
 def _shutdown_after(connected: socket.socket, seconds: float) -> Iterator[threading.Event]:
-    """A socket's timeout starts again with every byte, so a reply that drips needs a timer of its own."""
+    """Shuts the socket down after `seconds`. Its own timeout would not do: that restarts with every byte."""
     expired = threading.Event()
 
     def expire() -> None:

@@ -1,6 +1,7 @@
-"""The claim: the `Creating` condition, stored before the one POST so that nobody else sends another.
+"""The create intent: the `Creating` condition, stored before a POST so that no other sync sends a second.
 
-A condition, because upstream's CRD would prune a status field of ours. Its message is a random token.
+It is a condition because upstream's CRD would prune a status field of ours. Its reason is the phase, and its
+message is a random token. Reasons and messages that users see call the intent a claim.
 """
 
 import enum
@@ -52,7 +53,7 @@ class CreateIntent(NamedTuple):
         return CreateIntent(Phase.RECLAIMED if self.in_doubt else Phase.CLAIMED, token)
 
     def answered(self) -> "CreateIntent":
-        """Its own POST has a certain outcome, which says nothing of earlier ones."""
+        """The intent once its POST's outcome is known. Doubt about an earlier POST remains."""
         return SETTLED if self.phase == Phase.CLAIMED else self.doubted()
 
     def doubted(self) -> "CreateIntent":

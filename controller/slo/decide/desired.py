@@ -12,7 +12,7 @@ from controller.slo.api.spec import Spec, TimeSlice
 from controller.slo.datadog.port import Definition, Slo, Threshold
 from controller.slo.datadog.tags import REQUIRED_TAG, Marker, normalized
 
-#: What Datadog fills in, so any other value is an edit made there.
+#: The time slice interval that Datadog fills in. Any other value is an edit made there.
 _SLICE_SECONDS = 300
 #: The names that our requests use, at any depth.
 _SENT_MEMBERS = frozenset(
@@ -73,12 +73,12 @@ def definition_in(slo: Slo) -> Definition:
 
 
 def digest(definition: Definition) -> str:
-    """The same for every spelling and order that Datadog does not tell apart."""
+    """A hash of the definition, which ignores the spellings and orders that Datadog does not tell apart."""
     return f"{definition.type}:{_sha256(_comparable(definition))[:32]}"
 
 
 def fingerprint(definition: Definition) -> str:
-    """The same for a request and for the SLO that it made, until somebody edits what the SLO measures or says.
+    """A hash that is equal for a request and the SLO that it made, until somebody edits that SLO.
 
     Unlike `digest`, it leaves out the tags, which Datadog may rewrite, and the members that Datadog adds.
     """
@@ -89,7 +89,7 @@ def fingerprint(definition: Definition) -> str:
 
 @replayable_digest
 def _sha256(value: Any) -> str:
-    """A journal hides the parts of a name or a description that look like a secret."""
+    """Hashes a value. It is recorded for replay, since a journal redacts text that looks like a secret."""
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
 
 
@@ -107,7 +107,7 @@ def type_in(stored_digest: str) -> str:
 
 
 def differences(wanted: Definition, actual: Definition) -> list[str]:
-    """The members in which `actual` is not what Datadog makes of `wanted`."""
+    """The fields in which `actual` differs from `wanted`, apart from Datadog's own rewriting."""
     ours, theirs = _comparable(wanted), _comparable(actual)
     return [name for name in ours if not _covers(theirs.get(name), ours[name])]
 
@@ -153,7 +153,7 @@ def _comparable(definition: Definition) -> dict[str, Any]:
 def _as_kept(threshold: Threshold, slo_type: str) -> list[Any]:
     percents = [threshold.target, threshold.warning]
     if slo_type == "monitor":
-        # Datadog cuts further decimals off in silence; left in, they would cause an update at every check.
+        # Datadog silently drops further decimals. Comparing them would cause an update at every check.
         scale = 1000 if threshold.timeframe == "90d" else 100
         percents = [
             percent and int((Decimal(str(percent)) * scale).to_integral(ROUND_DOWN)) for percent in percents

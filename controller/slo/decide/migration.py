@@ -1,7 +1,7 @@
-"""The record of a resource that has not stored one of its own.
+"""Works out the ownership record of a resource that has not stored its own.
 
-Such a resource is new, restored from a backup, copied, taken over from Datadog's operator, or was stored
-by release 0.1.0. Its record is worked out from what it does have, and claims no more than that proves.
+Such a resource is new, restored from a backup, copied, taken over from Datadog's operator, or was stored by
+release 0.1.0. The record asserts only what the resource's status and annotations prove.
 """
 
 import re
@@ -43,14 +43,14 @@ def record_of(obj: Object) -> Record:
 
 
 def _had_lost_its_slo(obj: Object, found: Record | None) -> bool:
-    """Neither a restore nor the loss of the record gives back an SLO that another resource has taken."""
+    """Whether another resource had taken the SLO. A restore or a lost record does not give it back."""
     if found:
         return found.standing == OwnerState.DISPLACED
     return (find_condition(stored_status(obj), OWNED) or {}).get("reason") == NOT_OWNER
 
 
 def _open_creates(obj: Object) -> tuple[Create, ...]:
-    """The POST that an open claim stands for. It carried the claim's token, or none if 0.1.0 sent it."""
+    """The POST that an open intent stands for. It carried the intent's token, or none if 0.1.0 sent it."""
     status = stored_status(obj)
     intent = CreateIntent.from_condition(find_condition(status, CREATING))
     if not intent.open or refusal(obj):

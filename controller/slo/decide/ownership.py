@@ -27,11 +27,11 @@ _NOT_CREATED = {
 }
 
 
-# Whose the SLO in the status is.
+# Who owns the SLO in the status.
 
 
 def reviewed(record: Record, slo: Slo, managed_here: bool, now: datetime) -> Record:
-    """The record after a look at the SLO that the status names.
+    """The record, updated from the markers on the SLO that the status names.
 
     `managed_here` says that another resource of this cluster manages it. If the result has another id than
     the SLO, the status is wrong.
@@ -57,7 +57,10 @@ def _as_owner(record: Record, slo: Slo) -> Record:
 
 
 def _reviewed_as_successor(record: Record, slo: Slo, managed_here: bool, now: datetime) -> Record:
-    """Clusters cannot see each other, so an owner shows that it lives by removing the successor marker."""
+    """Lets a restored resource take the SLO, unless its former owner proves to be alive.
+
+    Clusters cannot see each other, so a live owner shows itself by removing the successor marker.
+    """
     if record.asked_at is None:
         if managed_here:
             return replace(record, standing=OwnerState.COPY)
@@ -98,7 +101,7 @@ def _is_older(one: Object, other: Object) -> bool:
 
 
 def objection_to_update(record: Record) -> str:
-    """Empty if the SLO in the record may be overwritten with the spec."""
+    """Why the SLO in the record must not be overwritten with the spec; empty if it may be."""
     take = f"set {ADOPT_ANNOTATION}={record.id}"
     if record.followed == record.id:
         take = f"remove {ADOPT_ANNOTATION} and set it again"
@@ -116,9 +119,9 @@ def objection_to_update(record: Record) -> str:
 
 
 def adoption_request(obj: Object) -> str:
-    """The id in the adopt annotation, unless that has been followed before.
+    """The id in the adopt annotation; empty if that request has already been followed.
 
-    A standing request would let two clusters take the SLO from each other for ever.
+    A request that stayed in force would let two clusters take the SLO from each other for ever.
     """
     named = obj.annotations.get(ADOPT_ANNOTATION, "")
     return "" if named == obj.derive(record_of).followed else named
@@ -166,7 +169,7 @@ def result_of(create: Create, hits: Iterable[Slo]) -> Slo | None:
 
 
 def to_recover(record: Record, hits: list[Slo]) -> Slo | None:
-    """The SLO that becomes the resource's own: the oldest that one of its POSTs made, and nobody has edited."""
+    """The SLO to take as the resource's own: the oldest unedited one that one of its POSTs made."""
     results = ((create, result_of(create, hits)) for create in record.creates)
     unedited = (slo for create, slo in results if slo and fingerprint(slo) == create.fingerprint)
     return min(unedited, key=_age, default=None)
@@ -180,7 +183,7 @@ def _age(slo: Slo) -> tuple[int, str]:
 
 
 def reason_to_keep_duplicate(create: Create, duplicate: Slo, manager: str, sweep: str) -> str:
-    """Empty if the `result_of` a POST, which is not the resource's SLO, may be deleted."""
+    """Why a duplicate that one of our POSTs made must be kept; empty if it may be deleted."""
     if manager:
         return f"{manager} manages it"
     if not create.token:
@@ -193,7 +196,7 @@ def reason_to_keep_duplicate(create: Create, duplicate: Slo, manager: str, sweep
 
 
 def reason_to_keep(record: Record, annotations: Mapping[str, str], slo: Slo | None = None) -> str:
-    """Empty if the resource's SLO is deleted with it."""
+    """Why the SLO stays when its resource is deleted; empty if it is deleted too."""
     if record.standing in (OwnerState.DISPLACED, OwnerState.COPY):
         return "another resource manages it"
     if record.standing == OwnerState.UNCONFIRMED:

@@ -1,4 +1,4 @@
-"""The record: what a resource can prove about its SLO, stored as JSON in an annotation.
+"""The ownership record: what a resource can prove about its SLO, stored as JSON in an annotation.
 
 It is an annotation because upstream's CRD prunes status fields that it lacks, and because backups keep
 annotations but often drop the status.
@@ -31,6 +31,8 @@ class Origin(enum.StrEnum):
 
 
 class OwnerState(enum.StrEnum):
+    """Whether the resource owns the SLO that its record names."""
+
     OWNER = "Owner"
     #: The id came with a backup or an older status, and another resource may still manage that SLO.
     UNCONFIRMED = "Unconfirmed"
@@ -49,7 +51,7 @@ class Create(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     sent_at: AwareDatetime
     #: The owner marker went into the description, so only a scan of all SLOs finds the result.
     needs_scan: bool = False
-    #: The SLO that it made. Stored before that is deleted, so that no copy of it is deleted next.
+    #: The id of the SLO that it made. Stored before that SLO is deleted, so that a retry deletes no copy.
     result: str = ""
     #: SLOs that are known to be older than this POST.
     not_results: tuple[str, ...] = ()
@@ -79,7 +81,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
 
 
 def stored_record(obj: Object) -> Record | None:
-    """The record in the annotation, whoever wrote it. One that is unreadable proves nothing."""
+    """The record in the annotation, whichever resource wrote it. None if it is missing or unreadable."""
     try:
         return msgspec.json.decode(obj.annotations.get(RECORD_ANNOTATION, ""), type=Record)
     except (msgspec.DecodeError, RecursionError):

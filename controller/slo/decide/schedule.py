@@ -1,4 +1,4 @@
-"""When an SLO is next compared with Datadog, and the short waits on the way to a new one."""
+"""The controller's timings: when an SLO is next compared with Datadog, and the waits around a create."""
 
 import zlib
 from datetime import datetime
@@ -12,7 +12,7 @@ _JITTER = 0.1
 
 
 def until_force_sync(last: str, now: datetime, uid: str, period: float) -> float:
-    """Seconds left; zero or less when it is due."""
+    """Seconds until the periodic check; zero or less when it is due."""
     try:
         age = (now - datetime.fromisoformat(last)).total_seconds()
     except (ValueError, TypeError):
@@ -21,7 +21,7 @@ def until_force_sync(last: str, now: datetime, uid: str, period: float) -> float
         period <= 0 or age < -period
     ):  # a time far ahead came from a wrong clock, and would put off every check
         return 0.0
-    # A fixed share for each resource: SLOs applied together drift apart, and replicas agree on the time.
+    # The jitter comes from the UID, so SLOs applied together drift apart and replicas agree on the time.
     return period * (1 - _JITTER * zlib.crc32(uid.encode()) / 2**32) - age
 
 
@@ -30,7 +30,7 @@ def until_next_sync(force_sync_in: float) -> float:
 
 
 def until_takeover(record: Record, now: datetime) -> float:
-    """Seconds that an SLO's former owner has left to show that it lives. Two checks allow for one that fails."""
+    """Seconds left for an SLO's former owner to respond. It gets two check periods, in case one check fails."""
     waited = (now - record.asked_at).total_seconds() if record.asked_at else 0.0
     return 2 * max(record.check_period, _FALLBACK_PERIOD) - waited
 
@@ -41,10 +41,13 @@ def confirmation_delay(settings: Settings) -> float:
 
 
 def max_intent_age(settings: Settings) -> float:
-    """How old a claim may be when its POST is sent. The rest of the window belongs to Datadog."""
+    """How old an intent may be when its POST is sent. The rest of the settle window is for Datadog's lag."""
     return min(10.0, settings.settle_window / 4)
 
 
 def poll_delay(waited: float, settings: Settings) -> float:
-    """Between looks for a claimed SLO: most are listed at once, and the last look ends the window."""
+    """Seconds until the next search for an unanswered POST's SLO.
+
+    Most are listed at once, so the delay starts short. The last search falls at the end of the window.
+    """
     return max(1.0, min(waited, 15.0, settings.settle_window - waited))

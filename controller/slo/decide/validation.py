@@ -1,4 +1,4 @@
-"""What is wrong with a spec that the schema admitted."""
+"""Validates what the CRD's schema does not check."""
 
 import re
 from collections.abc import Iterator

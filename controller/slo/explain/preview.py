@@ -61,7 +61,7 @@ def _policy_change(ctx: SloContext, stored: Object | None) -> list[Step]:
 
 
 def _deletion(ctx: SloContext) -> list[Step]:
-    """A deletion that is held up goes on after the edit, which may have changed the policy."""
+    """The DELETE that a pending deletion would send after this edit, which may change the policy."""
     if not ctx.record.id or ownership.reason_to_keep(ctx.record, ctx.object.annotations):
         return []
     return [
@@ -72,7 +72,7 @@ def _deletion(ctx: SloContext) -> list[Step]:
 
 
 def _adoption_was_refused(ctx: SloContext, stored: Object | None) -> bool:
-    """The annotation is not new, and the resource is in sync with another SLO all the same."""
+    """Whether the adopt annotation is unchanged and the resource is in sync with another SLO anyway."""
     unchanged = stored is not None and stored.annotations.get(ADOPT_ANNOTATION) == ctx.id_to_adopt
     return unchanged and ctx.known.sync_status == "OK"
 

@@ -1,4 +1,4 @@
-"""Taking on the SLO that the annotation names."""
+"""The stage that adopts the SLO named in the adopt annotation."""
 
 from controller.runtime import Continue, Retry, StageResult
 from controller.slo.api.spec import ADOPT_ANNOTATION

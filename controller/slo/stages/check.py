@@ -1,4 +1,4 @@
-"""Whether the spec is valid, whether Datadog must be asked, and what it holds."""
+"""The stages that validate the spec and, when a check is due, fetch the SLO from Datadog."""
 
 from controller.runtime import Continue, RequeueAfter, StageResult, Terminal
 from controller.slo.context import SloContext
@@ -19,7 +19,7 @@ def validate(ctx: SloContext) -> StageResult:
 
 
 def fetch(ctx: SloContext) -> StageResult:
-    """Leaves `ctx.slo` empty during a check only if there is no id, or a 404 was seen twice."""
+    """Fetches the SLO if a check is due. `ctx.slo` then stays None only without an id, or after two 404s."""
     ctx.checking = _check_is_due(ctx)
     if not ctx.checking:
         return Continue()

@@ -1,4 +1,4 @@
-"""Making the SLO: look for a forgotten one, claim the right to create, POST once, store the id."""
+"""The stages that create the SLO: look for an earlier POST's result, store the intent, POST, store the id."""
 
 from collections.abc import Callable
 
@@ -19,14 +19,14 @@ from controller.slo.stages.removal import delete_or_release
 from controller.slo.stages.status import announce_created, record_created
 from informers import ApiError, Conflict, NotFound
 
-# Past this the claim stays open, and a later sync finds the SLO by its tag.
+# After this many, the intent stays open, and a later sync finds the SLO by its tag.
 _WRITE_ATTEMPTS = 8
 # Bounds the annotation. While Datadog fails every POST, one is added in each settle window.
 _MAX_CREATES = 50
 
 
 def recover(ctx: SloContext) -> StageResult:
-    """Finds the SLO of a create that had no answer, or waits until an open claim can no longer produce one."""
+    """Finds the SLO of an unanswered create, or waits until an open intent can no longer produce one."""
     if not ctx.checking or ctx.slo is not None:
         return Continue()
     if not ctx.is_current():
@@ -36,11 +36,11 @@ def recover(ctx: SloContext) -> StageResult:
 
 def find_or_wait(ctx: SloContext) -> StageResult:
     intent, lost_id = ctx.intent, ctx.known.id
-    # Taken before the list: an empty one counts only if it began after the window had passed.
+    # Read before listing: an empty list counts only if it was requested after the window had passed.
     waited = ctx.intent_age()
     hits = ctx.confirmed(ctx.listed_ids(scan=bool(lost_id) and ctx.may_have_no_tag_slot))
     if not intent.open and (returned := next((slo for slo in hits if slo.id == lost_id), None)):
-        ctx.slo = returned  # its 404s have passed
+        ctx.slo = returned  # the 404s were temporary
     elif found := ownership.to_recover(ctx.record, [slo for slo in hits if not ctx.other_manager(slo)]):
         record_created(ctx, found)
         ctx.set_intent(intent.doubted())
@@ -87,13 +87,16 @@ def create(ctx: SloContext) -> StageResult:
 
 
 def _store_intent(ctx: SloContext) -> CreateIntent:
-    """Guarded by the version that `recover` read before its list, so of two rivals only one gets through."""
+    """Stores a new intent. Of two syncs that race, one gets a `Conflict`.
+
+    The write is conditional on the resourceVersion that `recover` read before it listed the SLOs.
+    """
     intent = ctx.intent.renewed(ctx.token())
     ctx.set_intent(intent)
     try:
         ctx.save_status()
     except ApiError:
-        # The draft is stored when the sync ends, and must not then hold a claim that no POST follows.
+        # The status is saved again when the sync ends, and must not hold an open intent with no POST.
         ctx.set_intent(intent.answered())
         raise
     ctx.intent_age()  # starts its clock
@@ -121,12 +124,12 @@ def _withdraw(ctx: SloContext, intent: CreateIntent) -> None:
 
 
 def _close(ctx: SloContext, intent: CreateIntent) -> None:
-    if ctx.intent == intent:  # otherwise a rival has closed or replaced it
+    if ctx.intent == intent:  # otherwise another replica has closed or replaced it
         ctx.set_intent(intent.answered())
 
 
 def _store(ctx: SloContext, slo: Slo, intent: CreateIntent, lost_id: str, sent: str) -> bool:
-    """Whether the new SLO became the resource's through this sync."""
+    """Stores the new SLO's id and record. False if the resource is gone, or already has an id."""
     stored_by_us = False
 
     def write_status() -> None:
@@ -137,7 +140,7 @@ def _store(ctx: SloContext, slo: Slo, intent: CreateIntent, lost_id: str, sent: 
             record_created(ctx, slo)
             ctx.status["currentHash"] = sent
         elif ctx.known.id != slo.id and ctx.intent.phase == Phase.SETTLED:
-            ctx.set_intent(intent.doubted())  # another id got there first, so ours is for the sweep
+            ctx.set_intent(intent.doubted())  # another id was stored first, so the sweep gets ours
         ctx.save_status()
 
     def write_record() -> None:
@@ -145,7 +148,7 @@ def _store(ctx: SloContext, slo: Slo, intent: CreateIntent, lost_id: str, sent: 
             review(ctx, slo)
 
     if not _write(ctx, write_status):
-        # The resource is gone, and nobody else will come for its SLO.
+        # The resource is gone, so no later sync will clean up its SLO.
         delete_or_release(ctx, ownership.reviewed(ctx.record, slo, False, ctx.now()), slo)
         return False
     if stored_by_us:

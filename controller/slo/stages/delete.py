@@ -1,4 +1,4 @@
-"""Cleaning up in Datadog before the finalizer is released."""
+"""The stages that clean up in Datadog before the finalizer is removed."""
 
 from controller.runtime import Continue, Done, Retry, StageResult
 from controller.slo.api.spec import FORCE_DELETE_ANNOTATION, POLICY_ANNOTATION, RETAIN
@@ -11,7 +11,7 @@ from controller.slo.stages.sweep import remove_duplicates
 
 
 def await_create(ctx: SloContext) -> StageResult:
-    """Accounts for an SLO whose id was never stored, or that is still on its way."""
+    """Finds an SLO whose id was never stored, or waits for one that a POST may still create."""
     if not ctx.is_current():
         return START_OVER
     try:
@@ -22,7 +22,7 @@ def await_create(ctx: SloContext) -> StageResult:
     except (NoKeys, KeysRefused):
         if ctx.known.id or ctx.intent.in_doubt:
             raise
-        # A claim precedes every POST. Without one, bad keys must not hold up a namespace's deletion.
+        # With no id and no intent in doubt there is no SLO, so bad keys must not block the deletion.
         return Done("NothingCreated")
     if isinstance(result, Continue) and ctx.intent.open:
         ctx.set_intent(ctx.intent.doubted())  # so that a later pass does not wait again

@@ -1,4 +1,4 @@
-"""Which SLO the resource has, and whether it is still the one that manages it."""
+"""The stages that settle which SLO the resource has, and whether it still owns it."""
 
 import contextlib
 
@@ -31,7 +31,7 @@ def identify(ctx: SloContext) -> StageResult:
 def _forget_original(ctx: SloContext) -> None:
     original = ctx.record.id
     if ctx.known.id:
-        ctx.save_record(ctx.record)  # what showed it to be a copy may be in the status, which goes next
+        ctx.save_record(ctx.record)  # the proof that it is a copy may be in the status, cleared next
         forget_identity(ctx)
         ctx.save_status()
     ctx.save_record(
@@ -63,7 +63,7 @@ def confirm(ctx: SloContext) -> StageResult:
 
 
 def review(ctx: SloContext, slo: Slo | None) -> bool:
-    """Stores what the SLO in the status shows about its owner. False if the status named the wrong SLO."""
+    """Updates the record from the SLO's markers. False if the status named the wrong SLO."""
     before = record = ctx.record
     if slo is not None:
         unmarked = ctx.object.uid not in Marker.OWNER.on(slo)
@@ -82,7 +82,7 @@ def review(ctx: SloContext, slo: Slo | None) -> bool:
 
 
 def _ask_owner(ctx: SloContext, slo: Slo) -> StageResult:
-    """Adds the successor marker and nothing else. An owner that lives removes it at its next check."""
+    """Asks for the SLO by adding only the successor marker. A live owner removes it at its next check."""
     uid = ctx.object.uid
     if uid not in Marker.SUCCESSOR.on(slo):
         ctx.datadog.update(slo.id, Marker.SUCCESSOR.added(definition_in(slo), uid))
@@ -98,12 +98,12 @@ def _ask_owner(ctx: SloContext, slo: Slo) -> StageResult:
 
 
 def check_for_successor(ctx: SloContext) -> None:
-    """The periodic check of a resource whose spec is refused, which would otherwise look dead to a successor."""
+    """Removes successor markers while the spec is invalid, so that a restored copy does not take the SLO."""
     if not ctx.record.id or ctx.record.standing != OwnerState.OWNER:
         return
     left = ctx.force_sync_in
     ctx.wake_after(until_next_sync(left if left > 0 else ctx.settings.force_sync_period), routine=True)
-    # The status goes on naming the mistake in the spec, and not a failure of this call.
+    # A failure here is ignored, so that the status still reports the invalid spec.
     with contextlib.suppress(DatadogError):
         if left <= 0 and (slo := ctx.datadog.get(ctx.record.id)):
             _answer_successor(ctx, slo)

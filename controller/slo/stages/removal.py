@@ -10,7 +10,7 @@ from controller.slo.stages.status import announce
 
 
 def delete_or_release(ctx: SloContext, record: Record, slo: Slo | None) -> None:
-    """What becomes of a deleted resource's SLO. `slo` is None if Datadog no longer has it."""
+    """Deletes a deleted resource's SLO, or only removes its markers. `slo` is None if it is already gone."""
     reason = ownership.reason_to_keep(record, ctx.object.annotations, slo)
     if not reason:
         force = ctx.object.annotations.get(FORCE_DELETE_ANNOTATION) == "true"

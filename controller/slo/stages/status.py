@@ -1,4 +1,4 @@
-"""The status and events, in upstream's words where it has any."""
+"""Writes the status and events, with upstream's wording where upstream has any."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -21,7 +21,7 @@ _INVALID = "error validating SLO"
 
 
 def report(ctx: SloContext, outcome: Outcome) -> None:
-    """Worked out afresh in every sync, so that undoing a bad edit recovers at once."""
+    """Sets the status from this sync's outcome alone, so that undoing a bad edit clears the error at once."""
     ctx.status["observedGeneration"] = ctx.object.generation
     _report_ownership(ctx)
     if outcome.failed and not outcome.lost_a_race:

@@ -1,4 +1,4 @@
-"""Deleting the duplicates that our own creates made, and reporting all other SLOs with our owner tag."""
+"""The stage that deletes duplicates made by our own creates, and reports other SLOs with our owner tag."""
 
 from datetime import timedelta
 
@@ -29,7 +29,7 @@ def sweep(ctx: SloContext) -> StageResult:
         return Continue()
     ids = ctx.extra_ids()
     if ids and ctx.record.creates:
-        # Only after the list: whatever it shows was claimed earlier, so this read has its claim or its id.
+        # Reread after listing. Any listed SLO's intent was stored earlier, so we see that intent or its id.
         ctx.save_status()
         if not ctx.is_current() or ctx.intent.open:
             return START_OVER
@@ -49,13 +49,13 @@ def remove_duplicates(ctx: SloContext, ids: list[str]) -> None:
             delete_duplicate(ctx, create.result, exists=False)
         elif ctx.now() - create.sent_at < _DUPLICATE_SEARCH_PERIOD:
             continue
-        # Also for a duplicate that stays: somebody may rely on it from now on, so it is never deleted later.
+        # Forget the create even if its duplicate stays: somebody may come to rely on that SLO.
         ctx.save_record(ctx.record.without_create(create.token))
     record_duplicates(ctx, {slo_id: reason for slo_id, reason in kept.items() if reason})
 
 
 def _remove(ctx: SloContext, create: Create, duplicate: Slo) -> str:
-    """Gives the reason if the duplicate stays."""
+    """Deletes the duplicate, or returns the reason why it stays."""
     manager = ctx.other_manager(duplicate)
     if reason := ownership.reason_to_keep_duplicate(create, duplicate, manager, ctx.settings.sweep):
         return reason

@@ -1,4 +1,4 @@
-"""Bringing an existing SLO into line with the spec."""
+"""The stage that updates an existing SLO to match the spec."""
 
 from controller.runtime import Continue, StageResult, Terminal
 from controller.slo.api.spec import NOT_OWNER
@@ -11,7 +11,7 @@ from controller.slo.stages.check import missing
 from controller.slo.stages.identify import review
 from controller.slo.stages.status import TYPE_CHANGED, announce, record_sync_time
 
-#: No watch tells us if the SLO of the old type is deleted in Datadog, which also clears the way.
+#: Deleting the SLO in Datadog also allows a change of type. No watch reports that, so we poll.
 _RECHECK_SECONDS = 300.0
 
 

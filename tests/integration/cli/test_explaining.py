@@ -50,7 +50,7 @@ def restarts(steps):
 
 
 def in_waves(pods):
-    """Two data nodes of different groups start in either order."""
+    """Makes the order of restarts comparable: data nodes of different groups start in either order."""
     return [pod.replace("ndbmtd-2", "ndbmtd-0").replace("ndbmtd-3", "ndbmtd-1") for pod in pods], sorted(pods)
 
 

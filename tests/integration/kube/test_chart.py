@@ -58,7 +58,7 @@ def pod_of(objects):
 
 
 def flags_of(objects):
-    """As `kubestage run` understands them."""
+    """The container's arguments, as `kubestage run` parses them."""
     return run.make_context("run", pod_of(objects)["containers"][0]["args"][1:]).params
 
 
@@ -101,7 +101,7 @@ def test_a_release_has_the_rights_of_its_controllers_and_no_others(name):
     assert grants(role) == needed
     assert "*" not in json.dumps(role["rules"])
     assert any(resource == "secrets" for _, resource, _ in needed) == (name == "ndb")
-    # Or a release with namespaced rights could not work.
+    # Otherwise a release with namespaced rights could not work.
     assert all(rule.resource.namespaced for controller in controllers for rule in rules_of(controller))
 
 

@@ -40,7 +40,7 @@ def run(operator_process, datadog):
 
 @pytest.fixture
 def add_slo(client, namespace):
-    """Returns a check for its being in sync."""
+    """Creates a DatadogSLO, and returns a function that says whether it is in sync."""
     names = []
 
     def add(name):
@@ -82,7 +82,7 @@ def test_it_serves_probes_and_metrics_logs_json_and_stops_cleanly(run, add_slo, 
 
 
 def test_a_standby_takes_over_after_a_stop_and_after_a_kill(run, add_slo, datadog, record_property):
-    """With the default timings. The times are recorded here; their bounds are held on a fake clock."""
+    """Records the failover times on default settings. Unit tests check their bounds on a fake clock."""
     leader = run()
     says(leader, BEGUN)
     for ending in ("SIGTERM", "SIGKILL"):

@@ -18,7 +18,7 @@ def assert_one_post_and_its_slo(datadog, resource):
 
 
 def hide_new_slos(datadog):
-    """With the list blind, nothing but the claim and the live read can prevent a second POST."""
+    """Hides new SLOs from the list, so that only the intent and the live read prevent a second POST."""
     with datadog.model() as model:
         model.list_lag = math.inf
 

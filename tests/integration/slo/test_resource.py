@@ -48,7 +48,7 @@ def test_the_spec_is_never_written_and_at_rest_nothing_happens(run_slo, datadog,
     (event,) = eventually(resource.events)
     told = (event["type"], event["reason"], event["note"])
     assert told == ("Normal", "Create DatadogSLO", f"{resource.namespace}/checkout")
-    # A sync would put this right, so it staying wrong shows that a status write starts none.
+    # A sync would correct this. If it stays wrong, a status write starts no sync.
     consistently(lambda: len(datadog.calls()) == 2, 0.5)
     version = resource.patch("status", status={"syncStatus": "by hand"}).resource_version
     consistently(lambda: resource.get().resource_version == version and len(datadog.calls()) == 2, 1)

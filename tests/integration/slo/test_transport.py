@@ -112,7 +112,7 @@ def test_the_keys_follow_no_redirect(server, status):
 
 
 class TlsFront(socketserver.BaseRequestHandler):
-    """Ends TLS in front of the stand-in. Asked to CONNECT, it first plays the proxy."""
+    """Terminates TLS in front of the simulated Datadog. It also acts as a proxy if it is sent CONNECT."""
 
     def handle(self):
         if self.request.recv(1, socket.MSG_PEEK) == b"C":

@@ -27,7 +27,7 @@ def manifest(base=METRIC, name=NAME, annotations=None, **changes):
 
 
 def backup_of(resource, *, status=False, annotations=True, key=None):
-    """What a backup tool or `kubectl get -o yaml` would make again: it gets a new UID."""
+    """The manifest that a backup or `kubectl get -o yaml` would restore. It gets a new UID."""
     saved = resource.to_dict()
     namespace, name = (key or resource.key).split("/")
     saved["metadata"] = {"namespace": namespace, "name": name, "finalizers": [*resource.finalizers]}
@@ -39,7 +39,7 @@ def backup_of(resource, *, status=False, annotations=True, key=None):
 
 
 def run_together(seconds, *clusters):
-    """For clusters that share a clock, which each would otherwise move past the others' timers."""
+    """Runs clusters that share a clock in small steps, so that none skips the others' timers."""
     for _ in range(0, int(seconds), 60):
         for cluster in clusters:
             cluster.run_for(0)
@@ -47,7 +47,7 @@ def run_together(seconds, *clusters):
 
 
 class World(FakeCluster):
-    #: Set by a test that wants a journal of the worlds that a scenario builds.
+    #: Set by a test that wants a journal of the clusters that a scenario builds.
     journal = None
 
     def __init__(self, *, keys=KEYS, controllers=None, seed=0, crds=CRDS, beside=None, **settings):
@@ -67,7 +67,7 @@ class World(FakeCluster):
 
     @classmethod
     def with_slo(cls, resource=None, **options):
-        """At rest, with one resource in sync."""
+        """A settled cluster with one resource in sync."""
         cluster = cls(**options)
         cluster.apply(resource or manifest())
         cluster.settle()

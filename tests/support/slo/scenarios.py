@@ -1,4 +1,4 @@
-"""Every kind of change to a DatadogSLO, for the fault sweeps and for holding the plan against what happens."""
+"""Every kind of change to a DatadogSLO, for the fault sweeps and for comparing plans with what happens."""
 
 import json
 import re
@@ -24,7 +24,7 @@ _BY_CHANCE = re.compile(
 
 
 def masked(document):
-    """Without ids, UIDs, digests of UIDs, tokens, Datadog's times, and the creates that a crash left unsent."""
+    """The state without what varies: ids, UIDs and their digests, tokens, times, and creates never sent."""
     annotations = document.get("metadata", {}).get("annotations", {}) if isinstance(document, dict) else {}
     if RECORD_ANNOTATION in annotations:
         annotations[RECORD_ANNOTATION] = json.loads(annotations[RECORD_ANNOTATION]) | {"creates": None}
@@ -65,7 +65,7 @@ def on_dashboard(cluster):
 
 
 def with_late_duplicate(**settings):
-    """The first POST arrived after the second had made the SLO. No sweep has seen its SLO, the last one, yet."""
+    """A cluster whose first POST arrived after the second. The last SLO is its unswept duplicate."""
     cluster = World(**settings)
     cluster.datadog.stage(Fault("POST", delay=WINDOW + 30))
     cluster.apply(manifest())
@@ -89,7 +89,7 @@ def _taken_by_another(cluster):
     cluster.datadog.edit(FIRST_ID, tags=["kubestage_uid:another"])
 
 
-#: Name to a way to build the world, and the manifest that a user then applies.
+#: For each scenario: a function that builds the cluster, and the manifest that a user then applies.
 EDITS = {
     "create metric": (World, manifest()),
     "create monitor": (World, manifest(MONITOR, groups=["a"])),

@@ -14,7 +14,7 @@ from controller.testing.seams import Killed
 from tests.support.slo.fake_cluster import PERIOD, WINDOW, World, manifest
 
 TURNS = 110
-#: Force-sync periods after the faults: time to confirm a 404, wait out a claim, create, and sweep.
+#: Force-sync periods after the faults: time to confirm a 404, wait out an intent, create, and sweep.
 CALM_STRIDES = 5
 
 
@@ -26,7 +26,7 @@ class Delays(NamedTuple):
     list_lag: float
 
 
-#: With the 10 s that a claim may age before its POST, these add up to just under the window.
+#: With the 10 s that an intent may age before its POST, these add up to just under the window.
 INSIDE = Delays(20, 44, 45)
 BEYOND = Delays(math.inf, 3 * WINDOW, 3 * WINDOW)
 

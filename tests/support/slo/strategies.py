@@ -1,4 +1,4 @@
-"""Weaker ways to create an SLO, which the schedules must catch out. As a program, it compares them with ours."""
+"""Weaker ways to create an SLO, which must fail the schedules. Run it to compare them with ours."""
 
 import dataclasses
 

@@ -26,7 +26,7 @@ TIME_SLICE = _SHARED | {
 
 
 def spec_dict(base=METRIC, **changes):
-    """A change to None removes the field."""
+    """A spec with these changes. A value of None removes the field."""
     return copy.deepcopy({name: value for name, value in (base | changes).items() if value is not None})
 
 

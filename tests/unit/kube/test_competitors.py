@@ -41,7 +41,7 @@ class Cluster:
         return Elector(self, election, clock=lambda: self.now, controllers=controllers)
 
     def old_lease(self, name="kubestage", renewed=None):
-        """As 0.1.0 writes it."""
+        """A Lease as release 0.1.0 writes it."""
         spec = {"holderIdentity": "pod_0a1b2c3d", "leaseDurationSeconds": 15}
         spec["renewTime"] = renewed or micro_time(datetime.now(UTC))
         self.leases["ops", name] = {"metadata": {"namespace": "ops", "name": name}, "spec": spec}

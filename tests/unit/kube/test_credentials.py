@@ -1,4 +1,4 @@
-"""What is presented to a TLS server, for each way of configuring it."""
+"""The credentials that a TLS server receives, for each way of configuring them."""
 
 import json
 import select

@@ -1,4 +1,4 @@
-"""Against a stand-in for the API server's end of the WebSocket; the end-to-end tests use a real kubelet."""
+"""Port-forwarding against a fake API server. The end-to-end tests use a real kubelet."""
 
 import base64
 import hashlib

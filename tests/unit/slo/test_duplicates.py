@@ -1,4 +1,4 @@
-"""The claim, adoption and the sweep."""
+"""The create intent, adoption and the sweep."""
 
 import math
 

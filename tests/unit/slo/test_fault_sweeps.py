@@ -6,9 +6,9 @@ from tests.support.slo.scenarios import EDITS, SCENARIOS
 
 #: These write nothing, so there is nothing to interrupt.
 QUIET = {"apply unchanged"}
-#: The gap of a watch holds one step.
+#: Changes of a single step, which is all that the simulated gap in a watch can hold.
 SINGLE_STEPS = [*EDITS, "take over from upstream", "delete", "delete with a duplicate", "delete by force"]
-#: Made again, a resource whose annotation names no SLO is refused.
+#: A recreated resource would be refused if its adopt annotation names no SLO, so those are left out.
 REPEATABLE = [name for name in EDITS if "annotation" not in name]
 
 

@@ -9,7 +9,7 @@ from tests.support.slo.strategies import NAIVE, OURS, WITHOUT_INTENT, results
 
 @pytest.fixture(autouse=True)
 def without_logs():
-    """A failure names its seed, and playing that one again gives its log."""
+    """Turns the logs off. A failure names its seed, which can be played again for its log."""
     logger.disable("controller")
     yield
     logger.enable("controller")

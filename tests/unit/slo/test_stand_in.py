@@ -37,7 +37,7 @@ def seed(server, slo):
 
 
 def masked(document):
-    """Without what differs from run to run: ids, times and the user's display name."""
+    """A reply without what differs from run to run: ids, times and the user's display name."""
     text = re.sub(r"[0-9a-f]{32}", "ID", json.dumps(document))
     text = re.sub(r'("(?:created|modified)_at": )\d+', r"\g<1>0", text)
     return json.loads(text.replace('"Example User"', "null"))

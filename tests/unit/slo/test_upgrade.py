@@ -1,4 +1,4 @@
-"""Resources and SLOs as release 0.1.0 really left them. `stored_by_0_1_0.py` made the file."""
+"""Resources and SLOs as release 0.1.0 left them, recorded by `tests/support/released/record_slos.py`."""
 
 import json
 

@@ -25,7 +25,7 @@ class Narrator:
         self._console.print(Text.assemble((f"{label + ':':<11}", "bold"), text))
 
     def action(self, command: str) -> None:
-        """What a user would type to do what the demo does next."""
+        """Prints the command that a user would type for the demo's next step."""
         self._console.print(f"\n$ {command}", style="bold")
 
     def stage(self, text: str, *, failed: bool) -> None:

@@ -1,4 +1,4 @@
-"""The demo from start to end."""
+"""Runs the demo: starts the sandbox and the operator, then plays each scene."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def run_demo(directory: Path | None, *, keep: bool, journal: Path | None) -> Non
     narrator.fact("Real", f"the operator, {REAL}")
     narrator.fact("Simulated", SIMULATED)
     with local_cluster(directory) as (sandbox, datadog), ExitStack() as stack:
-        # Only now is it known that this machine can run the sandbox, which these import.
+        # Imported late: these need the sandbox's dependencies, which `local_cluster` has just checked.
         from kubestage.cli.demo import collaset, ndb, slo
         from kubestage.cli.demo.scene import Scene
 

@@ -1,4 +1,4 @@
-"""What each scene does with the cluster: change something, then tell what follows until it has converged."""
+"""Helpers for the demo's scenes: change a resource, then print its progress until it converges."""
 
 import json
 import shlex
@@ -23,12 +23,15 @@ from kubestage.cli.demo.narrator import Narrator
 
 NAMESPACE = "default"
 
-# Seconds for one step. Ten are usual; a demo that fails on a busy laptop would say nothing true.
+# Seconds for one step. Ten are usual; the rest is so that the demo does not fail on a busy laptop.
 _STEP_TIMEOUT = 240.0
 
 
 class Scene:
-    """Informers feed one queue, and the main thread prints from it, so lines come in the order of events."""
+    """Changes resources and prints what happens to them.
+
+    Informers feed one queue and the main thread prints from it, so lines come in the order of events.
+    """
 
     def __init__(self, sandbox: Sandbox, operator: Process, narrator: Narrator) -> None:
         self.sandbox = sandbox
@@ -61,7 +64,7 @@ class Scene:
         return self.client.patch(obj.resource, NAMESPACE, obj.name, patch)
 
     def converge(self, obj: Object, done: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
-        """Waits until all stages have passed for this generation, and `done` likes the status that it gives."""
+        """Waits until this generation is synced and `done(status)` is true. Returns the status."""
 
         def converged() -> bool:
             latest = self._latest.get((obj.resource, obj.name))
@@ -113,7 +116,7 @@ class Scene:
             self._print_stage(obj, entries[0])
 
     def _print_stage(self, obj: Object, entry: StoppedStage) -> None:
-        """One line for each wait, however often its message is reworded meanwhile."""
+        """Prints one line for each wait, however often its message changes meanwhile."""
         repeated = self._waiting is not None and self._waiting.message == entry.message
         self._waiting = entry
         if self._changed(obj, (obj.generation, entry.stage, entry.reason)) and entry.message and not repeated:

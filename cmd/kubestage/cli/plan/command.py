@@ -1,4 +1,4 @@
-"""`kubestage plan`."""
+"""The options, output and exit code of `kubestage plan`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -113,7 +113,7 @@ def _object(planned: PlannedStep, with_namespace: bool) -> str:
 
 
 def _risks(found: Plan, with_namespace: bool) -> Iterator[Text]:
-    """Again at the end, where the reader of a long plan or of a pipeline's log looks."""
+    """Lists the risky steps again, at the end, where the reader of a long plan or a CI log looks."""
     for risk, label in _RISKS.items():
         if risky := [planned for planned in found.steps if planned.step.risk == risk]:
             yield Text(f"{label}: {_count(len(risky), 'step')}.", "bold red")

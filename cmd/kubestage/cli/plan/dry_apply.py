@@ -1,4 +1,4 @@
-"""Asking the API server what `kubectl apply` would store, without storing it."""
+"""Asks the API server, by a dry run, what `kubectl apply` would store."""
 
 import json
 import secrets
@@ -16,7 +16,7 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 _KUBECTL = "kubectl"
 _QUERY = {"dryRun": "All", "fieldValidation": "Strict"}
-# The output of `kubectl get` still has these.
+# Dropped from manifests, which have these if they came from `kubectl get`.
 _SET_BY_THE_SERVER = (
     *("uid", "resourceVersion", "generation", "selfLink", "managedFields"),
     *("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"),
@@ -39,6 +39,8 @@ class _Managed(msgspec.Struct):
 
 
 class DryRunResult(NamedTuple):
+    """One object as it is stored now, and as it would be after the apply."""
+
     resource: Resource
     namespace: str
     name: str
@@ -48,7 +50,7 @@ class DryRunResult(NamedTuple):
 
 
 def dry_apply(api: Api, resource: Resource, manifest: Manifest, *, fallback_namespace: str) -> DryRunResult:
-    """A new object in a namespace that does not exist yet is tried in `fallback_namespace` instead."""
+    """Dry-runs one manifest. If its namespace does not exist yet, `fallback_namespace` is used."""
     namespace, name = manifest["metadata"]["namespace"], manifest["metadata"]["name"]
     stored = Client(api).get(resource, namespace, name)
     try:
@@ -68,14 +70,14 @@ def _create(api: Api, resource: Resource, manifest: Manifest, fallback_namespace
     try:
         return _send(api, "create", resource, body, body)
     except NotFound:
-        # If it is the kind that is missing and not the namespace, the second try says so.
+        # Either the namespace or the kind is missing. If it is the kind, the second try fails too.
         if fallback_namespace == body["metadata"]["namespace"]:
             raise
     elsewhere = _in_namespace(manifest, fallback_namespace)
     try:
         tried = _send(api, "create", resource, elsewhere, elsewhere).to_dict()
     except AlreadyExists:
-        # Of the same length, since rules may limit that.
+        # The name is taken there. Use a random one of the same length, since rules may limit the length.
         length = len(body["metadata"]["name"])
         elsewhere["metadata"]["name"] = "".join(secrets.choice(ascii_lowercase) for _ in range(length))
         tried = _send(api, "create", resource, elsewhere, elsewhere).to_dict()
@@ -84,7 +86,10 @@ def _create(api: Api, resource: Resource, manifest: Manifest, fallback_namespace
 
 
 def _update(api: Api, stored: Object, manifest: Manifest) -> Object:
-    """As the object was last applied, by the client or by the server: each has its own record of what to remove."""
+    """Dry-runs an update, by client-side or server-side apply, whichever was used last.
+
+    Each kind of apply has its own record of the fields to remove.
+    """
     wanted = _in_namespace(manifest, stored.namespace)
     try:
         last = json.loads(stored.annotations.get(LAST_APPLIED, "null"))
@@ -92,21 +97,21 @@ def _update(api: Api, stored: Object, manifest: Manifest) -> Object:
         last = None
     if not isinstance(last, dict):
         return _send(api, "patch", stored.resource, wanted, wanted, "apply", _last_applier(api, stored))
-    # kubectl's own annotation would stay, and so would its map.
+    # A real apply keeps kubectl's annotation, so the patch must not remove the whole map.
     last = _in_namespace({"metadata": {}, **last}, stored.namespace)
     wanted["metadata"]["annotations"] = wanted["metadata"].get("annotations") or {}
     return _send(api, "patch", stored.resource, wanted, _with_removals(last, wanted), "merge")
 
 
 def _last_applier(api: Api, stored: Object) -> str:
-    """A server-side apply removes only the fields of its own manager, which may be Helm, Flux or a pipeline."""
+    """The field manager that applied the object, such as Helm or Flux. An apply removes only its fields."""
     reply = api.send(Request("get", stored.resource, stored.namespace, stored.name))
     appliers = {
         entry.manager: len(msgspec.json.encode(entry.fields_v1))
         for entry in msgspec.json.decode(reply, type=_Managed).metadata.managed_fields
         if entry.operation == "Apply" and not entry.subresource
     }
-    # Whoever has applied the most has applied the whole manifest; the others set a field or two.
+    # The manager with the most fields applied the whole manifest; the others set a field or two.
     return max(appliers, key=lambda name: appliers[name], default=_KUBECTL)
 
 
@@ -119,7 +124,7 @@ def _with_removals(last: Mapping[str, Any], wanted: Mapping[str, Any]) -> Manife
 
 
 def _in_namespace(manifest: Manifest, namespace: str) -> Manifest:
-    """Also drops what the server sets. A misspelt field stays, for the server to refuse."""
+    """The manifest in this namespace, without server-set metadata. Misspelt fields stay, to be refused."""
     metadata = {
         field: value for field, value in manifest["metadata"].items() if field not in _SET_BY_THE_SERVER
     }

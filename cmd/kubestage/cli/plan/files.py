@@ -1,4 +1,4 @@
-"""Reading manifests as `kubectl apply -f` does."""
+"""Reads manifests as `kubectl apply -f` does."""
 
 import codecs
 import json
@@ -20,7 +20,7 @@ _SUFFIXES = (".json", ".yaml", ".yml")
 
 
 class ManifestError(click.ClickException):
-    """Never quotes a line of the file, which may be a Secret's."""
+    """A manifest that cannot be used. The message never quotes the file, which may hold a Secret."""
 
 
 class Document(NamedTuple):
@@ -68,7 +68,7 @@ def parse_documents(content: bytes, origin: str) -> list[Document]:
         raise ManifestError(f"{origin} holds control characters, so it is no manifest") from None
     except (RecursionError, OverflowError):
         raise ManifestError(f"{origin} is nested too deeply, or its aliases expand too far") from None
-    except (TypeError, ValueError, LookupError, AttributeError):  # the library's, for a tag that does not fit
+    except (TypeError, ValueError, LookupError, AttributeError):  # PyYAML's, for a misused tag
         raise ManifestError(f"{origin} holds a value that JSON has no form for") from None
     manifests = [value for value in values if value is not None]
     return [
@@ -83,7 +83,7 @@ def _problem(error: yaml.MarkedYAMLError) -> str:
     mark = error.problem_mark
     if mark and mark.buffer and mark.buffer[mark.pointer] == "\t":
         return f"{problem}; indent with spaces"
-    # The library quotes the alias or tag, which is often a password that lacks its quotes.
+    # PyYAML quotes the alias or tag, which is often an unquoted password.
     return re.sub(r"(alias|tag|handle) ['\"].*", r"\1; quote a value that begins with * or !", problem)
 
 

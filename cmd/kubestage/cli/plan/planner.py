@@ -1,4 +1,4 @@
-"""What applying some manifests would do. The controllers' own `plan` hooks decide; this only sets the scene."""
+"""Works out what applying manifests would do: dry-runs them, then calls each controller's `plan` hook."""
 
 import difflib
 import functools
@@ -20,7 +20,7 @@ from kubestage.cli.plan.dry_apply import LAST_APPLIED, DryRunResult, dry_apply
 from kubestage.cli.plan.files import Document, ManifestError
 
 _MAX_FIELDS_NAMED = 6
-# One wrong letter. `InnoDBCluster`, which shares our API group, is further off than this.
+# Allows one wrong letter. `InnoDBCluster`, which shares our API group, is less similar than this.
 _TYPO_SIMILARITY = 0.9
 
 
@@ -75,7 +75,7 @@ class Planner:
         return Plan(list(dict.fromkeys(steps)), ignored)
 
     def send(self, request: Request, timeout: float | None = None) -> bytes:
-        """The API as the hooks see it: a Secret or ConfigMap of the manifests reads as if it were applied."""
+        """Serves the hooks' API requests. A Secret or ConfigMap in the manifests reads as if applied."""
         proposed = self._proposed.get((request.resource, f"{request.namespace}/{request.name}"))
         if request.verb == "get" and proposed and request.resource not in self._ours:
             return msgspec.json.encode(proposed.to_dict())
@@ -86,7 +86,7 @@ class Planner:
         resource = self._known.get(kind)
         if resource and api_version == resource.api_version:
             return resource
-        # A slip in either field must not pass as "some other kind", with a plan of no changes.
+        # A typo in either field must not pass for a foreign kind, which would give a plan of no changes.
         for ours in self._ours:
             in_our_group = api_version.partition("/")[0] == ours.group
             if kind == ours.kind or (in_our_group and _is_typo_for(kind, ours.kind)):
@@ -139,7 +139,7 @@ class Planner:
                 yield Step("refuse", obj.resource.kind, obj.name, str(error))
 
     def _fetch(self, controller: Controller[Any], scope: Scope) -> list[Object]:
-        """What is stored, overlaid with what is proposed; but a hook finds its own kind as it is stored."""
+        """The stored objects, overlaid with the proposed ones. The controller's own kind is not overlaid."""
         stored = self._listed(scope) if self._is_served(scope.resource) else []
         if scope.resource == controller.resource:
             return stored
@@ -154,7 +154,7 @@ def _is_typo_for(typed: str, kind: str) -> bool:
 
 
 def _keys_to_sync(reconciler: Reconciler, dry_run: DryRunResult) -> Iterator[str]:
-    """Whose syncs the change would start: a Secret alone can restart a cluster that the files do not name."""
+    """The keys that the change would enqueue. A Secret alone can restart a cluster that no file names."""
     own = dry_run.resource == reconciler.controller.resource
     if not own and dry_run.stored and not _changed_fields(dry_run):
         return
@@ -176,7 +176,7 @@ def _apply_step(dry_run: DryRunResult) -> Iterator[Step]:
 
 
 def _changed_fields(dry_run: DryRunResult) -> list[str]:
-    """Paths only, never values: they may be a Secret's."""
+    """The paths of the fields that change. Values are left out, since they may be a Secret's."""
     before, after = (_user_fields(state) for state in (dry_run.stored, dry_run.proposed))
     return list(_differing(before, after, ""))
 

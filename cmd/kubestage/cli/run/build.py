@@ -1,4 +1,4 @@
-"""From the flags of `run` to a manager that is ready to start."""
+"""Builds the manager from the flags of `kubestage run`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
@@ -23,7 +23,7 @@ Ports = dict[type[Port], Port]
 
 @contextmanager
 def build_manager(options: RunOptions, cluster: Cluster, environ: Mapping[str, str]) -> Iterator[Manager]:
-    """Whatever can be wrong shows here, before the first line of the log."""
+    """Yields a manager that is ready to run. Configuration errors are raised before anything is logged."""
     in_pod = cluster.config.in_cluster
     home = environ.get("CURRENT_NAMESPACE") or cluster.config.namespace
     chosen = options.chosen(environ)
@@ -35,7 +35,7 @@ def build_manager(options: RunOptions, cluster: Cluster, environ: Mapping[str, s
     watched = next(iter(scopes.values()))
     election = election_of(options, watched[0] if watched and not in_pod else home)
 
-    # For a pod, a server that is away is an outage and no mistake: exiting would add a crash loop's delay.
+    # In a pod, an unreachable server is an outage to wait out. Exiting would add a crash loop's delay.
     with suppress(Unreachable, ServerError, TooManyRequests) if in_pod else nullcontext():
         preflight.check_server(cluster)
         for name, group in groups.items():
@@ -71,7 +71,7 @@ def build_manager(options: RunOptions, cluster: Cluster, environ: Mapping[str, s
 def settings_and_ports(
     name: str, options: RunOptions, cluster: Cluster, environ: Mapping[str, str], home: str
 ) -> tuple[Any, Ports]:
-    """One controller package's settings, and its ways to outside servers."""
+    """One controller package's settings, and its ports to outside systems."""
     module = package(name)
     if name == "ndb":
         settings = module.Settings(

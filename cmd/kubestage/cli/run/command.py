@@ -1,4 +1,4 @@
-"""`kubestage run`."""
+"""`kubestage run`: runs the manager, and builds a new one each time it gives way to another leader."""
 
 import os
 import signal

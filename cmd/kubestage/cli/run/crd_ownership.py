@@ -41,7 +41,7 @@ class _OpenApi(msgspec.Struct):
 
 
 class CrdCheck:
-    """A package's controllers start together, on the CRD of its first."""
+    """Decides whether a controller may start. A package's controllers all go by the CRD of its first."""
 
     def __init__(
         self, cluster: Cluster, groups: Mapping[str, Sequence[Controller[Any]]], named: Collection[str]
@@ -54,6 +54,7 @@ class CrdCheck:
         self._named = named
 
     def hold(self, controller: Controller[Any]) -> str | None:
+        """Why the controller must not start yet, or None if it may."""
         name = self._group_of[controller.name]
         resource = self._resources[name]
         if not is_served(self._cluster.transport, resource):
@@ -75,7 +76,7 @@ class CrdCheck:
         return crd is not None and is_ours(crd.annotations)
 
     def _has_our_schema(self, resource: Resource) -> bool:
-        """Namespaced rights do not reach a CRD, but anybody may read its published schema."""
+        """Checks the published OpenAPI schema, which anybody may read. Namespaced rights cannot read a CRD."""
         try:
             return publishes_ours(
                 self._cluster.transport.get_path(f"/openapi/v3{group_path(resource)}"), resource

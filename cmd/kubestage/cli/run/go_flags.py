@@ -1,4 +1,4 @@
-"""Command lines written for the Go operators: long flags with one dash, `-flag=false`, durations, klog."""
+"""Accepts the Go operators' command lines: long flags with one dash, `-flag=false`, durations and klog."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ _KLOG_VALUES = "log_backtrace_at log_dir log_file log_file_max_size stderrthresh
 
 
 class GoCommand(click.Command):
-    """Every boolean option must have an opposite, for `=false` to stand for."""
+    """A command that also takes Go-style flags. Each switch needs a `--no-` form, which `=false` maps to."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = {
@@ -58,7 +58,7 @@ def _switch(option: click.Option, name: str, value: str, ctx: click.Context) -> 
 
 
 def ignored_klog_flags(ctx: click.Context) -> list[str]:
-    """They choose klog's files and headers. `-logtostderr` asks for what we do anyway."""
+    """The klog flags that were given and are ignored. `-logtostderr` is left out: we log there anyway."""
     return [flag for flag in ctx.meta.get("klog flags", ()) if not flag.endswith("logtostderr")]
 
 

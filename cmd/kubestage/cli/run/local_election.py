@@ -20,7 +20,7 @@ from kubestage.cli.presence import is_live
 def for_local_run(
     election: Election, cluster: Cluster, scopes: Mapping[str, Sequence[str]], *, named: bool
 ) -> Election:
-    """The election, made to give way to other leaders. `named`: the user chose the Lease's namespace."""
+    """Makes the election give way to other leaders. `named` says that the user chose the Lease's namespace."""
     leaders: list[Leader] = []
     try:
         with suppress(ServerError, TooManyRequests):  # the elector tries again
@@ -35,17 +35,17 @@ def for_local_run(
         ) from None
     if named:
         return replace(election, precedence=Precedence.NAMED)
-    # If we held the release's own Lease, its pods would stand by for us and we would never hear of them.
+    # Avoid a Helm release's own Lease: its pods would stand by for us, and we would never notice them.
     name = f"{election.name}-local" if _belongs_to_release(election, cluster) else election.name
     holder = next((leader for leader in leaders if leader.key == f"{election.namespace}/{name}"), None)
     if holder and is_live(holder, datetime.now(UTC)) and not holder.scope.shared_with(scopes):
-        # Another run has this Lease for other work, which is no reason to wait.
+        # Another run holds this Lease for other controllers or namespaces, so use a different Lease.
         name += f"-{zlib.crc32(repr(sorted(scopes.items())).encode()):08x}"
     return replace(election, name=name, precedence=Precedence.LOCAL)
 
 
 def warn_of_leaders(cluster: Cluster, scopes: Mapping[str, Sequence[str]]) -> None:
-    """For a run that was told to hold no Lease."""
+    """Warns a run with `--no-leader-elect` of live leaders that run the same controllers."""
     with suppress(Forbidden, ServerError, TooManyRequests):
         for leader in LeaderLister(cluster.transport).list():
             shared = leader.scope.shared_with(scopes)

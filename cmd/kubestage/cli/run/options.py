@@ -1,4 +1,4 @@
-"""The flags of `kubestage run`, and what they add up to."""
+"""The flags of `kubestage run`, and the controllers and namespaces that they select."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -213,7 +213,7 @@ class RunOptions:
         return chosen
 
     def namespaces(self, name: str, environ: Mapping[str, str], own: str | None) -> tuple[str, ...]:
-        """What one controller watches; empty for all. `own` is the pod's namespace, and None outside one."""
+        """The namespaces that a controller watches; empty for all. `own` is the pod's, or None outside a pod."""
         flagged = self.watch_namespace is not None or self.cluster_scoped is not None
         variables = ("DD_SLO_WATCH_NAMESPACE", "WATCH_NAMESPACE") if name == "slo" else ("WATCH_NAMESPACE",)
         # The Operator Lifecycle Manager sets the variable and cannot change the flags, so in a pod it wins.

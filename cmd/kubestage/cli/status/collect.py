@@ -1,4 +1,4 @@
-"""Gathering what `kubestage status` shows, as far as the user's rights reach."""
+"""Collects what `kubestage status` shows, leaving out what the user may not read."""
 
 import functools
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ class StatusCollector:
         return " ".join(filter(None, ("no", kinds, self.target.name, "in", where)))
 
     def collect(self, fetch: Fetch) -> list[ResourceSummary]:
-        """The troubled first. Raises `Forbidden` if none of the kinds may be listed."""
+        """Summarizes the resources, the most troubled first. Raises `Forbidden` if no kind may be listed."""
         known = len(self._forbidden)
         summaries = []
         scopes = [Scope(controller.resource, self.namespace) for controller in self._controllers]
@@ -76,7 +76,7 @@ class StatusCollector:
         )
 
     def _visible(self, fetch: Fetch, scope: Scope) -> list[Object]:
-        # Whoever may only view a namespace cannot list its Secrets, and nothing in them is shown.
+        # Secrets are skipped: the `view` role cannot list them, and nothing in them is shown.
         if scope.metadata_only or scope.resource == SECRETS or scope in self._forbidden:
             return []
         try:
@@ -86,7 +86,7 @@ class StatusCollector:
             return []
 
     def _list_leaders(self) -> list[Leader] | None:
-        """None if the user may not list Leases: no news of an operator is then no sign that none runs."""
+        """The operators' Leases. None if the user may not list them, so that no warning is given."""
         try:
             return self._leaders.list() if self._leaders else None
         except Forbidden:

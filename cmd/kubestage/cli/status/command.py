@@ -1,4 +1,4 @@
-"""`kubestage status`."""
+"""The options, output and `--watch` loop of `kubestage status`."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ from kubestage.cli.status.render import details, summary_row
 from kubestage.cli.status.summary import ResourceSummary
 from kubestage.cli.targets import parse_target, shipped_controllers
 
-# A burst of events is one redraw; without any, a terminal is still redrawn so that the ages move.
+# The minimum makes one redraw of a burst of events. The maximum keeps the ages moving.
 _MIN_REDRAW_SECONDS, _MAX_REDRAW_SECONDS = 0.2, 2.0
 _NOT_IN_SYNC = 3  # 1 is an error, and 2 a mistyped flag
 

@@ -1,4 +1,4 @@
-"""A resource's standing, for a person."""
+"""Renders a `ResourceSummary` as text."""
 
 from collections.abc import Iterator
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""How a resource stands, read from its conditions."""
+"""Summarizes a resource's state and its stages from the stored status."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -44,11 +44,11 @@ class ResourceSummary(msgspec.Struct, frozen=True, kw_only=True):
     reason: str = ""
     message: str = ""
     since: datetime | None = None
-    #: From a condition that reports trouble, whatever the stages do.
+    #: Set if one of the controller's `trouble` conditions holds, even when all stages pass.
     trouble: Trouble | None = None
     #: The pods that are missing or unready right now, whatever the last sync recorded.
     shortfall: str = ""
-    #: Says so if no operator is at work on it.
+    #: A warning if no operator is running for the resource.
     operator: str = ""
     stages: tuple[StageItem, ...] = ()
     tables: tuple[Table, ...] = ()
@@ -84,7 +84,7 @@ def summarize(controller: Controller[Any], obj: Object) -> ResourceSummary:
         return with_state(
             "unseen", "", "NotSynced", "no sync has been recorded: is kubestage running for it?", obj.created
         )
-    # Where another operator's CRD drops the condition's own generation, the status may have one.
+    # Upstream's CRD may prune the condition's observedGeneration; the status's own is used then.
     seen = synced.get("observedGeneration", status.get("observedGeneration", obj.generation))
     if seen != obj.generation:
         message = (
@@ -103,14 +103,14 @@ def summarize(controller: Controller[Any], obj: Object) -> ResourceSummary:
 
 
 def with_tables(summary: ResourceSummary, tables: Sequence[Table]) -> ResourceSummary:
-    """The conditions are only as new as the last sync; the tables show the pods as they are now."""
+    """Adds the tables, and marks the resource as degraded if they show pods missing since the last sync."""
     shortfall = "; ".join(table.shortfall for table in tables if table.shortfall)
     summary = replace(summary, tables=tuple(tables), shortfall=shortfall)
     return downgraded(summary, "degraded", "PodsNotReady", shortfall) if shortfall else summary
 
 
 def downgraded(summary: ResourceSummary, state: State, reason: str, message: str) -> ResourceSummary:
-    """Takes back an "in sync". Any other state already says that something is amiss."""
+    """Replaces "in sync" with this state. Any other state already reports a problem, and stays."""
     if summary.state != "in sync":
         return summary
     return replace(summary, state=state, stage="", reason=reason, message=message, since=None)
@@ -134,7 +134,7 @@ def _checklist(
     stops = {entry.stage: entry for entry in entries}
     stages = stages_for(controller, obj)
     names = {stage_name(stage) for stage in stages}
-    # The runtime's own steps, or the stages of another release than this command's: their place is unknown.
+    # These are the runtime's own steps, or stages of another release. Their place in the list is unknown.
     unknown = [entry for entry in entries if entry.stage not in names]
     reached = not unknown or all(entry.stage in ("report", REMOVE_FINALIZER) for entry in unknown)
     for entry in unknown:
