@@ -57,7 +57,10 @@ class InformerFactory:
         """Waits until every store is filled and every handler has had its first list."""
         deadline = time.monotonic() + timeout
         for informer in self.informers:
-            for wait in (informer.wait_for_sync, *(each.wait_for_sync for each in informer.subscriptions)):
+            for wait in (
+                informer.wait_for_sync,
+                *(subscription.wait_for_sync for subscription in informer.subscriptions),
+            ):
                 if not wait(max(0.0, deadline - time.monotonic())):
                     raise CacheNotSynced.of(informer)
 

@@ -87,7 +87,7 @@ class SharedInformer:
     def start(self) -> None:
         if self._threads:
             return
-        for role, target in (("reflector", self.reflector.run), ("resync", self._resync_now_and_then)):
+        for role, target in (("reflector", self.reflector.run), ("resync", self._resync_periodically)):
             thread = threading.Thread(target=target, name=f"{role} of {self.scope}", daemon=True)
             thread.start()
             self._threads.append(thread)
@@ -148,7 +148,7 @@ class SharedInformer:
                 self._listed.set()
                 for subscription in self._subscriptions:
                     subscription.mark_listed()
-        self._tell_progress()
+        self._notify_progress()
 
     def change(self, type: ChangeType, obj: Object) -> None:
         if type == "BOOKMARK":
@@ -161,7 +161,7 @@ class SharedInformer:
             entry = self.store.entry(self._transformed(obj))
             with self._lock:
                 self._offer(self.store.put(entry))
-        self._tell_progress()
+        self._notify_progress()
 
     def _replay(self, subscription: Subscription, keys: list[str], start: int) -> None:
         """A slice at a time, or a fresh change would wait in the handler's buffer behind the whole cache."""
@@ -179,10 +179,10 @@ class SharedInformer:
         for subscription in self._subscriptions:
             subscription.offer(events)
 
-    def _tell_progress(self) -> None:
+    def _notify_progress(self) -> None:
         for listener in self._progress_listeners:
             listener()
 
-    def _resync_now_and_then(self) -> None:
+    def _resync_periodically(self) -> None:
         while not self._stopping.wait(self._tuning.resync * random.uniform(0.9, 1.1)):
             self.resync()

@@ -26,9 +26,9 @@ def _by_value_of(label: str) -> Indexer:
 def _candidates(store: Store, namespace: str, selector: Selector) -> list[Object]:
     if not namespace:
         return store.all()
-    for each in selector.requirements:
-        if each.operator == "In" and len(each.values) == 1 and _index_of(each.key) in store.indexers:
-            return store.by_index(_index_of(each.key), key_of(namespace, each.values[0]))
+    for term in selector.requirements:
+        if term.operator == "In" and len(term.values) == 1 and _index_of(term.key) in store.indexers:
+            return store.by_index(_index_of(term.key), key_of(namespace, term.values[0]))
     return store.by_index(NAMESPACE, namespace)
 
 

@@ -141,10 +141,12 @@ class Reflector:
             with self._lock:
                 self._stream = None
             stream.close()
-            fruitless = self._clock() - began < self._tuning.shortest_watch and self._resume_at == resumed_at
-            if fruitless:
+            closed_empty = (
+                self._clock() - began < self._tuning.shortest_watch and self._resume_at == resumed_at
+            )
+            if closed_empty:
                 self.last_contact = last_contact  # or a cache that gets nothing would pass for current
-        if fruitless and not self._list_cause:
+        if closed_empty and not self._list_cause:
             raise Unreachable("the server closed the watch at once")
 
     def _follow(self, stream: WatchStream) -> None:
@@ -183,8 +185,8 @@ class Reflector:
             self._report(f"cannot {verb} {self._scope}: {error}")
         doublings = min(self._failures - 1, 32)
         pause = min(self._tuning.first_backoff * 2.0**doublings, self._tuning.longest_backoff)
-        told = error.retry_after if isinstance(error, ApiError) else None
-        return max(pause * (1 + self._chance.random()), told or 0.0)
+        retry_after = error.retry_after if isinstance(error, ApiError) else None
+        return max(pause * (1 + self._chance.random()), retry_after or 0.0)
 
     def _report(self, problem: str) -> None:
         # An outage is logged when it begins and when its cause changes, not at each try.

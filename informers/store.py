@@ -90,7 +90,7 @@ class Store:
             old = known.object if known and known.buckets == entry.buckets else self._unlink(obj.key)
             self._link(entry)
             self._resource_version = obj.resource_version
-        return _arrival(old, obj)
+        return _events_for(old, obj)
 
     def remove(self, obj: Object) -> list[Event]:
         with self._lock:
@@ -116,7 +116,7 @@ class Store:
                 fresh._link(known)
                 continue
             fresh._link(entry)
-            events += _arrival(known.object if known else None, entry.object, routine=first)
+            events += _events_for(known.object if known else None, entry.object, routine=first)
         gone = [entry.object for key, entry in before.items() if key not in fresh._entries]
         with self._lock:
             self._entries, self._buckets = fresh._entries, fresh._buckets
@@ -145,7 +145,7 @@ def _same_version(one: Object, other: Object) -> bool:
     return one.uid == other.uid and one.resource_version == other.resource_version
 
 
-def _arrival(old: Object | None, new: Object, *, routine: bool = False) -> list[Event]:
+def _events_for(old: Object | None, new: Object, *, routine: bool = False) -> list[Event]:
     if old is None:
         return [Event("added", new, routine=routine)]
     if old.uid != new.uid:

@@ -12,7 +12,7 @@ from informers.objects import Fields, Object, Resource
 # etcd stores at most 1.5 MiB an object by default; JSON escapes can make that six times as long.
 MAX_LINE_BYTES = 16 * 2**20
 # The server stores 10,000 levels in a free-form field, and Python's decoders stop at about 1,000.
-_DEEPEST = 400
+_MAX_DEPTH = 400
 _TEXT_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[][{}]')
 
 T = TypeVar("T")
@@ -104,13 +104,13 @@ def _shallow_parts(document: bytes) -> Iterator[bytes]:
     for token in _TEXT_OR_BRACKET.finditer(document):
         if token[0] in (b"[", b"{"):
             depth += 1
-            if depth == _DEEPEST + 1:
+            if depth == _MAX_DEPTH + 1:
                 yield document[kept_from : token.start()] + b'"nested too deeply"'
         elif token[0] in (b"]", b"}"):
-            if depth == _DEEPEST + 1:
+            if depth == _MAX_DEPTH + 1:
                 kept_from = token.end()
             depth -= 1
-    if depth <= _DEEPEST:
+    if depth <= _MAX_DEPTH:
         yield document[kept_from:]
 
 

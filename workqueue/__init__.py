@@ -7,7 +7,7 @@
 """
 
 from workqueue.lanes import Priority
-from workqueue.limiters import Backoff, Bucket, RateLimiter, Slowest
+from workqueue.limiters import Backoff, Bucket, MaxOf, RateLimiter
 from workqueue.queue import ShutDown, WorkQueue
 
-__all__ = ["Backoff", "Bucket", "Priority", "RateLimiter", "ShutDown", "Slowest", "WorkQueue"]
+__all__ = ["Backoff", "Bucket", "MaxOf", "Priority", "RateLimiter", "ShutDown", "WorkQueue"]

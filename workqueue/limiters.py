@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 # Enough to pass any cap; 2.0**1024 would overflow.
-_MOST_DOUBLINGS = 64
+_MAX_DOUBLINGS = 64
 
 
 class RateLimiter(Protocol):
@@ -25,7 +25,7 @@ class Backoff:
     chance: random.Random = field(default_factory=random.Random)
 
     def delay(self, failures: int) -> float:
-        full = min(self.base * 2.0 ** min(failures, _MOST_DOUBLINGS), self.cap)
+        full = min(self.base * 2.0 ** min(failures, _MAX_DOUBLINGS), self.cap)
         return full * (1 - self.jitter * self.chance.random())
 
 
@@ -48,7 +48,7 @@ class Bucket:
         return max(0.0, -self._tokens / self._rate)
 
 
-class Slowest:
+class MaxOf:
     """The longest wait that any of several limiters asks for."""
 
     def __init__(self, *limiters: RateLimiter) -> None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
 from workqueue.lanes import Lanes, Priority
-from workqueue.limiters import Backoff, Bucket, RateLimiter, Slowest
+from workqueue.limiters import Backoff, Bucket, MaxOf, RateLimiter
 from workqueue.timers import Timers
 
 
@@ -46,7 +46,7 @@ class WorkQueue:
         observer: QueueObserver | None = None,
         stagger: float = 0.0,
     ) -> None:
-        self._limiter = limiter or Slowest(Backoff(), Bucket(clock=clock))
+        self._limiter = limiter or MaxOf(Backoff(), Bucket(clock=clock))
         self._clock = clock
         self._observer = observer
         self._stagger = stagger

@@ -29,7 +29,9 @@ def timestamp(moment: datetime) -> str:
 
 
 def find_condition(status: Mapping[str, Any], type: str) -> Manifest | None:
-    return next((each for each in status.get("conditions") or () if each.get("type") == type), None)
+    return next(
+        (condition for condition in status.get("conditions") or () if condition.get("type") == type), None
+    )
 
 
 def holds(obj: Object, type: str) -> bool:
@@ -39,7 +41,7 @@ def holds(obj: Object, type: str) -> bool:
 
 def _true_conditions(obj: Object) -> frozenset[str]:
     conditions = stored_status(obj).get("conditions") or ()
-    return frozenset(each["type"] for each in conditions if each.get("status") == "True")
+    return frozenset(condition["type"] for condition in conditions if condition.get("status") == "True")
 
 
 def shortened(text: str, length: int) -> str:
@@ -63,7 +65,9 @@ def put_condition(status: Manifest, condition: Manifest, now: datetime, *, renew
 
 def drop_condition(status: Manifest, type: str) -> None:
     if find_condition(status, type):
-        status["conditions"] = [each for each in status["conditions"] if each.get("type") != type]
+        status["conditions"] = [
+            condition for condition in status["conditions"] if condition.get("type") != type
+        ]
 
 
 def merge_patch(old: Mapping[str, Any], new: Mapping[str, Any]) -> Manifest:

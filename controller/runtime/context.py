@@ -52,16 +52,16 @@ class SyncContext:
     runtime: the sync ends, the status tells the cause, and it is tried again with backoff.
     """
 
-    def __init__(self, wiring: SyncDependencies) -> None:
-        self.object = wiring.object  # follows this sync's own writes to it
-        self.settings = wiring.settings
+    def __init__(self, dependencies: SyncDependencies) -> None:
+        self.object = dependencies.object  # follows this sync's own writes to it
+        self.settings = dependencies.settings
         self.wake_in: float | None = None
         self.wake_is_urgent = False
         self.events: list[PendingEvent] = []
-        self._wiring = wiring
-        self._snapshot = wiring.snapshot
-        self._channel = wiring.channel
-        self._memory = wiring.memory
+        self._wiring = dependencies
+        self._snapshot = dependencies.snapshot
+        self._gateway = dependencies.gateway
+        self._memory = dependencies.memory
         self._status: Manifest | None = None
 
     @property
@@ -93,10 +93,10 @@ class SyncContext:
 
     def read(self, resource: Resource, name: str) -> Object | None:
         """Asks the API server, for decisions that must not rest on a cache."""
-        return self._channel.reader.get(resource, self._namespace_of(resource), name)
+        return self._gateway.reader.get(resource, self._namespace_of(resource), name)
 
     def read_all(self, resource: Resource, selector: SelectorLike = None) -> builtins.list[Object]:
-        return self._channel.reader.list(resource, self._namespace_of(resource), selector)
+        return self._gateway.reader.list(resource, self._namespace_of(resource), selector)
 
     def refresh(self) -> bool:
         """Reads the object itself again, dropping unsaved edits of `status`. False if it is gone."""
@@ -142,9 +142,9 @@ class SyncContext:
 
         The API server drops fields that it does not know. With `strict` it names them in a `BadRequest`.
         """
-        body = self._placed(resource, manifest, owned=owned)
-        return self._kept(
-            self._channel.write(None, lambda client: client.create(resource, body, strict=strict))
+        body = self._with_metadata(resource, manifest, owned=owned)
+        return self._after_write(
+            self._gateway.write(None, lambda client: client.create(resource, body, strict=strict))
         )
 
     def ensure(self, resource: Resource, manifest: Mapping[str, Any], *, owned: bool = True) -> Object:
@@ -164,7 +164,7 @@ class SyncContext:
                 return self.create(resource, manifest, owned=owned)
             except AlreadyExists:
                 # A label-filtered cache cannot see it.
-                found = self._channel.reader.get(resource, namespace, name)
+                found = self._gateway.reader.get(resource, namespace, name)
         if found is None:
             raise Conflict(f"{resource.kind} {name} came and went")
         labelled = labels.items() <= found.labels.items()
@@ -191,7 +191,7 @@ class SyncContext:
             # Setting the field is a precondition, and fails with a 409 where a `test` would give a 422.
             patch, type = [{"op": "replace", "path": f"/metadata/{field}", "value": value}, *patch], "json"
         try:
-            after = self._channel.write(
+            after = self._gateway.write(
                 obj,
                 lambda client: client.patch(
                     obj.resource, obj.namespace, obj.name, patch, type=type, subresource=subresource
@@ -202,15 +202,15 @@ class SyncContext:
             if if_unchanged or "metadata.uid" not in error.fields:
                 raise
             raise Conflict(f"{obj.resource.kind} {obj.name} was deleted and made again") from None
-        return self._kept(after, own=if_unchanged)
+        return self._after_write(after, own=if_unchanged)
 
     def replace(self, obj: Object, manifest: Mapping[str, Any]) -> Object:
         """Stores a whole new state, unless the object has changed since `obj`. Start from `obj.to_dict()`."""
         known = {"name": obj.name, "uid": obj.uid, "resourceVersion": obj.resource_version}
-        body = self._placed(
+        body = self._with_metadata(
             obj.resource, {**manifest, "metadata": {**manifest["metadata"], **known}}, owned=False
         )
-        return self._kept(self._channel.write(obj, lambda client: client.replace(obj.resource, body)))
+        return self._after_write(self._gateway.write(obj, lambda client: client.replace(obj.resource, body)))
 
     def delete(
         self,
@@ -225,7 +225,7 @@ class SyncContext:
         `grace_seconds` replaces a pod's own grace period.
         """
         version = obj.resource_version if if_unchanged else ""
-        self._channel.delete(
+        self._gateway.delete(
             obj,
             lambda client: client.delete(
                 obj.resource,
@@ -243,8 +243,8 @@ class SyncContext:
 
         A field that the server does not know raises a `BadRequest` that names it, unless `strict` is off.
         """
-        body = self._placed(resource, manifest, owned=True)
-        return self._channel.reader.create(resource, body, dry_run=True, strict=strict)
+        body = self._with_metadata(resource, manifest, owned=True)
+        return self._gateway.reader.create(resource, body, dry_run=True, strict=strict)
 
     def concurrently(self, tasks: Iterable[Callable[[], T]], limit: int = 16) -> builtins.list[T | Exception]:
         """Runs the tasks side by side. Each gives its result, or its `ApiError`, `PortError` or `NameTaken`."""
@@ -270,7 +270,7 @@ class SyncContext:
     def status(self) -> Manifest:
         """A draft of the status, to edit in place. The runtime stores it after the sync, if it changed."""
         if self._status is None:
-            self._status = self._believed_status()
+            self._status = self._unpruned_status()
         return self._status
 
     @property
@@ -297,7 +297,7 @@ class SyncContext:
         if self._status is None:
             return
         draft = msgspec.json.decode(msgspec.json.encode(self._status))
-        if not merge_patch(self._believed_status(), draft):
+        if not merge_patch(self._unpruned_status(), draft):
             return
         if patch := merge_patch(stored_status(self.object), draft):
             self.patch(self.object, {"status": patch}, subresource="status")
@@ -315,24 +315,24 @@ class SyncContext:
         about: Object | None = None,
     ) -> None:
         """Records a Kubernetes event, in the background and as far as the server allows."""
-        notice = PendingEvent(
+        event = PendingEvent(
             self._wiring.event_source, about or self.object, reason, message, action or reason, warning
         )
-        self.events.append(notice)
-        self._wiring.environment.record_event(notice)
+        self.events.append(event)
+        self._wiring.environment.record_event(event)
 
     # Time, chance and memory. Stages use no other source of these, so that a sync can be replayed.
 
     @per_sync
     def _began(self) -> datetime:
-        return self._channel.tap.observe("now", datetime, self._wiring.environment.clock.now)
+        return self._gateway.interceptor.observe("now", datetime, self._wiring.environment.clock.now)
 
     def now(self) -> datetime:
         """The wall clock, which stands still during a sync, unless it calls `refresh`."""
         return self._began
 
     def monotonic(self) -> float:
-        return self._channel.tap.observe("monotonic", float, self._wiring.environment.clock.monotonic)
+        return self._gateway.interceptor.observe("monotonic", float, self._wiring.environment.clock.monotonic)
 
     def elapsed(self, marker: str) -> float:
         """Seconds since this process first asked about `marker`. A sync that converges without asking forgets it."""
@@ -351,7 +351,7 @@ class SyncContext:
     def chance(self) -> random.Random:
         """For jitter and the like; not for secrets."""
         source = self._wiring.environment.chance
-        return random.Random(self._channel.tap.observe("seed", int, lambda: source.getrandbits(63)))
+        return random.Random(self._gateway.interceptor.observe("seed", int, lambda: source.getrandbits(63)))
 
     def token(self, length: int = 16) -> str:
         """Random text that is fit for a name."""
@@ -371,14 +371,16 @@ class SyncContext:
 
     def port(self, port: Callable[..., P]) -> P:
         """The implementation of a `Port` class."""
-        return proxy(cast(type[P], port), self._channel.call)
+        return proxy(cast(type[P], port), self._gateway.call)
 
     def job(self, name: str, work: Callable[[], object]) -> Job:
         """Runs `work`, which may only call ports, without holding a worker, and syncs again when it ends.
 
         Ask in each sync until it is `done`. That is told once: store it, or the next call starts the job again.
         """
-        return self._channel.tap.observe(f"job {name}", Job, lambda: self._wiring.state.jobs.poll(name, work))
+        return self._gateway.interceptor.observe(
+            f"job {name}", Job, lambda: self._wiring.state.jobs.poll(name, work)
+        )
 
     @property
     def _was_in_sync(self) -> bool:
@@ -395,7 +397,7 @@ class SyncContext:
         if self._is_deleted:
             raise Conflict(f"{self.object.resource.kind} {self.name} has been deleted")
 
-    def _believed_status(self) -> Manifest:
+    def _unpruned_status(self) -> Manifest:
         stored = stored_status(self.object)
         pruned = self.recall(_PRUNED_STATUS, dict[str, Manifest])
         return pruned["sent"] if pruned and pruned["kept"] == stored else stored
@@ -403,7 +405,7 @@ class SyncContext:
     def _namespace_of(self, resource: Resource) -> str:
         return self.namespace if resource.namespaced else ""
 
-    def _placed(self, resource: Resource, manifest: Mapping[str, Any], *, owned: bool) -> Manifest:
+    def _with_metadata(self, resource: Resource, manifest: Mapping[str, Any], *, owned: bool) -> Manifest:
         metadata = dict(manifest["metadata"])
         if resource.namespaced:
             metadata.setdefault("namespace", self.namespace)
@@ -412,7 +414,7 @@ class SyncContext:
             metadata["ownerReferences"] = [self.owner_reference, *owners]
         return {**manifest, "metadata": metadata}
 
-    def _kept(self, written: Object, *, own: bool = True) -> Object:
+    def _after_write(self, written: Object, *, own: bool = True) -> Object:
         # After an unguarded write the reply may hold edits that no stage has seen, so it is not taken up.
         if own and written.uid == self.object.uid:
             self.object = written

@@ -56,7 +56,7 @@ def _escaped(text: str) -> str:
     """Messages quote users' text, which must not forge a line, steer a terminal, or hide or reorder letters."""
     if text.isprintable():
         return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def _json_line(record: "Record") -> str:

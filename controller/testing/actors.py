@@ -28,13 +28,15 @@ def garbage_collector(cluster: FakeCluster) -> None:
 
 
 def _release(cluster: FakeCluster, owner: Object, finalizer: str) -> None:
-    dependents = [obj for obj in cluster.api.objects() if any(each.uid == owner.uid for each in obj.owners)]
+    dependents = [
+        obj for obj in cluster.api.objects() if any(reference.uid == owner.uid for reference in obj.owners)
+    ]
     for obj in dependents:
         if finalizer == "orphan" or len(obj.owners) > 1:
-            others = [each for each in obj.owners if each.uid != owner.uid]
+            others = [reference for reference in obj.owners if reference.uid != owner.uid]
             cluster.patch(obj.resource, obj.key, {"metadata": {"ownerReferences": others}})
     if not dependents:
-        rest = [each for each in owner.finalizers if each != finalizer]
+        rest = [other for other in owner.finalizers if other != finalizer]
         cluster.patch(owner.resource, owner.key, {"metadata": {"finalizers": rest}})
 
 
@@ -93,22 +95,23 @@ class Kubelet:
 
     def _running(self, cluster: FakeCluster, pod: Object) -> Manifest:
         spec, status = pod.derive(Object.to_dict)["spec"], stored_status(pod)
-        known = {each["name"]: each for each in status.get("containerStatuses", ())}
+        known = {container["name"]: container for container in status.get("containerStatuses", ())}
         probes_pass = self.ready(pod)
         containers = [
-            _container(pod, each, known.get(each["name"], {}), probes_pass) for each in spec["containers"]
+            _container(pod, container, known.get(container["name"], {}), probes_pass)
+            for container in spec["containers"]
         ]
         gates = [
             find_condition(status, gate["conditionType"]) or {} for gate in spec.get("readinessGates", ())
         ]
-        containers_ready = all(each["ready"] for each in containers)
+        containers_ready = all(container["ready"] for container in containers)
         _put(cluster, status, "PodScheduled", True)
         _put(cluster, status, "ContainersReady", containers_ready)
         _put(
             cluster, status, "Ready", containers_ready and all(gate.get("status") == "True" for gate in gates)
         )
         address = ".".join(["127", *(str(byte) for byte in bytes.fromhex(_digest(pod.uid))[:3])])
-        began = all("containerID" in each for each in containers)
+        began = all("containerID" in container for container in containers)
         phase = "Running" if began else "Pending"
         return {"podIP": address, **status, "phase": phase, "containerStatuses": containers}
 
@@ -213,8 +216,8 @@ class _StatefulSet:
     def _provide_claims(self, pod: Object) -> bool:
         """Makes the claims of a pod that is pending or lacks their volumes. Returns whether it has the volumes."""
         templates, spec = self._spec.get("volumeClaimTemplates", ()), pod.derive(Object.to_dict)["spec"]
-        claimed = {each["name"] for each in spec.get("volumes", ()) if "persistentVolumeClaim" in each}
-        has_volumes = all(each["metadata"]["name"] in claimed for each in templates)
+        claimed = {volume["name"] for volume in spec.get("volumes", ()) if "persistentVolumeClaim" in volume}
+        has_volumes = all(template["metadata"]["name"] in claimed for template in templates)
         if not has_volumes or not spec.get("nodeName"):
             for template in templates:
                 self._ensure_claim(template, pod.name)

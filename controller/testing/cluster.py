@@ -13,7 +13,7 @@ from controller.runtime.loop.reconciler import Reconciler, SyncRecorder, SyncRep
 from controller.runtime.ports import PortCall
 from controller.testing.clock import FakeClock
 from controller.testing.operator import FakeOperator
-from controller.testing.seams import Act, Killed, Seams
+from controller.testing.seams import Act, FaultInjector, Killed
 from controller.testing.server.api import FakeApi
 from informers import ApiError, Manifest, Object, Resource, Selector
 from informers.objects import key_of
@@ -24,8 +24,8 @@ C = TypeVar("C", bound=SyncContext)
 # Plays another part of the cluster, one step a call. It returns True while it waits for the clock to move.
 Actor = Callable[["FakeCluster"], bool | None]
 
-_MOST_ROUNDS = 5000
-_TICK = 1.0
+_MAX_ROUNDS = 5000
+_ACTOR_TICK_SECONDS = 1.0
 
 
 class FakeCluster:
@@ -55,7 +55,7 @@ class FakeCluster:
         self.client = Client(self.api)  # the test's own: what it does is not recorded
         self.ports = dict(ports or {})
         self.actors = [*actors]
-        self.seams = Seams(self.api, self.ports)
+        self.seams = FaultInjector(self.api, self.ports)
         self.events: builtins.list[PendingEvent] = []
         self.outcomes: builtins.list[tuple[str, Outcome]] = []  # by key, oldest first
         self.raise_bugs = True
@@ -70,11 +70,11 @@ class FakeCluster:
     # What a user does.
 
     def load(self, manifest: Mapping[str, Any]) -> Object:
-        return self.api.load(self.resource_of(manifest), self._placed(manifest))
+        return self.api.load(self.resource_of(manifest), self._with_namespace(manifest))
 
     def apply(self, manifest: Mapping[str, Any], *, dry_run: bool = False) -> Object:
         """Creates the object, or replaces all but its metadata and status. Labels and annotations are merged."""
-        resource, wanted = self.resource_of(manifest), self._placed(manifest)
+        resource, wanted = self.resource_of(manifest), self._with_namespace(manifest)
         current = self.api.find(
             resource, wanted["metadata"].get("namespace", ""), wanted["metadata"].get("name", "")
         )
@@ -167,7 +167,7 @@ class FakeCluster:
     def settle(self, patience: float = 150.0, *, until: Callable[[], object] | None = None) -> None:
         """Runs, moving the clock, until nothing has been written for `patience` seconds or `until` holds."""
         last_change, progress = self.clock.monotonic(), self._progress()
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MAX_ROUNDS):
             if until and until():
                 return
             more = self.step()
@@ -183,7 +183,7 @@ class FakeCluster:
 
     def run_for(self, seconds: float) -> None:
         end = self.clock.monotonic() + seconds
-        for _ in range(_MOST_ROUNDS + int(seconds)):
+        for _ in range(_MAX_ROUNDS + int(seconds)):
             if not self.step() and not self._skip_to_next(limit=end):
                 self.clock.advance_to(end)
                 return
@@ -279,7 +279,7 @@ class FakeCluster:
         now = self.clock.monotonic()
         moments = [operator.next_due() for operator in self.operators]
         moments += [end for end in self._held.values() if end > now]
-        moments += [now + _TICK] if self._actors_wait else []
+        moments += [now + _ACTOR_TICK_SECONDS] if self._actors_wait else []
         due = min((moment for moment in moments if moment is not None), default=float("inf"))
         if due <= limit:
             self.clock.advance_to(due)
@@ -289,6 +289,6 @@ class FakeCluster:
         namespace, _, name = name.rpartition("/")
         return (namespace or self.namespace) if resource.namespaced else "", name
 
-    def _placed(self, manifest: Mapping[str, Any]) -> Manifest:
+    def _with_namespace(self, manifest: Mapping[str, Any]) -> Manifest:
         where = {"namespace": self.namespace} if self.resource_of(manifest).namespaced else {}
         return {**manifest, "metadata": {**where, **manifest["metadata"]}}

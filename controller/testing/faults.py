@@ -43,7 +43,7 @@ def crash_sweep(scenario: Scenario) -> int:
     expected, acts = _undisturbed(scenario)
     for number, act in enumerate(acts):
         for fault in get_args(Fault):
-            with _blaming(f"{fault}: {act!r}, number {number + 1} of {len(acts)}"):
+            with _naming_fault(f"{fault}: {act!r}, number {number + 1} of {len(acts)}"):
                 _compare(expected, _run(scenario, _at(number, _answering(fault))))
     return len(acts) * len(get_args(Fault))
 
@@ -55,7 +55,7 @@ def stale_reads(scenario: Scenario, *, moments: int = 3) -> int:
     runs = 0
     for resource in _watched(scenario.start()):
         for number in sorted({count * step // moments for step in range(moments)}):
-            with _blaming(f"{resource} held back from write {number + 1} of {count}"):
+            with _naming_fault(f"{resource} held back from write {number + 1} of {count}"):
                 _compare(expected, _run(scenario, _at(number, _holding(resource))))
             runs += 1
     return runs
@@ -87,7 +87,7 @@ def recreated_owner(scenario: Scenario) -> int:
     expected = run(None)
     watched = _watched(scenario.start())
     for resource in watched:
-        with _blaming(f"the owner made again while {resource} is held back"):
+        with _naming_fault(f"the owner made again while {resource} is held back"):
             _compare(expected, run(resource))
     return len(watched)
 
@@ -111,11 +111,11 @@ def unobserved_states(scenario: Scenario, *, undo: Callable[[FakeCluster], objec
         cluster.release(expired=blind)
         return _finish(scenario, cluster, since)
 
-    with _blaming("the change made inside a gap of the watches"):
+    with _naming_fault("the change made inside a gap of the watches"):
         _compare(run(scenario.change, blind=False), run(scenario.change, blind=True))
     if undo is None:
         return 1
-    with _blaming("the change and its undoing inside a gap of the watches"):
+    with _naming_fault("the change and its undoing inside a gap of the watches"):
         _compare(run(blind=False), run(scenario.change, undo, blind=True))
     return 2
 
@@ -184,7 +184,7 @@ def _holding(resource: Resource) -> Callable[[FakeCluster], None]:
 
 
 @contextmanager
-def _blaming(fault: str) -> Iterator[None]:
+def _naming_fault(fault: str) -> Iterator[None]:
     try:
         yield
     except AssertionError as error:

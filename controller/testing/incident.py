@@ -21,14 +21,18 @@ class Incident:
         self.controllers = [controllers] if isinstance(controllers, Controller) else [*controllers]
         names = {controller.name for controller in self.controllers}
         self.syncs = {
-            each.number: each for each in read_journal(Path(path)) if each.record.controller in names
+            recorded.number: recorded
+            for recorded in read_journal(Path(path))
+            if recorded.record.controller in names
         }
         if not self.syncs:
             raise LookupError(f"{path} holds no sync of {', '.join(sorted(names))}")
 
     def differences(self) -> dict[int, list[str]]:
         """For each sync that today's code decides otherwise, what it does instead."""
-        found = {number: replay(each, self._controller_of(each)) for number, each in self.syncs.items()}
+        found = {
+            number: replay(recorded, self._controller_of(recorded)) for number, recorded in self.syncs.items()
+        }
         return {number: differences for number, differences in found.items() if differences}
 
     def cluster_at(self, number: int, **options: Any) -> FakeCluster:
@@ -36,10 +40,12 @@ class Incident:
         recorded = self.syncs[number]
         options.setdefault("namespace", recorded.object.namespace or "default")
         cluster = FakeCluster(self.controllers, clock=FakeClock(recorded.record.time), **options)
-        facts = [each for each in recorded.record.exchanges if each.kind == "fact"]
+        facts = [exchange for exchange in recorded.record.exchanges if exchange.kind == "fact"]
         for obj in (*recorded.inputs, *(recorded.objects[id] for fact in facts for id in fact.objects)):
             cluster.api.load(obj.resource, obj.to_dict())
         return cluster
 
     def _controller_of(self, recorded: RecordedSync) -> Controller[Any]:
-        return next(each for each in self.controllers if each.name == recorded.record.controller)
+        return next(
+            controller for controller in self.controllers if controller.name == recorded.record.controller
+        )

@@ -37,10 +37,10 @@ class FakeInformer:
             change = history[self._seen]
             self._seen += 1
             if change.new.resource == self.scope.resource:
-                self._tell(self._apply(change))
+                self._notify(self._apply(change))
 
     def resync(self) -> None:
-        self._tell([Event("updated", obj, obj, routine=True) for obj in self.store.all()])
+        self._notify([Event("updated", obj, obj, routine=True) for obj in self.store.all()])
 
     def _list(self) -> None:
         self.wants_list = False
@@ -48,7 +48,7 @@ class FakeInformer:
         self.lists_begun = self.last_list = self.lists_begun + 1
         objects = filter(self.scope.covers, self._api.objects(self.scope.resource))
         entries = [self.store.entry(self._trimmed(obj)) for obj in objects]
-        self._tell(self.store.replace(entries, self._api.resource_version))
+        self._notify(self.store.replace(entries, self._api.resource_version))
 
     def _apply(self, change: Change) -> list[Event]:
         if not change.gone and self.scope.covers(change.new):
@@ -60,7 +60,7 @@ class FakeInformer:
     def _trimmed(self, obj: Object) -> Object:
         return obj.identity() if self.scope.metadata_only else obj
 
-    def _tell(self, events: list[Event]) -> None:
+    def _notify(self, events: list[Event]) -> None:
         for listener in self._listeners:
             listener()
         for event in events:

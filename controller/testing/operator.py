@@ -31,7 +31,7 @@ class FakeOperator:
             )
             reconciler = Reconciler(controller, caches, environment, observers=observers, recorder=recorder)
             for informer, keys_of in caches.feeds:
-                informer.handlers.append(functools.partial(reconciler.notice, keys_of))
+                informer.handlers.append(functools.partial(reconciler.enqueue, keys_of))
             self.reconcilers.append(reconciler)
 
     def catch_up(self, is_held: Callable[[Resource], bool]) -> None:

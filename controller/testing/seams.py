@@ -19,7 +19,7 @@ def changes_something(act: Act) -> bool:
     return act.writes if isinstance(act, Request) else act.is_effect
 
 
-class Seams:
+class FaultInjector:
     def __init__(self, api: Api, ports: Mapping[type[Port], Port]) -> None:
         self.acts: list[Act] = []
         self.effects = 0  # outside effects that succeeded

@@ -33,7 +33,7 @@ class SyncDependencies(msgspec.Struct):
     environment: Environment
     snapshot: Snapshot
     references: References
-    channel: EffectGateway
+    gateway: EffectGateway
     memory: Memory
     state: ObjectState
 

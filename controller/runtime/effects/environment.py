@@ -39,7 +39,7 @@ class PendingEvent(NamedTuple):
     warning: bool
 
 
-class Tap:
+class Interceptor:
     """Sits between one sync and all that it asks of the world. This one only passes things through.
 
     Several threads may call it, when a stage uses `ctx.concurrently`.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from controller.kube.client import Client, Request
-from controller.runtime.effects.environment import Environment, Tap
+from controller.runtime.effects.environment import Environment, Interceptor
 from controller.runtime.effects.jobs import in_job
 from controller.runtime.effects.snapshot import Snapshot
 from controller.runtime.errors import DeadlineExceeded
@@ -14,14 +14,14 @@ from informers import ApiError, NotFound, Object
 _REQUEST_TIMEOUT = 30.0
 
 
-class Ledger(Protocol):
+class WriteTracker(Protocol):
     """Where a sync's writes are noted, so that the next one waits for them."""
 
     def wrote(self, key: str, before: Object | None, after: Object) -> None: ...
 
     def deleted(self, key: str, obj: Object) -> None: ...
 
-    def doubt(self, key: str, request: Request, before: Object | None) -> None: ...
+    def record_unknown_outcome(self, key: str, request: Request, before: Object | None) -> None: ...
 
 
 class _Sender:
@@ -36,13 +36,18 @@ class _Sender:
 
 class EffectGateway:
     def __init__(
-        self, key: str, environment: Environment, snapshot: Snapshot, ledger: Ledger, tap: Tap
+        self,
+        key: str,
+        environment: Environment,
+        snapshot: Snapshot,
+        tracker: WriteTracker,
+        interceptor: Interceptor,
     ) -> None:
-        self.tap = tap
+        self.interceptor = interceptor
         self._key = key
         self._environment = environment
         self._snapshot = snapshot
-        self._ledger = ledger
+        self._tracker = tracker
         self._deadline = environment.clock.monotonic() + environment.sync_deadline
 
     # Not stored: that would be a cycle, and keep all that the sync saw until the garbage collector comes.
@@ -51,7 +56,7 @@ class EffectGateway:
         return Client(_Sender(self._send))
 
     @property
-    def untapped_reader(self) -> Client:
+    def unrecorded_reader(self) -> Client:
         return Client(_Sender(self._transmit))
 
     def check_deadline(self) -> float:
@@ -67,7 +72,7 @@ class EffectGateway:
 
     def write(self, before: Object | None, operation: Callable[[Client], Object]) -> Object:
         after = operation(self._writer(before))
-        self._ledger.wrote(self._key, before, after)
+        self._tracker.wrote(self._key, before, after)
         removed = before and after.deleting and before.finalizers and not after.finalizers
         gone = before and removed and after.resource_version == before.resource_version
         self._snapshot.wrote(after.resource, after.key, None if gone else after)
@@ -78,7 +83,7 @@ class EffectGateway:
             last_state = operation(self._writer(obj))
         except NotFound:
             last_state = None
-        self._ledger.deleted(self._key, obj)
+        self._tracker.deleted(self._key, obj)
         self._snapshot.wrote(
             obj.resource, obj.key, last_state if last_state and last_state.deleting else None
         )
@@ -93,7 +98,7 @@ class EffectGateway:
                 self._environment.check_lease()
             return getattr(self._environment.ports[call.port], call.method)(*call.args, **call.kwargs)
 
-        return self.tap.call(call, invoke)
+        return self.interceptor.call(call, invoke)
 
     def _writer(self, before: Object | None) -> Client:
         def send(request: Request) -> bytes:
@@ -101,13 +106,13 @@ class EffectGateway:
                 return self._send(request)
             except ApiError as error:
                 if error.may_have_landed:
-                    self._ledger.doubt(self._key, request, before)
+                    self._tracker.record_unknown_outcome(self._key, request, before)
                 raise
 
         return Client(_Sender(send))
 
     def _send(self, request: Request) -> bytes:
-        return self.tap.request(request, lambda: self._transmit(request))
+        return self.interceptor.request(request, lambda: self._transmit(request))
 
     def _transmit(self, request: Request) -> bytes:
         timeout = min(self.check_deadline(), _REQUEST_TIMEOUT)

@@ -13,11 +13,11 @@ Known = dict[tuple[Resource, str], tuple[str, Object]]
 class References:
     """One sync's access to them. `known` outlives the sync."""
 
-    def __init__(self, identities: Listers, known: Known, snapshot: Snapshot, channel: EffectGateway) -> None:
+    def __init__(self, identities: Listers, known: Known, snapshot: Snapshot, gateway: EffectGateway) -> None:
         self._identities = identities
         self._known = known
         self._snapshot = snapshot
-        self._channel = channel
+        self._gateway = gateway
         self._in_use: dict[tuple[Resource, str], Object | None] = {}
 
     def is_only_way_to(self, resource: Resource) -> bool:
@@ -33,7 +33,7 @@ class References:
             if cached or resource not in self._identities:
                 return cached
         if (resource, key) not in self._in_use:
-            self._in_use[resource, key] = self._channel.tap.observe(
+            self._in_use[resource, key] = self._gateway.interceptor.observe(
                 f"{resource.kind} {name}", resource, lambda: self._read_if_changed(resource, namespace, name)
             )
         return self._in_use[resource, key]
@@ -58,7 +58,7 @@ class References:
             read_for, obj = known
             if identity.resource_version in (read_for, obj.resource_version):
                 return obj
-        live = self._channel.untapped_reader.get(resource, namespace, name)
+        live = self._gateway.unrecorded_reader.get(resource, namespace, name)
         if live is not None:
             self._known[resource, identity.key] = (identity.resource_version, live)
         return live

@@ -7,11 +7,11 @@ from cachetools import LRUCache
 
 _HEXADECIMAL = re.compile(r"\b[0-9a-f]{4,128}\b", re.ASCII)
 # A controller may use only the start of a digest, if it has this many digits.
-_SHORTEST_START = 6
+_MIN_PREFIX_LENGTH = 6
 # Two for each revision. A digest that an object mentions is refreshed whenever the object is written.
-_REMEMBERED = 100_000
+_MAX_DIGESTS = 100_000
 # Digests with nothing hidden behind them are remembered only to save working that out again.
-_REMEMBERED_PLAIN = 10_000
+_MAX_PLAIN_DIGESTS = 10_000
 
 
 class _Digest(NamedTuple):
@@ -29,13 +29,15 @@ class DigestPairs:
     """
 
     def __init__(self) -> None:
-        self._by_start: LRUCache[str, tuple[_Digest, ...]] = LRUCache(_REMEMBERED)
-        self._plain: LRUCache[str, bool] = LRUCache(_REMEMBERED_PLAIN)
+        self._by_prefix: LRUCache[str, tuple[_Digest, ...]] = LRUCache(_MAX_DIGESTS)
+        self._plain: LRUCache[str, bool] = LRUCache(_MAX_PLAIN_DIGESTS)
         self._mentioned: set[str] = set()
         self._due: dict[str, str] = {}
 
     def knows(self, real: str) -> bool:
-        return self._plain.get(real, False) or any(each.real == real for each in self._starting_with(real))
+        return self._plain.get(real, False) or any(
+            digest.real == real for digest in self._starting_with(real)
+        )
 
     def add(self, real: str, substitutes: set[str], source: str) -> None:
         """`substitutes` are what a replay may compute in its place, and `source` is its input as JSON."""
@@ -43,8 +45,8 @@ class DigestPairs:
         if not (substitutes or inner):
             self._plain[real] = True
             return
-        digest, start = _Digest(real, tuple(substitutes), tuple(inner)), real[:_SHORTEST_START]
-        self._by_start[start] = (*self._by_start.get(start, ()), digest)
+        digest, start = _Digest(real, tuple(substitutes), tuple(inner)), real[:_MIN_PREFIX_LENGTH]
+        self._by_prefix[start] = (*self._by_prefix.get(start, ()), digest)
         self._release(digest)
 
     def begin_file(self) -> None:
@@ -67,11 +69,15 @@ class DigestPairs:
     def _release(self, digest: _Digest) -> None:
         """Of a digest that is mentioned only in part, the pair holds only that part."""
         real = digest.real
-        starts = (real, *(real[:length] for length in range(len(real) - 1, _SHORTEST_START - 1, -1)))
+        starts = (real, *(real[:length] for length in range(len(real) - 1, _MIN_PREFIX_LENGTH - 1, -1)))
         if known := next((start for start in starts if start in self._mentioned), ""):
             for substitute in digest.substitutes:
                 self._due[substitute] = real if known == real else known + substitute[len(known) :]
             self._mention(set(digest.inner))
 
     def _starting_with(self, word: str) -> list[_Digest]:
-        return [each for each in self._by_start.get(word[:_SHORTEST_START], ()) if each.real.startswith(word)]
+        return [
+            digest
+            for digest in self._by_prefix.get(word[:_MIN_PREFIX_LENGTH], ())
+            if digest.real.startswith(word)
+        ]

@@ -16,10 +16,10 @@ from informers import ApiError
 
 def plain(value: object) -> Any:
     """A value as JSON would give it back, with nothing `Sensitive` in it."""
-    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_stand_in))
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_placeholder))
 
 
-def _stand_in(value: object) -> object:
+def _placeholder(value: object) -> object:
     if isinstance(value, Mapping):
         return dict(value)
     return repr(value) if isinstance(value, Sensitive) else f"<{type(value).__name__}>"
@@ -52,13 +52,17 @@ def failure_of(error: Exception) -> Failure:
 
 def error_of(failure: Failure) -> Exception:
     """Only classes that are loaded already are looked at: a journal can make us import nothing."""
-    known = (kind for base in (ApiError, PortError, DeadlineExceeded, NotLeading) for kind in _family(base))
-    namesakes = [kind for kind in known if kind.__name__ == failure.type]
-    stranger: type[Exception] = type(failure.type, (Exception,), {})
+    known = (
+        kind
+        for base in (ApiError, PortError, DeadlineExceeded, NotLeading)
+        for kind in _with_subclasses(base)
+    )
+    same_name = [kind for kind in known if kind.__name__ == failure.type]
+    fallback: type[Exception] = type(failure.type, (Exception,), {})
     # The nearest module, not the same one, since a later release may have moved the class.
     parts = set(failure.module.split("."))
     kind = max(
-        namesakes, key=lambda kind: len(parts.intersection(kind.__module__.split("."))), default=stranger
+        same_name, key=lambda kind: len(parts.intersection(kind.__module__.split("."))), default=fallback
     )
     error = Exception.__new__(kind)
     error.args = (failure.message,)
@@ -66,14 +70,16 @@ def error_of(failure: Failure) -> Exception:
     return error
 
 
-def _family(base: type[Exception]) -> Iterator[type[Exception]]:
+def _with_subclasses(base: type[Exception]) -> Iterator[type[Exception]]:
     yield base
     for child in base.__subclasses__():
-        yield from _family(child)
+        yield from _with_subclasses(child)
 
 
 def events_of(ctx: SyncContext) -> tuple[EventRecord, ...]:
     return tuple(
-        EventRecord(f"{each.about.resource.kind} {each.about.key}", each.reason, each.message, each.warning)
-        for each in ctx.events
+        EventRecord(
+            f"{event.about.resource.kind} {event.about.key}", event.reason, event.message, event.warning
+        )
+        for event in ctx.events
     )

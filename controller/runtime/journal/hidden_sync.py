@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from controller.runtime.journal.exchanges import events_of
 from controller.runtime.journal.messages import Messages
-from controller.runtime.journal.recording import Asked, RecordingTap
+from controller.runtime.journal.recording import Asked, RecordingInterceptor
 from controller.runtime.journal.records import Exchange, StageRecord, Sync
 from controller.runtime.journal.redaction import Redactor
 from controller.runtime.loop.reconciler import SyncReport
@@ -22,30 +22,32 @@ _LONGEST_COMMON_WORD = 11
 
 class HiddenSync:
     def __init__(self, report: SyncReport, redactor: Redactor, messages: Messages) -> None:
-        assert isinstance(report.tap, RecordingTap)
+        assert isinstance(report.interceptor, RecordingInterceptor)
         self._report = report
-        self._tap = report.tap
+        self._interceptor = report.interceptor
         self._redactor = redactor
         self._messages = messages
-        answers = (obj for asked in self._tap.exchanges for obj in asked.objects)
+        answers = (obj for asked in self._interceptor.exchanges for obj in asked.objects)
         self.objects = [report.object, *report.inputs, *answers]
 
     def record(self, ids: Callable[[Sequence[Object]], tuple[int, ...]]) -> Sync:
         """If this finds a quote of a secret, what was hidden before may hold it: ask for the record again."""
         report, hidden = self._report, self._messages.hidden
-        exchanges = tuple(self._exchange(asked, ids(asked.objects)) for asked in self._tap.exchanges)
+        exchanges = tuple(self._exchange(asked, ids(asked.objects)) for asked in self._interceptor.exchanges)
         events = events_of(report.context)
         results = [run.result for run in report.outcome.runs if not isinstance(run.result, Continue)]
-        for message in {each.message for each in (*results, *events)}:
-            self._messages.search(message, self._may_be_chance)
+        for message in {item.message for item in (*results, *events)}:
+            self._messages.search(message, self._may_be_coincidence)
         return Sync(
             controller=report.controller.name,
-            time=self._tap.began,
+            time=self._interceptor.began,
             object=ids([report.object])[0],
             inputs=ids(report.inputs),
             stages=tuple(StageRecord(run.stage, self._result(run.result)) for run in report.outcome.runs),
-            memory={hidden(name): self._redactor.value(value) for name, value in self._tap.memory.items()},
-            failures=self._tap.failures,
+            memory={
+                hidden(name): self._redactor.value(value) for name, value in self._interceptor.memory.items()
+            },
+            failures=self._interceptor.failures,
             exchanges=exchanges,
             events=tuple(replace(event, message=hidden(event.message)) for event in events),
             seconds=round(report.seconds, 4),
@@ -85,7 +87,7 @@ class HiddenSync:
             return result
         return replace(result, message=self._messages.hidden(result.message))
 
-    def _may_be_chance(self, secret: str) -> bool:
+    def _may_be_coincidence(self, secret: str) -> bool:
         """Whether a message may have this text from elsewhere, as when a variable holds the name of a pod."""
         if secret.isalpha() and len(secret) <= _LONGEST_COMMON_WORD:
             return True

@@ -19,11 +19,11 @@ _POD_DIFF = re.compile(r"(pod updates may not change fields[^\n]*+)(?:\n[-+@ \t\
 _PASSWORD_OPTION = re.compile(r"(--[\w.-]{0,40}password=)(.*?)(?=(?: --initial)?\Z)", re.DOTALL)
 
 # Shorter texts occur in messages by chance, and no message quotes a longer one whole.
-_SHORTEST, _LONGEST = 6, 4096
-_RECENT_TEXTS = 4096
-_REMEMBERED_QUOTES = 512
+_MIN_SECRET_LENGTH, _MAX_SECRET_LENGTH = 6, 4096
+_MAX_RECENT_TEXTS = 4096
+_MAX_QUOTES = 512
 # A quote is known again by the characters before it, so that the same word elsewhere stays readable.
-_CONTEXT = 12
+_CONTEXT_LENGTH = 12
 _JOINERS = frozenset(".-_/[")
 
 
@@ -34,29 +34,29 @@ class Messages:
         self.quotes_found = 0
         self._pseudonym = pseudonyms.of
         self._recent: dict[str, None] = {}  # oldest first
-        self._quotes: LRUCache[tuple[str, str], None] = LRUCache(_REMEMBERED_QUOTES)
+        self._quotes: LRUCache[tuple[str, str], None] = LRUCache(_MAX_QUOTES)
 
     def watch_for(self, secret: str) -> None:
         """Notes a text that was hidden, and the parts and spellings in which a message may quote it."""
-        if len(secret) < _SHORTEST:
+        if len(secret) < _MIN_SECRET_LENGTH:
             return
         forms = [secret, secret.partition("=")[2], json.dumps(secret, ensure_ascii=False)[1:-1]]
         if "\n" in secret:
-            forms += map(str.strip, secret[:_LONGEST].split("\n"))
+            forms += map(str.strip, secret[:_MAX_SECRET_LENGTH].split("\n"))
         for form in forms:
-            if _SHORTEST <= len(form) <= _LONGEST:
+            if _MIN_SECRET_LENGTH <= len(form) <= _MAX_SECRET_LENGTH:
                 self._recent.pop(form, None)
                 self._recent[form] = None
-        while len(self._recent) > _RECENT_TEXTS:
+        while len(self._recent) > _MAX_RECENT_TEXTS:
             del self._recent[next(iter(self._recent))]
 
     def search(self, message: str, by_chance: Callable[[str], bool] = lambda secret: False) -> None:
         """Finds quotes of recently hidden texts, which `hidden` then hides in every message."""
         message = _without_refused_values(message)
-        for secret in [each for each in self._recent if each in message]:
+        for secret in [text for text in self._recent if text in message]:
             starts = [at for at in _places(secret, message) if _stands_alone(message, at, at + len(secret))]
             for start in starts if starts and not by_chance(secret) else ():
-                quote = message[max(start - _CONTEXT, 0) : start].rpartition("\n")[2], secret
+                quote = message[max(start - _CONTEXT_LENGTH, 0) : start].rpartition("\n")[2], secret
                 self.quotes_found += quote not in self._quotes
                 self._quotes[quote] = None
 

@@ -92,7 +92,11 @@ def _syncs(records: Iterator[tuple[int, Record]], path: Path) -> Iterator[Record
                 raise JournalError(f"{path} is damaged at line {line}") from None
             fresh.add(record.id)
         else:
-            named = {record.object, *record.inputs, *(id for each in record.exchanges for id in each.objects)}
+            named = {
+                record.object,
+                *record.inputs,
+                *(id for exchange in record.exchanges for id in exchange.objects),
+            }
             if not named <= objects.keys():
                 raise JournalError(f"{path} is damaged: line {line} needs objects that are missing before it")
             for id in named - fresh:

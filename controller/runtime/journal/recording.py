@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from controller.kube.client import Request
-from controller.runtime.effects.environment import Tap
+from controller.runtime.effects.environment import Interceptor
 from controller.runtime.effects.jobs import in_job
 from controller.runtime.journal.exchanges import asked_of_api, asked_of_port, failure_of, plain
 from controller.runtime.journal.records import Exchange
@@ -26,7 +26,7 @@ class Asked(NamedTuple):
     request: Request | None  # if it went to the API server
 
 
-class RecordingTap(Tap):
+class RecordingInterceptor(Interceptor):
     def __init__(self, memory: Mapping[str, Any], failures: int) -> None:
         self.began = datetime.now(UTC)
         self.memory = plain(memory)
@@ -34,13 +34,13 @@ class RecordingTap(Tap):
         self.exchanges: list[Asked] = []
 
     def request(self, request: Request, send: Callable[[], bytes]) -> bytes:
-        def digest(reply: bytes) -> tuple[Any, Sequence[Object]]:
+        def summarize(reply: bytes) -> tuple[Any, Sequence[Object]]:
             if request.verb != "list":
                 return None, [Object.from_json(request.resource, reply)]
             page = decode_page(request.resource, reply)
             return {"resourceVersion": page.resource_version, "continue": page.token}, page.items
 
-        return self._record(asked_of_api(request), send, digest, request)
+        return self._record(asked_of_api(request), send, summarize, request)
 
     def call(self, call: PortCall, invoke: Callable[[], Any]) -> Any:
         if in_job.get():
@@ -48,16 +48,16 @@ class RecordingTap(Tap):
         return self._record(asked_of_port(call), invoke, lambda reply: (plain(reply), ()))
 
     def observe(self, label: str, shape: Any, look: Callable[[], T]) -> T:
-        def digest(fact: T) -> tuple[Any, Sequence[Object]]:
+        def summarize(fact: T) -> tuple[Any, Sequence[Object]]:
             return (None, [fact]) if isinstance(fact, Object) else (plain(fact), ())
 
-        return self._record(Exchange("fact", label), look, digest)
+        return self._record(Exchange("fact", label), look, summarize)
 
     def _record(
         self,
         asked: Exchange,
         ask: Callable[[], T],
-        digest: Callable[[T], tuple[Any, Sequence[Object]]],
+        summarize: Callable[[T], tuple[Any, Sequence[Object]]],
         request: Request | None = None,
     ) -> T:
         try:
@@ -65,6 +65,6 @@ class RecordingTap(Tap):
         except Exception as error:  # noted and passed on
             self.exchanges.append(Asked(replace(asked, failure=failure_of(error)), (), request))
             raise
-        value, objects = digest(answer)
+        value, objects = summarize(answer)
         self.exchanges.append(Asked(replace(asked, value=value), objects, request))
         return answer

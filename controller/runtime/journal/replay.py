@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from controller.kube.client import Request
 from controller.runtime.definition import Controller
 from controller.runtime.digests import exchanging
-from controller.runtime.effects.environment import Tap
+from controller.runtime.effects.environment import Interceptor
 from controller.runtime.journal import own_texts
 from controller.runtime.journal.exchanges import asked_of_api, asked_of_port, error_of, events_of
 from controller.runtime.journal.own_texts import OwnTexts
@@ -29,14 +29,14 @@ from informers.objects import Metadata
 
 T = TypeVar("T")
 
-_SHOWN = 80
+_MAX_VALUE_LENGTH = 80
 
 
 class _OffRecord(BaseException):
     """The sync asked what the journal cannot answer, so nothing after this point can be compared."""
 
 
-class _ReplayTap(Tap):
+class _ReplayInterceptor(Interceptor):
     """Answers from the journal. It is also the reconciler's recorder and its API, so nothing else is ever asked."""
 
     def __init__(self, recorded: RecordedSync) -> None:
@@ -44,7 +44,7 @@ class _ReplayTap(Tap):
         #: Pseudonyms, each with a text that today's code sent in its place.
         self.matches: list[tuple[str, str]] = []
         #: Requests that the journal has in another form, or not at all.
-        self.strays: list[tuple[Request, Any]] = []
+        self.unmatched: list[tuple[Request, Any]] = []
         self._objects = recorded.objects
         self._unused: dict[str, list[Exchange]] = defaultdict(list)
         self._last_facts: dict[str, Exchange] = {}
@@ -52,13 +52,13 @@ class _ReplayTap(Tap):
             self._unused[exchange.label].append(exchange)
 
     @property
-    def undone(self) -> list[Exchange]:
+    def omitted(self) -> list[Exchange]:
         return [exchange for unused in self._unused.values() for exchange in unused if exchange.is_decision]
 
     def request(self, request: Request, send: Callable[[], bytes]) -> bytes:
         asked = asked_of_api(request)
-        if all(each.sent != asked.sent for each in self._unused[asked.label]):
-            self.strays.append((request, asked.sent))
+        if all(exchange.sent != asked.sent for exchange in self._unused[asked.label]):
+            self.unmatched.append((request, asked.sent))
         answer = self._answer(asked)
         items = [self._objects[id].to_dict() for id in answer.objects]
         return msgspec.json.encode(
@@ -85,7 +85,9 @@ class _ReplayTap(Tap):
             self.differences.append(f"now {verb}: {asked.label}")
             raise _OffRecord
         # Concurrent requests were recorded in any order, so the same content counts before the same place.
-        answer = unused.pop(next((place for place, each in enumerate(unused) if each.sent == asked.sent), 0))
+        answer = unused.pop(
+            next((place for place, exchange in enumerate(unused) if exchange.sent == asked.sent), 0)
+        )
         if answer.sent != asked.sent:
             self.matches += own_texts.matches(answer.sent, asked.sent)
         was, now = _without_stopped_stages(answer.sent), _without_stopped_stages(asked.sent)
@@ -95,7 +97,7 @@ class _ReplayTap(Tap):
             raise error_of(answer.failure)
         return answer
 
-    def tap(self, memory: Mapping[str, Any], failures: int) -> Tap:
+    def interceptor(self, memory: Mapping[str, Any], failures: int) -> Interceptor:
         return self
 
     def synced(self, report: SyncReport) -> None:
@@ -118,13 +120,13 @@ def replay(recorded: RecordedSync, controller: Controller[Any]) -> list[str]:
     known = {} if keeps_own_texts else recorded.own_texts
     while True:
         attempt = _with_texts(recorded, known)
-        tap = _ReplayTap(attempt)
+        interceptor = _ReplayInterceptor(attempt)
         with exchanging(recorded.digests):
-            differences = _differences(attempt, controller, tap)
+            differences = _differences(attempt, controller, interceptor)
         if not differences:
             recorded.own_texts.update(known)
             return []
-        more = known if keeps_own_texts else _learn(attempt, tap, known)
+        more = known if keeps_own_texts else _learn(attempt, interceptor, known)
         if more == known:
             return differences
         known = more
@@ -132,7 +134,7 @@ def replay(recorded: RecordedSync, controller: Controller[Any]) -> list[str]:
 
 def _objects_of(recorded: RecordedSync) -> dict[int, Object]:
     record = recorded.record
-    ids = (record.object, *record.inputs, *(id for each in record.exchanges for id in each.objects))
+    ids = (record.object, *record.inputs, *(id for exchange in record.exchanges for id in exchange.objects))
     return {id: recorded.objects[id] for id in ids}
 
 
@@ -144,20 +146,28 @@ def _with_texts(recorded: RecordedSync, known: OwnTexts) -> RecordedSync:
         for id, obj in _objects_of(recorded).items()
     }
     exchanges = tuple(
-        replace(each, sent=own_texts.restored(each.sent, known)) for each in recorded.record.exchanges
+        replace(exchange, sent=own_texts.restored(exchange.sent, known))
+        for exchange in recorded.record.exchanges
     )
     return dataclasses.replace(
         recorded, record=replace(recorded.record, exchanges=exchanges), objects=objects
     )
 
 
-def _learn(recorded: RecordedSync, tap: _ReplayTap, known: OwnTexts) -> OwnTexts:
+def _learn(recorded: RecordedSync, interceptor: _ReplayInterceptor, known: OwnTexts) -> OwnTexts:
     """A write that the journal lacks may only put back a text that the object has under a pseudonym."""
     record = recorded.record
-    read = (id for each in record.exchanges if not each.is_decision and not each.sent for id in each.objects)
+    read = (
+        id
+        for exchange in record.exchanges
+        if not exchange.is_decision and not exchange.sent
+        for id in exchange.objects
+    )
     before = [recorded.objects[id] for id in (record.object, *record.inputs, *read)]
-    found = list(tap.matches)
-    targets = {(request.resource, request.namespace, request.name): sent for request, sent in tap.strays}
+    found = list(interceptor.matches)
+    targets = {
+        (request.resource, request.namespace, request.name): sent for request, sent in interceptor.unmatched
+    }
     given = []
     for obj in before:
         if (place := (obj.resource, obj.namespace, obj.name)) in targets:
@@ -171,27 +181,29 @@ def _learn(recorded: RecordedSync, tap: _ReplayTap, known: OwnTexts) -> OwnTexts
     return own_texts.extended(known, found, given)
 
 
-def _differences(recorded: RecordedSync, controller: Controller[Any], tap: _ReplayTap) -> list[str]:
+def _differences(
+    recorded: RecordedSync, controller: Controller[Any], interceptor: _ReplayInterceptor
+) -> list[str]:
     inputs = recorded.inputs
     reconciler = offline_reconciler(
         controller,
         lambda scope: [obj for obj in inputs if obj.resource == scope.resource and not scope.metadata_only],
-        tap,
-        recorder=tap,
+        interceptor,
+        recorder=interceptor,
     )
-    wiring = reconciler.wire(recorded.object)
-    wiring.state.memory.update(_typed(recorded.record.memory, dict[str, Any]))
-    ctx = controller.context(wiring)
+    dependencies = reconciler.wire(recorded.object)
+    dependencies.state.memory.update(_typed(recorded.record.memory, dict[str, Any]))
+    ctx = controller.context(dependencies)
     try:
-        outcome = sync(controller, ctx, wiring, recorded.record.failures)
+        outcome = sync(controller, ctx, dependencies, recorded.record.failures)
     except _OffRecord:
-        return tap.differences
+        return interceptor.differences
     stages = [StageRecord(run.stage, run.result) for run in outcome.runs]
     was, now = Counter(recorded.record.events), Counter(events_of(ctx))
     return [
         *_stage_changes(list(recorded.record.stages), stages),
-        *tap.differences,
-        *(f"now leaves out: {exchange.label}" for exchange in tap.undone),
+        *interceptor.differences,
+        *(f"now leaves out: {exchange.label}" for exchange in interceptor.omitted),
         *(f"now leaves out the event {event.reason}: {event.message}" for event in was - now),
         *(f"now records the event {event.reason}: {event.message}" for event in now - was),
     ]
@@ -203,10 +215,10 @@ def _typed(value: Any, shape: Any) -> Any:
 
 def _stage_changes(was: list[StageRecord], now: list[StageRecord]) -> Iterator[str]:
     """A stage that was added, dropped or renamed, and goes on, decides nothing."""
-    stops = [[each for each in stages if each.result != Continue()] for stages in (was, now)]
+    stops = [[run for run in stages if run.result != Continue()] for stages in (was, now)]
     if stops[0] != stops[1]:
         before, after = (
-            "; ".join(f"{each.stage}: {each.result!r}" for each in side) or "in sync" for side in stops
+            "; ".join(f"{run.stage}: {run.result!r}" for run in side) or "in sync" for side in stops
         )
         yield f"was {before}, now {after}"
 
@@ -229,4 +241,4 @@ def _changes(was: Any, now: Any, path: str) -> Iterator[str]:
         for place, pair in enumerate(zip(was, now, strict=True)):
             yield from _changes(pair[0], pair[1], f"{path}[{place}]")
     elif was != now:
-        yield f"{path} was {repr(was)[:_SHOWN]}, now {repr(now)[:_SHOWN]}"
+        yield f"{path} was {repr(was)[:_MAX_VALUE_LENGTH]}, now {repr(now)[:_MAX_VALUE_LENGTH]}"

@@ -15,14 +15,14 @@ from loguru import logger
 
 from controller.runtime import digests
 from controller.runtime.definition import Controller
-from controller.runtime.effects.environment import Tap
+from controller.runtime.effects.environment import Interceptor
 from controller.runtime.journal.digest_pairs import DigestPairs
 from controller.runtime.journal.exchanges import plain
 from controller.runtime.journal.files import FILES, RotatingFile
 from controller.runtime.journal.hidden_sync import HiddenSync
 from controller.runtime.journal.messages import Messages
 from controller.runtime.journal.pseudonyms import Pseudonyms
-from controller.runtime.journal.recording import RecordingTap
+from controller.runtime.journal.recording import RecordingInterceptor
 from controller.runtime.journal.records import FORMAT, Digests, Header, Record, Seen
 from controller.runtime.journal.redaction import Redactor
 from controller.runtime.loop.reconciler import SyncReport
@@ -31,7 +31,7 @@ from informers import Object
 
 DEFAULT_BYTES = 256 * 2**20
 # An object that has dropped out of this many is only written again.
-_REMEMBERED_OBJECTS = 50_000
+_MAX_OBJECT_IDS = 50_000
 
 
 class Journal:
@@ -44,7 +44,9 @@ class Journal:
         self, path: Path, controllers: Sequence[Controller[Any]], *, max_bytes: int = DEFAULT_BYTES
     ) -> None:
         self._header = Header(
-            FORMAT, version("kubestage"), {each.name: plain(each.settings) for each in controllers}
+            FORMAT,
+            version("kubestage"),
+            {controller.name: plain(controller.settings) for controller in controllers},
         )
         self._file_bytes = max_bytes // FILES
         self._pseudonyms = Pseudonyms()
@@ -55,14 +57,14 @@ class Journal:
         self._pairs = DigestPairs()
         self._lock = threading.Lock()
         self._file = RotatingFile(path)
-        self._ids: LRUCache[Hashable, int] = LRUCache(_REMEMBERED_OBJECTS)
+        self._ids: LRUCache[Hashable, int] = LRUCache(_MAX_OBJECT_IDS)
         self._last_id = 0
         self._needs_header = True
         self._failing = self._closed = False
         self._stop_listening = digests.listen(self._note_digest)
 
-    def tap(self, memory: Mapping[str, Any], failures: int) -> Tap:
-        return RecordingTap(memory, failures)
+    def interceptor(self, memory: Mapping[str, Any], failures: int) -> Interceptor:
+        return RecordingInterceptor(memory, failures)
 
     def synced(self, report: SyncReport) -> None:
         # A `stand_in` may compute digests, which must not come back here for the lock.

@@ -52,7 +52,7 @@ class Caches(Generic[AnyInformer]):
                 informer_for(Scope(watch.resource, at, watch.selector, watch.metadata_only)) for at in places
             ]
             # A watch on any value of a label is for objects that the stages then list by one value of it.
-            labels = [each.key for each in watch.selector.requirements if each.operator == "Exists"]
+            labels = [term.key for term in watch.selector.requirements if term.operator == "Exists"]
             for informer in informers:
                 informer.add_indexers({**watch.indexers, **label_indexers(labels)})
                 self.feeds.append((informer, functools.partial(self._keys, watch)))

@@ -10,7 +10,7 @@ from informers import Object, Resource, Scope
 from informers.store import Store
 
 # A watch is normally milliseconds behind. After this long it is taken for broken, and the cache is listed anew.
-PATIENCE = 30.0
+CACHE_LAG_TIMEOUT = 30.0
 
 
 class Cache(Protocol):
@@ -28,37 +28,35 @@ class Cache(Protocol):
     def on_progress(self, listener: Callable[[], None]) -> None: ...
 
 
-class _Departure(NamedTuple):
+class _PendingDeletion(NamedTuple):
     key: str
     uid: str
-    terminating_will_do: bool
+    accept_terminating: bool
 
 
 @dataclass
-class _Debt:
+class _PendingWrites:
     """What one cache has yet to show to one key."""
 
     # A list that begins after the write shows it, even if versions are opaque or a restore set them back.
     lists_begun: int = 0
     version: float = 0
-    departures: list[_Departure] = field(default_factory=list)
+    deletions: list[_PendingDeletion] = field(default_factory=list)
 
-    def paid_by(self, cache: Cache) -> bool:
+    def observed_in(self, cache: Cache) -> bool:
         if cache.last_list > self.lists_begun:
             return True
         reached = cache.store.resource_version
         if self.version and not (reached.isdecimal() and int(reached) >= self.version):
             return False
-        while self.departures and _has_left(cache.store, self.departures[-1]):
-            self.departures.pop()
-        return not self.departures
+        while self.deletions and _shows_deletion(cache.store, self.deletions[-1]):
+            self.deletions.pop()
+        return not self.deletions
 
 
-def _has_left(store: Store, departure: _Departure) -> bool:
-    cached = store.get(departure.key)
-    return (
-        cached is None or cached.uid != departure.uid or (departure.terminating_will_do and cached.deleting)
-    )
+def _shows_deletion(store: Store, deletion: _PendingDeletion) -> bool:
+    cached = store.get(deletion.key)
+    return cached is None or cached.uid != deletion.uid or (deletion.accept_terminating and cached.deleting)
 
 
 class Expectations:
@@ -74,12 +72,12 @@ class Expectations:
         self._release = release
         self._clock = clock
         self._lock = threading.Lock()
-        self._debts: dict[str, dict[Cache, _Debt]] = {}
-        self._doubts: dict[str, list[tuple[Request, Object | None]]] = {}
+        self._pending: dict[str, dict[Cache, _PendingWrites]] = {}
+        self._unknown_outcomes: dict[str, list[tuple[Request, Object | None]]] = {}
         self._parked: dict[str, float] = {}  # and since when
         for cache in caches:
             self._caches.setdefault(cache.scope.resource, []).append(cache)
-            cache.on_progress(self._release_paid)
+            cache.on_progress(self._release_observed)
 
     @property
     def parked(self) -> int:
@@ -93,52 +91,54 @@ class Expectations:
             and after.resource_version == before.resource_version
         ):
             if not after.finalizers:  # removing the last finalizer deletes, and answers with the old version
-                self._expect_departure(key, before, terminating_will_do=False)
+                self._expect_deletion(key, before, accept_terminating=False)
             return
         numbered = after.resource_version.isdecimal()
         # A write that a cache's selector misses, before and after, never arrives there.
         for cache in self._covering(before, after):
             with self._lock:
-                debt = self._debt(key, cache)
-                debt.version = max(debt.version, int(after.resource_version) if numbered else float("inf"))
+                pending = self._pending_for(key, cache)
+                pending.version = max(
+                    pending.version, int(after.resource_version) if numbered else float("inf")
+                )
             if not numbered:
                 cache.relist("opaque version")
 
     def deleted(self, key: str, obj: Object) -> None:
-        self._expect_departure(key, obj, terminating_will_do=True)
+        self._expect_deletion(key, obj, accept_terminating=True)
 
-    def doubt(self, key: str, request: Request, before: Object | None) -> None:
+    def record_unknown_outcome(self, key: str, request: Request, before: Object | None) -> None:
         """Notes a write whose fate is unknown. The server is asked about it before the key's next sync."""
         if request.resource in self._caches:
             with self._lock:
-                self._doubts.setdefault(key, []).append((request, before))
+                self._unknown_outcomes.setdefault(key, []).append((request, before))
 
     def admit(self, key: str, client: Client) -> bool:
         """Whether the key may be synced now. If not, it is parked and will be released. May raise `ApiError`."""
         with self._lock:
-            if key not in self._debts and key not in self._doubts and key not in self._parked:
+            if key not in self._pending and key not in self._unknown_outcomes and key not in self._parked:
                 return True
-        self._settle_doubts(key, client)
+        self._resolve_unknown_outcomes(key, client)
         now = self._clock()
         with self._lock:
             # Parked before looking, so that progress made meanwhile cannot be missed.
             since = self._parked.setdefault(key, now)
-            behind = self._unpaid(key)
+            behind = self._lagging_caches(key)
             if not behind:
                 del self._parked[key]
                 return True
-            if now - since < PATIENCE:
+            if now - since < CACHE_LAG_TIMEOUT:
                 return False
             self._parked[key] = now
         for cache in behind:
             cache.relist("own write missing")
         return False
 
-    def _settle_doubts(self, key: str, client: Client) -> None:
+    def _resolve_unknown_outcomes(self, key: str, client: Client) -> None:
         # Only the key's own worker touches its list.
-        doubts = self._doubts.get(key, [])
-        while doubts:
-            request, before = doubts[-1]
+        unknown = self._unknown_outcomes.get(key, [])
+        while unknown:
+            request, before = unknown[-1]
             if request.name:
                 live = client.get(request.resource, request.namespace, request.name)
                 found = [live] if live else []
@@ -147,18 +147,18 @@ class Expectations:
             for obj in found:
                 self.wrote(key, before, obj)
             if before and not found:
-                self._expect_departure(key, before, terminating_will_do=False)
-            doubts.pop()
+                self._expect_deletion(key, before, accept_terminating=False)
+            unknown.pop()
         with self._lock:
-            self._doubts.pop(key, None)
+            self._unknown_outcomes.pop(key, None)
 
-    def _expect_departure(self, key: str, obj: Object, *, terminating_will_do: bool) -> None:
+    def _expect_deletion(self, key: str, obj: Object, *, accept_terminating: bool) -> None:
         for cache in self._covering(obj):
             # A cache of bare identities cannot show that an object is terminating.
-            if not (terminating_will_do and cache.scope.metadata_only and obj.finalizers):
+            if not (accept_terminating and cache.scope.metadata_only and obj.finalizers):
                 with self._lock:
-                    self._debt(key, cache).departures.append(
-                        _Departure(obj.key, obj.uid, terminating_will_do)
+                    self._pending_for(key, cache).deletions.append(
+                        _PendingDeletion(obj.key, obj.uid, accept_terminating)
                     )
 
     def _covering(self, *states: Object | None) -> list[Cache]:
@@ -167,23 +167,27 @@ class Expectations:
             cache for cache in self._caches.get(known[0].resource, ()) if any(map(cache.scope.covers, known))
         ]
 
-    def _debt(self, key: str, cache: Cache) -> _Debt:
-        debt = self._debts.setdefault(key, {}).setdefault(cache, _Debt())
-        debt.lists_begun = cache.lists_begun
-        return debt
+    def _pending_for(self, key: str, cache: Cache) -> _PendingWrites:
+        pending = self._pending.setdefault(key, {}).setdefault(cache, _PendingWrites())
+        pending.lists_begun = cache.lists_begun
+        return pending
 
-    def _unpaid(self, key: str) -> list[Cache]:
-        debts = {cache: debt for cache, debt in self._debts.pop(key, {}).items() if not debt.paid_by(cache)}
-        if debts:
-            self._debts[key] = debts
-        return list(debts)
+    def _lagging_caches(self, key: str) -> list[Cache]:
+        unobserved = {
+            cache: pending
+            for cache, pending in self._pending.pop(key, {}).items()
+            if not pending.observed_in(cache)
+        }
+        if unobserved:
+            self._pending[key] = unobserved
+        return list(unobserved)
 
-    def _release_paid(self) -> None:
+    def _release_observed(self) -> None:
         if not self._parked:
             return
         with self._lock:
-            paid = [key for key in self._parked if not self._unpaid(key)]
-            for key in paid:
+            ready = [key for key in self._parked if not self._lagging_caches(key)]
+            for key in ready:
                 del self._parked[key]
-        for key in paid:
+        for key in ready:
             self._release(key)

@@ -19,7 +19,7 @@ Fetch = Callable[[Scope], Iterable[Object]]
 _PAGE_SIZE = 500
 
 
-class StillInformer:
+class StaticInformer:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.store = Store()
@@ -49,12 +49,12 @@ def offline_reconciler(
     recorder: SyncRecorder | None = None,
 ) -> Reconciler:
     """An reconciler whose contexts may read and query, but can change nothing."""
-    informers: dict[Scope, StillInformer] = {}
-    caches = Caches(controller, lambda scope: informers.setdefault(scope, StillInformer(scope)), namespaces)
+    informers: dict[Scope, StaticInformer] = {}
+    caches = Caches(controller, lambda scope: informers.setdefault(scope, StaticInformer(scope)), namespaces)
     for scope, informer in informers.items():
         informer.fill(fetch(scope))
     environment = Environment(
-        api=api, record_event=lambda notice: None, ports=ports or {}, check_lease=_forbid, threads=False
+        api=api, record_event=lambda event: None, ports=ports or {}, check_lease=_forbid, threads=False
     )
     return Reconciler(controller, caches, environment, recorder=recorder)
 

@@ -12,7 +12,7 @@ from controller.kube.client import Client
 from controller.runtime.context import SyncContext
 from controller.runtime.definition import Controller
 from controller.runtime.effects.dependencies import ObjectState, SyncDependencies
-from controller.runtime.effects.environment import Environment, Tap
+from controller.runtime.effects.environment import Environment, Interceptor
 from controller.runtime.effects.gateway import EffectGateway
 from controller.runtime.effects.jobs import Jobs
 from controller.runtime.effects.memory import Memory
@@ -20,19 +20,19 @@ from controller.runtime.effects.referenced import References
 from controller.runtime.effects.snapshot import Snapshot
 from controller.runtime.logs import running_sync
 from controller.runtime.loop.caches import Caches
-from controller.runtime.loop.expectations import PATIENCE, Expectations
+from controller.runtime.loop.expectations import CACHE_LAG_TIMEOUT, Expectations
 from controller.runtime.loop.sync import has_work, sync
 from controller.runtime.results import Continue, Outcome, RequeueAfter, Retry
 from controller.runtime.stopped_stages import stopped_in
 from informers import ApiError, Event, Object
 from informers.objects import split_key
-from workqueue import Backoff, Bucket, Priority, Slowest, WorkQueue
+from workqueue import Backoff, Bucket, MaxOf, Priority, WorkQueue
 from workqueue.queue import QueueObserver
 
 # A stage that asks to be woken at once must not turn another's failure into a busy loop.
-_SOONEST_AFTER_FAILURE = 1.0
+_MIN_DELAY_AFTER_FAILURE = 1.0
 # About 20 s of backoff. A conflict that outlasts this many syncs is no race with a lagging cache.
-_ROUTINE_CONFLICTS = 12
+_MAX_ROUTINE_CONFLICTS = 12
 # Routine syncs that only compute gain nothing side by side, and each would stand in the way of a fresh event.
 _STAGGER = 0.005
 
@@ -44,12 +44,12 @@ class SyncReport(msgspec.Struct, frozen=True):
     seconds: float
     context: SyncContext
     inputs: Sequence[Object]  # all that it read from the caches
-    tap: Tap
+    interceptor: Interceptor
     failures: int  # in a row, before this sync
 
     @property
     def is_routine_race(self) -> bool:
-        return self.outcome.lost_a_race and self.failures < _ROUTINE_CONFLICTS
+        return self.outcome.lost_a_race and self.failures < _MAX_ROUTINE_CONFLICTS
 
 
 class SyncObserver(Protocol):
@@ -62,7 +62,7 @@ class SyncObserver(Protocol):
 
 
 class SyncRecorder(SyncObserver, Protocol):
-    def tap(self, memory: Mapping[str, Any], failures: int) -> Tap:
+    def interceptor(self, memory: Mapping[str, Any], failures: int) -> Interceptor:
         """The tap for a sync that starts with this memory; it comes back in the sync's report."""
 
 
@@ -82,11 +82,11 @@ class Reconciler:
         self.controller = controller
         self.caches = caches
         clock = environment.clock.monotonic
-        limiter = Slowest(
+        limiter = MaxOf(
             Backoff(cap=controller.longest_backoff, chance=environment.chance), Bucket(clock=clock)
         )
         self.queue = WorkQueue(limiter=limiter, clock=clock, observer=queue_observer, stagger=_STAGGER)
-        self.gate = Expectations(caches.informers, release=self.queue.add, clock=clock)
+        self.expectations = Expectations(caches.informers, release=self.queue.add, clock=clock)
         self._environment = environment
         self._observers = [*observers, *([recorder] if recorder else [])]
         self._recorder = recorder
@@ -95,7 +95,7 @@ class Reconciler:
         self._sync_ids = itertools.count(environment.chance.getrandbits(31))
         self._states: dict[str, ObjectState] = {}
 
-    def notice(self, keys_of: Callable[[Event], set[str]], event: Event) -> None:
+    def enqueue(self, keys_of: Callable[[Event], set[str]], event: Event) -> None:
         priority = Priority.ROUTINE if event.routine else Priority.FRESH
         for key in sorted(keys_of(event)):
             self.queue.add(key, priority)
@@ -127,43 +127,54 @@ class Reconciler:
             jobs = Jobs(on_done=lambda: self.queue.add(obj.key), threads=self._environment.threads)
             self._states[obj.key] = ObjectState(obj.uid, jobs)
         state = self._states[obj.key]
-        tap = self._recorder.tap(state.memory, self.queue.failures(obj.key)) if self._recorder else Tap()
+        interceptor = (
+            self._recorder.interceptor(state.memory, self.queue.failures(obj.key))
+            if self._recorder
+            else Interceptor()
+        )
         snapshot = Snapshot(self.caches.listers)
         if not proposed:
             snapshot.pin(obj)
-        channel = EffectGateway(obj.key, self._environment, snapshot, self.gate, tap)
+        gateway = EffectGateway(obj.key, self._environment, snapshot, self.expectations, interceptor)
         return SyncDependencies(
             event_source=self.controller.event_source or self.controller.name,
             settings=self.controller.settings,
             object=obj,
             environment=self._environment,
             snapshot=snapshot,
-            references=References(self.caches.identities, state.referenced, snapshot, channel),
-            channel=channel,
+            references=References(self.caches.identities, state.referenced, snapshot, gateway),
+            gateway=gateway,
             memory=Memory(state.memory),
             state=state,
         )
 
     def _admit(self, key: str) -> bool:
         try:
-            admitted = self.gate.admit(key, self._client)
+            admitted = self.expectations.admit(key, self._client)
         except ApiError as error:
             logger.debug("Cannot learn yet what became of a write for {}: {}", key, error)
             self.queue.retry(key, at_least=error.retry_after or 0.0)
             return False
         if not admitted:
-            self.queue.add_after(key, PATIENCE)  # in case no release comes
+            self.queue.add_after(key, CACHE_LAG_TIMEOUT)  # in case no release comes
         return admitted
 
     def _sync(self, obj: Object) -> SyncReport:
         began = time.perf_counter()
-        wiring = self.wire(obj)
-        ctx = self.controller.context(wiring)
+        dependencies = self.wire(obj)
+        ctx = self.controller.context(dependencies)
         failures = self.queue.failures(obj.key)
-        outcome = sync(self.controller, ctx, wiring, failures)
+        outcome = sync(self.controller, ctx, dependencies, failures)
         seconds = time.perf_counter() - began
         return SyncReport(
-            self.controller, obj, outcome, seconds, ctx, wiring.snapshot.inputs, wiring.channel.tap, failures
+            self.controller,
+            obj,
+            outcome,
+            seconds,
+            ctx,
+            dependencies.snapshot.inputs,
+            dependencies.gateway.interceptor,
+            failures,
         )
 
     def _schedule(self, key: str, outcome: Outcome, ctx: SyncContext) -> None:
@@ -172,17 +183,17 @@ class Reconciler:
             self.queue.forget(key)
             return
         results = [run.result for run in outcome.runs]
-        wishes = [result.seconds for result in results if isinstance(result, RequeueAfter)]
-        wishes += [] if wake_in is None else [wake_in]
+        delays = [result.seconds for result in results if isinstance(result, RequeueAfter)]
+        delays += [] if wake_in is None else [wake_in]
         retries = [result.at_least for result in results if isinstance(result, Retry)]
         if retries:
             self.queue.retry(key, at_least=max(retries))
         else:
             self.queue.forget(key)
-        if wishes:
-            soonest = max(*retries, _SOONEST_AFTER_FAILURE) if retries else 0.0
+        if delays:
+            soonest = max(*retries, _MIN_DELAY_AFTER_FAILURE) if retries else 0.0
             priority = Priority.ROUTINE if outcome.converged and not ctx.wake_is_urgent else None
-            self.queue.add_after(key, max(min(wishes), soonest), priority)
+            self.queue.add_after(key, max(min(delays), soonest), priority)
 
     def _forget(self, key: str) -> None:
         del self._states[key]
@@ -192,10 +203,10 @@ class Reconciler:
 
     def _log(self, report: SyncReport, state: ObjectState) -> None:
         outcome = report.outcome
-        news = (outcome.stage, outcome.reason, outcome.message)
-        routine = report.is_routine_race or news == state.logged
+        summary = (outcome.stage, outcome.reason, outcome.message)
+        routine = report.is_routine_race or summary == state.logged
         if not routine:
-            state.logged = news
+            state.logged = summary
         # A controller of other people's objects, such as pods, would log a line for each step of each.
         quiet = routine or not (outcome.failed or self.controller.synced_condition)
         if quiet and isinstance(outcome.result, Continue):  # by far the most syncs

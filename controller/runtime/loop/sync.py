@@ -16,7 +16,7 @@ from controller.runtime.stages import C, Stage, attempt, run_stages
 from informers import NotFound, Object
 
 # A lost race is not worth a status write, which would probably lose too. This many in a row are.
-_QUIET_CONFLICTS = 5
+_MAX_UNREPORTED_CONFLICTS = 5
 REMOVE_FINALIZER = "remove finalizer"
 _NOTHING_YET = Outcome(())
 
@@ -32,12 +32,12 @@ def has_work(controller: Controller[Any], obj: Object) -> bool:
     return bool(stages_for(controller, obj)) or controller.finalizer in obj.finalizers
 
 
-def sync(controller: Controller[C], ctx: C, wiring: SyncDependencies, failures: int) -> Outcome:
+def sync(controller: Controller[C], ctx: C, dependencies: SyncDependencies, failures: int) -> Outcome:
     """`failures` counts the syncs of this object that failed just before."""
 
-    def after(outcome: Outcome, name: str, chore: Callable[[], None]) -> Outcome:
+    def after(outcome: Outcome, name: str, step: Callable[[], None]) -> Outcome:
         """The runtime's own steps show in the outcome only when they fail."""
-        run = attempt(name, partial(_as_stage, chore), ctx, wiring.channel.allow_one_more_request)
+        run = attempt(name, partial(_as_stage, step), ctx, dependencies.gateway.allow_one_more_request)
         return outcome if isinstance(run.result, Continue) else Outcome([*outcome.runs, run])
 
     def after_status(outcome: Outcome) -> Outcome:
@@ -49,27 +49,29 @@ def sync(controller: Controller[C], ctx: C, wiring: SyncDependencies, failures: 
     if finalizer and not deleting:
         outcome = after(outcome, "add finalizer", partial(_set_finalizer, ctx, finalizer, present=True))
     if outcome.converged:
-        outcome = Outcome(run_stages(stages_for(controller, ctx.object), ctx, wiring.channel.check_deadline))
-    if outcome.lost_a_race and failures < _QUIET_CONFLICTS:
+        outcome = Outcome(
+            run_stages(stages_for(controller, ctx.object), ctx, dependencies.gateway.check_deadline)
+        )
+    if outcome.lost_a_race and failures < _MAX_UNREPORTED_CONFLICTS:
         return outcome
     if controller.report:
         outcome = after(outcome, "report", partial(controller.report, ctx, outcome))
-    releasing = bool(finalizer) and deleting and outcome.converged
+    removing_finalizer = bool(finalizer) and deleting and outcome.converged
     # Once a release has been refused, saying "all passed" before each new try would make the status flap.
-    status_waits = releasing and outcome_status.stopped_at(ctx, REMOVE_FINALIZER)
+    status_waits = removing_finalizer and outcome_status.stopped_at(ctx, REMOVE_FINALIZER)
     if not status_waits:
         outcome = after_status(outcome)
     if outcome.converged:
-        wiring.forget_unused()
-        if releasing:
+        dependencies.forget_unused()
+        if removing_finalizer:
             outcome = after(outcome, REMOVE_FINALIZER, partial(_set_finalizer, ctx, finalizer, present=False))
             if (status_waits or outcome.failed) and not outcome.lost_a_race:
                 outcome = after_status(outcome)
     return outcome
 
 
-def _as_stage(chore: Callable[[], None], ctx: SyncContext) -> StageResult:
-    chore()
+def _as_stage(step: Callable[[], None], ctx: SyncContext) -> StageResult:
+    step()
     return Continue()
 
 

@@ -22,8 +22,8 @@ from controller.runtime.loop.reconciler import SyncObserver, SyncRecorder
 from controller.runtime.manager import probes
 from controller.runtime.manager.metrics import Metrics, Observed
 from controller.runtime.manager.server import Endpoints, Route, bind
-from controller.runtime.manager.startup import Hold, Launcher
-from controller.runtime.manager.workers import Runner
+from controller.runtime.manager.startup import ControllerStarter, StartBlocker
+from controller.runtime.manager.workers import ControllerRunner
 from controller.runtime.ports import Port
 from informers import Forbidden, InformerFactory, SharedInformer, Tuning
 
@@ -52,7 +52,7 @@ class Manager:
         probe_address: str | None = None,
         recorder: SyncRecorder | None = None,
         observers: Sequence[SyncObserver] = (),
-        hold: Hold | None = None,
+        hold: StartBlocker | None = None,
         tuning: Tuning | None = None,
         sync_deadline: float = Environment.sync_deadline,
     ) -> None:
@@ -72,9 +72,9 @@ class Manager:
         self._event_transport = fork(observer=observer, guard=self._check_may_report)
         self._lease_transport = fork(observer=observer, limited=False)
         self.events = EventRecorder(self._event_transport)
-        duties = {each.name: list(_namespaces_of(each, namespaces)) for each in controllers}
+        scopes = {controller.name: list(_namespaces_of(controller, namespaces)) for controller in controllers}
         self.elector = (
-            Elector(self._lease_transport, election, self._term_changed, controllers=duties)
+            Elector(self._lease_transport, election, self._term_changed, controllers=scopes)
             if election
             else None
         )
@@ -87,7 +87,7 @@ class Manager:
             sync_deadline=sync_deadline,
         )
         self.runners = [
-            Runner(
+            ControllerRunner(
                 controller,
                 self.factory,
                 environment,
@@ -99,7 +99,7 @@ class Manager:
             )
             for controller in controllers
         ]
-        self._launcher = Launcher(self.runners, self._transport, hold)
+        self._starter = ControllerStarter(self.runners, self._transport, hold)
 
     def run(self) -> None:
         """Runs, on the main thread, until SIGTERM or SIGINT; a second signal ends the process at once.
@@ -164,7 +164,7 @@ class Manager:
             server.thread.start()
             logger.info("Serving {} on port {}", ", ".join(server.routes), server.port)
         self.events.start()
-        (self.elector or self._launcher).start()
+        (self.elector or self._starter).start()
 
     def wait_until_running(self, timeout: float = 120.0) -> None:
         """Waits until every controller's workers have begun, or raises `TimeoutError` with the cause."""
@@ -206,11 +206,11 @@ class Manager:
 
     def liveness(self) -> list[probes.Check]:
         """An API outage alone fails none of these: a restart would not mend it."""
-        runners = self._launcher.started
+        runners = self._starter.started
         threads = [
             self.events.thread,
-            self._launcher.thread,
-            *(each.thread for each in self.endpoints.values()),
+            self._starter.thread,
+            *(server.thread for server in self.endpoints.values()),
         ]
         threads += [self.elector.thread] if self.elector else []
         threads += [thread for runner in runners for thread in runner.threads]
@@ -222,12 +222,12 @@ class Manager:
         ]
 
     def readiness(self) -> list[probes.Check]:
-        waiting = self._launcher.waiting
+        waiting = self._starter.waiting
         return [
             probes.Check("shutdown", not self._stopping),
             *([probes.lease_reachable(self.elector)] if self.elector else []),
             *waiting.values(),
-            *(probes.caches_current(runner, self._stale_after) for runner in self._launcher.started),
+            *(probes.caches_current(runner, self._stale_after) for runner in self._starter.started),
         ]
 
     @property
@@ -237,7 +237,9 @@ class Manager:
     @property
     def _informers(self) -> list[SharedInformer]:
         return list(
-            dict.fromkeys(each for runner in self._launcher.started for each in runner.caches.informers)
+            dict.fromkeys(
+                informer for runner in self._starter.started for informer in runner.caches.informers
+            )
         )
 
     def _check_lease(self) -> None:
@@ -251,21 +253,19 @@ class Manager:
         if loss := self._loss:
             raise Forbidden(loss)
 
-    def _record_event(self, notice: PendingEvent) -> None:
-        type = "Warning" if notice.warning else "Normal"
-        self.events.record(
-            notice.controller, notice.about, type, notice.reason, notice.message, notice.action
-        )
+    def _record_event(self, event: PendingEvent) -> None:
+        type = "Warning" if event.warning else "Normal"
+        self.events.record(event.controller, event.about, type, event.reason, event.message, event.action)
 
     def _term_changed(self) -> None:
         if self._loss:
             self._stop_workers(0.0)
             self._wake.put(None)
         elif not self._stopping:
-            self._launcher.start()
+            self._starter.start()
 
     def _stop_workers(self, grace: float) -> bool:
-        self._launcher.stop()
+        self._starter.stop()
         deadline = time.monotonic() + grace
         while not all([runner.stop() for runner in self.runners]):  # noqa: C419 (each must be told)
             if (self._loss and not self.yielded) or time.monotonic() >= deadline:
@@ -274,8 +274,8 @@ class Manager:
         return True
 
     def _observed(self) -> Observed:
-        waiting = [name for name, why in self._launcher.waiting.items() if why.ok]
-        return Observed(self._launcher.started, self._informers, waiting, self.elector, self.events)
+        waiting = [name for name, why in self._starter.waiting.items() if why.ok]
+        return Observed(self._starter.started, self._informers, waiting, self.elector, self.events)
 
 
 def _tune_interpreter() -> None:

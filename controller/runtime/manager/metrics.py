@@ -21,7 +21,7 @@ from controller.kube.events import EventRecorder
 from controller.runtime.definition import Controller
 from controller.runtime.loop.reconciler import SyncReport
 from controller.runtime.manager.server import Page
-from controller.runtime.manager.workers import Runner
+from controller.runtime.manager.workers import ControllerRunner
 from controller.runtime.results import Continue, Done, RequeueAfter, Retry, Stop, Terminal
 from informers import SharedInformer
 from informers.objects import split_key
@@ -50,7 +50,7 @@ _FAILURES = {
 class Observed(NamedTuple):
     """What is read at each scrape."""
 
-    runners: Sequence[Runner]
+    runners: Sequence[ControllerRunner]
     informers: Sequence[SharedInformer]
     waiting: Iterable[str]  # the controllers that wait for a CRD
     elector: Elector | None
@@ -188,27 +188,27 @@ def _result_of(report: SyncReport) -> str:
     return "requeue_after" if returns else "success"
 
 
-def _queues(runners: Sequence[Runner]) -> Iterator[Metric]:
+def _queues(runners: Sequence[ControllerRunner]) -> Iterator[Metric]:
     queue, controller = ("name", "controller"), ("controller",)
     stats = {(runner.controller.name,) * 2: runner.queue.stats() for runner in runners}
-    depths = {(*at, str(lane.value)): n for at, each in stats.items() for lane, n in each.depth.items()}
+    depths = {(*at, str(lane.value)): n for at, stat in stats.items() for lane, n in stat.depth.items()}
     yield _gauge("workqueue_depth", "Keys that wait for a worker.", (*queue, "priority"), depths)
-    yield _counter("workqueue_adds", "Keys added.", queue, {at: each.adds for at, each in stats.items()})
+    yield _counter("workqueue_adds", "Keys added.", queue, {at: stat.adds for at, stat in stats.items()})
     yield _counter(
-        "workqueue_retries", "Keys retried.", queue, {at: each.retries for at, each in stats.items()}
+        "workqueue_retries", "Keys retried.", queue, {at: stat.retries for at, stat in stats.items()}
     )
-    ages = {at: each.running.values() for at, each in stats.items()}
-    unfinished = {at: sum(each) for at, each in ages.items()}
+    ages = {at: stat.running.values() for at, stat in stats.items()}
+    unfinished = {at: sum(running) for at, running in ages.items()}
     yield _gauge("workqueue_unfinished_work_seconds", "Age of all running syncs together.", queue, unfinished)
-    longest = {at: max(each, default=0) for at, each in ages.items()}
+    longest = {at: max(running, default=0) for at, running in ages.items()}
     yield _gauge(
         "workqueue_longest_running_processor_seconds", "Age of the oldest running sync.", queue, longest
     )
-    active = {at[:1]: len(each) for at, each in ages.items()}
+    active = {at[:1]: len(running) for at, running in ages.items()}
     yield _gauge("controller_runtime_active_workers", "Workers in a sync.", controller, active)
     workers = {(runner.controller.name,): runner.workers for runner in runners}
     yield _gauge("controller_runtime_max_concurrent_reconciles", "Workers in all.", controller, workers)
-    parked = {(runner.controller.name,): runner.reconciler.gate.parked for runner in runners}
+    parked = {(runner.controller.name,): runner.reconciler.expectations.parked for runner in runners}
     yield _gauge(
         "kubestage_parked_syncs", "Keys that wait for the caches to show their writes.", controller, parked
     )

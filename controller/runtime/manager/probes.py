@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from controller.kube.election.elector import Elector
 from controller.runtime.manager.server import Page
-from controller.runtime.manager.workers import Runner
+from controller.runtime.manager.workers import ControllerRunner
 
 
 class Check(NamedTuple):
@@ -33,7 +33,7 @@ def threads_alive(threads: Iterable[threading.Thread]) -> Check:
     return Check("threads", not dead, f"died: {', '.join(dead)}" if dead else "")
 
 
-def syncs_moving(runners: Iterable[Runner], limit: float) -> Check:
+def syncs_moving(runners: Iterable[ControllerRunner], limit: float) -> Check:
     stuck = [
         f"{runner.controller.name} {key} has run for {seconds:.0f} s"
         for runner in runners
@@ -55,7 +55,7 @@ def lease_reachable(elector: Elector) -> Check:
     return Check("leader-election", False, elector.last_error or "starting")
 
 
-def caches_current(runner: Runner, limit: float) -> Check:
+def caches_current(runner: ControllerRunner, limit: float) -> Check:
     name = f"caches-{runner.controller.name}"
     if not runner.has_synced:
         return Check(name, False, runner.waiting_for or "the first lists are being delivered")

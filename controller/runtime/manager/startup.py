@@ -11,22 +11,24 @@ from controller.kube.http.transport import Transport
 from controller.kube.resources import BUILT_IN
 from controller.runtime.definition import Controller
 from controller.runtime.manager.probes import Check
-from controller.runtime.manager.workers import Runner
+from controller.runtime.manager.workers import ControllerRunner
 from controller.runtime.manifests.rbac import watched_by
 from informers import ApiError
 
 # Why a controller must not start yet, if it must not. It may raise `ApiError`.
-Hold = Callable[[Controller[Any]], str | None]
+StartBlocker = Callable[[Controller[Any]], str | None]
 
 _FIRST_PAUSE = 0.25
 _LONGEST_PAUSE = 5.0
 
 
-class Launcher:
+class ControllerStarter:
     """The lock makes starting a runner and stopping all of them exclude each other."""
 
-    def __init__(self, runners: Sequence[Runner], transport: Transport, hold: Hold | None = None) -> None:
-        self.started: tuple[Runner, ...] = ()
+    def __init__(
+        self, runners: Sequence[ControllerRunner], transport: Transport, hold: StartBlocker | None = None
+    ) -> None:
+        self.started: tuple[ControllerRunner, ...] = ()
         # For each controller that has not started, why. It is ok to wait for a CRD, but not to be unable to ask.
         self.waiting: dict[str, Check] = {}
         self.thread = threading.Thread(target=self._run, name="launcher", daemon=True)
@@ -56,7 +58,7 @@ class Launcher:
                 return
             pause = min(2 * pause, _LONGEST_PAUSE)
 
-    def _try(self, runner: Runner) -> None:
+    def _try(self, runner: ControllerRunner) -> None:
         name = runner.controller.name
         try:
             obstacle, expected = self._obstacle(runner.controller), True

@@ -20,10 +20,10 @@ from workqueue.queue import QueueObserver
 
 _STOP_POLL = 0.1
 # As long as controller-runtime waits before it gives up. We say why, and go on waiting.
-_COMPLAIN_AFTER = 120.0
+_WARN_AFTER_SECONDS = 120.0
 
 
-class Runner:
+class ControllerRunner:
     """Make all runners of a factory before starting any, since they may add indexes to shared informers.
 
     Workers begin once every cache is filled. Until then, as while a CRD is missing, only this controller waits.
@@ -78,7 +78,7 @@ class Runner:
 
     def start(self) -> None:
         for informer, keys_of in self.caches.feeds:
-            handler = functools.partial(self.reconciler.notice, keys_of)
+            handler = functools.partial(self.reconciler.enqueue, keys_of)
             self._subscriptions.append((informer, informer.subscribe(handler, name=self.controller.name)))
             informer.start()
         for number in range(self.workers):
@@ -117,15 +117,15 @@ class Runner:
             self.queue.retry(key)
 
     def _await_caches(self) -> None:
-        complain_at = time.monotonic() + _COMPLAIN_AFTER
+        warn_at = time.monotonic() + _WARN_AFTER_SECONDS
         for _, subscription in self._subscriptions:
             while not subscription.wait_for_sync(_STOP_POLL):
                 if self._stopping.is_set():
                     return
-                if time.monotonic() > complain_at:
+                if time.monotonic() > warn_at:
                     logger.warning(
                         "The {} controller has not begun: {}", self.controller.name, self.waiting_for
                     )
-                    complain_at = float("inf")
+                    warn_at = float("inf")
         logger.info("The {} controller begins, with {} workers", self.controller.name, self.workers)
         self._synced.set()

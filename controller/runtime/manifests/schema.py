@@ -79,7 +79,7 @@ class _Converter:
 
     def _union(self, node: types.UnionType) -> Schema:
         # An optional field is one that may be left out: the API server drops a null.
-        members = [self._annotated(each) for each in node.types if not isinstance(each, types.NoneType)]
+        members = [self._annotated(member) for member in node.types if not isinstance(member, types.NoneType)]
         if len(members) == 1:
             return members[0]
         if sorted(member.get("type", "") for member in members) != ["integer", "string"]:

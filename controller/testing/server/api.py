@@ -102,7 +102,7 @@ class FakeApi:
     def load(self, resource: Resource, manifest: Mapping[str, Any]) -> Object:
         """Stores an object as if it had always been there: its status, UID and other server-set fields stay."""
         new = copied({"apiVersion": resource.api_version, "kind": resource.kind, **manifest})
-        new["metadata"] = {**self._birth_marks(resource), **new["metadata"]}
+        new["metadata"] = {**self._initial_metadata(resource), **new["metadata"]}
         admit(resource, None, new, self._schemas.get((resource.group, resource.plural)))
         return self._store(
             resource, self.find(resource, new["metadata"].get("namespace", ""), _name(new)), new
@@ -141,7 +141,7 @@ class FakeApi:
             raise ServerError("resourceVersion should not be set on objects to be created", code=500)
         for field in _SET_BY_SERVER:
             metadata.pop(field, None)
-        metadata.update(self._birth_marks(resource))
+        metadata.update(self._initial_metadata(resource))
         if not metadata.get("name") and metadata.get("generateName"):
             suffix = "".join(self._chance.choices("bcdfghjklmnpqrstvwxz2456789", k=5))
             metadata["name"] = metadata["generateName"][:58] + suffix
@@ -181,7 +181,7 @@ class FakeApi:
             new["metadata"]["generation"] += 1
         if new == old or not request.writes:
             return new
-        if current.deleting and _may_go(new):
+        if current.deleting and _can_be_removed(new):
             self._store(request.resource, current, old, gone=True)
         else:
             self._store(request.resource, current, new)
@@ -204,7 +204,7 @@ class FakeApi:
         )
         grace = min(grace, metadata.get("deletionGracePeriodSeconds", grace))
         metadata["deletionGracePeriodSeconds"] = grace
-        if _may_go(new):
+        if _can_be_removed(new):
             self._store(request.resource, current, current.to_dict(), gone=True)
             return {"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Success"}
         metadata["deletionTimestamp"] = timestamp(began + timedelta(seconds=grace))
@@ -220,11 +220,11 @@ class FakeApi:
         for hook in self.admission:
             hook(request, new)
 
-    def _birth_marks(self, resource: Resource) -> Manifest:
+    def _initial_metadata(self, resource: Resource) -> Manifest:
         digits = f"{self._chance.getrandbits(128):032x}"
         uid = "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
-        marks: Manifest = {"uid": uid, "creationTimestamp": timestamp(self._clock.now())}
-        return marks if resource in _WITHOUT_GENERATION else {**marks, "generation": 1}
+        metadata: Manifest = {"uid": uid, "creationTimestamp": timestamp(self._clock.now())}
+        return metadata if resource in _WITHOUT_GENERATION else {**metadata, "generation": 1}
 
     def _store(self, resource: Resource, old: Object | None, new: Manifest, *, gone: bool = False) -> Object:
         new["metadata"]["resourceVersion"] = str(int(self.resource_version) + 1)
@@ -254,7 +254,7 @@ def _intent(manifest: Manifest) -> Manifest:
     return {name: value for name, value in manifest.items() if name not in ("metadata", "status")}
 
 
-def _may_go(manifest: Manifest) -> bool:
+def _can_be_removed(manifest: Manifest) -> bool:
     return not manifest["metadata"].get("finalizers") and not manifest["metadata"].get(
         "deletionGracePeriodSeconds"
     )

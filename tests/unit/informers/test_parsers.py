@@ -88,9 +88,9 @@ expressions = st.one_of(
 
 @given(st.lists(expressions, max_size=4), st.dictionaries(keys, values))
 def test_a_selector_survives_its_own_text_and_matches_as_defined(expressions, labels):
-    def holds(each):
-        present = each["key"] in labels and labels[each["key"]] in each.get("values", labels.values())
-        return present == (each["operator"] in ("In", "Exists"))
+    def holds(term):
+        present = term["key"] in labels and labels[term["key"]] in term.get("values", labels.values())
+        return present == (term["operator"] in ("In", "Exists"))
 
     selector = Selector.from_spec({"matchExpressions": expressions})
     assert Selector.parse(str(selector)) == selector

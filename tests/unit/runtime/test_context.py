@@ -213,8 +213,8 @@ def test_listing_by_one_value_of_a_watched_label_looks_at_no_other_objects(monke
         Selector, "matches", lambda self, labels: looked_at.add(labels["of"]) or matches(self, labels)
     )
 
-    assert [each.name for each in ctx.list(CONFIG_MAPS, {"of": "a"})] == ["x", "y"]
-    assert [each.name for each in ctx.list(CONFIG_MAPS, "of=a,size")] == ["x"]
+    assert [obj.name for obj in ctx.list(CONFIG_MAPS, {"of": "a"})] == ["x", "y"]
+    assert [obj.name for obj in ctx.list(CONFIG_MAPS, "of=a,size")] == ["x"]
     assert looked_at == {"a"}
     assert len(ctx.list(CONFIG_MAPS, "of in (a,b)")) == 7
-    assert [each.name for each in ctx.list(CONFIG_MAPS, "of=a", all_namespaces=True)] == ["x", "y", "z"]
+    assert [obj.name for obj in ctx.list(CONFIG_MAPS, "of=a", all_namespaces=True)] == ["x", "y", "z"]

@@ -4,7 +4,7 @@ import pytest
 
 from controller.kube.resources import CONFIG_MAPS
 from controller.runtime import Continue
-from controller.runtime.loop.expectations import PATIENCE, Expectations
+from controller.runtime.loop.expectations import CACHE_LAG_TIMEOUT, Expectations
 from controller.testing import FakeApi, FakeCluster
 from controller.testing.informer import FakeInformer
 from informers import Object, Scope
@@ -35,16 +35,24 @@ def test_a_key_is_parked_until_the_cache_shows_its_writes(cluster, size):
     cluster.apply(widget(size=size))
     cluster.step()
     cluster.resync()
-    cluster.run_for(PATIENCE - 1)
+    cluster.run_for(CACHE_LAG_TIMEOUT - 1)
     reconciler = cluster.operators[0].reconcilers[0]
-    assert (len(cluster.outcomes), reconciler.gate.parked, reconciler.queue.failures("default/a")) == (
+    assert (
+        len(cluster.outcomes),
+        reconciler.expectations.parked,
+        reconciler.queue.failures("default/a"),
+    ) == (
         1,
         1,
         0,
     )
     cluster.release()
     cluster.step()
-    assert (len(cluster.outcomes), reconciler.gate.parked, len(cluster.list(CONFIG_MAPS))) == (2, 0, size)
+    assert (len(cluster.outcomes), reconciler.expectations.parked, len(cluster.list(CONFIG_MAPS))) == (
+        2,
+        0,
+        size,
+    )
 
 
 def test_a_parked_key_holds_up_no_other(cluster):
@@ -61,7 +69,7 @@ def test_a_watch_that_never_delivers_is_replaced_by_a_list_and_never_trusted(clu
     cluster.apply(widget(size=3))
     cluster.step()
     cluster.apply(widget(size=4))
-    cluster.run_for(PATIENCE + 1)
+    cluster.run_for(CACHE_LAG_TIMEOUT + 1)
     assert len(cluster.list(CONFIG_MAPS)) == 4
 
 
@@ -106,11 +114,11 @@ def test_removing_the_last_finalizer_counts_as_a_delete(cluster):
 def test_a_version_that_the_cache_can_never_reach_is_settled_by_a_later_list(version):
     informer, released = FakeInformer(Scope(CONFIG_MAPS), FakeApi()), []
     informer.catch_up()
-    gate = Expectations([informer], release=released.append, clock=lambda: 0.0)
-    gate.wrote(
+    expectations = Expectations([informer], release=released.append, clock=lambda: 0.0)
+    expectations.wrote(
         "key", None, Object.from_dict(CONFIG_MAPS, {"metadata": {"name": "a", "resourceVersion": version}})
     )
-    assert not gate.admit("key", client=None)
+    assert not expectations.admit("key", client=None)
     assert informer.wants_list == (version == "opaque")
     informer.relist("expired")
     informer.catch_up()

@@ -136,7 +136,7 @@ def test_each_other_decision_of_todays_code_is_flagged(path, stage, flagged):
 def test_a_recorded_sync_becomes_a_cluster_to_test_on(path):
     record(path)
     incident = Incident(path, CONTROLLER)
-    shrinking = next(n for n, each in incident.syncs.items() if each.object.generation == 3)
+    shrinking = next(n for n, recorded in incident.syncs.items() if recorded.object.generation == 3)
     cluster = incident.cluster_at(shrinking)
     cluster.run_stage(keep_parts, "a")
     assert [repr(write) for write in cluster.writes] == [
@@ -258,4 +258,4 @@ def test_a_journal_can_be_read_from_a_pipe(path):
     with os.fdopen(reading, "rb"):
         with os.fdopen(writing, "wb") as pipe:
             pipe.write(path.read_bytes())
-        assert [each.object.name for each in read_journal(Path(f"/dev/fd/{reading}"))] == ["a"]
+        assert [recorded.object.name for recorded in read_journal(Path(f"/dev/fd/{reading}"))] == ["a"]

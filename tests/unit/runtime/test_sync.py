@@ -33,7 +33,9 @@ def answering(result, name="check"):
 
 def synced(cluster, name="a"):
     return next(
-        each for each in cluster.manifest(WIDGETS, name)["status"]["conditions"] if each["type"] == "Synced"
+        condition
+        for condition in cluster.manifest(WIDGETS, name)["status"]["conditions"]
+        if condition["type"] == "Synced"
     )
 
 

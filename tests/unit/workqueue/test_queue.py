@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from controller.testing import FakeClock
-from workqueue import Backoff, Bucket, Priority, ShutDown, Slowest, WorkQueue
+from workqueue import Backoff, Bucket, MaxOf, Priority, ShutDown, WorkQueue
 
 
 @pytest.fixture
@@ -143,7 +143,7 @@ def test_ending_wakes_every_waiting_worker(queue, end):
     with ThreadPoolExecutor(3) as pool:
         waiting = [pool.submit(lambda: queue.take().__enter__()) for _ in range(3)]
         assert end(queue, 30) and end(queue, 30)
-        assert all(isinstance(each.exception(30), ShutDown) for each in waiting)
+        assert all(isinstance(worker.exception(30), ShutDown) for worker in waiting)
 
 
 def test_a_sleeping_worker_wakes_for_a_timer_set_later():
@@ -196,7 +196,7 @@ def test_backoff_survives_any_number_of_failures_and_jitter_keeps_under_the_cap(
 
 
 def test_the_bucket_spaces_out_retries_of_all_keys_after_its_burst(clock):
-    limiter = Slowest(Backoff(base=0.25, jitter=0), Bucket(rate=2, burst=2, clock=clock.monotonic))
+    limiter = MaxOf(Backoff(base=0.25, jitter=0), Bucket(rate=2, burst=2, clock=clock.monotonic))
     assert [limiter.delay(0) for _ in range(4)] == [0.25, 0.25, 0.5, 1.0]
     clock.advance(100)
     assert [limiter.delay(0) for _ in range(3)] == [0.25, 0.25, 0.5]

@@ -20,7 +20,7 @@ class Model:
         if key in self.taken:
             self.again[key] = max(priority, self.again.get(key, priority))
         elif priority > dict(self.ready).get(key, -1000):
-            self.ready = [each for each in self.ready if each[0] != key] + [(key, priority)]
+            self.ready = [entry for entry in self.ready if entry[0] != key] + [(key, priority)]
 
     def add_after(self, key, seconds):
         priority = self.taken.get(key, Priority.FRESH)
@@ -37,7 +37,7 @@ class Model:
                 self.add(key, self.timers[key][1])
 
     def take(self):
-        fresh, routine = ([each for each in self.ready if each[1] == lane] for lane in (0, -100))
+        fresh, routine = ([entry for entry in self.ready if entry[1] == lane] for lane in (0, -100))
         chosen = routine[0] if routine and (not fresh or self.overtaken == 9) else fresh[0]
         self.overtaken = self.overtaken + 1 if routine and chosen in fresh else 0
         self.ready.remove(chosen)
