@@ -17,7 +17,7 @@ from informers.errors import (
 from informers.factory import CacheNotSynced, InformerFactory
 from informers.informer import SharedInformer
 from informers.listers import FakeLister, Lister
-from informers.objects import MalformedObject, Manifest, Object, OwnerReference, Resource, View
+from informers.objects import MalformedObject, Manifest, Object, Resource, View
 from informers.reflector import Tuning
 from informers.selectors import InvalidSelector, Selector
 from informers.source import ListWatch, Scope
@@ -42,7 +42,6 @@ __all__ = [
     "Manifest",
     "NotFound",
     "Object",
-    "OwnerReference",
     "Resource",
     "Scope",
     "Selector",

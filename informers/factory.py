@@ -3,8 +3,7 @@
 import threading
 import time
 
-from informers.informer import SharedInformer, Transform
-from informers.listers import Lister
+from informers.informer import SharedInformer
 from informers.reflector import Tuning
 from informers.source import ListWatch, Scope
 
@@ -18,11 +17,8 @@ class CacheNotSynced(TimeoutError):
 class InformerFactory:
     """The lock guards the table of informers."""
 
-    def __init__(
-        self, source: ListWatch, *, transform: Transform | None = None, tuning: Tuning | None = None
-    ) -> None:
+    def __init__(self, source: ListWatch, *, tuning: Tuning | None = None) -> None:
         self._source = source
-        self._transform = transform
         self._tuning = tuning
         self._lock = threading.Lock()
         self._informers: dict[Scope, SharedInformer] = {}
@@ -30,18 +26,8 @@ class InformerFactory:
     def informer(self, scope: Scope) -> SharedInformer:
         with self._lock:
             if scope not in self._informers:
-                self._informers[scope] = SharedInformer(
-                    scope, self._source, transform=self._transform, tuning=self._tuning
-                )
+                self._informers[scope] = SharedInformer(scope, self._source, tuning=self._tuning)
             return self._informers[scope]
-
-    def lister(self, scope: Scope) -> Lister:
-        with self._lock:
-            informer = self._informers.get(scope)
-        if informer is None:
-            # An empty lister would look like a cluster in which everything has been deleted.
-            raise LookupError(f"no informer was registered for {scope}")
-        return informer.lister
 
     @property
     def informers(self) -> list[SharedInformer]:

@@ -20,8 +20,6 @@ from informers.store import Event, Indexer, Store
 from informers.subscription import Handler, Subscription
 from informers.wire import ChangeType
 
-Transform = Callable[[Object], Object]
-
 _REPLAY_SLICE = 100
 
 
@@ -31,19 +29,11 @@ class SharedInformer:
     `replace` and `change` are for the reflector's thread; any thread may call the rest.
     """
 
-    def __init__(
-        self,
-        scope: Scope,
-        source: ListWatch,
-        *,
-        transform: Transform | None = None,
-        tuning: Tuning | None = None,
-    ) -> None:
+    def __init__(self, scope: Scope, source: ListWatch, *, tuning: Tuning | None = None) -> None:
         self.scope = scope
         self.store = Store()
         self.lister = Lister(scope.resource, [self.store])
         self.last_list = 0  # the number of the list that the store is built on
-        self._transform = transform
         self._tuning = tuning or Tuning()
         self.reflector = Reflector(scope, source, self, tuning=self._tuning)
         self._lock = threading.Lock()
@@ -140,7 +130,7 @@ class SharedInformer:
             self._replay(subscription, keys, 0)
 
     def replace(self, objects: list[Object], resource_version: str, list_number: int) -> None:
-        entries = [self.store.entry(self._transformed(obj)) for obj in objects]
+        entries = [self.store.entry(obj) for obj in objects]
         with self._lock:
             self._offer(self.store.replace(entries, resource_version))
             self.last_list = list_number
@@ -154,11 +144,10 @@ class SharedInformer:
         if type == "BOOKMARK":
             self.store.advance(obj.resource_version)
         elif type == "DELETED":
-            last_state = self._transformed(obj)
             with self._lock:
-                self._offer(self.store.remove(last_state))
+                self._offer(self.store.remove(obj))
         else:
-            entry = self.store.entry(self._transformed(obj))
+            entry = self.store.entry(obj)
             with self._lock:
                 self._offer(self.store.put(entry))
         self._notify_progress()
@@ -171,9 +160,6 @@ class SharedInformer:
             subscription.offer([Event("updated", obj, obj, routine=True) for obj in found])
         if end < len(keys):
             subscription.then(lambda: self._replay(subscription, keys, end))
-
-    def _transformed(self, obj: Object) -> Object:
-        return self._transform(obj) if self._transform else obj
 
     def _offer(self, events: list[Event]) -> None:
         for subscription in self._subscriptions:

@@ -7,7 +7,7 @@
 """
 
 from workqueue.lanes import Priority
-from workqueue.limiters import Backoff, Bucket, MaxOf, RateLimiter
+from workqueue.limiters import Backoff, Bucket, MaxOf
 from workqueue.queue import ShutDown, WorkQueue
 
-__all__ = ["Backoff", "Bucket", "MaxOf", "Priority", "RateLimiter", "ShutDown", "WorkQueue"]
+__all__ = ["Backoff", "Bucket", "MaxOf", "Priority", "ShutDown", "WorkQueue"]

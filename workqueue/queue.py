@@ -58,8 +58,7 @@ class WorkQueue:
         self._processing: dict[str, tuple[Priority, float]] = {}  # with a worker, and since when
         self._dirty: dict[str, Priority] = {}  # added while with a worker
         self._failures: dict[str, int] = {}
-        self._accepting = True
-        self._handing_out = True
+        self._shutting_down = False
         self._adds = 0
         self._retries = 0
 
@@ -72,7 +71,7 @@ class WorkQueue:
     def add(self, key: str, priority: Priority = Priority.FRESH) -> None:
         """Makes the key ready now, in place of any delay or backoff."""
         with self._lock:
-            if self._accepting:
+            if not self._shutting_down:
                 self._make_ready(key, self._timers.cancel(key, priority))
 
     def add_after(self, key: str, seconds: float, priority: Priority | None = None) -> None:
@@ -125,22 +124,10 @@ class WorkQueue:
     def shut_down(self, timeout: float | None = 0.0) -> bool:
         """Hands out nothing more. Returns whether the running keys were finished within `timeout`."""
         with self._lock:
-            self._accepting = self._handing_out = False
+            self._shutting_down = True
             self._work_to_do.notify_all()
             self._work_done.notify_all()
             return self._work_done.wait_for(lambda: not self._processing, timeout)
-
-    def drain(self, timeout: float | None = None) -> bool:
-        """Takes no more keys and drops the delayed ones. Returns whether all the rest were finished in time."""
-        with self._lock:
-            self._expire_timers()
-            self._accepting = False
-            self._timers = Timers()
-            self._work_to_do.notify_all()
-            self._work_done.wait_for(
-                lambda: not self._processing and not (self._ready and self._handing_out), timeout
-            )
-            return not self._processing and not self._ready
 
     def _make_ready(self, key: str, priority: Priority) -> None:
         if key not in self._ready and key not in self._dirty:
@@ -152,7 +139,7 @@ class WorkQueue:
             self._work_to_do.notify()
 
     def _delay(self, key: str, seconds: float, priority: Priority | None) -> None:
-        if not self._accepting:
+        if self._shutting_down:
             return
         if priority is None:
             priority = self._processing[key][0] if key in self._processing else Priority.FRESH
@@ -172,7 +159,7 @@ class WorkQueue:
             try:
                 while True:
                     self._expire_timers()
-                    if not self._handing_out or not (self._accepting or self._ready or self._dirty):
+                    if self._shutting_down:
                         raise ShutDown
                     hold = self._hold()
                     if hold <= 0:
@@ -210,7 +197,7 @@ class WorkQueue:
             if key in self._dirty:
                 self._ready.push(key, self._dirty.pop(key), now)
                 self._work_to_do.notify()
-            if not self._accepting:
+            if self._shutting_down:
                 self._work_to_do.notify_all()
                 self._work_done.notify_all()
             return now - since

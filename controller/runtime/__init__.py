@@ -1,7 +1,6 @@
 """The runtime: a controller is a list of stages, each a function of a `SyncContext`."""
 
 from controller.kube import resources
-from controller.kube.auth.credentials import ConfigError
 from controller.kube.cluster import connect
 from controller.kube.election.elector import Election
 from controller.runtime.conditions import holds
@@ -34,7 +33,6 @@ from controller.runtime.watches import Listers, Watch, any_change, changed_beyon
 __all__ = [
     "Column",
     "Conditions",
-    "ConfigError",
     "Continue",
     "Controller",
     "Done",

@@ -7,13 +7,11 @@ from controller.testing.faults import Scenario, crash_sweep, recreated_owner, st
 from controller.testing.incident import Incident
 from controller.testing.rights import enforce_rights
 from controller.testing.server.api import FakeApi
-from informers import FakeLister
 
 __all__ = [
     "FakeApi",
     "FakeClock",
     "FakeCluster",
-    "FakeLister",
     "Incident",
     "Kubelet",
     "Scenario",

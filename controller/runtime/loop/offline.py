@@ -9,7 +9,6 @@ from controller.runtime.effects.environment import Environment
 from controller.runtime.errors import NotLeading
 from controller.runtime.loop.caches import Caches
 from controller.runtime.loop.reconciler import Reconciler, SyncRecorder
-from controller.runtime.ports import Port
 from informers import ListWatch, Object, Scope
 from informers.store import Indexer, Store
 from informers.wire import decode_page
@@ -45,7 +44,6 @@ def offline_reconciler(
     api: Api,
     *,
     namespaces: Sequence[str] = (),
-    ports: Mapping[type[Port], Port] | None = None,
     recorder: SyncRecorder | None = None,
 ) -> Reconciler:
     """An reconciler whose contexts may read and query, but can change nothing."""
@@ -53,9 +51,7 @@ def offline_reconciler(
     caches = Caches(controller, lambda scope: informers.setdefault(scope, StaticInformer(scope)), namespaces)
     for scope, informer in informers.items():
         informer.fill(fetch(scope))
-    environment = Environment(
-        api=api, record_event=lambda event: None, ports=ports or {}, check_lease=_forbid, threads=False
-    )
+    environment = Environment(api=api, record_event=lambda event: None, check_lease=_forbid, threads=False)
     return Reconciler(controller, caches, environment, recorder=recorder)
 
 

@@ -43,7 +43,6 @@ INT32 = keywords({"format": "int32"})
 #: Keeps a field's Python default out of the schema, so that the API server does not fill it in.
 NO_DEFAULT = keywords({"default": None})
 
-IntOrString = int | str
 Quantity = Annotated[int | str, keywords({"pattern": quantity.PATTERN})]
 Timestamp = Annotated[str, keywords({"format": "date-time"})]
 

@@ -7,7 +7,6 @@ from informers import (
     CacheNotSynced,
     Forbidden,
     InformerFactory,
-    Object,
     Scope,
     Selector,
     SharedInformer,
@@ -114,19 +113,11 @@ def test_a_change_during_a_resync_waits_for_few_keys_and_is_not_followed_by_an_o
     assert {event.object.name for event in events} == {f"t{number}" for number in range(1000)} - {"t998"}
 
 
-def test_a_transform_runs_before_storing():
-    informer = InformerFactory(Server(), transform=Object.identity).informer(Scope(THINGS))
-    informer.change("ADDED", thing("a"))
-    assert informer.lister.get("ns", "a").body == b"{}"
-
-
-def test_informers_are_shared_by_scope_and_an_unknown_lister_is_an_error():
+def test_informers_are_shared_by_scope():
     factory = InformerFactory(Server())
     one = factory.informer(Scope(THINGS, "ns", Selector.parse("a=1,b")))
     assert factory.informer(Scope(THINGS, "ns", Selector.parse("b, a in (1)"))) is one
     assert factory.informer(Scope(THINGS, "other", Selector.parse("a=1,b"))) is not one
-    with pytest.raises(LookupError, match="no informer was registered for things"):
-        factory.lister(Scope(THINGS))
 
 
 def test_an_empty_list_counts_as_synced():

@@ -138,11 +138,10 @@ def test_shutting_down_hands_out_nothing_more_and_waits_for_the_running(queue):
     assert queue.shut_down() is True
 
 
-@pytest.mark.parametrize("end", [WorkQueue.shut_down, WorkQueue.drain])
-def test_ending_wakes_every_waiting_worker(queue, end):
+def test_shutting_down_wakes_every_waiting_worker(queue):
     with ThreadPoolExecutor(3) as pool:
         waiting = [pool.submit(lambda: queue.take().__enter__()) for _ in range(3)]
-        assert end(queue, 30) and end(queue, 30)
+        assert queue.shut_down(30) and queue.shut_down(30)
         assert all(isinstance(worker.exception(30), ShutDown) for worker in waiting)
 
 
@@ -161,8 +160,8 @@ def test_a_sleeping_worker_wakes_for_a_timer_set_later():
         assert {worker.result() for worker in workers} == {"a", "b"}
 
 
-def test_under_threads_no_key_has_two_workers_and_a_drain_loses_no_add():
-    queue, guard = WorkQueue(), threading.Lock()
+def test_under_threads_no_key_has_two_workers_and_no_add_is_lost():
+    queue, guard = WorkQueue(), threading.Condition()
     added, seen, busy = Counter(), {}, set()
 
     def work():
@@ -175,6 +174,7 @@ def test_under_threads_no_key_has_two_workers_and_a_drain_loses_no_add():
                         seen[key] = added[key]
                     with guard:
                         busy.remove(key)
+                        guard.notify()
             except ShutDown:
                 return
 
@@ -184,7 +184,9 @@ def test_under_threads_no_key_has_two_workers_and_a_drain_loses_no_add():
             with guard:
                 added[key] += 1
             queue.add(key)
-        assert queue.drain(60)
+        with guard:
+            guard.wait_for(lambda: seen == added, 60)
+        assert queue.shut_down(60)
     assert [worker.result() for worker in workers] == [None] * 6
     assert seen == added
 
