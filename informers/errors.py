@@ -21,12 +21,12 @@ import msgspec
 
 from informers.refusals import without_values
 
-# An answer that is no Status comes from some proxy, and may be a whole HTML page.
+# A body that is not a Status comes from a proxy and may be a whole HTML page, so quote only its start.
 _QUOTED_BYTES = 200
 
 
 class ApiError(Exception):
-    """`fields` are the paths that the server found fault with, such as `spec.replicas`."""
+    """A failed request. `fields` are the paths that the server rejected, such as `spec.replicas`."""
 
     def __init__(
         self, message: str, *, code: int = 0, retry_after: float | None = None, fields: Sequence[str] = ()

@@ -15,7 +15,7 @@ class CacheNotSynced(TimeoutError):
 
 
 class InformerFactory:
-    """The lock guards the table of informers."""
+    """Makes, starts and stops shared informers. The lock guards the table of informers."""
 
     def __init__(self, source: ListWatch, *, tuning: Tuning | None = None) -> None:
         self._source = source

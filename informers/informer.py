@@ -24,7 +24,7 @@ _REPLAY_SLICE = 100
 
 
 class SharedInformer:
-    """The lock makes a change of the store and its offer to the subscriptions one step.
+    """Keeps a store up to date and notifies handlers. The lock makes a change and its notification atomic.
 
     `replace` and `change` are for the reflector's thread; any thread may call the rest.
     """
@@ -83,7 +83,7 @@ class SharedInformer:
             self._threads.append(thread)
 
     def stop(self) -> None:
-        """Returns at once; `join` waits."""
+        """Tells the threads to stop, and returns at once. `join` waits for them."""
         self._stopping.set()
         self.reflector.stop()
         for subscription in self.subscriptions:
@@ -105,7 +105,7 @@ class SharedInformer:
 
     @property
     def has_synced(self) -> bool:
-        """Whether a first list is stored. It never turns false again; `silence` tells of freshness."""
+        """Whether the first list is stored. It never turns false again, so check `silence` for freshness."""
         return self._listed.is_set()
 
     def wait_for_sync(self, timeout: float | None = None) -> bool:
@@ -153,7 +153,7 @@ class SharedInformer:
         self._notify_progress()
 
     def _replay(self, subscription: Subscription, keys: list[str], start: int) -> None:
-        """A slice at a time, or a fresh change would wait in the handler's buffer behind the whole cache."""
+        """Replays one slice of the cache, so that a fresh change does not wait behind the whole resync."""
         end = start + _REPLAY_SLICE
         with self._lock:
             found = filter(None, map(self.store.get, keys[start:end]))

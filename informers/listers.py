@@ -1,4 +1,4 @@
-"""Reading caches."""
+"""Listers: read-only access to the informers' caches."""
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +10,7 @@ from informers.store import NAMESPACE, OWNER, Indexer, Store
 
 
 def label_indexers(labels: Iterable[str]) -> dict[str, Indexer]:
-    """With these, listing one namespace by one value of such a label looks at no other objects."""
+    """Indexers that make listing a namespace by one value of these labels a lookup instead of a scan."""
     return {_index_of(label): _by_value_of(label) for label in labels}
 
 
@@ -18,7 +18,7 @@ def _index_of(label: str) -> str:
     return f"label {label}"
 
 
-@functools.cache  # an informer takes an index twice only if it is the same function
+@functools.cache  # an informer accepts a repeated index only if it is the same function
 def _by_value_of(label: str) -> Indexer:
     return lambda obj: [key_of(obj.namespace, obj.labels[label])] if label in obj.labels else []
 

@@ -45,7 +45,7 @@ class OwnerReference(msgspec.Struct, frozen=True, rename="camel", omit_defaults=
 
 
 class Metadata(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
-    """`managedFields` is absent on purpose: it is a third of a pod, and no controller reads it."""
+    """An object's metadata. It omits `managedFields`, which is a third of a pod and which no controller reads."""
 
     name: str = ""
     generate_name: str = ""
@@ -105,7 +105,7 @@ class Object:
         metadata = _decode_metadata(fields.pop("metadata", b"{}"))
         fields.pop("apiVersion", None)
         fields.pop("kind", None)
-        # Copied, since the encoder's buffer has spare room and the fields would pin their whole page.
+        # Copy the bytes: the encoder's buffer has spare room, and the raw fields would keep their whole page alive.
         return cls(resource, metadata, bytes(memoryview(_encode(fields))))
 
     @classmethod
@@ -221,7 +221,7 @@ class Object:
         }
 
     def identity(self) -> "Object":
-        """Only name, namespace, UID and version: even the annotations of a Secret can hold its data."""
+        """A copy with only name, namespace, UID and version. Even a Secret's annotations can hold its data."""
         meta = self._meta
         bare = Metadata(
             name=meta.name, namespace=meta.namespace, uid=meta.uid, resource_version=meta.resource_version

@@ -1,4 +1,4 @@
-"""Lists once, then follows the watch, and gets back in step after any failure."""
+"""The reflector lists once, then follows the watch, and recovers from any failure."""
 
 import random
 import threading
@@ -19,13 +19,13 @@ from informers.wire import ChangeType, Garbled, decode_change, decode_page, line
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
     page_size: int = 500
-    # Random within this range, so that many watches do not reconnect together.
+    # Each watch lasts a random time in this range, so that many watches do not reconnect together.
     watch_seconds: tuple[int, int] = (300, 600)
     # Bookmarks come about once a minute; a link that is quiet for longer is dead, whatever keepalives say.
     silence: float = 70.0
     first_backoff: float = 0.8
     longest_backoff: float = 30.0
-    # Only this long without a failure resets the backoff: a server that accepts and then drops us does not.
+    # The backoff resets only after this long without a failure, since a server may accept a watch and then drop it.
     quiet_period: float = 120.0
     # A watch that closes empty sooner than this has failed.
     shortest_watch: float = 1.0
@@ -42,7 +42,7 @@ class Sink(Protocol):
 class Reflector:
     """Feeds a sink from `run`, on one thread. Any thread may call `relist` and `stop`, and read the attributes.
 
-    The lock guards the open stream and the wish for a new list.
+    The lock guards the open stream and the request to relist.
     """
 
     def __init__(
@@ -176,7 +176,7 @@ class Reflector:
         if isinstance(error, Expired):
             logger.debug("Listing {} again: {}", self._scope, error)
             self.relist("expired")
-            # A 410 is how a long outage ends, and must not cost another of its pauses.
+            # A long outage ends with a 410, so relist at once instead of backing off again.
             if self._failures == 1 or not expired_before:
                 return 0.0
         else:

@@ -12,7 +12,7 @@ HIDDEN = "(hidden)"
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 # A patch whose result does not decode is refused with that whole result, even if it is a Secret.
 _PATCHED_OBJECT = re.compile(rf'(?: "" is invalid: )?\bpatch: Invalid value: {_STRING}')
-# So is a server-side apply with a value of the wrong type.
+# A server-side apply with a value of the wrong type is refused with that value.
 _APPLIED_VALUE = re.compile(r", got &?(?:\{|value\.).*", re.DOTALL)
 # A server-side apply names a list's entry by its key.
 _APPLIED_VARIABLE = re.compile(r'\[name="(?:[^"\\=]|\\.)*+=(?:[^"\\]|\\.)*+"\]')
@@ -27,7 +27,7 @@ _DISTINCTIVE_LENGTH = 8
 
 
 def without_values(message: str, causes: Iterable[str] = ()) -> str:
-    """`causes` are the messages of the Status's causes, which `message` repeats."""
+    """Hides the values that `message` quotes. `causes` are the messages of the Status's causes, which it repeats."""
     for cause in causes:
         # The refusal of a pod's update goes on with a diff of the two specs.
         if "\n" in cause:
@@ -57,7 +57,7 @@ def _end_of_brackets(message: str, after_opening: int) -> int:
 
 
 def _without_repeats(message: str, strings: set[str]) -> str:
-    """The explanation may quote the value again, and a field's path may have it as a key."""
+    """Hides other occurrences of the values: the explanation may repeat one, or a field's path use it as a key."""
     for text in sorted(strings, key=len, reverse=True):
         message = message.replace(f': "{text}"', f": {HIDDEN}").replace(f"[{text}]", f"[{HIDDEN}]")
         if len(text) >= _DISTINCTIVE_LENGTH:

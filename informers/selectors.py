@@ -82,13 +82,13 @@ class Requirement:
 
 @dataclass(frozen=True, slots=True)
 class Selector:
-    """Selects what meets all its requirements; with none, everything. Equal selectors share an informer."""
+    """A label selector. With no requirements it selects everything. Equal selectors share an informer."""
 
     requirements: tuple[Requirement, ...] = ()
 
     @classmethod
     def of(cls, selector: "SelectorLike") -> "Selector":
-        """From text, from labels that must all be present, or from None for everything."""
+        """Makes a selector from text, from labels that must all match, or from None for everything."""
         if selector is None:
             return EVERYTHING
         if isinstance(selector, Selector):
@@ -111,7 +111,7 @@ class Selector:
 
     @classmethod
     def from_spec(cls, spec: Mapping[str, Any]) -> "Selector":
-        """From `matchLabels` and `matchExpressions`."""
+        """Makes a selector from `matchLabels` and `matchExpressions`."""
         requirements = [
             Requirement(key, "In", (value,)) for key, value in (spec.get("matchLabels") or {}).items()
         ]

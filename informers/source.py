@@ -28,7 +28,7 @@ class Scope:
 
 class WatchStream(Protocol):
     def __iter__(self) -> Iterator[bytes]:
-        """The body as it arrives, cut anywhere. Ends on a normal close; raises `Unreachable` on silence."""
+        """Yields the body in arbitrary chunks. Ends on a normal close, and raises `Unreachable` on silence."""
 
     def close(self) -> None:
         """Ends the stream. Any thread may call it, more than once, and a blocked read returns."""
@@ -39,7 +39,7 @@ class ListWatch(Protocol):
         """One page of the latest state (no resourceVersion is sent), continuing at `token`."""
 
     def watch(self, scope: Scope, *, resource_version: str, seconds: int, silence: float) -> WatchStream:
-        """Changes after `resource_version`, with bookmarks, for `seconds`; given up after `silence` seconds idle.
+        """Watches from `resource_version`, with bookmarks, for `seconds`. Gives up after `silence` idle seconds.
 
         An HTTP status other than 200 is raised here, so that an error's body is never read as events.
         """

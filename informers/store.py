@@ -1,4 +1,4 @@
-"""The indexed cache of one informer, and the events that changing it gives."""
+"""The indexed cache of one informer, and the events that its changes produce."""
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -19,9 +19,9 @@ _Bucket = tuple[str, str]  # an index's name, and a value in it
 class Event(NamedTuple):
     type: Literal["added", "updated", "deleted"]
     object: Object
-    old: Object | None = None  # of an update
+    old: Object | None = None  # set for an update
     routine: bool = False  # from a first list or a resync: nothing has changed in the cluster
-    tombstone: bool = False  # a deletion that was not seen happening, so `object` may be out of date
+    tombstone: bool = False  # the watch missed the deletion, so `object` may be out of date
 
 
 class Entry(NamedTuple):

@@ -1,4 +1,4 @@
-"""One handler's own buffer and thread, so that it can delay or break nobody else."""
+"""A buffer and a thread for each handler, so that a slow or failing handler affects no other."""
 
 import threading
 from collections.abc import Callable

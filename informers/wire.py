@@ -23,7 +23,7 @@ _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class Garbled(ValueError):
-    """The server sent something that is no list or no watch event."""
+    """The server sent something that is not a valid list or watch event."""
 
 
 class Page(NamedTuple):
@@ -92,7 +92,7 @@ def lines(chunks: Iterable[bytes], limit: int = MAX_LINE_BYTES) -> Iterator[byte
 
 
 def _at_any_depth(decode: Callable[[bytes], T], document: bytes) -> T:
-    """One object must not keep all others of its kind out of the cache, so it loses its deepest parts."""
+    """Decodes a document, dropping parts nested too deeply, so that one object cannot block its whole cache."""
     try:
         return decode(document)
     except RecursionError:

@@ -35,7 +35,7 @@ class Lanes:
         return {Priority.FRESH: len(self._fresh), Priority.ROUTINE: len(self._routine)}
 
     def push(self, key: str, priority: Priority, now: float) -> None:
-        """A key that is already here keeps its place, unless it moves up to the fresh lane."""
+        """Queues a key. One that is already queued keeps its place, unless it moves up to the fresh lane."""
         if key in self._fresh:
             return
         if priority is Priority.FRESH:

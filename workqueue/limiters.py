@@ -1,4 +1,4 @@
-"""How long a key that failed must wait. The queue calls these under its lock, so they need none."""
+"""Rate limiters, which say how long a failed key waits. The queue calls them under its lock, so they have none."""
 
 import random
 import time
@@ -17,7 +17,7 @@ class RateLimiter(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Backoff:
-    """Doubles with each failure of one key. Jitter only shortens, so that the cap holds."""
+    """A delay that doubles with each failure of one key. Jitter only shortens it, so the cap holds."""
 
     base: float = 0.005
     cap: float = 1000.0
@@ -30,7 +30,7 @@ class Backoff:
 
 
 class Bucket:
-    """Limits the retries of all keys together."""
+    """A token bucket that limits the retries of all keys together."""
 
     def __init__(
         self, *, rate: float = 10.0, burst: int = 100, clock: Callable[[], float] = time.monotonic

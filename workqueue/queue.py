@@ -17,7 +17,7 @@ class ShutDown(Exception):
 
 
 class QueueObserver(Protocol):
-    """Told of each key by the worker that took it, outside the queue's lock."""
+    """Receives each key's wait and work times, on the worker's thread and outside the queue's lock."""
 
     def waited(self, seconds: float) -> None: ...
 
@@ -32,7 +32,7 @@ class QueueStats(NamedTuple):
 
 
 class WorkQueue:
-    """Any thread may call anything; one lock guards all state.
+    """A de-duplicating, rate-limited queue of keys. Any thread may call any method; one lock guards all state.
 
     A key is in at most one of `_ready`, `_dirty` and `_timers`, and never in both `_ready` and `_processing`.
     With a `stagger`, a routine key waits until the running routine keys have had that many seconds.
@@ -122,7 +122,7 @@ class WorkQueue:
             return QueueStats(self._ready.depths(), self._adds, self._retries, running)
 
     def shut_down(self, timeout: float | None = 0.0) -> bool:
-        """Hands out nothing more. Returns whether the running keys were finished within `timeout`."""
+        """Stops handing out keys. Returns whether the running ones were finished within `timeout`."""
         with self._lock:
             self._shutting_down = True
             self._work_to_do.notify_all()

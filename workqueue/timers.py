@@ -8,7 +8,7 @@ from workqueue.lanes import Priority
 
 
 class Timers:
-    """At most one timer a key: the earlier time and the higher priority win. Not thread-safe."""
+    """Timers for delayed keys. A key has at most one: the earlier time and higher priority win. Not thread-safe."""
 
     def __init__(self) -> None:
         self._by_key: dict[str, tuple[float, Priority]] = {}

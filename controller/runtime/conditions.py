@@ -20,7 +20,7 @@ class _WithStatus(msgspec.Struct):
 
 
 def stored_status(obj: Object) -> Manifest:
-    """A private copy."""
+    """A copy of the object's status, which the caller may edit."""
     return msgspec.json.decode(obj.body, type=_WithStatus).status or {}
 
 
@@ -49,7 +49,7 @@ def shortened(text: str, length: int) -> str:
 
 
 def put_condition(status: Manifest, condition: Manifest, now: datetime, *, renew: bool = False) -> None:
-    """Adds or replaces a condition in place. Its time moves only when its status does, or with `renew`."""
+    """Adds or replaces a condition in place. `lastTransitionTime` changes with its status, or with `renew`."""
     conditions = list(status.get("conditions") or ())
     old = find_condition(status, condition["type"])
     same = old is not None and not renew and old.get("status") == condition["status"]

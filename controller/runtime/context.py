@@ -1,4 +1,4 @@
-"""The SyncContext: all that a stage knows, and all that it can do."""
+"""The SyncContext, through which a stage reads, writes, reports and calls outside servers."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ from informers.selectors import SelectorLike
 T = TypeVar("T")
 P = TypeVar("P", bound=Port)
 
-# As in the names that Kubernetes generates: no vowels, so no words.
+# The alphabet of Kubernetes' generated names. It has no vowels, so it spells no words.
 _TOKEN_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
 _PRUNED_STATUS = "kubestage/pruned status"
 
@@ -46,14 +46,14 @@ class _SecretData(View, frozen=True):
 
 
 class SyncContext:
-    """Made anew for each sync of one object. Subclass it to give your stages typed `per_sync` properties.
+    """A stage's access to the cluster during one sync of one object. Subclass it to add `per_sync` properties.
 
     Names are in the object's namespace. A failed request raises an `ApiError`, which a stage may leave to the
     runtime: the sync ends, the status tells the cause, and it is tried again with backoff.
     """
 
     def __init__(self, dependencies: SyncDependencies) -> None:
-        self.object = dependencies.object  # follows this sync's own writes to it
+        self.object = dependencies.object  # updated when this sync writes to it
         self.settings = dependencies.settings
         self.wake_in: float | None = None
         self.wake_is_urgent = False
@@ -80,19 +80,19 @@ class SyncContext:
     def list(
         self, resource: Resource, selector: SelectorLike = None, *, all_namespaces: bool = False
     ) -> builtins.list[Object]:
-        """Cached objects, by name."""
+        """The cached objects that match the selector, sorted by name."""
         namespace = "" if all_namespaces else self._namespace_of(resource)
         return self._snapshot.select(resource, namespace, Selector.of(selector))
 
     def owned(self, resource: Resource) -> builtins.list[Object]:
-        """Cached objects whose controller is this very object, not an earlier one of its name; by name."""
+        """The cached objects that this object controls, sorted by name. Owners are matched by UID."""
         return self._snapshot.controlled_by(resource, self.object.uid)
 
     def controls(self, obj: Object) -> bool:
         return obj.controller is not None and obj.controller.uid == self.object.uid
 
     def read(self, resource: Resource, name: str) -> Object | None:
-        """Asks the API server, for decisions that must not rest on a cache."""
+        """Reads an object from the API server, for decisions that must not rest on a cache."""
         return self._gateway.reader.get(resource, self._namespace_of(resource), name)
 
     def read_all(self, resource: Resource, selector: SelectorLike = None) -> builtins.list[Object]:
@@ -108,12 +108,15 @@ class SyncContext:
         return True
 
     def still_exists(self) -> bool:
-        """Asks the server. Do so before adopting: the garbage collector deletes what a deleted owner takes in."""
+        """Asks the API server whether this object still exists and is not being deleted.
+
+        Call it before adopting: the garbage collector deletes whatever a deleted owner adopts.
+        """
         live = self.read(self.object.resource, self.name)
         return live is not None and live.uid == self.object.uid and not live.deleting
 
     def referenced(self, resource: Resource, name: str) -> Object | None:
-        """An object of a kind that is watched by `references`. It is read once for each of its versions."""
+        """An object of a kind that is watched with `references`. It is fetched again only when it changes."""
         return self._wiring.references.get(resource, self._namespace_of(resource), name)
 
     def secret(self, name: str, key: str) -> Sensitive | None:
@@ -148,7 +151,7 @@ class SyncContext:
         )
 
     def ensure(self, resource: Resource, manifest: Mapping[str, Any], *, owned: bool = True) -> Object:
-        """The object of that name, created if missing. Somebody else's is left alone and raises `NameTaken`.
+        """Gets the object, or creates it if it is missing. Raises `NameTaken` if it belongs to someone else.
 
         An object that is not `owned` counts as ours if it has the manifest's labels and no other controller.
         """
@@ -183,7 +186,10 @@ class SyncContext:
         subresource: str = "",
         if_unchanged: bool = True,
     ) -> Object:
-        """Raises `Conflict` if the object was replaced by another, or with `if_unchanged`, if it changed at all."""
+        """Patches an object.
+
+        Raises `Conflict` if it was deleted and recreated or, with `if_unchanged`, if it has changed at all.
+        """
         field, value = ("resourceVersion", obj.resource_version) if if_unchanged else ("uid", obj.uid)
         if isinstance(patch, Mapping):
             patch = {**patch, "metadata": {**patch.get("metadata", {}), field: value}}
@@ -205,7 +211,7 @@ class SyncContext:
         return self._after_write(after, own=if_unchanged)
 
     def replace(self, obj: Object, manifest: Mapping[str, Any]) -> Object:
-        """Stores a whole new state, unless the object has changed since `obj`. Start from `obj.to_dict()`."""
+        """Replaces an object, unless it has changed since `obj` was read. Build `manifest` from `obj.to_dict()`."""
         known = {"name": obj.name, "uid": obj.uid, "resourceVersion": obj.resource_version}
         body = self._with_metadata(
             obj.resource, {**manifest, "metadata": {**manifest["metadata"], **known}}, owned=False
@@ -220,7 +226,8 @@ class SyncContext:
         propagation: Propagation = "Background",
         grace_seconds: int | None = None,
     ) -> None:
-        """Deletes that very object, sparing a newer one of its name; with `if_unchanged`, only if it has not changed.
+        """Deletes an object by UID, so a newer one of the same name is safe. // With `if_unchanged`, it is deleted only
+        if it has not changed. `grace_seconds` overrides a pod's grace period.
 
         `grace_seconds` replaces a pod's own grace period.
         """
@@ -239,7 +246,7 @@ class SyncContext:
         )
 
     def check(self, resource: Resource, manifest: Mapping[str, Any], *, strict: bool = True) -> Object:
-        """Has the API server validate and default a new object, and stores nothing.
+        """Dry-runs a create: the API server validates the object and fills in defaults, but stores nothing.
 
         A field that the server does not know raises a `BadRequest` that names it, unless `strict` is off.
         """
@@ -247,7 +254,7 @@ class SyncContext:
         return self._gateway.reader.create(resource, body, dry_run=True, strict=strict)
 
     def concurrently(self, tasks: Iterable[Callable[[], T]], limit: int = 16) -> builtins.list[T | Exception]:
-        """Runs the tasks side by side. Each gives its result, or its `ApiError`, `PortError` or `NameTaken`."""
+        """Runs tasks in parallel. Returns each one's result, or its `ApiError`, `PortError` or `NameTaken`."""
 
         def attempt(task: Callable[[], T]) -> T | Exception:
             try:
@@ -283,7 +290,7 @@ class SyncContext:
     def set_condition(
         self, type: str, status: bool, reason: str, message: str = "", *, renew: bool = False
     ) -> None:
-        """`lastTransitionTime` moves when `status` does, or with `renew`."""
+        """Sets a condition in the status draft. `lastTransitionTime` changes with `status`, or with `renew`."""
         condition: Manifest = {"type": type, "status": str(status), "reason": reason, "message": message}
         if self.object.generation:
             condition["observedGeneration"] = self.object.generation
@@ -293,7 +300,7 @@ class SyncContext:
         drop_condition(self.status, type)
 
     def save_status(self) -> None:
-        """Stores the draft now, for intent that must precede an act. Raises `Conflict` if the object has changed."""
+        """Stores the status draft now, to record intent before acting. Raises `Conflict` if the object changed."""
         if self._status is None:
             return
         draft = msgspec.json.decode(msgspec.json.encode(self._status))
@@ -301,7 +308,7 @@ class SyncContext:
             return
         if patch := merge_patch(stored_status(self.object), draft):
             self.patch(self.object, {"status": patch}, subresource="status")
-        # Another operator's CRD prunes fields that it lacks. Unremembered, they would be sent for ever.
+        # Another operator's CRD prunes the fields that it lacks. Remember them, or every sync would resend them.
         kept = stored_status(self.object)
         self.remember(_PRUNED_STATUS, {"sent": draft, "kept": kept} if merge_patch(kept, draft) else None)
 
@@ -314,47 +321,47 @@ class SyncContext:
         warning: bool = False,
         about: Object | None = None,
     ) -> None:
-        """Records a Kubernetes event, in the background and as far as the server allows."""
+        """Records a Kubernetes event in the background. Delivery is best effort."""
         event = PendingEvent(
             self._wiring.event_source, about or self.object, reason, message, action or reason, warning
         )
         self.events.append(event)
         self._wiring.environment.record_event(event)
 
-    # Time, chance and memory. Stages use no other source of these, so that a sync can be replayed.
+    # Time, randomness and memory. Stages must use no other source of these, so that a sync can be replayed.
 
     @per_sync
     def _began(self) -> datetime:
         return self._gateway.interceptor.observe("now", datetime, self._wiring.environment.clock.now)
 
     def now(self) -> datetime:
-        """The wall clock, which stands still during a sync, unless it calls `refresh`."""
+        """The wall-clock time. It stays the same for the whole sync, unless the sync calls `refresh`."""
         return self._began
 
     def monotonic(self) -> float:
         return self._gateway.interceptor.observe("monotonic", float, self._wiring.environment.clock.monotonic)
 
     def elapsed(self, marker: str) -> float:
-        """Seconds since this process first asked about `marker`. A sync that converges without asking forgets it."""
+        """Seconds since this process first asked about `marker`. A sync that converges without asking resets it."""
         now = self.monotonic()
         return now - self._memory.first_seen(marker, now)
 
     def wake_after(self, seconds: float, *, routine: bool = False) -> None:
-        """Has the object synced again within `seconds`, however this sync ends.
+        """Schedules another sync of this object within `seconds`, however this sync ends.
 
-        A `routine` check of an object that has converged gives way to other objects' changes.
+        With `routine`, that sync has low priority if this one converges, so other objects' changes go first.
         """
         self.wake_is_urgent |= not routine
         self.wake_in = seconds if self.wake_in is None else min(self.wake_in, seconds)
 
     @per_sync
     def chance(self) -> random.Random:
-        """For jitter and the like; not for secrets."""
+        """A random number generator for jitter and the like. Do not use it for secrets."""
         source = self._wiring.environment.chance
         return random.Random(self._gateway.interceptor.observe("seed", int, lambda: source.getrandbits(63)))
 
     def token(self, length: int = 16) -> str:
-        """Random text that is fit for a name."""
+        """Random text that is valid in an object's name."""
         return "".join(self.chance.choices(_TOKEN_ALPHABET, k=length))
 
     def new_password(self) -> Sensitive:
@@ -374,9 +381,9 @@ class SyncContext:
         return proxy(cast(type[P], port), self._gateway.call)
 
     def job(self, name: str, work: Callable[[], object]) -> Job:
-        """Runs `work`, which may only call ports, without holding a worker, and syncs again when it ends.
+        """Runs `work` in the background, and syncs the object again when it ends. `work` may only call ports.
 
-        Ask in each sync until it is `done`. That is told once: store it, or the next call starts the job again.
+        Call this in each sync until the job is `done`. That is reported once: store it, or the job starts again.
         """
         return self._gateway.interceptor.observe(
             f"job {name}", Job, lambda: self._wiring.state.jobs.poll(name, work)
@@ -393,7 +400,7 @@ class SyncContext:
         return not self.still_exists()
 
     def _refuse_if_deleted(self) -> None:
-        """A missing child may be being collected, and would be made again and again until the cache tells."""
+        """Refuses to recreate a child that the garbage collector removed while the cache still shows its owner."""
         if self._is_deleted:
             raise Conflict(f"{self.object.resource.kind} {self.name} has been deleted")
 
@@ -415,7 +422,7 @@ class SyncContext:
         return {**manifest, "metadata": metadata}
 
     def _after_write(self, written: Object, *, own: bool = True) -> Object:
-        # After an unguarded write the reply may hold edits that no stage has seen, so it is not taken up.
+        # The reply to a write with no version precondition may hold edits that no stage has seen, so ignore it.
         if own and written.uid == self.object.uid:
             self.object = written
         self._wiring.references.wrote(written)

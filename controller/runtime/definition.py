@@ -1,4 +1,4 @@
-"""A controller, as a value."""
+"""The definition of a controller: its resource, stages, watches and RBAC rules."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from informers.store import Indexer
 
 
 class Rule(NamedTuple):
-    """Rights that a controller needs, beyond listing and watching what it watches and recording events."""
+    """An RBAC rule that a controller needs. Reading what it watches and recording events need none."""
 
     resource: Resource
     verbs: tuple[str, ...]
@@ -30,7 +30,7 @@ class Controller(Generic[C]):
     stages: Sequence[Stage[C]]
     watches: Sequence[Watch] = ()
     context: type[C] = cast(Any, SyncContext)  # noqa: RUF009 (a class, not a shared instance)
-    # Given to stages as `ctx.settings`. Journals hold it, so: a frozen msgspec Struct with no secrets.
+    # Given to stages as `ctx.settings`. Journals record it, so use a frozen msgspec Struct with no secrets.
     settings: Any = None
     # What a journal hides of its objects, where the defaults do not fit.
     privacy: Privacy | None = None
@@ -49,17 +49,18 @@ class Controller(Generic[C]):
     report: Callable[[C, Outcome], None] | None = None
     # Turn it off for a resource whose status is not ours to extend, such as a pod.
     synced_condition: bool = True
-    # Conditions that `kubestage status` shows as trouble although all stages pass: each type, with its bad status.
+    # Conditions that `kubestage status` reports even if all stages pass. Maps each type to its bad status.
     trouble: Mapping[str, bool] = field(default_factory=dict)
 
-    # These get a context that cannot write. For `plan`, its object is the proposed one, which may be new.
+    # Hooks for `kubestage plan` and `kubestage status`. Their context cannot write. In `plan`, its object is the
+    # proposed one, which may be new.
     plan: Callable[[C], Sequence[Step]] | None = None
     describe: Callable[[C], Sequence[Table]] | None = None
 
     rules: Sequence[Rule] = ()
     # The name that its events are reported under, if not `name`.
     event_source: str = ""
-    # A minute keeps recovery prompt when a fault that no watch reports has passed.
+    # The cap on retry backoff. A minute keeps recovery prompt after a fault whose end no watch reports.
     longest_backoff: float = 60.0
 
     def __post_init__(self) -> None:

@@ -1,8 +1,8 @@
-"""Digests that replay exactly, although the journal hides parts of what they were made from.
+"""Digests that come out the same in a replay, although the journal hides parts of their input.
 
-A journal works out each digest a second time, from the hidden form of its input, and records the pair. A replay
-arrives at that second digest and exchanges it for the first. If today's code hashes something else, or in another
-way, no pair fits and the difference shows.
+The journal computes each digest a second time, from the redacted input, and records the pair. A replay computes
+that second digest and swaps it for the real one. If the code now hashes something else, or hashes differently, no
+pair matches and the replay reports a difference.
 """
 
 import functools
@@ -19,7 +19,7 @@ class DigestListener(Protocol):
     def __call__(self, digest: str, value: Any, compute: Callable[[Any], str]) -> None: ...
 
 
-# For the whole process, since a digest is often computed once, by any thread, and then cached.
+# Process-wide, since a digest is often computed once, by any thread, and then cached.
 _listeners: list[WeakMethod[DigestListener]] = []
 _exchanged: ContextVar[Mapping[str, str] | None] = ContextVar("exchanged digests", default=None)
 
@@ -44,7 +44,7 @@ def replayable_digest(function: Callable[Concatenate[Any, P], str]) -> Callable[
 
 
 def listen(method: DigestListener) -> Callable[[], None]:
-    """Tells a bound method of every digest, and gives the function that ends this."""
+    """Calls a bound method with every digest that is computed. Returns a function that unsubscribes it."""
     reference = WeakMethod(method)
     _listeners.append(reference)
     return lambda: _listeners.remove(reference)
@@ -52,7 +52,7 @@ def listen(method: DigestListener) -> Callable[[], None]:
 
 @contextmanager
 def exchanging(pairs: Mapping[str, str]) -> Iterator[None]:
-    """Within it, a digest that is a key of `pairs` comes out as its value, and no listener is told."""
+    """Within the block, each digest that is a key of `pairs` is swapped for its value. No listener is called."""
     token = _exchanged.set(pairs)
     try:
         yield

@@ -6,7 +6,7 @@ class NameTaken(Exception):
 
 
 class DeadlineExceeded(Exception):
-    """The sync has run for too long. Threads cannot be cancelled, so its next request fails instead."""
+    """The sync has run for too long. Threads cannot be cancelled, so its next request raises this instead."""
 
 
 class NotLeading(Exception):

@@ -23,10 +23,10 @@ class Table(msgspec.Struct, frozen=True):
     title: str
     columns: tuple[str, ...]
     rows: tuple[tuple[str, ...], ...]
-    #: What is wanted here but missing right now, if anything. `status` then does not say "in sync".
+    #: What the resource lacks right now, such as ready pods. If set, `status` does not say "in sync".
     shortfall: str = ""
 
 
 def ready_of(ready: int, wanted: int, plural: str) -> str:
-    """A table's `shortfall`; empty if there is none."""
+    """Text such as "2 of 3 pods are ready", for a table's `shortfall`. Empty if enough are ready."""
     return f"{ready} of {wanted} {plural} {'is' if ready == 1 else 'are'} ready" if ready < wanted else ""

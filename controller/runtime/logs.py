@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 
 LogFormat = Literal["text", "json"]
 
-# Looked up only for a line that is written. Loguru's `contextualize` would cost more than an empty sync.
+# Read only when a line is written. Loguru's `contextualize` would cost more than an empty sync.
 running_sync: ContextVar[tuple[str, str, int] | None] = ContextVar("running_sync", default=None)
 running_stage: ContextVar[str] = ContextVar("running_stage", default="")
 
 
 def configure_logs(level: str = "info", format: LogFormat = "text", stream: TextIO | None = None) -> None:
-    """Takes over the process's logging. Loguru's own tracebacks would print variables, Secrets included."""
+    """Sets up the process's logging. It replaces Loguru's tracebacks, which print variables and so Secrets."""
     render = _json_line if format == "json" else _text_line
 
     def write(message: "Message") -> None:
@@ -53,7 +53,7 @@ def _text_line(record: "Record") -> str:
 
 
 def _escaped(text: str) -> str:
-    """Messages quote users' text, which must not forge a line, steer a terminal, or hide or reorder letters."""
+    """Escapes unprintable characters, so that users' text cannot forge a line, steer a terminal or hide letters."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -23,7 +23,7 @@ class Port(ABC):  # noqa: B024 (its subclasses declare the methods)
 
 
 class PortError(Exception):
-    """An outside call failed. The class's name and the text go into the status, so they hold no secret.
+    """An outside call failed. The class name and the message go into the status, so keep secrets out of them.
 
     Keep further facts in plain attributes: a journal restores those, without calling `__init__`.
     """

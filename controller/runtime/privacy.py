@@ -20,7 +20,7 @@ class Subject(NamedTuple):
 
 
 class PrivateText(NamedTuple):
-    """A text that stands where a password could."""
+    """A text in a field that could hold a password."""
 
     value: str
     kind: TextKind
@@ -31,7 +31,7 @@ class PrivateText(NamedTuple):
 
 class Hider(Protocol):
     def pseudonym(self, secret: str) -> str:
-        """Equal for equal texts, wherever they stand. Empty text, "true" and "false" stay as they are."""
+        """A pseudonym for a text. Equal texts get equal ones. Empty text, "true" and "false" stay as they are."""
 
     def document(self, text: str) -> str:
         """JSON text, with its private parts hidden as those of an object are."""
@@ -39,8 +39,10 @@ class Hider(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Privacy:
-    """A journal hides variables, commands, probe headers, annotations, containers' last output, and the values
-    of ConfigMaps and Secrets. A replay sees whether such a text changed, but cannot read it.
+    """A controller's adjustments to what a journal hides.
+
+    By default a journal hides variables, commands, probe headers, annotations, containers' last output, and the
+    values of ConfigMaps and Secrets. A replay sees whether such a text changed, but cannot read it.
     """
 
     #: Further fields to hide, wherever a field has one of these names.

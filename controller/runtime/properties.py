@@ -1,4 +1,4 @@
-"""Properties of a context that are worked out once a sync."""
+"""Context properties that are computed once per sync."""
 
 from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar, overload
@@ -7,9 +7,9 @@ T = TypeVar("T")
 
 
 class per_sync(Generic[T]):
-    """Decorates a method of a SyncContext subclass. The value is computed again after `refresh`, and may be assigned.
+    """A cached property for SyncContext subclasses. It may be assigned, and is computed again after `refresh`.
 
-    Not `functools.cached_property`: in Python 3.11 its lock is shared by all instances, so by all workers.
+    `functools.cached_property` will not do: in Python 3.11 all instances, and so all workers, share its lock.
     """
 
     def __init__(self, compute: Callable[[Any], T]) -> None:

@@ -1,4 +1,4 @@
-"""What a stage can answer, and what the answers of one sync add up to.
+"""The results that a stage can return, and the outcome of a whole sync.
 
 A `reason` is one CamelCase word for programs; a `message` tells a person what is awaited or what to do.
 """
@@ -28,7 +28,7 @@ class Stop(msgspec.Struct, frozen=True, tag=True):
 
 
 class RequeueAfter(msgspec.Struct, frozen=True, tag=True):
-    """Wait, for something that no watch would report, and come back after `seconds` at the latest."""
+    """Wait for something that no watch reports, and sync again after `seconds` at the latest."""
 
     seconds: float
     reason: str
@@ -36,7 +36,7 @@ class RequeueAfter(msgspec.Struct, frozen=True, tag=True):
 
 
 class Retry(msgspec.Struct, frozen=True, tag=True):
-    """It failed: try again with backoff, and no sooner than `at_least` seconds unless something changes."""
+    """The stage failed. Retry with backoff, and no sooner than `at_least` seconds unless something changes."""
 
     reason: str
     message: str = ""
@@ -44,7 +44,7 @@ class Retry(msgspec.Struct, frozen=True, tag=True):
 
 
 class Terminal(msgspec.Struct, frozen=True, tag=True):
-    """It failed, and would fail again: wait until the spec, or something else that is watched, changes."""
+    """The stage failed and would fail again. Wait until the spec, or something else that is watched, changes."""
 
     reason: str
     message: str = ""
@@ -62,7 +62,7 @@ class StageRun(NamedTuple):
     stage: str
     result: StageResult
     seconds: float = 0.0
-    bug: Exception | None = None  # what the stage raised, if the runtime has no name for it
+    bug: Exception | None = None  # an unexpected exception that the stage raised
 
 
 _ALL_PASSED = StageRun("", Continue())

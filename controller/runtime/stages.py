@@ -30,7 +30,7 @@ class independent(Generic[C]):
 
 
 def stage_name(stage: Stage[Any]) -> str:
-    """How status, logs and metrics call a stage: `scale_down` is "scale down"."""
+    """A stage's name in status, logs and metrics: `scale_down` becomes "scale down"."""
     return str(getattr(stage, "__name__", type(stage).__name__)).strip("_").replace("_", " ")
 
 
@@ -62,7 +62,7 @@ def attempt(name: str, stage: Stage[C], ctx: C, check_deadline: Callable[[], obj
 
 
 def result_of(error: Exception) -> Retry | Terminal:
-    """How the runtime reports an error. Use it for those that `ctx.concurrently` returns."""
+    """The result that the runtime gives for an error. Use it for errors that `ctx.concurrently` returns."""
     if isinstance(error, Conflict | AlreadyExists):
         return Retry(CONFLICT, str(error))
     if isinstance(error, NameTaken):

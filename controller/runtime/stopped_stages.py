@@ -57,7 +57,10 @@ _LINE_OF_0_1_0 = re.compile(
 
 
 def _migrated(message: str) -> list[StoppedStage]:
-    """Release 0.1.0 stored only the `Synced` message. So does a CRD that lacks the field, such as upstream's."""
+    """Parses the stopped stages from the `Synced` message.
+
+    Release 0.1.0 stored only that message. So does a CRD that lacks `stoppedStages`, such as upstream's.
+    """
     return [
         StoppedStage(stage, verb, reason, text.replace("\n  ", "\n"))
         for stage, verb, reason, text in _LINE_OF_0_1_0.findall(message)

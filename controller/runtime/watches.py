@@ -1,4 +1,4 @@
-"""Which objects a controller follows, and whose sync each change starts."""
+"""Watches: which objects a controller caches, and which keys a change to one of them enqueues."""
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
@@ -21,8 +21,8 @@ Predicate = Callable[[Object, Object], bool]
 class Watch:
     resource: Resource
     selector: Selector = EVERYTHING
-    # The keys (`namespace/name`) to sync for an object; of an update, both states are mapped.
-    # By default, the key of the object's controller, if that is of our kind.
+    # Maps an object to the keys (`namespace/name`) to sync. For an update, the old and new objects are both mapped.
+    # The default is the key of the object's controlling owner, if that is of this controller's kind.
     to: Mapper | None = None
     # Given the old and the new state, whether an update matters. Adds and deletes always do.
     when: Predicate | None = None
@@ -41,12 +41,12 @@ class Watch:
 
 
 def owns(resource: Resource, selector: SelectorLike = None, *, when: Predicate | None = None) -> Watch:
-    """Objects that the controller makes. Give a selector that they all match, or every such object is cached."""
+    """Watches objects that the controller creates. Without a selector, every object of the kind is cached."""
     return Watch(resource, Selector.of(selector), when=when)
 
 
 def references(resource: Resource, names: Callable[[Object], Iterable[str]]) -> Watch:
-    """Users' objects, such as Secrets, which the controller's objects name; `names` finds those names in one.
+    """Watches users' objects, such as Secrets, that the controller's objects refer to. `names` lists the references.
 
     Only their names, UIDs and versions are cached. Stages read them with `ctx.referenced` and `ctx.secret`.
     """
@@ -59,7 +59,7 @@ def keys_named_by(names: Callable[[Object], Iterable[str]], resource: Resource) 
         try:
             return [key_of(obj.namespace if resource.namespaced else "", name) for name in names(obj) if name]
         except MalformedObject:
-            return []  # its sync says why
+            return []  # the object's own sync reports the error
 
     return index
 

@@ -1,4 +1,4 @@
-"""Stand-ins for the parts of Kubernetes that act on what a controller writes. Each call is one step."""
+"""Fakes of the kubelet, the garbage collector and the StatefulSet controller. Each call is one step."""
 
 import hashlib
 from collections.abc import Callable

@@ -21,7 +21,7 @@ from informers.selectors import SelectorLike
 
 C = TypeVar("C", bound=SyncContext)
 
-# Plays another part of the cluster, one step a call. It returns True while it waits for the clock to move.
+# Simulates another part of the cluster, one step per call. Returns True while it waits for time to pass.
 Actor = Callable[["FakeCluster"], bool | None]
 
 _MAX_ROUNDS = 5000
@@ -29,10 +29,10 @@ _ACTOR_TICK_SECONDS = 1.0
 
 
 class FakeCluster:
-    """Real controllers, queues, stores and gate, on a fake API, fake informers and a fake clock. No threads.
+    """Runs real controllers, queues and stores on a fake API, fake informers and a fake clock, without threads.
 
     `objects` are manifests that exist already, status and all. Names are in the namespace `default` unless
-    they are given as `namespace/name`. What a stage raises by mistake is raised in the test.
+    they are given as `namespace/name`. A stage's unexpected exception is raised in the test.
     """
 
     def __init__(
@@ -52,7 +52,7 @@ class FakeCluster:
         self.namespace = namespace
         self.clock = clock or FakeClock()
         self.api = FakeApi(clock=self.clock, crds=crds, seed=seed)
-        self.client = Client(self.api)  # the test's own: what it does is not recorded
+        self.client = Client(self.api)  # for the test itself; its requests are not recorded
         self.ports = dict(ports or {})
         self.actors = [*actors]
         self.seams = FaultInjector(self.api, self.ports)
@@ -104,7 +104,7 @@ class FakeCluster:
         return obj.to_dict()
 
     def list(self, resource: Resource, selector: SelectorLike = None) -> builtins.list[Object]:
-        """Of all namespaces, by key."""
+        """The matching objects of all namespaces, sorted by key."""
         wanted = Selector.of(selector)
         return [obj for obj in self.api.objects(resource) if wanted.matches(obj.labels)]
 
@@ -128,10 +128,10 @@ class FakeCluster:
         self.events.clear()
         self.outcomes.clear()
 
-    # Running the controllers. `controller` is a name, and is needed only if it is not the first.
+    # Running the controllers. `controller` names one of them, and defaults to the first.
 
     def context(self, name: str, *, controller: str = "", proposed: Mapping[str, Any] | None = None) -> Any:
-        """A context as a sync would get it now; for a `plan` hook, with the object as `proposed` would leave it."""
+        """The context that a sync would get now. To test a `plan` hook, pass the new manifest as `proposed`."""
         self.catch_up()
         reconciler = self._reconciler(controller)
         resource = reconciler.controller.resource
@@ -145,13 +145,13 @@ class FakeCluster:
         return stage(self.context(name, controller=controller))
 
     def sync(self, name: str, *, controller: str = "") -> Outcome | None:
-        """One whole sync, due or not. None if the object is gone, or a held watch has yet to show our writes."""
+        """Runs one sync, even if none is due. None if the object is gone, or a held watch hides our last writes."""
         self.catch_up()
         reconciler = self._reconciler(controller)
         return reconciler.process(key_of(*self._locate(reconciler.controller.resource, name)))
 
     def step(self) -> bool:
-        """One round: each ready key gets a sync, then each actor a step. Returns whether more is ready at once."""
+        """Syncs each ready key once, then steps each actor. Returns whether anything ran or changed."""
         before = self._progress()
         worked = False
         for number, operator in enumerate(self.operators):
@@ -202,7 +202,7 @@ class FakeCluster:
         self.operators = [self._new_operator() for _ in self.operators]
 
     def add_operator(self) -> FakeOperator:
-        """Another replica, as if leader election were off."""
+        """Adds another operator replica, as if leader election were off."""
         self.operators.append(self._new_operator())
         return self.operators[-1]
 
@@ -211,7 +211,7 @@ class FakeCluster:
         self._held[resource] = self.clock.monotonic() + seconds
 
     def release(self, *, expired: bool = False) -> None:
-        """Ends all holds. If the watches have `expired`, the caches are listed anew and miss what passed."""
+        """Resumes all held watches. With `expired`, the caches relist and miss the events in between."""
         self._held.clear()
         for operator in self.operators if expired else ():
             for informer in operator.informers.values():
@@ -241,7 +241,7 @@ class FakeCluster:
                 return resource
         raise LookupError(f"no controller here knows the kind {manifest.get('kind')!r}")
 
-    # As the reconcilers' observer.
+    # The `SyncObserver` protocol.
 
     def synced(self, report: SyncReport) -> None:
         self.outcomes.append((report.object.key, report.outcome))

@@ -1,4 +1,4 @@
-"""What two runs of a scenario must agree on, with all that may differ by chance or timing masked."""
+"""The end state that two runs of a scenario must share. Whatever depends on chance or timing is masked."""
 
 import difflib
 import json

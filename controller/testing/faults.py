@@ -1,4 +1,4 @@
-"""Runs a scenario again and again under faults, and requires the end of the undisturbed run each time.
+"""Reruns a scenario under faults, and requires each run to end in the same state as the undisturbed one.
 
 Each check raises `AssertionError`, naming the fault and showing the difference, or returns how many runs it made.
 """
@@ -14,19 +14,19 @@ from controller.testing.end_state import difference, end_state, turnover
 from controller.testing.seams import Act, Fault, changes_something
 from informers import Manifest, Object, Resource
 
-# Long enough for several retries on stale data, and shorter than the gate waits before it lists anew.
+# Long enough for several retries on stale data, but below `CACHE_LAG_TIMEOUT`, which would force a relist.
 _HOLD_SECONDS = 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
-    # Builds a new cluster, with new fake servers behind its ports. Whatever it has not settled is part of the run.
+    # Builds a new cluster, with new fake servers behind its ports. Work that it leaves unsettled is disturbed too.
     start: Callable[[], FakeCluster]
     # What the user does. It may call `settle` between several steps.
     change: Callable[[FakeCluster], object] = lambda cluster: None
     # What the servers behind the ports hold, as a value to compare. It may also assert invariants.
     outside: Callable[[FakeCluster], Any] = lambda cluster: None
-    # Blanks what else may differ by chance, such as an id from outside; None leaves the object out.
+    # Blanks other fields that may differ by chance, such as an outside id. Returning None omits the object.
     mask: Callable[[Manifest], Manifest | None] = lambda manifest: manifest
     # For `settle`: how long the controller may wait with nothing written.
     patience: float = 150.0
@@ -39,7 +39,7 @@ class _End(NamedTuple):
 
 
 def crash_sweep(scenario: Scenario) -> int:
-    """For each write and outside effect: die just before it, die just after it, and lose only its reply."""
+    """For each write and outside effect, makes three runs: crash before it, crash after it, and lose its reply."""
     expected, acts = _undisturbed(scenario)
     for number, act in enumerate(acts):
         for fault in get_args(Fault):
@@ -49,7 +49,7 @@ def crash_sweep(scenario: Scenario) -> int:
 
 
 def stale_reads(scenario: Scenario, *, moments: int = 3) -> int:
-    """Holds back each watched resource in turn, from `moments` points spread over the run."""
+    """Delays each resource's watch in turn, starting at `moments` points spread over the run."""
     expected, acts = _undisturbed(scenario)
     count = len(acts)
     runs = 0
@@ -64,7 +64,7 @@ def stale_reads(scenario: Scenario, *, moments: int = 3) -> int:
 def recreated_owner(scenario: Scenario) -> int:
     """After the scenario, deletes its resources and makes them again at once, with each watch held back in turn.
 
-    The end must be that of a user who waited in between. The cluster needs a `garbage_collector`.
+    The end state must be the same as if the user had waited in between. The cluster needs a `garbage_collector`.
     """
 
     def run(held: Resource | None) -> _End:
@@ -93,9 +93,9 @@ def recreated_owner(scenario: Scenario) -> int:
 
 
 def unobserved_states(scenario: Scenario, *, undo: Callable[[FakeCluster], object] | None = None) -> int:
-    """Makes the change, which must be a single step, while no watch delivers, so that only a new list shows it.
+    """Makes the change while all watches are down, so that only a relist shows it. It must be a single step.
 
-    With `undo`, also makes the change and its undoing inside such a gap: then nothing at all may come of it.
+    With `undo`, another run makes the change and undoes it within the gap. That must have no effect at all.
     """
 
     def run(*steps: Callable[[FakeCluster], object], blind: bool) -> _End:

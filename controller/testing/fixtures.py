@@ -22,7 +22,7 @@ def fake_clock() -> FakeClock:
 def fake_cluster(fake_clock: FakeClock, tmp_path: Path) -> Iterator[Callable[..., FakeCluster]]:
     """Makes a `FakeCluster` on `fake_clock`, and fails the test if its syncs would not replay from a journal.
 
-    That catches a stage which takes the time, chance or anything else from elsewhere than its context.
+    That catches a stage which gets the time, randomness or any other input from outside its context.
     """
     made: list[tuple[Journal, Path, FakeCluster]] = []
 

@@ -13,7 +13,7 @@ from controller.testing.cluster import FakeCluster
 
 
 class Incident:
-    """The syncs of a journal file. They go by the numbers that `kubestage replay` prints."""
+    """The syncs of a journal file, numbered as `kubestage replay` prints them."""
 
     def __init__(
         self, path: str | os.PathLike[str], controllers: Controller[Any] | Sequence[Controller[Any]]
@@ -29,7 +29,7 @@ class Incident:
             raise LookupError(f"{path} holds no sync of {', '.join(sorted(names))}")
 
     def differences(self) -> dict[int, list[str]]:
-        """For each sync that today's code decides otherwise, what it does instead."""
+        """Replays every sync. Returns the differences by sync number, for those that now decide differently."""
         found = {
             number: replay(recorded, self._controller_of(recorded)) for number, recorded in self.syncs.items()
         }

@@ -1,4 +1,4 @@
-"""An informer that follows a fake API, and only when it is told to."""
+"""An informer that follows a fake API, and advances only when `catch_up` is called."""
 
 from collections.abc import Callable, Mapping
 
@@ -8,7 +8,7 @@ from informers.store import Indexer, Store
 
 
 class FakeInformer:
-    """It fills the real store, so its listers and events are the real ones."""
+    """An informer without threads. It fills a real store, so its listers and events are the real ones."""
 
     def __init__(self, scope: Scope, api: FakeApi) -> None:
         self.scope = scope
@@ -17,7 +17,7 @@ class FakeInformer:
         self.lists_begun = self.last_list = 0
         self.wants_list = True
         self._api = api
-        self._seen = 0  # how much of the server's history
+        self._seen = 0  # how many entries of the server's history were delivered
         self._listeners: list[Callable[[], None]] = []
 
     def add_indexers(self, indexers: Mapping[str, Indexer]) -> None:

@@ -1,4 +1,4 @@
-"""One operator process, played step by step: the real reconcilers on fake informers."""
+"""A fake operator process: real reconcilers on fake informers, run one step at a time."""
 
 import functools
 from collections.abc import Callable, Sequence

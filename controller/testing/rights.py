@@ -1,4 +1,4 @@
-"""Holding controllers to the rights that they declare, as a strict API server would."""
+"""Checks controllers' requests against the RBAC rules that they declare, as a strict API server would."""
 
 from collections.abc import Iterable
 

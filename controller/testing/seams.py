@@ -1,4 +1,4 @@
-"""Recording, and interrupting, what controllers do to the fake API and to fake ports."""
+"""Records controllers' requests to the fake API and calls to fake ports, and injects faults into them."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
@@ -12,7 +12,7 @@ Fault = Literal["die before", "die after", "lose reply"]
 
 
 class Killed(BaseException):
-    """The operator dies here. No `except Exception` can stop that."""
+    """Simulates a crash of the operator. It is a `BaseException`, so `except Exception` cannot catch it."""
 
 
 def changes_something(act: Act) -> bool:
@@ -23,9 +23,9 @@ class FaultInjector:
     def __init__(self, api: Api, ports: Mapping[type[Port], Port]) -> None:
         self.acts: list[Act] = []
         self.effects = 0  # outside effects that succeeded
-        # Asked before each act. It may raise an error for the controller, or answer with a fault.
+        # Each is called before every request and port call. It may raise an error or return a fault to inject.
         self.interceptors: list[Callable[[Act], Fault | None]] = []
-        # What a controller is told when the reply of a port is lost.
+        # Makes the error that a controller gets when a port's reply is lost.
         self.lost_reply: Callable[[PortCall], PortError] = lambda call: PortError("no reply came")
         self.ports = {port: proxy(port, self._call) for port in ports}
         self._api = api

@@ -1,1 +1,1 @@
-"""The machinery behind a SyncContext: what a sync reads, and the one way by which it acts."""
+"""The machinery behind a SyncContext: its view of the caches, and the gateway for all its effects."""

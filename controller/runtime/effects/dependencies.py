@@ -1,4 +1,4 @@
-"""The parts that a SyncContext is built from: some for one sync, some kept from one to the next."""
+"""The parts that a SyncContext is built from. Some last for one sync, and some are kept between syncs."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,7 +22,7 @@ class ObjectState:
     jobs: Jobs
     memory: dict[str, Any] = field(default_factory=dict)
     referenced: Known = field(default_factory=dict)
-    # The stage, reason and message last logged, so that a lasting wait or failure is one line.
+    # The stage, reason and message last logged, so that a lasting wait or failure is logged only once.
     logged: tuple[str, str, str] | None = None
 
 
@@ -38,7 +38,7 @@ class SyncDependencies(msgspec.Struct):
     state: ObjectState
 
     def forget_unused(self) -> None:
-        """After a sync that converged: what it did not ask for will not be needed again."""
+        """Drops the markers and referenced objects that this sync did not use. Call it only if it converged."""
         if self.state.memory:
             self.memory.forget_unused()
         if self.state.referenced:

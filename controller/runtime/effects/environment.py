@@ -1,4 +1,4 @@
-"""Everything outside a sync, as one value that tests and replays can swap."""
+"""The API server, ports, clock and randomness of a sync, as one value that tests and replays can swap."""
 
 import random
 import time
@@ -40,7 +40,7 @@ class PendingEvent(NamedTuple):
 
 
 class Interceptor:
-    """Sits between one sync and all that it asks of the world. This one only passes things through.
+    """Sees every request, port call and observation of one sync. This base class passes them through.
 
     Several threads may call it, when a stage uses `ctx.concurrently`.
     """
@@ -52,7 +52,7 @@ class Interceptor:
         return invoke()
 
     def observe(self, label: str, shape: Any, look: Callable[[], T]) -> T:
-        """Any other fact that a second run could not work out again, such as the time. `shape` is its type."""
+        """Gets a value that a replay could not compute again, such as the time. `shape` is its type."""
         return look()
 
 

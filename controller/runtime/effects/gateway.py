@@ -1,4 +1,4 @@
-"""The one way out of a sync: every request and outside call passes the checks and the tap here."""
+"""Every request and port call of a sync passes through here, for the deadline, the lease and the interceptor."""
 
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -15,7 +15,7 @@ _REQUEST_TIMEOUT = 30.0
 
 
 class WriteTracker(Protocol):
-    """Where a sync's writes are noted, so that the next one waits for them."""
+    """Records a sync's writes, so that the next sync can wait until the caches show them."""
 
     def wrote(self, key: str, before: Object | None, after: Object) -> None: ...
 
@@ -25,7 +25,7 @@ class WriteTracker(Protocol):
 
 
 class _Sender:
-    """An `Api` for one operation."""
+    """Adapts a function to the `Api` protocol."""
 
     def __init__(self, send: Callable[[Request], bytes]) -> None:
         self._send = send
@@ -50,7 +50,7 @@ class EffectGateway:
         self._tracker = tracker
         self._deadline = environment.clock.monotonic() + environment.sync_deadline
 
-    # Not stored: that would be a cycle, and keep all that the sync saw until the garbage collector comes.
+    # The clients are not stored: the reference cycle would keep the sync's objects alive until the next GC run.
     @property
     def reader(self) -> Client:
         return Client(_Sender(self._send))
@@ -60,14 +60,14 @@ class EffectGateway:
         return Client(_Sender(self._transmit))
 
     def check_deadline(self) -> float:
-        """The seconds that the sync has left."""
+        """Returns the seconds that the sync has left, or raises `DeadlineExceeded`."""
         left = self._deadline - self._environment.clock.monotonic()
         if left <= 0:
             raise DeadlineExceeded(f"the sync took more than {self._environment.sync_deadline:g} s")
         return left
 
     def allow_one_more_request(self) -> None:
-        """A sync that ran out of time still has to say so in its status."""
+        """Extends the deadline, so that a sync which ran out of time can still write its status."""
         self._deadline = max(self._deadline, self._environment.clock.monotonic() + _REQUEST_TIMEOUT)
 
     def write(self, before: Object | None, operation: Callable[[Client], Object]) -> Object:

@@ -1,4 +1,4 @@
-"""Work that takes minutes, done beside the workers."""
+"""Background jobs, for work that takes minutes and must not hold a worker."""
 
 import contextvars
 import threading
@@ -33,7 +33,7 @@ class Jobs:
         self._jobs: dict[str, Job] = {}
 
     def poll(self, name: str, work: Callable[[], object]) -> Job:
-        """Starts the job unless it runs already. Its end is told once; asking again starts it anew."""
+        """Starts the job unless it is running. A finished job is reported once, and the next poll restarts it."""
         with self._lock:
             if name in self._jobs:
                 return self._jobs.pop(name) if self._jobs[name].done else Job()

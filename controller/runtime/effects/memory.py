@@ -1,4 +1,4 @@
-"""What syncs of one object leave for the next. A restart loses it."""
+"""Values that one sync of an object keeps for later ones. They are lost when the process restarts."""
 
 from typing import Any, TypeVar
 
@@ -10,7 +10,7 @@ _MARKERS = "kubestage/markers"
 
 
 class Memory:
-    """One sync's access to it. It holds plain JSON values, so that a journal can too."""
+    """One sync's access to its object's memory. Values are plain JSON, so that a journal can record them."""
 
     def __init__(self, values: dict[str, Any]) -> None:
         self._values = values
@@ -23,7 +23,7 @@ class Memory:
             self._values[name] = msgspec.json.decode(msgspec.json.encode(value))
 
     def get(self, name: str, shape: type[T]) -> T | None:
-        """A private copy."""
+        """A copy of the value, decoded as `shape`."""
         if name not in self._values:
             return None
         return msgspec.json.decode(msgspec.json.encode(self._values[name]), type=shape)

@@ -1,4 +1,4 @@
-"""Users' Secrets and ConfigMaps: watched as bare identities, and read once for each version."""
+"""Users' Secrets and ConfigMaps. Only their metadata is watched, and each version is fetched once."""
 
 from controller.runtime.effects.gateway import EffectGateway
 from controller.runtime.effects.snapshot import Snapshot
@@ -11,7 +11,7 @@ Known = dict[tuple[Resource, str], tuple[str, Object]]
 
 
 class References:
-    """One sync's access to them. `known` outlives the sync."""
+    """One sync's access to referenced objects. `known` outlives the sync."""
 
     def __init__(self, identities: Listers, known: Known, snapshot: Snapshot, gateway: EffectGateway) -> None:
         self._identities = identities
@@ -39,7 +39,7 @@ class References:
         return self._in_use[resource, key]
 
     def wrote(self, obj: Object) -> None:
-        """Saves the next sync from reading it back."""
+        """Keeps an object that this sync wrote, so that the next sync need not fetch it."""
         if self.is_only_way_to(obj.resource):
             self._known[obj.resource, obj.key] = (obj.resource_version, obj)
             self._in_use[obj.resource, obj.key] = obj

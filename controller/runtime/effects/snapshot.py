@@ -12,7 +12,7 @@ _by_key = attrgetter("key")
 
 
 class Snapshot:
-    """The caches move on during a sync; here the first sight of an object holds, until the sync writes it.
+    """A stable view of the caches: each object stays as the sync first read it, until the sync writes it.
 
     So two stages never disagree about an object, and each sees what the earlier ones wrote.
     The lock guards all state, against the threads of `ctx.concurrently`.
@@ -53,7 +53,7 @@ class Snapshot:
         )
 
     def pin(self, obj: Object) -> None:
-        """Before anything is read."""
+        """Fixes the version of the object that is being synced. Call it before any read."""
         self._current[obj.resource] = {obj.key: obj}
         self.inputs.append(obj)
 

@@ -1,1 +1,1 @@
-"""The journal: what fed each sync, what it was told and what it decided, kept so that it can be run again."""
+"""The journal records each sync's inputs, replies and decisions, so that the sync can be replayed."""

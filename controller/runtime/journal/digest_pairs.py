@@ -1,4 +1,4 @@
-"""Which pairs of digests a journal file gets. `controller.runtime.digests` says what they are for."""
+"""Chooses the digest pairs to write to a journal file. `controller.runtime.digests` explains the pairs."""
 
 import re
 from typing import NamedTuple
@@ -6,11 +6,11 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 _HEXADECIMAL = re.compile(r"\b[0-9a-f]{4,128}\b", re.ASCII)
-# A controller may use only the start of a digest, if it has this many digits.
+# A controller may shorten a digest, down to this many digits.
 _MIN_PREFIX_LENGTH = 6
-# Two for each revision. A digest that an object mentions is refreshed whenever the object is written.
+# A revision takes two entries. An entry is refreshed whenever an object that mentions it is written.
 _MAX_DIGESTS = 100_000
-# Digests with nothing hidden behind them are remembered only to save working that out again.
+# Digests whose input holds nothing hidden are remembered only to avoid redacting that input again.
 _MAX_PLAIN_DIGESTS = 10_000
 
 
@@ -22,10 +22,11 @@ class _Digest(NamedTuple):
 
 
 class DigestPairs:
-    """A file gets a pair only if it mentions the real digest anyway, as in a revision's name, or one made from it.
+    """Tracks digest pairs, and which of them the current file needs. Not thread-safe.
 
-    So the pairs give nothing to test a guess against that the cluster's objects do not. A digest that is never
-    stored needs no pair: a replay compares it only with others that it has computed itself. Not thread-safe.
+    A file gets a pair only if it already mentions the real digest (in a revision's name, say) or a digest made from
+    it. So the pairs help nobody to guess a secret more than the cluster's objects do. A digest that is never stored
+    needs no pair: a replay compares it only with others that it has computed itself.
     """
 
     def __init__(self) -> None:
@@ -40,7 +41,7 @@ class DigestPairs:
         )
 
     def add(self, real: str, substitutes: set[str], source: str) -> None:
-        """`substitutes` are what a replay may compute in its place, and `source` is its input as JSON."""
+        """Adds a digest. `substitutes` are what a replay may compute instead; `source` is its input as JSON."""
         inner = {word for word in _HEXADECIMAL.findall(source) if self._starting_with(word)}
         if not (substitutes or inner):
             self._plain[real] = True
@@ -54,7 +55,7 @@ class DigestPairs:
         self._due = {}
 
     def due_before(self, lines: str) -> dict[str, str]:
-        """The real digests by their substitutes, as far as the file lacks them once it holds `lines`."""
+        """The pairs to write before `lines`: those that the file will need and lacks, as substitute to real."""
         self._mention(set(_HEXADECIMAL.findall(lines)))
         due, self._due = self._due, {}
         return due
@@ -67,7 +68,7 @@ class DigestPairs:
                 self._release(digest)
 
     def _release(self, digest: _Digest) -> None:
-        """Of a digest that is mentioned only in part, the pair holds only that part."""
+        """Queues a digest's pairs if the file mentions it. If it mentions only a prefix, only that is revealed."""
         real = digest.real
         starts = (real, *(real[:length] for length in range(len(real) - 1, _MIN_PREFIX_LENGTH - 1, -1)))
         if known := next((start for start in starts if start in self._mentioned), ""):

@@ -1,4 +1,4 @@
-"""How a sync's questions are named and its failures kept, the same for recording and for replaying."""
+"""Converts a sync's requests, port calls and errors to journal records, for both recording and replay."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -26,7 +26,7 @@ def _placeholder(value: object) -> object:
 
 
 def body_of(request: Request) -> Any:
-    """Of a write to a Secret, only which keys it touches."""
+    """The request's body as JSON. For a write to a Secret, only the keys that it touches."""
     body = plain(request.body)
     if request.resource != SECRETS or request.verb == "delete" or body is None:
         return body
@@ -51,7 +51,7 @@ def failure_of(error: Exception) -> Failure:
 
 
 def error_of(failure: Failure) -> Exception:
-    """Only classes that are loaded already are looked at: a journal can make us import nothing."""
+    """Rebuilds a recorded error. It uses only loaded classes, so a journal cannot make us import anything."""
     known = (
         kind
         for base in (ApiError, PortError, DeadlineExceeded, NotLeading)
@@ -59,7 +59,7 @@ def error_of(failure: Failure) -> Exception:
     )
     same_name = [kind for kind in known if kind.__name__ == failure.type]
     fallback: type[Exception] = type(failure.type, (Exception,), {})
-    # The nearest module, not the same one, since a later release may have moved the class.
+    # Match the most similar module, since a later release may have moved the class.
     parts = set(failure.module.split("."))
     kind = max(
         same_name, key=lambda kind: len(parts.intersection(kind.__module__.split("."))), default=fallback

@@ -18,12 +18,12 @@ class JournalError(Exception):
 
 
 def opens_a_run(text: bytes) -> bool:
-    """Whether `text` begins as a header does, or as one that a kill cut short."""
+    """Whether `text` starts with a header, or with one that was cut short when the process was killed."""
     return MAGIC.startswith(text.partition(b"\n")[0][: len(MAGIC)])
 
 
 def is_journal(start: bytes) -> bool:
-    """Whether a file that begins so has nothing before its first header but headers that were cut short."""
+    """Whether these first bytes are a journal's: only truncated headers may precede the first whole one."""
     for line in start.split(b"\n"):
         if not MAGIC.startswith(line):
             return line.startswith(MAGIC)
@@ -31,7 +31,7 @@ def is_journal(start: bytes) -> bool:
 
 
 def _keep_private(path: Path) -> None:
-    """A file may have been made beforehand, and a kubelet opens a volume's files to the pod's `fsGroup`."""
+    """Sets mode 0600. The file may predate us, and a kubelet opens a volume's files to the pod's `fsGroup`."""
     try:
         mode = path.stat().st_mode
         if stat.S_ISREG(mode) and mode & 0o077:
@@ -45,7 +45,7 @@ def _keep_private(path: Path) -> None:
 
 
 class RotatingFile:
-    """Not thread-safe. Nothing is buffered, so what `append` has taken survives a kill of the process."""
+    """An append-only file with rotation. Writes are unbuffered, so they survive a kill. Not thread-safe."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -16,7 +16,7 @@ from controller.runtime.privacy import Subject
 from controller.runtime.results import Continue, StageResult
 from informers import Object
 
-# A controller's own message holds shorter words by chance, such as the "available" that is a variable's value too.
+# A word up to this long, such as "available", may be both in a message and a hidden value by coincidence.
 _LONGEST_COMMON_WORD = 11
 
 
@@ -31,7 +31,7 @@ class HiddenSync:
         self.objects = [report.object, *report.inputs, *answers]
 
     def record(self, ids: Callable[[Sequence[Object]], tuple[int, ...]]) -> Sync:
-        """If this finds a quote of a secret, what was hidden before may hold it: ask for the record again."""
+        """Builds the redacted record. If that finds a newly quoted secret, redact again: earlier output may hold it."""
         report, hidden = self._report, self._messages.hidden
         exchanges = tuple(self._exchange(asked, ids(asked.objects)) for asked in self._interceptor.exchanges)
         events = events_of(report.context)
@@ -73,7 +73,7 @@ class HiddenSync:
         )
 
     def _subject(self, asked: Asked) -> Subject:
-        """A patch does not repeat the object's labels, so they come from the answer or from what the sync read."""
+        """The object that a request is about. A patch lacks its labels, so take them from the reply or the inputs."""
         request, body = asked.request, asked.exchange.sent
         assert request is not None
         place = request.resource, request.namespace, request.name
@@ -88,7 +88,7 @@ class HiddenSync:
         return replace(result, message=self._messages.hidden(result.message))
 
     def _may_be_coincidence(self, secret: str) -> bool:
-        """Whether a message may have this text from elsewhere, as when a variable holds the name of a pod."""
+        """Whether a message may contain this text by coincidence, as when a variable's value is a pod's name."""
         if secret.isalpha() and len(secret) <= _LONGEST_COMMON_WORD:
             return True
         readable = self._redactor.object(self._report.object) | {"status": None}

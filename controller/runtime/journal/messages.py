@@ -1,7 +1,7 @@
-"""Hiding the values that messages quote.
+"""Hides the secret values that messages quote.
 
-An error's text travels on into the status, events and memory. It must be hidden alike in all of them, because a
-replay builds those from the hidden error and compares them with the record.
+An error's text is copied into the status, events and memory. It must be hidden in the same way in all of them,
+because a replay builds those from the redacted error and compares them with the record.
 """
 
 import json
@@ -22,13 +22,13 @@ _PASSWORD_OPTION = re.compile(r"(--[\w.-]{0,40}password=)(.*?)(?=(?: --initial)?
 _MIN_SECRET_LENGTH, _MAX_SECRET_LENGTH = 6, 4096
 _MAX_RECENT_TEXTS = 4096
 _MAX_QUOTES = 512
-# A quote is known again by the characters before it, so that the same word elsewhere stays readable.
+# A quote is recognised by this many characters before it, so that the same word elsewhere stays readable.
 _CONTEXT_LENGTH = 12
 _JOINERS = frozenset(".-_/[")
 
 
 class Messages:
-    """Not thread-safe."""
+    """Finds and hides quotes of recently hidden texts in messages. Not thread-safe."""
 
     def __init__(self, pseudonyms: Pseudonyms) -> None:
         self.quotes_found = 0
@@ -85,7 +85,7 @@ class Messages:
 
 
 def _without_refused_values(message: str) -> str:
-    """Our own errors come without them, but a status may be an earlier release's or another controller's."""
+    """Removes values that an API refusal quotes. Our errors lack them, but an old or foreign status may not."""
     if " value: " in message:
         message = without_values(message)
     return _POD_DIFF.sub(r"\1", message) if "pod updates" in message else message

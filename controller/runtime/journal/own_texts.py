@@ -1,7 +1,8 @@
-"""Texts that a controller makes itself and puts where the journal hides them, such as a fixed command.
+"""Recovers, during a replay, the texts that a controller generates in hidden fields, such as a fixed command.
 
-The journal cannot tell these from a user's, so it has pseudonyms for them. A replay learns what they stand for from
-today's code, which it then believes. A controller avoids that by keeping them readable with `Privacy.stand_in`.
+The journal cannot tell these from a user's texts, so it records pseudonyms. A replay trusts that they stand for
+what the current code generates, and so cannot see such a text change. A controller avoids this by keeping its own
+texts readable with `Privacy.stand_in`.
 """
 
 import base64
@@ -40,7 +41,7 @@ def matches(recorded: Any, sent: Any) -> Iterator[tuple[str, str]]:
 
 
 def extended(known: OwnTexts, found: Iterable[tuple[str, str]], given: Iterable[Object]) -> OwnTexts:
-    """A pseudonym in one of the `given` objects is a user's text, and no text has two pseudonyms."""
+    """Adds `found` to `known`. Skips pseudonyms in the `given` objects (a user's texts) and texts already known."""
     users = {name.decode() for obj in given for name in _HIDDEN_STRING.findall(_encoded(obj))}
     result, texts = dict(known), set(known.values())
     for pseudonym, text in found:

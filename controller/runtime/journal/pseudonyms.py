@@ -10,7 +10,7 @@ import secrets
 
 PSEUDONYM = re.compile(r"hidden-[0-9a-f]{16}")
 
-# No passwords, and controllers often read them from annotations.
+# These cannot be passwords, and controllers often read them from annotations.
 _LEFT_AS_THEY_ARE = ("", "true", "false")
 
 

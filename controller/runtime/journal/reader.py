@@ -23,8 +23,8 @@ class _Versioned(msgspec.Struct):
 class RecordedSync:
     number: int  # from 1, within its file
     record: Sync
-    settings: Any  # its controller's, as JSON
-    objects: Mapping[int, Object]  # by id; those of its record at least
+    settings: Any  # the controller's settings, as JSON
+    objects: Mapping[int, Object]  # by id; includes all that `record` names
     digests: Mapping[str, str]  # the pairs of `Digests`
     own_texts: OwnTexts  # what replays have learned so far; the syncs after one header share it
 
@@ -76,7 +76,7 @@ def _syncs(records: Iterator[tuple[int, Record]], path: Path) -> Iterator[Record
     objects: dict[int, Object] = {}
     digests: dict[str, str] = {}
     own_texts: OwnTexts = {}
-    # The objects that cannot have cached a digest from before the latest pairs.
+    # Objects decoded since the last `Digests` record. Older ones may have cached a digest without its pair.
     fresh: set[int] = set()
     count = 0
     for line, record in records:

@@ -1,4 +1,4 @@
-"""Noting what one sync asks and is told. Nothing is hidden yet, but for a Secret in a request."""
+"""Records one sync's requests and replies. Only Secrets in requests are hidden at this point."""
 
 from __future__ import annotations
 

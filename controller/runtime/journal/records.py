@@ -34,7 +34,7 @@ class Seen(_Record, frozen=True, tag="object"):
 
 
 class Digests(_Record, frozen=True, tag="digests"):
-    """Real digests, by those that a replay computes from pseudonyms. They hold until the next header."""
+    """Maps digests that a replay computes from pseudonyms to the real ones. Valid until the next header."""
 
     pairs: dict[str, str]
 
@@ -47,7 +47,7 @@ class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Exchange(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One question of a sync to the world, and the answer."""
+    """One request, port call or observation of a sync, with its answer."""
 
     kind: Literal["read", "write", "query", "effect", "fact"]
     label: str

@@ -1,4 +1,4 @@
-"""Keeping secrets out of a journal: a text is hidden for where it stands, whatever it says."""
+"""Keeps secrets out of a journal. A text is hidden because of the field that holds it, whatever it says."""
 
 import base64
 import copy
@@ -18,7 +18,7 @@ from informers import Object
 _HIDDEN_FIELDS: dict[str, TextKind] = {"command": "command", "args": "command", "myCnf": "field"}
 # Fields that hold named values, as a list of entries or as a map.
 _NAMED_VALUES: dict[str, TextKind] = {"env": "variable", "httpHeaders": "header"}
-# Their keys are the user's, and say nothing about the values.
+# Users choose the keys of these maps, so a key such as `command` does not mark a secret.
 _LABEL_MAPS = frozenset({"labels", "matchLabels", "nodeSelector", "selector"})
 _DATA_FIELDS = ("data", "stringData", "binaryData")
 _OUR_DOMAIN = "kubestage.io"
@@ -27,7 +27,7 @@ _NO_SUBJECT = Subject()
 
 
 class Redactor:
-    """Gives copies of JSON values that are fit for a journal. Not thread-safe."""
+    """Makes copies of JSON values with their private texts hidden. Not thread-safe."""
 
     def __init__(self, privacy: Privacy, pseudonyms: Pseudonyms, messages: Messages) -> None:
         self._stand_in = privacy.stand_in
@@ -42,7 +42,7 @@ class Redactor:
         return self._about(Subject(obj.resource, obj.name, obj.labels))._manifest(obj.to_dict())
 
     def body(self, body: Any, subject: Subject) -> Any:
-        """Of a request: a manifest, a merge patch or a JSON patch."""
+        """Redacts a request's body: a manifest, a merge patch or a JSON patch."""
         redactor = self._about(subject)
         if subject.resource == SECRETS:
             return body  # `body_of` has left only the names of its keys
@@ -51,7 +51,7 @@ class Redactor:
         return redactor._manifest(body) if isinstance(body, dict) else body
 
     def digested(self, value: Any) -> Any:
-        """The input of a digest, as a replay will have it."""
+        """Redacts the input of a digest, to give what a replay will hash."""
         redactor = self._about(Subject(is_sent=True))
         if not isinstance(value, str):
             return redactor.value(value)
@@ -95,7 +95,7 @@ class Redactor:
         return self.value(manifest)
 
     def _operation(self, operation: dict[str, Any]) -> Any:
-        """Its value is hidden as it would be in the place that its path names."""
+        """Redacts a JSON patch operation, treating its value as if it were at its path."""
         if "value" not in operation:
             return operation
         steps = [step.replace("~1", "/").replace("~0", "~") for step in operation["path"].split("/")[1:]]
@@ -130,7 +130,7 @@ class Redactor:
         return self._item(value)
 
     def _item(self, value: Any) -> Any:
-        """A resource may hold whole manifests."""
+        """Redacts a nested value, which may be the whole manifest of a ConfigMap or a Secret."""
         if isinstance(value, dict) and value.get("kind") in ("ConfigMap", "Secret"):
             return self._with_data(value, is_secret=value["kind"] == "Secret")
         return self.value(value)

@@ -1,4 +1,4 @@
-"""Running a recorded sync again, on today's stages, and telling where they decide otherwise."""
+"""Replays a recorded sync on the current stages, and reports where they decide differently."""
 
 import dataclasses
 import typing
@@ -37,7 +37,7 @@ class _OffRecord(BaseException):
 
 
 class _ReplayInterceptor(Interceptor):
-    """Answers from the journal. It is also the reconciler's recorder and its API, so nothing else is ever asked."""
+    """Answers a sync from the journal. It also serves as the recorder and the API, so no request gets out."""
 
     def __init__(self, recorded: RecordedSync) -> None:
         self.differences: list[str] = []
@@ -70,7 +70,7 @@ class _ReplayInterceptor(Interceptor):
         return _typed(self._answer(asked_of_port(call)).value, shape)
 
     def observe(self, label: str, shape: Any, look: Callable[[], T]) -> T:
-        # Looking at the clock once more than before is no other decision.
+        # Reading the clock more often than the recorded sync did is not a difference: repeat the last value.
         if self._unused[label] or label not in self._last_facts:
             self._last_facts[label] = self._answer(Exchange("fact", label))
         fact = self._last_facts[label]
@@ -84,7 +84,7 @@ class _ReplayInterceptor(Interceptor):
             verb = "does" if asked.is_decision else "asks what the journal cannot answer"
             self.differences.append(f"now {verb}: {asked.label}")
             raise _OffRecord
-        # Concurrent requests were recorded in any order, so the same content counts before the same place.
+        # Concurrent requests were recorded in any order, so match by content first and by position second.
         answer = unused.pop(
             next((place for place, exchange in enumerate(unused) if exchange.sent == asked.sent), 0)
         )
@@ -111,7 +111,7 @@ class _ReplayInterceptor(Interceptor):
 
 
 def replay(recorded: RecordedSync, controller: Controller[Any]) -> list[str]:
-    """What `controller` decides otherwise, given the settings, objects and answers of that sync. Empty if nothing."""
+    """Replays a sync with its recorded settings, objects and answers. Returns the differences, if any."""
     if controller.settings is not None and recorded.settings is not None:
         controller = dataclasses.replace(
             controller, settings=_typed(recorded.settings, type(controller.settings))
@@ -155,7 +155,10 @@ def _with_texts(recorded: RecordedSync, known: OwnTexts) -> RecordedSync:
 
 
 def _learn(recorded: RecordedSync, interceptor: _ReplayInterceptor, known: OwnTexts) -> OwnTexts:
-    """A write that the journal lacks may only put back a text that the object has under a pseudonym."""
+    """Extends `known` from the texts that the replay sent where the journal has pseudonyms.
+
+    A write that the journal lacks may only restore a text that the object holds as a pseudonym.
+    """
     record = recorded.record
     read = (
         id
@@ -214,7 +217,7 @@ def _typed(value: Any, shape: Any) -> Any:
 
 
 def _stage_changes(was: list[StageRecord], now: list[StageRecord]) -> Iterator[str]:
-    """A stage that was added, dropped or renamed, and goes on, decides nothing."""
+    """Reports stages that now stop differently. Adding, dropping or renaming one that continues is no change."""
     stops = [[run for run in stages if run.result != Continue()] for stages in (was, now)]
     if stops[0] != stops[1]:
         before, after = (
@@ -224,7 +227,7 @@ def _stage_changes(was: list[StageRecord], now: list[StageRecord]) -> Iterator[s
 
 
 def _without_stopped_stages(body: Any) -> Any:
-    """That field only repeats the stages' results, which are compared anyway. Journals of format 1 lack it."""
+    """Drops `stoppedStages`, which repeats results that are compared anyway. Format 1 journals lack it."""
     if not isinstance(body, dict) or not isinstance(status := body.get("status"), dict):
         return body
     return body | {"status": {name: value for name, value in status.items() if name != STOPPED_STAGES}}

@@ -30,14 +30,15 @@ from controller.runtime.privacy import Privacy
 from informers import Object
 
 DEFAULT_BYTES = 256 * 2**20
-# An object that has dropped out of this many is only written again.
+# An object that is evicted from the table of ids is simply written again.
 _MAX_OBJECT_IDS = 50_000
 
 
 class Journal:
-    """Give it to a `Manager` as its `recorder`. Its files together stay within `max_bytes`, plus a sync each.
+    """Records syncs to a file. Pass it to a `Manager` as `recorder`.
 
-    The lock guards the file, the tables of what it holds, and all hiding. A full disk costs records, never a sync.
+    Its files together stay within `max_bytes`, plus one sync each. A full disk loses records but never fails a
+    sync. The lock guards the file, the tables of what it holds, and all redaction.
     """
 
     def __init__(
@@ -67,7 +68,7 @@ class Journal:
         return RecordingInterceptor(memory, failures)
 
     def synced(self, report: SyncReport) -> None:
-        # A `stand_in` may compute digests, which must not come back here for the lock.
+        # A `stand_in` may compute digests. Silence the listener, which would deadlock on this lock.
         with self._lock, digests.exchanging({}):
             if self._closed:
                 return
@@ -116,7 +117,7 @@ class Journal:
         ids: dict[Object, int] = {}
         new: dict[int, Object] = {}
         for obj in sync.objects:
-            # The version alone will not do: a dry run, and the removal of a last finalizer, answer with the old one.
+            # The version alone is not enough: a dry run, or removing the last finalizer, returns the old version.
             state = (redactor, obj.uid, obj.resource_version, obj.finalizers, hash(obj.body))
             if state not in self._ids:
                 self._last_id += 1
@@ -141,7 +142,7 @@ class Journal:
         return self._redactors[privacy]
 
     def _note_digest(self, digest: str, value: Any, compute: Callable[[Any], str]) -> None:
-        """Any thread may ask, so the controller is not known: each one's way of hiding gives a substitute."""
+        """Notes a digest. The calling controller is unknown, so every controller's redactor gives a substitute."""
         with self._lock, digests.exchanging({}):
             if self._pairs.knows(digest):
                 return

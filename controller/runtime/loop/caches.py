@@ -1,4 +1,4 @@
-"""The informers of one controller, and the keys that their events stand for."""
+"""The informers of one controller, and the mapping from their events to keys."""
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -20,7 +20,7 @@ AnyInformer = TypeVar("AnyInformer", bound=Informer)
 
 
 class Caches(Generic[AnyInformer]):
-    """Each watch has one informer, or one for each of `namespaces`, so that namespaced rights are enough."""
+    """A controller's informers: one per watch, or one per watch and namespace so that a Role is enough."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Caches(Generic[AnyInformer]):
             informers = [
                 informer_for(Scope(watch.resource, at, watch.selector, watch.metadata_only)) for at in places
             ]
-            # A watch on any value of a label is for objects that the stages then list by one value of it.
+            # If a watch selects on a label's existence, stages will list by its value, so index that label.
             labels = [term.key for term in watch.selector.requirements if term.operator == "Exists"]
             for informer in informers:
                 informer.add_indexers({**watch.indexers, **label_indexers(labels)})

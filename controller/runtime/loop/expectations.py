@@ -9,12 +9,12 @@ from controller.kube.client import Client, Request
 from informers import Object, Resource, Scope
 from informers.store import Store
 
-# A watch is normally milliseconds behind. After this long it is taken for broken, and the cache is listed anew.
+# A watch normally lags by milliseconds. After this many seconds we assume that it is broken, and relist.
 CACHE_LAG_TIMEOUT = 30.0
 
 
 class Cache(Protocol):
-    """What the gate needs of an informer."""
+    """What `Expectations` needs of an informer."""
 
     scope: Scope
     store: Store
@@ -36,9 +36,9 @@ class _PendingDeletion(NamedTuple):
 
 @dataclass
 class _PendingWrites:
-    """What one cache has yet to show to one key."""
+    """Writes by one key's last sync that one informer has not seen yet."""
 
-    # A list that begins after the write shows it, even if versions are opaque or a restore set them back.
+    # Any list begun after the write shows it, even if versions are opaque or an etcd restore set them back.
     lists_begun: int = 0
     version: float = 0
     deletions: list[_PendingDeletion] = field(default_factory=list)
@@ -60,9 +60,10 @@ def _shows_deletion(store: Store, deletion: _PendingDeletion) -> bool:
 
 
 class Expectations:
-    """Workers record writes and ask for admission; the informers' threads release parked keys.
+    """Parks a key until the caches show the writes of its last sync.
 
-    The lock guards debts, doubts and parked keys.
+    Workers record writes and call `admit`; the informers' threads release parked keys. The lock guards the pending
+    writes, the unknown outcomes and the parked keys.
     """
 
     def __init__(
@@ -74,7 +75,7 @@ class Expectations:
         self._lock = threading.Lock()
         self._pending: dict[str, dict[Cache, _PendingWrites]] = {}
         self._unknown_outcomes: dict[str, list[tuple[Request, Object | None]]] = {}
-        self._parked: dict[str, float] = {}  # and since when
+        self._parked: dict[str, float] = {}  # when each key was parked
         for cache in caches:
             self._caches.setdefault(cache.scope.resource, []).append(cache)
             cache.on_progress(self._release_observed)
@@ -90,11 +91,11 @@ class Expectations:
             and after.deleting
             and after.resource_version == before.resource_version
         ):
-            if not after.finalizers:  # removing the last finalizer deletes, and answers with the old version
+            if not after.finalizers:  # removing the last finalizer deletes it, and returns the old version
                 self._expect_deletion(key, before, accept_terminating=False)
             return
         numbered = after.resource_version.isdecimal()
-        # A write that a cache's selector misses, before and after, never arrives there.
+        # A cache never sees a write if its selector matches neither the old object nor the new one.
         for cache in self._covering(before, after):
             with self._lock:
                 pending = self._pending_for(key, cache)
@@ -108,7 +109,7 @@ class Expectations:
         self._expect_deletion(key, obj, accept_terminating=True)
 
     def record_unknown_outcome(self, key: str, request: Request, before: Object | None) -> None:
-        """Notes a write whose fate is unknown. The server is asked about it before the key's next sync."""
+        """Records a write that may or may not have been stored. `admit` asks the API server which it was."""
         if request.resource in self._caches:
             with self._lock:
                 self._unknown_outcomes.setdefault(key, []).append((request, before))
@@ -121,7 +122,7 @@ class Expectations:
         self._resolve_unknown_outcomes(key, client)
         now = self._clock()
         with self._lock:
-            # Parked before looking, so that progress made meanwhile cannot be missed.
+            # Park before checking the caches, so that progress made meanwhile cannot be missed.
             since = self._parked.setdefault(key, now)
             behind = self._lagging_caches(key)
             if not behind:
@@ -154,7 +155,7 @@ class Expectations:
 
     def _expect_deletion(self, key: str, obj: Object, *, accept_terminating: bool) -> None:
         for cache in self._covering(obj):
-            # A cache of bare identities cannot show that an object is terminating.
+            # A metadata-only cache cannot show that an object is terminating.
             if not (accept_terminating and cache.scope.metadata_only and obj.finalizers):
                 with self._lock:
                     self._pending_for(key, cache).deletions.append(

@@ -1,4 +1,4 @@
-"""A controller over caches that are filled once and never move: for plans, status and replays."""
+"""A reconciler whose caches are filled once and never updated, for plans, status and replays."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -28,10 +28,10 @@ class StaticInformer:
         self.store.indexers.update(indexers)
 
     def on_progress(self, listener: Callable[[], None]) -> None:
-        """There is none."""
+        """A static cache makes no progress."""
 
     def relist(self, cause: str) -> None:
-        """Nothing waits for a still cache."""
+        """Nothing waits for a static cache, so there is no need to relist."""
 
     def fill(self, objects: Iterable[Object]) -> None:
         for obj in objects:
@@ -46,7 +46,7 @@ def offline_reconciler(
     namespaces: Sequence[str] = (),
     recorder: SyncRecorder | None = None,
 ) -> Reconciler:
-    """An reconciler whose contexts may read and query, but can change nothing."""
+    """A reconciler whose contexts can read but can change nothing."""
     informers: dict[Scope, StaticInformer] = {}
     caches = Caches(controller, lambda scope: informers.setdefault(scope, StaticInformer(scope)), namespaces)
     for scope, informer in informers.items():

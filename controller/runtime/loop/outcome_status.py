@@ -18,7 +18,7 @@ def stopped_at(ctx: SyncContext, stage: str) -> bool:
 
 def record(ctx: SyncContext, outcome: Outcome) -> None:
     before, stops = stored_in(ctx.status), stopped_in(outcome)
-    # The condition's time says since when these stages have waited for these reasons, whatever their messages.
+    # `lastTransitionTime` changes when the stopped stages or their reasons do, but not when only messages do.
     moved = not outcome.converged and _causes(before) != _causes(stops)
     share = LONGEST_MESSAGE // max(len(stops), 1) - 1
     message = "\n".join(shortened(str(stop), share) for stop in stops) or "All stages passed"

@@ -1,4 +1,4 @@
-"""A controller at work, without threads: events go in, and each key that is taken gets a sync."""
+"""The reconciler turns watch events into queued keys, and runs one sync for each key. It starts no threads."""
 
 import itertools
 import time
@@ -31,9 +31,9 @@ from workqueue.queue import QueueObserver
 
 # A stage that asks to be woken at once must not turn another's failure into a busy loop.
 _MIN_DELAY_AFTER_FAILURE = 1.0
-# About 20 s of backoff. A conflict that outlasts this many syncs is no race with a lagging cache.
+# About 20 s of backoff. A conflict that outlasts this many syncs is not caused by a lagging cache.
 _MAX_ROUTINE_CONFLICTS = 12
-# Routine syncs that only compute gain nothing side by side, and each would stand in the way of a fresh event.
+# CPU-bound routine syncs gain nothing from running in parallel, and would delay syncs for fresh events.
 _STAGGER = 0.005
 
 
@@ -53,7 +53,7 @@ class SyncReport(msgspec.Struct, frozen=True):
 
 
 class SyncObserver(Protocol):
-    """Called by the worker, which waits for it."""
+    """Is told of each sync, on the worker's thread. The worker waits for it."""
 
     def synced(self, report: SyncReport) -> None: ...
 
@@ -63,11 +63,14 @@ class SyncObserver(Protocol):
 
 class SyncRecorder(SyncObserver, Protocol):
     def interceptor(self, memory: Mapping[str, Any], failures: int) -> Interceptor:
-        """The tap for a sync that starts with this memory; it comes back in the sync's report."""
+        """The interceptor for a sync that starts with this memory. The sync's report carries it back."""
 
 
 class Reconciler:
-    """Handlers call `notice` and workers `process`. It needs no lock: a key is with one worker at a time."""
+    """Runs the syncs of one controller. Informer handlers call `enqueue`, and workers call `process`.
+
+    It needs no lock, because only one worker has a key at a time.
+    """
 
     def __init__(
         self,
@@ -91,7 +94,7 @@ class Reconciler:
         self._observers = [*observers, *([recorder] if recorder else [])]
         self._recorder = recorder
         self._client = Client(environment.api)
-        # Counted, since asking the system for a random id would hand the interpreter to another thread.
+        # Ids are counted, because asking the system for a random one would release the GIL.
         self._sync_ids = itertools.count(environment.chance.getrandbits(31))
         self._states: dict[str, ObjectState] = {}
 
@@ -122,7 +125,7 @@ class Reconciler:
         return report.outcome
 
     def wire(self, obj: Object, *, proposed: bool = False) -> SyncDependencies:
-        """The makings of a context for `obj`. If it is only `proposed`, `ctx.get` still gives the stored one."""
+        """Builds the dependencies of a context for `obj`. With `proposed`, `ctx.get` still gives the stored object."""
         if obj.key not in self._states:
             jobs = Jobs(on_done=lambda: self.queue.add(obj.key), threads=self._environment.threads)
             self._states[obj.key] = ObjectState(obj.uid, jobs)

@@ -1,4 +1,4 @@
-"""One sync of one object: its stages, and then, always, its status."""
+"""One sync of one object: add the finalizer, run the stages, write the status."""
 
 # Otherwise the annotations of inner functions are evaluated at every sync.
 from __future__ import annotations
@@ -15,14 +15,14 @@ from controller.runtime.results import Continue, Outcome, StageResult
 from controller.runtime.stages import C, Stage, attempt, run_stages
 from informers import NotFound, Object
 
-# A lost race is not worth a status write, which would probably lose too. This many in a row are.
+# A status write after a conflict would probably conflict too, so skip it until this many occur in a row.
 _MAX_UNREPORTED_CONFLICTS = 5
 REMOVE_FINALIZER = "remove finalizer"
 _NOTHING_YET = Outcome(())
 
 
 def stages_for(controller: Controller[C], obj: Object) -> Sequence[Stage[C]]:
-    """Empty for an object that is being deleted and does not wait for us: nothing must be made again for it."""
+    """The stages to run. Empty for a terminating object that lacks our finalizer, so nothing is recreated for it."""
     if not obj.deleting:
         return controller.stages
     return controller.cleanup if controller.finalizer in ("", *obj.finalizers) else ()
@@ -33,10 +33,10 @@ def has_work(controller: Controller[Any], obj: Object) -> bool:
 
 
 def sync(controller: Controller[C], ctx: C, dependencies: SyncDependencies, failures: int) -> Outcome:
-    """`failures` counts the syncs of this object that failed just before."""
+    """Runs one sync. `failures` is how many syncs of this object have just failed in a row."""
 
     def after(outcome: Outcome, name: str, step: Callable[[], None]) -> Outcome:
-        """The runtime's own steps show in the outcome only when they fail."""
+        """Runs one of the runtime's own steps, and adds it to the outcome only if it fails."""
         run = attempt(name, partial(_as_stage, step), ctx, dependencies.gateway.allow_one_more_request)
         return outcome if isinstance(run.result, Continue) else Outcome([*outcome.runs, run])
 
@@ -57,7 +57,7 @@ def sync(controller: Controller[C], ctx: C, dependencies: SyncDependencies, fail
     if controller.report:
         outcome = after(outcome, "report", partial(controller.report, ctx, outcome))
     removing_finalizer = bool(finalizer) and deleting and outcome.converged
-    # Once a release has been refused, saying "all passed" before each new try would make the status flap.
+    # If removing the finalizer failed last time, writing "all passed" before each retry would flap the status.
     status_waits = removing_finalizer and outcome_status.stopped_at(ctx, REMOVE_FINALIZER)
     if not status_waits:
         outcome = after_status(outcome)
@@ -91,5 +91,5 @@ def _set_finalizer(ctx: SyncContext, finalizer: str, *, present: bool) -> None:
         wanted = (
             [*finalizers, finalizer] if present else [other for other in finalizers if other != finalizer]
         )
-        # The patch replaces the whole list, so its guard is what keeps other controllers' entries safe.
+        # The patch replaces the whole list. Its version precondition protects other controllers' finalizers.
         ctx.patch(ctx.object, {"metadata": {"finalizers": wanted}})

@@ -27,7 +27,7 @@ from controller.runtime.manager.workers import ControllerRunner
 from controller.runtime.ports import Port
 from informers import Forbidden, InformerFactory, SharedInformer, Tuning
 
-# With the lease and the last events, this stays under a pod's default 30 s.
+# Leaves time to release the lease and send the last events within a pod's default 30 s grace period.
 GRACE_SECONDS = 20.0
 _POLL_SECONDS = 0.02
 
@@ -36,7 +36,7 @@ class Manager:
     """Runs controllers: `run()` in a program, or `with manager:` in a test. It can be started once.
 
     With an `election`, nothing is watched or written until the lease is won, so a new leader starts from fresh
-    lists. An address is `host:port` or `:port`. `namespaces` limits every controller, or each that it names.
+    lists. An address is `host:port` or `:port`. `namespaces` is one list for all controllers, or a list by name.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class Manager:
             raise ValueError("two controllers have the same name")
         self._addresses = {"metrics": metrics_address, "probes": probe_address}
         self._stuck_after = 2 * sync_deadline
-        # A quiet watch is opened again when its silence runs out, and that counts as contact.
+        # A quiet watch is reopened after `Tuning.silence` seconds, and reopening counts as contact.
         self._stale_after = 1.5 * (tuning or Tuning()).silence
         self._wake: SimpleQueue[None] = SimpleQueue()  # a signal handler may put into it
         self._stopping = self._stopped = self._released = False
@@ -120,7 +120,7 @@ class Manager:
         try:
             self.start()
             while not (signals or self._stopping or self._loss):
-                with suppress(Empty):  # a term can also run out while the elector's thread hangs
+                with suppress(Empty):  # the lease can also expire while the elector's thread hangs
                     self._wake.get(timeout=1.0)
             loss = self._loss
             if self.yielded:
@@ -145,7 +145,7 @@ class Manager:
         return self.elector is not None and self.elector.yielded
 
     def listen(self) -> None:
-        """Binds the addresses, or raises `AddressError`. `start` does so if nobody has."""
+        """Binds the probe and metrics addresses, or raises `AddressError`. `start` calls it too."""
         routes: dict[str, dict[str, Route]] = {
             "probes": {
                 "/healthz": lambda query: probes.page_of("healthz", self.liveness(), "verbose" in query),
@@ -158,7 +158,7 @@ class Manager:
         self.endpoints = self.endpoints or bind(wanted, routes)
 
     def start(self) -> None:
-        """Returns at once."""
+        """Starts the servers, the election and the controllers in the background."""
         self.listen()
         for server in dict.fromkeys(self.endpoints.values()):
             server.thread.start()
@@ -205,7 +205,7 @@ class Manager:
         self.stop()
 
     def liveness(self) -> list[probes.Check]:
-        """An API outage alone fails none of these: a restart would not mend it."""
+        """The `/healthz` checks. An API outage alone fails none of them, since a restart would not help."""
         runners = self._starter.started
         threads = [
             self.events.thread,
@@ -249,7 +249,7 @@ class Manager:
             raise NotLeading(self.elector.loss or f"{self.elector.election} is not ours")
 
     def _check_may_report(self) -> None:
-        """The last events follow a release, since they change nothing; none follows a loss."""
+        """Forbids events once the lease is lost. After a voluntary release they are allowed: they change nothing."""
         if loss := self._loss:
             raise Forbidden(loss)
 
@@ -279,7 +279,7 @@ class Manager:
 
 
 def _tune_interpreter() -> None:
-    """For a process that is ours alone."""
+    """Tunes the garbage collector and thread switching. Only for a process that runs nothing else."""
     # Modules and caches are many objects that live long; by default the collector walks them again and again.
     gc.freeze()
     gc.set_threshold(5000)

@@ -48,7 +48,7 @@ _FAILURES = {
 
 
 class Observed(NamedTuple):
-    """What is read at each scrape."""
+    """The live objects that each scrape reads."""
 
     runners: Sequence[ControllerRunner]
     informers: Sequence[SharedInformer]
@@ -79,7 +79,7 @@ class Metrics:
         self._sync_deadline = sync_deadline
         self._in_sync: dict[tuple[str, str, str], bool] = {}
 
-        # Each of these is the metric's `labels`, remembered: looking a series up costs more than updating it.
+        # These return a cached `labels` method, since looking up a series costs more than updating it.
         def counter(name: str, text: str, *labels: str) -> Any:
             return cache(Counter(name, text, labels, registry=registry).labels)
 
@@ -112,7 +112,7 @@ class Metrics:
         )
 
     def for_controller(self, name: str) -> QueueObserver:
-        """Also starts the controller's counters at zero, or `rate` would miss their first step."""
+        """Returns the controller's queue observer. Starts its counters at zero, so that `rate` sees the first step."""
         for result in _RESULTS:
             self._syncs(name, result)
         for failures in self._failures.values():
@@ -215,7 +215,7 @@ def _queues(runners: Sequence[ControllerRunner]) -> Iterator[Metric]:
 
 
 def _informers(informers: Sequence[SharedInformer]) -> Iterator[Metric]:
-    """By resource, which can have an informer for each namespace and selector."""
+    """Informer metrics by resource. One resource can have an informer for each namespace and selector."""
     silence: dict[tuple[str], float] = defaultdict(float)
     backlog: dict[tuple[str], float] = defaultdict(float)
     lists: dict[tuple[str, str], float] = defaultdict(float)

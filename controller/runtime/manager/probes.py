@@ -20,7 +20,7 @@ class Check(NamedTuple):
 
 
 def page_of(probe: str, checks: Sequence[Check], verbose: bool) -> Page:
-    """In the API server's own format."""
+    """The response to a probe, in the format that the API server uses for its own."""
     passed = all(check.ok for check in checks)
     if passed and not verbose:
         return Page(200, b"ok")
@@ -49,7 +49,7 @@ def lease_valid(elector: Elector) -> Check:
 
 
 def lease_reachable(elector: Elector) -> Check:
-    """A standby that has never reached the API server must not let a rollout replace one that has."""
+    """Fails until the lease has been read, so that a rollout cannot replace a working replica with a cut-off one."""
     if elector.has_looked:
         return lease_valid(elector)
     return Check("leader-election", False, elector.last_error or "starting")

@@ -22,11 +22,11 @@ class Page(NamedTuple):
     content_type: str = "text/plain; charset=utf-8"
 
 
-Route = Callable[[Mapping[str, list[str]]], Page]  # given the query
+Route = Callable[[Mapping[str, list[str]]], Page]  # takes the parsed query string
 
 
 def parse_address(text: str) -> tuple[str, int]:
-    """`host:port`, `[v6]:port`, or `:port` for every interface."""
+    """Parses `host:port`, `[v6]:port`, or `:port` for every interface."""
     host, colon, port = text.rpartition(":")
     if not (colon and port.isascii() and port.isdigit() and int(port) < 2**16):
         raise ValueError(f"{text!r} is not an address such as :8080 or 127.0.0.1:8080")
@@ -34,7 +34,7 @@ def parse_address(text: str) -> tuple[str, int]:
 
 
 class Endpoints(socketserver.ThreadingTCPServer):
-    """Binds when made, so that a port in use is found before anything has started."""
+    """An HTTP server. It binds when it is made, so that a port in use is found before anything has started."""
 
     daemon_threads = True
     allow_reuse_address = True
@@ -97,11 +97,11 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Probes come every few seconds."""
+        """Logs nothing, since probes come every few seconds."""
 
 
 def bind(addresses: Mapping[str, str], routes: Mapping[str, Mapping[str, Route]]) -> dict[str, Endpoints]:
-    """A server for each purpose. Purposes with one address share one."""
+    """Binds a server for each purpose, such as metrics. Purposes with the same address share a server."""
     servers: dict[str, Endpoints] = {}
     for address in dict.fromkeys(addresses.values()):
         purposes = [purpose for purpose, at in addresses.items() if at == address]

@@ -1,4 +1,4 @@
-"""Starts each controller once the cluster is ready for it, so that one that must wait holds up no other."""
+"""Starts each controller when the cluster is ready for it. One that must wait does not delay the others."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from controller.runtime.manager.workers import ControllerRunner
 from controller.runtime.manifests.rbac import watched_by
 from informers import ApiError
 
-# Why a controller must not start yet, if it must not. It may raise `ApiError`.
+# Returns why a controller must not start yet, or None if it may. It may raise `ApiError`.
 StartBlocker = Callable[[Controller[Any]], str | None]
 
 _FIRST_PAUSE = 0.25
@@ -23,13 +23,13 @@ _LONGEST_PAUSE = 5.0
 
 
 class ControllerStarter:
-    """The lock makes starting a runner and stopping all of them exclude each other."""
+    """Polls until every controller can start. The lock keeps a runner from starting after `stop`."""
 
     def __init__(
         self, runners: Sequence[ControllerRunner], transport: Transport, hold: StartBlocker | None = None
     ) -> None:
         self.started: tuple[ControllerRunner, ...] = ()
-        # For each controller that has not started, why. It is ok to wait for a CRD, but not to be unable to ask.
+        # Why each unstarted controller waits. A missing CRD passes the readiness probe; an API error does not.
         self.waiting: dict[str, Check] = {}
         self.thread = threading.Thread(target=self._run, name="launcher", daemon=True)
         self._runners = runners
@@ -44,7 +44,7 @@ class ControllerStarter:
         self.thread.start()
 
     def stop(self) -> None:
-        """After this, `started` no longer grows."""
+        """Starts no more controllers. Those in `started` keep running."""
         with self._lock:
             self._stopping.set()
 

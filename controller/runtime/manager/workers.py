@@ -19,15 +19,15 @@ from workqueue import ShutDown
 from workqueue.queue import QueueObserver
 
 _STOP_POLL = 0.1
-# As long as controller-runtime waits before it gives up. We say why, and go on waiting.
+# controller-runtime gives up on its caches after this long. We log the cause and keep waiting.
 _WARN_AFTER_SECONDS = 120.0
 
 
 class ControllerRunner:
-    """Make all runners of a factory before starting any, since they may add indexes to shared informers.
+    """Runs one controller's informer handlers and workers. Workers begin once its own caches are filled.
 
-    Workers begin once every cache is filled. Until then, as while a CRD is missing, only this controller waits.
-    The factory's owner stops the informers, after the runners.
+    Make all runners of a factory before starting any, since they may add indexes to shared informers. The factory's
+    owner stops the informers, after the runners.
     """
 
     def __init__(
@@ -57,7 +57,7 @@ class ControllerRunner:
         )
         self.queue = self.reconciler.queue
         self._pacer = Pacer(self.queue, self.reconciler.process)
-        # Until `stop`, each of these is alive.
+        # The worker threads. The liveness probe expects all to be alive until `stop`.
         self.threads: list[threading.Thread] = []
         self._subscriptions: list[tuple[SharedInformer, Subscription]] = []
         self._synced = threading.Event()

@@ -148,7 +148,7 @@ def _root_schema(description: str, spec: Any, status: Any, rules: Sequence[Mappi
 
 def _status_schema(status: Any) -> Schema:
     """The controller's own fields, and the one that the runtime writes."""
-    # A default here would read back as a difference from what the controller wrote, at every sync.
+    # No defaults: the server would fill them in, and every sync would see a status that it did not write.
     schema = structural_schema(status, defaults=False)
     if "properties" in schema:
         schema["properties"][STOPPED_STAGES] = structural_schema(_StoppedStages, defaults=False)

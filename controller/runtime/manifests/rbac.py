@@ -16,16 +16,16 @@ def watched_by(controller: Controller[Any]) -> list[Resource]:
 
 
 def rules_of(controller: Controller[Any]) -> Iterator[Rule]:
-    """What the runtime does on its behalf, and what it declares."""
+    """All the rules that a controller needs: those for the runtime's own requests, and those that it declares."""
     for resource in watched_by(controller):
-        # `get` reads a changed reference, and settles a write whose reply was lost.
+        # `get` fetches a changed referenced object, and checks on a write whose reply was lost.
         yield Rule(resource, ("get", "list", "watch"))
     if controller.synced_condition or controller.report:
         yield Rule(controller.resource, ("patch",), "status")
     if controller.finalizer:
         yield Rule(controller.resource, ("patch",))
     if any("create" in rule.verbs and not rule.subresource for rule in controller.rules):
-        # Some clusters, OpenShift among them, ask this of whoever names a blocking owner.
+        # Some clusters, such as OpenShift, require this to set `blockOwnerDeletion` on an owner reference.
         yield Rule(controller.resource, ("update",), "finalizers")
     yield Rule(EVENTS, ("create", "patch"))
     yield from controller.rules
@@ -34,7 +34,7 @@ def rules_of(controller: Controller[Any]) -> Iterator[Rule]:
 def rules_for_owners(
     resource: Resource, old: Manifest | None, new: Manifest, resource_of: Callable[[Manifest], Resource]
 ) -> Iterator[Rule]:
-    """What OwnerReferencesPermissionEnforcement asks of a write, beyond its verb. `old` is None for a create."""
+    """The extra rules that OwnerReferencesPermissionEnforcement requires of a write. `old` is None for a create."""
     before = (old["metadata"].get("ownerReferences") or []) if old else []
     after = new["metadata"].get("ownerReferences") or []
     if old and before != after:
@@ -51,7 +51,7 @@ def missing(needed: Iterable[Rule], granted: Iterable[Rule]) -> list[str]:
 
 
 def _rights(rules: Iterable[Rule]) -> set[tuple[str, str, str]]:
-    """By API group, resource and verb."""
+    """Expands rules into (API group, resource, verb) triples."""
     return {
         (resource.group, f"{resource.plural}/{subresource}".rstrip("/"), verb)
         for resource, verbs, subresource in rules

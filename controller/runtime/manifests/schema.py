@@ -23,7 +23,7 @@ _INT_OR_STRING = "x-kubernetes-int-or-string"
 
 
 def keywords(schema: Schema) -> Meta:
-    """Adds any keywords to a field's schema, or with None as the value takes a generated one away."""
+    """Adds keywords to a field's schema. A value of None removes a generated keyword."""
     return Meta(extra_json_schema=schema)
 
 
@@ -159,7 +159,7 @@ def _one_of(values: list[Any]) -> Schema:
 
 
 def _default(field: types.Field) -> Any:
-    """The default worth storing in every object: not those that only stand for "absent"."""
+    """The field's default for the schema, or None if the Python default only stands for "absent"."""
     value = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
     if (
         value is msgspec.NODEFAULT

@@ -1,4 +1,4 @@
-"""An API server in memory. One contract suite holds it, and the real one, to the same answers."""
+"""An API server in memory. The same contract tests run against it and against a real one."""
 
 import random
 from collections.abc import Callable, Iterable, Mapping
@@ -62,17 +62,17 @@ class Change(NamedTuple):
 
 
 class FakeApi:
-    """Versions, generations, preconditions, finalizers, graceful pod deletion, the status subresource and dry runs.
+    """Implements versions, generations, preconditions, finalizers, graceful pod deletion, `/status` and dry runs.
 
     A strict create refuses unknown fields. Other writes to a built-in kind keep them, where a real server drops them.
-    Not there: server-side apply, paging, namespaces as objects, RBAC, and most validation. Not thread-safe.
+    It lacks server-side apply, paging, namespaces as objects, RBAC, and most validation. Not thread-safe.
     """
 
     def __init__(
         self, *, clock: Clock | None = None, crds: Iterable[Mapping[str, Any]] = (), seed: int = 0
     ) -> None:
         self.history: list[Change] = []
-        # Each sees every object before it is stored, dry runs too, and may edit it or raise an `ApiError`.
+        # Admission hooks. Each sees every object before it is stored or dry-run, and may edit it or raise `ApiError`.
         self.admission: list[Callable[[Request, Manifest], None]] = []
         self._clock = clock or FakeClock()
         self._chance = random.Random(seed)
@@ -261,7 +261,7 @@ def _can_be_removed(manifest: Manifest) -> bool:
 
 
 def _grace(resource: Resource, manifest: Manifest, asked: int | None) -> int:
-    """Only a pod that runs on a node gets time to stop."""
+    """The grace period of a deletion, in seconds. Only a pod that runs on a node gets one."""
     if resource != resources.PODS or not manifest.get("spec", {}).get("nodeName"):
         return 0
     if manifest.get("status", {}).get("phase") in ("Succeeded", "Failed"):

@@ -1,4 +1,4 @@
-"""The kinds of patch, as the fake API applies them. They never change their arguments."""
+"""Merge, strategic merge and JSON patches for the fake API. The public functions never change their arguments."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, cast

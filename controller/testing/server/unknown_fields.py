@@ -45,7 +45,7 @@ def _outside_schema(value: Any, schema: Mapping[str, Any], path: str) -> Iterato
 
 
 def _outside_model(value: Any, type_name: str, path: str) -> Iterator[str]:
-    """`type_name` is as the models write it: `V1Pod`, `List[V1Container]` or `str`."""
+    """The paths in `value` that its model lacks. `type_name` looks like `V1Pod`, `List[V1Container]` or `str`."""
     if isinstance(value, list) and type_name.startswith("List["):
         for index, item in enumerate(value):
             yield from _outside_model(

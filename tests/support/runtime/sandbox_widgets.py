@@ -9,7 +9,7 @@ from informers import Resource
 
 
 def widgets_of(namespace):
-    """In a group of the test's own, so that no test sees another's CRD."""
+    """The Widget resource in an API group of the test's own, so that no test sees another's CRD."""
     return Resource(f"{namespace}.test", "v1", "widgets", "Widget")
 
 

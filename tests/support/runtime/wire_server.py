@@ -101,7 +101,7 @@ class WireServer(ThreadingHTTPServer):
         self.script.extend(answers)
 
     def handle_error(self, request, client_address):
-        """Clients hang up on purpose."""
+        """Ignores errors, since the tests' clients hang up on purpose."""
 
     def __exit__(self, *exception):
         self.stopping.set()

@@ -26,7 +26,7 @@ class Account(msgspec.Struct, frozen=True):
 
 
 class Conflict(PortError):
-    """Named like an API error, which a replay must not take it for."""
+    """A port error with the name of an API error. A replay must not confuse the two."""
 
     def __init__(self, *, seconds):
         super().__init__("come back later")
@@ -49,7 +49,7 @@ class FakeVault(Vault):
 
 
 def open_account(ctx):
-    """Depends on all that a journal must keep: a Secret, a port, the clock, chance, memory and settings."""
+    """A stage that uses all that a journal must keep: a Secret, a port, the clock, randomness, memory and settings."""
     password = ctx.secret("given", "password")
     ctx.ensure(SECRETS, {"metadata": {"name": "copy"}, "stringData": {"password": password.reveal()}})
     ctx.status["rotated"] = password != ctx.secret("copy", "password")

@@ -1,4 +1,4 @@
-"""Whose turn it is when a timer and a change come together."""
+"""The order of syncs when a timer and a change come together."""
 
 import pytest
 
