@@ -13,7 +13,7 @@ from controller.kube.cluster import connect
 from controller.kube.resources import CUSTOM_RESOURCE_DEFINITIONS, SERVICE_ACCOUNTS
 from controller.sandbox import audit, servers, users
 from controller.sandbox.control_plane import ControlPlane
-from controller.sandbox.directory import occupy, write_environment
+from controller.sandbox.directory import lock_directory, write_environment
 from controller.sandbox.errors import SandboxError
 from controller.sandbox.ndb.pods.deletion import is_deleted
 from controller.sandbox.ndb.pods.workload import NdbWorkload
@@ -26,7 +26,7 @@ from controller.sandbox.workload import Manifest, Workload
 from informers import ApiError, InformerFactory, Tuning
 
 # The server is next door, so after an outage the nodes need not be polite about coming back.
-_EAGER = Tuning(first_backoff=0.1, longest_backoff=0.5)
+_FAST_RECONNECT = Tuning(first_backoff=0.1, longest_backoff=0.5)
 
 
 class Sandbox:
@@ -114,7 +114,7 @@ class Sandbox:
         return audit.requests(self.control_plane.audit_log, users.username(user, admin=admin))
 
     def _start(self) -> None:
-        self.state = self._stack.enter_context(occupy(self.directory))
+        self.state = self._stack.enter_context(lock_directory(self.directory))
         programs = servers.kubernetes_prefix() / "bin"
         for bundle in self._prefetch:
             servers.fetch(bundle)
@@ -159,7 +159,10 @@ class Sandbox:
     def _established(self, name: str) -> bool:
         crd = self.client.get(CUSTOM_RESOURCE_DEFINITIONS, "", name)
         conditions = crd and crd.to_dict().get("status", {}).get("conditions")
-        return any(each["type"] == "Established" and each["status"] == "True" for each in conditions or ())
+        return any(
+            condition["type"] == "Established" and condition["status"] == "True"
+            for condition in conditions or ()
+        )
 
     def _start_nodes(self) -> None:
         addresses = AddressBlock()
@@ -167,7 +170,7 @@ class Sandbox:
         self._add_ndb()
         for workload in self._workloads:
             self._stack.callback(workload.close)
-        informers = InformerFactory(self.cluster.transport, tuning=_EAGER)
+        informers = InformerFactory(self.cluster.transport, tuning=_FAST_RECONNECT)
         self._stack.callback(informers.stop)
         storage = Provisioner(self.client, informers)
         self.kubelet = Kubelet(

@@ -19,16 +19,21 @@ from controller.sandbox.network import ReservedPort
 from controller.sandbox.processes import Process
 
 # A few seconds are usual; this allows for a machine that is badly overloaded.
-_PATIENCE = 180.0
+_START_TIMEOUT = 180.0
 
 # The first two would evict from nodes that send no heartbeat; the others need real volume plug-ins.
-_NEEDLESS_CONTROLLERS = (
+_DISABLED_CONTROLLERS = (
     "nodelifecycle",
     "taint-eviction-controller",
     "attachdetach",
     "persistentvolume-expander",
 )
-_AS_A_CLIENT = {"leader-elect": "false", "secure-port": "0", "kube-api-qps": "5000", "kube-api-burst": "5000"}
+_CLIENT_FLAGS = {
+    "leader-elect": "false",
+    "secure-port": "0",
+    "kube-api-qps": "5000",
+    "kube-api-burst": "5000",
+}
 
 
 class ControlPlane:
@@ -76,13 +81,13 @@ class ControlPlane:
             "experimental-watch-progress-notify-interval": "1s",
         }
         self._start("etcd", flags | tls | {f"peer-{flag}": value for flag, value in tls.items()})
-        self.wait_until("etcd is healthy", lambda: self._answers(self._etcd_port, "/health"))
+        self.wait_until("etcd is healthy", lambda: self._is_healthy(self._etcd_port, "/health"))
 
     def start_api_server(self) -> None:
         keys = self.credentials
         tokens = f"{self.token},sandbox-admin,sandbox-admin,system:masters\n"
         # No node controller would lift the taint, or make the account, that these plug-ins ask for.
-        needless = ["TaintNodesByCondition", *([] if self._service_accounts else ["ServiceAccount"])]
+        disabled = ["TaintNodesByCondition", *([] if self._service_accounts else ["ServiceAccount"])]
         flags = {
             "bind-address": "127.0.0.1",
             "advertise-address": "127.0.0.1",
@@ -104,10 +109,10 @@ class ControlPlane:
             "allow-privileged": "true",
             # As strict clusters have it, so that rights which suffice here suffice there.
             "enable-admission-plugins": "OwnerReferencesPermissionEnforcement",
-            "disable-admission-plugins": ",".join(needless),
+            "disable-admission-plugins": ",".join(disabled),
         }
         self._start("kube-apiserver", flags | (audit.flags(self.audit_log) if self.audit_log else {}))
-        self.wait_until("the API server is ready", lambda: self._answers(self._api_port, "/readyz"))
+        self.wait_until("the API server is ready", lambda: self._is_healthy(self._api_port, "/readyz"))
 
     def stop_api_server(self) -> None:
         """As in a crash: connections drop and the port refuses. etcd keeps the data."""
@@ -118,7 +123,7 @@ class ControlPlane:
         self.start_api_server()
 
     def start_controller_manager(self, controllers: Sequence[str] | None) -> None:
-        usual = ["*", *(f"-{name}" for name in _NEEDLESS_CONTROLLERS)]
+        usual = ["*", *(f"-{name}" for name in _DISABLED_CONTROLLERS)]
         flags = {
             "kubeconfig": self.kubeconfig,
             "controllers": ",".join(usual if controllers is None else controllers),
@@ -127,10 +132,10 @@ class ControlPlane:
             "flex-volume-plugin-dir": self.directory / "flex-volumes",  # It makes this folder.
             "pvclaimbinder-sync-period": "5s",
         }
-        self._start("kube-controller-manager", flags | _AS_A_CLIENT)
+        self._start("kube-controller-manager", flags | _CLIENT_FLAGS)
 
     def start_scheduler(self) -> None:
-        self._start("kube-scheduler", {"kubeconfig": self.kubeconfig, **_AS_A_CLIENT})
+        self._start("kube-scheduler", {"kubeconfig": self.kubeconfig, **_CLIENT_FLAGS})
 
     def compact(self) -> None:
         """Drop all of etcd's history. The API server's own cache of it lasts until that is restarted."""
@@ -143,7 +148,7 @@ class ControlPlane:
             process.check()
 
     def wait_until(self, what: str, condition: Callable[[], object]) -> None:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _START_TIMEOUT
         while not condition():
             self.check()
             if time.monotonic() > deadline:
@@ -169,15 +174,15 @@ class ControlPlane:
             program, argv, log=self.directory / f"{program}.log", env={"GOGC": "200"}
         )
 
-    def _answers(self, port: ReservedPort, path: str) -> bool:
+    def _is_healthy(self, port: ReservedPort, path: str) -> bool:
         context = ssl.create_default_context(cafile=self.ca_file)
         context.load_cert_chain(self.credentials.cert_file, self.credentials.key_file)
         with closing(
             http.client.HTTPSConnection("127.0.0.1", port.number, context=context, timeout=5)
-        ) as link:
+        ) as connection:
             try:
-                link.request("GET", path, headers={"Authorization": f"Bearer {self.token}"})
-                return link.getresponse().status == 200
+                connection.request("GET", path, headers={"Authorization": f"Bearer {self.token}"})
+                return connection.getresponse().status == 200
             except (OSError, http.client.HTTPException):
                 return False
 

@@ -28,8 +28,10 @@ class Credentials:
         self.service_account_key_file = directory / "service-account.key"
 
         ca_key, key = _new_key(), _new_key()
-        write_private(self.ca_file, _authority(ca_key).public_bytes(serialization.Encoding.PEM))
-        write_private(self.cert_file, _loopback(key, ca_key).public_bytes(serialization.Encoding.PEM))
+        write_private(self.ca_file, _ca_certificate(ca_key).public_bytes(serialization.Encoding.PEM))
+        write_private(
+            self.cert_file, _server_certificate(key, ca_key).public_bytes(serialization.Encoding.PEM)
+        )
         write_private(self.key_file, _pem(key))
         write_private(self.service_account_key_file, _pem(_new_key()))
 
@@ -73,7 +75,7 @@ def _pem(key: ec.EllipticCurvePrivateKey) -> bytes:
     )
 
 
-def _draft(
+def _certificate_builder(
     name: str, key: ec.EllipticCurvePrivateKey, ca_key: ec.EllipticCurvePrivateKey
 ) -> x509.CertificateBuilder:
     now = datetime.datetime.now(datetime.UTC)
@@ -93,7 +95,7 @@ def _draft(
     )
 
 
-def _authority(key: ec.EllipticCurvePrivateKey) -> x509.Certificate:
+def _ca_certificate(key: ec.EllipticCurvePrivateKey) -> x509.Certificate:
     usage = x509.KeyUsage(
         digital_signature=True,
         key_cert_sign=True,
@@ -106,18 +108,20 @@ def _authority(key: ec.EllipticCurvePrivateKey) -> x509.Certificate:
         decipher_only=False,
     )
     return (
-        _draft(_CONTEXT, key, key)
+        _certificate_builder(_CONTEXT, key, key)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(usage, critical=True)
         .sign(key, hashes.SHA256())
     )
 
 
-def _loopback(key: ec.EllipticCurvePrivateKey, ca_key: ec.EllipticCurvePrivateKey) -> x509.Certificate:
+def _server_certificate(
+    key: ec.EllipticCurvePrivateKey, ca_key: ec.EllipticCurvePrivateKey
+) -> x509.Certificate:
     names = [x509.IPAddress(ipaddress.IPv4Address("127.0.0.1")), x509.DNSName("localhost")]
     purposes = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
     return (
-        _draft("localhost", key, ca_key)
+        _certificate_builder("localhost", key, ca_key)
         .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .add_extension(x509.ExtendedKeyUsage(purposes), critical=False)
         .sign(ca_key, hashes.SHA256())

@@ -18,7 +18,7 @@ _PUBLISHED = ("kubeconfig", "sandbox.env")  # Ours if they hold the name of the 
 
 
 @contextmanager
-def occupy(directory: Path) -> Iterator[Path]:
+def lock_directory(directory: Path) -> Iterator[Path]:
     """An empty folder for the servers, private to this user. Afterwards only their logs are left in it."""
     with ExitStack() as stack:
         try:

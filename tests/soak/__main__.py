@@ -13,65 +13,69 @@ from loguru import logger
 from controller.sandbox.cluster import Sandbox
 from kubestage.cli.registry import all_crds
 from tests.soak.faults import FAULTS
-from tests.soak.usage import FEWEST_SAMPLES, early_and_late, leaks, usage_of
-from tests.support.sandbox.operator_under_faults import rigged
+from tests.soak.usage import MIN_SAMPLES, early_and_late, leaks, usage_of
+from tests.support.sandbox.operator_under_faults import fault_harness
 
 FAULT_SECONDS = 4
 # Renewed as often as the default one, but long enough to outlast every fault.
 LEASE = ("--leader-elect", "--leader-election-lease-duration=600s")
 
 
-def churn(estate, number, chance):
+def churn(resources, number, rng):
     """Besides the edits, resources come and go under ever new names, to show whatever is kept for each key."""
-    for name in sorted(set(estate.targets) - {"checkout"}):
-        estate.remove_slo(name)
-    for name in sorted(set(estate.sets) - {"web"}):
-        estate.remove_set(name)
-    for name in sorted(set(estate.memory) - {"db"}):
-        estate.remove_cluster(name)
-    estate.roll_cluster()
-    estate.update_set(chance.randint(2, 5), chance.choice(["InPlaceIfPossible", "Recreate", "Replace"]))
-    estate.edit_slo()
-    estate.add_set(f"batch-{number}", 2)
+    for name in sorted(set(resources.targets) - {"checkout"}):
+        resources.remove_slo(name)
+    for name in sorted(set(resources.sets) - {"web"}):
+        resources.remove_set(name)
+    for name in sorted(set(resources.memory) - {"db"}):
+        resources.remove_cluster(name)
+    resources.roll_cluster()
+    resources.update_set(rng.randint(2, 5), rng.choice(["InPlaceIfPossible", "Recreate", "Replace"]))
+    resources.edit_slo()
+    resources.add_set(f"batch-{number}", 2)
     for _ in range(3):
-        estate.add_slo()
+        resources.add_slo()
     if number % 4 == 0:
-        estate.add_cluster(f"db{number}")
+        resources.add_cluster(f"db{number}")
 
 
-def shuffled_for_ever(items, chance):
+def shuffled_for_ever(items, rng):
     while True:
-        yield from chance.sample(items, len(items))
+        yield from rng.sample(items, len(items))
 
 
-def soak(rig, minutes, chance):
+def soak(harness, minutes, rng):
     """Gives the process's usage after each round."""
-    rig.start(*LEASE)
-    rig.estate.populate()
-    rig.estate.settle()
+    harness.start(*LEASE)
+    harness.resources.populate()
+    harness.resources.settle()
     samples, began = [], time.monotonic()
     print(f"{'round':>5} {'minute':>6} {'MiB':>6} {'threads':>7} {'files':>5}  fault")
-    for number, fault in enumerate(shuffled_for_ever(FAULTS, chance), start=1):
-        with fault(rig):
-            churn(rig.estate, number, chance)
+    for number, fault in enumerate(shuffled_for_ever(FAULTS, rng), start=1):
+        with fault(harness):
+            churn(harness.resources, number, rng)
             time.sleep(FAULT_SECONDS)
-        rig.estate.settle()
-        rig.assert_well()
-        samples.append(now := usage_of(rig.operator.pid))
+        harness.resources.settle()
+        harness.assert_healthy()
+        samples.append(now := usage_of(harness.operator.pid))
         minute = (time.monotonic() - began) / 60
         figures = f"{now.mib:6.1f} {now.threads:7} {now.descriptors:5}"
         print(f"{number:5} {minute:6.1f} {figures}  {fault.__name__}")
-        if minute >= minutes and number >= FEWEST_SAMPLES:
+        if minute >= minutes and number >= MIN_SAMPLES:
             break
     return samples
 
 
-def report(rig, samples):
+def report(harness, samples):
     early, late = early_and_late(samples)
-    syncs, requests = map(rig.metric, ("controller_runtime_reconcile_total", "rest_client_requests_total"))
-    print(f"{len(samples)} rounds, {syncs:.0f} syncs, {requests:.0f} requests, {len(rig.log())} log lines")
-    print(f"{len(rig.estate.database.site.cluster.history)} starts of NDB daemons, and no outage")
-    print(f"{rig.estate.slos_asked_for} DatadogSLOs, each with one SLO; no CollaSet ID was doubled")
+    syncs, requests = map(
+        harness.metric, ("controller_runtime_reconcile_total", "rest_client_requests_total")
+    )
+    print(
+        f"{len(samples)} rounds, {syncs:.0f} syncs, {requests:.0f} requests, {len(harness.log())} log lines"
+    )
+    print(f"{len(harness.resources.database.site.cluster.history)} starts of NDB daemons, and no outage")
+    print(f"{harness.resources.slos_created} DatadogSLOs, each with one SLO; no CollaSet ID was doubled")
     for name, before, after in zip(early._fields, early, late, strict=True):
         print(f"{name}: {before:.1f} in the second quarter, {after:.1f} in the last")
 
@@ -89,10 +93,10 @@ def main():
     with (
         Sandbox(directory / "sandbox", crds=all_crds()) as sandbox,
         sandbox.ndb.sharing_mysql(),
-        rigged(sandbox, "soak", directory) as rig,
+        fault_harness(sandbox, "soak", directory) as harness,
     ):
-        samples = soak(rig, options.minutes, random.Random(options.seed))
-        report(rig, samples)
+        samples = soak(harness, options.minutes, random.Random(options.seed))
+        report(harness, samples)
         if problems := [*sandbox.faults(), *(f"{name} grew" for name in leaks(samples))]:
             sys.exit("\n".join(problems))
     shutil.rmtree(directory)

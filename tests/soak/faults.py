@@ -15,96 +15,96 @@ def fault(function):
 
 
 @fault
-def cut_connections(rig):
+def cut_connections(harness):
     yield
-    rig.proxy.cut()
+    harness.proxy.cut()
 
 
 @fault
-def outage(rig):
-    rig.proxy.refuse()
+def outage(harness):
+    harness.proxy.refuse()
     yield
-    rig.proxy.resume()
+    harness.proxy.resume()
 
 
 @fault
-def silent_connections(rig):
-    rig.proxy.stall(new_too=False)
+def silent_connections(harness):
+    harness.proxy.stall(new_too=False)
     yield
 
 
 @fault
-def server_errors(rig):
-    rig.proxy.answer(500, times=10)
-    rig.proxy.answer(429, times=10, retry_after=1)
+def server_errors(harness):
+    harness.proxy.answer(500, times=10)
+    harness.proxy.answer(429, times=10, retry_after=1)
     yield
-    rig.proxy.resume()
+    harness.proxy.resume()
 
 
 @fault
-def lost_replies(rig):
+def lost_replies(harness):
     for verb in ("create", "patch", "update", "delete"):
-        rig.proxy.drop_reply(verb, times=3)
+        harness.proxy.drop_reply(verb, times=3)
     yield
 
 
 @fault
-def expired_and_garbled_watches(rig):
-    rig.proxy.expire_watch(times=8)
-    rig.proxy.answer(200, "watch", times=8, body=b"<html>\n")
-    rig.proxy.cut()
+def expired_and_garbled_watches(harness):
+    harness.proxy.expire_watch(times=8)
+    harness.proxy.answer(200, "watch", times=8, body=b"<html>\n")
+    harness.proxy.cut()
     yield
 
 
 @fault
-def stale_pods(rig):
-    with rig.proxy.hold_watch("pods"):
+def stale_pods(harness):
+    with harness.proxy.hold_watch("pods"):
         yield
 
 
 @fault
-def withdrawn_rights(rig):
-    rig.proxy.answer(403, times=math.inf)
+def withdrawn_rights(harness):
+    harness.proxy.answer(403, times=math.inf)
     yield
-    rig.proxy.resume()
+    harness.proxy.resume()
 
 
 @fault
-def paused_process(rig):
-    rig.operator.signal(signal.SIGSTOP)
+def paused_process(harness):
+    harness.operator.signal(signal.SIGSTOP)
     yield
-    rig.operator.signal(signal.SIGCONT)
+    harness.operator.signal(signal.SIGCONT)
 
 
 @fault
-def compaction_and_restart(rig):
+def compaction_and_restart(harness):
     yield
-    plane = rig.estate.sandbox.control_plane
+    plane = harness.resources.sandbox.control_plane
     plane.compact()
     plane.restart_api_server()
 
 
 @fault
-def failing_datadog(rig):
-    rig.datadog.stage(Fault("POST", lose_reply=True))
-    rig.datadog.stage(Fault(status=500, times=3))
-    rig.datadog.stage(Fault(garbage=b"\x00\xffSSH-2.0\r\n", times=3))
-    rig.datadog.stage(Fault("PUT", stall=True))
+def failing_datadog(harness):
+    harness.datadog.stage(Fault("POST", lose_reply=True))
+    harness.datadog.stage(Fault(status=500, times=3))
+    harness.datadog.stage(Fault(garbage=b"\x00\xffSSH-2.0\r\n", times=3))
+    harness.datadog.stage(Fault("PUT", stall=True))
     yield
-    rig.datadog.release()
+    harness.datadog.release()
 
 
 @fault
-def sick_management_servers(rig):
-    sickness = rig.estate.database.site.management_fault
-    sickness.update({"db-mgmd-0": "silent", "db-mgmd-1": "garbage"})
+def sick_management_servers(harness):
+    faults = harness.resources.database.site.management_fault
+    faults.update({"db-mgmd-0": "silent", "db-mgmd-1": "garbage"})
     yield
-    sickness.clear()
+    faults.clear()
 
 
 @fault
-def lost_pods(rig):
-    estate = rig.estate
-    estate.client.delete(PODS, estate.namespace, estate.pods()[0].name)
-    estate.sandbox.kubelet.crash(estate.namespace, "db-mysqld-0")
+def lost_pods(harness):
+    resources = harness.resources
+    resources.client.delete(PODS, resources.namespace, resources.pods()[0].name)
+    resources.sandbox.kubelet.crash(resources.namespace, "db-mysqld-0")
     yield

@@ -13,7 +13,7 @@ class Usage(NamedTuple):
 
 # Idle connections and a job's thread come and go, and the allocator keeps some of what was freed.
 ALLOWED_GROWTH = Usage(mib=5, threads=2, descriptors=6)
-FEWEST_SAMPLES = 4
+MIN_SAMPLES = 4
 
 
 def usage_of(pid):

@@ -92,8 +92,8 @@ class Datadog:
         self._clock = clock
         self._slos: dict[str, Slo] = {}
         self._listed_from: dict[str, float] = {}
-        self._ghosts: list[tuple[float, Slo]] = []
-        self._in_transit: list[tuple[float, Call]] = []
+        self._deleted_but_listed: list[tuple[float, Slo]] = []
+        self._delayed_calls: list[tuple[float, Call]] = []
         self._faults: list[tuple[Fault, float]] = []
         self._calls: list[Call] = []
         self._numbers = itertools.count(1)
@@ -110,14 +110,14 @@ class Datadog:
         return [call for call in self._calls if method in (None, call.method)]
 
     def slos(self) -> list[Slo]:
-        self._deliver()
+        self._apply_delayed_calls()
         return copy.deepcopy(list(self._slos.values()))
 
     def add(self, definition: Slo, creator: str = USER) -> Slo:
         fields = stored_form(definition, definition.get("type"))
         # Ids follow no order, as real ones do not, yet are the same in every run.
         ids = (hashlib.sha256(b"%d" % number).hexdigest()[:32] for number in self._numbers)
-        slo_id = next(each for each in ids if each not in self._slos)
+        slo_id = next(candidate for candidate in ids if candidate not in self._slos)
         now = self._clock()
         self._slos[slo_id] = {
             "id": slo_id,
@@ -139,15 +139,15 @@ class Datadog:
         self._replace(slo_id, self._slos[slo_id] | changes)
 
     def remove(self, slo_id: str) -> None:
-        self._ghosts.append((self._clock() + self.list_lag, self._slos.pop(slo_id)))
+        self._deleted_but_listed.append((self._clock() + self.list_lag, self._slos.pop(slo_id)))
         del self._listed_from[slo_id]
 
     def handle(self, call: Call) -> Outcome:
-        self._deliver()
+        self._apply_delayed_calls()
         self._calls.append(call)
         fault = self._take_fault(call)
         if fault.delay:
-            self._in_transit.append((self._clock() + fault.delay, call))
+            self._delayed_calls.append((self._clock() + fault.delay, call))
             return Outcome(None, fault)
         commit = fault.status in (None, 200) if fault.commit is None else fault.commit
         reply = self._answer(call) if commit else _error(500, "Internal Server Error")
@@ -164,16 +164,16 @@ class Datadog:
                 return fault
         return Fault()
 
-    def _deliver(self) -> None:
+    def _apply_delayed_calls(self) -> None:
         """Lets delayed calls take effect, as of the moment when each was due."""
         clock, now = self._clock, self._clock()
-        due = sorted((entry for entry in self._in_transit if entry[0] <= now), key=lambda entry: entry[0])
-        self._in_transit = [entry for entry in self._in_transit if entry[0] > now]
+        due = sorted((entry for entry in self._delayed_calls if entry[0] <= now), key=lambda entry: entry[0])
+        self._delayed_calls = [entry for entry in self._delayed_calls if entry[0] > now]
         for moment, call in due:
             self._clock = moment.__float__
             self._answer(call)
         self._clock = clock
-        self._ghosts = [(until, slo) for until, slo in self._ghosts if until > now]
+        self._deleted_but_listed = [(until, slo) for until, slo in self._deleted_but_listed if until > now]
 
     def _answer(self, call: Call) -> Reply:
         user = self.users.get(call.headers.get("dd-application-key", ""))
@@ -196,7 +196,7 @@ class Datadog:
         if not (limit.isdecimal() and offset.isdecimal()):
             return _error(400, "Invalid limit or offset")
         listed = [slo for slo in self._slos.values() if self._listed_from[slo["id"]] <= self._clock()]
-        listed += [slo for _, slo in self._ghosts]
+        listed += [slo for _, slo in self._deleted_but_listed]
         # Whether the real filter matches prefixes is unknown, so this one does: a client must check its hits.
         wanted = call.query.get("tags_query")
         hits = [slo for slo in listed if not wanted or any(tag.startswith(wanted) for tag in slo["tags"])]

@@ -25,7 +25,7 @@ from controller.sandbox.workload import Manifest, Workload
 from informers import ApiError, InformerFactory, NotFound, Object, Scope
 from informers.objects import key_of, split_key
 
-_Staged = tuple[Callable[[RunningPod], None], Future[None]]
+_Injection = tuple[Callable[[RunningPod], None], Future[None]]
 
 
 class Kubelet:
@@ -53,7 +53,7 @@ class Kubelet:
         self._running: dict[str, RunningPod] = {}
         self._host_names: dict[str, str] = {}
         self._warned: dict[str, set[str]] = {}
-        self._staged: dict[str, deque[_Staged]] = {}
+        self._injections: dict[str, deque[_Injection]] = {}
         self._held: set[str] = set()
         self._mountable = {
             kind.kind: informers.informer(Scope(kind)).lister for kind in (CONFIG_MAPS, SECRETS)
@@ -71,17 +71,17 @@ class Kubelet:
         """End one running container of the pod, or all of them, without warning. They are restarted."""
 
         def act(running: RunningPod) -> None:
-            victims = [slot for slot in running.slots if slot.run and container in (None, slot.name)]
-            if not victims:
+            targets = [slot for slot in running.slots if slot.run and container in (None, slot.name)]
+            if not targets:
                 raise SandboxError(f"No container {container or 'at all'} is running in {namespace}/{pod}.")
-            for slot in victims:
+            for slot in targets:
                 slot.kill(code)
 
-        self._stage(key_of(namespace, pod), act)
+        self._inject(key_of(namespace, pod), act)
 
     def set_ready(self, namespace: str, pod: str, ready: bool) -> None:
         """With False, the pod's containers are unready for as long as the pod lasts, or until True."""
-        self._stage(key_of(namespace, pod), lambda running: setattr(running, "failing_readiness", not ready))
+        self._inject(key_of(namespace, pod), lambda running: setattr(running, "failing_readiness", not ready))
 
     def hold(self, namespace: str, pod: str) -> None:
         """Until `release`, start no container in a pod of this name, now or later. Running ones go on."""
@@ -103,15 +103,15 @@ class Kubelet:
         name = host.rstrip(".").removesuffix(".cluster.local").removesuffix(".svc")
         return self._host_names.get(f"{name}.{namespace}") or self._host_names.get(name)
 
-    def _stage(self, key: str, act: Callable[[RunningPod], None]) -> None:
+    def _inject(self, key: str, act: Callable[[RunningPod], None]) -> None:
         done: Future[None] = Future()
-        self._staged.setdefault(key, deque()).append((act, done))
+        self._injections.setdefault(key, deque()).append((act, done))
         self.workers.queue.add(key)
         done.result(timeout=60)
 
     def _sync(self, key: str) -> float | None:
-        running = self._follow(key, self._pods.get(*split_key(key)))
-        self._apply_staged(key, running)
+        running = self._refresh(key, self._pods.get(*split_key(key)))
+        self._apply_injections(key, running)
         if running is None:
             return None
         running.held = key in self._held
@@ -122,12 +122,12 @@ class Kubelet:
             self._warn(key, running)
             metadata = running.pod["metadata"]
             # No grace period alone proves nothing: the API server may have died halfway through our delete.
-            held = metadata.get("finalizers") and not metadata.get("deletionGracePeriodSeconds")
-            if running.deleting and running.over and not held:
+            awaits_finalizers = metadata.get("finalizers") and not metadata.get("deletionGracePeriodSeconds")
+            if running.deleting and running.over and not awaits_finalizers:
                 self._client.delete(PODS, *split_key(key), uid=metadata["uid"], grace_seconds=0)
         return None if wake is None else wake - time.time()
 
-    def _follow(self, key: str, cached: Object | None) -> RunningPod | None:
+    def _refresh(self, key: str, cached: Object | None) -> RunningPod | None:
         running = self._running.get(key)
         if running and (cached is None or cached.uid != running.pod["metadata"]["uid"]):
             self._forget(key, running)
@@ -166,9 +166,9 @@ class Kubelet:
         running.kill()
         self._addresses.release(running.node.pod_ip)
 
-    def _apply_staged(self, key: str, running: RunningPod | None) -> None:
-        while staged := self._staged.get(key):
-            act, done = staged.popleft()
+    def _apply_injections(self, key: str, running: RunningPod | None) -> None:
+        while pending := self._injections.get(key):
+            act, done = pending.popleft()
             try:
                 if running is None:
                     raise SandboxError(f"The pod {key} is on none of the sandbox's nodes.")

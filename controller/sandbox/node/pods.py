@@ -41,7 +41,7 @@ class RunningPod:
         self._now = now
         self._timers: list[tuple[float, Callable[[], None]]] = []
         plain = PlainImages(self._later, start=node.timing.start, stop=node.timing.stop)
-        workload = next(each for each in (*node.workloads, plain) if each.claims(pod))
+        workload = next(workload for workload in (*node.workloads, plain) if workload.claims(pod))
         slot = partial(ContainerSlot, workload=workload, timing=node.timing)
         self.init = [slot(spec, init=True) for spec in pod["spec"].get("initContainers", ())]
         self.main = [slot(spec, init=False) for spec in pod["spec"]["containers"]]
@@ -79,7 +79,7 @@ class RunningPod:
             action()
         for slot in self.slots:
             slot.reap(now)
-        wakes = self._shut_down(now) if self._ending else self._bring_up(now)
+        wakes = self._stop_containers(now) if self._ending else self._start_containers(now)
         wakes.extend(moment for moment, _ in self._timers)
         return min((wake for wake in wakes if wake is not None), default=None)
 
@@ -98,7 +98,7 @@ class RunningPod:
         usual = self.pod["spec"].get("terminationGracePeriodSeconds", 30)
         return float(self.pod["metadata"].get("deletionGracePeriodSeconds", usual))
 
-    def _bring_up(self, now: float) -> list[float | None]:
+    def _start_containers(self, now: float) -> list[float | None]:
         if self.volumes is None:
             if now < self.arrived + self.node.timing.create:
                 return [self.arrived + self.node.timing.create]
@@ -119,7 +119,7 @@ class RunningPod:
         # A sidecar with no startup probe clears the way as soon as it is started.
         return [*wakes, now] if blocking != self.initializing else wakes
 
-    def _shut_down(self, now: float) -> list[float | None]:
+    def _stop_containers(self, now: float) -> list[float | None]:
         running = [slot for slot in self.slots if slot.run is not None]
         for slot in self.slots:
             if slot.ended is not None:

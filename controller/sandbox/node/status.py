@@ -8,7 +8,7 @@ from controller.sandbox.node.containers import ContainerSlot, timestamp
 from controller.sandbox.node.pods import RunningPod
 from controller.sandbox.workload import Manifest
 
-Trouble = tuple[str | None, str | None] | None
+UnmetReason = tuple[str | None, str | None] | None
 """The reason and message of a condition that is false; None for one that is true."""
 
 
@@ -22,7 +22,7 @@ def pod_status(running: RunningPod, now: float) -> dict[str, Any]:
         "hostIPs": [{"ip": node.host_ip}],
         "startTime": timestamp(running.arrived),
         "conditions": [
-            _condition(running.pod, kind, trouble, now) for kind, trouble in _troubles(running).items()
+            _condition(running.pod, kind, unmet, now) for kind, unmet in _unmet_reasons(running).items()
         ],
         "containerStatuses": [
             _container(running, slot) for slot in sorted(running.main, key=lambda s: s.name)
@@ -38,13 +38,14 @@ def pod_status(running: RunningPod, now: float) -> dict[str, Any]:
 def already_reported(pod: Manifest, status: Manifest) -> bool:
     stored = pod.get("status", {})
     conditions = [
-        {key: value for key, value in each.items() if value is not None} for each in status["conditions"]
+        {key: value for key, value in condition.items() if value is not None}
+        for condition in status["conditions"]
     ]
     stored_conditions = [
-        {key: value for key, value in each.items() if value is not None}
-        for each in stored.get("conditions", ())
+        {key: value for key, value in condition.items() if value is not None}
+        for condition in stored.get("conditions", ())
     ]
-    return all(each in stored_conditions for each in conditions) and all(
+    return all(condition in stored_conditions for condition in conditions) and all(
         stored.get(key) == value for key, value in status.items() if key != "conditions"
     )
 
@@ -64,11 +65,11 @@ def _container(running: RunningPod, slot: ContainerSlot) -> dict[str, Any]:
     return slot.status(running.spec_of(slot), not_begun=not_begun, ready=_ready(running, slot))
 
 
-def _troubles(running: RunningPod) -> dict[str, Trouble]:
+def _unmet_reasons(running: RunningPod) -> dict[str, UnmetReason]:
     incomplete = " ".join(slot.name for slot in running.initializing)
     serving = (slot for slot in running.slots if slot.sidecar or not slot.init)
     unready = " ".join(slot.name for slot in serving if not _ready(running, slot))
-    containers: Trouble = None
+    containers: UnmetReason = None
     if running.over:
         containers = ("PodCompleted" if _phase(running) == "Succeeded" else "PodFailed", None)
     elif unready:
@@ -77,13 +78,13 @@ def _troubles(running: RunningPod) -> dict[str, Trouble]:
     return {
         "PodReadyToStartContainers": (None, None) if running.volumes is None or running.over else None,
         "Initialized": not_initialized if incomplete else None,
-        "Ready": containers or _closed_gates(running.pod),
+        "Ready": containers or _unmet_gates(running.pod),
         "ContainersReady": containers,
         "PodScheduled": None,
     }
 
 
-def _closed_gates(pod: Manifest) -> Trouble:
+def _unmet_gates(pod: Manifest) -> UnmetReason:
     messages = []
     for gate in pod["spec"].get("readinessGates", ()):
         kind = gate["conditionType"]
@@ -98,13 +99,16 @@ def _closed_gates(pod: Manifest) -> Trouble:
 
 
 def _stored_condition(pod: Manifest, kind: str) -> Manifest:
-    return next((each for each in pod.get("status", {}).get("conditions", ()) if each["type"] == kind), {})
+    return next(
+        (condition for condition in pod.get("status", {}).get("conditions", ()) if condition["type"] == kind),
+        {},
+    )
 
 
-def _condition(pod: Manifest, kind: str, trouble: Trouble, now: float) -> dict[str, Any]:
+def _condition(pod: Manifest, kind: str, unmet: UnmetReason, now: float) -> dict[str, Any]:
     stored = _stored_condition(pod, kind)
-    truth = "False" if trouble else "True"
-    reason, message = trouble or (None, None)
+    truth = "False" if unmet else "True"
+    reason, message = unmet or (None, None)
     since = stored.get("lastTransitionTime") if stored.get("status") == truth else None
     # Conditions are merged, so only an explicit null clears an old reason.
     return {

@@ -20,8 +20,8 @@ from controller.sandbox.datadog.api import Fault
 from controller.slo.api.spec import DATADOG_SLOS
 from kubestage.cli.registry import all_crds
 from tests.support.collaset import manifests as m
-from tests.support.sandbox.all_resources import ONE_ROLL, PATIENCE
-from tests.support.sandbox.operator_under_faults import rigged
+from tests.support.sandbox.all_resources import CONVERGE_TIMEOUT, RESTART_ORDER
+from tests.support.sandbox.operator_under_faults import fault_harness
 from tests.support.sandbox.polling import eventually
 
 pytestmark = pytest.mark.usefixtures("cut_off", "stalled")
@@ -29,7 +29,7 @@ pytestmark = pytest.mark.usefixtures("cut_off", "stalled")
 OUTAGE_SECONDS = 120
 KILLS = 4
 # About twenty watches and a dozen keys, each of which may tell of a few causes in turn.
-MOST_WARNINGS = 200
+MAX_WARNINGS = 200
 
 
 class Outage(NamedTuple):
@@ -40,103 +40,103 @@ class Outage(NamedTuple):
 
 
 @pytest.fixture(scope="module")
-def rigs(sandbox, tmp_path_factory):
+def harnesses(sandbox, tmp_path_factory):
     directory = tmp_path_factory.mktemp("operators")
     with (
         sandbox.ndb.sharing_mysql(),
-        rigged(sandbox, "cut-off", directory) as first,
-        rigged(sandbox, "stalled", directory) as second,
-        rigged(sandbox, "faults", directory) as third,
+        fault_harness(sandbox, "cut-off", directory) as first,
+        fault_harness(sandbox, "stalled", directory) as second,
+        fault_harness(sandbox, "faults", directory) as third,
     ):
-        for rig in (first, second, third):
-            rig.start()
-            rig.estate.populate()
-        for rig in (first, second, third):
-            rig.estate.settle()
-            rig.mark()
+        for harness in (first, second, third):
+            harness.start()
+            harness.resources.populate()
+        for harness in (first, second, third):
+            harness.resources.settle()
+            harness.mark()
         yield first, second, third
 
 
 @pytest.fixture(scope="module")
-def cut_off(rigs):
-    """`rig.outage` is a future of how things stood just before the outage ended."""
-    rig, abandoned = rigs[0], threading.Event()
+def cut_off(harnesses):
+    """`harness.outage` is a future of how things stood just before the outage ended."""
+    harness, abandoned = harnesses[0], threading.Event()
 
     def end_in_time():
         abandoned.wait(OUTAGE_SECONDS)
-        failed = rig.metric("rest_client_requests_total", code="<error>")
-        seen = Outage(time.monotonic() - began, rig.probe("/healthz"), failed, rig.log("warning"))
-        rig.proxy.resume()
+        failed = harness.metric("rest_client_requests_total", code="<error>")
+        seen = Outage(time.monotonic() - began, harness.probe("/healthz"), failed, harness.log("warning"))
+        harness.proxy.resume()
         return seen
 
     began = time.monotonic()
-    rig.proxy.refuse()
-    rig.estate.change_everything()
+    harness.proxy.refuse()
+    harness.resources.change_everything()
     with ThreadPoolExecutor(1) as pool:
-        rig.outage = pool.submit(end_in_time)
-        yield rig
+        harness.outage = pool.submit(end_in_time)
+        yield harness
         abandoned.set()
 
 
 @pytest.fixture(scope="module")
-def stalled(rigs):
-    rig = rigs[1]
-    rig.proxy.stall(new_too=False)
-    rig.estate.change_everything()
-    return rig
+def stalled(harnesses):
+    harness = harnesses[1]
+    harness.proxy.stall(new_too=False)
+    harness.resources.change_everything()
+    return harness
 
 
 @pytest.fixture
-def rig(rigs):
-    rig = rigs[2]
-    if not rig.operator.alive:
-        rig.start()
-    rig.estate.settle()
-    rig.mark()
-    yield rig
-    print(rig.operator.log()[-8000:])  # pytest shows it if the test failed.
+def harness(harnesses):
+    harness = harnesses[2]
+    if not harness.operator.alive:
+        harness.start()
+    harness.resources.settle()
+    harness.mark()
+    yield harness
+    print(harness.operator.log()[-8000:])  # pytest shows it if the test failed.
 
 
-def assert_recovers(rig, rolls=(ONE_ROLL,)):
+def assert_recovers(harness, rolls=(RESTART_ORDER,)):
     """From one `change_everything`, with no restart that the change itself does not need."""
-    rig.estate.settle()
-    rig.assert_well()
-    assert rig.daemons_started() in rolls
-    assert rig.pods_restarted() == [1, 1, 1]
-    assert len(rig.log("warning")) <= MOST_WARNINGS, rig.log("warning")
+    harness.resources.settle()
+    harness.assert_healthy()
+    assert harness.daemons_started() in rolls
+    assert harness.pods_restarted() == [1, 1, 1]
+    assert len(harness.log("warning")) <= MAX_WARNINGS, harness.log("warning")
 
 
-def kill_at_random(rig, controller, done, before_each=lambda: None):
+def kill_at_random(harness, controller, done, before_each=lambda: None):
     """Each life ends a few milliseconds after its first, second or third write. The last one finishes the work."""
-    chance = random.Random(controller)
+    rng = random.Random(controller)
     for _ in range(KILLS):
-        rig.kill()
+        harness.kill()
         before_each()
-        fatal = rig.writes() + chance.randint(1, 3)
-        rig.start(f"--controllers={controller}")
-        wait_for_write(rig, fatal, done)
-        time.sleep(chance.uniform(0, 0.02))
-    rig.start(f"--controllers={controller}")
+        fatal = harness.writes() + rng.randint(1, 3)
+        harness.start(f"--controllers={controller}")
+        wait_for_write(harness, fatal, done)
+        time.sleep(rng.uniform(0, 0.02))
+    harness.start(f"--controllers={controller}")
     try:
-        rig.estate.settle()
+        harness.resources.settle()
     finally:
-        rig.kill()
+        harness.kill()
 
 
-def wait_for_write(rig, number, done):
+def wait_for_write(harness, number, done):
     """Looks far more often than `eventually`, or the process would be many writes further on."""
 
     def reached():
         for _ in range(500):
-            if rig.writes() >= number:
+            if harness.writes() >= number:
                 return True
             time.sleep(0.002)
         return done()
 
-    eventually(reached, PATIENCE)
+    eventually(reached, CONVERGE_TIMEOUT)
 
 
-def test_rights_withdrawn_and_given_back(rig, sandbox):
+def test_rights_withdrawn_and_given_back(harness, sandbox):
     user = users.username("tenant", admin=False)
     grant = ("create", "clusterrolebinding", "tenant", "--clusterrole=cluster-admin", f"--user={user}")
 
@@ -145,91 +145,95 @@ def test_rights_withdrawn_and_given_back(rig, sandbox):
 
     sandbox.kubectl(*grant)
     eventually(allowed)
-    rig.start(kubeconfig=sandbox.kubeconfig_for("tenant", admin=False, server=rig.proxy.url))
-    rig.wait_until_ready()
-    rig.mark()
+    harness.start(kubeconfig=sandbox.kubeconfig_for("tenant", admin=False, server=harness.proxy.url))
+    harness.wait_until_ready()
+    harness.mark()
     sandbox.kubectl("delete", "clusterrolebinding", "tenant")
     try:
         eventually(lambda: not allowed())
-        rig.estate.change_everything()  # The open watches still deliver, so the writes are refused.
-        eventually(lambda: any("cannot patch" in line for line in rig.log("warning")))
-        rig.proxy.cut()
-        eventually(lambda: any("cannot watch resource" in line for line in rig.log("warning")))
-        assert rig.probe("/healthz") == 200
+        harness.resources.change_everything()  # The open watches still deliver, so the writes are refused.
+        eventually(lambda: any("cannot patch" in line for line in harness.log("warning")))
+        harness.proxy.cut()
+        eventually(lambda: any("cannot watch resource" in line for line in harness.log("warning")))
+        assert harness.probe("/healthz") == 200
     finally:
         sandbox.kubectl(*grant)
-    assert_recovers(rig)
-    assert rig.metric("rest_client_requests_total", code="403") < 600
+    assert_recovers(harness)
+    assert harness.metric("rest_client_requests_total", code="403") < 600
 
 
-def test_a_crd_deleted_and_installed_again(rig, client):
-    estate, name = rig.estate, str(names.POD_DECORATIONS)
-    rig.start()  # The last one may still be backing off from an earlier test.
-    rig.wait_until_ready()
+def test_a_crd_deleted_and_installed_again(harness, client):
+    resources, name = harness.resources, str(names.POD_DECORATIONS)
+    harness.start()  # The last one may still be backing off from an earlier test.
+    harness.wait_until_ready()
     client.delete(CUSTOM_RESOURCE_DEFINITIONS, "", name)
     try:
         eventually(lambda: client.get(CUSTOM_RESOURCE_DEFINITIONS, "", name) is None)
-        eventually(lambda: any(name in line for line in rig.log("warning")), what="told")
-        estate.update_set()
-        estate.settle()
+        eventually(lambda: any(name in line for line in harness.log("warning")), what="told")
+        resources.update_set()
+        resources.settle()
     finally:
         client.apply(
             CUSTOM_RESOURCE_DEFINITIONS, next(c for c in all_crds() if c["metadata"]["name"] == name)
         )
 
     decoration = m.decoration()
-    decoration["metadata"]["namespace"] = estate.namespace
+    decoration["metadata"]["namespace"] = resources.namespace
     eventually(lambda: client.create(names.POD_DECORATIONS, decoration))
-    eventually(lambda: [len(pod.containers) for pod in estate.pods()] == [2, 2, 2], PATIENCE)
-    client.delete(names.POD_DECORATIONS, estate.namespace, "proxy")
-    eventually(lambda: client.list(names.POD_DECORATIONS, estate.namespace) == [], PATIENCE)
-    eventually(lambda: [len(pod.containers) for pod in estate.pods()] == [1, 1, 1], PATIENCE)
-    rig.assert_well()
-    assert len(rig.log("warning")) <= 10, rig.log("warning")
+    eventually(lambda: [len(pod.containers) for pod in resources.pods()] == [2, 2, 2], CONVERGE_TIMEOUT)
+    client.delete(names.POD_DECORATIONS, resources.namespace, "proxy")
+    eventually(lambda: client.list(names.POD_DECORATIONS, resources.namespace) == [], CONVERGE_TIMEOUT)
+    eventually(lambda: [len(pod.containers) for pod in resources.pods()] == [1, 1, 1], CONVERGE_TIMEOUT)
+    harness.assert_healthy()
+    assert len(harness.log("warning")) <= 10, harness.log("warning")
 
 
-def test_silent_and_garbling_outside_servers_are_named_and_hold_up_nothing_else(rig):
-    estate, sickness = rig.estate, rig.estate.database.site.management_fault
-    sickness.update({"db-mgmd-0": "silent", "db-mgmd-1": "garbage"})
-    rig.datadog.stage(Fault(stall=True))
-    rig.datadog.stage(Fault(garbage=b"\x00\xffSSH-2.0\r\n", times=math.inf))
+def test_silent_and_garbling_outside_servers_are_named_and_hold_up_nothing_else(harness):
+    resources, faults = harness.resources, harness.resources.database.site.management_fault
+    faults.update({"db-mgmd-0": "silent", "db-mgmd-1": "garbage"})
+    harness.datadog.stage(Fault(stall=True))
+    harness.datadog.stage(Fault(garbage=b"\x00\xffSSH-2.0\r\n", times=math.inf))
     try:
-        estate.change_everything()
-        eventually(estate.sets_follow, PATIENCE)
-        eventually(lambda: "management server db-mgmd-" in str(estate.database.get()["status"]), PATIENCE)
-        eventually(lambda: "lost or broken" in str([s.to_dict() for s in slos_of(estate)]), PATIENCE)
-        assert not [name for name in rig.daemons_started() if name.startswith("ndbmtd")]
+        resources.change_everything()
+        eventually(resources.sets_converged, CONVERGE_TIMEOUT)
+        eventually(
+            lambda: "management server db-mgmd-" in str(resources.database.get()["status"]), CONVERGE_TIMEOUT
+        )
+        eventually(
+            lambda: "lost or broken" in str([s.to_dict() for s in slos_of(resources)]), CONVERGE_TIMEOUT
+        )
+        assert not [name for name in harness.daemons_started() if name.startswith("ndbmtd")]
     finally:
-        sickness.clear()
-        with rig.datadog.model() as model:
+        faults.clear()
+        with harness.datadog.model() as model:
             model.recover()
-        rig.datadog.release()
+        harness.datadog.release()
     # Whichever management server answers first stands in for the other.
-    assert_recovers(rig, rolls=(ONE_ROLL, ["mgmd-0", "mgmd-1", *ONE_ROLL[2:]]))
-    assert len(rig.datadog.calls()) < 200
+    assert_recovers(harness, rolls=(RESTART_ORDER, ["mgmd-0", "mgmd-1", *RESTART_ORDER[2:]]))
+    assert len(harness.datadog.calls()) < 200
 
 
-def slos_of(estate):
-    return estate.client.list(DATADOG_SLOS, estate.namespace)
+def slos_of(resources):
+    return resources.client.list(DATADOG_SLOS, resources.namespace)
 
 
-def test_kills_during_a_roll_restart_each_daemon_once(rig):
-    rig.kill()
-    rig.estate.roll_cluster()
-    kill_at_random(rig, "ndb", rig.estate.clusters_follow)
-    assert rig.daemons_started() == ONE_ROLL
+def test_kills_during_a_roll_restart_each_daemon_once(harness):
+    harness.kill()
+    harness.resources.roll_cluster()
+    kill_at_random(harness, "ndb", harness.resources.clusters_converged)
+    assert harness.daemons_started() == RESTART_ORDER
 
 
-def test_kills_during_an_update_restart_each_pod_once_and_in_place(rig):
-    rig.kill()
-    rig.estate.update_set()
-    kill_at_random(rig, "collaset", rig.estate.sets_follow)
-    assert rig.pods_restarted() == [1, 1, 1]
+def test_kills_during_an_update_restart_each_pod_once_and_in_place(harness):
+    harness.kill()
+    harness.resources.update_set()
+    kill_at_random(harness, "collaset", harness.resources.sets_converged)
+    assert harness.pods_restarted() == [1, 1, 1]
 
 
-def test_kills_during_creates_leave_one_slo_for_each_resource(rig):
-    kill_at_random(rig, "slo", rig.estate.slos_follow, before_each=rig.estate.add_slo)
-    assert len(rig.datadog.slos()) == len(slos_of(rig.estate)) > KILLS
+def test_kills_during_creates_leave_one_slo_for_each_resource(harness):
+    kill_at_random(harness, "slo", harness.resources.slos_converged, before_each=harness.resources.add_slo)
+    assert len(harness.datadog.slos()) == len(slos_of(harness.resources)) > KILLS
 
 
 def test_connections_that_go_silent_are_given_up(stalled):
@@ -237,22 +241,24 @@ def test_connections_that_go_silent_are_given_up(stalled):
     assert any("no answer in time" in line for line in stalled.log("warning"))
 
 
-def test_the_api_server_restarted_in_mid_change_with_etcd_compacted(rig, sandbox):
-    rig.start(kubeconfig=sandbox.kubeconfig_for("direct"))
-    rig.wait_until_ready()
-    rig.estate.change_everything()
-    eventually(rig.daemons_started, PATIENCE)
+def test_the_api_server_restarted_in_mid_change_with_etcd_compacted(harness, sandbox):
+    harness.start(kubeconfig=sandbox.kubeconfig_for("direct"))
+    harness.wait_until_ready()
+    harness.resources.change_everything()
+    eventually(harness.daemons_started, CONVERGE_TIMEOUT)
     sandbox.control_plane.stop_api_server()
     try:
         sandbox.control_plane.compact()
     finally:
         sandbox.control_plane.start_api_server()
-    assert_recovers(rig)
+    assert_recovers(harness)
 
 
 def test_the_api_server_away_for_two_minutes(cut_off):
     outage = cut_off.outage.result()
-    watches = len({(each.resource, each.query.get("labelSelector")) for each in cut_off.proxy.seen("watch")})
+    watches = len(
+        {(watch.resource, watch.query.get("labelSelector")) for watch in cut_off.proxy.seen("watch")}
+    )
     assert outage.liveness == 200
     # For each watch: at most eight tries in the first minute and two in each later one, of up to three dials.
     assert watches < outage.failed_requests <= watches * 3 * (8 + 2 * outage.seconds / 60)

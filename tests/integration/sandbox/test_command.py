@@ -21,7 +21,7 @@ def state_and_parent(pid):
 
 def children(pid):
     everyone = [int(path.name) for path in Path("/proc").glob("[0-9]*")]
-    return [each for each in everyone if state_and_parent(each)[1] == pid]
+    return [other for other in everyone if state_and_parent(other)[1] == pid]
 
 
 def running(pid):
@@ -31,7 +31,7 @@ def running(pid):
 def listening_addresses(pids):
     """As the kernel prints them: hexadecimal, with the first byte of an IPv4 address last."""
     links = set()
-    for descriptor in (each for pid in pids for each in Path(f"/proc/{pid}/fd").iterdir()):
+    for descriptor in (path for pid in pids for path in Path(f"/proc/{pid}/fd").iterdir()):
         with contextlib.suppress(OSError):
             links.add(str(descriptor.readlink()))
     rows = [

@@ -16,7 +16,7 @@ SPREAD = (
 )
 
 
-class Running:
+class UpstreamCluster:
     def __init__(self, sandbox, namespace, apply, scenario, *, edit=lambda objects: None):
         cluster, users, children = upstream_objects(scenario, namespace)
         self.sandbox, self.namespace, self.name = sandbox, namespace, cluster["metadata"]["name"]
@@ -27,7 +27,7 @@ class Running:
             # The sandbox's nodes have none of the labels and schedulers that these ask for.
             for field in ("affinity", "nodeSelector", "schedulerName"):
                 child.get("spec", {}).get("template", {}).get("spec", {}).pop(field, None)
-        edit({(each["kind"], each["metadata"]["name"]): each for each in users + children})
+        edit({(obj["kind"], obj["metadata"]["name"]): obj for obj in users + children})
         apply(users + children)
 
     def pod(self, suffix):
@@ -47,8 +47,8 @@ class Running:
     def failure(self, suffix):
         def message():
             status = self.pod(suffix).get("status", {})
-            for each in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
-                ended = each["lastState"].get("terminated", {})
+            for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
+                ended = container["lastState"].get("terminated", {})
                 if ended.get("exitCode"):
                     return ended["message"]
             return None
@@ -76,7 +76,7 @@ class Running:
 
 
 def test_a_cluster_comes_up_and_serves_both_protocols(sandbox, namespace, apply):
-    db = Running(sandbox, namespace, apply, "full")
+    db = UpstreamCluster(sandbox, namespace, apply, "full")
 
     assert db.sql(SPREAD, pod="mysqld-1") == [("shop", "items", 4)]
     assert db.sql("SELECT @@max_connections") == [(300,)]
@@ -111,7 +111,7 @@ def test_a_cluster_comes_up_and_serves_both_protocols(sandbox, namespace, apply)
 
 @pytest.mark.expects_outage
 def test_losing_a_node_group_is_a_fault_but_losing_a_node_is_not(sandbox, namespace, apply):
-    db = Running(sandbox, namespace, apply, "minimal")
+    db = UpstreamCluster(sandbox, namespace, apply, "minimal")
     db.ready("ndbmtd-0"), db.ready("ndbmtd-1")
 
     assert "result: Ok" in db.ask("stop v2\nnode: 3\nabort: 0\n\n")
@@ -131,7 +131,7 @@ def test_losing_a_node_group_is_a_fault_but_losing_a_node_is_not(sandbox, namesp
 
 
 def test_deleting_a_cluster_is_no_fault(sandbox, namespace, apply):
-    db = Running(sandbox, namespace, apply, "minimal")
+    db = UpstreamCluster(sandbox, namespace, apply, "minimal")
     db.ready("ndbmtd-0"), db.ready("ndbmtd-1")
 
     for node_type in ("ndbmtd", "mgmd", "mysqld"):
@@ -146,7 +146,7 @@ def test_bad_files_fail_the_pods_that_read_them(sandbox, namespace, apply):
         data = objects["ConfigMap", "full-config"]["data"]
         data["my.cnf"] = data["my.cnf"].replace("max-connections", "max-conections")
 
-    db = Running(sandbox, namespace, apply, "full", edit=misspell)
+    db = UpstreamCluster(sandbox, namespace, apply, "full", edit=misspell)
     assert "unknown variable 'max-conections=300'" in db.failure("mysqld-0")
 
     db.ready("mgmd-1")
@@ -164,7 +164,9 @@ def test_bad_files_fail_the_pods_that_read_them(sandbox, namespace, apply):
 
 def test_clusters_that_share_a_mysql_keep_their_own_accounts(sandbox, namespace, apply):
     with sandbox.ndb.sharing_mysql():
-        first, second = (Running(sandbox, namespace, apply, each) for each in ("minimal", "single-secure"))
+        first, second = (
+            UpstreamCluster(sandbox, namespace, apply, scenario) for scenario in ("minimal", "single-secure")
+        )
         assert first.sql("SELECT @@port") == second.sql("SELECT @@port")
 
     first.sql("CREATE USER IF NOT EXISTS 'root'@'%' IDENTIFIED BY 'first'")

@@ -38,7 +38,10 @@ class Pods:
         return self.status(name).get("containerStatuses", [{}])[0]
 
     def condition(self, kind, name="app"):
-        return next((each for each in self.status(name).get("conditions", ()) if each["type"] == kind), {})
+        return next(
+            (condition for condition in self.status(name).get("conditions", ()) if condition["type"] == kind),
+            {},
+        )
 
     def ready(self, name="app"):
         return self.condition("Ready", name).get("status") == "True"

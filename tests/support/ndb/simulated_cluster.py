@@ -28,7 +28,7 @@ def config_ini(data=2, *, new=0, replicas=2, generation=1, ndbd="", mgmd=""):
     )
 
 
-class Bench:
+class SimulatedCluster:
     def __init__(self):
         self.time = 0.0
         self.cluster = Cluster(lambda: self.time, Timing(lag=0.25, start=2, stop=4, partial_start=30))
@@ -37,10 +37,10 @@ class Bench:
 
     @classmethod
     def running(cls, data=2, *, password=None, **config):
-        bench = cls()
-        bench.configure(data, **config)
-        bench.start(*range(3, 3 + data), password=password)
-        return bench
+        sim = cls()
+        sim.configure(data, **config)
+        sim.start(*range(3, 3 + data), password=password)
+        return sim
 
     def wait(self, seconds):
         end = self.time + seconds
@@ -77,7 +77,7 @@ class Bench:
         self.nodes[node_id] = self.cluster.start_sql_node(host(node_id), (node_id,), SERVERS)
         return self.nodes[node_id]
 
-    def make_room(self, new=2):
+    def configure_new_nodes(self, new=2):
         """The first two steps of adding nodes to a cluster of two."""
         self.configure(2, new=new, generation=2)
         self.restart(3, 4)

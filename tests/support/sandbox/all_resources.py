@@ -15,11 +15,11 @@ from tests.support.ndb.sandbox_cluster import VOLUME, Running
 from tests.support.sandbox.polling import eventually
 from tests.support.slo.wiring import spec_dict
 
-PATIENCE = 300
-ONE_ROLL = ["mgmd-1", "mgmd-0", "ndbmtd-0", "ndbmtd-1"]
+CONVERGE_TIMEOUT = 300
+RESTART_ORDER = ["mgmd-1", "mgmd-0", "ndbmtd-0", "ndbmtd-1"]
 
 
-class Estate:
+class AllResources:
     """Changes return at once; `settle` waits until all of them have been carried out."""
 
     def __init__(self, sandbox, namespace, datadog):
@@ -29,13 +29,13 @@ class Estate:
         self.memory = {}  # by cluster, in MiB
         self.sets = {}  # by name, the replicas and the image's tag
         self.targets = {}  # by DatadogSLO
-        self.slos_asked_for = 0
+        self.slos_created = 0
         self._serial = itertools.count(1)
         self._known_faults = sandbox.faults()
-        self._doubled = []
+        self._duplicate_ids = []
         self._informers = InformerFactory(sandbox.cluster.transport, tuning=Tuning(longest_backoff=1))
         self._pods = self._informers.informer(Scope(PODS, namespace, names.CONTROLLED))
-        self._pods.subscribe(self._note_doubled_ids, name="estate")
+        self._pods.subscribe(self._record_duplicate_ids, name="resources")
         self._informers.start()
 
     def close(self):
@@ -84,7 +84,7 @@ class Estate:
     def add_slo(self, name=None):
         name = name or f"slo-{next(self._serial)}"
         self.targets[name] = 90
-        self.slos_asked_for += 1
+        self.slos_created += 1
         metadata = {"namespace": self.namespace, "name": name}
         self.client.create(DATADOG_SLOS, {"metadata": metadata, "spec": spec_dict(targetThreshold="90")})
 
@@ -104,12 +104,15 @@ class Estate:
         return sorted(map(Pod, found), key=lambda pod: pod.id)
 
     def settle(self):
-        eventually(lambda: self.slos_follow() and self.sets_follow() and self.clusters_follow(), PATIENCE)
-        self.assert_unharmed()
+        eventually(
+            lambda: self.slos_converged() and self.sets_converged() and self.clusters_converged(),
+            CONVERGE_TIMEOUT,
+        )
+        self.assert_invariants()
 
-    def slos_follow(self):
-        resources = self._synced(DATADOG_SLOS, self.targets)
-        wanted = [(each.to_dict()["status"]["id"], {each.uid}, self.targets[each.name]) for each in resources]
+    def slos_converged(self):
+        slos = self._synced(DATADOG_SLOS, self.targets)
+        wanted = [(slo.to_dict()["status"]["id"], {slo.uid}, self.targets[slo.name]) for slo in slos]
         found = [
             (slo["id"], owners(slo["tags"], ""), slo["thresholds"][0]["target"])
             for slo in self.datadog.slos()
@@ -117,14 +120,14 @@ class Estate:
         assert sorted(found) == sorted(wanted), (found, wanted)
         return True
 
-    def sets_follow(self):
+    def sets_converged(self):
         self._synced(names.COLLA_SETS, self.sets)
         found = Counter((pod.labels["app"], pod.containers[0].image, pod.serving) for pod in self.pods())
         wanted = {(name, f"app:{tag}", True): replicas for name, (replicas, tag) in self.sets.items()}
         assert found == wanted, (found, wanted)
         return True
 
-    def clusters_follow(self):
+    def clusters_converged(self):
         self._synced(NDB_CLUSTERS, self.memory)
         for name, memory in self.memory.items():
             cluster = Running(self.sandbox, self.namespace, name)
@@ -132,27 +135,27 @@ class Estate:
             assert cluster.data_node_values("DataMemory") == {memory << 20}
         return True
 
-    def assert_unharmed(self):
+    def assert_invariants(self):
         """What must never have happened, not even for a moment."""
-        faults = [each for each in self.sandbox.faults() if each not in self._known_faults]
-        assert not [each for each in faults if f"{self.namespace}/" in each], faults
+        faults = [fault for fault in self.sandbox.faults() if fault not in self._known_faults]
+        assert not [fault for fault in faults if f"{self.namespace}/" in fault], faults
         assert not self.database.site.cluster.risks, self.database.site.cluster.risks
-        assert not self._doubled, f"two live pods had one ID: {self._doubled}"
+        assert not self._duplicate_ids, f"two live pods had one ID: {self._duplicate_ids}"
         # A duplicate that the sweep has removed again still shows, as a DELETE.
         made = {slo["id"] for slo in self.datadog.slos()}
         made |= {call.path.rpartition("/")[2] for call in self.datadog.calls("DELETE")}
-        assert len(made) <= self.slos_asked_for, f"{len(made)} SLOs for {self.slos_asked_for} resources"
+        assert len(made) <= self.slos_created, f"{len(made)} SLOs for {self.slos_created} resources"
 
     def _synced(self, resource, expected):
         found = self.client.list(resource, self.namespace)
-        assert {each.name for each in found} == set(expected), (found, expected)
-        for each in found:
-            conditions = each.to_dict().get("status", {}).get("conditions", ())
+        assert {obj.name for obj in found} == set(expected), (found, expected)
+        for obj in found:
+            conditions = obj.to_dict().get("status", {}).get("conditions", ())
             states = {(c["type"], c["status"], c.get("observedGeneration")) for c in conditions}
-            assert ("Synced", "True", each.generation) in states, (each.key, conditions)
+            assert ("Synced", "True", obj.generation) in states, (obj.key, conditions)
         return found
 
-    def _note_doubled_ids(self, _event):
+    def _record_duplicate_ids(self, _event):
         live = [pod for pod in self._pods.lister.list() if not pod.deleting]
         ids = Counter((pod.labels["app"], pod.labels[names.INSTANCE_ID]) for pod in live)
-        self._doubled += [id for id, count in ids.items() if count > 1]
+        self._duplicate_ids += [id for id, count in ids.items() if count > 1]

@@ -1,4 +1,4 @@
-"""An estate, its own Datadog, and the real `kubestage run` behind a proxy that fails on request."""
+"""An resources, its own Datadog, and the real `kubestage run` behind a proxy that fails on request."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from controller.sandbox.datadog.server import DatadogServer
 from tests.support.runtime.sandbox_widgets import fetch, metric
 from tests.support.sandbox import namespaces
-from tests.support.sandbox.all_resources import Estate
+from tests.support.sandbox.all_resources import AllResources
 from tests.support.sandbox.operators import OperatorProcess
 from tests.support.sandbox.polling import eventually
 from tests.support.sandbox.proxy import FaultProxy
@@ -17,20 +17,20 @@ _FLAGS = ("--log-format=json", "--slo-settle-window=12s")
 _ANY_PORT = ("--metrics-bind-address=127.0.0.1:0", "--health-probe-bind-address=127.0.0.1:0")
 
 
-class Rig:
-    def __init__(self, estate, proxy, directory):
-        self.estate, self.proxy, self.datadog = estate, proxy, estate.datadog
+class FaultHarness:
+    def __init__(self, resources, proxy, directory):
+        self.resources, self.proxy, self.datadog = resources, proxy, resources.datadog
         self.operator = None
         self._directory = directory
-        self._lives = 0
+        self._launches = 0
 
     def start(self, *flags, kubeconfig=None):
         """A new process, in place of any earlier one. Unless `flags` say otherwise it takes no lease."""
         self.kill()
-        self._lives += 1
+        self._launches += 1
         self._logged = 0
-        sandbox, namespace = self.estate.sandbox, self.estate.namespace
-        user = f"{namespace}-{self._lives}"
+        sandbox, namespace = self.resources.sandbox, self.resources.namespace
+        user = f"{namespace}-{self._launches}"
         kubeconfig = kubeconfig or sandbox.kubeconfig_for(user, server=self.proxy.url, namespace=namespace)
         flags = (*_FLAGS, *_ANY_PORT, "--no-leader-elect", *flags)
         environment = self.datadog.environment | {"NDB_OPERATOR_IMAGE": "localhost/kubestage:test"}
@@ -45,22 +45,26 @@ class Rig:
     def mark(self):
         """From here count `log`, `daemons_started` and `pods_restarted`."""
         self._logged = self.operator.log().count("\n")
-        self._starts = len(self.estate.database.site.cluster.history)
-        self._restarts = {pod.uid: pod.restarts for pod in self.estate.pods()}
+        self._starts = len(self.resources.database.site.cluster.history)
+        self._restarts = {pod.uid: pod.restarts for pod in self.resources.pods()}
 
     def daemons_started(self):
         """In order, and wiped ones with a `!`."""
-        starts = self.estate.database.site.cluster.history[self._starts :]
+        starts = self.resources.database.site.cluster.history[self._starts :]
         return [start.pod.removeprefix("db-") + "!" * start.initial for start in starts]
 
     def pods_restarted(self):
         """How often each of the CollaSet's pods was. None for a new pod."""
         before = self._restarts
-        return [pod.restarts - before[pod.uid] if pod.uid in before else None for pod in self.estate.pods()]
+        return [
+            pod.restarts - before[pod.uid] if pod.uid in before else None for pod in self.resources.pods()
+        ]
 
     def writes(self):
-        changes = (each for each in list(self.proxy.requests) if each.verb not in ("get", "list", "watch"))
-        return sum(each.resource != "events" for each in changes)
+        changes = (
+            request for request in list(self.proxy.requests) if request.verb not in ("get", "list", "watch")
+        )
+        return sum(request.resource != "events" for request in changes)
 
     def log(self, level=None):
         lines = [json.loads(line) for line in self.operator.log().split("\n")[self._logged : -1]]
@@ -75,7 +79,7 @@ class Rig:
     def metric(self, name, **labels):
         return metric(self._port(), name, **labels) or 0
 
-    def assert_well(self):
+    def assert_healthy(self):
         """The same process is alive and ready, and has met no bug of its own."""
         assert self.operator.alive, self.operator.log()
         self.wait_until_ready()
@@ -87,14 +91,14 @@ class Rig:
 
 
 @contextmanager
-def rigged(sandbox, hint, directory):
+def fault_harness(sandbox, hint, directory):
     with ExitStack() as stack:
         namespace = namespaces.create(sandbox.client, hint)
         stack.callback(namespaces.dispose_of, sandbox.client, namespace)
-        estate = Estate(sandbox, namespace, stack.enter_context(DatadogServer()))
-        stack.callback(estate.close)
+        resources = AllResources(sandbox, namespace, stack.enter_context(DatadogServer()))
+        stack.callback(resources.close)
         proxy = FaultProxy(sandbox.control_plane)
         stack.callback(proxy.close)
-        rig = Rig(estate, proxy, directory)
-        stack.callback(rig.kill)
-        yield rig
+        harness = FaultHarness(resources, proxy, directory)
+        stack.callback(harness.kill)
+        yield harness

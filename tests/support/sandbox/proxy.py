@@ -19,7 +19,7 @@ _WRITES = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delet
 
 
 @dataclass(frozen=True)
-class Seen:
+class SeenRequest:
     verb: str
     resource: str
     name: str
@@ -63,13 +63,13 @@ class FaultProxy:
         self._changed = threading.Condition()
         self._rules = []
         self._held = set()
-        self._links = set()
+        self._connections = set()
         self._mode = "forward"
         self._upstream = urlsplit(control_plane.url).port
         self._as_client = ssl.create_default_context(cafile=keys.ca_file)
         self._as_server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._as_server.load_cert_chain(keys.cert_file, keys.key_file)
-        self._server = _Server(("127.0.0.1", 0), _Link)
+        self._server = _Server(("127.0.0.1", 0), _Connection)
         self._server.proxy = self
         self.url = f"https://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), name="proxy", daemon=True).start()
@@ -83,8 +83,8 @@ class FaultProxy:
     def cut(self):
         """Break every open connection. New ones work."""
         with self._changed:
-            for link in self._links:
-                link.sever()
+            for connection in self._connections:
+                connection.sever()
             self._changed.notify_all()
 
     def refuse(self):
@@ -95,8 +95,8 @@ class FaultProxy:
     def stall(self, new_too=True):
         """Open connections go silent for good, without closing. So do new ones, until `resume`."""
         with self._changed:
-            for link in self._links:
-                link.silent = True
+            for connection in self._connections:
+                connection.silent = True
             if new_too:
                 self._mode = "stall"
 
@@ -176,7 +176,7 @@ class _Server(ThreadingHTTPServer):
             super().finish_request(secured, address)
 
 
-class _Link(BaseHTTPRequestHandler):
+class _Connection(BaseHTTPRequestHandler):
     """One client's connection, and the one to the API server that serves it."""
 
     protocol_version = "HTTP/1.1"
@@ -189,12 +189,12 @@ class _Link(BaseHTTPRequestHandler):
             if proxy._mode == "refuse":
                 return
             self.silent = proxy._mode == "stall"
-            proxy._links.add(self)
+            proxy._connections.add(self)
         try:
             super().handle()
         finally:
             with proxy._changed:
-                proxy._links.discard(self)
+                proxy._connections.discard(self)
             self.upstream.close()
 
     def sever(self):
@@ -205,9 +205,9 @@ class _Link(BaseHTTPRequestHandler):
                 socket.socket.shutdown(end, socket.SHUT_RDWR)
 
     def relay(self):
-        request = Seen.parse(self.command, self.path)
+        request = SeenRequest.parse(self.command, self.path)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self._pass(None)
+        self._wait_while_held(None)
         rule = self.proxy._take_rule(request)
         if rule and rule.code:
             self._reply(rule.code, {"Content-Type": "application/json", **rule.headers}, [rule.body], None)
@@ -228,18 +228,18 @@ class _Link(BaseHTTPRequestHandler):
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
 
     def _reply(self, code, headers, chunks, watched):
-        self._pass(None)
+        self._wait_while_held(None)
         self.send_response_only(code)
         for name, value in {**headers, "Transfer-Encoding": "chunked"}.items():
             self.send_header(name, value)
         self.end_headers()
         for chunk in filter(None, chunks):
-            self._pass(watched)
+            self._wait_while_held(watched)
             self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
-        self._pass(watched)
+        self._wait_while_held(watched)
         self.wfile.write(b"0\r\n\r\n")
 
-    def _pass(self, watched):
+    def _wait_while_held(self, watched):
         with self.proxy._changed:
             self.proxy._changed.wait_for(
                 lambda: self.severed or not (self.silent or watched in self.proxy._held)

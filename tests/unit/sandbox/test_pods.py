@@ -90,7 +90,7 @@ class Node:
 
 
 def condition(status, kind):
-    return next(each for each in status["conditions"] if each["type"] == kind)
+    return next(entry for entry in status["conditions"] if entry["type"] == kind)
 
 
 def row(status):
@@ -205,10 +205,10 @@ def test_init_containers_run_one_by_one_and_a_failed_one_runs_again():
         assert condition(node.pod["status"], "Initialized")["status"] == "False"
         workload.started[-1].exit(code)
     node.run()
-    assert [each.name for each in workload.started] == ["first", "second", "second", "main"]
+    assert [container.name for container in workload.started] == ["first", "second", "second", "main"]
     workload.started[-1].exit(1)
     node.run()
-    assert [each.name for each in workload.started[4:]] == ["main"]
+    assert [container.name for container in workload.started[4:]] == ["main"]
 
 
 def test_a_sidecar_starts_first_and_is_stopped_last():
@@ -217,7 +217,7 @@ def test_a_sidecar_starts_first_and_is_stopped_last():
         workload=workload, initContainers=[{"name": "proxy", "image": "x", "restartPolicy": "Always"}]
     )
     node.run()
-    assert [each.name for each in workload.started] == ["proxy", "main"]
+    assert [container.name for container in workload.started] == ["proxy", "main"]
     node.delete()
     node.run()
     assert workload.calls == [("stop", "main")]

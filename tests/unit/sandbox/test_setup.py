@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from controller.sandbox import servers
-from controller.sandbox.directory import occupy
+from controller.sandbox.directory import lock_directory
 from controller.sandbox.errors import SandboxError
 from controller.sandbox.network import AddressBlock
 
@@ -70,15 +70,15 @@ def test_other_systems_are_pointed_to_kind(monkeypatch):
 def test_a_users_own_file_is_never_overwritten(tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("production")
-    with pytest.raises(SandboxError, match="is not a sandbox's"), occupy(tmp_path):
+    with pytest.raises(SandboxError, match="is not a sandbox's"), lock_directory(tmp_path):
         pass
     assert (tmp_path / name).read_text() == "production"
 
 
 def test_a_folder_holds_one_sandbox_at_a_time(tmp_path):
-    with occupy(tmp_path) as state:
+    with lock_directory(tmp_path) as state:
         (state / "server.key").touch()
-        with pytest.raises(SandboxError, match="already running"), occupy(tmp_path):
+        with pytest.raises(SandboxError, match="already running"), lock_directory(tmp_path):
             pass
         assert (state / "server.key").exists()
     assert [path.name for path in state.iterdir()] == ["etcd.log"]
@@ -86,7 +86,7 @@ def test_a_folder_holds_one_sandbox_at_a_time(tmp_path):
 
 def test_a_killed_sandboxs_kubeconfig_goes_before_the_next_one_starts(tmp_path):
     (tmp_path / "kubeconfig").write_text("name: kubestage.io/sandbox")
-    with occupy(tmp_path):
+    with lock_directory(tmp_path):
         assert not (tmp_path / "kubeconfig").exists()
 
 

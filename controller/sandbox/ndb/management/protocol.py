@@ -136,7 +136,7 @@ class Session:
     def _get_config(self, request: Request) -> Reply:
         config, links_of = self._config, request.numbers.get("node", 0)
         if node_id := request.numbers.get("from_node"):
-            if problem := self._cannot_ask(node_id):
+            if problem := self._from_node_refusal(node_id):
                 return _reply("get config reply", result=problem)
             config, links_of = self._cluster.serving()[node_id].config or config, 0
         body = base64.encodebytes(pack(config, links_of)).decode()
@@ -147,7 +147,7 @@ class Session:
         }
         return _reply("get config reply", result="Ok", **headers) + body
 
-    def _cannot_ask(self, node_id: int) -> str | None:
+    def _from_node_refusal(self, node_id: int) -> str | None:
         if node_id > _MAX_NODE_ID:
             return f"Nodeid {node_id} is greater than max nodeid {_MAX_NODE_ID}. "
         if node_id not in self._config.nodes:
@@ -171,13 +171,13 @@ class Session:
             if not slot.host and not slot.values["Dedicated"] and not self._cluster.taken(slot.id)
         )
         node_id = node_id or next(free, 0)
-        if refusal := self._cannot_allocate(node_id, node_type):
+        if refusal := self._allocation_refusal(node_id, node_type):
             code = {"error_code": refusal[0]} if "log_event" in request else {}
             return _reply("get nodeid reply", result=refusal[1], **code)
         self._cluster.reserved_until[node_id] = self._cluster.now() + request.numbers.get("timeout", 20)
         return _reply("get nodeid reply", nodeid=node_id, result="Ok")
 
-    def _cannot_allocate(self, node_id: int, node_type: str) -> tuple[int, str] | None:
+    def _allocation_refusal(self, node_id: int, node_type: str) -> tuple[int, str] | None:
         if not node_id:
             return _TAKEN, f"No free node id found for {_TYPE_NAMES[node_type]}."
         if node_id not in self._config.nodes:

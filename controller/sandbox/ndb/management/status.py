@@ -50,9 +50,9 @@ def _data_node(cluster: Cluster, server: ManagementServer, node_id: int) -> Node
             return NodeStatus(node_id, "NDB", "UNKNOWN", group=-1)
         return NodeStatus(node_id, "NDB", "NO_CONTACT")
     if node_id in cluster.departed:
-        left, ghost = cluster.departed[node_id]
-        if now < left + lag and ghost.phase is Phase.STARTED:
-            return NodeStatus(node_id, "NDB", "STARTED", ghost.host, group=_group(cluster, ghost))
+        left, previous = cluster.departed[node_id]
+        if now < left + lag and previous.phase is Phase.STARTED:
+            return NodeStatus(node_id, "NDB", "STARTED", previous.host, group=_group(cluster, previous))
     if node is None:
         return NodeStatus(node_id, "NDB", "NO_CONTACT")
     if node.phase is Phase.STARTED:

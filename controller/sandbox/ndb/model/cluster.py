@@ -6,9 +6,9 @@ next worth doing. Not thread-safe.
 
 from collections.abc import Callable
 
-from controller.sandbox.ndb.model import deaths
+from controller.sandbox.ndb.model import failures
 from controller.sandbox.ndb.model.config import API, DATA, MANAGEMENT, Config, ConfigError, parse
-from controller.sandbox.ndb.model.deaths import died
+from controller.sandbox.ndb.model.failures import error_exit
 from controller.sandbox.ndb.model.files import StartFailedError, cold_start, unreadable, write_files
 from controller.sandbox.ndb.model.state import (
     Cause,
@@ -104,12 +104,12 @@ class Cluster:
         """SIGTERM, which somebody sent on purpose. It skips the last-node check, as in life."""
         self.advance()
         if isinstance(process, DataNode):
-            self.judge_stop(process)
+            self.record_stop_risks(process)
         self.end(process, TERMINATED)
 
     def freeze(self, pod: str) -> None:
         """SIGSTOP to the management server or data node in that pod."""
-        process = next(each for each in (*self.servers, *self.data_nodes) if each.host.pod == pod)
+        process = next(node for node in (*self.servers, *self.data_nodes) if node.host.pod == pod)
         self.end(process)
         process.frozen = True
         if isinstance(process, ManagementServer):
@@ -136,10 +136,10 @@ class Cluster:
             self.aborts += [node.host.pod for node in lost if self.holds_data(node)]
         for node in nodes:
             self._remove(node, outcome)
-        if lost and (verdict := self._verdict(len(lost))):
-            cause, why = verdict
+        if lost and (outage := self._outage_cause(len(lost))):
+            cause, why = outage
             pods = " and ".join(node.host.pod for node in lost)
-            self.go_down(cause, f"{pods} ended ({outcome.message}): {why}", died(2305, why))
+            self.go_down(cause, f"{pods} ended ({outcome.message}): {why}", error_exit(2305, why))
 
     def go_down(self, cause: Cause, message: str, outcome: Exit) -> None:
         self._record(cause, message)
@@ -170,7 +170,7 @@ class Cluster:
     def holds_data(self, node: DataNode) -> bool:
         return node.serving and self.database is not None and node.node_id in self.database.groups
 
-    def first_is_silent(self, names: tuple[str, ...]) -> bool:
+    def first_server_is_frozen(self, names: tuple[str, ...]) -> bool:
         """Whether a client of this connect string has to wait before it gets to a server that is up."""
         return any(server.host.answers_to(name) for server in self.frozen_servers for name in names[:1])
 
@@ -236,7 +236,7 @@ class Cluster:
         config = self.fetch(node.servers)
         if config is None or self.taken(node.node_id):
             return
-        if self.first_is_silent(node.servers) and self.now() < node.since + self.timing.dead_server:
+        if self.first_server_is_frozen(node.servers) and self.now() < node.since + self.timing.dead_server:
             return
         refusal = _slot_problem(config, node.node_id, DATA, node.host)
         if not refusal and not self.known(node.node_id, DATA):
@@ -251,22 +251,22 @@ class Cluster:
             node.config, node.phase, node.since = config, Phase.WAITING, self.now()
 
     def _allocate(self, node: DataNode, config: Config) -> Exit | None:
-        needed = deaths.resident_bytes(config.nodes[node.node_id]) + self.extra_memory
-        return deaths.OUT_OF_MEMORY if needed > (node.host.memory_limit or needed) else None
+        needed = failures.resident_bytes(config.nodes[node.node_id]) + self.extra_memory
+        return failures.OUT_OF_MEMORY if needed > (node.host.memory_limit or needed) else None
 
     def _open_files(self, node: DataNode, config: Config) -> Exit | None:
         own = config.nodes[node.node_id]
         if own.values["EncryptedFileSystem"] and not node.password:
-            return died(2350, "EncryptedFileSystem is set, but no password was given")
+            return error_exit(2350, "EncryptedFileSystem is set, but no password was given")
         if node.initial:
             if node.volume.files and self.database is None:
                 self.risks.append(Risk(self.now(), f"{node.host.pod} was wiped while the cluster was down"))
             self.erase(node.volume, f"wiped by --initial in {node.host.pod}")
         if self.database and self.database.replicas != config.replicas:
-            return died(2350, "NoOfReplicas differs from that of the running nodes")
+            return error_exit(2350, "NoOfReplicas differs from that of the running nodes")
         files = node.volume.files
         if files and self.database and files.database is not self.database:
-            return died(deaths.FAILED_CHECK, "the file system belongs to another cluster")
+            return error_exit(failures.FAILED_CHECK, "the file system belongs to another cluster")
         return unreadable(files, own, node.password) if files else None
 
     def _begin_starts(self) -> None:
@@ -291,7 +291,7 @@ class Cluster:
             return cold_start(nodes, nodes[0].config, timed_out=timed_out)
         except StartFailedError as error:
             for node in nodes:
-                self._remove(node, died(2353, str(error)))
+                self._remove(node, error_exit(2353, str(error)))
             return None
 
     def _load_data(self) -> None:
@@ -303,7 +303,7 @@ class Cluster:
                     is_loading
                     and int(node.config.nodes[node.node_id].values["DataMemory"]) < database.used_memory
                 ):
-                    self._remove(node, deaths.DATA_DOES_NOT_FIT)
+                    self._remove(node, failures.DATA_DOES_NOT_FIT)
 
     def _finish_starts(self) -> None:
         starting = [node for node in self.data_nodes if node.phase is Phase.STARTING]
@@ -342,7 +342,7 @@ class Cluster:
         node.exit = outcome
         self.data_nodes.remove(node)
 
-    def _verdict(self, lost: int) -> tuple[Cause, str] | None:
+    def _outage_cause(self, lost: int) -> tuple[Cause, str] | None:
         """NDB's rule against a split brain: survivors go on only if the lost nodes could not."""
         assert self.database
         alive = self.serving()
@@ -352,11 +352,11 @@ class Cluster:
                 return Cause.NODE_GROUP_LOST, f"node group {group} has no node left"
         if any(alive.keys() >= set(members) for members in groups.values()) or len(alive) > lost:
             return None
-        if self._may_go_on(next(iter(alive.values()))):
+        if self._wins_arbitration(next(iter(alive.values()))):
             return None
         return Cause.NO_ARBITRATOR, "half of the data nodes are gone and there is no arbitrator"
 
-    def _may_go_on(self, survivor: DataNode) -> bool:
+    def _wins_arbitration(self, survivor: DataNode) -> bool:
         assert survivor.config
         nodes = survivor.config.nodes
         if nodes[survivor.node_id].values["Arbitration"] == 0:  # Disabled
@@ -367,7 +367,7 @@ class Cluster:
         candidates += [i for node in self.sql_nodes if node.config for i in node.node_ids]
         return any(i in nodes and nodes[i].values.get("ArbitrationRank") for i in candidates)
 
-    def judge_stop(self, node: DataNode) -> None:
+    def record_stop_risks(self, node: DataNode) -> None:
         """Notes a risk if this was a bad moment to stop the node on purpose."""
         if not node.serving or self.dismantling:
             return

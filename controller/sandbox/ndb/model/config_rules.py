@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from controller.sandbox.ndb.model.parameters import Value
 
 _NO_LIMIT = 2**32 - 1
-_MOST_THREADS = {"ldm": 332, "query": 332, "recover": 332, "tc": 160, "recv": 80, "send": 80}
-_MOST_THREADS |= dict.fromkeys(["main", "rep", "io", "watchdog", "idxbld"], 1)
+_MAX_THREADS = {"ldm": 332, "query": 332, "recover": 332, "tc": 160, "recv": 80, "send": 80}
+_MAX_THREADS |= dict.fromkeys(["main", "rep", "io", "watchdog", "idxbld"], 1)
 _HELPER_THREADS = {"io", "watchdog", "idxbld", "recover"}
 
 _THREAD = r"\s*(\w+)\s*(?:=\s*\{([^}]*)\}\s*)?"
@@ -37,7 +37,7 @@ def of_data_node(values: Mapping[str, Value]) -> Iterator[str]:
         if name != "ReservedTransactionBufferMemory" and reserved > numbers[most]:
             yield f"{name} must be less than or equal to {most}"
     if (
-        sum(numbers[f"MaxNoOf{each}"] for each in ("Tables", "OrderedIndexes", "UniqueHashIndexes"))
+        sum(numbers[f"MaxNoOf{kind}"] for kind in ("Tables", "OrderedIndexes", "UniqueHashIndexes"))
         > 2**32 - 3
     ):
         yield "The sum of MaxNoOfTables, MaxNoOfOrderedIndexes and MaxNoOfUniqueHashIndexes is too large"
@@ -66,13 +66,13 @@ def _thread_config(text: str, locked: list[int]) -> Iterator[str]:
     pinned: set[int] = set()
     spare, unplaced = set(locked), 0
     for kind, body in items:
-        if kind not in _MOST_THREADS or (body and not re.fullmatch(f"{_SETTING}(,{_SETTING})*", body)):
+        if kind not in _MAX_THREADS or (body and not re.fullmatch(f"{_SETTING}(,{_SETTING})*", body)):
             yield f"unknown thread type or setting near '{kind}'"
             return
         found = re.findall(_SETTING, body)
         numbers = {name: int(value) for name, value, _, _ in found if name}
         bindings = [(name, _cpus(value)) for _, _, name, value in found if name]
-        if len(numbers) + min(1, len(bindings)) < len(found) or not _suits(kind, numbers):
+        if len(numbers) + min(1, len(bindings)) < len(found) or not _settings_allowed(kind, numbers):
             yield f"settings that {kind} cannot have"
         count = numbers.get("count", 1)
         totals[kind] += count
@@ -95,13 +95,13 @@ def _thread_config(text: str, locked: list[int]) -> Iterator[str]:
 
 
 def _instances(totals: Counter[str]) -> Iterator[str]:
-    if any(totals[kind] > most for kind, most in _MOST_THREADS.items()):
+    if any(totals[kind] > most for kind, most in _MAX_THREADS.items()):
         yield "too many instances"
     if not (totals["recv"] and totals["io"] and totals["watchdog"]) or (totals["rep"] and not totals["main"]):
         yield "too few instances"
 
 
-def _suits(kind: str, numbers: Mapping[str, int]) -> bool:
+def _settings_allowed(kind: str, numbers: Mapping[str, int]) -> bool:
     return not (
         ("spintime" in numbers and kind in _HELPER_THREADS)
         or ("nosend" in numbers and kind not in ("main", "rep", "ldm", "tc"))

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from controller.sandbox.ndb.model.config import DATA, NO_GROUP, Config, NodeConfig
-from controller.sandbox.ndb.model.deaths import FAILED_CHECK, died
+from controller.sandbox.ndb.model.failures import FAILED_CHECK, error_exit
 from controller.sandbox.ndb.model.state import Database, DataNode, Exit, Files
 
 # Files written under one value of these are no use under another. A real node lets a changed
@@ -33,13 +33,13 @@ def write_files(database: Database, config: NodeConfig, password: str | None) ->
 def unreadable(files: Files, config: NodeConfig, password: str | None) -> Exit | None:
     """Why a node with this configuration and password would give up on `files`."""
     if files.node_id != config.id:
-        return died(FAILED_CHECK, f"the file system is that of node {files.node_id}")
+        return error_exit(FAILED_CHECK, f"the file system is that of node {files.node_id}")
     wanted = write_files(files.database, config, password)
     for name, value in wanted.layout.items():
         if files.layout[name] != value:
-            return died(2350, f"{name} has changed, which needs an initial restart of the node")
+            return error_exit(2350, f"{name} has changed, which needs an initial restart of the node")
     if files.password != wanted.password:
-        return died(2815, "the file system cannot be decrypted with this password")
+        return error_exit(2815, "the file system cannot be decrypted with this password")
     return None
 
 

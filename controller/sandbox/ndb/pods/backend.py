@@ -54,7 +54,7 @@ class SocketBackend:
         # The SQL pods are seconds away, and so is a started MySQL.
         self._submit(self._sql(site).mysql.start)
         return self._listeners.open(
-            server.host.address, MANAGEMENT_PORT, partial(self._converse, site, server)
+            server.host.address, MANAGEMENT_PORT, partial(self._serve_session, site, server)
         )
 
     def validate(self, my_cnf: str) -> Future[None]:
@@ -114,7 +114,7 @@ class SocketBackend:
 
         return self._pool.submit(guarded)
 
-    def _converse(self, site: Site, server: ManagementServer, client: socket.socket) -> None:
+    def _serve_session(self, site: Site, server: ManagementServer, client: socket.socket) -> None:
         session = Session(site.cluster, server)
         try:
             while not session.ended:

@@ -9,7 +9,9 @@ _NDB_CLUSTERS = Resource("mysql.oracle.com", "v1", "ndbclusters", "NdbCluster")
 
 def is_deleted(client: Client, namespace: str, name: str) -> bool:
     try:
-        return _is_going(client.get(NAMESPACES, "", namespace)) or is_dismantled(client, namespace, name)
+        return _is_gone_or_deleting(client.get(NAMESPACES, "", namespace)) or is_dismantled(
+            client, namespace, name
+        )
     except ApiError:
         return False
 
@@ -17,8 +19,8 @@ def is_deleted(client: Client, namespace: str, name: str) -> bool:
 def is_dismantled(client: Client, namespace: str, name: str) -> bool:
     # Both: StatefulSets can run without an NdbCluster, and a controller can delete one by mistake.
     parts = (_NDB_CLUSTERS, name), (STATEFUL_SETS, f"{name}-ndbmtd")
-    return all(_is_going(client.get(resource, namespace, called)) for resource, called in parts)
+    return all(_is_gone_or_deleting(client.get(resource, namespace, called)) for resource, called in parts)
 
 
-def _is_going(found: Object | None) -> bool:
+def _is_gone_or_deleting(found: Object | None) -> bool:
     return found is None or found.deleting

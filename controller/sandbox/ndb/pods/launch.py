@@ -14,7 +14,7 @@ CLUSTER_LABEL = "mysql.oracle.com/v1"
 _SHELLS = ("/bin/bash", "bash")
 _FILE_CONTENT = re.compile(r"\$\(cat ([^)]+)\)")
 _DAEMONS = re.compile(r"\b(ndb_mgmd|ndbmtd|mysqld) -")
-_WHOLE_LIST = re.compile(r"ndb_mgm .*NDB_CONNECTSTRING")
+_USES_CONNECT_STRING = re.compile(r"ndb_mgm .*NDB_CONNECTSTRING")
 _VERSION = re.compile(r":(\d+)\.(\d+)\.(\d+)[^/]*$")
 
 
@@ -87,10 +87,12 @@ def has_probe_script(container: Container) -> bool:
     return all(container.files.read(word) is not None for word in words if word.endswith(".sh"))
 
 
-def probes_the_whole_list(container: Container) -> bool:
+def probe_uses_connect_string(container: Container) -> bool:
     """Whether the startup probe gives ndb_mgm the connect string, and so times out on a silent first server."""
     words = container.spec.get("startupProbe", {}).get("exec", {}).get("command", ())
-    return any(_WHOLE_LIST.search(text(container, word) or "") for word in words if word.endswith(".sh"))
+    return any(
+        _USES_CONNECT_STRING.search(text(container, word) or "") for word in words if word.endswith(".sh")
+    )
 
 
 def has_stop_hook(container: Container) -> bool:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from controller.sandbox.ndb.management.status import status
-from controller.sandbox.ndb.model import deaths
+from controller.sandbox.ndb.model import failures
 from controller.sandbox.ndb.model.state import DataNode, Exit, Phase, Volume
 from controller.sandbox.ndb.pods import stopping
 from controller.sandbox.ndb.pods.launch import (
@@ -14,7 +14,7 @@ from controller.sandbox.ndb.pods.launch import (
     has_stop_hook,
     host_of,
     is_on_a_claim,
-    probes_the_whole_list,
+    probe_uses_connect_string,
     servers_in,
     text,
 )
@@ -151,13 +151,13 @@ def _ndbmtd(run: Run, command: Command, *, initial: bool, password: str | None) 
         if not container.started and _passes_probe(run, node):
             run.report(healthy=True)
         yield Wait.CLUSTER
-    return replace(node.exit, message=deaths.last_words(node.exit, from_error_log=run.delays_stop))
+    return replace(node.exit, message=failures.termination_message(node.exit, from_error_log=run.delays_stop))
 
 
 def _passes_probe(run: Run, node: DataNode) -> bool:
     """The probe asks the management servers."""
     cluster = run.site.cluster
-    if cluster.first_is_silent(node.servers) and probes_the_whole_list(run.container):
+    if cluster.first_server_is_frozen(node.servers) and probe_uses_connect_string(run.container):
         return False
     return node.phase is Phase.STARTED and any(cluster.sees(server, node) for server in cluster.servers)
 

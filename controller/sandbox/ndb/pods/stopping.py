@@ -9,18 +9,18 @@ from controller.sandbox.ndb.pods.run import Wait
 
 _LAST_OF_ITS_GROUP = 5028
 # Seconds after which the script no longer waits for another node to finish starting, and stops that one first.
-_PATIENCE = 240
+_FORCE_STOP_AFTER = 240
 
 
 def stop_data_node(cluster: Cluster, node: DataNode) -> Generator[Wait, None, None]:
     """Asks a management server to stop the node, and signals it if none can."""
     began = last_contact = cluster.now()
-    cluster.judge_stop(node)
+    cluster.record_stop_risks(node)
     while node.frozen or cluster.holds_data(node):
-        if server := next((each for each in cluster.servers if cluster.sees(each, node)), None):
+        if server := next((peer for peer in cluster.servers if cluster.sees(peer, node)), None):
             last_contact = cluster.now()
             if node.phase is Phase.STARTED:
-                _ask(cluster, server, node, force=cluster.now() >= began + _PATIENCE)
+                _request_stop(cluster, server, node, force=cluster.now() >= began + _FORCE_STOP_AFTER)
         elif cluster.now() >= last_contact + cluster.timing.contact:
             break
         if node.frozen or not node.exit:
@@ -28,11 +28,11 @@ def stop_data_node(cluster: Cluster, node: DataNode) -> Generator[Wait, None, No
     cluster.end(node, TERMINATED)
 
 
-def _ask(cluster: Cluster, server: ManagementServer, node: DataNode, *, force: bool) -> None:
+def _request_stop(cluster: Cluster, server: ManagementServer, node: DataNode, *, force: bool) -> None:
     assert server.config
     try:
-        for each in [*(requests.starting_nodes(cluster) if force else ()), node]:
-            requests.stop(cluster, server.config, [each.node_id], abort=False, force=force)
+        for target in [*(requests.starting_nodes(cluster) if force else ()), node]:
+            requests.stop(cluster, server.config, [target.node_id], abort=False, force=force)
     except RefusedError as refusal:
         if refusal.code == _LAST_OF_ITS_GROUP:
             requests.stop_all(cluster)

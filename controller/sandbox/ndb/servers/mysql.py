@@ -22,7 +22,7 @@ from controller.sandbox.processes import Process
 _ADMIN = "sandbox"
 _START_TIMEOUT = 180  # two seconds on an idle machine
 _POLL = 0.05
-_SMALL = (
+_LOW_RESOURCE_OPTIONS = (
     "--performance-schema=OFF",
     "--innodb-buffer-pool-size=16M",
     "--innodb-redo-log-capacity=8M",
@@ -55,7 +55,9 @@ class Installation:
             if not template.exists():
                 with tempfile.TemporaryDirectory(dir=prefix.parent) as scratch:
                     fresh = Path(scratch, "data")
-                    self._run(self.command("--initialize-insecure", f"--datadir={fresh}", *_SMALL))
+                    self._run(
+                        self.command("--initialize-insecure", f"--datadir={fresh}", *_LOW_RESOURCE_OPTIONS)
+                    )
                     with suppress(OSError):  # another sandbox was quicker
                         fresh.rename(template)
         return template
@@ -176,5 +178,5 @@ class MySql:
             "--tls-version=",
             # Otherwise every client would count as localhost, which one from another pod never does.
             "--skip-name-resolve",
-            *_SMALL,
+            *_LOW_RESOURCE_OPTIONS,
         )

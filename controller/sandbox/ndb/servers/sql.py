@@ -50,21 +50,21 @@ class SqlServers:
 
     def initialise(self, database: Database, first_start: FirstStart) -> None:
         with self._lock:
-            self._belong_to(database)
+            self._switch_database(database)
             with self.mysql.session() as session:
                 root = f"root{self.suffix}", "localhost"
                 session.execute("CREATE USER IF NOT EXISTS %s@%s", root)
                 session.execute("ALTER USER %s@%s IDENTIFIED BY %s", (*root, first_start.root_password))
-                self._admit(session, first_start.operator, stored=True)
+                self._create_account(session, first_start.operator, stored=True)
                 if first_start.local_operator:
-                    self._admit(session, first_start.local_operator, stored=False)
+                    self._create_account(session, first_start.local_operator, stored=False)
             for name, script in first_start.scripts.items():
                 self._run_script(name, script, lambda: len(database.groups))
 
     def start(self, database: Database, my_cnf: str) -> None:
         with self._lock, self.mysql.session() as session:
             if self.database not in (None, database):
-                self._drop_what_ndb_held(session)
+                self._drop_ndb_objects(session)
             self.database = database
             if not self.suffix:
                 _apply(session, my_cnf)
@@ -88,7 +88,7 @@ class SqlServers:
     def own_accounts(self, statement: str) -> str:
         return _OWN_ACCOUNT.sub(rf"\g<1>{self.suffix}", statement)
 
-    def _drop_what_ndb_held(self, session: Cursor) -> None:
+    def _drop_ndb_objects(self, session: Cursor) -> None:
         """As a server with a data directory does after an empty start. Its own accounts and tables stay."""
         session.execute(_STORED_ACCOUNTS, (engine.STORED_USER, f"%{self.suffix}"))
         for account in session.fetchall():
@@ -99,7 +99,7 @@ class SqlServers:
             for (table,) in session.fetchall():
                 session.execute(f"DROP TABLE {table}")
 
-    def _belong_to(self, database: Database) -> None:
+    def _switch_database(self, database: Database) -> None:
         """With a new data directory and data nodes that have started empty, nothing is left."""
         if self.database not in (None, database):
             if self.suffix:
@@ -113,7 +113,7 @@ class SqlServers:
                 self.mysql.stop(keep_data=False)
         self.database = database
 
-    def _admit(self, session: Cursor, account: Account, *, stored: bool) -> None:
+    def _create_account(self, session: Cursor, account: Account, *, stored: bool) -> None:
         hosts = [account.host]
         # The server resolves no names, so an account that reverse DNS would match gets a twin by address.
         if account.host != "%" and fnmatchcase(self._site.client_name, account.host.replace("%", "*")):

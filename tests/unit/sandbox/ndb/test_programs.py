@@ -6,7 +6,7 @@ from controller.sandbox.files import Files, Mount, Volume
 from controller.sandbox.ndb.pods.containers import Containers
 from controller.sandbox.ndb.site import Site
 from controller.sandbox.workload import Container
-from tests.support.ndb.simulated_cluster import SERVERS, Bench, host
+from tests.support.ndb.simulated_cluster import SERVERS, SimulatedCluster, host
 
 NDBMTD = f"/usr/sbin/ndbmtd -c {SERVERS[0]}:1186 --foreground --ndb-nodeid=$(cat /var/lib/ndb/run/nodeId.val)"
 OURS = f"exec /bin/bash /var/lib/ndb/scripts/ndbmtd-start.sh {NDBMTD}"
@@ -16,11 +16,11 @@ class Pod:
     """Node 4 of an encrypted cluster, down, with files under the password `old`."""
 
     def __init__(self):
-        self.bench = Bench.running(ndbd="EncryptedFileSystem=1", password="old")
-        self.bench.kill(4)
-        self.containers = Containers(Site("ns", "db", self.bench.cluster), backend=None)
+        self.sim = SimulatedCluster.running(ndbd="EncryptedFileSystem=1", password="old")
+        self.sim.kill(4)
+        self.containers = Containers(Site("ns", "db", self.sim.cluster), backend=None)
         self.volumes = {
-            "data": Volume("data", state={"ndb": self.bench.volumes[4]}),
+            "data": Volume("data", state={"ndb": self.sim.volumes[4]}),
             "run": Volume("run", {"nodeId.val": b"4"}),
             "scripts": Volume("scripts", {"ndbmtd-start.sh": b""}),
             "keys": Volume("keys", {"key-1": b"old\n", "key-2": b"new"}),
@@ -37,7 +37,8 @@ class Pod:
             env={},
             argv=("/bin/bash", "-ec", command),
             files=Files(
-                Volume("root"), [Mount(f"/var/lib/ndb/{name}", each) for name, each in self.volumes.items()]
+                Volume("root"),
+                [Mount(f"/var/lib/ndb/{name}", volume) for name, volume in self.volumes.items()],
             ),
             resolve=lambda name: None,
             notify=lambda: None,
@@ -50,13 +51,13 @@ class Pod:
 
     def outcome(self):
         self.containers.step()
-        self.bench.wait(3)
+        self.sim.wait(3)
         self.containers.step()
         if self.container.exited:
             return f"exit {self.container.exited.code}"
         if not self.container.started:
             return "waits"
-        return "wiped" if self.bench.cluster.history[-1].initial else "started"
+        return "wiped" if self.sim.cluster.history[-1].initial else "started"
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from controller.sandbox.ndb.management import requests
 from controller.sandbox.ndb.management.protocol import Session
 from controller.sandbox.ndb.model.config import parse
 from controller.sandbox.ndb.model.state import Host
-from tests.support.ndb.simulated_cluster import Bench
+from tests.support.ndb.simulated_cluster import SimulatedCluster
 from tests.support.reference import reference
 
 # The recorded servers are older than the simulated ones, or the value is an accident of that run.
@@ -44,7 +44,7 @@ def comparable(reply):
     return reduce(lambda text, difference: re.sub(*difference, text), DIFFERENCES, reply)
 
 
-def replay(number, bench, actions=None, *, until=None, newer=None):
+def replay(number, sim, actions=None, *, until=None, newer=None):
     """`actions` maps words of a comment to what was done then, `newer` an old reply to today's."""
     actions, compared = dict(actions or {}), 0
     for item in exchanges(number):
@@ -52,7 +52,7 @@ def replay(number, bench, actions=None, *, until=None, newer=None):
             if until and until in item:
                 break
             if item.startswith("!"):
-                session = bench.session(int(item[-1]))
+                session = sim.session(int(item[-1]))
             for words in [words for words in actions if words in item]:
                 actions.pop(words)()
             continue
@@ -61,10 +61,10 @@ def replay(number, bench, actions=None, *, until=None, newer=None):
             continue
         reply = session.receive(sent.replace("get config\n", "get config_v2\n").encode())
         while session.waiting:
-            bench.wait(1)
+            sim.wait(1)
             reply += session.receive()
         if sent.startswith(("stop", "create nodegroup")):
-            bench.wait(0.5)  # the recorded polls came after status had caught up
+            sim.wait(0.5)  # the recorded polls came after status had caught up
         for old, new in (newer or {}).items():
             expected = expected.replace(old, new)
         assert comparable(reply.decode()) == comparable(expected), sent
@@ -74,28 +74,28 @@ def replay(number, bench, actions=None, *, until=None, newer=None):
 
 
 def without_data_nodes(servers=(1, 2)):
-    bench = Bench()
-    bench.configure(servers=servers)
-    return bench
+    sim = SimulatedCluster()
+    sim.configure(servers=servers)
+    return sim
 
 
 def with_spare_nodes(*started):
-    bench = Bench.running()
-    bench.make_room()
-    bench.start(*started)
-    return bench
+    sim = SimulatedCluster.running()
+    sim.configure_new_nodes()
+    sim.start(*started)
+    return sim
 
 
 def with_two_groups():
-    bench = with_spare_nodes(5, 6)
-    requests.create_nodegroup(bench.cluster, (5, 6))
-    bench.wait(1)
-    return bench
+    sim = with_spare_nodes(5, 6)
+    requests.create_nodegroup(sim.cluster, (5, 6))
+    sim.wait(1)
+    return sim
 
 
 @pytest.mark.parametrize("number", [1, 2, 4, 30, 41])
 def test_framing_errors_and_refusals(number):
-    replay(number, Bench.running())
+    replay(number, SimulatedCluster.running())
 
 
 def test_status_with_only_management_servers():
@@ -104,14 +104,14 @@ def test_status_with_only_management_servers():
 
 
 def test_status_of_started_nodes_and_a_client():
-    bench = Bench.running()
-    replay(13, bench, {"NDB API program": bench.connect_api})
+    sim = SimulatedCluster.running()
+    replay(13, sim, {"NDB API program": sim.connect_api})
 
 
 def test_status_of_a_node_that_is_down():
-    bench = Bench.running()
-    bench.kill(4)
-    replay(14, bench)
+    sim = SimulatedCluster.running()
+    sim.kill(4)
+    replay(14, sim)
 
 
 def test_status_of_added_nodes():
@@ -120,44 +120,44 @@ def test_status_of_added_nodes():
 
 
 def test_commands_with_no_data_node_up():
-    bench = without_data_nodes()
+    sim = without_data_nodes()
     newer = {"Id 148 already allocated by another node.": "Cluster not ready for nodeid allocation."}
-    replay(20, bench, {"2 s later": lambda: bench.wait(2)}, newer=newer)
+    replay(20, sim, {"2 s later": lambda: sim.wait(2)}, newer=newer)
 
 
 def test_node_id_reservations():
-    bench = Bench.running()
-    bench.connect_api()
-    replay(21, bench, {"3 s later": lambda: bench.wait(3)})
+    sim = SimulatedCluster.running()
+    sim.connect_api()
+    replay(21, sim, {"3 s later": lambda: sim.wait(3)})
 
 
 def test_force_and_abort_override_the_last_node_check():
-    bench = Bench.running()
+    sim = SimulatedCluster.running()
 
     def both():
-        bench.start(3, 4)
+        sim.start(3, 4)
 
-    replay(45, bench, {"abort: 1 for node 4": both}, until="stopped gracefully")
-    assert bench.causes == ["Shutdown", "NodeGroupLost"]
+    replay(45, sim, {"abort: 1 for node 4": both}, until="stopped gracefully")
+    assert sim.causes == ["Shutdown", "NodeGroupLost"]
 
 
 def test_stopping_everything():
-    replay(46, Bench.running())
+    replay(46, SimulatedCluster.running())
 
 
 def test_stops_with_two_node_groups():
-    bench = with_two_groups()
-    replay(47, bench, {"were started again": lambda: bench.start(4, 6)}, until="at the same time")
+    sim = with_two_groups()
+    replay(47, sim, {"were started again": lambda: sim.start(4, 6)}, until="at the same time")
 
 
 def test_refusals_to_create_a_node_group():
-    bench = with_spare_nodes()
+    sim = with_spare_nodes()
     actions = {
-        "node 6 has never run": lambda: bench.start(5),
-        "joined once": lambda: (bench.start(6), bench.kill(6)),
-        "from here on": lambda: bench.start(6),
+        "node 6 has never run": lambda: sim.start(5),
+        "joined once": lambda: (sim.start(6), sim.kill(6)),
+        "from here on": lambda: sim.start(6),
     }
-    replay(61, bench, actions)
+    replay(61, sim, actions)
 
 
 def test_creating_a_node_group():
@@ -165,14 +165,14 @@ def test_creating_a_node_group():
 
 
 def test_dropping_a_node_group():
-    bench = with_two_groups()
-    requests.place_table(bench.cluster, bench.connect_api(), ("db", "t"))
-    bench.kill(148)
-    replay(63, bench, {"table was dropped": bench.cluster.database.tables.clear})
+    sim = with_two_groups()
+    requests.place_table(sim.cluster, sim.connect_api(), ("db", "t"))
+    sim.kill(148)
+    replay(63, sim, {"table was dropped": sim.cluster.database.tables.clear})
 
 
 def test_requests_of_the_official_client_are_understood():
-    session = Bench.running().session()
+    session = SimulatedCluster.running().session()
     for item in exchanges(80):
         if not isinstance(item, str) and not item[0].startswith(NOT_SIMULATED):
             reply = session.receive(item[0].encode())
@@ -202,10 +202,10 @@ def unpack(reply):
 def test_packed_configuration_equals_the_real_packers(number):
     ini = re.sub(r"(?m)^#", "", re.search(r"config\.ini:\n((?:#   .*\n)+)", transcript(number))[1])
     sent, recorded = next(item for item in exchanges(number) if not isinstance(item, str))
-    bench = Bench()
-    server = bench.cluster.start_management(Host("mgmd", "mgmd.db.ns.svc", "127.0.0.11"), 1, ini)
+    sim = SimulatedCluster()
+    server = sim.cluster.start_management(Host("mgmd", "mgmd.db.ns.svc", "127.0.0.11"), 1, ini)
 
-    counts, sections = unpack(Session(bench.cluster, server).receive(sent.encode()).decode())
+    counts, sections = unpack(Session(sim.cluster, server).receive(sent.encode()).decode())
 
     real_counts, real_sections = unpack(recorded)
     assert counts == real_counts

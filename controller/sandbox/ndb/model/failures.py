@@ -21,7 +21,7 @@ _POOLS = (
 )
 # Fitted to two real nodes, of 393 and 848 MiB.
 _FIXED_BYTES = 285 << 20
-_BYTES_AN_OPERATION = 2048
+_BYTES_PER_OPERATION = 2048
 _MESSAGES = {
     2305: "Node lost connection to other nodes and can not form a unpartitioned cluster",
     FAILED_CHECK: "Internal program error (failed ndbrequire)",
@@ -31,18 +31,18 @@ _MESSAGES = {
 }
 
 
-def died(error: int, data: str) -> Exit:
+def error_exit(error: int, data: str) -> Exit:
     return Exit(255, data, error=error)
 
 
 def resident_bytes(node: NodeConfig) -> int:
     values = node.values
     redo = int(values["RedoBuffer"]) * int(values["NoOfFragmentLogParts"])
-    operations = int(values["MaxNoOfConcurrentOperations"]) * _BYTES_AN_OPERATION
+    operations = int(values["MaxNoOfConcurrentOperations"]) * _BYTES_PER_OPERATION
     return _FIXED_BYTES + redo + operations + sum(int(values[name]) for name in _POOLS)
 
 
-def last_words(outcome: Exit, *, from_error_log: bool) -> str:
+def termination_message(outcome: Exit, *, from_error_log: bool) -> str:
     """Our start script passes on the node's error log. Without it the kubelet has only the end of the output."""
     if not outcome.error:
         return outcome.message
