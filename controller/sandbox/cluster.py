@@ -48,7 +48,6 @@ class Sandbox:
         controllers: Sequence[str] | None = None,
         audit: bool = False,
         workloads: Sequence[Workload] = (),
-        timing: Timing | None = None,
         environment: Mapping[str, str] | None = None,
         prefetch: Sequence[servers.Bundle] = (),
     ) -> None:
@@ -60,7 +59,6 @@ class Sandbox:
         self._controllers = controllers
         self._audit = audit
         self._workloads = list(workloads)
-        self._timing = timing or Timing()
         self._environment = environment or {}
         self._prefetch = prefetch
         self._workers: list[Workers] = []
@@ -180,7 +178,7 @@ class Sandbox:
             addresses,
             nodes=self._nodes,
             workloads=self._workloads,
-            timing=self._timing,
+            timing=Timing(),
         )
         informers.start()
         informers.wait_for_sync()

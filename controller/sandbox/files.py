@@ -55,13 +55,6 @@ class Files:
         volume, inner = self._writable(path)
         volume.files[inner] = content
 
-    def remove(self, path: str) -> None:
-        """Remove a file, or a directory with all that is in it, if it is there."""
-        volume, inner = self._writable(path)
-        for name in list(volume.files):
-            if _relative(name, inner) is not None:
-                volume.files.pop(name, None)
-
     def under(self, directory: str) -> list[str]:
         """The absolute paths of all files below `directory`, sorted."""
         paths = {

@@ -10,7 +10,6 @@ from pathlib import Path
 from loguru import logger
 
 from controller.sandbox.ndb.model.cluster import Cluster
-from controller.sandbox.ndb.model.state import Timing
 from controller.sandbox.ndb.pods.backend import SocketBackend
 from controller.sandbox.ndb.pods.containers import Containers
 from controller.sandbox.ndb.pods.launch import CLUSTER_LABEL, is_ndb_pod
@@ -39,11 +38,9 @@ class NdbWorkload:
         directory: Path,
         mysql_prefix: Callable[[], Path],
         is_deleted: Callable[[str, str], bool] = lambda _namespace, _name: False,
-        timing: Timing | None = None,
     ) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self._is_deleted = is_deleted
-        self._timing = timing
         self._backend = SocketBackend(
             directory, mysql_prefix, lambda site: self.hold(site.namespace, site.name)
         )
@@ -123,7 +120,7 @@ class NdbWorkload:
     def _entry(self, namespace: str, name: str) -> _Entry:
         with self._lock:
             if (namespace, name) not in self._entries:
-                site = Site(namespace, name, Cluster(time.monotonic, self._timing))
+                site = Site(namespace, name, Cluster(time.monotonic))
                 self._entries[namespace, name] = _Entry(Containers(site, self._backend))
             return self._entries[namespace, name]
 
