@@ -1,4 +1,4 @@
-"""The API server's own record of what service accounts asked of it."""
+"""Reads the API server's audit log of the requests made by service accounts."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-# The control plane and the kubelet are no service accounts, so only the programs under test are logged.
+# The control plane and the kubelet use no service account, so only the programs under test are logged.
 _POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -18,9 +18,9 @@ _POLICY = {
 @dataclass(frozen=True)
 class AuditedRequest:
     verb: str
-    """As RBAC spells it: get, list, watch, create, update, patch, delete or deletecollection."""
+    """The RBAC verb: get, list, watch, create, update, patch, delete or deletecollection."""
     resource: str
-    """The plural, with any subresource: `pods/status`. The path, for a request that is not about objects."""
+    """The plural and any subresource, such as `pods/status`. For a non-resource request, the URL path."""
     namespace: str
     name: str
     code: int
@@ -33,12 +33,12 @@ class AuditedRequest:
 def flags(log: Path) -> dict[str, object]:
     policy = log.with_name("audit-policy.json")
     policy.write_text(json.dumps(_POLICY), encoding="utf-8")
-    # In megabytes. Otherwise the server starts a new file at 100, and earlier requests would go uncounted.
+    # The size is in megabytes. By default the log is rotated at 100, which would hide earlier requests.
     return {"audit-policy-file": policy, "audit-log-path": log, "audit-log-maxsize": 1_000_000}
 
 
 def requests(log: Path, username: str) -> list[AuditedRequest]:
-    """In the order in which they were answered. A watch counts once, when it begins."""
+    """The user's requests, in the order they were answered. A watch counts once, when it begins."""
     found: dict[str, AuditedRequest] = {}
     whole_lines = log.read_bytes().split(b"\n")[:-1] if log.exists() else []
     for line in whole_lines:

@@ -1,4 +1,4 @@
-"""The sandbox as a whole: its parts started in order, and stopped in reverse."""
+"""Starts the sandbox's parts in order, and stops them in reverse."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from controller.sandbox.node.workers import Workers
 from controller.sandbox.workload import Manifest, Workload
 from informers import ApiError, InformerFactory, Tuning
 
-# The server is next door, so after an outage the nodes need not be polite about coming back.
+# The API server is local, so the nodes can reconnect quickly after an outage.
 _FAST_RECONNECT = Tuning(first_backoff=0.1, longest_backoff=0.5)
 
 
@@ -33,8 +33,8 @@ class Sandbox:
     """A local cluster for the length of a `with` block. `directory/kubeconfig` appears when all is ready.
 
     `controllers` names the controller-manager's controllers: None for the usual ones, empty for no
-    controller-manager. Without `kubelet` there are no nodes and no volumes. `workloads` are asked for a pod
-    before the simulated NDB daemons are. `environment` is added to `directory/sandbox.env`.
+    controller-manager. Without `kubelet` there are no nodes and no volumes. `workloads` may claim a pod
+    before the simulated NDB daemons do. `environment` is added to `directory/sandbox.env`.
     """
 
     def __init__(
@@ -76,12 +76,12 @@ class Sandbox:
         self._stack.close()
 
     def faults(self) -> list[str]:
-        """What must never happen and has: a simulated cluster that went down, or a simulator that broke."""
+        """Describe each outage of a simulated NDB cluster, and each bug in a simulator, so far."""
         broken = [failure for workers in self._workers for failure in workers.failures]
         return broken + [fault for workload in self._workloads for fault in workload.faults()]
 
     def kubectl(self, *arguments: str, input: str | None = None, check: bool = True) -> str:
-        """The real kubectl's output. Without `check`, a failure gives what it printed on both streams."""
+        """Run kubectl and return its stdout. Without `check`, a failure returns stdout and stderr."""
         argv = [
             str(self.kubectl_path),
             f"--kubeconfig={self.kubeconfig}",
@@ -97,7 +97,7 @@ class Sandbox:
     def kubeconfig_for(
         self, user: str, *, admin: bool = True, server: str | None = None, namespace: str = "default"
     ) -> Path:
-        """A kubeconfig with a user's own token. Unless `admin`, the user has no rights until they are bound."""
+        """Write a kubeconfig for `user`. Unless `admin`, the user has no rights until a role is bound."""
         token = users.issue_token(self.client, user, admin=admin)
         server = server or self.control_plane.url
         path = self.state / f"{user}-{'admin' if admin else 'user'}-{server.rpartition(':')[2]}.kubeconfig"
@@ -106,7 +106,7 @@ class Sandbox:
         )
 
     def requests(self, user: str, *, admin: bool = True) -> list[audit.AuditedRequest]:
-        """What the API server has answered for a user of `kubeconfig_for`."""
+        """The audited requests of a user that `kubeconfig_for` created."""
         if self.control_plane.audit_log is None:
             raise SandboxError("This sandbox keeps no audit log: start it with audit=True.")
         return audit.requests(self.control_plane.audit_log, users.username(user, admin=admin))
@@ -129,7 +129,7 @@ class Sandbox:
         if self._scheduler:
             plane.start_scheduler()
         users.prepare(self.client)
-        # The garbage collector learns of resources as it starts, and after that only every 30 seconds.
+        # CRDs go first: the garbage collector discovers resources at its start, then only every 30 seconds.
         self._install_crds()
         if self._controllers is None or self._controllers:
             plane.start_controller_manager(self._controllers)

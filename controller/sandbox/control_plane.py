@@ -1,4 +1,4 @@
-"""etcd, kube-apiserver, kube-controller-manager and kube-scheduler: the real programs, on loopback."""
+"""Runs the real etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from controller.sandbox.errors import SandboxError
 from controller.sandbox.network import ReservedPort
 from controller.sandbox.processes import Process
 
-# A few seconds are usual; this allows for a machine that is badly overloaded.
+# A start usually takes a few seconds. This allows for a badly overloaded machine.
 _START_TIMEOUT = 180.0
 
-# The first two would evict from nodes that send no heartbeat; the others need real volume plug-ins.
+# The first two would evict pods, since our nodes send no heartbeat. The others need real volume plug-ins.
 _DISABLED_CONTROLLERS = (
     "nodelifecycle",
     "taint-eviction-controller",
@@ -37,7 +37,7 @@ _CLIENT_FLAGS = {
 
 
 class ControlPlane:
-    """Keeps its state and logs in `directory`. For one thread."""
+    """The control plane's processes, with their state and logs in `directory`. Not thread-safe."""
 
     def __init__(self, directory: Path, programs: Path, *, audited: bool, service_accounts: bool) -> None:
         self.directory = directory
@@ -86,7 +86,7 @@ class ControlPlane:
     def start_api_server(self) -> None:
         keys = self.credentials
         tokens = f"{self.token},sandbox-admin,sandbox-admin,system:masters\n"
-        # No node controller would lift the taint, or make the account, that these plug-ins ask for.
+        # These plug-ins need a controller that is not running, to lift the taint or to create the account.
         disabled = ["TaintNodesByCondition", *([] if self._service_accounts else ["ServiceAccount"])]
         flags = {
             "bind-address": "127.0.0.1",
@@ -107,7 +107,7 @@ class ControlPlane:
             "service-account-signing-key-file": keys.service_account_key_file,
             "service-cluster-ip-range": "10.96.0.0/16",
             "allow-privileged": "true",
-            # As strict clusters have it, so that rights which suffice here suffice there.
+            # Strict clusters enable this, so RBAC rules that suffice here also suffice there.
             "enable-admission-plugins": "OwnerReferencesPermissionEnforcement",
             "disable-admission-plugins": ",".join(disabled),
         }
@@ -115,7 +115,7 @@ class ControlPlane:
         self.wait_until("the API server is ready", lambda: self._is_healthy(self._api_port, "/readyz"))
 
     def stop_api_server(self) -> None:
-        """As in a crash: connections drop and the port refuses. etcd keeps the data."""
+        """Kill the API server, so that connections drop and new ones are refused. etcd keeps the data."""
         self._processes.pop("kube-apiserver").kill()
 
     def restart_api_server(self) -> None:
@@ -129,7 +129,7 @@ class ControlPlane:
             "controllers": ",".join(usual if controllers is None else controllers),
             "root-ca-file": self.ca_file,
             "service-account-private-key-file": self.credentials.service_account_key_file,
-            "flex-volume-plugin-dir": self.directory / "flex-volumes",  # It makes this folder.
+            "flex-volume-plugin-dir": self.directory / "flex-volumes",  # It creates this folder.
             "pvclaimbinder-sync-period": "5s",
         }
         self._start("kube-controller-manager", flags | _CLIENT_FLAGS)
@@ -138,12 +138,12 @@ class ControlPlane:
         self._start("kube-scheduler", {"kubeconfig": self.kubeconfig, **_CLIENT_FLAGS})
 
     def compact(self) -> None:
-        """Drop all of etcd's history. The API server's own cache of it lasts until that is restarted."""
+        """Drop all of etcd's history. The API server's watch cache keeps its copy until a restart."""
         header = json.loads(self._etcdctl("get", "/", "--write-out=json"))["header"]
         self._etcdctl("compaction", "--physical", str(header["revision"]), tolerate="has been compacted")
 
     def check(self) -> None:
-        """Raises if a server has ended by itself."""
+        """Raise `SandboxError` if a server has exited unexpectedly."""
         for process in self._processes.values():
             process.check()
 
@@ -158,7 +158,7 @@ class ControlPlane:
             time.sleep(0.1)
 
     def close(self) -> None:
-        # Nothing here is worth a graceful shutdown, which takes the API server up to a minute.
+        # Kill them: no state is kept, and a graceful shutdown takes the API server up to a minute.
         while self._processes:
             self._processes.popitem()[1].kill()
         for port in (self._api_port, self._etcd_port, self._peer_port):
@@ -169,7 +169,7 @@ class ControlPlane:
             raise SandboxError(f"{program} is already running.")
         argv = [str(self._programs / program), *(f"--{flag}={value}" for flag, value in flags.items())]
         # Nothing is inherited: the user's ETCD_* or proxy variables would redirect these servers.
-        # GOGC trades memory for CPU, which tests are shorter of.
+        # A higher GOGC spends memory to save CPU, which is scarcer in tests.
         self._processes[program] = Process(
             program, argv, log=self.directory / f"{program}.log", env={"GOGC": "200"}
         )

@@ -19,7 +19,7 @@ _CONTEXT = "kubestage-sandbox"
 
 
 class Credentials:
-    """One authority, one certificate for 127.0.0.1 (also etcd's client certificate), and a signing key."""
+    """A CA, a certificate for 127.0.0.1 that is also etcd's client certificate, and a key to sign tokens."""
 
     def __init__(self, directory: Path) -> None:
         self.ca_file = directory / "ca.crt"
@@ -55,7 +55,7 @@ class Credentials:
 
 
 def write_private(path: Path, content: bytes) -> Path:
-    """Whoever waits for the file sees all of it or none."""
+    """Write a file atomically, readable only by this user."""
     partial = path.with_name(f".{path.name}.partial")
     partial.unlink(missing_ok=True)
     with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
@@ -79,7 +79,7 @@ def _certificate_builder(
     name: str, key: ec.EllipticCurvePrivateKey, ca_key: ec.EllipticCurvePrivateKey
 ) -> x509.CertificateBuilder:
     now = datetime.datetime.now(datetime.UTC)
-    # From Python 3.13, verification is strict: it wants both key identifiers and the authority's key usage.
+    # From Python 3.13, verification requires both key identifiers and the CA's key usage.
     return (
         x509.CertificateBuilder()
         .subject_name(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)]))

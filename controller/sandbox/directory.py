@@ -14,12 +14,12 @@ from controller.sandbox.credentials import SANDBOX_EXTENSION, write_private
 from controller.sandbox.errors import SandboxError
 
 _STATE = "kubestage-sandbox"
-_PUBLISHED = ("kubeconfig", "sandbox.env")  # Ours if they hold the name of the sandbox's extension.
+_PUBLISHED = ("kubeconfig", "sandbox.env")  # A sandbox wrote these if they contain SANDBOX_EXTENSION.
 
 
 @contextmanager
 def lock_directory(directory: Path) -> Iterator[Path]:
-    """An empty folder for the servers, private to this user. Afterwards only their logs are left in it."""
+    """Lock `directory`, and yield an empty, private subfolder for the servers. On exit only logs remain."""
     with ExitStack() as stack:
         try:
             directory.mkdir(parents=True, exist_ok=True)
@@ -40,7 +40,7 @@ def lock_directory(directory: Path) -> Iterator[Path]:
 
 
 def write_environment(directory: Path, state: Path, kubectl: Path, extra: Mapping[str, str]) -> None:
-    """A file for the user's shell. Only kubectl goes on the PATH, not all that was fetched with it."""
+    """Write `sandbox.env` for the user's shell. It puts kubectl on the PATH, but none of the servers."""
     (state / "bin").mkdir()
     (state / "bin" / "kubectl").symlink_to(kubectl)
     variables = {"KUBECONFIG": str(directory / "kubeconfig"), **extra}
@@ -53,7 +53,7 @@ def write_environment(directory: Path, state: Path, kubectl: Path, extra: Mappin
 
 
 def _clear(directory: Path) -> None:
-    """What a killed sandbox left must go: its kubeconfig would pass for a sign that this one is ready."""
+    """Remove what an earlier sandbox left. Its kubeconfig would wrongly signal that this one is ready."""
     published = [directory / name for name in _PUBLISHED if (directory / name).exists()]
     for path in published:
         if not _ours(path):

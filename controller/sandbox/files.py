@@ -10,20 +10,20 @@ from typing import Any
 
 @dataclass(eq=False)
 class Volume:
-    """Storage with the lifetime of the real thing.
+    """A volume whose contents are kept in memory.
 
     A claim's volume lasts as long as the claim, an `emptyDir` as long as its pod, and a container's root file
     system as long as one run.
     """
 
     id: str
-    """Equal for two mounts exactly when they show the same storage."""
+    """Identifies the storage: two mounts share storage exactly when their ids are equal."""
     files: dict[str, bytes] = field(default_factory=dict)
-    """By path relative to the volume's root."""
+    """File contents, by path relative to the volume's root."""
     state: dict[str, Any] = field(default_factory=dict)
-    """For a workload to keep what it would have written there but has no bytes for."""
+    """Objects that a workload stores in place of real files, such as a simulated database."""
     project: Callable[[], Mapping[str, bytes]] | None = None
-    """Set for the read-only volumes that follow ConfigMaps, Secrets or the pod."""
+    """Returns the current files of a ConfigMap, Secret or downward API volume. Such a volume is read-only."""
 
     def contents(self) -> Mapping[str, bytes]:
         return self.files if self.project is None else self.project()
@@ -38,7 +38,7 @@ class Mount:
 
 
 class Files:
-    """Absolute paths, resolved through the mounts. Directories exist only by holding files."""
+    """A container's files, by absolute path through its mounts. A directory exists only if it holds files."""
 
     def __init__(self, root: Volume, mounts: Iterable[Mount] = ()) -> None:
         self._mounts = sorted([*mounts, Mount("/", root)], key=lambda mount: -len(mount.path.rstrip("/")))
@@ -81,7 +81,7 @@ class Files:
 
 
 def _relative(path: str, directory: str) -> str | None:
-    """`path` as seen from `directory`, or None if it lies elsewhere."""
+    """`path` relative to `directory`, or None if it is outside it."""
     directory = directory.rstrip("/")
     if not directory:
         return path.lstrip("/")

@@ -1,4 +1,4 @@
-"""Ports and loopback addresses that no other sandbox on this machine can have at the same time."""
+"""Reserves ports and loopback addresses, so that sandboxes on one machine do not collide."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from controller.sandbox.errors import SandboxError
 
 
 class ReservedPort:
-    """A free port on 127.0.0.1 that stays ours while its server is not yet up, or restarts.
+    """A port on 127.0.0.1 that stays reserved before its server starts and while it restarts.
 
     The socket is bound but never listens. That keeps the kernel from handing the port out, and still lets in
     a server that sets SO_REUSEADDR, as all Go servers do.
@@ -41,7 +41,7 @@ class AddressBlock:
         return str(self.network[index + 1])
 
     def take(self) -> str:
-        """Addresses go round, so a recreated pod gets a new one, as on a real network."""
+        """Allocate a pod address. Allocation is round-robin, so a recreated pod gets a new address."""
         with self._lock:
             for _ in range(self.network.num_addresses):
                 self._last = self._last + 1 if self._last < self.network.num_addresses - 1 else 256
@@ -60,7 +60,7 @@ class AddressBlock:
 
 
 def _claim_block() -> tuple[socket.socket, int]:
-    # An abstract socket's name is shared by all users of one loopback interface, and is freed when we die.
+    # An abstract socket is the lock: the whole network namespace sees its name, and our exit frees it.
     for second_octet in range(100, 250):
         claim = socket.socket(socket.AF_UNIX)
         try:

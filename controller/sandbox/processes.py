@@ -11,7 +11,7 @@ from pathlib import Path
 
 from controller.sandbox.errors import SandboxError
 
-# The guard leads the server's process group and waits on a pipe from us. However we end, the pipe closes.
+# The guard leads the server's process group and reads a pipe from us. However we end, it kills the group.
 # (A parent-death signal would fire when the starting *thread* ends, and would miss the server's children.)
 _GUARD = ("/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -s KILL 0")
 
@@ -59,7 +59,7 @@ class Process:
         return self._child.poll() is None
 
     def check(self) -> None:
-        """Raises if the program has ended."""
+        """Raise `SandboxError` if the program has ended."""
         if not self.alive:
             raise SandboxError(f"{self.name} has ended. The last lines of {self.log}:\n{self.log_tail(5)}")
 
@@ -67,11 +67,11 @@ class Process:
         self._child.send_signal(number)
 
     def wait(self, timeout: float) -> int:
-        """The exit code; raises `subprocess.TimeoutExpired`."""
+        """Wait for the exit code. Raises `subprocess.TimeoutExpired`."""
         return self._child.wait(timeout)
 
     def stop(self, grace: float = 10.0) -> int:
-        """SIGTERM, then SIGKILL after `grace` seconds. Gives the exit code."""
+        """Send SIGTERM, then SIGKILL after `grace` seconds, and return the exit code."""
         self._child.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._child.wait(grace)

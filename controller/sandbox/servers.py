@@ -1,4 +1,4 @@
-"""The real servers: fetched once from conda-forge into the user's cache."""
+"""Downloads the real servers from conda-forge into the user's cache, once."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Bundle:
 
     @property
     def prefix(self) -> Path:
-        # Other specs get another folder, so that two versions of kubestage can share the cache.
+        # The folder depends on the specs, so that two versions of kubestage can share the cache.
         digest = hashlib.sha256(repr((self.specs, platform.machine())).encode()).hexdigest()[:8]
         return cache_directory() / f"{self.name}-{digest}"
 
@@ -82,7 +82,7 @@ def require_extra() -> None:
 
 
 def fetch(bundle: Bundle, install: Callable[[Bundle], None] | None = None) -> Path:
-    """The bundle's prefix, installed first if need be. Safe to call from several processes at once."""
+    """Install the bundle if needed, and return its prefix. Safe to call from several processes at once."""
     require_linux()
     if bundle.installed:
         return bundle.prefix
@@ -105,7 +105,7 @@ def fetch(bundle: Bundle, install: Callable[[Bundle], None] | None = None) -> Pa
 
 @contextmanager
 def _fetch_lock(bundle: Bundle) -> Iterator[None]:
-    import fcntl  # Not on Windows, which must get as far as `require_linux`.
+    import fcntl  # Windows lacks it, and must still reach the error in `require_linux`.
 
     cache_directory().mkdir(parents=True, exist_ok=True)
     with (cache_directory() / f"{bundle.name}.lock").open("w") as lock:

@@ -16,7 +16,7 @@ _YEAR = 365 * 24 * 3600
 
 
 def prepare(client: Client) -> None:
-    """Done at the start, because a binding takes a moment to have an effect."""
+    """Create the users' namespaces and the admins' binding. Call it early: a binding is not instant."""
     for namespace in (_ADMINS, _OTHERS):
         client.create(NAMESPACES, {"metadata": {"name": namespace}})
     binding = {

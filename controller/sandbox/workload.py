@@ -1,4 +1,4 @@
-"""How a simulated program attaches to the simulated kubelet.
+"""The interface between the simulated kubelet and a simulated program.
 
 The kubelet plays the part of the container runtime; a `Workload` plays the part of the images. It sees what a
 process in the container would see (arguments, environment, files, its address) and reports what a kubelet
@@ -21,7 +21,7 @@ class Exit:
     code: int
     message: str = ""
     reason: str = ""
-    """What the runtime calls it, if not `Error` or `Completed`."""
+    """The termination reason, if it is neither `Error` nor `Completed`."""
 
 
 @dataclass(eq=False)
@@ -44,7 +44,7 @@ class Container:
     """`command` and `args`, with `$(NAME)` expanded."""
     files: Files
     resolve: Callable[[str], str | None]
-    """The address that cluster DNS gives this pod for a host name now, if any."""
+    """Resolves a host name as cluster DNS would for this pod. Returns None for an unknown name."""
     notify: Callable[[], None] = field(repr=False)
     started: bool = False
     ready: bool = False
@@ -67,17 +67,17 @@ class Container:
         return str(self.pod["metadata"]["namespace"])
 
     def set_started(self) -> None:
-        """The startup probe passes. Ignored for a container that has none."""
+        """Report that the startup probe passes. Ignored for a container that has none."""
         self.started = True
         self.notify()
 
     def set_ready(self, ready: bool = True) -> None:
-        """The readiness probe passes or fails. Ignored for a container that has none."""
+        """Report whether the readiness probe passes. Ignored for a container that has none."""
         self.ready = ready
         self.notify()
 
     def exit(self, code: int, message: str = "", reason: str = "") -> None:
-        """The process has ended. The kubelet restarts it as the pod's policy says, with back-off."""
+        """Report that the process has ended. The kubelet applies the pod's restart policy, with back-off."""
         if self.exited is None:
             self.exited = Exit(code, message, reason)
             self.notify()
@@ -91,19 +91,22 @@ class Workload(Protocol):
     """
 
     def claims(self, pod: Manifest) -> bool:
-        """Whether every container of this pod is this workload's to run. Asked once for each pod."""
+        """Whether this workload runs all the containers of this pod. Asked once for each pod."""
 
     def start(self, container: Container) -> None:
         """Begin a run. An init container must `exit(0)` before the next one starts."""
 
     def stop(self, container: Container) -> None:
-        """Any preStop hook, then SIGTERM. Call `container.exit` in the end, or `kill` follows the grace period."""
+        """Run any preStop hook, then send SIGTERM.
+
+        `kill` follows unless `container.exit` is called within the grace period.
+        """
 
     def kill(self, container: Container) -> None:
-        """SIGKILL: the process is gone when this returns. The kubelet records the exit code."""
+        """Send SIGKILL. The process must be gone on return. The kubelet records the exit code."""
 
     def faults(self) -> list[str]:
-        """What has gone wrong so far that must never happen, such as a cluster going down. Only grows."""
+        """Describe the failures so far that should fail a test, such as an outage. The list only grows."""
 
     def close(self) -> None:
-        """The sandbox is shutting down: release everything. Running containers get no `stop` or `kill`."""
+        """Release all resources at shutdown. Running containers get no `stop` or `kill`."""

@@ -22,7 +22,7 @@ LEASE = ("--leader-elect", "--leader-election-lease-duration=600s")
 
 
 def churn(resources, number, rng):
-    """Besides the edits, resources come and go under ever new names, to show whatever is kept for each key."""
+    """Edit the resources, and create and delete others under new names, to expose leaks for each key."""
     for name in sorted(set(resources.targets) - {"checkout"}):
         resources.remove_slo(name)
     for name in sorted(set(resources.sets) - {"web"}):
@@ -45,7 +45,7 @@ def shuffled_for_ever(items, rng):
 
 
 def soak(harness, minutes, rng):
-    """Gives the process's usage after each round."""
+    """Run rounds of churn, each under one fault, and return the process's usage after each."""
     harness.start(*LEASE)
     harness.resources.populate()
     harness.resources.settle()

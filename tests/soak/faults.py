@@ -1,4 +1,4 @@
-"""The soak's faults. Each lasts for its block, in which the resources change and a few seconds pass."""
+"""The soak's faults. Each is a context manager, inside which the resources change and a few seconds pass."""
 
 import math
 import signal

@@ -1,4 +1,4 @@
-"""What a process holds, and whether that has stayed flat."""
+"""Measures a process's memory, threads and file descriptors, and detects leaks."""
 
 import statistics
 from pathlib import Path
@@ -24,7 +24,7 @@ def usage_of(pid):
 
 
 def early_and_late(samples):
-    """The medians of the second quarter and of the last. In the first, code is still being loaded."""
+    """The medians of the second and last quarters. The first is skipped, since code is still loading."""
     quarter = len(samples) // 4
     return _medians(samples[quarter : 2 * quarter]), _medians(samples[-quarter:])
 

@@ -1,6 +1,6 @@
 """A simulated Datadog SLO API: HTTP calls in, replies out, with no thread or socket of its own.
 
-`datadog_server` puts it on a port, and unit tests call it directly under a fake clock. Like the real one,
+`DatadogServer` puts it on a port, and unit tests call it directly under a fake clock. Like the real one,
 it has no idempotency: every accepted POST makes another SLO. It is not thread-safe.
 """
 
@@ -45,7 +45,7 @@ class Reply:
 
 @dataclass(frozen=True)
 class Fault:
-    """What goes wrong with the next `times` calls that match `method` and `path` (None matches all).
+    """A failure to inject into the next `times` calls that match `method` and `path` (None matches all).
 
     A call takes effect unless its answer is replaced by an error `status`; `commit` overrides that.
     """
@@ -61,9 +61,9 @@ class Fault:
     lose_reply: bool = False
     #: Hang up at once, and let the call take effect this many seconds later.
     delay: float = 0
-    #: Only over HTTP: keep the reply back until the server is told to release it.
+    #: HTTP only: hold the reply until `DatadogServer.release` is called.
     stall: bool = False
-    #: Only over HTTP: bytes to send in place of a response, all at once or with this pause after each.
+    #: HTTP only: bytes to send in place of a response. With `drip`, pause that many seconds after each byte.
     garbage: bytes | None = None
     drip: float = 0
 
@@ -76,15 +76,15 @@ class Outcome:
 
 
 class Datadog:
-    """One organisation. Tests set its public attributes, and play its users with add, edit and remove."""
+    """A Datadog organisation. Tests set its public attributes, and act as users with add, edit and remove."""
 
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self.api_keys = {API_KEY}
-        #: Application key to the email of its user.
+        #: Maps an application key to its user's email.
         self.users = {APP_KEY: USER}
         #: Seconds until the list shows a new SLO, and until it stops showing a deleted one.
         self.list_lag = 0.0
-        #: SLO id to the dashboard that shows it, and to the ids of the alerts built on it.
+        #: By SLO id: the dashboard that shows the SLO, and the ids of the alerts built on it.
         self.dashboards: dict[str, str] = {}
         self.alerts: dict[str, list[int]] = {}
         #: The most SLOs that ever existed at once.
@@ -106,7 +106,7 @@ class Datadog:
         self._faults.clear()
 
     def calls(self, method: str | None = None) -> list[Call]:
-        """What has arrived, whatever became of it."""
+        """The calls received so far, including those that failed."""
         return [call for call in self._calls if method in (None, call.method)]
 
     def slos(self) -> list[Slo]:
@@ -115,7 +115,7 @@ class Datadog:
 
     def add(self, definition: Slo, creator: str = USER) -> Slo:
         fields = stored_form(definition, definition.get("type"))
-        # Ids follow no order, as real ones do not, yet are the same in every run.
+        # Hashing makes the ids unordered, like real ones, but the same in every run.
         ids = (hashlib.sha256(b"%d" % number).hexdigest()[:32] for number in self._numbers)
         slo_id = next(candidate for candidate in ids if candidate not in self._slos)
         now = self._clock()
@@ -131,7 +131,7 @@ class Datadog:
         return copy.deepcopy(self._slos[slo_id])
 
     def load(self, slos: list[Slo]) -> None:
-        """Takes SLOs that `slos` gave earlier, with their ids and times."""
+        """Restore SLOs that `slos` returned earlier, keeping their ids and times."""
         for slo in copy.deepcopy(slos):
             self._slos[slo["id"]], self._listed_from[slo["id"]] = slo, self._clock()
 
@@ -165,7 +165,7 @@ class Datadog:
         return Fault()
 
     def _apply_delayed_calls(self) -> None:
-        """Lets delayed calls take effect, as of the moment when each was due."""
+        """Apply the delayed calls that are due, each with the clock set to its due time."""
         clock, now = self._clock, self._clock()
         due = sorted((entry for entry in self._delayed_calls if entry[0] <= now), key=lambda entry: entry[0])
         self._delayed_calls = [entry for entry in self._delayed_calls if entry[0] > now]
@@ -197,7 +197,7 @@ class Datadog:
             return _error(400, "Invalid limit or offset")
         listed = [slo for slo in self._slos.values() if self._listed_from[slo["id"]] <= self._clock()]
         listed += [slo for _, slo in self._deleted_but_listed]
-        # Whether the real filter matches prefixes is unknown, so this one does: a client must check its hits.
+        # The real filter may match prefixes, so this one does. A client must check the results.
         wanted = call.query.get("tags_query")
         hits = [slo for slo in listed if not wanted or any(tag.startswith(wanted) for tag in slo["tags"])]
         page = hits[int(offset) : int(offset) + int(limit)]

@@ -1,4 +1,4 @@
-"""What the simulated Datadog accepts as an SLO, and how it reads back."""
+"""Validates an SLO payload and converts it to the form that Datadog stores."""
 
 import copy
 import re
@@ -10,11 +10,11 @@ _MAX_GROUPS = 100
 
 
 class InvalidPayload(Exception):
-    """Answered with a 400."""
+    """A request body that is rejected with status 400."""
 
 
 def stored_form(payload: dict[str, Any], slo_type: Any) -> dict[str, Any]:
-    """The members of the stored SLO that follow from a request."""
+    """Validate a request's payload, and return the fields that Datadog would store for it."""
     try:
         return _stored_form(copy.deepcopy(payload), slo_type)
     except (KeyError, TypeError, AttributeError) as error:

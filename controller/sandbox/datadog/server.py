@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 from controller.sandbox.datadog.api import API_KEY, APP_KEY, Call, Datadog, Fault, Reply, Slo
 
 _STOP_POLL = 0.02
-#: For a client that connects and then says nothing.
+#: Seconds after which a client that sends nothing is disconnected.
 _IDLE_TIMEOUT = 60
 
 
@@ -30,7 +30,7 @@ class DatadogServer:
 
     @property
     def environment(self) -> dict[str, str]:
-        """The variables that point an operator here. Both URLs, so that an inherited one cannot win."""
+        """The variables that point an operator at this server. Both URLs are set, to override inherited ones."""
         return {"DD_DD_URL": self.url, "DD_URL": self.url, "DD_API_KEY": API_KEY, "DD_APP_KEY": APP_KEY}
 
     def start(self) -> Self:
@@ -53,7 +53,7 @@ class DatadogServer:
 
     @contextlib.contextmanager
     def model(self) -> Iterator[Datadog]:
-        """The organisation, to look at or change while no call is served."""
+        """Lock the `Datadog` model and yield it. No call is served meanwhile."""
         with self._lock:
             yield self._model
 
@@ -70,7 +70,7 @@ class DatadogServer:
             model.stage(fault)
 
     def release(self) -> None:
-        """Sends the replies that are stalled now."""
+        """Send the replies that are currently stalled."""
         with self._lock:
             self._released.set()
             self._released = threading.Event()
@@ -129,4 +129,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(reply.body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Keeps quiet: `calls` is the log."""
+        """Log nothing, since `calls` records the requests."""

@@ -1,14 +1,13 @@
-"""A simulated NDB cluster, against which the NdbCluster controller is proven.
+"""A simulated NDB cluster, against which the NdbCluster controller is tested.
 
 It sees only what real servers would see (pods, what they mount, their sockets) and shares no logic with the
 controller. From the inside out:
 
-- `parameters`, `config`, `packing`: config.ini as a management server reads and serves it.
-- `state`, `files`, `cluster`, `requests`, `status`: the nodes. No threads; the clock is passed in.
-- `framing`, `protocol`: the management protocol, bytes in and bytes out.
-- `launch`, `site`, `programs`, `containers`: what a pod runs, and how its containers fare. Still no threads.
-- `workload`, `deletion`, `backend`, `listeners`: the plug-in for the sandbox's kubelet, and its sockets.
-- `mysql`, `sql`, `relay`, `engine`: one real MySQL that plays all SQL pods of a cluster.
+- `model`: config.ini and the nodes' state. It has no threads, and the clock is passed in.
+- `management`: the management protocol, as bytes in and bytes out.
+- `site`: one NdbCluster's model and fault settings.
+- `servers`: listening sockets, and one real MySQL that serves all SQL pods of a cluster.
+- `pods`: the programs in the containers, and the workload that plugs them into the sandbox's kubelet.
 
-The first three groups need only the standard library, so this module imports nothing.
+`model` and `management` need only the standard library, so this module imports nothing.
 """

@@ -1,4 +1,4 @@
-"""One NdbCluster's simulated servers, and the seam to whatever carries their sockets and their SQL."""
+"""The state of one NdbCluster's simulation, and the interface to its sockets and its SQL server."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -16,9 +16,9 @@ class Site:
     namespace: str
     name: str
     cluster: Cluster
-    volumes: dict[str, Volume] = field(default_factory=dict)  # what each data pod had last
+    volumes: dict[str, Volume] = field(default_factory=dict)  # each data pod's latest volume
     durable: bool = False  # the data nodes' files are on claims
-    sql_durable: bool = False  # so are the SQL servers'
+    sql_durable: bool = False  # the SQL servers' files are on claims
     my_cnf: dict[str, str] = field(default_factory=dict)  # what each SQL pod last started with
     ndb_by_default: bool = False  # for a CREATE TABLE that names no engine
     scripts_run: list[tuple[str, str]] = field(default_factory=list)  # pod and file name
@@ -49,21 +49,24 @@ class FirstStart:
 
 
 class SqlStartError(Exception):
-    """The container exits with status 1 and this message."""
+    """A SQL server has failed to start. Its container exits with status 1 and this message."""
 
 
 class Backend(Protocol):
-    """Called while the site is stepped, so slow work goes into the futures, which raise SqlStartError."""
+    """Provides a site's sockets and SQL server.
+
+    The methods must not block. Slow work is returned as a future, which may raise SqlStartError.
+    """
 
     def serve_management(self, site: Site, server: ManagementServer) -> Close:
-        """Raises OSError."""
+        """Listen on the management port, and return a function that closes it. Raises OSError."""
 
     def validate(self, my_cnf: str) -> Future[None]: ...
 
     def initialise(self, site: Site, first_start: FirstStart) -> Future[None]: ...
 
     def start_sql(self, site: Site, my_cnf: str) -> Future[None]:
-        """Also when a running server finds that the data nodes have started empty."""
+        """Start the SQL server. Called again when a running one finds that the data nodes started empty."""
 
     def serve_sql(self, site: Site, node: SqlNode) -> Close:
-        """Raises OSError."""
+        """Listen on the SQL port, and return a function that closes it. Raises OSError."""

@@ -1,4 +1,4 @@
-"""One container of one pod through its runs: started, stopped, crashed, backing off, started again."""
+"""The lifecycle of one container: starting, stopping, crashing, backing off and restarting."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from controller.sandbox.workload import Container, Manifest, Workload
 
 @dataclass(frozen=True)
 class Timing:
-    """Seconds. Short, so that tests are quick, but not zero, so that every state in between is reported."""
+    """The simulated kubelet's delays, in seconds. They are short, but not zero, so every state is reported."""
 
     create: float = 0.05
     """From a pod's arrival to the start of its first container."""
@@ -24,7 +24,7 @@ class Timing:
     stop: float = 0.1
     """Until a plain container ends after SIGTERM."""
     retry: float = 0.25
-    """After a first crash, and between looks for a missing Secret or ConfigMap."""
+    """The back-off after a first crash, and the interval between checks for a missing Secret or ConfigMap."""
     longest_back_off: float = 8.0
 
 
@@ -33,7 +33,10 @@ def timestamp(moment: float) -> str:
 
 
 class ContainerSlot:
-    """Each step gives the time at which it wants the next, or None if only news can change anything."""
+    """One container of a pod, across its restarts.
+
+    `keep_running` and `stop` return when to call them again, or None if no timer is needed.
+    """
 
     def __init__(self, spec: Manifest, *, init: bool, workload: Workload, timing: Timing) -> None:
         self.name: str = spec["name"]
@@ -41,7 +44,7 @@ class ContainerSlot:
         self.sidecar = init and spec.get("restartPolicy") == "Always"
         self.run: Container | None = None
         self.ended: dict[str, Any] | None = None
-        """The latest run's end, while no other has begun."""
+        """The `terminated` state of the latest run, or None once another has begun."""
         self.waiting: dict[str, str] | None = None
         self.runs = 0
         self._workload = workload
@@ -82,7 +85,7 @@ class ContainerSlot:
         return policy == "Never" or (self.succeeded and (self.init or policy == "OnFailure"))
 
     def reap(self, now: float) -> None:
-        """Take note if the current run has ended."""
+        """Record the current run's exit, if it has exited, and set the back-off after a crash."""
         if self.run is None or self.run.exited is None:
             return
         code, message = self.run.exited.code, self.run.exited.message
@@ -189,7 +192,7 @@ class ContainerSlot:
             reason, message = "ErrImagePull", f'failed to pull and unpack image "{image}": not found'
         self.waiting = {"reason": reason, "message": message}
         if reason == "ErrImageNeverPull" and backing_off and self.runs:
-            # A real kubelet goes on to blame the container that it killed for the update.
+            # A real kubelet then reports a crash loop for the container that it killed for the update.
             self.waiting = self._crash_loop()
         return None if backing_off else self._failed_pull[1]
 

@@ -1,4 +1,4 @@
-"""Images exist only as names, and a name says how its image behaves."""
+"""Simulated images. Nothing is pulled: words in an image's name decide how it behaves."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def pullable(image: str) -> bool:
 
 
 def reported_name(image: str) -> str:
-    """The name in a container's status: in full, and for a second tag of one digest, the first tag."""
+    """The fully qualified name for a container's status. An `-alias` tag is reported without that suffix."""
     name = image.removesuffix("-alias")
     first, slash, _ = name.partition("/")
     if not slash:
@@ -37,7 +37,7 @@ def image_id(image: str) -> str:
 
 
 class PlainImages:
-    """The workload of pods that no other claims: programs that start, pass their probes and stop when told."""
+    """The default workload: containers that start, pass their probes and stop on SIGTERM."""
 
     def __init__(
         self, later: Callable[[float, Callable[[], None]], None], *, start: float, stop: float

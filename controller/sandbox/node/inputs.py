@@ -1,4 +1,4 @@
-"""What a container is given: its environment, arguments and volumes, from its pod and the objects it names."""
+"""Builds a container's environment, arguments and volumes from its pod and the objects it refers to."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from controller.sandbox.workload import Manifest
 
 
 class Missing(Exception):
-    """Something that the pod needs is not there. The message is in the kubelet's words."""
+    """An object or a key that the pod needs is missing. The message is worded like a real kubelet's."""
 
 
 class Sources(Protocol):
     def find(self, kind: str, namespace: str, name: str) -> Manifest | None:
-        """A ConfigMap or a Secret."""
+        """Look up a ConfigMap or a Secret."""
 
     def claimed_volume(self, namespace: str, claim: str) -> Volume | None:
         """The storage behind a claim, once it is bound."""
@@ -42,7 +42,7 @@ def environment(pod: Manifest, container: Manifest, sources: Sources) -> dict[st
 
 
 def expand(text: str, env: Mapping[str, str]) -> str:
-    """`$(NAME)` becomes its value, or stays if there is none; `$$` becomes `$`."""
+    """Replace `$(NAME)` with the variable's value if it is defined, and `$$` with `$`."""
     return re.sub(r"\$\$|\$\(([^)]*)\)", lambda ref: "$" if ref[1] is None else env.get(ref[1], ref[0]), text)
 
 
@@ -70,14 +70,14 @@ def file_system(
         sub_path = entry.get("subPath") or expand(entry.get("subPathExpr", ""), env)
         read_only = entry.get("readOnly", False) or volume.project is not None
         if sub_path and volume.project is not None:
-            # A bind mount of one file never sees the kubelet swap the volume's contents.
+            # As under a real kubelet, a subPath mount gets no updates.
             volume = Volume(volume.id, dict(volume.contents()))
         mounts.append(Mount(entry["mountPath"], volume, sub_path, read_only))
     return Files(root, mounts)
 
 
 class _Projection:
-    """Follows its sources, and keeps the last contents if one of them goes away."""
+    """The current files of a projected volume. It keeps the last contents if a source is deleted."""
 
     def __init__(self, pod: Callable[[], Manifest], parts: list[Manifest], sources: Sources) -> None:
         self._pod, self._parts, self._sources = pod, parts, sources

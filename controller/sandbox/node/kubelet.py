@@ -29,7 +29,7 @@ _Injection = tuple[Callable[[RunningPod], None], Future[None]]
 
 
 class Kubelet:
-    """A pod's entries in the tables below are written only by the worker that holds its key."""
+    """Runs the pods of all nodes. Only the worker that holds a pod's key changes that pod's running state."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Kubelet:
     ) -> None:
         self.workers = Workers("kubelet", self._sync, count=4)
         self.timing = timing
-        """Pods that arrive after a change of this get the new one."""
+        """Changing this affects only pods that arrive later."""
         self.nodes = {f"node-{index}": addresses.node_address(index) for index in range(nodes)}
         self._client = client
         self._storage = storage
@@ -80,7 +80,7 @@ class Kubelet:
         self._inject(key_of(namespace, pod), act)
 
     def set_ready(self, namespace: str, pod: str, ready: bool) -> None:
-        """With False, the pod's containers are unready for as long as the pod lasts, or until True."""
+        """Force the pod's containers to be unready, or with True stop doing so. A new pod is not affected."""
         self._inject(key_of(namespace, pod), lambda running: setattr(running, "failing_readiness", not ready))
 
     def hold(self, namespace: str, pod: str) -> None:
@@ -121,7 +121,7 @@ class Kubelet:
             self._report(running, now)
             self._warn(key, running)
             metadata = running.pod["metadata"]
-            # No grace period alone proves nothing: the API server may have died halfway through our delete.
+            # A zero grace period does not prove that our delete finished: the API server may have died halfway.
             awaits_finalizers = metadata.get("finalizers") and not metadata.get("deletionGracePeriodSeconds")
             if running.deleting and running.over and not awaits_finalizers:
                 self._client.delete(PODS, *split_key(key), uid=metadata["uid"], grace_seconds=0)
@@ -136,7 +136,7 @@ class Kubelet:
             return None
         if running is None:
             return self._admit(key, cached.to_dict())
-        # The reply to our last write may be ahead of the cache. This server's versions are etcd's revisions.
+        # Our last write may be newer than the cache. The versions are etcd revisions, so they can be compared.
         if int(cached.resource_version) > int(running.pod["metadata"]["resourceVersion"]):
             running.pod = cached.to_dict()
         return running
@@ -189,7 +189,7 @@ class Kubelet:
             ).to_dict()
 
     def _warn(self, key: str, running: RunningPod) -> None:
-        """One event for each cause: a missing volume shows nowhere else."""
+        """Emit one warning event for each cause. A failed mount is reported nowhere else."""
         causes = {running.mount_failure: "FailedMount"} if running.mount_failure else {}
         for slot in running.slots:
             if slot.waiting:
@@ -199,7 +199,7 @@ class Kubelet:
         for message, reason in causes.items():
             if message not in self._warned.setdefault(key, set()):
                 self._warned[key].add(message)
-                with suppress(ApiError):  # Events are best effort; a namespace that is going refuses them.
+                with suppress(ApiError):  # Events are best effort; a terminating namespace refuses them.
                     self._client.create(EVENTS, _warning(running.pod, reason, message))
 
 

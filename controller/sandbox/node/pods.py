@@ -1,4 +1,4 @@
-"""One pod on its node, from its arrival to the end of its last container. No I/O, and no clock of its own."""
+"""The lifecycle of one pod on its node. It does no I/O, and the caller passes in the time."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from controller.sandbox.workload import Container, Manifest, Workload
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What the node gives a pod."""
+    """The addresses, lookups and settings that a node provides to a pod."""
 
     pod_ip: str
     host_ip: str
@@ -28,7 +28,7 @@ class Surroundings:
 
 
 class RunningPod:
-    """Not thread-safe: the kubelet works on a pod from one thread at a time."""
+    """A pod's containers and volumes. Not thread-safe: the kubelet uses it from one thread at a time."""
 
     def __init__(self, pod: Manifest, node: Surroundings, now: float) -> None:
         self.pod = pod
@@ -63,7 +63,7 @@ class RunningPod:
 
     @property
     def over(self) -> bool:
-        """Nothing runs, and nothing ever will."""
+        """Whether all containers have ended and none will start again."""
         return self._ending and all(slot.run is None for slot in self.slots)
 
     def spec_of(self, slot: ContainerSlot) -> Manifest:
@@ -71,7 +71,7 @@ class RunningPod:
         return next(spec for spec in specs if spec["name"] == slot.name)
 
     def advance(self, now: float) -> float | None:
-        """Take the steps that are due, and say when the next one is."""
+        """Take the steps that are due, and return the time of the next one, if any."""
         self._now = now
         due = [action for moment, action in self._timers if moment <= now]
         self._timers = [timer for timer in self._timers if timer[0] > now]
@@ -116,7 +116,7 @@ class RunningPod:
             for slot in turn
             if not slot.finished(policy) and not (self.held and slot.run is None)
         ]
-        # A sidecar with no startup probe clears the way as soon as it is started.
+        # A sidecar with no startup probe unblocks the next container at once, so step again now.
         return [*wakes, now] if blocking != self.initializing else wakes
 
     def _stop_containers(self, now: float) -> list[float | None]:

@@ -1,4 +1,4 @@
-"""The Node objects."""
+"""Builds the Node objects of the simulated nodes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from controller.sandbox.node.containers import timestamp
 
-# Large enough that the scheduler places whatever a test asks for, short of a request meant to be absurd.
+# Large enough for any pod in a test, unless it is meant to be unschedulable.
 _CAPACITY = {"cpu": "1000", "memory": "4Ti", "ephemeral-storage": "64Ti", "pods": "10000"}
 _CONDITIONS = {
     "Ready": ("True", "KubeletReady"),

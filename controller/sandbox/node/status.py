@@ -1,4 +1,4 @@
-"""A pod's status, as a kubelet words it."""
+"""Builds a pod's status as a real kubelet would report it."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ _PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
 
 
 class Provisioner:
-    """Makes, grows and deletes volumes. Keys with a namespace are claims; those without are volumes."""
+    """Creates, expands and deletes volumes. A queue key with a namespace is a claim; one without is a volume."""
 
     def __init__(self, client: Client, informers: InformerFactory) -> None:
         self.workers = Workers("provisioner", self._sync, count=2)

@@ -12,12 +12,12 @@ from workqueue import Backoff, ShutDown, WorkQueue
 
 
 class Workers:
-    """Calls `sync` for each key that is added, and again after the seconds that it returns, if any."""
+    """Calls `sync` for each queued key. If it returns a number, the key is synced again that many seconds later."""
 
     def __init__(self, name: str, sync: Callable[[str], float | None], *, count: int) -> None:
         self.queue = WorkQueue(limiter=Backoff(base=0.02, cap=2.0))
         self.failures: list[str] = []
-        """Errors that are not the API server's: each is a bug in a simulator."""
+        """Errors other than API errors. Each is a bug in a simulator."""
         self._name = name
         self._sync = sync
         self._threads = [

@@ -1,7 +1,7 @@
 """The real process, with all three controllers at work, recovers by itself from each fault.
 
 Two faults take minutes of mere waiting. They begin before the first test, each with a process and a namespace of
-its own, and are judged after the others. So the order here saves time, although any test can run alone.
+its own, and are checked after the others. So the order here saves time, although any test can run alone.
 """
 
 import math
@@ -28,7 +28,7 @@ pytestmark = pytest.mark.usefixtures("cut_off", "stalled")
 
 OUTAGE_SECONDS = 120
 KILLS = 4
-# About twenty watches and a dozen keys, each of which may tell of a few causes in turn.
+# There are about twenty watches and a dozen keys, and each may warn of a few different causes.
 MAX_WARNINGS = 200
 
 
@@ -59,7 +59,7 @@ def harnesses(sandbox, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cut_off(harnesses):
-    """`harness.outage` is a future of how things stood just before the outage ended."""
+    """A harness cut off from the API server. Its `outage` is a future of the state just before that ends."""
     harness, abandoned = harnesses[0], threading.Event()
 
     def end_in_time():
@@ -98,7 +98,7 @@ def harness(harnesses):
 
 
 def assert_recovers(harness, rolls=(RESTART_ORDER,)):
-    """From one `change_everything`, with no restart that the change itself does not need."""
+    """Assert that one `change_everything` converges, with only the restarts that the change needs."""
     harness.resources.settle()
     harness.assert_healthy()
     assert harness.daemons_started() in rolls
@@ -107,7 +107,7 @@ def assert_recovers(harness, rolls=(RESTART_ORDER,)):
 
 
 def kill_at_random(harness, controller, done, before_each=lambda: None):
-    """Each life ends a few milliseconds after its first, second or third write. The last one finishes the work."""
+    """Kill the operator repeatedly, just after its first, second or third write. Then let it finish."""
     rng = random.Random(controller)
     for _ in range(KILLS):
         harness.kill()
@@ -124,7 +124,7 @@ def kill_at_random(harness, controller, done, before_each=lambda: None):
 
 
 def wait_for_write(harness, number, done):
-    """Looks far more often than `eventually`, or the process would be many writes further on."""
+    """Wait for the given write. This polls faster than `eventually`, which would miss it by many writes."""
 
     def reached():
         for _ in range(500):
@@ -164,7 +164,7 @@ def test_rights_withdrawn_and_given_back(harness, sandbox):
 
 def test_a_crd_deleted_and_installed_again(harness, client):
     resources, name = harness.resources, str(names.POD_DECORATIONS)
-    harness.start()  # The last one may still be backing off from an earlier test.
+    harness.start()  # The previous process may still be backing off from an earlier test.
     harness.wait_until_ready()
     client.delete(CUSTOM_RESOURCE_DEFINITIONS, "", name)
     try:
@@ -260,7 +260,7 @@ def test_the_api_server_away_for_two_minutes(cut_off):
         {(watch.resource, watch.query.get("labelSelector")) for watch in cut_off.proxy.seen("watch")}
     )
     assert outage.liveness == 200
-    # For each watch: at most eight tries in the first minute and two in each later one, of up to three dials.
+    # Each watch tries at most eight times in the first minute, then twice a minute, with up to three dials.
     assert watches < outage.failed_requests <= watches * 3 * (8 + 2 * outage.seconds / 60)
     assert 0 < len(outage.warnings) <= 4 * watches, outage.warnings
     assert_recovers(cut_off)

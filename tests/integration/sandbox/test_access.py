@@ -1,4 +1,4 @@
-"""Who can reach the sandbox, and what is known of their requests."""
+"""The sandbox's authentication, authorisation and audit log."""
 
 import pytest
 

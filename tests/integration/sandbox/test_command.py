@@ -29,7 +29,7 @@ def running(pid):
 
 
 def listening_addresses(pids):
-    """As the kernel prints them: hexadecimal, with the first byte of an IPv4 address last."""
+    """The addresses that these processes listen on, as in /proc: hexadecimal, with the bytes reversed."""
     links = set()
     for descriptor in (path for pid in pids for path in Path(f"/proc/{pid}/fd").iterdir()):
         with contextlib.suppress(OSError):

@@ -7,7 +7,7 @@ from tests.support.sandbox.operators import KUBESTAGE, clean_environment
 
 
 def test_the_demo_shows_all_three_controllers_converge_and_its_journal_replays(tmp_path):
-    # A user's own settings must not redirect the demo's operator. Nothing could be read from this folder.
+    # A user's settings must not redirect the demo's operator. It would fail if it used this absent folder.
     settings = {"KUBESTAGE_DATADOG_KEYS_DIR": str(tmp_path / "absent"), "WATCH_NAMESPACE": "elsewhere"}
     env = clean_environment() | settings | {"TMPDIR": str(tmp_path), "NO_COLOR": "1"}
     options = {"capture_output": True, "text": True, "env": env, "cwd": tmp_path}

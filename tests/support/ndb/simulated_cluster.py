@@ -49,7 +49,7 @@ class SimulatedCluster:
             self.cluster.advance()
 
     def configure(self, data=2, *, servers=(1, 2), **config):
-        """(Re)starts the management servers, one at a time."""
+        """Start or restart the management servers with this configuration, one at a time."""
         for node_id in servers:
             if node_id in self.nodes:
                 self.cluster.end(self.nodes[node_id])
@@ -78,7 +78,7 @@ class SimulatedCluster:
         return self.nodes[node_id]
 
     def configure_new_nodes(self, new=2):
-        """The first two steps of adding nodes to a cluster of two."""
+        """Add data nodes to the configuration of a two-node cluster, and restart the existing nodes."""
         self.configure(2, new=new, generation=2)
         self.restart(3, 4)
 

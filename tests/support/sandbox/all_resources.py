@@ -1,4 +1,4 @@
-"""One namespace with work for all three controllers: what its user asked for, and what must hold meanwhile."""
+"""Resources for all three controllers in one namespace, with checks of convergence and invariants."""
 
 import itertools
 from collections import Counter
@@ -20,7 +20,7 @@ RESTART_ORDER = ["mgmd-1", "mgmd-0", "ndbmtd-0", "ndbmtd-1"]
 
 
 class AllResources:
-    """Changes return at once; `settle` waits until all of them have been carried out."""
+    """Creates, changes and deletes the resources. Changes return at once; `settle` waits for them."""
 
     def __init__(self, sandbox, namespace, datadog):
         self.sandbox, self.client = sandbox, sandbox.client
@@ -99,7 +99,7 @@ class AllResources:
         self.client.delete(DATADOG_SLOS, self.namespace, name)
 
     def pods(self):
-        """Of all the CollaSets, by ID."""
+        """The pods of all the CollaSets, sorted by instance ID."""
         found = self.client.list(PODS, self.namespace, names.CONTROLLED)
         return sorted(map(Pod, found), key=lambda pod: pod.id)
 
@@ -136,7 +136,7 @@ class AllResources:
         return True
 
     def assert_invariants(self):
-        """What must never have happened, not even for a moment."""
+        """Assert that there has never been an outage, an unsafe stop, a duplicate pod ID or a duplicate SLO."""
         faults = [fault for fault in self.sandbox.faults() if fault not in self._known_faults]
         assert not [fault for fault in faults if f"{self.namespace}/" in fault], faults
         assert not self.database.site.cluster.risks, self.database.site.cluster.risks

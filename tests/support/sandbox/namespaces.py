@@ -29,12 +29,12 @@ def create(client, hint):
 
 
 def new_faults(sandbox, known):
-    """Without those of earlier tests, whose clusters go down as their namespaces are deleted."""
+    """The faults not in `known`, except in disposed namespaces, whose clusters go down as they are deleted."""
     return [new for new in sandbox.faults() if new not in known and not any(old in new for old in _deleted)]
 
 
 def dispose_of(client, namespace):
-    """Whoever would remove our finalizers has stopped, and Kubernetes would sweep the namespace for ever."""
+    """Delete the namespace and strip our finalizers, which the stopped operator can no longer remove."""
     _deleted.append(f"{namespace}/")
     with contextlib.suppress(NotFound, Conflict):  # The test has deleted it.
         client.delete(NAMESPACES, "", namespace)
@@ -47,7 +47,7 @@ def dispose_of(client, namespace):
                 Resource(spec["group"], spec["versions"][0]["name"], names["plural"], names["kind"])
             )
     for resource in resources:
-        with contextlib.suppress(NotFound):  # Its CRD is going.
+        with contextlib.suppress(NotFound):  # Its CRD is being deleted.
             for obj in client.list(resource, namespace):
                 if set(obj.finalizers) - {"kubernetes.io/pvc-protection"}:
                     with contextlib.suppress(NotFound):

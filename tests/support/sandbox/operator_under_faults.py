@@ -1,4 +1,4 @@
-"""An resources, its own Datadog, and the real `kubestage run` behind a proxy that fails on request."""
+"""Runs the real `kubestage run` behind a `FaultProxy`, with its own resources and simulated Datadog."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from tests.support.sandbox.operators import OperatorProcess
 from tests.support.sandbox.polling import eventually
 from tests.support.sandbox.proxy import FaultProxy
 
-# A process killed between its claim and its POST leaves the next one waiting for this long.
+# If a process is killed between claiming an SLO and its POST, the next one waits out the settle window.
 _FLAGS = ("--log-format=json", "--slo-settle-window=12s")
 _ANY_PORT = ("--metrics-bind-address=127.0.0.1:0", "--health-probe-bind-address=127.0.0.1:0")
 
@@ -25,7 +25,7 @@ class FaultHarness:
         self._launches = 0
 
     def start(self, *flags, kubeconfig=None):
-        """A new process, in place of any earlier one. Unless `flags` say otherwise it takes no lease."""
+        """Start a new operator process, killing any earlier one. It takes no lease unless `flags` say so."""
         self.kill()
         self._launches += 1
         self._logged = 0
@@ -43,18 +43,18 @@ class FaultHarness:
             self.operator.kill()
 
     def mark(self):
-        """From here count `log`, `daemons_started` and `pods_restarted`."""
+        """Make `log`, `daemons_started` and `pods_restarted` count from now."""
         self._logged = self.operator.log().count("\n")
         self._starts = len(self.resources.database.site.cluster.history)
         self._restarts = {pod.uid: pod.restarts for pod in self.resources.pods()}
 
     def daemons_started(self):
-        """In order, and wiped ones with a `!`."""
+        """The NDB daemons started since `mark`, in order. A `!` follows one that was wiped."""
         starts = self.resources.database.site.cluster.history[self._starts :]
         return [start.pod.removeprefix("db-") + "!" * start.initial for start in starts]
 
     def pods_restarted(self):
-        """How often each of the CollaSet's pods was. None for a new pod."""
+        """How often each CollaSet pod has restarted since `mark`, or None for a new pod."""
         before = self._restarts
         return [
             pod.restarts - before[pod.uid] if pod.uid in before else None for pod in self.resources.pods()
@@ -80,7 +80,7 @@ class FaultHarness:
         return metric(self._port(), name, **labels) or 0
 
     def assert_healthy(self):
-        """The same process is alive and ready, and has met no bug of its own."""
+        """Assert that the operator is still alive and ready, and has logged no error."""
         assert self.operator.alive, self.operator.log()
         self.wait_until_ready()
         assert self.probe("/healthz") == 200

@@ -14,13 +14,16 @@ _DEFAULT_FLAGS = {"--metrics-bind-address": "0", "--health-probe-bind-address": 
 
 
 def clean_environment():
-    """Without whatever would point the operator at the developer's own cluster or Datadog account."""
+    """The environment, without variables that point at the developer's own cluster or Datadog account."""
     foreign = ("DD_", "KUBECONFIG", "KUBERNETES_", "KUBESTAGE_DATADOG_", "WATCH_NAMESPACE")
     return {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
 
 
 class OperatorThread:
-    """`ports` is a mapping, or a function of the `Cluster` that gives one. `options` go to the `Manager`."""
+    """Runs controllers in this process.
+
+    `ports` is a mapping, or a function of the `Cluster` that returns one. `options` go to the `Manager`.
+    """
 
     def __init__(self, sandbox, user, namespace, controllers, ports, kubeconfig, options):
         self._sandbox = sandbox
@@ -37,12 +40,15 @@ class OperatorThread:
         self.cluster.close()
 
     def requests(self):
-        """From the audit log. Empty if the test brought its own kubeconfig."""
+        """The operator's requests, from the audit log. Empty if the test passed its own kubeconfig."""
         return self._sandbox.requests(self.user)
 
 
 class OperatorProcess:
-    """`flags` override the defaults: this namespace only, its own lease there, no metrics, no probes."""
+    """Runs `kubestage run`.
+
+    `flags` override the defaults: this namespace only, its own lease there, no metrics and no probes.
+    """
 
     def __init__(self, sandbox, user, namespace, flags, env, kubeconfig, directory, name_lease=True):
         self._sandbox = sandbox
@@ -76,11 +82,11 @@ class OperatorProcess:
         return self._process.wait(timeout)
 
     def terminate(self, timeout=60):
-        """SIGTERM; gives the exit code."""
+        """Send SIGTERM and return the exit code."""
         return self._process.stop(timeout)
 
     def requests(self):
-        """From the audit log. Empty if the test brought its own kubeconfig."""
+        """The operator's requests, from the audit log. Empty if the test passed its own kubeconfig."""
         return self._sandbox.requests(self.user)
 
     def close(self):

@@ -1,4 +1,4 @@
-"""Waiting for a state."""
+"""Polls until, or while, a condition holds."""
 
 import time
 
@@ -8,7 +8,7 @@ _NOT_YET = (AssertionError, NotFound)
 
 
 def eventually(check, timeout=90.0, what=""):
-    """The first truthy result of `check`. A failed assertion or a missing object inside it means "not yet".
+    """Poll `check` and return its first truthy result. A failed assertion or a `NotFound` means "not yet".
 
     So a `check` made of assertions must end in `return True`.
     """
@@ -30,7 +30,7 @@ def eventually(check, timeout=90.0, what=""):
 
 
 def consistently(check, seconds=1.0, what=""):
-    """Fails as soon as `check` gives something false."""
+    """Poll `check` for `seconds`, and fail as soon as its result is falsy."""
     __tracebackhide__ = True
     deadline = time.monotonic() + seconds
     while True:

@@ -45,16 +45,16 @@ class Rule:
     verb: str | None
     resource: str | None
     times: float
-    """How many more requests it will take."""
+    """How many more requests the rule applies to."""
     code: int | None = None  # None: forward the request and drop the reply.
     headers: dict = field(default_factory=dict)
     body: bytes = b""
 
 
 class FaultProxy:
-    """Serves TLS with the sandbox's certificate and passes on each client's own token.
+    """A proxy that serves TLS with the sandbox's certificate and passes on each client's own token.
 
-    The condition guards the rules, the held watches, the mode and the set of links.
+    `_changed` guards the rules, the held watches, the mode and the set of connections.
     """
 
     def __init__(self, control_plane):
@@ -88,12 +88,12 @@ class FaultProxy:
             self._changed.notify_all()
 
     def refuse(self):
-        """An outage: break every connection, and each new one at once, until `resume`."""
+        """Simulate an outage: break every open connection, and each new one, until `resume`."""
         self._set_mode("refuse")
         self.cut()
 
     def stall(self, new_too=True):
-        """Open connections go silent for good, without closing. So do new ones, until `resume`."""
+        """Silence open connections for good without closing them. With `new_too`, also new ones until `resume`."""
         with self._changed:
             for connection in self._connections:
                 connection.silent = True
@@ -168,7 +168,7 @@ class _Server(ThreadingHTTPServer):
 
     def finish_request(self, request, address):
         request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        # Broken connections are this server's business.
+        # Broken connections are expected here.
         with (
             contextlib.suppress(OSError, http.client.HTTPException),
             self.proxy._as_server.wrap_socket(request, server_side=True) as secured,
@@ -200,7 +200,7 @@ class _Connection(BaseHTTPRequestHandler):
     def sever(self):
         self.severed = True
         for end in filter(None, (self.connection, self.upstream.sock)):
-            # Below the TLS layer, whose state belongs to the thread that is reading.
+            # Bypass the TLS layer, whose state belongs to the thread that is reading.
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(end, socket.SHUT_RDWR)
 

@@ -16,7 +16,7 @@ PROBE = {"readinessProbe": {"exec": {"command": ["true"]}}}
 
 
 class Recorder:
-    """A workload that does only what the test does for it."""
+    """A workload that only records the kubelet's calls."""
 
     def __init__(self):
         self.started, self.calls = [], []
@@ -58,7 +58,7 @@ class Node:
         self.poked = True
 
     def run(self, seconds=1.0):
-        """Steps only when the pod asked for it, so a forgotten wake-up shows."""
+        """Advance the clock. The pod is stepped only when it asks, so a missing wake-up fails the test."""
         until, first = self.now + seconds, len(self.history)
         while True:
             self.poked = False

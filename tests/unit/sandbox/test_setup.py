@@ -1,4 +1,4 @@
-"""What the sandbox takes from its machine: a cache, a folder and addresses."""
+"""The sandbox's download cache, folder and loopback addresses."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor

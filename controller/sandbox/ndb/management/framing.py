@@ -1,4 +1,4 @@
-"""How a management server cuts requests out of a byte stream, and what it says to a malformed one."""
+"""Parses management protocol requests from a byte stream, and classifies the malformed ones."""
 
 import re
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ class Malformed:
 
 
 class Reader:
-    """Gives up on a request at its first bad line, and so takes each remaining line for a command."""
+    """Parses requests incrementally. After a bad line, it reads the request's remaining lines as commands."""
 
     def __init__(self, commands: Mapping[str, Syntax]) -> None:
         self._commands = commands

@@ -1,4 +1,4 @@
-"""The binary configuration that `get config_v2` carries."""
+"""Encodes the binary configuration that `get config_v2` returns."""
 
 import operator
 import struct
@@ -14,13 +14,13 @@ _SECTION_TYPES = {DATA: 1, API: 2, MANAGEMENT: 3, "tcp": 4, "shm": 5, "system": 
 _WORD, _TEXT, _LONG = 1 << 28, 2 << 28, 4 << 28
 _NODE_ID, _HOST_NAME, _LINK_ENDS = 3, 5, (400, 401)
 
-# Parameter id to its encoded entry.
+# Encoded entries, by parameter id.
 _Entries = dict[int, bytes]
 
 
 @lru_cache(maxsize=64)
 def pack(config: Config, links_of: int = 0) -> bytes:
-    """With `links_of`, only that node's connections are included."""
+    """Encode `config`. With `links_of`, include only that node's connections."""
     entries = {
         i: {_HOST_NAME: _entry(_HOST_NAME, "")} | _entries(n.type, n.values) for i, n in config.nodes.items()
     }
@@ -49,7 +49,10 @@ def pack(config: Config, links_of: int = 0) -> bytes:
 
 
 def _commonest(nodes: list[_Entries]) -> _Entries:
-    """Like the real packer's defaults, these can hold one node's host name, so a reader has to merge."""
+    """Each parameter's commonest value, for the default section.
+
+    As with the real packer, this can include one node's host name, so a reader must merge the sections.
+    """
     keys = set.intersection(*(set(node) for node in nodes)) - {_NODE_ID}
     return {key: Counter(node[key] for node in nodes).most_common(1)[0][0] for key in keys}
 

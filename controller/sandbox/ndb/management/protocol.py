@@ -1,4 +1,4 @@
-"""One client's connection to a management server: bytes in, bytes out, no socket."""
+"""The management server's commands and replies, as bytes in and bytes out, with no socket."""
 
 import base64
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from controller.sandbox.ndb.model.cluster import Cluster
 from controller.sandbox.ndb.model.config import API, DATA, MANAGEMENT, Config
 from controller.sandbox.ndb.model.state import Exit, ManagementServer, RefusedError, Version
 
-# A function stands for a reply that takes time: it returns None until then.
+# A slow reply is a function, which returns None until the reply is ready.
 Reply = str | Callable[[], str | None]
 
 _MAX_NODE_ID = 255
@@ -35,7 +35,7 @@ _MESSAGES = {
 
 
 class Session:
-    """Call `receive` with whatever arrives, and with nothing now and then while `waiting`."""
+    """One client's connection. Pass incoming bytes to `receive`, and poll it with no data while `waiting`."""
 
     def __init__(self, cluster: Cluster, server: ManagementServer) -> None:
         assert server.config

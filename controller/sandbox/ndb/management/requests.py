@@ -1,4 +1,4 @@
-"""What clients can ask of the data nodes, with the refusals of the real ones, in the real order."""
+"""Requests to the data nodes. They are refused with real NDB's error codes, checked in the same order."""
 
 from collections.abc import Sequence
 
@@ -60,7 +60,7 @@ def drop_nodegroup(cluster: Cluster, group: int) -> None:
 def stop(
     cluster: Cluster, config: Config, node_ids: Sequence[int], *, abort: bool, force: bool
 ) -> list[DataNode]:
-    """Begins to stop data nodes, and returns those that are going."""
+    """Begin to stop data nodes, and return those that are stopping or have stopped."""
     if not all(config.has(node_id, DATA) for node_id in node_ids):
         raise RefusedError(5002)
     starting = starting_nodes(cluster)
@@ -77,7 +77,7 @@ def stop(
     nodes = [serving[node_id] for node_id in sorted(set(node_ids))]
     if any(node.phase is Phase.STOPPING for node in nodes):
         raise RefusedError(5026)
-    # The master, which is the oldest node, leads every start. Not even force makes it stop during one.
+    # The master (the oldest node) coordinates every start, and will not stop during one, even with force.
     master = min(serving.values(), key=lambda node: (node.since, node.node_id))
     if not abort and master in nodes and any(node.phase is Phase.STARTING for node in starting):
         raise RefusedError(5026)
@@ -126,7 +126,7 @@ def spread(cluster: Cluster, through: SqlNode) -> frozenset[int]:
 
 
 def place_table(cluster: Cluster, through: SqlNode, table: TableName) -> None:
-    """CREATE TABLE, or REORGANIZE PARTITION."""
+    """Spread a table over the current node groups, as CREATE TABLE or REORGANIZE PARTITION does."""
     _database(cluster).tables[table] = spread(cluster, through)
 
 

@@ -1,4 +1,4 @@
-"""The cluster as one management server reports it, which is a little late and in places misleading."""
+"""The status that a management server reports. Like the real one, it lags and can mislead."""
 
 from dataclasses import dataclass
 
@@ -18,11 +18,11 @@ class NodeStatus:
     status: str
     host: Host | None = None
     phase: int = 0
-    group: int = 0  # also of a node that is down or starting, whatever its group
+    group: int = 0  # 0 for a node that is down or starting, whatever its real group
 
 
 def status(cluster: Cluster, server: ManagementServer) -> list[NodeStatus]:
-    """The nodes of this server's own configuration: data nodes, management servers, API slots."""
+    """The status of each data node, management server and API slot in this server's configuration."""
     assert server.config
     cluster.advance()
     peers = {peer.node_id: peer.host for peer in cluster.servers}

@@ -1,7 +1,7 @@
-"""The life and death of one NDB cluster's processes.
+"""Models how the processes of one NDB cluster start, stop and fail.
 
-Nothing happens by itself: `advance` brings the cluster up to the clock, and `next_change` says when that is
-next worth doing. Not thread-safe.
+Nothing happens by itself: `advance` applies the changes that are due, and `next_change` says when to call it
+again. Not thread-safe.
 """
 
 from collections.abc import Callable
@@ -28,7 +28,7 @@ from controller.sandbox.ndb.model.state import (
 )
 
 KILLED = Exit(137, "killed")
-# To a data node SIGTERM is a crash, although it exits with status 0.
+# A data node treats SIGTERM as a crash, although it exits with status 0.
 TERMINATED = Exit(0, "terminated")
 STOPPED = Exit(0, "stopped on request")
 
@@ -37,26 +37,26 @@ class Cluster:
     def __init__(self, now: Callable[[], float], timing: Timing | None = None) -> None:
         self.now = now
         self.timing = timing or Timing()
-        # Only processes that are running.
+        # These lists hold only running processes.
         self.servers: list[ManagementServer] = []
         self.data_nodes: list[DataNode] = []
         self.sql_nodes: list[SqlNode] = []
         self.database: Database | None = None  # None while the cluster is down
-        self.departed: dict[int, tuple[float, DataNode]] = {}  # for status, which lags
-        self.grouped_at: dict[int, float] = {}  # likewise
+        self.departed: dict[int, tuple[float, DataNode]] = {}  # when nodes left, since status lags
+        self.grouped_at: dict[int, float] = {}  # when nodes were put in a group, for the same reason
         self.reserved_until: dict[int, float] = {}
         self.stalled: set[str] = set()  # pods whose data node hangs in its start phases
         self.extra_memory = 0  # bytes that each data node takes beyond what its configuration explains
         self.frozen_servers: list[ManagementServer] = []
         self.aborts: list[str] = []  # pods whose data node failed, and so aborted the transactions in flight
         self.lost_commits = 0  # how often the cluster went down before its last commits were on disk
-        self.dismantling = False  # the cluster is being deleted, so its end is no outage
+        self.dismantling = False  # the cluster is being deleted, so its shutdown is not an outage
         self.outages: list[Outage] = []
         self.risks: list[Risk] = []
         self.history: list[Start] = []
 
     def start_management(self, host: Host, node_id: int, config_ini: str) -> ManagementServer:
-        """The file is read once; two servers never compare theirs."""
+        """Start a management server. It reads `config_ini` once, and never compares it with another's."""
         server = ManagementServer(host=host, since=self.now(), node_id=node_id)
         try:
             server.config = parse(config_ini)
@@ -101,14 +101,14 @@ class Cluster:
         return node
 
     def terminate(self, process: Process) -> None:
-        """SIGTERM, which somebody sent on purpose. It skips the last-node check, as in life."""
+        """Send a deliberate SIGTERM. As in real NDB, it stops even the last node of a group."""
         self.advance()
         if isinstance(process, DataNode):
             self.record_stop_risks(process)
         self.end(process, TERMINATED)
 
     def freeze(self, pod: str) -> None:
-        """SIGSTOP to the management server or data node in that pod."""
+        """Send SIGSTOP to the management server or data node in that pod."""
         process = next(node for node in (*self.servers, *self.data_nodes) if node.host.pod == pod)
         self.end(process)
         process.frozen = True
@@ -130,7 +130,7 @@ class Cluster:
             self.sql_nodes.remove(process)
 
     def end_data_nodes(self, nodes: list[DataNode], outcome: Exit, *, orderly: bool = False) -> None:
-        """They go in one failure, and the others decide whether they may carry on."""
+        """End these nodes together, and take the cluster down if the survivors may not continue."""
         lost = [node for node in nodes if node.serving]
         if not orderly:
             self.aborts += [node.host.pod for node in lost if self.holds_data(node)]
@@ -171,7 +171,7 @@ class Cluster:
         return node.serving and self.database is not None and node.node_id in self.database.groups
 
     def first_server_is_frozen(self, names: tuple[str, ...]) -> bool:
-        """Whether a client of this connect string has to wait before it gets to a server that is up."""
+        """Whether the connect string's first server is frozen, which delays clients on their way to the next."""
         return any(server.host.answers_to(name) for server in self.frozen_servers for name in names[:1])
 
     def connected(self, node: SqlNode) -> bool:
@@ -210,7 +210,7 @@ class Cluster:
                 self._connect(sql_node)
 
     def next_change(self) -> float | None:
-        """When something, status included, will next be different although nobody acts."""
+        """The next time at which the cluster or its reported status changes by itself, if any."""
         timing = self.timing
         durations = {
             Phase.CONNECTING: timing.dead_server,
@@ -343,7 +343,10 @@ class Cluster:
         self.data_nodes.remove(node)
 
     def _outage_cause(self, lost: int) -> tuple[Cause, str] | None:
-        """NDB's rule against a split brain: survivors go on only if the lost nodes could not."""
+        """Why the cluster must shut down after losing `lost` nodes, or None if it survives.
+
+        To prevent a split brain, survivors continue only if the lost nodes could not form a cluster too.
+        """
         assert self.database
         alive = self.serving()
         groups = {group: self.database.members(group) for group in sorted(set(self.database.groups.values()))}
@@ -368,7 +371,7 @@ class Cluster:
         return any(i in nodes and nodes[i].values.get("ArbitrationRank") for i in candidates)
 
     def record_stop_risks(self, node: DataNode) -> None:
-        """Notes a risk if this was a bad moment to stop the node on purpose."""
+        """Record a `Risk` if the node is being stopped without a started partner or a management server."""
         if not node.serving or self.dismantling:
             return
         assert self.database

@@ -30,14 +30,14 @@ _EXCLUDED_BY_TRANSACTION_MEMORY = (
 
 
 class ConfigError(Exception):
-    """The server would log this and exit with status 1."""
+    """An invalid config.ini. A real server would log the message and exit with status 1."""
 
 
 @dataclass(frozen=True)
 class NodeConfig:
     id: int
     type: str
-    values: Mapping[str, Value]  # by the table's spelling, with every default filled in
+    values: Mapping[str, Value]  # by the name in parameters.csv, with every default filled in
 
     @property
     def host(self) -> str:
@@ -52,7 +52,7 @@ class NodeConfig:
 class Config:
     system: Mapping[str, Value]
     tcp: Mapping[str, Value]
-    nodes: Mapping[int, NodeConfig]  # by rising id
+    nodes: Mapping[int, NodeConfig]  # in order of id
 
     @property
     def generation(self) -> int:
@@ -79,7 +79,7 @@ def parse(text: str) -> Config:
                 raise ConfigError(f"Duplicate default section for [{section}]")
             shared[section] = values
         elif section != "tcp":
-            # A default section reaches only the nodes that come after it.
+            # A default section applies only to the nodes that come after it.
             values = shared[section] | values
             node_id = int(values.setdefault("NodeId", max(nodes, default=0) + 1))
             if node_id in nodes:

@@ -1,4 +1,4 @@
-"""The rules beyond ranges that a management server applies to a node's section."""
+"""The checks, other than value ranges, that a management server applies to a node's section."""
 
 import re
 from collections import Counter
@@ -25,7 +25,7 @@ def of_management_node(values: Mapping[str, Value]) -> Iterator[str]:
 
 
 def of_data_node(values: Mapping[str, Value]) -> Iterator[str]:
-    """`values` has every default filled in."""
+    """Yield a message for each rule that a data node's section breaks. `values` includes the defaults."""
     numbers = Counter({name: value for name, value in values.items() if isinstance(value, int)})
     operations = numbers["MaxNoOfConcurrentOperations"]
     if operations < numbers["MaxDMLOperationsPerTransaction"] != _NO_LIMIT:

@@ -1,4 +1,4 @@
-"""What a data node needs to live, and what its container says when it has died."""
+"""A data node's memory use, and the exit codes and termination messages of its failures."""
 
 from controller.sandbox.ndb.model.config import NodeConfig
 from controller.sandbox.ndb.model.state import Exit
@@ -43,7 +43,10 @@ def resident_bytes(node: NodeConfig) -> int:
 
 
 def termination_message(outcome: Exit, *, from_error_log: bool) -> str:
-    """Our start script passes on the node's error log. Without it the kubelet has only the end of the output."""
+    """The container's termination message.
+
+    Our start script passes on the node's error log. Without it the kubelet has only the end of the output.
+    """
     if not outcome.error:
         return outcome.message
     if from_error_log:

@@ -1,4 +1,4 @@
-"""Whether a data node can start on the files it finds, and whether nodes that are all down can start."""
+"""Decides whether a data node can start on its files, and whether a stopped cluster can start."""
 
 from collections.abc import Collection
 
@@ -6,8 +6,8 @@ from controller.sandbox.ndb.model.config import DATA, NO_GROUP, Config, NodeConf
 from controller.sandbox.ndb.model.failures import FAILED_CHECK, error_exit
 from controller.sandbox.ndb.model.state import Database, DataNode, Exit, Files
 
-# Files written under one value of these are no use under another. A real node lets a changed
-# NoOfFragmentLogFiles pass while its log is nearly empty; nobody should count on that.
+# Changing one of these makes a node's files unusable. A real node tolerates a changed
+# NoOfFragmentLogFiles while its log is nearly empty, but nobody should rely on that.
 _LAYOUT = (
     "BackupDataDir",
     "DataDir",
@@ -31,7 +31,7 @@ def write_files(database: Database, config: NodeConfig, password: str | None) ->
 
 
 def unreadable(files: Files, config: NodeConfig, password: str | None) -> Exit | None:
-    """Why a node with this configuration and password would give up on `files`."""
+    """The exit of a node that cannot read `files` with this configuration and password, or None if it can."""
     if files.node_id != config.id:
         return error_exit(FAILED_CHECK, f"the file system is that of node {files.node_id}")
     wanted = write_files(files.database, config, password)
@@ -44,7 +44,7 @@ def unreadable(files: Files, config: NodeConfig, password: str | None) -> Exit |
 
 
 class StartFailedError(Exception):
-    """Every waiting node dies of error 2353, with this message."""
+    """A cold start has failed. Every waiting node exits with error 2353 and this message."""
 
 
 def cold_start(waiting: Collection[DataNode], config: Config, *, timed_out: bool) -> Database | None:
@@ -72,5 +72,5 @@ def _cannot_be_split(database: Database, present: set[int]) -> bool:
 
 
 def _may_start_split(config: Config) -> bool:
-    """By default, half of a cluster waits for the other half for ever."""
+    """Whether half of a cluster may start alone. By default it waits for the other half for ever."""
     return bool(config.of_type(DATA)[0].values["StartPartitionedTimeout"])

@@ -23,7 +23,7 @@ class Parameter:
     default: str
 
     def read(self, text: str) -> Value:
-        """The value that `text` stands for. Raises ValueError."""
+        """Parse `text` as a value of this parameter. Raises ValueError if it is invalid."""
         if self.kind == "text":
             return text
         if self.kind == "choice":

@@ -1,4 +1,4 @@
-"""What a simulated cluster is made of: processes, their files, and the record kept for tests."""
+"""The state of a simulated cluster: its processes, their files, and the history kept for tests."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,9 +13,9 @@ TableName = tuple[str, str]
 
 @dataclass(frozen=True)
 class Timing:
-    """Seconds. Far shorter than in life, but in the same order, so the same races exist."""
+    """Delays in seconds. They are far shorter than real ones but keep their order, so the same races exist."""
 
-    lag: float = 0.2  # status still shows what was; a new management server has not met the data nodes
+    lag: float = 0.2  # status is this stale, and a new management server takes this long to connect
     start: float = 0.6  # a data node's start phases
     stop: float = 0.4  # a graceful stop
     partial_start: float = 30.0  # a cold start waits this long for absent nodes
@@ -43,13 +43,13 @@ class Host:
 
 @dataclass(eq=False)
 class Database:
-    """What the data nodes hold between them. An initial start of them all makes a new one."""
+    """The data that all data nodes share. An initial start of the whole cluster creates a new one."""
 
     replicas: int
     groups: dict[int, int]  # node id to node group
     joined: set[int] = field(default_factory=set)  # nodes that have been started at some time
     tables: dict[TableName, frozenset[int]] = field(default_factory=dict)  # the groups that hold each
-    init_scripts: set[str] = field(default_factory=set)  # the file names of those that have finished
+    init_scripts: set[str] = field(default_factory=set)  # the file names of the scripts that have finished
     initializing: bool = False  # the init scripts have begun, and not all have finished
     used_memory: int = 0  # bytes of DataMemory that each node needs for its share
     copies: "dict[int, Volume]" = field(default_factory=dict)
@@ -79,7 +79,7 @@ class Exit:
     message: str
     error: int = 0  # NDB's code, if a data node died
     logged: str = ""  # what it logged before its stack trace
-    reason: str = ""  # the container runtime's
+    reason: str = ""  # the container's termination reason, such as OOMKilled
 
 
 @dataclass(eq=False, kw_only=True)
@@ -142,7 +142,7 @@ class Outage:
 
 @dataclass(frozen=True)
 class Risk:
-    """Something was done to the cluster that it survived, but that a careful operator would not do."""
+    """An unsafe action that the cluster survived, but that a careful operator would avoid."""
 
     time: float
     message: str
@@ -150,7 +150,7 @@ class Risk:
 
 @dataclass(frozen=True)
 class Start:
-    """A process that got its configuration."""
+    """The record of one process start, made when the process gets its configuration."""
 
     time: float
     pod: str
@@ -159,7 +159,7 @@ class Start:
 
 
 class RefusedError(Exception):
-    """A request that the cluster turns down, by NDB's error code."""
+    """The cluster has refused a request. `code` is NDB's error code."""
 
     def __init__(self, code: int) -> None:
         super().__init__(code)

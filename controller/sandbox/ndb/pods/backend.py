@@ -30,7 +30,10 @@ _TABLE_FULL = 827
 
 
 class SocketBackend:
-    """`hold(site)` gives sole use of a site's model. The lock guards the tables of servers and checks."""
+    """A `Backend` with real sockets and a real MySQL.
+
+    `hold(site)` locks a site's model. `_lock` guards `_servers` and `_checks`.
+    """
 
     def __init__(
         self,
@@ -51,7 +54,7 @@ class SocketBackend:
         self._closed = threading.Event()
 
     def serve_management(self, site: Site, server: ManagementServer) -> Close:
-        # The SQL pods are seconds away, and so is a started MySQL.
+        # Start MySQL now: it takes seconds, and the SQL pods will need it soon.
         self._submit(self._sql(site).mysql.start)
         return self._listeners.open(
             server.host.address, MANAGEMENT_PORT, partial(self._serve_session, site, server)

@@ -10,7 +10,7 @@ from controller.sandbox.workload import Container
 class Containers:
     def __init__(self, site: Site, backend: Backend) -> None:
         self.site = site
-        self.polling = False  # some program waits for something that announces no change
+        self.polling = False  # a program is waiting for something that must be polled
         self._backend = backend
         self._running: dict[Container, tuple[Run, Steps]] = {}
 
@@ -20,7 +20,7 @@ class Containers:
     def start(self, container: Container) -> None:
         cluster = self.site.cluster
         if cluster.dismantling and container.init and container.pod_name.endswith("-mgmd-0"):
-            # A cluster of the same name. Whatever files it finds, it has lost none.
+            # The deleted cluster is being created again. Missing files are not a loss of data.
             cluster.dismantling = False
             self.site.volumes.clear()
         run = Run(self.site, self._backend, container)
@@ -28,7 +28,7 @@ class Containers:
         self.step()
 
     def stop(self, container: Container) -> None:
-        """SIGTERM."""
+        """Send SIGTERM to the container."""
         if container not in self._running:
             return
         run, _ = self._running[container]
@@ -52,7 +52,7 @@ class Containers:
             self._forget(container)
 
     def step(self) -> None:
-        """Lets every program go on until none can."""
+        """Resume every program repeatedly, until none makes progress."""
         cluster = self.site.cluster
         before = None
         while before != (before := self._progress()):

@@ -1,4 +1,4 @@
-"""Tells a cluster that is being deleted from one that is going down. No simulated server acts on this."""
+"""Detects that a cluster is being deleted, so that no outage is recorded. No simulated server uses this."""
 
 from controller.kube.client import Client
 from controller.kube.resources import NAMESPACES, STATEFUL_SETS
@@ -17,7 +17,7 @@ def is_deleted(client: Client, namespace: str, name: str) -> bool:
 
 
 def is_dismantled(client: Client, namespace: str, name: str) -> bool:
-    # Both: StatefulSets can run without an NdbCluster, and a controller can delete one by mistake.
+    # Check both: StatefulSets can run without an NdbCluster, and a controller can delete one by mistake.
     parts = (_NDB_CLUSTERS, name), (STATEFUL_SETS, f"{name}-ndbmtd")
     return all(_is_gone_or_deleting(client.get(resource, namespace, called)) for resource, called in parts)
 

@@ -49,7 +49,7 @@ def is_ndb_pod(pod: Manifest) -> bool:
 
 
 def command_of(container: Container) -> Command:
-    """What is left when the shells have done their part."""
+    """The container's command, without the shells and `exec` that wrap it."""
     words = list(container.argv)
     if len(words) == 3 and words[0] in _SHELLS and re.fullmatch(r"-\w*c\w*", words[1]):
         line = _FILE_CONTENT.sub(lambda match: text(container, match[1]) or "", words[2])
@@ -88,7 +88,7 @@ def has_probe_script(container: Container) -> bool:
 
 
 def probe_uses_connect_string(container: Container) -> bool:
-    """Whether the startup probe gives ndb_mgm the connect string, and so times out on a silent first server."""
+    """Whether the startup probe gives ndb_mgm the whole connect string, and so hangs on a frozen first server."""
     words = container.spec.get("startupProbe", {}).get("exec", {}).get("command", ())
     return any(
         _USES_CONNECT_STRING.search(text(container, word) or "") for word in words if word.endswith(".sh")

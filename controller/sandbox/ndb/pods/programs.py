@@ -90,7 +90,7 @@ def _data_node(run: Run, command: Command) -> Steps:
 
 
 def _ordered_data_node(run: Run, command: Command) -> Steps:
-    """Our start script: the pod's annotations say whether to start, on which files and with which key."""
+    """Simulate our start script: the pod's annotations say whether to start, whether to wipe, and the key."""
     container = run.container
     while (start := _follow_order(run)) is None:
         yield Wait.OUTSIDE
@@ -107,7 +107,7 @@ def _ordered_data_node(run: Run, command: Command) -> Steps:
 
 
 def _follow_order(run: Run) -> tuple[bool, str] | None:
-    """Whether to wipe, and the key's name; None while the script would go on waiting."""
+    """Read the start order. Return whether to wipe and the key's name, or None if the script must wait."""
     container = run.container
 
     def usable(name: str) -> bool:
@@ -126,7 +126,7 @@ def _follow_order(run: Run) -> tuple[bool, str] | None:
 
 
 def _any_started(site: Site, node_ids: list[str]) -> bool:
-    """By a management server's word, as the script has it, which may be out of date."""
+    """Whether a management server reports one of these nodes as started. The report may be stale."""
     rows = status(site.cluster, site.cluster.servers[0]) if site.cluster.servers else []
     return any(row.status == "STARTED" and str(row.id) in node_ids for row in rows)
 
@@ -155,7 +155,7 @@ def _ndbmtd(run: Run, command: Command, *, initial: bool, password: str | None) 
 
 
 def _passes_probe(run: Run, node: DataNode) -> bool:
-    """The probe asks the management servers."""
+    """Whether the startup probe, which asks the management servers, finds the node started."""
     cluster = run.site.cluster
     if cluster.first_server_is_frozen(node.servers) and probe_uses_connect_string(run.container):
         return False

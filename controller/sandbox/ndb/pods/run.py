@@ -14,8 +14,8 @@ DONE = Exit(0, "")
 
 
 class Wait(Enum):
-    CLUSTER = auto()  # only a change in the cluster can end it
-    OUTSIDE = auto()  # a mounted file, DNS or the backend can, so it has to be polled
+    CLUSTER = auto()  # waiting for a change in the cluster
+    OUTSIDE = auto()  # waiting for a mounted file, DNS or the backend, which must be polled
 
 
 Steps = Generator[Wait, None, Exit]
@@ -29,11 +29,11 @@ class Run:
     backend: Backend
     container: Container
     process: Process | None = None
-    delays_stop: bool = False  # a script or a hook stands between the kubelet and the daemon
-    stopping: bool = False  # the kubelet has asked
+    delays_stop: bool = False  # a stop script or a preStop hook runs before the daemon is signalled
+    stopping: bool = False  # the kubelet has asked the container to stop
 
     def report(self, *, healthy: bool) -> None:
-        """What the probes find. The startup probe, once passed, is not run again."""
+        """Report the probes' result. The startup probe, once passed, is not run again."""
         if healthy and not self.container.started and has_probe_script(self.container):
             self.container.set_started()
         if self.container.started and self.container.ready != healthy:

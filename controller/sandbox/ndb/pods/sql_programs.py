@@ -15,7 +15,7 @@ from controller.sandbox.workload import Container
 
 _INIT_SCRIPTS = "/docker-entrypoint-initdb.d"
 _LOCAL_OPERATOR = "ndb-operator-local"
-# Only the init scripts that keep this table run the user's scripts once for each cluster.
+# An init script that names this table runs the user's scripts only once for each cluster.
 _RECORD = "kubestage_setup"
 _DEFAULT_ENGINE = re.compile(r"default[-_]storage[-_]engine[ \t]*=\W*ndb", re.IGNORECASE)
 _INIT_COMPLETE = f"{DATA_DIRECTORY}/mysql-init-complete"

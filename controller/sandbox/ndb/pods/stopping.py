@@ -1,4 +1,4 @@
-"""What our scripts do between the deletion of a pod and the end of its daemon."""
+"""Simulates our stop script and preStop hook, which run between a pod's deletion and its daemon's exit."""
 
 from collections.abc import Generator
 
@@ -8,7 +8,7 @@ from controller.sandbox.ndb.model.state import DataNode, ManagementServer, Phase
 from controller.sandbox.ndb.pods.run import Wait
 
 _LAST_OF_ITS_GROUP = 5028
-# Seconds after which the script no longer waits for another node to finish starting, and stops that one first.
+# After this many seconds, the script stops any starting node first, instead of waiting for it.
 _FORCE_STOP_AFTER = 240
 
 
@@ -39,7 +39,7 @@ def _request_stop(cluster: Cluster, server: ManagementServer, node: DataNode, *,
 
 
 def before_server_stops(cluster: Cluster, server: ManagementServer) -> Generator[Wait, None, None]:
-    """The preStop hook: the server stays until the data nodes are down, or none has been stopping for a while."""
+    """Simulate the preStop hook: wait until the data nodes are down, or none has been stopping for a while."""
     last_stop = cluster.now()
     while cluster.now() < last_stop + cluster.timing.quiet:
         seen = [node for node in cluster.data_nodes if cluster.sees(server, node)]

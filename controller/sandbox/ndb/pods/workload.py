@@ -27,7 +27,7 @@ class _Entry:
 
 
 class NdbWorkload:
-    """Each cluster has a lock that guards its model; another guards the table of clusters.
+    """The `Workload` for NDB pods. Each cluster's lock guards its model, and `_lock` guards `_entries`.
 
     `is_deleted(namespace, name)` says whether a cluster is being taken down on purpose, which is no outage.
     """
@@ -53,7 +53,7 @@ class NdbWorkload:
 
     @contextmanager
     def sharing_mysql(self) -> Iterator[None]:
-        """Clusters that first start meanwhile use one MySQL, with their own accounts but the same schemas."""
+        """Make clusters that first start in this block share one MySQL. They share schemas, but not accounts."""
         self._backend.share_mysql = True
         try:
             yield
@@ -61,12 +61,12 @@ class NdbWorkload:
             self._backend.share_mysql = False
 
     def site(self, namespace: str, name: str) -> Site:
-        """A cluster's record and switches, also before it exists. To act on its model, use `hold`."""
+        """A cluster's history and fault settings, even before it exists. To change its model, use `hold`."""
         return self._entry(namespace, name).containers.site
 
     @contextmanager
     def hold(self, namespace: str, name: str) -> Iterator[Site]:
-        """Sole use of a cluster's model; afterwards its containers catch up with what was done."""
+        """Lock a cluster's model. On exit, its containers are stepped so that they react to any change."""
         entry = self._entry(namespace, name)
         with entry.lock:
             try:
@@ -129,7 +129,7 @@ class NdbWorkload:
             return list(self._entries.values())
 
     def _step(self, entry: _Entry) -> None:
-        # Asked first as well, or a moment that passes during the step would be missed.
+        # Ask before the step too, or a change that falls due during the step would be missed.
         due = [entry.containers.site.cluster.next_change()]
         entry.containers.step()
         due += [

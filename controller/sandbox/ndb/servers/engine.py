@@ -1,7 +1,7 @@
 """Makes a MySQL without the NDB engine answer the statements that need it.
 
 An NDB table is an InnoDB table whose secondary engine attribute says over how many data nodes it is spread.
-Only the engine's own words are replaced, so names, quoting and rights are still judged by the real server.
+Only NDB-specific syntax is replaced, so names, quoting and privileges are still checked by the real server.
 """
 
 import re
@@ -90,7 +90,10 @@ def with_default_engine(statement: str) -> str:
 
 
 def translate(statement: str, data_nodes: Callable[[], int]) -> str:
-    """`data_nodes` says how many nodes a table placed now is spread over, or raises RefusedError."""
+    """Rewrite a statement so that it needs no NDB engine.
+
+    `data_nodes` returns how many nodes a table placed now is spread over, or raises RefusedError.
+    """
 
     def placement() -> str:
         return f"""SECONDARY_ENGINE_ATTRIBUTE='{{"ndb_nodes": {data_nodes()}}}'"""

@@ -19,7 +19,7 @@ class _Listener:
 
 
 class Listeners:
-    """The lock guards the selector's registrations and the sets of connections. Handlers run outside it."""
+    """A set of listening ports. The lock guards the selector and the connections; handlers run outside it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -30,7 +30,7 @@ class Listeners:
         self._thread.start()
 
     def open(self, address: str, port: int, handler: Handler) -> Close:
-        """The result closes the port and cuts its connections, as the death of a process does."""
+        """Listen on a port. The returned function closes it and its connections, as if the process had died."""
         server = socket.create_server((address, port))
         server.setblocking(False)
         listener = _Listener(handler)
@@ -47,7 +47,7 @@ class Listeners:
         return close
 
     def close(self) -> None:
-        """Call it after every port was closed."""
+        """Stop the accepting thread. Close every port first."""
         self._waker.close()
         self._thread.join(5)
         self._selector.close()
@@ -83,6 +83,6 @@ class Listeners:
 
 
 def cut(connection: socket.socket) -> None:
-    """Unlike `close`, this wakes a thread that is reading."""
+    """Shut a connection down. Unlike `close`, this wakes a thread that is reading from it."""
     with suppress(OSError):
         connection.shutdown(socket.SHUT_RDWR)

@@ -20,7 +20,7 @@ from controller.sandbox.ndb.site import SqlStartError
 from controller.sandbox.processes import Process
 
 _ADMIN = "sandbox"
-_START_TIMEOUT = 180  # two seconds on an idle machine
+_START_TIMEOUT = 180  # a start takes two seconds on an idle machine
 _POLL = 0.05
 _LOW_RESOURCE_OPTIONS = (
     "--performance-schema=OFF",
@@ -37,7 +37,7 @@ _LOW_RESOURCE_OPTIONS = (
 
 
 class Installation:
-    """The programs. Each method may take long, and may be called from several threads."""
+    """The installed MySQL programs. Methods may be slow, and may be called from several threads."""
 
     def __init__(self, prefix: Callable[[], Path], directory: Path) -> None:
         self._prefix = prefix
@@ -66,7 +66,7 @@ class Installation:
         with tempfile.TemporaryDirectory(dir=self._directory) as scratch:
             path = Path(scratch, "my.cnf")
             path.write_text(my_cnf, encoding="utf-8")
-            # These come later and so win: the file names places inside a pod.
+            # These options override the file, whose paths exist only inside a pod.
             options = (
                 "--validate-config",
                 f"--datadir={scratch}",
@@ -88,7 +88,7 @@ class Installation:
 
 
 class MySql:
-    """Starts when it is first needed. The lock makes starting and stopping take turns."""
+    """One mysqld process, started on first use. The lock serialises starts and stops."""
 
     def __init__(self, installation: Installation, directory: Path) -> None:
         self.port = 0
@@ -128,7 +128,7 @@ class MySql:
 
     @contextmanager
     def session(self) -> Iterator[Cursor]:
-        """With all rights. A failure is reported as a SqlStartError."""
+        """Open a session with all privileges. A failure is raised as a SqlStartError."""
         self.start()
         with self._session() as session:
             yield session
@@ -176,7 +176,7 @@ class MySql:
             "--socket=socket",  # relative, because the full path may be too long for a socket
             "--secure-file-priv=NULL",
             "--tls-version=",
-            # Otherwise every client would count as localhost, which one from another pod never does.
+            # Otherwise every client would be `localhost`, which a client in another pod never is.
             "--skip-name-resolve",
             *_LOW_RESOURCE_OPTIONS,
         )

@@ -1,4 +1,4 @@
-"""Carries one client's connection to the real MySQL, and lets its statements be rewritten on the way."""
+"""Relays one client's connection to the real MySQL, rewriting its statements on the way."""
 
 import socket
 import struct
@@ -17,7 +17,7 @@ _HIDDEN_CAPABILITIES = 1 << 5 | 1 << 11 | 1 << 26 | 1 << 27
 
 
 def relay(client: socket.socket, port: int, *, user_suffix: str, rewrite: Callable[[str], str]) -> None:
-    # From the client's own address, so that the server matches accounts' hosts against that.
+    # Connect from the client's address, so that the server matches account hosts against it.
     source = client.getpeername()[0], 0
     with socket.create_connection(("127.0.0.1", port), source_address=source) as server:
         server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -1,4 +1,4 @@
-"""The SQL pods of one cluster, all played by one real MySQL."""
+"""Simulates all the SQL pods of one cluster with one real MySQL."""
 
 import re
 import threading
@@ -24,7 +24,7 @@ _NDB_TABLES = (
     "SELECT CONCAT(sys.quote_identifier(database_name), '.', sys.quote_identifier(table_name))"
     " FROM ndbinfo.dictionary_tables"
 )
-# The rest of my.cnf is checked but not applied: the server is shared, and must stay reachable.
+# Only these options of my.cnf are applied, since the server is shared and must stay reachable.
 _APPLIED = (
     "max_connections",
     "max_user_connections",
@@ -36,9 +36,9 @@ _NUMERIC_OPTION = re.compile(r"^[ \t]*([\w-]+)[ \t]*=[ \t]*(\d+)([KMG]?)[ \t]*(?
 
 
 class SqlServers:
-    """With a `suffix` the MySQL is shared with other clusters, and this cluster's user names end in it.
+    """One cluster's SQL servers. A `suffix` is added to its user names when clusters share the MySQL.
 
-    The lock makes the pods take turns, as the engine's schema lock would.
+    The lock serialises the pods' changes, as the engine's schema lock would.
     """
 
     def __init__(self, site: Site, mysql: MySql, suffix: str = "") -> None:
@@ -70,7 +70,7 @@ class SqlServers:
                 _apply(session, my_cnf)
 
     def release(self) -> None:
-        """The cluster is gone. Its accounts and tables last as long as its data nodes' files."""
+        """Stop MySQL once the cluster is deleted. Its data is kept if the cluster's files were on claims."""
         if not self.suffix:
             with self._lock:
                 self.mysql.stop(keep_data=self._site.durable or self._site.sql_durable)
@@ -89,7 +89,7 @@ class SqlServers:
         return _OWN_ACCOUNT.sub(rf"\g<1>{self.suffix}", statement)
 
     def _drop_ndb_objects(self, session: Cursor) -> None:
-        """As a server with a data directory does after an empty start. Its own accounts and tables stay."""
+        """Drop the accounts and tables stored in NDB, as a server does when the data nodes start empty."""
         session.execute(_STORED_ACCOUNTS, (engine.STORED_USER, f"%{self.suffix}"))
         for account in session.fetchall():
             session.execute("DROP USER %s@%s", account)
@@ -100,7 +100,7 @@ class SqlServers:
                 session.execute(f"DROP TABLE {table}")
 
     def _switch_database(self, database: Database) -> None:
-        """With a new data directory and data nodes that have started empty, nothing is left."""
+        """Attach a new data directory to `database`. If that replaces another, discard the old contents."""
         if self.database not in (None, database):
             if self.suffix:
                 with self.mysql.session() as session:
@@ -115,7 +115,7 @@ class SqlServers:
 
     def _create_account(self, session: Cursor, account: Account, *, stored: bool) -> None:
         hosts = [account.host]
-        # The server resolves no names, so an account that reverse DNS would match gets a twin by address.
+        # The server resolves no names, so if reverse DNS would match, also create the account by address.
         if account.host != "%" and fnmatchcase(self._site.client_name, account.host.replace("%", "*")):
             hosts.append(_LOCAL_CLIENT)
         for host in hosts:

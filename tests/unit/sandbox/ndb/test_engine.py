@@ -1,4 +1,4 @@
-"""Only the engine's own words are rewritten on the way to the real MySQL."""
+"""Only NDB-specific syntax is rewritten on the way to the real MySQL."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A data pod starts as the files that it mounts say, and on nothing else."""
+"""How a data pod starts depends only on its command and the files that it mounts."""
 
 import pytest
 
@@ -13,7 +13,7 @@ OURS = f"exec /bin/bash /var/lib/ndb/scripts/ndbmtd-start.sh {NDBMTD}"
 
 
 class Pod:
-    """Node 4 of an encrypted cluster, down, with files under the password `old`."""
+    """The pod of node 4 in an encrypted cluster. It is down, and its files have the password `old`."""
 
     def __init__(self):
         self.sim = SimulatedCluster.running(ndbd="EncryptedFileSystem=1", password="old")

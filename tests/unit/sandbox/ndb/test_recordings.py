@@ -15,7 +15,7 @@ from controller.sandbox.ndb.model.state import Host
 from tests.support.ndb.simulated_cluster import SimulatedCluster
 from tests.support.reference import reference
 
-# The recorded servers are older than the simulated ones, or the value is an accident of that run.
+# Fields to ignore: the recorded servers are older than the simulated ones, or the value varies by run.
 DIFFERENCES = (
     (r"(?m)^(node\.\d+\.(mysql_version|dynamic_id|connect_count)|string|mysql_\w+): .*$", r"\1"),
     (r"(?m)^(node\.\d+\.address): 127\..*$", r"\1"),
@@ -28,7 +28,7 @@ def transcript(number):
 
 
 def exchanges(number):
-    """Comments, connections and (request, reply) pairs, in order."""
+    """Yield a transcript's comments, connections and (request, reply) pairs, in order."""
     for block in re.finditer(
         r"(?m)^(?:#.*|! connect \d|(?:> .*\n)+(?:! waited.*\n)?(?:< .*\n?)*)", transcript(number)
     ):
@@ -45,7 +45,10 @@ def comparable(reply):
 
 
 def replay(number, sim, actions=None, *, until=None, newer=None):
-    """`actions` maps words of a comment to what was done then, `newer` an old reply to today's."""
+    """Send a transcript's requests to the simulator, and compare the replies.
+
+    `actions` maps words of a comment to what to do at that point. `newer` maps an old reply to the current one.
+    """
     actions, compared = dict(actions or {}), 0
     for item in exchanges(number):
         if isinstance(item, str):
