@@ -15,8 +15,8 @@ _LARGEST_BATCH = 256
 _WRITES_IN_ONE_GO = 1000
 _SECONDS_IN_ONE_GO = 10.0
 # Enough that one pod which cannot be written does not hold up the others.
-_TOLERATED = 3
-_QUOTED = 3
+_MAX_REFUSALS = 3
+_MAX_QUOTED_ERRORS = 3
 
 #: The change that won a race, like our own writes, wakes the set sooner.
 WRITES_LEFT = RequeueAfter(1.0, "Writing", "some writes are left for the next sync")
@@ -36,7 +36,7 @@ class Writes:
         """Returns the items that were written. Creating ends with the first batch that has a refusal."""
         written: list[T] = []
         start, size, refusals = 0, 1, 0
-        while start < len(items) and refusals <= (0 if creates else _TOLERATED):
+        while start < len(items) and refusals <= (0 if creates else _MAX_REFUSALS):
             if len(items) > _WRITES_IN_ONE_GO and self._is_late() and start >= _WRITES_IN_ONE_GO:
                 break
             batch = items[start : start + size]
@@ -64,8 +64,10 @@ class Writes:
     @property
     def message(self) -> str:
         messages = list(dict.fromkeys(map(str, self.errors)))
-        more = f"; and {len(messages) - _QUOTED} more" if len(messages) > _QUOTED else ""
-        return "; ".join(messages[:_QUOTED]) + more
+        more = (
+            f"; and {len(messages) - _MAX_QUOTED_ERRORS} more" if len(messages) > _MAX_QUOTED_ERRORS else ""
+        )
+        return "; ".join(messages[:_MAX_QUOTED_ERRORS]) + more
 
     def result(self, failure: str) -> StageResult:
         if self.errors:

@@ -18,9 +18,9 @@ from controller.collaset.decide.lifecycle import Handshake
 from controller.collaset.decide.rollout import Rollout
 from controller.collaset.state.adoption import Outside
 from controller.collaset.state.claims import Claim
-from controller.collaset.state.decoration_scope import Decoration, Decorator, Seat, decoration_of
+from controller.collaset.state.decoration_scope import Decoration, Decorator, RolloutSlot, decoration_of
 from controller.collaset.state.id_pool import MAX_BYTES, Edits, Entry, Pool
-from controller.collaset.state.set_state import History, World, labels_of_new_pod
+from controller.collaset.state.set_state import History, SetState, labels_of_new_pod
 from controller.collaset.templates import revisions
 from controller.collaset.templates.revisions import Revision
 from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
@@ -42,7 +42,7 @@ class PoolFull(Forbidden):
     """Raised in place of a write that etcd would refuse."""
 
 
-class RuledContext(SyncContext):
+class LifecycleContext(SyncContext):
     """For every controller that moves pods through their lifecycle."""
 
     @per_sync
@@ -56,15 +56,15 @@ class RuledContext(SyncContext):
     def handshake(self, pod: Pod) -> Handshake:
         return Handshake(pod, self.rule_sets, self.time)
 
-    def warn_once(self, reason: str, message: str, about: Object | None = None) -> None:
+    def warn_once(self, reason: str, message: str) -> None:
         """For a state that lasts, which would otherwise be told at every sync."""
         told = self.recall(_WARNED, list[str]) or []
         if message not in told:
             self.remember(_WARNED, [*told[-99:], message])
-            self.event(reason, message, warning=True, about=about)
+            self.event(reason, message, warning=True)
 
 
-class SetContext(RuledContext):
+class SetContext(LifecycleContext):
     #: Set by the stage that records the revision.
     updated: Revision | None = None
     #: Pods with an instance ID that the caches do not show, since they lack the control label.
@@ -73,7 +73,7 @@ class SetContext(RuledContext):
     _rejected_decorations: Mapping[str, str] = MappingProxyType({})
     # Each write drops these, and they are built again when next asked for.
     _pods: list[Pod] | None = None
-    _world: World | None = None
+    _state: SetState | None = None
     _rollout: Rollout | None = None
 
     @per_sync
@@ -115,11 +115,11 @@ class SetContext(RuledContext):
         return obj.derive(Pool) if obj else Pool()
 
     @property
-    def world(self) -> World:
+    def state(self) -> SetState:
         """With this sync's writes so far."""
-        if self._world is None:
+        if self._state is None:
             pods, entries = self.pods, self.pool.entries(self.name)
-            self._world = World(
+            self._state = SetState(
                 name=self.name,
                 checked=self.checked,
                 now=self.time,
@@ -128,7 +128,7 @@ class SetContext(RuledContext):
                 claims=[obj.derive(Claim) for obj in self.owned(PERSISTENT_VOLUME_CLAIMS)],
                 entries=entries,
                 foreign=self.pool.foreign(self.name),
-                decorator=Decorator(self.name, self.decorations, self.seats),
+                decorator=Decorator(self.name, self.decorations, self.rollout_slots),
                 rule_sets=self.rule_sets,
                 outside=Outside(
                     self.object,
@@ -138,33 +138,33 @@ class SetContext(RuledContext):
                 admission_effects=self._admission_effects,
                 rejected_decorations=self._rejected_decorations,
             )
-        return self._world
+        return self._state
 
     @property
     def rollout(self) -> Rollout:
         if self._rollout is None:
-            self._rollout = Rollout(self.world)
+            self._rollout = Rollout(self.state)
         return self._rollout
 
     def learn_admission_effects(self, effects: Mapping[tuple[Version, Version], str | None]) -> None:
         self._admission_effects = effects
-        self._world = self._rollout = None
+        self._state = self._rollout = None
 
     def reject_decorations(self, answers: Mapping[str, str]) -> None:
         """Has the rest of this sync do without these revisions of decorations."""
         self._rejected_decorations = answers
-        self._world = self._rollout = None
+        self._state = self._rollout = None
 
     def create(self, *args: Any, **options: Any) -> Object:
-        self._pods = self._world = self._rollout = None
+        self._pods = self._state = self._rollout = None
         return super().create(*args, **options)
 
     def patch(self, *args: Any, **options: Any) -> Object:
-        self._pods = self._world = self._rollout = None
+        self._pods = self._state = self._rollout = None
         return super().patch(*args, **options)
 
     def delete(self, *args: Any, **options: Any) -> None:
-        self._pods = self._world = self._rollout = None
+        self._pods = self._state = self._rollout = None
         super().delete(*args, **options)
 
     def object_of(self, item: Pod | Claim) -> Object:
@@ -230,13 +230,13 @@ class SetContext(RuledContext):
         obj = self.get(CONTROLLER_REVISIONS, name) if name else None
         return obj.derive(revisions.revision_of) if obj else None
 
-    def seats(self) -> list[Seat]:
+    def rollout_slots(self) -> list[RolloutSlot]:
         pods = {
-            (obj.controller.uid, each.id): each
+            (obj.controller.uid, found.id): found
             for obj in self.list(PODS)
-            if obj.controller and (each := obj.derive(Pod)).live
+            if obj.controller and (found := obj.derive(Pod)).live
         }
-        seats = []
+        rollout_slots = []
         for owner in self.list(names.COLLA_SETS):
             valid = checked_or_none(owner)
             pool = self.get(names.RESOURCE_CONTEXTS, pool_name(owner))
@@ -248,8 +248,8 @@ class SetContext(RuledContext):
                     pod = pods.get((owner.uid, entry.id))
                     labels = pod.labels if pod else labels_of_new_pod(valid, entry.id)
                     version = entry.version
-                    seats.append(
-                        Seat(
+                    rollout_slots.append(
+                        RolloutSlot(
                             owner.name,
                             entry.id,
                             labels,
@@ -258,7 +258,7 @@ class SetContext(RuledContext):
                             version.revision == updated,
                         )
                     )
-        return seats
+        return rollout_slots
 
 
 def reference_to(resource: Resource, name: str, uid: str) -> Json:

@@ -49,7 +49,7 @@ def controllers(settings: Settings) -> list[Controller[Any]]:
         decoration_controller(),
         rule_controller(),
     ]
-    return [with_fields(each, privacy=PRIVACY) for each in parts]
+    return [with_fields(controller, privacy=PRIVACY) for controller in parts]
 
 
 def set_controller(settings: Settings) -> Controller[SetContext]:
@@ -109,7 +109,9 @@ def _owner_or_adopters(obj: Object, listers: Listers) -> Iterable[str]:
         return controller_key(obj, names.COLLA_SETS)
     sets = listers[names.COLLA_SETS].list(obj.namespace)
     return [
-        each.key for each in sets if (valid := checked_or_none(each)) and valid.selector.matches(obj.labels)
+        owner.key
+        for owner in sets
+        if (valid := checked_or_none(owner)) and valid.selector.matches(obj.labels)
     ]
 
 
@@ -119,7 +121,7 @@ def _sets_of_claim(obj: Object, listers: Listers) -> Iterable[str]:
     sets = listers[names.COLLA_SETS].list(obj.namespace)
     return [
         *_owner_or_adopters(obj, listers),
-        *(each.key for each in sets if adoption.is_meant_for(obj, each)),
+        *(owner.key for owner in sets if adoption.is_meant_for(obj, owner)),
     ]
 
 
@@ -143,7 +145,7 @@ def _holders_of_ids(obj: Object, listers: Listers) -> Iterable[str]:
 
 
 def _all_in_namespace(obj: Object, listers: Listers) -> Iterable[str]:
-    return [each.key for each in listers[names.COLLA_SETS].list(obj.namespace)]
+    return [owner.key for owner in listers[names.COLLA_SETS].list(obj.namespace)]
 
 
 def _rollout_changed(old: Object, new: Object) -> bool:

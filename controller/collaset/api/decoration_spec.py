@@ -142,10 +142,10 @@ def _metadata_problems(spec: DecorationSpec) -> Iterator[str]:
                     yield f"metadata: the patch for annotation {key!r} is not JSON"
         for key in labels.keys() & names.REMOVAL_LABELS:
             yield f"metadata: the label {key} would remove every decorated pod"
-        for each in requirements:
-            takes_effect = patch.patch_policy == "Overwrite" or each.matches({})
-            if each.key in labels and takes_effect and not each.matches(labels):
-                yield f"metadata: the label {each.key} would deselect every decorated pod"
+        for requirement in requirements:
+            takes_effect = patch.patch_policy == "Overwrite" or requirement.matches({})
+            if requirement.key in labels and takes_effect and not requirement.matches(labels):
+                yield f"metadata: the label {requirement.key} would deselect every decorated pod"
 
 
 def _container_problems(template: DecorationTemplate) -> Iterator[str]:
@@ -153,14 +153,16 @@ def _container_problems(template: DecorationTemplate) -> Iterator[str]:
         "initContainers": template.init_containers,
         "containers": template.containers,
         "volumes": template.volumes,
-        "primaryContainers.env": [each for patch in template.primary_containers for each in patch.env],
+        "primaryContainers.env": [
+            variable for patch in template.primary_containers for variable in patch.env
+        ],
     }
     for path, items in named.items():
         if not all(isinstance(item.get("name"), str) and item["name"] for item in items):
             yield f"{path}: each needs a name"
     if any(
-        (each.get("injectPolicy") or INJECT_POLICIES[0]) not in INJECT_POLICIES
-        for each in template.containers
+        (sidecar.get("injectPolicy") or INJECT_POLICIES[0]) not in INJECT_POLICIES
+        for sidecar in template.containers
     ):
         yield f"containers: injectPolicy must be {' or '.join(INJECT_POLICIES)}"
     for patch in template.primary_containers:

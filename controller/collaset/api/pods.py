@@ -122,7 +122,7 @@ class Pod:
         self.terminating = obj.deleting
         self.deleted = _deletion_began(obj) if self.terminating else 0.0
 
-        self.id = instance_id(labels.get(names.INSTANCE_ID))
+        self.id = parse_number(labels.get(names.INSTANCE_ID))
         self.version = version_of(
             labels.get(names.REVISION, ""), self.annotations.get(names.DECORATION_REVISIONS)
         )
@@ -150,7 +150,7 @@ class Pod:
         self.gate = self._holds(names.READINESS_GATE)
         ready = self.conditions.get("Ready")
         self.ready_changed = _seconds(ready.last_transition_time) if ready else 0.0
-        self.restarts = max((each.restart_count for each in self.status.container_statuses), default=0)
+        self.restarts = max((status.restart_count for status in self.status.container_statuses), default=0)
         self.trouble = "" if self.ready else self._trouble()
 
         self.operations = ops.operations_in(labels)
@@ -168,9 +168,9 @@ class Pod:
 
     def serving_since(self, now: float) -> float:
         """When it last became available or restarted. A time well ahead of `now` is from a wrong clock."""
-        running = (each.state.running for each in self.status.container_statuses)
+        running = (status.state.running for status in self.status.container_statuses)
         times = [ops.time_of(self.labels.get(names.SERVICE_AVAILABLE)), self.ready_changed]
-        times += [_seconds(each.started_at) for each in running if each]
+        times += [_seconds(container.started_at) for container in running if container]
         return max((time for time in times if time <= now + _CLOCK_SKEW), default=0.0)
 
     def drained_at(self, operation: str) -> float | None:
@@ -203,7 +203,7 @@ class Pod:
         return f"<pod {self.name}>"
 
 
-def instance_id(text: str | None) -> int | None:
+def parse_number(text: str | None) -> int | None:
     if text and text.isascii() and text.isdigit() and len(text) <= 10 and int(text) <= _MAX_ID:
         return int(text)
     return None
@@ -222,7 +222,7 @@ def parse_decorations(text: str | None) -> Decorations:
         listed = msgspec.json.decode(text, type=list[_DecorationRevision])
     except msgspec.DecodeError:
         return ()
-    return tuple(sorted({each.name: each.revision for each in listed}.items()))
+    return tuple(sorted({item.name: item.revision for item in listed}.items()))
 
 
 def format_decorations(decorations: Decorations) -> str:

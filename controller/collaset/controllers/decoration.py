@@ -11,8 +11,8 @@ from controller.collaset.api.decoration_spec import checked_decoration
 from controller.collaset.api.fields import Count, Json, about
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.spec import InvalidSpec, checked_or_none
-from controller.collaset.context import RuledContext
-from controller.collaset.controllers.decoration_progress import outdated, problems_in, standing_of
+from controller.collaset.context import LifecycleContext
+from controller.collaset.controllers.decoration_progress import outdated, problems_in, summary_of
 from controller.collaset.state.decoration_scope import UNKNOWN_FIELD, Decoration, decoration_of
 from controller.collaset.state.id_pool import Pool
 from controller.collaset.templates.decoration_revisions import decoration_content, matching_decoration
@@ -37,7 +37,7 @@ from controller.runtime.manifests.crd import Conditions
 from controller.runtime.watches import changed_beyond_status
 from informers import Object, View
 
-_LISTED = 3
+_MAX_LISTED = 3
 
 
 class DecoratedPod(View, frozen=True):
@@ -72,7 +72,7 @@ class DecorationStatus(View, frozen=True):
     conditions: Conditions = ()
 
 
-class DecorationContext(RuledContext):
+class DecorationContext(LifecycleContext):
     @per_sync
     def pods_by_set(self) -> dict[str, list[Pod]]:
         found = defaultdict(list)
@@ -152,7 +152,7 @@ def await_sets(ctx: DecorationContext) -> StageResult:
     """A decoration is in sync only when every pod that should have its updated revision has it."""
     decoration = replace(ctx.object.derive(decoration_of), updated=ctx.status["updatedRevision"])
     by_set = ctx.selected_pods()
-    sets = {obj.name: obj.derive(standing_of) for obj in ctx.list(names.COLLA_SETS)}
+    sets = {obj.name: obj.derive(summary_of) for obj in ctx.list(names.COLLA_SETS)}
     refusals = [
         f"CollaSet {name} refuses it: {problem}"
         for name, pods in by_set.items()
@@ -181,15 +181,15 @@ def _sets_without_pods(ctx: DecorationContext, decoration: Decoration) -> list[s
         obj.name
         for obj in ctx.list(names.COLLA_SETS)
         if obj.name not in ctx.pods_by_set
-        and obj.derive(standing_of).cannot_make_pods
+        and obj.derive(summary_of).cannot_make_pods
         and (valid := checked_or_none(obj))
         and decoration.selects(valid.template_labels)
     ]
 
 
 def _some(messages: list[str]) -> str:
-    more = len(messages) - _LISTED
-    return "; ".join(messages[:_LISTED]) + (f"; and {more} more" if more > 0 else "")
+    more = len(messages) - _MAX_LISTED
+    return "; ".join(messages[:_MAX_LISTED]) + (f"; and {more} more" if more > 0 else "")
 
 
 def await_removal(ctx: DecorationContext) -> StageResult:
@@ -255,7 +255,7 @@ def _all_in_namespace(obj: Object, listers: Listers) -> Iterable[str]:
 
 
 def _set_changed(old: Object, new: Object) -> bool:
-    return changed_beyond_status(old, new) or old.derive(standing_of) != new.derive(standing_of)
+    return changed_beyond_status(old, new) or old.derive(summary_of) != new.derive(summary_of)
 
 
 def decoration_controller() -> Controller[DecorationContext]:

@@ -13,7 +13,7 @@ from informers import Object
 _REASONS_TO_QUOTE = (REFUSED_BY_SET, "UpdateFailed", "ScaleOutFailed", "InvalidSpec", "Paused")
 
 
-class SetStanding(NamedTuple):
+class SetSummary(NamedTuple):
     """The parts of a set's status that matter to a decoration."""
 
     updated_revision: str
@@ -22,11 +22,11 @@ class SetStanding(NamedTuple):
     cannot_make_pods: bool
 
 
-def standing_of(obj: Object) -> SetStanding:
+def summary_of(obj: Object) -> SetSummary:
     status = stored_status(obj)
     synced, scale = (find_condition(status, kind) or {} for kind in (SYNCED, "Scale"))
     obstacle = synced.get("message", "") if synced.get("reason") in _REASONS_TO_QUOTE else ""
-    return SetStanding(status.get("updatedRevision", ""), obstacle, scale.get("reason") == "ScaleOutFailed")
+    return SetSummary(status.get("updatedRevision", ""), obstacle, scale.get("reason") == "ScaleOutFailed")
 
 
 def problems_in(
@@ -36,7 +36,7 @@ def problems_in(
     base = revision(set_revision)
     for had in sorted({pod.version.decorations for pod in pods}):
         wanted = sorted({**dict(had), decoration.name: decoration.updated}.items())
-        applied = tuple((name, found) for name, each in wanted if (found := revision(each)))
+        applied = tuple((name, found) for name, revision_name in wanted if (found := revision(revision_name)))
         for clash in clashes(base, applied) if base else ():
             if decoration.name in (clash.decoration, clash.other):
                 yield clash.as_refusal_of(decoration.name).problem

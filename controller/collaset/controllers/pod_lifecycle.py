@@ -10,7 +10,7 @@ from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.spec import DRAIN_DELAY, checked_or_none
-from controller.collaset.context import RuledContext
+from controller.collaset.context import LifecycleContext
 from controller.collaset.decide import lifecycle, transition_rules
 from controller.kube.resources import PODS, SERVICES
 from controller.runtime import Continue, Controller, Done, Listers, Rule, StageResult, Watch
@@ -38,7 +38,7 @@ class _PodBody(msgspec.Struct):
     status: _PodStatus = msgspec.field(default_factory=_PodStatus)
 
 
-class PodContext(RuledContext):
+class PodContext(LifecycleContext):
     @property
     def pod(self) -> Pod:
         return self.object.derive(Pod)

@@ -10,7 +10,7 @@ from controller.collaset.api.pods import Pod
 from controller.collaset.api.rule_spec import RuleSet, rule_set_of
 from controller.collaset.api.spec import checked_or_none
 from controller.collaset.batches import Writes
-from controller.collaset.context import RuledContext
+from controller.collaset.context import LifecycleContext
 from controller.collaset.decide import transition_rules
 from controller.kube.resources import PODS
 from controller.runtime import (
@@ -57,7 +57,7 @@ class RuleSetStatus(View, frozen=True):
     conditions: Conditions = ()
 
 
-class RuleContext(RuledContext):
+class RuleContext(LifecycleContext):
     @property
     def rule_set(self) -> RuleSet:
         return self.object.derive(rule_set_of)
@@ -80,8 +80,8 @@ def grant_budget(ctx: RuleContext) -> StageResult:
     selected = {obj.name: obj for obj in ctx.selected()}
     if not any(transition_rules.stage_of(obj.derive(Pod)) == "PreCheck" for obj in selected.values()):
         return Continue()
-    standing = (obj for obj in ctx.list(names.COLLA_SETS) if not obj.deleting)
-    sets = {obj.uid: valid for obj in standing if (valid := checked_or_none(obj))}
+    not_deleting = (obj for obj in ctx.list(names.COLLA_SETS) if not obj.deleting)
+    sets = {obj.uid: valid for obj in not_deleting if (valid := checked_or_none(obj))}
     live = Counter(obj.controller.uid for obj in ctx.list(PODS) if obj.controller and obj.derive(Pod).live)
     shortfalls = [
         transition_rules.Shortfall(valid.template_labels, valid.spec.replicas - live[uid])

@@ -11,7 +11,7 @@ from controller.collaset.api.rule_spec import RuleSet
 from controller.collaset.decide import in_place, lifecycle, transition_rules
 
 #: A wait with no definite cause counts as stuck after this many seconds.
-PATIENCE = 60.0
+STUCK_AFTER = 60.0
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,17 @@ from typing import NamedTuple
 
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
-from controller.collaset.api.pods import Pod, instance_id
+from controller.collaset.api.pods import Pod, parse_number
 from controller.collaset.decide import displacement
 from controller.collaset.decide.displacement import Displaced
-from controller.collaset.state.claims import Claim, best_for, is_large_enough, misfit, was_given_up_as
-from controller.collaset.state.set_state import Member, World
+from controller.collaset.state.claims import (
+    Claim,
+    best_for,
+    is_large_enough,
+    mismatched_field,
+    was_given_up_as,
+)
+from controller.collaset.state.set_state import Instance, SetState
 from controller.collaset.templates import hashing
 from controller.collaset.templates.revisions import ClaimTemplate
 
@@ -23,7 +29,7 @@ _TOKEN_LENGTH = 10
 Templates = Mapping[str, ClaimTemplate]
 
 
-class Left(NamedTuple):
+class LeftClaim(NamedTuple):
     """A claim that the next pod would not mount."""
 
     claim: Claim
@@ -33,18 +39,18 @@ class Left(NamedTuple):
     needs_consent: bool
 
 
-class Exchange(NamedTuple):
+class MountChange(NamedTuple):
     #: By template; None where a new, empty claim is made.
     mounts: dict[str, Claim | None]
-    left: list[Left]
+    left: list[LeftClaim]
 
 
-def of_pod(world: World, member: Member, pod: Pod, revision: str) -> Exchange:
+def of_pod(state: SetState, instance: Instance, pod: Pod, revision: str) -> MountChange:
     """What it means for the claims if this pod is updated to that revision."""
-    before, after = _templates(world, pod.version.revision), _templates(world, revision)
-    mounted = world.mounted(pod)
+    before, after = _templates(state, pod.version.revision), _templates(state, revision)
+    mounted = state.mounted(pod)
     mounts = {
-        name: _choice(template, before.get(name), mounted.get(name), _named(world, member, name))
+        name: _choice(template, before.get(name), mounted.get(name), _named(state, instance, name))
         for name, template in after.items()
     }
     returning = [claim for name, claim in mounts.items() if claim and claim is not mounted.get(name)]
@@ -53,172 +59,176 @@ def of_pod(world: World, member: Member, pod: Pod, revision: str) -> Exchange:
         if mounts.get(name) is not claim:
             others = [mounts[name]] if name in mounts else [] if None in mounts.values() else [*returning]
             undone = any(other and _came_before(other, claim) for other in others)
-            left.append(Left(claim, _field(claim, name, after), not (undone or claim.blank)))
+            left.append(LeftClaim(claim, _field(claim, name, after), not (undone or claim.blank)))
     for name in (name for name, claim in mounts.items() if claim is None):
         # The data may be on a claim that an earlier, failed exchange has already taken from the pod.
         if name not in mounted or mounted[name].blank:
-            with_data = (claim for claim in _named(world, member, name) if not claim.blank)
-            left += [Left(claim, _field(claim, name, after), True) for claim in with_data]
-    return Exchange(mounts, left)
+            with_data = (claim for claim in _named(state, instance, name) if not claim.blank)
+            left += [LeftClaim(claim, _field(claim, name, after), True) for claim in with_data]
+    return MountChange(mounts, left)
 
 
-def of_empty(world: World, member: Member, revision: str) -> Exchange:
+def of_empty(state: SetState, instance: Instance, revision: str) -> MountChange:
     """The same for an ID that has no pod."""
-    after = _templates(world, revision)
+    after = _templates(state, revision)
     mounts = {
-        name: best_for(template, _named(world, member, name), member.entry.mounted)
+        name: best_for(template, _named(state, instance, name), instance.entry.mounted)
         for name, template in after.items()
     }
     filled = {name for name, claim in mounts.items() if claim and not claim.blank}
     left = [
-        Left(claim, _field(claim, name, after), not claim.blank)
-        for claim in (member.claims if mounts.keys() - filled else ())
+        LeftClaim(claim, _field(claim, name, after), not claim.blank)
+        for claim in (instance.claims if mounts.keys() - filled else ())
         if not claim.terminating
-        and (name := claim.template(world.name)) not in filled
+        and (name := claim.template(state.name)) not in filled
         and claim is not mounts.get(name)
     ]
-    return Exchange(mounts, left)
+    return MountChange(mounts, left)
 
 
-def of_member(world: World, member: Member, revision: str) -> Exchange:
-    return of_pod(world, member, member.pod, revision) if member.pod else of_empty(world, member, revision)
+def of_instance(state: SetState, instance: Instance, revision: str) -> MountChange:
+    return (
+        of_pod(state, instance, instance.pod, revision)
+        if instance.pod
+        else of_empty(state, instance, revision)
+    )
 
 
-def obstacle(world: World, member: Member, revision: str) -> Left | Displaced | None:
+def obstacle(state: SetState, instance: Instance, revision: str) -> LeftClaim | Displaced | None:
     """A claim or other volume that the ID may not leave for that revision until the user consents."""
-    for left in of_member(world, member, revision).left if member.claims else ():
+    for left in of_instance(state, instance, revision).left if instance.claims else ():
         claim = left.claim
-        if not left.needs_consent or claim.name in world.consented:
+        if not left.needs_consent or claim.name in state.consented:
             continue
-        if claim.given_up_for != purpose(world, revision) and not _is_settled(world, member, claim):
+        if claim.given_up_for != templates_digest(state, revision) and not _is_settled(
+            state, instance, claim
+        ):
             return left
-    return held_volume(world, member, revision)
+    return held_volume(state, instance, revision)
 
 
-def held_volume(world: World, member: Member, revision: str) -> Displaced | None:
-    displaced, pod = displacement.of_member(world, member, revision), member.pod
+def held_volume(state: SetState, instance: Instance, revision: str) -> Displaced | None:
+    displaced, pod = displacement.of_instance(state, instance, revision), instance.pod
     if displaced is None or pod is None:
         return displaced
-    given_up = pod.uid in world.consented or pod.annotations.get(names.GIVEN_UP_FOR) == purpose(
-        world, revision
+    given_up = pod.uid in state.consented or pod.annotations.get(names.GIVEN_UP_FOR) == templates_digest(
+        state, revision
     )
     return None if given_up else displaced
 
 
-def _is_idle(member: Member) -> bool:
-    return member.pod is None and member.entry.fresh
+def _is_idle(instance: Instance) -> bool:
+    return instance.pod is None and instance.entry.fresh
 
 
-def _is_settled(world: World, member: Member, claim: Claim) -> bool:
+def _is_settled(state: SetState, instance: Instance, claim: Claim) -> bool:
     """An idle ID does not ask about a claim given up for the newest templates, or one that it has moved on from."""
-    if not (_is_idle(member) and claim.given_up_for):
+    if not (_is_idle(instance) and claim.given_up_for):
         return False
-    return claim.given_up_for == purpose(world, world.history.updated) or any(
-        not (other.blank or other.given_up_for) and other.created > claim.created for other in member.claims
+    return claim.given_up_for == templates_digest(state, state.history.updated) or any(
+        not (other.blank or other.given_up_for) and other.created > claim.created for other in instance.claims
     )
 
 
-def is_given_up(world: World, claim: Claim) -> bool:
-    return bool(claim.given_up_for) or claim.name in world.consented
+def is_given_up(state: SetState, claim: Claim) -> bool:
+    return bool(claim.given_up_for) or claim.name in state.consented
 
 
-def purpose(world: World, revision: str) -> str:
+def templates_digest(state: SetState, revision: str) -> str:
     """What a claim is given up for: these claim templates, whatever their metadata."""
     specs = [
-        [name, template.meaning["spec"]] for name, template in sorted(_templates(world, revision).items())
+        [name, template.normalized["spec"]] for name, template in sorted(_templates(state, revision).items())
     ]
     return hashing.digest(specs)[:_TOKEN_LENGTH]
 
 
-def at_stake(world: World) -> list[Claim]:
+def needing_consent(state: SetState) -> list[Claim]:
     """Every claim that the present templates take from its ID, in or out of the update's scope."""
     return [
         left.claim
-        for member in world.holders_of_claims()
-        for left in of_member(world, member, world.history.updated).left
+        for instance in state.holders_of_claims()
+        for left in of_instance(state, instance, state.history.updated).left
         if left.needs_consent
     ]
 
 
-def _displaced_pods(world: World) -> list[Pod]:
+def _displaced_pods(state: SetState) -> list[Pod]:
     return [
-        member.pod
-        for member in world.members.values()
-        if member.pod and displacement.of_member(world, member, world.history.updated)
+        instance.pod
+        for instance in state.instances.values()
+        if instance.pod and displacement.of_instance(state, instance, state.history.updated)
     ]
 
 
 def _times_taken_back(pod: Pod) -> int:
-    return instance_id(pod.annotations.get(names.TAKEN_BACK)) or 0
+    return parse_number(pod.annotations.get(names.TAKEN_BACK)) or 0
 
 
-def token(world: World) -> str:
+def token(state: SetState) -> str:
     """The value that the consenting annotation must have."""
-    claims = sorted(f"{claim.name}/{claim.times_taken_back}" for claim in at_stake(world))
-    pods = sorted(f"{pod.uid}/{_times_taken_back(pod)}" for pod in _displaced_pods(world))
-    return hashing.digest([purpose(world, world.history.updated), *claims, *pods])[:_TOKEN_LENGTH]
+    claims = sorted(f"{claim.name}/{claim.times_taken_back}" for claim in needing_consent(state))
+    pods = sorted(f"{pod.uid}/{_times_taken_back(pod)}" for pod in _displaced_pods(state))
+    return hashing.digest([templates_digest(state, state.history.updated), *claims, *pods])[:_TOKEN_LENGTH]
 
 
-def consented(world: World, given: str | None) -> list[Claim]:
+def consented(state: SetState, given: str | None) -> list[Claim]:
     """The claims that the annotation's value `given` gives up."""
-    return at_stake(world) if given and given == token(world) else []
+    return needing_consent(state) if given and given == token(state) else []
 
 
-def consented_pods(world: World, given: str | None) -> list[Pod]:
+def consented_pods(state: SetState, given: str | None) -> list[Pod]:
     """The pods that it lets leave a volume whose place a claim template takes."""
-    return _displaced_pods(world) if given and given == token(world) else []
+    return _displaced_pods(state) if given and given == token(state) else []
 
 
-def pod_marks(world: World, given: str | None) -> Iterator[tuple[Pod, Json]]:
+def pod_marks(state: SetState, given: str | None) -> Iterator[tuple[Pod, Json]]:
     """As `marks`, for those pods."""
-    if pods := consented_pods(world, given):
-        wanted = purpose(world, world.history.updated)
+    if pods := consented_pods(state, given):
+        wanted = templates_digest(state, state.history.updated)
         for pod in (pod for pod in pods if pod.annotations.get(names.GIVEN_UP_FOR) != wanted):
             yield pod, {names.GIVEN_UP_FOR: wanted}
-    for member in world.members.values():
-        if member.pod is None or names.GIVEN_UP_FOR not in member.pod.annotations:
+    for instance in state.instances.values():
+        if instance.pod is None or names.GIVEN_UP_FOR not in instance.pod.annotations:
             continue
-        if not displacement.of_member(world, member, world.history.updated):
-            times = str(_times_taken_back(member.pod) + 1)
-            yield member.pod, {names.GIVEN_UP_FOR: None, names.TAKEN_BACK: times}
+        if not displacement.of_instance(state, instance, state.history.updated):
+            times = str(_times_taken_back(instance.pod) + 1)
+            yield instance.pod, {names.GIVEN_UP_FOR: None, names.TAKEN_BACK: times}
 
 
-def marks(world: World, given: str | None) -> Iterator[tuple[Claim, Json]]:
+def marks(state: SetState, given: str | None) -> Iterator[tuple[Claim, Json]]:
     """The annotations that record consent on claims, or withdraw it where the edit has been undone."""
-    if claims := consented(world, given):
-        wanted = purpose(world, world.history.updated)
+    if claims := consented(state, given):
+        wanted = templates_digest(state, state.history.updated)
         for claim in (claim for claim in claims if claim.given_up_for != wanted):
-            kind = claim.given_up_as or _last_kind(world, claim)
+            kind = claim.given_up_as or _last_kind(state, claim)
             yield claim, {names.GIVEN_UP_FOR: wanted, names.GIVEN_UP_AS: kind}
-    for member in world.holders_of_claims():
-        for claim in (claim for claim in member.claims if claim.given_up_for):
-            in_reach = claim.name in member.pod.claims.values() if member.pod else _is_idle(member)
-            if in_reach and claim in of_member(world, member, world.history.updated).mounts.values():
+    for instance in state.holders_of_claims():
+        for claim in (claim for claim in instance.claims if claim.given_up_for):
+            in_reach = claim.name in instance.pod.claims.values() if instance.pod else _is_idle(instance)
+            if in_reach and claim in of_instance(state, instance, state.history.updated).mounts.values():
                 times = str(claim.times_taken_back + 1)
                 yield claim, {names.GIVEN_UP_FOR: None, names.GIVEN_UP_AS: None, names.TAKEN_BACK: times}
 
 
-def _last_kind(world: World, claim: Claim) -> str | None:
+def _last_kind(state: SetState, claim: Claim) -> str | None:
     """That of the latest template which the claim fits."""
-    for revision in sorted(world.history.revisions.values(), key=lambda each: -each.number):
-        template = revision.content.claim_templates.get(claim.template(world.name))
-        if template and not misfit(claim, template):
+    for revision in sorted(state.history.revisions.values(), key=lambda revision: -revision.number):
+        template = revision.content.claim_templates.get(claim.template(state.name))
+        if template and not mismatched_field(claim, template):
             return template.kind_digest
     return None
 
 
-def request_for_consent(world: World, left: Left | Displaced) -> str:
+def request_for_consent(state: SetState, left: LeftClaim | Displaced) -> str:
     if isinstance(left, Displaced):
-        loss = (
-            f"is new, so instance ID {left.instance} would run without the data on its volume {left.volume}"
-        )
+        loss = f"is new, so instance ID {left.instance_id} would run without the data on its volume {left.volume}"
     else:
         loss = (
             f"changes, so instance ID {left.claim.id} would run without the data on claim {left.claim.name}"
         )
     return (
         f"{left.field} {loss}. Undo the edit, or consent to this one change: "
-        f"kubectl annotate --overwrite collaset/{world.name} {names.GIVE_UP_CLAIMS}={token(world)}"
+        f"kubectl annotate --overwrite collaset/{state.name} {names.GIVE_UP_CLAIMS}={token(state)}"
     )
 
 
@@ -229,7 +239,7 @@ def _choice(
         return best_for(template, own, ())
     if template == before:
         return mounted
-    if misfit(mounted, template):
+    if mismatched_field(mounted, template):
         return best_for(template, own, ())
     # It fits, but the edit may be undoing the one that put the pod on it.
     same_kind = before is not None and template.kind_of_volume == before.kind_of_volume
@@ -251,14 +261,16 @@ def _came_before(claim: Claim, other: Claim) -> bool:
 
 
 def _field(claim: Claim, name: str, templates: Templates) -> str:
-    inner = f".{misfit(claim, templates[name]) or 'spec'}" if name in templates else ""
+    inner = f".{mismatched_field(claim, templates[name]) or 'spec'}" if name in templates else ""
     return f"volumeClaimTemplates[{name}]{inner}"
 
 
-def _named(world: World, member: Member, template: str) -> list[Claim]:
-    return [each for each in member.claims if not each.terminating and each.template(world.name) == template]
+def _named(state: SetState, instance: Instance, template: str) -> list[Claim]:
+    return [
+        claim for claim in instance.claims if not claim.terminating and claim.template(state.name) == template
+    ]
 
 
-def _templates(world: World, revision: str) -> Templates:
-    known = world.history.revisions.get(revision)
+def _templates(state: SetState, revision: str) -> Templates:
+    known = state.history.revisions.get(revision)
     return known.content.claim_templates if known else {}

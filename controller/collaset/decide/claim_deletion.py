@@ -9,7 +9,7 @@ from typing import NamedTuple
 from controller.collaset.api.spec import stored_retention
 from controller.collaset.decide import claim_changes
 from controller.collaset.state.claims import Claim
-from controller.collaset.state.set_state import Member, World
+from controller.collaset.state.set_state import Instance, SetState
 from informers import Object
 
 _ORPHAN_FINALIZER = "orphan"
@@ -44,67 +44,67 @@ def newly_deleting(stored: Object, proposed: Object) -> list[str]:
     ]
 
 
-def outlive_ids(world: World) -> bool:
-    return world.spec.scale_strategy.persistent_volume_claim_retention_policy.when_scaled != "Delete"
+def outlive_ids(state: SetState) -> bool:
+    return state.spec.scale_strategy.persistent_volume_claim_retention_policy.when_scaled != "Delete"
 
 
-def with_id(world: World, member: Member, *, replaced: bool = False) -> list[Deletion]:
+def with_id(state: SetState, instance: Instance, *, replaced: bool = False) -> list[Deletion]:
     """What goes when this ID is given up, by scaling in or by replacing its pod."""
-    if outlive_ids(world):
+    if outlive_ids(state):
         return []
-    how = "is given up in a replacement" if replaced or member.entry.discarded else "is scaled in"
-    cause = f"instance ID {member.id} {how}, and whenScaled is Delete"
-    return [Deletion(claim.name, cause) for claim in member.claims]
+    how = "is given up in a replacement" if replaced or instance.entry.discarded else "is scaled in"
+    cause = f"instance ID {instance.id} {how}, and whenScaled is Delete"
+    return [Deletion(claim.name, cause) for claim in instance.claims]
 
 
-def after_exchange(world: World, claim: Claim) -> Deletion | None:
+def after_unmount(state: SetState, claim: Claim) -> Deletion | None:
     """Whether a claim goes once its pod serves without it. One with data goes only if the user gave it up."""
-    if outlive_ids(world) or not (claim.blank or claim_changes.is_given_up(world, claim)):
+    if outlive_ids(state) or not (claim.blank or claim_changes.is_given_up(state, claim)):
         return None
     return Deletion(claim.name, f"instance ID {claim.id} serves without it, and whenScaled is Delete")
 
 
-def due(world: World) -> list[Deletion]:
+def due(state: SetState) -> list[Deletion]:
     """The claims to delete now. None that a pod mounts is among them."""
-    if outlive_ids(world):
+    if outlive_ids(state):
         return []
     found: list[Deletion] = []
-    for member in world.members.values():
-        if member.claims and not member.others:
-            found += with_id(world, member) if member.departed else _left_behind(world, member)
-    in_use = _mounted(world) if found else set()
+    for instance in state.instances.values():
+        if instance.claims and not instance.others:
+            found += with_id(state, instance) if instance.removed else _left_behind(state, instance)
+    in_use = _mounted(state) if found else set()
     return [
-        each
-        for each in found
-        if each.claim not in in_use and not world.claims_by_name[each.claim].terminating
+        deletion
+        for deletion in found
+        if deletion.claim not in in_use and not state.claims_by_name[deletion.claim].terminating
     ]
 
 
-def foreseen(world: World, member: Member, mounts: Collection[Claim | None]) -> list[Deletion]:
+def foreseen(state: SetState, instance: Instance, mounts: Collection[Claim | None]) -> list[Deletion]:
     """For `plan`: what goes once a pod of this ID serves on `mounts`, however long that takes."""
-    unused = (claim for claim in member.claims if claim not in mounts and not claim.terminating)
-    return [deletion for claim in unused if (deletion := after_exchange(world, claim))]
+    unused = (claim for claim in instance.claims if claim not in mounts and not claim.terminating)
+    return [deletion for claim in unused if (deletion := after_unmount(state, claim))]
 
 
-def is_cleared(world: World, member: Member) -> bool:
+def is_cleared(state: SetState, instance: Instance) -> bool:
     """Whether a departed ID can be freed, with no later pod getting a claim that it should not have."""
-    if member.entry.discarded and outlive_ids(world):
-        return not member.claims  # they lose their ID first
-    deletions = with_id(world, member)
-    return not deletions or {each.claim for each in deletions} <= _mounted(world)
+    if instance.entry.discarded and outlive_ids(state):
+        return not instance.claims  # they lose their ID first
+    deletions = with_id(state, instance)
+    return not deletions or {deletion.claim for deletion in deletions} <= _mounted(state)
 
 
-def _left_behind(world: World, member: Member) -> Iterator[Deletion]:
-    pod = member.pod
-    unused = [claim for claim in member.claims if pod and claim.name not in pod.claims.values()]
-    if pod is None or not unused or not world.is_proven(pod):
+def _left_behind(state: SetState, instance: Instance) -> Iterator[Deletion]:
+    pod = instance.pod
+    unused = [claim for claim in instance.claims if pod and claim.name not in pod.claims.values()]
+    if pod is None or not unused or not state.is_stable(pod):
         return
     # The edit may have been undone, and the pod be waiting for its turn to go back.
-    needed = claim_changes.of_pod(world, member, pod, world.history.updated).mounts.values()
+    needed = claim_changes.of_pod(state, instance, pod, state.history.updated).mounts.values()
     for claim in unused:
-        if claim not in needed and (deletion := after_exchange(world, claim)):
+        if claim not in needed and (deletion := after_unmount(state, claim)):
             yield deletion
 
 
-def _mounted(world: World) -> set[str]:
-    return world.mounted_names | world.outside.mounts.keys()
+def _mounted(state: SetState) -> set[str]:
+    return state.mounted_names | state.outside.mounts.keys()

@@ -5,12 +5,12 @@ The set owns no claim on which to record the user's consent to that, so it is re
 
 from typing import NamedTuple
 
-from controller.collaset.state.set_state import Member, World
+from controller.collaset.state.set_state import Instance, SetState
 from controller.collaset.templates.revisions import Content
 
 
 class Displaced(NamedTuple):
-    instance: int
+    instance_id: int
     volume: str
 
     @property
@@ -18,17 +18,17 @@ class Displaced(NamedTuple):
         return f"volumeClaimTemplates[{self.volume}]"
 
 
-def of_member(world: World, member: Member, revision: str) -> Displaced | None:
+def of_instance(state: SetState, instance: Instance, revision: str) -> Displaced | None:
     """A volume with data that the ID has now, and would not have on that revision."""
-    if revision == member.version.revision or not (after := _content(world, revision)).claim_templates:
+    if revision == instance.version.revision or not (after := _content(state, revision)).claim_templates:
         return None
-    before, pod = _content(world, member.version.revision), member.pod
+    before, pod = _content(state, instance.version.revision), instance.pod
     volumes = before.lasting_volumes
     if pod is not None:
         # The revision does not tell of a claim that a decoration added, or that an included pod came with.
-        volumes = volumes | (pod.claims.keys() - world.mounted(pod).keys())
+        volumes = volumes | (pod.claims.keys() - state.mounted(pod).keys())
     volume = min(volumes & _added(before, after), default=None)
-    return None if volume is None else Displaced(member.id, volume)
+    return None if volume is None else Displaced(instance.id, volume)
 
 
 def between(before: Content, after: Content) -> frozenset[str]:
@@ -36,22 +36,22 @@ def between(before: Content, after: Content) -> frozenset[str]:
     return before.lasting_volumes & _added(before, after)
 
 
-def awaits_pods(world: World) -> bool:
+def awaits_pods(state: SetState) -> bool:
     """Whether the update displaces a volume while there is no pod to hold, as in a set that is scaled to 0.
 
     The first pods then start on the current revision, and are held like any others.
     """
-    before, after = _content(world, world.history.current), _content(world, world.history.updated)
+    before, after = _content(state, state.history.current), _content(state, state.history.updated)
     volumes = between(before, after)
-    if not volumes or any(member.pod or not member.entry.fresh for member in world.counted):
+    if not volumes or any(instance.pod or not instance.entry.fresh for instance in state.counted):
         return False
-    return bool(volumes - {claim.template(world.name) for claim in world.claims if not claim.blank})
+    return bool(volumes - {claim.template(state.name) for claim in state.claims if not claim.blank})
 
 
 def _added(before: Content, after: Content) -> set[str]:
     return after.claim_templates.keys() - before.claim_templates.keys()
 
 
-def _content(world: World, revision: str) -> Content:
-    known = world.history.revisions.get(revision)
+def _content(state: SetState, revision: str) -> Content:
+    known = state.history.revisions.get(revision)
     return known.content if known else Content({}, "", "")

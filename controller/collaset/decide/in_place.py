@@ -61,7 +61,8 @@ def update_patch(pod: Pod, containers: list[Json], difference: Difference) -> Js
     if not images:
         return {"metadata": metadata}
     updated = [
-        {**each, "image": images[each["name"]]} if each["name"] in images else each for each in containers
+        {**container, "image": images[container["name"]]} if container["name"] in images else container
+        for container in containers
     ]
     return {"metadata": metadata, "spec": {"containers": updated}}
 

@@ -5,103 +5,103 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from controller.collaset.api import names
-from controller.collaset.api.pods import Pod, instance_id
+from controller.collaset.api.pods import Pod, parse_number
 from controller.collaset.decide import claim_deletion
 from controller.collaset.state.claims import Claim
 from controller.collaset.state.id_pool import Edits, Entry, free_ids
-from controller.collaset.state.set_state import World
+from controller.collaset.state.set_state import SetState
 
 
-def corrected_ids(world: World) -> list[tuple[Pod, int]]:
+def corrected_ids(state: SetState) -> list[tuple[Pod, int]]:
     """Live pods whose ID is missing, another set's or at odds with their claims, and the ID for each."""
     vacant = {
-        member.id: member
-        for member in world.members.values()
-        if member.pod is None and not member.departed and member.origin_id is None
+        instance.id: instance
+        for instance in state.instances.values()
+        if instance.pod is None and not instance.removed and instance.origin_id is None
     }
-    if not vacant and not world.strays:
+    if not vacant and not state.unassigned_pods:
         return []
-    free = free_ids(world.ids_in_use, world.claims_by_id)
+    free = free_ids(state.ids_in_use, state.claims_by_id)
     corrections = []
     lost = []
-    for pod in world.pods:
+    for pod in state.pods:
         if pod.live:
-            evident = _evident_id(world, pod)
+            evident = _evident_id(state, pod)
             if evident is not None and evident != pod.id and evident in vacant:
                 del vacant[evident]
                 corrections.append((pod, evident))
-            elif pod.id is None or pod.id in world.foreign:
+            elif pod.id is None or pod.id in state.foreign:
                 lost.append(pod)
     for pod in lost:
         # A pod that comes from outside must not take the place of one that is about to return.
         newcomer = names.ORPHANED in pod.labels
         places = (
-            member.id
-            for member in vacant.values()
-            if not member.claims and not member.others and (member.entry.fresh or not newcomer)
+            instance.id
+            for instance in vacant.values()
+            if not instance.claims and not instance.others and (instance.entry.fresh or not newcomer)
         )
-        instance = next(places, None)
-        instance = next(free) if instance is None else instance
-        vacant.pop(instance, None)
-        corrections.append((pod, instance))
+        instance_id = next(places, None)
+        instance_id = next(free) if instance_id is None else instance_id
+        vacant.pop(instance_id, None)
+        corrections.append((pod, instance_id))
     return corrections
 
 
-def _evident_id(world: World, pod: Pod) -> int | None:
-    if world.spec.sequential and pod.name.startswith(f"{world.name}-"):
-        named = instance_id(pod.name.removeprefix(f"{world.name}-"))
+def _evident_id(state: SetState, pod: Pod) -> int | None:
+    if state.spec.sequential and pod.name.startswith(f"{state.name}-"):
+        named = parse_number(pod.name.removeprefix(f"{state.name}-"))
         if named is not None:
             return named
-    return next((claim.id for claim in world.mounted(pod).values()), None)
+    return next((claim.id for claim in state.mounted(pod).values()), None)
 
 
-def recorded_again(world: World) -> Edits:
+def recorded_again(state: SetState) -> Edits:
     """Entries for live pods whose ID the pool has lost."""
     return {
-        pod.id: Entry(pod.id, world.buildable(pod.version))
-        for pod in world.strays
-        if pod.live and pod.id is not None and pod.id not in world.foreign
+        pod.id: Entry(pod.id, state.buildable(pod.version))
+        for pod in state.unassigned_pods
+        if pod.live and pod.id is not None and pod.id not in state.foreign
     }
 
 
-def remembered_mounts(world: World) -> Edits:
+def remembered_mounts(state: SetState) -> Edits:
     """Where an ID has more claims than its pod mounts, which ones its next pod must get."""
     edits: Edits = {}
-    for member in world.members.values():
+    for instance in state.instances.values():
         # Once an update has been recorded for the ID, the entry names the claims that go with that.
-        if member.pod is None or member.entry.version != member.pod.version:
+        if instance.pod is None or instance.entry.version != instance.pod.version:
             continue
-        if member.entry.mounted or len(member.claims) > 1:
-            mounted = member.to_remember(world.mounted(member.pod).values())
-            if mounted != member.entry.mounted:
-                edits[member.id] = replace(member.entry, mounted=mounted)
+        if instance.entry.mounted or len(instance.claims) > 1:
+            mounted = instance.to_remember(state.mounted(instance.pod).values())
+            if mounted != instance.entry.mounted:
+                edits[instance.id] = replace(instance.entry, mounted=mounted)
     return edits
 
 
-def doubles(world: World) -> Iterator[tuple[Pod, Pod]]:
+def duplicate_pods(state: SetState) -> Iterator[tuple[Pod, Pod]]:
     """Each live pod that shares its ID with a healthier one, and that one."""
-    for member in world.members.values():
-        for other in member.others:
-            if other.live and member.pod is not None:
-                yield other, member.pod
+    for instance in state.instances.values():
+        for other in instance.others:
+            if other.live and instance.pod is not None:
+                yield other, instance.pod
 
 
-def misfiled_claims(world: World) -> Iterator[tuple[Claim, int]]:
+def misfiled_claims(state: SetState) -> Iterator[tuple[Claim, int]]:
     """Claims that carry another ID than the only pod that mounts them."""
-    for member in world.members.values():
-        if member.pod is not None and member.pod.claims:
-            for claim in world.mounted(member.pod).values():
-                if claim.id != member.id and (claim.id is None or claim.id not in world.members):
-                    yield claim, member.id
+    for instance in state.instances.values():
+        if instance.pod is not None and instance.pod.claims:
+            for claim in state.mounted(instance.pod).values():
+                if claim.id != instance.id and (claim.id is None or claim.id not in state.instances):
+                    yield claim, instance.id
 
 
-def released(world: World) -> Edits:
+def released(state: SetState) -> Edits:
     """IDs that no pod has any more, and whose claims have been dealt with."""
-    gone = [member for member in world.members.values() if member.departed and not member.others]
+    gone = [instance for instance in state.instances.values() if instance.removed and not instance.others]
     edits: Edits = {}
-    for member in gone:
-        if claim_deletion.is_cleared(world, member):
-            edits[member.id] = None
-            if new := world.replacement_of(member):
+    for instance in gone:
+        if claim_deletion.is_cleared(state, instance):
+            edits[instance.id] = None
+            if new := state.replacement_of(instance):
                 edits.setdefault(new.id, replace(new.entry, origin=None))
     return edits

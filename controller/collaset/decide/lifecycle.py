@@ -149,7 +149,7 @@ class Handshake:
         return {"metadata": metadata} if metadata else {}
 
     def _drain(self, operation: str, steps: ops.Steps) -> None:
-        self._drop(operation, *ops.AFTERMATH)
+        self._drop(operation, *ops.STEPS_AFTER_OPERATE)
         if ops.PRE_CHECKED not in steps and ops.OPERATE not in steps:
             if transition_rules.holds(self._pod, "PreCheck", self._rule_sets):
                 self._ensure(operation, ops.PRE_CHECK)

@@ -32,7 +32,7 @@ def read_by_variable(spec: Json, difference: Difference) -> str:
 
 def _not_restarted(spec: Json, difference: Difference) -> list[Json]:
     """A container whose image changes starts anew anyway, and then sees the new metadata."""
-    same_image = [each for each in spec["containers"] if each["name"] not in difference.images]
+    same_image = [container for container in spec["containers"] if container["name"] not in difference.images]
     return [*same_image, *(spec.get("initContainers") or ())]
 
 

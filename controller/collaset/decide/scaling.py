@@ -14,205 +14,223 @@ from controller.collaset.decide.displacement import Displaced
 from controller.collaset.decide.rollout import Rollout
 from controller.collaset.state.claims import Claim
 from controller.collaset.state.id_pool import Edits, Entry, free_ids
-from controller.collaset.state.set_state import Member, World
+from controller.collaset.state.set_state import Instance, SetState
 from controller.collaset.templates.revisions import ClaimTemplate
 
 
-def next_ids(world: World) -> Iterator[int]:
+def next_ids(state: SetState) -> Iterator[int]:
     """Free IDs, lowest first; but those with retained claims before the rest, so that their data is used."""
-    in_use = world.ids_in_use
-    retained = sorted(each for each in world.claims_by_id if each is not None and each not in in_use)
+    in_use = state.ids_in_use
+    retained = sorted(
+        instance_id
+        for instance_id in state.claims_by_id
+        if instance_id is not None and instance_id not in in_use
+    )
     return chain(retained, free_ids(in_use, set(retained)))
 
 
-def allocated(world: World) -> Edits:
+def allocated(state: SetState) -> Edits:
     """Entries for the IDs that the set lacks, and the right version for every ID that has had no pod yet."""
-    missing = 0 if world.spec.paused else world.spec.replicas - len(world.counted)
+    missing = 0 if state.spec.paused else state.spec.replicas - len(state.counted)
     new_ids: list[int] = []
     if missing > 0:
-        leaving = [each for each in world.members.values() if each.departed and not each.entry.discarded]
-        new_ids = [member.id for member in leaving if not claim_deletion.with_id(world, member)][:missing]
+        leaving = [
+            instance
+            for instance in state.instances.values()
+            if instance.removed and not instance.entry.discarded
+        ]
+        new_ids = [instance.id for instance in leaving if not claim_deletion.with_id(state, instance)][
+            :missing
+        ]
         # Sequential names wait for an ID that is still being cleared, so as to leave no gap.
-        reserved = len(leaving) if world.spec.sequential else len(new_ids)
-        new_ids += islice(next_ids(world), max(missing - reserved, 0))
-    unborn = [member.id for member in world.counted if member.entry.fresh and member.pod is None]
-    if not new_ids and not unborn:
+        reserved = len(leaving) if state.spec.sequential else len(new_ids)
+        new_ids += islice(next_ids(state), max(missing - reserved, 0))
+    never_used = [instance.id for instance in state.counted if instance.entry.fresh and instance.pod is None]
+    if not new_ids and not never_used:
         return {}
-    versions = _first_versions(world, sorted({*new_ids, *unborn}, reverse=True))
-    return {instance: Entry(instance, version, fresh=True) for instance, version in versions}
+    versions = _first_versions(state, sorted({*new_ids, *never_used}, reverse=True))
+    return {instance_id: Entry(instance_id, version, fresh=True) for instance_id, version in versions}
 
 
-def _first_versions(world: World, instances: list[int]) -> Iterator[tuple[int, Version]]:
-    spec, history = world.spec, world.history
-    quota = 0 if spec.by_label else len(instances)
+def _first_versions(state: SetState, ids: list[int]) -> Iterator[tuple[int, Version]]:
+    spec, history = state.spec, state.history
+    quota = 0 if spec.by_label else len(ids)
     if spec.partition and not spec.by_label:
-        others = (member for member in world.counted if member.pod is not None or not member.entry.fresh)
-        heading = (world.replacement_of(member) or member for member in others)
+        others = (
+            instance for instance in state.counted if instance.pod is not None or not instance.entry.fresh
+        )
+        heading = (state.replacement_of(instance) or instance for instance in others)
         quota = spec.replicas - spec.partition
-        quota -= sum(member.entry.version.revision == history.updated for member in heading)
+        quota -= sum(instance.entry.version.revision == history.updated for instance in heading)
     # While the update waits for consent, new pods get the old claim templates, so that undoing it is free.
-    if displacement.awaits_pods(world) or any(
-        (member.pod and claim_changes.obstacle(world, member, history.updated))
-        or (not member.entry.fresh and claim_changes.held_volume(world, member, history.updated))
-        for member in world.counted
+    if displacement.awaits_pods(state) or any(
+        (instance.pod and claim_changes.obstacle(state, instance, history.updated))
+        or (not instance.entry.fresh and claim_changes.held_volume(state, instance, history.updated))
+        for instance in state.counted
     ):
         quota = 0
-    for position, instance in enumerate(instances):
+    for position, instance_id in enumerate(ids):
         revision = history.updated if position < quota else history.current
-        decorations = world.decorator.wanted(instance, world.labels_on(revision, instance), ())
-        yield instance, world.buildable(Version(revision, decorations))
+        decorations = state.decorator.wanted(instance_id, state.labels_on(revision, instance_id), ())
+        yield instance_id, state.buildable(Version(revision, decorations))
 
 
-def vacancies(rollout: Rollout) -> list[Member]:
+def needing_pods(rollout: Rollout) -> list[Instance]:
     """The IDs to make a pod for now, those that have had one first."""
-    world = rollout.world
-    leaving = {member.id for member in victims(rollout)} | {member.id for member in rollout.surplus}
+    state = rollout.state
+    leaving = {instance.id for instance in to_scale_in(rollout)} | {
+        instance.id for instance in rollout.surplus
+    }
     found = [
-        member
-        for member in world.members.values()
-        if member.pod is None
-        and not member.departed
-        and member.id not in leaving
-        and member.replacement_id is None
-        and not (world.spec.paused and member.entry.fresh and member.origin_id is None)
-        and not hindrance(world, member)
+        instance
+        for instance in state.instances.values()
+        if instance.pod is None
+        and not instance.removed
+        and instance.id not in leaving
+        and instance.replacement_id is None
+        and not (state.spec.paused and instance.entry.fresh and instance.origin_id is None)
+        and not why_pod_waits(state, instance)
     ]
-    return sorted(found, key=lambda member: (member.entry.fresh, member.id))
+    return sorted(found, key=lambda instance: (instance.entry.fresh, instance.id))
 
 
-def hindrance(world: World, member: Member) -> str:
+def why_pod_waits(state: SetState, instance: Instance) -> str:
     """Why an ID that has no pod cannot get one yet, or nothing."""
-    for other in member.others:
+    for other in instance.others:
         # A claim that the template names is shared on purpose, unless the set has only one pod.
-        has_claims = world.mounted(other) or (other.claims and world.spec.replicas == 1)
-        if not other.terminating or world.spec.sequential or (has_claims and not other.finished):
+        has_claims = state.mounted(other) or (other.claims and state.spec.replicas == 1)
+        if not other.terminating or state.spec.sequential or (has_claims and not other.finished):
             return f"its last pod, {other.name}, has not gone yet"
-    if member.claims or world.spec.volume_claim_templates:
-        return world.outside.hold_on(member.id, member.claims)
+    if instance.claims or state.spec.volume_claim_templates:
+        return state.outside.claim_conflict(instance.id, instance.claims)
     return ""
 
 
-def lacking_consent(world: World, member: Member) -> claim_changes.Left | Displaced | None:
+def lacking_consent(state: SetState, instance: Instance) -> claim_changes.LeftClaim | Displaced | None:
     """For an ID that is taken into use again: a retained claim that its pod would start without."""
-    revision = world.buildable(member.entry.version).revision
-    return claim_changes.obstacle(world, member, revision) if member.entry.fresh else None
+    revision = state.buildable(instance.entry.version).revision
+    return claim_changes.obstacle(state, instance, revision) if instance.entry.fresh else None
 
 
-def claims_for(world: World, member: Member, version: Version) -> list[tuple[ClaimTemplate, Claim | None]]:
+def claims_for(
+    state: SetState, instance: Instance, version: Version
+) -> list[tuple[ClaimTemplate, Claim | None]]:
     """What the ID's next pod mounts; None where a claim has to be made."""
-    entry, exchange = member.entry, claim_changes.of_empty(world, member, version.revision)
+    entry, mount_change = instance.entry, claim_changes.of_empty(state, instance, version.revision)
     # Unless an update with consent asks for another claim, a pod gets its data back, whether that fits or not.
     kept = [
         claim
-        for claim, _, needs_consent in (() if entry.fresh else exchange.left)
+        for claim, _, needs_consent in (() if entry.fresh else mount_change.left)
         if (needs_consent and not claim.given_up_for) or not (entry.recreating or claim.given_up_for)
     ]
     found = []
-    for name, template in world.history.revisions[version.revision].content.claim_templates.items():
-        own = (each for each in kept if each.template(world.name) == name)
-        last = max(own, key=lambda each: (each.name in entry.mounted, each.created), default=None)
-        found.append((template, exchange.mounts[name] or last))
+    for name, template in state.history.revisions[version.revision].content.claim_templates.items():
+        own = (claim for claim in kept if claim.template(state.name) == name)
+        last = max(own, key=lambda claim: (claim.name in entry.mounted, claim.created), default=None)
+        found.append((template, mount_change.mounts[name] or last))
     return found
 
 
-def passed_over(world: World, member: Member) -> list[str]:
+def passed_over(state: SetState, instance: Instance) -> list[str]:
     """Warnings for an ID that starts on empty claims, although ownerless ones of this set have that ID."""
-    if member.claims or not world.spec.volume_claim_templates:
+    if instance.claims or not state.spec.volume_claim_templates:
         return []
     return [
-        f"instance ID {member.id} gets an empty claim, not the ownerless {name}; "
+        f"instance ID {instance.id} gets an empty claim, not the ownerless {name}; "
         f"a set takes that in only without the label {names.ORPHANED}"
-        for name in world.outside.passed_over(member.id)
+        for name in state.outside.passed_over(instance.id)
     ]
 
 
 def versions_for_deletions(rollout: Rollout) -> list[Version]:
     """Under a `maxUnavailable` of 0, those of the surge pods that `to-delete` labels wait for."""
-    world = rollout.world
-    queue = () if world.spec.max_deleted else rollout.queued_for_deletion
-    return [world.buildable(pod.version) for _, pod in queue]
+    state = rollout.state
+    queue = () if state.spec.max_deleted else rollout.queued_for_deletion
+    return [state.buildable(pod.version) for _, pod in queue]
 
 
-def victims(rollout: Rollout) -> list[Member]:
+def to_scale_in(rollout: Rollout) -> list[Instance]:
     """The members to scale in now. Some of the surplus only fill a slot while they leave in another way."""
-    world = rollout.world
+    state = rollout.state
     found = []
-    for member in rollout.surplus:
-        new = world.replacement_of(member)
-        halves = [member, new] if new else [member]
-        waits = member.entry.discarded or any(
-            world.asked_to_exclude(each.pod) or world.named_for_deletion(each.pod) for each in halves
+    for instance in rollout.surplus:
+        new = state.replacement_of(instance)
+        halves = [instance, new] if new else [instance]
+        waits = instance.entry.discarded or any(
+            state.asked_to_exclude(half.pod) or state.named_for_deletion(half.pod) for half in halves
         )
-        if not waits or (world.named_for_deletion(member.pod) and not member.entry.discarded):
+        if not waits or (state.named_for_deletion(instance.pod) and not instance.entry.discarded):
             found += halves
-    return found + _spent_surge(rollout)
+    return found + _unneeded_surge(rollout)
 
 
-def _spent_surge(rollout: Rollout) -> list[Member]:
-    world = rollout.world
-    surge = [member for member in world.members.values() if member.entry.surge and not member.departed]
-    if not surge or world.spec.paused:
+def _unneeded_surge(rollout: Rollout) -> list[Instance]:
+    state = rollout.state
+    surge = [
+        instance for instance in state.instances.values() if instance.entry.surge and not instance.removed
+    ]
+    if not surge or state.spec.paused:
         return []
-    idle = [member for member in surge if member.pod is None or not member.pod.serving]
+    idle = [instance for instance in surge if instance.pod is None or not instance.pod.serving]
     targets = {change.target for change in rollout.changes.values() if change.drains}
     targets.update(versions_for_deletions(rollout))
     if targets:
-        leaving = [member for member in idle if member.pod and member.pod.undergoing == ops.SCALE_IN]
-        return [member for member in idle if member.version not in targets or member in leaving]
-    spare = rollout.spare_pods(world.spec.max_unavailable)
-    serving = [member for member in surge if member not in idle]
+        leaving = [instance for instance in idle if instance.pod and instance.pod.undergoing == ops.SCALE_IN]
+        return [instance for instance in idle if instance.version not in targets or instance in leaving]
+    spare = rollout.spare_pods(state.spec.max_unavailable)
+    serving = [instance for instance in surge if instance not in idle]
     return idle + serving[: max(spare, 0)]
 
 
 @dataclass
-class ScaleIn:
+class ScaleInActions:
     #: To store before any pod is deleted.
     entries: Edits = field(default_factory=dict)
     begin: list[Pod] = field(default_factory=list)
     delete: list[Pod] = field(default_factory=list)
     #: No longer victims.
-    reprieve: list[Pod] = field(default_factory=list)
+    cancel: list[Pod] = field(default_factory=list)
     #: Named in `podToDelete` while `replicas` stays, so deleted and made again.
     restart: list[Pod] = field(default_factory=list)
     wake_in: float | None = None
 
 
-def plan_scale_in(rollout: Rollout) -> ScaleIn:
-    world = rollout.world
-    plan = ScaleIn()
-    going = {member.id for member in victims(rollout)}
-    for member in world.members.values():
-        pod = member.pod
-        if member.id in going:
-            _send_away(world, member, plan)
+def scale_in_actions(rollout: Rollout) -> ScaleInActions:
+    state = rollout.state
+    actions = ScaleInActions()
+    going = {instance.id for instance in to_scale_in(rollout)}
+    for instance in state.instances.values():
+        pod = instance.pod
+        if instance.id in going:
+            _next_scale_in_step(state, instance, actions)
         elif pod is not None:
-            if member.entry.scaling_in:
-                plan.entries[member.id] = replace(member.entry, scaling_in=False)
+            if instance.entry.scaling_in:
+                actions.entries[instance.id] = replace(instance.entry, scaling_in=False)
             if pod.undergoing == ops.SCALE_IN:
-                plan.reprieve.append(pod)
-            elif _restarts(world, member, pod):
-                plan.restart.append(pod)
-    return plan
+                actions.cancel.append(pod)
+            elif _restarts(state, instance, pod):
+                actions.restart.append(pod)
+    return actions
 
 
-def _send_away(world: World, member: Member, plan: ScaleIn) -> None:
-    pod = member.pod
+def _next_scale_in_step(state: SetState, instance: Instance, actions: ScaleInActions) -> None:
+    pod = instance.pod
     if pod is not None:
         drained = pod.drained_at(ops.SET_ID)
         if pod.undergoing != ops.SCALE_IN:
-            plan.begin.append(pod)
+            actions.begin.append(pod)
             return
         if drained is None:
             return
-        if (left := drained + world.spec.deletion_delay - world.now) > 0:
-            plan.wake_in = min(left, plan.wake_in or left)
+        if (left := drained + state.spec.deletion_delay - state.now) > 0:
+            actions.wake_in = min(left, actions.wake_in or left)
             return
-        plan.delete.append(pod)
-    plan.entries[member.id] = replace(member.entry, scaling_in=True)
+        actions.delete.append(pod)
+    actions.entries[instance.id] = replace(instance.entry, scaling_in=True)
 
 
-def _restarts(world: World, member: Member, pod: Pod) -> bool:
-    if not world.named_for_deletion(pod) or pod.to_delete or world.spec.paused:
+def _restarts(state: SetState, instance: Instance, pod: Pod) -> bool:
+    if not state.named_for_deletion(pod) or pod.to_delete or state.spec.paused:
         return False
     # The new half of a pair waits for the replacement to end, unless its origin is named too.
-    return member.origin_id is None or world.named_for_deletion(world.members[member.origin_id].pod)
+    return instance.origin_id is None or state.named_for_deletion(state.instances[instance.origin_id].pod)

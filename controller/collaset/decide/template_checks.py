@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Version
-from controller.collaset.state.set_state import Member, World
+from controller.collaset.state.set_state import Instance, SetState
 from controller.collaset.templates.render import rendered
 
 _METADATA = frozenset(
@@ -17,22 +17,23 @@ _METADATA = frozenset(
 _OBJECT = frozenset({"apiVersion", "kind", "metadata", "spec", "status"})
 
 
-def is_strict(world: World, member: Member) -> bool:
+def is_strict(state: SetState, instance: Instance) -> bool:
     """Whether a misspelt field keeps the ID's next pod from being made.
 
     A lost pod always returns, and a template that was recorded before fields were checked goes on scaling.
     """
     return (
-        member.entry.fresh and world.history.revisions[world.buildable(member.entry.version).revision].strict
+        instance.entry.fresh
+        and state.history.revisions[state.buildable(instance.entry.version).revision].strict
     )
 
 
-def unknown_field(world: World, version: Version) -> str:
+def unknown_field(state: SetState, version: Version) -> str:
     """A refusal for a field beside the templates' `spec`, or nothing. The API server checks the rest."""
-    if version.revision != world.history.updated:
+    if version.revision != state.history.updated:
         return ""
-    found = [*_unknown_in(world.spec.template, "spec.template")]
-    for index, template in enumerate(world.spec.volume_claim_templates):
+    found = [*_unknown_in(state.spec.template, "spec.template")]
+    for index, template in enumerate(state.spec.volume_claim_templates):
         found += _unknown_in(template, f"spec.volumeClaimTemplates[{index}]")
     return ", ".join(f'unknown field "{path}"' for path in found)
 
@@ -42,14 +43,14 @@ def _unknown_in(template: Json, path: str) -> Iterator[str]:
     yield from (f"{path}.metadata.{key}" for key in sorted(template["metadata"].keys() - _METADATA))
 
 
-def unmounted_claims(world: World) -> Iterator[str]:
+def unmounted_claims(state: SetState) -> Iterator[str]:
     """A warning for each claim template that no container uses, not even a decoration's."""
-    revision = world.history.updated
-    templates = world.history.revisions[revision].content.claim_templates
+    revision = state.history.updated
+    templates = state.history.revisions[revision].content.claim_templates
     if not templates:
         return
-    decorations = world.decorator.wanted(0, world.labels_on(revision, 0), ())
-    recipe = world.recipe(world.buildable(Version(revision, decorations)))
+    decorations = state.decorator.wanted(0, state.labels_on(revision, 0), ())
+    recipe = state.recipe(state.buildable(Version(revision, decorations)))
     spec = rendered(recipe)["spec"] if recipe else {}
     used = {
         mount.get("name")

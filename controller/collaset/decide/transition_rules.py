@@ -121,7 +121,7 @@ def _spare(
     name: str, rule: Rule, policy: AvailablePolicy, pods: Sequence[Pod], shortfalls: Sequence[Shortfall]
 ) -> int:
     covered = [pod for pod in pods if _covers(rule, pod.labels)]
-    total = len(covered) + sum(each.count for each in shortfalls if _covers(rule, each.labels))
+    total = len(covered) + sum(shortfall.count for shortfall in shortfalls if _covers(rule, shortfall.labels))
     floor = 0
     if policy.max_unavailable_value is not None:
         floor = total - share_of(policy.max_unavailable_value, total, round_up=True)

@@ -17,14 +17,14 @@ from controller.collaset.decide import (
     transition_rules,
 )
 from controller.collaset.decide.rollout import Change, Rollout
-from controller.collaset.decide.scaling import next_ids, vacancies, versions_for_deletions
+from controller.collaset.decide.scaling import needing_pods, next_ids, versions_for_deletions
 from controller.collaset.state.claims import Claim, amendment
 from controller.collaset.state.id_pool import Edits, Entry, free_ids
-from controller.collaset.state.set_state import Member, World
+from controller.collaset.state.set_state import Instance, SetState
 
 
 @dataclass(frozen=True)
-class Restraints:
+class UpdateRestrictions:
     """What the API server has said against the update."""
 
     refused_versions: Collection[Version] = ()
@@ -35,7 +35,7 @@ class Restraints:
 
 
 @dataclass
-class Update:
+class UpdateActions:
     #: To store before any pod is touched.
     entries: Edits = field(default_factory=dict)
     relabel: list[Change] = field(default_factory=list)
@@ -54,50 +54,50 @@ def ending(pod: Pod) -> str:
     return "" if in_place.awaited(pod) else "finish"
 
 
-def claim_amendments(rollout: Rollout) -> Iterator[tuple[Member, Claim, Json]]:
+def claim_amendments(rollout: Rollout) -> Iterator[tuple[Instance, Claim, Json]]:
     """Claims to grow or relabel, so that they serve the version which their pod has or is about to get."""
-    world = rollout.world
-    for member in rollout.staying if world.claims and not world.spec.paused else ():
-        change = rollout.changes.get(member.id)
-        if member.pod is None or (change and (change.blocked or change.method == "replace")):
+    state = rollout.state
+    for instance in rollout.staying if state.claims and not state.spec.paused else ():
+        change = rollout.changes.get(instance.id)
+        if instance.pod is None or (change and (change.blocked or change.method == "replace")):
             continue
-        revision = world.history.revisions.get((change.target if change else member.version).revision)
+        revision = state.history.revisions.get((change.target if change else instance.version).revision)
         if revision is None:
             continue
-        mounts = world.mounted(member.pod)
+        mounts = state.mounted(instance.pod)
         if change:
             leaving = [
-                each.claim for each in claim_changes.of_pod(world, member, member.pod, revision.name).left
+                left.claim for left in claim_changes.of_pod(state, instance, instance.pod, revision.name).left
             ]
             mounts = {name: claim for name, claim in mounts.items() if claim not in leaving}
         for name, claim in mounts.items():
             template = revision.content.claim_templates.get(name)
             if template and not claim.terminating and (patch := amendment(claim, template)):
-                yield member, claim, patch
+                yield instance, claim, patch
 
 
-def placeholder_targets(rollout: Rollout) -> Iterator[tuple[Member, Version]]:
+def placeholder_targets(rollout: Rollout) -> Iterator[tuple[Instance, Version]]:
     """New versions for IDs whose pod was deleted for an update, or cannot be made as it was."""
-    world = rollout.world
-    empty = [member for member in rollout.staying if member.pod is None and not member.entry.fresh]
-    unfilled = {member.id for member in vacancies(rollout)} if empty else set()
-    for member in empty:
-        if member.departed or not (member.entry.recreating or member.id in unfilled):
+    state = rollout.state
+    empty = [instance for instance in rollout.staying if instance.pod is None and not instance.entry.fresh]
+    unfilled = {instance.id for instance in needing_pods(rollout)} if empty else set()
+    for instance in empty:
+        if instance.removed or not (instance.entry.recreating or instance.id in unfilled):
             continue
-        target = rollout.target(member)
-        if member.entry.recreating and target.revision != world.history.updated:
+        target = rollout.target(instance)
+        if instance.entry.recreating and target.revision != state.history.updated:
             # The revision that it was heading for has been given up, and it never ran that one.
-            target = target._replace(revision=world.history.current)
-        if target != member.version and not claim_changes.obstacle(world, member, target.revision):
-            yield member, target
+            target = target._replace(revision=state.history.current)
+        if target != instance.version and not claim_changes.obstacle(state, instance, target.revision):
+            yield instance, target
 
 
-def targets_to_try(rollout: Rollout) -> set[Version]:
+def targets_to_dry_run(rollout: Rollout) -> set[Version]:
     """Held ones too: nobody should be asked to consent to a version that would then be refused."""
-    world = rollout.world
-    updated = Version(world.history.updated)
+    state = rollout.state
+    updated = Version(state.history.updated)
     # Such a field changes no pod, so nothing else would bring it to light.
-    if world.history.revisions[updated.revision].strict and template_checks.unknown_field(world, updated):
+    if state.history.revisions[updated.revision].strict and template_checks.unknown_field(state, updated):
         return {updated, *(change.target for change in rollout.changes.values() if change.method != "refuse")}
     return {
         change.target
@@ -109,164 +109,171 @@ def targets_to_try(rollout: Rollout) -> set[Version]:
 def consent_needed(rollout: Rollout) -> str:
     """What to tell the user if the update is held, or nothing."""
     for change in (change for change in rollout.changes.values() if change.method == "hold"):
-        if left := claim_changes.obstacle(rollout.world, change.member, change.target.revision):
-            return f"the update is held: {claim_changes.request_for_consent(rollout.world, left)}"
+        if left := claim_changes.obstacle(rollout.state, change.instance, change.target.revision):
+            return f"the update is held: {claim_changes.request_for_consent(rollout.state, left)}"
     return ""
 
 
-def lack_of_room(rollout: Rollout, restraints: Restraints) -> str:
+def lack_of_room(rollout: Rollout, restrictions: UpdateRestrictions) -> str:
     """What to tell the user if the update can go on only with a surge pod that a quota refuses, or nothing."""
-    world = rollout.world
-    if world.spec.max_unavailable or not restraints.quota_is_full:
+    state = rollout.state
+    if state.spec.max_unavailable or not restrictions.quota_is_full:
         return ""
     needed = any(change.drains and change.pod.serving for change in rollout.changes.values())
-    if not needed or any(member.entry.surge for member in world.members.values()):
+    if not needed or any(instance.entry.surge for instance in state.instances.values()):
         return ""
     return "a quota has no room for a surge pod, and maxUnavailable is 0: raise one of the two"
 
 
-def plan_update(rollout: Rollout, restraints: Restraints) -> Update:
-    world = rollout.world
-    plan = Update()
+def update_actions(rollout: Rollout, restrictions: UpdateRestrictions) -> UpdateActions:
+    state = rollout.state
+    actions = UpdateActions()
     changes = {
-        instance: change
-        for instance, change in rollout.changes.items()
-        if not world.spec.paused
+        instance_id: change
+        for instance_id, change in rollout.changes.items()
+        if not state.spec.paused
         and not (change.blocked or change.uncompared)
-        and change.target not in restraints.refused_versions
-        and instance not in restraints.held
+        and change.target not in restrictions.refused_versions
+        and instance_id not in restrictions.held
     }
     waiting = []
-    for member in world.members.values():
-        if member.pod is None or member.pod.undergoing == ops.SCALE_IN:
+    for instance in state.instances.values():
+        if instance.pod is None or instance.pod.undergoing == ops.SCALE_IN:
             continue
-        change = changes.get(member.id)
-        _record(plan, rollout, member, None)
-        busy = member.pod.undergoing == ops.UPDATE and _carry_on(plan, rollout, member.pod, change)
+        change = changes.get(instance.id)
+        _record(actions, rollout, instance, None)
+        busy = instance.pod.undergoing == ops.UPDATE and _continue_update(
+            actions, rollout, instance.pod, change
+        )
         if change and not busy:
             waiting.append(change)
     if waiting:
-        _start(plan, rollout, waiting, restraints)
-    if world.spec.max_surge and not (world.spec.paused or restraints.quota_is_full):
-        _surge(plan, rollout, waiting)
-    for member, target in () if world.spec.paused else placeholder_targets(rollout):
-        if target not in restraints.refused_versions:
-            recreating = member.entry.recreating or _moves(member, target)
-            plan.entries[member.id] = replace(member.entry, version=target, recreating=recreating)
-    return plan
+        _start(actions, rollout, waiting, restrictions)
+    if state.spec.max_surge and not (state.spec.paused or restrictions.quota_is_full):
+        _surge(actions, rollout, waiting)
+    for instance, target in () if state.spec.paused else placeholder_targets(rollout):
+        if target not in restrictions.refused_versions:
+            recreating = instance.entry.recreating or _moves(instance, target)
+            actions.entries[instance.id] = replace(instance.entry, version=target, recreating=recreating)
+    return actions
 
 
-def _record(plan: Update, rollout: Rollout, member: Member, change: Change | None) -> None:
+def _record(actions: UpdateActions, rollout: Rollout, instance: Instance, change: Change | None) -> None:
     """An ID's next pod is like its present one, until that one has been let through for an update."""
-    entry, version = member.entry, change.target if change else member.version
+    entry, version = instance.entry, change.target if change else instance.version
     keeps = not change and version != entry.version
-    if keeps and (member.origin_id is not None or rollout.world.recipe(version) is None):
+    if keeps and (instance.origin_id is not None or rollout.state.recipe(version) is None):
         version = entry.version
     # The mark keeps an ID in the set's rollout while its pod is away, which a decoration must not do.
-    recreating = change is not None and change.method == "recreate" and _moves(member, version)
+    recreating = change is not None and change.method == "recreate" and _moves(instance, version)
     if entry.version != version or entry.recreating != recreating or entry.fresh:
         mounted = entry.mounted
-        if len(member.claims) > 1 and member.pod is not None:
-            exchange = claim_changes.of_pod(rollout.world, member, member.pod, version.revision)
-            mounted = member.to_remember(exchange.mounts.values())
-        plan.entries[member.id] = replace(
+        if len(instance.claims) > 1 and instance.pod is not None:
+            mount_change = claim_changes.of_pod(rollout.state, instance, instance.pod, version.revision)
+            mounted = instance.to_remember(mount_change.mounts.values())
+        actions.entries[instance.id] = replace(
             entry, version=version, recreating=recreating, fresh=False, mounted=mounted
         )
     else:
-        plan.entries.pop(member.id, None)
+        actions.entries.pop(instance.id, None)
 
 
-def _moves(member: Member, target: Version) -> bool:
-    return target.revision != member.version.revision
+def _moves(instance: Instance, target: Version) -> bool:
+    return target.revision != instance.version.revision
 
 
-def _carry_on(plan: Update, rollout: Rollout, pod: Pod, change: Change | None) -> bool:
+def _continue_update(actions: UpdateActions, rollout: Rollout, pod: Pod, change: Change | None) -> bool:
     """The next step for a pod that is being updated. False if it is free to be relabelled or replaced."""
     if change is None or not change.drains:
         step = ending(pod)
         if step:
-            (plan.finish if step == "finish" else plan.cancel).append(pod)
+            (actions.finish if step == "finish" else actions.cancel).append(pod)
         return bool(step)
     drained = pod.drained_at(ops.SET_ID)
     if drained is not None or ops.PRE_CHECKED in pod.operations[ops.SET_ID]:
-        _record(plan, rollout, change.member, change)
+        _record(actions, rollout, change.instance, change)
     if drained is not None:
-        world = rollout.world
-        if (left := drained + world.spec.update_strategy.operation_delay_seconds - world.now) > 0:
-            plan.wake_in = min(left, plan.wake_in or left)
+        state = rollout.state
+        if (left := drained + state.spec.update_strategy.operation_delay_seconds - state.now) > 0:
+            actions.wake_in = min(left, actions.wake_in or left)
         else:
-            plan.apply.append(change)
+            actions.apply.append(change)
     return True
 
 
 def in_order(rollout: Rollout, changes: Collection[Change]) -> list[Change]:
-    return sorted(changes, key=lambda change: rollout.order(change.member))
+    return sorted(changes, key=lambda change: rollout.order(change.instance))
 
 
-def _start(plan: Update, rollout: Rollout, waiting: list[Change], restraints: Restraints) -> None:
-    world = rollout.world
-    plan.relabel = [change for change in waiting if change.method == "relabel"]
+def _start(
+    actions: UpdateActions, rollout: Rollout, waiting: list[Change], restrictions: UpdateRestrictions
+) -> None:
+    state = rollout.state
+    actions.relabel = [change for change in waiting if change.method == "relabel"]
     if replacements := [change for change in waiting if change.method == "replace"]:
-        room = replacing.room_to_surge(world)
+        room = replacing.room_to_surge(state)
         if room is not None:
             room = max(room - len(replacing.awaiting_replacement(rollout)), 0)
-        plan.replace = in_order(rollout, replacements)[:room] if room != 0 else []
+        actions.replace = in_order(rollout, replacements)[:room] if room != 0 else []
     draining = [change for change in waiting if change.drains]
     free = _out_of_service(rollout, [change for change in draining if not change.pod.serving])
     serving = [change for change in draining if change.pod.serving]
-    spare = rollout.spare_pods(world.spec.max_unavailable) if serving else 0
-    plan.begin = free + (_unheld_first(rollout, serving)[:spare] if spare > 0 else [])
-    if world.rule_sets:
-        plan.cancel += _giving_way(rollout, serving, spare)
-    if restraints.quota_is_full and any(change.method == "recreate" for change in plan.begin):
-        busy = any(each.pod.undergoing if each.pod else not each.entry.fresh for each in rollout.staying)
-        plan.begin = [] if busy else plan.begin[:1]
+    spare = rollout.spare_pods(state.spec.max_unavailable) if serving else 0
+    actions.begin = free + (_unheld_first(rollout, serving)[:spare] if spare > 0 else [])
+    if state.rule_sets:
+        actions.cancel += _held_to_cancel(rollout, serving, spare)
+    if restrictions.quota_is_full and any(change.method == "recreate" for change in actions.begin):
+        busy = any(
+            instance.pod.undergoing if instance.pod else not instance.entry.fresh
+            for instance in rollout.staying
+        )
+        actions.begin = [] if busy else actions.begin[:1]
     # With rules, a pod may wait long at its check, and should come back as it was if it is deleted there.
-    for change in () if world.rule_sets else plan.begin:
-        _record(plan, rollout, change.member, change)
+    for change in () if state.rule_sets else actions.begin:
+        _record(actions, rollout, change.instance, change)
 
 
-def _is_held(world: World, pod: Pod) -> bool:
+def _is_held(state: SetState, pod: Pod) -> bool:
     """By a rule that waits for something other than a budget, such as a person's label."""
-    return any(not hold.for_budget for hold in transition_rules.holds(pod, "PreCheck", world.rule_sets))
+    return any(not hold.for_budget for hold in transition_rules.holds(pod, "PreCheck", state.rule_sets))
 
 
 def _unheld_first(rollout: Rollout, changes: list[Change]) -> list[Change]:
-    return sorted(in_order(rollout, changes), key=lambda change: _is_held(rollout.world, change.pod))
+    return sorted(in_order(rollout, changes), key=lambda change: _is_held(rollout.state, change.pod))
 
 
-def _giving_way(rollout: Rollout, serving: list[Change], spare: int) -> list[Pod]:
+def _held_to_cancel(rollout: Rollout, serving: list[Change], spare: int) -> list[Pod]:
     """Pods that a rule holds give their place in the limit to pods that it would let through."""
-    world = rollout.world
-    short = sum(not _is_held(world, change.pod) for change in serving) - max(spare, 0)
+    state = rollout.state
+    short = sum(not _is_held(state, change.pod) for change in serving) - max(spare, 0)
     waiting = (change.pod for change in rollout.changes.values() if change.pod.undergoing == ops.UPDATE)
     held = [
         pod
         for pod in waiting
-        if pod.available and transition_rules.stage_of(pod) == "PreCheck" and _is_held(world, pod)
+        if pod.available and transition_rules.stage_of(pod) == "PreCheck" and _is_held(state, pod)
     ]
     return held[: max(short, 0)]
 
 
-def _surge(plan: Update, rollout: Rollout, waiting: list[Change]) -> None:
+def _surge(actions: UpdateActions, rollout: Rollout, waiting: list[Change]) -> None:
     """Adds temporary pods, for the serving pods that the limit does not let go otherwise."""
-    world = rollout.world
+    state = rollout.state
     versions = [change.target for change in waiting if change.drains and change.pod.serving]
     versions += versions_for_deletions(rollout)
     if not versions:
         return
-    spare = max(rollout.spare_pods(world.spec.max_unavailable), 0)
-    wanted = min(len(versions) - spare - _surge_to_come(rollout), replacing.room_to_surge(world) or 0)
-    for version, instance in zip(versions[: max(wanted, 0)], surge_ids(world), strict=False):
-        plan.entries[instance] = Entry(instance, version, fresh=True, surge=True)
+    spare = max(rollout.spare_pods(state.spec.max_unavailable), 0)
+    wanted = min(len(versions) - spare - _pending_surge(rollout), replacing.room_to_surge(state) or 0)
+    for version, instance_id in zip(versions[: max(wanted, 0)], surge_ids(state), strict=False):
+        actions.entries[instance_id] = Entry(instance_id, version, fresh=True, surge=True)
 
 
-def surge_ids(world: World) -> Iterator[int]:
+def surge_ids(state: SetState) -> Iterator[int]:
     """A temporary pod is scaled in, so it may use an ID's retained claims only if they outlive that."""
     return (
-        next_ids(world)
-        if claim_deletion.outlive_ids(world)
-        else free_ids(world.ids_in_use, world.claims_by_id)
+        next_ids(state)
+        if claim_deletion.outlive_ids(state)
+        else free_ids(state.ids_in_use, state.claims_by_id)
     )
 
 
@@ -277,8 +284,8 @@ def _out_of_service(rollout: Rollout, changes: list[Change]) -> list[Change]:
     pods have yet to serve. Otherwise a stalled rollout would take each pod that is ever restarted.
     If the whole set is down before the update begins, all may start: they may need each other to get ready.
     """
-    world = rollout.world
-    limit, history = world.spec.max_unavailable, world.history
+    state = rollout.state
+    limit, history = state.spec.max_unavailable, state.history
     if not changes:
         return changes
     broken: list[Change] = []
@@ -288,26 +295,30 @@ def _out_of_service(rollout: Rollout, changes: list[Change]) -> list[Change]:
         # An available one is here only for another operator's labels, and still gets traffic.
         sound = change.pod.available or (settled and not change.pod.trouble)
         (starting if sound else broken).append(change)
-    unproven = _surge_to_come(rollout) + sum(
-        member.entry.recreating
-        if member.pod is None
-        else bool(member.pod.undergoing)
-        or (not world.is_proven(member.pod) and member.id not in rollout.changes and rollout.in_scope(member))
-        for member in rollout.staying
+    unstable = _pending_surge(rollout) + sum(
+        instance.entry.recreating
+        if instance.pod is None
+        else bool(instance.pod.undergoing)
+        or (
+            not state.is_stable(instance.pod)
+            and instance.id not in rollout.changes
+            and rollout.in_scope(instance)
+        )
+        for instance in rollout.staying
     )
     if (
-        not unproven
-        and not any(pod.available for pod in world.pods)
-        and all(pod.version.revision == history.current for pod in world.pods)
+        not unstable
+        and not any(pod.available for pod in state.pods)
+        and all(pod.version.revision == history.current for pod in state.pods)
     ):
         return changes
-    return broken + starting[: max(max(limit, 1) - unproven, 0)]
+    return broken + starting[: max(max(limit, 1) - unstable, 0)]
 
 
-def _surge_to_come(rollout: Rollout) -> int:
+def _pending_surge(rollout: Rollout) -> int:
     return sum(
-        member.entry.surge
-        and not member.departed
-        and not (member.pod and rollout.world.is_proven(member.pod))
-        for member in rollout.world.members.values()
+        instance.entry.surge
+        and not instance.removed
+        and not (instance.pod and rollout.state.is_stable(instance.pod))
+        for instance in rollout.state.instances.values()
     )

@@ -31,7 +31,7 @@ def _pods(ctx: SetContext) -> Table:
         rows.append(
             (-1 if pod.id is None else pod.id, (pod.name, revision(pod.version.revision), _step(pod), cause))
         )
-    occupied = {instance for instance, _ in rows}
+    occupied = {instance_id for instance_id, _ in rows}
     for entry in ctx.pool.entries(ctx.name).values():
         if entry.id not in occupied:
             cause = (
@@ -65,7 +65,9 @@ def _claims(ctx: SetContext) -> Table:
 
 
 def _by_id(rows: list[tuple[int, tuple[str, ...]]]) -> tuple[tuple[str, ...], ...]:
-    return tuple((str(instance) if instance >= 0 else "none", *rest) for instance, rest in sorted(rows))
+    return tuple(
+        (str(instance_id) if instance_id >= 0 else "none", *rest) for instance_id, rest in sorted(rows)
+    )
 
 
 def _step(pod: Pod) -> str:

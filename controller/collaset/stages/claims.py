@@ -30,7 +30,7 @@ def protect_claims(ctx: SetContext) -> StageResult:
     kind = names.RESOURCE_CONTEXTS.kind
     writes = Writes(ctx)
     writes.each(
-        [obj for obj in claims if [each.uid for each in obj.owners if each.kind == kind] != pools],
+        [obj for obj in claims if [owner.uid for owner in obj.owners if owner.kind == kind] != pools],
         lambda obj: own(ctx, obj),
     )
     return writes.result("ProtectingClaimsFailed")
@@ -50,8 +50,8 @@ def record_consent(ctx: SetContext) -> StageResult:
     writes = Writes(ctx)
     given = ctx.object.annotations.get(names.GIVE_UP_CLAIMS)
     marks: list[tuple[Claim | Pod, Json]] = [
-        *claim_changes.marks(ctx.world, given),
-        *claim_changes.pod_marks(ctx.world, given),
+        *claim_changes.marks(ctx.state, given),
+        *claim_changes.pod_marks(ctx.state, given),
     ]
     written = writes.each(
         marks, lambda mark: ctx.patch(ctx.object_of(mark[0]), {"metadata": {"annotations": mark[1]}})
@@ -63,12 +63,12 @@ def record_consent(ctx: SetContext) -> StageResult:
 
 def set_aside_replaced(ctx: SetContext, writes: Writes) -> None:
     """Takes the ID off the claims that a replaced pod leaves, so that no other pod gets them."""
-    world = ctx.world
+    state = ctx.state
     replaced = [
         claim
-        for member in (world.members.values() if claim_deletion.outlive_ids(world) else ())
-        if member.entry.discarded and member.departed and not member.others
-        for claim in member.claims
+        for instance in (state.instances.values() if claim_deletion.outlive_ids(state) else ())
+        if instance.entry.discarded and instance.removed and not instance.others
+        for claim in instance.claims
     ]
     for claim in writes.each(
         replaced,
@@ -113,6 +113,6 @@ def _announce(ctx: SetContext, deletion: Deletion) -> None:
 
 
 def _forget(ctx: SetContext, deletions: Sequence[Deletion]) -> None:
-    if announced := {each.claim for each in deletions}:
+    if announced := {deletion.claim for deletion in deletions}:
         remembered = ctx.recall(_UNGUARDED, list[str]) or ()
         ctx.remember(_UNGUARDED, [name for name in remembered if name not in announced] or None)

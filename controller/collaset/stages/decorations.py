@@ -5,10 +5,10 @@ from collections.abc import Collection
 from controller.collaset.api.pods import Version
 from controller.collaset.context import SetContext
 from controller.collaset.decide.rollout import Rollout
-from controller.collaset.stages.dry_runs import Trial, try_version
+from controller.collaset.stages.dry_runs import DryRunResult, dry_run_version
 from controller.collaset.state.decoration_choice import with_decoration
 from controller.collaset.state.decoration_scope import REFUSED_BY_SET
-from controller.collaset.state.set_state import World
+from controller.collaset.state.set_state import SetState
 from controller.collaset.templates.decoration_clashes import Clash
 from controller.runtime import Continue, Retry, StageResult, Terminal
 
@@ -31,13 +31,13 @@ def screen_decorations(ctx: SetContext) -> StageResult:
 
 
 def refusals(rollout: Rollout) -> list[Clash]:
-    world = rollout.world
-    if not world.decorator.decorations:
+    state = rollout.state
+    if not state.decorator.decorations:
         return []
-    found = {clash for member in rollout.staying for clash in rollout.choice(member).refusals}
-    labels = (world.checked.template_labels, *(pod.labels for pod in world.pods))
-    in_use = {name for version in world.versions_in_use for name, _ in version.decorations}
-    for name, decoration in world.decorator.decorations.items():
+    found = {clash for instance in rollout.staying for clash in rollout.choice(instance).refusals}
+    labels = (state.checked.template_labels, *(pod.labels for pod in state.pods))
+    in_use = {name for version in state.versions_in_use for name, _ in version.decorations}
+    for name, decoration in state.decorator.decorations.items():
         if decoration.problem and (name in in_use or any(map(decoration.selects, labels))):
             found.add(Clash(name, decoration.problem))
     return sorted(found)
@@ -45,9 +45,9 @@ def refusals(rollout: Rollout) -> list[Clash]:
 
 def rejected_decorations(ctx: SetContext, rollout: Rollout) -> dict[str, str]:
     """The API server's answer, for each decoration's revision that no pod has yet and that it rejects."""
-    world = rollout.world
+    state = rollout.state
     moves = {(change.pod.version, change.target) for change in rollout.changes.values()}
-    in_use = {pair for version in world.versions_in_use for pair in version.decorations} if moves else set()
+    in_use = {pair for version in state.versions_in_use for pair in version.decorations} if moves else set()
     known = ctx.recall(_ACCEPTED, list[Version]) or ()
     accepted: set[Version] = set()
     rejected: dict[str, str] = {}
@@ -55,32 +55,32 @@ def rejected_decorations(ctx: SetContext, rollout: Rollout) -> dict[str, str]:
         new = [name for name, revision in target.decorations if (name, revision) not in in_use]
         if not new or target in accepted:
             continue
-        answer = "" if target in known else _answer(ctx, world, target)
+        answer = "" if target in known else _answer(ctx, state, target)
         if answer:
             revisions = dict(target.decorations)
-            rejected |= {revisions[name]: answer for name in _causes(ctx, world, had, target, new)}
+            rejected |= {revisions[name]: answer for name in _causes(ctx, state, had, target, new)}
         else:
             accepted.add(target)
     ctx.remember(_ACCEPTED, sorted(accepted) or None)
     return rejected
 
 
-def _causes(ctx: SetContext, world: World, had: Version, target: Version, new: list[str]) -> list[str]:
+def _causes(ctx: SetContext, state: SetState, had: Version, target: Version, new: list[str]) -> list[str]:
     """Which of the `new` decorations make the API server reject `target`. None do, if it is the set's template."""
 
     def passes_without(names: Collection[str]) -> bool:
         version = target
         for name in names:
             version = with_decoration(version, name, dict(had.decorations).get(name, ""))
-        return world.recipe(version) is not None and not _answer(ctx, world, version)
+        return state.recipe(version) is not None and not _answer(ctx, state, version)
 
     if not passes_without(new):
         return []
     return [name for name in new if len(new) > 1 and passes_without([name])] or new
 
 
-def _answer(ctx: SetContext, world: World, version: Version) -> str:
-    trial = Trial()
-    if world.recipe(version) is not None:
-        try_version(ctx, world, version, trial)
-    return trial.refusals.get(version, "")
+def _answer(ctx: SetContext, state: SetState, version: Version) -> str:
+    dry_run = DryRunResult()
+    if state.recipe(version) is not None:
+        dry_run_version(ctx, state, version, dry_run)
+    return dry_run.refusals.get(version, "")

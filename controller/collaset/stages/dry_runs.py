@@ -11,38 +11,38 @@ from controller.collaset.decide import metadata_restarts, template_checks
 from controller.collaset.decide.rollout import Rollout
 from controller.collaset.pod_manifests import pod_manifest
 from controller.collaset.state.claims import claim_manifest
-from controller.collaset.state.set_state import World
+from controller.collaset.state.set_state import SetState
 from controller.collaset.templates import render
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import Continue, StageResult
 from informers import AlreadyExists, BadRequest, Forbidden, Invalid, Manifest, NotFound, Resource
 
 _COMPARED = "compared versions"
-_RETRY = 30.0
+_RETRY_AFTER = 30.0
 
 Pair = tuple[Version, Version]
 
 
 @dataclass
-class Trial:
+class DryRunResult:
     """What the API server says to pods and claims that are not stored."""
 
     refusals: dict[Version, str] = field(default_factory=dict)
     quota_is_full: bool = False
     #: What a quota said to a new claim, by version and template.
-    unaffordable: dict[tuple[Version, str], str] = field(default_factory=dict)
+    claims_over_quota: dict[tuple[Version, str], str] = field(default_factory=dict)
 
 
-def try_version(
-    ctx: SetContext, world: World, version: Version, trial: Trial, *, strict: bool = True
+def dry_run_version(
+    ctx: SetContext, state: SetState, version: Version, dry_run: DryRunResult, *, strict: bool = True
 ) -> bool:
     """Whether it was taken without reservation; if not, `trial` says why."""
-    if strict and (refusal := template_checks.unknown_field(world, version)):
-        trial.refusals[version] = refusal
+    if strict and (refusal := template_checks.unknown_field(state, version)):
+        dry_run.refusals[version] = refusal
         return False
     accepted = True
     try:
-        for resource, manifest in _specimens(world, version):
+        for resource, manifest in _sample_manifests(state, version):
             try:
                 ctx.check(resource, manifest, strict=strict)
             except AlreadyExists:
@@ -53,12 +53,12 @@ def try_version(
                 if not _is_quota(error):
                     raise
                 # The pod that it takes the place of makes room, unless the new one is larger.
-                trial.quota_is_full, accepted = True, False
+                dry_run.quota_is_full, accepted = True, False
                 if resource == PERSISTENT_VOLUME_CLAIMS:
                     template = manifest["metadata"]["labels"][names.CLAIM_TEMPLATE]
-                    trial.unaffordable[version, template] = str(error)
+                    dry_run.claims_over_quota[version, template] = str(error)
     except (Invalid, Forbidden, BadRequest) as error:
-        trial.refusals[version] = str(error)
+        dry_run.refusals[version] = str(error)
         return False
     return accepted
 
@@ -68,16 +68,16 @@ def _is_quota(error: Exception) -> bool:
     return isinstance(error, Forbidden) and "exceeded quota" in str(error)
 
 
-def _specimens(world: World, version: Version) -> list[tuple[Resource, Manifest]]:
-    templates = world.history.revisions[version.revision].content.claim_templates
-    found = [(PODS, pod_manifest(world, version, 0, {name: name for name in templates}))]
+def _sample_manifests(state: SetState, version: Version) -> list[tuple[Resource, Manifest]]:
+    templates = state.history.revisions[version.revision].content.claim_templates
+    found = [(PODS, pod_manifest(state, version, 0, {name: name for name in templates}))]
     for template in templates.values():
-        claim = claim_manifest(template, world.name, 0, world.checked.selected_labels)
+        claim = claim_manifest(template, state.name, 0, state.checked.selected_labels)
         found.append((PERSISTENT_VOLUME_CLAIMS, claim))
     for _, manifest in found:
         # A fixed name, so that a refusal reads the same each time and causes no further status write.
         manifest["metadata"].pop("generateName", None)
-        manifest["metadata"]["name"] = f"{world.name[:240].rstrip('.')}-dry-run"
+        manifest["metadata"]["name"] = f"{state.name[:240].rstrip('.')}-dry-run"
     return found
 
 
@@ -85,39 +85,41 @@ def compare_admission(ctx: SetContext) -> StageResult:
     """Finds out whether changed metadata would have admission build another pod, as a mesh's annotation does."""
     remembered = ctx.recall(_COMPARED, list[tuple[Version, Version, str]]) or ()
     known = {(old, new): cause for old, new, cause in remembered}
-    answers = admission_effects(ctx, ctx.world, pairs := uncompared(ctx.rollout), known)
+    answers = admission_effects(ctx, ctx.state, pairs := uncompared(ctx.rollout), known)
     ctx.remember(_COMPARED, [(*pair, cause) for pair, cause in answers.items() if cause is not None] or None)
     if answers:
         ctx.learn_admission_effects(answers)
     if any(answers.get(pair) is None for pair in pairs):
-        ctx.wake_after(_RETRY)
+        ctx.wake_after(_RETRY_AFTER)
     return Continue()
 
 
 def uncompared(rollout: Rollout) -> list[Pair]:
-    return sorted({(each.pod.version, each.target) for each in rollout.changes.values() if each.uncompared})
+    return sorted(
+        {(change.pod.version, change.target) for change in rollout.changes.values() if change.uncompared}
+    )
 
 
 def admission_effects(
-    ctx: SetContext, world: World, pairs: Iterable[Pair], known: Mapping[Pair, str]
+    ctx: SetContext, state: SetState, pairs: Iterable[Pair], known: Mapping[Pair, str]
 ) -> dict[Pair, str | None]:
     """Leaves out a pair whose new pod is refused. Its update waits, and `try_version` says why."""
     answers: dict[Pair, str | None] = {}
     for pair in pairs:
         try:
-            answers[pair] = known[pair] if pair in known else _admission_effect(ctx, world, *pair)
+            answers[pair] = known[pair] if pair in known else _admission_effect(ctx, state, *pair)
         except (Invalid, Forbidden, BadRequest, AlreadyExists) as error:
             if _is_quota(error) or isinstance(error, AlreadyExists):
                 answers[pair] = None
     return answers
 
 
-def _admission_effect(ctx: SetContext, world: World, old: Version, new: Version) -> str | None:
+def _admission_effect(ctx: SetContext, state: SetState, old: Version, new: Version) -> str | None:
     """The field that makes a new pod necessary, or nothing. None if the old metadata is refused by now."""
-    before, after = world.recipe(old), world.recipe(new)
+    before, after = state.recipe(old), state.recipe(new)
     assert before is not None and after is not None, "only versions that can be built are compared"
     difference = render.difference(before, after)
-    (_, pod), *_ = _specimens(world, new)
+    (_, pod), *_ = _sample_manifests(state, new)
 
     def admitted(metadata: Json) -> Json:
         spec: Json = ctx.check(PODS, {**pod, "metadata": {**pod["metadata"], **metadata}}).to_dict()["spec"]

@@ -9,7 +9,7 @@ from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext, owners_without
 from controller.collaset.decide import blockers, claim_deletion
 from controller.collaset.stages.claims import announce_collected, delete_claims
-from controller.collaset.stages.membership import let_go
+from controller.collaset.stages.membership import release_patch
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import Continue, StageResult, Stop
 from informers import Object
@@ -49,14 +49,15 @@ def delete_pods(ctx: SetContext) -> StageResult:
     valid = checked_or_none(ctx.object)
     # Pods that the garbage collector has orphaned already must not stay drained, or owned by a decoration.
     released = [obj for obj in ctx.list(PODS, valid.selector) if obj.controller is None] if valid else []
-    left = [obj for obj in released + (ctx.owned(PODS) if orphaning else []) if _entangled(obj)]
+    left = [obj for obj in released + (ctx.owned(PODS) if orphaning else []) if _needs_release(obj)]
     writes.each(
-        left, lambda obj: ctx.patch(obj, let_go(ctx, obj, {}, owners_without(obj, names.POD_DECORATIONS)))
+        left,
+        lambda obj: ctx.patch(obj, release_patch(ctx, obj, {}, owners_without(obj, names.POD_DECORATIONS))),
     )
     if orphaning:
         return writes.result("ReclaimOwnerReferencesFailed")
 
-    def condemn(obj: Object) -> None:
+    def mark_for_deletion(obj: Object) -> None:
         pod = obj.derive(Pod)
         handshake = ctx.handshake(pod).begin(ops.DELETE_ID, ops.DELETE, deletes=True).advance()
         patch = handshake.patch({} if pod.to_delete else {names.TO_DELETE: ops.stamp(ctx.time)})
@@ -66,7 +67,8 @@ def delete_pods(ctx: SetContext) -> StageResult:
     # All at once: maxUnavailable protects a service that is to go on.
     pods = [(obj, obj.derive(Pod)) for obj in ctx.owned(PODS) if not obj.deleting]
     writes.each(
-        [obj for obj, pod in pods if not pod.to_delete or pod.awaits_deletion or _decorated(obj)], condemn
+        [obj for obj, pod in pods if not pod.to_delete or pod.awaits_deletion or _decorated(obj)],
+        mark_for_deletion,
     )
     result = writes.result("ReclaimTargetsDeletionFailed")
     blocker = blockers.worst(ctx.pods, ctx.rule_sets, ctx.time)
@@ -79,7 +81,7 @@ def _decorated(obj: Object) -> bool:
     return any(owner.kind == names.POD_DECORATIONS.kind for owner in obj.owners)
 
 
-def _entangled(obj: Object) -> bool:
+def _needs_release(obj: Object) -> bool:
     return not obj.deleting and (_decorated(obj) or bool(obj.derive(Pod).undergoing))
 
 

@@ -22,48 +22,50 @@ def sync_ids(ctx: SetContext) -> StageResult:
     _correct_ids(ctx, writes)
     if writes.errors or writes.unfinished:
         return writes.result("InstanceIDsNotRepaired")
-    ctx.save_pool(instance_ids.recorded_again(ctx.world))
+    ctx.save_pool(instance_ids.recorded_again(ctx.state))
     claims_of_own_pods(ctx, writes)
     writes.each(
-        list(instance_ids.misfiled_claims(ctx.world)),
+        list(instance_ids.misfiled_claims(ctx.state)),
         lambda pair: ctx.patch(
             ctx.object_of(pair[0]), {"metadata": {"labels": {names.INSTANCE_ID: str(pair[1])}}}
         ),
     )
-    ctx.save_pool(instance_ids.remembered_mounts(ctx.world))
+    ctx.save_pool(instance_ids.remembered_mounts(ctx.state))
     return writes.result("InstanceIDsNotRepaired")
 
 
 def _abandoned(ctx: SetContext) -> Edits:
     """Others' entries in a private pool, unless their set really does use it."""
-    if ctx.spec.scale_strategy.context or not ctx.world.foreign:
+    if ctx.spec.scale_strategy.context or not ctx.state.foreign:
         return {}
     pool = ctx.pool
     sharing = {obj.name for obj in ctx.list(names.COLLA_SETS) if pool_name(obj) == ctx.name}
-    return {instance: None for instance in ctx.world.foreign if pool.owner_of(instance) not in sharing}
+    return {
+        instance_id: None for instance_id in ctx.state.foreign if pool.owner_of(instance_id) not in sharing
+    }
 
 
 def _correct_ids(ctx: SetContext, writes: Writes) -> None:
-    world = ctx.world
-    corrections = instance_ids.corrected_ids(world)
+    state = ctx.state
+    corrections = instance_ids.corrected_ids(state)
     ctx.save_pool(
         {
-            instance: Entry(instance, world.buildable(pod.version), fresh=True)
-            for pod, instance in corrections
-            if instance not in world.entries
+            instance_id: Entry(instance_id, state.buildable(pod.version), fresh=True)
+            for pod, instance_id in corrections
+            if instance_id not in state.entries
         }
     )
 
     def relabel(correction: tuple[Pod, int]) -> None:
-        pod, instance = correction
-        labels = {names.INSTANCE_ID: str(instance), names.ORPHANED: None}
+        pod, instance_id = correction
+        labels = {names.INSTANCE_ID: str(instance_id), names.ORPHANED: None}
         ctx.patch(ctx.object_of(pod), {"metadata": {"labels": labels}})
 
-    for pod, instance in writes.each(corrections, relabel):
+    for pod, instance_id in writes.each(corrections, relabel):
         if names.ORPHANED not in pod.labels:
             had = pod.labels.get(names.INSTANCE_ID)
             fault = "no instance ID" if had is None else f"the instance ID {had!r}, which is not its own"
-            message = f"pod {pod.name} had {fault}; it now has {instance}"
+            message = f"pod {pod.name} had {fault}; it now has {instance_id}"
             ctx.event("InstanceIDRepaired", message, warning=True)
             ctx.set_condition("InstanceIDsRepaired", True, "WrongInstanceID", message)
 
@@ -71,12 +73,14 @@ def _correct_ids(ctx: SetContext, writes: Writes) -> None:
 def clear_away(ctx: SetContext) -> StageResult:
     """Removes finished pods, doubles and unused claims, and then frees the IDs that nothing has any more."""
     writes = Writes(ctx)
-    doubles = list(instance_ids.doubles(ctx.world))
+    duplicate_pods = list(instance_ids.duplicate_pods(ctx.state))
     messages = [
-        f"pods {keeper.name} and {pod.name} both have instance ID {pod.id}" for pod, keeper in doubles
+        f"pods {keeper.name} and {pod.name} both have instance ID {pod.id}" for pod, keeper in duplicate_pods
     ]
     marked = {"metadata": {"labels": {names.TO_DELETE: ops.stamp(ctx.time)}}}
-    unmarked = [(pod, text) for (pod, _), text in zip(doubles, messages, strict=True) if not pod.to_delete]
+    unmarked = [
+        (pod, text) for (pod, _), text in zip(duplicate_pods, messages, strict=True) if not pod.to_delete
+    ]
     for pod, text in writes.each(unmarked, lambda pair: ctx.patch(ctx.object_of(pair[0]), marked)):
         ctx.event("DuplicateInstanceID", f"{text}; removing {pod.name}", warning=True)
         ctx.set_condition(
@@ -84,9 +88,9 @@ def clear_away(ctx: SetContext) -> StageResult:
         )
     for pod in writes.each(_finished(ctx), lambda pod: ctx.delete(ctx.object_of(pod))):
         ctx.event("PodDeleted", f"deleted pod {pod.name}, which had ended in phase {pod.status.phase}")
-    delete_claims(ctx, writes, claim_deletion.due(ctx.world))
+    delete_claims(ctx, writes, claim_deletion.due(ctx.state))
     set_aside_replaced(ctx, writes)
-    ctx.save_pool(instance_ids.released(ctx.world))
+    ctx.save_pool(instance_ids.released(ctx.state))
     result = writes.result("ClearingFailed")
     return Stop("DuplicateInstanceID", messages[0]) if messages and isinstance(result, Continue) else result
 

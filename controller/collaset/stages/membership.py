@@ -39,12 +39,16 @@ def sync_pods(ctx: SetContext) -> StageResult:
 
 def _restore_control_labels(ctx: SetContext) -> None:
     """The caches show only what has the control label, so the server is asked before an ID is refilled."""
-    world = ctx.world
-    empty = [each for each in world.members.values() if not (each.pod or each.entry.fresh or each.departed)]
+    state = ctx.state
+    empty = [
+        instance
+        for instance in state.instances.values()
+        if not (instance.pod or instance.entry.fresh or instance.removed)
+    ]
     missed = {
-        PODS: any(not member.others for member in empty),
+        PODS: any(not instance.others for instance in empty),
         PERSISTENT_VOLUME_CLAIMS: any(
-            len(member.claims) < len(ctx.spec.volume_claim_templates) for member in empty
+            len(instance.claims) < len(ctx.spec.volume_claim_templates) for instance in empty
         ),
     }
     for resource in (resource for resource, is_missed in missed.items() if is_missed):
@@ -53,24 +57,24 @@ def _restore_control_labels(ctx: SetContext) -> None:
                 ctx.patch(obj, {"metadata": {"labels": {names.CONTROL: "true"}}})
                 message = f"put the label {names.CONTROL}=true back on {resource.kind} {obj.name}"
                 ctx.event("ControlLabelRestored", message, warning=True)
-            elif resource == PODS and world.claims_by_name.keys() & obj.derive(Pod).claims.values():
+            elif resource == PODS and state.claims_by_name.keys() & obj.derive(Pod).claims.values():
                 ctx.uncached_pods = [*ctx.uncached_pods, obj]
                 ctx.wake_after(_UNCACHED_RECHECK)
 
 
 def leaving_pods(ctx: SetContext) -> list[Pod]:
     """Those to exclude, and those whose labels have left the selector."""
-    world, selector = ctx.world, ctx.checked.selector
+    state, selector = ctx.state, ctx.checked.selector
     leaving = []
-    for pod in world.pods:
+    for pod in state.pods:
         if not pod.live:
             continue
         if not selector.matches(pod.labels):
             leaving.append(pod)
-        elif world.asked_to_exclude(pod):
-            member = None if pod.id is None else world.members.get(pod.id)
-            paired = member and (member.origin_id is not None or member.replacement_id is not None)
-            if paired or pod.to_delete or world.named_for_deletion(pod):
+        elif state.asked_to_exclude(pod):
+            instance = None if pod.id is None else state.instances.get(pod.id)
+            paired = instance and (instance.origin_id is not None or instance.replacement_id is not None)
+            if paired or pod.to_delete or state.named_for_deletion(pod):
                 continue
             if problem := _why_not_exclude(ctx, pod):
                 ctx.warn_once("ExcludeNotAllowed", f"pod {pod.name} cannot be excluded: {problem}")
@@ -100,7 +104,7 @@ def template_claims(ctx: SetContext, pod: Pod) -> dict[str, Object]:
 
 def takes_claims_along(ctx: SetContext, pod: Pod) -> bool:
     """A pod that is only relabelled, as for debugging, leaves its claims to its ID."""
-    return ctx.world.asked_to_exclude(pod) and not ctx.spec.sequential
+    return ctx.state.asked_to_exclude(pod) and not ctx.spec.sequential
 
 
 def _exclude(ctx: SetContext, pod: Pod, still_used: set[str]) -> None:
@@ -114,11 +118,11 @@ def _exclude(ctx: SetContext, pod: Pod, still_used: set[str]) -> None:
             ctx.patch(claim, {"metadata": metadata})
     obj = ctx.object_of(pod)
     labels = {names.ORPHANED: "true", names.TO_EXCLUDE: None}
-    ctx.patch(obj, let_go(ctx, obj, labels, owners_without(obj, *_OUR_OWNERS)))
+    ctx.patch(obj, release_patch(ctx, obj, labels, owners_without(obj, *_OUR_OWNERS)))
     ctx.event("ExcludePod", f"let go of pod {pod.name}")
 
 
-def let_go(ctx: SetContext, obj: Object, labels: dict[str, str | None], owners: list[Json]) -> Json:
+def release_patch(ctx: SetContext, obj: Object, labels: dict[str, str | None], owners: list[Json]) -> Json:
     """The patch that leaves a pod in service, with these owners and no operation of ours."""
     pod = obj.derive(Pod)
     notes = dict.fromkeys((names.LAST_POD_STATUS, names.LAST_CONTAINERS)) if in_place.in_flight(pod) else {}
@@ -144,9 +148,11 @@ def joining_pods(ctx: SetContext) -> list[Object]:
 
 def _returning(ctx: SetContext) -> list[Object]:
     """Pods that left by their labels and have them back, while their ID still waits for their claims."""
-    world = ctx.world
-    waiting = (each for each in world.members.values() if each.pod is None and not each.departed)
-    mounting = (world.outside.mounts.get(claim.name) for member in waiting for claim in member.claims)
+    state = ctx.state
+    waiting = (
+        instance for instance in state.instances.values() if instance.pod is None and not instance.removed
+    )
+    mounting = (state.outside.mounts.get(claim.name) for instance in waiting for claim in instance.claims)
     found = {
         obj.name: obj
         for obj in mounting
@@ -156,7 +162,7 @@ def _returning(ctx: SetContext) -> list[Object]:
         and names.ORPHANED in obj.labels
         and names.CONTROLLED.matches(obj.labels)
         and ctx.checked.selector.matches(obj.labels)
-        and not world.asked_to_exclude(obj.derive(Pod))
+        and not state.asked_to_exclude(obj.derive(Pod))
     }
     return list(found.values())
 
@@ -165,11 +171,11 @@ def _why_not_include(ctx: SetContext, obj: Object) -> str:
     pod = obj.derive(Pod)
     if not pod.live:
         return "it is terminating or has finished"
-    for each in (obj, *template_claims(ctx, pod).values()):
-        if each.controller and not ctx.controls(each):
-            return f"{each.controller.kind} {each.controller.name} controls {each.name}"
-        if not ctx.checked.selector.matches(each.labels):
-            return f"the selector does not match {each.name}"
+    for candidate in (obj, *template_claims(ctx, pod).values()):
+        if candidate.controller and not ctx.controls(candidate):
+            return f"{candidate.controller.kind} {candidate.controller.name} controls {candidate.name}"
+        if not ctx.checked.selector.matches(candidate.labels):
+            return f"the selector does not match {candidate.name}"
     return ""
 
 
@@ -181,27 +187,27 @@ def _include(ctx: SetContext, obj: Object) -> None:
 
 
 def adoptable_claims(ctx: SetContext) -> list[Object]:
-    return ctx.world.outside.adoptable() if ctx.spec.volume_claim_templates else []
+    return ctx.state.outside.adoptable() if ctx.spec.volume_claim_templates else []
 
 
 def claims_of_own_pods(ctx: SetContext, writes: Writes) -> None:
     """Takes in the ownerless claims that the set's pods mount: those of included pods, above all."""
-    world = ctx.world
+    state = ctx.state
     found = [
-        (obj, member.id, volume)
-        for member in world.members.values()
-        if member.pod is not None
-        and any(name not in world.claims_by_name for name in member.pod.claims.values())
-        and not world.asked_to_exclude(member.pod)
-        for volume, obj in template_claims(ctx, member.pod).items()
-        if obj.controller is None and not obj.deleting and not _named_in_template(ctx, member.pod, obj.name)
+        (obj, instance.id, volume)
+        for instance in state.instances.values()
+        if instance.pod is not None
+        and any(name not in state.claims_by_name for name in instance.pod.claims.values())
+        and not state.asked_to_exclude(instance.pod)
+        for volume, obj in template_claims(ctx, instance.pod).items()
+        if obj.controller is None and not obj.deleting and not _named_in_template(ctx, instance.pod, obj.name)
     ]
     if found and not ctx.still_exists():
         raise Conflict("the set has been deleted")
 
     def adopt(item: tuple[Object, int, str]) -> None:
-        obj, instance, volume = item
-        labels = {names.INSTANCE_ID: str(instance), names.ORPHANED: None, names.CLAIM_TEMPLATE: volume}
+        obj, instance_id, volume = item
+        labels = {names.INSTANCE_ID: str(instance_id), names.ORPHANED: None, names.CLAIM_TEMPLATE: volume}
         own(ctx, obj, labels)
 
     writes.each(found, adopt)
@@ -209,7 +215,7 @@ def claims_of_own_pods(ctx: SetContext, writes: Writes) -> None:
 
 def _named_in_template(ctx: SetContext, pod: Pod, claim: str) -> bool:
     """By the present template, or by the template or a decoration that the pod was built from."""
-    recipe = ctx.world.recipe(pod.version)
+    recipe = ctx.state.recipe(pod.version)
     specs: list[Json] = [ctx.spec.template["spec"], render.rendered(recipe)["spec"] if recipe else {}]
     volumes = (volume for spec in specs for volume in spec.get("volumes") or ())
     return any((volume.get("persistentVolumeClaim") or {}).get("claimName") == claim for volume in volumes)

@@ -5,7 +5,7 @@ from controller.collaset.api.spec import InvalidSpec, has_replicas
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
 from controller.collaset.decide import template_checks
-from controller.collaset.stages.update import wind_down
+from controller.collaset.stages.update import return_to_service
 from controller.collaset.templates import revisions
 from controller.collaset.templates.revisions import Revision
 from controller.kube.resources import CONTROLLER_REVISIONS
@@ -20,7 +20,7 @@ def check_spec(ctx: SetContext) -> StageResult:
         ctx.set_condition("Scale", False, "ScaleOutFailed", str(error))
         ctx.warn_once("InvalidSpec", str(error))
         writes = Writes(ctx)
-        wind_down(ctx, writes, ctx.pods)
+        return_to_service(ctx, writes, ctx.pods)
         outcome = writes.result("InvalidSpec")
         return Terminal("InvalidSpec", str(error)) if isinstance(outcome, Continue) else outcome
     return Continue()
@@ -73,6 +73,6 @@ def await_decorations(ctx: SetContext) -> StageResult:
             if any(map(decoration.selects, labels)):
                 return Stop("AwaitingDecoration", f"PodDecoration {decoration.name} has no revision yet")
     if ctx.status.get("observedGeneration") != ctx.object.generation:
-        for warning in template_checks.unmounted_claims(ctx.world):
+        for warning in template_checks.unmounted_claims(ctx.state):
             ctx.warn_once("ClaimNotMounted", warning)
     return Continue()

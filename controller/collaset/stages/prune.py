@@ -17,22 +17,22 @@ def tidy(ctx: SetContext) -> StageResult:
     pool = ctx.pool_object
     if pool is not None and not ctx.pool.owners and not ctx.pool_is_needed(pool):
         ctx.delete(pool, if_unchanged=True)
-    world = ctx.world
-    in_use = {pod.version.revision for pod in world.pods}
-    in_use |= {entry.version.revision for entry in world.entries.values()}
-    revision_store.prune(ctx, in_use | {world.history.current}, ctx.spec.history_limit)
+    state = ctx.state
+    in_use = {pod.version.revision for pod in state.pods}
+    in_use |= {entry.version.revision for entry in state.entries.values()}
+    revision_store.prune(ctx, in_use | {state.history.current}, ctx.spec.history_limit)
     _reclaim_names(ctx, writes)
     return writes.result("TidyingFailed")
 
 
 def _reclaim_names(ctx: SetContext, writes: Writes) -> None:
-    strategy, world = ctx.spec.scale_strategy, ctx.world
+    strategy, state = ctx.spec.scale_strategy, ctx.state
     wanted = {"podToDelete": strategy.pod_to_delete}
     if strategy.pod_to_delete and ctx.settings.reclaim_pod_to_delete:
-        present = {pod.name for pod in world.pods if not pod.terminating and world.named_for_deletion(pod)}
+        present = {pod.name for pod in state.pods if not pod.terminating and state.named_for_deletion(pod)}
         wanted["podToDelete"] = tuple(name for name in strategy.pod_to_delete if name in present)
     if ctx.settings.reclaim_exclude_include:
-        ours = {pod.name for pod in world.pods}
+        ours = {pod.name for pod in state.pods}
         outside = {name for name in strategy.pod_to_include if name not in ours and ctx.get(PODS, name)}
         wanted["podToExclude"] = tuple(name for name in strategy.pod_to_exclude if name in ours)
         wanted["podToInclude"] = tuple(name for name in strategy.pod_to_include if name in outside)
@@ -43,7 +43,7 @@ def _reclaim_names(ctx: SetContext, writes: Writes) -> None:
     writes.each(
         [
             pod
-            for pod in world.pods
+            for pod in state.pods
             if names.SUCCESSOR in pod.annotations and pod.name not in wanted["podToDelete"]
         ],
         lambda pod: ctx.patch(ctx.object_of(pod), {"metadata": {"annotations": {names.SUCCESSOR: None}}}),
@@ -51,15 +51,15 @@ def _reclaim_names(ctx: SetContext, writes: Writes) -> None:
 
 
 def await_pods(ctx: SetContext) -> StageResult:
-    world = ctx.world
+    state = ctx.state
     # Updates, replacements and the deletion of old claims wait for pods to have served long enough.
     if (
         ctx.rollout.changes
-        or len(world.pods) > ctx.spec.replicas
-        or world.claims
+        or len(state.pods) > ctx.spec.replicas
+        or state.claims
         or ctx.rollout.queued_for_deletion
     ):
-        waits = (world.time_to_prove(pod) for pod in world.pods if pod.serving)
+        waits = (state.time_until_stable(pod) for pod in state.pods if pod.serving)
         if shortest := min((wait for wait in waits if wait > 0), default=0):
             ctx.wake_after(shortest)
     blocker = blockers.worst(ctx.pods, ctx.rule_sets, ctx.time)

@@ -8,7 +8,7 @@ from controller.runtime import Continue, StageResult, Stop
 
 
 def replace(ctx: SetContext) -> StageResult:
-    ctx.save_pool(replacing.relinked(ctx.world))
+    ctx.save_pool(replacing.relinked(ctx.state))
     ctx.save_pool(replacing.settled(ctx.rollout))
     ctx.save_pool(replacing.new_pairs(ctx.rollout))
     writes = Writes(ctx)
@@ -20,7 +20,7 @@ def replace(ctx: SetContext) -> StageResult:
         if pod.to_replace and names.TO_REPLACE in labels:
             ctx.event("UpdatePodCanceled", "its replacement is no longer wanted", about=ctx.object_of(pod))
     result = writes.result("ReplaceFailed")
-    pairs = sum(member.replacement_id is not None for member in ctx.world.counted)
+    pairs = sum(instance.replacement_id is not None for instance in ctx.state.counted)
     if pairs and isinstance(result, Continue):
         return Stop("Replacing", f"{pairs} of {ctx.spec.replicas} pods are being replaced")
     return result

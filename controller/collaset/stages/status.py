@@ -69,13 +69,13 @@ def _count(ctx: SetContext) -> None:
         status["selector"] = str(valid.selector)
         # A pod that is being updated in place has the new label while its old container is still ready.
         settled = sum(pod.ready and pod.live and not pod.undergoing for pod in updated) >= ctx.spec.replicas
-        settled = settled and not displacement.awaits_pods(ctx.world)
-        status["currentRevision"] = revision if settled else ctx.world.history.current
+        settled = settled and not displacement.awaits_pods(ctx.state)
+        status["currentRevision"] = revision if settled else ctx.state.history.current
 
 
 def _report_stuck(ctx: SetContext) -> None:
     blocker = blockers.worst(ctx.pods, ctx.rule_sets, ctx.time)
-    left = 0.0 if blocker is None or blocker.definite else blocker.since + blockers.PATIENCE - ctx.time
+    left = 0.0 if blocker is None or blocker.definite else blocker.since + blockers.STUCK_AFTER - ctx.time
     if blocker is not None and left <= 0:
         ctx.set_condition("Stuck", True, blocker.reason, str(blocker))
         return

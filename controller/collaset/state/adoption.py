@@ -57,9 +57,9 @@ class Outside:
         """What an earlier set retained, and no pod uses."""
         return [obj for obj in self._meant_for_us if _is_free(obj) and obj.name not in self.mounts]
 
-    def passed_over(self, instance: int) -> list[str]:
+    def passed_over(self, instance_id: int) -> list[str]:
         """Ownerless claims that had this ID, but were excluded with a pod that has gone since."""
-        return self._excluded.get(instance, [])
+        return self._excluded.get(instance_id, [])
 
     @per_sync
     def _excluded(self) -> dict[int | None, list[str]]:
@@ -69,13 +69,13 @@ class Outside:
                 found.setdefault(obj.derive(Claim).id, []).append(obj.name)
         return found
 
-    def hold_on(self, instance: int, own: Sequence[Claim]) -> str:
+    def claim_conflict(self, instance_id: int, own: Sequence[Claim]) -> str:
         """Why the ID's pod cannot be made yet: it would share a claim, or start without one that is to come."""
         for claim in own:
             pod = self.mounts.get(claim.name)
             if pod is not None and pod.controller is None:
                 return f"pod {pod.name}, which has left the set, still mounts claim {claim.name}"
-        return "" if own else self._awaited.get(instance, "")
+        return "" if own else self._awaited.get(instance_id, "")
 
     @per_sync
     def _awaited(self) -> dict[int | None, str]:

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
-from controller.collaset.api.pods import instance_id
+from controller.collaset.api.pods import parse_number
 from controller.collaset.templates import hashing
 from controller.collaset.templates.render import first_difference
 from controller.collaset.templates.revisions import ClaimTemplate
@@ -37,7 +37,7 @@ class Claim:
         self.terminating = obj.deleting
         self.finalizers = obj.finalizers
         self.created = obj.created.timestamp() if obj.created else 0.0
-        self.id = instance_id(obj.labels.get(names.INSTANCE_ID))
+        self.id = parse_number(obj.labels.get(names.INSTANCE_ID))
         self.hash = obj.labels.get(names.CLAIM_HASH, "")
         self.spec = body.spec
         self.bound = body.status.phase == "Bound"
@@ -45,9 +45,9 @@ class Claim:
         self.blank = body.status.phase in ("", "Pending") and not body.spec.get("volumeName")
         self.given_up_for = obj.annotations.get(names.GIVEN_UP_FOR, "")
         self.given_up_as = obj.annotations.get(names.GIVEN_UP_AS, "")
-        self.times_taken_back = instance_id(obj.annotations.get(names.TAKEN_BACK)) or 0
+        self.times_taken_back = parse_number(obj.annotations.get(names.TAKEN_BACK)) or 0
         #: A memo, by template hash: every claim of a set that was taken over is asked about at each sync.
-        self.misfits: dict[str, str] = {}
+        self.mismatches: dict[str, str] = {}
 
     def template(self, set_name: str) -> str:
         """Claims from early releases have their template's name only in their own."""
@@ -58,7 +58,7 @@ class Claim:
         return f"<claim {self.name}>"
 
 
-def misfit(claim: Claim, template: ClaimTemplate) -> str:
+def mismatched_field(claim: Claim, template: ClaimTemplate) -> str:
     """The field that keeps the claim from serving the template, or nothing.
 
     A hash that differs proves nothing, since it may be another program's; a mistake here costs the data.
@@ -66,19 +66,19 @@ def misfit(claim: Claim, template: ClaimTemplate) -> str:
     """
     if claim.hash == template.hash:
         return ""
-    if template.hash not in claim.misfits:
-        claim.misfits[template.hash] = _misfit(claim, template)
-    return claim.misfits[template.hash]
+    if template.hash not in claim.mismatches:
+        claim.mismatches[template.hash] = _mismatched_field(claim, template)
+    return claim.mismatches[template.hash]
 
 
-def _misfit(claim: Claim, template: ClaimTemplate) -> str:
+def _mismatched_field(claim: Claim, template: ClaimTemplate) -> str:
     # A claim without a volume cannot be changed, and may never get one for the very value that the edit corrects.
     if claim.blank and _size(claim.spec) != _size(template.manifest["spec"]):
         return "spec.resources.requests.storage"
     size = claim.spec.get("resources", {}).get("requests", {}).get("storage", 0)
     if hashing.claim_hash(_resized(template.manifest, size)) == claim.hash:
         return ""  # it was made from this template but for the size, whatever admission changed in it
-    present = hashing.meaning(claim.spec)
+    present = hashing.normalized(claim.spec)
     for field, wanted in template.kind_of_volume.items():
         if not _includes(present.get(field), wanted):
             return first_difference(present.get(field), wanted, f"spec.{field}")
@@ -90,7 +90,7 @@ def best_for(
     template: ClaimTemplate, candidates: Iterable[Claim], last_mounted: Iterable[str]
 ) -> Claim | None:
     """Among an ID's claims of this template's name, the one that its next pod should mount."""
-    fitting = (claim for claim in candidates if not misfit(claim, template))
+    fitting = (claim for claim in candidates if not mismatched_field(claim, template))
     return max(
         fitting,
         key=lambda claim: (
@@ -116,7 +116,7 @@ def is_large_enough(claim: Claim, template: ClaimTemplate) -> bool:
 
 def amendment(claim: Claim, template: ClaimTemplate) -> Json:
     """The merge patch that brings a fitting claim up to its template; empty if it needs none."""
-    if claim.hash == template.hash or misfit(claim, template):
+    if claim.hash == template.hash or mismatched_field(claim, template):
         return {}
     grows = not is_large_enough(claim, template)
     attributes = template.manifest["spec"].get(_ATTRIBUTES)
@@ -138,7 +138,7 @@ def amendment(claim: Claim, template: ClaimTemplate) -> Json:
 
 
 def claim_manifest(
-    template: ClaimTemplate, set_name: str, instance: int, selected: Mapping[str, str]
+    template: ClaimTemplate, set_name: str, instance_id: int, selected: Mapping[str, str]
 ) -> Manifest:
     """`selected` are the labels that make the set's selector match."""
     given = template.manifest["metadata"]
@@ -146,7 +146,7 @@ def claim_manifest(
         **(given.get("labels") or {}),
         **selected,
         names.CONTROL: "true",
-        names.INSTANCE_ID: str(instance),
+        names.INSTANCE_ID: str(instance_id),
         names.CLAIM_TEMPLATE: template.name,
         names.CLAIM_HASH: template.hash,
     }

@@ -74,7 +74,7 @@ def _misspelt(obj: Object) -> str:
 
 
 @dataclass(frozen=True)
-class Seat:
+class RolloutSlot:
     """An instance ID of any set in the namespace. It keeps its place in a rollout while its pod is away."""
 
     set_name: str
@@ -90,27 +90,30 @@ class Decorator:
     """The decorations of a namespace, for one set. `seats` is called only if one of them has a partition."""
 
     def __init__(
-        self, set_name: str, decorations: Sequence[Decoration], seats: Callable[[], Sequence[Seat]]
+        self,
+        set_name: str,
+        decorations: Sequence[Decoration],
+        rollout_slots: Callable[[], Sequence[RolloutSlot]],
     ) -> None:
         self.decorations = {decoration.name: decoration for decoration in decorations}
         partitioned = [decoration for decoration in decorations if decoration.partition]
-        everyone = seats() if partitioned else ()
+        everyone = rollout_slots() if partitioned else ()
         self._chosen = {
-            decoration.name: {seat.id for seat in _chosen(decoration, everyone) if seat.set_name == set_name}
+            decoration.name: {slot.id for slot in _chosen(decoration, everyone) if slot.set_name == set_name}
             for decoration in partitioned
         }
 
-    def wanted(self, instance: int, labels: Mapping[str, str], had: Decorations) -> Decorations:
+    def wanted(self, instance_id: int, labels: Mapping[str, str], had: Decorations) -> Decorations:
         if not self.decorations:
             return ()
         kept = dict(had)
         wanted = (
-            (name, self._revision(decoration, instance, labels, kept.get(name, "")))
+            (name, self._revision(decoration, instance_id, labels, kept.get(name, "")))
             for name, decoration in self.decorations.items()
         )
         return tuple(sorted(pair for pair in wanted if pair[1]))
 
-    def _revision(self, decoration: Decoration, instance: int, labels: Mapping[str, str], had: str) -> str:
+    def _revision(self, decoration: Decoration, instance_id: int, labels: Mapping[str, str], had: str) -> str:
         if not decoration.valid:
             return had
         if not decoration.selects(labels):
@@ -118,25 +121,25 @@ class Decorator:
         if decoration.rollout is not None:
             in_scope = decoration.rollout.matches(labels)
         else:
-            in_scope = not decoration.partition or instance in self._chosen[decoration.name]
+            in_scope = not decoration.partition or instance_id in self._chosen[decoration.name]
         return (decoration.updated or had) if in_scope else had or decoration.current
 
 
-def _chosen(decoration: Decoration, seats: Iterable[Seat]) -> list[Seat]:
-    def rank(seat: Seat) -> tuple[Rank, int, str]:
-        has = dict(seat.decorations).get(decoration.name, "")
-        pod = seat.pod
+def _chosen(decoration: Decoration, rollout_slots: Iterable[RolloutSlot]) -> list[RolloutSlot]:
+    def rank(slot: RolloutSlot) -> tuple[Rank, int, str]:
+        has = dict(slot.decorations).get(decoration.name, "")
+        pod = slot.pod
         order = (
             has != decoration.updated,
             pod is None or pod.undergoing != ops.UPDATE,
-            not seat.set_is_updated,
+            not slot.set_is_updated,
             -by_name[has],
             pod is not None and pod.available,
             *(NO_POD if pod is None else least_valuable(pod)),
         )
-        return order, seat.id, seat.set_name
+        return order, slot.id, slot.set_name
 
-    selected = [seat for seat in seats if decoration.selects(seat.labels)]
-    revisions = sorted({dict(seat.decorations).get(decoration.name, "") for seat in selected})
+    selected = [slot for slot in rollout_slots if decoration.selects(slot.labels)]
+    revisions = sorted({dict(slot.decorations).get(decoration.name, "") for slot in selected})
     by_name = {revision: index for index, revision in enumerate(revisions)}
     return sorted(selected, key=rank)[: max(len(selected) - decoration.partition, 0)]

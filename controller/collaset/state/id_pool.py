@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 
 from controller.collaset.api.fields import Json, about
-from controller.collaset.api.pods import Version, format_decorations, instance_id, version_of
+from controller.collaset.api.pods import Version, format_decorations, parse_number, version_of
 from controller.runtime.manifests.schema import INT32
 from informers import Object, View
 
@@ -76,7 +76,7 @@ class Pool:
     """One version of a ResourceContext, or an absent one."""
 
     def __init__(self, obj: Object | None = None) -> None:
-        self._stored = {each.id: each.data or {} for each in obj.view(_Body).spec.contexts} if obj else {}
+        self._stored = {entry.id: entry.data or {} for entry in obj.view(_Body).spec.contexts} if obj else {}
         self._by_owner: dict[str, dict[int, Entry]] = {}
 
     def entries(self, owner: str) -> Mapping[int, Entry]:
@@ -93,35 +93,35 @@ class Pool:
     def owners(self) -> set[str]:
         return {data.get(_OWNER, "") for data in self._stored.values()}
 
-    def owner_of(self, instance: int) -> str:
-        return self._stored[instance].get(_OWNER, "")
+    def owner_of(self, instance_id: int) -> str:
+        return self._stored[instance_id].get(_OWNER, "")
 
     def edited(self, owner: str, edits: Edits) -> list[Json]:
         """The new `spec.contexts`. Other entries, and keys that we do not know, stay as they are."""
         stored = dict(self._stored)
-        for instance, entry in edits.items():
+        for instance_id, entry in edits.items():
             if entry is None:
-                stored.pop(instance, None)
+                stored.pop(instance_id, None)
             else:
-                data = {**stored.get(instance, {}), **_data(owner, entry)}
-                stored[instance] = {key: value for key, value in data.items() if value}
-        return [{"id": instance, "data": stored[instance]} for instance in sorted(stored)]
+                data = {**stored.get(instance_id, {}), **_data(owner, entry)}
+                stored[instance_id] = {key: value for key, value in data.items() if value}
+        return [{"id": instance_id, "data": stored[instance_id]} for instance_id in sorted(stored)]
 
 
 def free_ids(*taken: Collection[int | None]) -> Iterator[int]:
     """Lowest first."""
-    return (instance for instance in count() if not any(instance in each for each in taken))
+    return (instance_id for instance_id in count() if not any(instance_id in ids for ids in taken))
 
 
-def _entry(instance: int, data: Mapping[str, str]) -> Entry:
+def _entry(instance_id: int, data: Mapping[str, str]) -> Entry:
     version = version_of(data.get(_REVISION, ""), data.get(_DECORATIONS))
     if len(data) == 2 and _REVISION in data:
-        return Entry(instance, version)
+        return Entry(instance_id, version)
     return Entry(
-        instance,
+        instance_id,
         version,
-        replacement=instance_id(data.get(_REPLACEMENT)),
-        origin=instance_id(data.get(_ORIGIN)),
+        replacement=parse_number(data.get(_REPLACEMENT)),
+        origin=parse_number(data.get(_ORIGIN)),
         mounted=tuple(filter(None, data.get(_CLAIMS, "").split(","))),
         **{field: data.get(key) == "true" for field, key in _FLAGS.items()},
     )

@@ -21,7 +21,7 @@ from controller.collaset.templates.revisions import Revision
 from controller.runtime import per_sync
 
 
-class Member(msgspec.Struct, eq=False, gc=False):
+class Instance(msgspec.Struct, eq=False, gc=False):
     """An instance ID with all that has it. Without a live pod it is a placeholder."""
 
     id: int
@@ -39,7 +39,7 @@ class Member(msgspec.Struct, eq=False, gc=False):
         return self.entry.version if self.pod is None else self.pod.version
 
     @property
-    def departed(self) -> bool:
+    def removed(self) -> bool:
         """Its pod has been sent away for good; the ID is only waiting to be freed."""
         return self.pod is None and (self.entry.scaling_in or self.entry.discarded)
 
@@ -59,7 +59,7 @@ class History:
 
 
 @dataclass
-class World:
+class SetState:
     name: str
     checked: Checked
     now: float
@@ -81,9 +81,9 @@ class World:
     #: What the API server said against pods with a decoration's revision, by the name of that revision.
     rejected_decorations: Mapping[str, str] = field(default_factory=dict)
 
-    members: dict[int, Member] = field(init=False)
+    instances: dict[int, Instance] = field(init=False)
     #: The members that count towards `replicas`; a replace pair counts once, as its origin.
-    counted: list[Member] = field(init=False)
+    counted: list[Instance] = field(init=False)
 
     def __post_init__(self) -> None:
         self.spec = self.checked.spec
@@ -91,25 +91,25 @@ class World:
         self.claims_by_id: dict[int | None, list[Claim]] = defaultdict(list)
         for claim in self.claims:
             self.claims_by_id[claim.id].append(claim)
-        self.members = {
-            instance: Member(instance, entry, claims=self.claims_by_id.get(instance, ()))
-            for instance, entry in self.entries.items()
+        self.instances = {
+            instance_id: Instance(instance_id, entry, claims=self.claims_by_id.get(instance_id, ()))
+            for instance_id, entry in self.entries.items()
         }
         #: Pods whose ID is missing, or is not one of the set's.
-        self.strays = [pod for pod in self.pods if not self._seat(pod)]
-        self.counted = [member for member in self.members.values() if self._counts(member)]
+        self.unassigned_pods = [pod for pod in self.pods if not self._assign_to_instance(pod)]
+        self.counted = [instance for instance in self.instances.values() if self._counts(instance)]
         self._to_delete = frozenset(self.spec.scale_strategy.pod_to_delete)
         self._to_exclude = frozenset(self.spec.scale_strategy.pod_to_exclude)
         self._recipes: dict[Version, Recipe | None] = {}
         self._choices: dict[tuple[Version, Version | None], Choice] = {}
 
-    def edited(self, edits: Edits) -> "World":
+    def edited(self, edits: Edits) -> "SetState":
         """As it will be once the pool has these edits."""
         entries = {**self.entries, **edits}
         return replace(self, entries={key: entry for key, entry in sorted(entries.items()) if entry})
 
-    def replacement_of(self, member: Member) -> Member | None:
-        return None if member.replacement_id is None else self.members[member.replacement_id]
+    def replacement_of(self, instance: Instance) -> Instance | None:
+        return None if instance.replacement_id is None else self.instances[instance.replacement_id]
 
     def named_for_deletion(self, pod: Pod | None) -> bool:
         return pod is not None and pod.name in self._to_delete and names.SUCCESSOR not in pod.annotations
@@ -126,26 +126,26 @@ class World:
     def mounted_names(self) -> set[str]:
         return {name for pod in self.pods for name in pod.claims.values()}
 
-    def holders_of_claims(self) -> Iterator[Member]:
+    def holders_of_claims(self) -> Iterator[Instance]:
         """The IDs that have claims, including idle ones whose claims were retained."""
-        for instance, claims in self.claims_by_id.items():
-            if instance is not None:
-                idle = Entry(instance, Version(self.history.updated), fresh=True)
-                yield self.members.get(instance) or Member(instance, idle, claims=claims)
+        for instance_id, claims in self.claims_by_id.items():
+            if instance_id is not None:
+                idle = Entry(instance_id, Version(self.history.updated), fresh=True)
+                yield self.instances.get(instance_id) or Instance(instance_id, idle, claims=claims)
 
-    def time_to_prove(self, pod: Pod) -> float:
+    def time_until_stable(self, pod: Pod) -> float:
         """Seconds until a serving pod counts. One that crashes after its start is Ready for a moment too."""
         wait = self.spec.update_strategy.min_ready_seconds
         return pod.serving_since(self.now) + wait - self.now if wait else 0.0
 
-    def is_proven(self, pod: Pod) -> bool:
-        return pod.serving and self.time_to_prove(pod) <= 0
+    def is_stable(self, pod: Pod) -> bool:
+        return pod.serving and self.time_until_stable(pod) <= 0
 
     @property
     def ids_in_use(self) -> set[int | None]:
-        return {*self.entries, *self.foreign, *(pod.id for pod in self.strays)}
+        return {*self.entries, *self.foreign, *(pod.id for pod in self.unassigned_pods)}
 
-    def labels_on(self, revision: str, instance: int, pod: Pod | None = None) -> Mapping[str, str]:
+    def labels_on(self, revision: str, instance_id: int, pod: Pod | None = None) -> Mapping[str, str]:
         """Those that the pod, or the ID's next one, will have on that revision."""
         if pod is not None and pod.version.revision == revision:
             return pod.labels
@@ -155,7 +155,7 @@ class World:
                 labels.pop(key, None)
             else:
                 labels[key] = value
-        return {**labels, names.CONTROL: "true", names.INSTANCE_ID: str(instance)}
+        return {**labels, names.CONTROL: "true", names.INSTANCE_ID: str(instance_id)}
 
     def _template_labels(self, revision: str) -> Mapping[str, str]:
         known = self.history.revisions.get(revision)
@@ -165,8 +165,11 @@ class World:
         """None if any of its revisions is gone."""
         if version not in self._recipes:
             revision = self.history.revisions.get(version.revision)
-            found = [(name, self.history.decoration_revision(each)) for name, each in version.decorations]
-            known = tuple((name, each) for name, each in found if each)
+            found = [
+                (name, self.history.decoration_revision(revision_name))
+                for name, revision_name in version.decorations
+            ]
+            known = tuple((name, resolved) for name, resolved in found if resolved)
             self._recipes[version] = (
                 Recipe(revision, known) if revision and len(known) == len(found) else None
             )
@@ -175,7 +178,11 @@ class World:
     @per_sync
     def versions_in_use(self) -> Counter[Version]:
         """Those of the live pods, and of the IDs that have had a pod and are waiting for the next."""
-        return Counter(each.version for each in self.members.values() if each.pod or not each.entry.fresh)
+        return Counter(
+            instance.version
+            for instance in self.instances.values()
+            if instance.pod or not instance.entry.fresh
+        )
 
     def has_run(self, revision: str) -> bool:
         return any(version.revision == revision for version in self.versions_in_use)
@@ -199,7 +206,7 @@ class World:
         if had is not None:
             return chooser.for_running_pod(wanted, had)
         counts = self.versions_in_use
-        usual = max(counts, key=lambda each: (counts[each], each), default=None)
+        usual = max(counts, key=lambda version: (counts[version], version), default=None)
         return chooser.for_new_pod(wanted, usual, revision_has_run=self.has_run(wanted.revision))
 
     def _with_invalid_decorations(self, version: Version) -> Version:
@@ -207,7 +214,7 @@ class World:
         for name, decoration in self.decorator.decorations.items():
             if decoration.valid:
                 continue
-            in_use = {dict(each.decorations).get(name, "") for each in self.versions_in_use}
+            in_use = {dict(used.decorations).get(name, "") for used in self.versions_in_use}
             if len(in_use) == 1 and self.history.decoration_revision(revision := in_use.pop()):
                 version = with_decoration(version, name, revision)
         return version
@@ -221,35 +228,37 @@ class World:
         for name, had in version.decorations:
             decoration = self.decorator.decorations.get(name)
             choices = (had, decoration.current, decoration.updated) if decoration else (had,)
-            decorations += [(name, each) for each in choices if history.decoration_revision(each)][:1]
+            decorations += [
+                (name, candidate) for candidate in choices if history.decoration_revision(candidate)
+            ][:1]
         revision = version.revision if version.revision in history.revisions else history.current
         return Version(revision, tuple(decorations))
 
-    def _seat(self, pod: Pod) -> bool:
-        member = None if pod.id is None else self.members.get(pod.id)
-        if member is None:
+    def _assign_to_instance(self, pod: Pod) -> bool:
+        instance = None if pod.id is None else self.instances.get(pod.id)
+        if instance is None:
             return False
         if not pod.live:
-            member.others += (pod,)
-        elif member.pod is None:
-            member.pod = pod
+            instance.others += (pod,)
+        elif instance.pod is None:
+            instance.pod = pod
         else:
-            loser, member.pod = sorted((member.pod, pod), key=healthiest)
-            member.others += (loser,)
+            loser, instance.pod = sorted((instance.pod, pod), key=healthiest)
+            instance.others += (loser,)
         return True
 
-    def _counts(self, member: Member) -> bool:
-        entry = member.entry
+    def _counts(self, instance: Instance) -> bool:
+        entry = instance.entry
         if entry.replacement is not None:
             new = self.entries.get(entry.replacement)
-            member.replacement_id = new.id if new and new.origin == entry.id != new.id else None
+            instance.replacement_id = new.id if new and new.origin == entry.id != new.id else None
         if entry.origin is not None:
             origin = self.entries.get(entry.origin)
-            member.origin_id = origin.id if origin and origin.replacement == entry.id != origin.id else None
-        if member.origin_id is not None or entry.surge:
+            instance.origin_id = origin.id if origin and origin.replacement == entry.id != origin.id else None
+        if instance.origin_id is not None or entry.surge:
             return False
-        return member.replacement_id is not None or not (entry.discarded or member.departed)
+        return instance.replacement_id is not None or not (entry.discarded or instance.removed)
 
 
-def labels_of_new_pod(checked: Checked, instance: int) -> dict[str, str]:
-    return {**checked.template_labels, names.CONTROL: "true", names.INSTANCE_ID: str(instance)}
+def labels_of_new_pod(checked: Checked, instance_id: int) -> dict[str, str]:
+    return {**checked.template_labels, names.CONTROL: "true", names.INSTANCE_ID: str(instance_id)}

@@ -63,8 +63,8 @@ def clashes(revision: Revision, decorations: Applied) -> tuple[Clash, ...]:
         draft = _Draft(revision)
         return tuple(
             clash
-            for name, each in by_weight(decorations)
-            for clash in draft.add(_Origin(name, weight_of(each)), template_in(each.content))
+            for name, decoration in by_weight(decorations)
+            for clash in draft.add(_Origin(name, weight_of(decoration)), template_in(decoration.content))
         )
     except (LookupError, TypeError, AttributeError, msgspec.ValidationError):
         return ()  # a revision that cannot be read is reported when a pod is built from it
@@ -96,12 +96,14 @@ class _Draft:
     def _note(self, origin: _Origin, template: DecorationTemplate) -> None:
         for patch in template.primary_containers:
             for container in targets(self._spec["containers"], patch, self._own):
-                new = (each for each in patch.volume_mounts if each not in container.get("volumeMounts", ()))
+                new = (
+                    mount for mount in patch.volume_mounts if mount not in container.get("volumeMounts", ())
+                )
                 self._mounts |= {(container["name"], mount["name"]): origin for mount in new}
-        present = {each["name"] for each in self._spec.get("initContainers", ())}
+        present = {container["name"] for container in self._spec.get("initContainers", ())}
         added = (
             *template.containers,
-            *(each for each in template.init_containers if each["name"] not in present),
+            *(container for container in template.init_containers if container["name"] not in present),
         )
         self._containers |= {container["name"]: origin for container in added}
         volumes = self._spec.get("volumes", ())
@@ -110,8 +112,8 @@ class _Draft:
     def _container_problems(
         self, origin: _Origin, template: DecorationTemplate
     ) -> Iterator[tuple[str, _Origin]]:
-        regular = {each["name"]: each for each in self._spec["containers"]}
-        initial = {each["name"] for each in self._spec.get("initContainers", ())}
+        regular = {container["name"]: container for container in self._spec["containers"]}
+        initial = {container["name"] for container in self._spec.get("initContainers", ())}
         for index, sidecar in enumerate(template.containers):
             name = sidecar["name"]
             holder = self._containers.get(name, _Origin())
@@ -157,7 +159,7 @@ class _Draft:
     def _mount_problems(self, origin: _Origin, container: Json, mount: Json) -> Iterator[tuple[str, _Origin]]:
         """A mount above another is allowed: container runtimes mount the outer one first."""
         present = container.get("volumeMounts", ())
-        if hashing.meaning(mount) in map(hashing.meaning, present):
+        if hashing.normalized(mount) in map(hashing.normalized, present):
             return
         wanted = _cleaned(mount["mountPath"])
         for other in present:

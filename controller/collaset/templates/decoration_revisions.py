@@ -41,4 +41,4 @@ def _with_defaults(content: Content) -> Any:
     template = msgspec.to_builtins(template_in(content))
     for sidecar in template["containers"]:
         sidecar.setdefault("injectPolicy", INJECT_POLICIES[0])
-    return hashing.meaning(template), content.spec.get("weight") or 0
+    return hashing.normalized(template), content.spec.get("weight") or 0

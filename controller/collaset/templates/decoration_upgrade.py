@@ -44,8 +44,8 @@ def misreadings(revision: Revision, decorations: Applied) -> frozenset[Misreadin
     pod, found = bare_pod(revision), set()
     spec = pod["spec"]
     own = [container["name"] for container in spec["containers"]]
-    for name, each in by_weight(decorations):
-        template = template_in(each.content)
+    for name, decoration in by_weight(decorations):
+        template = template_in(decoration.content)
         for patch in template.primary_containers:
             if targets(spec["containers"], patch, own) != _earlier_targets(spec["containers"], patch):
                 found.add(Misreading(name, "primaryContainers", hashing.digest(msgspec.to_builtins(patch))))
@@ -64,7 +64,9 @@ def may_be_misread(pod: Pod) -> bool:
 def stale_decoration(pod: Pod, old: tuple[Revision, Applied], new: tuple[Revision, Applied]) -> str:
     """What keeps the pod from going from `old` to `new` in place, or nothing."""
     changed = misreadings(*old) - misreadings(*new) if may_be_misread(pod) else ()
-    return next((f"{each.field} of PodDecoration {each.decoration}" for each in sorted(changed)), "")
+    return next(
+        (f"{misreading.field} of PodDecoration {misreading.decoration}" for misreading in sorted(changed)), ""
+    )
 
 
 def _earlier_targets(containers: list[Json], patch: PrimaryContainerPatch) -> list[Json]:

@@ -105,14 +105,14 @@ def go_value(value: Any, field: str = "") -> Any:
     return {"divisor": "0", **kept} if field == "resourceFieldRef" else kept
 
 
-def meaning(value: Any) -> Any:
+def normalized(value: Any) -> Any:
     """A form in which two spellings of one template are equal. For comparing only: it is no manifest."""
-    return _meaning(go_value(value), "")
+    return _normalized(go_value(value), "")
 
 
 def local_digest(value: Any) -> str:
     """For the keys of caches, never for storing. In a replay it tells pseudonyms from the values behind them."""
-    return hashlib.sha256(go_json(meaning(value))).hexdigest()[:32]
+    return hashlib.sha256(go_json(normalized(value))).hexdigest()[:32]
 
 
 digest = replayable_digest(local_digest)
@@ -141,17 +141,17 @@ def _amount(amount: Any) -> Any:
     return amount
 
 
-def _meaning(value: Any, field: str) -> Any:
+def _normalized(value: Any, field: str) -> Any:
     if isinstance(value, list):
-        return [_meaning(item, "") for item in value]
+        return [_normalized(item, "") for item in value]
     if field in _QUANTITIES:
         return _amount(value)
     if not isinstance(value, dict) or field in _STRING_MAPS:
         return value
     if field in _QUANTITY_MAPS:
         return {key: _amount(amount) for key, amount in value.items()}
-    members = ((key, _meaning(item, key)) for key, item in value.items() if key not in ("$patch", "status"))
-    return {key: item for key, item in members if item != {} or key in _EMPTY_OBJECT_IS_PRESENT}
+    items = ((key, _normalized(item, key)) for key, item in value.items() if key not in ("$patch", "status"))
+    return {key: item for key, item in items if item != {} or key in _EMPTY_OBJECT_IS_PRESENT}
 
 
 def _in_field_order(value: Any, field: str = "") -> Any:

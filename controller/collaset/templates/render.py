@@ -15,7 +15,7 @@ from controller.collaset.templates.pod_defaults import with_defaults
 from controller.collaset.templates.revisions import Revision
 from informers import Manifest
 
-_CACHED = 512
+_CACHE_SIZE = 512
 # The API server refuses to add, change or remove these annotations on an existing pod.
 _APPARMOR = "container.apparmor.security.beta.kubernetes.io/"
 
@@ -43,7 +43,7 @@ class Difference:
     metadata: tuple[str, ...]
 
 
-@lru_cache(_CACHED)
+@lru_cache(_CACHE_SIZE)
 def rendered(recipe: Recipe) -> Json:
     """What all pods of one version share. Callers must not change it."""
     template = hashing.go_value(recipe.revision.content.spec["template"])
@@ -68,18 +68,18 @@ def rendered(recipe: Recipe) -> Json:
 
 
 def pod_manifest(
-    recipe: Recipe, set_name: str, instance: int, claims: Mapping[str, str], *, sequential: bool
+    recipe: Recipe, set_name: str, instance_id: int, claims: Mapping[str, str], *, sequential: bool
 ) -> Manifest:
     """`claims` are claim names by template. The metadata is the caller's to add to."""
     shared = rendered(recipe)
     metadata = {
         **shared["metadata"],
-        "labels": {**shared["metadata"]["labels"], names.INSTANCE_ID: str(instance)},
+        "labels": {**shared["metadata"]["labels"], names.INSTANCE_ID: str(instance_id)},
         "annotations": dict(shared["metadata"]["annotations"]),
     }
     spec = dict(shared["spec"])
     if sequential:
-        metadata["name"] = spec["hostname"] = f"{set_name}-{instance}"
+        metadata["name"] = spec["hostname"] = f"{set_name}-{instance_id}"
     else:
         metadata["generateName"] = f"{set_name}-"
     if claims:
@@ -93,7 +93,7 @@ def pod_manifest(
     return {"metadata": metadata, "spec": spec}
 
 
-@lru_cache(_CACHED)
+@lru_cache(_CACHE_SIZE)
 def difference(old: Recipe, new: Recipe) -> Difference:
     before, after = rendered(old), rendered(new)
     was, now = before["metadata"], after["metadata"]
@@ -156,4 +156,4 @@ def first_difference(old: Any, new: Any, path: str) -> str:
 def _fixed(spec: Json, other: Json) -> Any:
     spec = with_defaults(spec, other)
     containers = [{**container, "image": None} for container in spec["containers"]]
-    return hashing.meaning({**spec, "containers": containers})
+    return hashing.normalized({**spec, "containers": containers})

@@ -85,18 +85,18 @@ class ClaimTemplate:
     name: str
     manifest: Json = field(compare=False, repr=False)
     hash: str = field(compare=False)
-    meaning: Json = field(repr=False)
+    normalized: Json = field(repr=False)
 
     @classmethod
     def of(cls, manifest: Json) -> "ClaimTemplate":
-        meaning = hashing.meaning({key: manifest[key] for key in ("metadata", "spec")})
-        return cls(manifest["metadata"]["name"], manifest, hashing.claim_hash(manifest), meaning)
+        normalized = hashing.normalized({key: manifest[key] for key in ("metadata", "spec")})
+        return cls(manifest["metadata"]["name"], manifest, hashing.claim_hash(manifest), normalized)
 
     @property
     def kind_of_volume(self) -> Json:
         """The part of the spec that an existing claim cannot change."""
         mutable = ("resources", "volumeAttributesClassName")
-        return {key: value for key, value in self.meaning["spec"].items() if key not in mutable}
+        return {key: value for key, value in self.normalized["spec"].items() if key not in mutable}
 
     @cached_property
     def kind_digest(self) -> str:
@@ -149,7 +149,7 @@ def matching(
         if revision.name != last_updated or revision.stands_for:
             return False
         if observed and _only_lacks_fields(
-            hashing.meaning(revision.content.data), hashing.meaning(wanted.data)
+            hashing.normalized(revision.content.data), hashing.normalized(wanted.data)
         ):
             return True  # Kuperator dropped them, be they new or misspelt
         return hashing.digest(_as_kuperator_sees(wanted.data)) == revision.content.digest
@@ -188,7 +188,10 @@ def is_named_after(revision: str, owner: str) -> bool:
 
 def expired(history: Collection[Revision], in_use: Collection[str], limit: int) -> list[Revision]:
     """The oldest unused revisions, while there are more than the limit, the current and the updated one."""
-    unused = sorted((each for each in history if each.name not in in_use), key=lambda each: each.number)
+    unused = sorted(
+        (revision for revision in history if revision.name not in in_use),
+        key=lambda revision: revision.number,
+    )
     return unused[: max(len(history) - limit - 2, 0)]
 
 

@@ -76,7 +76,9 @@ def test_a_resource_context_holds_the_largest_set_in_the_middle_of_an_update(
 ):
     name = "n" * length
     version = Version(f"{name[:52]}-bcdfbcdfbc")
-    contexts = Pool().edited(name, {each: Entry(each, version, recreating=True) for each in range(replicas)})
+    contexts = Pool().edited(
+        name, {number: Entry(number, version, recreating=True) for number in range(replicas)}
+    )
     manifest = {"metadata": {"name": name}, "spec": {"contexts": contexts}}
     stored = create(client, names.RESOURCE_CONTEXTS, manifest, namespace, dry_run=False)
     assert len(Pool(stored).entries(name)) == replicas

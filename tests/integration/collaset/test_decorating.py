@@ -18,7 +18,9 @@ def synced(client, namespace, operator):
 
     def condition(resource, name):
         status = client.get(resource, namespace, name).to_dict().get("status", {})
-        return next((each for each in status.get("conditions", ()) if each["type"] == "Synced"), {})
+        return next(
+            (condition for condition in status.get("conditions", ()) if condition["type"] == "Synced"), {}
+        )
 
     return condition
 

@@ -29,7 +29,7 @@ class Web:
 
     def condition(self, kind):
         conditions = self.manifest().get("status", {}).get("conditions", ())
-        return next((each for each in conditions if each["type"] == kind), {})
+        return next((condition for condition in conditions if condition["type"] == kind), {})
 
     def pods(self):
         pods = (Pod(obj) for obj in self.client.list(PODS, self.namespace))
@@ -43,9 +43,9 @@ class Web:
             stored = self.manifest()
             status = stored.get("status", {})
             assert status.get("observedGeneration") == stored["metadata"]["generation"]
-            assert [each["status"] for each in status["conditions"] if each["type"] == "Synced"] == [
-                "True"
-            ], status
+            assert [
+                condition["status"] for condition in status["conditions"] if condition["type"] == "Synced"
+            ] == ["True"], status
             return True
 
         eventually(synced, what="the set to be in sync")
@@ -189,7 +189,10 @@ def test_a_quota_stops_scaling_out_and_says_so(web, apply, kubectl):
     eventually(lambda: web.manifest()["status"]["availableReplicas"] == 2)
     web.edit(m.replicas(2))
     assert len(web.settled()) == 2
-    assert sum((each.verb, each.resource) == ("create", "pods") for each in web.operator.requests()) < 60
+    assert (
+        sum((request.verb, request.resource) == ("create", "pods") for request in web.operator.requests())
+        < 60
+    )
 
 
 def test_a_decoration_rolls_out_within_a_rules_budget_and_a_pod_is_replaced_by_label(web, apply, kubectl):

@@ -45,24 +45,24 @@ def mounting(path, volume="scratch"):
     return {"primaryContainers": [patch], "volumes": [scratch()]}
 
 
-def spec_of(fleet, instance=0):
-    return fleet.manifest(PODS, fleet.pod(instance).name)["spec"]
+def spec_of(cluster, instance=0):
+    return cluster.manifest(PODS, cluster.pod(instance).name)["spec"]
 
 
-def containers_of(fleet, instance=0):
-    return {container["name"]: container for container in spec_of(fleet, instance)["containers"]}
+def containers_of(cluster, instance=0):
+    return {container["name"]: container for container in spec_of(cluster, instance)["containers"]}
 
 
-def told(fleet, name="web"):
+def told(cluster, name="web"):
     """Why a set or a decoration is not in sync; nothing if it is."""
-    resource = names.COLLA_SETS if fleet.get(names.COLLA_SETS, name) else names.POD_DECORATIONS
-    synced = fleet.condition("Synced", name, resource)
+    resource = names.COLLA_SETS if cluster.get(names.COLLA_SETS, name) else names.POD_DECORATIONS
+    synced = cluster.condition("Synced", name, resource)
     return "" if synced["status"] == "True" else synced["message"]
 
 
-def pod_writes(fleet):
-    return [request for request in fleet.writes if request.resource == PODS]
+def pod_writes(cluster):
+    return [request for request in cluster.writes if request.resource == PODS]
 
 
-def planned(fleet):
-    return fleet.controllers[0].plan(fleet.context("web"))
+def planned(cluster):
+    return cluster.controllers[0].plan(cluster.context("web"))

@@ -58,7 +58,7 @@ class Fleet(FakeCluster):
             if (
                 request.resource == PODS
                 and request.verb == "create"
-                and any(word in each for each in _images(new))
+                and any(word in image for image in _images(new))
             ):
                 raise error or Invalid(f"spec.containers: {word} is not allowed", code=422)
 
@@ -118,7 +118,9 @@ class Fleet(FakeCluster):
     def pool(self, name="web"):
         obj = self.get(names.RESOURCE_CONTEXTS, name)
         return (
-            None if obj is None else {each["id"]: each["data"] for each in obj.to_dict()["spec"]["contexts"]}
+            None
+            if obj is None
+            else {entry["id"]: entry["data"] for entry in obj.to_dict()["spec"]["contexts"]}
         )
 
     def spec(self, name="web"):
@@ -129,7 +131,12 @@ class Fleet(FakeCluster):
 
     def condition(self, kind, name="web", resource=names.COLLA_SETS):
         return next(
-            (each for each in self.status(name, resource)["conditions"] if each["type"] == kind), None
+            (
+                condition
+                for condition in self.status(name, resource)["conditions"]
+                if condition["type"] == kind
+            ),
+            None,
         )
 
     def verdict(self, kind, name="web", resource=names.COLLA_SETS):
@@ -183,10 +190,10 @@ class Fleet(FakeCluster):
 
 
 def running(*manifests, **options):
-    fleet = Fleet(*manifests, **options)
-    fleet.settle()
-    fleet.clear()
-    return fleet
+    cluster = Fleet(*manifests, **options)
+    cluster.settle()
+    cluster.clear()
+    return cluster
 
 
 def token_in(message):
@@ -197,7 +204,7 @@ def _images(pod):
     return [container.get("image", "") for container in pod["spec"]["containers"]]
 
 
-def with_spec(fleet, *patches, name="web"):
+def with_spec(cluster, *patches, name="web"):
     """The set's manifest as it would be with these edits."""
-    stored = fleet.manifest(names.COLLA_SETS, name)
+    stored = cluster.manifest(names.COLLA_SETS, name)
     return {**stored, "metadata": {"name": name}, "spec": merged(stored["spec"], *patches)}

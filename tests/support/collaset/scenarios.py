@@ -30,28 +30,28 @@ class Change:
         """Loaded, not run again: the sweeps start thousands of these. Another seed gives other UIDs and names."""
         return Fleet(objects=self._settled, seed=1, **options)
 
-    def patch(self, fleet):
-        return self.edit(fleet) if callable(self.edit) else self.edit
+    def patch(self, cluster):
+        return self.edit(cluster) if callable(self.edit) else self.edit
 
-    def proposed(self, fleet):
-        manifest = with_spec(fleet, self.patch(fleet))
+    def proposed(self, cluster):
+        manifest = with_spec(cluster, self.patch(cluster))
         if self.consents:
             manifest["metadata"]["annotations"] = {names.GIVE_UP_CLAIMS: self._token}
         return manifest
 
     @cached_property
     def _token(self):
-        fleet = self.start()
-        steps = preview(fleet.context("web", proposed=with_spec(fleet, self.patch(fleet))))
+        cluster = self.start()
+        steps = preview(cluster.context("web", proposed=with_spec(cluster, self.patch(cluster))))
         return token_in(next(step.reason for step in steps if step.action == "refuse"))
 
-    def make(self, fleet):
+    def make(self, cluster):
         if self.consents:
-            fleet.annotate(names.GIVE_UP_CLAIMS, self._token)
+            cluster.annotate(names.GIVE_UP_CLAIMS, self._token)
         if self.edit is not None:
-            fleet.edit(self.patch(fleet))
+            cluster.edit(self.patch(cluster))
         if self.act is not None:
-            self.act(fleet)
+            self.act(cluster)
 
     def scenario(self):
         return Scenario(start=self.start, change=self.make, mask=_without_history)
@@ -70,15 +70,15 @@ def _set(*arguments):
 
 
 def _naming(field, replicas):
-    return lambda fleet: m.merged(m.replicas(replicas), m.scaling(**{field: [fleet.pod(0).name]}))
+    return lambda cluster: m.merged(m.replicas(replicas), m.scaling(**{field: [cluster.pod(0).name]}))
 
 
 def _labelling(label):
-    return lambda fleet: fleet.label(fleet.pod(0), label)
+    return lambda cluster: cluster.label(cluster.pod(0), label)
 
 
 def _deleting(resource, name, **options):
-    return lambda fleet: fleet.delete(resource, name, **options)
+    return lambda cluster: cluster.delete(resource, name, **options)
 
 
 STRANGER = {
@@ -89,7 +89,7 @@ STRANGER = {
 FAST = m.claims(m.claim(storageClassName="fast"))
 
 CHANGES = {
-    "create": Change((), act=lambda fleet: fleet.apply(m.colla_set(2, m.DATA))),
+    "create": Change((), act=lambda cluster: cluster.apply(m.colla_set(2, m.DATA))),
     "scale out": Change(_set(1, m.SEQUENTIAL), m.replicas(2)),
     "scale in": Change(_set(2, m.DATA, m.DELETE), m.replicas(1)),
     "scale in, retaining": Change(_set(1, m.DATA), m.replicas(0)),
@@ -122,13 +122,15 @@ CHANGES = {
     "replace by label": Change(_set(1, m.SEQUENTIAL), act=_labelling(names.TO_REPLACE)),
     "delete by label": Change(_set(1), act=_labelling(names.TO_DELETE)),
     "delete all by label": Change(
-        _set(2), act=lambda fleet: [fleet.label(pod, names.TO_DELETE) for pod in fleet.pods()]
+        _set(2), act=lambda cluster: [cluster.label(pod, names.TO_DELETE) for pod in cluster.pods()]
     ),
-    "lose a pod": Change(_set(1, m.DATA), act=lambda fleet: fleet.delete_pod(fleet.pod(0))),
-    "decorate": Change(_set(1), act=lambda fleet: fleet.apply(m.decoration())),
+    "lose a pod": Change(_set(1, m.DATA), act=lambda cluster: cluster.delete_pod(cluster.pod(0))),
+    "decorate": Change(_set(1), act=lambda cluster: cluster.apply(m.decoration())),
     "refuse a decoration": Change(
         _set(1, m.DATA),
-        act=lambda fleet: fleet.apply(m.decoration(template={"volumes": [{"name": "data", "emptyDir": {}}]})),
+        act=lambda cluster: cluster.apply(
+            m.decoration(template={"volumes": [{"name": "data", "emptyDir": {}}]})
+        ),
     ),
     "undecorate": Change((m.decoration(), *_set(1)), act=_deleting(names.POD_DECORATIONS, "proxy")),
     "delete": Change(_set(1, m.DATA, m.DELETE), act=_deleting(names.COLLA_SETS, "web")),

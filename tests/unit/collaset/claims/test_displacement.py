@@ -11,12 +11,12 @@ HOST = m.volume(hostPath={"path": "/srv"})
 NO_VOLUMES = {"template": {"spec": {"volumes": None}}}
 
 
-def is_held(fleet):
-    return fleet.verdict("Update") == ("False", "ClaimsNeedConsent")
+def is_held(cluster):
+    return cluster.verdict("Update") == ("False", "ClaimsNeedConsent")
 
 
-def mounts(fleet):
-    return [pod.claims.get("data") for pod in fleet.pods()]
+def mounts(cluster):
+    return [pod.claims.get("data") for pod in cluster.pods()]
 
 
 @pytest.mark.parametrize("edit", [m.DATA, m.merged(m.DATA, NO_VOLUMES)], ids=["volume stays", "volume goes"])
@@ -24,16 +24,16 @@ def mounts(fleet):
     "before", [OWN, HOST, m.merged(OWN, m.policy("Replace"))], ids=["claim", "hostPath", "Replace"]
 )
 def test_it_is_held_until_one_consent_moves_all_pods(before, edit):
-    fleet = running(m.colla_set(3, before))
-    uids = fleet.uids()
-    fleet.change(edit)
-    assert is_held(fleet) and "volumeClaimTemplates[data]" in fleet.condition("Update")["message"]
-    assert (fleet.uids(), fleet.claims()) == (uids, [])
-    fleet.assert_at_rest()
-    fleet.consent()
-    assert set(mounts(fleet)) == fleet.claim_names() and len(fleet.claims()) == 3
-    fleet.assert_whole()
-    fleet.assert_at_rest()
+    cluster = running(m.colla_set(3, before))
+    uids = cluster.uids()
+    cluster.change(edit)
+    assert is_held(cluster) and "volumeClaimTemplates[data]" in cluster.condition("Update")["message"]
+    assert (cluster.uids(), cluster.claims()) == (uids, [])
+    cluster.assert_at_rest()
+    cluster.consent()
+    assert set(mounts(cluster)) == cluster.claim_names() and len(cluster.claims()) == 3
+    cluster.assert_whole()
+    cluster.assert_at_rest()
 
 
 @pytest.mark.parametrize(
@@ -45,47 +45,47 @@ def test_it_is_held_until_one_consent_moves_all_pods(before, edit):
     ],
 )
 def test_a_volume_that_goes_with_its_pod_or_has_another_name_needs_no_consent(before):
-    fleet = running(m.colla_set(1, before))
-    fleet.change(m.DATA)
-    assert set(mounts(fleet)) == fleet.claim_names()
+    cluster = running(m.colla_set(1, before))
+    cluster.change(m.DATA)
+    assert set(mounts(cluster)) == cluster.claim_names()
 
 
 def test_pods_that_are_lost_replaced_or_added_meanwhile_get_the_old_volume():
-    fleet = running(m.colla_set(2, OWN))
-    fleet.change(m.DATA)
-    fleet.delete_pod(fleet.pod(0))
-    fleet.label(fleet.pod(1), names.TO_REPLACE)
-    fleet.change(m.replicas(3))
-    assert is_held(fleet) and (mounts(fleet), fleet.claims()) == (["mine"] * 3, [])
+    cluster = running(m.colla_set(2, OWN))
+    cluster.change(m.DATA)
+    cluster.delete_pod(cluster.pod(0))
+    cluster.label(cluster.pod(1), names.TO_REPLACE)
+    cluster.change(m.replicas(3))
+    assert is_held(cluster) and (mounts(cluster), cluster.claims()) == (["mine"] * 3, [])
 
 
 def test_a_set_that_is_edited_at_zero_replicas_starts_on_the_old_volume_and_asks():
-    fleet = running(m.colla_set(2, OWN))
+    cluster = running(m.colla_set(2, OWN))
     for patch in (m.replicas(0), m.DATA, m.image("v2"), m.replicas(2)):
-        fleet.change(patch)
-    assert is_held(fleet) and mounts(fleet) == ["mine"] * 2
-    fleet.consent()
-    assert fleet.tags() == ["v2"] * 2 and set(mounts(fleet)) == fleet.claim_names()
+        cluster.change(patch)
+    assert is_held(cluster) and mounts(cluster) == ["mine"] * 2
+    cluster.consent()
+    assert cluster.tags() == ["v2"] * 2 and set(mounts(cluster)) == cluster.claim_names()
 
 
 def test_removing_the_template_brings_the_volume_back_and_the_old_consent_is_spent():
-    fleet = running(m.colla_set(2, OWN, m.partition(1)))
-    fleet.change(m.DATA)
-    first = fleet.consent()
-    fleet.change(m.claims(), m.partition(0))
-    fleet.consent()
-    assert mounts(fleet) == ["mine"] * 2
-    fleet.annotate(names.GIVE_UP_CLAIMS, first)
-    fleet.change(m.DATA)
-    assert is_held(fleet) and mounts(fleet) == ["mine"] * 2
+    cluster = running(m.colla_set(2, OWN, m.partition(1)))
+    cluster.change(m.DATA)
+    first = cluster.consent()
+    cluster.change(m.claims(), m.partition(0))
+    cluster.consent()
+    assert mounts(cluster) == ["mine"] * 2
+    cluster.annotate(names.GIVE_UP_CLAIMS, first)
+    cluster.change(m.DATA)
+    assert is_held(cluster) and mounts(cluster) == ["mine"] * 2
 
 
 def test_a_set_whose_old_pods_are_refused_goes_on_by_way_of_an_empty_dir():
-    fleet = running(m.colla_set(1, HOST))
-    fleet.refuse_pods("v1")
-    fleet.delete_pod(fleet.pod(0))
-    fleet.change(m.merged(m.DATA, m.image("v2")))
-    assert (fleet.pods(), fleet.claims()) == ([], [])
-    fleet.change(m.claims(), m.volume(emptyDir={}))
-    fleet.change(m.DATA)
-    assert fleet.tags() == ["v2"] and set(mounts(fleet)) == fleet.claim_names()
+    cluster = running(m.colla_set(1, HOST))
+    cluster.refuse_pods("v1")
+    cluster.delete_pod(cluster.pod(0))
+    cluster.change(m.merged(m.DATA, m.image("v2")))
+    assert (cluster.pods(), cluster.claims()) == ([], [])
+    cluster.change(m.claims(), m.volume(emptyDir={}))
+    cluster.change(m.DATA)
+    assert cluster.tags() == ["v2"] and set(mounts(cluster)) == cluster.claim_names()

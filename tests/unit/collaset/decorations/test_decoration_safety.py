@@ -52,81 +52,85 @@ REFUSED = {
 }
 
 
-def apply(fleet, *manifests):
+def apply(cluster, *manifests):
     for manifest in manifests:
-        fleet.apply(manifest)
-    fleet.run_for(120)
+        cluster.apply(manifest)
+    cluster.run_for(120)
 
 
 @pytest.mark.parametrize(("template", "field"), REFUSED.values(), ids=REFUSED)
 def test_a_refusal_is_planned_and_told_twice_and_the_set_still_heals_and_scales(template, field):
-    fleet = running(app_set())
-    fleet.refuse_pods("bad")
-    before = containers_of(fleet)
-    fleet.apply(agent(template))
-    (step,) = planned(fleet)
+    cluster = running(app_set())
+    cluster.refuse_pods("bad")
+    before = containers_of(cluster)
+    cluster.apply(agent(template))
+    (step,) = planned(cluster)
     assert step.action == "refuse" and "PodDecoration agent" in step.reason and field in step.reason
 
-    fleet.run_for(120)
-    assert pod_writes(fleet) == []
-    assert "PodDecoration agent" in told(fleet) and field in told(fleet)
-    assert field in told(fleet, "agent")
+    cluster.run_for(120)
+    assert pod_writes(cluster) == []
+    assert "PodDecoration agent" in told(cluster) and field in told(cluster)
+    assert field in told(cluster, "agent")
 
-    fleet.delete_pod(fleet.pod(0))
-    apply(fleet, app_set(3))
-    assert [containers_of(fleet, instance) for instance in range(3)] == [before] * 3
-    fleet.assert_whole()
+    cluster.delete_pod(cluster.pod(0))
+    apply(cluster, app_set(3))
+    assert [containers_of(cluster, instance) for instance in range(3)] == [before] * 3
+    cluster.assert_whole()
 
-    apply(fleet, agent({"containers": [SIDECAR]}))
-    assert (fleet.tags("agent"), told(fleet), told(fleet, "agent")) == (["v1"] * 3, "", "")
+    apply(cluster, agent({"containers": [SIDECAR]}))
+    assert (cluster.tags("agent"), told(cluster), told(cluster, "agent")) == (["v1"] * 3, "", "")
 
 
 def test_a_set_that_is_made_with_a_clashing_decoration_starts_without_it():
-    fleet = running(app_set(), agent(mounting("/var/data")))
-    assert (fleet.available(), [pod.version.decorations for pod in fleet.pods()]) == (2, [(), ()])
-    assert "mountPath" in told(fleet) and "mountPath" in told(fleet, "agent")
-    fleet.assert_at_rest()
+    cluster = running(app_set(), agent(mounting("/var/data")))
+    assert (cluster.available(), [pod.version.decorations for pod in cluster.pods()]) == (2, [(), ()])
+    assert "mountPath" in told(cluster) and "mountPath" in told(cluster, "agent")
+    cluster.assert_at_rest()
 
 
 @pytest.mark.parametrize("case", ["the name of a volume", "a misspelt field", "what admission rejects"])
 def test_after_a_refused_edit_old_and_new_pods_have_the_earlier_revision_and_the_app_is_updated(case):
-    fleet = running(app_set(), agent({"containers": [SIDECAR]}))
-    fleet.refuse_pods("bad")
-    uids = fleet.uids()
-    apply(fleet, agent(REFUSED[case][0]))
-    apply(fleet, app_set(3, "v2"))
-    assert (fleet.tags("agent"), fleet.tags(), fleet.uids()[:2]) == (["v1"] * 3, ["v2"] * 3, uids)
+    cluster = running(app_set(), agent({"containers": [SIDECAR]}))
+    cluster.refuse_pods("bad")
+    uids = cluster.uids()
+    apply(cluster, agent(REFUSED[case][0]))
+    apply(cluster, app_set(3, "v2"))
+    assert (cluster.tags("agent"), cluster.tags(), cluster.uids()[:2]) == (["v1"] * 3, ["v2"] * 3, uids)
 
 
 def test_a_decoration_that_loses_its_selector_stays_in_old_and_new_pods():
     manifest = agent({"containers": [SIDECAR]})
-    fleet = running(app_set(), manifest)
+    cluster = running(app_set(), manifest)
     del manifest["spec"]["selector"]
-    apply(fleet, manifest)
-    assert pod_writes(fleet) == []
-    assert "PodDecoration agent is refused: spec.selector is missing" in told(fleet)
-    apply(fleet, app_set(3))
-    assert (fleet.tags("agent"), fleet.created(PODS)) == (["v1"] * 3, 1)
+    apply(cluster, manifest)
+    assert pod_writes(cluster) == []
+    assert "PodDecoration agent is refused: spec.selector is missing" in told(cluster)
+    apply(cluster, app_set(3))
+    assert (cluster.tags("agent"), cluster.created(PODS)) == (["v1"] * 3, 1)
 
 
 def test_a_template_that_clashes_with_a_decoration_in_use_is_held_back():
-    fleet = running(app_set(), agent(mounting("/scratch")))
+    cluster = running(app_set(), agent(mounting("/scratch")))
     clashing = [{"name": "scratch", "persistentVolumeClaim": {"claimName": "new"}}]
-    apply(fleet, app_set(2, "v2", clashing))
-    assert pod_writes(fleet) == []
-    assert "volumes[0].name" in told(fleet) and "volumes[0].name" in told(fleet, "agent")
-    apply(fleet, app_set(3, "v2", clashing))
-    assert len({pod.version for pod in fleet.pods()}) == 1 and fleet.available() == 3
-    fleet.delete(names.POD_DECORATIONS, "agent")
-    fleet.settle()
-    assert (fleet.tags(), told(fleet)) == (["v2"] * 3, "")
+    apply(cluster, app_set(2, "v2", clashing))
+    assert pod_writes(cluster) == []
+    assert "volumes[0].name" in told(cluster) and "volumes[0].name" in told(cluster, "agent")
+    apply(cluster, app_set(3, "v2", clashing))
+    assert len({pod.version for pod in cluster.pods()}) == 1 and cluster.available() == 3
+    cluster.delete(names.POD_DECORATIONS, "agent")
+    cluster.settle()
+    assert (cluster.tags(), told(cluster)) == (["v2"] * 3, "")
 
 
 def test_one_sets_refusal_does_not_keep_a_decoration_from_another():
-    fleet = running(app_set(), m.colla_set(1, name="api"))
-    apply(fleet, agent({"containers": [SIDECAR], "volumes": [scratch("files")]}, selector={}))
-    assert (fleet.tags("agent"), fleet.tags("agent", "api"), told(fleet, "api")) == ([None] * 2, ["v1"], "")
-    assert "CollaSet web refuses it" in told(fleet, "agent")
+    cluster = running(app_set(), m.colla_set(1, name="api"))
+    apply(cluster, agent({"containers": [SIDECAR], "volumes": [scratch("files")]}, selector={}))
+    assert (cluster.tags("agent"), cluster.tags("agent", "api"), told(cluster, "api")) == (
+        [None] * 2,
+        ["v1"],
+        "",
+    )
+    assert "CollaSet web refuses it" in told(cluster, "agent")
 
 
 @pytest.mark.parametrize(
@@ -142,9 +146,9 @@ def test_one_sets_refusal_does_not_keep_a_decoration_from_another():
     ],
 )
 def test_what_hides_nothing_is_applied(template):
-    fleet = running(app_set(1), agent(template))
-    assert (told(fleet), told(fleet, "agent"), len(fleet.pod(0).version.decorations)) == ("", "", 1)
-    assert {"name": "data", "mountPath": "/var/data"} in containers_of(fleet)["app"]["volumeMounts"]
+    cluster = running(app_set(1), agent(template))
+    assert (told(cluster), told(cluster, "agent"), len(cluster.pod(0).version.decorations)) == ("", "", 1)
+    assert {"name": "data", "mountPath": "/var/data"} in containers_of(cluster)["app"]["volumeMounts"]
 
 
 @pytest.mark.parametrize("newcomer", ["a", "z"])
@@ -157,24 +161,24 @@ def test_what_hides_nothing_is_applied(template):
     ],
 )
 def test_of_two_decorations_that_clash_the_newcomer_is_refused(newcomer, template):
-    fleet = running(app_set(1), agent({**mounting("/scratch"), "containers": [SIDECAR]}, "first"))
-    apply(fleet, agent(template, newcomer))
-    assert (pod_writes(fleet), told(fleet, "first")) == ([], "")
-    assert f"PodDecoration {newcomer} is refused" in told(fleet)
-    assert "PodDecoration first" in told(fleet, newcomer)
+    cluster = running(app_set(1), agent({**mounting("/scratch"), "containers": [SIDECAR]}, "first"))
+    apply(cluster, agent(template, newcomer))
+    assert (pod_writes(cluster), told(cluster, "first")) == ([], "")
+    assert f"PodDecoration {newcomer} is refused" in told(cluster)
+    assert "PodDecoration first" in told(cluster, newcomer)
 
 
 def test_a_heavier_decoration_may_replace_a_lighter_ones_sidecar():
     heavy = agent({"containers": [{**SIDECAR, "image": "agent:v2"}]}, "a-heavy", weight=1)
-    fleet = running(app_set(1), agent({"containers": [SIDECAR]}), heavy)
-    assert (fleet.tags("agent"), told(fleet)) == (["v2"], "")
+    cluster = running(app_set(1), agent({"containers": [SIDECAR]}), heavy)
+    assert (cluster.tags("agent"), told(cluster)) == (["v2"], "")
 
 
 @pytest.mark.parametrize("target", [{"name": "app"}, {"targetPolicy": "First"}])
 def test_a_patch_reaches_only_the_container_that_it_means(target):
     patch = agent({"primaryContainers": [{**target, "image": "app:v2", "env": [TOKEN]}]}, "patch")
     found = containers_of(running(app_set(1), agent({"containers": [SIDECAR]}), patch))
-    assert {name: (each["image"], each.get("env")) for name, each in found.items()} == {
+    assert {name: (container["image"], container.get("env")) for name, container in found.items()} == {
         "agent": ("agent:v1", None),
         "app": ("app:v2", [TOKEN]),
         "cache": ("cache:v1", None),
@@ -182,28 +186,28 @@ def test_a_patch_reaches_only_the_container_that_it_means(target):
 
 
 def test_a_decoration_narrows_the_apps_placement():
-    fleet = running(app_set(1), agent({"affinity": {"nodeSelectorTerms": [{"matchExpressions": [LINUX]}]}}))
-    required = spec_of(fleet)["affinity"]["nodeAffinity"][REQUIRED]
+    cluster = running(app_set(1), agent({"affinity": {"nodeSelectorTerms": [{"matchExpressions": [LINUX]}]}}))
+    required = spec_of(cluster)["affinity"]["nodeAffinity"][REQUIRED]
     assert required == {"nodeSelectorTerms": [{"matchExpressions": [ZONE, LINUX]}]}
 
 
 @pytest.mark.parametrize(("chosen", "default"), [({}, "app"), ({DEFAULT_CONTAINER: "cache"}, "cache")])
 def test_a_sidecar_does_not_become_kubectls_default_container(chosen, default):
-    fleet = running(app_set(1), agent({"containers": [SIDECAR], "metadata": [{"annotations": chosen}]}))
-    assert fleet.pod(0).annotations[DEFAULT_CONTAINER] == default
+    cluster = running(app_set(1), agent({"containers": [SIDECAR], "metadata": [{"annotations": chosen}]}))
+    assert cluster.pod(0).annotations[DEFAULT_CONTAINER] == default
 
 
 def test_a_decoration_says_why_a_set_does_not_roll_it_out():
-    fleet = running(m.colla_set(2, m.policy("InPlaceOnly")))
-    apply(fleet, m.decoration())
-    assert "CollaSet web has yet to give it to 2 of its pods" in told(fleet, "proxy")
-    assert "InPlaceOnly cannot change" in told(fleet, "proxy")
+    cluster = running(m.colla_set(2, m.policy("InPlaceOnly")))
+    apply(cluster, m.decoration())
+    assert "CollaSet web has yet to give it to 2 of its pods" in told(cluster, "proxy")
+    assert "InPlaceOnly cannot change" in told(cluster, "proxy")
 
 
 @pytest.mark.parametrize(
     "rolling", [{"partition": 1}, {"selector": {"matchLabels": {names.INSTANCE_ID: "0"}}}]
 )
 def test_a_decoration_that_holds_pods_back_itself_is_in_sync(rolling):
-    fleet = running(m.colla_set(2), m.decoration())
-    apply(fleet, m.decoration(tag="v2", updateStrategy={"rollingUpdate": rolling}))
-    assert (sorted(fleet.tags("proxy")), told(fleet, "proxy")) == (["v1", "v2"], "")
+    cluster = running(m.colla_set(2), m.decoration())
+    apply(cluster, m.decoration(tag="v2", updateStrategy={"rollingUpdate": rolling}))
+    assert (sorted(cluster.tags("proxy")), told(cluster, "proxy")) == (["v1", "v2"], "")

@@ -37,9 +37,9 @@ def held_back(count):
     return {"updateStrategy": {"rollingUpdate": {"partition": count}}}
 
 
-def redecorate(fleet, *arguments, **spec):
-    fleet.apply(m.decoration(*arguments, **spec))
-    fleet.settle()
+def redecorate(cluster, *arguments, **spec):
+    cluster.apply(m.decoration(*arguments, **spec))
+    cluster.settle()
 
 
 def test_metadata_is_retained_overwritten_or_merged():
@@ -117,125 +117,131 @@ def test_a_node_must_match_both_the_pods_terms_and_the_decorations(present, adde
 
 
 def test_a_sidecar_is_added_by_recreating_changed_in_place_and_removed_with_its_decoration():
-    fleet = running(m.colla_set(2), m.colla_set(1, name="api"))
-    plain = fleet.uids()
-    redecorate(fleet, selector=EVERY_SET)
-    uids, owners = fleet.uids(), fleet.get(PODS, fleet.pod(0).name).owners
+    cluster = running(m.colla_set(2), m.colla_set(1, name="api"))
+    plain = cluster.uids()
+    redecorate(cluster, selector=EVERY_SET)
+    uids, owners = cluster.uids(), cluster.get(PODS, cluster.pod(0).name).owners
     assert not set(uids) & set(plain)
     assert [(owner.kind, bool(owner.controller)) for owner in owners] == [
         ("CollaSet", True),
         ("PodDecoration", False),
     ]
-    redecorate(fleet, tag="v2", selector=EVERY_SET)
-    assert (fleet.uids(), fleet.tags("proxy"), fleet.tags("proxy", "api")) == (uids, ["v2"] * 2, ["v2"])
-    status = fleet.status("proxy", PD)
+    redecorate(cluster, tag="v2", selector=EVERY_SET)
+    assert (cluster.uids(), cluster.tags("proxy"), cluster.tags("proxy", "api")) == (uids, ["v2"] * 2, ["v2"])
+    status = cluster.status("proxy", PD)
     assert [status[count] for count in ("matchedPods", "injectedPods", "updatedAvailablePods")] == [3] * 3
     assert (
         status["currentRevision"]
         == status["updatedRevision"]
-        == fleet.pod(0).labels[names.DECORATION_LABEL_PREFIX + "proxy"]
+        == cluster.pod(0).labels[names.DECORATION_LABEL_PREFIX + "proxy"]
     )
-    assert [(each["collaSet"], len(each["pods"])) for each in status["details"]] == [("api", 1), ("web", 2)]
-    fleet.delete(PD, "proxy")
-    fleet.settle()
-    assert (fleet.tags("proxy"), fleet.get(PD, "proxy")) == ([None] * 2, None)
-    fleet.assert_whole()
+    assert [(detail["collaSet"], len(detail["pods"])) for detail in status["details"]] == [
+        ("api", 1),
+        ("web", 2),
+    ]
+    cluster.delete(PD, "proxy")
+    cluster.settle()
+    assert (cluster.tags("proxy"), cluster.get(PD, "proxy")) == ([None] * 2, None)
+    cluster.assert_whole()
 
 
 def test_pods_wait_for_a_decoration_applied_with_their_set_and_are_made_once():
-    fleet = Fleet(m.colla_set(3), m.decoration(**held_back(0)))
-    fleet.settle()
-    assert (fleet.tags("proxy"), fleet.created(PODS)) == (["v1"] * 3, 3)
+    cluster = Fleet(m.colla_set(3), m.decoration(**held_back(0)))
+    cluster.settle()
+    assert (cluster.tags("proxy"), cluster.created(PODS)) == (["v1"] * 3, 3)
 
 
 def test_new_pods_under_a_decorations_partition_are_made_once():
-    fleet = Fleet(m.colla_set(3), m.decoration(**held_back(1)))
-    fleet.settle()
-    assert (fleet.tags("proxy").count("v1"), fleet.created(PODS)) == (2, 3)
+    cluster = Fleet(m.colla_set(3), m.decoration(**held_back(1)))
+    cluster.settle()
+    assert (cluster.tags("proxy").count("v1"), cluster.created(PODS)) == (2, 3)
 
 
 def test_each_decoration_reaches_the_pods_it_selects_and_the_heavier_wins():
     def colour(value):
         return {"metadata": [{"patchPolicy": "Overwrite", "labels": {"colour": value}}]}
 
-    fleet = running(m.colla_set(2))
-    uids = fleet.uids()
-    fleet.apply(
+    cluster = running(m.colla_set(2))
+    uids = cluster.uids()
+    cluster.apply(
         m.decoration(
             "a-heavy", weight=11, template=colour("red"), selector={"matchLabels": {names.INSTANCE_ID: "1"}}
         )
     )
-    redecorate(fleet, "b-light", weight=10, template=colour("blue"))
-    assert ([pod.labels["colour"] for pod in fleet.pods()], fleet.uids()) == (["blue", "red"], uids)
+    redecorate(cluster, "b-light", weight=10, template=colour("blue"))
+    assert ([pod.labels["colour"] for pod in cluster.pods()], cluster.uids()) == (["blue", "red"], uids)
 
 
 def test_a_decoration_without_a_selector_is_refused_and_injects_nothing():
     manifest = m.decoration()
     del manifest["spec"]["selector"]
-    fleet = running(manifest, m.colla_set(1))
-    assert (fleet.tags("proxy"), fleet.verdict("Synced", "proxy", PD)) == ([None], ("False", "InvalidSpec"))
-    assert "spec.selector is missing" in fleet.condition("Synced", "proxy", PD)["message"]
+    cluster = running(manifest, m.colla_set(1))
+    assert (cluster.tags("proxy"), cluster.verdict("Synced", "proxy", PD)) == (
+        [None],
+        ("False", "InvalidSpec"),
+    )
+    assert "spec.selector is missing" in cluster.condition("Synced", "proxy", PD)["message"]
 
 
 def test_a_decorations_partition_and_its_sets_advance_each_on_its_own():
-    fleet = running(m.decoration(), m.colla_set(3))
-    fleet.edit(m.merged(m.image("v2"), m.partition(3)))
+    cluster = running(m.decoration(), m.colla_set(3))
+    cluster.edit(m.merged(m.image("v2"), m.partition(3)))
     for decoration_held, set_held in ((2, 3), (2, 2), (1, 2), (1, 0), (0, 0)):
-        fleet.edit(m.partition(set_held))
-        redecorate(fleet, tag="v2", **held_back(decoration_held))
-        assert (fleet.tags("proxy").count("v1"), fleet.tags().count("v1")) == (decoration_held, set_held)
+        cluster.edit(m.partition(set_held))
+        redecorate(cluster, tag="v2", **held_back(decoration_held))
+        assert (cluster.tags("proxy").count("v1"), cluster.tags().count("v1")) == (decoration_held, set_held)
 
 
 def test_a_partition_spans_sets_and_a_deleted_pod_keeps_its_place():
-    fleet = running(m.decoration(selector=EVERY_SET), m.colla_set(2), m.colla_set(2, name="api"))
-    redecorate(fleet, tag="v2", selector=EVERY_SET, **held_back(3))
-    before = fleet.tags("proxy"), fleet.tags("proxy", "api")
+    cluster = running(m.decoration(selector=EVERY_SET), m.colla_set(2), m.colla_set(2, name="api"))
+    redecorate(cluster, tag="v2", selector=EVERY_SET, **held_back(3))
+    before = cluster.tags("proxy"), cluster.tags("proxy", "api")
     assert sorted(before[0] + before[1]) == ["v1", "v1", "v1", "v2"]
-    for pod in fleet.all_pods():
-        fleet.delete_pod(pod)
-    fleet.settle()
-    assert (fleet.tags("proxy"), fleet.tags("proxy", "api")) == before
+    for pod in cluster.all_pods():
+        cluster.delete_pod(pod)
+    cluster.settle()
+    assert (cluster.tags("proxy"), cluster.tags("proxy", "api")) == before
 
 
 def test_a_rollout_selector_updates_its_pods_and_new_ones_get_the_current_revision():
-    fleet = running(m.decoration(), m.colla_set(2))
+    cluster = running(m.decoration(), m.colla_set(2))
     rolling = {"rollingUpdate": {"selector": {"matchLabels": {names.INSTANCE_ID: "1"}}, "partition": 9}}
-    redecorate(fleet, tag="v2", updateStrategy=rolling, disablePodDetail=True)
-    fleet.change(m.replicas(3))
-    assert fleet.tags("proxy") == ["v1", "v2", "v1"]
-    assert fleet.status("proxy", PD)["details"] == [{"collaSet": "web", "affectedReplicas": 3}]
+    redecorate(cluster, tag="v2", updateStrategy=rolling, disablePodDetail=True)
+    cluster.change(m.replicas(3))
+    assert cluster.tags("proxy") == ["v1", "v2", "v1"]
+    assert cluster.status("proxy", PD)["details"] == [{"collaSet": "web", "affectedReplicas": 3}]
 
 
 def test_the_main_container_is_updated_in_place_beside_a_sidecar():
-    fleet = running(
+    cluster = running(
         m.decoration(template={"containers": [{"name": "proxy", "image": "proxy:v1"}]}), m.colla_set(1)
     )
-    before = fleet.pod(0)
-    fleet.change(m.image("v2"))
-    assert fleet.uids() == [before.uid]
-    assert [(each.name, each.restart_count) for each in fleet.pod(0).status.container_statuses] == [
+    before = cluster.pod(0)
+    cluster.change(m.image("v2"))
+    assert cluster.uids() == [before.uid]
+    assert [(status.name, status.restart_count) for status in cluster.pod(0).status.container_statuses] == [
         ("proxy", 0),
         ("app", 1),
     ]
-    fleet.assert_whole()
+    cluster.assert_whole()
 
 
 def test_a_decoration_that_makes_pods_invalid_fails_creation_until_it_is_corrected():
-    fleet = Fleet(m.decoration(tag="bad"), m.colla_set(2))
-    fleet.refuse_pods("bad")
-    fleet.run_for(10)
-    assert (fleet.pods(), fleet.verdict("Scale")) == ([], ("False", "ScaleOutFailed"))
-    assert "CollaSet web cannot make its pods" in fleet.condition("Synced", "proxy", PD)["message"]
-    redecorate(fleet, tag="v2")
-    assert (fleet.tags("proxy"), fleet.verdict("Scale")) == (["v2"] * 2, ("True", "ScaleOut"))
+    cluster = Fleet(m.decoration(tag="bad"), m.colla_set(2))
+    cluster.refuse_pods("bad")
+    cluster.run_for(10)
+    assert (cluster.pods(), cluster.verdict("Scale")) == ([], ("False", "ScaleOutFailed"))
+    assert "CollaSet web cannot make its pods" in cluster.condition("Synced", "proxy", PD)["message"]
+    redecorate(cluster, tag="v2")
+    assert (cluster.tags("proxy"), cluster.verdict("Scale")) == (["v2"] * 2, ("True", "ScaleOut"))
 
 
 def test_a_decoration_that_takes_pods_out_of_their_sets_selector_creates_none():
     template = {"metadata": [{"patchPolicy": "Overwrite", "labels": {"app": "other"}}]}
-    fleet = Fleet(m.decoration(selector={}, template=template), m.colla_set(1, m.DATA))
-    fleet.run_for(10)
-    assert (fleet.all_pods(), fleet.claims()) == ([], [])
-    assert "would not match the selector" in fleet.condition("Scale")["message"]
+    cluster = Fleet(m.decoration(selector={}, template=template), m.colla_set(1, m.DATA))
+    cluster.run_for(10)
+    assert (cluster.all_pods(), cluster.claims()) == ([], [])
+    assert "would not match the selector" in cluster.condition("Scale")["message"]
 
 
 @pytest.mark.parametrize(
@@ -253,17 +259,17 @@ def test_a_decoration_that_takes_pods_out_of_their_sets_selector_creates_none():
     ],
 )
 def test_an_invalid_decoration_says_why_and_changes_no_pod(template, word):
-    fleet = running(m.decoration(), m.colla_set(1))
-    redecorate(fleet, template=template)
-    assert word in fleet.condition("Synced", "proxy", PD)["message"]
-    assert (fleet.tags("proxy"), fleet.count("patch", PODS)) == (["v1"], 0)
+    cluster = running(m.decoration(), m.colla_set(1))
+    redecorate(cluster, template=template)
+    assert word in cluster.condition("Synced", "proxy", PD)["message"]
+    assert (cluster.tags("proxy"), cluster.count("patch", PODS)) == (["v1"], 0)
 
 
 def test_a_decorations_revisions_are_pruned_but_not_those_in_use():
-    fleet = running(m.decoration(historyLimit=0), m.colla_set(2))
-    redecorate(fleet, tag="v2", historyLimit=0, **held_back(1))
+    cluster = running(m.decoration(historyLimit=0), m.colla_set(2))
+    redecorate(cluster, tag="v2", historyLimit=0, **held_back(1))
     for tag in ("v3", "v4"):
-        redecorate(fleet, tag=tag, historyLimit=0, **held_back(2))
-    kept = {obj.name for obj in fleet.list(CONTROLLER_REVISIONS) if obj.name.startswith("proxy-")}
-    in_use = {revision for pod in fleet.pods() for _, revision in pod.version.decorations}
-    assert kept == in_use | {fleet.status("proxy", PD)["updatedRevision"]} and len(kept) == 3
+        redecorate(cluster, tag=tag, historyLimit=0, **held_back(2))
+    kept = {obj.name for obj in cluster.list(CONTROLLER_REVISIONS) if obj.name.startswith("proxy-")}
+    in_use = {revision for pod in cluster.pods() for _, revision in pod.version.decorations}
+    assert kept == in_use | {cluster.status("proxy", PD)["updatedRevision"]} and len(kept) == 3

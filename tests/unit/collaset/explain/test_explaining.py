@@ -11,19 +11,19 @@ from tests.support.collaset.fake_cluster import TRAFFIC, Fleet, running, token_i
 from tests.support.collaset.scenarios import CHANGES, EDITS, FAST
 
 
-def plan(fleet, manifest):
-    steps = preview(fleet.context("web", proposed=manifest))
-    assert fleet.writes == []
+def plan(cluster, manifest):
+    steps = preview(cluster.context("web", proposed=manifest))
+    assert cluster.writes == []
     return steps
 
 
-def observe(fleet, pods, claims):
+def observe(cluster, pods, claims):
     """What became of the pods and claims that there were, judged from the cluster alone."""
-    now, happened = {pod.uid: pod for pod in fleet.all_pods()}, set()
-    replaced = {change.new.uid for change in fleet.api.history if names.PAIR_NEW_ID in change.new.labels}
+    now, happened = {pod.uid: pod for pod in cluster.all_pods()}, set()
+    replaced = {change.new.uid for change in cluster.api.history if names.PAIR_NEW_ID in change.new.labels}
     drained = {
         change.new.uid
-        for change in fleet.api.history
+        for change in cluster.api.history
         if any("preparing." in key for key in change.new.labels)
     }
     for pod in pods:
@@ -32,9 +32,9 @@ def observe(fleet, pods, claims):
         elif pod.uid in replaced:
             happened.add(("replace", pod.name))
         else:
-            happened.add(("recreate" if pod.id in fleet.ids() else "delete", pod.name))
+            happened.add(("recreate" if pod.id in cluster.ids() else "delete", pod.name))
     for claim in claims:
-        later = fleet.get(PERSISTENT_VOLUME_CLAIMS, claim.name)
+        later = cluster.get(PERSISTENT_VOLUME_CLAIMS, claim.name)
         set_aside = later is not None and (
             names.REPLACED_ID in later.labels or names.GIVEN_UP_FOR in later.annotations
         )
@@ -45,21 +45,21 @@ def observe(fleet, pods, claims):
 
 @pytest.mark.parametrize("change", EDITS.values(), ids=EDITS)
 def test_the_plan_is_what_then_happens(change):
-    fleet = change.start()
-    pods, claims, known = fleet.pods(), fleet.claims(), fleet.all_pods()
-    steps = plan(fleet, change.proposed(fleet))
-    change.make(fleet)
-    fleet.settle()
+    cluster = change.start()
+    pods, claims, known = cluster.pods(), cluster.claims(), cluster.all_pods()
+    steps = plan(cluster, change.proposed(cluster))
+    change.make(cluster)
+    cluster.settle()
     on_existing = {
         (step.action, step.name) for step in steps if step.kind != "CollaSet" and step.action != "create"
     }
-    assert on_existing == observe(fleet, pods, claims)
-    made = [pod for pod in fleet.pods() if pod.uid not in {each.uid for each in known}]
+    assert on_existing == observe(cluster, pods, claims)
+    made = [pod for pod in cluster.pods() if pod.uid not in {old.uid for old in known}]
     assert len(made) == sum(
         step.kind == "Pod" and step.action in ("create", "recreate", "replace") for step in steps
     )
-    assert any(step.action == "refuse" for step in steps) == (fleet.verdict("Update")[0] == "False")
-    assert any(step.action == "wait" for step in steps) == (fleet.verdict("Synced")[1] == "Paused")
+    assert any(step.action == "refuse" for step in steps) == (cluster.verdict("Update")[0] == "False")
+    assert any(step.action == "wait" for step in steps) == (cluster.verdict("Synced")[1] == "Paused")
     assert all(
         step.risk == "data"
         for step in steps
@@ -68,30 +68,30 @@ def test_the_plan_is_what_then_happens(change):
 
 
 def test_the_plan_lists_pods_in_the_order_of_their_updates():
-    fleet = running(m.colla_set(4, m.rolling(maxUnavailable=1)))
-    fleet.clock.advance(5)
-    fleet.delete_pod(fleet.pod(1))
-    fleet.settle()
-    fleet.clear()
-    _, *steps = plan(fleet, with_spec(fleet, m.image("v2")))
-    fleet.change(m.image("v2"))
+    cluster = running(m.colla_set(4, m.rolling(maxUnavailable=1)))
+    cluster.clock.advance(5)
+    cluster.delete_pod(cluster.pod(1))
+    cluster.settle()
+    cluster.clear()
+    _, *steps = plan(cluster, with_spec(cluster, m.image("v2")))
+    cluster.change(m.image("v2"))
     assert [step.name for step in steps] == [
-        each.about.name for each in fleet.events if each.reason == "UpdatePodFinished"
+        event.about.name for event in cluster.events if event.reason == "UpdatePodFinished"
     ]
     assert {(step.reason, step.risk) for step in steps} == {("spec.containers[app].image changes", None)}
 
 
 def test_the_plan_names_the_field_that_recreates_and_warns_when_nothing_would_serve():
-    fleet = running(m.colla_set(2, m.AT_ONCE))
-    _, *steps = plan(fleet, with_spec(fleet, m.env("fast", "v2")))
+    cluster = running(m.colla_set(2, m.AT_ONCE))
+    _, *steps = plan(cluster, with_spec(cluster, m.env("fast", "v2")))
     assert [(step.action, step.risk) for step in steps] == [("recreate", "availability")] * 2
     assert steps[0].reason.startswith("spec.containers[app].env changes")
 
 
 @pytest.mark.parametrize(("replicas", "risks"), [(1, [None]), (0, ["availability"] * 2)])
 def test_scaling_in_is_downtime_only_if_no_pod_stays(replicas, risks):
-    fleet = running(m.colla_set(2))
-    assert [step.risk for step in plan(fleet, with_spec(fleet, {"replicas": replicas}))] == risks
+    cluster = running(m.colla_set(2))
+    assert [step.risk for step in plan(cluster, with_spec(cluster, {"replicas": replicas}))] == risks
 
 
 @pytest.mark.parametrize(
@@ -99,19 +99,19 @@ def test_scaling_in_is_downtime_only_if_no_pod_stays(replicas, risks):
     [(m.decoration(tag="v2"), "update-in-place"), (m.decoration("logs"), "recreate")],
 )
 def test_the_plan_covers_a_decoration_that_has_no_revision_yet(decoration, action):
-    fleet = running(m.decoration(), m.colla_set(1))
-    pods = fleet.pods()
-    fleet.apply(decoration)
-    _, *steps = plan(fleet, with_spec(fleet))
-    fleet.settle()
+    cluster = running(m.decoration(), m.colla_set(1))
+    pods = cluster.pods()
+    cluster.apply(decoration)
+    _, *steps = plan(cluster, with_spec(cluster))
+    cluster.settle()
     assert (
-        {(step.action, step.name) for step in steps} == observe(fleet, pods, []) == {(action, pods[0].name)}
+        {(step.action, step.name) for step in steps} == observe(cluster, pods, []) == {(action, pods[0].name)}
     )
 
 
 def test_an_unchanged_set_has_an_empty_plan_and_a_new_one_creates_its_pods():
-    fleet = running(m.colla_set(2, m.DATA))
-    assert plan(fleet, with_spec(fleet)) == []
+    cluster = running(m.colla_set(2, m.DATA))
+    assert plan(cluster, with_spec(cluster)) == []
     steps = plan(Fleet(), m.colla_set(2, m.SEQUENTIAL))
     assert [(step.action, step.name) for step in steps] == [("create", "web-0"), ("create", "web-1")]
 
@@ -121,9 +121,9 @@ def test_an_unchanged_set_has_an_empty_plan_and_a_new_one_creates_its_pods():
     [(m.template_metadata(labels={"app": "x"}), "selector"), (m.image("bad"), "bad is not allowed")],
 )
 def test_the_plan_says_why_a_change_would_be_refused(patch, word):
-    fleet = running(m.colla_set(2))
-    fleet.refuse_pods("bad")
-    (step,) = plan(fleet, with_spec(fleet, patch))
+    cluster = running(m.colla_set(2))
+    cluster.refuse_pods("bad")
+    (step,) = plan(cluster, with_spec(cluster, patch))
     assert step.action == "refuse" and word in step.reason
 
 
@@ -139,82 +139,82 @@ def test_the_plan_says_why_a_change_would_be_refused(patch, word):
     ],
 )
 def test_the_plan_says_how_few_pods_will_serve_and_flags_none(patch, rule, fewest):
-    fleet = running(m.colla_set(6, patch), *([m.transition_rule(m.budget(**rule))] if rule else []))
-    summary, *steps = plan(fleet, with_spec(fleet, m.image("v2")))
+    cluster = running(m.colla_set(6, patch), *([m.transition_rule(m.budget(**rule))] if rule else []))
+    summary, *steps = plan(cluster, with_spec(cluster, m.image("v2")))
     assert f"as few as {fewest} of 6 pods" in summary.reason
     assert {step.risk for step in steps} == {None if fewest else "availability"}
-    available = fleet.watch_availability()
-    fleet.change(m.image("v2"))
+    available = cluster.watch_availability()
+    cluster.change(m.image("v2"))
     assert min(available) == fewest
 
 
 def test_the_plan_flags_surge_pods_on_empty_claims():
-    fleet = running(m.colla_set(2, m.DATA, m.rolling(maxSurge=1)))
-    (risky,) = [step for step in plan(fleet, with_spec(fleet, m.image("v2"))) if step.risk]
+    cluster = running(m.colla_set(2, m.DATA, m.rolling(maxSurge=1)))
+    (risky,) = [step for step in plan(cluster, with_spec(cluster, m.image("v2"))) if step.risk]
     assert risky.risk == "data" and "empty claims" in risky.reason
 
 
 def test_the_plan_gives_the_value_that_consents_and_then_flags_the_claims():
-    fleet = running(m.colla_set(2, m.DATA))
-    proposed = with_spec(fleet, FAST)
-    (refusal,) = [step for step in plan(fleet, proposed) if step.action != "warn"]
+    cluster = running(m.colla_set(2, m.DATA))
+    proposed = with_spec(cluster, FAST)
+    (refusal,) = [step for step in plan(cluster, proposed) if step.action != "warn"]
     assert refusal.action == "refuse" and "volumeClaimTemplates[data].spec.storageClassName" in refusal.reason
     proposed["metadata"]["annotations"] = {names.GIVE_UP_CLAIMS: token_in(refusal.reason)}
-    old = fleet.claim_names()
-    assert {step.name for step in plan(fleet, proposed) if step.risk == "data"} == old
-    fleet.apply(proposed)
-    fleet.settle()
-    assert not old & {pod.claims["data"] for pod in fleet.pods()}
+    old = cluster.claim_names()
+    assert {step.name for step in plan(cluster, proposed) if step.risk == "data"} == old
+    cluster.apply(proposed)
+    cluster.settle()
+    assert not old & {pod.claims["data"] for pod in cluster.pods()}
 
 
 def test_the_plan_lists_the_old_claims_that_a_new_retention_policy_deletes():
-    fleet = running(m.colla_set(2, m.DATA))
-    old = fleet.claim_names()
-    fleet.change(FAST)
-    fleet.consent()
-    fleet.clear()
-    steps = [step for step in plan(fleet, with_spec(fleet, m.DELETE)) if step.action != "warn"]
+    cluster = running(m.colla_set(2, m.DATA))
+    old = cluster.claim_names()
+    cluster.change(FAST)
+    cluster.consent()
+    cluster.clear()
+    steps = [step for step in plan(cluster, with_spec(cluster, m.DELETE)) if step.action != "warn"]
     assert {(step.action, step.name, step.risk) for step in steps} == {
         ("delete", name, "data") for name in old
     }
-    fleet.change(m.DELETE)
-    assert not old & fleet.claim_names()
+    cluster.change(m.DELETE)
+    assert not old & cluster.claim_names()
 
 
 @pytest.mark.parametrize("field", ["whenScaled", "whenDeleted"])
 def test_the_plan_flags_a_retention_policy_that_becomes_delete(field):
-    fleet = running(m.colla_set(1, m.DATA))
-    (step,) = plan(fleet, with_spec(fleet, m.retention(**{field: "Delete"})))
+    cluster = running(m.colla_set(1, m.DATA))
+    (step,) = plan(cluster, with_spec(cluster, m.retention(**{field: "Delete"})))
     assert step.risk == "data" and field in step.reason
-    fleet.change(m.retention(**{field: "Delete"}))
-    fleet.clear()
-    assert plan(fleet, with_spec(fleet)) == []
+    cluster.change(m.retention(**{field: "Delete"}))
+    cluster.clear()
+    assert plan(cluster, with_spec(cluster)) == []
 
 
 def test_the_plan_shows_the_claims_that_a_new_set_takes_in():
-    fleet = running(m.colla_set(2, m.DATA))
-    fleet.delete(names.COLLA_SETS, "web")
-    fleet.settle()
-    fleet.clear()
-    steps = plan(fleet, m.colla_set(2, m.DATA))
-    assert {step.name for step in steps if "taken in" in step.reason} == fleet.claim_names()
+    cluster = running(m.colla_set(2, m.DATA))
+    cluster.delete(names.COLLA_SETS, "web")
+    cluster.settle()
+    cluster.clear()
+    steps = plan(cluster, m.colla_set(2, m.DATA))
+    assert {step.name for step in steps if "taken in" in step.reason} == cluster.claim_names()
 
 
 def test_status_shows_each_id_with_its_revision_and_step():
-    fleet = running(m.colla_set(2, m.AT_ONCE))
-    old = fleet.pod(0).version.revision
-    fleet.finalize(fleet.pod(1), TRAFFIC)
-    fleet.change(m.image("v2"))
-    fleet.refuse_pods("v2")
-    fleet.edit(m.replicas(3))
-    fleet.run_for(1)
-    new = fleet.status()["updatedRevision"]
-    (table,) = describe(fleet.context("web"))
+    cluster = running(m.colla_set(2, m.AT_ONCE))
+    old = cluster.pod(0).version.revision
+    cluster.finalize(cluster.pod(1), TRAFFIC)
+    cluster.change(m.image("v2"))
+    cluster.refuse_pods("v2")
+    cluster.edit(m.replicas(3))
+    cluster.run_for(1)
+    new = cluster.status()["updatedRevision"]
+    (table,) = describe(cluster.context("web"))
     assert table.rows == (
-        ("0", fleet.pod(0).name, new, "available", ""),
+        ("0", cluster.pod(0).name, new, "available", ""),
         (
             "1",
-            fleet.pod(1).name,
+            cluster.pod(1).name,
             f"{old} (old)",
             "update: preparing",
             f"finalizer {TRAFFIC} still sends it traffic",
@@ -229,42 +229,42 @@ def at_risk(steps):
 
 @pytest.mark.parametrize(("policy", "action"), [(m.RETAIN, "update"), (m.DELETE, "delete")])
 def test_the_plan_flags_the_retained_claim_that_a_new_pod_starts_without(policy, action):
-    fleet = running(m.colla_set(1, m.DATA))
-    (claim,) = fleet.claim_names()
-    fleet.change(m.replicas(0))
-    fleet.clear()
-    manifest = with_spec(fleet, FAST, policy, m.replicas(1))
-    (refusal,) = [step for step in plan(fleet, manifest) if step.action == "refuse"]
+    cluster = running(m.colla_set(1, m.DATA))
+    (claim,) = cluster.claim_names()
+    cluster.change(m.replicas(0))
+    cluster.clear()
+    manifest = with_spec(cluster, FAST, policy, m.replicas(1))
+    (refusal,) = [step for step in plan(cluster, manifest) if step.action == "refuse"]
     manifest["metadata"]["annotations"] = {names.GIVE_UP_CLAIMS: token_in(refusal.reason)}
-    assert at_risk(plan(fleet, manifest)) == [(action, claim)]
-    fleet.apply(manifest)
-    fleet.settle()
-    assert (claim in fleet.claim_names()) == (action == "update")
+    assert at_risk(plan(cluster, manifest)) == [(action, claim)]
+    cluster.apply(manifest)
+    cluster.settle()
+    assert (claim in cluster.claim_names()) == (action == "update")
 
 
 def test_the_plan_lists_an_old_claim_that_is_deleted_only_once_its_pod_serves_again():
-    fleet = running(m.colla_set(1, m.DATA))
-    (claim,) = fleet.claim_names()
-    fleet.change(FAST)
-    fleet.consent()
-    fleet.change(m.image("unready"))
-    fleet.clear()
-    assert at_risk(plan(fleet, with_spec(fleet, m.DELETE, m.image("v3")))) == [("delete", claim)]
-    fleet.change(m.DELETE, m.image("v3"))
-    assert claim not in fleet.claim_names()
+    cluster = running(m.colla_set(1, m.DATA))
+    (claim,) = cluster.claim_names()
+    cluster.change(FAST)
+    cluster.consent()
+    cluster.change(m.image("unready"))
+    cluster.clear()
+    assert at_risk(plan(cluster, with_spec(cluster, m.DELETE, m.image("v3")))) == [("delete", claim)]
+    cluster.change(m.DELETE, m.image("v3"))
+    assert claim not in cluster.claim_names()
 
 
 def test_the_plan_flags_a_named_claim_that_a_new_claim_template_displaces():
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "db"}}]
-    fleet = running(m.colla_set(1, {"template": {"spec": {"volumes": volumes}}}))
-    proposed = with_spec(fleet, m.DATA)
-    (refusal,) = [step for step in plan(fleet, proposed) if step.action == "refuse"]
+    cluster = running(m.colla_set(1, {"template": {"spec": {"volumes": volumes}}}))
+    proposed = with_spec(cluster, m.DATA)
+    (refusal,) = [step for step in plan(cluster, proposed) if step.action == "refuse"]
     proposed["metadata"]["annotations"] = {names.GIVE_UP_CLAIMS: token_in(refusal.reason)}
-    assert at_risk(plan(fleet, proposed)) == [("update", "db")]
+    assert at_risk(plan(cluster, proposed)) == [("update", "db")]
 
 
 def test_the_plan_flags_a_host_path_that_a_new_claim_template_displaces():
     change = CHANGES["displace a volume"]
-    fleet = change.start()
-    (risky,) = [step for step in plan(fleet, change.proposed(fleet)) if step.risk == "data"]
-    assert f"takes the place of volume data in pod {fleet.pod(0).name}" in risky.reason
+    cluster = change.start()
+    (risky,) = [step for step in plan(cluster, change.proposed(cluster)) if step.risk == "data"]
+    assert f"takes the place of volume data in pod {cluster.pod(0).name}" in risky.reason

@@ -42,7 +42,7 @@ def plant_secrets(request, new):
     template = new["spec"]["template"]
     for container in template.get("spec", template).get("containers", ()):
         fields = canaries.container_fields()
-        own = [each for each in container.get("env", ()) if each not in fields["env"]]
+        own = [variable for variable in container.get("env", ()) if variable not in fields["env"]]
         container |= fields | {"env": own + fields["env"]}
     if request.resource == names.COLLA_SETS:
         for holder in (template, *new["spec"].get("volumeClaimTemplates", ())):
@@ -60,39 +60,39 @@ def with_secrets(tag="v1", secrets=""):
 
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 def test_every_change_replays_with_its_secrets_hidden(change, path):
-    with recorded(path) as fleet:
-        fleet.api.admission.append(plant_secrets)
+    with recorded(path) as cluster:
+        cluster.api.admission.append(plant_secrets)
         for manifest in change.before:
-            fleet.apply(manifest)
-        fleet.settle()
-        change.make(fleet)
-        fleet.settle()
+            cluster.apply(manifest)
+        cluster.settle()
+        change.make(cluster)
+        cluster.settle()
     assert "DB_URL" in path.read_text()
     assert_hidden_and_exact(path)
 
 
-def live_through_a_rollback(fleet):
+def live_through_a_rollback(cluster):
     """Gives the pod's revision after each step."""
-    fleet.apply(m.colla_set(1, with_secrets()))
+    cluster.apply(m.colla_set(1, with_secrets()))
     revisions = []
     for edit in ({}, with_secrets("v2"), with_secrets("v2", "-new"), with_secrets()):
-        fleet.change(edit)
-        revisions.append(fleet.pod(0).version.revision)
+        cluster.change(edit)
+        revisions.append(cluster.pod(0).version.revision)
     return revisions
 
 
 def test_an_update_a_new_password_and_a_rollback_replay_under_the_usual_names(path):
-    with recorded(path) as fleet:
-        revisions = live_through_a_rollback(fleet)
+    with recorded(path) as cluster:
+        revisions = live_through_a_rollback(cluster)
     assert revisions == live_through_a_rollback(Fleet())
     assert len(set(revisions)) == 3 and revisions[0] == revisions[3]
     assert_hidden_and_exact(path)
 
 
 def test_each_file_and_each_run_replays_by_itself(path):
-    with recorded(path, max_bytes=600_000) as fleet:
-        live_through_a_rollback(fleet)
-    with recorded(path, [obj.to_dict() for obj in fleet.api.objects()]) as restarted:
+    with recorded(path, max_bytes=600_000) as cluster:
+        live_through_a_rollback(cluster)
+    with recorded(path, [obj.to_dict() for obj in cluster.api.objects()]) as restarted:
         restarted.change(m.replicas(2))
     files = list(path.parent.iterdir())
     assert len(files) > 1
@@ -101,14 +101,16 @@ def test_each_file_and_each_run_replays_by_itself(path):
 
 
 def test_only_digests_that_the_cluster_shows_are_recorded(path):
-    with recorded(path) as fleet:
-        live_through_a_rollback(fleet)
+    with recorded(path) as cluster:
+        live_through_a_rollback(cluster)
         hashing.digest({"env": [{"name": "A", "value": canary("alone")}]})
-        fleet.change(m.replicas(2))
+        cluster.change(m.replicas(2))
     records = map(json.loads, path.read_text().splitlines())
-    digests = {real for each in records if each["record"] == "digests" for real in each["pairs"].values()}
-    stored = json.dumps([obj.to_dict() for obj in fleet.api.objects()])
-    assert len(digests) >= 6 and all(each in stored for each in digests)
+    digests = {
+        real for record in records if record["record"] == "digests" for real in record["pairs"].values()
+    }
+    stored = json.dumps([obj.to_dict() for obj in cluster.api.objects()])
+    assert len(digests) >= 6 and all(digest in stored for digest in digests)
 
 
 @pytest.mark.parametrize("spelling", [{}, {"separators": (",", ":")}])
@@ -124,12 +126,12 @@ def test_decorations_that_set_variables_and_merge_json_replay(path, spelling):
         }
         return m.decoration(template=template)
 
-    with recorded(path) as fleet:
-        fleet.apply(m.colla_set(1, with_secrets()))
+    with recorded(path) as cluster:
+        cluster.apply(m.colla_set(1, with_secrets()))
         for each in (decoration("a"), decoration("a", **spelling), decoration("b&"), decoration("a")):
-            fleet.apply(each)
-            fleet.settle()
-            assert "more" in json.loads(fleet.pod(0).annotations["example.org/login"])
+            cluster.apply(each)
+            cluster.settle()
+            assert "more" in json.loads(cluster.pod(0).annotations["example.org/login"])
     assert_hidden_and_exact(path)
 
 
@@ -146,12 +148,12 @@ def test_decorations_that_set_variables_and_merge_json_replay(path, spelling):
     ],
 )
 def test_a_refusal_that_quotes_a_secret_is_hidden_in_status_and_events(path, error):
-    with recorded(path) as fleet:
-        fleet.refuse_pods("v1", error)
-        fleet.apply(m.colla_set(1, with_secrets()))
-        fleet.settle()
-        assert canaries.MARK in json.dumps(fleet.status())
-    with recorded(path, [obj.to_dict() for obj in fleet.api.objects()]) as restarted:
+    with recorded(path) as cluster:
+        cluster.refuse_pods("v1", error)
+        cluster.apply(m.colla_set(1, with_secrets()))
+        cluster.settle()
+        assert canaries.MARK in json.dumps(cluster.status())
+    with recorded(path, [obj.to_dict() for obj in cluster.api.objects()]) as restarted:
         restarted.refuse_pods("v1", error)
         restarted.settle()
         restarted.change(with_secrets("v2", "-new"))
@@ -164,19 +166,19 @@ def test_the_correction_of_a_retention_policy_that_0_1_0_stored_replays(path):
     objects = [line["object"] for line in lines if line["case"] == "half a policy"]
     applied = m.colla_set(2, m.DATA, m.retention(whenDeleted="Retain"), with_secrets())
     with contextlib.closing(Journal(path, CONTROLLERS)) as journal:
-        fleet = Fleet(objects=objects, seed=1, recorder=journal)
-        fleet.annotate(*canaries.last_applied(applied).popitem())
-        fleet.clock.advance(3600)
-        fleet.settle()
-    assert "RetentionCorrected" in fleet.reasons()
+        cluster = Fleet(objects=objects, seed=1, recorder=journal)
+        cluster.annotate(*canaries.last_applied(applied).popitem())
+        cluster.clock.advance(3600)
+        cluster.settle()
+    assert "RetentionCorrected" in cluster.reasons()
     assert_hidden_and_exact(path)
 
 
 def test_variables_and_arguments_under_a_misspelt_field_are_hidden(path):
     fields = {"envs": [{"name": "PASSWORD", "value": canary("variable")}], "arg": [canary("argument")]}
-    with recorded(path) as fleet:
-        fleet.apply(m.colla_set(1, m.image("v1", **fields)))
-        fleet.settle()
+    with recorded(path) as cluster:
+        cluster.apply(m.colla_set(1, m.image("v1", **fields)))
+        cluster.settle()
     assert_hidden_and_exact(path)
 
 
@@ -185,17 +187,17 @@ def test_what_a_container_last_said_is_hidden(path):
         "waiting": {"reason": "RunContainerError", "message": f"cannot run {canary('argument')}: no file"}
     }
     ended = {"terminated": {"exitCode": 1, "message": canary("log")}}
-    with recorded(path) as fleet:
-        fleet.apply(m.colla_set(1, with_secrets()))
-        fleet.settle()
-        fleet.actors = []
+    with recorded(path) as cluster:
+        cluster.apply(m.colla_set(1, with_secrets()))
+        cluster.settle()
+        cluster.actors = []
         status = {
             "containerStatuses": [{"name": "app", "state": state, "lastState": ended}],
             "conditions": [{"type": "Ready", "status": "False"}],
         }
-        fleet.patch(PODS, fleet.pod(0).name, {"status": status}, subresource="status")
-        fleet.settle(1200)
-        assert canaries.MARK in json.dumps(fleet.status())
+        cluster.patch(PODS, cluster.pod(0).name, {"status": status}, subresource="status")
+        cluster.settle(1200)
+        assert canaries.MARK in json.dumps(cluster.status())
     assert_hidden_and_exact(path)
 
 
@@ -224,9 +226,9 @@ def _editing_containers(edit):
     ],
 )
 def test_code_that_treats_hidden_values_differently_is_flagged(path, monkeypatch, change, flagged):
-    with recorded(path) as fleet:
-        fleet.apply(m.colla_set(1, with_secrets()))
-        fleet.settle()
+    with recorded(path) as cluster:
+        cluster.apply(m.colla_set(1, with_secrets()))
+        cluster.settle()
     change(monkeypatch)
     differences = Incident(path, CONTROLLERS).differences()
     assert any(flagged in text for texts in differences.values() for text in texts)

@@ -45,27 +45,27 @@ def test_defaults_that_are_spelt_out_or_left_out_recreate_no_pod(tag, restarts, 
     first, second = defaulted(), plain(tag)
     if swapped:
         first, second = plain(), defaulted(image=f"app:{tag}")
-    fleet = running(m.colla_set(1, first))
-    uids = fleet.uids()
-    fleet.apply(m.colla_set(1, second))
-    fleet.settle()
-    assert (fleet.uids(), fleet.tags(), fleet.pod(0).restarts) == (uids, [tag], restarts)
-    assert fleet.status()["updatedAvailableReplicas"] == 1
+    cluster = running(m.colla_set(1, first))
+    uids = cluster.uids()
+    cluster.apply(m.colla_set(1, second))
+    cluster.settle()
+    assert (cluster.uids(), cluster.tags(), cluster.pod(0).restarts) == (uids, [tag], restarts)
+    assert cluster.status()["updatedAvailableReplicas"] == 1
 
 
 @pytest.mark.parametrize("changed", [{"imagePullPolicy": "Always"}, {"image": "app:latest"}])
 def test_a_value_that_the_pod_does_not_have_by_default_is_a_change(changed):
     tag = changed.get("image", "app:v1").partition(":")[2]
-    fleet = running(m.colla_set(1, plain(tag)))
-    fleet.change(defaulted(**changed))
-    assert fleet.created(PODS) == 1
+    cluster = running(m.colla_set(1, plain(tag)))
+    cluster.change(defaulted(**changed))
+    assert cluster.created(PODS) == 1
 
 
 def test_an_apparmor_annotation_is_never_patched_into_a_running_pod():
-    fleet = running(m.colla_set(1))
+    cluster = running(m.colla_set(1))
     key = "container.apparmor.security.beta.kubernetes.io/app"
-    fleet.change(m.template_metadata(annotations={key: "runtime/default"}))
-    assert (fleet.created(PODS), fleet.pod(0).annotations[key]) == (1, "runtime/default")
+    cluster.change(m.template_metadata(annotations={key: "runtime/default"}))
+    assert (cluster.created(PODS), cluster.pod(0).annotations[key]) == (1, "runtime/default")
 
 
 def test_an_update_in_place_waits_for_the_restart_although_a_webhook_rewrites_the_image():
@@ -73,14 +73,14 @@ def test_an_update_in_place_waits_for_the_restart_although_a_webhook_rewrites_th
         for container in new["spec"]["containers"] if request.resource == PODS else ():
             container["image"] = "mirror/" + container["image"].removeprefix("mirror/")
 
-    fleet = Fleet(m.colla_set(1))
-    fleet.api.admission.append(mirror)
-    fleet.settle()
-    fleet.edit(m.image("v2"))
-    fleet.settle(until=lambda: fleet.pod(0).gate is False and not fleet.pod(0).ready)
-    kubelet = fleet.actors.pop(0)
-    fleet.settle()
-    assert (fleet.tags(), fleet.pod(0).gate) == (["v2"], False)
-    fleet.actors.append(kubelet)
-    fleet.settle()
-    fleet.assert_whole()
+    cluster = Fleet(m.colla_set(1))
+    cluster.api.admission.append(mirror)
+    cluster.settle()
+    cluster.edit(m.image("v2"))
+    cluster.settle(until=lambda: cluster.pod(0).gate is False and not cluster.pod(0).ready)
+    kubelet = cluster.actors.pop(0)
+    cluster.settle()
+    assert (cluster.tags(), cluster.pod(0).gate) == (["v2"], False)
+    cluster.actors.append(kubelet)
+    cluster.settle()
+    cluster.assert_whole()

@@ -14,7 +14,7 @@ GREEN = m.template_metadata(labels={"release": "green"})
 INJECT = "sidecar.istio.io/inject"
 
 
-def with_mesh(fleet):
+def with_mesh(cluster):
     """Admission as on a real server: a token volume with a random name, and a sidecar where it is asked for."""
     serial = itertools.count()
 
@@ -24,22 +24,22 @@ def with_mesh(fleet):
             if new["metadata"].get("annotations", {}).get(INJECT) == "true":
                 new["spec"]["containers"].append({"name": "mesh", "image": "mesh:v1", "env": RELEASE})
 
-    fleet.api.admission.append(admit)
-    return fleet
+    cluster.api.admission.append(admit)
+    return cluster
 
 
-def assert_made_anew_one_at_a_time(fleet, patch):
-    uids, available = fleet.uids(), fleet.watch_availability()
-    fleet.change(patch)
-    assert (set(uids) & set(fleet.uids()), min(available)) == (set(), len(uids) - 1)
-    fleet.assert_whole()
+def assert_made_anew_one_at_a_time(cluster, patch):
+    uids, available = cluster.uids(), cluster.watch_availability()
+    cluster.change(patch)
+    assert (set(uids) & set(cluster.uids()), min(available)) == (set(), len(uids) - 1)
+    cluster.assert_whole()
 
 
 def test_a_label_that_a_variable_reads_starts_the_containers_anew():
-    fleet = running(
+    cluster = running(
         m.colla_set(2, m.image("v1", env=RELEASE), m.template_metadata(labels={"release": "blue"}))
     )
-    assert_made_anew_one_at_a_time(fleet, GREEN)
+    assert_made_anew_one_at_a_time(cluster, GREEN)
 
 
 @pytest.mark.parametrize("key", ["checksum/config", "kubectl.kubernetes.io/restartedAt"])
@@ -48,59 +48,59 @@ def test_an_annotation_that_exists_to_force_a_restart_does_so(key):
 
 
 def test_metadata_that_changes_what_admission_injects_or_what_that_reads_makes_new_pods():
-    fleet = with_mesh(running(m.colla_set(2)))
-    assert_made_anew_one_at_a_time(fleet, m.template_metadata(annotations={INJECT: "true"}))
-    assert fleet.tags("mesh") == ["v1"] * 2
-    assert_made_anew_one_at_a_time(fleet, GREEN)
+    cluster = with_mesh(running(m.colla_set(2)))
+    assert_made_anew_one_at_a_time(cluster, m.template_metadata(annotations={INJECT: "true"}))
+    assert cluster.tags("mesh") == ["v1"] * 2
+    assert_made_anew_one_at_a_time(cluster, GREEN)
 
 
 def test_a_new_image_for_the_only_reader_still_goes_in_place():
-    fleet = running(m.colla_set(1, m.image("v1", env=RELEASE)))
-    uids = fleet.uids()
-    fleet.change(
+    cluster = running(m.colla_set(1, m.image("v1", env=RELEASE)))
+    uids = cluster.uids()
+    cluster.change(
         m.merged(m.image("v2", env=RELEASE), GREEN, m.template_metadata(annotations={"checksum/a": "1"}))
     )
-    assert (fleet.uids(), fleet.pod(0).restarts, fleet.pod(0).labels["release"]) == (uids, 1, "green")
+    assert (cluster.uids(), cluster.pod(0).restarts, cluster.pod(0).labels["release"]) == (uids, 1, "green")
 
 
 @pytest.mark.parametrize("policy", ["InPlaceIfPossible", "InPlaceOnly", "Recreate", "Replace"])
 @pytest.mark.parametrize("source", ["template", "decoration"])
 def test_other_metadata_is_patched_with_no_drain_under_every_policy(policy, source):
-    fleet = with_mesh(running(m.colla_set(2, m.DATA, m.policy(policy))))
-    before, available = (fleet.uids(), fleet.claim_names()), fleet.watch_availability()
+    cluster = with_mesh(running(m.colla_set(2, m.DATA, m.policy(policy))))
+    before, available = (cluster.uids(), cluster.claim_names()), cluster.watch_availability()
     if source == "template":
-        fleet.edit(GREEN)
+        cluster.edit(GREEN)
     else:
-        fleet.apply(m.decoration(template={"metadata": [{"labels": {"release": "green"}}]}))
-    fleet.settle()
-    assert (fleet.uids(), fleet.claim_names(), min(available)) == (*before, 2)
-    assert [(pod.labels["release"], pod.restarts) for pod in fleet.pods()] == [("green", 0)] * 2
-    fleet.assert_whole()
+        cluster.apply(m.decoration(template={"metadata": [{"labels": {"release": "green"}}]}))
+    cluster.settle()
+    assert (cluster.uids(), cluster.claim_names(), min(available)) == (*before, 2)
+    assert [(pod.labels["release"], pod.restarts) for pod in cluster.pods()] == [("green", 0)] * 2
+    cluster.assert_whole()
 
 
 def test_in_place_only_refuses_a_restart_and_names_the_annotation():
-    fleet = running(m.colla_set(1, m.policy("InPlaceOnly")))
-    fleet.change(m.template_metadata(annotations={"checksum/config": "1"}))
-    assert "metadata.annotations[checksum/config]" in fleet.condition("Update")["message"]
-    assert fleet.status()["updatedReplicas"] == 0
+    cluster = running(m.colla_set(1, m.policy("InPlaceOnly")))
+    cluster.change(m.template_metadata(annotations={"checksum/config": "1"}))
+    assert "metadata.annotations[checksum/config]" in cluster.condition("Update")["message"]
+    assert cluster.status()["updatedReplicas"] == 0
 
 
 @pytest.mark.parametrize("error", [ServerError("a webhook is down", code=500), Forbidden("denied", code=403)])
 @pytest.mark.parametrize("times", [1, 2, 3])
 def test_a_dry_run_that_fails_for_a_while_restarts_nothing(error, times):
-    fleet = running(m.colla_set(2))
-    uids, available = fleet.uids(), fleet.watch_availability()
-    fleet.fail("create", PODS, error, times=times)
-    fleet.change(GREEN)
-    assert (fleet.uids(), min(available), fleet.status()["updatedReplicas"]) == (uids, 2, 2)
+    cluster = running(m.colla_set(2))
+    uids, available = cluster.uids(), cluster.watch_availability()
+    cluster.fail("create", PODS, error, times=times)
+    cluster.change(GREEN)
+    assert (cluster.uids(), min(available), cluster.status()["updatedReplicas"]) == (uids, 2, 2)
 
 
 def test_a_label_that_a_full_quota_keeps_from_being_tried_replaces_no_claim():
-    fleet = running(m.colla_set(2, m.DATA, m.policy("Replace")))
-    before = fleet.uids(), fleet.claim_names()
-    lift = fleet.limit_pods(2)
-    fleet.change(GREEN)
-    assert "no dry run could show" in fleet.condition("Update")["message"]
+    cluster = running(m.colla_set(2, m.DATA, m.policy("Replace")))
+    before = cluster.uids(), cluster.claim_names()
+    lift = cluster.limit_pods(2)
+    cluster.change(GREEN)
+    assert "no dry run could show" in cluster.condition("Update")["message"]
     lift()
-    fleet.settle()
-    assert (fleet.uids(), fleet.claim_names(), fleet.status()["updatedReplicas"]) == (*before, 2)
+    cluster.settle()
+    assert (cluster.uids(), cluster.claim_names(), cluster.status()["updatedReplicas"]) == (*before, 2)

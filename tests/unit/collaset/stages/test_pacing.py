@@ -11,12 +11,12 @@ from tests.support.collaset import manifests as m
 from tests.support.collaset.fake_cluster import running
 
 
-def label_all(fleet, label=names.TO_DELETE):
-    for pod in fleet.pods():
-        fleet.label(pod, label)
+def label_all(cluster, label=names.TO_DELETE):
+    for pod in cluster.pods():
+        cluster.label(pod, label)
 
 
-def watch_delays(fleet):
+def watch_delays(cluster):
     """A list that gets the seconds since its drain, for each pod that is deleted or gets a new image."""
     delays = []
 
@@ -24,25 +24,25 @@ def watch_delays(fleet):
         if request.resource == PODS and (
             request.verb == "delete" or (request.verb == "patch" and "spec" in request.body)
         ):
-            pod = fleet.get(PODS, request.name).derive(Pod)
+            pod = cluster.get(PODS, request.name).derive(Pod)
             drained = max(filter(None, map(pod.drained_at, pod.operations)))
-            delays.append(round(fleet.clock.now().timestamp() - drained))
+            delays.append(round(cluster.clock.now().timestamp() - drained))
 
-    fleet.seams.interceptors.append(watch)
+    cluster.seams.interceptors.append(watch)
     return delays
 
 
 DISRUPTIONS = {
-    "in place": lambda fleet: fleet.edit(m.image("v2")),
-    "recreate": lambda fleet: fleet.edit(m.env("fast")),
-    "decorate": lambda fleet: fleet.apply(m.decoration()),
+    "in place": lambda cluster: cluster.edit(m.image("v2")),
+    "recreate": lambda cluster: cluster.edit(m.env("fast")),
+    "decorate": lambda cluster: cluster.apply(m.decoration()),
     "to-delete": label_all,
-    "podToDelete": lambda fleet: fleet.edit(m.scaling(podToDelete=[pod.name for pod in fleet.pods()])),
+    "podToDelete": lambda cluster: cluster.edit(m.scaling(podToDelete=[pod.name for pod in cluster.pods()])),
 }
 REMOVALS = {
-    "scale in": lambda fleet: fleet.edit(m.replicas(0)),
-    "replace": lambda fleet: label_all(fleet, names.TO_REPLACE),
-    "delete the set": lambda fleet: fleet.delete(names.COLLA_SETS, "web"),
+    "scale in": lambda cluster: cluster.edit(m.replicas(0)),
+    "replace": lambda cluster: label_all(cluster, names.TO_REPLACE),
+    "delete the set": lambda cluster: cluster.delete(names.COLLA_SETS, "web"),
 }
 
 
@@ -59,114 +59,114 @@ REMOVALS = {
     ids=["a quarter", "at least one", "claims", "100%", "0"],
 )
 def test_every_pod_is_reached_within_the_limit(disrupt, count, patch, fewest):
-    fleet = running(m.colla_set(count, patch))
-    before, available = {(pod.uid, pod.restarts) for pod in fleet.pods()}, fleet.watch_availability()
-    disrupt(fleet)
-    fleet.settle()
+    cluster = running(m.colla_set(count, patch))
+    before, available = {(pod.uid, pod.restarts) for pod in cluster.pods()}, cluster.watch_availability()
+    disrupt(cluster)
+    cluster.settle()
     assert min(available) == fewest
-    assert not before & {(pod.uid, pod.restarts) for pod in fleet.pods()}
-    fleet.assert_whole()
+    assert not before & {(pod.uid, pod.restarts) for pod in cluster.pods()}
+    cluster.assert_whole()
 
 
 def test_an_update_and_delete_labels_share_one_limit():
-    fleet = running(m.colla_set(4))
-    available = fleet.watch_availability()
-    for pod in fleet.pods()[:2]:
-        fleet.label(pod, names.TO_DELETE)
-    fleet.change(m.image("v2"))
-    assert (min(available), fleet.tags()) == (3, ["v2"] * 4)
+    cluster = running(m.colla_set(4))
+    available = cluster.watch_availability()
+    for pod in cluster.pods()[:2]:
+        cluster.label(pod, names.TO_DELETE)
+    cluster.change(m.image("v2"))
+    assert (min(available), cluster.tags()) == (3, ["v2"] * 4)
 
 
 def test_a_delete_label_says_why_it_waits_and_a_broken_pod_goes_at_once():
     broken = set()
-    fleet = running(m.colla_set(3), kubelet=Kubelet(ready=lambda pod: pod.uid not in broken))
-    uids = fleet.uids()
+    cluster = running(m.colla_set(3), kubelet=Kubelet(ready=lambda pod: pod.uid not in broken))
+    uids = cluster.uids()
     broken.add(uids[0])
-    fleet.settle()
-    fleet.label(fleet.pod(1), names.TO_DELETE)
-    fleet.settle()
-    assert fleet.uids() == uids and "maxUnavailable" in fleet.condition("Synced")["message"]
-    fleet.label(fleet.pod(0), names.TO_DELETE)
-    fleet.settle()
-    assert set(fleet.uids()) & set(uids) == {uids[2]}
+    cluster.settle()
+    cluster.label(cluster.pod(1), names.TO_DELETE)
+    cluster.settle()
+    assert cluster.uids() == uids and "maxUnavailable" in cluster.condition("Synced")["message"]
+    cluster.label(cluster.pod(0), names.TO_DELETE)
+    cluster.settle()
+    assert set(cluster.uids()) & set(uids) == {uids[2]}
 
 
 @pytest.mark.parametrize("act", [*DISRUPTIONS.values(), *REMOVALS.values()], ids=[*DISRUPTIONS, *REMOVALS])
 @pytest.mark.parametrize("seconds", [None, 0, 12])
 def test_every_drained_pod_gets_the_delay(act, seconds):
-    fleet = running(m.colla_set(2, {"updateStrategy": {"operationDelaySeconds": seconds}}))
-    delays = watch_delays(fleet)
-    act(fleet)
-    fleet.settle()
+    cluster = running(m.colla_set(2, {"updateStrategy": {"operationDelaySeconds": seconds}}))
+    delays = watch_delays(cluster)
+    act(cluster)
+    cluster.settle()
     assert delays == [5 if seconds is None else seconds] * 2
 
 
 def test_deletions_can_have_a_delay_of_their_own():
-    fleet = running(m.colla_set(1, m.scaling(operationDelaySeconds=30)))
-    delays = watch_delays(fleet)
-    fleet.change(m.image("v2"))
-    label_all(fleet)
-    fleet.settle()
+    cluster = running(m.colla_set(1, m.scaling(operationDelaySeconds=30)))
+    delays = watch_delays(cluster)
+    cluster.change(m.image("v2"))
+    label_all(cluster)
+    cluster.settle()
     assert delays == [5, 30]
 
 
 @pytest.mark.parametrize("policy", ["InPlaceIfPossible", "Recreate", "Replace"])
 def test_an_image_that_is_ready_only_for_a_moment_takes_one_pod(policy):
     def ready(pod):
-        return pod.derive(Pod).containers[0].image != "app:flaky" or fleet.clock.monotonic() % 10 < 3
+        return pod.derive(Pod).containers[0].image != "app:flaky" or cluster.clock.monotonic() % 10 < 3
 
-    fleet = running(m.colla_set(4, m.policy(policy)), kubelet=Kubelet(ready=ready))
-    fleet.edit(m.image("flaky"))
+    cluster = running(m.colla_set(4, m.policy(policy)), kubelet=Kubelet(ready=ready))
+    cluster.edit(m.image("flaky"))
     for _ in range(60):
-        fleet.run_for(1)
-    assert fleet.tags().count("v1") == (4 if policy == "Replace" else 3)
-    fleet.change(m.image("v2"))
-    assert fleet.tags() == ["v2"] * 4
+        cluster.run_for(1)
+    assert cluster.tags().count("v1") == (4 if policy == "Replace" else 3)
+    cluster.change(m.image("v2"))
+    assert cluster.tags() == ["v2"] * 4
 
 
 @pytest.mark.parametrize("bad", ["unpullable", "crashing", "unready"])
 @pytest.mark.parametrize("pace", [{}, m.AT_ONCE], ids=["one broken", "all broken"])
 def test_broken_pods_do_not_block_their_own_fix(bad, pace):
-    fleet = running(m.colla_set(4, m.DATA, pace))
-    fleet.change(m.image(bad))
-    assert fleet.available() == (0 if pace else 3)
-    fleet.change(m.image("v2"), m.rolling(maxUnavailable=None))
-    assert (fleet.tags(), fleet.available()) == (["v2"] * 4, 4)
+    cluster = running(m.colla_set(4, m.DATA, pace))
+    cluster.change(m.image(bad))
+    assert cluster.available() == (0 if pace else 3)
+    cluster.change(m.image("v2"), m.rolling(maxUnavailable=None))
+    assert (cluster.tags(), cluster.available()) == (["v2"] * 4, 4)
 
 
 def test_pods_that_are_all_down_and_need_each_other_are_fixed_together():
     quorum = {"tags": list}
-    fleet = running(
+    cluster = running(
         m.colla_set(3, m.DATA), kubelet=Kubelet(ready=lambda pod: quorum["tags"]().count("v2") > 1)
     )
-    quorum["tags"] = fleet.tags
-    fleet.change(m.image("v2"))
-    assert fleet.available() == 3
+    quorum["tags"] = cluster.tags
+    cluster.change(m.image("v2"))
+    assert cluster.available() == 3
 
 
 def test_a_pod_that_a_rule_holds_gives_way_to_one_that_it_lets_through():
     rule = {"name": "approved", "labelCheck": {"requires": {"matchLabels": {"approved": "true"}}}}
-    fleet = running(m.colla_set(3), m.transition_rule(rule))
-    fleet.change(m.image("v2"))
-    assert [pod.undergoing for pod in fleet.pods()] == ["", "", ops.UPDATE]
-    fleet.label(fleet.pod(0), "approved")
-    fleet.settle()
-    assert fleet.tags() == ["v2", "v1", "v1"]
-    fleet.assert_at_rest()
+    cluster = running(m.colla_set(3), m.transition_rule(rule))
+    cluster.change(m.image("v2"))
+    assert [pod.undergoing for pod in cluster.pods()] == ["", "", ops.UPDATE]
+    cluster.label(cluster.pod(0), "approved")
+    cluster.settle()
+    assert cluster.tags() == ["v2", "v1", "v1"]
+    cluster.assert_at_rest()
 
 
 def test_an_update_whose_surge_pod_a_quota_refuses_says_so_and_goes_on_when_there_is_room():
-    fleet = running(m.colla_set(2, m.rolling(maxSurge=1)))
-    lift, available = fleet.limit_pods(2), fleet.watch_availability()
-    fleet.change(m.image("v2"))
-    assert "a quota has no room for a surge pod" in fleet.condition("Synced")["message"]
+    cluster = running(m.colla_set(2, m.rolling(maxSurge=1)))
+    lift, available = cluster.limit_pods(2), cluster.watch_availability()
+    cluster.change(m.image("v2"))
+    assert "a quota has no room for a surge pod" in cluster.condition("Synced")["message"]
     lift()
-    fleet.run_for(600)
-    assert (fleet.tags(), min(available)) == (["v2"] * 2, 2)
+    cluster.run_for(600)
+    assert (cluster.tags(), min(available)) == (["v2"] * 2, 2)
 
 
 def test_room_for_one_surge_pod_is_enough():
-    fleet = running(m.colla_set(3, m.rolling(maxSurge=1)))
-    fleet.limit_pods(3 + 1)
-    fleet.change(m.image("v2"))
-    assert fleet.tags() == ["v2"] * 3 and "UpdateFailed" not in fleet.reasons()
+    cluster = running(m.colla_set(3, m.rolling(maxSurge=1)))
+    cluster.limit_pods(3 + 1)
+    cluster.change(m.image("v2"))
+    assert cluster.tags() == ["v2"] * 3 and "UpdateFailed" not in cluster.reasons()

@@ -3,8 +3,8 @@ from tests.support.collaset.fake_cluster import running
 
 
 def test_a_set_at_rest_costs_no_request_even_after_a_restart():
-    fleet = running(m.colla_set(3, m.DATA))
-    fleet.restart()
-    fleet.run_for(3600)
-    assert fleet.outcomes
-    assert (fleet.requests, fleet.events) == ([], [])
+    cluster = running(m.colla_set(3, m.DATA))
+    cluster.restart()
+    cluster.run_for(3600)
+    assert cluster.outcomes
+    assert (cluster.requests, cluster.events) == ([], [])

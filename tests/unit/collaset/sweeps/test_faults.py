@@ -33,7 +33,9 @@ def test_a_change_inside_a_gap_of_the_watches_is_carried_out(change, record_prop
     [("scale in", m.replicas(2)), ("update in place", m.image("v1")), ("hold an exchange", m.DATA)],
 )
 def test_a_change_that_is_undone_unseen_does_nothing(name, undo, record_property):
-    record_property("runs", unobserved_states(CHANGES[name].scenario(), undo=lambda fleet: fleet.edit(undo)))
+    record_property(
+        "runs", unobserved_states(CHANGES[name].scenario(), undo=lambda cluster: cluster.edit(undo))
+    )
 
 
 @pytest.mark.parametrize(
@@ -47,7 +49,7 @@ def test_a_set_made_again_under_its_name_starts_clean(name, record_property):
 def test_a_journal_replays_to_the_same_decisions(change, tmp_path):
     path, running = tmp_path / "journal", controllers(Settings())
     with contextlib.closing(Journal(path, running)) as journal:
-        fleet = change.start(recorder=journal)
-        change.make(fleet)
-        fleet.settle()
+        cluster = change.start(recorder=journal)
+        change.make(cluster)
+        cluster.settle()
     assert Incident(path, running).differences() == {}

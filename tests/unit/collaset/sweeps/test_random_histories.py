@@ -17,8 +17,8 @@ POLICIES = ("InPlaceIfPossible", "InPlaceOnly", "Recreate", "Replace")
 LABELS = (names.TO_DELETE, names.TO_REPLACE, names.OLD_TO_REPLACE, names.UPDATE_INCLUDED)
 
 
-def disturb(fleet, chance):
-    pod = chance.choice(fleet.pods() or [None])
+def disturb(cluster, chance):
+    pod = chance.choice(cluster.pods() or [None])
     edits = [
         m.replicas(chance.randint(0, 5)),
         m.image(chance.choice(["v1", "v2", "v2-alias", "crashing"])),
@@ -31,40 +31,42 @@ def disturb(fleet, chance):
         m.claims(m.claim(size=chance.choice(["1Gi", "2Gi"]), storageClassName=chance.choice("aab"))),
         m.scaling(podToDelete=[pod.name] if pod else None),
     ]
-    actions = [lambda edit=edit: fleet.edit(edit) for edit in edits]
-    actions += [lambda: consent(fleet)]
-    actions += [fleet.restart, lambda: fleet.apply(m.decoration(tag=chance.choice(["v1", "v2"])))]
+    actions = [lambda edit=edit: cluster.edit(edit) for edit in edits]
+    actions += [lambda: consent(cluster)]
+    actions += [cluster.restart, lambda: cluster.apply(m.decoration(tag=chance.choice(["v1", "v2"])))]
     if pod is not None:
         actions += [
-            lambda: fleet.delete_pod(pod),
-            lambda: fleet.label(pod, chance.choice(LABELS)),
-            lambda: fleet.label(pod, chance.choice(LABELS)),
-            lambda: fleet.label(pod, chance.choice(LABELS), None),
-            lambda: fleet.finalize(pod, *chance.choice([[TRAFFIC], []])),
+            lambda: cluster.delete_pod(pod),
+            lambda: cluster.label(pod, chance.choice(LABELS)),
+            lambda: cluster.label(pod, chance.choice(LABELS)),
+            lambda: cluster.label(pod, chance.choice(LABELS), None),
+            lambda: cluster.finalize(pod, *chance.choice([[TRAFFIC], []])),
         ]
     chance.choice(actions)()
 
 
-def consent(fleet):
+def consent(cluster):
     """To whatever the status asks, if it does. Returns whether it did."""
     asking = [
-        each["message"] for each in fleet.status()["conditions"] if names.GIVE_UP_CLAIMS in each["message"]
+        condition["message"]
+        for condition in cluster.status()["conditions"]
+        if names.GIVE_UP_CLAIMS in condition["message"]
     ]
     if asking:
-        fleet.annotate(names.GIVE_UP_CLAIMS, token_in(asking[0]))
+        cluster.annotate(names.GIVE_UP_CLAIMS, token_in(asking[0]))
     return bool(asking)
 
 
-def guard(fleet, retains):
+def guard(cluster, retains):
     """Checks each of the controllers' requests before it is served."""
 
     def check(request):
-        pods = fleet.pods()
+        pods = cluster.pods()
         assert len({pod.id for pod in pods}) == len(pods), "an ID is doubled"
         if (request.verb, request.resource) == ("delete", PERSISTENT_VOLUME_CLAIMS):
-            assert not any(request.name in pod.claims.values() for pod in fleet.all_pods())
+            assert not any(request.name in pod.claims.values() for pod in cluster.all_pods())
             assert not retains, "a retained claim is deleted"
-        target = fleet.get(PODS, request.name) if request.resource == PODS and request.name else None
+        target = cluster.get(PODS, request.name) if request.resource == PODS and request.name else None
         if target is None or not request.writes:
             return
         pod = target.derive(Pod)
@@ -74,37 +76,37 @@ def guard(fleet, retains):
             )
         labels = request.body.get("metadata", {}).get("labels", {})
         if labels.get(ops.label(ops.TYPE, ops.SET_ID)) == ops.UPDATE and pod.serving:
-            assert sum(each.serving for each in pods) - 1 >= fleet.spec()["replicas"] - 1, (
+            assert sum(pod.serving for pod in pods) - 1 >= cluster.spec()["replicas"] - 1, (
                 "the budget is exceeded"
             )
 
-    fleet.seams.interceptors.append(check)
+    cluster.seams.interceptors.append(check)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_id_is_doubled_or_leaked_the_budget_holds_and_it_comes_to_rest(seed):
     chance = random.Random(seed)
     naming, retention = chance.choice([{}, m.SEQUENTIAL]), chance.choice([m.DELETE, {}])
-    fleet = running(m.colla_set(3, m.DATA, naming, retention), seed=seed)
-    guard(fleet, retains=not retention)
-    fleet.assert_no_claim_is_shared()
+    cluster = running(m.colla_set(3, m.DATA, naming, retention), seed=seed)
+    guard(cluster, retains=not retention)
+    cluster.assert_no_claim_is_shared()
     for _ in range(25):
-        disturb(fleet, chance)
+        disturb(cluster, chance)
         for _ in range(chance.choice([0, 1, 1, 2, 3, 8])):
-            fleet.step()
-            fleet.clock.advance(2)
-    fleet.settle()
-    fleet.assert_at_rest()
+            cluster.step()
+            cluster.clock.advance(2)
+    cluster.settle()
+    cluster.assert_at_rest()
 
-    for pod in fleet.all_pods():
-        fleet.finalize(pod)
-    fleet.edit(
+    for pod in cluster.all_pods():
+        cluster.finalize(pod)
+    cluster.edit(
         m.partition(0), m.rolling(byLabel=None), {"paused": False}, m.policy(chance.choice(POLICIES[::2]))
     )
-    fleet.change(m.image("final"))
-    if consent(fleet):
-        fleet.settle()
-    fleet.assert_whole()
-    assert set(fleet.tags()) <= {"final"} and len(fleet.all_pods()) == len(fleet.pods())
-    assert not retention or set(fleet.claim_ids()) == set(fleet.ids())
-    fleet.assert_at_rest()
+    cluster.change(m.image("final"))
+    if consent(cluster):
+        cluster.settle()
+    cluster.assert_whole()
+    assert set(cluster.tags()) <= {"final"} and len(cluster.all_pods()) == len(cluster.pods())
+    assert not retention or set(cluster.claim_ids()) == set(cluster.ids())
+    cluster.assert_at_rest()

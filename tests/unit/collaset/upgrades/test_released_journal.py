@@ -24,7 +24,7 @@ def test_it_opens_whole_and_its_revision_keeps_its_name():
 
 def test_the_stopped_stages_are_read_from_a_status_that_has_only_the_message():
     incident = Incident(JOURNAL, controllers(Settings()))
-    statuses = [stored_status(each.object) for each in incident.syncs.values()]
+    statuses = [stored_status(sync.object) for sync in incident.syncs.values()]
     assert not any("stoppedStages" in status for status in statuses)
     stops = [stop for status in statuses for stop in stored_in(status)]
     assert {(stop.stage, stop.verb, stop.reason) for stop in stops} == {

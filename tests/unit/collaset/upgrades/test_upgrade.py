@@ -21,47 +21,47 @@ def upgraded(case, applied=None):
     """`applied` is the manifest that `kubectl apply` would have recorded."""
     lines = map(json.loads, STORED.read_text().splitlines())
     # With the recording's seed, new objects would get the UIDs of old ones.
-    fleet = Fleet(objects=[line["object"] for line in lines if line["case"] == case], seed=1)
+    cluster = Fleet(objects=[line["object"] for line in lines if line["case"] == case], seed=1)
     if applied:
-        fleet.annotate("kubectl.kubernetes.io/last-applied-configuration", json.dumps(applied))
-    fleet.clock.advance(3600)
-    fleet.settle()
-    return fleet
+        cluster.annotate("kubectl.kubernetes.io/last-applied-configuration", json.dumps(applied))
+    cluster.clock.advance(3600)
+    cluster.settle()
+    return cluster
 
 
 @pytest.mark.parametrize("case", ["plain", "half a policy", "shrunk", "moved", "misspelt"])
 def test_no_pod_is_touched_and_each_returns_on_the_claim_that_it_had(case):
-    fleet = upgraded(case)
-    assert [request for request in fleet.writes if request.resource == PODS] == []
-    assert fleet.verdict("Synced")[0] == "True"
-    mounts = [pod.claims for pod in fleet.pods()]
-    for pod in fleet.pods():
-        fleet.delete_pod(pod)
-    fleet.change(m.replicas(3))
-    assert [pod.claims for pod in fleet.pods()][: len(mounts)] == mounts
-    fleet.assert_whole()
+    cluster = upgraded(case)
+    assert [request for request in cluster.writes if request.resource == PODS] == []
+    assert cluster.verdict("Synced")[0] == "True"
+    mounts = [pod.claims for pod in cluster.pods()]
+    for pod in cluster.pods():
+        cluster.delete_pod(pod)
+    cluster.change(m.replicas(3))
+    assert [pod.claims for pod in cluster.pods()][: len(mounts)] == mounts
+    cluster.assert_whole()
 
 
 @pytest.mark.parametrize("propagation", ["Background", "Foreground"])
 def test_claims_that_had_only_the_set_as_owner_outlive_scaling_and_the_set(propagation):
-    fleet = upgraded("plain")
-    mounts = [pod.claims for pod in fleet.pods()]
-    fleet.change(m.replicas(1))
-    fleet.delete(names.COLLA_SETS, "web", propagation=propagation)
-    fleet.actors[1](fleet)  # the garbage collector is quicker than we are
-    fleet.settle()
-    fleet.apply(m.colla_set(2, m.DATA))
-    fleet.settle()
-    assert [pod.claims for pod in fleet.pods()] == mounts
+    cluster = upgraded("plain")
+    mounts = [pod.claims for pod in cluster.pods()]
+    cluster.change(m.replicas(1))
+    cluster.delete(names.COLLA_SETS, "web", propagation=propagation)
+    cluster.actors[1](cluster)  # the garbage collector is quicker than we are
+    cluster.settle()
+    cluster.apply(m.colla_set(2, m.DATA))
+    cluster.settle()
+    assert [pod.claims for pod in cluster.pods()] == mounts
 
 
 @pytest.mark.parametrize("given", [{"whenDeleted": "Retain"}, {}], ids=["half", "empty"])
 def test_a_delete_that_the_old_crd_filled_in_becomes_retain_once(given):
-    fleet = upgraded("half a policy", m.colla_set(2, m.DATA, m.retention(**given)))
-    fleet.change(m.replicas(1))
-    assert len(fleet.claims()) == 2 and "RetentionCorrected" in fleet.reasons()
-    fleet.change(m.retention(whenScaled="Delete"), m.replicas(0))
-    assert fleet.claim_ids() == [1]
+    cluster = upgraded("half a policy", m.colla_set(2, m.DATA, m.retention(**given)))
+    cluster.change(m.replicas(1))
+    assert len(cluster.claims()) == 2 and "RetentionCorrected" in cluster.reasons()
+    cluster.change(m.retention(whenScaled="Delete"), m.replicas(0))
+    assert cluster.claim_ids() == [1]
 
 
 @pytest.mark.parametrize(
@@ -75,14 +75,14 @@ def test_a_delete_that_the_old_crd_filled_in_becomes_retain_once(given):
     ids=["in the manifest", "patched in", "no record", "unreadable record"],
 )
 def test_a_delete_that_somebody_may_have_asked_for_stands(applied):
-    fleet = upgraded("half a policy", applied)
-    fleet.change(m.replicas(1))
-    assert fleet.claim_ids() == [0]
+    cluster = upgraded("half a policy", applied)
+    cluster.change(m.replicas(1))
+    assert cluster.claim_ids() == [0]
 
 
 @pytest.mark.parametrize("case", ["shrunk", "moved"])
 def test_undoing_an_edit_that_put_a_pod_on_an_empty_claim_brings_the_old_one_back(case):
-    fleet = upgraded(case)
-    (unused,) = fleet.claim_names() - set(fleet.pod(0).claims.values())
-    fleet.change(m.DATA)
-    assert (fleet.pod(0).claims, len(fleet.claims())) == ({"data": unused}, 2)
+    cluster = upgraded(case)
+    (unused,) = cluster.claim_names() - set(cluster.pod(0).claims.values())
+    cluster.change(m.DATA)
+    assert (cluster.pod(0).claims, len(cluster.claims())) == ({"data": unused}, 2)
