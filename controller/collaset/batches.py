@@ -1,4 +1,4 @@
-"""Many writes at once: in concurrent batches of 1, 2, 4 and so on, so that a refusal costs few requests."""
+"""Sends many writes in concurrent batches of 1, 2, 4 and so on, so that a refusal costs few requests."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,30 +10,30 @@ from informers import AlreadyExists, Conflict, NotFound
 T = TypeVar("T")
 
 _LARGEST_BATCH = 256
-# After so many writes and seconds, the rest is left for the next sync, so that status and other work get their
-# turn. A count alone would make large sets quadratic, as each sync walks the set and may rewrite its pool.
+# Once both limits are passed, the remaining writes wait for the next sync, so that the status gets
+# written. A count alone would make large sets quadratic: each sync walks the set and may rewrite its pool.
 _WRITES_IN_ONE_GO = 1000
 _SECONDS_IN_ONE_GO = 10.0
-# Enough that one pod which cannot be written does not hold up the others.
+# A few refusals are tolerated, so that one pod which cannot be written does not hold up the others.
 _MAX_REFUSALS = 3
 _MAX_QUOTED_ERRORS = 3
 
-#: The change that won a race, like our own writes, wakes the set sooner.
+#: The set usually syncs sooner than this, woken by our own writes or by the change that we conflicted with.
 WRITES_LEFT = RequeueAfter(1.0, "Writing", "some writes are left for the next sync")
 
 
 class Writes:
-    """The writes of one stage, and what became of them."""
+    """Sends the writes of one stage, and collects their errors."""
 
     def __init__(self, ctx: SyncContext) -> None:
         self._ctx = ctx
         self.errors: list[Exception] = []
-        #: Some lost a race or were put off.
+        #: Whether some writes met a conflict, or were left for the next sync.
         self.unfinished = False
         self._began: float | None = None
 
     def each(self, items: Sequence[T], write: Callable[[T], object], *, creates: bool = False) -> list[T]:
-        """Returns the items that were written. Creating ends with the first batch that has a refusal."""
+        """Calls `write` on each item and returns those that succeeded. With `creates`, one refusal ends it."""
         written: list[T] = []
         start, size, refusals = 0, 1, 0
         while start < len(items) and refusals <= (0 if creates else _MAX_REFUSALS):
@@ -55,7 +55,7 @@ class Writes:
         return written
 
     def _is_late(self) -> bool:
-        """Counted from the first call."""
+        """Whether the time for writing is used up. The clock starts at the first call."""
         now = self._ctx.monotonic()
         if self._began is None:
             self._began = now

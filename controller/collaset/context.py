@@ -1,4 +1,4 @@
-"""The set's SyncContext: it builds the World from the caches, and stores edits of the pool."""
+"""The set's SyncContext, which builds the SetState from the caches and stores edits of the ID pool."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -39,11 +39,11 @@ class _SetStatus(View, frozen=True):
 
 
 class PoolFull(Forbidden):
-    """Raised in place of a write that etcd would refuse."""
+    """The ResourceContext would grow beyond what etcd stores."""
 
 
 class LifecycleContext(SyncContext):
-    """For every controller that moves pods through their lifecycle."""
+    """The base context of every controller that moves pods through their lifecycle."""
 
     @per_sync
     def rule_sets(self) -> list[RuleSet]:
@@ -57,7 +57,7 @@ class LifecycleContext(SyncContext):
         return Handshake(pod, self.rule_sets, self.time)
 
     def warn_once(self, reason: str, message: str) -> None:
-        """For a state that lasts, which would otherwise be told at every sync."""
+        """Emits a warning event once, for a lasting problem that every sync would otherwise report."""
         told = self.recall(_WARNED, list[str]) or []
         if message not in told:
             self.remember(_WARNED, [*told[-99:], message])
@@ -71,14 +71,14 @@ class SetContext(LifecycleContext):
     uncached_pods: Sequence[Object] = ()
     _admission_effects: Mapping[tuple[Version, Version], str | None] = MappingProxyType({})
     _rejected_decorations: Mapping[str, str] = MappingProxyType({})
-    # Each write drops these, and they are built again when next asked for.
+    # Cached views of the set. Every write clears them.
     _pods: list[Pod] | None = None
     _state: SetState | None = None
     _rollout: Rollout | None = None
 
     @per_sync
     def checked(self) -> Checked:
-        """Raises InvalidSpec. Where `replicas` is left out, it has the present count."""
+        """The validated spec, with the present count if `replicas` is left out. Raises InvalidSpec."""
         valid = self.object.derive(checked)
         if has_replicas(self.object):
             return valid
@@ -116,7 +116,7 @@ class SetContext(LifecycleContext):
 
     @property
     def state(self) -> SetState:
-        """With this sync's writes so far."""
+        """The set's state, including this sync's writes so far."""
         if self._state is None:
             pods, entries = self.pods, self.pool.entries(self.name)
             self._state = SetState(
@@ -151,7 +151,7 @@ class SetContext(LifecycleContext):
         self._state = self._rollout = None
 
     def reject_decorations(self, answers: Mapping[str, str]) -> None:
-        """Has the rest of this sync do without these revisions of decorations."""
+        """Makes the rest of this sync avoid the decoration revisions that the API server rejected."""
         self._rejected_decorations = answers
         self._state = self._rollout = None
 
@@ -170,12 +170,12 @@ class SetContext(LifecycleContext):
     def object_of(self, item: Pod | Claim) -> Object:
         resource = PODS if isinstance(item, Pod) else PERSISTENT_VOLUME_CLAIMS
         obj = self.get(resource, item.name)
-        # A sync keeps its first sight of an object, so only its own delete can have taken this one away.
+        # The cache view is fixed during a sync, so only the sync's own delete can remove an object.
         assert obj is not None, f"{item} was deleted by this sync"
         return obj
 
     def save_pool(self, edits: Edits) -> None:
-        """Guarded by the pool's version, so a set that shares it never loses an entry to us."""
+        """Stores edits of the ID pool. The resourceVersion check protects other sets that share the pool."""
         pool, obj = self.pool, self.pool_object
         own, foreign = pool.entries(self.name), pool.foreign(self.name)
         edits = {key: entry for key, entry in edits.items() if entry != own.get(key) or key in foreign}
@@ -204,9 +204,9 @@ class SetContext(LifecycleContext):
         return any(owner.uid == pool.uid for claim in claims for owner in claim.owners)
 
     def claim_owners(self) -> list[Json]:
-        """A foreground deletion removes whatever has no other owner, before any finalizer can object.
+        """The owner references for a claim. One that must outlive the set has the pool as a second owner.
 
-        So a claim that must outlive the set has the pool as a second owner.
+        Otherwise a foreground deletion of the set would remove the claim before any finalizer could object.
         """
         pool = self.pool_object
         if pool is None or not claim_deletion.outlive_set(self.object):
@@ -262,7 +262,7 @@ class SetContext(LifecycleContext):
 
 
 def reference_to(resource: Resource, name: str, uid: str) -> Json:
-    """An owner reference that does not control."""
+    """An owner reference without the controller flag."""
     return {"apiVersion": resource.api_version, "kind": resource.kind, "name": name, "uid": uid}
 
 

@@ -1,4 +1,4 @@
-"""The CRDs of CollaSet and its neighbours."""
+"""The CRDs of CollaSet, ResourceContext, PodDecoration and PodTransitionRule."""
 
 from itertools import combinations
 from typing import Annotated, Any
@@ -18,7 +18,7 @@ _ROLLING = f"{_UPDATE}.rollingUpdate"
 
 
 def _has(path: str) -> str:
-    """CEL's `has` looks only at the last step of a path."""
+    """A CEL test that every step of the path exists. CEL's own `has` checks only the last."""
     root, *steps = path.split(".")
     return (
         "(" + " && ".join(f"has({'.'.join([root, *steps[:end]])})" for end in range(1, len(steps) + 1)) + ")"

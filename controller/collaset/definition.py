@@ -42,7 +42,7 @@ _WRITE = ("get", "create", "patch", "delete")
 
 
 def controllers(settings: Settings) -> list[Controller[Any]]:
-    """They work only together."""
+    """The four controllers that make up CollaSet. None of them works without the others."""
     parts: list[Controller[Any]] = [
         set_controller(settings),
         lifecycle_controller(),
@@ -126,7 +126,7 @@ def _sets_of_claim(obj: Object, listers: Listers) -> Iterable[str]:
 
 
 def _sets_of_pod(obj: Object, listers: Listers) -> Iterable[str]:
-    """A set also waits for other pods to stop using the claims that it has, or is to take in."""
+    """The sets to sync when a pod changes, including those that wait for it to release a claim."""
     keys = [*_owner_or_adopters(obj, listers)]
     for name in obj.derive(Pod).claims.values() if obj.controller is None or obj.deleting else ():
         if claim := listers[PERSISTENT_VOLUME_CLAIMS].get(obj.namespace, name):
@@ -149,6 +149,9 @@ def _all_in_namespace(obj: Object, listers: Listers) -> Iterable[str]:
 
 
 def _rollout_changed(old: Object, new: Object) -> bool:
-    """Under a partition, what happens to one set's pods can bring another's into scope."""
+    """Whether a decoration's change matters to sets.
+
+    Under a partition every change does: progress in one set can bring another's pods into scope.
+    """
     decoration = new.derive(decoration_of)
     return decoration != old.derive(decoration_of) or bool(decoration.partition)

@@ -1,4 +1,4 @@
-"""The pod that a set would create for an ID."""
+"""Builds the pod that a set would create for an instance ID."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,7 @@ from informers import Invalid, Manifest
 
 
 def pod_manifest(state: SetState, version: Version, instance_id: int, claims: Mapping[str, str]) -> Manifest:
-    """Raises `Invalid` for a pod that the set would let go of again at once."""
+    """The manifest of the ID's next pod. Raises `Invalid` if it would not match the set's selector."""
     recipe = state.recipe(version)
     assert recipe is not None, "only buildable versions are built"
     pod = render.pod_manifest(recipe, state.name, instance_id, claims, sequential=state.spec.sequential)

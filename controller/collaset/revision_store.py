@@ -42,14 +42,14 @@ def record(ctx: SyncContext, content: Content, found: Revision | None, labels: M
             try:
                 obj = ctx.patch(obj, {"metadata": {"annotations": annotations}, "revision": number})
             except Invalid:
-                # One that was stored in other bytes than Go's takes no patch. It serves as it is.
+                # The API server refuses to patch a revision whose data is not in Go's spelling. It works as is.
                 ctx.remember(_FROZEN, obj.uid)
     ctx.status["updatedRevision"] = obj.name
     return obj.derive(revision_of)
 
 
 def _clear_name(ctx: SyncContext, content: Content) -> None:
-    """A deleted namesake's revision that the garbage collector has yet to reach is no collision."""
+    """Deletes a revision left by an earlier owner of the same name, so that it counts as no collision."""
     name = revisions.name_for(ctx.name, content, ctx.status["collisionCount"])
     obj = ctx.get(CONTROLLER_REVISIONS, name)
     if obj is None or obj.controller is None or ctx.controls(obj):

@@ -1,1 +1,1 @@
-"""Kuperator's resources: their fields, names and labels, also those on pods."""
+"""The fields, names and labels of Kuperator's resources, and of the pods that they manage."""

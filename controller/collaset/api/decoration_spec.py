@@ -107,7 +107,7 @@ class _Body(View, frozen=True):
 
 
 def checked_decoration(obj: Object) -> DecorationSpec:
-    """Raises InvalidSpec."""
+    """The decoration's validated spec. Raises InvalidSpec."""
     try:
         spec = obj.view(_Body).spec
         for selector in (spec.selector, spec.update_strategy.rolling_update.selector):

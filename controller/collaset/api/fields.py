@@ -19,7 +19,7 @@ def about(description: str) -> Meta:
 
 
 def share_of(share: int | str, total: int, *, round_up: bool) -> int:
-    """A number as it is, or a percentage of `total`."""
+    """Resolves a count or a percentage of `total` to a count."""
     if isinstance(share, int):
         return share
     whole, rest = divmod(int(share.rstrip("%\n")) * total, 100)
@@ -41,5 +41,5 @@ class LabelSelector(View, frozen=True):
     match_expressions: Annotated[tuple[Expression, ...], about("Further tests.")] = ()
 
     def compiled(self) -> Selector:
-        """Raises InvalidSelector."""
+        """The selector in a form that can match labels. Raises InvalidSelector."""
         return Selector.from_spec(msgspec.json.decode(msgspec.json.encode(self)))

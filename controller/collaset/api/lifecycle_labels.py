@@ -58,7 +58,7 @@ def stamp(now: float) -> str:
 
 
 def time_of(value: str | None) -> float:
-    """0, which is long ago, for a value that is no time."""
+    """A label's timestamp in Unix seconds, or 0 (long ago) if the value is not a timestamp."""
     return int(value) / 1e9 if value and value.isascii() and value.isdigit() else 0.0
 
 

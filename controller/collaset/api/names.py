@@ -57,7 +57,7 @@ LAST_CONTAINERS = "kubestage.io/last-containers"
 GRANTED_BY = "kubestage.io/granted-by"
 #: On a pod that was made while `podToDelete` still named its predecessor.
 SUCCESSOR = "kubestage.io/successor-of-deleted"
-#: On a set: consent to the one change of its claim templates that the value stands for.
+#: On a set: the user's consent to one change of its claim templates. The value identifies the change.
 GIVE_UP_CLAIMS = "kubestage.io/give-up-claims"
 #: On a set: the name of another set, whose retained claims it takes in.
 ADOPT_CLAIMS_OF = "kubestage.io/adopt-claims-of"
@@ -65,12 +65,12 @@ ADOPT_CLAIMS_OF = "kubestage.io/adopt-claims-of"
 RETENTION_CORRECTED = "kubestage.io/retention-corrected"
 #: On a claim: the name of the set that has it, or had it last.
 CLAIM_OF = "kubestage.io/claim-of"
-#: On a claim: a digest of the claim templates for which the user has let its pod leave it. On a pod: the same,
-#: for a volume whose place a claim template takes.
+#: On a claim: the user has consented to its pod leaving it. The value is a digest of the new claim templates.
+#: On a pod: the same consent, for a volume that a new claim template displaces.
 GIVEN_UP_FOR = "kubestage.io/given-up-for"
-#: On a claim: the kind of volume that its template asked for until then, as a digest. Undoing the edit matches it.
+#: On a given-up claim: a digest of the immutable fields of its old template, to recognise an undone edit.
 GIVEN_UP_AS = "kubestage.io/given-up-as"
-#: On a claim or pod: how often that was undone. It keeps an old consent from covering the same edit again.
+#: On a claim or pod: how often its consent was withdrawn. It keeps an old consent from covering the edit again.
 TAKEN_BACK = "kubestage.io/taken-back"
 #: A label on a claim, in place of the ID that its replaced pod had.
 REPLACED_ID = "kubestage.io/replaced-instance-id"

@@ -1,4 +1,4 @@
-"""What the controllers know of a pod, worked out once for each version of it."""
+"""A parsed view of a pod, computed once for each resourceVersion."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -11,7 +11,7 @@ from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from informers import Object, View
 
-#: Pairs of a decoration's name and its revision's, sorted.
+#: Sorted pairs of decoration name and revision name.
 Decorations = tuple[tuple[str, str], ...]
 
 _MAX_ID = 2**31 - 1
@@ -20,7 +20,7 @@ _STARTING = ("", "ContainerCreating", "PodInitializing")
 
 
 class Version(NamedTuple):
-    """What a pod is built from."""
+    """The set revision and decoration revisions that a pod is built from."""
 
     revision: str
     decorations: Decorations = ()
@@ -99,9 +99,9 @@ class _DecorationRevision(msgspec.Struct):
 
 
 class Pod:
-    """Never changed once made. It holds no reference to its object, which would make a cycle."""
+    """An immutable view of a pod. It does not refer to its Object, which caches it: that would be a cycle."""
 
-    # Each sync walks every pod of its set, and in a large set that is mostly waiting for memory.
+    # Slots keep the walk of a large set cache-friendly. Every sync makes that walk.
     __slots__ = (
         "annotations", "available", "awaits_deletion", "claims", "conditions", "containers", "created", "deleted",
         "finalizers", "finished", "gate", "gated", "id", "labels", "live", "name", "node", "operations",
@@ -163,18 +163,18 @@ class Pod:
         self.available = self.live and self.ready and names.SERVICE_AVAILABLE in labels
         #: Available, and with nothing under way that will take it out of service.
         self.serving = self.available and not self.operations and not self.to_delete
-        #: It is labelled `to-delete` and still in service, until its set lets the drain begin.
+        #: Labelled `to-delete`, but still in service until its set lets the drain begin.
         self.awaits_deletion = self.to_delete and self.available and ops.DELETE_ID not in self.operations
 
     def serving_since(self, now: float) -> float:
-        """When it last became available or restarted. A time well ahead of `now` is from a wrong clock."""
+        """When the pod last became available or restarted. Times well ahead of `now` are ignored as clock skew."""
         running = (status.state.running for status in self.status.container_statuses)
         times = [ops.time_of(self.labels.get(names.SERVICE_AVAILABLE)), self.ready_changed]
         times += [_seconds(container.started_at) for container in running if container]
         return max((time for time in times if time <= now + _CLOCK_SKEW), default=0.0)
 
     def drained_at(self, operation: str) -> float | None:
-        """When the operation was allowed to act, or None if it is not."""
+        """When the pod's drain for this operation ended, or None if it is not drained."""
         steps = self.operations.get(operation, {})
         if ops.OPERATING in steps and ops.OPERATE in steps and ops.UNDO_TYPE not in steps:
             return ops.time_of(steps[ops.OPERATE])
@@ -189,7 +189,7 @@ class Pod:
         return None if found is None else found.status == "True"
 
     def _trouble(self) -> str:
-        """A reason for being unready that waiting is unlikely to mend."""
+        """Why the pod is not ready, if waiting is unlikely to fix it; otherwise ""."""
         scheduling = self.conditions.get("PodScheduled")
         if scheduling is not None and scheduling.status == "False":
             return f"it cannot be scheduled: {scheduling.message or scheduling.reason}"
@@ -204,6 +204,7 @@ class Pod:
 
 
 def parse_number(text: str | None) -> int | None:
+    """An instance ID or a count from a label or annotation. None unless it is a non-negative int32."""
     if text and text.isascii() and text.isdigit() and len(text) <= 10 and int(text) <= _MAX_ID:
         return int(text)
     return None
@@ -211,7 +212,7 @@ def parse_number(text: str | None) -> int | None:
 
 @lru_cache(maxsize=256)
 def version_of(revision: str, decorations: str | None) -> Version:
-    """Shared by the pods and IDs that have it, which makes comparing them cheap."""
+    """Parses a Version. The cache makes equal versions one object, which is cheap to compare."""
     return Version(revision, parse_decorations(decorations))
 
 
@@ -236,7 +237,7 @@ def changes(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, st
 
 
 def _deletion_began(obj: Object) -> float:
-    """The deletion timestamp is the end of the grace period."""
+    """When the deletion was requested. The deletion timestamp itself is the end of the grace period."""
     grace: int = obj.to_dict()["metadata"].get("deletionGracePeriodSeconds", 0)
     return _seconds(obj.deletion_timestamp) - grace
 

@@ -81,7 +81,7 @@ class _SelectorBody(View, frozen=True):
 
 
 def rule_set_of(obj: Object) -> RuleSet:
-    """A rule that cannot be read holds its pods: it may be all that limits a rollout."""
+    """Parses a PodTransitionRule. An invalid one holds its pods, since it may be all that limits a rollout."""
     selector: Selector | None = Selector()
     try:
         selector = _compiled(obj.view(_SelectorBody).spec.selector)

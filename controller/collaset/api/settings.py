@@ -1,4 +1,4 @@
-"""What the command line can change."""
+"""The CollaSet settings that come from the command line."""
 
 import msgspec
 
@@ -16,7 +16,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def from_feature_gates(cls, text: str) -> "Settings":
-        """From `Name=true,Other=false`. Raises ValueError with a message for the user."""
+        """Parses `Name=true,Other=false`. Raises ValueError with a message for the user."""
         deleted, others = True, False
         for gate in filter(None, map(str.strip, text.split(","))):
             name, _, word = map(str.strip, gate.partition("="))

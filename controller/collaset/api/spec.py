@@ -155,7 +155,7 @@ class Spec(View, frozen=True, kw_only=True):
 
     @property
     def max_unavailable(self) -> int:
-        """Without a surge, a percentage that rounds to nothing still lets one pod go."""
+        """How many pods an update may make unavailable. Without a surge it is at least 1."""
         share = self.update_strategy.rolling_update.max_unavailable
         if share is None:
             share = 0 if self.max_surge else 1 if self.volume_claim_templates else _MAX_UNAVAILABLE
@@ -163,13 +163,13 @@ class Spec(View, frozen=True, kw_only=True):
 
     @property
     def max_deleted(self) -> int:
-        """The limit for `to-delete` labels. Only an explicit 0 makes them wait for a surge pod."""
+        """How many pods `to-delete` labels may make unavailable. It is 0 only if maxUnavailable says so."""
         explicit = _is_zero(self.update_strategy.rolling_update.max_unavailable)
         return self.max_unavailable if explicit else max(self.max_unavailable, 1)
 
 
 class InvalidSpec(ValueError):
-    """The message names the field and what is wrong with it."""
+    """An invalid spec. The message names the field and what is wrong with it."""
 
 
 @dataclass(frozen=True)
@@ -184,7 +184,7 @@ class Checked:
 
     @property
     def selected_labels(self) -> dict[str, str]:
-        """Those of the template's labels that the selector tests; claims and revisions carry them too."""
+        """The template's labels that the selector tests. Claims and revisions carry them too."""
         tested = {requirement.key for requirement in self.selector.requirements}
         return {key: value for key, value in self.template_labels.items() if key in tested}
 
@@ -208,16 +208,17 @@ class _LenientBody(View, frozen=True):
 
 
 def pool_name(obj: Object) -> str:
-    """The set's ResourceContext. Like the next two, it answers for an invalid spec too: such a set can be deleted."""
+    """The name of the set's ResourceContext. Works on an invalid spec, so that such a set can be deleted."""
     return obj.view(_LenientBody).spec.scale_strategy.context or obj.name
 
 
 def stored_retention(obj: Object) -> dict[str, Any]:
+    """The set's retention policy as stored. Works on an invalid spec."""
     return obj.view(_LenientBody).spec.scale_strategy.persistent_volume_claim_retention_policy or {}
 
 
 def has_retention(obj: Object) -> bool:
-    """An empty policy counts."""
+    """Whether the set has a retention policy, even an empty one."""
     return obj.view(_LenientBody).spec.scale_strategy.persistent_volume_claim_retention_policy is not None
 
 
@@ -252,7 +253,7 @@ class _PodSpec(View, frozen=True):
 
 
 class _PodTemplate(View, frozen=True):
-    """The parts that we read or merge into. The API server judges the rest."""
+    """The parts of a pod template that we read or merge into. The API server validates the rest."""
 
     metadata: _Metadata
     spec: _PodSpec
@@ -272,7 +273,10 @@ class _ClaimTemplate(View, frozen=True):
 
 
 def checked(obj: Object) -> Checked:
-    """Raises InvalidSpec. The CRD refuses most of this too, but the installed one may be Kuperator's."""
+    """The set's validated spec. Raises InvalidSpec.
+
+    Our CRD refuses most of these mistakes too, but the installed CRD may be Kuperator's.
+    """
     try:
         spec = obj.view(_Body).spec
         selector = spec.selector.compiled()

@@ -92,7 +92,7 @@ class DecorationContext(LifecycleContext):
         return [pod for pods in self.pods_by_set.values() for pod in pods if self.revision_on(pod)]
 
     def selected_pods(self) -> dict[str, list[Pod]]:
-        """By set, for the sets that have any."""
+        """The pods that the decoration selects, by set name."""
         decoration = self.object.derive(decoration_of)
         by_set = {
             name: [pod for pod in pods if decoration.selects(pod.labels)]
@@ -111,7 +111,7 @@ class DecorationContext(LifecycleContext):
         )
 
     def misspellings(self) -> str:
-        """A template that already has a revision is not checked again, since pods may run with it."""
+        """The template's unknown fields, or "". One that has a revision is not checked, since pods may run it."""
         template = self.object.derive(checked_decoration).template
         return "" if self.matching_revision() else misspellings(self, self.name, template)
 
@@ -129,7 +129,7 @@ def record_revision(ctx: DecorationContext) -> StageResult:
 
 
 def preview(ctx: DecorationContext) -> list[Step]:
-    """Each set's own plan tells what becomes of its pods."""
+    """Tells `kubestage plan` whether the decoration is refused. Each set's preview covers its own pods."""
     try:
         problem = ctx.misspellings()
     except InvalidSpec as error:
@@ -149,7 +149,7 @@ def prune_revisions(ctx: DecorationContext) -> StageResult:
 
 
 def await_sets(ctx: DecorationContext) -> StageResult:
-    """A decoration is in sync only when every pod that should have its updated revision has it."""
+    """Waits until every pod that should have the updated revision has it."""
     decoration = replace(ctx.object.derive(decoration_of), updated=ctx.status["updatedRevision"])
     by_set = ctx.selected_pods()
     sets = {obj.name: obj.derive(summary_of) for obj in ctx.list(names.COLLA_SETS)}
@@ -193,7 +193,7 @@ def _some(messages: list[str]) -> str:
 
 
 def await_removal(ctx: DecorationContext) -> StageResult:
-    """Its revisions go with it, and a set needs them to take the decoration out of a pod."""
+    """Delays the deletion until no pod has the decoration. Sets need its revisions to remove it from pods."""
     if carriers := ctx.carriers():
         return Stop("StillInjected", f"{len(carriers)} pods still have it, among them {carriers[0].name}")
     return Continue()
@@ -201,7 +201,7 @@ def await_removal(ctx: DecorationContext) -> StageResult:
 
 def report(ctx: DecorationContext, outcome: Outcome) -> None:
     status, decoration = ctx.status, ctx.object.derive(decoration_of)
-    # Sets wait for this, and must go on waiting while a valid decoration has no revision at all.
+    # Sets wait for observedGeneration, and must keep waiting while a valid decoration has no revision.
     if status.get("updatedRevision") or not decoration.valid or outcome.reason == UNKNOWN_FIELD:
         status["observedGeneration"] = ctx.object.generation
     if not decoration.valid:

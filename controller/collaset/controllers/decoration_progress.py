@@ -1,4 +1,4 @@
-"""Whether the sets have taken a decoration, and if not, why."""
+"""Whether the sets have rolled a decoration out, and if not, why."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class SetSummary(NamedTuple):
     """The parts of a set's status that matter to a decoration."""
 
     updated_revision: str
-    #: Why the set does not change its pods, in its own words.
+    #: The message of the set's Synced condition, if it explains why its pods do not change.
     obstacle: str
     cannot_make_pods: bool
 
@@ -43,7 +43,7 @@ def problems_in(
 
 
 def outdated(decoration: Decoration, pods: Sequence[Pod]) -> list[Pod]:
-    """Those of the selected `pods` that lack the updated revision, and that the rollout's selector lets have it."""
+    """The `pods` that match the rollout's selector but lack the decoration's updated revision."""
     return [
         pod
         for pod in pods

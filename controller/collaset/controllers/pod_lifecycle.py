@@ -1,4 +1,4 @@
-"""The controller of every pod with the control label: it runs the handshake, and deletes by label."""
+"""The pod lifecycle controller. It runs the handshake on controlled pods, and deletes those labelled so."""
 
 import contextlib
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ from controller.runtime.conditions import timestamp
 from controller.runtime.watches import changed_beyond_status, controller_key
 from informers import NotFound, Object, View
 
-# Services are read, not watched: only a pod that lacks a finalizer which it expects has any interest in one.
+# Services are polled, not watched, since only a pod that lacks an expected finalizer needs one.
 _SERVICE_RECHECK = 15.0
 
 
@@ -120,7 +120,7 @@ def _set_gate(ctx: PodContext, is_open: bool) -> None:
         "lastTransitionTime": timestamp(ctx.now()),
     }
     conditions = msgspec.json.decode(ctx.object.body, type=_PodBody).status.conditions
-    # The whole list is sent, so the patch's guard is what keeps the kubelet's conditions safe.
+    # The patch replaces the whole list. Its resourceVersion check protects the kubelet's conditions.
     others = [condition for condition in conditions if condition["type"] != names.READINESS_GATE]
     ctx.patch(ctx.object, {"status": {"conditions": [gate, *others]}}, subresource="status")
 

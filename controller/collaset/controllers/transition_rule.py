@@ -1,4 +1,4 @@
-"""The PodTransitionRule's controller: it gives out the availability budget, and says who waits for what."""
+"""The PodTransitionRule's controller. It grants the availability budget, and reports the pods that wait."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -88,7 +88,7 @@ def grant_budget(ctx: RuleContext) -> StageResult:
         for uid, valid in sets.items()
         if valid.spec.replicas > live[uid] and transition_rules.selects(ctx.rule_set, valid.template_labels)
     ]
-    # A set's pod that is on its way out is counted as that set's shortfall, or has a successor.
+    # Leave out a set's terminating pods: each is counted in the set's shortfall, or has a successor.
     pods = [
         pod
         for obj in selected.values()

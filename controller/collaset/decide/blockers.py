@@ -20,7 +20,7 @@ class Blocker:
     reason: str
     cause: str
     since: float
-    #: Waiting is unlikely to end it.
+    #: Whether waiting is unlikely to help.
     definite: bool = False
 
     def __str__(self) -> str:
@@ -29,7 +29,7 @@ class Blocker:
 
 
 def worst(pods: Sequence[Pod], rule_sets: Sequence[RuleSet], now: float) -> Blocker | None:
-    """The pod most likely to hold up the rest: a broken one, else the longest waiting that is not just queued."""
+    """The pod most likely to hold up the set: a failing one, or else the longest waiting that is not queued."""
     waiting = [pod for pod in pods if not pod.serving and not (pod.awaits_deletion and not pod.operations)]
     if not waiting:
         return None

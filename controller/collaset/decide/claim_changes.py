@@ -2,7 +2,7 @@
 
 Consent is an annotation on the set, whose value is a digest of the new claim templates and of the claims that
 would be left. It is copied onto those claims before any pod moves, so it covers that one change and no other.
-Where a new claim template takes the place of another volume, the pod stands in for the claim.
+Where a new claim template displaces another volume, the consent is copied onto the pod instead.
 """
 
 from collections.abc import Iterator, Mapping
@@ -33,20 +33,22 @@ class LeftClaim(NamedTuple):
     """A claim that the next pod would not mount."""
 
     claim: Claim
-    #: The field of the spec that causes it.
+    #: The spec field whose change causes this.
     field: str
     #: False if it never held data, or if the pod returns to the claim that it had before.
     needs_consent: bool
 
 
 class MountChange(NamedTuple):
-    #: By template; None where a new, empty claim is made.
+    """The claims that an ID's next pod mounts, and those that it leaves."""
+
+    #: The claim for each template name. None where a new, empty claim is made.
     mounts: dict[str, Claim | None]
     left: list[LeftClaim]
 
 
 def of_pod(state: SetState, instance: Instance, pod: Pod, revision: str) -> MountChange:
-    """What it means for the claims if this pod is updated to that revision."""
+    """How the pod's claims change if it is updated to that revision."""
     before, after = _templates(state, pod.version.revision), _templates(state, revision)
     mounted = state.mounted(pod)
     mounts = {
@@ -61,7 +63,7 @@ def of_pod(state: SetState, instance: Instance, pod: Pod, revision: str) -> Moun
             undone = any(other and _came_before(other, claim) for other in others)
             left.append(LeftClaim(claim, _field(claim, name, after), not (undone or claim.blank)))
     for name in (name for name, claim in mounts.items() if claim is None):
-        # The data may be on a claim that an earlier, failed exchange has already taken from the pod.
+        # The data may be on a claim that the pod left in an earlier change, which then failed.
         if name not in mounted or mounted[name].blank:
             with_data = (claim for claim in _named(state, instance, name) if not claim.blank)
             left += [LeftClaim(claim, _field(claim, name, after), True) for claim in with_data]
@@ -69,7 +71,7 @@ def of_pod(state: SetState, instance: Instance, pod: Pod, revision: str) -> Moun
 
 
 def of_empty(state: SetState, instance: Instance, revision: str) -> MountChange:
-    """The same for an ID that has no pod."""
+    """How the claims of an ID without a pod change if its next pod has that revision."""
     after = _templates(state, revision)
     mounts = {
         name: best_for(template, _named(state, instance, name), instance.entry.mounted)
@@ -122,7 +124,10 @@ def _is_idle(instance: Instance) -> bool:
 
 
 def _is_settled(state: SetState, instance: Instance, claim: Claim) -> bool:
-    """An idle ID does not ask about a claim given up for the newest templates, or one that it has moved on from."""
+    """Whether an idle ID may leave a given-up claim without new consent.
+
+    It may if the claim was given up for the newest templates, or if the ID has a newer claim with data.
+    """
     if not (_is_idle(instance) and claim.given_up_for):
         return False
     return claim.given_up_for == templates_digest(state, state.history.updated) or any(
@@ -135,7 +140,7 @@ def is_given_up(state: SetState, claim: Claim) -> bool:
 
 
 def templates_digest(state: SetState, revision: str) -> str:
-    """What a claim is given up for: these claim templates, whatever their metadata."""
+    """A digest of the revision's claim templates, without their metadata. Consent is recorded for it."""
     specs = [
         [name, template.normalized["spec"]] for name, template in sorted(_templates(state, revision).items())
     ]
@@ -143,7 +148,7 @@ def templates_digest(state: SetState, revision: str) -> str:
 
 
 def needing_consent(state: SetState) -> list[Claim]:
-    """Every claim that the present templates take from its ID, in or out of the update's scope."""
+    """The claims that the newest templates would leave, in or out of the update's scope."""
     return [
         left.claim
         for instance in state.holders_of_claims()
@@ -172,17 +177,17 @@ def token(state: SetState) -> str:
 
 
 def consented(state: SetState, given: str | None) -> list[Claim]:
-    """The claims that the annotation's value `given` gives up."""
+    """The claims that the consent annotation covers, if its value is `given`."""
     return needing_consent(state) if given and given == token(state) else []
 
 
 def consented_pods(state: SetState, given: str | None) -> list[Pod]:
-    """The pods that it lets leave a volume whose place a claim template takes."""
+    """The pods that the consent annotation allows to leave a displaced volume."""
     return _displaced_pods(state) if given and given == token(state) else []
 
 
 def pod_marks(state: SetState, given: str | None) -> Iterator[tuple[Pod, Json]]:
-    """As `marks`, for those pods."""
+    """The annotations that record consent on pods with a displaced volume, or withdraw it."""
     if pods := consented_pods(state, given):
         wanted = templates_digest(state, state.history.updated)
         for pod in (pod for pod in pods if pod.annotations.get(names.GIVEN_UP_FOR) != wanted):
@@ -211,7 +216,7 @@ def marks(state: SetState, given: str | None) -> Iterator[tuple[Claim, Json]]:
 
 
 def _last_kind(state: SetState, claim: Claim) -> str | None:
-    """That of the latest template which the claim fits."""
+    """The `kind_digest` of the latest template that the claim fits."""
     for revision in sorted(state.history.revisions.values(), key=lambda revision: -revision.number):
         template = revision.content.claim_templates.get(claim.template(state.name))
         if template and not mismatched_field(claim, template):
@@ -241,7 +246,7 @@ def _choice(
         return mounted
     if mismatched_field(mounted, template):
         return best_for(template, own, ())
-    # It fits, but the edit may be undoing the one that put the pod on it.
+    # The mounted claim fits, but this edit may undo the one that moved the pod onto it.
     same_kind = before is not None and template.kind_of_volume == before.kind_of_volume
     if same_kind and is_large_enough(mounted, template):
         return mounted

@@ -1,6 +1,6 @@
-"""The one place that decides whether a claim may be deleted. The stages and `plan` all ask here.
+"""Decides whether a claim may be deleted. The stages and `kubestage plan` all ask here.
 
-A claim is kept unless the set's retention policy says `Delete` in so many words.
+A claim is kept unless the set's retention policy explicitly says `Delete`.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -30,7 +30,7 @@ def outlive_set(owner: Object) -> bool:
 
 
 def with_set(owner: Object, claims: Iterable[str]) -> list[Deletion]:
-    """What goes when the set is deleted."""
+    """The claims to delete when the set is deleted."""
     if outlive_set(owner):
         return []
     return [Deletion(claim, "the set is deleted, and whenDeleted is Delete") for claim in claims]
@@ -49,7 +49,7 @@ def outlive_ids(state: SetState) -> bool:
 
 
 def with_id(state: SetState, instance: Instance, *, replaced: bool = False) -> list[Deletion]:
-    """What goes when this ID is given up, by scaling in or by replacing its pod."""
+    """The claims to delete when this ID is freed, by scaling in or by replacing its pod."""
     if outlive_ids(state):
         return []
     how = "is given up in a replacement" if replaced or instance.entry.discarded else "is scaled in"
@@ -58,7 +58,7 @@ def with_id(state: SetState, instance: Instance, *, replaced: bool = False) -> l
 
 
 def after_unmount(state: SetState, claim: Claim) -> Deletion | None:
-    """Whether a claim goes once its pod serves without it. One with data goes only if the user gave it up."""
+    """The deletion that is due once a pod serves without this claim. A claim with data needs consent."""
     if outlive_ids(state) or not (claim.blank or claim_changes.is_given_up(state, claim)):
         return None
     return Deletion(claim.name, f"instance ID {claim.id} serves without it, and whenScaled is Delete")
@@ -81,13 +81,13 @@ def due(state: SetState) -> list[Deletion]:
 
 
 def foreseen(state: SetState, instance: Instance, mounts: Collection[Claim | None]) -> list[Deletion]:
-    """For `plan`: what goes once a pod of this ID serves on `mounts`, however long that takes."""
+    """For `kubestage plan`: the claims that will be deleted once this ID's pod serves on `mounts`."""
     unused = (claim for claim in instance.claims if claim not in mounts and not claim.terminating)
     return [deletion for claim in unused if (deletion := after_unmount(state, claim))]
 
 
 def is_cleared(state: SetState, instance: Instance) -> bool:
-    """Whether a departed ID can be freed, with no later pod getting a claim that it should not have."""
+    """Whether a removed instance's ID can be freed without a later pod inheriting a claim by mistake."""
     if instance.entry.discarded and outlive_ids(state):
         return not instance.claims  # they lose their ID first
     deletions = with_id(state, instance)
@@ -99,7 +99,7 @@ def _left_behind(state: SetState, instance: Instance) -> Iterator[Deletion]:
     unused = [claim for claim in instance.claims if pod and claim.name not in pod.claims.values()]
     if pod is None or not unused or not state.is_stable(pod):
         return
-    # The edit may have been undone, and the pod be waiting for its turn to go back.
+    # If the edit was undone, the pod may be waiting for its turn to return to the old claim.
     needed = claim_changes.of_pod(state, instance, pod, state.history.updated).mounts.values()
     for claim in unused:
         if claim not in needed and (deletion := after_unmount(state, claim)):

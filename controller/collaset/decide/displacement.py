@@ -1,4 +1,4 @@
-"""Volumes of a pod whose place a new claim template of the same name would take.
+"""Finds displaced volumes: those that a new claim template of the same name would replace in a pod.
 
 The set owns no claim on which to record the user's consent to that, so it is recorded on the pod.
 """
@@ -25,14 +25,14 @@ def of_instance(state: SetState, instance: Instance, revision: str) -> Displaced
     before, pod = _content(state, instance.version.revision), instance.pod
     volumes = before.lasting_volumes
     if pod is not None:
-        # The revision does not tell of a claim that a decoration added, or that an included pod came with.
+        # The revision does not list a claim that a decoration added, or that an included pod came with.
         volumes = volumes | (pod.claims.keys() - state.mounted(pod).keys())
     volume = min(volumes & _added(before, after), default=None)
     return None if volume is None else Displaced(instance.id, volume)
 
 
 def between(before: Content, after: Content) -> frozenset[str]:
-    """The volumes with data whose place a claim template takes from one revision to the other."""
+    """The volumes with data that claim templates displace from one revision to the other."""
     return before.lasting_volumes & _added(before, after)
 
 

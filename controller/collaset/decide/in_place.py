@@ -1,4 +1,4 @@
-"""Updating a running pod, and telling when its containers have followed."""
+"""Builds the patch that updates a running pod, and tells when its containers have restarted."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ def in_flight(pod: Pod) -> bool:
 
 
 def metadata_patch(pod: Pod, difference: Difference) -> Json:
-    """Only what differs between the two versions, so that others' additions survive."""
+    """A patch of only the metadata that differs between the versions, so that others' additions survive."""
     metadata: Json = {"labels": dict(difference.labels), "annotations": dict(difference.annotations)}
     if difference.added_finalizers or difference.removed_finalizers:
         kept = [name for name in pod.finalizers if name not in difference.removed_finalizers]
@@ -40,12 +40,12 @@ def metadata_patch(pod: Pod, difference: Difference) -> Json:
 
 
 def update_patch(pod: Pod, containers: list[Json], difference: Difference) -> Json:
-    """One write with the images, the revision and what to wait for. `containers` are the live pod's, whole."""
+    """One patch with the new images, the revision and the restarts to await. `containers` are the live pod's."""
     live = {container.name: container.image for container in pod.containers}
     images = {name: image for name, image in difference.images.items() if live.get(name, image) != image}
     statuses = {status.name: status for status in pod.status.container_statuses}
     recorded = _last_status(pod)
-    # An update that overtakes another still waits for the containers that the first has not replaced.
+    # If an earlier update is still in flight, keep waiting for the containers that it has not replaced.
     before = {name: was for name, was in _before(pod).items() if not _replaced(pod, name, was.id)}
     for name in images:
         status = statuses.get(name)

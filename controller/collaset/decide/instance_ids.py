@@ -65,7 +65,7 @@ def recorded_again(state: SetState) -> Edits:
 
 
 def remembered_mounts(state: SetState) -> Edits:
-    """Where an ID has more claims than its pod mounts, which ones its next pod must get."""
+    """Records which claims a pod mounts where its ID has more, so that the next pod gets the same ones."""
     edits: Edits = {}
     for instance in state.instances.values():
         # Once an update has been recorded for the ID, the entry names the claims that go with that.
@@ -79,7 +79,7 @@ def remembered_mounts(state: SetState) -> Edits:
 
 
 def duplicate_pods(state: SetState) -> Iterator[tuple[Pod, Pod]]:
-    """Each live pod that shares its ID with a healthier one, and that one."""
+    """Pairs of a live pod and the healthier pod that has the same ID."""
     for instance in state.instances.values():
         for other in instance.others:
             if other.live and instance.pod is not None:
@@ -87,7 +87,7 @@ def duplicate_pods(state: SetState) -> Iterator[tuple[Pod, Pod]]:
 
 
 def misfiled_claims(state: SetState) -> Iterator[tuple[Claim, int]]:
-    """Claims that carry another ID than the only pod that mounts them."""
+    """Claims whose ID label is missing or unused, each with the ID of the pod that mounts it."""
     for instance in state.instances.values():
         if instance.pod is not None and instance.pod.claims:
             for claim in state.mounted(instance.pod).values():
@@ -96,7 +96,7 @@ def misfiled_claims(state: SetState) -> Iterator[tuple[Claim, int]]:
 
 
 def released(state: SetState) -> Edits:
-    """IDs that no pod has any more, and whose claims have been dealt with."""
+    """Frees the IDs that no pod has any more, once their claims have been dealt with."""
     gone = [instance for instance in state.instances.values() if instance.removed and not instance.others]
     edits: Edits = {}
     for instance in gone:

@@ -44,7 +44,7 @@ def missing_finalizers(pod: Pod) -> dict[str, str]:
 
 
 def wanted_gate(pod: Pod) -> bool | None:
-    """What the readiness gate's condition should become, or None to leave it."""
+    """The value that the readiness gate's condition should get, or None to leave it."""
     if not pod.gated:
         return None
     operations = pod.operations.values()
@@ -63,7 +63,7 @@ def wanted_gate(pod: Pod) -> bool | None:
 
 
 def needs_attention(obj: Object) -> bool:
-    """False for the pods, nearly all of them, on which the handshake has nothing to do."""
+    """Whether the handshake has anything to do on this pod. For nearly all pods it has not."""
     pod = obj.derive(Pod)
     if pod.terminating:
         return False
@@ -77,7 +77,7 @@ def needs_attention(obj: Object) -> bool:
 
 
 class Handshake:
-    """A pod's labels, being edited."""
+    """Edits a copy of a pod's lifecycle labels. `patch` returns the changes."""
 
     def __init__(self, pod: Pod, rule_sets: Sequence[RuleSet], now: float) -> None:
         self._pod = pod
@@ -121,7 +121,7 @@ class Handshake:
 
     def advance(self) -> "Handshake":
         for operation, steps in list(self._operations.items()):
-            # The second: its operator walked away before the pod was drained.
+            # A type label with no `operating` label means an abandoned operation.
             if ops.UNDO_TYPE in steps or (ops.TYPE in steps and not ops.is_present(steps)):
                 self.undo(operation)
         for operation, steps in self._operations.items():
@@ -168,7 +168,7 @@ class Handshake:
         pod = self._pod
         if pod.traffic_finalizers:
             return False
-        # Services follow Ready, which follows the gate only when the kubelet has seen it.
+        # Services follow Ready, which turns false only after the kubelet has seen the closed gate.
         return not pod.gated or (pod.gate is False and (not pod.ready or self._now >= since + UNREADY_WAIT))
 
     def _restore(self) -> None:

@@ -12,7 +12,7 @@ _FORCING = re.compile(r"checksum|(^|/)(restarted-?at|rollme|last-reloaded-from)$
 
 
 def needing_new_pod(spec: Json, difference: Difference) -> str:
-    """The first changed label or annotation that some container would miss, or nothing."""
+    """The first changed label or annotation that a container would not see without a restart, or ""."""
     forcing = (
         field for field, key in _changed(difference) if field in difference.metadata and _FORCING.search(key)
     )
@@ -31,21 +31,21 @@ def read_by_variable(spec: Json, difference: Difference) -> str:
 
 
 def _not_restarted(spec: Json, difference: Difference) -> list[Json]:
-    """A container whose image changes starts anew anyway, and then sees the new metadata."""
+    """The containers that keep their image. The others restart anyway, and then see the new metadata."""
     same_image = [container for container in spec["containers"] if container["name"] not in difference.images]
     return [*same_image, *(spec.get("initContainers") or ())]
 
 
 def _changed(difference: Difference) -> Iterator[tuple[str, str]]:
-    """Each field's path, and its key."""
+    """The field path and key of each changed label and annotation."""
     yield from ((f"metadata.labels[{key}]", key) for key in sorted(difference.labels))
     yield from ((f"metadata.annotations[{key}]", key) for key in sorted(difference.annotations))
 
 
 def injected_difference(old: Json, new: Json, new_again: Json) -> str:
-    """The first field in which two admitted pod specs differ, or nothing.
+    """The first field in which two admitted pod specs differ, or "".
 
-    Fields that also differ between two tries of the same pod are random, as the token volume's name is.
+    Fields that also differ between two dry runs of the same pod are ignored, such as the token volume's name.
     """
     before, after, again = (dict(_leaves(spec, "spec")) for spec in (old, new, new_again))
     paths = sorted(before.keys() | after.keys())

@@ -1,6 +1,6 @@
-"""Replacing a pod: another starts, with a new ID and new claims, and the first goes once that one serves.
+"""Replacing a pod: a new pod starts with a new ID and new claims, and the origin goes once that serves.
 
-The pool holds the pair's links and says which half loses; the labels only follow it.
+The pool links the two IDs of this replace pair and records which one goes. The pods' labels only mirror it.
 """
 
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _REPLACE_UPDATE = (names.REPLACE_UPDATE, names.OLD_REPLACE_UPDATE)
 
 
 def relinked(state: SetState) -> Edits:
-    """Links that the pool has lost but both pods' labels still tell."""
+    """Restores pair links that the pool has lost but both pods' labels still show."""
     edits: Edits = {}
     for origin in state.instances.values():
         if origin.pod is None or not origin.pod.pair_labelled or origin.replacement_id is not None:
@@ -35,7 +35,7 @@ def relinked(state: SetState) -> Edits:
 
 
 def settled(rollout: Rollout) -> Edits:
-    """Moves each pair on: finished, cancelled, aimed at a newer version, or broken up."""
+    """Advances each replace pair: finishes it, cancels it, gives it a newer version, or unlinks it."""
     state = rollout.state
     edits: Edits = {}
     for instance in state.instances.values():
@@ -72,7 +72,7 @@ def _next_step(rollout: Rollout, origin: Instance, new: Instance) -> Edits:
 
 
 def wants_replacing(rollout: Rollout, instance: Instance, pod: Pod) -> bool:
-    """One that an update asked for ends with that update."""
+    """Whether the pod should still be replaced. A replacement for an update ends if the update does."""
     return pod.to_replace and (pod.replace_update is None or rollout.target(instance) != pod.version)
 
 
@@ -106,7 +106,7 @@ def new_pairs(rollout: Rollout) -> Edits:
     origins = [] if state.spec.paused else awaiting_replacement(rollout)
     if not origins:
         return {}
-    # Not an ID with retained claims: the new pod would inherit them, and a cancellation delete them.
+    # Skip IDs with retained claims: the new pod would inherit them, and a cancellation would delete them.
     free = free_ids(state.ids_in_use, state.claims_by_id)
     edits: Edits = {}
     for origin, instance_id in zip(origins[: room_to_surge(state)], free, strict=False):

@@ -1,4 +1,4 @@
-"""Who is leaving, who is in an update's scope, and what the update means for each pod."""
+"""Works out which instances are surplus, which are in an update's scope, and how each pod is updated."""
 
 import heapq
 from collections.abc import Iterator
@@ -18,12 +18,14 @@ from controller.collaset.templates.decoration_upgrade import may_be_misread, sta
 from controller.collaset.templates.render import Difference, Recipe, difference, rendered
 from controller.runtime import per_sync
 
-#: "relabel" patches only metadata, with no drain. "refuse" leaves the pod as it is, and so does "hold", until
-#: the user consents to its leaving a claim.
+#: "relabel" patches only metadata, with no drain. "refuse" leaves the pod as it is. "hold" leaves it until
+#: the user consents to the loss of a claim.
 Method = Literal["relabel", "in-place", "recreate", "replace", "refuse", "hold"]
 
 
 class Change(msgspec.Struct, frozen=True, gc=False):
+    """How one outdated pod gets to its target version."""
+
     instance: Instance
     pod: Pod
     target: Version
@@ -31,7 +33,7 @@ class Change(msgspec.Struct, frozen=True, gc=False):
     #: The field that decides the method, or why the change is refused.
     cause: str
     difference: Difference | None = None
-    #: The method may be wrong, since no dry run has yet shown what admission makes of the new metadata.
+    #: The method is provisional: no dry run has yet shown how admission treats the new metadata.
     uncompared: bool = False
 
     @property
@@ -46,13 +48,13 @@ class Change(msgspec.Struct, frozen=True, gc=False):
 class Rollout:
     def __init__(self, state: SetState) -> None:
         self.state = state
-        #: The members that are beyond `replicas`, first to go first.
+        #: The instances beyond `replicas`, in the order of their removal.
         self.surplus = _surplus(state)
         surplus_ids = {instance.id for instance in self.surplus}
         self.staying = [instance for instance in state.counted if instance.id not in surplus_ids]
         self._scope = self._scope_ids()
         self._undecorated = Choice(Version(state.history.updated))
-        #: For each outdated pod that an update may touch, by ID.
+        #: The change for each outdated pod that an update may touch, by ID.
         self.changes = {change.instance.id: change for change in self._changes()}
 
     def in_scope(self, instance: Instance) -> bool:
@@ -62,7 +64,7 @@ class Rollout:
         return self.choice(instance).version
 
     def choice(self, instance: Instance) -> Choice:
-        """Decorations roll out on their own, so a pod outside the scope may be outdated too."""
+        """The version that the instance should have. Its decorations may change even outside the set's scope."""
         state, had = self.state, instance.version
         in_scope = self.in_scope(instance)
         if in_scope and not state.decorator.decorations:
@@ -79,7 +81,7 @@ class Rollout:
         )
 
     def replacement_target(self, origin: Instance, instance_id: int) -> Version:
-        """The new pod has another ID, and decorations can select by that."""
+        """The version for a replacement pod. It has another ID, and decorations can select by that."""
         state, target = self.state, self.target(origin)
         if claim_changes.held_volume(state, origin, target.revision):
             target = origin.version
@@ -108,13 +110,13 @@ class Rollout:
         ]
 
     def order(self, instance: Instance) -> tuple[Rank, int]:
-        """Lowest for the member to update first. What has begun comes first, which keeps the scope stable."""
+        """A sort key, lowest for the instance to update first. Begun updates lead, to keep the scope stable."""
         state, pod = self.state, instance.pod
         heading = (state.replacement_of(instance) or instance) if instance.entry.discarded else instance
         if heading.version.revision == state.history.updated:
             progress = 0
         elif claim_changes.obstacle(state, instance, state.history.updated):
-            # By ID alone: a drain for a decoration must not bring it into scope, where it would be held.
+            # Held pods go last, by ID alone, so that a drain for a decoration cannot bring one into scope.
             return (4,), -instance.id
         elif (pod.undergoing == ops.UPDATE) if pod else instance.entry.recreating:
             progress = 1
@@ -128,7 +130,7 @@ class Rollout:
         return (progress, 0, pod.available, pod.ready, not redecorated, *least_valuable(pod)), -instance.id
 
     def _serves(self, instance: Instance) -> bool:
-        """A pod that is yet to be updated counts at once; any other only when it has served for a while."""
+        """Whether the instance counts as serving. An outdated pod counts at once, any other once it is stable."""
         return any(
             (half.pod.serving if half.id in self.changes else self.state.is_stable(half.pod))
             and not (half.entry.discarded or self.state.named_for_deletion(half.pod))
@@ -154,7 +156,7 @@ class Rollout:
         return {instance.id for instance in heapq.nsmallest(size, self.staying, key=self.order)}
 
     def _changes(self) -> Iterator[Change]:
-        # Pods of one version change alike, unless their claims have a say.
+        # Pods with the same version and target change in the same way, unless the claim templates differ.
         alike: dict[tuple[Version, Version, bool], Change] = {}
         for instance in self.staying:
             pod = instance.pod
@@ -180,7 +182,7 @@ def _claim_templates_differ(state: SetState, *versions: Version) -> bool:
 
 
 def change_for(state: SetState, instance: Instance, pod: Pod, target: Version) -> Change:
-    """Compares what the two versions would build, never the live pod, which others may have edited."""
+    """Chooses how to update a pod. It compares the two versions, never the live pod, which others may edit."""
     old, new = state.recipe(pod.version), state.recipe(target)
     if left := claim_changes.obstacle(state, instance, target.revision):
         return Change(instance, pod, target, "hold", left.field)
@@ -205,7 +207,7 @@ def change_for(state: SetState, instance: Instance, pod: Pod, target: Version) -
             unknown = f"{found.metadata[0]}, whose effect on admission no dry run could show,"
             immutable = unknown if effect is None else effect
             if effect is None and not uncompared and state.spec.policy == "Replace" and state.mounted(pod):
-                # A replacement starts on empty claims, which is too much for a change that may need no restart.
+                # A replacement starts on empty claims: too high a price for a change that may need no restart.
                 cause = f"{unknown} changes; add a checksum/ annotation to have the pod replaced for it"
                 return Change(instance, pod, target, "refuse", cause)
     cause = immutable or (found.first if found else "")

@@ -1,4 +1,4 @@
-"""Scaling: which IDs to take, which pods to make, and which to send away."""
+"""Scaling: which IDs to allocate, which pods to create, and which to remove."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ from controller.collaset.templates.revisions import ClaimTemplate
 
 
 def next_ids(state: SetState) -> Iterator[int]:
-    """Free IDs, lowest first; but those with retained claims before the rest, so that their data is used."""
+    """The free IDs, lowest first. Those with retained claims lead, so that their data is used again."""
     in_use = state.ids_in_use
     retained = sorted(
         instance_id
@@ -76,7 +76,7 @@ def _first_versions(state: SetState, ids: list[int]) -> Iterator[tuple[int, Vers
 
 
 def needing_pods(rollout: Rollout) -> list[Instance]:
-    """The IDs to make a pod for now, those that have had one first."""
+    """The instances to create a pod for now. Those that have lost a pod come before new ones."""
     state = rollout.state
     leaving = {instance.id for instance in to_scale_in(rollout)} | {
         instance.id for instance in rollout.surplus
@@ -95,7 +95,7 @@ def needing_pods(rollout: Rollout) -> list[Instance]:
 
 
 def why_pod_waits(state: SetState, instance: Instance) -> str:
-    """Why an ID that has no pod cannot get one yet, or nothing."""
+    """Why an ID without a pod cannot get one yet, or ""."""
     for other in instance.others:
         # A claim that the template names is shared on purpose, unless the set has only one pod.
         has_claims = state.mounted(other) or (other.claims and state.spec.replicas == 1)
@@ -107,7 +107,7 @@ def why_pod_waits(state: SetState, instance: Instance) -> str:
 
 
 def lacking_consent(state: SetState, instance: Instance) -> claim_changes.LeftClaim | Displaced | None:
-    """For an ID that is taken into use again: a retained claim that its pod would start without."""
+    """A retained claim that the pod of a reused ID would start without, unless the user has consented."""
     revision = state.buildable(instance.entry.version).revision
     return claim_changes.obstacle(state, instance, revision) if instance.entry.fresh else None
 
@@ -115,9 +115,9 @@ def lacking_consent(state: SetState, instance: Instance) -> claim_changes.LeftCl
 def claims_for(
     state: SetState, instance: Instance, version: Version
 ) -> list[tuple[ClaimTemplate, Claim | None]]:
-    """What the ID's next pod mounts; None where a claim has to be made."""
+    """Each claim template with the claim that the ID's next pod mounts, or None if one must be created."""
     entry, mount_change = instance.entry, claim_changes.of_empty(state, instance, version.revision)
-    # Unless an update with consent asks for another claim, a pod gets its data back, whether that fits or not.
+    # A pod gets its old claim back even if that does not fit, unless the user has consented to another.
     kept = [
         claim
         for claim, _, needs_consent in (() if entry.fresh else mount_change.left)
@@ -143,14 +143,14 @@ def passed_over(state: SetState, instance: Instance) -> list[str]:
 
 
 def versions_for_deletions(rollout: Rollout) -> list[Version]:
-    """Under a `maxUnavailable` of 0, those of the surge pods that `to-delete` labels wait for."""
+    """The versions of the surge pods that `to-delete` labels wait for, if `maxUnavailable` is 0."""
     state = rollout.state
     queue = () if state.spec.max_deleted else rollout.queued_for_deletion
     return [state.buildable(pod.version) for _, pod in queue]
 
 
 def to_scale_in(rollout: Rollout) -> list[Instance]:
-    """The members to scale in now. Some of the surplus only fill a slot while they leave in another way."""
+    """The instances to scale in now. Surplus ones that are being excluded or replaced leave that way instead."""
     state = rollout.state
     found = []
     for instance in rollout.surplus:
@@ -184,13 +184,13 @@ def _unneeded_surge(rollout: Rollout) -> list[Instance]:
 
 @dataclass
 class ScaleInActions:
-    #: To store before any pod is deleted.
+    #: Pool edits, to store before any pod is deleted.
     entries: Edits = field(default_factory=dict)
     begin: list[Pod] = field(default_factory=list)
     delete: list[Pod] = field(default_factory=list)
-    #: No longer victims.
+    #: Pods whose scale-in has begun but is no longer wanted.
     cancel: list[Pod] = field(default_factory=list)
-    #: Named in `podToDelete` while `replicas` stays, so deleted and made again.
+    #: Pods named in `podToDelete` while `replicas` stays the same. They are deleted and created again.
     restart: list[Pod] = field(default_factory=list)
     wake_in: float | None = None
 

@@ -1,4 +1,4 @@
-"""Mistakes in a set's templates that the API server never gets to see, or does not mind."""
+"""Finds mistakes in a set's templates that the API server never sees, or accepts."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ _OBJECT = frozenset({"apiVersion", "kind", "metadata", "spec", "status"})
 def is_strict(state: SetState, instance: Instance) -> bool:
     """Whether a misspelt field keeps the ID's next pod from being made.
 
-    A lost pod always returns, and a template that was recorded before fields were checked goes on scaling.
+    A lost pod is always recreated, and a revision recorded before fields were checked can still scale out.
     """
     return (
         instance.entry.fresh
@@ -29,7 +29,7 @@ def is_strict(state: SetState, instance: Instance) -> bool:
 
 
 def unknown_field(state: SetState, version: Version) -> str:
-    """A refusal for a field beside the templates' `spec`, or nothing. The API server checks the rest."""
+    """An error for unknown fields outside the templates' `spec`, or "". The API server checks the rest."""
     if version.revision != state.history.updated:
         return ""
     found = [*_unknown_in(state.spec.template, "spec.template")]

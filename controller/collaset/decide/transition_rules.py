@@ -1,7 +1,7 @@
 """Which PodTransitionRules hold a pod, and which waiting pods a rule's budget lets go.
 
-Only a rule's own sync gives out its budget, and it records each grant on the pod. So the next sync counts
-it, and the pod's lifecycle needs nothing but the pod and the rules' specs.
+Only a rule's own sync hands out its budget, and it records each grant on the pod. So its next sync counts
+the grant, and the pod's lifecycle needs only the pod and the rules' specs.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,10 +18,12 @@ from controller.collaset.api.rule_spec import AvailablePolicy, Rule, RuleSet, St
 
 @dataclass(frozen=True)
 class Hold:
+    """Why one rule keeps a pod at a check."""
+
     rule_set: str
     rule: Rule
     reason: str
-    #: It ends by itself when other pods become available.
+    #: The pod waits only for budget, so the hold ends when other pods become available.
     for_budget: bool = False
 
     def __str__(self) -> str:
@@ -46,7 +48,7 @@ def selects(rule_set: RuleSet, labels: Mapping[str, str]) -> bool:
 
 
 def stage_of(pod: Pod) -> Stage | None:
-    """The check at which the pod stands."""
+    """The check at which the pod is waiting, if any."""
     if any(ops.PRE_CHECK in steps for steps in pod.operations.values()):
         return "PreCheck"
     return "PostCheck" if any(ops.POST_CHECK in steps for steps in pod.operations.values()) else None
@@ -74,7 +76,7 @@ def holds(pod: Pod, stage: Stage, rule_sets: Sequence[RuleSet]) -> list[Hold]:
 def grants(
     rule_set: RuleSet, rule_sets: Sequence[RuleSet], pods: Sequence[Pod], shortfalls: Sequence[Shortfall]
 ) -> list[Pod]:
-    """The waiting pods that may be drained now, longest waiting first. `pods` are those that it selects."""
+    """The waiting pods that may be drained now, longest waiting first. `pods` are those the rules select."""
     spare = {
         rule: _spare(rule_set.name, rule, rule.budget, pods, shortfalls)
         for rule in rule_set.rules
@@ -85,8 +87,8 @@ def grants(
         if all(left <= 0 for left in spare.values()):
             break
         held = holds(pod, "PreCheck", rule_sets)
-        # Budgets are taken last, and in the order of their names, so that no two pods each hold one
-        # that the other needs.
+        # A pod takes budgets after its other checks, and in the order of their names. Otherwise two pods
+        # could deadlock, each holding a budget that the other needs.
         if any(not hold.for_budget or hold.rule_set < rule_set.name for hold in held):
             continue
         if (own := [hold.rule for hold in held if hold.rule_set == rule_set.name]) and all(

@@ -25,7 +25,7 @@ from controller.collaset.state.set_state import Instance, SetState
 
 @dataclass(frozen=True)
 class UpdateRestrictions:
-    """What the API server has said against the update."""
+    """The API server's refusals that restrict an update."""
 
     refused_versions: Collection[Version] = ()
     #: IDs whose claims could not be grown or made.
@@ -36,7 +36,7 @@ class UpdateRestrictions:
 
 @dataclass
 class UpdateActions:
-    #: To store before any pod is touched.
+    #: Pool edits, to store before any pod is touched.
     entries: Edits = field(default_factory=dict)
     relabel: list[Change] = field(default_factory=list)
     replace: list[Change] = field(default_factory=list)
@@ -48,7 +48,7 @@ class UpdateActions:
 
 
 def ending(pod: Pod) -> str:
-    """For a pod whose update has nothing more to apply: "finish", "cancel", or nothing while it restarts."""
+    """How to end an update with nothing left to apply: "finish", "cancel", or "" while the pod restarts."""
     if not in_place.in_flight(pod) or pod.drained_at(ops.SET_ID) is None:
         return "cancel"
     return "" if in_place.awaited(pod) else "finish"
@@ -86,17 +86,17 @@ def placeholder_targets(rollout: Rollout) -> Iterator[tuple[Instance, Version]]:
             continue
         target = rollout.target(instance)
         if instance.entry.recreating and target.revision != state.history.updated:
-            # The revision that it was heading for has been given up, and it never ran that one.
+            # Its target revision has been abandoned before any pod of this ID ran it.
             target = target._replace(revision=state.history.current)
         if target != instance.version and not claim_changes.obstacle(state, instance, target.revision):
             yield instance, target
 
 
 def targets_to_dry_run(rollout: Rollout) -> set[Version]:
-    """Held ones too: nobody should be asked to consent to a version that would then be refused."""
+    """The versions to dry-run. Held ones are included, so that nobody consents to a version that is refused."""
     state = rollout.state
     updated = Version(state.history.updated)
-    # Such a field changes no pod, so nothing else would bring it to light.
+    # An unknown field changes no pod, so nothing else would reveal it.
     if state.history.revisions[updated.revision].strict and template_checks.unknown_field(state, updated):
         return {updated, *(change.target for change in rollout.changes.values() if change.method != "refuse")}
     return {
@@ -107,7 +107,7 @@ def targets_to_dry_run(rollout: Rollout) -> set[Version]:
 
 
 def consent_needed(rollout: Rollout) -> str:
-    """What to tell the user if the update is held, or nothing."""
+    """The message that asks for consent if the update is held, or ""."""
     for change in (change for change in rollout.changes.values() if change.method == "hold"):
         if left := claim_changes.obstacle(rollout.state, change.instance, change.target.revision):
             return f"the update is held: {claim_changes.request_for_consent(rollout.state, left)}"
@@ -115,7 +115,7 @@ def consent_needed(rollout: Rollout) -> str:
 
 
 def lack_of_room(rollout: Rollout, restrictions: UpdateRestrictions) -> str:
-    """What to tell the user if the update can go on only with a surge pod that a quota refuses, or nothing."""
+    """The message for an update that needs a surge pod which a quota refuses, or ""."""
     state = rollout.state
     if state.spec.max_unavailable or not restrictions.quota_is_full:
         return ""
@@ -159,12 +159,12 @@ def update_actions(rollout: Rollout, restrictions: UpdateRestrictions) -> Update
 
 
 def _record(actions: UpdateActions, rollout: Rollout, instance: Instance, change: Change | None) -> None:
-    """An ID's next pod is like its present one, until that one has been let through for an update."""
+    """Records the version of the ID's next pod: that of its present pod, until its update is let through."""
     entry, version = instance.entry, change.target if change else instance.version
     keeps = not change and version != entry.version
     if keeps and (instance.origin_id is not None or rollout.state.recipe(version) is None):
         version = entry.version
-    # The mark keeps an ID in the set's rollout while its pod is away, which a decoration must not do.
+    # `recreating` keeps an ID in the set's rollout while it has no pod. A decoration's change must not.
     recreating = change is not None and change.method == "recreate" and _moves(instance, version)
     if entry.version != version or entry.recreating != recreating or entry.fresh:
         mounted = entry.mounted
@@ -183,7 +183,7 @@ def _moves(instance: Instance, target: Version) -> bool:
 
 
 def _continue_update(actions: UpdateActions, rollout: Rollout, pod: Pod, change: Change | None) -> bool:
-    """The next step for a pod that is being updated. False if it is free to be relabelled or replaced."""
+    """Adds the next step for a pod that is being updated. False if it may be relabelled or replaced."""
     if change is None or not change.drains:
         step = ending(pod)
         if step:
@@ -234,7 +234,7 @@ def _start(
 
 
 def _is_held(state: SetState, pod: Pod) -> bool:
-    """By a rule that waits for something other than a budget, such as a person's label."""
+    """Whether a rule holds the pod for something other than a budget, such as a label that a person sets."""
     return any(not hold.for_budget for hold in transition_rules.holds(pod, "PreCheck", state.rule_sets))
 
 
@@ -243,7 +243,7 @@ def _unheld_first(rollout: Rollout, changes: list[Change]) -> list[Change]:
 
 
 def _held_to_cancel(rollout: Rollout, serving: list[Change], spare: int) -> list[Pod]:
-    """Pods that a rule holds give their place in the limit to pods that it would let through."""
+    """The held pods whose update is cancelled, so that pods which the rule lets through can take their turn."""
     state = rollout.state
     short = sum(not _is_held(state, change.pod) for change in serving) - max(spare, 0)
     waiting = (change.pod for change in rollout.changes.values() if change.pod.undergoing == ops.UPDATE)
@@ -256,7 +256,7 @@ def _held_to_cancel(rollout: Rollout, serving: list[Change], spare: int) -> list
 
 
 def _surge(actions: UpdateActions, rollout: Rollout, waiting: list[Change]) -> None:
-    """Adds temporary pods, for the serving pods that the limit does not let go otherwise."""
+    """Adds surge pods for the serving pods that `maxUnavailable` would not let go otherwise."""
     state = rollout.state
     versions = [change.target for change in waiting if change.drains and change.pod.serving]
     versions += versions_for_deletions(rollout)
@@ -269,7 +269,7 @@ def _surge(actions: UpdateActions, rollout: Rollout, waiting: list[Change]) -> N
 
 
 def surge_ids(state: SetState) -> Iterator[int]:
-    """A temporary pod is scaled in, so it may use an ID's retained claims only if they outlive that."""
+    """The IDs for surge pods. IDs with retained claims qualify only if a scale-in would keep those claims."""
     return (
         next_ids(state)
         if claim_deletion.outlive_ids(state)
@@ -278,9 +278,9 @@ def surge_ids(state: SetState) -> Iterator[int]:
 
 
 def _out_of_service(rollout: Rollout, changes: list[Change]) -> list[Change]:
-    """Which pods that do not serve anyway may start. They cost no availability.
+    """Which of these non-serving pods may begin their update. Updating them costs no availability.
 
-    But one on the settled revision may only be starting up, so it waits while the limit's worth of updated
+    A healthy one on the current revision may only be starting, so it waits while `maxUnavailable` updated
     pods have yet to serve. Otherwise a stalled rollout would take each pod that is ever restarted.
     If the whole set is down before the update begins, all may start: they may need each other to get ready.
     """
@@ -292,7 +292,7 @@ def _out_of_service(rollout: Rollout, changes: list[Change]) -> list[Change]:
     starting: list[Change] = []
     for change in in_order(rollout, changes):
         settled = change.pod.version.revision == history.current
-        # An available one is here only for another operator's labels, and still gets traffic.
+        # An available pod is here only because of another operator's labels, and still gets traffic.
         sound = change.pod.available or (settled and not change.pod.trouble)
         (starting if sound else broken).append(change)
     unstable = _pending_surge(rollout) + sum(

@@ -44,7 +44,7 @@ def _pods(ctx: SetContext) -> Table:
 
 
 def _claims(ctx: SetContext) -> Table:
-    """The set's own, and those without an owner that a set of its name has left behind."""
+    """The table of the set's claims, and of ownerless ones left by an earlier set of the same name."""
     owned = {obj.name for obj in ctx.owned(PERSISTENT_VOLUME_CLAIMS)}
     users = {name: obj.name for obj in ctx.list(PODS) for name in obj.derive(Pod).claims.values()}
     rows: list[tuple[int, tuple[str, ...]]] = []

@@ -1,4 +1,4 @@
-"""What applying a set would do, worked out by the decisions that the stages use."""
+"""The preview that `kubestage plan` prints for a set. It uses the same decisions as the stages."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -88,7 +88,7 @@ def preview(ctx: SetContext) -> list[Step]:
 
 
 def _each_deletion_once(steps: Sequence[Step]) -> list[Step]:
-    """A claim can be due for deletion for more than one cause."""
+    """Lists each claim's deletion once, though it may be due for several reasons."""
     kept: dict[int | str, Step] = {}
     for position, step in enumerate(steps):
         kept.setdefault(step.name if (step.action, step.kind) == ("delete", _CLAIM) else position, step)
@@ -96,7 +96,7 @@ def _each_deletion_once(steps: Sequence[Step]) -> list[Step]:
 
 
 def _with_proposed_decorations(ctx: SetContext) -> SetState:
-    """A decoration in the same files has no revision yet; this is the one that its controller would record."""
+    """The state with the revisions that the decorations in the same files would get once applied."""
     decorations, unstored = [], {}
     for obj in ctx.list(names.POD_DECORATIONS):
         decoration = obj.derive(decoration_of)
@@ -147,7 +147,7 @@ def _membership(ctx: SetContext) -> tuple[list[Step], SetState]:
 
 
 def _weakened_retention(ctx: SetContext, state: SetState) -> Iterator[Step]:
-    """Nothing may be deleted yet, but the scaling or deletion that then does it has no plan of its own."""
+    """Warns when a retention policy becomes `Delete`. The later scale-in or deletion may get no preview."""
     stored = ctx.read(names.COLLA_SETS, ctx.name) if state.claims else None
     for field in claim_deletion.newly_deleting(stored, ctx.object) if stored else ():
         yield Step(
@@ -239,7 +239,7 @@ def _updates(rollout: Rollout, dry_run: DryRunResult, everyone: Sequence[Pod]) -
 
 
 def _replacements(rollout: Rollout) -> Iterator[Step]:
-    """Those that were asked for earlier, and that this spec would still want."""
+    """Steps for the replacements that were requested earlier and that this spec still wants."""
     state = rollout.state
     for instance in rollout.staying:
         pod = instance.pod
@@ -260,7 +260,7 @@ def _fewest_serving(rollout: Rollout, draining: Sequence[Pod], everyone: Sequenc
 
 
 def _surge_claims(state: SetState, draining: int) -> Iterator[Step]:
-    """Temporary pods get traffic like any other, but not the data of the pods that they stand in for."""
+    """Warns that surge pods get traffic, but not the data of the pods that they stand in for."""
     count = min(state.spec.max_surge or 0, draining - state.spec.max_unavailable)
     if count > 0 and state.spec.volume_claim_templates:
         fate = "stays behind on them" if claim_deletion.outlive_ids(state) else "is deleted with them"

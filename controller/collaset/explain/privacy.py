@@ -1,4 +1,4 @@
-"""What a journal must keep readable for the CollaSet controllers."""
+"""What the journal hides of a CollaSet's objects, and what it must keep readable for a replay."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from informers import MalformedObject, Object
 # A decoration sets it to the name of a container.
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-# A template keeps the fields that it is refused for, and these slips hold what `env`, `args` or `command` would.
+# A refused template is still stored, and these misspellings hold what `env`, `args` or `command` would.
 _MISSPELT = ("Env", "envs", "environment", "Args", "arg", "arguments", "Command", "commands", "cmd")
 _BLANKS = " \t\r\n"
 
@@ -27,7 +27,7 @@ def _stand_in(text: PrivateText, hider: Hider) -> str | None:
 
 
 def _applied_retention(manifest: str, hider: Hider) -> str | None:
-    """The upgrade from 0.1.0 reads which retention policies kubectl's record of the manifest names."""
+    """Reduces kubectl's last-applied manifest to its retention policy's keys, which `correct_retention` reads."""
     try:
         policy = stored_retention(Object.from_json(COLLA_SETS, manifest.encode()))
     except (msgspec.DecodeError, MalformedObject, RecursionError):
@@ -39,7 +39,7 @@ def _applied_retention(manifest: str, hider: Hider) -> str | None:
 
 
 def _hidden_json(text: str, hider: Hider) -> str | None:
-    """Decorations merge annotations that are JSON, so these keep their shape, with every name and value hidden."""
+    """Hides the names and values of a JSON annotation but keeps its shape, since decorations merge into it."""
     try:
         parsed = msgspec.json.decode(text)
         if not isinstance(parsed, dict | list):
@@ -49,7 +49,7 @@ def _hidden_json(text: str, hider: Hider) -> str | None:
         return None
     if go_json(parsed).decode() == text:
         return hidden
-    # Another spelling of the same JSON is a change of the pod. Trailing blanks show that, and keep it JSON.
+    # Respelt JSON changes the pod, so it must differ when hidden. Trailing blanks do that and keep it valid.
     return hidden + "".join(_BLANKS[ord(char) % 4] for char in hider.pseudonym(text)[-16:])
 
 

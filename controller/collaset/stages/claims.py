@@ -1,4 +1,4 @@
-"""Looking after claims: guarding them from the garbage collector, recording consent, and deleting them."""
+"""Stages that protect claims from the garbage collector, record consent on them, and delete them."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ _UNGUARDED = "claims that the garbage collector may delete"
 
 
 def protect_claims(ctx: SetContext) -> StageResult:
-    """Gives claims that must outlive the set their second owner. It needs no valid spec."""
+    """Adds the pool as a second owner of claims that must outlive the set. Works on an invalid spec."""
     claims = [obj for obj in ctx.owned(PERSISTENT_VOLUME_CLAIMS) if not obj.deleting]
     kept = claim_deletion.outlive_set(ctx.object)
     ctx.remember(_UNGUARDED, None if kept else [obj.name for obj in claims] or None)
@@ -94,7 +94,7 @@ def delete_claims(ctx: SetContext, writes: Writes, deletions: Sequence[Deletion]
 
 
 def announce_collected(ctx: SetContext) -> None:
-    """In a foreground deletion the garbage collector deletes the claims, often before we see it begin."""
+    """Reports the claims that the garbage collector deleted in a foreground deletion, often before we saw it."""
     remembered = ctx.recall(_UNGUARDED, list[str]) or ()
     gone = [
         name

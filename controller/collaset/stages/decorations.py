@@ -1,4 +1,4 @@
-"""Finding the decorations that the API server rejects, and saying which ones the set refuses."""
+"""Finds the decorations that the API server rejects, and reports those that the set refuses."""
 
 from collections.abc import Collection
 
@@ -16,7 +16,7 @@ _ACCEPTED = "accepted decorations"
 
 
 def screen_decorations(ctx: SetContext) -> StageResult:
-    """It comes before pods are made, so that they can be made without a decoration that would be rejected."""
+    """Dry-runs new decorations before any pod is created, so that pods can start without a rejected one."""
     if not ctx.decorations:
         return Continue()
     if rejected := rejected_decorations(ctx, ctx.rollout):
@@ -44,7 +44,7 @@ def refusals(rollout: Rollout) -> list[Clash]:
 
 
 def rejected_decorations(ctx: SetContext, rollout: Rollout) -> dict[str, str]:
-    """The API server's answer, for each decoration's revision that no pod has yet and that it rejects."""
+    """The API server's message for each decoration revision that it rejects and that no pod has yet."""
     state = rollout.state
     moves = {(change.pod.version, change.target) for change in rollout.changes.values()}
     in_use = {pair for version in state.versions_in_use for pair in version.decorations} if moves else set()
@@ -66,7 +66,7 @@ def rejected_decorations(ctx: SetContext, rollout: Rollout) -> dict[str, str]:
 
 
 def _causes(ctx: SetContext, state: SetState, had: Version, target: Version, new: list[str]) -> list[str]:
-    """Which of the `new` decorations make the API server reject `target`. None do, if it is the set's template."""
+    """Which of the `new` decorations make the API server reject `target`: none, if the set's template does."""
 
     def passes_without(names: Collection[str]) -> bool:
         version = target

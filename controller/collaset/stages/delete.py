@@ -1,4 +1,4 @@
-"""Letting pods that are labelled `to-delete` begin their drain. The pod lifecycle then deletes them."""
+"""Begins the drain of pods that are labelled `to-delete`. The pod lifecycle controller then deletes them."""
 
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api.pods import Pod

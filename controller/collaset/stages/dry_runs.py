@@ -1,4 +1,4 @@
-"""Dry runs: whether the API server takes a version's pod and claims, and what admission makes of its metadata."""
+"""Dry runs: whether the API server accepts a version's pod and claims, and how admission treats its metadata."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -25,18 +25,18 @@ Pair = tuple[Version, Version]
 
 @dataclass
 class DryRunResult:
-    """What the API server says to pods and claims that are not stored."""
+    """The API server's objections to dry runs of pods and claims."""
 
     refusals: dict[Version, str] = field(default_factory=dict)
     quota_is_full: bool = False
-    #: What a quota said to a new claim, by version and template.
+    #: The quota's message for each refused claim, by version and template name.
     claims_over_quota: dict[tuple[Version, str], str] = field(default_factory=dict)
 
 
 def dry_run_version(
     ctx: SetContext, state: SetState, version: Version, dry_run: DryRunResult, *, strict: bool = True
 ) -> bool:
-    """Whether it was taken without reservation; if not, `trial` says why."""
+    """Dry-runs this version's pod and claims. True if the server accepts all; otherwise `dry_run` says why."""
     if strict and (refusal := template_checks.unknown_field(state, version)):
         dry_run.refusals[version] = refusal
         return False
@@ -52,7 +52,7 @@ def dry_run_version(
             except Forbidden as error:
                 if not _is_quota(error):
                     raise
-                # The pod that it takes the place of makes room, unless the new one is larger.
+                # Not a refusal: deleting the old pod frees the quota, unless the new pod is larger.
                 dry_run.quota_is_full, accepted = True, False
                 if resource == PERSISTENT_VOLUME_CLAIMS:
                     template = manifest["metadata"]["labels"][names.CLAIM_TEMPLATE]
@@ -64,7 +64,7 @@ def dry_run_version(
 
 
 def _is_quota(error: Exception) -> bool:
-    """Kubernetes has no reason or cause for a quota: only the message tells it from any other admission refusal."""
+    """Whether a quota refused the request. Only the message tells: Kubernetes gives it no reason or cause."""
     return isinstance(error, Forbidden) and "exceeded quota" in str(error)
 
 
@@ -82,7 +82,7 @@ def _sample_manifests(state: SetState, version: Version) -> list[tuple[Resource,
 
 
 def compare_admission(ctx: SetContext) -> StageResult:
-    """Finds out whether changed metadata would have admission build another pod, as a mesh's annotation does."""
+    """Finds out whether new metadata makes admission build a different pod, as a service mesh's annotation does."""
     remembered = ctx.recall(_COMPARED, list[tuple[Version, Version, str]]) or ()
     known = {(old, new): cause for old, new, cause in remembered}
     answers = admission_effects(ctx, ctx.state, pairs := uncompared(ctx.rollout), known)
@@ -103,7 +103,7 @@ def uncompared(rollout: Rollout) -> list[Pair]:
 def admission_effects(
     ctx: SetContext, state: SetState, pairs: Iterable[Pair], known: Mapping[Pair, str]
 ) -> dict[Pair, str | None]:
-    """Leaves out a pair whose new pod is refused. Its update waits, and `try_version` says why."""
+    """The admission effect of each pair, except where the new pod is refused: `dry_run_version` reports that."""
     answers: dict[Pair, str | None] = {}
     for pair in pairs:
         try:
@@ -115,7 +115,7 @@ def admission_effects(
 
 
 def _admission_effect(ctx: SetContext, state: SetState, old: Version, new: Version) -> str | None:
-    """The field that makes a new pod necessary, or nothing. None if the old metadata is refused by now."""
+    """The field that makes a new pod necessary, or "". None if the API server now refuses the old metadata."""
     before, after = state.recipe(old), state.recipe(new)
     assert before is not None and after is not None, "only versions that can be built are compared"
     difference = render.difference(before, after)
@@ -125,7 +125,7 @@ def _admission_effect(ctx: SetContext, state: SetState, old: Version, new: Versi
         spec: Json = ctx.check(PODS, {**pod, "metadata": {**pod["metadata"], **metadata}}).to_dict()["spec"]
         return spec
 
-    # Only the user's metadata may differ, or a webhook that copies the revision's label would seem to care.
+    # Revert only the user's metadata. Otherwise a webhook that copies the revision label would show a change.
     was = render.rendered(before)["metadata"]
     reverted = {
         kind: {key: value for key, value in pod["metadata"][kind].items() if render.is_ours(key)}

@@ -1,4 +1,4 @@
-"""Deleting a set: claims to keep are made safe, its pods drained and deleted, then other claims, and its IDs freed."""
+"""The cleanup of a deleted set: release kept claims, drain and delete pods, delete other claims, free the IDs."""
 
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
@@ -27,9 +27,8 @@ def release_claims(ctx: SetContext) -> StageResult:
         dropped = (names.RESOURCE_CONTEXTS, names.COLLA_SETS) if keeps else (names.RESOURCE_CONTEXTS,)
         metadata: Json = {"ownerReferences": owners_without(obj, *dropped)}
         if ctx.controls(obj):
-            metadata["annotations"] = {
-                names.CLAIM_OF: ctx.name
-            }  # so that the next set of this name finds them
+            # The next set of this name finds its claims by this annotation.
+            metadata["annotations"] = {names.CLAIM_OF: ctx.name}
         ctx.patch(obj, {"metadata": metadata})
 
     # The garbage collector may have taken our reference off already, leaving only the pool's.
@@ -64,7 +63,7 @@ def delete_pods(ctx: SetContext) -> StageResult:
         owners = owners_without(obj, names.POD_DECORATIONS)
         ctx.patch(obj, {"metadata": {**patch.get("metadata", {}), "ownerReferences": owners}})
 
-    # All at once: maxUnavailable protects a service that is to go on.
+    # All pods go at once: maxUnavailable only protects a service that is meant to continue.
     pods = [(obj, obj.derive(Pod)) for obj in ctx.owned(PODS) if not obj.deleting]
     writes.each(
         [obj for obj, pod in pods if not pod.to_delete or pod.awaits_deletion or _decorated(obj)],
@@ -86,7 +85,7 @@ def _needs_release(obj: Object) -> bool:
 
 
 def delete_remaining_claims(ctx: SetContext) -> StageResult:
-    """The garbage collector would do it too, but would tell nobody."""
+    """Deletes the claims that go with the set. The garbage collector would too, but without an event."""
     writes = Writes(ctx)
     claims = [obj.name for obj in ctx.owned(PERSISTENT_VOLUME_CLAIMS) if not obj.deleting]
     delete_claims(ctx, writes, claim_deletion.with_set(ctx.object, claims))

@@ -1,4 +1,4 @@
-"""Bringing pods, claims and the pool into agreement about IDs, and freeing what has left."""
+"""Stages that make pods, claims and the pool agree about IDs, and free the IDs that are no longer used."""
 
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
@@ -12,7 +12,7 @@ from controller.collaset.stages.membership import claims_of_own_pods
 from controller.collaset.state.id_pool import Edits, Entry
 from controller.runtime import Continue, StageResult, Stop
 
-# A pod that fails at birth is not made again faster than this many seconds.
+# A pod that fails at once is recreated no sooner than this many seconds after its creation.
 _SHORTEST_LIFE = 5.0
 
 
@@ -35,7 +35,7 @@ def sync_ids(ctx: SetContext) -> StageResult:
 
 
 def _abandoned(ctx: SetContext) -> Edits:
-    """Others' entries in a private pool, unless their set really does use it."""
+    """Frees other sets' entries in this set's private pool, unless those sets really use the pool."""
     if ctx.spec.scale_strategy.context or not ctx.state.foreign:
         return {}
     pool = ctx.pool
@@ -71,7 +71,7 @@ def _correct_ids(ctx: SetContext, writes: Writes) -> None:
 
 
 def clear_away(ctx: SetContext) -> StageResult:
-    """Removes finished pods, doubles and unused claims, and then frees the IDs that nothing has any more."""
+    """Removes finished pods, duplicate pods and unused claims, and then frees the IDs that are left empty."""
     writes = Writes(ctx)
     duplicate_pods = list(instance_ids.duplicate_pods(ctx.state))
     messages = [

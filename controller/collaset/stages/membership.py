@@ -38,7 +38,7 @@ def sync_pods(ctx: SetContext) -> StageResult:
 
 
 def _restore_control_labels(ctx: SetContext) -> None:
-    """The caches show only what has the control label, so the server is asked before an ID is refilled."""
+    """Restores the control label where an ID's pod or claim seems lost. Without it, the caches hide an object."""
     state = ctx.state
     empty = [
         instance
@@ -63,7 +63,7 @@ def _restore_control_labels(ctx: SetContext) -> None:
 
 
 def leaving_pods(ctx: SetContext) -> list[Pod]:
-    """Those to exclude, and those whose labels have left the selector."""
+    """The pods to release: those to exclude, and those whose labels no longer match the selector."""
     state, selector = ctx.state, ctx.checked.selector
     leaving = []
     for pod in state.pods:
@@ -93,7 +93,7 @@ def _why_not_exclude(ctx: SetContext, pod: Pod) -> str:
 
 
 def template_claims(ctx: SetContext, pod: Pod) -> dict[str, Object]:
-    """The claims that some set made for the pod, as opposed to those that its template names; by volume."""
+    """The pod's claims that came from a claim template, by volume. Claims that it names itself are left out."""
     found = ((volume, ctx.get(PERSISTENT_VOLUME_CLAIMS, name)) for volume, name in pod.claims.items())
     return {
         volume: obj
@@ -103,7 +103,7 @@ def template_claims(ctx: SetContext, pod: Pod) -> dict[str, Object]:
 
 
 def takes_claims_along(ctx: SetContext, pod: Pod) -> bool:
-    """A pod that is only relabelled, as for debugging, leaves its claims to its ID."""
+    """Whether the pod's claims leave the set with it. They stay if it was only relabelled, as for debugging."""
     return ctx.state.asked_to_exclude(pod) and not ctx.spec.sequential
 
 
@@ -123,7 +123,7 @@ def _exclude(ctx: SetContext, pod: Pod, still_used: set[str]) -> None:
 
 
 def release_patch(ctx: SetContext, obj: Object, labels: dict[str, str | None], owners: list[Json]) -> Json:
-    """The patch that leaves a pod in service, with these owners and no operation of ours."""
+    """The patch that cancels the set's operation on a pod, so that it stays in service, and sets its owners."""
     pod = obj.derive(Pod)
     notes = dict.fromkeys((names.LAST_POD_STATUS, names.LAST_CONTAINERS)) if in_place.in_flight(pod) else {}
     patch = ctx.handshake(pod).undo(ops.SET_ID).patch(labels, notes)
@@ -147,7 +147,7 @@ def joining_pods(ctx: SetContext) -> list[Object]:
 
 
 def _returning(ctx: SetContext) -> list[Object]:
-    """Pods that left by their labels and have them back, while their ID still waits for their claims."""
+    """Released pods whose labels match the selector again, and whose old ID still waits for their claims."""
     state = ctx.state
     waiting = (
         instance for instance in state.instances.values() if instance.pod is None and not instance.removed
@@ -191,7 +191,7 @@ def adoptable_claims(ctx: SetContext) -> list[Object]:
 
 
 def claims_of_own_pods(ctx: SetContext, writes: Writes) -> None:
-    """Takes in the ownerless claims that the set's pods mount: those of included pods, above all."""
+    """Adopts the ownerless claims that the set's pods mount, such as those of included pods."""
     state = ctx.state
     found = [
         (obj, instance.id, volume)
@@ -214,7 +214,7 @@ def claims_of_own_pods(ctx: SetContext, writes: Writes) -> None:
 
 
 def _named_in_template(ctx: SetContext, pod: Pod, claim: str) -> bool:
-    """By the present template, or by the template or a decoration that the pod was built from."""
+    """Whether the present template names the claim, or the pod's own template or decorations do."""
     recipe = ctx.state.recipe(pod.version)
     specs: list[Json] = [ctx.spec.template["spec"], render.rendered(recipe)["spec"] if recipe else {}]
     volumes = (volume for spec in specs for volume in spec.get("volumes") or ())

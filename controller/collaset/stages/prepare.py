@@ -1,4 +1,4 @@
-"""Before anything is decided: a valid spec, its revision, and the decorations' revisions."""
+"""The first stages: validate the spec, record its revision, and wait for the decorations' revisions."""
 
 from controller.collaset import revision_store
 from controller.collaset.api.spec import InvalidSpec, has_replicas
@@ -63,7 +63,7 @@ def _adopt_revisions(ctx: SetContext) -> None:
 
 
 def await_decorations(ctx: SetContext) -> StageResult:
-    """A pod made now, without a decoration that is a moment late, would have to be made again."""
+    """Waits until each decoration has its revision. A pod created a moment earlier would have to be recreated."""
     for decoration in ctx.decorations:
         if decoration.selector is None:
             continue

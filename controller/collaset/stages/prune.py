@@ -1,4 +1,4 @@
-"""What is left after scaling and updating: an unused pool, old revisions, handled names, and waiting."""
+"""The last stages: remove an unused pool, old revisions and handled pod names, then wait for the pods."""
 
 import msgspec
 
@@ -38,7 +38,7 @@ def _reclaim_names(ctx: SetContext, writes: Writes) -> None:
         wanted["podToInclude"] = tuple(name for name in strategy.pod_to_include if name in outside)
     listed: Json = msgspec.to_builtins(strategy)
     if edits := {field: list(kept) or None for field, kept in wanted.items() if kept != tuple(listed[field])}:
-        # Guarded: after a conflict the next sync works the lists out again from the newer spec.
+        # After a conflict, the next sync computes the lists again from the newer spec.
         ctx.patch(ctx.object, {"spec": {"scaleStrategy": edits}})
     writes.each(
         [

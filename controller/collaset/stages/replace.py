@@ -1,4 +1,4 @@
-"""Keeping replace pairs. Their pods are made by `scale` and deleted by the pod lifecycle."""
+"""Starts and advances replace pairs. `scale` creates their pods, and the pod lifecycle deletes them."""
 
 from controller.collaset.api import names
 from controller.collaset.batches import Writes

@@ -1,4 +1,4 @@
-"""Making pods for IDs that have none, and draining and deleting those beyond `replicas`."""
+"""Creates pods for the IDs that have none, and drains and deletes the pods beyond `replicas`."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -87,7 +87,7 @@ def _scale_out(ctx: SetContext, writes: Writes) -> bool:
         writes.errors.append(Invalid(claim_changes.request_for_consent(state, lacking[0])))
     _record_substitutes(ctx, by_version)
     made: dict[int, str] = {}
-    # Apart, so that a version which the API server refuses does not keep other pods from returning.
+    # One version at a time, so that a refused version does not keep other pods from being recreated.
     for version, instances in by_version.items():
         for instance in writes.each(instances, _PodMaker(ctx, state, version, made), creates=True):
             for warning in scaling.passed_over(state, instance):
@@ -132,7 +132,7 @@ class _PodMaker:
             raise Invalid(refusal)
         claims = scaling.claims_for(state, instance, self._version)
         if not all(claim for _, claim in claims):
-            # A pod that cannot be made gets no claims: empty ones would displace those of its name's holder.
+            # Create no claims for a pod whose name is taken: they would displace the claims of the pod that has it.
             name = pod_manifest(state, self._version, instance.id, {})["metadata"].get("name")
             if name and ctx.get(PODS, name):
                 raise AlreadyExists(f"pod {name} already exists and does not belong to this set")
@@ -190,7 +190,7 @@ def _scale_in(ctx: SetContext, writes: Writes) -> bool:
 
 
 def cancel_scale_in_patch(ctx: SetContext, pod: Pod) -> Json:
-    """Ends a scale-in. If it had taken over an update in place, that update gets the pod back."""
+    """The patch that cancels a scale-in. If that had interrupted an in-place update, the update resumes."""
     handshake = ctx.handshake(pod)
     if in_place.in_flight(pod) and pod.drained_at(ops.SET_ID) is not None:
         return handshake.begin(ops.SET_ID, ops.UPDATE, deletes=False).advance().patch()

@@ -1,4 +1,4 @@
-"""Bringing outdated pods to their target: tried on the API server, drained, changed, and put back."""
+"""Updates outdated pods: dry-runs the target, drains each pod, changes it, and returns it to service."""
 
 from collections.abc import Collection, Sequence
 
@@ -70,7 +70,7 @@ def _conclude(
 
 
 def _dry_run_targets(ctx: SetContext) -> DryRunResult:
-    """No pod is drained for a version that the API server would not take."""
+    """Dry-runs the target versions, so that no pod is drained for one that the API server would refuse."""
     rollout = ctx.rollout
     targets = updating.targets_to_dry_run(rollout)
     targets |= {target for _, target in updating.placeholder_targets(rollout)}
@@ -87,7 +87,7 @@ def _dry_run_targets(ctx: SetContext) -> DryRunResult:
 
 
 def _amend_claims(ctx: SetContext, writes: Writes, dry_run: DryRunResult) -> set[int]:
-    """Returns the IDs whose claims are still not as their pod's target has them."""
+    """Grows and relabels claims for their target versions. Returns the IDs for which that is not done yet."""
     changes = ctx.rollout.changes
     amendments = [
         (instance.id, claim, patch)
@@ -151,7 +151,7 @@ def _ask_for_replacement(ctx: SetContext, change: Change) -> None:
 
 
 def _finish(ctx: SetContext, pod: Pod) -> None:
-    # A label that asks for a newer revision than the one just applied has not been served yet.
+    # Keep the update-included label if a newer revision than the one just applied is waiting.
     served = ctx.updated is not None and pod.version.revision == ctx.updated.name
     labels = {names.UPDATE_INCLUDED: None} if served else {}
     obj = ctx.patch(
@@ -169,7 +169,7 @@ def _cancel(ctx: SetContext, pod: Pod) -> None:
 
 
 def return_to_service(ctx: SetContext, writes: Writes, pods: Sequence[Pod]) -> None:
-    """Puts drained pods back into service. It needs no valid spec."""
+    """Puts drained pods back into service. Works on an invalid spec."""
     updated = [(updating.ending(pod), pod) for pod in pods if pod.live and pod.undergoing == ops.UPDATE]
     writes.each([pod for step, pod in updated if step == "cancel"], lambda pod: _cancel(ctx, pod))
     writes.each([pod for step, pod in updated if step == "finish"], lambda pod: _finish(ctx, pod))

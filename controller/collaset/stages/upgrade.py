@@ -13,9 +13,9 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def correct_retention(ctx: SetContext) -> StageResult:
-    """Where a manifest gave an empty or partial retention policy, the CRD of 0.1.0 stored `Delete` for the rest.
+    """Changes to `Retain` a `Delete` that the CRD of 0.1.0 filled into an empty or partial retention policy.
 
-    kubectl's record of the manifest shows that nobody asked for it. This is done once, so a later `Delete` stands.
+    kubectl's last-applied annotation shows that nobody asked for it. This runs once, so a later `Delete` stands.
     """
     if names.RETENTION_CORRECTED in ctx.object.annotations:
         return Continue()

@@ -1,4 +1,4 @@
-"""Claims and pods outside the set: which claims it takes in, and which IDs must wait for an outsider."""
+"""Claims and pods outside the set: which claims it adopts, and which IDs must wait for them."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,7 +13,7 @@ _LONGEST_PREFIX = 58
 
 
 def is_meant_for(obj: Object, owner: Object) -> bool:
-    """Whether a claim is from a set of the owner's name, or from the one whose claims the owner asks for."""
+    """Whether a claim was made by a set of the owner's name, or by the set in its adopt-claims-of annotation."""
     makers = filter(None, (owner.name, owner.annotations.get(names.ADOPT_CLAIMS_OF)))
     return any(_is_from(obj, maker) for maker in makers)
 
@@ -21,13 +21,13 @@ def is_meant_for(obj: Object, owner: Object) -> bool:
 def _is_from(obj: Object, set_name: str) -> bool:
     if names.CLAIM_OF in obj.annotations:
         return obj.annotations[names.CLAIM_OF] == set_name
-    # Kuperator and release 0.1.0 left the set's name only in the claim's.
+    # Kuperator and release 0.1.0 recorded the set's name only as a prefix of the claim's name.
     prefix = f"{set_name}-{obj.derive(Claim).template(set_name)}-"[:_LONGEST_PREFIX]
     return obj.name.startswith(prefix) and "-" not in obj.name.removeprefix(prefix)
 
 
 class Outside:
-    """The rest of the namespace, as one set sees it. It is listed only when a decision needs it."""
+    """The pods and claims in the namespace that the set does not own. They are listed only on demand."""
 
     def __init__(
         self, owner: Object, pods: Callable[[], Sequence[Object]], claims: Callable[[], Sequence[Object]]
@@ -36,7 +36,7 @@ class Outside:
 
     @per_sync
     def mounts(self) -> dict[str, Object]:
-        """The pods that are not the set's and may still run, by the names of their claims."""
+        """The unfinished pods that the set does not own, by the names of the claims that they mount."""
         others = (obj for obj in self._pods() if not self._is_ours(obj) and not obj.derive(Pod).finished)
         return {name: obj for obj in others for name in obj.derive(Pod).claims.values()}
 
@@ -54,7 +54,7 @@ class Outside:
         ]
 
     def adoptable(self) -> list[Object]:
-        """What an earlier set retained, and no pod uses."""
+        """The claims that an earlier set retained and that no pod uses."""
         return [obj for obj in self._meant_for_us if _is_free(obj) and obj.name not in self.mounts]
 
     def passed_over(self, instance_id: int) -> list[str]:
@@ -70,7 +70,7 @@ class Outside:
         return found
 
     def claim_conflict(self, instance_id: int, own: Sequence[Claim]) -> str:
-        """Why the ID's pod cannot be made yet: it would share a claim, or start without one that is to come."""
+        """Why the ID's pod must wait, or "": it would share a claim, or start without one that it will adopt."""
         for claim in own:
             pod = self.mounts.get(claim.name)
             if pod is not None and pod.controller is None:

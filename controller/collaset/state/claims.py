@@ -27,7 +27,7 @@ class _Body(View, frozen=True):
 
 
 class Claim:
-    """What is known of one version of a PersistentVolumeClaim."""
+    """A parsed view of a PersistentVolumeClaim, computed once for each resourceVersion."""
 
     def __init__(self, obj: Object) -> None:
         body = obj.view(_Body)
@@ -46,11 +46,11 @@ class Claim:
         self.given_up_for = obj.annotations.get(names.GIVEN_UP_FOR, "")
         self.given_up_as = obj.annotations.get(names.GIVEN_UP_AS, "")
         self.times_taken_back = parse_number(obj.annotations.get(names.TAKEN_BACK)) or 0
-        #: A memo, by template hash: every claim of a set that was taken over is asked about at each sync.
+        #: Caches `mismatched_field` by template hash. After a takeover, each sync asks it of every claim.
         self.mismatches: dict[str, str] = {}
 
     def template(self, set_name: str) -> str:
-        """Claims from early releases have their template's name only in their own."""
+        """The name of the claim's template. Early releases recorded it only in the claim's name."""
         labelled = self.labels.get(names.CLAIM_TEMPLATE)
         return labelled or self.name.removeprefix(f"{set_name}-").rpartition("-")[0]
 
@@ -59,9 +59,9 @@ class Claim:
 
 
 def mismatched_field(claim: Claim, template: ClaimTemplate) -> str:
-    """The field that keeps the claim from serving the template, or nothing.
+    """The field in which the claim does not fit the template, or "" if it fits.
 
-    A hash that differs proves nothing, since it may be another program's; a mistake here costs the data.
+    A different hash proves nothing, since another program may have computed it, and a mistake costs the data.
     The size of a claim with a volume never matters: a smaller one is grown, and a larger one is kept.
     """
     if claim.hash == template.hash:
@@ -72,7 +72,7 @@ def mismatched_field(claim: Claim, template: ClaimTemplate) -> str:
 
 
 def _mismatched_field(claim: Claim, template: ClaimTemplate) -> str:
-    # A claim without a volume cannot be changed, and may never get one for the very value that the edit corrects.
+    # An unbound claim cannot be changed, and the value that the edit corrects may be what keeps it unbound.
     if claim.blank and _size(claim.spec) != _size(template.manifest["spec"]):
         return "spec.resources.requests.storage"
     size = claim.spec.get("resources", {}).get("requests", {}).get("storage", 0)
@@ -106,7 +106,10 @@ def best_for(
 
 
 def was_given_up_as(claim: Claim, template: ClaimTemplate) -> bool:
-    """Its hash cannot tell: that stays as it was through edits that the claim did not have to follow."""
+    """Whether the claim was given up from a template with these immutable fields.
+
+    The hash label cannot tell, because it is not updated by edits that leave the claim as it is.
+    """
     return bool(claim.given_up_as) and claim.given_up_as == template.kind_digest
 
 
@@ -140,7 +143,7 @@ def amendment(claim: Claim, template: ClaimTemplate) -> Json:
 def claim_manifest(
     template: ClaimTemplate, set_name: str, instance_id: int, selected: Mapping[str, str]
 ) -> Manifest:
-    """`selected` are the labels that make the set's selector match."""
+    """The manifest of a new claim. `selected` are the labels that the set's selector needs."""
     given = template.manifest["metadata"]
     labels = {
         **(given.get("labels") or {}),
@@ -159,7 +162,7 @@ def claim_manifest(
 
 
 def _includes(present: object, wanted: object) -> bool:
-    """The API server may have added defaults."""
+    """Whether `present` has all that `wanted` has. It may have more, since the API server adds defaults."""
     if isinstance(present, dict) and isinstance(wanted, dict):
         return all(_includes(present.get(key), value) for key, value in wanted.items())
     if isinstance(present, list) and isinstance(wanted, list):

@@ -1,4 +1,4 @@
-"""Which version a pod gets when its set refuses a decoration of the version that it should have."""
+"""Chooses a pod's version when the set refuses one of the decorations that the pod should have."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,11 +17,11 @@ class Choice(NamedTuple):
 @dataclass(frozen=True)
 class Chooser:
     recipe: Callable[[Version], Recipe | None]
-    #: What the API server said against pods with a decoration's revision, by the name of that revision.
+    #: The API server's rejections, by the name of the decoration revision.
     rejected: Mapping[str, str]
 
     def for_running_pod(self, wanted: Version, had: Version) -> Choice:
-        """A refused decoration stays as the pod has it. If that clashes too, the pod is not updated at all.
+        """Keeps a refused decoration as the pod has it. If that clashes too, the pod is not updated at all.
 
         Taking a decoration out to make room for a new template would restart the pod without its sidecar.
         """
@@ -30,7 +30,7 @@ class Chooser:
         return Choice(had, (*choice.refusals, *left)) if left else choice
 
     def for_new_pod(self, wanted: Version, usual: Version | None, *, revision_has_run: bool) -> Choice:
-        """A refused decoration is as on the set's `usual` pod. If that clashes too, it is left out."""
+        """Takes a refused decoration from the set's `usual` version. If that clashes too, leaves it out."""
         version, refusals = self._with_changes_undone(wanted, usual or Version(wanted.revision))
         while left := self._refusals(version):
             refusals += left[:1]
@@ -40,7 +40,7 @@ class Chooser:
         return Choice(version, refusals)
 
     def _with_changes_undone(self, version: Version, model: Version) -> Choice:
-        """Of two decorations that clash, the one that `model` already has stays."""
+        """Reverts clashing decorations to their revisions in `model`. Of two that clash, the unchanged stays."""
         before = dict(model.decorations)
         refusals: list[Clash] = []
         while True:
@@ -70,6 +70,6 @@ class Chooser:
 
 
 def with_decoration(version: Version, name: str, revision: str) -> Version:
-    """An empty `revision` takes the decoration out."""
+    """The version with one decoration set to `revision`, or removed if that is empty."""
     decorations = {**dict(version.decorations), name: revision}
     return Version(version.revision, tuple(sorted(pair for pair in decorations.items() if pair[1])))

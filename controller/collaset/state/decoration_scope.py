@@ -13,7 +13,7 @@ from informers import Object, Selector, View
 
 #: The reason in a set's Synced condition when it refuses a decoration.
 REFUSED_BY_SET = "DecorationRefused"
-#: The reason in a decoration's own when it has a misspelt field.
+#: The reason in a decoration's Synced condition when it has a misspelt field.
 UNKNOWN_FIELD = "UnknownField"
 
 
@@ -35,7 +35,7 @@ class Decoration:
     updated: str
     #: Whether `updated` is the revision of its present spec.
     observed: bool
-    #: An invalid one changes nothing: pods keep the revision that they have.
+    #: An invalid decoration changes nothing: pods keep the revision that they have.
     valid: bool = True
     selector: Selector | None = None
     rollout: Selector | None = None
@@ -75,19 +75,19 @@ def _misspelt(obj: Object) -> str:
 
 @dataclass(frozen=True)
 class RolloutSlot:
-    """An instance ID of any set in the namespace. It keeps its place in a rollout while its pod is away."""
+    """An instance ID's place in a decoration's rollout across all sets. It lasts while the ID has no pod."""
 
     set_name: str
     id: int
     labels: Mapping[str, str]
-    #: As recorded for the ID, which is ahead of a pod that is being updated.
+    #: The decorations recorded for the ID. During an update they are ahead of the pod's.
     decorations: Decorations
     pod: Pod | None
     set_is_updated: bool
 
 
 class Decorator:
-    """The decorations of a namespace, for one set. `seats` is called only if one of them has a partition."""
+    """Picks the decoration revisions for one set's pods. Calls `rollout_slots` only for a partition."""
 
     def __init__(
         self,

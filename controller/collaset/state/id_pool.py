@@ -43,26 +43,28 @@ class _Body(View, frozen=True):
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
+    """What the pool stores for one instance ID."""
+
     id: int
-    #: What the ID's next pod is built from.
+    #: The version that the ID's next pod is built from.
     version: Version
-    #: No pod has had it yet.
+    #: No pod has had this ID yet.
     fresh: bool = False
-    #: Its pod is deleted for an update.
+    #: The ID's pod is being deleted and recreated for an update.
     recreating: bool = False
-    #: It is freed when its pod is gone; its claims follow the retention policy.
+    #: The ID is freed when its pod is gone. Its claims follow the retention policy.
     scaling_in: bool = False
-    #: The losing half of a replacement: it is freed when its pod is gone, and no other pod gets its claims.
+    #: The half of a replace pair that goes. The ID is freed when its pod is gone; no other pod gets its claims.
     discarded: bool = False
-    #: It lasts only while an update runs.
+    #: The ID belongs to a surge pod, and lasts only while an update runs.
     surge: bool = False
     replacement: int | None = None
     origin: int | None = None
-    #: The claims that its pod mounts, kept only while the ID has others too.
+    #: The claims that the ID's pod mounts. Stored only while the ID has other claims too.
     mounted: tuple[str, ...] = ()
 
     def is_replica(self, entries: Mapping[int, "Entry"]) -> bool:
-        """Whether it stands for one of `replicas`. A replace pair does so once, as its origin."""
+        """Whether the ID counts towards `replicas`. A replace pair counts once, as its origin."""
         if self.surge or self.scaling_in or self.origin in entries:
             return False
         return not self.discarded or self.replacement in entries
@@ -73,7 +75,7 @@ Edits = dict[int, Entry | None]
 
 
 class Pool:
-    """One version of a ResourceContext, or an absent one."""
+    """A parsed ResourceContext. The pool is empty if the object does not exist."""
 
     def __init__(self, obj: Object | None = None) -> None:
         self._stored = {entry.id: entry.data or {} for entry in obj.view(_Body).spec.contexts} if obj else {}
@@ -109,7 +111,7 @@ class Pool:
 
 
 def free_ids(*taken: Collection[int | None]) -> Iterator[int]:
-    """Lowest first."""
+    """The IDs that are in none of `taken`, lowest first."""
     return (instance_id for instance_id in count() if not any(instance_id in ids for ids in taken))
 
 

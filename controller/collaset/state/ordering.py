@@ -1,4 +1,4 @@
-"""Which pods go first."""
+"""Sort keys that decide which pods are removed or updated first."""
 
 from controller.collaset.api.pods import Pod
 
@@ -6,12 +6,12 @@ _PHASES = {"Pending": 0, "Unknown": 1, "Running": 2}
 
 Rank = tuple[float, ...]
 
-#: Before every pod, as `least_valuable` ranks them.
+#: Sorts before the `least_valuable` key of any pod.
 NO_POD: Rank = (-1,)
 
 
 def least_valuable(pod: Pod) -> Rank:
-    """Lowest for the pod whose loss would be felt least."""
+    """A sort key that is lowest for the pod whose loss matters least."""
     return (
         bool(pod.node),
         _PHASES.get(pod.status.phase, 0),
@@ -23,5 +23,5 @@ def least_valuable(pod: Pod) -> Rank:
 
 
 def healthiest(pod: Pod) -> tuple[Rank, str]:
-    """Highest for the pod that should keep an ID which several have."""
+    """A sort key that is highest for the pod that should keep an ID which several pods have."""
     return (not pod.to_delete, pod.available, *least_valuable(pod)), pod.name

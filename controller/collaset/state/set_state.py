@@ -1,4 +1,4 @@
-"""All that is known of one set at one moment. Every decision is a function of it."""
+"""A snapshot of one set. Every decision in `decide/` is a function of it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,15 +22,15 @@ from controller.runtime import per_sync
 
 
 class Instance(msgspec.Struct, eq=False, gc=False):
-    """An instance ID with all that has it. Without a live pod it is a placeholder."""
+    """An instance ID with its pool entry, pods and claims. Without a live pod it is a placeholder."""
 
     id: int
     entry: Entry
     pod: Pod | None = None
-    #: Pods with this ID that are terminating, finished, or one too many.
+    #: Other pods with this ID: terminating, finished or duplicate.
     others: tuple[Pod, ...] = ()
     claims: Sequence[Claim] = ()
-    #: The other half of a replace pair, where both entries agree.
+    #: The other half of a replace pair, set only if both entries name each other.
     replacement_id: int | None = None
     origin_id: int | None = None
 
@@ -40,11 +40,11 @@ class Instance(msgspec.Struct, eq=False, gc=False):
 
     @property
     def removed(self) -> bool:
-        """Its pod has been sent away for good; the ID is only waiting to be freed."""
+        """Whether the pod is gone for good, so that the ID only waits to be freed."""
         return self.pod is None and (self.entry.scaling_in or self.entry.discarded)
 
     def to_remember(self, mounts: Iterable[Claim | None]) -> tuple[str, ...]:
-        """The entry's `mounted` for these claims. It stays empty unless the ID has others too."""
+        """The value of `Entry.mounted` for these claims: empty unless the ID has other claims too."""
         chosen = tuple(sorted(claim.name for claim in mounts if claim))
         return chosen if len(self.claims) > len(chosen) else ()
 
@@ -60,6 +60,8 @@ class History:
 
 @dataclass
 class SetState:
+    """A set's spec, revisions, pods, claims and IDs at one moment."""
+
     name: str
     checked: Checked
     now: float
@@ -72,17 +74,17 @@ class SetState:
     decorator: Decorator
     rule_sets: Sequence[RuleSet]
     outside: Outside
-    #: For a change of metadata from one version to another, the field that admission makes it restart for, or
-    #: nothing. None where the API server refused the dry runs.
+    #: For a metadata change between two versions: the field for which admission makes a new pod necessary,
+    #: or "". None if the API server refused the dry runs.
     admission_effects: Mapping[tuple[Version, Version], str | None]
-    #: For `plan`: the names of the claims and the UIDs of the pods that the proposed annotation gives consent
-    #: for, though they do not record it yet.
+    #: Only for `kubestage plan`: the claim names and pod UIDs that the proposed consent annotation covers.
+    #: They do not record that consent yet.
     consented: frozenset[str] = frozenset()
-    #: What the API server said against pods with a decoration's revision, by the name of that revision.
+    #: The API server's rejections, by the name of the decoration revision.
     rejected_decorations: Mapping[str, str] = field(default_factory=dict)
 
     instances: dict[int, Instance] = field(init=False)
-    #: The members that count towards `replicas`; a replace pair counts once, as its origin.
+    #: The instances that count towards `replicas`. A replace pair counts once, as its origin.
     counted: list[Instance] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -104,7 +106,7 @@ class SetState:
         self._choices: dict[tuple[Version, Version | None], Choice] = {}
 
     def edited(self, edits: Edits) -> "SetState":
-        """As it will be once the pool has these edits."""
+        """The state as it will be once the pool has these edits."""
         entries = {**self.entries, **edits}
         return replace(self, entries={key: entry for key, entry in sorted(entries.items()) if entry})
 
@@ -134,7 +136,7 @@ class SetState:
                 yield self.instances.get(instance_id) or Instance(instance_id, idle, claims=claims)
 
     def time_until_stable(self, pod: Pod) -> float:
-        """Seconds until a serving pod counts. One that crashes after its start is Ready for a moment too."""
+        """Seconds until the pod has served for `minReadySeconds`. A crashing pod is Ready for a moment too."""
         wait = self.spec.update_strategy.min_ready_seconds
         return pod.serving_since(self.now) + wait - self.now if wait else 0.0
 
@@ -146,7 +148,7 @@ class SetState:
         return {*self.entries, *self.foreign, *(pod.id for pod in self.unassigned_pods)}
 
     def labels_on(self, revision: str, instance_id: int, pod: Pod | None = None) -> Mapping[str, str]:
-        """Those that the pod, or the ID's next one, will have on that revision."""
+        """The labels that the pod, or the ID's next pod, will have on that revision."""
         if pod is not None and pod.version.revision == revision:
             return pod.labels
         labels, after = dict(pod.labels if pod else {}), self._template_labels(revision)
@@ -162,7 +164,7 @@ class SetState:
         return (known.content.labels if known else {}) or self.checked.template_labels
 
     def recipe(self, version: Version) -> Recipe | None:
-        """None if any of its revisions is gone."""
+        """Looks up the version's revisions. None if any of them is gone."""
         if version not in self._recipes:
             revision = self.history.revisions.get(version.revision)
             found = [
@@ -177,7 +179,7 @@ class SetState:
 
     @per_sync
     def versions_in_use(self) -> Counter[Version]:
-        """Those of the live pods, and of the IDs that have had a pod and are waiting for the next."""
+        """Counts the versions of live pods, and of IDs that have lost their pod and wait for the next."""
         return Counter(
             instance.version
             for instance in self.instances.values()
@@ -188,11 +190,11 @@ class SetState:
         return any(version.revision == revision for version in self.versions_in_use)
 
     def buildable(self, version: Version) -> Version:
-        """For a new pod: the version itself, or the nearest one that exists and has no refused decoration."""
+        """The version to build a new pod from: this one, or the nearest that exists and is not refused."""
         return self.choice(version, None).version
 
     def choice(self, wanted: Version, had: Version | None) -> Choice:
-        """`had` is the version of the pod that is to be updated, or None for a new pod."""
+        """The version that a pod gets in place of `wanted`. `had` is its present one, or None for a new pod."""
         if (wanted, had) not in self._choices:
             self._choices[wanted, had] = self._choose(self._existing(wanted), had)
         return self._choices[wanted, had]
@@ -210,7 +212,7 @@ class SetState:
         return chooser.for_new_pod(wanted, usual, revision_has_run=self.has_run(wanted.revision))
 
     def _with_invalid_decorations(self, version: Version) -> Version:
-        """An invalid decoration selects no pod. If all pods have one revision of it, a new pod gets that too."""
+        """Adds each invalid decoration that all pods have in one revision, since it selects no new pod itself."""
         for name, decoration in self.decorator.decorations.items():
             if decoration.valid:
                 continue

@@ -1,1 +1,1 @@
-"""From templates and decorations to revisions and pods."""
+"""Builds revisions and pods from templates and decorations."""

@@ -1,4 +1,4 @@
-"""Patching decorations into a pod. decoration_clashes.py says which of them may be."""
+"""Patches decorations into a pod. `decoration_clashes` decides which of them are allowed."""
 
 import copy
 from collections.abc import Collection, Iterable
@@ -29,7 +29,7 @@ def weight_of(decoration: Revision) -> int:
 
 
 def by_weight(decorations: Applied) -> list[tuple[str, Revision]]:
-    """In the order in which they are applied."""
+    """The decorations in the order in which they are applied."""
     return sorted(decorations, key=lambda pair: (weight_of(pair[1]), pair[0]))
 
 
@@ -49,7 +49,7 @@ def decorate_all(pod: Json, decorations: Applied) -> None:
 
 
 def decorate(pod: Json, template: DecorationTemplate, own: Collection[str]) -> None:
-    """Changes `pod`, which has metadata.labels and metadata.annotations, and shares nothing with it.
+    """Patches a copy of the template into `pod`, which must have metadata.labels and metadata.annotations.
 
     `own` are the names of the containers that the pod had before any decoration.
     """
@@ -103,7 +103,7 @@ def _merge_patch(target: Any, patch: Any) -> Any:
 
 
 def targets(containers: list[Json], patch: PrimaryContainerPatch, own: Collection[str]) -> list[Json]:
-    """A name outranks the policy, since an omitted policy is stored as All and cannot be told from a written one."""
+    """The containers to patch. A name outranks the policy, since an omitted policy is stored as All."""
     if patch.name or patch.target_policy == "ByName":
         return [container for container in containers if container["name"] == patch.name]
     primary = [container for container in containers if container["name"] in own]
@@ -129,7 +129,7 @@ def _with_sidecars(containers: list[Json], sidecars: Iterable[Json]) -> list[Jso
 
 
 def _merge(parent: Json, field: str, items: Iterable[Json], key: str) -> None:
-    """Each item takes the place of one that the parent had with its key, or else goes last."""
+    """Merges items into a list field: each replaces the item with the same key, or else is appended."""
     places = {item.get(key): index for index, item in enumerate(parent.get(field, ()))}
     for item in items:
         place = places.pop(item.get(key), None)

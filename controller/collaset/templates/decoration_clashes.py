@@ -1,4 +1,4 @@
-"""What a decoration may not do to a pod: take the place of the app's containers, volumes or mounts."""
+"""Finds clashes: decorations that would replace the app's containers, volumes or mounts, or each other's."""
 
 import posixpath
 from collections.abc import Iterator
@@ -28,13 +28,13 @@ _READ_ONLY_SOURCES = frozenset({"configMap", "secret", "downwardAPI", "projected
 
 class Clash(NamedTuple):
     decoration: str
-    #: It names the field.
+    #: The message, which names the field.
     problem: str
     #: The decoration that it clashes with; empty if that is the set's own template.
     other: str = ""
 
     def as_refusal_of(self, name: str) -> "Clash":
-        """`name` is either of the two decorations."""
+        """The same clash, worded as a refusal of `name`, which is either of the two decorations."""
         if name == self.decoration:
             return self
         return Clash(
@@ -46,7 +46,7 @@ class Clash(NamedTuple):
 
 
 class _Origin(NamedTuple):
-    """Who put something into the pod. The set's template has no name here."""
+    """The decoration that added a part of the pod. An empty name means the set's template."""
 
     decoration: str = ""
     weight: int = 0
@@ -80,7 +80,7 @@ class _Draft:
         self._claims = revision.content.claim_templates.keys()
         self._containers: dict[str, _Origin] = {}
         self._volumes: dict[str, _Origin] = {}
-        #: By container and volume.
+        #: The origin of each mount, by container and volume name.
         self._mounts: dict[tuple[str, str], _Origin] = {}
 
     def add(self, origin: _Origin, template: DecorationTemplate) -> list[Clash]:
@@ -157,7 +157,7 @@ class _Draft:
                     yield f"{path}.volumeMounts[{index}].{problem}", holder
 
     def _mount_problems(self, origin: _Origin, container: Json, mount: Json) -> Iterator[tuple[str, _Origin]]:
-        """A mount above another is allowed: container runtimes mount the outer one first."""
+        """The clashes of one new mount. A mount above another is allowed: runtimes mount the outer one first."""
         present = container.get("volumeMounts", ())
         if hashing.normalized(mount) in map(hashing.normalized, present):
             return
@@ -180,7 +180,7 @@ class _Draft:
 
 
 def _may_replace(origin: _Origin, holder: _Origin) -> bool:
-    """A higher weight is how a user says which of two decorations wins. Nothing wins over the app."""
+    """Whether `origin` may replace what `holder` added: only a lighter decoration's part, never the app's."""
     return bool(holder.decoration) and origin.weight > holder.weight
 
 
@@ -189,5 +189,5 @@ def _remedy(holder: _Origin) -> str:
 
 
 def _cleaned(path: str) -> PurePosixPath:
-    """As the kubelet reads a mount path, which it makes absolute if it is not."""
+    """The mount path as the kubelet reads it: normalized and absolute."""
     return PurePosixPath(posixpath.normpath("/" + path.lstrip("/")))

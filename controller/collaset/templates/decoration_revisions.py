@@ -12,7 +12,7 @@ from informers import Object
 
 
 def decoration_content(obj: Object) -> Content:
-    """What the revision of a valid decoration holds."""
+    """The content of the revision for a valid decoration's present spec."""
     spec = obj.derive(checked_decoration)
     template = hashing.go_value(msgspec.to_builtins(spec.template))
     return Content.of({"spec": {"template": {**template, "$patch": "replace"}, "weight": spec.weight}})

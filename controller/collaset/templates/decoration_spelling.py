@@ -1,4 +1,4 @@
-"""Finding the misspelt fields of a decoration, whose CRD takes containers, volumes and the like as they come."""
+"""Finds the misspelt fields of a decoration. Its CRD does not validate containers, volumes and the like."""
 
 from controller.collaset.api.decoration_spec import DecorationTemplate, PrimaryContainerPatch
 from controller.collaset.api.fields import Json
@@ -10,7 +10,7 @@ from informers import AlreadyExists, BadRequest, Forbidden, Invalid, NotFound
 
 
 def misspellings(ctx: SyncContext, name: str, template: DecorationTemplate) -> str:
-    """What the API server says of unknown fields in a pod with this template, or nothing.
+    """The API server's complaint about unknown fields in a pod with this template, or "".
 
     The pod need not be valid: the server decodes it before it validates it.
     """

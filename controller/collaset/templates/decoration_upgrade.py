@@ -1,4 +1,4 @@
-"""Pods that Kuperator or kubestage 0.1.0 decorated otherwise than we would.
+"""Handles pods that Kuperator or kubestage 0.1.0 decorated differently than we would.
 
 Those two ignore a patch's `name` unless its policy is ByName, count sidecars for First and Last, and add node
 selector terms as alternatives. Such a pod is left running. But an update compares two versions as we build them,
@@ -26,14 +26,14 @@ from controller.collaset.templates.decorating import (
 from controller.collaset.templates.decoration_revisions import template_in
 from controller.collaset.templates.revisions import Revision
 
-#: On a pod that we decorated, where those two would have done it otherwise.
+#: Marks a pod that we decorated, where Kuperator and 0.1.0 would have built a different one.
 OWN_READING = "kubestage.io/decoration-corrected"
 
 
 class Misreading(NamedTuple):
     decoration: str
     field: str
-    #: Of the field's value.
+    #: A digest of the field's value.
     digest: str
 
 
@@ -62,7 +62,7 @@ def may_be_misread(pod: Pod) -> bool:
 
 
 def stale_decoration(pod: Pod, old: tuple[Revision, Applied], new: tuple[Revision, Applied]) -> str:
-    """What keeps the pod from going from `old` to `new` in place, or nothing."""
+    """The misread field that keeps the pod from going from `old` to `new` in place, or ""."""
     changed = misreadings(*old) - misreadings(*new) if may_be_misread(pod) else ()
     return next(
         (f"{misreading.field} of PodDecoration {misreading.decoration}" for misreading in sorted(changed)), ""

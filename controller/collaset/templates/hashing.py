@@ -1,4 +1,4 @@
-"""Templates as Go writes them, so that names and hashes are Kuperator's, and templates by what they mean."""
+"""Serializes templates as Go does, so that hashes match Kuperator's, and normalizes them for comparing."""
 
 import contextlib
 import hashlib
@@ -12,7 +12,7 @@ from controller.runtime import replayable_digest
 _DIGITS = str.maketrans("0123456789", "456789bcdf")
 _GO_ESCAPES = str.maketrans({char: f"\\u{ord(char):04x}" for char in "<>&\u2028\u2029"})
 
-# Their keys are the user's, so no rule about field names applies inside them.
+# Users choose the keys of these maps, so no rule about field names applies inside them.
 _STRING_MAPS = frozenset(
     {"labels", "annotations", "nodeSelector", "matchLabels", "volumeAttributes", "options"}
 )
@@ -69,7 +69,7 @@ def claim_hash(template: Json) -> str:
 
 
 def go_template(template: Json) -> Json:
-    """A pod template after a trip through Go's types, but with the fields that those lack still there."""
+    """A pod template as Go's types would write it, except that unknown fields are kept."""
     result: Json = go_value(template)
     result["metadata"] = {**result.get("metadata", {}), "creationTimestamp": None}
     for field in ("containers", "initContainers"):
@@ -111,7 +111,7 @@ def normalized(value: Any) -> Any:
 
 
 def local_digest(value: Any) -> str:
-    """For the keys of caches, never for storing. In a replay it tells pseudonyms from the values behind them."""
+    """A digest for cache keys, never to be stored. In a replay it differs for a value and its pseudonym."""
     return hashlib.sha256(go_json(normalized(value))).hexdigest()[:32]
 
 
@@ -129,7 +129,7 @@ def _omitted(field: str, value: Any) -> bool:
 
 
 def _canonical(amount: Any) -> Any:
-    # What is no quantity stays as it is, for the API server to refuse.
+    # An invalid quantity stays as it is, for the API server to refuse.
     with contextlib.suppress(QuantityError):
         return canonical_quantity(amount)
     return amount
@@ -155,7 +155,7 @@ def _normalized(value: Any, field: str) -> Any:
 
 
 def _in_field_order(value: Any, field: str = "") -> Any:
-    """Go writes a struct's fields as declared, and a map's keys sorted."""
+    """Orders keys as Go writes them: a struct's fields as declared, and a map's keys sorted."""
     if isinstance(value, list):
         return [_in_field_order(item) for item in value]
     if not isinstance(value, dict):
@@ -163,7 +163,7 @@ def _in_field_order(value: Any, field: str = "") -> Any:
     if field in _STRING_MAPS or field in _QUANTITY_MAPS:
         return dict(sorted(value.items()))
     last = len(_CLAIM_FIELD_ORDER)
-    # The type's own name, where a template gives it, comes before everything.
+    # An object's kind and apiVersion come first, if the template has them.
     first = {"kind": -2, "apiVersion": -1} if "spec" in value else {}
     keys = sorted(value, key=lambda key: (first.get(key, _CLAIM_FIELD_ORDER.get(key, last)), key))
     return {key: _in_field_order(value[key], key) for key in keys}

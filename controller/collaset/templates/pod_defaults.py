@@ -7,7 +7,7 @@ from controller.collaset.api.fields import Json
 _PROBE = {"timeoutSeconds": 1, "periodSeconds": 10, "successThreshold": 1, "failureThreshold": 3}
 _CONTAINER = {"terminationMessagePath": "/dev/termination-log", "terminationMessagePolicy": "File"}
 
-#: By the name of the field that holds them.
+#: Default values, by the name of the parent field.
 _DEFAULTS: dict[str, Json] = {
     "spec": {
         "dnsPolicy": "ClusterFirst",
@@ -29,7 +29,7 @@ _DEFAULTS: dict[str, Json] = {
 def with_defaults(value: Any, other: Any, field: str = "spec") -> Any:
     """A pod's spec with the default of each field that it lacks and `other` has.
 
-    Only those: the default pull policy follows the tag, and a new tag alone must still go in place.
+    Other defaults are left out: the pull policy follows the tag, and a new tag alone must update in place.
     """
     if isinstance(value, list) and isinstance(other, list) and len(value) == len(other):
         return [

@@ -45,7 +45,7 @@ class Difference:
 
 @lru_cache(_CACHE_SIZE)
 def rendered(recipe: Recipe) -> Json:
-    """What all pods of one version share. Callers must not change it."""
+    """The manifest that all pods of one version share. It is cached, so callers must not change it."""
     template = hashing.go_value(recipe.revision.content.spec["template"])
     given = template.get("metadata", {})
     metadata = {
@@ -70,7 +70,7 @@ def rendered(recipe: Recipe) -> Json:
 def pod_manifest(
     recipe: Recipe, set_name: str, instance_id: int, claims: Mapping[str, str], *, sequential: bool
 ) -> Manifest:
-    """`claims` are claim names by template. The metadata is the caller's to add to."""
+    """The pod for one ID. `claims` are claim names by template. The caller may add to the metadata."""
     shared = rendered(recipe)
     metadata = {
         **shared["metadata"],

@@ -1,4 +1,4 @@
-"""ControllerRevisions: which one a template is, what a new one is called, and which may go."""
+"""ControllerRevisions: finding the one for a template, naming a new one, and choosing those to delete."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -36,11 +36,11 @@ _NEWER_FIELDS_OF = {
 
 @dataclass(frozen=True)
 class Content:
-    """What a revision holds. Two with one meaning are equal, however they are spelt."""
+    """The data of a revision. Two are equal if they differ only in spelling."""
 
     data: Json = field(compare=False, repr=False)
     digest: str
-    #: Keeps the cached pods of a replay, whose values are pseudonyms, apart from others of the same `digest`.
+    #: In a replay, values are pseudonyms under the same `digest`. This keeps their cached pods apart.
     local_digest: str = field(repr=False)
 
     @classmethod
@@ -54,7 +54,7 @@ class Content:
 
     @cached_property
     def labels(self) -> Mapping[str, str]:
-        """Those of a set's pod template; none if it cannot be read."""
+        """The labels of a set's pod template; empty if it cannot be read."""
         try:
             return dict(self.spec["template"]["metadata"]["labels"])
         except (LookupError, TypeError, ValueError):
@@ -62,7 +62,7 @@ class Content:
 
     @cached_property
     def lasting_volumes(self) -> frozenset[str]:
-        """The names of those volumes of a set's pod template whose content outlasts a pod."""
+        """The names of the volumes in a set's pod template whose content outlasts a pod."""
         try:
             return frozenset(
                 volume["name"]
@@ -126,7 +126,7 @@ def revision_of(obj: Object) -> Revision:
 
 
 def set_content(obj: Object) -> Content:
-    """What the revision of a valid set's present templates holds."""
+    """The content of the revision for a valid set's present templates."""
     spec = obj.derive(checked).spec
     held: Json = {"template": {**hashing.go_template(spec.template), "$patch": "replace"}}
     if spec.volume_claim_templates:
@@ -139,13 +139,13 @@ def matching(
 ) -> Revision | None:
     """The revision that stands for `wanted`.
 
-    `last_updated` is the one that the status names, and `observed` says that it does so for this very spec.
+    `last_updated` is the status's updated revision. `observed` says that the status is for the present spec.
     """
 
     def stands_for_it(revision: Revision) -> bool:
         if wanted.digest in (revision.content.digest, revision.stands_for):
             return True
-        # Only at takeover: from then on it carries a digest, and adding a newer field is a change.
+        # The looser matches below are only for a takeover. Later the revision has a digest, and any new field counts.
         if revision.name != last_updated or revision.stands_for:
             return False
         if observed and _only_lacks_fields(
@@ -187,7 +187,7 @@ def is_named_after(revision: str, owner: str) -> bool:
 
 
 def expired(history: Collection[Revision], in_use: Collection[str], limit: int) -> list[Revision]:
-    """The oldest unused revisions, while there are more than the limit, the current and the updated one."""
+    """The oldest unused revisions to delete, so that `limit` remain besides the current and the updated one."""
     unused = sorted(
         (revision for revision in history if revision.name not in in_use),
         key=lambda revision: revision.number,

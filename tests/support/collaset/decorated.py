@@ -54,7 +54,7 @@ def containers_of(cluster, instance=0):
 
 
 def told(cluster, name="web"):
-    """Why a set or a decoration is not in sync; nothing if it is."""
+    """Why a set or a decoration is not in sync, or "" if it is."""
     resource = names.COLLA_SETS if cluster.get(names.COLLA_SETS, name) else names.POD_DECORATIONS
     synced = cluster.condition("Synced", name, resource)
     return "" if synced["status"] == "True" else synced["message"]

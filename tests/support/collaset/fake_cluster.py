@@ -1,4 +1,4 @@
-"""A FakeCluster with the CollaSet's controllers, as its user sees it."""
+"""A FakeCluster that runs the CollaSet controllers, with helpers to edit and inspect a set."""
 
 import re
 
@@ -35,7 +35,7 @@ class Fleet(FakeCluster):
         self.patch(names.COLLA_SETS, name, {"metadata": {"annotations": {key: value}}})
 
     def consent(self, name="web"):
-        """Does what the status asks for, and returns the annotation's value."""
+        """Sets the consent annotation that the status asks for, and returns its value."""
         token = token_in(self.condition("Synced", name)["message"])
         self.annotate(names.GIVE_UP_CLAIMS, token, name)
         self.settle()
@@ -52,7 +52,7 @@ class Fleet(FakeCluster):
         self.delete(PODS, pod.name)
 
     def refuse_pods(self, word, error=None):
-        """Has the API server refuse new pods with `word` in an image."""
+        """Makes the API server refuse new pods with `word` in an image."""
 
         def admit(request, new):
             if (
@@ -65,7 +65,7 @@ class Fleet(FakeCluster):
         self.api.admission.append(admit)
 
     def limit_pods(self, most):
-        """Has a quota refuse more pods than that. Returns the function that lifts it."""
+        """Adds a quota of `most` pods. Returns the function that lifts it."""
 
         def admit(request, new):
             if (request.resource, request.verb) == (PODS, "create") and len(self.list(PODS)) >= most:
@@ -109,7 +109,7 @@ class Fleet(FakeCluster):
         return {claim.name for claim in self.claims()}
 
     def claim_ids(self):
-        """Of the claims that have one."""
+        """The instance IDs of the claims that have one, sorted."""
         return sorted(
             int(claim.labels[names.INSTANCE_ID])
             for claim in self.list(PERSISTENT_VOLUME_CLAIMS, names.INSTANCE_ID)
@@ -150,7 +150,7 @@ class Fleet(FakeCluster):
         return sum((request.verb, request.resource) == (verb, resource) for request in self.requests)
 
     def created(self, resource):
-        """Dry runs aside."""
+        """How many objects of this resource were created, not counting dry runs."""
         return sum((request.verb, request.resource) == ("create", resource) for request in self.writes)
 
     def watch_availability(self, name="web"):
@@ -160,7 +160,7 @@ class Fleet(FakeCluster):
         return seen
 
     def assert_no_claim_is_shared(self):
-        """Checks before every request from now on."""
+        """From now on, checks before every request that no two pods mount one claim."""
 
         def check(act):
             mounted = [name for pod in self.all_pods() if not pod.finished for name in pod.claims.values()]

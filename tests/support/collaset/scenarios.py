@@ -13,9 +13,9 @@ from tests.support.collaset.fake_cluster import Fleet, running, token_in, with_s
 
 @dataclass(frozen=True)
 class Change:
-    #: What runs before.
+    #: The manifests that are running before the change.
     before: tuple[dict, ...]
-    #: A merge patch of the set's spec, or a function of the fleet that gives one.
+    #: A merge patch of the set's spec, or a function of the cluster that returns one.
     edit: dict | Callable[[Fleet], dict] | None = None
     #: Anything else that the user does.
     act: Callable[[Fleet], object] | None = None
@@ -27,7 +27,7 @@ class Change:
         return [obj.to_dict() for obj in running(*self.before).api.objects()]
 
     def start(self, **options):
-        """Loaded, not run again: the sweeps start thousands of these. Another seed gives other UIDs and names."""
+        """A cluster loaded with the settled objects, since the sweeps start thousands. A new seed avoids old UIDs."""
         return Fleet(objects=self._settled, seed=1, **options)
 
     def patch(self, cluster):
@@ -58,7 +58,7 @@ class Change:
 
 
 def _without_history(manifest):
-    """`Scale` names the last action that a status write survived to tell of."""
+    """Drops the reason of the `Scale` condition, which depends on which status writes survived a fault."""
     for condition in manifest.get("status", {}).get("conditions", ()):
         if condition["type"] == "Scale" and condition["status"] == "True":
             del condition["reason"]

@@ -1,4 +1,4 @@
-"""On default settings no claim is deleted, shared or left behind by surprise; and every deletion is told."""
+"""By default no claim is deleted, shared or left behind unexpectedly, and every deletion is reported."""
 
 import pytest
 from loguru import logger

@@ -18,7 +18,7 @@ def plan(cluster, manifest):
 
 
 def observe(cluster, pods, claims):
-    """What became of the pods and claims that there were, judged from the cluster alone."""
+    """What happened to the earlier pods and claims, judged from the cluster alone."""
     now, happened = {pod.uid: pod for pod in cluster.all_pods()}, set()
     replaced = {change.new.uid for change in cluster.api.history if names.PAIR_NEW_ID in change.new.labels}
     drained = {

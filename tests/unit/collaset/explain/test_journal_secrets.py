@@ -35,7 +35,7 @@ def recorded(path, objects=(), **options):
 
 
 def plant_secrets(request, new):
-    """As if every set and decoration had been written with secrets, and applied by kubectl."""
+    """Adds secrets to every set and decoration, as if kubectl had applied them so."""
     if request.resource not in (names.COLLA_SETS, names.POD_DECORATIONS) or request.subresource:
         return
     new["spec"] = copy.deepcopy(new["spec"])
@@ -72,7 +72,7 @@ def test_every_change_replays_with_its_secrets_hidden(change, path):
 
 
 def live_through_a_rollback(cluster):
-    """Gives the pod's revision after each step."""
+    """Runs an update and a rollback, and returns the pod's revision after each step."""
     cluster.apply(m.colla_set(1, with_secrets()))
     revisions = []
     for edit in ({}, with_secrets("v2"), with_secrets("v2", "-new"), with_secrets()):

@@ -19,7 +19,7 @@ def plain(tag="v1"):
 
 
 def defaulted(**changed):
-    """As Kuperator stored templates before 0.6.0."""
+    """A template with the defaults filled in, as Kuperator stored it before 0.6.0."""
     timing = {"timeoutSeconds": 1, "periodSeconds": 10, "successThreshold": 1, "failureThreshold": 3}
     container = {
         "ports": [{**PORT, "protocol": "TCP"}],

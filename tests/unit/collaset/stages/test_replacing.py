@@ -13,7 +13,7 @@ REPLACE = m.policy("Replace")
 
 
 def slow(manifest):
-    """A running set whose later pods get ready only after `fleet.let_ready()`."""
+    """A running set whose later pods get ready only after `cluster.let_ready()`."""
     state = {"open": True, "known": set()}
     cluster = running(manifest, kubelet=Kubelet(ready=lambda pod: state["open"] or pod.uid in state["known"]))
     state.update(open=False, known=set(cluster.uids()))

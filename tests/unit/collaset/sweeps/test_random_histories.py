@@ -46,7 +46,7 @@ def disturb(cluster, chance):
 
 
 def consent(cluster):
-    """To whatever the status asks, if it does. Returns whether it did."""
+    """Gives the consent that the status asks for, if any. Returns whether it did."""
     asking = [
         condition["message"]
         for condition in cluster.status()["conditions"]

@@ -91,7 +91,7 @@ def left_by_kuperator(*patches, claim_size="1Gi", **options):
 
 
 def touched(cluster):
-    """Apart from the second owner that keeps each claim from the garbage collector."""
+    """The resources written to, other than sets, revisions and the owner references of claims."""
     writes = [
         request
         for request in cluster.writes

@@ -18,7 +18,7 @@ STORED = RELEASED / "stored-0.1.0.jsonl"
 
 
 def upgraded(case, applied=None):
-    """`applied` is the manifest that `kubectl apply` would have recorded."""
+    """A cluster with the objects that 0.1.0 stored. `applied` is what `kubectl apply` would have recorded."""
     lines = map(json.loads, STORED.read_text().splitlines())
     # With the recording's seed, new objects would get the UIDs of old ones.
     cluster = Fleet(objects=[line["object"] for line in lines if line["case"] == case], seed=1)
