@@ -1,4 +1,4 @@
-"""Resources and SLOs as release 0.1.0 left them, recorded by `tests/support/released/record_slos.py`."""
+"""Resources and SLOs as release 0.1.0 left them, recorded on the fakes of commit 85d41d2."""
 
 import json
 
