@@ -35,8 +35,10 @@ class _Failure(View, frozen=True):
 
 def management_server(ctx: SyncContext, pod: Pod, call: Callable[[Management], T]) -> T:
     port = ctx.port(Management)
-    silences = (ManagementUnreachable, ManagementProtocolError)
-    return _reach(ctx, pod, lambda: port.status(pod.address), lambda: call(port), silences, ManagementSilent)
+    failure_types = (ManagementUnreachable, ManagementProtocolError)
+    return _guarded_call(
+        ctx, pod, lambda: port.status(pod.address), lambda: call(port), failure_types, ManagementSilent
+    )
 
 
 def sql_server(ctx: SyncContext, pod: Pod, login: SqlLogin, call: Callable[[Sql], T]) -> T:
@@ -49,27 +51,27 @@ def sql_server(ctx: SyncContext, pod: Pod, login: SqlLogin, call: Callable[[Sql]
             if isinstance(error, SqlUnreachable):
                 raise  # Any other error is an answer.
 
-    return _reach(ctx, pod, probe, lambda: call(port), (SqlUnreachable,), SqlUnreachable)
+    return _guarded_call(ctx, pod, probe, lambda: call(port), (SqlUnreachable,), SqlUnreachable)
 
 
-def _reach(
+def _guarded_call(
     ctx: SyncContext,
     pod: Pod,
     probe: Callable[[], object],
     call: Callable[[], T],
-    silences: tuple[type[PortError], ...],
+    failure_types: tuple[type[PortError], ...],
     hang: type[PortError],
 ) -> T:
-    memory = f"silence of {pod.name}"
+    memory_key = f"silence of {pod.name}"
 
     def note(error: str, pause: float, *, hangs: bool) -> _Failure:
         failure = _Failure(pod.uid, error, pause, ctx.monotonic() + pause, hangs)
-        ctx.remember(memory, failure)
+        ctx.remember(memory_key, failure)
         ctx.wake_after(pause)
         return failure
 
     def error_of(failure: _Failure) -> PortError:
-        return (hang if failure.hangs else silences[0])(failure.error)
+        return (hang if failure.hangs else failure_types[0])(failure.error)
 
     def probe_for_a_hang() -> str:
         """A job tells no error's class, so a hang becomes its note."""
@@ -79,7 +81,7 @@ def _reach(
             return str(error) or "no reply"
         return ""
 
-    failure = ctx.recall(memory, _Failure)
+    failure = ctx.recall(memory_key, _Failure)
     if failure and failure.pod_uid == pod.uid:
         if (left := failure.probe_at - ctx.monotonic()) > 0:
             ctx.wake_after(left)
@@ -89,10 +91,10 @@ def _reach(
             raise error_of(note(problem, min(failure.pause * 2, _LONGEST_PAUSE), hangs=bool(job.note)))
         if not job.done:
             raise error_of(failure)
-    ctx.remember(memory, None)
+    ctx.remember(memory_key, None)
     try:
         return call()
-    except silences as error:
+    except failure_types as error:
         # A server that answers probes and nothing else must not get the first pause for ever.
         pause = min(failure.pause * 2, _LONGEST_PAUSE) if failure else _FIRST_PAUSE
         note(str(error), pause, hangs=isinstance(error, hang))

@@ -24,7 +24,7 @@ from informers import Object, Resource, Selector
 
 
 @dataclass
-class _Drafts:
+class _PlanState:
     plan: Plan | None = None
     unreadable: str = ""
 
@@ -53,30 +53,30 @@ class NdbContext(SyncContext):
         return config_map.data_of(self.child(CONFIG_MAPS, self.names.config_map))
 
     @per_sync
-    def _drafts(self) -> _Drafts:
+    def _plan_state(self) -> _PlanState:
         try:
-            return _Drafts(self._stored_plan())
+            return _PlanState(self._stored_plan())
         except NewerFormat as error:
-            return _Drafts(unreadable=f"{error}; run the later version again")
+            return _PlanState(unreadable=f"{error}; run the later version again")
 
     @property
     def has_plan(self) -> bool:
-        return self._drafts.plan is not None
+        return self._plan_state.plan is not None
 
     @property
     def unreadable_plan(self) -> str:
         """Why there is a stored plan that this version must leave alone, if there is."""
-        return self._drafts.unreadable
+        return self._plan_state.unreadable
 
     @property
     def plan(self) -> Plan:
-        if self._drafts.plan is None:
+        if self._plan_state.plan is None:
             raise LookupError("no stage may use the plan before `ensure plan` has passed")
-        return self._drafts.plan
+        return self._plan_state.plan
 
     @plan.setter
     def plan(self, plan: Plan) -> None:
-        self._drafts.plan = plan
+        self._plan_state.plan = plan
 
     def nodes(self, node_type: NodeType) -> Nodes:
         """As they are now, this sync's own writes included."""
@@ -84,7 +84,7 @@ class NdbContext(SyncContext):
             stateful_set = self.child(STATEFUL_SETS, self.names.workload(node_type))
             pods = self.list(PODS, self._selector)
             claims = self.list(PERSISTENT_VOLUME_CLAIMS, self._selector)
-            mine = [each for each in claims if each.controller is None or self.controls(each)]
+            mine = [claim for claim in claims if claim.controller is None or self.controls(claim)]
             self._nodes[node_type] = observe(self.names, node_type, stateful_set, pods, mine)
         return self._nodes[node_type]
 
@@ -118,7 +118,7 @@ class NdbContext(SyncContext):
         return {node_type: self.nodes(node_type) for node_type in NodeType}
 
     @property
-    def copies(self) -> passwords.Values:
+    def password_copies(self) -> passwords.Values:
         """The operator's copies of passwords and keys. The keys stand in two Secrets; either will do."""
         mounted = passwords.values_of(self.child(SECRETS, self.names.keys_secret))
         keys = {name: value for name, value in mounted.items() if passwords.key_number(name)}

@@ -45,7 +45,7 @@ def live_spec(ctx: NdbContext) -> Spec | None:
         return None
 
 
-def first(ctx: NdbContext) -> Proposal:
+def first_proposal(ctx: NdbContext) -> Proposal:
     """The plan for a cluster that has none: read from its objects if it runs, else made from its spec."""
     if ctx.unreadable_plan:
         return Proposal(refusals=(ctx.unreadable_plan,))
@@ -56,7 +56,7 @@ def first(ctx: NdbContext) -> Proposal:
         return Proposal(refusals=tuple(rejected))
     observed = ctx.observed
     if any(nodes.stateful_set for nodes in observed.values()):
-        takeover = Takeover(ctx.names, wanted, ctx.config, observed, ctx.was_up, ctx.copies)
+        takeover = Takeover(ctx.names, wanted, ctx.config, observed, ctx.was_up, ctx.password_copies)
         if obstacle := takeover.obstacle():
             return Proposal(refusals=(obstacle,))
         plan = takeover.plan()
@@ -69,7 +69,7 @@ def first(ctx: NdbContext) -> Proposal:
     return Proposal(refusals=tuple(problems)) if problems else Proposal(plan, keys=keys)
 
 
-def following(ctx: NdbContext, copies: passwords.Values | None = None) -> Proposal:
+def next_proposal(ctx: NdbContext, copies: passwords.Values | None = None) -> Proposal:
     """What should follow `ctx.plan`. It costs no request. `copies` are keys that are not stored yet."""
     plan = ctx.plan
     wanted, keys, problems = _look_up(ctx, plan, copies)
@@ -92,19 +92,19 @@ def following(ctx: NdbContext, copies: passwords.Values | None = None) -> Propos
     return Proposal(refusals=tuple(problems)) if problems else Proposal(successor, keys=keys)
 
 
-def tried(ctx: NdbContext, proposal: Proposal) -> Proposal:
+def dry_run_checked(ctx: NdbContext, proposal: Proposal) -> Proposal:
     """The proposal, unless a dry run shows that the API server would reject what it changes."""
     successor = proposal.plan
     if successor is None:
         return proposal
-    changed = [each for each in NodeType if _changes_objects(ctx.plan, successor, each)]
+    changed = [node_type for node_type in NodeType if _changes_objects(ctx.plan, successor, node_type)]
     problems = _rejections(ctx, successor, changed)
     if successor.spec.ndb_clients != ctx.plan.spec.ndb_clients:
         problems += _rejected_clients(ctx, successor.spec)
     ctx.remember(_REJECTED, {digest(successor.encode()): problems} if problems else None)
     # Not remembered: these are mended outside the spec.
     problems = problems or [
-        each for node_type in changed for each in _obstacles_to_move(ctx, successor, node_type)
+        problem for node_type in changed for problem in _obstacles_to_move(ctx, successor, node_type)
     ]
     return Proposal(refusals=tuple(problems)) if problems else proposal
 
@@ -142,7 +142,7 @@ def _obstacles_to_move(ctx: NdbContext, successor: Plan, node_type: NodeType) ->
     # Read by name, since a StatefulSet takes a claim of that name whatever its labels are.
     names = [ctx.names.claim(node_type, ordinal) for ordinal in range(successor.spec.count(node_type))]
     if existing := [name for name in names if ctx.read(PERSISTENT_VOLUME_CLAIMS, name)]:
-        yield f"{field}: the nodes would start on {data_loss.in_the_way(ctx.names, existing)}"
+        yield f"{field}: the nodes would start on {data_loss.describe_leftover_claims(ctx.names, existing)}"
         return
     sample = {"metadata": {"name": names[0]}, "spec": successor.spec.claim(node_type)}
     try:
@@ -157,7 +157,7 @@ def _obstacles_to_move(ctx: NdbContext, successor: Plan, node_type: NodeType) ->
 def root_password_problem(ctx: NdbContext, secret: str, password: Sensitive) -> str:
     """A password that root already has is not refused."""
     is_taken_over = ctx.was_up and ctx.child(SECRETS, ctx.names.applied_secret) is None
-    if is_taken_over or ctx.copies.get(passwords.APPLIED_ROOT) == password:
+    if is_taken_over or ctx.password_copies.get(passwords.APPLIED_ROOT) == password:
         return ""
     problem = validation.root_password_problem(password)
     return problem and f"the password in Secret {secret} {problem}"
@@ -194,7 +194,7 @@ def _look_up(
     keys: passwords.Values = {}
     key_name = ""
     if spec.tde_secret_name and (key := _password(ctx, "tdeSecretName", spec.tde_secret_name, problems)):
-        known = ctx.copies | (copies or {})
+        known = ctx.password_copies | (copies or {})
         key_name = passwords.name_for(key, known, plan.last_key if plan else 0)
         if key_name not in known:
             keys[key_name] = key

@@ -61,7 +61,9 @@ def set_owned(ctx: NdbContext, obj: Object, *, owned: bool) -> Object:
     if ctx.controls(obj) == owned or obj.deleting or (owned and obj.controller):
         return obj
     others = [
-        each for each in obj.to_dict()["metadata"].get("ownerReferences", ()) if each["uid"] != ctx.object.uid
+        reference
+        for reference in obj.to_dict()["metadata"].get("ownerReferences", ())
+        if reference["uid"] != ctx.object.uid
     ]
     return ctx.patch(
         obj, {"metadata": {"ownerReferences": [*others, ctx.owner_reference] if owned else others}}
@@ -77,7 +79,7 @@ def save_plan(ctx: NdbContext, plan: Plan) -> None:
     """Brings the ConfigMap in line with `plan`, unless it has changed since it was read, and then the copy."""
     mounted: set[str] = set()
     for nodes in ctx.observed.values():
-        mounted.update(*(each.mounted_keys for each in (*nodes.pods, nodes.stateful_set) if each))
+        mounted.update(*(owner.mounted_keys for owner in (*nodes.pods, nodes.stateful_set) if owner))
     was_cached = ctx.child(CONFIG_MAPS, ctx.names.config_map) is not None
     patch = config_map.changes(ctx.names, plan, ctx.config, mounted)
     metadata = objects.metadata(ctx.names, ctx.names.config_map, "ndb-configmap")

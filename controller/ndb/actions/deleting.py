@@ -17,12 +17,12 @@ _HUNG_GRACE_SECONDS = 5
 
 
 def restart(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
-    if not isinstance(result := own_tables.allow_removal(ctx, [each.pod for each in wave]), Continue):
+    if not isinstance(result := own_tables.allow_removal(ctx, [restart.pod for restart in wave]), Continue):
         return result
-    for each in wave:
+    for restart in wave:
         # Guarded: a pod that was down may have come up, and then it goes in its turn.
-        ctx.delete(pod_object(ctx, each.pod), if_unchanged=True)
-        report_lost_files(ctx, each.pod)
+        ctx.delete(pod_object(ctx, restart.pod), if_unchanged=True)
+        report_lost_files(ctx, restart.pod)
     return announce(ctx, wave)
 
 
@@ -50,8 +50,10 @@ def report_lost_files(ctx: NdbContext, pod: Pod) -> None:
 
 
 def announce(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
-    causes = dict.fromkeys(reason for each in wave for reason in each.reasons)
-    message = f"restarting {waiting.listed([each.pod.name for each in wave])} because of: {', '.join(causes)}"
+    causes = dict.fromkeys(reason for restart in wave for reason in restart.reasons)
+    message = (
+        f"restarting {waiting.listed([restart.pod.name for restart in wave])} because of: {', '.join(causes)}"
+    )
     ctx.event("Restarting", message[0].upper() + message[1:], action="Restart")
     return Stop("Restarting", message)
 

@@ -21,7 +21,7 @@ def allow_removal(ctx: NdbContext, pods: Sequence[Pod]) -> StageResult:
     if not losses:
         return Continue()
     # One consent covers the whole rollout, so the question names the servers that go later as well.
-    losses |= _losses(ctx, [pod for pod in _going(ctx) if pod.name not in losses])
+    losses |= _losses(ctx, [pod for pod in _servers_to_remove(ctx) if pod.name not in losses])
     if is_given and not given_up:
         save_plan(ctx, consent.used_on(ctx.plan, NodeType.SQL, sorted(losses)))
         return Continue()
@@ -31,10 +31,10 @@ def allow_removal(ctx: NdbContext, pods: Sequence[Pod]) -> StageResult:
     return Terminal("ConsentNeeded", f"{'. '.join(losses.values())}. To give all that up, run: {command}")
 
 
-def _going(ctx: NdbContext) -> list[Pod]:
+def _servers_to_remove(ctx: NdbContext) -> list[Pod]:
     nodes = ctx.nodes(NodeType.SQL)
     due = restarts.outdated(ctx.plan, nodes) + restarts.broken(ctx.plan, nodes, ctx.now())
-    names, count = {each.pod.name for each in due}, ctx.plan.spec.count(NodeType.SQL)
+    names, count = {restart.pod.name for restart in due}, ctx.plan.spec.count(NodeType.SQL)
     return [pod for pod in nodes.pods if not pod.deleting and (pod.name in names or pod.ordinal >= count)]
 
 
@@ -71,7 +71,7 @@ def _unshared_definitions(ctx: NdbContext, pod: Pod) -> list[str]:
     if data_loss.restores_own_definitions(ctx.plan, pod, servers):
         return []
     unshared = set(_definitions(ctx, pod))
-    for peer in data_loss.keepers_of_definitions(ctx.plan, pod, servers):
+    for peer in data_loss.peers_to_copy_from(ctx.plan, pod, servers):
         if unshared:
             with suppress(SqlError):  # A server that does not answer cannot be copied from either.
                 unshared -= set(_definitions(ctx, peer))

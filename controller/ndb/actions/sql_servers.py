@@ -44,7 +44,7 @@ def on(ctx: NdbContext, pod: Pod, action: Action[T], user: str = OPERATOR_USER) 
 
 
 def login(ctx: NdbContext, pod: Pod, user: str = OPERATOR_USER) -> SqlLogin:
-    return SqlLogin(pod.address, ctx.copies[OPERATOR], user)
+    return SqlLogin(pod.address, ctx.password_copies[OPERATOR], user)
 
 
 def _remedy(ctx: NdbContext) -> str:

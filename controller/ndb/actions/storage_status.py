@@ -21,21 +21,21 @@ _RISKS = {
 
 def report_risk(ctx: NdbContext) -> None:
     plan = ctx.plan
-    without = [each for each in _RISKS if plan.spec.claim(each) is None]
+    without = [node_type for node_type in _RISKS if plan.spec.claim(node_type) is None]
     moving = [
-        each
-        for each in plan.moving
-        if any(not data_loss.keeps_files(plan, pod) for pod in ctx.nodes(each).pods)
+        node_type
+        for node_type in plan.moving
+        if any(not data_loss.keeps_files(plan, pod) for pod in ctx.nodes(node_type).pods)
     ]
     if without and ctx.requests.throwaway:
-        nodes = " and ".join(each.plural for each in without)
+        nodes = " and ".join(node_type.plural for node_type in without)
         message = (
             f"The {nodes} have no volumes, as the annotation {EPHEMERAL} asks: their files go with their pods"
         )
         ctx.set_condition(DATA_AT_RISK, False, "Throwaway", message)
     elif without or moving:
-        lines = [f"{_RISKS[each]}. {_remedy(ctx, each)}" for each in without]
-        lines += [f"The {each.plural} are being moved onto volumes" for each in moving]
+        lines = [f"{_RISKS[node_type]}. {_remedy(ctx, node_type)}" for node_type in without]
+        lines += [f"The {node_type.plural} are being moved onto volumes" for node_type in moving]
         ctx.set_condition(DATA_AT_RISK, True, "DataAtRisk" if without else "Moving", "\n".join(lines))
     else:
         ctx.set_condition(DATA_AT_RISK, False, "OnVolumes", "The data nodes and SQL servers have volumes")
@@ -55,7 +55,7 @@ def missing_classes(ctx: NdbContext) -> list[str]:
     problems = []
     for node_type, nodes in ctx.observed.items():
         waiting = [
-            each.object for each in nodes.claims if not each.bound and "storageClassName" not in each.spec
+            claim.object for claim in nodes.claims if not claim.bound and "storageClassName" not in claim.spec
         ]
         if not waiting or ctx.plan.spec.claim(node_type) is None:
             continue

@@ -45,7 +45,7 @@ def for_kubernetes(ctx: NdbContext, node_type: NodeType) -> StageResult:
 
 
 def for_data_nodes(ctx: NdbContext, groups: NodeGroups, ordinals: Sequence[int]) -> StageResult:
-    unready = [each for each in groups.nodes.unready(max(ordinals) + 1) if each in ordinals]
+    unready = [ordinal for ordinal in groups.nodes.unready(max(ordinals) + 1) if ordinal in ordinals]
     if kept := _last_copies(ctx, groups):
         message = (
             f"{listed(kept)} cannot take the change: with no volume and no partner up, their files may be the last "
@@ -61,7 +61,7 @@ def for_data_nodes(ctx: NdbContext, groups: NodeGroups, ordinals: Sequence[int])
 
 
 def _last_copies(ctx: NdbContext, groups: NodeGroups) -> list[str]:
-    failing = (each.pod for each in restarts.outdated(ctx.plan, groups.nodes) if each.pod.failures)
+    failing = (restart.pod for restart in restarts.outdated(ctx.plan, groups.nodes) if restart.pod.failures)
     return [pod.name for pod in failing if data_loss.is_last_copy(pod, groups)]
 
 

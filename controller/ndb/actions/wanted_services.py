@@ -31,14 +31,14 @@ class _Service(View, frozen=True):
 
 def wanted(ctx: NdbContext, plan: Plan) -> list[Manifest]:
     names, with_address = ctx.names, _with_cluster_ip(ctx)
-    result = [_governing(names, each, headless=each not in with_address) for each in NodeType]
+    result = [_governing(names, node_type, headless=node_type not in with_address) for node_type in NodeType]
     for_clients = _ready(names, NodeType.SQL)
     if withdrawn_server(plan, ctx.nodes(NodeType.SQL)):
         for_clients["spec"]["selector"][SERVING_LABEL] = "true"
     result.append(for_clients)
     if NodeType.MANAGEMENT not in with_address:
         result.append(_ready(names, NodeType.MANAGEMENT))
-    by_name = {each["metadata"]["name"]: each for each in result}
+    by_name = {service["metadata"]["name"]: service for service in result}
     balanced = plan.spec.management_node.enable_load_balancer, plan.spec.mysql_node.enable_load_balancer
     for node_type, is_balanced in zip(_FOR_CLIENTS, balanced, strict=True):
         if is_balanced:
@@ -59,11 +59,11 @@ def withdrawn_server(plan: Plan, servers: Nodes) -> str:
 def _with_cluster_ip(ctx: NdbContext) -> set[NodeType]:
     """The types whose governing Service is not headless. One that was deleted comes back like the other."""
     found = {
-        each: service.view(_Service).spec.cluster_ip != _HEADLESS
-        for each in _FOR_CLIENTS
-        if (service := ctx.get(SERVICES, ctx.names.workload(each)))
+        node_type: service.view(_Service).spec.cluster_ip != _HEADLESS
+        for node_type in _FOR_CLIENTS
+        if (service := ctx.get(SERVICES, ctx.names.workload(node_type)))
     }
-    return {each for each in _FOR_CLIENTS if found.get(each, any(found.values()))}
+    return {node_type for node_type in _FOR_CLIENTS if found.get(node_type, any(found.values()))}
 
 
 def _governing(names: Names, node_type: NodeType, *, headless: bool) -> Manifest:

@@ -33,8 +33,10 @@ def projections(scripts: Mapping[str, tuple[str, ...]]) -> list[Manifest]:
 
 def from_projections(sources: Iterable[Manifest]) -> dict[str, tuple[str, ...]]:
     return {
-        prefix + each[field]["name"]: tuple(sorted(item["key"] for item in each[field].get("items", ())))
-        for each in sources
+        prefix + projection[field]["name"]: tuple(
+            sorted(item["key"] for item in projection[field].get("items", ()))
+        )
+        for projection in sources
         for field, prefix in (("configMap", ""), ("secret", _SECRET))
-        if field in each
+        if field in projection
     }

@@ -233,8 +233,8 @@ class Requests(View, frozen=True):
             # Only this very word, since a misspelt "false" must not cost the data.
             throwaway=annotations.get(EPHEMERAL, "").strip().lower() == "true",
             restarts={
-                each: (annotations.get(RESTART, ""), annotations.get(f"{RESTART}-{each}", ""))
-                for each in NodeType
+                node_type: (annotations.get(RESTART, ""), annotations.get(f"{RESTART}-{node_type}", ""))
+                for node_type in NodeType
             },
             unchecked=tuple(sorted(set(names))),
             allowed_disruption=annotations.get(ALLOW_DISRUPTION, ""),

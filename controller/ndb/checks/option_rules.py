@@ -62,7 +62,7 @@ def problem(setting: Setting) -> str:
         return _MUST_BE_OFF[name]
     if name in _ENGINES and setting.value is not None and value not in ("1", "on", "true", "force"):
         return "must stay on, since the probes and the operator use it"
-    if name == "disabled-storage-engines" and _ENGINE_NAMES & {each.strip() for each in value.split(",")}:
+    if name == "disabled-storage-engines" and _ENGINE_NAMES & {engine.strip() for engine in value.split(",")}:
         return "names an engine that the server needs"
     if name in ("admin-port", "mysqlx-port") and value == _PORT:
         return "takes the port of the server's Services"

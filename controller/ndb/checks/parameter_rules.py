@@ -62,7 +62,7 @@ def data_nodes(spec: Spec, unchecked: Collection[str] = ()) -> Iterator[Problem]
     """`unchecked` lifts the rules that another version of NDB may lack, but none that the operator needs."""
     values = Values("ndbd", spec.data_node.config)
     exempt = {name.lower() for name in unchecked}
-    yield from (each for each in _of_this_version(values) if each.name.lower() not in exempt)
+    yield from (problem for problem in _of_this_version(values) if problem.name.lower() not in exempt)
     yield from _threads(values, spec)
     for name, effect in _KEEP_DEFAULT.items():
         if not values.is_default(name):

@@ -51,7 +51,7 @@ def problems(
 ) -> list[str]:
     """What a cluster is already `running` with is no problem, even if a new cluster would be refused it."""
     proven = set(_findings(name, running.spec, ())) if running else set()
-    found = [each.text for each in _findings(name, spec, unchecked) if each not in proven]
+    found = [finding.text for finding in _findings(name, spec, unchecked) if finding not in proven]
     found += [problem for node_type in NodeType for problem in _memory(spec, node_type, running)]
     return list(dict.fromkeys(found))
 
@@ -130,8 +130,8 @@ def _section(
 ) -> Iterator[_Finding]:
     faults = parameters.check(section, config, unchecked)
     faulty = {fault.name.lower() for fault in faults}
-    values = {name.lower(): value for name, value in parameters.meaning(section, config).items()}
-    for problem in faults + [each for each in broken_rules if each.name.lower() not in faulty]:
+    values = {name.lower(): value for name, value in parameters.normalized(section, config).items()}
+    for problem in faults + [problem for problem in broken_rules if problem.name.lower() not in faulty]:
         name = problem.name.lower()
         yield _Finding(f"spec.{path}.config: {problem}", (section, name, values.get(name), problem.message))
 
@@ -163,9 +163,9 @@ def _references(spec: Spec) -> Iterator[str]:
         ("tdeSecretName", spec.tde_secret_name),
         ("mysqlNode.rootPasswordSecretName", spec.mysql_node.root_password_secret_name),
     ]
-    named = [each for each in named if each[1]]
+    named = [reference for reference in named if reference[1]]
     named += [
-        ("mysqlNode.initScripts", init_scripts.source(each)[1]) for each in spec.mysql_node.init_scripts
+        ("mysqlNode.initScripts", init_scripts.source(entry)[1]) for entry in spec.mysql_node.init_scripts
     ]
     for field, name in named:
         if not is_object_name(name):

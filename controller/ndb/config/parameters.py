@@ -38,7 +38,7 @@ _MANAGED = {
 )
 
 
-class Restart(IntEnum):
+class RestartKind(IntEnum):
     """What it takes to apply a change, from the mildest."""
 
     NONE = 0
@@ -53,7 +53,7 @@ class Parameter:
     name: str
     domain: Domain
     default: str | None
-    restart: Restart
+    restart: RestartKind
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,10 @@ class Problem:
 @dataclass(frozen=True)
 class Change:
     name: str
-    restart: Restart
+    restart: RestartKind
 
 
-def _index(groups: Mapping[Restart, Mapping[str, str]]) -> dict[str, Parameter]:
+def _index(groups: Mapping[RestartKind, Mapping[str, str]]) -> dict[str, Parameter]:
     parameters = {}
     for restart, group in groups.items():
         for domain, entries in zip(map(Domain, group), group.values(), strict=True):
@@ -86,13 +86,13 @@ def _index(groups: Mapping[Restart, Mapping[str, str]]) -> dict[str, Parameter]:
 PARAMETERS: Mapping[Section, Mapping[str, Parameter]] = {
     "ndbd": _index(
         {
-            Restart.NODE: table.ROLLING,
-            Restart.INITIAL_NODE: table.ROLLING_WITH_WIPE,
-            Restart.SYSTEM: table.ALL_DOWN,
-            Restart.INITIAL_SYSTEM: table.ALL_DOWN_WITH_WIPE,
+            RestartKind.NODE: table.ROLLING,
+            RestartKind.INITIAL_NODE: table.ROLLING_WITH_WIPE,
+            RestartKind.SYSTEM: table.ALL_DOWN,
+            RestartKind.INITIAL_SYSTEM: table.ALL_DOWN_WITH_WIPE,
         }
     ),
-    "ndb_mgmd": _index({Restart.NODE: table.MANAGEMENT}),
+    "ndb_mgmd": _index({RestartKind.NODE: table.MANAGEMENT}),
 }
 """By section and lower-case name."""
 
@@ -126,7 +126,7 @@ def check(section: Section, config: Config, unchecked: Collection[str] = ()) -> 
     return problems
 
 
-def meaning(section: Section, config: Config) -> dict[str, str]:
+def normalized(section: Section, config: Config) -> dict[str, str]:
     """Equal for configurations that differ only in order, case or units. Unknown names are lower-cased."""
     result = {}
     for name, value in config.items():
@@ -171,18 +171,18 @@ class Values:
 
 def changes(section: Section, old: Config, new: Config, unchecked: Collection[str] = ()) -> list[Change]:
     """The parameters that were set, removed or given another value, by name."""
-    before, after = meaning(section, old), meaning(section, new)
+    before, after = normalized(section, old), normalized(section, new)
     exempt = {name.lower() for name in unchecked}
     result = []
     for name in sorted(before.keys() | after.keys()):
         if before.get(name) == after.get(name):
             continue
         known = PARAMETERS[section].get(name.lower())
-        if known is None or (name.lower() in exempt and known.restart >= Restart.SYSTEM):
-            restart = Restart.NODE
+        if known is None or (name.lower() in exempt and known.restart >= RestartKind.SYSTEM):
+            restart = RestartKind.NODE
         elif before.get(name, known.default) == after.get(name, known.default):
             # Spelling out the default wipes nothing. It is still applied: other versions have other defaults.
-            restart = Restart.NODE
+            restart = RestartKind.NODE
         else:
             restart = known.restart
         result.append(Change(name, restart))

@@ -127,11 +127,14 @@ def _entry(kind: str, text: str) -> Entry:
 
 def _entries(values: Values) -> list[Entry]:
     if source(values) == "AutomaticThreadConfig":
-        entries = [Entry(*each) for each in _for_cpus(values.number("NumCPUs")).items()]
+        entries = [Entry(*kind_and_count) for kind_and_count in _for_cpus(values.number("NumCPUs")).items()]
     elif source(values) == "ThreadConfig":
         entries = parse(values.text("ThreadConfig"))
     else:
-        entries = [Entry(*each) for each in _for_total(values.number("MaxNoOfExecutionThreads")).items()]
+        entries = [
+            Entry(*kind_and_count)
+            for kind_and_count in _for_total(values.number("MaxNoOfExecutionThreads")).items()
+        ]
     named = {entry.kind for entry in entries}
     return entries + [Entry(kind, usual) for kind, (_, _, usual) in _COUNTS.items() if kind not in named]
 

@@ -9,15 +9,15 @@ from collections.abc import Iterator
 from controller.ndb.api.names import UNCHECKED_PARAMETERS, Names, NodeType
 from controller.ndb.api.spec import Requests
 from controller.ndb.config import parameters
-from controller.ndb.config.parameters import Restart
+from controller.ndb.config.parameters import RestartKind
 from controller.ndb.decide import consent, data_loss, restarts, volumes
 from controller.ndb.plan.stored import Plan
 from controller.ndb.state.observed import Observed
 from informers import Object
 
 _TAKES = {
-    Restart.SYSTEM: "takes all data nodes down at once",
-    Restart.INITIAL_SYSTEM: "takes all data nodes down and wipes them",
+    RestartKind.SYSTEM: "takes all data nodes down at once",
+    RestartKind.INITIAL_SYSTEM: "takes all data nodes down and wipes them",
 }
 
 
@@ -44,7 +44,7 @@ def refusals(plan: Plan, successor: Plan, cluster: Object, observed: Observed) -
 
 def _whole_cluster_parameters(plan: Plan, successor: Plan, requests: Requests) -> Iterator[str]:
     old, new = plan.spec.data_node.config, successor.spec.data_node.config
-    values = parameters.meaning("ndbd", new)
+    values = parameters.normalized("ndbd", new)
     for change in parameters.changes("ndbd", old, new, requests.unchecked):
         is_taken_back = plan.settled_parameters.get(change.name) == values.get(change.name, "")
         if change.restart in _TAKES and not is_taken_back:

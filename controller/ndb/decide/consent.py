@@ -68,7 +68,7 @@ def reviewed(plan: Plan, requests: Requests, now: datetime) -> Plan:
     return plan
 
 
-def carried_over(successor: Plan, requests: Requests) -> Plan:
+def spent_by_new_spec(successor: Plan, requests: Requests) -> Plan:
     """An answer about the SQL servers was to a list of losses that a new spec may make longer."""
     is_answer = "@" in requests.allowed_disruption and covers(successor, requests, SQL_DATA_LOSS)
     return spent(successor, requests) if is_answer and not successor.consent_servers else successor

@@ -80,7 +80,7 @@ def restores_own_definitions(plan: Plan, pod: Pod, servers: Nodes) -> bool:
     return has_hook and is_alone and pod.ordinal < plan.spec.count(NodeType.SQL)
 
 
-def keepers_of_definitions(plan: Plan, pod: Pod, servers: Nodes) -> list[Pod]:
+def peers_to_copy_from(plan: Plan, pod: Pod, servers: Nodes) -> list[Pod]:
     """The other SQL servers that stay, and that this one's successor would copy from."""
     count = plan.spec.count(NodeType.SQL)
     return [other for other in servers.ready if other.name != pod.name and other.ordinal < count][
@@ -98,9 +98,11 @@ def refusals(names: Names, plan: Plan, successor: Plan, observed: Observed, clus
     if plan.spec.redundancy_level == 1:
         yield from _only_copy(plan, successor)
     claims = observed[NodeType.DATA].claims
-    added = [each for each in claims if plan.committed <= each.ordinal < successor.spec.count(NodeType.DATA)]
-    if kept := [each.object.name for each in _of_earlier_clusters(added, cluster)]:
-        yield f"spec.dataNode.nodeCount: the new nodes would wipe {in_the_way(names, kept)}"
+    added = [
+        claim for claim in claims if plan.committed <= claim.ordinal < successor.spec.count(NodeType.DATA)
+    ]
+    if kept := [claim.object.name for claim in _of_earlier_clusters(added, cluster)]:
+        yield f"spec.dataNode.nodeCount: the new nodes would wipe {describe_leftover_claims(names, kept)}"
 
 
 def _only_copy(plan: Plan, successor: Plan) -> Iterator[str]:
@@ -114,7 +116,7 @@ def _only_copy(plan: Plan, successor: Plan) -> Iterator[str]:
         yield f"spec.{field}: needs an initial restart, which with redundancyLevel 1 wipes the only copy of the data"
 
 
-def in_the_way(names: Names, claims: Sequence[str]) -> str:
+def describe_leftover_claims(names: Names, claims: Sequence[str]) -> str:
     return (
         f"{', '.join(claims)}, which may hold an earlier cluster's data; if that is no longer needed, run: "
         f"kubectl -n {names.namespace} delete pvc {' '.join(claims)}"
@@ -146,9 +148,9 @@ def is_younger(claim: Claim, cluster: Object) -> bool:
 
 def _of_earlier_clusters(claims: Iterable[Claim], cluster: Object) -> list[Claim]:
     return [
-        each
-        for each in claims
-        if each.bound and not is_marked(each, cluster) and not is_younger(each, cluster)
+        claim
+        for claim in claims
+        if claim.bound and not is_marked(claim, cluster) and not is_younger(claim, cluster)
     ]
 
 
@@ -185,7 +187,7 @@ def _is_empty(claim: Claim) -> bool:
 def keys_to_drop(plan: Plan, stored: Collection[str], data_nodes: Nodes, cluster: Object) -> list[str]:
     """Keys that no files need. Nothing says which key opens an earlier cluster's volume, so it keeps them all."""
     if any(
-        not is_used(each, data_nodes, cluster) for each in _of_earlier_clusters(data_nodes.claims, cluster)
+        not is_used(claim, data_nodes, cluster) for claim in _of_earlier_clusters(data_nodes.claims, cluster)
     ):
         return []
     needed = {0, *map(passwords.key_number, plan.keys)}
@@ -194,7 +196,7 @@ def keys_to_drop(plan: Plan, stored: Collection[str], data_nodes: Nodes, cluster
 
 def secrets_are_needed(plan: Plan | None, observed: Observed) -> bool:
     """Whether there are volumes, or will be, that the generated Secrets must outlast the cluster for."""
-    planned = plan is None or any(plan.spec.claim(each) is not None for each in NodeType)
+    planned = plan is None or any(plan.spec.claim(node_type) is not None for node_type in NodeType)
     return planned or any(nodes.claims for nodes in observed.values())
 
 

@@ -54,19 +54,23 @@ def order_for(pod: Pod, groups: NodeGroups, *, config_is_served: bool) -> Order 
     if not partners:
         # Plain files cannot open under an encrypted configuration. If they have been given up, new ones need a key.
         return Order(pod, KEEP, present, present.key or plan.files.key)
-    if _grant_is_out(pod, groups) or _would_split(pod, groups):
+    if _group_has_open_grant(pod, groups) or _would_split(pod, groups):
         return None
     ids = ",".join(str(groups.id(ordinal)) for ordinal in partners)
     # From here until the node has started, nobody knows what its files hold.
     return Order(pod, f"{INITIAL} {ids}", Files("", present.key), plan.files.key)
 
 
-def recorded(plan: Plan, order: Order) -> Plan:
+def with_order(plan: Plan, order: Order) -> Plan:
     old_files = plan.old_files | {order.pod.ordinal: order.files}
-    return plan.but(old_files={ordinal: each for ordinal, each in old_files.items() if each != plan.files})
+    return plan.but(
+        old_files={
+            ordinal: node_files for ordinal, node_files in old_files.items() if node_files != plan.files
+        }
+    )
 
 
-def _grant_is_out(pod: Pod, groups: NodeGroups) -> bool:
+def _group_has_open_grant(pod: Pod, groups: NodeGroups) -> bool:
     """With three or four copies, two nodes of a group can wait at once. They are wiped in turn."""
     partners = groups.partners(pod.ordinal)
     return pod.ordinal < groups.plan.committed and any(

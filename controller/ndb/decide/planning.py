@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from controller.ndb.api.names import NodeType
 from controller.ndb.api.spec import Requests, Spec
 from controller.ndb.config import parameters
-from controller.ndb.config.parameters import Restart
+from controller.ndb.config.parameters import RestartKind
 from controller.ndb.passwords import key_number
 from controller.ndb.plan import inputs
 from controller.ndb.plan.stored import Files, Plan, digest
@@ -101,22 +101,28 @@ def completed(plan: Plan) -> Plan:
 
 def layout_of(spec: Spec) -> str:
     config = spec.data_node.config
-    values = parameters.meaning("ndbd", config)
+    values = parameters.normalized("ndbd", config)
     shaping = [
-        each.name for each in parameters.changes("ndbd", {}, config) if each.restart is Restart.INITIAL_NODE
+        change.name
+        for change in parameters.changes("ndbd", {}, config)
+        if change.restart is RestartKind.INITIAL_NODE
     ]
     return digest({name: values[name] for name in shaping})
 
 
 def _moving(plan: Plan, spec: Spec) -> tuple[NodeType, ...]:
-    claimed = [each for each in NodeType if spec.claim(each) is not None] if plan.started else []
-    return tuple(each for each in claimed if each in plan.moving or plan.spec.claim(each) is None)
+    claimed = (
+        [node_type for node_type in NodeType if spec.claim(node_type) is not None] if plan.started else []
+    )
+    return tuple(
+        node_type for node_type in claimed if node_type in plan.moving or plan.spec.claim(node_type) is None
+    )
 
 
 def _files(plan: Plan, wanted: Wanted) -> Files:
     old, new = plan.spec.data_node.config, wanted.spec.data_node.config
     changes = parameters.changes("ndbd", old, new)
-    reshaped = any(change.restart is Restart.INITIAL_NODE for change in changes)
+    reshaped = any(change.restart is RestartKind.INITIAL_NODE for change in changes)
     return Files(layout_of(wanted.spec) if reshaped else plan.files.layout, wanted.key)
 
 
@@ -128,15 +134,20 @@ def _old_files(plan: Plan, files: Files, count: int, pods: int, volumes: Collect
     present = {ordinal: plan.old_files.get(ordinal, plan.files) for ordinal in range(nodes)}
     # A growth that was taken back leaves volumes with no data, but with files of that time.
     present |= {ordinal: Files("") for ordinal in range(nodes, count) if ordinal in volumes}
-    return {ordinal: each for ordinal, each in present.items() if each != files}
+    return {ordinal: node_files for ordinal, node_files in present.items() if node_files != files}
 
 
 def _settled_parameters(plan: Plan, spec: Spec) -> dict[str, str]:
     if not plan.started:
         return {}
     old = plan.spec.data_node.config
-    values, changes = parameters.meaning("ndbd", old), parameters.changes("ndbd", old, spec.data_node.config)
-    changed = {each.name: values.get(each.name, "") for each in changes if each.restart >= Restart.SYSTEM}
+    values, changes = (
+        parameters.normalized("ndbd", old),
+        parameters.changes("ndbd", old, spec.data_node.config),
+    )
+    changed = {
+        change.name: values.get(change.name, "") for change in changes if change.restart >= RestartKind.SYSTEM
+    }
     return changed | plan.settled_parameters
 
 

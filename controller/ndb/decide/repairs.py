@@ -13,11 +13,11 @@ from controller.ndb.state.observed import Observed, Pod
 from controller.ndb.state.reports import Reports
 
 # A full status can block for 20 seconds after a data node has failed, and that passes by itself.
-THRESHOLD = timedelta(minutes=1)
+REPAIR_AFTER = timedelta(minutes=1)
 FIRST_BACK_OFF = timedelta(minutes=2)
 LONGEST_BACK_OFF = timedelta(hours=1)
 # A repaired pod holds up the next repair until it is ready, but one that never is must not do so for ever.
-COMING_BACK = timedelta(minutes=5)
+REPAIR_READY_TIMEOUT = timedelta(minutes=5)
 
 _OUT_OF_CONTACT = ("NO_CONTACT", "UNKNOWN")
 
@@ -38,7 +38,7 @@ class Fault:
     #: Why the pod may not be restarted now.
     obstacle: str = ""
     #: Whether it would look the same if the operator had lost the network.
-    needs_witness: bool = False
+    needs_network_check: bool = False
 
 
 def faults(plan: Plan, observed: Observed, reports: Reports) -> list[Fault]:
@@ -55,20 +55,24 @@ def _hanging_servers(plan: Plan, observed: Observed, reports: Reports) -> Iterat
     for pod in servers.pods:
         error = reports.errors.get(pod.name)
         peers = reports.states(plan.spec.node_id(NodeType.MANAGEMENT, pod.ordinal))
-        needs_witness = False
+        needs_network_check = False
         if pod.fails_readiness:
             # The kernel accepts connections for a stopped process only until its queue is full.
             message = f"{pod.name} runs, but accepts no connection from its kubelet"
         elif isinstance(error, ManagementSilent):
             message = f"{pod.name} accepts connections, but does not answer"
-            needs_witness = not reports.answers
+            needs_network_check = not reports.answers
         elif error and (lost := [name for name, state in peers.items() if state == "NO_CONTACT"]):
             message = f"{pod.name} answers neither the operator nor {lost[0]}"
         else:
             continue
         obstacle = "the first management pod is not ready, since its StatefulSet would not make it again"
         yield Fault(
-            Kind.SERVER_HANGS, pod, message, obstacle if servers.unready(pod.ordinal) else "", needs_witness
+            Kind.SERVER_HANGS,
+            pod,
+            message,
+            obstacle if servers.unready(pod.ordinal) else "",
+            needs_network_check,
         )
 
 
@@ -103,7 +107,9 @@ def _nodes_out_of_contact(plan: Plan, observed: Observed, reports: Reports) -> I
         if len(states) < plan.spec.count(NodeType.MANAGEMENT):
             # If it is well and the one server has lost it, there is no arbitrator, and its partner would stop too.
             obstacle = "the other management server cannot confirm it"
-        elif not all(NodeGroups(plan, data, each).partners(pod.ordinal) for each in reports.answers.values()):
+        elif not all(
+            NodeGroups(plan, data, answer).partners(pod.ordinal) for answer in reports.answers.values()
+        ):
             obstacle = "no other node of its group is up"
         message = f"{pod.name} is ready, but node {node_id} has no contact with {' or '.join(states)}"
         yield Fault(Kind.NODE_OUT_OF_CONTACT, pod, message, obstacle)
@@ -113,16 +119,18 @@ def _is_leaving(plan: Plan, pod: Pod) -> bool:
     return pod.deleting or (plan.stopping is not None and pod.uid in plan.stopping.pods)
 
 
-def noted(plan: Plan, found: Sequence[Fault], now: datetime) -> Plan:
+def with_suspects(plan: Plan, found: Sequence[Fault], now: datetime) -> Plan:
     """The plan with the time at which each fault was first seen, and without what no longer matters."""
     return plan.but(
         suspects={fault.pod.uid: plan.suspects.get(fault.pod.uid, now) for fault in found},
-        repairs={name: each for name, each in plan.repairs.items() if now - each.at < 2 * LONGEST_BACK_OFF},
+        repairs={
+            name: repair for name, repair in plan.repairs.items() if now - repair.at < 2 * LONGEST_BACK_OFF
+        },
     )
 
 
 def due_at(plan: Plan, fault: Fault, observed: Observed, now: datetime) -> datetime:
-    times = [plan.suspects.get(fault.pod.uid, now) + THRESHOLD]
+    times = [plan.suspects.get(fault.pod.uid, now) + REPAIR_AFTER]
     ready = {pod.name: pod.uid for nodes in observed.values() for pod in nodes.ready}
     for name, repair in plan.repairs.items():
         if repair.uid == fault.pod.uid:
@@ -130,20 +138,20 @@ def due_at(plan: Plan, fault: Fault, observed: Observed, now: datetime) -> datet
         if name == fault.pod.name:
             times.append(repair.at + min(FIRST_BACK_OFF * 2 ** min(repair.count - 1, 16), LONGEST_BACK_OFF))
         elif ready.get(name, repair.uid) == repair.uid:
-            times.append(repair.at + COMING_BACK)
+            times.append(repair.at + REPAIR_READY_TIMEOUT)
     return max(times)
 
 
-def recorded(plan: Plan, pod: Pod, now: datetime) -> Plan:
+def with_repair(plan: Plan, pod: Pod, now: datetime) -> Plan:
     last = plan.repairs.get(pod.name)
     count = last.count + (last.uid != pod.uid) if last else 1
     return plan.but(repairs=plan.repairs | {pod.name: Repair(pod.uid, now, count)})
 
 
-def outlook(plan: Plan, fault: Fault, observed: Observed, now: datetime, *, paused: bool) -> str:
+def describe_repair(plan: Plan, fault: Fault, observed: Observed, now: datetime, *, paused: bool) -> str:
     """What will be done about it, for the status."""
     if obstacle := "the cluster is paused" if paused else fault.obstacle:
         return f"{fault.pod.name} is not restarted while {obstacle}"
     when = f" at {due_at(plan, fault, observed, now):%H:%M:%S} UTC" if fault.pod.uid in plan.suspects else ""
-    proviso = " and the operator can reach a SQL server" if fault.needs_witness else ""
+    proviso = " and the operator can reach a SQL server" if fault.needs_network_check else ""
     return f"{fault.pod.name} is restarted{when} if this lasts{proviso}"

@@ -15,7 +15,7 @@ from controller.ndb.state.observed import Nodes, Observed, Pod
 # A pod that shows no error is not taken for broken before this, and a node in its start phases not even then.
 LONGEST_START = timedelta(minutes=20)
 # Where a new pod may fare no better, the kubelet gets this long to bring back the one that is there.
-SECOND_CHANCE = timedelta(minutes=2)
+RECOVERY_TIMEOUT = timedelta(minutes=2)
 
 # What a SQL server takes from config.ini as it starts, or needs the data nodes to know.
 _SQL_PREREQUISITES = (
@@ -68,18 +68,18 @@ def outdated(plan: Plan, nodes: Nodes) -> list[Restart]:
     return [Restart(pod, tuple(found)) for pod in kept if (found := reasons(plan, pod))]
 
 
-def is_troubled(pod: Pod, now: datetime) -> bool:
+def is_failing_or_overdue(pod: Pod, now: datetime) -> bool:
     return bool(pod.errors(now)) or pod.down_for(now) >= LONGEST_START
 
 
 def fails_by_itself(pod: Pod, now: datetime) -> bool:
     """One that runs and shows no error may only be waiting for the rest of the cluster."""
-    return bool(pod.errors(now)) or (not pod.running and is_troubled(pod, now))
+    return bool(pod.errors(now)) or (not pod.running and is_failing_or_overdue(pod, now))
 
 
 def _may_recover(pod: Pod, now: datetime) -> bool:
     """A node that crashed shows that error all through its next start, however well that goes."""
-    return pod.has_run and pod.down_for(now) < (LONGEST_START if pod.running else SECOND_CHANCE)
+    return pod.has_run and pod.down_for(now) < (LONGEST_START if pod.running else RECOVERY_TIMEOUT)
 
 
 def broken(plan: Plan, nodes: Nodes, now: datetime) -> list[Restart]:
@@ -89,7 +89,7 @@ def broken(plan: Plan, nodes: Nodes, now: datetime) -> list[Restart]:
     for pod in nodes.pods:
         if pod.ready or pod.deleting or pod.ordinal >= plan.spec.count(pod.node_type):
             continue
-        if plan_fails and pod.has_run and pod.down_for(now) < SECOND_CHANCE:
+        if plan_fails and pod.has_run and pod.down_for(now) < RECOVERY_TIMEOUT:
             continue  # It may well come back as it was, and its replacement would fail like the other.
         if causes := reasons(plan, pod) or _failures(plan, pod, nodes, now):
             found.append(Restart(pod, tuple(causes)))
@@ -97,21 +97,23 @@ def broken(plan: Plan, nodes: Nodes, now: datetime) -> list[Restart]:
 
 
 def _failures(plan: Plan, pod: Pod, nodes: Nodes, now: datetime) -> list[str]:
-    if not is_troubled(pod, now):
+    if not is_failing_or_overdue(pod, now):
         # A volume that cannot be mounted shows only in events.
-        hangs = not pod.has_run and pod.down_for(now) >= SECOND_CHANCE and _would_differ(plan, pod, nodes)
+        hangs = not pod.has_run and pod.down_for(now) >= RECOVERY_TIMEOUT and _would_differ(plan, pod, nodes)
         return ["it does not start on an older pod template"] if hangs else []
     if _would_differ(plan, pod, nodes) and not _may_recover(pod, now):
         return ["it fails on an older pod template"]
     # Its one grant may have been spent before anything was wiped. Only a new pod gets another.
-    spent = pod.order.startswith("initial") and pod.down_for(now) >= SECOND_CHANCE
+    spent = pod.order.startswith("initial") and pod.down_for(now) >= RECOVERY_TIMEOUT
     return ["its initial restart failed"] if spent else []
 
 
 def awaits_earlier_types(plan: Plan, observed: Observed, node_type: NodeType) -> bool:
     """Whether a new pod of this type needs a change that the types before it have yet to take up."""
     earlier = [
-        pod for each in takewhile(lambda each: each is not node_type, NodeType) for pod in observed[each].pods
+        pod
+        for earlier_type in takewhile(lambda other: other is not node_type, NodeType)
+        for pod in observed[earlier_type].pods
     ]
     if any(inputs_of(plan, pod) is None for pod in earlier):
         return True
@@ -135,12 +137,12 @@ def last_server_may_go(plan: Plan, observed: Observed, now: datetime) -> list[Re
     absent = [pod for pod in servers.pods if not pod.ready]
     if not plan.started or len(observed[NodeType.DATA].ready) > 1 or not absent:
         return []
-    if any(pod.down_for(now) < SECOND_CHANCE or (pod.has_run and not pod.deleting) for pod in absent):
+    if any(pod.down_for(now) < RECOVERY_TIMEOUT or (pod.has_run and not pod.deleting) for pod in absent):
         return []
     in_config = inputs.config_sources(plan).keys()
     # The StatefulSet makes its pods in order, so only the first comes back while the other is down.
-    first = (each for each in outdated(plan, servers) if each.pod.ready and each.pod.ordinal == 0)
-    return [each for each in first if in_config >= set(each.reasons)]
+    first = (restart for restart in outdated(plan, servers) if restart.pod.ready and restart.pod.ordinal == 0)
+    return [restart for restart in first if in_config >= set(restart.reasons)]
 
 
 def stops_itself(pod: Pod) -> bool:
@@ -148,7 +150,7 @@ def stops_itself(pod: Pod) -> bool:
     return config_map.script_keys(NodeType.DATA)["ndbmtd-stop.sh"] in pod.mounted_keys
 
 
-def in_the_way(plan: Plan, nodes: Nodes) -> list[Restart]:
+def holding_needed_ids(plan: Plan, nodes: Nodes) -> list[Restart]:
     """Running SQL servers that hold ids which a new pool size gives to a pod that is trying to start."""
 
     def slots(pod: Pod) -> set[int]:
@@ -156,12 +158,14 @@ def in_the_way(plan: Plan, nodes: Nodes) -> list[Restart]:
 
     starting = (pod for pod in nodes.pods if pod.host and not pod.ready and not changed_fields(plan, pod))
     awaited = {slot for pod in starting if not pod.deleting for slot in slots(pod)}
-    return [each for each in outdated(plan, nodes) if each.pod.ready and slots(each.pod) & awaited]
+    return [
+        restart for restart in outdated(plan, nodes) if restart.pod.ready and slots(restart.pod) & awaited
+    ]
 
 
 def one_at_a_time(restarts: Iterable[Restart]) -> list[list[Restart]]:
     """The order for management nodes and SQL servers: highest first, as Kubernetes does it."""
-    return [[restart] for restart in sorted(restarts, key=lambda each: -each.pod.ordinal)]
+    return [[restart] for restart in sorted(restarts, key=lambda restart: -restart.pod.ordinal)]
 
 
 def one_per_group(restarts: Iterable[Restart], groups: Mapping[int, Sequence[int]]) -> list[list[Restart]]:
@@ -177,13 +181,13 @@ def one_per_group(restarts: Iterable[Restart], groups: Mapping[int, Sequence[int
     if has_copies and (moves or not all(stops_itself(restart.pod) for restart in everyone)):
         # The groups still take turns, so that none gets only new files while another has only old ones.
         turns = [(len(queue) - turn, restart) for queue in queues for turn, restart in enumerate(queue)]
-        return [[restart] for _, restart in sorted(turns, key=lambda each: -each[0])]
+        return [[restart] for _, restart in sorted(turns, key=lambda entry: -entry[0])]
     depth = max(map(len, queues), default=0)
     return [[queue[turn] for queue in queues if turn < len(queue)] for turn in range(depth)]
 
 
 def next_wave(due: Sequence[Restart], groups: NodeGroups) -> list[Restart]:
-    """The running data nodes that go now, given that nothing is `holding_back`."""
+    """The running data nodes that go now, given that nothing is `required_nodes_down`."""
     wave = one_per_group(due, groups.members)[0]
     # A group that was just created can still read as none, and its nodes would go together.
     uncertain = any(ordinal < groups.plan.committed for ordinal in groups.ungrouped)
@@ -205,7 +209,7 @@ def safe_to_replace(restart: Restart, groups: NodeGroups, now: datetime) -> bool
     if not plan.started or not pod.has_run:
         return True
     # Its group is down, so this start may be the recovery.
-    return is_troubled(pod, now) and not _may_recover(pod, now)
+    return is_failing_or_overdue(pod, now) and not _may_recover(pod, now)
 
 
 def _is_making_progress(pod: Pod, groups: NodeGroups) -> bool:
@@ -221,7 +225,7 @@ def _would_differ(plan: Plan, pod: Pod, nodes: Nodes) -> bool:
     return bool(changed_fields(plan, pod)) or revision not in ("", pod.revision)
 
 
-def holding_back(groups: NodeGroups) -> list[int]:
+def required_nodes_down(groups: NodeGroups) -> list[int]:
     """The nodes that must come up before any running data node goes. New nodes that hold no data need not."""
     holders = range(groups.plan.committed or groups.plan.spec.count(NodeType.DATA))
     return [ordinal for ordinal in holders if not groups.is_up(ordinal)]

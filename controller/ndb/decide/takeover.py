@@ -65,7 +65,7 @@ class Takeover:
         if not found:
             return {}
         key = Sensitive(as_the_shell_read(text))
-        stored = {name: each for name, each in self.copies.items() if not name.endswith(GIVEN)}
+        stored = {name: copy for name, copy in self.copies.items() if not name.endswith(GIVEN)}
         name = name_for(key, stored, 0)
         return {name: key} | ({} if key == Sensitive(text) else {name + GIVEN: Sensitive(text)})
 
@@ -84,7 +84,9 @@ class Takeover:
             **self._membership(spec),
         )
         plan = planning.with_inputs(plan)
-        inherited = {each: found for each in NodeType if (found := self._inherited(plan, each))}
+        inherited = {
+            node_type: found for node_type in NodeType if (found := self._inherited(plan, node_type))
+        }
         return plan.but(inherited=inherited)
 
     def _moving(self) -> tuple[NodeType, ...]:
@@ -131,7 +133,7 @@ class Takeover:
         templates = filter(None, map(self._template, NodeType))
         numbers = [self._defaults("system").get("ConfigGenerationNumber")]
         numbers += [_annotations(template).get(CONFIG_VERSION) for template in templates]
-        facts: dict[str, Any] = {"config_version": max(_number(each, 1) for each in numbers)}
+        facts: dict[str, Any] = {"config_version": max(_number(number, 1) for number in numbers)}
         if nodes := self._sections("ndbd"):
             first = self.names.host(NodeType.DATA, 0, "")
             facts["host_suffix"] = nodes[0].get("Hostname", first).removeprefix(first)
@@ -185,10 +187,10 @@ class Takeover:
         if template is None:
             return self.wanted.init_scripts
         volumes = [
-            each for each in template["spec"].get("volumes", ()) if each["name"] == INIT_SCRIPTS_VOLUME
+            volume for volume in template["spec"].get("volumes", ()) if volume["name"] == INIT_SCRIPTS_VOLUME
         ]
         return init_scripts.from_projections(
-            source for each in volumes for source in each["projected"].get("sources") or ()
+            source for volume in volumes for source in volume["projected"].get("sources") or ()
         )
 
     def _with_image(self, spec: Spec, node_type: NodeType) -> Spec:
@@ -197,7 +199,7 @@ class Takeover:
             return spec
         container = template["spec"]["containers"][0]
         # The list may also hold the Go operator's own Secret, so all it can show is that the spec's is not there.
-        secrets = [each["name"] for each in template["spec"].get("imagePullSecrets", ())]
+        secrets = [secret["name"] for secret in template["spec"].get("imagePullSecrets", ())]
         return replace(
             spec,
             image=container["image"],

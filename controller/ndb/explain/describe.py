@@ -45,8 +45,8 @@ def _group(ctx: NdbContext, ordinal: int, reported: Mapping[str, NodeHealth]) ->
     """As a management server reported it. It gives none for a node that is down, whose partners then tell."""
     size = ctx.plan.spec.redundancy_level
     first = ordinal - ordinal % size
-    for each in (ordinal, *range(first, first + size)):
-        node = reported.get(ctx.names.pod(NodeType.DATA, each))
+    for other in (ordinal, *range(first, first + size)):
+        node = reported.get(ctx.names.pod(NodeType.DATA, other))
         if node and node.node_group is not None:
             return str(node.node_group)
         if node and node.state == "STARTED":

@@ -27,9 +27,9 @@ def hidden_file(text: str, hider: Hider) -> str:
     return text.removesuffix(body) + "\n".join(lines)
 
 
-def hidden_meaning(meaning: str, hider: Hider) -> str:
+def hidden_normalized(normalized: str, hider: Hider) -> str:
     """The `OptionFile.meaning` of the hidden file, given that of the real one."""
-    entries = json.loads(meaning)
+    entries = json.loads(normalized)
     return json.dumps([[name, _value(name, value, hider), *rest] for name, value, *rest in entries])
 
 
@@ -39,8 +39,8 @@ def _line(line: str, hider: Hider) -> str:
         return line
     mark = hider.pseudonym(line)
     if fault := _fault(line):
-        stand_ins = (each.format(mark) for each in _FAULTY_LINES)
-        return next((each for each in stand_ins if _fault(each) == fault), f"?{mark}")
+        stand_ins = (pattern.format(mark) for pattern in _FAULTY_LINES)
+        return next((stand_in for stand_in in stand_ins if _fault(stand_in) == fault), f"?{mark}")
     options = optionfile.parse(line).options
     if not options:
         group, bracket, rest = line.partition("]")
@@ -66,7 +66,7 @@ def _value(name: str, value: str | None, hider: Hider) -> str | None:
     if name.startswith("!"):
         return hidden
     option = optionfile.parse(f"{name}=").settings[0].name
-    verdicts = {option_rules.problem(Setting(option, each)) for each in (value, hidden)}
+    verdicts = {option_rules.problem(Setting(option, candidate)) for candidate in (value, hidden)}
     return value if option in _READ or len(verdicts) > 1 else hidden
 
 

@@ -20,14 +20,16 @@ from controller.runtime import Step
 
 
 def preview(ctx: NdbContext) -> list[Step]:
-    first = Proposal() if ctx.has_plan else proposal.first(ctx)
+    first = Proposal() if ctx.has_plan else proposal.first_proposal(ctx)
     if first.plan is not None:
         ctx.plan = first.plan
         if not any(nodes.stateful_set for nodes in ctx.observed.values()):
             return [*_pause(ctx), *_creation(ctx)]
     if ctx.has_plan:
         ctx.plan = consent.reviewed(ctx.plan, ctx.requests, ctx.now())
-    proposed = first if first.refusals else proposal.tried(ctx, proposal.following(ctx, first.keys))
+    proposed = (
+        first if first.refusals else proposal.dry_run_checked(ctx, proposal.next_proposal(ctx, first.keys))
+    )
     if proposed.refusals:
         return [Step("refuse", "NdbCluster", ctx.name, reason) for reason in proposed.refusals]
     steps = list(_change(ctx, ctx.plan, proposed.plan or ctx.plan))
@@ -57,7 +59,7 @@ def _creation(ctx: NdbContext) -> Iterator[Step]:
             continue
         if claim is not None:
             reason += f", each with a claim of {volumes.request(claim)}"
-        if kept := [each.object.name for each in volumes.bound(ctx.nodes(node_type))]:
+        if kept := [claim.object.name for claim in volumes.bound(ctx.nodes(node_type))]:
             reason += f"; they start on the data in {', '.join(kept)}"
         yield Step("create", "StatefulSet", name, reason)
     if ctx.plan.spec.volume_retention == "Delete":
@@ -73,18 +75,20 @@ def _change(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
             yield _scaling(ctx, new, node_type)
     for node_type, nodes in ctx.observed.items():
         field = f"{node_type.field}.pvcSpec"
-        for each in volumes.to_resize(new, node_type, nodes):
+        for claim in volumes.to_resize(new, node_type, nodes):
             how = (
                 "grown with the configuration, if its class allows"
                 if node_type in new.sized
                 else "resized in place"
             )
-            yield Step("update", "PersistentVolumeClaim", each.object.name, f"{field}: {how}")
-        for each in data_loss.claims_to_discard(new, node_type, nodes):
-            yield Step("delete", "PersistentVolumeClaim", each.object.name, f"{field}: it never got a volume")
+            yield Step("update", "PersistentVolumeClaim", claim.object.name, f"{field}: {how}")
+        for claim in data_loss.claims_to_discard(new, node_type, nodes):
+            yield Step(
+                "delete", "PersistentVolumeClaim", claim.object.name, f"{field}: it never got a volume"
+            )
         if node_type is NodeType.SQL and new.spec.count(node_type) > _replicas(ctx, node_type):
             yield _scaling(ctx, new, node_type)
-        yield from (_restart(ctx, new, each) for wave in _waves(ctx, new, node_type) for each in wave)
+        yield from (_restart(ctx, new, restart) for wave in _waves(ctx, new, node_type) for restart in wave)
     if new.started and new.spec.count(NodeType.DATA) > new.members:
         yield _scaling(ctx, new, NodeType.DATA)
         yield _redistribution(ctx, new)
@@ -130,14 +134,14 @@ def _retention(ctx: NdbContext, plan: Plan) -> Step:
 def _unchecked(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
     exempt = {name.lower() for name in ctx.requests.unchecked}
     for change in parameters.changes("ndbd", old.spec.data_node.config, new.spec.data_node.config):
-        if change.name.lower() in exempt and change.restart >= parameters.Restart.SYSTEM:
+        if change.name.lower() in exempt and change.restart >= parameters.RestartKind.SYSTEM:
             reason = f"{change.name} is let through by {UNCHECKED_PARAMETERS}, and a data node may not start with it"
             yield Step("update", "NdbCluster", ctx.name, reason, "availability")
 
 
 def _dropped_keys(ctx: NdbContext, new: Plan) -> Iterator[Step]:
     done = new.but(old_files={})
-    if keys := data_loss.keys_to_drop(done, ctx.copies, ctx.nodes(NodeType.DATA), ctx.object):
+    if keys := data_loss.keys_to_drop(done, ctx.password_copies, ctx.nodes(NodeType.DATA), ctx.object):
         reason = f"{', '.join(keys)} is dropped once no node's files use it; older snapshots of the volumes need it"
         yield Step("update", "Secret", ctx.names.applied_secret, reason, "data")
 
@@ -145,7 +149,7 @@ def _dropped_keys(ctx: NdbContext, new: Plan) -> Iterator[Step]:
 def _waves(ctx: NdbContext, plan: Plan, node_type: NodeType) -> list[list[Restart]]:
     nodes = ctx.nodes(node_type)
     broken = restarts.broken(plan, nodes, ctx.now())
-    running = [each for each in restarts.outdated(plan, nodes) if each.pod.ready]
+    running = [restart for restart in restarts.outdated(plan, nodes) if restart.pod.ready]
     if node_type is not NodeType.DATA:
         return [broken, *restarts.one_at_a_time(running)]
     # No server is asked: the groups are those last reported, or else those that the ids imply.
@@ -202,7 +206,7 @@ def _root(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
     before, after = old.spec.mysql_node, new.spec.mysql_node
     if before.root_host != after.root_host:
         yield Step("call", "NdbCluster", ctx.name, f"mysqlNode.rootHost: root moves to {after.root_host!r}")
-    secret, applied = pod_template.root_secret(ctx.names, new), ctx.copies.get(APPLIED_ROOT)
+    secret, applied = pod_template.root_secret(ctx.names, new), ctx.password_copies.get(APPLIED_ROOT)
     is_another_secret = before.root_password_secret_name != after.root_password_secret_name
     if applied != ctx.secret(secret, PASSWORD_KEY) if applied else is_another_secret:
         yield Step("call", "NdbCluster", ctx.name, f"root gets the password in Secret {secret}")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from controller.kube.resources import PODS
 from controller.ndb.api.names import CLUSTER_LABEL, POOL_SIZE, Names
 from controller.ndb.decide.takeover import as_the_shell_read
-from controller.ndb.explain.hidden_options import hidden_file, hidden_meaning
+from controller.ndb.explain.hidden_options import hidden_file, hidden_normalized
 from controller.ndb.manifests import config_map
 from controller.ndb.plan.stored import PLAN_KEY
 from controller.ndb.state import exits
@@ -72,7 +72,7 @@ def _digested(text: str, hider: Hider) -> str:
         return hider.document(text)
     if text.startswith('[["'):
         with suppress(ValueError):
-            return hidden_meaning(text, hider)
+            return hidden_normalized(text, hider)
     return hidden_file(text, hider)
 
 

@@ -16,9 +16,14 @@ from typing import NoReturn, Protocol, TypeVar
 from controller.ndb.api.names import SQL_PORT
 from controller.ndb.api.spec import PROBE_NODE_ID
 from controller.ndb.clients.mgm import commands
-from controller.ndb.clients.mgm.port import ClusterStatus, ManagementError, ManagementUnreachable, NodeType
+from controller.ndb.clients.mgm.port import (
+    ClusterStatus,
+    ManagementError,
+    ManagementUnreachable,
+    WireNodeType,
+)
 from controller.ndb.clients.mgm.wire import Session
-from controller.ndb.clients.sql.connection import converse
+from controller.ndb.clients.sql.connection import open_session
 from controller.ndb.clients.sql.port import SqlError
 
 T = TypeVar("T")
@@ -27,7 +32,7 @@ NODE_ID_FILE = Path("/var/lib/ndb/run/nodeId.val")
 # DNS replicas cache old and negative answers, so one right answer proves little.
 STEADY_DNS_SECONDS = 5
 # After this the container fails with what it waited for, which puts that into the cluster's status.
-PATIENCE_SECONDS = 300
+WAIT_TIMEOUT_SECONDS = 300
 FAILURE_HANDLING_SECONDS = 60
 FAILURE_HANDLED = "Node failure handling complete"
 
@@ -85,12 +90,12 @@ class Pod:
         return range(id, id + 1)
 
 
-class Surroundings(Protocol):
+class InitializerDependencies(Protocol):
     def now(self) -> float: ...
     def sleep(self, seconds: float) -> None: ...
     def addresses(self, host: str) -> set[str]: ...
     def status(self) -> ClusterStatus: ...
-    def reserve(self, id: int, type: NodeType) -> None: ...
+    def reserve(self, id: int, type: WireNodeType) -> None: ...
     def restart_status(self, id: int) -> str | None:
         """What a MySQL server knows of this data node's restart; None if it cannot say."""
 
@@ -118,13 +123,13 @@ class Network:
     def status(self) -> ClusterStatus:
         return self._ask_any(commands.get_status)
 
-    def reserve(self, id: int, type: NodeType) -> None:
+    def reserve(self, id: int, type: WireNodeType) -> None:
         self._ask_any(lambda session: commands.reserve_node_id(session, id, type))
 
     def restart_status(self, id: int) -> str | None:
         try:
             connected = socket.create_connection((self._pod.host("mysqld", 0), SQL_PORT), 5)
-            with converse(connected, self._password, login_timeout=5, timeout=5) as server:
+            with open_session(connected, self._password, login_timeout=5, timeout=5) as server:
                 rows = server.run(
                     f"SELECT node_restart_status FROM ndbinfo.restart_info WHERE node_id = {id}"
                 )
@@ -143,63 +148,63 @@ class Network:
         raise ManagementUnreachable("; ".join(failures))
 
 
-def initialize(pod: Pod, world: Surroundings, node_id_file: Path) -> None:
-    _wait_for_own_name(pod, world)
+def initialize(pod: Pod, deps: InitializerDependencies, node_id_file: Path) -> None:
+    _wait_for_own_name(pod, deps)
     node_id_file.write_text(",".join(map(str, pod.node_ids)))
     if pod.type == "mysqld":
-        _wait_for_ids(pod, world, "API")
+        _wait_for_ids(pod, deps, "API")
     elif pod.type == "ndbmtd":
-        status = _retry(world, "a management server", world.status)
+        status = _retry(deps, "a management server", deps.status)
         running = any(node.started for node in status.data_nodes)
         # The id comes free before the other nodes have dealt with this one's departure, so it is second best.
-        if running and not _wait_for_failure_handling(pod, world):
-            _wait_for_ids(pod, world, "NDB")
+        if running and not _wait_for_failure_handling(pod, deps):
+            _wait_for_ids(pod, deps, "NDB")
 
 
-def _wait_for_own_name(pod: Pod, world: Surroundings) -> None:
+def _wait_for_own_name(pod: Pod, deps: InitializerDependencies) -> None:
     """NDB admits a node only from the address that its host name resolves to."""
     host = pod.host(pod.type, pod.ordinal)
     _say(f"Waiting for {host} to resolve to {pod.ip} for {STEADY_DNS_SECONDS} s")
-    began = wrong_at = world.now()
-    while world.now() - wrong_at < STEADY_DNS_SECONDS:
-        found = world.addresses(host)
+    began = wrong_at = deps.now()
+    while deps.now() - wrong_at < STEADY_DNS_SECONDS:
+        found = deps.addresses(host)
         if found != {pod.ip}:
-            wrong_at = world.now()
-            if wrong_at - began > PATIENCE_SECONDS:
+            wrong_at = deps.now()
+            if wrong_at - began > WAIT_TIMEOUT_SECONDS:
                 raise CannotStart(f"{host} resolves to {', '.join(sorted(found)) or 'nothing'}, not {pod.ip}")
-        world.sleep(0.1)
+        deps.sleep(0.1)
 
 
-def _wait_for_failure_handling(pod: Pod, world: Surroundings) -> bool:
+def _wait_for_failure_handling(pod: Pod, deps: InitializerDependencies) -> bool:
     _say("Waiting for the other data nodes to deal with this one's departure")
-    deadline = world.now() + FAILURE_HANDLING_SECONDS
-    while (status := world.restart_status(pod.node_ids[0])) not in (None, FAILURE_HANDLED):
-        if world.now() > deadline:
+    deadline = deps.now() + FAILURE_HANDLING_SECONDS
+    while (status := deps.restart_status(pod.node_ids[0])) not in (None, FAILURE_HANDLED):
+        if deps.now() > deadline:
             break
-        world.sleep(0.5)
+        deps.sleep(0.5)
     return status == FAILURE_HANDLED
 
 
-def _wait_for_ids(pod: Pod, world: Surroundings, type: NodeType) -> None:
+def _wait_for_ids(pod: Pod, deps: InitializerDependencies, type: WireNodeType) -> None:
     for id in pod.node_ids:
-        _retry(world, f"node id {id} to be free", partial(world.reserve, id, type))
+        _retry(deps, f"node id {id} to be free", partial(deps.reserve, id, type))
     # Our own reservation would keep the node out.
-    world.sleep(1)
+    deps.sleep(1)
 
 
-def _retry(world: Surroundings, what: str, attempt: Callable[[], T]) -> T:
-    deadline = world.now() + PATIENCE_SECONDS
+def _retry(deps: InitializerDependencies, what: str, attempt: Callable[[], T]) -> T:
+    deadline = deps.now() + WAIT_TIMEOUT_SECONDS
     reported = ""
     while True:
         try:
             return attempt()
         except ManagementError as error:
-            if world.now() > deadline:
-                raise CannotStart(f"waited {PATIENCE_SECONDS} s for {what}: {error}") from None
+            if deps.now() > deadline:
+                raise CannotStart(f"waited {WAIT_TIMEOUT_SECONDS} s for {what}: {error}") from None
             if str(error) != reported:
                 reported = str(error)
                 _say(f"Waiting for {what}: {error}")
-        world.sleep(0.25)
+        deps.sleep(0.25)
 
 
 def _say(text: str) -> None:

@@ -48,7 +48,7 @@ def my_cnf_key(plan: Plan) -> str:
 def names_default_engine(plan: Plan) -> bool:
     text = plan.spec.mysql_node.my_cnf
     try:
-        return any(each.name == _DEFAULT_ENGINE for each in optionfile.parse(text).settings)
+        return any(setting.name == _DEFAULT_ENGINE for setting in optionfile.parse(text).settings)
     except optionfile.OptionFileError:
         return _DEFAULT_ENGINE in text.replace("_", "-")  # Only the Go operator can have applied this.
 

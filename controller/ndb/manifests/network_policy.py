@@ -71,7 +71,11 @@ def _operator(settings: Settings) -> Manifest:
 def still_open_to(policy: Object, plan: Plan) -> OpenTo | None:
     """The exception that the policy was made with. It ends when the spec names the clients."""
     stored = policy.annotations.get(OPEN_TO)
-    return next((each for each in OpenTo if each == stored), None) if plan.spec.ndb_clients is None else None
+    return (
+        next((open_to for open_to in OpenTo if open_to == stored), None)
+        if plan.spec.ndb_clients is None
+        else None
+    )
 
 
 def connected_clients(

@@ -83,7 +83,9 @@ class _Builder:
             "terminationGracePeriodSeconds": _GRACE_SECONDS[self.node_type],
             "initContainers": init_containers,
             "containers": [main],
-            "volumes": [{"name": each.name, **each.source} for each in self._volumes() if each.source],
+            "volumes": [
+                {"name": volume.name, **volume.source} for volume in self._volumes() if volume.source
+            ],
             **placement.scheduling(self.names, self.node_type, spec.section(self.node_type).ndb_pod_spec),
         }
         serving = {SERVING_LABEL: "true"} if self.node_type is NodeType.SQL else {}
@@ -190,7 +192,7 @@ class _Builder:
             "imagePullPolicy": self.plan.spec.image_pull_policy,
             "command": ["/bin/bash", "-ec", f"exec {command}"],
             "ports": [{"containerPort": self.node_type.port}],
-            "volumeMounts": [{"name": each.name, "mountPath": each.path} for each in self._volumes()],
+            "volumeMounts": [{"name": volume.name, "mountPath": volume.path} for volume in self._volumes()],
         }
 
     def _container(self, name: str, environment: list[Manifest]) -> Manifest:
@@ -252,7 +254,8 @@ class _Builder:
     def _connect_string(self) -> str:
         servers = range(self.plan.spec.count(NodeType.MANAGEMENT))
         return ",".join(
-            f"{self.names.host(NodeType.MANAGEMENT, each, '.svc')}:{MANAGEMENT_PORT}" for each in servers
+            f"{self.names.host(NodeType.MANAGEMENT, ordinal, '.svc')}:{MANAGEMENT_PORT}"
+            for ordinal in servers
         )
 
     def _operator_password(self) -> Manifest:

@@ -22,8 +22,8 @@ def config_sources(plan: Plan) -> dict[str, object]:
     """What config.ini means. Its number rises when this changes."""
     spec = plan.spec
     return {
-        "managementNode.config": parameters.meaning("ndb_mgmd", spec.management_node.config),
-        "dataNode.config": parameters.meaning("ndbd", spec.data_node.config),
+        "managementNode.config": parameters.normalized("ndb_mgmd", spec.management_node.config),
+        "dataNode.config": parameters.normalized("ndbd", spec.data_node.config),
         "dataNode.nodeCount": spec.data_node.node_count,
         "mysqlNode.maxNodeCount": plan.sql_slots,
         "mysqlNode.connectionPoolSize": spec.mysql_node.connection_pool_size,
@@ -35,7 +35,7 @@ def config_sources(plan: Plan) -> dict[str, object]:
 
 def data_node_config_sources(plan: Plan) -> dict[str, object]:
     """The part of config.ini that reaches the data nodes."""
-    management = parameters.meaning("ndb_mgmd", plan.spec.management_node.config)
+    management = parameters.normalized("ndb_mgmd", plan.spec.management_node.config)
     seen = {name: value for name, value in management.items() if name in _SEEN_BY_DATA_NODES}
     return config_sources(plan) | {"managementNode.config": seen}
 
@@ -94,14 +94,14 @@ def _sources(plan: Plan, node_type: NodeType) -> dict[str, object]:
     if node_type is NodeType.DATA:
         return sources | data_node_config_sources(plan) | {"tdeSecretName": plan.files.key}
     return sources | {
-        "mysqlNode.myCnf": _my_cnf_meaning(spec.mysql_node.my_cnf),
+        "mysqlNode.myCnf": _normalized_my_cnf(spec.mysql_node.my_cnf),
         "mysqlNode.connectionPoolSize": spec.mysql_node.connection_pool_size,
         # A server opens its connections to the data nodes only when it starts.
         "dataNode.nodeCount": spec.data_node.node_count,
     }
 
 
-def _my_cnf_meaning(text: str) -> str:
+def _normalized_my_cnf(text: str) -> str:
     try:
         return optionfile.parse(text).meaning
     except optionfile.OptionFileError:
@@ -133,13 +133,13 @@ def _amounts(quantities: Mapping[str, int | str]) -> dict[str, str]:
 
 def _without_empties(value: Any) -> Any:
     if isinstance(value, list):
-        return [_without_empties(each) for each in value]
+        return [_without_empties(item) for item in value]
     if not isinstance(value, dict):
         return value
-    members = {name: _without_empties(each) for name, each in value.items()}
+    members = {name: _without_empties(item) for name, item in value.items()}
     # An empty selector selects everything and an absent one nothing.
     return {
-        name: each
-        for name, each in members.items()
-        if each not in (None, "", [], {}) or (each == {} and name in ("labelSelector", "namespaceSelector"))
+        name: item
+        for name, item in members.items()
+        if item not in (None, "", [], {}) or (item == {} and name in ("labelSelector", "namespaceSelector"))
     }

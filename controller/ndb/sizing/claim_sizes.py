@@ -42,5 +42,5 @@ def _sql_server(my_cnf: str) -> int:
     settings = {}
     if len(my_cnf) <= MAX_MY_CNF_BYTES:
         with suppress(optionfile.OptionFileError):
-            settings = {each.name: each.value for each in optionfile.parse(my_cnf).settings}
+            settings = {setting.name: setting.value for setting in optionfile.parse(my_cnf).settings}
     return _SQL_SERVER + parse_size(settings.get("innodb-redo-log-capacity") or "")

@@ -67,7 +67,7 @@ def _management_node(values: Values) -> int:
 def _sql_server(my_cnf: str) -> int:
     settings = {}
     with suppress(optionfile.OptionFileError):
-        settings = {each.name: each for each in optionfile.parse(my_cnf).settings}
+        settings = {setting.name: setting for setting in optionfile.parse(my_cnf).settings}
     schema, pool = settings.get("performance-schema"), settings.get("innodb-buffer-pool-size")
     # One that the user has sized may be of any size.
     is_sized = any(re.fullmatch("performance-schema-(max-.*|.*-size)", name) for name in settings)

@@ -18,7 +18,7 @@ from controller.runtime.stopped_stages import stored_in
 REFUSED = "SpecRefused"
 
 # A rollout that shows no error, but has waited for one thing this long, no longer holds back a newer spec.
-PATIENCE = timedelta(minutes=3)
+STUCK_AFTER = timedelta(minutes=3)
 
 
 def check_pause(ctx: NdbContext) -> StageResult:
@@ -33,9 +33,9 @@ def ensure_plan(ctx: NdbContext) -> StageResult:
         _review_consent(ctx)
         return Continue()
     running = [nodes.stateful_set for nodes in ctx.observed.values() if nodes.stateful_set]
-    if not all(each.observed for each in running):
+    if not all(stateful_set.observed for stateful_set in running):
         return Stop("AwaitingKubernetes", "a StatefulSet's latest change has not been observed yet")
-    first = proposal.first(ctx)
+    first = proposal.first_proposal(ctx)
     if first.plan is None:
         return Terminal(REFUSED, first.refusal)
     ctx.plan = first.plan
@@ -44,13 +44,13 @@ def ensure_plan(ctx: NdbContext) -> StageResult:
     if running:
         save_plan(ctx, first.plan)
         ctx.event("TakenOver", "The running cluster was taken over as it is")
-        _accept(ctx, proposal.following(ctx))
+        _accept(ctx, proposal.next_proposal(ctx))
     return Continue()
 
 
 def accept_correction(ctx: NdbContext) -> StageResult:
     """A newer spec waits for the plan, but never for one that may be waiting for it."""
-    proposed = proposal.following(ctx)
+    proposed = proposal.next_proposal(ctx)
     if proposed.plan is not None and _is_stuck(ctx):
         _accept(ctx, proposed)
     return Continue()
@@ -62,9 +62,9 @@ def patch_config(ctx: NdbContext) -> StageResult:
         credentials.drop_unused_keys(ctx)
         completed = planning.completed(ctx.plan)
         # A consent that this rollout did not need lapses, unless it was given for a spec that is waiting.
-        is_awaited = proposal.following(ctx).plan is not None
+        is_awaited = proposal.next_proposal(ctx).plan is not None
         save_plan(ctx, completed if is_awaited else consent.spent(completed, ctx.requests))
-    proposed = _accept(ctx, proposal.following(ctx))
+    proposed = _accept(ctx, proposal.next_proposal(ctx))
     if proposed.refusals:
         return Terminal(REFUSED, proposed.refusal)
     if proposed.plan is not None:
@@ -73,11 +73,11 @@ def patch_config(ctx: NdbContext) -> StageResult:
 
 
 def _accept(ctx: NdbContext, proposed: Proposal) -> Proposal:
-    proposed = proposal.tried(ctx, proposed)
+    proposed = proposal.dry_run_checked(ctx, proposed)
     if proposed.plan is not None:
         if proposed.keys:
             credentials.save_copies(ctx, proposed.keys)
-        save_plan(ctx, consent.carried_over(proposed.plan, ctx.requests))
+        save_plan(ctx, consent.spent_by_new_spec(proposed.plan, ctx.requests))
     return proposed
 
 
@@ -85,7 +85,7 @@ def _review_consent(ctx: NdbContext) -> None:
     """A consent that no change needs must not be left for a later one, which an autoscaler could make."""
     plan, idle_since = consent.reviewed(ctx.plan, ctx.requests, ctx.now()), None
     if plan.complete and plan.consent_used_on is None and consent.unspent(plan, ctx.requests):
-        proposed = proposal.following(ctx)
+        proposed = proposal.next_proposal(ctx)
         if proposed.plan is None and not proposed.refusals:
             idle_since = plan.consent_idle_since or ctx.now()
             ctx.wake_after((idle_since + consent.LONGEST_IDLE - ctx.now()).total_seconds())
@@ -105,17 +105,19 @@ def _is_stuck(ctx: NdbContext) -> bool:
     observed = ctx.observed
     if storage_status.missing_classes(ctx):
         return True
-    if any(restarts.is_troubled(pod, ctx.now()) for nodes in observed.values() for pod in nodes.pods):
+    if any(
+        restarts.is_failing_or_overdue(pod, ctx.now()) for nodes in observed.values() for pod in nodes.pods
+    ):
         return True
     if ctx.plan.complete and any(
-        nodes.unready(ctx.plan.spec.count(each)) for each, nodes in observed.items()
+        nodes.unready(ctx.plan.spec.count(node_type)) for node_type, nodes in observed.items()
     ):
         return True  # No rollout is under way, and the node that is down may need this very change.
     synced = ctx.condition(SYNCED) or {}
-    last = [each for each in stored_in(ctx.status) if each.reason not in (REFUSED, "Paused")]
-    if any(each.verb in ("failed", "refused") for each in last):
+    last = [blocker for blocker in stored_in(ctx.status) if blocker.reason not in (REFUSED, "Paused")]
+    if any(blocker.verb in ("failed", "refused") for blocker in last):
         return True
-    waits = any(each.reason != REDISTRIBUTING for each in last)
+    waits = any(blocker.reason != REDISTRIBUTING for blocker in last)
     return waits and (
-        ctx.plan.complete or ctx.now() - datetime.fromisoformat(synced["lastTransitionTime"]) >= PATIENCE
+        ctx.plan.complete or ctx.now() - datetime.fromisoformat(synced["lastTransitionTime"]) >= STUCK_AFTER
     )

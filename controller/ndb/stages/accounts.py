@@ -59,7 +59,7 @@ def check_accounts(ctx: NdbContext) -> StageResult:
     if answers:
         _repair(ctx, answers)
     # An account that was just made again on one server reaches the others through NDB.
-    if refusal and all(each.user == OPERATOR_USER for each in answers.values()):
+    if refusal and all(answer.user == OPERATOR_USER for answer in answers.values()):
         return Retry("SqlLoginRefused", refusal, at_least=_RETRY_SECONDS)
     if len(answers) < len(servers):
         ctx.wake_after(waiting.poll(ctx, "", f"the accounts of {pods}").seconds)
@@ -100,7 +100,7 @@ def _ask(ctx: NdbContext, pod: Pod) -> _Answer:
 
 
 def _repair(ctx: NdbContext, answers: dict[str, _Answer]) -> None:
-    if ctx.plan.marked and not any(each.accounts.has_marker for each in answers.values()):
+    if ctx.plan.marked and not any(answer.accounts.has_marker for answer in answers.values()):
         # Stored before the marker is made again, which removes the evidence.
         save_plan(ctx, ctx.plan.but(marked=False, started_empty_at=f"{ctx.now():%Y-%m-%dT%H:%M:%SZ}"))
         ctx.event(empty_start.REASON, empty_start.message(ctx.names, ctx.plan), action="None", warning=True)
@@ -108,7 +108,9 @@ def _repair(ctx: NdbContext, answers: dict[str, _Answer]) -> None:
     complete = [_complete_own_accounts(ctx, pod, answers[pod.name]) for pod in pods]
     if any(complete) and not ctx.plan.marked:
         save_plan(ctx, ctx.plan.but(marked=True))
-    credentials.restore_root(ctx, {host for each in answers.values() for host in each.accounts.root_hosts})
+    credentials.restore_root(
+        ctx, {host for answer in answers.values() for host in answer.accounts.root_hosts}
+    )
 
 
 def _complete_own_accounts(ctx: NdbContext, pod: Pod, answer: _Answer) -> bool:

@@ -47,7 +47,7 @@ def add_node_groups(ctx: NdbContext) -> StageResult:
     save_plan(ctx, ctx.plan.but(committed=count))
     for first in range(0, len(ids) - copies + 1, copies):
         _create_group(ctx, tuple(ids[first : first + copies]))
-    nodes = waiting.listed([str(each) for each in ids])
+    nodes = waiting.listed([str(node_id) for node_id in ids])
     return waiting.poll(ctx, "CreatingNodeGroups", f"nodes {nodes} do not show their node groups yet")
 
 

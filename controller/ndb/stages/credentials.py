@@ -19,7 +19,7 @@ def ensure_secrets(ctx: NdbContext) -> StageResult:
     """The copies are written first, so whatever a pod was given can be restored."""
     names = ctx.names
     save_copies(ctx, {})
-    copies = ctx.copies
+    copies = ctx.password_copies
     if OPERATOR not in copies:
         return Terminal(
             "PasswordLost",
@@ -43,7 +43,7 @@ def _save_generated(ctx: NdbContext, name: str, password: Sensitive) -> None:
 
 
 def save_copies(ctx: NdbContext, keys: passwords.Values) -> None:
-    names, copies = ctx.names, ctx.copies | keys
+    names, copies = ctx.names, ctx.password_copies | keys
     # The operator's password is ours to keep, so an edit is undone. Root's is the user's to change.
     operator = copies.get(OPERATOR) or ctx.secret(names.operator_secret, PASSWORD_KEY)
     if operator or not _has_accounts(ctx):
@@ -58,7 +58,7 @@ def save_copies(ctx: NdbContext, keys: passwords.Values) -> None:
 
 
 def drop_unused_keys(ctx: NdbContext) -> None:
-    unused = data_loss.keys_to_drop(ctx.plan, ctx.copies, ctx.nodes(NodeType.DATA), ctx.object)
+    unused = data_loss.keys_to_drop(ctx.plan, ctx.password_copies, ctx.nodes(NodeType.DATA), ctx.object)
     for secret in (ctx.names.keys_secret, ctx.names.applied_secret) if unused else ():
         if ctx.child(SECRETS, secret):
             save_secret(ctx, secret, dict.fromkeys(unused))
@@ -78,8 +78,8 @@ def reconcile_root_account(ctx: NdbContext) -> StageResult:
         return Terminal("RootPasswordRefused", problem)
     host = ctx.plan.spec.mysql_node.root_host or "%"
     _move_root(ctx, host, password)
-    if ctx.copies.get(APPLIED_ROOT) != password:
-        rotating = APPLIED_ROOT in ctx.copies
+    if ctx.password_copies.get(APPLIED_ROOT) != password:
+        rotating = APPLIED_ROOT in ctx.password_copies
         # Forgotten first: if the Secret changes back half way, the servers that were done are done again.
         save_secret(ctx, ctx.names.applied_secret, {APPLIED_ROOT: None})
         sql_servers.on_each(ctx, lambda port, login: port.set_root_password(login, host, password))
@@ -97,7 +97,7 @@ def _retire_generated_root(ctx: NdbContext, applied: Sensitive) -> None:
     The generated Secret gets an unused password and is not deleted, since older SQL pods refer to it.
     """
     names = ctx.names
-    if ctx.copies.get(GENERATED_ROOT, applied) == applied:
+    if ctx.password_copies.get(GENERATED_ROOT, applied) == applied:
         return
     if ctx.child(SECRETS, names.generated_root_secret):
         save_secret(ctx, names.generated_root_secret, {PASSWORD_KEY: ctx.new_password()})
@@ -111,7 +111,7 @@ def restore_root(ctx: NdbContext, hosts: Collection[str]) -> None:
         return
     applied = stateful_set.object.annotations.get(ROOT_HOST)
     secret = pod_template.root_secret(ctx.names, ctx.plan)
-    password = ctx.copies.get(APPLIED_ROOT) or ctx.secret(secret, PASSWORD_KEY)
+    password = ctx.password_copies.get(APPLIED_ROOT) or ctx.secret(secret, PASSWORD_KEY)
     if not password or (applied and applied.lower() in hosts):
         return
     # Forgotten first, so that an account that is cut off before it has its rights still gets them.

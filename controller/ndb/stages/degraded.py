@@ -16,10 +16,10 @@ _EARLIER_TYPES = (NodeType.MANAGEMENT, NodeType.DATA)
 
 def change_sql_servers_early(ctx: NdbContext) -> StageResult:
     """`readiness` follows and goes on waiting for that pod, so the plan is not complete before it is back."""
-    down = [name for each in _EARLIER_TYPES for name in _staying_down(ctx, each)]
+    down = [name for node_type in _EARLIER_TYPES for name in _staying_down(ctx, node_type)]
     if not ctx.was_up or not down:
         return Continue()
-    if not all(rollout.follows_plan(ctx, each) for each in _EARLIER_TYPES):
+    if not all(rollout.follows_plan(ctx, node_type) for node_type in _EARLIER_TYPES):
         return Continue()
     if not restarts.changes_only_sql_servers(ctx.plan, ctx.nodes(NodeType.SQL)):
         return Continue()
@@ -35,8 +35,8 @@ def change_sql_servers_early(ctx: NdbContext) -> StageResult:
 def _staying_down(ctx: NdbContext, node_type: NodeType) -> Iterator[str]:
     """A pod that is only restarting is waited for, so that one thing happens at a time."""
     nodes = ctx.nodes(node_type)
-    for ordinal in nodes.unready(rollout.needed(ctx, node_type)):
+    for ordinal in nodes.unready(rollout.required_count(ctx, node_type)):
         pod, name = nodes.pod(ordinal), ctx.names.pod(node_type, ordinal)
         seconds = pod.down_for(ctx.now()).total_seconds() if pod else ctx.elapsed(f"absence of {name}")
-        if seconds >= restarts.SECOND_CHANCE.total_seconds():
+        if seconds >= restarts.RECOVERY_TIMEOUT.total_seconds():
             yield name

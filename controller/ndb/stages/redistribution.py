@@ -77,7 +77,7 @@ def _progress(ctx: NdbContext) -> _Progress:
     plan, progress = ctx.plan, ctx.recall(_PROGRESS, _Progress)
     if progress is None or (progress.generation, progress.nodes) != (plan.generation, plan.members):
         tables = sql_servers.on_any(ctx, lambda port, login: port.tables(login))
-        due = tuple(each for each in tables if each.primaries < plan.members)
+        due = tuple(table for table in tables if table.primaries < plan.members)
         progress = _Progress(generation=plan.generation, nodes=plan.members, tables=due)
     elif progress.done == len(progress.tables) and progress.failed:
         retry_at = ctx.monotonic() + _RETRY_SECONDS[progress.retries]

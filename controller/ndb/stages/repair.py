@@ -20,7 +20,7 @@ _RECHECK_SECONDS = 10
 def repair_nodes(ctx: NdbContext) -> StageResult:
     """Passes while a fault is only being watched. The condition Healthy tells of it meanwhile."""
     found = ctx.faults()
-    if (plan := repairs.noted(ctx.plan, found, ctx.now())) != ctx.plan:
+    if (plan := repairs.with_suspects(ctx.plan, found, ctx.now())) != ctx.plan:
         save_plan(ctx, plan)
     if found:
         ctx.wake_after(_RECHECK_SECONDS)
@@ -36,7 +36,7 @@ def _is_due(ctx: NdbContext, fault: Fault) -> bool:
         return False
     if ctx.now() < repairs.due_at(ctx.plan, fault, ctx.observed, ctx.now()):
         return False
-    if fault.needs_witness and not any(_answers(ctx, pod) for pod in ctx.nodes(NodeType.SQL).pods):
+    if fault.needs_network_check and not any(_answers(ctx, pod) for pod in ctx.nodes(NodeType.SQL).pods):
         return False
     return fault.pod.name not in ctx.reports.errors or _is_still_silent(ctx, fault.pod)
 
@@ -54,7 +54,7 @@ def _answers(ctx: NdbContext, server: Pod) -> bool:
     """A SQL server that is not ready, or that refuses the login, still shows that the network works."""
     if not server.running:
         return False
-    login = SqlLogin(server.address, ctx.copies[OPERATOR])
+    login = SqlLogin(server.address, ctx.password_copies[OPERATOR])
     try:
         circuit_breaker.sql_server(ctx, server, login, lambda port: port.root_hosts(login))
     except SqlError as error:
@@ -66,7 +66,7 @@ def _repair(ctx: NdbContext, fault: Fault) -> StageResult:
     pod = fault.pod
     if deleting.has_unseen_failure(ctx, pod.node_type):
         return deleting.await_cache(pod.node_type)
-    save_plan(ctx, repairs.recorded(ctx.plan, pod, ctx.now()))
+    save_plan(ctx, repairs.with_repair(ctx.plan, pod, ctx.now()))
     deleting.remove_hung(ctx, pod)
     ctx.event("Repairing", f"Restarting {pod.name}: {fault.message}", action="Restart", warning=True)
     return Stop("Repairing", f"restarting {pod.name}: {fault.message}")

@@ -65,7 +65,9 @@ def _deletes_volumes(ctx: NdbContext) -> bool:
 def _is_orphaning(ctx: NdbContext) -> bool:
     """`kubectl delete --cascade=orphan` leaves the pods running, so their volumes must stay."""
     stateful_sets = ctx.read_all(STATEFUL_SETS, {CLUSTER_LABEL: ctx.name})
-    return "orphan" in ctx.object.finalizers or any(each.controller is None for each in stateful_sets)
+    return "orphan" in ctx.object.finalizers or any(
+        stateful_set.controller is None for stateful_set in stateful_sets
+    )
 
 
 def _secrets(ctx: NdbContext) -> list[Object]:
@@ -82,6 +84,6 @@ def _delete(ctx: NdbContext, obj: Object, reason: str) -> None:
 
 
 def _set_finalizer(ctx: NdbContext, *, present: bool) -> None:
-    others = [each for each in ctx.object.finalizers if each != DELETE_VOLUMES]
+    others = [finalizer for finalizer in ctx.object.finalizers if finalizer != DELETE_VOLUMES]
     if (DELETE_VOLUMES in ctx.object.finalizers) != present:
         ctx.patch(ctx.object, {"metadata": {"finalizers": [*others, DELETE_VOLUMES] if present else others}})

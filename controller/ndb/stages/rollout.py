@@ -40,7 +40,7 @@ def answer_waiting_pods(ctx: NdbContext) -> StageResult:
         if order is None:
             ctx.wake_after(waiting.poll(ctx, "", f"the order of {pod.uid}").seconds)
             continue
-        save_plan(ctx, initial_restart.recorded(ctx.plan, order))
+        save_plan(ctx, initial_restart.with_order(ctx.plan, order))
         told = {START_ORDER: order.text, FILESYSTEM_KEY: order.key or None}
         annotate(ctx, deleting.pod_object(ctx, pod), told)
         if order.wipes:
@@ -67,7 +67,7 @@ def replace_failing_pods(ctx: NdbContext) -> StageResult:
             continue
         if not isinstance(_apply(ctx, node_type), Continue):
             continue
-        if wave := [each for each in _replaceable(ctx, node_type) if each.pod in failing]:
+        if wave := [restart for restart in _replaceable(ctx, node_type) if restart.pod in failing]:
             replaced = _replace_broken(ctx, wave)
             # A SQL server that waits for consent must not hold back the other types. Its own stage asks.
             if not isinstance(replaced, Terminal):
@@ -81,8 +81,8 @@ def _replaceable(ctx: NdbContext, node_type: NodeType) -> list[Restart]:
         return broken
     with suppress(ManagementError):  # The stage of the data nodes reports it.
         groups = ctx.node_groups()
-        safe = (each for each in broken if restarts.safe_to_replace(each, groups, ctx.now()))
-        return [each for each in safe if data_loss.may_replace(each.pod, groups, ctx.requests)]
+        safe = (restart for restart in broken if restarts.safe_to_replace(restart, groups, ctx.now()))
+        return [restart for restart in safe if data_loss.may_replace(restart.pod, groups, ctx.requests)]
     return []
 
 
@@ -105,7 +105,7 @@ def readiness(ctx: NdbContext) -> StageResult:
     A type that does not follow it yet ends the check, since that may be why the later ones are down.
     """
     for node_type in takewhile(partial(follows_plan, ctx), NodeType):
-        if unready := ctx.nodes(node_type).unready(needed(ctx, node_type)):
+        if unready := ctx.nodes(node_type).unready(required_count(ctx, node_type)):
             return waiting.for_pods(ctx, node_type, unready)
     return Continue()
 
@@ -153,7 +153,7 @@ def reconcile_management_nodes(ctx: NdbContext) -> StageResult:
     if not last or stateful_set is None or not stateful_set.observed:
         return result
     # A node starts before its pod is ready, and a cache that lags could hide both. So the pods are read once more.
-    if any(sum(node.started for node in each.data_nodes) > 1 for each in ctx.reports.answers.values()):
+    if any(sum(node.started for node in answer.data_nodes) > 1 for answer in ctx.reports.answers.values()):
         return result
     data = ctx.read_all(PODS, ctx.names.pod_labels(NodeType.DATA))
     return result if sum(read_pod(pod).ready for pod in data) > 1 else deleting.restart(ctx, last)
@@ -170,16 +170,16 @@ def reconcile_data_nodes(ctx: NdbContext) -> StageResult:
     plan, nodes = ctx.plan, ctx.nodes(NodeType.DATA)
     broken, due = restarts.broken(plan, nodes, ctx.now()), restarts.outdated(plan, nodes)
     if not broken:
-        if unready := nodes.unready(needed(ctx, NodeType.DATA)):
+        if unready := nodes.unready(required_count(ctx, NodeType.DATA)):
             return waiting.for_pods(ctx, NodeType.DATA, unready)
         if plan.complete and not due:
             return _spend_consent(ctx, NodeType.DATA)
     groups = ctx.node_groups()
     if safe := _replaceable(ctx, NodeType.DATA):
         return _replace_broken(ctx, safe)
-    if down := restarts.holding_back(groups):
+    if down := restarts.required_nodes_down(groups):
         return waiting.for_data_nodes(ctx, groups, down)
-    due = [each for each in due if each.pod.ready] or _started_on_abandoned_config(ctx, groups)
+    due = [restart for restart in due if restart.pod.ready] or _started_on_abandoned_config(ctx, groups)
     return _restart_next_wave(ctx, groups, due) if due else _spend_consent(ctx, NodeType.DATA)
 
 
@@ -203,7 +203,7 @@ def _restart_next_wave(ctx: NdbContext, groups: NodeGroups, due: list[Restart]) 
         return waiting.poll(ctx, "AwaitingDataNodes", f"{waiting.listed(evicted)} is being evicted")
     wave = restarts.next_wave(due, groups)
     # A node in no group has no transactions, and would hang in an orderly stop.
-    if all(restarts.stops_itself(each.pod) or each.pod.ordinal in groups.ungrouped for each in wave):
+    if all(restarts.stops_itself(restart.pod) or restart.pod.ordinal in groups.ungrouped for restart in wave):
         return deleting.restart_running(ctx, wave)
     return stopping.begin(ctx, wave)
 
@@ -217,13 +217,13 @@ def _close_budget(ctx: NdbContext) -> list[str]:
     budget = ctx.get(POD_DISRUPTION_BUDGETS, ctx.names.budget(NodeType.DATA))
     if budget is None:
         raise Conflict("the data nodes' disruption budget is gone")
-    if not (evicted := _admitted(budget)):
+    if not (evicted := _admitted_evictions(budget)):
         closed = {"spec": {"minAvailable": ctx.plan.spec.count(NodeType.DATA)}}
-        evicted = _admitted(ctx.patch(budget, closed, if_unchanged=False))
+        evicted = _admitted_evictions(ctx.patch(budget, closed, if_unchanged=False))
     return evicted
 
 
-def _admitted(budget: Object) -> list[str]:
+def _admitted_evictions(budget: Object) -> list[str]:
     return sorted(budget.view(_Budget).status.disrupted_pods or ())
 
 
@@ -233,9 +233,9 @@ def _roll_one_at_a_time(ctx: NdbContext, node_type: NodeType) -> StageResult:
     nodes = ctx.nodes(node_type)
     if broken := restarts.broken(ctx.plan, nodes, ctx.now()):
         return deleting.restart(ctx, broken)
-    if blocking := restarts.in_the_way(ctx.plan, nodes):
+    if blocking := restarts.holding_needed_ids(ctx.plan, nodes):
         return deleting.restart_running(ctx, blocking[-1:])
-    if unready := nodes.unready(needed(ctx, node_type)):
+    if unready := nodes.unready(required_count(ctx, node_type)):
         return waiting.for_pods(ctx, node_type, unready)
     waves = restarts.one_at_a_time(restarts.outdated(ctx.plan, nodes))
     if not waves:
@@ -243,7 +243,7 @@ def _roll_one_at_a_time(ctx: NdbContext, node_type: NodeType) -> StageResult:
     problems = []
     # A management server that cannot stand in for the other may be the one that needs its restart most.
     for wave in waves:
-        if node_type is NodeType.SQL or not (problem := _cannot_stand_in(ctx, wave[0].pod)):
+        if node_type is NodeType.SQL or not (problem := _arbitrator_problem(ctx, wave[0].pod)):
             return deleting.restart_running(ctx, wave)
         problems.append(problem)
     return waiting.poll(ctx, "AwaitingManagementNodes", problems[0])
@@ -259,12 +259,12 @@ def _apply(ctx: NdbContext, node_type: NodeType) -> StageResult:
     return Continue() if stateful_set and stateful_set.observed else waiting.for_kubernetes(ctx, node_type)
 
 
-def needed(ctx: NdbContext, node_type: NodeType) -> int:
+def required_count(ctx: NdbContext, node_type: NodeType) -> int:
     """Data nodes that are still being added hold nothing back: they may need the others' restart to start."""
     return (ctx.plan.committed if node_type is NodeType.DATA else 0) or ctx.plan.spec.count(node_type)
 
 
-def _cannot_stand_in(ctx: NdbContext, leaving: Pod) -> str:
+def _arbitrator_problem(ctx: NdbContext, leaving: Pod) -> str:
     """Without an arbitrator, one failing data node takes its partner with it. So the other server must be one."""
     reports = ctx.reports
     blind = {

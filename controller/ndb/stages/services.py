@@ -11,8 +11,10 @@ from informers import Object
 
 def return_withdrawn_server(ctx: NdbContext) -> StageResult:
     """Paused or not, and whatever stops the later stages: no server is kept out while no other serves."""
-    servers = [(each, pod) for each in ctx.nodes(NodeType.SQL).pods if (pod := ctx.get(PODS, each.name))]
-    if not any(each.ready and pod.labels.get(SERVING_LABEL) == "true" for each, pod in servers):
+    servers = [
+        (server, pod) for server in ctx.nodes(NodeType.SQL).pods if (pod := ctx.get(PODS, server.name))
+    ]
+    if not any(server.ready and pod.labels.get(SERVING_LABEL) == "true" for server, pod in servers):
         for _, pod in servers:
             if pod.labels.get(SERVING_LABEL) == "false" and not pod.deleting:
                 _label(ctx, pod, "true")

@@ -80,7 +80,7 @@ def _errors(ctx: NdbContext, outcome: Outcome) -> list[str]:
     errors = outcome.message.splitlines() if outcome.failed else []
     if ctx.has_plan and not outcome.converged and outcome.reason != REFUSED:
         # The stage that would refuse it was not reached, and the user should not have to wait for that.
-        errors += proposal.following(ctx).refusals
+        errors += proposal.next_proposal(ctx).refusals
     if ctx.has_plan:
         errors += storage_status.missing_classes(ctx)
     for nodes in ctx.observed.values():
@@ -96,7 +96,7 @@ def _suspected_change(ctx: NdbContext, nodes: Nodes) -> Iterator[str]:
     failing = [
         pod.name for pod in nodes.pods if pod.errors(ctx.now()) and not restarts.changed_fields(plan, pod)
     ]
-    well = [each.pod for each in restarts.outdated(plan, nodes) if each.pod.ready]
+    well = [restart.pod for restart in restarts.outdated(plan, nodes) if restart.pod.ready]
     well = [
         pod
         for pod in well
@@ -172,11 +172,11 @@ def _event_once(ctx: NdbContext, reason: str, message: str, *, action: str, warn
 def _report_health(ctx: NdbContext) -> None:
     before = reported_nodes(ctx)
     faults = ctx.faults()
-    outlooks = [_with_outlook(ctx, fault) for fault in faults]
+    fault_lines = [_describe_fault(ctx, fault) for fault in faults]
     try:
         server, status = ctx.management_answer()
     except ManagementError as error:
-        ctx.set_condition(HEALTHY, False, "ManagementUnreachable", "\n".join([str(error), *outlooks]))
+        ctx.set_condition(HEALTHY, False, "ManagementUnreachable", "\n".join([str(error), *fault_lines]))
         unknown = [msgspec.structs.replace(node, state="UNKNOWN") for node in before]
         ctx.status["nodes"] = msgspec.to_builtins(unknown)
         return
@@ -186,7 +186,7 @@ def _report_health(ctx: NdbContext) -> None:
     if faults:
         reason = found.reason if found.reason == "ClusterDown" else faults[0].kind.value
         ctx.set_condition(
-            HEALTHY, False, reason, "\n".join(outlooks if found.healthy else [found.message, *outlooks])
+            HEALTHY, False, reason, "\n".join(fault_lines if found.healthy else [found.message, *fault_lines])
         )
     else:
         ctx.set_condition(HEALTHY, found.healthy, found.reason, found.message)
@@ -194,9 +194,9 @@ def _report_health(ctx: NdbContext) -> None:
         ctx.wake_after(_RECHECK_SECONDS)
 
 
-def _with_outlook(ctx: NdbContext, fault: repairs.Fault) -> str:
-    outlook = repairs.outlook(ctx.plan, fault, ctx.observed, ctx.now(), paused=ctx.requests.paused)
-    return f"{fault.message}; {outlook}"
+def _describe_fault(ctx: NdbContext, fault: repairs.Fault) -> str:
+    repair = repairs.describe_repair(ctx.plan, fault, ctx.observed, ctx.now(), paused=ctx.requests.paused)
+    return f"{fault.message}; {repair}"
 
 
 def reported_nodes(ctx: NdbContext) -> tuple[NodeHealth, ...]:

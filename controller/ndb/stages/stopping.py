@@ -23,7 +23,7 @@ from controller.runtime import Continue, RequeueAfter, Retry, StageResult
 from informers import View
 
 # The grace period of a pod that stops itself.
-_PATIENCE = timedelta(minutes=5)
+_STOP_TIMEOUT = timedelta(minutes=5)
 # The data nodes take up to 2 seconds to choose an arbitrator after a management server has come or gone.
 _ARBITRATOR_SECONDS = 3
 # A starting node joins the transactions in phase 5, and the phase before may end while its pod is being deleted.
@@ -48,9 +48,9 @@ def back_off(ctx: NdbContext) -> StageResult:
 
 def begin(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
     """`stop_data_nodes` goes on from here in the next sync."""
-    save_plan(ctx, ctx.plan.but(stopping=Stopping(tuple(each.pod.uid for each in wave), ctx.now())))
+    save_plan(ctx, ctx.plan.but(stopping=Stopping(tuple(restart.pod.uid for restart in wave), ctx.now())))
     deleting.announce(ctx, wave)
-    return _wait([each.pod for each in wave])
+    return _wait([restart.pod for restart in wave])
 
 
 def stop_data_nodes(ctx: NdbContext) -> StageResult:
@@ -62,7 +62,7 @@ def stop_data_nodes(ctx: NdbContext) -> StageResult:
     if stopping is None:
         return Continue()
     pods = [pod for pod in ctx.nodes(NodeType.DATA).pods if pod.uid in stopping.pods and not pod.deleting]
-    reports, overdue = ctx.reports, ctx.now() - stopping.since >= _PATIENCE
+    reports, overdue = ctx.reports, ctx.now() - stopping.since >= _STOP_TIMEOUT
     if not pods or (overdue and not reports.answers):
         return _end(ctx)
     if not reports.answers:
@@ -79,7 +79,7 @@ def stop_data_nodes(ctx: NdbContext) -> StageResult:
     if not overdue and not all(pod.ready for pod in pods):
         return _wait(pods)
     # Either the request is yet to take effect, or the nodes are back. The rollout decides again if in doubt.
-    if overdue or restarts.holding_back(groups) or ctx.faults():
+    if overdue or restarts.required_nodes_down(groups) or ctx.faults():
         return _end(ctx)
     return _stop(ctx, groups, pods, stopping)
 

@@ -57,7 +57,7 @@ class NodeGroups:
 
     def partners(self, ordinal: int) -> list[int]:
         """The nodes that are up and hold this node's data; any that are up, if it holds none."""
-        return [each for each in self._group_of(ordinal) if each != ordinal and self.is_up(each)]
+        return [other for other in self._group_of(ordinal) if other != ordinal and self.is_up(other)]
 
     def _group_of(self, ordinal: int) -> list[int]:
         groups = list(self.members.values())
@@ -68,10 +68,10 @@ class NodeGroups:
         if len(groups) < self.plan.members // copies:
             return []  # A whole group is gone, so the others are about to stop, whatever they still read.
         if ordinal >= self.plan.committed or ordinal in self.ungrouped:
-            return [each for group in groups for each in group]
+            return [member for group in groups for member in group]
         short = [group for group in groups if len(group) < copies]
         if not short and ordinal >= self.plan.members:
-            return [each for group in groups for each in group]  # Its group was never created.
+            return [member for group in groups for member in group]  # Its group was never created.
         if len(short) == 1:
             return short[0]
         # With nodes down in several groups only the ids are left to go by: groups are made in their order.

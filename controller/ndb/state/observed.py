@@ -100,7 +100,7 @@ class _PodSpec(View, frozen=True):
     @property
     def mounted_keys(self) -> frozenset[str]:
         return frozenset(
-            item.key for each in self.volumes if each.config_map for item in each.config_map.items
+            item.key for volume in self.volumes if volume.config_map for item in volume.config_map.items
         )
 
     @property
@@ -109,7 +109,12 @@ class _PodSpec(View, frozen=True):
 
     @property
     def pool_size(self) -> int:
-        values = (each.value for init in self.init_containers for each in init.env if each.name == POOL_SIZE)
+        values = (
+            variable.value
+            for init in self.init_containers
+            for variable in init.env
+            if variable.name == POOL_SIZE
+        )
         return next((int(value) for value in values if value.isdecimal()), 1)
 
 
@@ -152,18 +157,26 @@ class Pod:
     def errors(self, now: datetime) -> list[str]:
         """Every new pod with a claim is unschedulable until its volume is made, which at first is no error."""
         is_new = self.down_for(now) < _PROVISIONING
-        return [each for each in self.failures if not (is_new and "persistentvolumeclaim" in each.lower())]
+        return [
+            failure
+            for failure in self.failures
+            if not (is_new and "persistentvolumeclaim" in failure.lower())
+        ]
 
 
 def read_pod(pod: Object) -> Pod:
     view = pod.view(_PodView)
-    readiness = next((each for each in view.status.conditions if each.type == "Ready"), None)
+    readiness = next((condition for condition in view.status.conditions if condition.type == "Ready"), None)
     ready = readiness is not None and readiness.status == "True" and not pod.deleting
     changed = readiness.last_transition_time if readiness else None
     # A pod that is being deleted has until the end of its grace period to go, and is not down before.
     down_since = pod.deletion_timestamp or changed or pod.created
     node_type = NodeType(pod.labels[NODE_TYPE_LABEL])
-    main = [each for each in view.status.container_statuses if each.name == f"{node_type}-container"]
+    main = [
+        container
+        for container in view.status.container_statuses
+        if container.name == f"{node_type}-container"
+    ]
     annotation = pod.annotations.get(INPUTS)
     return Pod(
         name=pod.name,
@@ -179,7 +192,7 @@ def read_pod(pod: Object) -> Pod:
         unready_since=None if ready else down_since,
         fails_readiness=not ready and not pod.deleting and any(map(_fails_readiness, main)),
         has_run=ready or any(map(_has_run, view.status.container_statuses)),
-        running=any(each.state.running for each in view.status.container_statuses),
+        running=any(container.state.running for container in view.status.container_statuses),
         failures=() if ready or pod.deleting else tuple(_errors(view, node_type)),
         revision=pod.labels.get("controller-revision-hash", ""),
         inputs=None if annotation is None else inputs.decode(annotation),
@@ -340,11 +353,11 @@ def observe(
         owned = owner is None or (stateful_set is not None and owner.uid == stateful_set.uid)
         return owned and _is_numbered(pod.name, workload) and pod.labels.get(NODE_TYPE_LABEL) == node_type
 
-    claimed = (each for each in claims if _is_numbered(each.name, f"{node_type.data_volume}-{workload}"))
+    claimed = (claim for claim in claims if _is_numbered(claim.name, f"{node_type.data_volume}-{workload}"))
     return Nodes(
         read_stateful_set(stateful_set) if stateful_set else None,
         tuple(sorted((pod.derive(read_pod) for pod in pods if is_ours(pod)), key=lambda pod: pod.ordinal)),
-        tuple(read_claim(each) for each in sorted(claimed, key=lambda each: each.name)),
+        tuple(read_claim(claim) for claim in sorted(claimed, key=lambda claim: claim.name)),
     )
 
 

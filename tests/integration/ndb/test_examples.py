@@ -54,15 +54,17 @@ def test_operators_in_two_namespaces_each_keep_to_their_own(
     client.create(NAMESPACES, {"metadata": {"name": other}})
     request.addfinalizer(lambda: client.delete(NAMESPACES, "", other))
     operators = {
-        each: start_operator(operator_process, f"--watch-namespace={each}") for each in (namespace, other)
+        watched: start_operator(operator_process, f"--watch-namespace={watched}")
+        for watched in (namespace, other)
     }
     with sandbox.ndb.sharing_mysql():
         clusters = [
-            Running(sandbox, each).create(redundancyLevel=1, dataNode={"nodeCount": 1}) for each in operators
+            Running(sandbox, watched).create(redundancyLevel=1, dataNode={"nodeCount": 1})
+            for watched in operators
         ]
         assert [cluster.settle().sql("SELECT 1") for cluster in clusters] == [[(1,)], [(1,)]]
-    for each, operator in operators.items():
-        assert {sent.namespace for sent in operator.requests()} - {""} == {each}
+    for watched, operator in operators.items():
+        assert {sent.namespace for sent in operator.requests()} - {""} == {watched}
 
 
 def test_the_api_server_refuses_half_a_node_group(client, namespace):

@@ -18,13 +18,13 @@ def test_a_cluster_is_created_rolled_and_repaired(sandbox, namespace, operator, 
     kubectl("wait", "--for=condition=UpToDate", "--timeout=240s", "ndb/db")
 
     requests = running.requests()
-    assert [each for each in requests if each.verb == "get" and each.namespace == namespace] == []
+    assert [request for request in requests if request.verb == "get" and request.namespace == namespace] == []
     reports = [
-        each
-        for each in requests
-        if each.verb != "watch" and each.resource.startswith(("events", "ndbclusters/"))
+        request
+        for request in requests
+        if request.verb != "watch" and request.resource.startswith(("events", "ndbclusters/"))
     ]
-    assert 0 < len([each for each in reports if each.code < 300]) <= 8
+    assert 0 < len([report for report in reports if report.code < 300]) <= 8
     row = kubectl("get", "ndb", "db", "--no-headers").split()
     assert row[:5] + row[6:] == ["db", "2", "Ready:2/2", "Ready:4/4", "Ready:1/1", "True", "OnVolumes"]
     cluster.write_row()

@@ -66,9 +66,9 @@ def eviction_never_takes_a_second_data_node(cluster):
 def deletion_keeps_what_a_new_cluster_needs_to_open_the_data(cluster, kubectl, spec):
     def kept():
         return {
-            each.name
+            obj.name
             for kind in (PERSISTENT_VOLUME_CLAIMS, SECRETS)
-            for each in cluster.client.list(kind, cluster.namespace)
+            for obj in cluster.client.list(kind, cluster.namespace)
         }
 
     password = cluster.root_password()

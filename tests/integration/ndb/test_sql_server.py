@@ -171,7 +171,9 @@ def test_no_connection_stays_open_after_success_or_failure(pod, sql):
 def test_the_definitions_that_ndb_does_not_share_are_listed_and_the_servers_own_are_not(pod, sql):
     before = set(sql.local_definitions(LOGIN))
     assert [
-        each for each in before if any(own in each for own in ("mysql", "sys", "operator", "local"))
+        definition
+        for definition in before
+        if any(own in definition for own in ("mysql", "sys", "operator", "local"))
     ] == []
     for statement in (
         "CREATE DATABASE own",

@@ -65,7 +65,10 @@ def left_by_the_go_operator(sandbox, namespace, scenario):
 def wait_until_ready(cluster):
     def ready():
         sets = [cluster.get(STATEFUL_SETS, type) for type in ("mgmd", "ndbmtd", "mysqld")]
-        return all(each["status"].get("readyReplicas") == each["spec"]["replicas"] for each in sets)
+        return all(
+            stateful_set["status"].get("readyReplicas") == stateful_set["spec"]["replicas"]
+            for stateful_set in sets
+        )
 
     eventually(ready, PATIENCE)
 
@@ -86,7 +89,7 @@ def test_under_upstreams_crd_and_after_its_replacement_nothing_restarts(
 ):
     with sandbox.ndb.sharing_mysql():
         clusters = [
-            left_by_the_go_operator(sandbox, namespace, each) for each in ("minimal", "single-secure")
+            left_by_the_go_operator(sandbox, namespace, scenario) for scenario in ("minimal", "single-secure")
         ]
         for cluster in clusters:
             wait_until_ready(cluster)

@@ -1,6 +1,6 @@
 """The NdbCluster controller in a FakeCluster, with simulated NDB servers behind its pods and ports.
 
-    world = World.running(dataNode={"nodeCount": 4})
+    world = FakeNdbCluster.running(dataNode={"nodeCount": 4})
     world.change(dataNode={"config": {"DataMemory": "200M"}})
     assert world.started == ["mgmd-1", "mgmd-0", "ndbmtd-0", "ndbmtd-2", "ndbmtd-1", "ndbmtd-3"]
 
@@ -36,7 +36,7 @@ def secret(name, password):
     return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data}
 
 
-class World(FakeCluster):
+class FakeNdbCluster(FakeCluster):
     """Pods are named without the cluster's name: `ndbmtd-0`. With `mount_lag`, mounted files are that stale."""
 
     def __init__(
@@ -115,7 +115,7 @@ class World(FakeCluster):
 
     def lose_contact(self, server, node_id):
         """That management server never connects to the data node again, until it is restarted."""
-        found = next(each for each in self.site.cluster.servers if each.host.pod == f"{self.name}-{server}")
+        found = next(node for node in self.site.cluster.servers if node.host.pod == f"{self.name}-{server}")
         found.missing.add(node_id)
 
     def evict(self, pod):
@@ -139,7 +139,9 @@ class World(FakeCluster):
         return self.manifest(NDB_CLUSTERS, self.name).get("status", {})
 
     def condition(self, type="UpToDate"):
-        return next((each for each in self.status.get("conditions", ()) if each["type"] == type), {})
+        return next(
+            (condition for condition in self.status.get("conditions", ()) if condition["type"] == type), {}
+        )
 
     @property
     def up_to_date(self):
@@ -180,8 +182,8 @@ class World(FakeCluster):
                 for node_id, node in cluster.serving().items()
             },
             "management servers": {
-                each.node_id: (dict(each.config.nodes[each.node_id].values), each.host.version)
-                for each in cluster.servers
+                server.node_id: (dict(server.config.nodes[server.node_id].values), server.host.version)
+                for server in cluster.servers
             },
             "SQL servers": {
                 node.host.pod: (node.node_ids, node.host.version)
@@ -214,8 +216,8 @@ class World(FakeCluster):
             stateful_sets(self)
 
     def _watch_for_harm(self, cluster):
-        for each in self.daemons.containers.values():
-            harm = [*each.site.cluster.outages, *each.site.cluster.risks]
+        for container in self.daemons.containers.values():
+            harm = [*container.site.cluster.outages, *container.site.cluster.risks]
             assert self.tolerates_outage or not harm, f"{harm}; started: {self.started}"
 
 

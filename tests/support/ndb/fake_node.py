@@ -50,9 +50,12 @@ class Daemons:
 
     def step(self):
         """Returns whether anything waits for the clock."""
-        for each in self.containers.values():
-            each.step()
-        return any(each.polling or each.site.cluster.next_change() for each in self.containers.values())
+        for container in self.containers.values():
+            container.step()
+        return any(
+            container.polling or container.site.cluster.next_change()
+            for container in self.containers.values()
+        )
 
     def _holding(self, container):
         return self.of(container.namespace, container.pod["metadata"]["labels"][CLUSTER_LABEL])
@@ -165,7 +168,9 @@ class Node:
         spec = pod.derive(Object.to_dict)["spec"]
         if "nowhere" in spec.get("nodeSelector", {}).values():
             return "0/1 nodes are available"
-        for source in filter(None, (each.get("persistentVolumeClaim") for each in spec.get("volumes", ()))):
+        for source in filter(
+            None, (volume.get("persistentVolumeClaim") for volume in spec.get("volumes", ()))
+        ):
             claim = self._cluster.api.find(PERSISTENT_VOLUME_CLAIMS, pod.namespace, source["claimName"])
             if not claim or claim.derive(Object.to_dict).get("status", {}).get("phase") != "Bound":
                 return "0/1 nodes are available: pod has unbound immediate PersistentVolumeClaims"

@@ -70,9 +70,9 @@ class Backend:
         self.local_accounts[site, first_start.pod] = (
             {(local.user, local.host): local.password} if local else {}
         )
-        peers = [node.host.pod for each, node in self.sql.values() if each is site]
+        peers = [node.host.pod for node_site, node in self.sql.values() if node_site is site]
         if peers := [pod for pod in peers if pod != first_start.pod]:
-            copied = {each for pod in peers for each in self.local_definitions.get(pod, ())}
+            copied = {definition for pod in peers for definition in self.local_definitions.get(pod, ())}
             self.local_definitions[first_start.pod] = sorted(copied)
         database = site.cluster.database
         for name, script in first_start.scripts.items():

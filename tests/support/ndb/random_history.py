@@ -19,12 +19,12 @@ from controller.sandbox.ndb.model.state import Cause, Phase
 from controller.testing.seams import changes_something
 from controller.testing.server.patches import copied, merged
 from informers import NotFound
-from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster, secret
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, FakeNdbCluster, ndb_cluster, secret
 from tests.support.ndb.scenarios import THROWAWAY
 
 IMAGE = "example.test/mysql-cluster"
 # Longer than the longest back-off of a container, and than the controller's patience with an unready pod.
-PATIENCE = 900
+SETTLE_TIMEOUT = 900
 SECRET_NAMES = ("tde-a", "tde-b", "root-a", "root-b")
 
 
@@ -83,7 +83,7 @@ CHILDREN = {
     "PodDisruptionBudget": (POD_DISRUPTION_BUDGETS, "pdb-ndbmtd"),
     "ConfigMap": (CONFIG_MAPS, "config"),
 }
-WATCHED = {each.kind: each for each in (PODS, STATEFUL_SETS, CONFIG_MAPS, SECRETS, NDB_CLUSTERS)}
+WATCHED = {pod.kind: pod for pod in (PODS, STATEFUL_SETS, CONFIG_MAPS, SECRETS, NDB_CLUSTERS)}
 # By method of `Run`: how often, and with which arguments.
 ACTIONS = {
     "change": (30, VALID),
@@ -105,7 +105,7 @@ WIPING = {
         action: ACTIONS[action]
         for action in ("add_node_group", "crash", "evict", "kill_operator", "stall_watch")
     },
-    "change": (12, [each for each in VALID if "tdeSecretName" in each or "FragmentLog" in str(each)]),
+    "change": (12, [edit for edit in VALID if "tdeSecretName" in edit or "FragmentLog" in str(edit)]),
     "mistake": (
         3,
         [{"image": f"{IMAGE}:unpullable"}, placed("dataNode", "nowhere"), {"tdeSecretName": "absent"}],
@@ -173,11 +173,11 @@ class Run:
         secrets = [secret(name, f"{name}-password") for name in SECRET_NAMES]
         options = {"mount_lag": history.mount_lag}
         if isinstance(history.start, str):
-            self.world = World.made_by_upstream(history.start, **options)
-            for each in secrets:
-                self.world.apply(each)
+            self.world = FakeNdbCluster.made_by_upstream(history.start, **options)
+            for manifest in secrets:
+                self.world.apply(manifest)
         else:
-            self.world = World.running(*secrets, options=options, **copied(history.start))
+            self.world = FakeNdbCluster.running(*secrets, options=options, **copied(history.start))
         self.world.create_table("shop", "items")
         self.database = self.world.site.cluster.database
         self.spec = self.world.manifest(NDB_CLUSTERS, self.world.name)["spec"]
@@ -253,7 +253,7 @@ class Run:
     def finish(self):
         world = self.world
         self._apply(self.spec)
-        deadline = world.clock.monotonic() + PATIENCE
+        deadline = world.clock.monotonic() + SETTLE_TIMEOUT
         world.run_for(40)
         while not world.up_to_date or world.condition("Healthy")["status"] != "True":
             assert world.clock.monotonic() < deadline, f"never up to date: {world.status['conditions']}"
@@ -281,7 +281,7 @@ class Run:
             for obj in (*self.world.list(SECRETS), *self.world.list(CONFIG_MAPS))
             if not obj.labels
         ]
-        fresh = World.running(*theirs, options={"name": self.world.name}, **copied(self.spec))
+        fresh = FakeNdbCluster.running(*theirs, options={"name": self.world.name}, **copied(self.spec))
         fresh.create_table("shop", "items")
         return fresh
 
@@ -292,7 +292,7 @@ class Run:
         """Whether the cluster survives this failure, so that any outage is the controller's doing."""
         world, cluster = self.world, self.world.site.cluster
         name = f"{world.name}-{pod}"
-        staying = {each.name for each in world.list(PODS) if not each.deleting and world.node.runs(each)}
+        staying = {pod.name for pod in world.list(PODS) if not pod.deleting and world.node.runs(pod)}
         if name not in staying or world.clock.monotonic() < self.blind_until:
             return False
         staying.remove(name)
@@ -321,14 +321,14 @@ def _observed(world):
         "my.cnf": {name: _options(text) for name, text in world.site.my_cnf.items() if name in pods},
         # Which Service it is depends on who made the cluster.
         "load balancers": sorted(
-            each.name.removesuffix("-ready")
-            for each in world.list(SERVICES)
-            if each.to_dict()["spec"].get("type") == "LoadBalancer"
+            service.name.removesuffix("-ready")
+            for service in world.list(SERVICES)
+            if service.to_dict()["spec"].get("type") == "LoadBalancer"
         ),
         "governing services": sorted(
-            each.name for each in world.list(SERVICES) if not each.name.endswith("-ready")
+            service.name for service in world.list(SERVICES) if not service.name.endswith("-ready")
         ),
-        "budgets": {each.name: each.to_dict()["spec"] for each in world.list(POD_DISRUPTION_BUDGETS)},
+        "budgets": {budget.name: budget.to_dict()["spec"] for budget in world.list(POD_DISRUPTION_BUDGETS)},
     }
 
 
@@ -347,7 +347,7 @@ class Disaster(Run):
     def finish(self):
         self._apply(self.spec)
         self.world.run_for(400)
-        assert not [each for each in self.world.site.cluster.outages if each.cause is Cause.DATA_LOST]
+        assert not [outage for outage in self.world.site.cluster.outages if outage.cause is Cause.DATA_LOST]
         assert self.world.site.cluster.database in (None, self.database)
 
     def _can_spare(self, pod):

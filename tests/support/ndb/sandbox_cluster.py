@@ -54,14 +54,16 @@ class Running:
 
     def condition(self, type):
         conditions = self.get().get("status", {}).get("conditions", [])
-        return next((each for each in conditions if each["type"] == type), {})
+        return next((condition for condition in conditions if condition["type"] == type), {})
 
     def settle(self):
         def up_to_date():
             cluster = self.get()
             status = cluster.get("status", {})
-            states = {each["type"]: each["status"] for each in status.get("conditions", [])}
-            report = [f"{each['reason']}: {each['message']}" for each in status.get("conditions", [])]
+            states = {condition["type"]: condition["status"] for condition in status.get("conditions", [])}
+            report = [
+                f"{condition['reason']}: {condition['message']}" for condition in status.get("conditions", [])
+            ]
             assert status.get("processedGeneration") == cluster["metadata"]["generation"], report
             assert states.get("UpToDate") == states.get("Synced") == "True", report
             return True

@@ -12,7 +12,7 @@ from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.ndb.explain.preview import preview
 from controller.ndb.manifests import config_map as config_map_module
 from controller.testing.server.patches import merged
-from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, World, secret
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, FakeNdbCluster, secret
 
 MANAGEMENT = ["mgmd-1", "mgmd-0"]
 DATA = ["ndbmtd-0", "ndbmtd-1"]
@@ -58,7 +58,7 @@ def users_objects():
 def running(**spec):
     """Two nodes of each type, unless `spec` says otherwise, and one table."""
     spec["mysqlNode"] = {"nodeCount": 2, **spec.get("mysqlNode", {})}
-    world = World.running(*users_objects(), **spec)
+    world = FakeNdbCluster.running(*users_objects(), **spec)
     world.create_table("my-app", "items")
     return world
 
@@ -71,7 +71,7 @@ def without_claims(**spec):
     return world
 
 
-def foretold(world, annotations=None, **spec):
+def planned_steps(world, annotations=None, **spec):
     """The steps that `kubestage plan` gives for this merge patch."""
     stored = world.manifest(NDB_CLUSTERS, world.name)
     stored.pop("status")
@@ -85,8 +85,8 @@ def data_claims(world):
 
 def deleted(world):
     """The pods that the operator has deleted since `clear`."""
-    deletions = (each for each in world.writes if (each.verb, each.resource) == ("delete", PODS))
-    return [each.name.removeprefix(f"{world.name}-") for each in deletions]
+    deletions = (write for write in world.writes if (write.verb, write.resource) == ("delete", PODS))
+    return [write.name.removeprefix(f"{world.name}-") for write in deletions]
 
 
 def harm(world):
@@ -120,7 +120,7 @@ class Change:
     # A merge patch of the spec; the key `annotations` goes to the metadata.
     edit: dict = field(default_factory=dict)
     # A change to something other than the NdbCluster.
-    act: Callable[[World], object] = lambda world: None
+    act: Callable[[FakeNdbCluster], object] = lambda world: None
     restarts: list[str] = field(default_factory=list)
     new_pods: list[str] = field(default_factory=list)
 

@@ -70,7 +70,7 @@ def exchanges(number, command):
             found[-1].request += data
         elif line.startswith("< "):
             found[-1].reply += data
-    return [each for each in found if each.request.startswith(command.encode() + b"\n")]
+    return [exchange for exchange in found if exchange.request.startswith(command.encode() + b"\n")]
 
 
 def words(*numbers):

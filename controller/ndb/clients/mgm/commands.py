@@ -13,7 +13,7 @@ from controller.ndb.clients.mgm.port import (
     ClusterStatus,
     ManagementProtocolError,
     NodeStatus,
-    NodeType,
+    WireNodeType,
 )
 from controller.ndb.clients.mgm.wire import Session, excerpt, integer
 
@@ -58,7 +58,7 @@ def stop_all(session: Session) -> None:
     session.ask("stop all", {"abort": 0, "stop": "db"}, "stop reply")
 
 
-def reserve_node_id(session: Session, id: int, type: NodeType) -> None:
+def reserve_node_id(session: Session, id: int, type: WireNodeType) -> None:
     """Holds `id` for one second, which succeeds only if no earlier process still has it."""
     arguments: dict[str, int | str] = {
         "version": 0,
@@ -74,14 +74,14 @@ def reserve_node_id(session: Session, id: int, type: NodeType) -> None:
 
 def _node_status(id: int, fields: Mapping[str, str]) -> NodeStatus:
     type, status = fields[f"node.{id}.type"], fields.get(f"node.{id}.status", "")
-    if type not in get_args(NodeType) or not re.fullmatch(r"[A-Z_ ]{1,32}", status):
+    if type not in get_args(WireNodeType) or not re.fullmatch(r"[A-Z_ ]{1,32}", status):
         raise ManagementProtocolError(f"node {id} has type '{excerpt(type)}' and status '{excerpt(status)}'")
     group = integer(fields, f"node.{id}.node_group")
     in_group = type == "NDB" and status in _STATES_WITH_A_GROUP and 0 <= group < NO_GROUP
     version = integer(fields, f"node.{id}.version")
     return NodeStatus(
         id=id,
-        type=cast(NodeType, type),
+        type=cast(WireNodeType, type),
         status=status,
         group=group if in_group else None,
         start_phase=integer(fields, f"node.{id}.startphase"),

@@ -11,7 +11,7 @@ from controller.runtime import Port, PortError, effect, query
 NO_GROUP = 65536
 """The node group that a configuration gives to a data node that is yet to join one."""
 
-NodeType = Literal["NDB", "MGM", "API"]
+WireNodeType = Literal["NDB", "MGM", "API"]
 
 
 class ManagementError(PortError):
@@ -41,7 +41,7 @@ class NodeStatus(msgspec.Struct, frozen=True, omit_defaults=True):
     """One node as one management server saw it a moment ago."""
 
     id: int
-    type: NodeType
+    type: WireNodeType
     status: str
     # None unless the node runs in a group: servers report group 0 for every node that is down or starting.
     group: int | None = None
@@ -75,10 +75,6 @@ class ClusterStatus(msgspec.Struct, frozen=True):
     @property
     def data_nodes(self) -> tuple[NodeStatus, ...]:
         return tuple(node for node in self.nodes if node.type == "NDB")
-
-    @property
-    def management_nodes(self) -> tuple[NodeStatus, ...]:
-        return tuple(node for node in self.nodes if node.type == "MGM")
 
     @property
     def api_nodes(self) -> tuple[NodeStatus, ...]:

@@ -5,7 +5,13 @@ from contextlib import contextmanager
 
 from controller.kube.pods import PodAccess
 from controller.ndb.api.names import SQL_PORT
-from controller.ndb.clients.sql.connection import Conversation, StatementFailed, converse, identifier, literal
+from controller.ndb.clients.sql.connection import (
+    SqlSession,
+    StatementFailed,
+    identifier,
+    literal,
+    open_session,
+)
 from controller.ndb.clients.sql.port import (
     LOCAL_USER,
     MARKER_USER,
@@ -104,11 +110,11 @@ class SqlClient(Sql):
         self._timeout = timeout
 
     def root_hosts(self, login: SqlLogin) -> tuple[str, ...]:
-        with self._converse(login) as server:
+        with self._session(login) as server:
             return _root_hosts(server)
 
     def accounts(self, login: SqlLogin) -> Accounts:
-        with self._converse(login) as server:
+        with self._session(login) as server:
             if server.run(_ENGINE_IS_SET_UP) == [(0,)]:
                 return Accounts(are_current=False)
             return Accounts(
@@ -120,7 +126,7 @@ class SqlClient(Sql):
 
     def ensure_own_accounts(self, login: SqlLogin) -> None:
         secret = login.password.reveal()
-        with self._converse(login) as server:
+        with self._session(login) as server:
             ((host,),) = server.run(_OWN_HOST)
             # A replica of this cluster has accounts of its own, with another password.
             server.run("SET SESSION sql_log_bin = 0")
@@ -140,20 +146,21 @@ class SqlClient(Sql):
         self, login: SqlLogin, host: str, password: Sensitive, previous_hosts: tuple[str, ...] = ()
     ) -> None:
         secret = password.reveal()
-        with self._converse(login) as server:
+        with self._session(login) as server:
             for statement in root_statements(_root_hosts(server), host, previous_hosts, secret):
                 server.run(statement, secret=secret)
 
     def set_root_password(self, login: SqlLogin, host: str, password: Sensitive) -> None:
         secret = password.reveal()
-        with self._converse(login) as server:
-            for each in dict.fromkeys([host.lower(), _LOCAL]):
+        with self._session(login) as server:
+            for account_host in dict.fromkeys([host.lower(), _LOCAL]):
                 server.run(
-                    f"ALTER USER IF EXISTS {_root(each)} IDENTIFIED BY {literal(secret)}", secret=secret
+                    f"ALTER USER IF EXISTS {_root(account_host)} IDENTIFIED BY {literal(secret)}",
+                    secret=secret,
                 )
 
     def tables(self, login: SqlLogin) -> tuple[NdbTable, ...]:
-        with self._converse(login) as server:
+        with self._session(login) as server:
             names = server.run(_TABLES)
             primaries = {(schema, name): int(count) for schema, name, count in server.run(_PRIMARIES)}
         # A table that ndbinfo does not show under this name counts as not spread, so that it is not skipped.
@@ -162,12 +169,12 @@ class SqlClient(Sql):
         )
 
     def local_tables(self, login: SqlLogin) -> tuple[str, ...]:
-        with self._converse(login) as server:
+        with self._session(login) as server:
             names = server.run(_LOCAL_TABLES)
         return tuple(sorted(f"{identifier(schema)}.{identifier(name)}" for schema, name in names))
 
     def local_definitions(self, login: SqlLogin) -> tuple[str, ...]:
-        with self._converse(login) as server:
+        with self._session(login) as server:
             accounts = server.run(_LOCAL_ACCOUNTS)
             objects = [row for statement in _LOCAL_OBJECTS for row in server.run(statement)]
         found = [f"account {identifier(user)}@{identifier(host)}" for user, host in accounts]
@@ -176,7 +183,7 @@ class SqlClient(Sql):
 
     def redistribute(self, login: SqlLogin, table: NdbTable) -> Refusal | None:
         name = f"{identifier(table.schema)}.{identifier(table.name)}"
-        with self._converse(login) as server:
+        with self._session(login) as server:
             try:
                 server.run(
                     f"ALTER TABLE {name} ALGORITHM=INPLACE, REORGANIZE PARTITION",
@@ -191,14 +198,14 @@ class SqlClient(Sql):
         return Refusal(Obstacle.OTHER, f"OPTIMIZE TABLE: {errors[0]}") if errors else None
 
     @contextmanager
-    def _converse(self, login: SqlLogin) -> Iterator[Conversation]:
+    def _session(self, login: SqlLogin) -> Iterator[SqlSession]:
         where = f"MySQL server {login.pod.name}"
         try:
             connected = self._pods.connect(login.pod, SQL_PORT, self._login_timeout)
         except OSError as error:
             raise SqlUnreachable(f"{where}: cannot connect ({error})") from error
         try:
-            with converse(
+            with open_session(
                 connected,
                 login.password.reveal(),
                 login_timeout=self._login_timeout,
@@ -215,5 +222,5 @@ def _root(host: str) -> str:
     return f"'root'@{literal(host)}"
 
 
-def _root_hosts(server: Conversation) -> tuple[str, ...]:
+def _root_hosts(server: SqlSession) -> tuple[str, ...]:
     return tuple(sorted(host for (host,) in server.run(_ROOT_HOSTS)))

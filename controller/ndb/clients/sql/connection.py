@@ -21,7 +21,7 @@ _SYNTAX_ERROR = 1064
 
 
 def literal(text: str) -> str:
-    """`text` as a string in a statement for `Conversation.run`."""
+    """`text` as a string in a statement for `SqlSession.run`."""
     return "'" + text.replace("'", "''") + "'"
 
 
@@ -47,15 +47,15 @@ class _SizeLimitedConnection(pymysql.connections.Connection):  # type: ignore[ty
         return super()._read_bytes(num_bytes)  # type: ignore[misc,no-any-return,unused-ignore]
 
 
-class Conversation:
-    """Made by `converse`. A timer shuts the socket down when an exchange takes too long.
+class SqlSession:
+    """Made by `open_session`. A timer shuts the socket down when an exchange takes too long.
 
     A socket timeout would not do: it starts again with every byte that drips in.
     """
 
-    def __init__(self, connection: pymysql.connections.Connection, cutter: socket.socket, timeout: float):
+    def __init__(self, connection: pymysql.connections.Connection, duplicate: socket.socket, timeout: float):
         self._connection = connection
-        self._cutter = cutter
+        self._duplicate = duplicate
         self._timeout = timeout
 
     def run(self, statement: str, *, secret: str = "", timeout: float | None = None) -> list[tuple[Any, ...]]:
@@ -67,7 +67,7 @@ class Conversation:
     @contextmanager
     def exchange(self, seconds: float, secret: str) -> Iterator[None]:
         expired = threading.Event()
-        timer = threading.Timer(seconds, self._cut, [expired])
+        timer = threading.Timer(seconds, self._abort, [expired])
         timer.name, timer.daemon = "sql-time-limit", True
         timer.start()
         try:
@@ -83,24 +83,24 @@ class Conversation:
             timer.cancel()
             timer.join()
 
-    def _cut(self, expired: threading.Event) -> None:
+    def _abort(self, expired: threading.Event) -> None:
         expired.set()
         with suppress(OSError):
-            self._cutter.shutdown(socket.SHUT_RDWR)
+            self._duplicate.shutdown(socket.SHUT_RDWR)
 
 
 @contextmanager
-def converse(
+def open_session(
     connected: socket.socket,
     password: str,
     *,
     login_timeout: float,
     timeout: float,
     user: str = OPERATOR_USER,
-) -> Iterator[Conversation]:
+) -> Iterator[SqlSession]:
     """Logs in as the operator, with TLS if the server offers it, and closes `connected` afterwards."""
     # TLS takes the descriptor away from the socket that it wraps, so the timer needs one of its own.
-    with connected, connected.dup() as cutter:
+    with connected, connected.dup() as duplicate:
         _keep_alive(connected)
         # As bytes, because PyMySQL would encode text as Latin-1 and the account was made from UTF-8.
         connection = _SizeLimitedConnection(
@@ -109,12 +109,12 @@ def converse(
             autocommit=True,
             defer_connect=True,
         )
-        conversation = Conversation(connection, cutter, timeout)
-        with conversation.exchange(login_timeout, password):
+        session = SqlSession(connection, duplicate, timeout)
+        with session.exchange(login_timeout, password):
             connection.connect(connected)
         with closing(connection):
-            conversation.run(_FIX_QUOTING)
-            yield conversation
+            session.run(_FIX_QUOTING)
+            yield session
 
 
 def _keep_alive(connected: socket.socket) -> None:

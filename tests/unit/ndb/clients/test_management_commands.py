@@ -18,12 +18,12 @@ from tests.support.reference import reference
 
 
 def statuses(number):
-    return [commands.get_status(session(each.reply)) for each in exchanges(number, "get status")]
+    return [commands.get_status(session(exchange.reply)) for exchange in exchanges(number, "get status")]
 
 
 def test_every_recorded_status_is_read_and_only_running_data_nodes_have_a_group():
     numbers = [path.name[:2] for path in reference("ndb-mgm/transcripts").iterdir()]
-    replies = [each.reply for number in numbers for each in exchanges(number, "get status")]
+    replies = [exchange.reply for number in numbers for exchange in exchanges(number, "get status")]
     nodes = [
         node
         for reply in replies
@@ -38,7 +38,8 @@ def test_every_recorded_status_is_read_and_only_running_data_nodes_have_a_group(
 def test_a_healthy_cluster():
     status = statuses(13)[0]
     assert status.data_nodes == tuple(NodeStatus(id, "NDB", "STARTED", 0, 0, "7.4.10") for id in (3, 4))
-    assert [(node.id, node.connected) for node in status.management_nodes] == [(1, True), (2, True)]
+    servers = [node for node in status.nodes if node.type == "MGM"]
+    assert [(node.id, node.connected) for node in servers] == [(1, True), (2, True)]
     assert [node.id for node in status.api_nodes] == [147, 148]
     assert status.node(99) is None
 
@@ -76,7 +77,9 @@ def test_the_summary_tells_new_nodes_from_members():
 
 
 def test_a_data_node_that_is_down_cannot_show_its_configuration():
-    (reply, *_) = [each.reply for each in exchanges(15, "get config") if b"not alive" in each.reply]
+    (reply, *_) = [
+        exchange.reply for exchange in exchanges(15, "get config") if b"not alive" in exchange.reply
+    ]
     server = Playback(reply)
     with pytest.raises(ManagementRefused, match=r"^Data node 4 is not alive\.$"):
         commands.get_config(Session(server, 600), from_node=4)

@@ -6,7 +6,7 @@ import pymysql
 import pytest
 
 from controller.ndb.clients.sql.client import SqlClient, root_statements
-from controller.ndb.clients.sql.connection import Conversation, StatementFailed
+from controller.ndb.clients.sql.connection import SqlSession, StatementFailed
 from controller.ndb.clients.sql.port import NdbTable, Obstacle, Refusal, SqlFailed
 
 
@@ -40,7 +40,7 @@ def test_an_error_that_repeats_the_password_loses_it(number, text):
             raise pymysql.ProgrammingError(number, text)
 
     with socket.socket() as unused, pytest.raises(SqlFailed, match=f"error {number}") as caught:
-        Conversation(Refusing(), unused, 600).run("...", secret="hunter'2")
+        SqlSession(Refusing(), unused, 600).run("...", secret="hunter'2")
     assert "nter" not in str(caught.value)
     assert caught.value.__suppress_context__ and caught.value.__cause__ is None
 
@@ -48,7 +48,7 @@ def test_an_error_that_repeats_the_password_loses_it(number, text):
 def client_answered_with(monkeypatch, *replies):
     remaining = iter(replies)
     server = SimpleNamespace(run=lambda statement, **_: next(remaining))
-    monkeypatch.setattr(SqlClient, "_converse", lambda self, login: nullcontext(server))
+    monkeypatch.setattr(SqlClient, "_session", lambda self, login: nullcontext(server))
     return SqlClient(None)
 
 
@@ -74,5 +74,5 @@ def test_a_refusal_to_reorganize_is_told_by_its_number(monkeypatch, number, obst
         raise error
 
     server = SimpleNamespace(run=lambda statement, **_: refuse())
-    monkeypatch.setattr(SqlClient, "_converse", lambda self, login: nullcontext(server))
+    monkeypatch.setattr(SqlClient, "_session", lambda self, login: nullcontext(server))
     assert SqlClient(None).redistribute(None, NdbTable("a", "t", 2)) == Refusal(obstacle, "no")

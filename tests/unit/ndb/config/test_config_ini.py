@@ -48,8 +48,8 @@ def test_any_valid_spec_gives_a_file_that_reads_back_with_its_nodes_and_values(s
 
     sections = config_ini.parse(text)
     ours = {"NoOfReplicas": spec.redundancy_level, "ServerPort": 1186}
-    read = parameters.meaning("ndbd", dict(sections)["ndbd default"])
-    assert read == parameters.meaning("ndbd", spec.data_node.config | ours)
+    read = parameters.normalized("ndbd", dict(sections)["ndbd default"])
+    assert read == parameters.normalized("ndbd", spec.data_node.config | ours)
     assert [header for header, _ in sections].count("ndbd") == spec.count(NodeType.DATA)
     ids = [int(entries["NodeId"]) for _, entries in sections if "NodeId" in entries]
     assert ids == sorted(server.parse(text).nodes)

@@ -26,7 +26,7 @@ def endless_mysql_packet():
         except OSError:
             pass
     threading.Thread(target=flood, daemon=True).start()
-    with sql_connection.converse(ours, "password", login_timeout=300, timeout=300):
+    with sql_connection.open_session(ours, "password", login_timeout=300, timeout=300):
         pass
 
 def refuse(config):

@@ -3,7 +3,7 @@
 import pytest
 
 from controller.kube.resources import PODS, STATEFUL_SETS
-from tests.support.ndb.fake_cluster import PVC_SPEC, World, ndb_cluster
+from tests.support.ndb.fake_cluster import PVC_SPEC, FakeNdbCluster, ndb_cluster
 from tests.support.ndb.scenarios import DATA
 
 TOLERATION = {"ndbPodSpec": {"tolerations": [{"key": "a", "efect": "NoSchedule"}]}}
@@ -18,7 +18,7 @@ TOLERATION = {"ndbPodSpec": {"tolerations": [{"key": "a", "efect": "NoSchedule"}
     ],
 )
 def test_a_new_cluster_with_a_misspelt_field_is_refused_by_name(section, field):
-    world = World()
+    world = FakeNdbCluster()
     world.apply(ndb_cluster(dataNode={"nodeCount": 2, **section}))
     world.settle()
     assert field in world.condition()["message"]
@@ -26,7 +26,7 @@ def test_a_new_cluster_with_a_misspelt_field_is_refused_by_name(section, field):
 
 
 def test_an_edit_with_a_misspelt_field_restarts_nothing():
-    world = World.running()
+    world = FakeNdbCluster.running()
     world.change(dataNode=TOLERATION)
     assert "tolerations[0].efect" in world.condition()["message"]
     assert not world.started
@@ -35,7 +35,7 @@ def test_an_edit_with_a_misspelt_field_restarts_nothing():
 def test_a_cluster_that_already_runs_with_a_misspelt_field_goes_on_healing(monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr("controller.testing.server.api.refuse_unknown_fields", lambda *arguments: None)
-        world = World.running(dataNode={"nodeCount": 2, **TOLERATION})
+        world = FakeNdbCluster.running(dataNode={"nodeCount": 2, **TOLERATION})
     world.restart()
     world.evict(DATA[0])
     world.delete(STATEFUL_SETS, "db-mysqld")

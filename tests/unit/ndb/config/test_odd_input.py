@@ -9,8 +9,8 @@ from controller.ndb.checks import validation
 from controller.ndb.config import parameters
 from controller.ndb.explain.preview import preview
 from informers import Invalid, NotFound
-from tests.support.ndb.fake_cluster import World, ndb_cluster, secret
-from tests.support.ndb.scenarios import MANAGEMENT, WIPED, config_map, foretold, running
+from tests.support.ndb.fake_cluster import FakeNdbCluster, ndb_cluster, secret
+from tests.support.ndb.scenarios import MANAGEMENT, WIPED, config_map, planned_steps, running
 
 GENERATED = "db-mysqld-root-password"
 OWN_SECRET = {"rootPasswordSecretName": "root"}
@@ -59,7 +59,7 @@ def test_a_root_password_that_nobody_could_use_is_refused(name, password, cause)
 def test_such_a_password_is_not_refused_once_root_has_it(monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr(validation, "root_password_problem", lambda password: "")
-        world = World.running(secret("root", "pw\n"), mysqlNode=OWN_SECRET)
+        world = FakeNdbCluster.running(secret("root", "pw\n"), mysqlNode=OWN_SECRET)
 
     world.change(mysqlNode={"nodeCount": 2})
 
@@ -90,7 +90,7 @@ def test_an_unchecked_parameter_that_shapes_the_files_still_gets_its_initial_res
 def test_unchecked_parameters_show_in_the_status_and_the_plan():
     world = running(annotations={UNCHECKED: "MaxNoOfExecutionThreads"})
 
-    step = foretold(world, dataNode={"config": {"MaxNoOfExecutionThreads": 4}})[0]
+    step = planned_steps(world, dataNode={"config": {"MaxNoOfExecutionThreads": 4}})[0]
     assert (UNCHECKED in step.reason, step.risk) == (True, "availability")
     assert "MaxNoOfExecutionThreads" in world.condition("ChecksSkipped")["message"]
 
@@ -103,7 +103,7 @@ def test_the_plan_for_a_new_cluster_shows_what_the_api_server_would_reject():
         if "not a label" in str(new.get("spec", {}).get("nodeSelector")):
             raise Invalid("spec.nodeSelector: Invalid value", code=422)
 
-    world = World()
+    world = FakeNdbCluster()
     world.api.admission.append(reject)
     proposed = ndb_cluster(dataNode={"ndbPodSpec": {"nodeSelector": {"pool": "not a label"}}})
 
@@ -113,7 +113,7 @@ def test_the_plan_for_a_new_cluster_shows_what_the_api_server_would_reject():
 
 
 def test_a_new_cluster_can_be_planned_before_its_namespace_is_made():
-    world = World()
+    world = FakeNdbCluster()
     world.fail("create", STATEFUL_SETS, NotFound('namespaces "default" not found', code=404), times=3)
     world.fail("create", PODS, NotFound('namespaces "default" not found', code=404), times=3)
 
@@ -126,4 +126,4 @@ def test_only_the_first_of_many_misspelt_parameters_are_searched_for():
     problems = parameters.check("ndbd", {f"DataMemory{number}": 1 for number in range(500)})
 
     assert len(problems) == 500
-    assert sum("did you mean" in each.message for each in problems) == 20
+    assert sum("did you mean" in problem.message for problem in problems) == 20

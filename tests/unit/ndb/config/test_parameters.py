@@ -4,14 +4,22 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from controller.ndb.config.parameters import PARAMETERS, Change, Restart, changes, check, meaning, render
+from controller.ndb.config.parameters import (
+    PARAMETERS,
+    Change,
+    RestartKind,
+    changes,
+    check,
+    normalized,
+    render,
+)
 from tests.support.reference import reference
 
 RESTARTS = {
-    "node": Restart.NODE,
-    "initial-node": Restart.INITIAL_NODE,
-    "system": Restart.SYSTEM,
-    "initial-system": Restart.INITIAL_SYSTEM,
+    "node": RestartKind.NODE,
+    "initial-node": RestartKind.INITIAL_NODE,
+    "system": RestartKind.SYSTEM,
+    "initial-system": RestartKind.INITIAL_SYSTEM,
 }
 
 
@@ -108,24 +116,24 @@ def test_unchecked_parameters_skip_the_table_but_cannot_break_the_file_or_the_la
 @pytest.mark.parametrize(
     ("old", "new", "restart"),
     [
-        ({"DataMemory": "1G", "ODirect": 1}, {"odirect": "yes", "DATAMEMORY": "1024M"}, Restart.NONE),
-        ({}, {"DataMemory": "1G"}, Restart.NODE),
-        ({}, {"FragmentLogFileSize": "16M"}, Restart.NODE),
-        ({}, {"FragmentLogFileSize": "32M", "DataMemory": "1G"}, Restart.INITIAL_NODE),
-        ({"FragmentLogFileSize": "32M"}, {}, Restart.INITIAL_NODE),
-        ({}, {"UseShm": True}, Restart.SYSTEM),
-        ({"MaxNoOfExecutionThreads": 4}, {"MaxNoOfExecutionThreads": 8}, Restart.INITIAL_SYSTEM),
-        ({"NewKnob": 1}, {}, Restart.NODE),
+        ({"DataMemory": "1G", "ODirect": 1}, {"odirect": "yes", "DATAMEMORY": "1024M"}, RestartKind.NONE),
+        ({}, {"DataMemory": "1G"}, RestartKind.NODE),
+        ({}, {"FragmentLogFileSize": "16M"}, RestartKind.NODE),
+        ({}, {"FragmentLogFileSize": "32M", "DataMemory": "1G"}, RestartKind.INITIAL_NODE),
+        ({"FragmentLogFileSize": "32M"}, {}, RestartKind.INITIAL_NODE),
+        ({}, {"UseShm": True}, RestartKind.SYSTEM),
+        ({"MaxNoOfExecutionThreads": 4}, {"MaxNoOfExecutionThreads": 8}, RestartKind.INITIAL_SYSTEM),
+        ({"NewKnob": 1}, {}, RestartKind.NODE),
     ],
 )
 def test_a_change_needs_the_restart_of_its_most_demanding_parameter(old, new, restart):
-    assert max((change.restart for change in changes("ndbd", old, new)), default=Restart.NONE) == restart
+    assert max((change.restart for change in changes("ndbd", old, new)), default=RestartKind.NONE) == restart
 
 
 def test_an_unchecked_parameter_gets_an_ordinary_restart_and_the_others_their_own():
     assert changes("ndbd", {}, {"NumCPUs": 4, "Diskless": 1}, ["numcpus"]) == [
-        Change("Diskless", Restart.INITIAL_SYSTEM),
-        Change("NumCPUs", Restart.NODE),
+        Change("Diskless", RestartKind.INITIAL_SYSTEM),
+        Change("NumCPUs", RestartKind.NODE),
     ]
 
 
@@ -144,4 +152,8 @@ def test_whatever_passes_fits_one_line_and_keeps_its_meaning(config):
         return
     lines = "".join(f"{name}={render(value)}\n" for name, value in config.items()).splitlines()
     read_back = dict(line.split("=", 1) for line in lines)
-    assert meaning("ndbd", read_back) == meaning("ndbd", config) == meaning("ndbd", meaning("ndbd", config))
+    assert (
+        normalized("ndbd", read_back)
+        == normalized("ndbd", config)
+        == normalized("ndbd", normalized("ndbd", config))
+    )

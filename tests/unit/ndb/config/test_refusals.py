@@ -5,7 +5,7 @@ import pytest
 from controller.kube.resources import CONFIG_MAPS, PODS, SERVICES
 from controller.ndb.checks import validation
 from informers.errors import Invalid
-from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster, secret
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, FakeNdbCluster, ndb_cluster, secret
 from tests.support.ndb.scenarios import (
     DATA,
     MANAGEMENT,
@@ -13,7 +13,7 @@ from tests.support.ndb.scenarios import (
     SQL,
     THROWAWAY,
     VOLUMES,
-    foretold,
+    planned_steps,
     running,
     sized,
 )
@@ -97,7 +97,7 @@ def shared_world():
 def test_a_bad_spec_touches_nothing_and_its_correction_is_accepted(shared_world, edit, cause):
     world, good = shared_world
     world.clear()
-    steps = foretold(world, **edit)
+    steps = planned_steps(world, **edit)
 
     world.edit(**edit)
     world.settle(1)
@@ -117,7 +117,7 @@ def test_a_bad_spec_touches_nothing_and_its_correction_is_accepted(shared_world,
 
 @pytest.mark.parametrize("name", ["1db", "my.db", "x" * 46])
 def test_a_name_that_its_services_and_pods_cannot_carry_creates_nothing(name):
-    world = World(name=name)
+    world = FakeNdbCluster(name=name)
     world.apply(ndb_cluster(name))
 
     world.settle()
@@ -171,7 +171,7 @@ def test_a_pod_spec_that_the_api_server_rejects_is_refused_before_any_restart():
 
 
 def test_one_bad_cluster_does_not_stop_another():
-    world = World()
+    world = FakeNdbCluster()
     world.apply(ndb_cluster("bad", freeAPISlots=-1))
     world.apply(ndb_cluster("db"))
 
@@ -196,7 +196,7 @@ def test_with_one_copy_the_data_nodes_restart_only_on_consent(spec, consent, ris
     assert world.started == []
 
     enough = {"kubestage.io/allow-disruption": consent}
-    assert [step.risk for step in foretold(world, enough) if step.name == "db-ndbmtd-0"] == [risk]
+    assert [step.risk for step in planned_steps(world, enough) if step.name == "db-ndbmtd-0"] == [risk]
     world.tolerates_outage = True
     world.change(enough)
     assert world.up_to_date
@@ -286,7 +286,7 @@ def test_a_cluster_that_runs_with_refused_values_gets_no_new_ones(older_cluster,
 
 
 def test_the_go_operators_cluster_keeps_a_refused_value_through_takeover_and_other_changes():
-    world = World.made_by_upstream("minimal")
+    world = FakeNdbCluster.made_by_upstream("minimal")
     text = world.manifest(CONFIG_MAPS, "minimal-config")["data"]["config.ini"]
     text = text.replace("[ndbd default]\n", "[ndbd default]\nStartPartitionedTimeout=60000\n")
     world.patch(CONFIG_MAPS, "minimal-config", {"data": {"config.ini": text}})

@@ -23,7 +23,7 @@ def pod(hostname, **more):
     )
 
 
-class World:
+class FakeDependencies:
     """Each behaviour is a function of the simulated time."""
 
     def __init__(self, dns=lambda t: {IP}, partner="STARTED", restart=lambda t: None, free_at=0, mgmd_at=0):
@@ -73,42 +73,44 @@ def ids(tmp_path):
 def test_ids_and_the_name_follow_from_the_ordinal_however_many_digits_it_has(
     ids, hostname, more, written, host
 ):
-    world = World()
-    initialize(pod(hostname, **more), world, ids)
-    assert (ids.read_text(), world.hosts) == (written, {host})
+    deps = FakeDependencies()
+    initialize(pod(hostname, **more), deps, ids)
+    assert (ids.read_text(), deps.hosts) == (written, {host})
 
 
 def test_one_stale_dns_answer_starts_the_wait_again(ids):
-    world = World(dns=lambda t: {IP, "10.0.0.6"} if 3.9 < t < 4.1 else {IP})
-    initialize(pod("db-mgmd-0"), world, ids)
-    assert world.time == pytest.approx(9, abs=0.3)
+    deps = FakeDependencies(dns=lambda t: {IP, "10.0.0.6"} if 3.9 < t < 4.1 else {IP})
+    initialize(pod("db-mgmd-0"), deps, ids)
+    assert deps.time == pytest.approx(9, abs=0.3)
 
 
 def test_a_server_waits_for_each_of_its_ids_and_says_so_once(ids, capsys):
-    world = World(free_at=30)
-    initialize(pod("db-mysqld-0", NDB_CONNECTION_POOL_SIZE="2"), world, ids)
-    assert world.reserved == [(148, "API"), (149, "API")]
-    assert world.time >= 31
+    deps = FakeDependencies(free_at=30)
+    initialize(pod("db-mysqld-0", NDB_CONNECTION_POOL_SIZE="2"), deps, ids)
+    assert deps.reserved == [(148, "API"), (149, "API")]
+    assert deps.time >= 31
     assert capsys.readouterr().out.count("Waiting for node id 148 to be free: Id 148 already") == 1
 
 
 def test_a_data_node_waits_until_its_departure_was_dealt_with(ids):
-    world = World(restart=lambda t: FAILURE_HANDLED if t > 20 else "Node failed, fail handling ongoing")
-    initialize(pod("db-ndbmtd-0"), world, ids)
-    assert 20 < world.time < 22 and world.reserved == []
+    deps = FakeDependencies(
+        restart=lambda t: FAILURE_HANDLED if t > 20 else "Node failed, fail handling ongoing"
+    )
+    initialize(pod("db-ndbmtd-0"), deps, ids)
+    assert 20 < deps.time < 22 and deps.reserved == []
 
 
 @pytest.mark.parametrize("answer", [None, "Restart completed"])
 def test_a_data_node_waits_for_its_id_when_sql_is_no_help(ids, answer):
-    world = World(restart=lambda t: answer)
-    initialize(pod("db-ndbmtd-0"), world, ids)
-    assert world.reserved == [(3, "NDB")]
+    deps = FakeDependencies(restart=lambda t: answer)
+    initialize(pod("db-ndbmtd-0"), deps, ids)
+    assert deps.reserved == [(3, "NDB")]
 
 
 def test_at_a_cold_start_a_data_node_waits_only_for_a_management_server(ids):
-    world = World(partner="STARTING", mgmd_at=40, free_at=1e9)
-    initialize(pod("db-ndbmtd-0"), world, ids)
-    assert 40 <= world.time < 41
+    deps = FakeDependencies(partner="STARTING", mgmd_at=40, free_at=1e9)
+    initialize(pod("db-ndbmtd-0"), deps, ids)
+    assert 40 <= deps.time < 41
 
 
 @pytest.mark.parametrize(
@@ -121,7 +123,7 @@ def test_at_a_cold_start_a_data_node_waits_only_for_a_management_server(ids):
 )
 def test_a_wait_that_does_not_end_becomes_an_error_with_its_cause(ids, hostname, behaviour, cause):
     with pytest.raises(CannotStart, match=cause):
-        initialize(pod(hostname), World(**behaviour), ids)
+        initialize(pod(hostname), FakeDependencies(**behaviour), ids)
 
 
 @pytest.mark.parametrize("name", ["HOSTNAME", "NDB_POD_IP", "NDB_CONNECTSTRING", "NDB_CONNECTION_POOL_SIZE"])

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from controller.kube.resources import PODS
-from tests.support.ndb.fake_cluster import World
+from tests.support.ndb.fake_cluster import FakeNdbCluster
 from tests.support.ndb.shell import ScriptPod
 
 
@@ -33,7 +33,7 @@ def test_a_server_that_does_not_answer_is_not_ready(tmp_path):
 
 
 def test_a_deleted_server_runs_on_until_it_has_left_the_ready_service(tmp_path):
-    spec = World.running().manifest(PODS, "db-mysqld-0")["spec"]
+    spec = FakeNdbCluster.running().manifest(PODS, "db-mysqld-0")["spec"]
     (container,) = spec["containers"]
     script = container["lifecycle"]["preStop"]["exec"]["command"][1].rpartition("/")[2]
 

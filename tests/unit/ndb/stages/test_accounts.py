@@ -9,7 +9,14 @@ from controller.kube.resources import CONFIG_MAPS, PODS
 from controller.ndb import Settings
 from controller.testing import crash_sweep
 from controller.testing.actors import is_ready
-from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster, scenario, secret
+from tests.support.ndb.fake_cluster import (
+    NDB_CLUSTERS,
+    PVC_SPEC,
+    FakeNdbCluster,
+    ndb_cluster,
+    scenario,
+    secret,
+)
 from tests.support.ndb.scenarios import DATA, SQL, VOLUMES, running, without_claims
 
 
@@ -20,7 +27,7 @@ def delete_data_pods(world, *others):
 
 
 def reports(world):
-    return [each for each in world.events if each.reason == "StartedEmpty" and each.warning]
+    return [event for event in world.events if event.reason == "StartedEmpty" and event.warning]
 
 
 def health(world):
@@ -114,7 +121,7 @@ def test_a_server_that_the_operator_has_never_seen_lets_it_in_after_an_empty_sta
 
 
 def test_a_cluster_that_was_taken_over_is_not_locked_out_either():
-    world = World.made_by_upstream("minimal")
+    world = FakeNdbCluster.made_by_upstream("minimal")
     world.settle()
     accounts = dict(world.accounts)
 
@@ -173,20 +180,20 @@ def test_a_root_account_that_was_dropped_comes_back_and_is_no_empty_start():
     world.run_for(660)
 
     assert world.accounts["root", "%"] == world.password("db-mysqld-root-password")
-    assert [each.reason for each in world.events] == ["RootRestored"]
+    assert [event.reason for event in world.events] == ["RootRestored"]
 
 
 def test_a_read_only_server_gets_a_warning_and_holds_nothing_up():
-    world = World.made_by_upstream("minimal")
+    world = FakeNdbCluster.made_by_upstream("minimal")
     world.backend.read_only.add(f"{world.name}-mysqld-0")
     world.run_for(10)
 
     assert world.up_to_date
-    assert {each.reason for each in world.events if each.warning} == {"AccountsNotMade"}
+    assert {event.reason for event in world.events if event.warning} == {"AccountsNotMade"}
 
 
 def test_a_login_that_is_refused_shows_at_takeover_with_its_cause_and_remedy():
-    world = World.made_by_upstream("minimal", settings=Settings(operator_namespace="ndb-operator"))
+    world = FakeNdbCluster.made_by_upstream("minimal", settings=Settings(operator_namespace="ndb-operator"))
     world.site.client_name = "10-244-0-11.kubestage.ndb-operator.svc.cluster.local"
     world.run_for(10)
 

@@ -21,13 +21,13 @@ from controller.ndb.explain.describe import describe
 from controller.ndb.explain.preview import preview
 from controller.ndb.plan import stored as plans
 from informers.errors import Forbidden
-from tests.support.ndb.fake_cluster import NDB_CLUSTERS, World, ndb_cluster
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, FakeNdbCluster, ndb_cluster
 from tests.support.ndb.scenarios import ENCRYPTED, running, users_objects
 from tests.support.paths import RELEASED
 
 
 def created(**spec):
-    world = World(users_objects())
+    world = FakeNdbCluster(users_objects())
     world.apply(ndb_cluster(**spec))
     world.settle()
     return world
@@ -89,7 +89,7 @@ def test_a_cluster_at_rest_costs_no_request_and_no_event_but_is_still_polled():
 
 
 def test_the_first_start_says_what_it_waits_for():
-    world = World()
+    world = FakeNdbCluster()
     world.keep_down("ndbmtd-1")
     world.apply(ndb_cluster())
 
@@ -102,7 +102,7 @@ def test_the_first_start_says_what_it_waits_for():
 
 
 def test_waiting_for_a_volume_is_an_error_only_once_it_lasts():
-    world = World()
+    world = FakeNdbCluster()
     world.apply(ndb_cluster(dataNode={"ndbPodSpec": {"nodeSelector": {"pool": "nowhere"}}}))
     world.settle(until=lambda: world.get(PODS, "db-ndbmtd-1"))
     message = "0/3 nodes are available: pod has unbound immediate PersistentVolumeClaims"
@@ -131,7 +131,7 @@ def test_somebody_elses_object_is_reported_and_left_alone(kind, name):
     manifest = {"kind": kind, "metadata": {"name": name}}
     if kind == "StatefulSet":
         manifest["spec"] = {"replicas": 0, "template": {}}
-    world = World([manifest])
+    world = FakeNdbCluster([manifest])
     resource = world.resource_of(manifest)
     world.apply(ndb_cluster())
 
@@ -139,14 +139,14 @@ def test_somebody_elses_object_is_reported_and_left_alone(kind, name):
 
     assert f"{kind} {name} already exists" in world.condition()["message"]
     assert any(event.reason == "ResourceExists" and event.warning for event in world.events)
-    assert not [each for each in world.writes if each.name == name and each.verb != "create"]
+    assert not [write for write in world.writes if write.name == name and write.verb != "create"]
     world.delete(resource, name)
     world.settle()
     assert world.up_to_date
 
 
 def test_a_pod_that_cannot_be_created_is_explained():
-    world = World()
+    world = FakeNdbCluster()
     world.actors.clear()
     world.fail("create", PODS, Forbidden("exceeded quota: team", code=403), times=100)
     world.apply(ndb_cluster())
@@ -162,7 +162,7 @@ def test_a_pod_that_cannot_be_created_is_explained():
 def test_another_version_of_the_operator_restarts_nothing():
     world = running(**ENCRYPTED)
     settings = Settings(operator_image="kubestage:next", enable_security_context=True, cluster_domain="other")
-    world.controllers = World(settings=settings).controllers
+    world.controllers = FakeNdbCluster(settings=settings).controllers
     world.restart()
 
     world.settle()
@@ -187,7 +187,9 @@ def test_a_released_plan_is_read_whole_and_its_digests_outlive_the_code_that_mad
     written = json.loads(stored.encode())
     assert written["spec"].pop("ndbClients") is None
     assert json.loads(text).items() <= written.items()
-    foreign = {each: dict.fromkeys(fields, "made otherwise") for each, fields in stored.inputs.items()}
+    foreign = {
+        node_type: dict.fromkeys(fields, "made otherwise") for node_type, fields in stored.inputs.items()
+    }
     wanted = Wanted(
         generation=stored.generation + 1,
         spec=stored.spec,
@@ -214,7 +216,7 @@ def test_a_plan_from_a_later_version_is_not_touched():
 
 
 def test_the_plan_for_a_new_cluster_names_its_claims():
-    world = World()
+    world = FakeNdbCluster()
 
     steps = preview(world.context("db", proposed=ndb_cluster()))
 

@@ -27,14 +27,14 @@ def test_new_groups_get_every_table_and_their_marker_goes_without_a_restart():
     assert set(world.servers()["tables"].values()) == {frozenset({0, 1, 2})}
     assert "65536" not in config(world)
     assert "ConfigGenerationNumber=2\n" in config(world)
-    assert not [each for each in world.writes if each.verb == "delete"]
+    assert not [write for write in world.writes if write.verb == "delete"]
     assert world.manifest(POD_DISRUPTION_BUDGETS, "db-pdb-ndbmtd")["spec"]["minAvailable"] == 5
     progress = [outcome.message for _, outcome in world.outcomes if outcome.reason == "Redistributing"]
     assert progress[-1] == "spreading table 2 of 2, `shop`.`orders`, over 6 data nodes"
 
     world.clear()
     world.change(freeAPISlots=4)
-    assert world.started[2:] == [f"ndbmtd-{each}" for each in (0, 2, 4, 1, 3, 5)]
+    assert world.started[2:] == [f"ndbmtd-{ordinal}" for ordinal in (0, 2, 4, 1, 3, 5)]
 
 
 def test_no_group_is_made_while_a_new_node_is_down_and_the_growth_can_still_be_taken_back():
@@ -64,7 +64,9 @@ def test_groups_are_taken_from_the_server_not_from_the_order_of_the_ids():
 
     def wave(groups):
         seen = report(world, groups)
-        return [each.pod.ordinal for each in next_wave([Restart(pod, ()) for pod in seen.nodes.pods], seen)]
+        return [
+            restart.pod.ordinal for restart in next_wave([Restart(pod, ()) for pod in seen.nodes.pods], seen)
+        ]
 
     assert wave({0: 0, 1: 7, 2: 0, 3: 7}) == [0, 1]
     assert wave({0: 0, 1: 0, 2: None, 3: None}) == [0]  # a report from just after the group was made

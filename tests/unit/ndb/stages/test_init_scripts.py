@@ -5,7 +5,7 @@ import base64
 from controller.kube.resources import STATEFUL_SETS
 from controller.ndb.api import init_scripts
 from controller.ndb.manifests.pod_template import INIT_SCRIPTS_VOLUME
-from tests.support.ndb.fake_cluster import World, ndb_cluster
+from tests.support.ndb.fake_cluster import FakeNdbCluster, ndb_cluster
 from tests.support.ndb.scenarios import config_map
 
 ACCOUNTS = {
@@ -18,7 +18,7 @@ SCRIPTS = {"schema": [], "secret/users": []}
 
 
 def test_scripts_from_a_secret_run_in_their_turn_and_once():
-    world = World.running(
+    world = FakeNdbCluster.running(
         config_map("schema", a="SELECT 1;"), ACCOUNTS, mysqlNode={"nodeCount": 2, "initScripts": SCRIPTS}
     )
     world.change(mysqlNode={"nodeCount": 3})
@@ -28,12 +28,14 @@ def test_scripts_from_a_secret_run_in_their_turn_and_once():
         ("db-mysqld-0", "users_clerk.secret.sql"),
     ]
     volumes = world.manifest(STATEFUL_SETS, "db-mysqld")["spec"]["template"]["spec"]["volumes"]
-    (sources,) = (each["projected"]["sources"] for each in volumes if each["name"] == INIT_SCRIPTS_VOLUME)
+    (sources,) = (
+        volume["projected"]["sources"] for volume in volumes if volume["name"] == INIT_SCRIPTS_VOLUME
+    )
     assert init_scripts.from_projections(sources) == {"schema": ("a",), "secret/users": ("clerk",)}
 
 
 def test_a_missing_secret_is_named_and_the_cluster_starts_when_it_appears():
-    world = World([config_map("schema", a="SELECT 1;")])
+    world = FakeNdbCluster([config_map("schema", a="SELECT 1;")])
     world.apply(ndb_cluster(mysqlNode={"initScripts": SCRIPTS}))
     world.settle()
     assert "spec.mysqlNode.initScripts: there is no Secret 'users'" in world.condition()["message"]

@@ -6,7 +6,7 @@ import pytest
 
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
 from tests.support.ndb.fake_cluster import PVC_SPEC
-from tests.support.ndb.scenarios import DATA, ENCRYPTED, VOLUMES, foretold, running
+from tests.support.ndb.scenarios import DATA, ENCRYPTED, VOLUMES, planned_steps, running
 
 ORDER = "kubestage.io/start"
 
@@ -17,7 +17,7 @@ def order_of(world, pod):
 
 
 def wipes(world):
-    return [each.partition(" ")[0] for each in world.started if each.endswith("--initial")]
+    return [daemon.partition(" ")[0] for daemon in world.started if daemon.endswith("--initial")]
 
 
 def file_passwords(world):
@@ -44,12 +44,14 @@ def test_no_template_ever_holds_the_flag_and_no_pod_spec_or_report_a_password():
 
     assert_rekeyed(world)
     secrets = ["second key", "it's", world.password("db-ndb-operator-password")]
-    written = [json.dumps(each.new.to_dict()) for each in world.api.history if each.new.resource != SECRETS]
+    written = [
+        json.dumps(change.new.to_dict()) for change in world.api.history if change.new.resource != SECRETS
+    ]
     for text in written + [event.message for event in world.events]:
-        assert not any(each in text for each in secrets)
-    for each in world.api.history:
-        if each.new.resource == STATEFUL_SETS and each.new.name == "db-ndbmtd":
-            assert "initial" not in json.dumps(each.new.to_dict()["spec"]).replace("initializer", "")
+        assert not any(secret in text for secret in secrets)
+    for change in world.api.history:
+        if change.new.resource == STATEFUL_SETS and change.new.name == "db-ndbmtd":
+            assert "initial" not in json.dumps(change.new.to_dict()["spec"]).replace("initializer", "")
 
 
 def test_the_old_key_is_kept_only_as_long_as_a_node_needs_it():
@@ -181,7 +183,9 @@ def test_with_three_copies_two_waiting_nodes_are_wiped_in_turn():
 
     def count_grants():
         nonlocal most
-        most = max(most, sum(order_of(world, f"ndbmtd-{each}").startswith("initial") for each in range(3)))
+        most = max(
+            most, sum(order_of(world, f"ndbmtd-{ordinal}").startswith("initial") for ordinal in range(3))
+        )
         return world.up_to_date
 
     world.settle(until=count_grants)
@@ -236,6 +240,6 @@ def test_the_users_secret_is_not_needed_for_a_pod_to_come_back():
 
 
 def test_the_plan_counts_dropping_a_key_as_a_risk_to_data():
-    steps = foretold(running(tdeSecretName="key-a"), tdeSecretName="key-b")
+    steps = planned_steps(running(tdeSecretName="key-a"), tdeSecretName="key-b")
 
     assert [step.risk for step in steps if step.kind == "Secret"] == ["data"]

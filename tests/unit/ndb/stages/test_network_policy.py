@@ -10,8 +10,8 @@ from controller.kube.resources import NETWORK_POLICIES, PODS, SERVICES, STATEFUL
 from controller.ndb import Settings
 from controller.sandbox.ndb.model.state import Host
 from informers import Selector
-from tests.support.ndb.fake_cluster import World, ndb_cluster
-from tests.support.ndb.scenarios import foretold
+from tests.support.ndb.fake_cluster import FakeNdbCluster, ndb_cluster
+from tests.support.ndb.scenarios import planned_steps
 from tests.support.paths import RELEASED
 
 RECORDING = RELEASED / "objects-0.1.0.jsonl"
@@ -71,7 +71,7 @@ def admitted(world, sources, pod="mgmd-0"):
 
 def released_cluster():
     """Made by release 0.1.0, and running. The present controller has yet to see it."""
-    world = World(map(json.loads, RECORDING.read_text().splitlines()), seed=1, settings=IN_A_POD)
+    world = FakeNdbCluster(map(json.loads, RECORDING.read_text().splitlines()), seed=1, settings=IN_A_POD)
     world.operators.clear()
     world.settle()
     return world
@@ -103,19 +103,19 @@ def upgrade(world):
 
 @pytest.mark.parametrize("pod", ["mgmd-0", "mgmd-1", "ndbmtd-0", "ndbmtd-1"])
 def test_by_default_only_the_cluster_and_the_operator_get_in(pod):
-    world = World.running(options={"settings": IN_A_POD})
-    own = [Source("default", each.labels) for each in world.list(PODS)]
+    world = FakeNdbCluster.running(options={"settings": IN_A_POD})
+    own = [Source("default", pod.labels) for pod in world.list(PODS)]
 
     assert admitted(world, [*own, OPERATOR, LOADER, *STRANGERS], pod) == [*own, OPERATOR]
     assert not world.condition("PortsOpen")
 
 
 def test_the_sql_servers_stay_open():
-    assert admitted(World.running(), STRANGERS, "mysqld-0") == STRANGERS
+    assert admitted(FakeNdbCluster.running(), STRANGERS, "mysqld-0") == STRANGERS
 
 
 def test_the_policy_is_there_before_the_first_pod():
-    world = World()
+    world = FakeNdbCluster()
     world.apply(ndb_cluster())
     world.settle()
 
@@ -124,20 +124,20 @@ def test_the_policy_is_there_before_the_first_pod():
 
 
 def test_an_operator_outside_the_cluster_opens_the_ports_to_no_namespace():
-    world = World.running(options={"settings": Settings(operator_namespace="default")})
+    world = FakeNdbCluster.running(options={"settings": Settings(operator_namespace="default")})
     assert admitted(world, [OPERATOR, *STRANGERS]) == []
 
 
 def test_an_operator_that_does_not_know_its_labels_admits_its_namespace():
     settings = Settings(operator_namespace="operators", operator_pod_labels={})
-    world = World.running(options={"settings": settings})
+    world = FakeNdbCluster.running(options={"settings": settings})
     assert {source.namespace for source in admitted(world, [OPERATOR, *STRANGERS])} == {"operators"}
 
 
 def test_named_clients_get_in_until_they_are_removed_and_nothing_restarts():
-    world = World.running()
+    world = FakeNdbCluster.running()
     clients = [LOADERS, {"ipBlock": {"cidr": "192.0.2.0/24"}}]
-    assert [step.name for step in foretold(world, ndbClients=clients)] == ["db-ndb-ports"]
+    assert [step.name for step in planned_steps(world, ndbClients=clients)] == ["db-ndb-ports"]
 
     world.change(ndbClients=clients)
     assert admitted(world, [LOADER, *STRANGERS], "ndbmtd-0") == [LOADER, OUTSIDER]
@@ -148,7 +148,7 @@ def test_named_clients_get_in_until_they_are_removed_and_nothing_restarts():
 
 @pytest.mark.parametrize("edit", [None, {"ingress": [{}]}, {"podSelector": {"matchLabels": {"a": "b"}}}])
 def test_a_deleted_or_edited_policy_is_put_back(edit):
-    world = World.running()
+    world = FakeNdbCluster.running()
     if edit:
         world.patch(NETWORK_POLICIES, "db-ndb-ports", {"spec": edit})
     else:
@@ -158,7 +158,7 @@ def test_a_deleted_or_edited_policy_is_put_back(edit):
 
 
 def test_a_new_load_balancer_opens_nothing_and_shows_the_policy_each_clients_address():
-    world = World.running()
+    world = FakeNdbCluster.running()
     world.change(managementNode={"enableLoadBalancer": True})
 
     assert admitted(world, STRANGERS) == []
@@ -186,7 +186,7 @@ def test_an_upgrade_keeps_a_connected_neighbour_in_until_the_spec_names_the_clie
 
     assert {source.namespace for source in admitted(world, [LOADER, *STRANGERS])} == {"default"}
     assert world.condition("PortsOpen")["reason"] == "ClientsNotNamed"
-    [event] = [each for each in world.events if each.reason == "ClientsNotNamed"]
+    [event] = [event for event in world.events if event.reason == "ClientsNotNamed"]
     assert f"node {slot} at {address}" in event.message
 
     world.site.cluster.sql_nodes.pop()  # The client restarts, and so does the operator.
@@ -234,7 +234,7 @@ def test_an_upgrade_waits_for_a_cluster_that_is_down_and_says_so():
 
 
 def test_a_takeover_leaves_a_load_balancer_its_clients():
-    world = World.made_by_upstream("full")
+    world = FakeNdbCluster.made_by_upstream("full")
     world.settle()
 
     assert world.manifest(SERVICES, f"{world.name}-mgmd")["spec"]["type"] == "LoadBalancer"

@@ -10,7 +10,7 @@ from controller.kube.resources import (
     PODS,
     SECRETS,
 )
-from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, FakeNdbCluster, ndb_cluster
 from tests.support.ndb.scenarios import THROWAWAY, VOLUMES, running, without_claims
 
 DATA_LOSS = {"kubestage.io/allow-disruption": "data-loss"}
@@ -137,7 +137,7 @@ def test_retained_secrets_outlive_a_cluster_that_was_made_without_its_volumes_by
 
 
 def test_an_eleventh_server_is_not_made_by_the_go_operators_initializer():
-    world = World.made_by_upstream("minimal")
+    world = FakeNdbCluster.made_by_upstream("minimal")
     world.settle()
 
     world.change(mysqlNode={"nodeCount": 11, "maxNodeCount": 11})
@@ -153,7 +153,7 @@ def test_an_eleventh_server_is_not_made_by_the_go_operators_initializer():
     ids=["class", "selector"],
 )
 def test_claims_without_a_volume_lose_a_setting_that_was_removed(mistake):
-    world = World()
+    world = FakeNdbCluster()
     world.node._bind_claims = lambda: None
     nowhere = {"nodeSelector": {"pool": "nowhere"}}
     world.apply(ndb_cluster(dataNode={"pvcSpec": PVC_SPEC | mistake, "ndbPodSpec": nowhere}))
@@ -187,9 +187,9 @@ def test_no_data_pod_can_be_evicted_in_the_moment_that_another_is_restarted():
     world.edit({"kubestage.io/restart-ndbmtd": "now"})
     world.settle()
 
-    steps = [each.resource for each in world.writes if each.resource in (PODS, POD_DISRUPTION_BUDGETS)]
+    steps = [write.resource for write in world.writes if write.resource in (PODS, POD_DISRUPTION_BUDGETS)]
     assert steps == [POD_DISRUPTION_BUDGETS, PODS, POD_DISRUPTION_BUDGETS] * 2
-    budgets = [each.body["spec"] for each in world.writes if each.resource == POD_DISRUPTION_BUDGETS]
+    budgets = [write.body["spec"] for write in world.writes if write.resource == POD_DISRUPTION_BUDGETS]
     assert budgets == [{"minAvailable": 2}, {"minAvailable": 1}] * 2
 
 

@@ -5,7 +5,7 @@ import pytest
 from controller.kube.resources import PODS, SECRETS, SERVICES
 from controller.ndb.clients.sql.port import SqlUnreachable
 from tests.support.ndb.fake_cluster import secret
-from tests.support.ndb.scenarios import VOLUMES, foretold, running
+from tests.support.ndb.scenarios import VOLUMES, planned_steps, running
 
 BOTH = ["db-mysqld-0", "db-mysqld-1"]
 
@@ -16,7 +16,9 @@ def selected(world):
 
 
 def warnings(world):
-    return [each.message for each in world.events if each.reason == "TableNotRedistributed" and each.warning]
+    return [
+        event.message for event in world.events if event.reason == "TableNotRedistributed" and event.warning
+    ]
 
 
 def watch_statements(world, unreachable=""):
@@ -160,7 +162,9 @@ def test_another_server_takes_over_from_one_that_does_not_answer():
 @pytest.mark.parametrize(("servers", "risk"), [(1, "availability"), (2, None)])
 def test_an_only_server_stays_in_the_service_and_the_plan_warns_of_it(servers, risk):
     world = running(**VOLUMES, mysqlNode={"nodeCount": servers})
-    (step,) = [each for each in foretold(world, dataNode={"nodeCount": 4}) if "redistribute" in each.reason]
+    (step,) = [
+        step for step in planned_steps(world, dataNode={"nodeCount": 4}) if "redistribute" in step.reason
+    ]
     seen = watch_statements(world)
     world.change(dataNode={"nodeCount": 4})
 

@@ -50,7 +50,7 @@ def contents(world):
         (obj.resource.kind, obj.name): (
             dict(obj.labels),
             obj.owners,
-            [obj.to_dict().get(each) for each in kept],
+            [obj.to_dict().get(key) for key in kept],
         )
         for kind in kinds
         for obj in world.list(kind)
@@ -139,10 +139,11 @@ def test_budgets_cover_every_node_type_and_never_give_up_a_whole_group(spec, ava
     world = running(**spec)
 
     budgets = [
-        world.manifest(POD_DISRUPTION_BUDGETS, f"db-pdb-{each}") for each in ("mgmd", "ndbmtd", "mysqld")
+        world.manifest(POD_DISRUPTION_BUDGETS, f"db-pdb-{node_type}")
+        for node_type in ("mgmd", "ndbmtd", "mysqld")
     ]
 
-    assert tuple(each["spec"]["minAvailable"] for each in budgets) == available
+    assert tuple(budget["spec"]["minAvailable"] for budget in budgets) == available
 
 
 def root_accounts(world):

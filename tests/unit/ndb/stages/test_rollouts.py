@@ -6,7 +6,7 @@ from controller.kube.resources import CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, POD
 from controller.ndb.clients.sql.port import SqlUnreachable
 from controller.runtime.effects.jobs import in_job
 from informers.errors import Forbidden
-from tests.support.ndb.fake_cluster import PVC_SPEC, World, ndb_cluster
+from tests.support.ndb.fake_cluster import PVC_SPEC, FakeNdbCluster, ndb_cluster
 from tests.support.ndb.scenarios import (
     DATA,
     MANAGEMENT,
@@ -16,7 +16,7 @@ from tests.support.ndb.scenarios import (
     config_map,
     data_claims,
     deleted,
-    foretold,
+    planned_steps,
     restarts_of,
     running,
     sized,
@@ -50,7 +50,7 @@ def test_a_newer_spec_waits_until_the_plan_is_rolled_out():
     world.edit(dataNode=MEMORY)
     world.settle(until=lambda: "ndbmtd-0" in world.started)
 
-    assert foretold(world, image=OTHER_IMAGE)[0].action == "wait"
+    assert planned_steps(world, image=OTHER_IMAGE)[0].action == "wait"
     world.edit(image=OTHER_IMAGE)
     world.settle(until=lambda: "ndbmtd-1" in world.started)
     assert planned_generation(world) == 2
@@ -170,7 +170,7 @@ def test_a_correction_replaces_the_broken_pod_and_spares_the_rest(bad, cause, co
     assert cause in world.condition()["message"]
     assert len(deleted(world)) == 1
     world.clear()
-    steps = foretold(world, **correction)
+    steps = planned_steps(world, **correction)
 
     world.change(**correction)
 
@@ -188,7 +188,7 @@ def test_a_correction_replaces_the_broken_pod_and_spares_the_rest(bad, cause, co
     ],
 )
 def test_a_cluster_that_never_started_is_corrected(bad, correction):
-    world = World()
+    world = FakeNdbCluster()
     world.apply(ndb_cluster(**bad))
     world.settle()
     assert world.condition()["reason"] == "SyncError"
@@ -213,7 +213,7 @@ def test_a_correction_gets_past_a_pod_that_hangs_without_an_error():
 
 
 def test_a_fix_that_needs_no_restart_still_replaces_a_pod_that_fails_without_it():
-    world = World([config_map("schema", a="bogus", b="SELECT 1;")])
+    world = FakeNdbCluster([config_map("schema", a="bogus", b="SELECT 1;")])
     world.apply(ndb_cluster(world.name, mysqlNode={"initScripts": {"schema": ["a"]}}))
     world.settle()
     assert "ERROR 1064" in world.condition()["message"]
@@ -320,7 +320,7 @@ def test_a_growth_that_the_storage_class_forbids_is_reported_and_can_be_undone()
 
 
 def test_claims_that_never_got_a_volume_are_made_again_with_the_corrected_class():
-    world = World()
+    world = FakeNdbCluster()
     bind = world.node._bind_claims
     world.node._bind_claims = lambda: None
     world.apply(ndb_cluster(dataNode={"pvcSpec": PVC_SPEC | {"storageClassName": "fsat"}} | NOWHERE))

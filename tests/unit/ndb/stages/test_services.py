@@ -3,15 +3,16 @@
 import pytest
 
 from controller.kube.resources import SERVICES
-from tests.support.ndb.fake_cluster import World, ndb_cluster
-from tests.support.ndb.scenarios import foretold
+from tests.support.ndb.fake_cluster import FakeNdbCluster, ndb_cluster
+from tests.support.ndb.scenarios import planned_steps
 
 BALANCED = {"managementNode": {"enableLoadBalancer": True}, "mysqlNode": {"enableLoadBalancer": True}}
 
 
 def kinds(world):
     specs = {
-        each.name.removeprefix(f"{world.name}-"): each.to_dict()["spec"] for each in world.list(SERVICES)
+        service.name.removeprefix(f"{world.name}-"): service.to_dict()["spec"]
+        for service in world.list(SERVICES)
     }
     return {
         name: "headless" if spec.get("clusterIP") == "None" else spec["type"] for name, spec in specs.items()
@@ -19,7 +20,7 @@ def kinds(world):
 
 
 def test_a_new_cluster_starts_under_kube_dns_with_load_balancers():
-    world = World()
+    world = FakeNdbCluster()
     world.node.kube_dns = True
     world.apply(ndb_cluster(**BALANCED))
     world.settle()
@@ -32,7 +33,7 @@ def test_a_new_cluster_starts_under_kube_dns_with_load_balancers():
 
 
 def test_kube_dns_gives_no_name_to_a_pod_under_a_service_with_a_cluster_ip():
-    world = World.made_by_upstream("minimal")
+    world = FakeNdbCluster.made_by_upstream("minimal")
     world.node.kube_dns = True
     world.evict("mysqld-0")
     world.run_for(60)
@@ -40,8 +41,8 @@ def test_kube_dns_gives_no_name_to_a_pod_under_a_service_with_a_cluster_ip():
 
 
 def test_load_balancers_are_turned_on_later_without_a_restart():
-    world = World.running()
-    steps = foretold(world, **BALANCED)
+    world = FakeNdbCluster.running()
+    steps = planned_steps(world, **BALANCED)
     world.change(**BALANCED)
 
     balancers = [f"db-{name}" for name, kind in kinds(world).items() if kind == "LoadBalancer"]
@@ -51,7 +52,7 @@ def test_load_balancers_are_turned_on_later_without_a_restart():
 
 @pytest.mark.parametrize("deleted", [None, "mgmd", "mysqld"])
 def test_an_older_cluster_keeps_its_cluster_ips_and_the_names_of_its_load_balancers(deleted):
-    world = World.made_by_upstream("minimal")
+    world = FakeNdbCluster.made_by_upstream("minimal")
     if deleted:
         world.delete(SERVICES, f"{world.name}-{deleted}")
     world.change(**BALANCED)

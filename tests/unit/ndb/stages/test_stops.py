@@ -16,8 +16,8 @@ from tests.support.ndb.scenarios import (
     SINGLE,
     VOLUMES,
     deleted,
-    foretold,
     harm,
+    planned_steps,
     restarts_of,
     running,
     with_old_pods,
@@ -45,9 +45,9 @@ def test_deleting_an_old_pod_is_a_crash():
 @pytest.mark.parametrize(
     "spec", [{}, FOUR, {"redundancyLevel": 3}], ids=["two", "two groups", "three copies"]
 )
-def test_a_rolling_restart_aborts_nothing_and_goes_as_foretold(start, spec):
+def test_a_rolling_restart_aborts_nothing_and_goes_as_planned(start, spec):
     world = start(**spec)
-    steps = foretold(world, image=OTHER_IMAGE)
+    steps = planned_steps(world, image=OTHER_IMAGE)
 
     world.change(image=OTHER_IMAGE)
 

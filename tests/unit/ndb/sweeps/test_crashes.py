@@ -9,7 +9,7 @@ import pytest
 
 from controller.kube.resources import PODS
 from controller.testing import crash_sweep, recreated_owner, stale_reads, unobserved_states
-from tests.support.ndb.fake_cluster import World, ndb_cluster, scenario
+from tests.support.ndb.fake_cluster import FakeNdbCluster, ndb_cluster, scenario
 from tests.support.ndb.scenarios import (
     CHANGES,
     DOWNTIME,
@@ -37,8 +37,10 @@ def of(start, change=lambda world: None):
 
 
 SCENARIOS = {name: of(change.start, change.make) for name, change in CHANGES.items()} | {
-    "creation": of(lambda: World(users_objects()), lambda world: world.apply(ndb_cluster(**ENCRYPTED))),
-    "takeover": of(lambda: World.made_by_upstream("full")),
+    "creation": of(
+        lambda: FakeNdbCluster(users_objects()), lambda world: world.apply(ndb_cluster(**ENCRYPTED))
+    ),
+    "takeover": of(lambda: FakeNdbCluster.made_by_upstream("full")),
 }
 
 # Removing a restart request rightly writes nothing, so there is nothing to interrupt.

@@ -15,8 +15,8 @@ from controller.testing import Incident
 from informers import Invalid
 from tests.support import canaries
 from tests.support.canaries import assert_hidden_and_exact, canary
-from tests.support.ndb import fake_cluster as world_module
-from tests.support.ndb.fake_cluster import World, secret
+from tests.support.ndb import fake_cluster
+from tests.support.ndb.fake_cluster import FakeNdbCluster, secret
 from tests.support.ndb.scenarios import CHANGES, chosen, config_map, users_objects
 
 CONTROLLERS = ndb.controllers(ndb.Settings())
@@ -44,7 +44,7 @@ def path(tmp_path):
 @contextlib.contextmanager
 def recorded(path, **spec):
     with contextlib.closing(Journal(path, CONTROLLERS)) as journal:
-        yield World.running(SCRIPTS, *users_objects(), options={"recorder": journal}, **spec)
+        yield FakeNdbCluster.running(SCRIPTS, *users_objects(), options={"recorder": journal}, **spec)
 
 
 def with_secrets(spec):
@@ -142,13 +142,13 @@ def test_a_takeover_replays_alike_without_the_password_in_the_old_pods(path, key
                 holder[field] += f"\nreport-password={canary('old')}\n"
         return json.loads(json.dumps(manifest).replace("example-tde-password", key))
 
-    cluster, users, children = world_module.upstream_objects("full", "default")
+    cluster, users, children = fake_cluster.upstream_objects("full", "default")
     key_secret = cluster["spec"]["tdeSecretName"]
     objects = with_key(cluster), list(map(with_key, users)), list(map(with_key, children))
     assert canary("old") in json.dumps(objects[2])
-    monkeypatch.setattr(world_module, "upstream_objects", lambda *arguments: objects)
+    monkeypatch.setattr(fake_cluster, "upstream_objects", lambda *arguments: objects)
     with contextlib.closing(Journal(path, CONTROLLERS)) as journal:
-        world = World.made_by_upstream("full", recorder=journal)
+        world = FakeNdbCluster.made_by_upstream("full", recorder=journal)
         world.site.management_fault["full-mgmd-0"] = "silent"
         world.settle()
 
@@ -160,7 +160,7 @@ def test_a_takeover_replays_alike_without_the_password_in_the_old_pods(path, key
     ("module", "name", "value", "flagged"),
     [
         (pod_template, "_NODE_ID", "7", "StatefulSet"),
-        (inputs, "_my_cnf_meaning", lambda text: text, "ConfigMap"),
+        (inputs, "_normalized_my_cnf", lambda text: text, "ConfigMap"),
     ],
 )
 def test_another_command_or_another_digest_is_flagged(path, monkeypatch, module, name, value, flagged):

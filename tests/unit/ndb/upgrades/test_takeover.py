@@ -8,8 +8,8 @@ from controller.kube.resources import CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, POD
 from controller.ndb import Settings
 from controller.ndb.decide.restarts import stops_itself
 from controller.ndb.state.observed import read_pod
-from tests.support.ndb.fake_cluster import NDB_CLUSTERS, World, secret
-from tests.support.ndb.scenarios import DATA, MANAGEMENT, SQL, foretold, restarts_of
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, FakeNdbCluster, secret
+from tests.support.ndb.scenarios import DATA, MANAGEMENT, SQL, planned_steps, restarts_of
 
 WAVES = ["ndbmtd-0", "ndbmtd-2", "ndbmtd-1", "ndbmtd-3"]
 COMMAND = "/spec/template/spec/containers/0/command/2"
@@ -34,9 +34,9 @@ def data_command(world):
 
 @pytest.mark.parametrize("scenario", ["minimal", "full", "add-data-nodes", "single-secure"])
 def test_nothing_restarts_then_or_at_a_change_that_needs_no_restart(scenario):
-    world = World.made_by_upstream(scenario)
+    world = FakeNdbCluster.made_by_upstream(scenario)
     before = inheritance(world)
-    assert foretold(world) == []
+    assert planned_steps(world) == []
 
     world.settle()
     assert world.up_to_date, world.status
@@ -57,8 +57,8 @@ def test_nothing_restarts_then_or_at_a_change_that_needs_no_restart(scenario):
     ],
 )
 def test_a_spec_that_changed_while_no_operator_ran_is_rolled_out(edit, restarts):
-    world = World.made_by_upstream("full")
-    steps = foretold(world, **edit)
+    world = FakeNdbCluster.made_by_upstream("full")
+    steps = planned_steps(world, **edit)
 
     world.change(**edit)
 
@@ -70,7 +70,7 @@ def test_a_spec_that_changed_while_no_operator_ran_is_rolled_out(edit, restarts)
 @pytest.mark.parametrize("scenario", ["minimal", "full", "add-data-nodes"])
 @pytest.mark.parametrize("pod", ["mgmd-0", "ndbmtd-0", "mysqld-0"])
 def test_a_pod_that_is_evicted_comes_back_as_ours_among_the_go_operators(scenario, pod):
-    world = World.made_by_upstream(scenario)
+    world = FakeNdbCluster.made_by_upstream(scenario)
     world.settle()
     servers = world.servers()
 
@@ -79,7 +79,7 @@ def test_a_pod_that_is_evicted_comes_back_as_ours_among_the_go_operators(scenari
 
     assert world.up_to_date, world.status
     assert world.started == [pod]
-    assert [each.name for each in world.list(PODS) if read_pod(each).inputs] == [f"{world.name}-{pod}"]
+    assert [pod.name for pod in world.list(PODS) if read_pod(pod).inputs] == [f"{world.name}-{pod}"]
     after = world.servers()
     # A SQL pod with no volume also makes the operator's account for any host, as in a new cluster.
     assert set(after.pop("accounts")) - {("ndb-operator-user", "%")} == set(servers.pop("accounts"))
@@ -87,7 +87,7 @@ def test_a_pod_that_is_evicted_comes_back_as_ours_among_the_go_operators(scenari
 
 
 def test_only_the_first_eviction_of_a_data_pod_is_a_crash():
-    world = World.made_by_upstream("full")
+    world = FakeNdbCluster.made_by_upstream("full")
     world.settle()
 
     for _ in range(2):
@@ -100,11 +100,11 @@ def test_only_the_first_eviction_of_a_data_pod_is_a_crash():
 
 def test_a_cluster_that_release_0_1_0_took_over_gets_our_templates_too():
     """That release kept the Go operator's templates, and stored digests of them in the plan."""
-    earlier, world = World.made_by_upstream("full"), World.made_by_upstream("full")
+    earlier, world = FakeNdbCluster.made_by_upstream("full"), FakeNdbCluster.made_by_upstream("full")
     earlier.settle()
     plan = json.loads(earlier.manifest(CONFIG_MAPS, "full-config")["data"]["plan.json"])
-    for each in plan["inherited"].values():
-        each |= {"template": "0123456789ab", "sources": "ba9876543210"}
+    for inherited in plan["inherited"].values():
+        inherited |= {"template": "0123456789ab", "sources": "ba9876543210"}
     world.operators.clear()
     for name in ("full-ndb-applied-passwords", "full-ndb-filesystem-keys"):
         stored = earlier.manifest(SECRETS, name)
@@ -114,7 +114,7 @@ def test_a_cluster_that_release_0_1_0_took_over_gets_our_templates_too():
 
     world.settle()
     assert world.up_to_date, world.status
-    assert (world.started, [each for each in world.events if each.reason == "TakenOver"]) == ([], [])
+    assert (world.started, [event for event in world.events if event.reason == "TakenOver"]) == ([], [])
     world.evict("ndbmtd-0")
     world.settle()
 
@@ -123,7 +123,7 @@ def test_a_cluster_that_release_0_1_0_took_over_gets_our_templates_too():
 
 
 def test_an_inherited_pod_keeps_its_option_file_until_it_is_replaced():
-    world = World.made_by_upstream("full")
+    world = FakeNdbCluster.made_by_upstream("full")
     world.change(mysqlNode={"myCnf": "bogus=1"})
 
     world.crash("mysqld-0")
@@ -133,7 +133,7 @@ def test_an_inherited_pod_keeps_its_option_file_until_it_is_replaced():
 
 
 def test_a_correction_spares_the_inherited_pods_that_were_not_reached():
-    world = World.made_by_upstream("minimal")
+    world = FakeNdbCluster.made_by_upstream("minimal")
     image = world.manifest(NDB_CLUSTERS, "minimal")["spec"]["image"]
     world.change(image="unpullable:1")
 
@@ -144,7 +144,7 @@ def test_a_correction_spares_the_inherited_pods_that_were_not_reached():
 
 
 def test_a_rollout_that_the_go_operator_left_half_done_is_finished():
-    world = World.made_by_upstream("minimal")
+    world = FakeNdbCluster.made_by_upstream("minimal")
     version = {"mysql.oracle.com/last-applied-mysql-cluster-config-version": "0"}
     world.operators.clear()
     world.patch(
@@ -160,7 +160,7 @@ def test_a_rollout_that_the_go_operator_left_half_done_is_finished():
 
 
 def test_a_cluster_in_the_go_operators_initial_round_is_not_touched():
-    world = World.made_by_upstream("full")
+    world = FakeNdbCluster.made_by_upstream("full")
     wiping = [{"op": "replace", "path": COMMAND, "value": data_command(world) + " --initial"}]
     world.patch(STATEFUL_SETS, "full-ndbmtd", wiping)
 
@@ -175,7 +175,7 @@ def test_a_cluster_in_the_go_operators_initial_round_is_not_touched():
 
 
 def test_a_key_that_was_edited_under_the_go_operator_is_a_key_change():
-    world = World.made_by_upstream("full")
+    world = FakeNdbCluster.made_by_upstream("full")
     world.apply(secret("full-tde", "edited"))
 
     world.settle()
@@ -185,7 +185,7 @@ def test_a_key_that_was_edited_under_the_go_operator_is_a_key_change():
 
 
 def test_a_password_that_the_go_operators_shell_cut_short_is_kept_as_it_was_cut():
-    world = World.made_by_upstream("full")
+    world = FakeNdbCluster.made_by_upstream("full")
     world.operators.clear()
     world.apply(secret("full-tde", "example-tde-password;rest"))
     world.patch(
@@ -203,7 +203,7 @@ def test_a_password_that_the_go_operators_shell_cut_short_is_kept_as_it_was_cut(
 
 
 def test_a_deleted_config_map_takes_the_old_scripts_with_it_but_restarts_nothing():
-    world = World.made_by_upstream("full")
+    world = FakeNdbCluster.made_by_upstream("full")
     world.settle()
 
     world.delete(CONFIG_MAPS, "full-config")
@@ -217,7 +217,7 @@ def test_a_deleted_config_map_takes_the_old_scripts_with_it_but_restarts_nothing
 
 
 def test_the_go_operators_secrets_are_kept_with_the_volumes():
-    world = World.made_by_upstream("full")
+    world = FakeNdbCluster.made_by_upstream("full")
 
     world.settle()
 
@@ -225,7 +225,7 @@ def test_the_go_operators_secrets_are_kept_with_the_volumes():
 
 
 def test_a_refused_login_names_the_host_that_the_old_account_wants():
-    world = World.made_by_upstream("minimal", settings=Settings(operator_namespace="elsewhere"))
+    world = FakeNdbCluster.made_by_upstream("minimal", settings=Settings(operator_namespace="elsewhere"))
     world.site.client_name = "somewhere"
 
     world.change(mysqlNode={"rootHost": "10.%"})

@@ -1,6 +1,6 @@
 """Upgrading kubestage under a running cluster that release 0.1.0 made.
 
-objects-0.1.0.jsonl is every object of a `World` at commit 85d41d2, once its cluster with volumes, encryption and
+objects-0.1.0.jsonl is every object of a fake cluster at commit 85d41d2, once its NdbCluster with volumes, encryption and
 a myCnf was up to date. The Services were given addresses and the passwords are fixed; resource versions and the
 pods' node and status were dropped. It records a release, so never make it again with later code.
 objects-0.1.0-no-claims.jsonl is the same for a cluster with no pvcSpec. objects-0.1.0-one-copy.jsonl is for one with
@@ -24,8 +24,8 @@ from controller.ndb.api.names import NodeType
 from controller.ndb.manifests import pod_template
 from controller.ndb.state.observed import read_pod
 from controller.testing.actors import is_ready
-from tests.support.ndb.fake_cluster import NDB_CLUSTERS, World, secret
-from tests.support.ndb.scenarios import DATA, MANAGEMENT, MOVE, SQL, WIPED, foretold
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, FakeNdbCluster, secret
+from tests.support.ndb.scenarios import DATA, MANAGEMENT, MOVE, SQL, WIPED, planned_steps
 from tests.support.paths import RELEASED
 
 
@@ -37,7 +37,7 @@ def world():
 def released(recording):
     """The released cluster, running. The present controller has yet to see it."""
     # With the recording's seed, new objects would get the UIDs of old ones.
-    world = World(map(json.loads, (RELEASED / recording).read_text().splitlines()), seed=1)
+    world = FakeNdbCluster(map(json.loads, (RELEASED / recording).read_text().splitlines()), seed=1)
     world.operators.clear()
     world.settle()
     assert {is_ready(pod) for pod in world.list(PODS)} == {True}
@@ -54,7 +54,7 @@ def identities(world):
 
 
 def addresses(world):
-    return {each.name: each.to_dict()["spec"].get("clusterIP") for each in world.list(SERVICES)}
+    return {service.name: service.to_dict()["spec"].get("clusterIP") for service in world.list(SERVICES)}
 
 
 def mounted_files(world):
@@ -69,7 +69,7 @@ def present_template(world, node_type):
 
 def test_an_upgrade_restarts_nothing_and_replaces_nothing(world):
     objects, served_at, accounts = identities(world), addresses(world), dict(world.accounts)
-    assert foretold(world) == []
+    assert planned_steps(world) == []
 
     world.settle()
 
@@ -166,7 +166,9 @@ def test_a_consent_that_was_left_standing_is_spent():
 def test_what_the_cluster_owned_follows_the_newest_retention_even_while_paused(retention):
     world = released("objects-0.1.0-one-copy.jsonl")
     world.tolerates_outage = True
-    before = {each for each in identities(world) if each[0] in ("PersistentVolumeClaim", "Secret")}
+    before = {
+        identity for identity in identities(world) if identity[0] in ("PersistentVolumeClaim", "Secret")
+    }
 
     world.change({"kubestage.io/paused": "true"}, volumeRetention=retention)
     world.delete(NDB_CLUSTERS, "db")

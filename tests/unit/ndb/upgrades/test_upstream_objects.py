@@ -7,7 +7,7 @@ import pytest
 from controller.ndb import Settings
 from controller.ndb.config import optionfile
 from controller.ndb.manifests import config_ini
-from tests.support.ndb.fake_cluster import World
+from tests.support.ndb.fake_cluster import FakeNdbCluster
 from tests.support.ndb.scenarios import THROWAWAY
 from tests.support.ndb.upstream_objects import upstream_objects
 
@@ -123,14 +123,17 @@ def test_our_objects_differ_from_the_go_operators_only_on_purpose(scenario):
     cluster, users, theirs = upstream_objects(scenario, "default")
     name, their_status = cluster["metadata"]["name"], cluster.pop("status")
     settings = Settings(operator_image=GO_IMAGE, enable_security_context=scenario == "single-secure")
-    world = World(users, name=name, settings=settings)
+    world = FakeNdbCluster(users, name=name, settings=settings)
     # Nodes with no pvcSpec then have no claims, as under the Go operator.
     cluster["metadata"]["annotations"] = THROWAWAY
     world.apply(cluster)
     world.settle()
 
     def by_name(manifests):
-        return {(each["kind"], each["metadata"]["name"].removeprefix(f"{name}-")): each for each in manifests}
+        return {
+            (manifest["kind"], manifest["metadata"]["name"].removeprefix(f"{name}-")): manifest
+            for manifest in manifests
+        }
 
     children = [obj for obj in world.api.objects() if "mysql.oracle.com/resource-type" in obj.labels]
     ours = by_name(obj.to_dict() for obj in children if obj.resource.kind != "PersistentVolumeClaim")
@@ -150,7 +153,7 @@ def test_our_objects_differ_from_the_go_operators_only_on_purpose(scenario):
     unexplained = {
         path: values
         for path, values in differing.items()
-        if not any(re.match(each, path) for each in reasons.values())
+        if not any(re.match(pattern, path) for pattern in reasons.values())
     }
     assert unexplained == {}
     assert [
@@ -164,13 +167,13 @@ def test_our_objects_differ_from_the_go_operators_only_on_purpose(scenario):
 
 def test_a_grown_cluster_has_the_go_operators_config_but_for_the_marker_of_new_nodes():
     cluster, _, theirs = upstream_objects("add-data-nodes", "default")
-    world = World.running(
+    world = FakeNdbCluster.running(
         options={"name": "grow"}, **cluster["spec"] | {"dataNode": {"config": {"DataMemory": "200M"}}}
     )
 
     world.change(dataNode={"nodeCount": 4})
 
-    their_map = next(each for each in theirs if each["kind"] == "ConfigMap")
+    their_map = next(manifest for manifest in theirs if manifest["kind"] == "ConfigMap")
     our_map = world.manifest(world.resource_of(their_map), "grow-config")
     expected = their_map["data"]["config.ini"].replace("NodeGroup=65536", "")
     assert config_ini.parse(our_map["data"]["config.ini"]) == config_ini.parse(expected)

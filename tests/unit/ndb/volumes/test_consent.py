@@ -5,7 +5,7 @@ import pytest
 from controller.kube.resources import PODS
 from controller.testing import crash_sweep
 from tests.support.ndb.fake_cluster import scenario
-from tests.support.ndb.scenarios import deleted, foretold, running, without_claims
+from tests.support.ndb.scenarios import deleted, planned_steps, running, without_claims
 
 CONSENT = "kubestage.io/allow-disruption"
 
@@ -31,11 +31,11 @@ def test_consent_to_one_change_does_not_let_a_later_scale_up_wipe_the_data(conse
     world = single(without_claims)
     world.change({CONSENT: consent}, **memory("200M"))
     assert world.up_to_date, world.status
-    assert [each.warning for each in world.events if each.reason == "FilesDiscarded"] == [True]
+    assert [event.warning for event in world.events if event.reason == "FilesDiscarded"] == [True]
     world.create_table("my-app", "later")
     world.clear()
 
-    assert [step.action for step in foretold(world, mysqlNode={"nodeCount": 5})] == ["refuse"]
+    assert [step.action for step in planned_steps(world, mysqlNode={"nodeCount": 5})] == ["refuse"]
     world.change(mysqlNode={"nodeCount": 5})
 
     assert asked_for(world) == "data-loss@2"
@@ -176,7 +176,7 @@ def test_a_consent_does_not_reach_a_server_that_the_question_did_not_name(is_use
     world.edit({CONSENT: asked_for(world)})
     if is_used:
         world.keep_down("mgmd-1")
-        world.settle(until=lambda: any(each.reason == "FilesDiscarded" for each in world.events))
+        world.settle(until=lambda: any(event.reason == "FilesDiscarded" for event in world.events))
         world.node.crash("default/db-mgmd-1", 1)
         world.run_for(30)
 

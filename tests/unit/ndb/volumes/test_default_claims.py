@@ -6,8 +6,8 @@ from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, SECRETS
 from controller.ndb.explain.preview import preview
 from controller.ndb.sizing import claim_sizes
 from informers import Forbidden
-from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, World, ndb_cluster
-from tests.support.ndb.scenarios import DATA, MANAGEMENT, THROWAWAY, foretold, running, sized
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, FakeNdbCluster, ndb_cluster
+from tests.support.ndb.scenarios import DATA, MANAGEMENT, THROWAWAY, planned_steps, running, sized
 
 
 def claims(world, field=lambda spec: spec["resources"]["requests"]["storage"]):
@@ -55,7 +55,7 @@ def test_the_data_of_a_minimal_cluster_outlasts_all_its_pods():
     ],
 )
 def test_claims_are_sized_from_the_configuration(spec, pod, size):
-    assert claims(World.running(**spec))[pod] == size
+    assert claims(FakeNdbCluster.running(**spec))[pod] == size
 
 
 def test_claims_grow_with_the_configuration_and_never_shrink():
@@ -81,8 +81,8 @@ def test_a_class_that_cannot_expand_holds_no_rollout_back():
 
     assert world.up_to_date, world.status
     assert world.started == MANAGEMENT + DATA
-    assert ["may need 9Gi" in each.message for each in world.events if each.warning] == [True, True]
-    assert foretold(world) == []
+    assert ["may need 9Gi" in event.message for event in world.events if event.warning] == [True, True]
+    assert planned_steps(world) == []
 
 
 def test_a_release_that_sizes_differently_changes_nothing(monkeypatch):
@@ -110,7 +110,7 @@ def test_default_claims_can_be_given_a_size_and_their_class_and_lose_them_again(
     [({"size": "5Gi"}, "spec.size"), ({"resources": {"requests": {"storge": "5Gi"}}}, "storge")],
 )
 def test_a_misspelt_field_does_not_pass_for_one_that_was_left_out(mistake, name):
-    world = World([ndb_cluster(dataNode={"pvcSpec": mistake})])
+    world = FakeNdbCluster([ndb_cluster(dataNode={"pvcSpec": mistake})])
 
     world.settle()
 
@@ -118,7 +118,7 @@ def test_a_misspelt_field_does_not_pass_for_one_that_was_left_out(mistake, name)
 
 
 def test_a_throwaway_cluster_has_no_claims_and_leaves_nothing():
-    steps = preview(World().context("db", proposed=ndb_cluster(annotations=THROWAWAY)))
+    steps = preview(FakeNdbCluster().context("db", proposed=ndb_cluster(annotations=THROWAWAY)))
     world = running(annotations=THROWAWAY)
     assert [step.risk for step in steps] == [None, "data", "data"]
     assert world.condition("DataAtRisk")["reason"] == "Throwaway"
@@ -127,7 +127,7 @@ def test_a_throwaway_cluster_has_no_claims_and_leaves_nothing():
     world.settle()
 
     assert claims(world) == {}
-    assert [each.name for each in world.list(SECRETS) if each.labels] == []
+    assert [secret.name for secret in world.list(SECRETS) if secret.labels] == []
 
 
 def test_the_annotation_takes_no_volume_from_a_cluster_that_has_them():
@@ -141,7 +141,7 @@ def test_the_annotation_takes_no_volume_from_a_cluster_that_has_them():
 
 @pytest.fixture
 def waiting():
-    world = World([ndb_cluster()])
+    world = FakeNdbCluster([ndb_cluster()])
     world.node.default_class = None
     world.run_for(40)
     message = world.condition()["message"]
@@ -155,7 +155,7 @@ def test_with_no_default_class_naming_one_for_the_data_nodes_is_enough(waiting):
 
     assert waiting.up_to_date, waiting.status
     assert classes(waiting) == {"fast"}
-    assert "VolumeDeleted" in [each.reason for each in waiting.events]
+    assert "VolumeDeleted" in [event.reason for event in waiting.events]
 
 
 def test_with_no_default_class_making_one_is_enough(waiting):

@@ -4,8 +4,8 @@ import pytest
 
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS, STATEFUL_SETS
 from controller.testing.actors import is_ready
-from tests.support.ndb.fake_cluster import PVC_SPEC, World
-from tests.support.ndb.scenarios import DATA, MOVE, SQL, deleted, foretold, without_claims
+from tests.support.ndb.fake_cluster import PVC_SPEC, FakeNdbCluster
+from tests.support.ndb.scenarios import DATA, MOVE, SQL, deleted, planned_steps, without_claims
 
 UNAVAILABLE = {"pvcSpec": {"storageClassName": "unavailable"}}
 MY_CNF = {"myCnf": "max-connections=300"}
@@ -29,7 +29,7 @@ def has_claim_template(world):
 
 
 def test_a_cluster_taken_over_without_claims_is_told_so_and_can_be_moved():
-    world = World.made_by_upstream("minimal")
+    world = FakeNdbCluster.made_by_upstream("minimal")
     world.create_table("my-app", "items")
     world.settle()
     risk = world.condition("DataAtRisk")
@@ -45,7 +45,7 @@ def test_a_cluster_taken_over_without_claims_is_told_so_and_can_be_moved():
 
 
 @pytest.mark.parametrize("pod", DATA + SQL)
-@pytest.mark.parametrize("failure", [World.evict, World.crash])
+@pytest.mark.parametrize("failure", [FakeNdbCluster.evict, FakeNdbCluster.crash])
 def test_a_pod_may_fail_just_as_the_stateful_set_gets_its_claim_template(pod, failure):
     world = without_claims()
     world.edit(**MOVE)
@@ -120,7 +120,7 @@ def test_no_node_starts_on_an_old_claim_of_its_name():
         {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": PVC_SPEC}
     )
 
-    assert [step.action for step in foretold(world, **MOVE)] == ["refuse"]
+    assert [step.action for step in planned_steps(world, **MOVE)] == ["refuse"]
     world.change(**MOVE)
     assert f"kubectl -n default delete pvc {name}" in world.condition()["message"]
     assert deleted(world) == []
@@ -146,7 +146,7 @@ def test_a_server_without_a_volume_stays_while_it_holds_tables_outside_ndb(edit)
     world = without_claims()
     world.backend.local_tables["db-mysqld-1"] = ["`shop`.`notes`"]
     server = world.get(PODS, "db-mysqld-1").uid
-    assert "data" in [step.risk for step in foretold(world, mysqlNode=edit)]
+    assert "data" in [step.risk for step in planned_steps(world, mysqlNode=edit)]
 
     world.change(mysqlNode=edit)
     assert "`shop`.`notes`" in world.condition()["message"]
@@ -155,7 +155,7 @@ def test_a_server_without_a_volume_stays_while_it_holds_tables_outside_ndb(edit)
     world.backend.local_tables.clear()
     world.settle()
     assert world.up_to_date, world.status
-    assert "FilesDiscarded" in [each.reason for each in world.events]
+    assert "FilesDiscarded" in [event.reason for event in world.events]
 
 
 def test_such_tables_can_be_given_up_for_one_rollout():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.ndb.fake_cluster import World
+from tests.support.ndb.fake_cluster import FakeNdbCluster
 from tests.support.ndb.scenarios import DATA, MOVE, SQL, deleted, without_claims
 from tests.unit.ndb.upgrades.test_upgrade import released
 from tests.unit.ndb.volumes.test_consent import CONSENT, asked_for
@@ -15,7 +15,7 @@ def of_the_release(servers=2):
     """Its pods have no stop hook."""
     world = released("objects-0.1.0-no-claims.jsonl")
     world.change(mysqlNode={"nodeCount": servers})
-    world.backend.local_definitions = {f"db-mysqld-{each}": DEFINITIONS for each in range(servers)}
+    world.backend.local_definitions = {f"db-mysqld-{ordinal}": DEFINITIONS for ordinal in range(servers)}
     world.clear()
     return world
 
@@ -71,7 +71,7 @@ def test_a_stop_hook_does_not_keep_what_the_other_servers_lack(edit):
 
     world.change(mysqlNode=edit)
     assert "create them on db-mysqld-0 too" in world.condition()["message"]
-    assert "FilesDiscarded" not in [each.reason for each in world.events]
+    assert "FilesDiscarded" not in [event.reason for event in world.events]
 
     world.backend.local_definitions["db-mysqld-0"] = DEFINITIONS
     world.settle()
@@ -92,7 +92,7 @@ def test_a_crashing_server_that_cannot_be_asked_holds_back_no_other_type():
 
 
 def test_the_only_server_of_the_go_operator_waits_for_a_second_as_well():
-    world = World.made_by_upstream("minimal")
+    world = FakeNdbCluster.made_by_upstream("minimal")
     world.change(mysqlNode={"nodeCount": 1})
     world.backend.local_definitions[f"{world.name}-mysqld-0"] = DEFINITIONS
 

@@ -10,7 +10,7 @@ from controller.ndb import passwords
 from controller.ndb.api.names import CLUSTER_LABEL
 from controller.ndb.explain.preview import preview
 from informers import Forbidden
-from tests.support.ndb.fake_cluster import NDB_CLUSTERS, World, ndb_cluster
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, FakeNdbCluster, ndb_cluster
 from tests.support.ndb.scenarios import THROWAWAY, running
 
 REFUSAL = Forbidden("denied by a policy", code=403)
@@ -20,7 +20,7 @@ PAUSED = {"kubestage.io/paused": "true"}
 def stored(world):
     """The claims and generated Secrets."""
     found = [*world.list(PERSISTENT_VOLUME_CLAIMS), *world.list(SECRETS, CLUSTER_LABEL)]
-    return {each.uid: each for each in found}
+    return {obj.uid: obj for obj in found}
 
 
 def keys(world):
@@ -59,13 +59,13 @@ def test_delete_takes_every_claim_and_secret_with_an_event_for_each(propagation,
     world.change(annotations)
     world.change(volumeRetention="Delete")
     before = stored(world).values()
-    assert not any(each.owners for each in before)
+    assert not any(obj.owners for obj in before)
 
     delete(world, propagation=propagation)
 
     assert (world.get(NDB_CLUSTERS, "db"), stored(world)) == (None, {})
-    messages = [each.message for each in world.events if each.reason in ("VolumeDeleted", "SecretDeleted")]
-    assert sorted(message.split()[2] for message in messages) == sorted(each.name for each in before)
+    messages = [event.message for event in world.events if event.reason in ("VolumeDeleted", "SecretDeleted")]
+    assert sorted(message.split()[2] for message in messages) == sorted(obj.name for obj in before)
 
 
 @pytest.mark.parametrize("operator", ["paused", "down"])
@@ -106,10 +106,10 @@ def test_pods_that_are_orphaned_keep_their_volumes():
 
 
 def test_what_the_go_operator_owned_is_released_even_while_paused():
-    world = World.made_by_upstream("full")
+    world = FakeNdbCluster.made_by_upstream("full")
     world.edit(PAUSED)
     before = stored(world)
-    assert any(each.owners for each in before.values())
+    assert any(obj.owners for obj in before.values())
     world.settle()
 
     delete(world)
@@ -123,7 +123,9 @@ def test_a_takeover_needs_the_right_to_delete_secrets():
         rule._replace(verbs=("get", "create", "patch")) if rule.resource == SECRETS else rule
         for rule in controller.rules
     ]
-    world = World.made_by_upstream("full", controllers=[dataclasses.replace(controller, rules=rules)])
+    world = FakeNdbCluster.made_by_upstream(
+        "full", controllers=[dataclasses.replace(controller, rules=rules)]
+    )
 
     with pytest.raises(AssertionError, match="must grant delete on secrets"):
         world.settle()
@@ -146,14 +148,14 @@ def refuse_budgets(world):
 @pytest.mark.parametrize("trouble", [refuse_secrets, lose_the_operators_password, refuse_budgets])
 def test_retained_volumes_outlive_a_cluster_whose_other_objects_cannot_be_written(trouble):
     world = running(volumeRetention="Delete")
-    claims = [each.uid for each in world.list(PERSISTENT_VOLUME_CLAIMS)]
+    claims = [claim.uid for claim in world.list(PERSISTENT_VOLUME_CLAIMS)]
     trouble(world)
 
     world.edit(volumeRetention="Retain")
     world.run_for(10)
     delete(world)
 
-    assert [each.uid for each in world.list(PERSISTENT_VOLUME_CLAIMS)] == claims
+    assert [claim.uid for claim in world.list(PERSISTENT_VOLUME_CLAIMS)] == claims
 
 
 def test_a_minimal_cluster_of_the_same_name_starts_on_the_kept_data():
@@ -194,11 +196,11 @@ def test_a_key_that_no_files_use_is_dropped_with_an_event():
     world.change(tdeSecretName="key-b")
 
     assert keys(world) == {"key-2": "second key"}
-    assert [each.message[-5:] for each in world.events if each.reason == "KeyDropped"] == ["key-1"]
+    assert [event.message[-5:] for event in world.events if event.reason == "KeyDropped"] == ["key-1"]
 
 
 def test_a_takeover_does_not_overwrite_a_stored_key():
-    world = World.made_by_upstream("full")
+    world = FakeNdbCluster.made_by_upstream("full")
     name = f"{world.name}-ndb-applied-passwords"
     labels = {CLUSTER_LABEL: world.name, "mysql.oracle.com/resource-type": "ndb-applied-passwords-secret"}
     metadata = {"name": name, "labels": labels}

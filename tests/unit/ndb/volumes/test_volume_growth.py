@@ -6,7 +6,7 @@ from controller.kube.quantity import parse_quantity
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
 from controller.ndb.api.names import KEPT_REQUEST
 from informers import Invalid
-from tests.support.ndb.scenarios import DATA, MANAGEMENT, VOLUMES, data_claims, foretold, running, sized
+from tests.support.ndb.scenarios import DATA, MANAGEMENT, VOLUMES, data_claims, planned_steps, running, sized
 
 STORAGE = "spec.resources.requests.storage"
 
@@ -61,8 +61,8 @@ def test_a_request_that_cannot_be_lowered_is_reported_once_and_holds_nothing_bac
     assert world.up_to_date, world.status
     assert world.started == MANAGEMENT + DATA
     assert requests(world) == ["100Gi"] * 2
-    assert ["still asks for 100Gi" in each for each in warnings(world)] == [True, True]
-    assert foretold(world) == []
+    assert ["still asks for 100Gi" in message for message in warnings(world)] == [True, True]
+    assert planned_steps(world) == []
     world.clear()
     world.restart()
     world.settle()
