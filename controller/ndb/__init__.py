@@ -1,6 +1,6 @@
 """The NdbCluster controller. Start with `definition.py`, which lists the stages.
 
-Each line imports only those below it:
+Each layer imports only the layers below it:
 
 explain/, in_pod/   `plan`, `status` and the journal; the pods' initializer
 stages/, actions/   everything that acts

@@ -1,7 +1,7 @@
-"""Calling a cluster's servers without letting a sick one tie up a worker.
+"""A circuit breaker for calls to a cluster's servers, so that an unresponsive one does not tie up a worker.
 
-A silent server costs seconds a call. After one such call it is only probed, beside the workers and less and
-less often, until it answers again. Meanwhile calls fail at once, with the last error.
+A call to a silent server takes seconds. After one such call, further calls fail at once with the last error.
+A background job probes the server, with growing pauses, until it answers again.
 """
 
 from collections.abc import Callable
@@ -74,7 +74,7 @@ def _guarded_call(
         return (hang if failure.hangs else failure_types[0])(failure.error)
 
     def probe_for_a_hang() -> str:
-        """A job tells no error's class, so a hang becomes its note."""
+        """Returns a hang as the job's note, since a job's error does not keep its exception class."""
         try:
             probe()
         except hang as error:
@@ -95,7 +95,7 @@ def _guarded_call(
     try:
         return call()
     except failure_types as error:
-        # A server that answers probes and nothing else must not get the first pause for ever.
+        # Keep doubling the pause for a server that answers the probes but fails the real calls.
         pause = min(failure.pause * 2, _LONGEST_PAUSE) if failure else _FIRST_PAUSE
         note(str(error), pause, hangs=isinstance(error, hang))
         raise

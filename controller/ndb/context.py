@@ -1,4 +1,4 @@
-"""What the NdbCluster stages know."""
+"""The SyncContext of an NdbCluster: its plan, its observed objects and its management servers' reports."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class NdbContext(SyncContext):
         return Requests.read(self.object.annotations)
 
     def child(self, resource: Resource, name: str) -> Object | None:
-        """A cached object of this cluster. One with no owner counts: it was retained, or orphaned."""
+        """A cached child of this cluster, by name. One with no owner counts: it was retained or orphaned."""
         found = self.get(resource, name)
         if found is None or found.labels.get(CLUSTER_LABEL) != self.name:
             return None
@@ -65,7 +65,7 @@ class NdbContext(SyncContext):
 
     @property
     def unreadable_plan(self) -> str:
-        """Why there is a stored plan that this version must leave alone, if there is."""
+        """Why this version must leave the stored plan alone, or empty if it need not."""
         return self._plan_state.unreadable
 
     @property
@@ -79,7 +79,7 @@ class NdbContext(SyncContext):
         self._plan_state.plan = plan
 
     def nodes(self, node_type: NodeType) -> Nodes:
-        """As they are now, this sync's own writes included."""
+        """The StatefulSet, pods and claims of one node type, including this sync's own writes."""
         if node_type not in self._nodes:
             stateful_set = self.child(STATEFUL_SETS, self.names.workload(node_type))
             pods = self.list(PODS, self._selector)
@@ -94,11 +94,11 @@ class NdbContext(SyncContext):
 
     @per_sync
     def _nodes(self) -> Observed:
-        """Stages ask some fifty times a sync, so the answers are kept until something is written."""
+        """The cache of `nodes`, which stages call some fifty times a sync. Any write clears it."""
         return {}
 
     def create(self, resource: Resource, manifest: Mapping[str, Any], **options: Any) -> Object:
-        """A child that is missing may be so because the cluster was deleted, and the cache has yet to tell."""
+        """Creates a child. If one has vanished, first checks past the cache that the cluster was not deleted."""
         self._nodes.clear()
         has_lost_something = self.was_up or (self.status and not self.config)
         if has_lost_something:
@@ -119,7 +119,7 @@ class NdbContext(SyncContext):
 
     @property
     def password_copies(self) -> passwords.Values:
-        """The operator's copies of passwords and keys. The keys stand in two Secrets; either will do."""
+        """The operator's copies of passwords and encryption keys. The keys are in two Secrets; either will do."""
         mounted = passwords.values_of(self.child(SECRETS, self.names.keys_secret))
         keys = {name: value for name, value in mounted.items() if passwords.key_number(name)}
         return keys | passwords.values_of(self.child(SECRETS, self.names.applied_secret))
@@ -129,11 +129,11 @@ class NdbContext(SyncContext):
         return bool(self.status.get("processedGeneration"))
 
     def node_groups(self) -> NodeGroups:
-        """Raises a `ManagementError` if no management server answers."""
+        """The data nodes' groups as reported now. Raises a `ManagementError` if no management server answers."""
         return NodeGroups(self.plan, self.nodes(NodeType.DATA), self.management_answer()[1])
 
     def management_answer(self) -> tuple[Pod, ClusterStatus]:
-        """The management server that knows most, and what it reported."""
+        """The management server that sees the most started data nodes, and its report."""
         name = self.reports.best_informed()
         server = next(pod for pod in self._servers_asked if pod.name == name)
         return server, self.reports.answers[name]
@@ -143,7 +143,7 @@ class NdbContext(SyncContext):
 
     @per_sync
     def reports(self) -> Reports:
-        """Each ready management server is asked, once a sync."""
+        """The reports of all ready management servers, which are asked once a sync."""
         answers: dict[str, ClusterStatus] = {}
         errors: dict[str, ManagementError] = {}
         for server in self._servers_asked:

@@ -70,7 +70,7 @@ STAGES: tuple[Stage[NdbContext], ...] = (
 )
 
 RULES = (
-    # It is patched only for its finalizer.
+    # The NdbCluster itself is patched only to set its finalizer.
     Rule(NDB_CLUSTERS, ("get", "patch")),
     Rule(NDB_CLUSTERS, ("patch",), "status"),
     # For owner references that block the owner's deletion.
@@ -126,7 +126,7 @@ def controllers(settings: Settings) -> list[Controller[NdbContext]]:
 
 
 def _labelled(resource: Resource, when: Predicate | None = None) -> Watch:
-    """By label, not by owner: pods belong to StatefulSets, and what is retained belongs to nobody."""
+    """Watches children by label, not by owner: pods belong to StatefulSets, and retained objects have no owner."""
     return Watch(resource, Selector.parse(CLUSTER_LABEL), to=_cluster_of, when=when)
 
 

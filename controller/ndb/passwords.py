@@ -14,10 +14,10 @@ Values = dict[str, Sensitive]
 
 OPERATOR = "operator"
 GENERATED_ROOT = "generated-root"
-#: Present only while every server is known to have this password.
+#: Root's password. It is present only while every server is known to have it.
 APPLIED_ROOT = "root"
 
-#: Beside a key that the Go operator's shell altered: the text in the user's Secret that it came from.
+#: The suffix for the user's original text of a key that the Go operator's shell altered.
 GIVEN = ".given"
 
 # What ndbmtd accepts on its standard input.
@@ -38,13 +38,13 @@ def encoded(value: Sensitive) -> str:
 
 
 def key_number(name: str) -> int:
-    """0 for anything that is not the name of a key."""
+    """The number in a key's name, such as 2 for `key-2`. 0 for any other name."""
     prefix, _, number = name.removesuffix(GIVEN).partition("-")
     return int(number) if prefix == "key" and number.isdecimal() else 0
 
 
 def name_for(key: Sensitive, copies: Mapping[str, Sensitive], last_number: int) -> str:
-    """The name that this key has, or else one that no key ever had."""
+    """The name under which this key is stored, or else a name that has never been used."""
     for name in sorted(filter(key_number, copies), key=key_number, reverse=True):
         if copies[name] == key:
             return name.removesuffix(GIVEN)

@@ -1,4 +1,4 @@
-"""What the resource asks for beyond the stored plan: a next plan, or the reasons why there is none."""
+"""Works out the next plan from the NdbCluster, or the reasons why its spec is refused."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -26,11 +26,11 @@ _REJECTED = "plan that the API server rejected"
 
 @dataclass(frozen=True)
 class Proposal:
-    """With neither a plan nor refusals, the stored plan is what is wanted."""
+    """A new plan, or the reasons for refusing the spec. With neither, the stored plan is up to date."""
 
     plan: Plan | None = None
     refusals: tuple[str, ...] = ()
-    #: Keys that the plan names, and that must be stored before it is.
+    #: Encryption keys that the plan names. They must be stored before the plan is.
     keys: passwords.Values = field(default_factory=dict)
 
     @property
@@ -70,7 +70,7 @@ def first_proposal(ctx: NdbContext) -> Proposal:
 
 
 def next_proposal(ctx: NdbContext, copies: passwords.Values | None = None) -> Proposal:
-    """What should follow `ctx.plan`. It costs no request. `copies` are keys that are not stored yet."""
+    """The plan that should follow `ctx.plan`. It makes no request. `copies` are keys that are not stored yet."""
     plan = ctx.plan
     wanted, keys, problems = _look_up(ctx, plan, copies)
     if wanted is None:
@@ -102,7 +102,7 @@ def dry_run_checked(ctx: NdbContext, proposal: Proposal) -> Proposal:
     if successor.spec.ndb_clients != ctx.plan.spec.ndb_clients:
         problems += _rejected_clients(ctx, successor.spec)
     ctx.remember(_REJECTED, {digest(successor.encode()): problems} if problems else None)
-    # Not remembered: these are mended outside the spec.
+    # These are not remembered, since they can be fixed without changing the spec.
     problems = problems or [
         problem for node_type in changed for problem in _obstacles_to_move(ctx, successor, node_type)
     ]
@@ -120,7 +120,7 @@ def _rejections(ctx: NdbContext, plan: Plan, node_types: Iterable[NodeType]) -> 
         stateful_set = objects.stateful_set(ctx.names, plan, node_type, ctx.settings, 1)
         pod = objects.sample_pod(ctx.names, plan, node_type, ctx.settings)
         error = dry_run(ctx, STATEFUL_SETS, stateful_set) or dry_run(ctx, PODS, pod)
-        # Being forbidden may come of a quota that the old pod still uses, which is no fault of the spec.
+        # Forbidden is ignored: the old pod may still use up the quota, which is no fault of the spec.
         if isinstance(error, Invalid | BadRequest):
             problems.append(f"spec.{node_type.field}: the API server rejects it: {error}")
     return problems
@@ -135,7 +135,7 @@ def _rejected_clients(ctx: NdbContext, spec: Spec) -> list[str]:
 
 
 def _obstacles_to_move(ctx: NdbContext, successor: Plan, node_type: NodeType) -> Iterator[str]:
-    """What would leave the first node that moves down, and can be known before it is stopped."""
+    """Problems that would keep the first node down after its move onto a claim, and can be found beforehand."""
     if node_type not in successor.moving or node_type in ctx.plan.moving:
         return
     field = f"spec.{node_type.field}.pvcSpec"
@@ -155,7 +155,7 @@ def _obstacles_to_move(ctx: NdbContext, successor: Plan, node_type: NodeType) ->
 
 
 def root_password_problem(ctx: NdbContext, secret: str, password: Sensitive) -> str:
-    """A password that root already has is not refused."""
+    """Why root's password is refused, or empty. A password that root already has is never refused."""
     is_taken_over = ctx.was_up and ctx.child(SECRETS, ctx.names.applied_secret) is None
     if is_taken_over or ctx.password_copies.get(passwords.APPLIED_ROOT) == password:
         return ""
@@ -169,7 +169,7 @@ def dry_run(
     try:
         ctx.check(resource, manifest, strict=strict)
     except AlreadyExists:
-        return None  # The name is looked at last, so all else was in order.
+        return None  # The API server checks the name last, so everything else passed.
     except NotFound:
         return None  # `kubestage plan` may be asked about a namespace that is yet to be made.
     except (Invalid, BadRequest, Forbidden) as error:
@@ -180,7 +180,7 @@ def dry_run(
 def _look_up(
     ctx: NdbContext, plan: Plan | None, copies: passwords.Values | None = None
 ) -> tuple[Wanted | None, passwords.Values, list[str]]:
-    """The spec with what it refers to, its key, and the references that do not resolve."""
+    """Resolves the spec's references. Returns what is wanted, any new encryption key, and the problems found."""
     try:
         spec = ctx.object.view(NdbCluster).spec
     except MalformedObject as error:

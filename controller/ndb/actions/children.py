@@ -1,4 +1,4 @@
-"""Writing a cluster's objects: the ConfigMap with its plan, the Secrets, and the ownership of all of them."""
+"""Writing a cluster's child objects: the ConfigMap with its plan, the Secrets, and their owner references."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -23,7 +23,7 @@ from controller.runtime import Sensitive
 from controller.runtime.conditions import merge_patch
 from informers import Conflict, Manifest, Object, Resource, View
 
-# Other fields are the API server's or the user's, such as a load balancer's settings.
+# The spec fields that `keep` restores. The rest are the API server's or the user's, such as load balancer settings.
 _KEPT_AS_WRITTEN = {
     NETWORK_POLICIES: ("podSelector", "policyTypes", "ingress", "egress"),
     POD_DISRUPTION_BUDGETS: ("minAvailable", "maxUnavailable", "selector"),
@@ -37,14 +37,14 @@ class _WithSpec(View, frozen=True):
 
 
 def ensure(ctx: NdbContext, resource: Resource, manifest: Manifest, *, owned: bool = True) -> Object:
-    """Creates the object, or adopts one that has its labels and no owner. Another's raises `NameTaken`."""
+    """Creates the object, or adopts one with our labels and no owner. Raises `NameTaken` if it is someone else's."""
     owners = {"ownerReferences": [ctx.owner_reference]} if owned else {}
     found = ctx.ensure(resource, manifest | {"metadata": manifest["metadata"] | owners}, owned=False)
     return set_owned(ctx, found, owned=owned)
 
 
 def keep(ctx: NdbContext, resource: Resource, manifest: Manifest) -> Object:
-    """As `ensure`, and undoes edits of the spec."""
+    """Creates or adopts the object as `ensure` does, and undoes edits of its spec."""
     found = ensure(ctx, resource, manifest)
     live, wanted = found.view(_WithSpec).spec, manifest["spec"]
     have = {name: live.get(name) for name in (*_KEPT_AS_WRITTEN[resource], *wanted.keys() & _KEPT_IF_WRITTEN)}
@@ -57,7 +57,7 @@ def keep(ctx: NdbContext, resource: Resource, manifest: Manifest) -> Object:
 
 
 def set_owned(ctx: NdbContext, obj: Object, *, owned: bool) -> Object:
-    """An object that the cluster owns is deleted with it by Kubernetes, whether or not the operator runs."""
+    """Adds or removes the cluster's owner reference. Kubernetes deletes an owned object with the cluster."""
     if ctx.controls(obj) == owned or obj.deleting or (owned and obj.controller):
         return obj
     others = [
@@ -76,7 +76,7 @@ def annotate(ctx: NdbContext, obj: Object, annotations: Mapping[str, str | None]
 
 
 def save_plan(ctx: NdbContext, plan: Plan) -> None:
-    """Brings the ConfigMap in line with `plan`, unless it has changed since it was read, and then the copy."""
+    """Writes `plan` to the ConfigMap, unless that has changed since it was read, and then updates the backup copy."""
     mounted: set[str] = set()
     for nodes in ctx.observed.values():
         mounted.update(*(owner.mounted_keys for owner in (*nodes.pods, nodes.stateful_set) if owner))
@@ -99,10 +99,10 @@ def save_secret(
     values: Mapping[str, Sensitive | None],
     annotations: Mapping[str, str] | None = None,
 ) -> None:
-    """Sets those keys, and removes those that are None."""
+    """Sets these keys of the Secret, and removes those whose value is None."""
     data = {key: None if value is None else passwords.encoded(value) for key, value in values.items()}
     metadata = objects.metadata(ctx.names, name, f"{name.removeprefix(f'{ctx.name}-')}-secret")
-    # It has no owner, so this shows that it is ours if its labels are removed.
+    # The Secret may have no owner, so this annotation identifies it if its labels are removed.
     mark = {USED_BY: ctx.object.uid}
     manifest = {
         "metadata": metadata | {"annotations": mark},
@@ -120,7 +120,7 @@ def save_secret(
             ctx.patch(found, {"metadata": {"labels": metadata["labels"]}})
     stored = ensure(ctx, SECRETS, manifest, owned=owned)
     if not was_cached:
-        # Its labels had been removed. What it holds outranks what was decided without it.
+        # Its labels had been removed. Sync again, since its contents win over what was decided without them.
         raise Conflict(f"Secret {name} was there after all")
     present = passwords.values_of(stored)
     changed = {key: data[key] for key, value in values.items() if present.get(key) != value}

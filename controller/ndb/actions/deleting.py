@@ -1,4 +1,4 @@
-"""Deleting pods, so that their StatefulSets make them again. A pod is deleted nowhere else."""
+"""Deleting pods so that their StatefulSets recreate them. No other module deletes a pod."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ def restart(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
     if not isinstance(result := own_tables.allow_removal(ctx, [restart.pod for restart in wave]), Continue):
         return result
     for restart in wave:
-        # Guarded: a pod that was down may have come up, and then it goes in its turn.
+        # Only if unchanged: a pod that was down may have come up, and must then wait for its turn.
         ctx.delete(pod_object(ctx, restart.pod), if_unchanged=True)
         report_lost_files(ctx, restart.pod)
     return announce(ctx, wave)
@@ -32,7 +32,7 @@ def restart_running(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
 
 
 def remove_stopped(ctx: NdbContext, pod: Pod) -> None:
-    """Not guarded: its status is changing just now, as the kubelet starts its container again."""
+    """Deletes a stopped pod even if it has changed, since the kubelet is restarting its container just now."""
     ctx.delete(pod_object(ctx, pod))
     report_lost_files(ctx, pod)
 
@@ -59,7 +59,7 @@ def announce(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
 
 
 def has_unseen_failure(ctx: NdbContext, node_type: NodeType) -> bool:
-    """The pods that must carry on are read once more: a cache that lags could hide a failure."""
+    """Whether a pod that the cache shows as ready is no longer ready on the API server."""
     cached = {pod.uid for pod in ctx.nodes(node_type).ready}
     live = (pod for pod in ctx.read_all(PODS, ctx.names.pod_labels(node_type)) if pod.uid in cached)
     return {pod.uid for pod in live if read_pod(pod).ready} != cached

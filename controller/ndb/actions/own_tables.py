@@ -1,4 +1,4 @@
-"""Keeping a SQL server that has no volume for as long as it holds something that would be lost with it."""
+"""Blocks the removal of a SQL server without a volume while it holds data that exists nowhere else."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,13 +14,13 @@ from controller.runtime import Continue, StageResult, Terminal
 
 
 def allow_removal(ctx: NdbContext, pods: Sequence[Pod]) -> StageResult:
-    """Passes if these pods may be restarted or scaled away."""
+    """Continues if these pods may be restarted or scaled away, and otherwise asks for the user's consent."""
     is_given = consent.covers(ctx.plan, ctx.requests, consent.SQL_DATA_LOSS)
     given_up = ctx.plan.consent_servers if is_given else ()
     losses = _losses(ctx, [pod for pod in pods if pod.name not in given_up])
     if not losses:
         return Continue()
-    # One consent covers the whole rollout, so the question names the servers that go later as well.
+    # One consent covers the whole rollout, so the message also names the servers that are removed later.
     losses |= _losses(ctx, [pod for pod in _servers_to_remove(ctx) if pod.name not in losses])
     if is_given and not given_up:
         save_plan(ctx, consent.used_on(ctx.plan, NodeType.SQL, sorted(losses)))
@@ -39,7 +39,7 @@ def _servers_to_remove(ctx: NdbContext) -> list[Pod]:
 
 
 def _losses(ctx: NdbContext, pods: Sequence[Pod]) -> dict[str, str]:
-    """By pod name, what would be lost and how to keep it."""
+    """Describes, by pod name, what would be lost and how to keep it."""
     asked = (pod for pod in pods if data_loss.may_hold_own_tables(ctx.plan, pod, ctx.requests))
     return {pod.name: loss for pod in asked if (loss := ". ".join(_losses_of(ctx, pod)))}
 

@@ -1,4 +1,4 @@
-"""Running SQL as the operator, on whichever ready servers will have it."""
+"""Running SQL with the operator's account, on one ready server or on all of them."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -48,7 +48,7 @@ def login(ctx: NdbContext, pod: Pod, user: str = OPERATOR_USER) -> SqlLogin:
 
 
 def _remedy(ctx: NdbContext) -> str:
-    """The server's own error names the host that it saw."""
+    """Advice for a refused login. It follows the server's own error, which names the host that the server saw."""
     remedy = (
         f"as root on a SQL server, give '{OPERATOR_USER}'@'%' all rights and the password in "
         f"Secret {ctx.names.operator_secret}"

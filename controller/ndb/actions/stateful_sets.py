@@ -16,7 +16,7 @@ _REQUEST_FIELD = "spec.resources.requests.storage"
 
 
 def replicas_now(ctx: NdbContext, node_type: NodeType) -> int:
-    """New data nodes start only once all others know them, so here their count never rises past that."""
+    """The replicas to write now. It leaves out new data nodes, which may start only once all others know them."""
     plan, nodes = ctx.plan, ctx.nodes(node_type)
     count = plan.spec.count(node_type)
     if node_type is not NodeType.DATA or not plan.started:
@@ -43,7 +43,7 @@ def is_applied(ctx: NdbContext, node_type: NodeType) -> bool:
 
 
 def apply(ctx: NdbContext, node_type: NodeType) -> StageResult:
-    """Passes once a pod that is deleted would come back as the plan wants it."""
+    """Updates the StatefulSet and its claims. Continues once a deleted pod would be recreated as the plan wants it."""
     if ctx.nodes(node_type).stateful_set is None:
         create(ctx, node_type)
     _apply_claims(ctx, node_type)
@@ -65,7 +65,7 @@ def write(ctx: NdbContext, node_type: NodeType, replicas: int) -> None:
     if not _is_written(ctx, node_type, stateful_set, replicas):
         manifest = _manifest(ctx, node_type, replicas)
         expected = {**obj.annotations, **annotations, WRITTEN: _stamp(manifest, obj.generation + 1)}
-        # Whole values, since a merge would leave in whatever an edit or the Go operator had added.
+        # Replace whole values: a merge would keep whatever an edit or the Go operator had added.
         values = {f"/spec/{name}": manifest["spec"][name] for name in _MUTABLE} | {
             "/metadata/annotations": expected
         }
@@ -94,7 +94,7 @@ def _apply_claims(ctx: NdbContext, node_type: NodeType) -> None:
 
 
 def _try_to_grow(ctx: NdbContext, claim: Claim, wanted: volumes.ClaimSpec) -> None:
-    """The user did not ask for this size, so a storage class or a quota that refuses it holds nothing back."""
+    """Grows a claim to a size that the operator chose. The user did not ask for it, so a refusal only warns."""
     try:
         _resize(ctx, claim, wanted)
     except (Forbidden, Invalid) as error:
@@ -116,7 +116,7 @@ def _resize(ctx: NdbContext, claim: Claim, wanted: volumes.ClaimSpec) -> None:
     except Invalid as error:
         if volumes.size(wanted) > volumes.size(claim.spec) or _REQUEST_FIELD not in error.fields:
             raise
-        # Not every API server lowers a request. The volume serves as it is, so the rollout goes on.
+        # Not every API server lets a request be lowered. The volume works as it is, so the rollout goes on.
         kept = volumes.request(claim.spec)
         ctx.event(
             "VolumeRequestKept",
@@ -138,8 +138,8 @@ def _manifest(ctx: NdbContext, node_type: NodeType, replicas: int) -> Manifest:
 
 
 def _stamp(manifest: Manifest, generation: int) -> str:
-    """What was written, and the generation that it made.
+    """A digest of the spec that we wrote, with the generation that the write produced.
 
-    Any edit raises the generation, so it shows without a comparison that defaults and webhooks would upset.
+    Any edit raises the generation. So edits show without comparing specs, which defaults and webhooks alter.
     """
     return f"{digest([manifest['spec'][name] for name in _MUTABLE])}@{generation}"

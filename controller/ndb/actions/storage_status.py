@@ -51,7 +51,10 @@ def _remedy(ctx: NdbContext, node_type: NodeType) -> str:
 
 
 def missing_classes(ctx: NdbContext) -> list[str]:
-    """The API server gives a claim the default class, also later on. So one that has none shows there is none."""
+    """Reports claims that are stuck because there is no default storage class.
+
+    The API server assigns the default class even to existing claims, so a claim without a class proves this.
+    """
     problems = []
     for node_type, nodes in ctx.observed.items():
         waiting = [

@@ -1,4 +1,4 @@
-"""Waiting for nodes, and saying what for."""
+"""Stage results that wait for nodes, with messages that say what is awaited."""
 
 from collections.abc import Sequence
 
@@ -31,7 +31,7 @@ def for_pods(ctx: NdbContext, node_type: NodeType, ordinals: Sequence[int]) -> S
         name = ctx.names.pod(node_type, missing[0])
         waited = ctx.elapsed(f"{name} from generation {nodes.stateful_set.object.generation}")
         sample = objects.sample_pod(ctx.names, ctx.plan, node_type, ctx.settings)
-        # The StatefulSet tells why only in events. A dry run meets the same quota or admission rule.
+        # The StatefulSet gives the cause only in events. A dry run hits the same quota or admission rule.
         # It is not strict, since a misspelt field never reaches the StatefulSet and cannot be the cause.
         if waited >= _CREATION_SECONDS and (error := proposal.dry_run(ctx, PODS, sample, strict=False)):
             return Retry("PodRejected", f"{name} cannot be created: {error}", at_least=_CREATION_SECONDS)
@@ -66,7 +66,7 @@ def _last_copies(ctx: NdbContext, groups: NodeGroups) -> list[str]:
 
 
 def poll(ctx: NdbContext, reason: str, message: str) -> RequeueAfter:
-    """For what no watch reports: often at first, and less often the longer it lasts."""
+    """Requeues to check something that no watch reports. The interval grows the longer the wait lasts."""
     return RequeueAfter(min(max(ctx.elapsed(message) / 4, 0.25), 15), reason, message)
 
 
@@ -76,7 +76,7 @@ def listed(items: Sequence[str]) -> str:
 
 
 def is_starting_quietly(ctx: NdbContext, node_type: NodeType) -> bool:
-    """A first start that goes well is reported by node type, not by pod, to spare the API server."""
+    """Whether a first start has just begun. It is then reported by node type, not by pod, to save status writes."""
     stateful_set = ctx.nodes(node_type).stateful_set
     if ctx.was_up or stateful_set is None or stateful_set.object.created is None:
         return False

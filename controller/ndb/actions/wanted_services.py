@@ -52,12 +52,12 @@ def wanted(ctx: NdbContext, plan: Plan) -> list[Manifest]:
 
 
 def withdrawn_server(plan: Plan, servers: Nodes) -> str:
-    """The SQL pod to keep clients from, since it locks each table that it reorganizes. Never the last one."""
+    """The SQL pod to keep clients away from while it locks and reorganizes tables. Never the only ready one."""
     return plan.redistributing_on if any(pod.name != plan.redistributing_on for pod in servers.ready) else ""
 
 
 def _with_cluster_ip(ctx: NdbContext) -> set[NodeType]:
-    """The types whose governing Service is not headless. One that was deleted comes back like the other."""
+    """The node types whose governing Service is not headless. A deleted Service is recreated like the other type's."""
     found = {
         node_type: service.view(_Service).spec.cluster_ip != _HEADLESS
         for node_type in _FOR_CLIENTS

@@ -12,7 +12,7 @@ _SECRET = "secret/"
 
 
 def source(entry: str) -> tuple[Resource, str]:
-    """The kind and name of the object."""
+    """The kind and name of the object that an entry of `initScripts` refers to."""
     return (SECRETS if entry.startswith(_SECRET) else CONFIG_MAPS), entry.removeprefix(_SECRET)
 
 
@@ -21,7 +21,7 @@ def names_of(resource: Resource, entries: Iterable[str]) -> list[str]:
 
 
 def projections(scripts: Mapping[str, tuple[str, ...]]) -> list[Manifest]:
-    """The sources of the volume. The files run in the order of their names: by object, then by key."""
+    """The sources of the scripts' projected volume. Scripts run in file name order: by object, then by key."""
     result = []
     for entry, keys in sorted(scripts.items()):
         resource, name = source(entry)

@@ -42,21 +42,21 @@ ROOT_HOSTS = "kubestage.io/root-hosts"
 OPEN_TO = "kubestage.io/open-to"
 KEPT_REQUEST = "kubestage.io/kept-request"
 REFUSED_SIZE = "kubestage.io/refused-size"
-# On a claim: the UID of the cluster whose node has started on it. On a Secret: of the one that keeps it.
+# The UID of the cluster whose node has started on this claim, or that manages this Secret.
 USED_BY = "kubestage.io/used-by"
 
 # The finalizer of a cluster with `volumeRetention: Delete`.
 DELETE_VOLUMES = "kubestage.io/delete-volumes"
 
-# The value of START_ORDER until the operator has answered.
+# The value of START_ORDER until the operator tells the data pod whether to keep its files.
 AWAITING_ORDER = "wait"
 PASSWORD_KEY = "password"
-# A variable of the SQL servers' initializer.
+# An environment variable of the SQL servers' initializer.
 POOL_SIZE = "NDB_CONNECTION_POOL_SIZE"
 
 
 class NodeType(StrEnum):
-    """In the order in which they start and restart."""
+    """The kinds of node, in the order in which they start and restart."""
 
     MANAGEMENT = "mgmd"
     DATA = "ndbmtd"
@@ -64,7 +64,7 @@ class NodeType(StrEnum):
 
     @property
     def field(self) -> str:
-        """Its section of the spec."""
+        """The name of this type's section in the spec."""
         return {"mgmd": "managementNode", "ndbmtd": "dataNode", "mysqld": "mysqlNode"}[self]
 
     @property
@@ -116,7 +116,7 @@ class Names:
         return f"{self.cluster}-ndb-ports"
 
     def workload(self, node_type: NodeType) -> str:
-        """The StatefulSet and its Service."""
+        """The name of the StatefulSet and of its governing Service."""
         return f"{self.cluster}-{node_type}"
 
     def ready_service(self, node_type: NodeType) -> str:

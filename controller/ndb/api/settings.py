@@ -4,14 +4,14 @@ import msgspec
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    """A change here restarts nothing: pods take it up when they are next created."""
+    """Operator-wide settings. A change restarts nothing: pods pick it up when they are next created."""
 
-    #: Runs `ndb-pod-initializer` in every pod.
+    #: The image that runs `ndb-pod-initializer` in every pod.
     operator_image: str = "kubestage:latest"
     operator_image_pull_secret: str = ""
     operator_namespace: str = ""
-    #: Each cluster's NetworkPolicy admits the pods of that namespace which have these labels; with {}, all of them.
-    #: None if the operator runs in no pod: it then comes by port-forward, to which policies do not apply.
+    #: Each cluster's NetworkPolicy admits the pods of `operator_namespace` with these labels; with {}, all of them.
+    #: None if the operator runs outside Kubernetes. It then connects by port-forward, which policies do not restrict.
     operator_pod_labels: dict[str, str] | None = None
     #: A cluster keeps the domain that it first started with.
     cluster_domain: str = "cluster.local"

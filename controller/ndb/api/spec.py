@@ -173,7 +173,7 @@ class Spec(View, frozen=True):
         return None if isinstance(section, ManagementNode) else section.pvc_spec
 
     def node_id(self, node_type: NodeType, ordinal: int) -> int:
-        """For a SQL server, the first id of its pool."""
+        """The NDB node id of a pod. For a SQL server, the first id of its connection pool."""
         if node_type is NodeType.MANAGEMENT:
             return 1 + ordinal
         if node_type is NodeType.DATA:
@@ -217,7 +217,7 @@ class Status(View, frozen=True):
 
 
 class Requests(View, frozen=True):
-    """What the user's annotations ask. They work under either CRD."""
+    """What the user asks for through annotations, which work under our CRD and the Go operator's."""
 
     paused: bool = False
     throwaway: bool = False
@@ -230,7 +230,7 @@ class Requests(View, frozen=True):
         names = annotations.get(UNCHECKED_PARAMETERS, "").replace(",", " ").split()
         return cls(
             paused=annotations.get(PAUSED, "").strip().lower() not in ("", "false"),
-            # Only this very word, since a misspelt "false" must not cost the data.
+            # Only "true" counts, since a misspelt "false" must not lose the data.
             throwaway=annotations.get(EPHEMERAL, "").strip().lower() == "true",
             restarts={
                 node_type: (annotations.get(RESTART, ""), annotations.get(f"{RESTART}-{node_type}", ""))

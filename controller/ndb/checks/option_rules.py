@@ -6,7 +6,7 @@ from controller.ndb.config.optionfile import Setting
 
 _PORT = str(NodeType.SQL.port)
 
-# Each with the values that change nothing.
+# Options that the operator sets, each with the values that a user may give because they change nothing.
 _MANAGED = {
     "port": (_PORT,),
     "bind-address": ("*", "0.0.0.0", "::"),
@@ -19,7 +19,7 @@ _MANAGED = {
     "ndb-cluster-connection-pool": (),
     "ndb-cluster-connection-pool-nodeids": (),
 }
-# What each does unless it is off.
+# Options that must be off, each with the harm that it would do.
 _MUST_BE_OFF = {
     name: effect
     for effect, names in {
@@ -52,7 +52,7 @@ _FILES = ("log-bin", "log-bin-index", "relay-log", "relay-log-index", "log-tc", 
 
 
 def problem(setting: Setting) -> str:
-    """Continues a sentence that begins with the option's name, and never repeats its value."""
+    """What is wrong with an option, if anything. The text follows the option's name, and never repeats its value."""
     name, value = setting.name, (setting.value or "").lower()
     if name.startswith("!"):
         return "reads options that cannot be checked; write them here"

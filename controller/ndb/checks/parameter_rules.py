@@ -1,4 +1,4 @@
-"""What is wrong with `config` values that are each within their range."""
+"""Rules for `config` values that are within their ranges, but conflict with each other or with the operator."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -36,7 +36,7 @@ _MOST_PARTITIONS_PER_THREAD = 16
 
 _NO_TLS = "needs TLS between the nodes, which is not supported"
 _NO_ARBITRATOR = "takes the arbitrator away, without which a data node cannot be restarted safely"
-# These must keep their defaults, and this is what any other value does.
+# Parameters that must keep their defaults, each with the harm that another value does.
 _KEEP_DEFAULT = {
     "Arbitration": _NO_ARBITRATOR,
     "Diskless": "keeps nothing on disk, so the data would be lost when the cluster stops",
@@ -47,7 +47,7 @@ _KEEP_DEFAULT = {
     "StartFailureTimeout": "would end a data node for starting slowly, and it would begin again",
     "StartPartitionedTimeout": "lets half of the cluster start alone, which can lose committed rows",
 }
-# How many levels of directories a data node creates for each.
+# Path parameters, each with the number of directory levels that a data node creates by itself.
 _DIRECTORIES = {
     "FileSystemPath": 0,
     "BackupDataDir": 0,
@@ -59,7 +59,7 @@ _FILE_LISTS = {"InitialLogfileGroup": "undo_buffer_size=", "InitialTablespace": 
 
 
 def data_nodes(spec: Spec, unchecked: Collection[str] = ()) -> Iterator[Problem]:
-    """`unchecked` lifts the rules that another version of NDB may lack, but none that the operator needs."""
+    """Checks the data nodes' config. `unchecked` lifts only the rules that vary by NDB version."""
     values = Values("ndbd", spec.data_node.config)
     exempt = {name.lower() for name in unchecked}
     yield from (problem for problem in _of_this_version(values) if problem.name.lower() not in exempt)
@@ -92,7 +92,7 @@ def management_nodes(spec: Spec) -> Iterator[Problem]:
 def _of_this_version(values: Values) -> Iterator[Problem]:
     for lower, upper in _AT_MOST:
         if values.number(upper) < values.number(lower) < _UNLIMITED:
-            # The one to name is the one that the user wrote.
+            # Report the parameter that the user wrote.
             if values.is_given(lower):
                 yield Problem(lower, f"must not exceed {upper}, which is {values.number(upper)}")
             else:
@@ -114,7 +114,7 @@ def _of_this_version(values: Values) -> Iterator[Problem]:
 
 
 def _threads(values: Values, spec: Spec) -> Iterator[Problem]:
-    """Never lifted, because a change of threads is made by naming its parameter as unchecked."""
+    """Checks the thread settings. `unchecked` does not lift this, since every change of threads has to use it."""
     try:
         threads.check(values, has_memory_request="memory" in spec.data_node.ndb_pod_spec.resources.requests)
     except BadValue as error:

@@ -8,7 +8,7 @@ OFF_THE_VOLUME = f"is not on the pod's volume, {DATA_DIRECTORY}"
 
 
 def depth_on_volume(path: str) -> int | None:
-    """How far below the data directory it lies, or None if it may lie elsewhere.
+    """How many levels below the data directory a path lies, or None if it may lie elsewhere.
 
     A relative path starts at the data directory. One with `..` is never followed, since it may pass a link.
     """

@@ -1,4 +1,4 @@
-"""What is wrong with a spec in any state. The CRD may be upstream's, so nothing is taken as checked."""
+"""Checks of a spec in any state. They repeat our CRD's rules, since the Go operator's CRD may be installed."""
 
 import dataclasses
 import re
@@ -24,7 +24,7 @@ NAME_RULE = "the name must start with a letter and have at most 45 lower-case le
 
 # The plan holds the spec, and its copy must fit in the 256 KiB that an object has for annotations.
 MAX_SPEC_BYTES = 200 * 1024
-# The rest is for what the plan notes during a rollout, and for the other annotations.
+# The rest of the 256 KiB is for the progress that the plan records during a rollout, and for other annotations.
 MAX_PLAN_BYTES = 224 * 1024
 
 _OBJECT_NAME = re.compile(r"(?=.{1,253}\Z)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
@@ -40,7 +40,7 @@ _NEEDS = {
 
 @dataclasses.dataclass(frozen=True)
 class _Finding:
-    """Equal to the finding of another spec if the same value has the same fault, however it is spelt."""
+    """A problem in a spec. Two are equal if the same value has the same fault, however the value is spelt."""
 
     text: str = dataclasses.field(compare=False)
     cause: Hashable
@@ -49,7 +49,7 @@ class _Finding:
 def problems(
     name: str, spec: Spec, unchecked: tuple[str, ...] = (), running: Plan | None = None
 ) -> list[str]:
-    """What a cluster is already `running` with is no problem, even if a new cluster would be refused it."""
+    """What is wrong with a spec. Faults that the `running` plan already has are let through."""
     proven = set(_findings(name, running.spec, ())) if running else set()
     found = [finding.text for finding in _findings(name, spec, unchecked) if finding not in proven]
     found += [problem for node_type in NodeType for problem in _memory(spec, node_type, running)]
@@ -71,7 +71,7 @@ def _findings(name: str, spec: Spec, unchecked: tuple[str, ...]) -> list[_Findin
 
 
 def size_problems(plan: Plan) -> list[str]:
-    """The spec has a limit of its own, so what makes a plan too large is the names of the scripts."""
+    """Refuses a plan that is too large to store. The spec has its own limit, so the cause is the scripts' names."""
     size = len(plan.encode().encode())
     if size <= MAX_PLAN_BYTES:
         return []
@@ -83,7 +83,7 @@ def size_problems(plan: Plan) -> list[str]:
 
 
 def root_password_problem(password: Sensitive) -> str:
-    """Continues a sentence that begins with "the password"."""
+    """What is wrong with a root password, if anything. The text follows the words "the password"."""
     text = password.reveal()
     try:
         size = len(text.encode())
@@ -193,7 +193,7 @@ def _memory(spec: Spec, node_type: NodeType, running: Plan | None) -> Iterator[s
     limit, needed = memory.limit(spec, node_type), memory.least(spec, node_type, slots)
     if not limit or limit >= needed:
         return
-    # A running node has shown that it needs less than was estimated, by this much at least.
+    # Nodes that run below the estimate prove it too high, so allow the same shortfall again.
     proven_limit = memory.limit(running.spec, node_type) if running else 0
     if (
         running

@@ -25,7 +25,7 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "s": " ", '"': '"', "'":
 
 
 class OptionFileError(ValueError):
-    """Names the line but never repeats it, since a value may be a password."""
+    """An invalid option file. The message gives the line's number but not its text, which may hold a password."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class OptionFile:
 
     @property
     def meaning(self) -> str:
-        """Equal for files that differ only in comments, spacing, quoting or groups for other programs.
+        """A normalized form, equal for files that differ only in comments, spacing, quoting or other programs' groups.
 
         Empty if mysqld takes nothing from the file. Order counts, because later options can undo earlier ones.
         """
@@ -86,7 +86,7 @@ class OptionFile:
 # One sync reads the same file several times, and the largest takes a tenth of a second.
 @functools.lru_cache(maxsize=8)
 def parse(text: str) -> OptionFile:
-    """Options that stand before any group header belong to `[mysqld]`."""
+    """Parses an option file. Options before any group header belong to `[mysqld]`."""
     lines = _lines(text)
     options = []
     group: str | None = None
@@ -110,7 +110,7 @@ def parse(text: str) -> OptionFile:
 def _setting(option: Option) -> Setting:
     words = option.name.replace("_", "-").split("-")
     start, value = 0, option.value
-    # Prefixes can be stacked. The last one that is not `loose-` decides, and a value of 0 turns it round.
+    # Prefixes can be stacked. The last one that is not `loose-` decides, and a value of 0 inverts it.
     while words[start] in _PREFIXES and words[start + 1 :] and "-".join(words[start:]) not in _NAMED_SKIP:
         if words[start] != "loose":
             value = "1" if (words[start] == "enable") != (option.value == "0") else "0"

@@ -13,7 +13,7 @@ _BOOLEANS |= dict.fromkeys(["false", "False", "FALSE", "no", "No", "NO", "n", "N
 
 
 class BadValue(ValueError):
-    """Its text continues a sentence that begins with the value."""
+    """An invalid value. The message omits the subject, as in "is not a number"."""
 
 
 def number(text: str) -> int:
@@ -29,7 +29,7 @@ def number(text: str) -> int:
 
 
 def cpu_mask(text: str) -> int:
-    """A mask with one bit for each CPU."""
+    """Parses a CPU list such as 0,2-5 into a mask with one bit for each CPU."""
     if not _CPUS.fullmatch(text) or max(map(int, re.findall("[0-9]+", text))) > _LARGEST_CPU:
         raise BadValue("is not a list of CPUs such as 0,2-5")
     cpus = 0
@@ -48,7 +48,7 @@ def _with_unit(value: int) -> str:
 
 @dataclass(frozen=True)
 class Domain:
-    """Named as in the parameter table: `bool`, `text`, `cpus`, `one|other` or `low..high`."""
+    """A parameter's allowed values, named as in the table: `bool`, `text`, `cpus`, `one|other` or `low..high`."""
 
     name: str
 
@@ -58,7 +58,7 @@ class Domain:
         return (number(low), number(high) if high else _LARGEST_32_BIT) if dots else None
 
     def canonical(self, text: str) -> str:
-        """One spelling for all that mean the same. It ignores the range, as some defaults lie outside it."""
+        """The standard spelling of a value. The range is not checked, since some defaults lie outside it."""
         if self.bounds:
             return str(number(text))
         if self.name == "bool":

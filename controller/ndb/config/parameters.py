@@ -1,8 +1,8 @@
-"""Users' `config` maps: whether NDB would accept them, and what a change to them costs.
+"""Users' `config` maps: whether NDB would accept them, and which restart a change needs.
 
-`unchecked` names parameters for which the user overrules the table, which is that of one NDB version. They
-may have any value that config.ini can hold, and are applied by a rolling restart. That is still an initial one
-where the parameter shapes the files, since a node would not start on its old ones.
+The parameter table describes one NDB version, so the user can overrule it by naming parameters as `unchecked`.
+Those may have any value that config.ini can hold, and are applied by a rolling restart. It is still an initial
+restart if the parameter determines the files' layout, since a node would not start on its old files.
 """
 
 import difflib
@@ -39,7 +39,7 @@ _MANAGED = {
 
 
 class RestartKind(IntEnum):
-    """What it takes to apply a change, from the mildest."""
+    """The kind of restart that a change needs, from the mildest to the most disruptive."""
 
     NONE = 0
     NODE = 1
@@ -58,7 +58,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Problem:
-    """`message` continues a sentence that begins with the parameter's name."""
+    """What is wrong with one parameter. `message` follows its name, as in "is given twice"."""
 
     name: str
     message: str
@@ -94,16 +94,16 @@ PARAMETERS: Mapping[Section, Mapping[str, Parameter]] = {
     ),
     "ndb_mgmd": _index({RestartKind.NODE: table.MANAGEMENT}),
 }
-"""By section and lower-case name."""
+"""The known parameters, by section and lower-case name."""
 
 
 def render(value: object) -> str:
-    """The value as it stands in config.ini."""
+    """The value as it is written in config.ini."""
     return str(value).lower() if isinstance(value, bool) else str(value).strip(" \t")
 
 
 def check(section: Section, config: Config, unchecked: Collection[str] = ()) -> list[Problem]:
-    """What is wrong with each entry by itself. `parameter_rules` judges them together."""
+    """Checks each entry by itself. `checks.parameter_rules` checks them in combination."""
     if len(config) > MAX_PARAMETERS:
         return [Problem("config", f"has {len(config)} entries; the limit is {MAX_PARAMETERS}")]
     exempt = {name.lower() for name in unchecked}
@@ -127,7 +127,7 @@ def check(section: Section, config: Config, unchecked: Collection[str] = ()) -> 
 
 
 def normalized(section: Section, config: Config) -> dict[str, str]:
-    """Equal for configurations that differ only in order, case or units. Unknown names are lower-cased."""
+    """A form that is equal for configs that differ only in order, case or units. Unknown names are lower-cased."""
     result = {}
     for name, value in config.items():
         parameter = PARAMETERS[section].get(name.lower())
@@ -142,7 +142,7 @@ def normalized(section: Section, config: Config) -> dict[str, str]:
 
 
 class Values:
-    """What a node runs with: a `config` over NDB's defaults. A value that NDB cannot read counts as unset."""
+    """A node's effective values: its `config` over NDB's defaults. A value that NDB cannot read counts as unset."""
 
     def __init__(self, section: Section, config: Config) -> None:
         self._table = PARAMETERS[section]
@@ -159,7 +159,7 @@ class Values:
         return self.text(name) == (self._table[name.lower()].default or "")
 
     def text(self, name: str) -> str:
-        """Empty if it is unset and has no default."""
+        """The parameter's value, or empty if it is unset and has no default."""
         return self._given.get(name, self._table[name.lower()].default or "")
 
     def number(self, name: str) -> int:

@@ -25,7 +25,7 @@ _COUNTS = {
     "watchdog": (1, 1, 1),
     "idxbld": (0, 1, 0),
 }
-# The kinds that LockExecuteThreadToCPU places.
+# The kinds of thread that LockExecuteThreadToCPU binds to CPUs.
 _EXECUTING = ("main", "rep", "ldm", "query", "tc", "recv", "send")
 _NUMBERS = {
     "count": tuple(_COUNTS),
@@ -58,19 +58,19 @@ class Entry:
 
 
 def source(values: Values) -> str:
-    """The parameter that decides the threads. NDB ignores the other two."""
+    """The name of the parameter that decides the threads. NDB ignores the other two."""
     if values.is_on("AutomaticThreadConfig"):
         return "AutomaticThreadConfig"
     return "ThreadConfig" if values.text("ThreadConfig") else "MaxNoOfExecutionThreads"
 
 
 def counts(values: Values) -> Counter[str]:
-    """Threads by kind. Raises BadValue for a ThreadConfig that cannot be read."""
+    """The number of threads of each kind. Raises BadValue for a ThreadConfig that cannot be read."""
     return _totals(_entries(values))
 
 
 def check(values: Values, *, has_memory_request: bool) -> None:
-    """Raises BadValue, whose text continues a sentence that begins with the name of the `source`."""
+    """Raises BadValue if the node cannot run these threads. The message follows the name that `source` returns."""
     if source(values) == "AutomaticThreadConfig":
         if not values.number("NumCPUs") and not has_memory_request:
             raise BadValue(
@@ -140,7 +140,7 @@ def _entries(values: Values) -> list[Entry]:
 
 
 def _for_total(total: int) -> dict[str, int]:
-    """The LDM threads and the sum are exact. The split of the rest is near enough to size the memory."""
+    """The threads for MaxNoOfExecutionThreads. LDM and the sum are exact; the rest is close enough to size memory."""
     if total < 9:
         return {"ldm": 1 if total < 4 else 2 if total < 7 else 4}
     ldm = max(step for step in _LDM_STEPS if step <= total // 2)
@@ -150,7 +150,7 @@ def _for_total(total: int) -> dict[str, int]:
 
 
 def _for_cpus(cpus: int) -> dict[str, int]:
-    """Near enough to size the memory."""
+    """The threads that AutomaticThreadConfig starts on this many CPUs, close enough to size memory."""
     used = cpus - cpus // 10
     ldm = max((used + 2) // 4, (used - 4) // 3) if used >= 4 else 0
     return {

@@ -1,4 +1,4 @@
-"""Changes that cannot be made to a cluster as it is.
+"""Refuses changes that cannot be made to the cluster in its current state.
 
 They are judged against what was really applied, not against the previous spec, so that someone who typed
 40 for 4 can always take it back.

@@ -11,20 +11,20 @@ from controller.ndb.api.names import ALLOW_DISRUPTION, Names, NodeType
 from controller.ndb.api.spec import Requests
 from controller.ndb.plan.stored import Plan
 
-# For the data nodes.
+# The kinds of consent for the data nodes.
 DOWNTIME = "downtime"
 DATA_LOSS = "data-loss"
-# For the SQL servers. It is a word of its own, so that an answer to one question never answers the other.
+# The kind for the SQL servers. It is separate, so that consent for one node type never covers the other.
 SQL_DATA_LOSS = "sql-data-loss"
 
 _COSTS_COVERED = {DOWNTIME: (DOWNTIME,), DATA_LOSS: (DOWNTIME, DATA_LOSS), SQL_DATA_LOSS: (SQL_DATA_LOSS,)}
 
-# Long enough to annotate first and apply the change next.
+# An unused consent lapses after this long, which leaves time to annotate first and apply the change next.
 LONGEST_IDLE = timedelta(minutes=1)
 
 
 def unspent(plan: Plan, requests: Requests) -> str:
-    """The kind of consent that stands, if any."""
+    """The kind of consent that the annotation gives now, or empty if there is none or it is spent."""
     kind, has_number, number = requests.allowed_disruption.partition("@")
     is_fresh = number == str(plan.next_consent) if has_number else not plan.consent_spent
     return kind if is_fresh and kind in _COSTS_COVERED else ""
@@ -39,12 +39,12 @@ def command(names: Names, plan: Plan, cost: str) -> str:
 
 
 def used_on(plan: Plan, node_type: NodeType, servers: Iterable[str] = ()) -> Plan:
-    """Stored before the first pod goes, so that the consent is spent once these nodes are done."""
+    """Records which nodes use the consent. Store it before the first pod is deleted, so that it is spent afterwards."""
     return plan.but(consent_used_on=node_type, consent_servers=tuple(servers), consent_idle_since=None)
 
 
 def spent(plan: Plan, requests: Requests) -> Plan:
-    """After this the annotation, as it stands, allows nothing."""
+    """The plan with the consent marked as spent, so that the annotation's current value allows nothing more."""
     if not requests.allowed_disruption and plan.consent_used_on is None:
         return plan
     number = requests.allowed_disruption.partition("@")[2]
@@ -60,7 +60,7 @@ def spent(plan: Plan, requests: Requests) -> Plan:
 
 
 def reviewed(plan: Plan, requests: Requests, now: datetime) -> Plan:
-    """Spends a consent that was idle for too long. Once the annotation is removed, the next is a new decision."""
+    """Spends a consent that was idle for too long. Once the annotation is removed, a new one counts again."""
     if not requests.allowed_disruption:
         return plan.but(consent_spent=False, consent_idle_since=None)
     if plan.consent_idle_since and now - plan.consent_idle_since >= LONGEST_IDLE:
@@ -69,6 +69,6 @@ def reviewed(plan: Plan, requests: Requests, now: datetime) -> Plan:
 
 
 def spent_by_new_spec(successor: Plan, requests: Requests) -> Plan:
-    """An answer about the SQL servers was to a list of losses that a new spec may make longer."""
+    """Spends an unused, numbered consent for SQL servers, since a new spec may lose more than the user was shown."""
     is_answer = "@" in requests.allowed_disruption and covers(successor, requests, SQL_DATA_LOSS)
     return spent(successor, requests) if is_answer and not successor.consent_servers else successor

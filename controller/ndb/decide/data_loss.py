@@ -19,11 +19,11 @@ from informers import Object
 # A server with a new disk copies from this many others, as `most_peers` in scripts/servers.bash says.
 _MOST_PEERS = 3
 
-# Pods. The files of one that has no claim go with it.
+# Pods. One without a claim loses its files when it is deleted.
 
 
 def keeps_files(plan: Plan, pod: Pod) -> bool:
-    """Whether its data, if it has any, outlasts it. During a move this differs from pod to pod."""
+    """Whether a pod's data, if it has any, survives its deletion. During a move onto claims this differs by pod."""
     if pod.node_type is NodeType.MANAGEMENT:
         return True
     made_from = restarts.inputs_of(plan, pod)
@@ -37,7 +37,7 @@ def loses_files(plan: Plan, pod: Pod) -> bool:
 
 
 def lost_with(plan: Plan, pod: Pod) -> str:
-    """What a pod takes with it that no other node has a copy of, if anything."""
+    """Describes the data that deleting a pod would lose for good, or is empty if there is none."""
     if not loses_files(plan, pod):
         return ""
     if pod.node_type is NodeType.SQL:
@@ -46,7 +46,7 @@ def lost_with(plan: Plan, pod: Pod) -> str:
 
 
 def cost_of_restart(plan: Plan) -> str:
-    """With one copy of the data, what restarting the data nodes needs consent to."""
+    """The kind of consent that restarting the data nodes needs when there is only one copy of the data."""
     return consent.DOWNTIME if plan.spec.claim(NodeType.DATA) is not None else consent.DATA_LOSS
 
 
@@ -60,18 +60,18 @@ def is_last_copy(pod: Pod, groups: NodeGroups) -> bool:
 
 
 def may_replace(pod: Pod, groups: NodeGroups, requests: Requests) -> bool:
-    """For a data pod that is down. Consent covers a change, and not a crash that the node may recover from."""
+    """Whether a data pod that is down may be deleted. Consent covers a change, but not a crash it may survive."""
     is_given_up = may_restart_only_copy(groups.plan, requests) and restarts.changed_fields(groups.plan, pod)
     return not is_last_copy(pod, groups) or bool(is_given_up)
 
 
 def may_hold_own_tables(plan: Plan, pod: Pod, requests: Requests) -> bool:
-    """Whether a SQL server must show that nothing is lost with it before it goes, unless the user consents."""
+    """Whether a SQL server must be checked for data that only it holds before it is deleted."""
     return pod.node_type is NodeType.SQL and loses_files(plan, pod) and not requests.throwaway
 
 
 def restores_own_definitions(plan: Plan, pod: Pod, servers: Nodes) -> bool:
-    """Whether a SQL server's successor gets its accounts, views and routines from the record in NDB.
+    """Whether a SQL server's replacement gets its accounts, views and routines from the record in NDB.
 
     The stop hook writes that record, and older pods have none. It is read only if no other server runs.
     """
@@ -81,7 +81,7 @@ def restores_own_definitions(plan: Plan, pod: Pod, servers: Nodes) -> bool:
 
 
 def peers_to_copy_from(plan: Plan, pod: Pod, servers: Nodes) -> list[Pod]:
-    """The other SQL servers that stay, and that this one's successor would copy from."""
+    """The SQL servers that stay, and that this pod's replacement would copy its definitions from."""
     count = plan.spec.count(NodeType.SQL)
     return [other for other in servers.ready if other.name != pod.name and other.ordinal < count][
         :_MOST_PEERS
@@ -123,7 +123,7 @@ def describe_leftover_claims(names: Names, claims: Sequence[str]) -> str:
     )
 
 
-# Claims. One that an earlier cluster of this name left is never this cluster's to delete.
+# Claims. This cluster never deletes one that an earlier cluster of the same name left behind.
 
 
 def is_marked(claim: Claim, cluster: Object) -> bool:
@@ -131,7 +131,7 @@ def is_marked(claim: Claim, cluster: Object) -> bool:
 
 
 def is_used(claim: Claim, nodes: Nodes, cluster: Object) -> bool:
-    """Whether a node of this cluster has started on it. Mounting is not enough: the key may have been wrong."""
+    """Whether a node of this cluster has started on the claim. Mounting is not enough: the key may have been wrong."""
     if is_marked(claim, cluster):
         return True
     pod = nodes.pod(claim.ordinal)
@@ -177,15 +177,15 @@ def claims_deleted_with(cluster: Object, observed: Observed) -> list[Claim]:
 
 
 def _is_empty(claim: Claim) -> bool:
-    """One with a data source has no volume yet either, but somebody is restoring into it."""
+    """Whether a claim has no volume and no data source. With a data source, someone is restoring into it."""
     return not claim.bound and not claim.spec.get("dataSource")
 
 
-# Keys and passwords, which open the claims.
+# Encryption keys and passwords, which are needed to use the data on the claims.
 
 
 def keys_to_drop(plan: Plan, stored: Collection[str], data_nodes: Nodes, cluster: Object) -> list[str]:
-    """Keys that no files need. Nothing says which key opens an earlier cluster's volume, so it keeps them all."""
+    """The stored keys that no files need. Empty while an earlier cluster's volume remains, since its key is unknown."""
     if any(
         not is_used(claim, data_nodes, cluster) for claim in _of_earlier_clusters(data_nodes.claims, cluster)
     ):
@@ -195,13 +195,13 @@ def keys_to_drop(plan: Plan, stored: Collection[str], data_nodes: Nodes, cluster
 
 
 def secrets_are_needed(plan: Plan | None, observed: Observed) -> bool:
-    """Whether there are volumes, or will be, that the generated Secrets must outlast the cluster for."""
+    """Whether the generated Secrets must outlive the cluster, because it has or will have volumes that need them."""
     planned = plan is None or any(plan.spec.claim(node_type) is not None for node_type in NodeType)
     return planned or any(nodes.claims for nodes in observed.values())
 
 
 def secrets_go_with(cluster: Object, observed: Observed) -> bool:
-    """With `volumeRetention: Delete`: only if no claim stays."""
+    """Whether `volumeRetention: Delete` also deletes the generated Secrets. It does only if no claim is kept."""
     going = {claim.object.uid for claim in claims_deleted_with(cluster, observed)}
     claims = (claim.object for nodes in observed.values() for claim in nodes.claims)
     return all(claim.uid in going or claim.deleting for claim in claims)

@@ -19,7 +19,7 @@ _CLASS = "storageClassName"
 def resolve(
     spec: Spec, plan: Plan | None, observed: Observed, *, throwaway: bool
 ) -> tuple[Spec, tuple[NodeType, ...]]:
-    """The spec with whole claims, and the node types whose claims the operator has sized."""
+    """The spec with complete pvcSpecs, and the node types whose claims the operator has sized."""
     claims: dict[NodeType, Embedded | None] = {}
     sized = []
     for node_type in (NodeType.DATA, NodeType.SQL):
@@ -42,7 +42,7 @@ def resolve(
 
 
 def _goes_without(node_type: NodeType, plan: Plan | None, nodes: Nodes, *, throwaway: bool) -> bool:
-    """For nodes with no pvcSpec. Those that run without claims stay so, since claims would restart them."""
+    """Whether nodes with no pvcSpec get no claims. Those running without claims stay so, to avoid a restart."""
     if plan is None:
         if nodes.stateful_set:
             return nodes.stateful_set.claim is None
@@ -54,7 +54,7 @@ def _goes_without(node_type: NodeType, plan: Plan | None, nodes: Nodes, *, throw
 
 
 def _with_settings_in_use(given: Embedded, node_type: NodeType, plan: Plan | None, nodes: Nodes) -> Embedded:
-    """Settings of existing volumes, which cannot change. Leaving them out keeps them."""
+    """Fills in omitted settings from the volumes that exist, since those settings cannot change."""
     applied = plan.spec.claim(node_type) if plan else None
     if applied is None or not volumes.bound(nodes):
         return given
@@ -66,14 +66,14 @@ def _with_settings_in_use(given: Embedded, node_type: NodeType, plan: Plan | Non
 
 
 def _lacks_size(claim: Mapping[str, Any]) -> bool:
-    """False for a malformed claim too, which the checks then refuse."""
+    """Whether a claim omits its size. False for a malformed claim, which validation then refuses."""
     resources = claim.get("resources") or {}
     requests = (resources.get("requests") or {}) if isinstance(resources, dict) else None
     return isinstance(requests, dict) and "storage" not in requests
 
 
 def _class(node_type: NodeType, plan: Plan | None, nodes: Nodes, data_claim: Embedded | None) -> Embedded:
-    """Kept volumes keep their class. SQL servers take the data nodes', so that naming it once is enough."""
+    """A claim's default class: that of existing volumes, or else the data nodes', so it is named only once."""
     if kept := volumes.bound(nodes):
         model = (plan.spec.claim(node_type) if plan else None) or kept[0].spec
     else:
@@ -82,7 +82,7 @@ def _class(node_type: NodeType, plan: Plan | None, nodes: Nodes, data_claim: Emb
 
 
 def _size(spec: Spec, node_type: NodeType, plan: Plan | None, nodes: Nodes) -> str:
-    """It is worked out again only when the need changes, so a new release of kubestage resizes nothing."""
+    """The size of a claim. It is recomputed only when the need changes, so a kubestage upgrade resizes nothing."""
     applied = plan.spec.claim(node_type) if plan else None
     if plan and applied and _needs_the_same(plan.spec, spec, node_type):
         return volumes.request(applied)

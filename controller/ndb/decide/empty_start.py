@@ -19,7 +19,7 @@ def message(names: Names, plan: Plan) -> str:
 
 
 def added_to(health: Health, names: Names, plan: Plan) -> Health:
-    """Not healthy until the user has acknowledged the empty start. A node that is down stays the reason."""
+    """Reports the cluster as unhealthy until the user acknowledges an empty start. Other reasons come first."""
     if not plan.started_empty_at:
         return health
     if health.healthy:

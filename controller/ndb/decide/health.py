@@ -1,4 +1,4 @@
-"""Node health, from a management server. A data pod stays Ready once started, whatever becomes of its node."""
+"""Node health as a management server reports it. Pods cannot tell: a data pod stays Ready once it has started."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ class Health:
 def assess(
     names: Names, plan: Plan, server: str, status: ClusterStatus, data: Nodes, before: tuple[NodeHealth, ...]
 ) -> Health:
-    """By the `status` that `server` gave. A node that is down keeps the group that it had `before`."""
+    """The cluster's health by the `status` from `server`. A node that is down keeps the group that it had `before`."""
     known = {node.id: node.node_group for node in before}
     nodes = []
     down: list[NodeHealth] = []
@@ -66,7 +66,7 @@ def _awaited(down: Sequence[NodeHealth], status: ClusterStatus) -> list[str]:
 
 
 def _sharing_a_host(nodes: list[NodeHealth], data: Nodes) -> list[str]:
-    """One pod template cannot keep each group apart, so the status says where the scheduler has not."""
+    """Warns of node groups that run on a single host. One pod template cannot make the scheduler spread each group."""
     hosts = {pod.name: pod.host for pod in data.pods}
     groups = defaultdict(list)
     for node in nodes:

@@ -1,8 +1,8 @@
-"""How `--initial` is granted: once, to one pod, while a partner is started.
+"""Decides when a data node may start with `--initial`, which wipes its files: once per pod, and only with a partner up.
 
-While any node's files are outdated the template tells new data pods to wait, and the operator answers each
-on the pod itself, which reads the annotation through the downward API. So a grant dies with its pod. The start
-script uses it at most once, and looks at the partners again just before it does.
+While any node's files are outdated, the pod template tells new data pods to wait for a start order. The operator
+writes the order as an annotation on the pod, which reads it through the downward API. So a grant of `--initial`
+ends with its pod. The start script uses it at most once, and checks the partners again just before it does.
 """
 
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ INITIAL = "initial"
 
 @dataclass(frozen=True)
 class Order:
-    """`files` is what the plan must say of the node before the pod is told."""
+    """A start order for one data pod. `files` must be recorded in the plan before the pod gets the order."""
 
     pod: Pod
     text: str
@@ -35,9 +35,9 @@ def is_open(pod: Pod) -> bool:
 
 
 def order_for(pod: Pod, groups: NodeGroups, *, config_is_served: bool) -> Order | None:
-    """The next thing to tell a pod whose order is open, if anything.
+    """The next order for a pod that waits for one or holds a grant, or None if it gets none yet.
 
-    `config_is_served`: every management server has the plan's config.ini, so new files will be made for it.
+    `config_is_served` says that every management server has the plan's config.ini, so new files will match it.
     """
     plan = groups.plan
     present = plan.old_files.get(pod.ordinal)
@@ -52,12 +52,12 @@ def order_for(pod: Pod, groups: NodeGroups, *, config_is_served: bool) -> Order 
             return Order(pod, KEEP, plan.files, plan.files.key)
         return None if partners or groups.is_started(pod.ordinal) else keep
     if not partners:
-        # Plain files cannot open under an encrypted configuration. If they have been given up, new ones need a key.
+        # Unencrypted files cannot open under an encrypted config. If the user gives them up, new ones need a key.
         return Order(pod, KEEP, present, present.key or plan.files.key)
     if _group_has_open_grant(pod, groups) or _would_split(pod, groups):
         return None
     ids = ",".join(str(groups.id(ordinal)) for ordinal in partners)
-    # From here until the node has started, nobody knows what its files hold.
+    # Until the node has started, the layout of its files is unknown.
     return Order(pod, f"{INITIAL} {ids}", Files("", present.key), plan.files.key)
 
 
@@ -71,7 +71,7 @@ def with_order(plan: Plan, order: Order) -> Plan:
 
 
 def _group_has_open_grant(pod: Pod, groups: NodeGroups) -> bool:
-    """With three or four copies, two nodes of a group can wait at once. They are wiped in turn."""
+    """Whether a node of this group holds a grant. With three or four copies, two may wait and must take turns."""
     partners = groups.partners(pod.ordinal)
     return pod.ordinal < groups.plan.committed and any(
         other.order.startswith(INITIAL)
@@ -85,8 +85,8 @@ def _group_has_open_grant(pod: Pod, groups: NodeGroups) -> bool:
 def _would_split(pod: Pod, groups: NodeGroups) -> bool:
     """Whether to keep a group's last old files until another group has its first new ones.
 
-    One config.ini opens only one kind, so with each kind missing from some group, a cluster that went down
-    could neither go on nor go back. Only a wipe that is under way is waited for, so the wait ends.
+    A config.ini opens either old files or new ones. If one group had only old files and another only new ones, a
+    cluster that went down could not start on either config. Only a wipe under way is waited for, so the wait ends.
     """
     plan = groups.plan
     present = plan.old_files[pod.ordinal]

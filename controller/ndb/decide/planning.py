@@ -15,7 +15,7 @@ from controller.ndb.sizing.slots import sql_slots
 
 @dataclass(frozen=True, kw_only=True)
 class Wanted:
-    """The resource, with what it refers to looked up."""
+    """What the NdbCluster asks for, with its references to Secrets and ConfigMaps resolved."""
 
     generation: int
     spec: Spec
@@ -55,7 +55,7 @@ def is_planned(plan: Plan, wanted: Wanted) -> bool:
 
 
 def next_plan(plan: Plan, wanted: Wanted, *, data_pods: int, volumes: Collection[int] = ()) -> Plan:
-    """`plan` need not be complete: whatever it has done so far is carried over.
+    """The plan that follows `plan`. If `plan` is not complete, its progress is carried over.
 
     `volumes` are the ordinals of the data nodes that have one.
     """
@@ -132,7 +132,7 @@ def _old_files(plan: Plan, files: Files, count: int, pods: int, volumes: Collect
         return {}
     nodes = min(max(plan.committed, pods), count)
     present = {ordinal: plan.old_files.get(ordinal, plan.files) for ordinal in range(nodes)}
-    # A growth that was taken back leaves volumes with no data, but with files of that time.
+    # A scale-up that was taken back leaves volumes with no data, but with files of an unknown layout.
     present |= {ordinal: Files("") for ordinal in range(nodes, count) if ordinal in volumes}
     return {ordinal: node_files for ordinal, node_files in present.items() if node_files != files}
 
@@ -152,7 +152,7 @@ def _settled_parameters(plan: Plan, spec: Spec) -> dict[str, str]:
 
 
 def _restarts(plan: Plan, requests: Requests) -> dict[NodeType, tuple[str, str]]:
-    """Removing a restart annotation is no request to restart."""
+    """The restart requests to store. A removed annotation keeps its last value, so removing it restarts nothing."""
     result = {}
     for node_type, (everything, this_type) in requests.restarts.items():
         kept = plan.restarts.get(node_type, ("", ""))

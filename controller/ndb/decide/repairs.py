@@ -1,4 +1,4 @@
-"""Faults that Kubernetes does not mend, because the process runs on, and when a restart may mend them."""
+"""Finds nodes that hang or have lost contact, and decides when to restart them. Kubernetes sees a running process."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,18 +12,18 @@ from controller.ndb.state.node_groups import NodeGroups
 from controller.ndb.state.observed import Observed, Pod
 from controller.ndb.state.reports import Reports
 
-# A full status can block for 20 seconds after a data node has failed, and that passes by itself.
+# A status request can block for 20 seconds after a data node has failed, and that passes by itself.
 REPAIR_AFTER = timedelta(minutes=1)
 FIRST_BACK_OFF = timedelta(minutes=2)
 LONGEST_BACK_OFF = timedelta(hours=1)
-# A repaired pod holds up the next repair until it is ready, but one that never is must not do so for ever.
+# The next repair waits for the last repaired pod to be ready, but no longer than this.
 REPAIR_READY_TIMEOUT = timedelta(minutes=5)
 
 _OUT_OF_CONTACT = ("NO_CONTACT", "UNKNOWN")
 
 
 class Kind(StrEnum):
-    """The values are reasons of the condition Healthy."""
+    """The kinds of fault. Each value is a reason of the Healthy condition."""
 
     SERVER_HANGS = "ManagementServerHangs"
     SERVER_MISSES_A_NODE = "ManagementServersDisagree"
@@ -37,12 +37,12 @@ class Fault:
     message: str
     #: Why the pod may not be restarted now.
     obstacle: str = ""
-    #: Whether it would look the same if the operator had lost the network.
+    #: Whether the fault would look the same if the operator itself had lost the network.
     needs_network_check: bool = False
 
 
 def faults(plan: Plan, observed: Observed, reports: Reports) -> list[Fault]:
-    """Those of management servers come first: a data node's restart needs an arbitrator."""
+    """All current faults. Management servers' faults come first, since restarting a data node needs an arbitrator."""
     return [
         *_hanging_servers(plan, observed, reports),
         *_servers_missing_nodes(plan, observed, reports),
@@ -105,7 +105,7 @@ def _nodes_out_of_contact(plan: Plan, observed: Observed, reports: Reports) -> I
             continue
         obstacle = ""
         if len(states) < plan.spec.count(NodeType.MANAGEMENT):
-            # If it is well and the one server has lost it, there is no arbitrator, and its partner would stop too.
+            # The node may be well, and the only server may have lost it. With no arbitrator its partner would stop too.
             obstacle = "the other management server cannot confirm it"
         elif not all(
             NodeGroups(plan, data, answer).partners(pod.ordinal) for answer in reports.answers.values()
@@ -120,7 +120,7 @@ def _is_leaving(plan: Plan, pod: Pod) -> bool:
 
 
 def with_suspects(plan: Plan, found: Sequence[Fault], now: datetime) -> Plan:
-    """The plan with the time at which each fault was first seen, and without what no longer matters."""
+    """The plan with the time at which each fault was first seen. Ended faults and old repairs are dropped."""
     return plan.but(
         suspects={fault.pod.uid: plan.suspects.get(fault.pod.uid, now) for fault in found},
         repairs={
@@ -149,7 +149,7 @@ def with_repair(plan: Plan, pod: Pod, now: datetime) -> Plan:
 
 
 def describe_repair(plan: Plan, fault: Fault, observed: Observed, now: datetime, *, paused: bool) -> str:
-    """What will be done about it, for the status."""
+    """Says, for the status, when the pod will be restarted or why it will not be."""
     if obstacle := "the cluster is paused" if paused else fault.obstacle:
         return f"{fault.pod.name} is not restarted while {obstacle}"
     when = f" at {due_at(plan, fault, observed, now):%H:%M:%S} UTC" if fault.pod.uid in plan.suspects else ""

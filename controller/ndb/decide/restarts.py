@@ -1,4 +1,4 @@
-"""Which pods must restart, and which of them may go now. Every restart is decided here."""
+"""Decides which pods must restart, and which of them may restart now."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from controller.ndb.plan.stored import Inputs, Plan
 from controller.ndb.state.node_groups import NodeGroups
 from controller.ndb.state.observed import Nodes, Observed, Pod
 
-# A pod that shows no error is not taken for broken before this, and a node in its start phases not even then.
+# A pod with no error counts as broken after this long, unless its node is working through its start phases.
 LONGEST_START = timedelta(minutes=20)
-# Where a new pod may fare no better, the kubelet gets this long to bring back the one that is there.
+# How long the kubelet gets to bring a pod back, where a replacement might do no better.
 RECOVERY_TIMEOUT = timedelta(minutes=2)
 
-# What a SQL server takes from config.ini as it starts, or needs the data nodes to know.
+# The inputs that a SQL server reads from config.ini as it starts, or needs the data nodes to know.
 _SQL_PREREQUISITES = (
     *("mysqlNode.connectionPoolSize", "mysqlNode.maxNodeCount", "dataNode.nodeCount"),
     inputs.CONFIG_NUMBER,
@@ -36,7 +36,7 @@ class Restart:
 
 
 def inputs_of(plan: Plan, pod: Pod) -> Inputs | None:
-    """What a pod was made from. Unknown for one that a rollout of the Go operator had yet to reach."""
+    """The inputs that a pod was made from. None for a pod that the Go operator's last rollout had not reached."""
     inherited = plan.inherited.get(pod.node_type)
     if pod.inputs is None and inherited and inherited.revision == pod.revision:
         return inherited.inputs
@@ -51,7 +51,7 @@ def changed_fields(plan: Plan, pod: Pod) -> list[str]:
 
 def reasons(plan: Plan, pod: Pod) -> list[str]:
     fields = changed_fields(plan, pod)
-    # A pod that awaits or holds its grant is the initial restart, under way.
+    # If the pod awaits or holds a grant of `--initial`, its initial restart is already under way.
     under_way = pod.order not in ("", "keep")
     if not fields and needs_initial(plan, pod) and not under_way:
         return ["files made for another configuration"]
@@ -63,7 +63,7 @@ def needs_initial(plan: Plan, pod: Pod) -> bool:
 
 
 def outdated(plan: Plan, nodes: Nodes) -> list[Restart]:
-    """Pods that scaling down will remove are not restarted first."""
+    """The pods that differ from the plan, apart from those that scaling down will remove."""
     kept = (pod for pod in nodes.pods if not pod.deleting and pod.ordinal < plan.spec.count(pod.node_type))
     return [Restart(pod, tuple(found)) for pod in kept if (found := reasons(plan, pod))]
 
@@ -73,24 +73,24 @@ def is_failing_or_overdue(pod: Pod, now: datetime) -> bool:
 
 
 def fails_by_itself(pod: Pod, now: datetime) -> bool:
-    """One that runs and shows no error may only be waiting for the rest of the cluster."""
+    """Whether a pod has a fault of its own. One that runs with no error may only be waiting for other nodes."""
     return bool(pod.errors(now)) or (not pod.running and is_failing_or_overdue(pod, now))
 
 
 def _may_recover(pod: Pod, now: datetime) -> bool:
-    """A node that crashed shows that error all through its next start, however well that goes."""
+    """Whether a pod may still come back. Its error proves nothing: a crash shows all through the next start."""
     return pod.has_run and pod.down_for(now) < (LONGEST_START if pod.running else RECOVERY_TIMEOUT)
 
 
 def broken(plan: Plan, nodes: Nodes, now: datetime) -> list[Restart]:
-    """Pods that are down and would be made differently today. Waiting for them would be waiting for ever."""
+    """Pods that are down and would be created differently now. They are replaced, since they may never come up."""
     plan_fails = any(pod.errors(now) and not _would_differ(plan, pod, nodes) for pod in nodes.pods)
     found = []
     for pod in nodes.pods:
         if pod.ready or pod.deleting or pod.ordinal >= plan.spec.count(pod.node_type):
             continue
         if plan_fails and pod.has_run and pod.down_for(now) < RECOVERY_TIMEOUT:
-            continue  # It may well come back as it was, and its replacement would fail like the other.
+            continue  # It may come back by itself, while a replacement would fail like the updated pod.
         if causes := reasons(plan, pod) or _failures(plan, pod, nodes, now):
             found.append(Restart(pod, tuple(causes)))
     return found
@@ -109,7 +109,7 @@ def _failures(plan: Plan, pod: Pod, nodes: Nodes, now: datetime) -> list[str]:
 
 
 def awaits_earlier_types(plan: Plan, observed: Observed, node_type: NodeType) -> bool:
-    """Whether a new pod of this type needs a change that the types before it have yet to take up."""
+    """Whether a new pod of this type needs a change that the earlier node types have not applied yet."""
     earlier = [
         pod
         for earlier_type in takewhile(lambda other: other is not node_type, NodeType)
@@ -124,12 +124,12 @@ def awaits_earlier_types(plan: Plan, observed: Observed, node_type: NodeType) ->
 
 
 def changes_only_sql_servers(plan: Plan, servers: Nodes) -> bool:
-    """Whether what they must restart for, if anything, leaves the other node types as they are."""
+    """Whether the SQL servers' pending changes, if any, affect no other node type."""
     return all(set(changed_fields(plan, pod)) <= _OF_SQL_SERVERS_ALONE for pod in servers.pods)
 
 
 def last_server_may_go(plan: Plan, observed: Observed, now: datetime) -> list[Restart]:
-    """The only running management server, if data nodes are down and may need its new config.ini to start.
+    """Restarts the only running management server, if data nodes are down and may need a new config.ini to start.
 
     A lone data node needs no arbitrator. The other server must be down for a cause that this one will not share.
     """
@@ -164,12 +164,12 @@ def holding_needed_ids(plan: Plan, nodes: Nodes) -> list[Restart]:
 
 
 def one_at_a_time(restarts: Iterable[Restart]) -> list[list[Restart]]:
-    """The order for management nodes and SQL servers: highest first, as Kubernetes does it."""
+    """The restart order for management nodes and SQL servers: highest ordinal first, as in Kubernetes."""
     return [[restart] for restart in sorted(restarts, key=lambda restart: -restart.pod.ordinal)]
 
 
 def one_per_group(restarts: Iterable[Restart], groups: Mapping[int, Sequence[int]]) -> list[list[Restart]]:
-    """The order for data nodes. Those in no group hold no data, and go with the first wave."""
+    """The restart waves for data nodes, one of each group. Ungrouped nodes hold no data and join the first wave."""
     pending = {restart.pod.ordinal: restart for restart in restarts}
     queues = [[pending.pop(ordinal) for ordinal in group if ordinal in pending] for group in groups.values()]
     queues += [[restart] for restart in pending.values()]
@@ -187,15 +187,15 @@ def one_per_group(restarts: Iterable[Restart], groups: Mapping[int, Sequence[int
 
 
 def next_wave(due: Sequence[Restart], groups: NodeGroups) -> list[Restart]:
-    """The running data nodes that go now, given that nothing is `required_nodes_down`."""
+    """The running data nodes to restart now. Call it only when `required_nodes_down` is empty."""
     wave = one_per_group(due, groups.members)[0]
-    # A group that was just created can still read as none, and its nodes would go together.
+    # Nodes of a group that was just created may still be reported as ungrouped, and would restart together.
     uncertain = any(ordinal < groups.plan.committed for ordinal in groups.ungrouped)
     return wave[:1] if uncertain else wave
 
 
 def safe_to_replace(restart: Restart, groups: NodeGroups, now: datetime) -> bool:
-    """For a data pod that is not ready. Whether its files may go is for `data_loss` to say."""
+    """Whether an unready data pod may be replaced without harming a start. `data_loss` decides about its files."""
     plan, pod = groups.plan, restart.pod
     if groups.is_started(pod.ordinal):
         return False  # The pod's status lags: its node is serving.
@@ -213,7 +213,7 @@ def safe_to_replace(restart: Restart, groups: NodeGroups, now: datetime) -> bool
 
 
 def _is_making_progress(pod: Pod, groups: NodeGroups) -> bool:
-    """A large node can take hours to start. In phase 0 with no partner up, it only waits for the others."""
+    """Whether a node is starting, which can take hours. In phase 0 with no partner up it only waits for the others."""
     node = groups.status.node(groups.id(pod.ordinal))
     if node is None or node.status != "STARTING" or not pod.running:
         return False
@@ -226,6 +226,6 @@ def _would_differ(plan: Plan, pod: Pod, nodes: Nodes) -> bool:
 
 
 def required_nodes_down(groups: NodeGroups) -> list[int]:
-    """The nodes that must come up before any running data node goes. New nodes that hold no data need not."""
+    """The data nodes that must come up before a running one is restarted. New nodes that hold no data need not."""
     holders = range(groups.plan.committed or groups.plan.spec.count(NodeType.DATA))
     return [ordinal for ordinal in holders if not groups.is_up(ordinal)]

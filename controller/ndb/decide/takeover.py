@@ -1,7 +1,7 @@
-"""A plan for a cluster that runs without one, read from its objects. Usually the Go operator made them.
+"""Builds a plan from the objects of a cluster that runs without one, usually because the Go operator made it.
 
 The spec cannot be trusted to be what runs: it may have changed while no operator did. Where an object is
-missing, the spec stands in for it.
+missing, the spec's values are used.
 """
 
 import re
@@ -60,7 +60,7 @@ class Takeover:
         return ""
 
     def keys(self) -> Values:
-        """The key that the files are encrypted with, which the Go operator left in a shell command."""
+        """The data nodes' encryption key, read from the shell command in which the Go operator left it."""
         _, found, text = self._command().partition(_PASSWORD_OPTION)
         if not found:
             return {}
@@ -90,7 +90,7 @@ class Takeover:
         return plan.but(inherited=inherited)
 
     def _moving(self) -> tuple[NodeType, ...]:
-        """In case the plan was lost in the middle of a move onto claims."""
+        """The node types that are moving onto claims, in case the plan was lost during such a move."""
         return tuple(
             node_type
             for node_type, nodes in self.observed.items()
@@ -108,7 +108,7 @@ class Takeover:
         return self._with_image(spec, NodeType.MANAGEMENT)
 
     def _configured(self, spec: Spec) -> Spec:
-        """`spec` with what config.ini says."""
+        """`spec` with the values found in the running config.ini."""
         nodes, servers = self._sections("ndbd"), self._sections("mysqld")
         if not nodes:
             return spec
@@ -147,7 +147,7 @@ class Takeover:
         count = spec.count(NodeType.DATA)
         replicas = nodes.stateful_set.replicas if nodes.stateful_set else count
         adding = nodes.stateful_set is not None and ADDING_NODES in nodes.stateful_set.object.annotations
-        # The Go operator leaves the marker in config.ini after the groups exist, so alone it says nothing.
+        # The Go operator leaves NodeGroup=65536 in config.ini after the groups exist, so alone it proves nothing.
         marked = sum(node.get("NodeGroup") == str(NO_GROUP) for node in self._sections("ndbd"))
         members = count - marked if adding or replicas < count else count
         return {"members": members, "committed": max(members, min(replicas, count))}
@@ -198,7 +198,7 @@ class Takeover:
         if template is None:
             return spec
         container = template["spec"]["containers"][0]
-        # The list may also hold the Go operator's own Secret, so all it can show is that the spec's is not there.
+        # The list may also hold the Go operator's own Secret, so only check whether the spec's Secret is in it.
         secrets = [secret["name"] for secret in template["spec"].get("imagePullSecrets", ())]
         return replace(
             spec,
@@ -249,7 +249,7 @@ class Takeover:
 
 
 def as_the_shell_read(text: str) -> str:
-    """The password stood unquoted: it ended at the first separator, and unset variables vanished from it."""
+    """The unquoted password as the shell read it: cut at the first separator, with unset variables removed."""
     word = re.sub(r"\$[A-Za-z_]\w*", "", re.split(r"[\s;&|<>]", text, maxsplit=1)[0])
     try:
         return "".join(shlex.split(word))

@@ -32,7 +32,7 @@ def bound(nodes: Nodes) -> list[Claim]:
 
 
 def refusal(plan: Plan, successor: Plan, node_type: NodeType, nodes: Nodes) -> str:
-    """Why the change cannot be made, or nothing. Until a volume exists or a node has run on one, any change can."""
+    """Why a pvcSpec change is refused, or empty. None is refused until a volume exists or a node has run on one."""
     applied, wanted, existing = plan.spec.claim(node_type), successor.spec.claim(node_type), bound(nodes)
     if applied is None or same(applied, wanted):
         return ""
@@ -49,7 +49,7 @@ def refusal(plan: Plan, successor: Plan, node_type: NodeType, nodes: Nodes) -> s
         fields.discard("storageClassName")  # It now names the default class, which the claims have.
     if fields:
         return f"only the size of volumes in use can change, not {', '.join(sorted(fields))}"
-    # A growth that never came about can be taken back.
+    # An expansion that never happened can be taken back.
     floor = min(
         size(applied), max((claim.capacity or size(claim.spec) for claim in existing), default=size(applied))
     )
@@ -59,7 +59,7 @@ def refusal(plan: Plan, successor: Plan, node_type: NodeType, nodes: Nodes) -> s
 
 
 def to_resize(plan: Plan, node_type: NodeType, nodes: Nodes) -> list[Claim]:
-    """Bound claims that ask for less, or for a growth that never came about and is no longer wanted."""
+    """Bound claims that request too little, or request an expansion that never happened and is no longer wanted."""
     wanted = plan.spec.claim(node_type)
     if wanted is None:
         return []
@@ -79,7 +79,7 @@ def fits(claim: Claim, wanted: ClaimSpec | None, nodes: Nodes) -> bool:
     """Whether a claim asks for what is wanted."""
     if wanted is None or size(claim.spec) != size(wanted):
         return False
-    # The API server fills in a claim, so what the spec leaves out counts only if it may once have said it.
+    # The API server fills in defaults. So compare a field that the spec omits only if an earlier spec made the claim.
     made, template_made = claim.object.created, nodes.stateful_set and nodes.stateful_set.object.created
     is_older = bool(made and template_made and made < template_made)
     asked = ("storageClassName", "accessModes", "selector")

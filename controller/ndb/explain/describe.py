@@ -42,7 +42,7 @@ def describe(ctx: NdbContext) -> list[Table]:
 
 
 def _group(ctx: NdbContext, ordinal: int, reported: Mapping[str, NodeHealth]) -> str:
-    """As a management server reported it. It gives none for a node that is down, whose partners then tell."""
+    """A data node's group as last reported. A node that is down reports none, so its partners' group is used."""
     size = ctx.plan.spec.redundancy_level
     first = ordinal - ordinal % size
     for other in (ordinal, *range(first, first + size)):

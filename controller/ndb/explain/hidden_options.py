@@ -1,4 +1,4 @@
-"""A `myCnf` for a journal: the same options, groups and faults on the same lines, with the values hidden."""
+"""Hides the values of a `myCnf` for the journal, keeping its options, groups and syntax errors on the same lines."""
 
 import json
 import re
@@ -9,10 +9,10 @@ from controller.ndb.config.optionfile import MAX_MY_CNF_BYTES, OptionFileError, 
 from controller.runtime import Hider
 
 _SWITCHES = ("0", "1", "on", "off")
-# The controller reads these values for more than `option_rules`.
+# The controller sizes memory and claims from these values, so they stay readable.
 _READ = ("innodb-buffer-pool-size", "innodb-redo-log-capacity")
 _OPERATORS_COMMENT = re.compile(r"# (ConfigVersion=\d+|Written by kubestage from the NdbCluster\.)")
-# One for each fault that a line can have. `{}` takes a pseudonym.
+# A replacement line for each syntax error that a line can have. `{}` takes a pseudonym.
 _FAULTY_LINES = ("?{}", "-{}", "[{}", "[ {}]", "!{}", "\0{}", "{}" + "?" * optionfile.MAX_LINE_BYTES)
 
 
@@ -28,13 +28,13 @@ def hidden_file(text: str, hider: Hider) -> str:
 
 
 def hidden_normalized(normalized: str, hider: Hider) -> str:
-    """The `OptionFile.meaning` of the hidden file, given that of the real one."""
+    """The normalized form of the hidden file, given that of the real one."""
     entries = json.loads(normalized)
     return json.dumps([[name, _value(name, value, hider), *rest] for name, value, *rest in entries])
 
 
 def _line(line: str, hider: Hider) -> str:
-    """Lines that differ stay different, since any edit gives the file a new key in the ConfigMap."""
+    """Hides one line. Different lines stay different, since any edit gives the file a new key in the ConfigMap."""
     if not line.strip(" \t") or _OPERATORS_COMMENT.fullmatch(line):
         return line
     mark = hider.pseudonym(line)
@@ -59,7 +59,7 @@ def _line(line: str, hider: Hider) -> str:
 
 
 def _value(name: str, value: str | None, hider: Hider) -> str | None:
-    """A value stays only if the controller would judge the option differently without it."""
+    """Hides a value, unless the controller would then judge the option differently."""
     if value is None or value.lower() in _SWITCHES:
         return value
     hidden = hider.pseudonym(value)

@@ -67,7 +67,7 @@ def _creation(ctx: NdbContext) -> Iterator[Step]:
 
 
 def _change(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
-    """In the order of the stages."""
+    """The steps that lead from the old plan to the new one, in the order of the stages."""
     yield from _unchecked(ctx, old, new)
     yield from _resources(ctx, old, new)
     for node_type in (NodeType.SQL, NodeType.DATA):

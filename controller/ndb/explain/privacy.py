@@ -41,7 +41,7 @@ def _stand_in(text: PrivateText, hider: Hider) -> str | None:
 
 
 def _is_our_own(text: PrivateText) -> bool:
-    """The controller builds a StatefulSet's template itself, but copies a pod from a template that others can edit."""
+    """Whether the controller wrote this text itself. Pods do not count: they copy a template that others can edit."""
     return text.subject.is_sent and text.subject.resource != PODS and _PASSWORD_OPTION not in text.value
 
 
@@ -57,7 +57,7 @@ def _entry(text: PrivateText, hider: Hider) -> str | None:
 
 
 def _command(command: str, hider: Hider) -> str:
-    """A takeover reads two things from the Go operator's command: its password, and a final `--initial`."""
+    """Hides the Go operator's command, keeping what a takeover reads: a password (as a pseudonym) and `--initial`."""
     body = command.removesuffix(_INITIAL)
     start, option, password = body.partition(_PASSWORD_OPTION)
     hidden = hider.pseudonym(password)
@@ -67,7 +67,7 @@ def _command(command: str, hider: Hider) -> str:
 
 
 def _digested(text: str, hider: Hider) -> str:
-    """The texts that are hashed by themselves are a plan, a `myCnf` and the meaning of one."""
+    """Hides a text that the controller hashes: a plan, a `myCnf`, or the normalized form of a `myCnf`."""
     if text.startswith("{"):
         return hider.document(text)
     if text.startswith('[["'):

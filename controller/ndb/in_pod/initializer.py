@@ -31,7 +31,7 @@ T = TypeVar("T")
 NODE_ID_FILE = Path("/var/lib/ndb/run/nodeId.val")
 # DNS replicas cache old and negative answers, so one right answer proves little.
 STEADY_DNS_SECONDS = 5
-# After this the container fails with what it waited for, which puts that into the cluster's status.
+# After this long the container fails and says what it waited for, which then shows in the cluster's status.
 WAIT_TIMEOUT_SECONDS = 300
 FAILURE_HANDLING_SECONDS = 60
 FAILURE_HANDLED = "Node failure handling complete"
@@ -82,7 +82,7 @@ class Pod:
 
     @property
     def node_ids(self) -> range:
-        """Fixed by the ordinal, so that a restarted pod cannot take another's."""
+        """The pod's node ids. They follow from its ordinal, so a restarted pod cannot take another pod's."""
         if self.type == "mysqld":
             first = PROBE_NODE_ID + 1 + self.ordinal * self.pool_size
             return range(first, first + self.pool_size)
@@ -97,11 +97,11 @@ class InitializerDependencies(Protocol):
     def status(self) -> ClusterStatus: ...
     def reserve(self, id: int, type: WireNodeType) -> None: ...
     def restart_status(self, id: int) -> str | None:
-        """What a MySQL server knows of this data node's restart; None if it cannot say."""
+        """The restart status of this data node according to a MySQL server, or None if none can tell."""
 
 
 class Network:
-    """The real surroundings."""
+    """The real `InitializerDependencies`: the clock, DNS and the cluster's servers."""
 
     def __init__(self, pod: Pod, password: str) -> None:
         self._pod = pod
@@ -156,13 +156,13 @@ def initialize(pod: Pod, deps: InitializerDependencies, node_id_file: Path) -> N
     elif pod.type == "ndbmtd":
         status = _retry(deps, "a management server", deps.status)
         running = any(node.started for node in status.data_nodes)
-        # The id comes free before the other nodes have dealt with this one's departure, so it is second best.
+        # The id is freed before the other nodes have handled this one's failure, so waiting for it is only a fallback.
         if running and not _wait_for_failure_handling(pod, deps):
             _wait_for_ids(pod, deps, "NDB")
 
 
 def _wait_for_own_name(pod: Pod, deps: InitializerDependencies) -> None:
-    """NDB admits a node only from the address that its host name resolves to."""
+    """Waits until the pod's host name resolves to its IP, since NDB admits a node only from that address."""
     host = pod.host(pod.type, pod.ordinal)
     _say(f"Waiting for {host} to resolve to {pod.ip} for {STEADY_DNS_SECONDS} s")
     began = wrong_at = deps.now()
@@ -188,7 +188,7 @@ def _wait_for_failure_handling(pod: Pod, deps: InitializerDependencies) -> bool:
 def _wait_for_ids(pod: Pod, deps: InitializerDependencies, type: WireNodeType) -> None:
     for id in pod.node_ids:
         _retry(deps, f"node id {id} to be free", partial(deps.reserve, id, type))
-    # Our own reservation would keep the node out.
+    # Let our own one-second reservation expire, or it would keep the node out.
     deps.sleep(1)
 
 

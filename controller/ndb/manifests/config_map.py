@@ -40,7 +40,7 @@ def config_key(plan: Plan) -> str:
 
 
 def my_cnf_key(plan: Plan) -> str:
-    """Empty without a myCnf."""
+    """The ConfigMap key of this version of my.cnf, or empty if there is no myCnf."""
     text = _my_cnf(plan)
     return f"{MY_CNF}.{digest(text)}" if text else ""
 
@@ -54,7 +54,7 @@ def names_default_engine(plan: Plan) -> bool:
 
 
 def script_keys(node_type: NodeType) -> dict[str, str]:
-    """Keys by file name."""
+    """The ConfigMap keys of a node type's scripts, by file name."""
     return {name: _SCRIPT_PREFIX + name for name in scripts.load() if name.startswith(f"{node_type}-")}
 
 
@@ -63,7 +63,7 @@ def changes(
 ) -> dict[str, str | None]:
     """The merge patch for `data`. `mounted` are the keys that any pod or pod template mounts."""
     wanted = _contents(names, plan)
-    # Only the Go operator's pods mount these two, and for them nothing may change.
+    # Only the Go operator's pods mount these two keys, which must not change under them.
     frozen = {key for key in (CONFIG_INI, MY_CNF) if key in mounted and key in data}
     patch: dict[str, str | None] = {
         key: text for key, text in wanted.items() if data.get(key) != text and key not in frozen
@@ -82,7 +82,7 @@ def _contents(names: Names, plan: Plan) -> dict[str, str]:
         CONFIG_INI: config,
         config_key(plan): config,
         **{_SCRIPT_PREFIX + name: text for name, text in scripts.load().items()},
-        # The Go operator's record of the plan, for those who read it and for the way back.
+        # The keys that the Go operator wrote, kept for tools that read them and for switching back to it.
         GENERATION: str(plan.generation),
         "numOfMySQLServers": str(spec.count(NodeType.SQL)),
         "mysqlRootHost": spec.mysql_node.root_host,

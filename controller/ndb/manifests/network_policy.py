@@ -14,7 +14,7 @@ from informers import Manifest, Object
 
 
 class OpenTo(StrEnum):
-    """Who else is admitted, for the sake of clients that were there before the policy and are not named yet."""
+    """Who else the policy admits, so that clients which predate it keep working until the spec names them."""
 
     NAMESPACE = "namespace"
     EVERYONE = "everyone"
@@ -92,13 +92,13 @@ def connected_clients(
 
 
 def address_of(pod: Object) -> str | None:
-    """None for a pod on its host's network, which no selector of a policy matches."""
+    """A pod's IP. None for a pod on its host's network, which no selector of a policy matches."""
     manifest = pod.to_dict()
     return None if manifest["spec"].get("hostNetwork") else manifest.get("status", {}).get("podIP")
 
 
 def needed_for(clients: Collection[Client], namespace_addresses: Collection[str | None]) -> OpenTo | None:
-    """The least that keeps these clients in. Their addresses would not do, since a new pod gets another."""
+    """The narrowest exception that admits these clients. Listing their addresses would fail when a pod is recreated."""
     if not clients:
         return None
     are_neighbours = all(client.address in namespace_addresses for client in clients)

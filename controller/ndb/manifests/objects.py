@@ -18,7 +18,7 @@ def service_account(names: Names) -> Manifest:
 
 
 def budget(names: Names, plan: Plan, node_type: NodeType) -> Manifest:
-    """One pod of a type at a time: a budget cannot tell node groups apart, and any two may be one."""
+    """A PodDisruptionBudget that allows one eviction at most, since any two data pods may form a node group."""
     is_closed = node_type is NodeType.DATA and (plan.spec.redundancy_level == 1 or plan.stopping is not None)
     return {
         "metadata": metadata(names, names.budget(node_type), f"pdb-{node_type}"),
@@ -38,7 +38,7 @@ def stateful_set(
         "serviceName": name,
         "selector": {"matchLabels": names.pod_labels(node_type)},
         "podManagementPolicy": "OrderedReady" if node_type is NodeType.MANAGEMENT else "Parallel",
-        # Kubernetes restarts nothing, so a template can change without a restart.
+        # With OnDelete, Kubernetes restarts no pod when the template changes. The operator decides when.
         "updateStrategy": {"type": "OnDelete"},
         "template": pod_template.build(names, plan, node_type, settings),
     }
@@ -62,7 +62,7 @@ def stateful_set_annotations(names: Names, plan: Plan, node_type: NodeType) -> d
 
 
 def sample_pod(names: Names, plan: Plan, node_type: NodeType, settings: Settings) -> Manifest:
-    """A pod as the StatefulSet would make it, for a dry run: a template is not checked as a pod is."""
+    """A pod as the StatefulSet would make it, for a dry run. The API server checks pods more fully than templates."""
     template = pod_template.build(names, plan, node_type, settings)
     name = names.pod(node_type, 0)
     if plan.spec.claim(node_type) is not None:

@@ -10,7 +10,7 @@ from informers import Manifest
 _HOST = "kubernetes.io/hostname"
 _ZONE = "topology.kubernetes.io/zone"
 
-# Each type's neighbours on a host, from the least unwelcome.
+# For each node type, the types that it avoids sharing a host with, from the least avoided to the most.
 _NEIGHBOURS = {
     NodeType.MANAGEMENT: (NodeType.SQL, NodeType.DATA, NodeType.MANAGEMENT),
     NodeType.DATA: (NodeType.MANAGEMENT, NodeType.SQL, NodeType.DATA),
@@ -20,7 +20,7 @@ _WEIGHTS = (5, 25, 50)
 
 
 def scheduling(names: Names, node_type: NodeType, pod_spec: PodSpec) -> Manifest:
-    # A pod's own kind in its own cluster outweighs all the rest, since those are what stands in for it.
+    # Avoiding pods of the same type and cluster weighs most, since they take over when this one fails.
     peers = names.pod_labels(node_type)
     terms = [*_neighbour_terms(node_type), _term(100, peers, _HOST), _term(100, peers, _ZONE)]
     given = {kind: rules for kind, rules in pod_spec.affinity.items() if rules is not None}
@@ -33,7 +33,7 @@ def scheduling(names: Names, node_type: NodeType, pod_spec: PodSpec) -> Manifest
 
 
 def given_affinity(names: Names, node_type: NodeType, affinity: Manifest) -> Manifest:
-    """What the user gave, from a pod template's affinity: all but a default, ours or the Go operator's."""
+    """The affinity that the user gave: a pod template's affinity without our default or the Go operator's."""
     ours = scheduling(names, node_type, PodSpec())["affinity"]["podAntiAffinity"]
     defaults = (ours, _preferred(_neighbour_terms(node_type)))
     return {

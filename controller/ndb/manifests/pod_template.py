@@ -40,7 +40,7 @@ _GRACE_SECONDS = {NodeType.MANAGEMENT: 120, NodeType.DATA: 300, NodeType.SQL: 60
 # A large node can take hours to start, and a kill would make it begin again. This is about a year.
 _DATA_NODE_PROBE_FAILURES = 15_000_000
 _WORK_MOUNT = {"name": "ndb-work-dir-vol", "mountPath": f"{_HOME}/run"}
-# Unless the operator's flags ask for more. These leave the user alone, since existing volumes may belong to root,
+# The defaults, unless the operator's flags ask for more. They set no user, since existing volumes may belong to root,
 # and keep the capabilities with which mysqld changes from root to its own user.
 _POD_SECURITY = {"seccompProfile": {"type": "RuntimeDefault"}}
 _CONTAINER_SECURITY = {
@@ -186,7 +186,7 @@ class _Builder:
         )
 
     def _node(self, name: str, command: str, environment: list[Manifest] | None = None) -> Manifest:
-        """A container of the cluster's image. No text of the user's is part of `command`."""
+        """A container that runs the cluster's image. `command` never contains text from the user."""
         return self._container(name, environment or []) | {
             "image": self.plan.spec.image,
             "imagePullPolicy": self.plan.spec.image_pull_policy,

@@ -19,7 +19,7 @@ CONFIG_NUMBER = "config.ini"
 
 
 def config_sources(plan: Plan) -> dict[str, object]:
-    """What config.ini means. Its number rises when this changes."""
+    """The values that config.ini is made from. Its version number rises when they change."""
     spec = plan.spec
     return {
         "managementNode.config": parameters.normalized("ndb_mgmd", spec.management_node.config),
@@ -41,7 +41,7 @@ def data_node_config_sources(plan: Plan) -> dict[str, object]:
 
 
 def inputs_after(previous: Plan | None, plan: Plan) -> dict[NodeType, Inputs]:
-    """A field that means what it meant keeps its stored digest, whichever version of this code made it."""
+    """The digests of each node type's inputs. An unchanged field keeps its stored digest, whichever release made it."""
     result = {}
     for node_type in NodeType:
         before = _sources(previous, node_type) if previous else {}
@@ -109,7 +109,7 @@ def _normalized_my_cnf(text: str) -> str:
 
 
 def _placement(pod_spec: PodSpec) -> object:
-    """Equal for pod specs that the API server would store alike."""
+    """A normalized ndbPodSpec, equal for those that the API server would store alike."""
     scheduler = pod_spec.scheduler_name
     return _without_empties(
         {

@@ -19,7 +19,7 @@ from informers import View
 FORMAT = 1
 PLAN_KEY = "plan.json"
 
-#: What a pod must restart for: a digest by the name of the field that it stands for.
+#: The fields whose change restarts a pod: a digest of each value, by field name.
 Inputs = dict[str, str]
 
 
@@ -35,11 +35,11 @@ class Files(View, frozen=True):
 class Inherited(View, frozen=True):
     """A StatefulSet as the Go operator left it."""
 
-    #: Its pods of this revision carry no inputs of their own, and count as having `inputs`.
+    #: Pods of this revision have no inputs annotation, and count as having `inputs`.
     #: Empty if its template lagged behind the ConfigMap, so that all of its pods are outdated.
     revision: str
     inputs: Inputs
-    #: Never read. Format 1 requires both.
+    #: These two are never read, but format 1 requires them.
     template: str = ""
     sources: str = ""
 
@@ -47,7 +47,7 @@ class Inherited(View, frozen=True):
 class Stopping(View, frozen=True):
     """Data pods whose nodes the operator stops through a management server, before it deletes them."""
 
-    #: Their UIDs.
+    #: The pods' UIDs.
     pods: tuple[str, ...]
     since: datetime
 
@@ -57,14 +57,14 @@ class Repair(View, frozen=True):
 
     uid: str
     at: datetime
-    #: How many there have been in a row for pods of this name.
+    #: How many repairs in a row pods of this name have had.
     count: int
 
 
 class Plan(View, frozen=True, kw_only=True):
     format: int = FORMAT
     generation: int
-    #: With its claims filled in.
+    #: The spec, with its pvcSpecs filled in.
     spec: Spec
     complete: bool = False
     #: Stored rather than derived, so that no new version of this code can find a pod outdated.
@@ -82,12 +82,12 @@ class Plan(View, frozen=True, kw_only=True):
     settled_pool_size: int = 1
     #: How many SQL servers the last complete plan had, while this one is not complete; else 0.
     settled_sql_servers: int = 0
-    #: For each whole-cluster parameter let through since the last complete plan, its value then; empty if unset.
+    #: The value at the last complete plan (empty if unset) of each whole-cluster parameter changed since.
     settled_parameters: dict[str, str] = field(default_factory=dict)
 
     #: How many data nodes are known to be in node groups; 0 until the cluster first starts.
     members: int = 0
-    #: How many may be: raised before groups are created, where `members` is raised afterwards.
+    #: How many may be in node groups. It is raised before groups are created, and `members` afterwards.
     committed: int = 0
     redistributing: bool = False
     #: The SQL pod that reorganizes the tables, and is kept out of the ready Service for that.
@@ -98,7 +98,7 @@ class Plan(View, frozen=True, kw_only=True):
     #: When an empty start was found; empty once the user has acknowledged it.
     started_empty_at: str = ""
 
-    #: Whether the NetworkPolicy has ever stood with no exception. If so, a deleted one comes back closed.
+    #: Whether the NetworkPolicy has ever had no `OpenTo` exception. If so, a deleted one is recreated without any.
     ports_closed: bool = False
 
     files: Files
@@ -114,21 +114,21 @@ class Plan(View, frozen=True, kw_only=True):
 
     #: The number that the next consent must carry.
     next_consent: int = 1
-    #: Whether a consent without a number is spent. True for a plan of release 0.1.0, where it stood for ever.
+    #: Whether a consent without a number is spent. True for plans of release 0.1.0, where it never expired.
     consent_spent: bool = True
     #: The nodes that are being restarted under the present consent.
     consent_used_on: NodeType | None = None
     #: If those are the SQL servers: the pods whose losses the consent covers.
     consent_servers: tuple[str, ...] = ()
-    #: Since when a consent has stood with no change to use it.
+    #: Since when a consent has been given with no change that needs it.
     consent_idle_since: datetime | None = None
 
     inherited: dict[NodeType, Inherited] = field(default_factory=dict)
 
     stopping: Stopping | None = None
-    #: By pod UID, since when it has hung or been out of contact.
+    #: By pod UID, since when the pod has hung or been out of contact.
     suspects: dict[str, datetime] = field(default_factory=dict)
-    #: By pod name.
+    #: The latest repair of each pod, by pod name.
     repairs: dict[str, Repair] = field(default_factory=dict)
 
     @property
@@ -156,7 +156,7 @@ class _Header(msgspec.Struct):
 
 
 def decode(text: str) -> Plan | None:
-    """None if the text is no plan, so that the caller can turn to the copy."""
+    """Reads a stored plan. Returns None if the text is not one, so that the caller can try the backup copy."""
     try:
         if (found := msgspec.json.decode(text, type=_Header).format) > FORMAT:
             raise NewerFormat(f"the stored plan has format {found}, and this kubestage reads only {FORMAT}")

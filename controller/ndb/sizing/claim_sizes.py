@@ -22,7 +22,7 @@ _FILE_SIZE = re.compile(r":\s*([0-9]+[KMG]?)\s*(?:;|$)", re.IGNORECASE)
 
 
 def needed(spec: Spec, node_type: NodeType) -> int:
-    """In bytes, rounded up to whole GiB, as many provisioners would round it."""
+    """The bytes of disk that a node needs, rounded up to whole GiB as many provisioners would round them."""
     exact = _data_node(spec) if node_type is NodeType.DATA else _sql_server(spec.mysql_node.my_cnf)
     return -(-exact // GIB) * GIB
 

@@ -21,7 +21,7 @@ MIB = 1 << 20
 
 # The pod also holds a shell, and at times an ndb_mgm for each management server.
 _SCRIPTS = 24 * MIB
-# It has the same limit as the node that it prepares.
+# The initializer runs under the same memory limit as the node that it prepares.
 _INITIALIZER = 64 * MIB
 _MANAGEMENT_SERVER = 16 * MIB
 # An idle server, with the part of the default buffer pool that it uses.
@@ -42,7 +42,7 @@ def data_node_memory(spec: Spec, kept_slots: int = 0) -> int:
 
 
 def limit(spec: Spec, node_type: NodeType) -> int:
-    """0 if there is none that can be read."""
+    """The memory limit in bytes, or 0 if it is unset or unreadable."""
     try:
         return int(parse_quantity(spec.section(node_type).ndb_pod_spec.resources.limits.get("memory", 0)))
     except QuantityError:
@@ -50,7 +50,7 @@ def limit(spec: Spec, node_type: NodeType) -> int:
 
 
 def least(spec: Spec, node_type: NodeType, kept_slots: int = 0) -> int:
-    """The lowest limit that a pod can live in. `kept_slots` are the SQL slots of the cluster's plan."""
+    """The lowest memory limit that a pod can run with. `kept_slots` are the SQL slots of the cluster's plan."""
     if node_type is NodeType.MANAGEMENT:
         return _management_node(Values("ndb_mgmd", spec.management_node.config))
     if node_type is NodeType.SQL:
@@ -59,7 +59,7 @@ def least(spec: Spec, node_type: NodeType, kept_slots: int = 0) -> int:
 
 
 def _management_node(values: Values) -> int:
-    # It touches the first 4 KiB of each page of its send buffers.
+    # A management server touches only the first 4 KiB of each page of its send buffers.
     buffers = (values.number("TotalSendBufferMemory") + values.number("ExtraSendBufferMemory")) // 8
     return max(_INITIALIZER, _MANAGEMENT_SERVER + buffers + _SCRIPTS)
 
@@ -69,7 +69,7 @@ def _sql_server(my_cnf: str) -> int:
     with suppress(optionfile.OptionFileError):
         settings = {setting.name: setting for setting in optionfile.parse(my_cnf).settings}
     schema, pool = settings.get("performance-schema"), settings.get("innodb-buffer-pool-size")
-    # One that the user has sized may be of any size.
+    # A performance schema that the user has sized may be of any size, so it is not counted.
     is_sized = any(re.fullmatch("performance-schema-(max-.*|.*-size)", name) for name in settings)
     is_counted = not is_sized and (schema is None or not schema.is_off)
     larger_pool = max(0, parse_size(pool.value or "") - _DEFAULT_BUFFER_POOL) if pool else 0
@@ -93,7 +93,7 @@ class _DataNode:
             counts = threads.counts(self.values)
         except BadValue:
             counts = Counter(main=1, rep=1, ldm=1, recv=1)
-        # Without threads of their own, these two run once in another.
+        # With no threads of their own, ldm and tc each still run once, inside another thread.
         self.ldm, self.tc = max(1, counts["ldm"]), max(1, counts["tc"])
         self.readers = counts["query"] + counts["recover"]
         self.threads = self.readers + sum(counts[kind] for kind in ("main", "rep", "ldm", "tc", "recv"))
@@ -153,7 +153,7 @@ class _DataNode:
 
     @staticmethod
     def _coordinator(count: Callable[[str, str], int]) -> int:
-        """`count` is given the names of a kind's maximum and of its reserved part."""
+        """The bytes of one transaction coordinator. `count` gets the names of a MaxNoOf and a Reserved parameter."""
         sizes = {
             "ConcurrentOperations": 304,
             "ConcurrentTransactions": 2220,

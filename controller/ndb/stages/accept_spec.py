@@ -1,4 +1,4 @@
-"""The stages that put a plan in the ConfigMap: the first one, a correction, and the next one in its turn."""
+"""The stages that store a plan: the first one, one that interrupts a stuck rollout, and the next after a rollout."""
 
 from datetime import datetime, timedelta
 
@@ -17,7 +17,7 @@ from controller.runtime.stopped_stages import stored_in
 
 REFUSED = "SpecRefused"
 
-# A rollout that shows no error, but has waited for one thing this long, no longer holds back a newer spec.
+# A rollout with no error counts as stuck once it has waited this long for one thing.
 STUCK_AFTER = timedelta(minutes=3)
 
 
@@ -49,7 +49,7 @@ def ensure_plan(ctx: NdbContext) -> StageResult:
 
 
 def accept_correction(ctx: NdbContext) -> StageResult:
-    """A newer spec waits for the plan, but never for one that may be waiting for it."""
+    """Lets a new spec interrupt a stuck rollout, since it may be the fix."""
     proposed = proposal.next_proposal(ctx)
     if proposed.plan is not None and _is_stuck(ctx):
         _accept(ctx, proposed)
@@ -57,7 +57,7 @@ def accept_correction(ctx: NdbContext) -> StageResult:
 
 
 def patch_config(ctx: NdbContext) -> StageResult:
-    """Every stage has passed, so the plan is complete and the next may begin."""
+    """Marks the plan complete, since every earlier stage has passed, and accepts the next spec if there is one."""
     if not ctx.plan.complete:
         credentials.drop_unused_keys(ctx)
         completed = planning.completed(ctx.plan)
@@ -82,7 +82,7 @@ def _accept(ctx: NdbContext, proposed: Proposal) -> Proposal:
 
 
 def _review_consent(ctx: NdbContext) -> None:
-    """A consent that no change needs must not be left for a later one, which an autoscaler could make."""
+    """Lets an unneeded consent lapse, so that it cannot cover a later change, such as one by an autoscaler."""
     plan, idle_since = consent.reviewed(ctx.plan, ctx.requests, ctx.now()), None
     if plan.complete and plan.consent_used_on is None and consent.unspent(plan, ctx.requests):
         proposed = proposal.next_proposal(ctx)
@@ -94,7 +94,7 @@ def _review_consent(ctx: NdbContext) -> None:
 
 
 def _note_first_start(ctx: NdbContext) -> None:
-    """A first start needs every node, so one that is ready shows that all may hold data."""
+    """Records that the data nodes may hold data. One ready pod shows this, since a first start needs every node."""
     nodes = ctx.nodes(NodeType.DATA)
     if not ctx.plan.started and nodes.ready and nodes.stateful_set:
         count = min(ctx.plan.spec.count(NodeType.DATA), nodes.stateful_set.replicas)

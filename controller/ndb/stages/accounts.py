@@ -25,7 +25,7 @@ from controller.runtime import Continue, Retry, StageResult
 from informers import View
 
 _LAST_CHECK = "last check of the accounts"
-# An empty start shows in the pods. These are for what does not, such as an account that someone dropped.
+# An empty start changes the pods, which triggers a check. These intervals catch the rest, such as a dropped account.
 _CHECK_SECONDS = 600
 _RETRY_SECONDS = 30
 
@@ -43,7 +43,7 @@ class _Answer(View, frozen=True):
 
 
 def check_accounts(ctx: NdbContext) -> StageResult:
-    """Servers that cannot tell yet are asked again, and hold nothing up."""
+    """Detects an empty start and restores lost accounts. Servers that cannot answer yet do not block the sync."""
     acknowledged = ctx.object.annotations.get(ACKNOWLEDGE_EMPTY_START)
     if acknowledged and acknowledged == ctx.plan.started_empty_at:
         save_plan(ctx, ctx.plan.but(started_empty_at=""))
@@ -70,7 +70,7 @@ def check_accounts(ctx: NdbContext) -> StageResult:
 
 
 def _ask_each(ctx: NdbContext, servers: list[Pod]) -> tuple[dict[str, _Answer], str]:
-    """By pod, the answers of the servers that are in step with NDB. And why a login failed, if one did."""
+    """The answers, by pod, of the servers that are in step with NDB, and the error of any failed login."""
     answers, refusal = {}, ""
     for pod in servers:
         try:
@@ -114,7 +114,7 @@ def _repair(ctx: NdbContext, answers: dict[str, _Answer]) -> None:
 
 
 def _complete_own_accounts(ctx: NdbContext, pod: Pod, answer: _Answer) -> bool:
-    """Returns whether the server now has all three."""
+    """Creates the operator's two accounts and the marker where missing. Returns whether the server has all three."""
     if answer.user == OPERATOR_USER and answer.accounts.has_marker and answer.accounts.has_local_user:
         return True
     try:

@@ -1,4 +1,4 @@
-"""Adding data nodes online, once every other node knows them: start them and group them."""
+"""The stages that add data nodes online: once all other nodes know them, they are started and put in node groups."""
 
 from controller.ndb import circuit_breaker
 from controller.ndb.actions import stateful_sets, waiting
@@ -13,7 +13,7 @@ _ALREADY_IN_A_GROUP = 322
 
 
 def note_ungrouped_nodes(ctx: NdbContext) -> StageResult:
-    """A cluster that is made again with more data nodes than its kept volumes had starts with the old groups."""
+    """Finds data nodes that still need a group because the cluster was recreated on the volumes of a smaller one."""
     plan, nodes = ctx.plan, ctx.nodes(NodeType.DATA)
     views = [NodeGroups(plan, nodes, status) for status in ctx.reports.answers.values()]
     # A server can lag behind a group that was just created, so all of them must agree.
@@ -58,7 +58,7 @@ def _create_group(ctx: NdbContext, ids: tuple[int, ...]) -> None:
             ctx, server, lambda port: port.create_node_group(server.address, ids)
         )
     except ManagementRefused as error:
-        # Either the status lags behind an earlier attempt or a node has just failed. The next one tells which.
+        # Either the status lags behind an earlier attempt, or a node has just failed. The next status tells which.
         if error.code != _ALREADY_IN_A_GROUP:
             raise
     else:

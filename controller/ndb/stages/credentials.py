@@ -16,7 +16,7 @@ from controller.runtime import Continue, Sensitive, StageResult, Terminal
 
 
 def ensure_secrets(ctx: NdbContext) -> StageResult:
-    """The copies are written first, so whatever a pod was given can be restored."""
+    """Writes the generated Secrets. The copies come first, so any password that a pod was given can be restored."""
     names = ctx.names
     save_copies(ctx, {})
     copies = ctx.password_copies
@@ -35,7 +35,7 @@ def ensure_secrets(ctx: NdbContext) -> StageResult:
 
 
 def _save_generated(ctx: NdbContext, name: str, password: Sensitive) -> None:
-    """A user may have made the Secret, to choose the password or to restore it. Then it stays theirs."""
+    """Writes a generated Secret, but leaves alone one that the user made with this same password."""
     found = ctx.referenced(SECRETS, name)
     is_users = found is not None and found.controller is None and ctx.child(SECRETS, name) is None
     if not (is_users and ctx.secret(name, PASSWORD_KEY) == password):
@@ -44,7 +44,7 @@ def _save_generated(ctx: NdbContext, name: str, password: Sensitive) -> None:
 
 def save_copies(ctx: NdbContext, keys: passwords.Values) -> None:
     names, copies = ctx.names, ctx.password_copies | keys
-    # The operator's password is ours to keep, so an edit is undone. Root's is the user's to change.
+    # An edit of the operator's password is undone. Root's password is the user's to change.
     operator = copies.get(OPERATOR) or ctx.secret(names.operator_secret, PASSWORD_KEY)
     if operator or not _has_accounts(ctx):
         copies[OPERATOR] = operator or ctx.new_password()
@@ -52,7 +52,7 @@ def save_copies(ctx: NdbContext, keys: passwords.Values) -> None:
     if not ctx.plan.spec.mysql_node.root_password_secret_name:
         copies[GENERATED_ROOT] = root or copies.get(GENERATED_ROOT) or ctx.new_password()
     if root and ctx.child(SECRETS, names.applied_secret) is None and _has_accounts(ctx):
-        # Root is taken to have this password already: setting it could lock out whoever uses the real one.
+        # Assume that root has this password already: setting it could lock out whoever uses the real one.
         copies[APPLIED_ROOT] = root
     save_secret(ctx, names.applied_secret, copies)
 
@@ -80,7 +80,7 @@ def reconcile_root_account(ctx: NdbContext) -> StageResult:
     _move_root(ctx, host, password)
     if ctx.password_copies.get(APPLIED_ROOT) != password:
         rotating = APPLIED_ROOT in ctx.password_copies
-        # Forgotten first: if the Secret changes back half way, the servers that were done are done again.
+        # Clear the copy first, so that all servers are set again if the Secret changes back half way.
         save_secret(ctx, ctx.names.applied_secret, {APPLIED_ROOT: None})
         sql_servers.on_each(ctx, lambda port, login: port.set_root_password(login, host, password))
         save_secret(ctx, ctx.names.applied_secret, {APPLIED_ROOT: password})
@@ -92,7 +92,7 @@ def reconcile_root_account(ctx: NdbContext) -> StageResult:
 
 
 def _retire_generated_root(ctx: NdbContext, applied: Sensitive) -> None:
-    """Root has left the generated password, which must not come back if the spec stops naming a Secret.
+    """Discards root's old generated password, so that it does not return if the spec stops naming a Secret.
 
     The generated Secret gets an unused password and is not deleted, since older SQL pods refer to it.
     """
@@ -105,7 +105,7 @@ def _retire_generated_root(ctx: NdbContext, applied: Sensitive) -> None:
 
 
 def restore_root(ctx: NdbContext, hosts: Collection[str]) -> None:
-    """Makes root again if it was made once, and the servers now have it only at other `hosts`."""
+    """Recreates root's account if it was created before but is not among the `hosts` that the servers report."""
     stateful_set = ctx.nodes(NodeType.SQL).stateful_set
     if stateful_set is None or not ctx.was_up:
         return
@@ -114,7 +114,7 @@ def restore_root(ctx: NdbContext, hosts: Collection[str]) -> None:
     password = ctx.password_copies.get(APPLIED_ROOT) or ctx.secret(secret, PASSWORD_KEY)
     if not password or (applied and applied.lower() in hosts):
         return
-    # Forgotten first, so that an account that is cut off before it has its rights still gets them.
+    # Clear the annotation first, so that the account still gets its rights if this is interrupted.
     annotate(ctx, stateful_set.object, {ROOT_HOST: None})
     host = ctx.plan.spec.mysql_node.root_host or "%"
     _move_root(ctx, host, password)
@@ -123,7 +123,7 @@ def restore_root(ctx: NdbContext, hosts: Collection[str]) -> None:
 
 
 def _move_root(ctx: NdbContext, host: str, password: Sensitive) -> None:
-    """Leaves one root account of ours. Hosts are listed before use, where retained volumes keep the list."""
+    """Moves our root account to `host`. Each host is first listed on a Secret that is retained with the volumes."""
     stateful_set = ctx.nodes(NodeType.SQL).stateful_set
     copies = ctx.child(SECRETS, ctx.names.applied_secret)
     if stateful_set is None or copies is None:
@@ -146,6 +146,6 @@ def _hosts(annotation: str) -> list[str]:
 
 
 def _has_accounts(ctx: NdbContext) -> bool:
-    """Accounts live on the volumes too, which may be those of an earlier cluster of this name."""
+    """Whether MySQL accounts may exist already, perhaps on the volumes of an earlier cluster of this name."""
     retained = any(claim.bound for nodes in ctx.observed.values() for claim in nodes.claims)
     return ctx.was_up or retained or ctx.nodes(NodeType.SQL).stateful_set is not None

@@ -1,4 +1,4 @@
-"""Changing the SQL servers of a cluster that serves on, but has a management or data pod that stays down."""
+"""Changing the SQL servers of a cluster that still serves, although a management or data pod stays down."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ _EARLIER_TYPES = (NodeType.MANAGEMENT, NodeType.DATA)
 
 
 def change_sql_servers_early(ctx: NdbContext) -> StageResult:
-    """`readiness` follows and goes on waiting for that pod, so the plan is not complete before it is back."""
+    """Rolls out the SQL servers despite a pod that stays down. `readiness` still waits for that pod afterwards."""
     down = [name for node_type in _EARLIER_TYPES for name in _staying_down(ctx, node_type)]
     if not ctx.was_up or not down:
         return Continue()
@@ -33,7 +33,7 @@ def change_sql_servers_early(ctx: NdbContext) -> StageResult:
 
 
 def _staying_down(ctx: NdbContext, node_type: NodeType) -> Iterator[str]:
-    """A pod that is only restarting is waited for, so that one thing happens at a time."""
+    """The pods that have been down too long to be just restarting. Others are awaited: one thing at a time."""
     nodes = ctx.nodes(node_type)
     for ordinal in nodes.unready(rollout.required_count(ctx, node_type)):
         pod, name = nodes.pod(ordinal), ctx.names.pod(node_type, ordinal)

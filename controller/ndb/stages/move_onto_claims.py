@@ -17,7 +17,7 @@ from controller.runtime.conditions import stored_status
 
 
 def keep_pods_during_move(ctx: NdbContext) -> StageResult:
-    """Runs while paused too, as Kubernetes would."""
+    """Creates and removes the pods that the StatefulSet controller is stuck on. Like that, it runs while paused."""
     for node_type in ctx.plan.moving if ctx.has_plan else ():
         nodes = ctx.nodes(node_type)
         stateful_set = nodes.stateful_set

@@ -19,10 +19,10 @@ REDISTRIBUTING = "Redistributing"
 
 _FAILED = "RedistributionFailed"
 _PROGRESS = "redistribution"
-# For proxies and load balancers to learn that the server has left the ready Service.
+# Time for proxies and load balancers to learn that the server has left the ready Service.
 _WITHDRAWAL_SECONDS = 5
 _RECONNECT_SECONDS = 15
-# Before each further try of the tables that failed. After the last they are left as they are.
+# The pauses before each retry of the tables that failed. After the last retry they are left as they are.
 _RETRY_SECONDS = (15, 60, 240)
 
 _ADVICE = {
@@ -39,9 +39,9 @@ _ADVICE = {
 
 
 class _Progress(View, frozen=True, kw_only=True):
-    """Losing it only means listing the tables again."""
+    """Progress through the list of tables. It is kept in memory: losing it only means listing the tables again."""
 
-    #: Of the plan. A newer one may remove the cause of a failure, so it starts the count of tries again.
+    #: The plan's generation. A newer one may remove the cause of a failure, so it resets the retries.
     generation: int
     nodes: int
     tables: tuple[NdbTable, ...]
@@ -73,7 +73,7 @@ def redistribute_tables(ctx: NdbContext) -> StageResult:
 
 
 def _progress(ctx: NdbContext) -> _Progress:
-    """The list is gone through once: a table with a fixed number of partitions never reaches every node."""
+    """The progress so far. Tables are listed only once, since one with fixed partitions would stay due for ever."""
     plan, progress = ctx.plan, ctx.recall(_PROGRESS, _Progress)
     if progress is None or (progress.generation, progress.nodes) != (plan.generation, plan.members):
         tables = sql_servers.on_any(ctx, lambda port, login: port.tables(login))
@@ -94,7 +94,7 @@ def _progress(ctx: NdbContext) -> _Progress:
 
 
 def _redistribute(ctx: NdbContext, progress: _Progress) -> StageResult:
-    """Continues once it has stored what became of the next table."""
+    """Redistributes the next table. Continues once the outcome is remembered."""
     table = progress.tables[progress.done]
     name = f"{identifier(table.schema)}.{identifier(table.name)}"
     where = f"table {progress.done + 1} of {len(progress.tables)}, {name}"
@@ -128,13 +128,13 @@ def _redistribute(ctx: NdbContext, progress: _Progress) -> StageResult:
 
 
 def _as_note(port: Sql, login: SqlLogin, table: NdbTable) -> str:
-    """A job can return only text."""
+    """Redistributes a table and returns any refusal as JSON, since a job can return only text."""
     refusal = port.redistribute(login, table)
     return msgspec.json.encode(refusal).decode() if refusal else ""
 
 
 def _server(ctx: NdbContext, progress: _Progress) -> Pod:
-    """The one that the plan names, where a statement may have outlived the operator. Else each in its turn."""
+    """The SQL server to use: the one in the plan, where a statement may still be running, or else the next in turn."""
     ready = ctx.nodes(NodeType.SQL).ready[::-1]
     if not ready:
         raise SqlUnreachable("no SQL server is ready")

@@ -13,12 +13,12 @@ from controller.ndb.passwords import OPERATOR
 from controller.ndb.state.observed import Pod
 from controller.runtime import Continue, StageResult, Stop
 
-# Also how long this process must itself have seen a fault: its predecessor may have noted an earlier one.
+# Also how long this process must itself have seen a fault, since the plan's note may be about an earlier one.
 _RECHECK_SECONDS = 10
 
 
 def repair_nodes(ctx: NdbContext) -> StageResult:
-    """Passes while a fault is only being watched. The condition Healthy tells of it meanwhile."""
+    """Restarts a faulty node once its repair is due. Until then the fault only shows in the Healthy condition."""
     found = ctx.faults()
     if (plan := repairs.with_suspects(ctx.plan, found, ctx.now())) != ctx.plan:
         save_plan(ctx, plan)
@@ -42,7 +42,7 @@ def _is_due(ctx: NdbContext, fault: Fault) -> bool:
 
 
 def _is_still_silent(ctx: NdbContext, server: Pod) -> bool:
-    """A silent server is only probed now and then, so its last error may be half a minute old."""
+    """Asks the server again, past the circuit breaker, whose last error may be half a minute old."""
     try:
         ctx.port(Management).status(server.address)
     except ManagementError:
@@ -51,7 +51,7 @@ def _is_still_silent(ctx: NdbContext, server: Pod) -> bool:
 
 
 def _answers(ctx: NdbContext, server: Pod) -> bool:
-    """A SQL server that is not ready, or that refuses the login, still shows that the network works."""
+    """Whether a SQL server can be reached. Even an unready one, or a refused login, shows that the network works."""
     if not server.running:
         return False
     login = SqlLogin(server.address, ctx.password_copies[OPERATOR])

@@ -25,7 +25,7 @@ def ensure_resources(ctx: NdbContext) -> StageResult:
 
 
 def _ensure_stateful_sets(ctx: NdbContext) -> None:
-    """In a new cluster each type starts once the one before it is up."""
+    """Creates missing StatefulSets. In a new cluster each node type starts once the one before it is up."""
     for node_type in NodeType:
         if ctx.nodes(node_type).stateful_set is None:
             stateful_sets.create(ctx, node_type)

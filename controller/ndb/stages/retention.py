@@ -18,13 +18,16 @@ class _Spec(View, frozen=True):
 
 
 class _Cluster(View, frozen=True):
-    """Only this field, so that a mistake in another does not hide it."""
+    """A view of `volumeRetention` alone, so that a mistake in another field does not hide it."""
 
     spec: _Spec = _Spec()
 
 
 def protect_volumes(ctx: NdbContext) -> StageResult:
-    """Runs while paused too. Release 0.1.0 and the Go operator made the cluster the owner of these objects."""
+    """Marks used claims, disowns claims and Secrets, and sets the finalizer. It runs while paused too.
+
+    Release 0.1.0 and the Go operator made the cluster their owner, so they would be deleted with it.
+    """
     observed, cluster = ctx.observed, ctx.object
     for nodes in observed.values():
         for claim in nodes.claims:
@@ -41,7 +44,7 @@ def protect_volumes(ctx: NdbContext) -> StageResult:
 
 
 def delete_volumes(ctx: NdbContext) -> StageResult:
-    """Kubernetes keeps a deleted claim until its pod has stopped, so the nodes still stop in order."""
+    """Applies `volumeRetention: Delete`. Nodes still stop in order, since a claim stays until its pod has stopped."""
     if DELETE_VOLUMES not in ctx.object.finalizers or not ctx.refresh():
         return Continue()
     if _deletes_volumes(ctx) and not _is_orphaning(ctx):
@@ -63,7 +66,7 @@ def _deletes_volumes(ctx: NdbContext) -> bool:
 
 
 def _is_orphaning(ctx: NdbContext) -> bool:
-    """`kubectl delete --cascade=orphan` leaves the pods running, so their volumes must stay."""
+    """Whether the cluster is deleted with `--cascade=orphan`. Its pods then run on, so their volumes must stay."""
     stateful_sets = ctx.read_all(STATEFUL_SETS, {CLUSTER_LABEL: ctx.name})
     return "orphan" in ctx.object.finalizers or any(
         stateful_set.controller is None for stateful_set in stateful_sets

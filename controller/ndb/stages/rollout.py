@@ -29,7 +29,7 @@ class _Budget(View, frozen=True):
 
 
 def answer_waiting_pods(ctx: NdbContext) -> StageResult:
-    """First of all, paused or not: a data pod that is told to wait must always be able to come back."""
+    """Tells each waiting data pod whether to keep its files. It runs even while paused, so that the pod can start."""
     pods = [pod for pod in ctx.nodes(NodeType.DATA).pods if initial_restart.is_open(pod)]
     if not pods or not ctx.has_plan:
         return Continue()
@@ -51,9 +51,9 @@ def answer_waiting_pods(ctx: NdbContext) -> StageResult:
 
 
 def replace_failing_pods(ctx: NdbContext) -> StageResult:
-    """The stages that follow wait for the earlier node types to be well. A pod that is failing need not.
+    """Replaces failing data and SQL pods without waiting for the earlier node types to be ready.
 
-    It serves nobody, and its change may be what the cluster needs. Management pods come first anyway.
+    Such a pod serves nobody, and its change may be the fix. Management pods are rolled out first anyway.
     """
     result: StageResult = Continue()
     for node_type in (NodeType.DATA, NodeType.SQL):
@@ -62,7 +62,7 @@ def replace_failing_pods(ctx: NdbContext) -> StageResult:
         if not failing or nodes.stateful_set is None:
             continue
         if failing[-1].ordinal >= ctx.plan.spec.count(node_type):
-            _lower_replicas(ctx, node_type)  # If it may not, `scale_down` says why.
+            _lower_replicas(ctx, node_type)  # If this is refused, `scale_down` reports why.
         if restarts.awaits_earlier_types(ctx.plan, ctx.observed, node_type):
             continue
         if not isinstance(_apply(ctx, node_type), Continue):
@@ -79,7 +79,7 @@ def _replaceable(ctx: NdbContext, node_type: NodeType) -> list[Restart]:
     broken = restarts.broken(ctx.plan, ctx.nodes(node_type), ctx.now())
     if node_type is not NodeType.DATA or not broken:
         return broken
-    with suppress(ManagementError):  # The stage of the data nodes reports it.
+    with suppress(ManagementError):  # `reconcile_data_nodes` reports it.
         groups = ctx.node_groups()
         safe = (restart for restart in broken if restarts.safe_to_replace(restart, groups, ctx.now()))
         return [restart for restart in safe if data_loss.may_replace(restart.pod, groups, ctx.requests)]
@@ -93,16 +93,16 @@ def _replace_broken(ctx: NdbContext, wave: list[Restart]) -> StageResult:
 
 
 def _spend_consent(ctx: NdbContext, node_type: NodeType) -> StageResult:
-    """These nodes are done. A spec that interrupts the rest of the rollout needs a consent of its own."""
+    """Spends the consent once these nodes are done, so that a spec which interrupts the rollout needs its own."""
     if ctx.plan.consent_used_on is node_type:
         save_plan(ctx, consent.spent(ctx.plan, ctx.requests))
     return Continue()
 
 
 def readiness(ctx: NdbContext) -> StageResult:
-    """Nodes that already follow the plan must be ready before the next type is disturbed.
+    """Waits until the node types that already follow the plan are ready, before the next type is disturbed.
 
-    A type that does not follow it yet ends the check, since that may be why the later ones are down.
+    The check ends at the first type that does not follow the plan, since that may be why later ones are down.
     """
     for node_type in takewhile(partial(follows_plan, ctx), NodeType):
         if unready := ctx.nodes(node_type).unready(required_count(ctx, node_type)):
@@ -119,7 +119,7 @@ def follows_plan(ctx: NdbContext, node_type: NodeType) -> bool:
 
 
 def scale_down(ctx: NdbContext) -> StageResult:
-    """Surplus pods go before their slots vanish from the configuration.
+    """Removes surplus pods, before their slots vanish from the configuration.
 
     Surplus data pods are ones that were asked for by mistake and never joined a node group.
     """
@@ -196,7 +196,7 @@ def _restart_next_wave(ctx: NdbContext, groups: NodeGroups, due: list[Restart]) 
         )
     if not isinstance(result := stopping.back_off(ctx), Continue):
         return result
-    # Looked at before the budget is closed as well, since that write wakes the next sync at once.
+    # Also checked here, before the budget is closed, since that write would wake the next sync at once.
     if deleting.has_unseen_failure(ctx, NodeType.DATA):
         return deleting.await_cache(NodeType.DATA)
     if evicted := _close_budget(ctx):
@@ -241,7 +241,7 @@ def _roll_one_at_a_time(ctx: NdbContext, node_type: NodeType) -> StageResult:
     if not waves:
         return Continue()
     problems = []
-    # A management server that cannot stand in for the other may be the one that needs its restart most.
+    # Try each server: the one that cannot arbitrate may be the one that most needs its restart.
     for wave in waves:
         if node_type is NodeType.SQL or not (problem := _arbitrator_problem(ctx, wave[0].pod)):
             return deleting.restart_running(ctx, wave)
@@ -260,12 +260,15 @@ def _apply(ctx: NdbContext, node_type: NodeType) -> StageResult:
 
 
 def required_count(ctx: NdbContext, node_type: NodeType) -> int:
-    """Data nodes that are still being added hold nothing back: they may need the others' restart to start."""
+    """How many pods must be ready. New data nodes do not count: they may need the others' restart in order to start."""
     return (ctx.plan.committed if node_type is NodeType.DATA else 0) or ctx.plan.spec.count(node_type)
 
 
 def _arbitrator_problem(ctx: NdbContext, leaving: Pod) -> str:
-    """Without an arbitrator, one failing data node takes its partner with it. So the other server must be one."""
+    """Why the other management server cannot arbitrate while `leaving` restarts, or empty if it can.
+
+    Without an arbitrator, one failing data node takes its partner down with it.
+    """
     reports = ctx.reports
     blind = {
         name
@@ -277,14 +280,14 @@ def _arbitrator_problem(ctx: NdbContext, leaving: Pod) -> str:
             continue
         if error := reports.errors.get(other.name):
             return f"{leaving.name} is not restarted while {other.name} does not answer: {error}"
-        # If the one that leaves has no contact either, it is no arbitrator, and the change may be the cure.
+        # If `leaving` has no contact either, it is no arbitrator, and the change may be the fix.
         if ctx.nodes(NodeType.DATA).ready and other.name in blind and leaving.name not in blind:
             return f"{leaving.name} is not restarted until {other.name} has contact with the data nodes"
     return ""
 
 
 def _started_on_abandoned_config(ctx: NdbContext, groups: NodeGroups) -> list[Restart]:
-    """A container that restarts takes the configuration of the moment, which a correction may have replaced."""
+    """Data nodes whose container restarted on a version of config.ini that a later spec has since replaced."""
     plan = ctx.plan
     current = plan.served[plan.config_version]
     if set(plan.served.values()) == {current}:

@@ -10,7 +10,7 @@ from informers import Object
 
 
 def return_withdrawn_server(ctx: NdbContext) -> StageResult:
-    """Paused or not, and whatever stops the later stages: no server is kept out while no other serves."""
+    """Puts a withdrawn SQL server back in the ready Service if no other serves. It runs while paused too."""
     servers = [
         (server, pod) for server in ctx.nodes(NodeType.SQL).pods if (pod := ctx.get(PODS, server.name))
     ]
@@ -22,7 +22,7 @@ def return_withdrawn_server(ctx: NdbContext) -> StageResult:
 
 
 def keep_services(ctx: NdbContext) -> None:
-    """The labels come first, and the withdrawn server's last of them, so the ready Service is never empty."""
+    """Writes the serving labels and then the Services. The withdrawn server is labelled last, so one always serves."""
     servers = ctx.nodes(NodeType.SQL)
     withdrawn = wanted_services.withdrawn_server(ctx.plan, servers)
     for name in sorted((pod.name for pod in servers.pods), key=lambda name: name == withdrawn):

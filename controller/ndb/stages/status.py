@@ -23,7 +23,7 @@ CHECKS_SKIPPED = "ChecksSkipped"
 DISRUPTION_ALLOWED = "DisruptionAllowed"
 
 HEALTH_SECONDS = 30
-# A report lags, so the first bad one is soon looked at again.
+# Reports lag, so an unhealthy one that differs from the last is checked again soon.
 _RECHECK_SECONDS = 3
 
 _READY_FIELDS = {
@@ -91,7 +91,7 @@ def _errors(ctx: NdbContext, outcome: Outcome) -> list[str]:
 
 
 def _suspected_change(ctx: NdbContext, nodes: Nodes) -> Iterator[str]:
-    """A node's own error may name no cause. What sets it apart from the pods that run well is then the best hint."""
+    """Names the fields in which failing pods differ from healthy ones, since a node's error may give no cause."""
     plan = ctx.plan
     failing = [
         pod.name for pod in nodes.pods if pod.errors(ctx.now()) and not restarts.changed_fields(plan, pod)
@@ -163,7 +163,7 @@ def _report_progress(ctx: NdbContext, outcome: Outcome, errors: list[str]) -> No
 
 
 def _event_once(ctx: NdbContext, reason: str, message: str, *, action: str, warning: bool = False) -> None:
-    """Not again when the status write fails and the next sync comes to the same conclusion."""
+    """Emits an event unless it was the last one, as happens when a status write fails and the sync is repeated."""
     if ctx.recall("last event", str) != message:
         ctx.remember("last event", message)
         ctx.event(reason, message, action=action, warning=warning)
@@ -200,5 +200,5 @@ def _describe_fault(ctx: NdbContext, fault: repairs.Fault) -> str:
 
 
 def reported_nodes(ctx: NdbContext) -> tuple[NodeHealth, ...]:
-    """Empty under upstream's CRD, which has no such field."""
+    """The nodes in the stored status. Empty under the Go operator's CRD, which has no such field."""
     return msgspec.convert(ctx.status.get("nodes") or (), tuple[NodeHealth, ...])

@@ -1,4 +1,4 @@
-"""Stopping data nodes in order, for pods that cannot do so themselves: to their nodes a deletion is a crash.
+"""Stops data nodes gracefully for pods that lack the stop script, where deleting the pod would crash the node.
 
 The plan names the pods meanwhile. That keeps the disruption budget closed, since they stay ready to the end.
 """
@@ -22,7 +22,7 @@ from controller.ndb.state.observed import Pod
 from controller.runtime import Continue, RequeueAfter, Retry, StageResult
 from informers import View
 
-# The grace period of a pod that stops itself.
+# As long as the grace period of a pod that stops its own node.
 _STOP_TIMEOUT = timedelta(minutes=5)
 # The data nodes take up to 2 seconds to choose an arbitrator after a management server has come or gone.
 _ARBITRATOR_SECONDS = 3
@@ -34,29 +34,30 @@ _LAST_FAILURE = "stop that failed"
 
 
 class _Failure(View, frozen=True):
-    """Each attempt writes the plan, which wakes the next sync before any back-off."""
+    """A failed stop, and when to retry. The queue's back-off would not hold, since each attempt writes the plan."""
 
     message: str
     retry_at: float
 
 
 def back_off(ctx: NdbContext) -> StageResult:
-    """Passes unless a stop has just failed."""
+    """Continues unless a stop has just failed."""
     failure = ctx.recall(_LAST_FAILURE, _Failure)
     return _retry(ctx, failure) if failure and ctx.monotonic() < failure.retry_at else Continue()
 
 
 def begin(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
-    """`stop_data_nodes` goes on from here in the next sync."""
+    """Records in the plan which pods to stop. `stop_data_nodes` takes over in the next sync."""
     save_plan(ctx, ctx.plan.but(stopping=Stopping(tuple(restart.pod.uid for restart in wave), ctx.now())))
     deleting.announce(ctx, wave)
     return _wait([restart.pod for restart in wave])
 
 
 def stop_data_nodes(ctx: NdbContext) -> StageResult:
-    """Deletes the pods as soon as their nodes are down, since the kubelet starts the containers again at once.
+    """Stops the nodes that the plan names, and deletes their pods as soon as the nodes are down.
 
-    A node that has got too far by then is left to start, and is stopped once more.
+    The kubelet restarts the containers at once. A node that has got too far by then is left to start, and is
+    stopped once more.
     """
     stopping = ctx.plan.stopping
     if stopping is None:
@@ -117,7 +118,7 @@ def _stop(ctx: NdbContext, groups: NodeGroups, pods: Sequence[Pod], stopping: St
 
 
 def _stop_node(port: Management, server: PodAddress, node: int, starting: Sequence[int]) -> None:
-    """The master refuses to stop while a node starts, so those go first. They hold no data yet."""
+    """Stops `node`. The master refuses that during a start, so `starting` nodes, which hold no data yet, stop first."""
     for other in starting:
         with suppress(ManagementRefused):  # It may have ended by itself.
             port.stop_node(server, other, force=True)

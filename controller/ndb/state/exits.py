@@ -56,7 +56,7 @@ def _without_values(line: str) -> str:
 
 
 def _error_log_entry(message: str) -> str:
-    """The first entry: later ones come from threads that failed because of it."""
+    """The first entry of a data node's error log. Later ones come from threads that failed because of it."""
     fields = {name: value.strip() for name, value in _ERROR_LOG_FIELD.findall(message)[::-1]}
     if "Error" not in fields or "Message" not in fields:
         return ""

@@ -1,4 +1,4 @@
-"""Who shares data with whom, from a management server's report."""
+"""Which data nodes hold the same data, according to a management server's report."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from controller.ndb.state.observed import Nodes
 
 @dataclass(frozen=True)
 class NodeGroups:
-    """Data nodes go by their pods' ordinals here."""
+    """The node groups in one report. Data nodes are identified by their pods' ordinals."""
 
     plan: Plan
     nodes: Nodes
@@ -29,13 +29,13 @@ class NodeGroups:
         return self.state(ordinal) == "STARTED"
 
     def is_up(self, ordinal: int) -> bool:
-        """Both sources lag, each in its own way, so a node is relied on only when they agree."""
+        """Whether the pod is ready and its node is started. Either source can lag, so both must agree."""
         pod = self.nodes.pod(ordinal)
         return pod is not None and pod.ready and self.is_started(ordinal)
 
     @cached_property
     def members(self) -> dict[int, list[int]]:
-        """The started nodes of each group. A node that is down does not tell its group."""
+        """The started nodes of each group. A node that is down reports no group."""
         groups = defaultdict(list)
         for ordinal in range(self.plan.spec.count(NodeType.DATA)):
             node = self.status.node(self.id(ordinal))
@@ -45,7 +45,7 @@ class NodeGroups:
 
     @property
     def ungrouped(self) -> list[int]:
-        """Started, and in no group."""
+        """The nodes that are started and in no group."""
         grouped = {ordinal for group in self.members.values() for ordinal in group}
         everyone = range(self.plan.spec.count(NodeType.DATA))
         return [ordinal for ordinal in everyone if self.is_started(ordinal) and ordinal not in grouped]
@@ -56,7 +56,7 @@ class NodeGroups:
         return len(up) >= self.plan.committed // self.plan.spec.redundancy_level
 
     def partners(self, ordinal: int) -> list[int]:
-        """The nodes that are up and hold this node's data; any that are up, if it holds none."""
+        """The nodes that are up and hold this node's data. If it holds none, all grouped nodes that are up."""
         return [other for other in self._group_of(ordinal) if other != ordinal and self.is_up(other)]
 
     def _group_of(self, ordinal: int) -> list[int]:
@@ -66,7 +66,7 @@ class NodeGroups:
                 return group
         copies = self.plan.spec.redundancy_level
         if len(groups) < self.plan.members // copies:
-            return []  # A whole group is gone, so the others are about to stop, whatever they still read.
+            return []  # A whole group is gone, so the others are about to stop, whatever is reported.
         if ordinal >= self.plan.committed or ordinal in self.ungrouped:
             return [member for group in groups for member in group]
         short = [group for group in groups if len(group) < copies]
@@ -74,5 +74,5 @@ class NodeGroups:
             return [member for group in groups for member in group]  # Its group was never created.
         if len(short) == 1:
             return short[0]
-        # With nodes down in several groups only the ids are left to go by: groups are made in their order.
+        # With nodes down in several groups, go by the ordinals: groups are made from consecutive nodes.
         return next((group for group in short if group[0] // copies == ordinal // copies), [])

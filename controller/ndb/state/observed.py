@@ -145,17 +145,18 @@ class Pod:
     revision: str
     #: None for a pod that the Go operator made.
     inputs: Inputs | None
+    #: The start order of a data pod, and the name of its encryption key. See `decide.initial_restart`.
     order: str
     key: str
     mounted_keys: frozenset[str]
-    #: How many node ids it takes.
+    #: How many node ids the pod takes.
     pool_size: int
 
     def down_for(self, now: datetime) -> timedelta:
         return now - (self.unready_since or now)
 
     def errors(self, now: datetime) -> list[str]:
-        """Every new pod with a claim is unschedulable until its volume is made, which at first is no error."""
+        """The pod's failures. A new pod that only waits for its volume to be provisioned has none."""
         is_new = self.down_for(now) < _PROVISIONING
         return [
             failure
@@ -298,7 +299,7 @@ class Claim:
     object: Object
     ordinal: int
     spec: dict[str, Any]
-    #: Whether a volume stands behind it, and so possibly data.
+    #: Whether the claim has a volume, and so may hold data.
     bound: bool
     capacity: Decimal
 
@@ -316,7 +317,7 @@ def read_claim(claim: Object) -> Claim:
 
 @dataclass(frozen=True)
 class Nodes:
-    """Everything of one node type. Pods are in the order of their ordinals."""
+    """The StatefulSet, pods and claims of one node type. Pods are sorted by ordinal."""
 
     stateful_set: StatefulSet | None = None
     pods: tuple[Pod, ...] = ()

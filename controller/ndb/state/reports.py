@@ -11,13 +11,13 @@ SERVING = ("STARTED", "SHUTTING_DOWN")
 
 @dataclass(frozen=True)
 class Reports:
-    """Servers go by their pods' names."""
+    """The management servers' answers and errors, by pod name."""
 
     answers: Mapping[str, ClusterStatus]
     errors: Mapping[str, ManagementError]
 
     def best_informed(self) -> str:
-        """A server can miss a node that is well, but does not go on reporting one that is down."""
+        """The server that sees the most started nodes. A server may miss a live node, but soon drops a dead one."""
         if not self.answers and not self.errors:
             raise ManagementUnreachable("no management node is ready")
         if not self.answers:
@@ -26,7 +26,7 @@ class Reports:
         return max(self.answers, key=lambda name: sum(node.started for node in self.answers[name].data_nodes))
 
     def states(self, node_id: int) -> dict[str, str]:
-        """By server. One whose configuration lacks the node has no opinion."""
+        """A node's state according to each server, leaving out servers whose configuration lacks the node."""
         return {name: node.status for name, status in self.answers.items() if (node := status.node(node_id))}
 
     def is_serving(self, node_id: int) -> bool:

@@ -1,4 +1,4 @@
-"""The initializer's real surroundings, and its installed command."""
+"""The initializer with real DNS and sockets, and its installed command."""
 
 import socket
 import subprocess

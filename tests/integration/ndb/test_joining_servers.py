@@ -1,4 +1,4 @@
-"""How SQL servers come by the cluster's accounts, views and routines, on real MySQL servers.
+"""How SQL servers get the cluster's accounts, views and routines, on real MySQL servers.
 
 A further server stands in for what NDB would hold. The tests share one cluster and run in order.
 """

@@ -21,7 +21,7 @@ NODE_LABELS = {"pool": "control", "disk": "ssd"}
 
 
 def install(sandbox, crd, namespace):
-    """Returns once the API server prunes by this CRD."""
+    """Installs a CRD, and returns once the API server prunes by it."""
     sandbox.kubectl("replace", "-f", "-", input=json.dumps(crd))
     wait_for_schema(sandbox, namespace, ours=crd is not UPSTREAM_CRD)
 
@@ -111,7 +111,7 @@ def test_under_upstreams_crd_and_after_its_replacement_nothing_restarts(
 
 
 def quiet(operator):
-    """Pruned status fields must not make the operator write them again and again."""
+    """Checks that the operator has stopped writing, although status fields are pruned. Returns its write count."""
 
     def writes():
         return sum(request.verb not in ("get", "list", "watch") for request in operator.requests())

@@ -37,7 +37,7 @@ def secret(name, password):
 
 
 class FakeNdbCluster(FakeCluster):
-    """Pods are named without the cluster's name: `ndbmtd-0`. With `mount_lag`, mounted files are that stale."""
+    """One simulated NdbCluster. Pods are named as in `ndbmtd-0`. With `mount_lag`, mounted files are that stale."""
 
     def __init__(
         self, objects=(), *, name="db", settings=None, controllers=None, crds=None, mount_lag=0, **options
@@ -66,7 +66,7 @@ class FakeNdbCluster(FakeCluster):
 
     @classmethod
     def running(cls, *objects, annotations=None, options=None, **spec):
-        """A cluster that is up to date, with nothing on record. `options` go to the constructor."""
+        """An up-to-date cluster, with its recorded history cleared. `options` go to the constructor."""
         world = cls(objects, **(options or {}))
         world.apply(ndb_cluster(world.name, annotations, **spec))
         world.settle()
@@ -94,7 +94,7 @@ class FakeNdbCluster(FakeCluster):
     # What a user does, and what goes wrong.
 
     def edit(self, annotations=None, **spec):
-        """A merge patch: None removes."""
+        """Applies a merge patch to the NdbCluster. None removes a field."""
         self.patch(NDB_CLUSTERS, self.name, {"metadata": {"annotations": annotations or {}}, "spec": spec})
 
     def change(self, annotations=None, **spec):
@@ -106,15 +106,15 @@ class FakeNdbCluster(FakeCluster):
         database.tables[schema, table] = frozenset(database.groups.values())
 
     def crash(self, pod):
-        """Its containers are killed, and restarted in the same pod."""
+        """Kills a pod's containers, which then restart in the same pod."""
         self.node.crash(f"{self.namespace}/{self.name}-{pod}")
 
     def freeze(self, pod):
-        """SIGSTOP to its daemon. The pod stays ready."""
+        """Freezes a pod's daemon, as SIGSTOP would. The pod stays ready."""
         self.site.cluster.freeze(f"{self.name}-{pod}")
 
     def lose_contact(self, server, node_id):
-        """That management server never connects to the data node again, until it is restarted."""
+        """Cuts a management server off from a data node until it is restarted."""
         found = next(node for node in self.site.cluster.servers if node.host.pod == f"{self.name}-{server}")
         found.missing.add(node_id)
 
@@ -122,13 +122,13 @@ class FakeNdbCluster(FakeCluster):
         self.delete(PODS, f"{self.name}-{pod}")
 
     def keep_down(self, pod):
-        """No container starts in a pod of this name until `let_start`. What is running goes on."""
+        """Keeps containers from starting in pods of this name until `let_start`. Running ones go on."""
         self.node.held.add(f"{self.name}-{pod}")
 
     def let_start(self, pod):
         self.node.held.discard(f"{self.name}-{pod}")
 
-    # What came of it.
+    # Results, for assertions.
 
     @property
     def site(self):
@@ -200,7 +200,7 @@ class FakeNdbCluster(FakeCluster):
         self._starts_before = len(self.site.cluster.history)
 
     def _do_as_upstream_did(self, spec):
-        """What the Go operator said to the servers, which its objects do not show."""
+        """Repeats the Go operator's calls to the servers, which its recorded objects do not show."""
         cluster = self.site.cluster
         ungrouped = sorted(cluster.serving().keys() - cluster.database.groups.keys())
         for first in range(0, len(ungrouped), cluster.database.replicas):
@@ -222,7 +222,7 @@ class FakeNdbCluster(FakeCluster):
 
 
 def scenario(start, change=lambda world: None, **options):
-    """For `crash_sweep` and its kin: the servers must end alike, after the same wipes."""
+    """A scenario for `crash_sweep` and the other sweeps. The servers must end alike, after the same wipes."""
 
     def outside(world):
         return world.servers(), sorted(start.pod for start in world.site.cluster.history if start.initial)

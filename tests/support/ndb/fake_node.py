@@ -17,7 +17,7 @@ from controller.sandbox.node.status import pod_status
 from informers import Object
 
 DAEMONS = Timing(lag=2, start=5, stop=4, partial_start=30, dead_server=30, contact=30, quiet=2)
-# A crash loop has to slow down beyond the patience of `settle`, as a real one does.
+# A crash loop's back-off must grow longer than `settle` waits, as a real one does.
 KUBELET = containers.Timing(create=1, start=1, stop=1, retry=4, longest_back_off=300)
 NOTICE_DELETION = 1
 
@@ -77,7 +77,7 @@ class _Tenant:
 
 
 class Node:
-    """Schedules every pod whose claim is bound, unless its nodeSelector has the value `nowhere`.
+    """A simulated node. It schedules every pod whose claim is bound, unless its nodeSelector has the value `nowhere`.
 
     It binds every claim that has a storage class other than `unavailable`.
     """
@@ -223,7 +223,7 @@ class Node:
         tenant.reported = None
 
     def _lagging(self, project):
-        """A kubelet refreshes ConfigMap, Secret and downward API volumes only now and then."""
+        """Delays updates of ConfigMap, Secret and downward API volumes, as a kubelet does."""
         refreshed, contents = self._now, project()
 
         def lagging():
@@ -250,7 +250,7 @@ class Node:
 
 
 def _without_chance(value):
-    """So that two runs of a scenario end with equal pods."""
+    """Removes random values, so that two runs of a scenario end with equal pods."""
     if isinstance(value, dict):
         dropped = ("containerID", "podIPs")
         return {

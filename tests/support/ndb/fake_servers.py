@@ -26,7 +26,7 @@ _NDB_TABLE = re.compile(r"CREATE TABLE (?:IF NOT EXISTS )?(\w+)\.(\w+)[^;]*ENGIN
 
 
 class Backend:
-    """What listens where. A myCnf or an init script that holds the word `bogus` fails its container."""
+    """The simulated servers, by address. A myCnf or an init script that holds the word `bogus` fails its container."""
 
     def __init__(self):
         self.management = {}  # by address

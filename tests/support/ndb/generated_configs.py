@@ -98,7 +98,7 @@ def is_accepted_by_simulator(spec):
 
 
 def compare(spec, is_accepted):
-    """Holds our verdict to a management server's. Returns the outcome, or our reason for being stricter."""
+    """Checks our verdict against a management server's. Returns the outcome, or our reason for being stricter."""
     problems = validation.problems("db", spec)
     configs = spec.data_node.config, spec.management_node.config
     if not is_accepted:

@@ -23,7 +23,7 @@ from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, FakeNdbCluste
 from tests.support.ndb.scenarios import THROWAWAY
 
 IMAGE = "example.test/mysql-cluster"
-# Longer than the longest back-off of a container, and than the controller's patience with an unready pod.
+# Longer than a container's longest back-off, and than the controller waits for an unready pod.
 SETTLE_TIMEOUT = 900
 SECRET_NAMES = ("tde-a", "tde-b", "root-a", "root-b")
 
@@ -99,7 +99,7 @@ ACTIONS = {
     "kill_operator": (5, range(6)),
     "stall_watch": (3, list(WATCHED)),
 }
-# Every other history keeps to initial restarts, where a wrong move costs the data.
+# Every second history has only initial restarts, where a wrong move loses data.
 WIPING = {
     **{
         action: ACTIONS[action]
@@ -190,7 +190,7 @@ class Run:
         self._apply(self.spec)
 
     def mistake(self, patch):
-        """It stands until the next change or mistake."""
+        """Applies a faulty spec, which stays until the next change or mistake."""
         self._apply(merged(copied(self.spec), copied(patch), strategic=False))
 
     def add_node_group(self, _):
@@ -216,7 +216,7 @@ class Run:
             self.world.node(self.world)
 
     def freeze(self, pod):
-        """Only a cluster at rest: no operator can allow for a hang that began a moment ago."""
+        """Freezes a node, but only in a cluster at rest: no operator can allow for a hang that began a moment ago."""
         self.world.run_for(15)
         if (
             self.world.up_to_date
@@ -309,7 +309,7 @@ class Run:
 
 
 def _observed(world):
-    """All that users could tell two clusters apart by. Spare SQL slots may differ."""
+    """Everything by which users could tell two clusters apart. Spare SQL slots may differ."""
     servers = world.servers()
     servers["accounts"] = [account for account in servers["accounts"] if account[0] == "root"]
     pods = {pod.name: pod.to_dict()["spec"] for pod in world.list(PODS)}
@@ -337,7 +337,7 @@ def _options(my_cnf):
 
 
 class Disaster(Run):
-    """Pods fail whether or not the cluster can bear it. It may go down, but its claims must keep the data."""
+    """A run in which pods fail even if the cluster cannot bear it. It may go down, but must keep its data."""
 
     def __init__(self, history):
         spec = merged(copied(history.start), data(pvcSpec=PVC_SPEC))

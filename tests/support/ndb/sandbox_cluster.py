@@ -82,14 +82,14 @@ class Running:
 
     @contextmanager
     def starts(self):
-        """Gives a list that afterwards names the daemons which started meanwhile, wiped ones with a `!`."""
+        """Yields a list that afterwards names the daemons which started meanwhile, wiped ones with a `!`."""
         started, known = [], len(self.site.cluster.history)
         yield started
         for start in self.site.cluster.history[known:]:
             started.append(start.pod.removeprefix(f"{self.name}-") + "!" * start.initial)
 
     def change(self, **spec):
-        """The daemons that this change started, in order."""
+        """Applies a change, and returns the daemons that it started, in order."""
         with self.starts() as started:
             self.patch(**spec)
             self.settle()
@@ -125,7 +125,7 @@ class Running:
         return base64.b64decode(self.get(SECRETS, "mysqld-root-password")["data"]["password"]).decode()
 
     def sql(self, statement, *, pod="mysqld-0", password=None, source="127.0.0.1"):
-        """The rows, or the error number if the server does not let root in from `source`."""
+        """Runs SQL as root from `source`. Returns the rows, or the error number if the login is refused."""
         login = {"user": "root", "password": (password or self.root_password()).encode()}
         try:
             connection = pymysql.connect(

@@ -17,7 +17,7 @@ echo "$(<"${answers[0]}")"
 
 
 def show(data, management=(1, 2)):
-    """`data` has each data node's state by its id; `management` has the servers that are connected."""
+    """The output of `ndb_mgm -e show`. `data` has the data nodes' states by id; `management` the connected servers."""
     here, absent = "\t@10.0.0.1  (mysql-9.7.2 ndb-9.7.2", " (not connected, accepting connect from x"
     details = {"started": f"{here}, Nodegroup: 0, *", "no nodegroup": f"{here}, no nodegroup", None: absent}
     return "\n".join(

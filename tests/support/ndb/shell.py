@@ -11,7 +11,7 @@ FOLDERS = "/var/lib/ndb|/docker-entrypoint-initdb.d|/proc/net|/dev/termination-l
 
 
 class ScriptPod:
-    """Its PATH has only what the scripts are allowed to use, and what a test adds."""
+    """A pod for running scripts in. Its PATH has only what the scripts may use, and what a test adds."""
 
     def __init__(self, root, **environment):
         self.root = root
@@ -56,7 +56,7 @@ class ScriptPod:
         )
 
     def run(self, script, *arguments):
-        """The exit code and the output."""
+        """Runs a script, and returns its exit code and output."""
         with self.start(script, *arguments) as process:
             try:
                 output, _ = process.communicate(timeout=400)

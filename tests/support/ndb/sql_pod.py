@@ -102,7 +102,7 @@ class SqlPod(ScriptPod):
             server.kill()
 
     def connect(self, pod, port, timeout):
-        """As a PodAccess."""
+        """Connects to the server, so that this pod can serve as a PodAccess."""
         assert port == 3306
         return socket.create_connection((self.address, self.port), timeout)
 

@@ -106,7 +106,7 @@ def config_reply(packed):
 
 
 def status_reply(*nodes):
-    """Each node is (id, type, status, group)."""
+    """A reply to `get status`. Each node is (id, type, status, group)."""
     lines = ["node status", f"nodes: {len(nodes)}"]
     for id, type, status, group in nodes:
         fields = {"type": type, "status": status, "version": 591616, "startphase": 0, "node_group": group}

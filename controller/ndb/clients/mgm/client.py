@@ -17,7 +17,7 @@ from controller.ndb.clients.mgm.wire import Session
 
 
 class ManagementClient(Management):
-    """`timeout` bounds connecting, and then a question; `change_timeout` bounds a change to the cluster."""
+    """The real client. `timeout` limits connecting, and then a query; `change_timeout` limits a change."""
 
     def __init__(self, pods: PodAccess, *, timeout: float = 5, change_timeout: float = 60) -> None:
         self._pods = pods

@@ -25,7 +25,7 @@ _WIRE_TYPES = {"NDB": 0, "API": 1, "MGM": 2}
 def get_status(session: Session) -> ClusterStatus:
     fields = session.ask("get status", {}, "node status")
     ids = sorted(int(match[1]) for name in fields if (match := _NODE_TYPE_FIELD.fullmatch(name)))
-    # A node left out would look like one that is not configured, and so like no reason to wait.
+    # A node missing from the reply would look unconfigured, and the rollout would not wait for it.
     if len(ids) != integer(fields, "nodes"):
         raise ManagementProtocolError(f"the status announces {fields['nodes']} nodes but lists {len(ids)}")
     return ClusterStatus(tuple(_node_status(id, fields) for id in ids))
@@ -59,7 +59,7 @@ def stop_all(session: Session) -> None:
 
 
 def reserve_node_id(session: Session, id: int, type: WireNodeType) -> None:
-    """Holds `id` for one second, which succeeds only if no earlier process still has it."""
+    """Reserves `id` for one second, which succeeds only if no earlier process still holds it."""
     arguments: dict[str, int | str] = {
         "version": 0,
         "nodetype": _WIRE_TYPES[type],
@@ -91,7 +91,7 @@ def _node_status(id: int, fields: Mapping[str, str]) -> NodeStatus:
 
 
 def _address(text: str) -> str:
-    """As Kubernetes writes a pod's address; empty for anything that is none."""
+    """The IP address as Kubernetes writes it, or empty if `text` is not an address."""
     try:
         address = ipaddress.ip_address(text)
     except ValueError:

@@ -29,7 +29,7 @@ class Section:
 
 @dataclass(frozen=True)
 class PackedConfig:
-    """Values by parameter id. Each node's are merged with the defaults that the packer chose for its type."""
+    """A decoded configuration, with values by parameter id. Each node's values include its type's defaults."""
 
     system: Values
     nodes: dict[int, Section]

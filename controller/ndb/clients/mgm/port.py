@@ -15,7 +15,7 @@ WireNodeType = Literal["NDB", "MGM", "API"]
 
 
 class ManagementError(PortError):
-    """A management server could not be asked, or did not agree."""
+    """A management server could not be reached, or refused the request."""
 
 
 class ManagementUnreachable(ManagementError):
@@ -47,7 +47,7 @@ class NodeStatus(msgspec.Struct, frozen=True, omit_defaults=True):
     group: int | None = None
     start_phase: int = 0
     version: str = ""
-    # Of a connected API node only.
+    # Set only for a connected API node.
     address: str = ""
 
     @property
@@ -60,7 +60,7 @@ class NodeStatus(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def ungrouped(self) -> bool:
-        """Running, and known to belong to no node group."""
+        """Whether the node is started and belongs to no node group."""
         return self.started and self.group is None
 
 
@@ -91,7 +91,7 @@ class RunningConfig(msgspec.Struct, frozen=True):
 
 
 class Management(Port):
-    """Each call uses a connection of its own, ends within a time limit and fails with a ManagementError."""
+    """The port to management servers. Each call has its own connection and time limit, and raises ManagementError."""
 
     @query
     @abstractmethod
@@ -105,7 +105,7 @@ class Management(Port):
     @effect
     @abstractmethod
     def create_node_group(self, pod: PodAddress, nodes: tuple[int, ...]) -> int:
-        """Returns the new group's number.
+        """Creates a node group and returns its number.
 
         "Already in nodegroup" is also the refusal for nodes that never started, so only `status` can tell
         whether an earlier attempt succeeded.
@@ -114,7 +114,7 @@ class Management(Port):
     @effect
     @abstractmethod
     def stop_node(self, pod: PodAddress, node: int, *, force: bool = False) -> None:
-        """Returns when the data node has finished its transactions and exited, which takes 7 to 15 seconds.
+        """Stops a data node. Returns once it has finished its transactions and exited, which takes 7 to 15 seconds.
 
         It is refused while any node starts, or for the last node of a group. With `force` a starting node stops
         at once, and the last node shuts the cluster down in order; only the master still refuses during a start.
@@ -123,4 +123,4 @@ class Management(Port):
     @effect
     @abstractmethod
     def stop_all(self, pod: PodAddress) -> None:
-        """Returns when all data nodes have exited, with every commit on disk."""
+        """Stops all data nodes. Returns once they have exited, with every commit on disk."""

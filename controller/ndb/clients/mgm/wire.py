@@ -28,7 +28,7 @@ def encode_request(command: str, arguments: Mapping[str, int | str]) -> bytes:
 
 
 def excerpt(text: str, limit: int = 160) -> str:
-    """A server's words, made short and printable for a status or a log."""
+    """Text from a server, made short and printable for a status or a log."""
     shown = text.strip()[:limit].encode("unicode_escape").decode()
     return shown + ("..." if len(text.strip()) > limit else "")
 
@@ -43,7 +43,7 @@ def integer(fields: Mapping[str, str], name: str) -> int:
 
 
 class Session:
-    """Requests over one connection, which together may take `seconds`, however slowly the bytes drip in.
+    """Requests over one connection. Together they may take `seconds`, however slowly the bytes arrive.
 
     After any error the stream may hold further replies, so the connection must be closed.
     """
@@ -58,7 +58,7 @@ class Session:
         self._buffer = bytearray()
 
     def ask(self, command: str, arguments: Mapping[str, int | str], header: str) -> dict[str, str]:
-        """The fields of the reply, which must begin with `header` and, if it has a result, say Ok."""
+        """Sends a command and returns the fields of the reply, which must begin with `header` and not be an error."""
         try:
             self._connection.settimeout(self._remaining())
             self._connection.sendall(encode_request(command, arguments))
@@ -74,7 +74,7 @@ class Session:
         return fields
 
     def body(self, length: int) -> bytes:
-        """The bytes that follow a reply. Versions differ in how they end them, so only the length counts."""
+        """Reads the bytes that follow a reply. NDB versions end them differently, so only the length is trusted."""
         if not 0 <= length <= MAX_BODY_BYTES:
             raise ManagementProtocolError(
                 f"a body of {length} bytes is outside the limit of {MAX_BODY_BYTES}"

@@ -28,7 +28,7 @@ from controller.ndb.clients.sql.port import (
 )
 from controller.runtime import Sensitive
 
-# Only a backstop: a server that dies is noticed by keep-alive, and cutting a live one short undoes its work.
+# Only a last resort: keep-alive notices a dead server, and interrupting a live one undoes its work.
 REDISTRIBUTION_TIMEOUT = 7 * 24 * 3600
 
 _LOCAL = "localhost"
@@ -47,7 +47,7 @@ _ENGINE_IS_SET_UP = (
     "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE USER = 'system user' AND STATE IN"
     " ('Waiting for event from ndbcluster', 'Processing events', 'Committing events to binlog')"
 )
-# An account counts only once it has its rights.
+# The marker account counts as present only once it has been granted NDB_STORED_USER.
 _MARKER = f"SELECT host FROM mysql.global_grants WHERE user = '{MARKER_USER}' AND priv = 'NDB_STORED_USER'"
 _LOCAL_USER_HOSTS = f"SELECT host FROM mysql.user WHERE user = '{LOCAL_USER}' AND Grant_priv = 'Y'"
 # ALL would include NDB_STORED_USER. With these, an account may still grant ALL to another.
@@ -64,7 +64,7 @@ _LOCAL_TABLES = (
     " AND TABLE_SCHEMA NOT IN ('mysql', 'sys', 'performance_schema', 'ndbinfo')"
 )
 _SYSTEM_SCHEMAS = "('information_schema', 'performance_schema', 'ndbinfo', 'sys')"
-# What scripts/definitions.bash copies. Every server makes the excepted accounts and function for itself.
+# What scripts/definitions.bash copies. The excluded accounts and function are made by every server for itself.
 _LOCAL_ACCOUNTS = (
     "SELECT user, host FROM mysql.user WHERE user NOT IN"
     f" ('mysql.sys', 'mysql.session', 'mysql.infoschema', '{OPERATOR_USER}', '{LOCAL_USER}', '{MARKER_USER}')"
@@ -87,7 +87,7 @@ _PRIMARIES = (
 
 
 def root_statements(existing: Sequence[str], host: str, previous: Sequence[str], password: str) -> list[str]:
-    """What takes the root accounts from `existing` to `host`. Cut off anywhere, it can be worked out again."""
+    """The statements that move root from the `existing` hosts to `host`. Safe to redo after an interruption."""
     # MySQL keeps host names in lower case.
     host = host.lower()
     outdated = sorted({old.lower() for old in previous}.intersection(existing) - {host, _LOCAL})
@@ -102,7 +102,7 @@ def root_statements(existing: Sequence[str], host: str, previous: Sequence[str],
 
 
 class SqlClient(Sql):
-    """`login_timeout` bounds connecting, and then logging in; `timeout` bounds an ordinary statement."""
+    """The real client. `login_timeout` limits connecting, and then logging in; `timeout` an ordinary statement."""
 
     def __init__(self, pods: PodAccess, *, login_timeout: float = 5, timeout: float = 20) -> None:
         self._pods = pods

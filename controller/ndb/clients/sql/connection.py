@@ -1,4 +1,4 @@
-"""One bounded conversation with a MySQL server: limited in time and size, and silent about passwords."""
+"""A session with a MySQL server. It is limited in time and size, and keeps passwords out of its errors."""
 
 import socket
 import threading
@@ -21,7 +21,7 @@ _SYNTAX_ERROR = 1064
 
 
 def literal(text: str) -> str:
-    """`text` as a string in a statement for `SqlSession.run`."""
+    """Quotes `text` as a string literal for `SqlSession.run`."""
     return "'" + text.replace("'", "''") + "'"
 
 
@@ -30,13 +30,13 @@ def identifier(name: str) -> str:
 
 
 class StatementFailed(SqlFailed):
-    """Carries MySQL's error number, for callers to whom some errors are none."""
+    """A failed statement with MySQL's error number, so that callers can ignore certain errors."""
 
     number = 0
 
 
 class _SizeLimitedConnection(pymysql.connections.Connection):  # type: ignore[type-arg,unused-ignore]
-    """PyMySQL would buffer a reply of any size."""
+    """A connection that limits the bytes received. PyMySQL would buffer a reply of any size."""
 
     _received = 0
 
@@ -48,9 +48,9 @@ class _SizeLimitedConnection(pymysql.connections.Connection):  # type: ignore[ty
 
 
 class SqlSession:
-    """Made by `open_session`. A timer shuts the socket down when an exchange takes too long.
+    """A logged-in connection, made by `open_session`. A timer shuts the socket down when an exchange takes too long.
 
-    A socket timeout would not do: it starts again with every byte that drips in.
+    A socket timeout would not do, since it starts again with every byte that arrives.
     """
 
     def __init__(self, connection: pymysql.connections.Connection, duplicate: socket.socket, timeout: float):
@@ -59,7 +59,7 @@ class SqlSession:
         self._timeout = timeout
 
     def run(self, statement: str, *, secret: str = "", timeout: float | None = None) -> list[tuple[Any, ...]]:
-        """The rows of `statement`. A password that stands in it must be named as `secret`."""
+        """Runs `statement` and returns its rows. Pass any password in it as `secret`, to keep it out of errors."""
         with self.exchange(timeout or self._timeout, secret), self._connection.cursor() as cursor:
             cursor.execute(statement)
             return list(cursor.fetchall())
@@ -118,7 +118,7 @@ def open_session(
 
 
 def _keep_alive(connected: socket.socket) -> None:
-    """Notices within minutes that the server's machine is gone, also during a statement that takes hours."""
+    """Turns on TCP keep-alive, to notice a lost host within minutes even during a statement that takes hours."""
     if connected.family in (socket.AF_INET, socket.AF_INET6):
         connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for name, value in (("TCP_KEEPIDLE", 60), ("TCP_KEEPINTVL", 10)):
@@ -135,7 +135,7 @@ def _explain(error: Exception, secret: str) -> SqlError:
     if number in _CLIENT_ERRORS:
         return SqlUnreachable(f"the connection was closed or broke (error {number})")
     if secret and number == _SYNTAX_ERROR:
-        # This one quotes a piece of the statement, which may be a piece of the password.
+        # A syntax error quotes part of the statement, which may be part of the password.
         text = "syntax error"
     elif secret:
         text = text.replace(literal(secret)[1:-1], "***").replace(secret, "***")

@@ -9,14 +9,14 @@ from controller.kube.pods import PodAddress
 from controller.runtime import Port, PortError, Sensitive, effect, query
 
 OPERATOR_USER = "ndb-operator-user"
-# With the operator's host and password, but not stored in NDB: each server has its own.
+# A fallback account with the operator's host and password. It is not stored in NDB: each server has its own.
 LOCAL_USER = "ndb-operator-local"
-# Locked, and stored in NDB.
+# A locked account that is stored in NDB. Its disappearance shows that the data nodes started empty.
 MARKER_USER = "ndb-operator-marker"
 
 
 class SqlError(PortError):
-    """A MySQL server could not be asked, or did not agree. The text never holds a password."""
+    """A MySQL server could not be reached, or refused the request. The text never holds a password."""
 
 
 class SqlUnreachable(SqlError):
@@ -40,9 +40,9 @@ class SqlLogin(msgspec.Struct, frozen=True):
 
 
 class Accounts(msgspec.Struct, frozen=True):
-    """What one server knows."""
+    """The accounts that one server reports."""
 
-    #: Whether it is connected to the data nodes, and has added and dropped accounts as they store them.
+    #: Whether the server is connected to the data nodes and has applied the accounts that they store.
     are_current: bool
     root_hosts: tuple[str, ...] = ()
     has_marker: bool = False
@@ -71,7 +71,7 @@ class Refusal(msgspec.Struct, frozen=True):
 
 
 class Sql(Port):
-    """Each call uses a connection of its own, can be repeated safely and fails with an SqlError."""
+    """The port to MySQL servers. Each call has its own connection, is safe to repeat, and raises SqlError."""
 
     @query
     @abstractmethod
@@ -85,14 +85,14 @@ class Sql(Port):
     @effect
     @abstractmethod
     def ensure_own_accounts(self, login: SqlLogin) -> None:
-        """Makes the marker, and the operator's other account, with the host and password of this one."""
+        """Creates the marker account, and the operator's other account with the host and password of `login`."""
 
     @effect
     @abstractmethod
     def ensure_root(
         self, login: SqlLogin, host: str, password: Sensitive, previous_hosts: tuple[str, ...] = ()
     ) -> None:
-        """Leaves root with all rights at `host`, and at none of `previous_hosts`.
+        """Ensures that root has all rights at `host`, and has no account at any of `previous_hosts`.
 
         An account that exists, there or at a previous host, keeps its password. The account at localhost
         defines the health check's function, so it is never renamed or dropped.

@@ -4,7 +4,7 @@ They may use bash's builtins and the few programs that Oracle's image is known t
 and the MySQL and NDB clients.
 
 A line such as `source management.bash` is replaced by that file. Scripts are refreshed under running pods, which
-mount only the files that their template named, so each script must be whole in itself.
+mount only the files that their template named, so each script must be self-contained.
 """
 
 import re

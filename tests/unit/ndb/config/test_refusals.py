@@ -229,7 +229,7 @@ def test_a_parameter_that_was_let_through_stays_valid_without_the_annotation():
 
 @pytest.fixture
 def older_cluster(monkeypatch):
-    """It runs with values that an earlier version let through."""
+    """A cluster that runs with values which an earlier version let through."""
     limits = {"resources": {"limits": {"memory": "850Mi"}}}
     with monkeypatch.context() as earlier_version:
         earlier_version.setattr(validation, "problems", lambda *arguments: [])

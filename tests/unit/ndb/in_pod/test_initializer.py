@@ -24,7 +24,7 @@ def pod(hostname, **more):
 
 
 class FakeDependencies:
-    """Each behaviour is a function of the simulated time."""
+    """The initializer's clock, DNS and servers. Each behaviour is a function of the simulated time."""
 
     def __init__(self, dns=lambda t: {IP}, partner="STARTED", restart=lambda t: None, free_at=0, mgmd_at=0):
         self.dns, self.partner, self.restart = dns, partner, restart

@@ -137,7 +137,7 @@ def test_a_crash_at_any_point_loses_neither_the_report_nor_an_account():
         return sorted(world.accounts), health(world)
 
     def without_plan(manifest):
-        """It and the status hold the time of the discovery."""
+        """Keeps only pods and Secrets, since the plan and the status hold the time of the discovery."""
         return manifest if manifest["kind"] in ("Pod", "Secret") else None
 
     def lose_the_data(world):

@@ -53,7 +53,7 @@ def test_no_group_is_made_while_a_new_node_is_down_and_the_growth_can_still_be_t
 
 
 def report(world, groups):
-    """As a management server would tell it; a node that is left out is down."""
+    """A management server's report. A node that is left out is down."""
     ctx = world.context("db")
     nodes = [NodeStatus(3 + ordinal, "NDB", "STARTED", group) for ordinal, group in groups.items()]
     return NodeGroups(ctx.plan, ctx.nodes(NodeType.DATA), ClusterStatus(tuple(nodes)))

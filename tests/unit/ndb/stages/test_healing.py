@@ -34,7 +34,7 @@ def data_memory(size):
 
 
 def take_down(world, *pods):
-    """They stay down, whatever the spec says."""
+    """Takes these pods down and keeps them down, whatever the spec says."""
     for pod in pods:
         world.keep_down(pod)
         world.crash(pod)

@@ -70,7 +70,7 @@ def admitted(world, sources, pod="mgmd-0"):
 
 
 def released_cluster():
-    """Made by release 0.1.0, and running. The present controller has yet to see it."""
+    """A running cluster made by release 0.1.0. The present controller has yet to see it."""
     world = FakeNdbCluster(map(json.loads, RECORDING.read_text().splitlines()), seed=1, settings=IN_A_POD)
     world.operators.clear()
     world.settle()
@@ -87,7 +87,7 @@ def connect_client(world, address):
 
 
 def add_pod(world, **spec):
-    """Returns its address."""
+    """Adds a pod and returns its address."""
     spec["containers"] = [{"name": "loader", "image": "loader:1"}]
     world.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "loader"}, "spec": spec})
     world.settle()

@@ -28,7 +28,7 @@ NOWHERE = {"ndbPodSpec": {"nodeSelector": {"pool": "nowhere"}}}
 
 
 def lose_the_sql_servers(world):
-    """With them out of reach too, silent management servers look like a lost network, and are not repaired."""
+    """Cuts off the SQL servers, so that silent management servers look like a lost network and are not repaired."""
 
     def intercept(act):
         if repr(act).startswith("Sql."):

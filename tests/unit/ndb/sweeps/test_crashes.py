@@ -27,7 +27,7 @@ from tests.support.ndb.scenarios import (
 
 
 def without_history(manifest):
-    """The stamp holds a generation, which counts writes."""
+    """Leaves out the StatefulSets' stamp, whose generation counts the writes."""
     manifest["metadata"].get("annotations", {}).pop("kubestage.io/written", None)
     return manifest
 

@@ -1,6 +1,6 @@
 """Upgrading kubestage under a running cluster that release 0.1.0 made.
 
-objects-0.1.0.jsonl is every object of a fake cluster at commit 85d41d2, once its NdbCluster with volumes, encryption and
+objects-0.1.0.jsonl is every object of a fake cluster at commit 85d41d2, once its database with volumes, encryption and
 a myCnf was up to date. The Services were given addresses and the passwords are fixed; resource versions and the
 pods' node and status were dropped. It records a release, so never make it again with later code.
 objects-0.1.0-no-claims.jsonl is the same for a cluster with no pvcSpec. objects-0.1.0-one-copy.jsonl is for one with

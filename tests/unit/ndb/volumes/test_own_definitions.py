@@ -12,7 +12,7 @@ MY_CNF = {"myCnf": "max-connections=300"}
 
 
 def of_the_release(servers=2):
-    """Its pods have no stop hook."""
+    """A cluster of release 0.1.0, whose pods have no stop hook."""
     world = released("objects-0.1.0-no-claims.jsonl")
     world.change(mysqlNode={"nodeCount": servers})
     world.backend.local_definitions = {f"db-mysqld-{ordinal}": DEFINITIONS for ordinal in range(servers)}

@@ -24,7 +24,7 @@ def warnings(world):
 
 
 def refuse_lowering(world, field=STORAGE):
-    """As Kubernetes 1.29 does. Returns the admission hook."""
+    """Refuses to lower a claim's request, as Kubernetes 1.29 does. Returns the admission hook."""
 
     def admit(request, new):
         if (request.verb, request.resource) == ("patch", PERSISTENT_VOLUME_CLAIMS):
@@ -38,7 +38,7 @@ def refuse_lowering(world, field=STORAGE):
 
 @pytest.fixture
 def world():
-    """Its volumes hold 1Gi, and its claims ask for 100Gi in vain."""
+    """A cluster whose volumes hold 1Gi, and whose claims ask for 100Gi in vain."""
     world = running(**VOLUMES)
     world.node._bind_claims = lambda: None
     world.change(dataNode={"pvcSpec": sized("100Gi")})
