@@ -26,5 +26,5 @@ from controller.runtime import Port
 __all__ = ["NDB_CLUSTERS", "Settings", "controllers", "crds", "ports"]
 
 
-def ports(settings: Settings, pods: PodAccess) -> dict[type[Port], Port]:
+def ports(pods: PodAccess) -> dict[type[Port], Port]:
     return {Management: ManagementClient(pods), Sql: SqlClient(pods)}

@@ -28,7 +28,7 @@ from controller.runtime.results import (
     Terminal,
 )
 from controller.runtime.stages import Stage, independent, result_of
-from controller.runtime.watches import Listers, Watch, any_change, changed_beyond_status, owns, references
+from controller.runtime.watches import Listers, Watch, changed_beyond_status, owns, references
 
 __all__ = [
     "Column",
@@ -61,7 +61,6 @@ __all__ = [
     "Table",
     "Terminal",
     "Watch",
-    "any_change",
     "changed_beyond_status",
     "configure_logs",
     "connect",

@@ -58,7 +58,7 @@ class SyncContext:
         self.wake_in: float | None = None
         self.wake_is_urgent = False
         self.events: list[PendingEvent] = []
-        self._wiring = dependencies
+        self._dependencies = dependencies
         self._snapshot = dependencies.snapshot
         self._gateway = dependencies.gateway
         self._memory = dependencies.memory
@@ -117,7 +117,7 @@ class SyncContext:
 
     def referenced(self, resource: Resource, name: str) -> Object | None:
         """An object of a kind that is watched with `references`. It is fetched again only when it changes."""
-        return self._wiring.references.get(resource, self._namespace_of(resource), name)
+        return self._dependencies.references.get(resource, self._namespace_of(resource), name)
 
     def secret(self, name: str, key: str) -> Sensitive | None:
         """One value of a Secret; None if the Secret or the key is missing."""
@@ -157,7 +157,7 @@ class SyncContext:
         """
         name, labels = manifest["metadata"]["name"], manifest["metadata"].get("labels", {})
         namespace = manifest["metadata"].get("namespace", self.namespace) if resource.namespaced else ""
-        references = self._wiring.references
+        references = self._dependencies.references
         cache = references if references.is_only_way_to(resource) else self._snapshot
         found = cache.get(resource, namespace, name)
         if found is None:
@@ -263,7 +263,7 @@ class SyncContext:
                 return error
 
         pending: Sequence[Callable[[], T]] = [*tasks]
-        if len(pending) < 2 or not self._wiring.environment.threads:
+        if len(pending) < 2 or not self._dependencies.environment.threads:
             return [attempt(task) for task in pending]
         with ThreadPoolExecutor(
             min(len(pending), limit), thread_name_prefix=f"sync {self.object.key}"
@@ -323,23 +323,25 @@ class SyncContext:
     ) -> None:
         """Records a Kubernetes event in the background. Delivery is best effort."""
         event = PendingEvent(
-            self._wiring.event_source, about or self.object, reason, message, action or reason, warning
+            self._dependencies.event_source, about or self.object, reason, message, action or reason, warning
         )
         self.events.append(event)
-        self._wiring.environment.record_event(event)
+        self._dependencies.environment.record_event(event)
 
     # Time, randomness and memory. Stages must use no other source of these, so that a sync can be replayed.
 
     @per_sync
     def _began(self) -> datetime:
-        return self._gateway.interceptor.observe("now", datetime, self._wiring.environment.clock.now)
+        return self._gateway.interceptor.observe("now", datetime, self._dependencies.environment.clock.now)
 
     def now(self) -> datetime:
         """The wall-clock time. It stays the same for the whole sync, unless the sync calls `refresh`."""
         return self._began
 
     def monotonic(self) -> float:
-        return self._gateway.interceptor.observe("monotonic", float, self._wiring.environment.clock.monotonic)
+        return self._gateway.interceptor.observe(
+            "monotonic", float, self._dependencies.environment.clock.monotonic
+        )
 
     def elapsed(self, marker: str) -> float:
         """Seconds since this process first asked about `marker`. A sync that converges without asking resets it."""
@@ -357,7 +359,7 @@ class SyncContext:
     @per_sync
     def chance(self) -> random.Random:
         """A random number generator for jitter and the like. Do not use it for secrets."""
-        source = self._wiring.environment.chance
+        source = self._dependencies.environment.chance
         return random.Random(self._gateway.interceptor.observe("seed", int, lambda: source.getrandbits(63)))
 
     def token(self, length: int = 16) -> str:
@@ -386,7 +388,7 @@ class SyncContext:
         Call this in each sync until the job is `done`. That is reported once: store it, or the job starts again.
         """
         return self._gateway.interceptor.observe(
-            f"job {name}", Job, lambda: self._wiring.state.jobs.poll(name, work)
+            f"job {name}", Job, lambda: self._dependencies.state.jobs.poll(name, work)
         )
 
     @property
@@ -425,5 +427,5 @@ class SyncContext:
         # The reply to a write with no version precondition may hold edits that no stage has seen, so ignore it.
         if own and written.uid == self.object.uid:
             self.object = written
-        self._wiring.references.wrote(written)
+        self._dependencies.references.wrote(written)
         return written

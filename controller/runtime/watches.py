@@ -80,10 +80,6 @@ def changed_beyond_status(old: Object, new: Object) -> bool:
     return not new.generation and _without_status(old) != _without_status(new)
 
 
-def any_change(old: Object, new: Object) -> bool:
-    return True
-
-
 def _intent(obj: Object) -> tuple[object, ...]:
     return obj.generation, obj.labels, obj.annotations, obj.finalizers, obj.owners, obj.deleting
 

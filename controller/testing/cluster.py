@@ -12,8 +12,8 @@ from controller.runtime.effects.environment import Environment, PendingEvent
 from controller.runtime.loop.reconciler import Reconciler, SyncRecorder, SyncReport
 from controller.runtime.ports import PortCall
 from controller.testing.clock import FakeClock
+from controller.testing.fault_injector import Act, FaultInjector, Killed
 from controller.testing.operator import FakeOperator
-from controller.testing.seams import Act, FaultInjector, Killed
 from controller.testing.server.api import FakeApi
 from informers import ApiError, Manifest, Object, Resource, Selector
 from informers.objects import key_of
@@ -55,7 +55,7 @@ class FakeCluster:
         self.client = Client(self.api)  # for the test itself; its requests are not recorded
         self.ports = dict(ports or {})
         self.actors = [*actors]
-        self.seams = FaultInjector(self.api, self.ports)
+        self.injector = FaultInjector(self.api, self.ports)
         self.events: builtins.list[PendingEvent] = []
         self.outcomes: builtins.list[tuple[str, Outcome]] = []  # by key, oldest first
         self.raise_bugs = True
@@ -112,7 +112,7 @@ class FakeCluster:
 
     @property
     def requests(self) -> builtins.list[Request]:
-        return [act for act in self.seams.acts if isinstance(act, Request)]
+        return [act for act in self.injector.acts if isinstance(act, Request)]
 
     @property
     def writes(self) -> builtins.list[Request]:
@@ -120,11 +120,11 @@ class FakeCluster:
 
     @property
     def calls(self) -> builtins.list[PortCall]:
-        return [act for act in self.seams.acts if isinstance(act, PortCall)]
+        return [act for act in self.injector.acts if isinstance(act, PortCall)]
 
     def clear(self) -> None:
         """Forgets the requests, calls, events and outcomes so far."""
-        self.seams.acts.clear()
+        self.injector.acts.clear()
         self.events.clear()
         self.outcomes.clear()
 
@@ -138,7 +138,7 @@ class FakeCluster:
         obj = self.get(resource, name) if proposed is None else self.apply(proposed, dry_run=True)
         if obj is None:
             raise LookupError(f"there is no {resource.kind} {name}")
-        return reconciler.controller.context(reconciler.wire(obj, proposed=proposed is not None))
+        return reconciler.controller.context(reconciler.dependencies_for(obj, proposed=proposed is not None))
 
     def run_stage(self, stage: Stage[C], name: str, *, controller: str = "") -> StageResult:
         """Runs one stage alone. Its errors are raised, and the status is not stored."""
@@ -178,7 +178,7 @@ class FakeCluster:
                     raise AssertionError(f"the cluster came to rest too early; last: {self.outcomes[-1:]}")
                 return
         raise AssertionError(
-            f"the cluster never comes to rest; last: {self.seams.acts[-5:]}, {self.outcomes[-1:]}"
+            f"the cluster never comes to rest; last: {self.injector.acts[-5:]}, {self.outcomes[-1:]}"
         )
 
     def run_for(self, seconds: float) -> None:
@@ -187,7 +187,7 @@ class FakeCluster:
             if not self.step() and not self._skip_to_next(limit=end):
                 self.clock.advance_to(end)
                 return
-        raise AssertionError(f"the controllers spin; last: {self.seams.acts[-5:]}, {self.outcomes[-1:]}")
+        raise AssertionError(f"the controllers spin; last: {self.injector.acts[-5:]}, {self.outcomes[-1:]}")
 
     def resync(self) -> None:
         """Makes every object due for a sync."""
@@ -226,7 +226,7 @@ class FakeCluster:
                 times -= 1
                 raise error
 
-        self.seams.interceptors.append(intercept)
+        self.injector.interceptors.append(intercept)
 
     def catch_up(self) -> None:
         """Delivers the events of the watches that are not held."""
@@ -254,9 +254,9 @@ class FakeCluster:
 
     def _new_operator(self) -> FakeOperator:
         environment = Environment(
-            api=self.seams,
+            api=self.injector,
             record_event=self.events.append,
-            ports=self.seams.ports,
+            ports=self.injector.ports,
             clock=self.clock,
             chance=self._chance,
             threads=False,
@@ -272,7 +272,7 @@ class FakeCluster:
         raise LookupError(f"there is no controller named {name!r}")
 
     def _progress(self) -> tuple[int, int]:
-        return len(self.api.history), self.seams.effects
+        return len(self.api.history), self.injector.effects
 
     def _skip_to_next(self, limit: float) -> bool:
         """Moves the clock to when something is next due, unless that is after `limit`."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, get_args
 
 from controller.testing.cluster import FakeCluster
 from controller.testing.end_state import difference, end_state, turnover
-from controller.testing.seams import Act, Fault, changes_something
+from controller.testing.fault_injector import Act, Fault, changes_something
 from informers import Manifest, Object, Resource
 
 # Long enough for several retries on stale data, but below `CACHE_LAG_TIMEOUT`, which would force a relist.
@@ -123,7 +123,7 @@ def unobserved_states(scenario: Scenario, *, undo: Callable[[FakeCluster], objec
 def _undisturbed(scenario: Scenario) -> tuple[_End, list[Act]]:
     """The end to expect, and the writes and outside effects on the way there."""
     acts: list[Act] = []
-    expected = _run(scenario, lambda cluster: cluster.seams.interceptors.append(acts.append))
+    expected = _run(scenario, lambda cluster: cluster.injector.interceptors.append(acts.append))
     changes = [act for act in acts if changes_something(act)]
     if not changes:
         raise AssertionError("the scenario writes nothing, so there is nothing to interrupt")
@@ -145,7 +145,7 @@ def _finish(scenario: Scenario, cluster: FakeCluster, since: int | None) -> _End
     cluster.clear()
     cluster.resync()
     cluster.step()
-    if extra := [act for act in cluster.seams.acts if changes_something(act)]:
+    if extra := [act for act in cluster.injector.acts if changes_something(act)]:
         raise AssertionError(f"one more sync still changes something: {extra}")
     return end
 
@@ -170,7 +170,7 @@ def _at(number: int, disturb: Callable[[FakeCluster], Fault | None]) -> Callable
             seen += changes_something(act)
             return disturb(cluster) if changes_something(act) and seen == number + 1 else None
 
-        cluster.seams.interceptors.append(intercept)
+        cluster.injector.interceptors.append(intercept)
 
     return prepare
 

@@ -6,7 +6,7 @@ from controller.kube.client import Request
 from controller.runtime.definition import Rule
 from controller.runtime.manifests.rbac import missing, rules_for_owners, rules_of
 from controller.testing.cluster import FakeCluster
-from controller.testing.seams import Act
+from controller.testing.fault_injector import Act
 from informers import Manifest
 
 
@@ -38,5 +38,5 @@ def enforce_rights(cluster: FakeCluster) -> None:
         old = found.to_dict() if found and request.verb != "create" else None
         demand(request, rules_for_owners(request.resource, old, new, cluster.resource_of))
 
-    cluster.seams.interceptors.append(authorize)
+    cluster.injector.interceptors.append(authorize)
     cluster.api.admission.append(admit)

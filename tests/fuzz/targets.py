@@ -44,7 +44,11 @@ def option_files(data):
     except optionfile.OptionFileError:
         return
     mounted = optionfile.parse(parsed.text)
-    assert (mounted.meaning, mounted.text, mounted.settings) == (parsed.meaning, parsed.text, parsed.settings)
+    assert (mounted.normalized, mounted.text, mounted.settings) == (
+        parsed.normalized,
+        parsed.text,
+        parsed.settings,
+    )
     assert all(option_rules.problem(setting).isprintable() for setting in parsed.settings)
 
 

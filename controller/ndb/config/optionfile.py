@@ -57,7 +57,7 @@ class OptionFile:
     options: tuple[Option, ...]
 
     @property
-    def meaning(self) -> str:
+    def normalized(self) -> str:
         """A normalized form, equal for files that differ only in comments, spacing, quoting or other programs' groups.
 
         Empty if mysqld takes nothing from the file. Order counts, because later options can undo earlier ones.

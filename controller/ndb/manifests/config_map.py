@@ -103,4 +103,4 @@ def _my_cnf(plan: Plan) -> str:
         parsed = optionfile.parse(text)
     except optionfile.OptionFileError:
         return text  # Only the Go operator can have applied this.
-    return parsed.text if parsed.meaning else ""
+    return parsed.text if parsed.normalized else ""

@@ -103,7 +103,7 @@ def _sources(plan: Plan, node_type: NodeType) -> dict[str, object]:
 
 def _normalized_my_cnf(text: str) -> str:
     try:
-        return optionfile.parse(text).meaning
+        return optionfile.parse(text).normalized
     except optionfile.OptionFileError:
         return text  # Only the Go operator can have applied this.
 

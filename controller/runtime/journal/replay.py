@@ -194,7 +194,7 @@ def _differences(
         interceptor,
         recorder=interceptor,
     )
-    dependencies = reconciler.wire(recorded.object)
+    dependencies = reconciler.dependencies_for(recorded.object)
     dependencies.state.memory.update(_typed(recorded.record.memory, dict[str, Any]))
     ctx = controller.context(dependencies)
     try:

@@ -124,7 +124,7 @@ class Reconciler:
             observer.synced(report)
         return report.outcome
 
-    def wire(self, obj: Object, *, proposed: bool = False) -> SyncDependencies:
+    def dependencies_for(self, obj: Object, *, proposed: bool = False) -> SyncDependencies:
         """Builds the dependencies of a context for `obj`. With `proposed`, `ctx.get` still gives the stored object."""
         if obj.key not in self._states:
             jobs = Jobs(on_done=lambda: self.queue.add(obj.key), threads=self._environment.threads)
@@ -164,7 +164,7 @@ class Reconciler:
 
     def _sync(self, obj: Object) -> SyncReport:
         began = time.perf_counter()
-        dependencies = self.wire(obj)
+        dependencies = self.dependencies_for(obj)
         ctx = self.controller.context(dependencies)
         failures = self.queue.failures(obj.key)
         outcome = sync(self.controller, ctx, dependencies, failures)

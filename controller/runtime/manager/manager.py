@@ -52,7 +52,7 @@ class Manager:
         probe_address: str | None = None,
         recorder: SyncRecorder | None = None,
         observers: Sequence[SyncObserver] = (),
-        hold: StartBlocker | None = None,
+        start_blocker: StartBlocker | None = None,
         tuning: Tuning | None = None,
         sync_deadline: float = Environment.sync_deadline,
     ) -> None:
@@ -99,7 +99,7 @@ class Manager:
             )
             for controller in controllers
         ]
-        self._starter = ControllerStarter(self.runners, self._transport, hold)
+        self._starter = ControllerStarter(self.runners, self._transport, start_blocker)
 
     def run(self) -> None:
         """Runs, on the main thread, until SIGTERM or SIGINT; a second signal ends the process at once.

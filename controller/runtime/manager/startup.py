@@ -26,7 +26,10 @@ class ControllerStarter:
     """Polls until every controller can start. The lock keeps a runner from starting after `stop`."""
 
     def __init__(
-        self, runners: Sequence[ControllerRunner], transport: Transport, hold: StartBlocker | None = None
+        self,
+        runners: Sequence[ControllerRunner],
+        transport: Transport,
+        start_blocker: StartBlocker | None = None,
     ) -> None:
         self.started: tuple[ControllerRunner, ...] = ()
         # Why each unstarted controller waits. A missing CRD passes the readiness probe; an API error does not.
@@ -34,7 +37,7 @@ class ControllerStarter:
         self.thread = threading.Thread(target=self._run, name="launcher", daemon=True)
         self._runners = runners
         self._transport = transport
-        self._hold = hold
+        self._start_blocker = start_blocker
         self._lock = threading.Lock()
         self._stopping = threading.Event()
 
@@ -76,7 +79,7 @@ class ControllerStarter:
                 self.waiting = {other: why for other, why in self.waiting.items() if other != name}
 
     def _obstacle(self, controller: Controller[Any]) -> str | None:
-        if self._hold and (reason := self._hold(controller)):
+        if self._start_blocker and (reason := self._start_blocker(controller)):
             return reason
         for resource in watched_by(controller):
             if resource not in BUILT_IN and not is_served(self._transport, resource):

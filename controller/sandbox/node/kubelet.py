@@ -16,7 +16,7 @@ from controller.sandbox.errors import SandboxError
 from controller.sandbox.files import Volume
 from controller.sandbox.network import AddressBlock
 from controller.sandbox.node.containers import Timing
-from controller.sandbox.node.pods import RunningPod, Surroundings
+from controller.sandbox.node.pods import PodEnvironment, RunningPod
 from controller.sandbox.node.registration import node_manifest
 from controller.sandbox.node.status import already_reported, pod_status
 from controller.sandbox.node.storage import Provisioner
@@ -144,7 +144,7 @@ class Kubelet:
     def _admit(self, key: str, pod: Manifest) -> RunningPod | None:
         if (host_ip := self.nodes.get(pod["spec"].get("nodeName", ""))) is None:
             return None
-        node = Surroundings(
+        node = PodEnvironment(
             pod_ip=self._addresses.take(),
             host_ip=host_ip,
             sources=self,

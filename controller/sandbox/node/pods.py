@@ -14,7 +14,7 @@ from controller.sandbox.workload import Container, Manifest, Workload
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class PodEnvironment:
     """The addresses, lookups and settings that a node provides to a pod."""
 
     pod_ip: str
@@ -30,7 +30,7 @@ class Surroundings:
 class RunningPod:
     """A pod's containers and volumes. Not thread-safe: the kubelet uses it from one thread at a time."""
 
-    def __init__(self, pod: Manifest, node: Surroundings, now: float) -> None:
+    def __init__(self, pod: Manifest, node: PodEnvironment, now: float) -> None:
         self.pod = pod
         self.node = node
         self.arrived = now

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from controller.kube.resources import PODS
-from controller.runtime import Continue, Controller, Manager, any_change, configure_logs, connect, owns
+from controller.runtime import Continue, Controller, Manager, configure_logs, connect, owns
 from controller.runtime.journal.writer import Journal
 from informers import Resource
 from tests.benchmarks.watchers.tally import STAMP, Tally, report, report_start
@@ -72,7 +72,9 @@ def latency(cluster):
 
 
 def _of_pods(stage):
-    return Controller(name="pods", resource=PODS, stages=[stage], when=any_change, synced_condition=False)
+    return Controller(
+        name="pods", resource=PODS, stages=[stage], when=lambda old, new: True, synced_condition=False
+    )
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from controller.sandbox.datadog.server import DatadogServer
 from deploy.generate import CHART, generated, helm, render
 from kubestage.cli.registry import NAMES, package
 from kubestage.cli.run.command import run
-from tests.support.ndb.sandbox_cluster import PATIENCE, VOLUME, Running
+from tests.support.ndb.sandbox_cluster import VOLUME, WAIT_TIMEOUT, Running
 from tests.support.sandbox.polling import eventually
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -349,10 +349,10 @@ def test_a_releases_rights_let_a_cluster_delete_its_volumes_and_secrets(
         secrets = client.list(SECRETS, namespace, {CLUSTER_LABEL: cluster.name})
         return [*client.list(PERSISTENT_VOLUME_CLAIMS, namespace), *secrets]
 
-    eventually(lambda: client.list(PERSISTENT_VOLUME_CLAIMS, namespace), PATIENCE)
+    eventually(lambda: client.list(PERSISTENT_VOLUME_CLAIMS, namespace), WAIT_TIMEOUT)
     assert not any(obj.owners for obj in stored())
     cluster.patch(volumeRetention="Delete")
     eventually(lambda: cluster.get()["metadata"].get("finalizers"))
     cluster.settle()
     client.delete(NDB_CLUSTERS, namespace, cluster.name)
-    eventually(lambda: not stored(), PATIENCE)
+    eventually(lambda: not stored(), WAIT_TIMEOUT)

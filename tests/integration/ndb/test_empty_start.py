@@ -1,7 +1,7 @@
 """Data nodes without volumes lose their pods, while the SQL server runs on."""
 
 from controller.kube.resources import PODS
-from tests.support.ndb.sandbox_cluster import PATIENCE, VOLUME, Running, start_operator
+from tests.support.ndb.sandbox_cluster import VOLUME, WAIT_TIMEOUT, Running, start_operator
 from tests.support.sandbox.polling import eventually
 
 
@@ -17,7 +17,7 @@ def test_an_empty_start_is_reported_and_root_gets_in_again(sandbox, namespace, o
 
     for pod in ("db-ndbmtd-0", "db-ndbmtd-1"):
         sandbox.client.delete(PODS, namespace, pod)
-    eventually(lambda: cluster.condition("Healthy")["reason"] == "StartedEmpty", PATIENCE)
+    eventually(lambda: cluster.condition("Healthy")["reason"] == "StartedEmpty", WAIT_TIMEOUT)
     with sandbox.ndb.hold(namespace, "db") as site:
         site.cluster.outages.clear()
         site.cluster.risks.clear()

@@ -12,7 +12,7 @@ from tests.support.sandbox.polling import eventually
 
 def test_a_cluster_is_created_rolled_and_repaired(sandbox, namespace, operator, kubectl):
     settings = ndb.Settings()
-    running = operator(ndb.controllers(settings), ndb.ports(settings, PodIpAccess()))
+    running = operator(ndb.controllers(settings), ndb.ports(PodIpAccess()))
 
     cluster = Running(sandbox, namespace).create(dataNode={"nodeCount": 4, "pvcSpec": VOLUME})
     kubectl("wait", "--for=condition=UpToDate", "--timeout=240s", "ndb/db")

@@ -1,7 +1,7 @@
 """The move onto claims, under the real StatefulSet controller and a real MySQL server."""
 
 from controller.kube.resources import PODS
-from tests.support.ndb.sandbox_cluster import PATIENCE, Running, start_operator
+from tests.support.ndb.sandbox_cluster import WAIT_TIMEOUT, Running, start_operator
 from tests.support.sandbox.polling import consistently, eventually
 
 
@@ -27,7 +27,7 @@ def test_a_cluster_moves_onto_claims_and_the_operator_makes_the_pod_that_kuberne
     operator.kill()
     cluster.sql("DROP TABLE `my-app`.notes", pod="mysqld-1")
     sandbox.client.delete(PODS, namespace, "db-mysqld-1")
-    eventually(lambda: "mysqld-1" not in cluster.pods(), PATIENCE)
+    eventually(lambda: "mysqld-1" not in cluster.pods(), WAIT_TIMEOUT)
     consistently(lambda: "mysqld-1" not in cluster.pods(), 3)
     start_operator(operator_process)
 

@@ -39,7 +39,7 @@ class SickNetwork:
 
 def test_sick_servers_are_reported_and_hold_up_no_other_cluster(sandbox, namespace, operator, request):
     network, settings = SickNetwork(), ndb.Settings(operator_image="localhost/kubestage:test")
-    operator(ndb.controllers(settings), ndb.ports(settings, network), workers=1)
+    operator(ndb.controllers(settings), ndb.ports(network), workers=1)
     request.addfinalizer(network.heal)
     with sandbox.ndb.sharing_mysql():
         clusters = [Running(sandbox, namespace, name).create() for name in ("mgm", "sql", "healthy")]

@@ -10,7 +10,7 @@ from controller.ndb import crds
 from controller.ndb.api.names import NDB_CLUSTERS
 from controller.sandbox.ndb.model.state import Timing
 from informers import Invalid
-from tests.support.ndb.sandbox_cluster import EXAMPLES, PATIENCE, Running, start_operator
+from tests.support.ndb.sandbox_cluster import EXAMPLES, WAIT_TIMEOUT, Running, start_operator
 from tests.support.ndb.upstream_crd import UPSTREAM_CRD
 from tests.support.ndb.upstream_objects import OPERATOR_NAME, upstream_objects
 from tests.support.sandbox.polling import consistently, eventually
@@ -70,7 +70,7 @@ def wait_until_ready(cluster):
             for stateful_set in sets
         )
 
-    eventually(ready, PATIENCE)
+    eventually(ready, WAIT_TIMEOUT)
 
 
 def mounted_files(cluster):

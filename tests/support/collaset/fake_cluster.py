@@ -15,7 +15,7 @@ HOLD = "example.com/hold"
 TRAFFIC = "prot.podopslifecycle.kusionstack.io/balancer"
 
 
-class Fleet(FakeCluster):
+class CollaSetCluster(FakeCluster):
     def __init__(self, *manifests, settings=None, kubelet=None, objects=(), crds=CRDS, **options):
         actors = [kubelet or Kubelet(), garbage_collector]
         super().__init__(controllers(settings or Settings()), objects, actors=actors, crds=crds, **options)
@@ -156,7 +156,7 @@ class Fleet(FakeCluster):
     def watch_availability(self, name="web"):
         """A list that gets the number of available pods before every request from now on."""
         seen = []
-        self.seams.interceptors.append(lambda act: seen.append(self.available(name)))
+        self.injector.interceptors.append(lambda act: seen.append(self.available(name)))
         return seen
 
     def assert_no_claim_is_shared(self):
@@ -166,7 +166,7 @@ class Fleet(FakeCluster):
             mounted = [name for pod in self.all_pods() if not pod.finished for name in pod.claims.values()]
             assert len(mounted) == len(set(mounted)), "two pods run on one claim"
 
-        self.seams.interceptors.append(check)
+        self.injector.interceptors.append(check)
 
     def assert_at_rest(self):
         self.clear()
@@ -190,7 +190,7 @@ class Fleet(FakeCluster):
 
 
 def running(*manifests, **options):
-    cluster = Fleet(*manifests, **options)
+    cluster = CollaSetCluster(*manifests, **options)
     cluster.settle()
     cluster.clear()
     return cluster

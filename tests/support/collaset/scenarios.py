@@ -8,7 +8,7 @@ from controller.collaset.api import names
 from controller.collaset.explain.preview import preview
 from controller.testing import Scenario
 from tests.support.collaset import manifests as m
-from tests.support.collaset.fake_cluster import Fleet, running, token_in, with_spec
+from tests.support.collaset.fake_cluster import CollaSetCluster, running, token_in, with_spec
 
 
 @dataclass(frozen=True)
@@ -16,9 +16,9 @@ class Change:
     #: The manifests that are running before the change.
     before: tuple[dict, ...]
     #: A merge patch of the set's spec, or a function of the cluster that returns one.
-    edit: dict | Callable[[Fleet], dict] | None = None
+    edit: dict | Callable[[CollaSetCluster], dict] | None = None
     #: Anything else that the user does.
-    act: Callable[[Fleet], object] | None = None
+    act: Callable[[CollaSetCluster], object] | None = None
     #: Whether the edit comes with the annotation that `plan` asks for.
     consents: bool = False
 
@@ -28,7 +28,7 @@ class Change:
 
     def start(self, **options):
         """A cluster loaded with the settled objects, since the sweeps start thousands. A new seed avoids old UIDs."""
-        return Fleet(objects=self._settled, seed=1, **options)
+        return CollaSetCluster(objects=self._settled, seed=1, **options)
 
     def patch(self, cluster):
         return self.edit(cluster) if callable(self.edit) else self.edit

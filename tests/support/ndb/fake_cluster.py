@@ -56,9 +56,9 @@ class FakeNdbCluster(FakeCluster):
             **options,
         )
         enforce_rights(self)
-        self.seams.lost_reply = lambda call: (SqlUnreachable if call.port is Sql else ManagementUnreachable)(
-            "no reply"
-        )
+        self.injector.lost_reply = lambda call: (
+            SqlUnreachable if call.port is Sql else ManagementUnreachable
+        )("no reply")
         self.daemons = Daemons(self, self.backend)
         self.node = Node(self, self.daemons, mount_lag=mount_lag)
         self.actors = [self._control_plane, self.node, self._watch_for_harm]

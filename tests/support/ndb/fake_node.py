@@ -8,11 +8,11 @@ from controller.sandbox.files import Volume
 from controller.sandbox.ndb.model.cluster import Cluster
 from controller.sandbox.ndb.model.state import Timing
 from controller.sandbox.ndb.pods.containers import Containers
-from controller.sandbox.ndb.pods.deletion import is_dismantled
+from controller.sandbox.ndb.pods.deletion import is_cluster_deleted
 from controller.sandbox.ndb.pods.launch import CLUSTER_LABEL, is_ndb_pod
 from controller.sandbox.ndb.site import Site
 from controller.sandbox.node import containers
-from controller.sandbox.node.pods import RunningPod, Surroundings
+from controller.sandbox.node.pods import PodEnvironment, RunningPod
 from controller.sandbox.node.status import pod_status
 from informers import Object
 
@@ -63,7 +63,7 @@ class Daemons:
     def _ending(self, container):
         holding = self._holding(container)
         site = holding.site
-        site.cluster.dismantling |= is_dismantled(self._cluster.client, site.namespace, site.name)
+        site.cluster.deleting |= is_cluster_deleted(self._cluster.client, site.namespace, site.name)
         return holding
 
 
@@ -184,7 +184,7 @@ class Node:
                 self._cluster.patch(PODS, pod.key, {"status": status}, subresource="status")
             return False
         bound = self._cluster.patch(PODS, pod.key, {"spec": {"nodeName": "node-0"}})
-        surroundings = Surroundings(
+        surroundings = PodEnvironment(
             pod_ip=next(self._addresses),
             host_ip="10.1.0.1",
             sources=self,

@@ -16,7 +16,7 @@ from controller.kube.resources import (
     STATEFUL_SETS,
 )
 from controller.sandbox.ndb.model.state import Cause, Phase
-from controller.testing.seams import changes_something
+from controller.testing.fault_injector import changes_something
 from controller.testing.server.patches import copied, merged
 from informers import NotFound
 from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, FakeNdbCluster, ndb_cluster, secret
@@ -243,7 +243,7 @@ class Run:
             after_writes -= changes_something(act)
             return "die after" if changes_something(act) and after_writes == -1 else None
 
-        self.world.seams.interceptors.append(intercept)
+        self.world.injector.interceptors.append(intercept)
 
     def stall_watch(self, kind):
         self.world.catch_up()

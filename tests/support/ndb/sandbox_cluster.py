@@ -14,7 +14,7 @@ from tests.support.sandbox.polling import eventually
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "ndbcluster"
 VOLUME = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-PATIENCE = 240
+WAIT_TIMEOUT = 240
 MANAGEMENT = ManagementClient(PodIpAccess(), timeout=60)
 
 
@@ -68,7 +68,7 @@ class Running:
             assert states.get("UpToDate") == states.get("Synced") == "True", report
             return True
 
-        eventually(up_to_date, PATIENCE)
+        eventually(up_to_date, WAIT_TIMEOUT)
         assert self.site.cluster.risks == []
         return self
 
@@ -78,7 +78,7 @@ class Running:
             assert condition.get("reason") == "SyncError" and cause in condition["message"], condition
             return True
 
-        eventually(reported, PATIENCE)
+        eventually(reported, WAIT_TIMEOUT)
 
     @contextmanager
     def starts(self):

@@ -46,7 +46,7 @@ def run_together(seconds, *clusters):
         clusters[0].clock.advance(60)
 
 
-class World(FakeCluster):
+class SloCluster(FakeCluster):
     #: Set by a test that wants a journal of the clusters that a scenario builds.
     journal = None
 
@@ -63,7 +63,7 @@ class World(FakeCluster):
             recorder=self.journal,
         )
         enforce_rights(self)
-        self.seams.lost_reply = lambda call: NoAnswer("the reply was lost")
+        self.injector.lost_reply = lambda call: NoAnswer("the reply was lost")
 
     @classmethod
     def with_slo(cls, resource=None, **options):
@@ -76,7 +76,7 @@ class World(FakeCluster):
 
     def other_cluster(self, **settings):
         """An empty cluster that uses the same Datadog organisation."""
-        return World(seed=1, beside=self, **settings)
+        return SloCluster(seed=1, beside=self, **settings)
 
     def omit_from_next_list(self):
         self.datadog.stage(Fault("GET", "/api/v1/slo", body=b'{"data": []}'))
@@ -142,8 +142,8 @@ class World(FakeCluster):
 
         def intercept(act):
             if getattr(act, "method", None) == method:
-                self.seams.interceptors.remove(intercept)
+                self.injector.interceptors.remove(intercept)
                 return meddle()
             return None
 
-        self.seams.interceptors.append(intercept)
+        self.injector.interceptors.append(intercept)

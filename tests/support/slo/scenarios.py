@@ -11,12 +11,12 @@ from controller.slo.api.spec import (
     RECORD_ANNOTATION,
 )
 from controller.testing import Scenario
-from tests.support.slo.fake_cluster import PERIOD, WINDOW, World, backup_of, manifest
+from tests.support.slo.fake_cluster import PERIOD, WINDOW, SloCluster, backup_of, manifest
 from tests.support.slo.wiring import METRIC, MONITOR, TIME_SLICE, payload
 
 CROWDED = [f"tag{n}" for n in range(31)]
 #: The simulated Datadog's first id.
-FIRST_ID = World().datadog.add(payload())["id"]
+FIRST_ID = SloCluster().datadog.add(payload())["id"]
 
 _BY_CHANCE = re.compile(
     r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|(?<=_at\": )\d+|(?<=kubestage_create:)\w+"
@@ -39,7 +39,7 @@ def scenario(start, change):
     return Scenario(start=start, change=change, outside=outside, mask=masked, patience=2.5 * WINDOW)
 
 
-def prepared(prepare, start=World.with_slo):
+def prepared(prepare, start=SloCluster.with_slo):
     def build():
         cluster = start()
         prepare(cluster)
@@ -53,7 +53,7 @@ def refused(**changes):
 
 
 def synced(base, **changes):
-    return lambda: World.with_slo(manifest(base, **changes))
+    return lambda: SloCluster.with_slo(manifest(base, **changes))
 
 
 def foreign_slo(cluster):
@@ -66,7 +66,7 @@ def on_dashboard(cluster):
 
 def with_late_duplicate(**settings):
     """A cluster whose first POST arrived after the second. The last SLO is its unswept duplicate."""
-    cluster = World(**settings)
+    cluster = SloCluster(**settings)
     cluster.datadog.stage(Fault("POST", delay=WINDOW + 30))
     cluster.apply(manifest())
     cluster.run_for(WINDOW + 31)
@@ -75,7 +75,7 @@ def with_late_duplicate(**settings):
 
 
 def _restored():
-    lost = World.with_slo()
+    lost = SloCluster.with_slo()
     cluster = lost.other_cluster()
     cluster.load(backup_of(lost.resource))
     return cluster
@@ -91,40 +91,43 @@ def _taken_by_another(cluster):
 
 #: For each scenario: a function that builds the cluster, and the manifest that a user then applies.
 EDITS = {
-    "create metric": (World, manifest()),
-    "create monitor": (World, manifest(MONITOR, groups=["a"])),
-    "create time slice": (World, manifest(TIME_SLICE)),
-    "create with every tag slot taken": (World, manifest(tags=CROWDED)),
-    "create invalid": (World, manifest(timeframe="1d")),
-    "apply unchanged": (World.with_slo, manifest()),
-    "respell a threshold": (World.with_slo, manifest(targetThreshold="99900m")),
-    "change thresholds": (World.with_slo, manifest(targetThreshold=99, warningThreshold="99.5")),
+    "create metric": (SloCluster, manifest()),
+    "create monitor": (SloCluster, manifest(MONITOR, groups=["a"])),
+    "create time slice": (SloCluster, manifest(TIME_SLICE)),
+    "create with every tag slot taken": (SloCluster, manifest(tags=CROWDED)),
+    "create invalid": (SloCluster, manifest(timeframe="1d")),
+    "apply unchanged": (SloCluster.with_slo, manifest()),
+    "respell a threshold": (SloCluster.with_slo, manifest(targetThreshold="99900m")),
+    "change thresholds": (SloCluster.with_slo, manifest(targetThreshold=99, warningThreshold="99.5")),
     "change the query": (
-        World.with_slo,
+        SloCluster.with_slo,
         manifest(query={"numerator": "sum:a{*}", "denominator": "sum:b{*}"}),
     ),
-    "fill every tag slot": (World.with_slo, manifest(tags=CROWDED)),
-    "drop the required tag": (World.with_slo, manifest(controllerOptions={"disableRequiredTags": True})),
+    "fill every tag slot": (SloCluster.with_slo, manifest(tags=CROWDED)),
+    "drop the required tag": (SloCluster.with_slo, manifest(controllerOptions={"disableRequiredTags": True})),
     "change monitors": (synced(MONITOR, groups=["a"]), manifest(MONITOR, monitorIDs=[7, 8])),
     "change decimals that Datadog drops": (synced(MONITOR), manifest(MONITOR, targetThreshold="99.901")),
-    "change the type": (World.with_slo, manifest(MONITOR)),
-    "make it invalid": (World.with_slo, manifest(warningThreshold=50)),
+    "change the type": (SloCluster.with_slo, manifest(MONITOR)),
+    "make it invalid": (SloCluster.with_slo, manifest(warningThreshold=50)),
     "undo an invalid edit": (refused(warningThreshold=50), manifest()),
     "undo a type change and edit": (refused(base=MONITOR), manifest(timeframe="30d")),
     "edit beside an annotation that names nothing": (
         refused(annotations={ADOPT_ANNOTATION: "0" * 32}),
         manifest(targetThreshold=99),
     ),
-    "set a policy": (World.with_slo, manifest(annotations={POLICY_ANNOTATION: "Retain"})),
+    "set a policy": (SloCluster.with_slo, manifest(annotations={POLICY_ANNOTATION: "Retain"})),
     "edit an SLO that another has taken": (
         prepared(lambda cluster: (_taken_by_another(cluster), cluster.run_for(PERIOD))),
         manifest(targetThreshold=99),
     ),
     "take from another cluster by annotation": (
-        lambda: World.with_slo().other_cluster(),
+        lambda: SloCluster.with_slo().other_cluster(),
         manifest(annotations={ADOPT_ANNOTATION: FIRST_ID}),
     ),
-    "adopt by annotation": (prepared(foreign_slo, World), manifest(annotations={ADOPT_ANNOTATION: FIRST_ID})),
+    "adopt by annotation": (
+        prepared(foreign_slo, SloCluster),
+        manifest(annotations={ADOPT_ANNOTATION: FIRST_ID}),
+    ),
 }
 
 
@@ -155,13 +158,13 @@ def _force_delete(cluster):
 
 SCENARIOS = {
     **{name: scenario(start, _applying(resource)) for name, (start, resource) in EDITS.items()},
-    "create with a lost reply": scenario(World, _lose_the_reply),
-    "take over from upstream": scenario(World, World.left_by_upstream),
+    "create with a lost reply": scenario(SloCluster, _lose_the_reply),
+    "take over from upstream": scenario(SloCluster, SloCluster.left_by_upstream),
     "undo an edit made in Datadog": scenario(
-        World.with_slo, _and_a_period(lambda cluster: cluster.datadog.edit(FIRST_ID, name="Edited"))
+        SloCluster.with_slo, _and_a_period(lambda cluster: cluster.datadog.edit(FIRST_ID, name="Edited"))
     ),
     "make a deleted SLO again": scenario(
-        World.with_slo, _and_a_period(lambda cluster: cluster.datadog.remove(FIRST_ID))
+        SloCluster.with_slo, _and_a_period(lambda cluster: cluster.datadog.remove(FIRST_ID))
     ),
     "sweep a duplicate": scenario(with_late_duplicate, lambda cluster: None),
     "sweep a duplicate and keep its copy": scenario(
@@ -169,22 +172,22 @@ SCENARIOS = {
         lambda cluster: (cluster.clock.advance(1), cluster.datadog.add(cluster.datadog.slos()[-1])),
     ),
     "restore from a backup": scenario(_restored, lambda cluster: cluster.run_for(3 * PERIOD)),
-    "copy with the status": scenario(World.with_slo, _copied()),
-    "copy with the status alone": scenario(World.with_slo, _copied(annotations=False)),
-    "lose the SLO to another": scenario(World.with_slo, _and_a_period(_taken_by_another)),
+    "copy with the status": scenario(SloCluster.with_slo, _copied()),
+    "copy with the status alone": scenario(SloCluster.with_slo, _copied(annotations=False)),
+    "lose the SLO to another": scenario(SloCluster.with_slo, _and_a_period(_taken_by_another)),
     "delete and retain": scenario(
-        synced(METRIC, annotations={POLICY_ANNOTATION: "Retain"}), World.delete_resource
+        synced(METRIC, annotations={POLICY_ANNOTATION: "Retain"}), SloCluster.delete_resource
     ),
     "report a copy": scenario(
-        World.with_slo, _and_a_period(lambda cluster: cluster.copy_slo(creator="x@example.com"))
+        SloCluster.with_slo, _and_a_period(lambda cluster: cluster.copy_slo(creator="x@example.com"))
     ),
-    "delete": scenario(World.with_slo, World.delete_resource),
-    "delete with a duplicate": scenario(with_late_duplicate, World.delete_resource),
-    "delete and keep a copy": scenario(prepared(World.copy_slo), World.delete_resource),
+    "delete": scenario(SloCluster.with_slo, SloCluster.delete_resource),
+    "delete with a duplicate": scenario(with_late_duplicate, SloCluster.delete_resource),
+    "delete and keep a copy": scenario(prepared(SloCluster.copy_slo), SloCluster.delete_resource),
     "delete and keep a duplicate with alerts": scenario(
         prepared(lambda cluster: cluster.datadog.alerts.update({cluster.ids[-1]: [1]}), with_late_duplicate),
-        World.delete_resource,
+        SloCluster.delete_resource,
     ),
-    "delete with the id unknown": scenario(World, _delete_with_the_id_unknown),
+    "delete with the id unknown": scenario(SloCluster, _delete_with_the_id_unknown),
     "delete by force": scenario(prepared(on_dashboard), _force_delete),
 }

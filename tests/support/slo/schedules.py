@@ -10,8 +10,8 @@ import threading
 from typing import NamedTuple
 
 from controller.sandbox.datadog.api import Fault
-from controller.testing.seams import Killed
-from tests.support.slo.fake_cluster import PERIOD, WINDOW, World, manifest
+from controller.testing.fault_injector import Killed
+from tests.support.slo.fake_cluster import PERIOD, WINDOW, SloCluster, manifest
 
 TURNS = 110
 #: Force-sync periods after the faults: time to confirm a 404, wait out an intent, create, and sweep.
@@ -91,7 +91,7 @@ class Replica(threading.Thread):
 class Schedule:
     def __init__(self, seed, delays, controllers=None):
         self.chance, self.delays = random.Random(seed), delays
-        self.cluster = World(seed=seed, controllers=controllers, crds=())
+        self.cluster = SloCluster(seed=seed, controllers=controllers, crds=())
         self.cluster.add_operator()
         self.cluster.datadog.list_lag = self.chance.uniform(0, delays.list_lag)
         self.target = 99
@@ -103,13 +103,13 @@ class Schedule:
         cluster.apply(manifest(targetThreshold=self.target))
         cluster.catch_up()
         replicas = [Replica(cluster, number) for number in range(2)]
-        cluster.seams.interceptors.append(lambda act: threading.current_thread().park(act))
+        cluster.injector.interceptors.append(lambda act: threading.current_thread().park(act))
         cluster.wire.after_reply = lambda: threading.current_thread().park()
         for _ in range(TURNS):
             self._turn(replicas)
         for replica in replicas:
             replica.finish()
-        cluster.seams.interceptors.clear()
+        cluster.injector.interceptors.clear()
         cluster.wire.after_reply = None
         cluster.datadog.recover()
         del cluster.operators[self.chance.randrange(2)]  # either one must be able to finish alone

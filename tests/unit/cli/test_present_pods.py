@@ -12,7 +12,7 @@ from controller.ndb.explain.describe import describe as describe_cluster
 from kubestage.cli.presence import missing_leader_warning
 from kubestage.cli.status.summary import summarize, with_tables
 from tests.support.collaset import manifests as m
-from tests.support.collaset.fake_cluster import Fleet
+from tests.support.collaset.fake_cluster import CollaSetCluster
 from tests.support.ndb.scenarios import running
 
 
@@ -23,7 +23,7 @@ def summary(cluster, resource, name, describe):
 
 
 def test_a_set_whose_pods_went_after_the_last_sync_is_degraded():
-    fleet = Fleet(m.colla_set(3))
+    fleet = CollaSetCluster(m.colla_set(3))
     fleet.settle()
     assert summary(fleet, names.COLLA_SETS, "web", describe_set) == ("in sync", "")
     fleet.delete_pod(fleet.pod(0))
@@ -50,7 +50,7 @@ def test_a_group_that_no_server_reported_is_not_guessed():
 
 
 def test_claims_are_shown_by_id_with_those_that_are_kept_unused():
-    fleet = Fleet(m.colla_set(2, m.DATA, m.RETAIN))
+    fleet = CollaSetCluster(m.colla_set(2, m.DATA, m.RETAIN))
     fleet.settle()
     fleet.change(m.replicas(1))
     fleet.run_for(60)

@@ -76,7 +76,7 @@ def test_a_watch_that_never_delivers_is_replaced_by_a_list_and_never_trusted(clu
 @pytest.mark.parametrize("size", [1, 3])
 def test_a_write_whose_reply_is_lost_is_looked_up_before_deciding_again(cluster, size):
     faults = iter(["lose reply"])
-    cluster.seams.interceptors.append(lambda act: next(faults, None))
+    cluster.injector.interceptors.append(lambda act: next(faults, None))
     cluster.hold(CONFIG_MAPS, 10)
     cluster.apply(widget(size=size))
     cluster.settle()

@@ -6,7 +6,7 @@ from controller.runtime import Continue, Stop
 from controller.testing import FakeCluster
 from tests.support.ndb.scenarios import running
 from tests.support.runtime.widgets import widget, widgets
-from tests.support.slo.fake_cluster import PERIOD, World, manifest
+from tests.support.slo.fake_cluster import PERIOD, SloCluster, manifest
 from workqueue import Priority
 
 
@@ -38,7 +38,7 @@ def test_only_a_routine_check_of_a_converged_object_gives_way_to_a_change(routin
 
 
 def changed_slo():
-    world = World.with_slo()
+    world = SloCluster.with_slo()
     world.apply(manifest(targetThreshold=99))
     world.settle()
     return world

@@ -9,7 +9,7 @@ from controller.sandbox.files import Volume
 from controller.sandbox.node import images
 from controller.sandbox.node.containers import Timing
 from controller.sandbox.node.inputs import expand
-from controller.sandbox.node.pods import RunningPod, Surroundings
+from controller.sandbox.node.pods import PodEnvironment, RunningPod
 from controller.sandbox.node.status import already_reported, pod_status
 
 PROBE = {"readinessProbe": {"exec": {"command": ["true"]}}}
@@ -43,7 +43,7 @@ class Node:
         containers = [{"name": "main", "image": "shop:v1", **(main or {})}]
         self.pod = {"metadata": metadata, "spec": {"containers": containers, **spec}, "status": {}}
         workloads = [workload] if workload else []
-        node = Surroundings(
+        node = PodEnvironment(
             "127.100.1.1", "127.100.0.1", self, lambda _: None, self._poke, workloads, Timing()
         )
         self.running = RunningPod(copy.deepcopy(self.pod), node, self.now)

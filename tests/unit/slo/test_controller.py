@@ -7,7 +7,7 @@ import pytest
 
 from controller.sandbox.datadog.api import Fault
 from controller.slo.api.spec import DATADOG_SLOS, FINALIZER
-from tests.support.slo.fake_cluster import CRDS, NAME, PERIOD, World, manifest
+from tests.support.slo.fake_cluster import CRDS, NAME, PERIOD, SloCluster, manifest
 from tests.support.slo.scenarios import CROWDED, FIRST_ID
 from tests.support.slo.wiring import MONITOR
 
@@ -19,7 +19,7 @@ def summary(condition):
 
 
 def test_a_create_is_reported_in_upstreams_words():
-    cluster = World()
+    cluster = SloCluster()
     cluster.apply(manifest())
     cluster.settle()
     began = "2030-01-01T00:00:00Z"
@@ -33,7 +33,7 @@ def test_a_create_is_reported_in_upstreams_words():
 
 
 def test_an_update_is_reported_in_upstreams_words():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.clock.advance_to(600)
     cluster.apply(manifest(targetThreshold=99))
     cluster.settle()
@@ -46,7 +46,7 @@ def test_an_update_is_reported_in_upstreams_words():
 
 
 def test_the_spec_is_never_written_and_the_tags_go_into_the_request_only():
-    cluster = World()
+    cluster = SloCluster()
     uid = cluster.apply(manifest()).uid
     cluster.run_for(2 * PERIOD)
     assert (cluster.resource.generation, cluster.resource.to_dict()["spec"]) == (1, manifest()["spec"])
@@ -56,22 +56,22 @@ def test_the_spec_is_never_written_and_the_tags_go_into_the_request_only():
 
 
 def test_between_force_syncs_nothing_is_called_or_written():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.relabel()
     cluster.resync()
     cluster.run_for(PERIOD / 2)
-    assert cluster.outcomes and cluster.seams.acts == []
+    assert cluster.outcomes and cluster.injector.acts == []
 
 
 def test_a_status_write_starts_no_sync():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.patch(DATADOG_SLOS, NAME, {"status": {"syncStatus": "edited"}}, subresource="status")
     cluster.run_for(60)
     assert cluster.outcomes == []
 
 
 def test_a_force_sync_writes_to_datadog_only_on_a_difference():
-    cluster = World.with_slo(manifest(MONITOR, targetThreshold="99.999", tags=["Team: Shop"]))
+    cluster = SloCluster.with_slo(manifest(MONITOR, targetThreshold="99.999", tags=["Team: Shop"]))
     before = cluster.status["lastForceSyncTime"]
     cluster.run_for(PERIOD)
     assert cluster.status["lastForceSyncTime"] > before and cluster.count("PUT") == 0
@@ -81,7 +81,7 @@ def test_a_force_sync_writes_to_datadog_only_on_a_difference():
 
 
 def test_force_syncs_of_resources_applied_together_are_spread_out():
-    cluster = World()
+    cluster = SloCluster()
     for number in range(10):
         cluster.apply(manifest(name=f"slo-{number}"))
     cluster.run_for(PERIOD)
@@ -90,7 +90,7 @@ def test_force_syncs_of_resources_applied_together_are_spread_out():
 
 
 def test_routine_checks_do_not_read_the_whole_list_however_many_tags_there_are():
-    cluster = World()
+    cluster = SloCluster()
     for number in range(3):
         cluster.apply(manifest(name=f"slo-{number}", tags=CROWDED))
     cluster.run_for(3 * PERIOD)
@@ -100,7 +100,7 @@ def test_routine_checks_do_not_read_the_whole_list_however_many_tags_there_are()
 
 
 def test_with_a_period_of_zero_every_sync_checks_and_one_comes_each_minute():
-    cluster = World(force_sync_period=0)
+    cluster = SloCluster(force_sync_period=0)
     cluster.apply(manifest())
     cluster.run_for(1)
     cluster.datadog.edit(FIRST_ID, name="Edited")
@@ -109,7 +109,7 @@ def test_with_a_period_of_zero_every_sync_checks_and_one_comes_each_minute():
 
 
 def test_a_sync_time_from_a_wrong_clock_puts_off_no_check():
-    cluster = World()
+    cluster = SloCluster()
     cluster.left_by_upstream()
     cluster.settle()
     cluster.patch(
@@ -120,7 +120,7 @@ def test_a_sync_time_from_a_wrong_clock_puts_off_no_check():
 
 
 def test_a_failed_update_keeps_the_old_hash_is_retried_soon_and_then_clears_the_error():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     before = cluster.status["currentHash"]
     cluster.datadog.stage(Fault("PUT", status=503))
     cluster.apply(manifest(targetThreshold=99))
@@ -136,7 +136,7 @@ def test_a_failed_update_keeps_the_old_hash_is_retried_soon_and_then_clears_the_
 
 
 def test_undoing_an_edit_whose_reply_was_lost_undoes_it_in_datadog_too():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.datadog.stage(Fault("PUT", lose_reply=True))
     cluster.apply(manifest(targetThreshold=99))
     cluster.run_for(1)
@@ -146,7 +146,7 @@ def test_undoing_an_edit_whose_reply_was_lost_undoes_it_in_datadog_too():
 
 
 def test_a_stale_spec_is_never_sent_over_a_newer_one():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.hold(DATADOG_SLOS)
     cluster.apply(manifest(targetThreshold=99))
     cluster.datadog.edit(FIRST_ID, thresholds=[{"timeframe": "7d", "target": 99}])  # by another replica
@@ -164,7 +164,7 @@ def test_a_stale_spec_is_never_sent_over_a_newer_one():
     ],
 )
 def test_an_invalid_spec_gives_a_condition_and_no_write_and_a_revert_recovers_at_once(changes, complaint):
-    cluster = World.with_slo(crds=())
+    cluster = SloCluster.with_slo(crds=())
     cluster.apply(manifest(**changes))
     cluster.run_for(2 * PERIOD)
     assert cluster.status["syncStatus"] == "error validating SLO"
@@ -177,7 +177,7 @@ def test_an_invalid_spec_gives_a_condition_and_no_write_and_a_revert_recovers_at
 
 
 def test_a_changed_type_is_explained_and_the_slo_is_left_alone():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     before = cluster.slo
     cluster.apply(manifest(MONITOR))
     cluster.run_for(PERIOD)
@@ -186,7 +186,7 @@ def test_a_changed_type_is_explained_and_the_slo_is_left_alone():
 
 
 def test_a_404_on_update_is_confirmed_and_leads_to_a_new_slo_that_is_announced():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.during_next("update", lambda: cluster.datadog.remove(FIRST_ID))
     cluster.apply(manifest(targetThreshold=99))
     cluster.run_for(4)
@@ -201,7 +201,7 @@ def test_a_404_on_update_is_confirmed_and_leads_to_a_new_slo_that_is_announced()
     "fault", [Fault("GET", status=404), Fault("GET", status=500, times=20)], ids=["404", "500s"]
 )
 def test_neither_one_404_nor_any_other_error_leads_to_a_new_slo(fault):
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     for _ in range(2):  # the first 404 must not count towards the second
         cluster.datadog.stage(fault)
         cluster.datadog.list_lag = math.inf
@@ -212,7 +212,7 @@ def test_neither_one_404_nor_any_other_error_leads_to_a_new_slo(fault):
 
 @pytest.mark.parametrize(("method", "verb"), [("GET", "updating"), ("POST", "creating")])
 def test_a_failed_periodic_check_is_shown_and_does_not_count_as_done(method, verb):
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     before = cluster.status["lastForceSyncTime"]
     cluster.datadog.remove(FIRST_ID)
     cluster.datadog.stage(Fault(method, status=403, times=math.inf))
@@ -227,7 +227,7 @@ def test_a_failed_periodic_check_is_shown_and_does_not_count_as_done(method, ver
 
 
 def test_a_rejected_create_is_retried_slowly_but_at_once_on_an_edit():
-    cluster = World()
+    cluster = SloCluster()
     cluster.apply(manifest(query=BAD_QUERY))
     cluster.run_for(650)
     assert (cluster.count("POST"), cluster.status["syncStatus"]) == (3, "error creating SLO")
@@ -238,7 +238,7 @@ def test_a_rejected_create_is_retried_slowly_but_at_once_on_an_edit():
 
 
 def test_a_403_backs_off_says_so_and_writes_the_status_once():
-    cluster = World()
+    cluster = SloCluster()
     cluster.datadog.users.clear()
     cluster.apply(manifest())
     cluster.run_for(600)
@@ -247,7 +247,7 @@ def test_a_403_backs_off_says_so_and_writes_the_status_once():
 
 
 def test_a_429_pauses_every_resource_until_the_reset():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     before = cluster.count()
     cluster.datadog.stage(Fault("POST", status=429, headers={"X-RateLimit-Reset": "90"}))
     cluster.apply(manifest(name="other"))
@@ -260,7 +260,7 @@ def test_a_429_pauses_every_resource_until_the_reset():
 
 
 def test_missing_keys_give_a_condition_and_no_call():
-    cluster = World(keys={})
+    cluster = SloCluster(keys={})
     cluster.apply(manifest())
     cluster.run_for(600)
     assert cluster.count() == 0
@@ -268,7 +268,7 @@ def test_missing_keys_give_a_condition_and_no_call():
 
 
 def test_a_takeover_keeps_the_id_adds_the_owner_tag_and_clears_upstreams_stale_error():
-    cluster = World()
+    cluster = SloCluster()
     error = {"type": "Error", "status": "True", "reason": "UpdatingSLO", "message": "long ago"}
     slo_id = cluster.left_by_upstream(conditions=[error | {"lastTransitionTime": "2029-01-01T00:00:00Z"}])
     older_duplicate = cluster.copy_slo()
@@ -286,6 +286,6 @@ def test_under_a_crd_that_prunes_our_one_extra_field_it_comes_to_rest():
     crds = copy.deepcopy(CRDS)
     status = crds[0]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]
     del status["properties"]["observedGeneration"]
-    cluster = World.with_slo(crds=crds)
+    cluster = SloCluster.with_slo(crds=crds)
     cluster.sync(NAME)
     assert (cluster.status["syncStatus"], cluster.writes, cluster.count("POST")) == ("OK", [], 1)

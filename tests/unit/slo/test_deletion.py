@@ -10,13 +10,13 @@ from controller.slo.api.spec import (
     FORCE_DELETE_ANNOTATION,
     POLICY_ANNOTATION,
 )
-from tests.support.slo.fake_cluster import NAME, WINDOW, World, manifest
+from tests.support.slo.fake_cluster import NAME, WINDOW, SloCluster, manifest
 from tests.support.slo.scenarios import CROWDED, FIRST_ID, foreign_slo
 from tests.support.slo.wiring import MONITOR, TIME_SLICE
 
 
 def test_the_slo_goes_without_force_before_the_resource_does():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.delete_resource()
     cluster.settle()
     assert (cluster.resource, cluster.ids) == (None, [])
@@ -28,7 +28,7 @@ def test_the_slo_goes_without_force_before_the_resource_does():
 
 
 def test_a_deletion_whose_reply_is_lost_still_gets_its_event():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.datadog.stage(Fault("DELETE", lose_reply=True))
     cluster.delete_resource()
     cluster.run_for(10)
@@ -36,7 +36,7 @@ def test_a_deletion_whose_reply_is_lost_still_gets_its_event():
 
 
 def adopted():
-    cluster = World()
+    cluster = SloCluster()
     foreign_slo(cluster)
     cluster.apply(manifest(annotations={ADOPT_ANNOTATION: FIRST_ID}))
     cluster.settle()
@@ -45,17 +45,17 @@ def adopted():
 
 
 def taken_over():
-    cluster = World()
+    cluster = SloCluster()
     cluster.left_by_upstream()
     return cluster
 
 
 def with_policy(policy, **changes):
-    return lambda: World.with_slo(manifest(annotations={POLICY_ANNOTATION: policy}, **changes))
+    return lambda: SloCluster.with_slo(manifest(annotations={POLICY_ANNOTATION: policy}, **changes))
 
 
 def with_misspelt_policy():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.annotate(POLICY_ANNOTATION, "retain")
     cluster.run_for(1)
     assert "must be Retain or Delete" in cluster.condition("Error")["message"]
@@ -101,7 +101,7 @@ def test_the_policy_delete_also_deletes_an_slo_that_we_did_not_make(start):
 
 
 def test_an_slo_whose_owner_tag_somebody_removed_is_kept():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.datadog.edit(FIRST_ID, tags=[])
     cluster.delete_resource()
     cluster.run_for(1)
@@ -117,7 +117,7 @@ def test_a_tag_that_datadog_refuses_to_remove_does_not_hold_up_the_deletion():
 
 
 def test_an_slo_that_is_gone_already_releases_the_finalizer():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.datadog.remove(FIRST_ID)
     cluster.delete_resource()
     cluster.run_for(1)
@@ -125,7 +125,7 @@ def test_an_slo_that_is_gone_already_releases_the_finalizer():
 
 
 def test_an_slo_whose_id_is_not_in_the_status_is_found_by_the_record():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.patch(DATADOG_SLOS, NAME, [{"op": "remove", "path": "/status"}], subresource="status")
     cluster.delete_resource()
     cluster.run_for(1)
@@ -136,7 +136,7 @@ def test_an_slo_whose_id_is_not_in_the_status_is_found_by_the_record():
     "fault", [Fault("POST", delay=WINDOW - 5), Fault("POST", status=500)], ids=["late", "never"]
 )
 def test_an_open_intent_is_waited_out(fault):
-    cluster = World()
+    cluster = SloCluster()
     cluster.datadog.stage(fault)
     cluster.apply(manifest())
     cluster.step()
@@ -148,7 +148,7 @@ def test_an_open_intent_is_waited_out(fault):
 
 
 def test_a_refused_delete_keeps_the_finalizer_shows_the_reason_and_is_forced_only_on_request():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.datadog.dashboards[FIRST_ID] = "Overview"
     cluster.delete_resource()
     cluster.run_for(600)
@@ -171,7 +171,7 @@ def test_a_refused_delete_keeps_the_finalizer_shows_the_reason_and_is_forced_onl
     ids=["no reply", "403", "429", "500", "failed get"],
 )
 def test_a_failed_delete_is_retried_and_keeps_the_finalizer(fault):
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.datadog.stage(fault)
     cluster.delete_resource()
     cluster.run_for(300)
@@ -185,7 +185,7 @@ def test_a_failed_delete_is_retried_and_keeps_the_finalizer(fault):
     "keys", [{}, {"DD_API_KEY": "wrong", "DD_APP_KEY": "wrong"}], ids=["missing", "wrong"]
 )
 def test_bad_keys_hold_up_only_a_resource_that_may_have_an_slo(keys):
-    cluster = World(keys=keys)
+    cluster = SloCluster(keys=keys)
     cluster.left_by_upstream()
     cluster.apply(manifest(name="never-created"))
     cluster.run_for(1)
@@ -196,7 +196,7 @@ def test_bad_keys_hold_up_only_a_resource_that_may_have_an_slo(keys):
 
 
 def test_a_resource_whose_spec_does_not_decode_can_be_deleted():
-    cluster = World.with_slo(crds=())
+    cluster = SloCluster.with_slo(crds=())
     cluster.apply(manifest(tags="not a list"))
     cluster.delete_resource()
     cluster.run_for(1)
@@ -205,7 +205,7 @@ def test_a_resource_whose_spec_does_not_decode_can_be_deleted():
 
 @pytest.mark.parametrize(("annotations", "left"), [(None, []), ({POLICY_ANNOTATION: "Retain"}, [FIRST_ID])])
 def test_an_slo_made_for_a_resource_that_vanished_meanwhile_follows_the_policy(annotations, left):
-    cluster = World()
+    cluster = SloCluster()
 
     def vanish():
         cluster.patch(DATADOG_SLOS, NAME, {"metadata": {"finalizers": None}})

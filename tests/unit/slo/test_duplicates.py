@@ -8,7 +8,7 @@ from controller.sandbox.datadog.api import APP_KEY, Fault
 from controller.slo.api.spec import ADOPT_ANNOTATION, DATADOG_SLOS, RECORD_ANNOTATION
 from controller.slo.decide.create_intent import CreateIntent, Phase
 from informers import Forbidden
-from tests.support.slo.fake_cluster import NAME, PERIOD, WINDOW, World, manifest
+from tests.support.slo.fake_cluster import NAME, PERIOD, WINDOW, SloCluster, manifest
 from tests.support.slo.scenarios import CROWDED, FIRST_ID, foreign_slo, with_late_duplicate
 from tests.support.slo.wiring import MONITOR, payload
 
@@ -16,7 +16,7 @@ STRANGER = "someone@example.com"
 
 
 def creating(fault, resource=None, list_lag=0):
-    cluster = World()
+    cluster = SloCluster()
     cluster.datadog.list_lag = list_lag
     cluster.datadog.stage(fault)
     cluster.apply(resource or manifest())
@@ -24,7 +24,7 @@ def creating(fault, resource=None, list_lag=0):
 
 
 def test_the_intent_is_stored_before_the_post_and_closed_with_the_id():
-    cluster, seen = World(), []
+    cluster, seen = SloCluster(), []
     cluster.during_next("create", lambda: seen.append(cluster.condition("Creating")["status"]))
     cluster.apply(manifest())
     cluster.settle(until=lambda: "id" in cluster.status)
@@ -73,7 +73,7 @@ def test_a_failed_list_never_ends_the_wait():
 
 
 def test_an_intent_that_could_not_be_stored_holds_nothing_up():
-    cluster = World()
+    cluster = SloCluster()
     cluster.during_next("find", lambda: cluster.fail("patch", DATADOG_SLOS, Forbidden("no", code=403)))
     cluster.apply(manifest())
     cluster.run_for(5)
@@ -81,7 +81,7 @@ def test_an_intent_that_could_not_be_stored_holds_nothing_up():
 
 
 def test_an_intent_that_took_long_to_store_is_withdrawn_unused():
-    cluster = World()
+    cluster = SloCluster()
     slow = [11]
 
     def stall_the_intent(request, manifest):
@@ -101,7 +101,7 @@ def test_a_spec_edit_during_the_post_is_validated_and_applied_afterwards():
         ({"targetThreshold": 99}, "OK"),
         ({"timeframe": "1d"}, "error validating SLO"),
     ):
-        cluster = World()
+        cluster = SloCluster()
         cluster.during_next("create", lambda w=cluster, c=changes: w.apply(manifest(**c)) and None)
         cluster.apply(manifest())
         cluster.run_for(1)
@@ -129,7 +129,7 @@ def test_a_create_that_lands_after_the_window_is_swept_one_window_later():
 
 
 def test_with_the_status_lost_the_record_tells_the_slo_from_its_copies():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     copies = [cluster.copy_slo() for _ in range(3)]
     cluster.patch(DATADOG_SLOS, NAME, [{"op": "remove", "path": "/status"}], subresource="status")
     cluster.restart()
@@ -187,7 +187,7 @@ def test_our_duplicate_that_somebody_uses_is_reported_and_kept_for_good(use, set
 
 
 def test_the_report_ends_when_the_extra_loses_the_tag():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     extra = cluster.copy_slo(creator=STRANGER)
     cluster.run_for(PERIOD)
     cluster.datadog.edit(extra, tags=[])
@@ -196,7 +196,7 @@ def test_the_report_ends_when_the_extra_loses_the_tag():
 
 
 def test_a_resource_that_never_posted_has_no_duplicates_of_its_own():
-    cluster = World()
+    cluster = SloCluster()
     cluster.left_by_upstream()
     cluster.settle()
     extra = cluster.copy_slo()
@@ -213,7 +213,7 @@ def test_nothing_is_swept_unless_the_keeper_still_answers():
 
 
 def test_somebodys_copy_is_not_adopted_when_our_slo_is_deleted_even_if_a_reply_is_then_lost():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     theirs = cluster.copy_slo(creator=STRANGER)
     cluster.datadog.remove(FIRST_ID)
     cluster.datadog.list_lag = 30
@@ -223,7 +223,7 @@ def test_somebodys_copy_is_not_adopted_when_our_slo_is_deleted_even_if_a_reply_i
 
 
 def test_our_create_is_adopted_although_the_keys_changed_hands():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.datadog.users[APP_KEY] = "successor@example.com"
     cluster.datadog.remove(FIRST_ID)
     cluster.datadog.stage(Fault("POST", lose_reply=True))
@@ -258,7 +258,7 @@ def adopting(slo_id, **changes):
 
 
 def test_after_a_restore_the_annotation_adopts_the_slo_and_moves_the_owner_tag():
-    cluster = World()
+    cluster = SloCluster()
     cluster.datadog.add(payload(uid="a-uid-from-before-the-restore"))
     uid = cluster.apply(adopting(FIRST_ID)).uid
     cluster.settle()
@@ -277,7 +277,7 @@ def test_after_a_restore_the_annotation_adopts_the_slo_and_moves_the_owner_tag()
     ids=["unknown", "malformed", "other type", "taken"],
 )
 def test_an_annotation_that_cannot_be_followed_creates_and_changes_nothing(resource, complaint):
-    cluster = World.with_slo(manifest() | {"metadata": {"name": NAME, "namespace": "elsewhere"}})
+    cluster = SloCluster.with_slo(manifest() | {"metadata": {"name": NAME, "namespace": "elsewhere"}})
     before = cluster.datadog.slos()
     cluster.apply(resource)
     cluster.run_for(2 * WINDOW)
@@ -288,7 +288,7 @@ def test_an_annotation_that_cannot_be_followed_creates_and_changes_nothing(resou
 
 
 def test_an_annotation_added_later_switches_over_and_the_former_slo_is_only_reported():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     original = cluster.datadog.add(payload(uid="before-the-restore"))["id"]
     cluster.annotate(ADOPT_ANNOTATION, original)
     cluster.run_for(PERIOD)
@@ -297,7 +297,7 @@ def test_an_annotation_added_later_switches_over_and_the_former_slo_is_only_repo
 
 
 def test_an_adopted_slo_that_is_deleted_is_made_again_despite_the_annotation():
-    cluster = World()
+    cluster = SloCluster()
     foreign_slo(cluster)
     cluster.apply(adopting(FIRST_ID))
     cluster.settle()

@@ -5,7 +5,7 @@ import pytest
 from controller.slo.api.spec import ADOPT_ANNOTATION, DATADOG_SLOS, POLICY_ANNOTATION, RECORD_ANNOTATION
 from controller.slo.datadog.tags import owners
 from controller.slo.explain.preview import plan
-from tests.support.slo.fake_cluster import NAME, PERIOD, World, backup_of, manifest, run_together
+from tests.support.slo.fake_cluster import NAME, PERIOD, SloCluster, backup_of, manifest, run_together
 from tests.support.slo.scenarios import CROWDED, FIRST_ID, foreign_slo
 from tests.support.slo.wiring import MONITOR
 
@@ -22,7 +22,7 @@ def owned(cluster):
 
 
 def adopted_original():
-    cluster = World()
+    cluster = SloCluster()
     foreign_slo(cluster)
     cluster.apply(manifest(annotations={ADOPT_ANNOTATION: FIRST_ID}))
     cluster.settle()
@@ -30,7 +30,7 @@ def adopted_original():
 
 
 def handed_over():
-    old = World.with_slo()
+    old = SloCluster.with_slo()
     new = old.other_cluster()
     new.apply(manifest(annotations={ADOPT_ANNOTATION: FIRST_ID}, targetThreshold=95))
     new.run_for(1)
@@ -87,7 +87,7 @@ def test_each_request_takes_the_slo_once_so_two_annotations_do_not_fight():
 @with_and_without_status
 @pytest.mark.parametrize("tags", [["env:prod"], CROWDED], ids=["tag", "description"])
 def test_a_restored_resource_finds_its_slo_and_takes_it_once_the_owner_has_stayed_silent(status, tags):
-    lost = World.with_slo(manifest(tags=tags))
+    lost = SloCluster.with_slo(manifest(tags=tags))
     cluster = lost.other_cluster()
     cluster.load(backup_of(lost.resource, status=status))
     cluster.run_for(1)
@@ -107,7 +107,7 @@ def test_a_restored_resource_finds_its_slo_and_takes_it_once_the_owner_has_staye
 
 
 def test_a_restored_resource_takes_its_slo_at_once_on_request():
-    lost = World.with_slo()
+    lost = SloCluster.with_slo()
     cluster = lost.other_cluster()
     cluster.load(backup_of(lost.resource))
     cluster.run_for(1)
@@ -118,7 +118,7 @@ def test_a_restored_resource_takes_its_slo_at_once_on_request():
 
 @pytest.mark.parametrize(("policy", "same"), [("Retain", True), (None, False)])
 def test_a_resource_restored_after_its_deletion_takes_the_slo_that_was_kept_or_makes_one(policy, same):
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.annotate(POLICY_ANNOTATION, policy)
     backup = backup_of(cluster.resource)
     cluster.delete_resource()
@@ -130,7 +130,7 @@ def test_a_resource_restored_after_its_deletion_takes_the_slo_that_was_kept_or_m
 
 
 @with_and_without_status
-@pytest.mark.parametrize("original", [World.with_slo, adopted_original])
+@pytest.mark.parametrize("original", [SloCluster.with_slo, adopted_original])
 @pytest.mark.parametrize("lives_for", [0, 60, 4 * PERIOD])
 def test_a_rehearsal_neither_takes_nor_deletes_the_slo_of_an_owner_that_lives(status, original, lives_for):
     production = original()
@@ -152,7 +152,7 @@ def test_a_rehearsal_neither_takes_nor_deletes_the_slo_of_an_owner_that_lives(st
 
 @pytest.mark.parametrize("edit", [{"timeframe": "1d"}, {"base": MONITOR}], ids=["invalid", "other type"])
 def test_an_owner_whose_spec_is_refused_still_keeps_its_slo(edit):
-    production = World.with_slo()
+    production = SloCluster.with_slo()
     rehearsal = production.other_cluster()
     rehearsal.load(backup_of(production.resource))
     production.apply(manifest(**edit))
@@ -161,7 +161,7 @@ def test_an_owner_whose_spec_is_refused_still_keeps_its_slo(edit):
 
 
 def test_a_rehearsal_that_checks_more_often_waits_for_the_owners_checks():
-    production = World.with_slo()
+    production = SloCluster.with_slo()
     rehearsal = production.other_cluster(force_sync_period=60)
     rehearsal.load(backup_of(production.resource))
     run_together(3 * PERIOD, rehearsal, production)
@@ -170,7 +170,7 @@ def test_a_rehearsal_that_checks_more_often_waits_for_the_owners_checks():
 
 @with_and_without_status
 @pytest.mark.parametrize("annotations", [False, True], ids=["no annotations", "annotations"])
-@pytest.mark.parametrize("original", [World.with_slo, adopted_original])
+@pytest.mark.parametrize("original", [SloCluster.with_slo, adopted_original])
 @pytest.mark.parametrize("key", ["default/copy", f"elsewhere/{NAME}"])
 @pytest.mark.parametrize("lives_for", [0, 2 * PERIOD])
 def test_a_copy_gets_its_own_slo_and_never_touches_the_originals(
@@ -189,7 +189,7 @@ def test_a_copy_gets_its_own_slo_and_never_touches_the_originals(
 
 @with_and_without_status
 def test_a_copy_under_another_name_in_another_cluster_gets_its_own_slo(status):
-    original = World.with_slo()
+    original = SloCluster.with_slo()
     before = original.slo
     cluster = original.other_cluster()
     cluster.load(backup_of(original.resource, status=status, key="default/copy"))
@@ -199,7 +199,7 @@ def test_a_copy_under_another_name_in_another_cluster_gets_its_own_slo(status):
 
 
 def test_a_copy_of_a_resource_that_upstream_left_gets_its_own_slo():
-    cluster = World()
+    cluster = SloCluster()
     cluster.left_by_upstream()
     cluster.clock.advance(5)
     cluster.load(backup_of(cluster.resource, status=True, key="default/a-copy"))
@@ -208,7 +208,7 @@ def test_a_copy_of_a_resource_that_upstream_left_gets_its_own_slo():
 
 
 def test_a_copy_whose_file_is_applied_again_or_whose_status_is_restored_late_keeps_its_own_slo():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     copy = backup_of(cluster.resource, key="default/copy")
     cluster.load(copy)
     cluster.run_for(1)
@@ -223,7 +223,7 @@ def test_a_copy_whose_file_is_applied_again_or_whose_status_is_restored_late_kee
 
 @pytest.mark.parametrize("text", [None, "", "{", "[]", '{"uid": "u", "resource": "r", "id": "../monitor"}'])
 def test_with_the_record_lost_or_unreadable_the_slo_is_still_managed_but_no_longer_deleted(text):
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.annotate(RECORD_ANNOTATION, text)
     cluster.run_for(1)
     assert owned(cluster) == ("True", "OriginUnknown")
@@ -238,7 +238,7 @@ def test_with_the_record_lost_or_unreadable_the_slo_is_still_managed_but_no_long
 def test_after_a_move_by_backup_deleting_the_old_resource_leaves_the_slo_to_the_restored_one(
     status, policy, tags
 ):
-    old = World.with_slo(manifest(tags=tags))
+    old = SloCluster.with_slo(manifest(tags=tags))
     old.annotate(POLICY_ANNOTATION, policy)
     old.run_for(1)
     new = old.other_cluster()

@@ -4,7 +4,7 @@ import pytest
 
 from controller.sandbox.datadog.api import USER, Fault
 from controller.slo.api.spec import ADOPT_ANNOTATION, DATADOG_SLOS
-from tests.support.slo.fake_cluster import NAME, PERIOD, WINDOW, World, manifest
+from tests.support.slo.fake_cluster import NAME, PERIOD, WINDOW, SloCluster, manifest
 from tests.support.slo.scenarios import FIRST_ID, with_late_duplicate
 from tests.support.slo.wiring import payload
 
@@ -15,7 +15,7 @@ def status_id(cluster, name):
 
 @pytest.mark.parametrize("seen_for", [0, PERIOD], ids=["not yet reported", "reported"])
 def test_copies_beside_a_taken_over_slo_outlive_its_loss_and_the_resource(seen_for):
-    cluster = World()
+    cluster = SloCluster()
     original = cluster.left_by_upstream()
     cluster.settle()
     copies = [cluster.copy_slo(), cluster.copy_slo()]
@@ -29,14 +29,14 @@ def test_copies_beside_a_taken_over_slo_outlive_its_loss_and_the_resource(seen_f
 
 
 def after_a_post_that_never_arrived():
-    cluster = World()
+    cluster = SloCluster()
     cluster.datadog.stage(Fault("POST", status=500))
     cluster.apply(manifest())
     cluster.run_for(WINDOW + 1)
     return cluster
 
 
-@pytest.mark.parametrize("start", [World.with_slo, after_a_post_that_never_arrived])
+@pytest.mark.parametrize("start", [SloCluster.with_slo, after_a_post_that_never_arrived])
 @pytest.mark.parametrize("creator", [USER, "someone@example.com", None])
 @pytest.mark.parametrize("changes", [{}, {"name": "Mine"}], ids=["exact", "renamed"])
 @pytest.mark.parametrize("lose_original", [False, True])
@@ -65,7 +65,7 @@ def test_a_copy_of_our_duplicate_stays_when_that_is_swept():
 
 
 def test_a_reported_copy_is_not_adopted_in_place_of_a_lost_slo():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     copy = cluster.copy_slo()
     cluster.run_for(PERIOD)
     cluster.datadog.remove(FIRST_ID)
@@ -75,7 +75,7 @@ def test_a_reported_copy_is_not_adopted_in_place_of_a_lost_slo():
 
 
 def test_passing_404s_make_no_second_slo_while_the_list_shows_the_first():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.datadog.stage(Fault("GET", path=f"/api/v1/slo/{FIRST_ID}", status=404, times=2))
     cluster.apply(manifest(targetThreshold=99))
     cluster.run_for(PERIOD)
@@ -83,7 +83,7 @@ def test_passing_404s_make_no_second_slo_while_the_list_shows_the_first():
 
 
 def test_adopting_during_a_create_in_doubt_leaves_no_slo_behind():
-    cluster = World()
+    cluster = SloCluster()
     named = cluster.datadog.add(payload(uid="old"))["id"]
     cluster.datadog.stage(Fault("POST", delay=60))
     cluster.apply(manifest())
@@ -96,7 +96,7 @@ def test_adopting_during_a_create_in_doubt_leaves_no_slo_behind():
 
 
 def test_the_sweep_keeps_another_resources_slo_whatever_its_tags():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     tags = cluster.slo["tags"]
     cluster.apply(manifest(name="other"))
     cluster.settle()
@@ -109,7 +109,7 @@ def test_the_sweep_keeps_another_resources_slo_whatever_its_tags():
 
 
 def test_of_two_resources_synced_side_by_side_only_one_adopts_an_slo():
-    cluster = World()
+    cluster = SloCluster()
     named = cluster.datadog.add(payload(uid="old"))["id"]
     cluster.settle()
     for name in (NAME, "other"):
@@ -117,10 +117,10 @@ def test_of_two_resources_synced_side_by_side_only_one_adopts_an_slo():
 
     def second_worker(act):
         if getattr(act, "subresource", "") == "status":
-            cluster.seams.interceptors.remove(second_worker)
+            cluster.injector.interceptors.remove(second_worker)
             cluster.sync("other")
 
-    cluster.seams.interceptors.append(second_worker)
+    cluster.injector.interceptors.append(second_worker)
     cluster.sync(NAME)
     cluster.run_for(PERIOD)
     assert [status_id(cluster, name) for name in (NAME, "other")] == [named, None]

@@ -4,11 +4,11 @@ from controller.sandbox.datadog.api import Fault
 from controller.slo.api.spec import POLICY_ANNOTATION
 from controller.slo.explain.describe import describe
 from controller.slo.explain.preview import plan
-from tests.support.slo.fake_cluster import NAME, World, manifest
+from tests.support.slo.fake_cluster import NAME, SloCluster, manifest
 from tests.support.slo.scenarios import EDITS, FIRST_ID, prepared
 from tests.support.slo.wiring import MONITOR
 
-TAKEN_OVER = prepared(World.left_by_upstream, World)
+TAKEN_OVER = prepared(SloCluster.left_by_upstream, SloCluster)
 CASES = EDITS | {
     "take over": (TAKEN_OVER, manifest()),
     "take over as another type": (TAKEN_OVER, manifest(MONITOR)),
@@ -34,12 +34,12 @@ def test_the_plan_is_what_then_happens(name):
 
 
 def test_the_plan_names_what_changes():
-    (step,) = plan(World.with_slo().context(NAME, proposed=manifest(targetThreshold=99, tags=["a"])))
+    (step,) = plan(SloCluster.with_slo().context(NAME, proposed=manifest(targetThreshold=99, tags=["a"])))
     assert step.reason == "changes tags, thresholds"
 
 
 def test_plan_and_description_show_an_open_intent():
-    cluster = World()
+    cluster = SloCluster()
     cluster.datadog.stage(Fault("POST", status=503))
     cluster.apply(manifest())
     cluster.run_for(10)
@@ -49,27 +49,27 @@ def test_plan_and_description_show_an_open_intent():
 
 @pytest.mark.parametrize(("policy", "risks"), [("Delete", [None, "data"]), ("Retain", [None])])
 def test_the_plan_shows_whether_a_deletion_that_is_held_up_takes_the_slo(policy, risks):
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     cluster.delete_resource()
     steps = plan(cluster.context(NAME, proposed=manifest(annotations={POLICY_ANNOTATION: policy})))
     assert [step.risk for step in steps] == risks
 
 
 def test_the_description_comes_from_the_stored_status_alone():
-    cluster = World.with_slo()
+    cluster = SloCluster.with_slo()
     table, deletion_note = describe(cluster.context(NAME))
     assert deletion_note.rows == ((f"SLO {FIRST_ID} is deleted with this resource",),)
     assert table.rows[0][:3] == (FIRST_ID, "OK", "sandbox@example.com")
-    assert cluster.seams.acts == []
+    assert cluster.injector.acts == []
 
 
 @pytest.mark.parametrize(
     ("start", "before", "after", "risks"),
     [
         (TAKEN_OVER, None, "Delete", ["data"]),
-        (World.with_slo, "Retain", "Delete", ["data"]),
-        (World.with_slo, None, "Delete", []),
-        (World.with_slo, None, "Retain", []),
+        (SloCluster.with_slo, "Retain", "Delete", ["data"]),
+        (SloCluster.with_slo, None, "Delete", []),
+        (SloCluster.with_slo, None, "Retain", []),
     ],
 )
 def test_the_plan_flags_a_policy_under_which_a_kept_slo_would_be_deleted(start, before, after, risks):

@@ -4,7 +4,7 @@ from controller import slo
 from controller.runtime.journal.writer import Journal
 from controller.sandbox.datadog.api import API_KEY, APP_KEY, Fault
 from tests.support import canaries
-from tests.support.slo.fake_cluster import World, manifest
+from tests.support.slo.fake_cluster import SloCluster, manifest
 from tests.support.slo.scenarios import SCENARIOS, scenario
 
 CONTROLLERS = slo.controllers(slo.Settings())
@@ -23,12 +23,12 @@ def describe_with_secrets(cluster):
 
 
 CASES = SCENARIOS | {
-    "every refusal, echoing the keys": scenario(World, meet_every_refusal),
-    "descriptions that are partly hidden": scenario(World, describe_with_secrets),
+    "every refusal, echoing the keys": scenario(SloCluster, meet_every_refusal),
+    "descriptions that are partly hidden": scenario(SloCluster, describe_with_secrets),
 }
 
 
-def apply_with_secrets(cluster, given, usual=World.apply):
+def apply_with_secrets(cluster, given, usual=SloCluster.apply):
     notes = given["metadata"].get("annotations", {}) | canaries.annotations()
     return usual(cluster, given | {"metadata": given["metadata"] | {"annotations": notes}})
 
@@ -36,11 +36,11 @@ def apply_with_secrets(cluster, given, usual=World.apply):
 @pytest.mark.parametrize("name", CASES)
 def test_a_replay_decides_the_same_and_the_journal_holds_no_key(name, tmp_path, monkeypatch):
     path = tmp_path / "journal"
-    monkeypatch.setattr(World, "journal", Journal(path, CONTROLLERS))
-    monkeypatch.setattr(World, "apply", apply_with_secrets)
+    monkeypatch.setattr(SloCluster, "journal", Journal(path, CONTROLLERS))
+    monkeypatch.setattr(SloCluster, "apply", apply_with_secrets)
     cluster = CASES[name].start()
     CASES[name].change(cluster)
     cluster.settle(400)
-    World.journal.close()
+    SloCluster.journal.close()
     assert "checkout" in path.read_text()
     canaries.assert_hidden_and_exact(path, API_KEY, APP_KEY)

@@ -6,13 +6,13 @@ import pytest
 
 from controller.slo.api.spec import POLICY_ANNOTATION
 from tests.support.paths import RELEASED
-from tests.support.slo.fake_cluster import PERIOD, WINDOW, World, manifest
+from tests.support.slo.fake_cluster import PERIOD, WINDOW, SloCluster, manifest
 
 STORED = json.loads((RELEASED / "stored-by-0.1.0.json").read_text())
 
 
 def upgraded(case):
-    cluster = World()
+    cluster = SloCluster()
     cluster.datadog.load(STORED[case]["slos"])
     assert cluster.load(STORED[case]["resource"]).uid == STORED[case]["resource"]["metadata"]["uid"]
     return cluster

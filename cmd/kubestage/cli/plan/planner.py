@@ -133,7 +133,7 @@ class Planner:
                 continue
             try:
                 yield from controller.plan(
-                    controller.context(reconciler.wire(obj, proposed=obj is not stored))
+                    controller.context(reconciler.dependencies_for(obj, proposed=obj is not stored))
                 )
             except MalformedObject as error:
                 yield Step("refuse", obj.resource.kind, obj.name, str(error))

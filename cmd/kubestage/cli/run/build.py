@@ -40,7 +40,7 @@ def build_manager(options: RunOptions, cluster: Cluster, environ: Mapping[str, s
         preflight.check_server(cluster)
         for name, group in groups.items():
             with suppress(ServerError, TooManyRequests):
-                if crd_check.hold(group[0]) is None:
+                if crd_check.start_blocker(group[0]) is None:
                     preflight.check_watches(cluster, group, scopes[name])
         if election and not in_pod:
             named = options.leader_election_namespace is not None
@@ -59,7 +59,7 @@ def build_manager(options: RunOptions, cluster: Cluster, environ: Mapping[str, s
             metrics_address=bind_address(options.metrics_bind_address, 8080, in_pod),
             probe_address=bind_address(options.health_probe_bind_address, 8081, in_pod),
             recorder=journal,
-            hold=crd_check.hold,
+            start_blocker=crd_check.start_blocker,
         )
         manager.listen()
         _announce(options, cluster, scopes)
@@ -86,7 +86,7 @@ def settings_and_ports(
         )
         image, secret = options.initializer_image, options.initializer_pull_secret
         settings = _with(settings, operator_image=image, operator_image_pull_secret=secret)
-        return settings, module.ports(settings, cluster.pods)
+        return settings, module.ports(cluster.pods)
     if name == "collaset":
         try:
             return module.Settings.from_feature_gates(",".join(options.feature_gates)), {}

@@ -53,7 +53,7 @@ class CrdCheck:
         self._resources = {name: controllers[0].resource for name, controllers in groups.items()}
         self._named = named
 
-    def hold(self, controller: Controller[Any]) -> str | None:
+    def start_blocker(self, controller: Controller[Any]) -> str | None:
         """Why the controller must not start yet, or None if it may."""
         name = self._group_of[controller.name]
         resource = self._resources[name]

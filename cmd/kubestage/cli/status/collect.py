@@ -109,7 +109,7 @@ class StatusCollector:
         ):
             return downgraded(summary, "unverified", "PodsNotVisible", "you may not list its pods")
         try:
-            tables = controller.describe(controller.context(reconciler.wire(obj)))
+            tables = controller.describe(controller.context(reconciler.dependencies_for(obj)))
         except MalformedObject as error:
             return downgraded(summary, "unverified", "Unreadable", str(error))
         if _has_pods(controller) and not tables:

@@ -50,7 +50,7 @@ class Cluster:
         self.frozen_servers: list[ManagementServer] = []
         self.aborts: list[str] = []  # pods whose data node failed, and so aborted the transactions in flight
         self.lost_commits = 0  # how often the cluster went down before its last commits were on disk
-        self.dismantling = False  # the cluster is being deleted, so its shutdown is not an outage
+        self.deleting = False  # the cluster is being deleted, so its shutdown is not an outage
         self.outages: list[Outage] = []
         self.risks: list[Risk] = []
         self.history: list[Start] = []
@@ -229,7 +229,7 @@ class Cluster:
         return min((time for time in times if time > now), default=None)
 
     def _record(self, cause: Cause, message: str) -> None:
-        if not self.dismantling:
+        if not self.deleting:
             self.outages.append(Outage(self.now(), cause, message))
 
     def _configure(self, node: DataNode) -> None:
@@ -372,7 +372,7 @@ class Cluster:
 
     def record_stop_risks(self, node: DataNode) -> None:
         """Record a `Risk` if the node is being stopped without a started partner or a management server."""
-        if not node.serving or self.dismantling:
+        if not node.serving or self.deleting:
             return
         assert self.database
         started = {i for i, other in self.serving().items() if other.phase is Phase.STARTED}

@@ -19,9 +19,9 @@ class Containers:
 
     def start(self, container: Container) -> None:
         cluster = self.site.cluster
-        if cluster.dismantling and container.init and container.pod_name.endswith("-mgmd-0"):
+        if cluster.deleting and container.init and container.pod_name.endswith("-mgmd-0"):
             # The deleted cluster is being created again. Missing files are not a loss of data.
-            cluster.dismantling = False
+            cluster.deleting = False
             self.site.volumes.clear()
         run = Run(self.site, self._backend, container)
         self._running[container] = run, execute(run)

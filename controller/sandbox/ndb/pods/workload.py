@@ -110,9 +110,9 @@ class NdbWorkload:
     def _end(self, container: Container, end: Callable[[Containers, Container], None]) -> None:
         key = _key(container)
         containers = self._entry(*key).containers
-        deleted = containers.site.cluster.dismantling or self._is_deleted(*key)
+        deleted = containers.site.cluster.deleting or self._is_deleted(*key)
         with self.hold(*key) as site:
-            site.cluster.dismantling = deleted
+            site.cluster.deleting = deleted
             end(containers, container)
             if deleted and not containers:
                 self._backend.release(site)

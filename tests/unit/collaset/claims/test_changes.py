@@ -7,7 +7,7 @@ from controller.collaset.api.pods import Pod
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
 from controller.testing import Kubelet
 from tests.support.collaset import manifests as m
-from tests.support.collaset.fake_cluster import Fleet, running
+from tests.support.collaset.fake_cluster import CollaSetCluster, running
 
 FAST = m.claims(m.claim(storageClassName="fast"))
 EDITS = {
@@ -173,7 +173,7 @@ def test_correcting_a_template_whose_claims_never_got_a_volume_starts_the_pods(w
     def has_volume(pod):
         return is_provided(cluster.manifest(PERSISTENT_VOLUME_CLAIMS, pod.derive(Pod).claims["data"])["spec"])
 
-    cluster = Fleet(
+    cluster = CollaSetCluster(
         m.colla_set(2, m.claims(wrong)), kubelet=Kubelet(schedulable=has_volume, binds=is_provided)
     )
     cluster.settle()

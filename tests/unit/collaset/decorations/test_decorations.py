@@ -8,7 +8,7 @@ from controller.collaset.api.decoration_spec import DecorationTemplate
 from controller.collaset.templates.decorating import decorate
 from controller.kube.resources import CONTROLLER_REVISIONS, PODS
 from tests.support.collaset import manifests as m
-from tests.support.collaset.fake_cluster import Fleet, running
+from tests.support.collaset.fake_cluster import CollaSetCluster, running
 
 PD = names.POD_DECORATIONS
 EVERY_SET = {"matchExpressions": [{"key": "app", "operator": "Exists"}]}
@@ -146,13 +146,13 @@ def test_a_sidecar_is_added_by_recreating_changed_in_place_and_removed_with_its_
 
 
 def test_pods_wait_for_a_decoration_applied_with_their_set_and_are_made_once():
-    cluster = Fleet(m.colla_set(3), m.decoration(**held_back(0)))
+    cluster = CollaSetCluster(m.colla_set(3), m.decoration(**held_back(0)))
     cluster.settle()
     assert (cluster.tags("proxy"), cluster.created(PODS)) == (["v1"] * 3, 3)
 
 
 def test_new_pods_under_a_decorations_partition_are_made_once():
-    cluster = Fleet(m.colla_set(3), m.decoration(**held_back(1)))
+    cluster = CollaSetCluster(m.colla_set(3), m.decoration(**held_back(1)))
     cluster.settle()
     assert (cluster.tags("proxy").count("v1"), cluster.created(PODS)) == (2, 3)
 
@@ -227,7 +227,7 @@ def test_the_main_container_is_updated_in_place_beside_a_sidecar():
 
 
 def test_a_decoration_that_makes_pods_invalid_fails_creation_until_it_is_corrected():
-    cluster = Fleet(m.decoration(tag="bad"), m.colla_set(2))
+    cluster = CollaSetCluster(m.decoration(tag="bad"), m.colla_set(2))
     cluster.refuse_pods("bad")
     cluster.run_for(10)
     assert (cluster.pods(), cluster.verdict("Scale")) == ([], ("False", "ScaleOutFailed"))
@@ -238,7 +238,7 @@ def test_a_decoration_that_makes_pods_invalid_fails_creation_until_it_is_correct
 
 def test_a_decoration_that_takes_pods_out_of_their_sets_selector_creates_none():
     template = {"metadata": [{"patchPolicy": "Overwrite", "labels": {"app": "other"}}]}
-    cluster = Fleet(m.decoration(selector={}, template=template), m.colla_set(1, m.DATA))
+    cluster = CollaSetCluster(m.decoration(selector={}, template=template), m.colla_set(1, m.DATA))
     cluster.run_for(10)
     assert (cluster.all_pods(), cluster.claims()) == ([], [])
     assert "would not match the selector" in cluster.condition("Scale")["message"]

@@ -7,7 +7,7 @@ from controller.collaset.explain.describe import describe
 from controller.collaset.explain.preview import preview
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
 from tests.support.collaset import manifests as m
-from tests.support.collaset.fake_cluster import TRAFFIC, Fleet, running, token_in, with_spec
+from tests.support.collaset.fake_cluster import TRAFFIC, CollaSetCluster, running, token_in, with_spec
 from tests.support.collaset.scenarios import CHANGES, EDITS, FAST
 
 
@@ -112,7 +112,7 @@ def test_the_plan_covers_a_decoration_that_has_no_revision_yet(decoration, actio
 def test_an_unchanged_set_has_an_empty_plan_and_a_new_one_creates_its_pods():
     cluster = running(m.colla_set(2, m.DATA))
     assert plan(cluster, with_spec(cluster)) == []
-    steps = plan(Fleet(), m.colla_set(2, m.SEQUENTIAL))
+    steps = plan(CollaSetCluster(), m.colla_set(2, m.SEQUENTIAL))
     assert [(step.action, step.name) for step in steps] == [("create", "web-0"), ("create", "web-1")]
 
 

@@ -16,7 +16,7 @@ from informers import Forbidden, Invalid
 from tests.support import canaries
 from tests.support.canaries import assert_hidden_and_exact, canary
 from tests.support.collaset import manifests as m
-from tests.support.collaset.fake_cluster import Fleet
+from tests.support.collaset.fake_cluster import CollaSetCluster
 from tests.support.collaset.scenarios import CHANGES
 from tests.unit.collaset.upgrades.test_upgrade import STORED
 
@@ -31,7 +31,7 @@ def path(tmp_path):
 @contextlib.contextmanager
 def recorded(path, objects=(), **options):
     with contextlib.closing(Journal(path, CONTROLLERS, **options)) as journal:
-        yield Fleet(objects=objects, recorder=journal)
+        yield CollaSetCluster(objects=objects, recorder=journal)
 
 
 def plant_secrets(request, new):
@@ -84,7 +84,7 @@ def live_through_a_rollback(cluster):
 def test_an_update_a_new_password_and_a_rollback_replay_under_the_usual_names(path):
     with recorded(path) as cluster:
         revisions = live_through_a_rollback(cluster)
-    assert revisions == live_through_a_rollback(Fleet())
+    assert revisions == live_through_a_rollback(CollaSetCluster())
     assert len(set(revisions)) == 3 and revisions[0] == revisions[3]
     assert_hidden_and_exact(path)
 
@@ -166,7 +166,7 @@ def test_the_correction_of_a_retention_policy_that_0_1_0_stored_replays(path):
     objects = [line["object"] for line in lines if line["case"] == "half a policy"]
     applied = m.colla_set(2, m.DATA, m.retention(whenDeleted="Retain"), with_secrets())
     with contextlib.closing(Journal(path, CONTROLLERS)) as journal:
-        cluster = Fleet(objects=objects, seed=1, recorder=journal)
+        cluster = CollaSetCluster(objects=objects, seed=1, recorder=journal)
         cluster.annotate(*canaries.last_applied(applied).popitem())
         cluster.clock.advance(3600)
         cluster.settle()

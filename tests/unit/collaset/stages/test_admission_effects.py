@@ -4,7 +4,7 @@ import pytest
 
 from controller.kube.resources import PODS
 from tests.support.collaset import manifests as m
-from tests.support.collaset.fake_cluster import Fleet, running
+from tests.support.collaset.fake_cluster import CollaSetCluster, running
 
 PROBE = {"httpGet": {"port": 80}}
 PORT = {"containerPort": 80}
@@ -73,7 +73,7 @@ def test_an_update_in_place_waits_for_the_restart_although_a_webhook_rewrites_th
         for container in new["spec"]["containers"] if request.resource == PODS else ():
             container["image"] = "mirror/" + container["image"].removeprefix("mirror/")
 
-    cluster = Fleet(m.colla_set(1))
+    cluster = CollaSetCluster(m.colla_set(1))
     cluster.api.admission.append(mirror)
     cluster.settle()
     cluster.edit(m.image("v2"))

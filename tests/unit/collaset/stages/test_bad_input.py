@@ -10,7 +10,7 @@ from controller.collaset.batches import Writes
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from informers import Forbidden, Invalid
 from tests.support.collaset import manifests as m
-from tests.support.collaset.fake_cluster import TRAFFIC, Fleet, running
+from tests.support.collaset.fake_cluster import TRAFFIC, CollaSetCluster, running
 
 
 def quota(cluster, most):
@@ -65,7 +65,7 @@ def test_a_spec_that_turns_invalid_leaves_no_pod_drained():
 
 
 def test_a_refused_template_costs_one_request_a_try_and_no_event_of_success():
-    cluster = Fleet(m.colla_set(500, m.image("bad")))
+    cluster = CollaSetCluster(m.colla_set(500, m.image("bad")))
     cluster.refuse_pods("bad")
     cluster.sync("web")
     assert (cluster.count("create", PODS), cluster.reasons()) == (1, ["ScaleOutFailed"])
@@ -79,7 +79,7 @@ def test_a_refused_template_costs_one_request_a_try_and_no_event_of_success():
 
 
 def test_a_refused_claim_stops_before_the_pod():
-    cluster = Fleet(m.colla_set(50, m.DATA))
+    cluster = CollaSetCluster(m.colla_set(50, m.DATA))
     cluster.fail(
         "create", PERSISTENT_VOLUME_CLAIMS, Invalid("no such access mode", code=422), times=float("inf")
     )
@@ -88,7 +88,7 @@ def test_a_refused_claim_stops_before_the_pod():
 
 
 def test_creating_ends_with_the_first_failed_batch_and_keeps_what_succeeded():
-    cluster = Fleet(m.colla_set(100))
+    cluster = CollaSetCluster(m.colla_set(100))
     quota(cluster, 5)
     cluster.sync("web")
     assert (cluster.count("create", PODS), cluster.ids()) == (1 + 2 + 4, [0, 1, 2, 3, 4])
@@ -114,14 +114,14 @@ def test_under_a_full_quota_pods_are_recreated_one_at_a_time():
     cluster = running(m.colla_set(3, m.policy("Recreate")))
     quota(cluster, 3)
     sizes = []
-    cluster.seams.interceptors.append(lambda act: sizes.append(len(cluster.pods())))
+    cluster.injector.interceptors.append(lambda act: sizes.append(len(cluster.pods())))
     cluster.change(m.image("v2"))
     assert (cluster.tags(), min(sizes)) == (["v2"] * 3, 2)
 
 
 def test_a_taken_sequential_name_holds_up_only_its_own_id():
     squatter = {"kind": "Pod", "metadata": {"name": "web-0"}, "spec": {"containers": [{"name": "a"}]}}
-    cluster = Fleet(squatter, m.colla_set(3, m.SEQUENTIAL))
+    cluster = CollaSetCluster(squatter, m.colla_set(3, m.SEQUENTIAL))
     cluster.run_for(10)
     assert cluster.ids() == [1, 2] and "web-0" in cluster.condition("Scale")["message"]
 
@@ -158,9 +158,9 @@ def test_batches_double_up_to_a_cap_and_leave_the_rest_in_time(seconds_a_write, 
 
 
 def test_the_creates_of_one_batch_really_run_at_once():
-    cluster = Fleet(m.colla_set(7))
+    cluster = CollaSetCluster(m.colla_set(7))
     ctx = cluster.context("web")
-    object.__setattr__(ctx._wiring.environment, "threads", True)
+    object.__setattr__(ctx._dependencies.environment, "threads", True)
     barrier = threading.Barrier(4, timeout=30)
     assert len(Writes(ctx).each(range(7), lambda item: item < 3 or barrier.wait())) == 7
 

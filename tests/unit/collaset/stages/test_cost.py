@@ -4,7 +4,7 @@ from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
 from controller.kube.resources import PODS
 from tests.support.collaset import manifests as m
-from tests.support.collaset.fake_cluster import Fleet, running
+from tests.support.collaset.fake_cluster import CollaSetCluster, running
 
 
 def test_one_changed_pod_is_the_only_one_decoded(monkeypatch):
@@ -17,7 +17,7 @@ def test_one_changed_pod_is_the_only_one_decoded(monkeypatch):
 
 
 def test_one_sync_creates_every_pod_with_two_writes_of_the_pool():
-    cluster = Fleet(m.colla_set(100))
+    cluster = CollaSetCluster(m.colla_set(100))
     cluster.sync("web")
     assert (cluster.status()["replicas"], len(cluster.writes) - cluster.count("create", PODS)) == (100, 5)
 

@@ -12,7 +12,7 @@ from controller.kube.resources import PODS, SERVICES
 from controller.testing import Kubelet
 from informers import Object
 from tests.support.collaset import manifests as m
-from tests.support.collaset.fake_cluster import TRAFFIC, Fleet, running
+from tests.support.collaset.fake_cluster import TRAFFIC, CollaSetCluster, running
 
 RULES = names.POD_TRANSITION_RULES
 
@@ -228,7 +228,7 @@ def test_pods_not_yet_created_use_up_the_budget_and_unavailable_pods_pass():
 def test_a_budget_paces_the_deletion_of_a_set_and_lets_it_end():
     cluster = running(m.colla_set(3), m.transition_rule(m.budget(maxUnavailableValue=1)))
     draining = []
-    cluster.seams.interceptors.append(
+    cluster.injector.interceptors.append(
         lambda act: draining.append(len(cluster.all_pods()) - cluster.available())
     )
     cluster.delete(names.COLLA_SETS, "web")
@@ -303,7 +303,7 @@ def test_a_rule_spares_pods_that_it_filters_out_or_that_skip_it_and_a_disabled_o
 
 
 def test_a_pod_that_no_node_has_taken_costs_no_write():
-    cluster = Fleet(m.colla_set(3), kubelet=lambda cluster: None)
+    cluster = CollaSetCluster(m.colla_set(3), kubelet=lambda cluster: None)
     cluster.settle()
     assert (cluster.count("create", PODS), cluster.count("patch", PODS)) == (3, 0)
 

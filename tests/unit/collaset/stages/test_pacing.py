@@ -28,7 +28,7 @@ def watch_delays(cluster):
             drained = max(filter(None, map(pod.drained_at, pod.operations)))
             delays.append(round(cluster.clock.now().timestamp() - drained))
 
-    cluster.seams.interceptors.append(watch)
+    cluster.injector.interceptors.append(watch)
     return delays
 
 

@@ -171,7 +171,7 @@ def test_cancelling_always_leaves_one_pod_one_id_and_the_origins_claims(new_pod_
         cluster.fail("patch", names.RESOURCE_CONTEXTS, ServerError("later", code=500), times=float("inf"))
         cluster.let_ready()
         assert cluster.available() == 2
-        cluster.seams.interceptors.clear()
+        cluster.injector.interceptors.clear()
     cluster.label(origin, names.TO_REPLACE, None)
     cluster.settle()
     assert (cluster.uids(), cluster.claim_ids()) == ([origin.uid], [0])

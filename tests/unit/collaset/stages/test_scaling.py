@@ -9,11 +9,11 @@ from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CL
 from controller.testing import Kubelet
 from informers import Conflict, ServerError
 from tests.support.collaset import manifests as m
-from tests.support.collaset.fake_cluster import HOLD, TRAFFIC, Fleet, running
+from tests.support.collaset.fake_cluster import HOLD, TRAFFIC, CollaSetCluster, running
 
 
 def test_a_new_pod_is_the_template_with_an_id_a_revision_an_owner_and_the_gate():
-    cluster = Fleet(m.colla_set(1, m.image("v1", resizePolicy=[{"resourceName": "cpu"}])))
+    cluster = CollaSetCluster(m.colla_set(1, m.image("v1", resizePolicy=[{"resourceName": "cpu"}])))
     cluster.sync("web")
     (obj,) = cluster.list(PODS)
     assert names.CREATING in obj.labels
@@ -218,14 +218,14 @@ def test_trimming_the_list_keeps_an_edit_made_meanwhile():
         if edits and act.resource == names.COLLA_SETS and not act.subresource:
             cluster.edit(edits.pop())
 
-    cluster.seams.interceptors.append(edit_first)
+    cluster.injector.interceptors.append(edit_first)
     cluster.change(m.scaling(podToDelete=["gone"]))
     assert cluster.spec()["scaleStrategy"]["podToDelete"] == [kept.name]
 
 
 @pytest.mark.parametrize("naming", [{}, m.SEQUENTIAL], ids=["random", "sequential"])
 def test_a_finished_pod_is_deleted_and_made_again_but_not_in_a_tight_loop(naming):
-    cluster = Fleet(m.colla_set(1, naming))
+    cluster = CollaSetCluster(m.colla_set(1, naming))
     cluster.run_for(1)
     failed = cluster.pod(0)
     cluster.patch(PODS, failed.name, {"status": {"phase": "Failed"}}, subresource="status")
@@ -245,7 +245,7 @@ def test_only_sequential_pods_get_a_hostname_and_an_update_in_place_keeps_it():
 
 
 def test_placeholders_are_given_up_when_replicas_falls():
-    cluster = Fleet(m.colla_set(5, m.image("bad")))
+    cluster = CollaSetCluster(m.colla_set(5, m.image("bad")))
     cluster.refuse_pods("bad")
     cluster.run_for(5)
     assert len(cluster.pool()) == 5

@@ -4,7 +4,7 @@ import pytest
 
 from controller.collaset.explain.preview import preview
 from tests.support.collaset import manifests as m
-from tests.support.collaset.fake_cluster import Fleet, running, with_spec
+from tests.support.collaset.fake_cluster import CollaSetCluster, running, with_spec
 
 MOUNT = [{"name": "data", "mountPath": "/data"}]
 TYPOS = {
@@ -26,7 +26,7 @@ def reasons(cluster, manifest, action):
 
 @every_typo
 def test_a_new_set_with_a_misspelt_field_makes_no_pod_until_it_is_corrected(field, typo):
-    cluster, manifest = Fleet(), m.colla_set(2, m.DATA, typo)
+    cluster, manifest = CollaSetCluster(), m.colla_set(2, m.DATA, typo)
     assert field in reasons(cluster, manifest, "refuse")[0]
     cluster.apply(manifest)
     cluster.run_for(30)
@@ -48,7 +48,7 @@ def test_an_edit_with_a_misspelt_field_touches_no_pod(field, typo):
 
 @pytest.mark.parametrize(("patch", "warnings"), [({}, 1), (m.image("v1", volumeMounts=MOUNT), 0)])
 def test_a_claim_template_that_no_container_mounts_gets_a_warning_and_a_line_in_the_plan(patch, warnings):
-    cluster, manifest = Fleet(), m.colla_set(1, m.DATA, patch)
+    cluster, manifest = CollaSetCluster(), m.colla_set(1, m.DATA, patch)
     planned = reasons(cluster, manifest, "warn")
     cluster.apply(manifest)
     cluster.settle()

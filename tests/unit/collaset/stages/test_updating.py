@@ -10,7 +10,7 @@ from controller.kube.resources import CONTROLLER_REVISIONS, PODS
 from controller.testing import Kubelet
 from informers import Forbidden
 from tests.support.collaset import manifests as m
-from tests.support.collaset.fake_cluster import TRAFFIC, Fleet, running
+from tests.support.collaset.fake_cluster import TRAFFIC, CollaSetCluster, running
 
 ONE_AT_A_TIME = m.rolling(maxUnavailable=1)
 
@@ -100,7 +100,7 @@ def test_in_place_keeps_outside_edits_but_wins_conflicts_and_recreating_drops_th
 
 
 def test_a_container_injected_by_a_webhook_does_not_shift_the_update():
-    cluster = Fleet(m.colla_set(1))
+    cluster = CollaSetCluster(m.colla_set(1))
 
     def inject(request, new):
         if request.resource == PODS and request.verb == "create":
@@ -185,7 +185,7 @@ def test_ids_deleted_for_a_revision_that_then_fails_follow_the_next_template(fix
 
 @pytest.mark.parametrize("scope", [m.partition(1), m.BY_LABEL], ids=["partition", "label"])
 def test_a_set_that_never_had_a_pod_starts_on_its_corrected_template(scope):
-    cluster = Fleet(m.colla_set(2, scope, m.image("bad")))
+    cluster = CollaSetCluster(m.colla_set(2, scope, m.image("bad")))
     cluster.refuse_pods("bad")
     cluster.run_for(5)
     cluster.change(m.image("v1"))
@@ -308,7 +308,7 @@ def test_each_failed_update_is_told_with_its_own_pod_and_holds_up_no_other():
         if act.verb == "patch" and act.name in guarded:
             raise Forbidden(f"policy protects {act.name}", code=403)
 
-    cluster.seams.interceptors.append(guard)
+    cluster.injector.interceptors.append(guard)
     cluster.edit(m.image("v2"))
     cluster.run_for(30)
     assert cluster.tags() == ["v2", "v2", "v1", "v2", "v1"]
@@ -331,7 +331,7 @@ def test_max_unavailable_is_used_and_not_exceeded(policy, limit, floor):
 def test_max_surge_keeps_every_replica_available_with_few_extra_pods(policy, surge):
     cluster = running(m.colla_set(4, m.DATA, m.DELETE, m.policy(policy), m.rolling(maxSurge=surge)))
     claims, available, sizes = cluster.claim_names(), cluster.watch_availability(), []
-    cluster.seams.interceptors.append(lambda act: sizes.append(len(cluster.pods())))
+    cluster.injector.interceptors.append(lambda act: sizes.append(len(cluster.pods())))
     cluster.change(m.image("v2"))
     assert (min(available), max(sizes), cluster.tags()) == (4, 4 + surge, ["v2"] * 4)
     assert policy == "Replace" or cluster.claim_names() == claims

@@ -80,7 +80,7 @@ def guard(cluster, retains):
                 "the budget is exceeded"
             )
 
-    cluster.seams.interceptors.append(check)
+    cluster.injector.interceptors.append(check)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -1,6 +1,6 @@
 """Upgrading under pods that release 0.1.0 decorated otherwise than we do, or built from a misspelt template.
 
-decorated-0.1.0.jsonl is every object of four settled `Fleet`s at commit 85d41d2, each with a set "web" and a
+decorated-0.1.0.jsonl is every object of four settled `CollaSetCluster`s at commit 85d41d2, each with a set "web" and a
 decoration "agent". It records a release, so never make it again with later code.
 """
 
@@ -23,7 +23,7 @@ from tests.support.collaset.decorated import (
     spec_of,
     told,
 )
-from tests.support.collaset.fake_cluster import Fleet
+from tests.support.collaset.fake_cluster import CollaSetCluster
 from tests.support.paths import RELEASED
 
 RECORDING = RELEASED / "decorated-0.1.0.jsonl"
@@ -32,7 +32,7 @@ RECORDING = RELEASED / "decorated-0.1.0.jsonl"
 def upgraded(case):
     lines = map(json.loads, RECORDING.read_text().splitlines())
     # With the recording's seed, new objects would get the UIDs of old ones.
-    cluster = Fleet(objects=[line["object"] for line in lines if line["case"] == case], seed=1)
+    cluster = CollaSetCluster(objects=[line["object"] for line in lines if line["case"] == case], seed=1)
     cluster.settle()
     return cluster
 

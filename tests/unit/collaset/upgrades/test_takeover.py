@@ -10,7 +10,7 @@ from controller.collaset.api import names
 from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
 from informers import Invalid
 from tests.support.collaset import manifests as m
-from tests.support.collaset.fake_cluster import CRDS, Fleet
+from tests.support.collaset.fake_cluster import CRDS, CollaSetCluster
 
 REVISION = "web-5b9c6d4f7"
 CONTAINER = {"name": "app", "image": "app:v1", "resources": {"limits": {"cpu": "500m"}}}
@@ -41,7 +41,7 @@ def revision(owner, name, spec):
 
 def left_by_kuperator(*patches, claim_size="1Gi", **options):
     """Two running pods. No hash is the one that we would compute, and the claims are an early release's."""
-    cluster = Fleet(**options)
+    cluster = CollaSetCluster(**options)
     manifest = m.colla_set(2, m.DATA, m.image("v1", resources={"limits": {"cpu": 0.5}}, tty=False), *patches)
     manifest["metadata"]["finalizers"] = [names.SET_FINALIZER]
     conditions = [{"type": "Scale", "status": "True", "reason": "Scaled"}]
@@ -210,7 +210,7 @@ def test_under_a_crd_that_prunes_our_status_fields_it_comes_to_rest():
 def test_kuperators_finalizer_does_not_keep_a_deleted_rule():
     rule = m.transition_rule(m.budget(maxUnavailableValue=1))
     rule["metadata"]["finalizers"] = ["podtransitionrule.kusionstack.io/need-clean-up"]
-    cluster = Fleet(rule)
+    cluster = CollaSetCluster(rule)
     cluster.delete(names.POD_TRANSITION_RULES, "guard")
     cluster.settle()
     assert cluster.get(names.POD_TRANSITION_RULES, "guard") is None

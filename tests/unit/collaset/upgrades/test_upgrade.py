@@ -1,7 +1,7 @@
 """Sets that release 0.1.0 stored get the safe defaults, and the upgrade restarts no pod.
 
-stored-0.1.0.jsonl is every object of some settled `Fleet`s at commit 85d41d2. It records a release, so never make
-it again with later code.
+stored-0.1.0.jsonl is every object of some settled `CollaSetCluster`s at commit 85d41d2.
+It records a release, so never make it again with later code.
 """
 
 import json
@@ -11,7 +11,7 @@ import pytest
 from controller.collaset.api import names
 from controller.kube.resources import PODS
 from tests.support.collaset import manifests as m
-from tests.support.collaset.fake_cluster import Fleet
+from tests.support.collaset.fake_cluster import CollaSetCluster
 from tests.support.paths import RELEASED
 
 STORED = RELEASED / "stored-0.1.0.jsonl"
@@ -21,7 +21,7 @@ def upgraded(case, applied=None):
     """A cluster with the objects that 0.1.0 stored. `applied` is what `kubectl apply` would have recorded."""
     lines = map(json.loads, STORED.read_text().splitlines())
     # With the recording's seed, new objects would get the UIDs of old ones.
-    cluster = Fleet(objects=[line["object"] for line in lines if line["case"] == case], seed=1)
+    cluster = CollaSetCluster(objects=[line["object"] for line in lines if line["case"] == case], seed=1)
     if applied:
         cluster.annotate("kubectl.kubernetes.io/last-applied-configuration", json.dumps(applied))
     cluster.clock.advance(3600)

@@ -19,7 +19,7 @@ CLEAN = "[mysqld]\nmax-connections=300\nskip-log-bin\ninit-connect=\n"
     ],
 )
 def test_spelling_does_not_change_the_meaning(text):
-    assert parse(text).meaning == parse(CLEAN).meaning
+    assert parse(text).normalized == parse(CLEAN).normalized
 
 
 @pytest.mark.parametrize(
@@ -33,12 +33,12 @@ def test_spelling_does_not_change_the_meaning(text):
     ],
 )
 def test_what_mysqld_would_notice_changes_the_meaning(text):
-    assert parse(text).meaning != parse(CLEAN).meaning
+    assert parse(text).normalized != parse(CLEAN).normalized
 
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "[mysqld]", "[client]\nport=1"])
 def test_a_file_without_server_options_means_nothing(text):
-    assert parse(text).meaning == ""
+    assert parse(text).normalized == ""
 
 
 def test_the_mounted_text_keeps_comments_and_gains_only_a_header():
@@ -75,7 +75,7 @@ def test_any_text_is_refused_or_mounted_with_its_meaning_intact(text):
         assert str(error).startswith("line ")
     else:
         again = parse(parsed.text)
-        assert (again.text, again.meaning) == (parsed.text, parsed.meaning)
+        assert (again.text, again.normalized) == (parsed.text, parsed.normalized)
 
 
 @seed(6)

@@ -61,7 +61,7 @@ def break_root_account(world):
         if repr(act) == "Sql.ensure_root" and "10.%" in act.args:
             raise SqlFailed("error 1396")
 
-    world.seams.interceptors.append(refuse)
+    world.injector.interceptors.append(refuse)
     world.edit(mysqlNode={"rootHost": "10.%"})
 
 

@@ -31,7 +31,7 @@ def watch_statements(world, unreachable=""):
             if act.args[0].pod.name == unreachable:
                 raise SqlUnreachable("no reply")
 
-    world.seams.interceptors.append(intercept)
+    world.injector.interceptors.append(intercept)
     return seen
 
 

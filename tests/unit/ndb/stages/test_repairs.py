@@ -181,7 +181,7 @@ def test_any_ready_server_will_do_for_the_root_account():
             raise SqlUnreachable("no reply")
 
     world = running()
-    world.seams.interceptors.append(first_is_deaf)
+    world.injector.interceptors.append(first_is_deaf)
 
     world.change(mysqlNode={"rootHost": "10.%"})
 

@@ -34,7 +34,7 @@ def lose_the_sql_servers(world):
         if repr(act).startswith("Sql."):
             raise SqlUnreachable("no reply")
 
-    world.seams.interceptors.append(intercept)
+    world.injector.interceptors.append(intercept)
 
 
 def planned_generation(world):
@@ -110,7 +110,7 @@ def test_nothing_restarts_while_no_management_server_answers(fault):
     assert world.condition("Healthy")["reason"] == "ManagementUnreachable"
 
     world.site.management_fault.clear()
-    world.seams.interceptors.clear()
+    world.injector.interceptors.clear()
     world.settle()
     assert world.up_to_date
     assert world.started == DATA
@@ -119,7 +119,7 @@ def test_nothing_restarts_while_no_management_server_answers(fault):
 def test_a_silent_server_costs_a_worker_one_call():
     world = running()
     on_worker = []
-    world.seams.interceptors.append(lambda act: None if in_job.get() else on_worker.append(repr(act)))
+    world.injector.interceptors.append(lambda act: None if in_job.get() else on_worker.append(repr(act)))
     world.site.management_fault.update({"db-mgmd-0": "silent", "db-mgmd-1": "silent"})
     lose_the_sql_servers(world)
 

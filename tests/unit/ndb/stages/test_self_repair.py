@@ -43,7 +43,7 @@ def cut_off(world, error, pods=None):
         elif isinstance(act, PortCall) and pods is None:
             raise SqlUnreachable("no reply")
 
-    world.seams.interceptors.append(intercept)
+    world.injector.interceptors.append(intercept)
 
 
 @pytest.mark.parametrize("name", FAULTS)

@@ -111,13 +111,13 @@ def test_a_stop_that_is_refused_is_reported_and_the_pod_stays():
         if repr(act) == "Management.stop_node":
             raise ManagementRefused("Operation not allowed")
 
-    world.seams.interceptors.append(refuse)
+    world.injector.interceptors.append(refuse)
     world.edit(RESTART)
     world.run_for(400)
     assert deleted(world) == []
     assert any("db-ndbmtd-0 could not be stopped" in event.message for event in world.events)
 
-    world.seams.interceptors.clear()
+    world.injector.interceptors.clear()
     world.settle(400)
     assert world.up_to_date
     assert harm(world) == ([], 0)

@@ -101,7 +101,7 @@ def leaves(value, path):
     elif name == "config.ini":
         yield path, config_ini.parse(value)
     elif name == "my.cnf":
-        yield path, optionfile.parse(value).meaning
+        yield path, optionfile.parse(value).normalized
     elif "/command/" in path:
         yield path, daemon_command(value)
     else:
