@@ -75,9 +75,9 @@ def test_a_cluster_is_planned_explained_and_replayed(
     cluster.settle()
     assert steps_of(kubestage, key("first-key"), ndb(DataMemory="200M"), code=0) == []
 
-    # A field that is dropped from the file, and then a Secret alone.
-    for change, encoding in ((ndb(), "utf-16"), (key("second-key"), "utf-8-sig")):
-        planned = restarts(steps_of(kubestage, change, encoding=encoding))
+    # A field that is dropped from the file, and then a Secret alone. Dropping the old key is a risk to data.
+    for change, encoding, code in ((ndb(), "utf-16", 2), (key("second-key"), "utf-8-sig", 3)):
+        planned = restarts(steps_of(kubestage, change, encoding=encoding, code=code))
         with cluster.starts() as started:
             before = cluster.uids()["ndbmtd-3"]
             apply(change)
