@@ -35,7 +35,7 @@ bench: .venv/installed
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 sweep: .venv/installed
-	KUBESTAGE_SWEEP=all $(BIN)/pytest -q --numprocesses=auto --timeout=0 tests/unit/ndb/sweeps/test_crashes.py tests/unit/ndb/sweeps/test_replay.py
+	KUBESTAGE_SWEEP=all $(BIN)/pytest -q --numprocesses=auto --timeout=0 tests/unit/ndb/sweeps tests/unit/collaset/sweeps tests/unit/slo/test_schedules.py
 
 soak: .venv/installed
 	$(BIN)/python -m tests.soak $(ARGS)

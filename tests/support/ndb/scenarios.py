@@ -3,7 +3,6 @@
 The tests of restarts, of `kubestage plan` and of crashes all run over this one table.
 """
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from unittest import mock
@@ -27,14 +26,6 @@ DOWNTIME = {"kubestage.io/allow-disruption": "downtime"}
 THROWAWAY = {"kubestage.io/ephemeral": "true"}
 MOVE = {"dataNode": {"pvcSpec": {}}, "mysqlNode": {"pvcSpec": {}}}
 OTHER_IMAGE = "mysql/community-cluster:9.7.1"
-
-
-# With KUBESTAGE_SWEEP=all the costly checks run over every change, and otherwise over a few.
-SWEEP_ALL = os.environ.get("KUBESTAGE_SWEEP") == "all"
-
-
-def chosen(table, *always):
-    return list(table if SWEEP_ALL else always)
 
 
 def config_map(name, **data):

@@ -3,6 +3,7 @@
 import pytest
 from loguru import logger
 
+from tests.support.sampling import SWEEP_ALL
 from tests.support.slo.schedules import BEYOND, INSIDE
 from tests.support.slo.strategies import NAIVE, OURS, WITHOUT_INTENT, results
 
@@ -16,7 +17,7 @@ def without_logs():
 
 
 def test_inside_the_settle_window_there_are_never_two_slos():
-    played = results(OURS, INSIDE, schedules=1000)
+    played = results(OURS, INSIDE, schedules=1000 if SWEEP_ALL else 200)
     assert [seed for seed, result in enumerate(played) if result.peak > 1 or not result.right] == []
 
 

@@ -9,13 +9,16 @@ from controller.runtime.journal.writer import Journal
 from controller.testing import Incident, crash_sweep, recreated_owner, stale_reads, unobserved_states
 from tests.support.collaset import manifests as m
 from tests.support.collaset.scenarios import CHANGES
+from tests.support.sampling import chosen
 
 every_change = pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 
 
-@every_change
-def test_a_crash_at_any_write_changes_nothing(change, record_property):
-    record_property("runs", crash_sweep(change.scenario()))
+@pytest.mark.parametrize(
+    "name", chosen(CHANGES, "create", "scale in, retaining", "update in place", "exchange a claim")
+)
+def test_a_crash_at_any_write_changes_nothing(name, record_property):
+    record_property("runs", crash_sweep(CHANGES[name].scenario()))
 
 
 @every_change

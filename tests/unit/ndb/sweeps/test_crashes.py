@@ -1,7 +1,4 @@
-"""Killed at any write, reading stale caches or blind for a while, the controller ends where it would have.
-
-Sweeping everything is slow, so it is done only with KUBESTAGE_SWEEP=all.
-"""
+"""Killed at any write, reading stale caches or blind for a while, the controller ends where it would have."""
 
 from dataclasses import replace
 
@@ -16,14 +13,13 @@ from tests.support.ndb.scenarios import (
     ENCRYPTED,
     RESTART,
     SINGLE,
-    SWEEP_ALL,
     VOLUMES,
-    chosen,
     harm,
     running,
     users_objects,
     with_old_pods,
 )
+from tests.support.sampling import SWEEP_ALL, chosen
 
 
 def without_history(manifest):
@@ -47,9 +43,7 @@ SCENARIOS = {name: of(change.start, change.make) for name, change in CHANGES.ite
 WRITING = [name for name in SCENARIOS if name != "restart request removed"]
 
 
-@pytest.mark.parametrize(
-    "name", chosen(WRITING, "another key Secret", "root host", "volumes grown", "moved onto claims")
-)
+@pytest.mark.parametrize("name", chosen(WRITING, "another key Secret", "root host", "volumes grown"))
 def test_a_crash_or_lost_reply_at_any_write_changes_nothing(name, record_property):
     record_property("runs", crash_sweep(SCENARIOS[name]))
 

@@ -17,7 +17,8 @@ from tests.support import canaries
 from tests.support.canaries import assert_hidden_and_exact, canary
 from tests.support.ndb import fake_cluster
 from tests.support.ndb.fake_cluster import FakeNdbCluster, secret
-from tests.support.ndb.scenarios import CHANGES, chosen, config_map, users_objects
+from tests.support.ndb.scenarios import CHANGES, config_map, users_objects
+from tests.support.sampling import chosen
 
 CONTROLLERS = ndb.controllers(ndb.Settings())
 
