@@ -1,6 +1,7 @@
 """The `kubestage` command. A subcommand's module is imported only when it runs, so `--help` is quick."""
 
 import importlib
+import io
 import sys
 from typing import Any, NamedTuple
 
@@ -61,6 +62,8 @@ def kubestage() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # in an ASCII locale, an odd character must not be a crash
     try:
         outcome = kubestage.main(prog_name="kubestage", standalone_mode=False)
     except click.Abort:

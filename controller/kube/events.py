@@ -6,7 +6,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
 from typing import Any
 
 from loguru import logger
@@ -14,6 +13,7 @@ from loguru import logger
 from controller.kube.client import Api, Request
 from controller.kube.event_series import Correlator, Occurrence, Series
 from controller.kube.resources import EVENTS
+from controller.kube.times import micro_time
 from informers import AlreadyExists, ApiError, NotFound, Object, ServerError, TooManyRequests, Unreachable
 
 MAX_BACKLOG = 1000
@@ -177,11 +177,6 @@ def _manifest(series: Series, instance: str) -> dict[str, Any]:
     if series.count > 1:
         return {**manifest, "series": {"count": series.count, "lastObservedTime": micro_time(series.last)}}
     return manifest
-
-
-def micro_time(moment: datetime) -> str:
-    """Formats a UTC time as a Kubernetes MicroTime, which must have exactly six decimals."""
-    return moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def _truncated(text: str, limit: int) -> str:

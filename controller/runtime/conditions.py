@@ -1,11 +1,12 @@
 """Editing a status: its conditions, and the merge patch that stores the edits."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import msgspec
 
+from controller.kube.times import timestamp
 from informers import Manifest, Object
 
 # The condition that the runtime keeps on every resource.
@@ -22,10 +23,6 @@ class _WithStatus(msgspec.Struct):
 def stored_status(obj: Object) -> Manifest:
     """A copy of the object's status, which the caller may edit."""
     return msgspec.json.decode(obj.body, type=_WithStatus).status or {}
-
-
-def timestamp(moment: datetime) -> str:
-    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def find_condition(status: Mapping[str, Any], type: str) -> Manifest | None:

@@ -1,6 +1,7 @@
 """Output for a person at a terminal, or for a pipe."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
@@ -47,9 +48,8 @@ def show(*parts: Any) -> None:
     with console.capture() as captured:
         for part in parts:
             console.print(part)
-    encoding = console.encoding  # in a plain ASCII locale, an odd character must not be a crash
     for line in captured.get().splitlines():
-        click.echo(line.rstrip().encode(encoding, "replace").decode(encoding), color=console.is_terminal)
+        click.echo(line.rstrip(), sys.stdout, color=console.is_terminal)
 
 
 def show_json(value: object, *, compact: bool = False) -> None:

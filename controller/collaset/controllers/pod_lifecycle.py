@@ -13,8 +13,8 @@ from controller.collaset.api.spec import DRAIN_DELAY, checked_or_none
 from controller.collaset.context import LifecycleContext
 from controller.collaset.decide import lifecycle, transition_rules
 from controller.kube.resources import PODS, SERVICES
+from controller.kube.times import timestamp
 from controller.runtime import Continue, Controller, Done, Listers, Rule, StageResult, Watch
-from controller.runtime.conditions import timestamp
 from controller.runtime.watches import changed_beyond_status, controller_key
 from informers import NotFound, Object, View
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.rule_spec import RuleSet
 from controller.collaset.decide import in_place, lifecycle, transition_rules
+from controller.kube.times import timestamp
 
 #: A wait with no definite cause counts as stuck after this many seconds.
 STUCK_AFTER = 60.0
@@ -24,8 +24,7 @@ class Blocker:
     definite: bool = False
 
     def __str__(self) -> str:
-        since = datetime.fromtimestamp(self.since, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        return f"pod {self.pod}, since {since}: {self.cause}"
+        return f"pod {self.pod}, since {timestamp(self.since)}: {self.cause}"
 
 
 def worst(pods: Sequence[Pod], rule_sets: Sequence[RuleSet], now: float) -> Blocker | None:

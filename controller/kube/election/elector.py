@@ -31,8 +31,8 @@ from controller.kube.election.leaders import (
     Lease,
     Precedence,
 )
-from controller.kube.events import micro_time
 from controller.kube.resources import LEASES
+from controller.kube.times import micro_time
 from informers import AlreadyExists, ApiError, Conflict, Manifest, NotFound, Object, ServerError
 
 # An installed operator starts without asking, so both may work for this long before we notice it.

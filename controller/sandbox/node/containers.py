@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import secrets
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from controller.kube.times import timestamp
 from controller.sandbox.node import images
 from controller.sandbox.node.inputs import Missing
 from controller.sandbox.workload import Container, Manifest, Workload
@@ -26,10 +26,6 @@ class Timing:
     retry: float = 0.25
     """The back-off after a first crash, and the interval between checks for a missing Secret or ConfigMap."""
     longest_back_off: float = 8.0
-
-
-def timestamp(moment: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
 
 
 class ContainerSlot:

@@ -12,6 +12,7 @@ from functools import partial
 
 from controller.kube.client import Client
 from controller.kube.resources import CONFIG_MAPS, EVENTS, NODES, PODS, SECRETS
+from controller.kube.times import micro_time
 from controller.sandbox.errors import SandboxError
 from controller.sandbox.files import Volume
 from controller.sandbox.network import AddressBlock
@@ -226,7 +227,7 @@ def _warning(pod: Manifest, reason: str, message: str) -> Manifest:
         "action": reason,
         "reason": reason,
         "note": message[:1000],
-        "eventTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        "eventTime": micro_time(datetime.now(UTC)),
         "reportingController": "kubelet",
         "reportingInstance": pod["spec"]["nodeName"],
     }

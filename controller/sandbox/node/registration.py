@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from controller.sandbox.node.containers import timestamp
+from controller.kube.times import timestamp
 
 # Large enough for any pod in a test, unless it is meant to be unschedulable.
 _CAPACITY = {"cpu": "1000", "memory": "4Ti", "ephemeral-storage": "64Ti", "pods": "10000"}

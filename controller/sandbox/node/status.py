@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from controller.sandbox.node.containers import ContainerSlot, timestamp
+from controller.kube.times import timestamp
+from controller.sandbox.node.containers import ContainerSlot
 from controller.sandbox.node.pods import RunningPod
 from controller.sandbox.workload import Manifest
 

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
+from controller.kube.times import timestamp
 from controller.runtime import Outcome
-from controller.runtime.conditions import LONGEST_MESSAGE, shortened, timestamp
+from controller.runtime.conditions import LONGEST_MESSAGE, shortened
 from controller.slo.api.spec import DUPLICATE, NOT_OWNER, OWNED
 from controller.slo.context import SloContext
 from controller.slo.datadog.port import Slo

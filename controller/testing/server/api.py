@@ -9,7 +9,7 @@ import msgspec
 
 from controller.kube import resources
 from controller.kube.client import Request
-from controller.runtime.conditions import timestamp
+from controller.kube.times import timestamp
 from controller.runtime.effects.environment import Clock
 from controller.testing.clock import FakeClock
 from controller.testing.server.admission import admit

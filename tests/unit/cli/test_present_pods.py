@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 from controller.collaset.api import names
 from controller.collaset.explain.describe import describe as describe_set
 from controller.kube.election.leaders import Leader, LeaderRecord, LeaderScope
-from controller.kube.events import micro_time
 from controller.kube.resources import PODS
+from controller.kube.times import micro_time
 from controller.ndb.api.names import NDB_CLUSTERS
 from controller.ndb.explain.describe import describe as describe_cluster
 from kubestage.cli.presence import missing_leader_warning

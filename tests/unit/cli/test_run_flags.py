@@ -153,6 +153,8 @@ def test_feature_gates_add_up_under_both_names():
         (lambda: options("-cluster-scoped=maybe"), "takes true or false"),
         (lambda: options("-cluster-scoped false"), "unexpected extra argument"),
         (lambda: options("--leader-election-lease-duration=soon"), "such as 15s"),
+        (lambda: options("--leader-election-lease-duration=-15s"), "from 1s to 24h"),
+        (lambda: options("--leader-elect="), "takes true or false"),
         (lambda: options("--journal-size=5"), "needs --journal"),
         (lambda: options("--kube-api-burst=5"), "needs --kube-api-qps"),
         (lambda: options("--watch-namespace=,").namespaces("ndb", {}, None), "cannot be the name"),

@@ -7,8 +7,8 @@ import pytest
 
 from controller.kube.election.elector import Election, Elector
 from controller.kube.election.leaders import Precedence
-from controller.kube.events import micro_time
 from controller.kube.resources import DEPLOYMENTS
+from controller.kube.times import micro_time
 from informers import NotFound, Unreachable
 
 EVERYWHERE = {"collaset": []}

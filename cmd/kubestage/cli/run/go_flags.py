@@ -1,14 +1,10 @@
 """Accepts the Go operators' command lines: long flags with one dash, `-flag=false`, durations and klog."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import click
 
-_TRUTH = dict.fromkeys(("1", "t", "true"), True) | dict.fromkeys(("0", "f", "false"), False)
-_UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
-_DURATION_PART = r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h)"
 _KLOG_SWITCHES = "logtostderr alsologtostderr add_dir_header one_output skip_headers skip_log_headers"
 _KLOG_VALUES = "log_backtrace_at log_dir log_file log_file_max_size stderrthreshold vmodule"
 
@@ -51,9 +47,11 @@ def _in_click_style(
 
 
 def _switch(option: click.Option, name: str, value: str, ctx: click.Context) -> str:
-    if value.lower() not in _TRUTH:
-        raise click.UsageError(f"{name} takes true or false, not {value!r}.", ctx)
-    on = _TRUTH[value.lower()] == (name in option.opts)
+    try:
+        # click would read an empty value, as from an unset variable, as false.
+        on = click.BOOL.convert(value.strip() or "?", None, None) == (name in option.opts)
+    except click.BadParameter:
+        raise click.UsageError(f"{name} takes true or false, not {value!r}.", ctx) from None
     return option.opts[0] if on else option.secondary_opts[0]
 
 
@@ -68,8 +66,12 @@ class Duration(click.ParamType):  # type: ignore[type-arg]  # generic only in th
     name = "duration"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        text = f"{value}s" if str(value)[-1:].isdigit() else str(value)
-        seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_DURATION_PART, text))
-        if not re.fullmatch(f"(?:{_DURATION_PART})+", text) or not 1 <= seconds <= 86400:
+        from controller.kube.times import duration_seconds  # here, so that `--help` imports no controller
+
+        try:
+            seconds = duration_seconds(str(value))
+        except ValueError:
+            seconds = 0
+        if not 1 <= seconds <= 86400:
             self.fail(f"{value!r} is not a time from 1s to 24h, such as 15s or 1m30s.", param, ctx)
         return seconds
