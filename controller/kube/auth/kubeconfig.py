@@ -16,7 +16,6 @@ from typing import Any
 from urllib.parse import quote
 
 import msgspec
-import yaml
 
 from controller.kube.auth.credentials import (
     ClusterConfig,
@@ -29,6 +28,7 @@ from controller.kube.auth.credentials import (
     service_account_config,
 )
 from controller.kube.auth.exec_plugin import ExecConfig, ExecPlugin
+from controller.kube.yaml_files import YamlError, parse_values
 
 SANDBOX_EXTENSION = "kubestage.io/sandbox"
 _LOOPBACK = re.compile(r"http://(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?(/|$)")
@@ -234,12 +234,14 @@ class _File(msgspec.Struct, rename="kebab"):
 
 def _parse(path: Path) -> _File:
     try:
-        # Given bytes, the parser tells UTF-8 from UTF-16 by the byte order mark.
-        return msgspec.convert(yaml.safe_load(read_file(path, "kubeconfig")) or {}, _File)
-    except yaml.YAMLError as error:
-        # Its own message quotes the line, which may hold a token.
-        mark = getattr(error, "problem_mark", None)
-        where = f" (line {mark.line + 1})" if mark else ""
+        documents = [value for value in parse_values(read_file(path, "kubeconfig"), str(path)) if value]
+        if len(documents) > 1:
+            raise ConfigError(
+                f"the kubeconfig {path} has several documents: list separate files in KUBECONFIG"
+            )
+        return msgspec.convert(documents[0] if documents else {}, _File)
+    except YamlError as error:
+        where = f" (line {error.line})" if error.line else ""
         raise ConfigError(f"the kubeconfig {path} is not valid YAML{where}") from None
     except msgspec.ValidationError as error:
         raise ConfigError(f"{path} is not a kubeconfig: {error}") from None
