@@ -63,13 +63,13 @@ class PortForwardAccess:
         return self._open(self._credentials.after_refusal(identity), pod, port, timeout)
 
     def _open(self, identity: Identity, pod: PodAddress, port: int, timeout: float) -> websocket.WebSocket:
-        url = self._dialer.url
+        server = self._dialer.address
         path = f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/pods/{quote(pod.name, safe='')}"
         connection = self._dialer.dial(identity.tls, timeout)
         tunnel = websocket.WebSocket(skip_utf8_validation=True)
         try:
             tunnel.connect(  # type: ignore[no-untyped-call]
-                f"ws://{url.netloc}{url.path or ''}{path}/portforward?ports={port}",
+                f"ws://{server.netloc}{server.path}{path}/portforward?ports={port}",
                 socket=connection.sock,  # already encrypted, hence the plain scheme
                 header=[f"{name}: {value}" for name, value in identity.headers],
                 subprotocols=[_PROTOCOL],

@@ -6,7 +6,6 @@ them in the locale's encoding and quotes whole entries, tokens included, in its 
 
 import base64
 import os
-import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from controller.kube.addresses import Address, is_loopback
 from controller.kube.auth.credentials import (
     ClusterConfig,
     ConfigError,
@@ -31,7 +31,6 @@ from controller.kube.auth.exec_plugin import ExecConfig, ExecPlugin
 from controller.kube.yaml_files import YamlError, parse_values
 
 SANDBOX_EXTENSION = "kubestage.io/sandbox"
-_LOOPBACK = re.compile(r"http://(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?(/|$)")
 _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 # The `kubernetes` package would never reload these, so we handle them ourselves.
@@ -75,7 +74,11 @@ def _find(
 
 
 def _is_remote_http(server: str) -> bool:
-    return server.lower().startswith("http://") and not _LOOPBACK.match(server)
+    try:
+        address = Address.parse("the server's address", server)
+    except ValueError:
+        return False  # nothing can be sent to it, and the dialer says why
+    return address.scheme == "http" and not is_loopback(address.host)
 
 
 def _server_url(address: str) -> str:

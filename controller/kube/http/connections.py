@@ -8,15 +8,13 @@ import time
 from collections import deque
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from urllib3.connection import HTTPConnection, HTTPSConnection
-from urllib3.exceptions import LocationParseError
-from urllib3.util import Url, make_headers, parse_url
+from urllib3.util import make_headers
 
+from controller.kube.addresses import Address, bypasses_proxy
 from controller.kube.auth.credentials import ClusterConfig, ConfigError, Tls
 from controller.kube.http.link import Link
-from controller.kube.http.no_proxy import bypasses_proxy
 
 CONNECT_SECONDS = 10.0
 # Shorter than the minute after which load balancers commonly forget a connection without telling anyone.
@@ -40,23 +38,26 @@ class Dialer:
     def __init__(self, config: ClusterConfig, *, strict_tls: bool = True) -> None:
         self._config = config
         self._strict_tls = strict_tls
-        self.url = _parse(config.server, f"the server address {config.server}")
-        self._proxy = _proxy_for(config, self.url)
+        try:
+            self.address = Address.parse(f"the server address {config.server}", config.server)
+            self._proxy = _proxy_for(config, self.address)
+        except ValueError as error:
+            raise ConfigError(str(error)) from None
         self._context: tuple[Tls, ssl.SSLContext] | None = None
 
     def dial(self, tls: Tls, timeout: float = CONNECT_SECONDS) -> HTTPConnection:
         """A connection on which nothing has been sent, so any failure here is safe to retry."""
-        peer = self._proxy or self.url
+        peer = self._proxy or self.address
         options: dict[str, Any] = {"timeout": timeout, "socket_options": _SOCKET_OPTIONS}
         connection: HTTPConnection
-        if self.url.scheme == "https":
+        if self.address.scheme == "https":
             options |= {"ssl_context": self._context_for(tls), "server_hostname": self._server_name()}
-            connection = HTTPSConnection(_host(peer), _port(peer), **options)
+            connection = HTTPSConnection(peer.host, peer.port, **options)
         else:
-            connection = HTTPConnection(_host(peer), _port(peer), **options)
+            connection = HTTPConnection(peer.host, peer.port, **options)
         if self._proxy:
-            login = make_headers(proxy_basic_auth=unquote(self._proxy.auth)) if self._proxy.auth else {}
-            connection.set_tunnel(self.url.host or "", _port(self.url), login)
+            login = make_headers(proxy_basic_auth=self._proxy.login or None)
+            connection.set_tunnel(self.address.url_host, self.address.port, login)
         try:
             connection.connect()
         except BaseException:
@@ -65,7 +66,7 @@ class Dialer:
         return connection
 
     def _server_name(self) -> str:
-        return self._config.tls_server_name or _host(self.url)
+        return self._config.tls_server_name or self.address.host
 
     def _context_for(self, tls: Tls) -> ssl.SSLContext:
         kept = self._context
@@ -132,35 +133,12 @@ def _ssl_context(tls: Tls, verify: bool, strict: bool) -> ssl.SSLContext:
     return context
 
 
-def _proxy_for(config: ClusterConfig, server: Url) -> Url | None:
-    address = config.proxy
-    if not address:
+def _proxy_for(config: ClusterConfig, server: Address) -> Address | None:
+    url = config.proxy
+    if not url:
         from urllib.request import getproxies
 
         proxies = getproxies()
-        if not bypasses_proxy(_host(server), _port(server), proxies.get("no", "")):
-            address = proxies.get(server.scheme or "")
-    if not address:
-        return None
-    proxy = _parse(address if "://" in address else f"http://{address}", "the proxy's address")
-    if proxy.scheme != "http":
-        raise ConfigError("only proxies with an http:// address are supported")
-    return proxy
-
-
-def _parse(address: str, what: str) -> Url:
-    try:
-        url = parse_url(address)
-    except LocationParseError:
-        url = Url()
-    if url.scheme not in ("http", "https") or not url.host:
-        raise ConfigError(f"{what} is not an http:// or https:// URL")
-    return url
-
-
-def _host(url: Url) -> str:
-    return (url.host or "").strip("[]")
-
-
-def _port(url: Url) -> int:
-    return url.port or (443 if url.scheme == "https" else 80)
+        if not bypasses_proxy(server.host, server.port, proxies.get("no", "")):
+            url = proxies.get(server.scheme)
+    return Address.parse_proxy("the proxy's address", url) if url else None

@@ -55,12 +55,12 @@ class Transport:
         self._closing = threading.Event()
         self._observer: RequestObserver | None = None
         self._guard: Callable[[], None] | None = None
-        self._prefix = (self.dialer.url.path or "").rstrip("/")
+        self._prefix = self.dialer.address.path
         self._headers = (("Host", self.host), ("User-Agent", _user_agent()))
 
     @property
     def host(self) -> str:
-        return self.dialer.url.netloc or ""
+        return self.dialer.address.netloc
 
     def fork(
         self,

@@ -13,7 +13,7 @@ from typing import Protocol
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
-from controller.slo.datadog.address import Address
+from controller.kube.addresses import Address
 from controller.slo.datadog.port import NoAnswer, NoConnection
 
 DEADLINE = 30.0

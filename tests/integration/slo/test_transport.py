@@ -14,9 +14,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from controller.kube.addresses import Address
 from controller.sandbox.datadog.api import API_KEY, Fault
 from controller.sandbox.datadog.server import DatadogServer
-from controller.slo.datadog.address import Address
 from controller.slo.datadog.client import DatadogClient
 from controller.slo.datadog.keys import KeySource
 from controller.slo.datadog.port import NoAnswer, NoConnection, Rejected

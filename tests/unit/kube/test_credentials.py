@@ -10,13 +10,13 @@ from typing import ClassVar
 import pytest
 from cryptography import x509
 
+from controller.kube.addresses import bypasses_proxy
 from controller.kube.auth import credentials
 from controller.kube.auth.credentials import ConfigError, Credentials, Identity, service_account_config
 from controller.kube.auth.exec_plugin import ExecConfig, ExecPlugin
 from controller.kube.auth.kubeconfig import load_config
 from controller.kube.client import Request
 from controller.kube.cluster import connect
-from controller.kube.http.no_proxy import bypasses_proxy
 from controller.kube.http.transport import Transport
 from controller.kube.pods import PodIpAccess
 from controller.kube.portforward import PortForwardAccess
