@@ -9,10 +9,12 @@ from contextlib import suppress
 from typing import Any
 
 from loguru import logger
+from tenacity import retry_if_exception_type, stop_after_attempt, wait_fixed
 
 from controller.kube.client import Api, Request
 from controller.kube.event_series import Correlator, Occurrence, Series
 from controller.kube.resources import EVENTS
+from controller.kube.retries import retrying_until
 from controller.kube.times import micro_time
 from informers import AlreadyExists, ApiError, NotFound, Object, ServerError, TooManyRequests, Unreachable
 
@@ -115,14 +117,16 @@ class EventRecorder:
                 return
 
     def _deliver(self, series: Series) -> None:
-        for tries_left in reversed(range(MAX_ATTEMPTS)):
-            try:
-                return self._write(series)
-            except ApiError as error:
-                transient = isinstance(error, Unreachable | ServerError | TooManyRequests)
-                if not (transient and tries_left) or self._stopping.wait(self._retry_seconds):
-                    return self._give_up(series, error)
-        return None
+        retrying = retrying_until(
+            self._stopping,
+            retry=retry_if_exception_type((Unreachable, ServerError, TooManyRequests)),
+            wait=wait_fixed(self._retry_seconds),
+            stop=stop_after_attempt(MAX_ATTEMPTS),
+        )
+        try:
+            retrying(self._write, series)
+        except ApiError as error:
+            self._give_up(series, error)
 
     def _write(self, series: Series) -> None:
         manifest = _manifest(series, self._instance)

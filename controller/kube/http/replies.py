@@ -7,7 +7,6 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from http.client import HTTPException
 from weakref import WeakSet
 
@@ -15,6 +14,7 @@ from urllib3.exceptions import HTTPError, ReadTimeoutError
 
 from controller.kube.http.link import Link, NotHttp
 from controller.kube.http.streams import arrivals
+from controller.kube.retries import parse_retry_after
 from informers import Unreachable
 
 NETWORK_ERRORS = (OSError, HTTPException, HTTPError)
@@ -41,12 +41,8 @@ class Reply:
 
     @property
     def retry_after(self) -> float | None:
-        text = self._headers.get(b"retry-after", b"").decode("latin-1")
-        try:
-            seconds = int(text) if text.isdigit() else parsedate_to_datetime(text).timestamp() - time.time()
-        except ValueError:
-            return None
-        return max(0.0, min(seconds, _LONGEST_RETRY_AFTER))
+        seconds = parse_retry_after(self._headers.get(b"retry-after", b"").decode("latin-1"))
+        return None if seconds is None else min(seconds, _LONGEST_RETRY_AFTER)
 
     def read(self, deadline: float, limit: int = MAX_REPLY_BYTES) -> bytes:
         size = 0

@@ -10,13 +10,16 @@ import time
 from collections.abc import Callable
 from importlib import metadata
 
+from tenacity import RetryCallState
+
 from controller.kube.auth.credentials import ClusterConfig, ConfigError, Identity
 from controller.kube.client import Request
 from controller.kube.http.calls import JSON, Call, list_call, request_call, watch_call
 from controller.kube.http.connections import CONNECT_SECONDS, Dialer, Pool
 from controller.kube.http.link import Link, request_bytes
 from controller.kube.http.replies import NETWORK_ERRORS, OpenWatches, Reply, cause_of, is_timeout
-from informers import ApiError, BadRequest, Scope, ServerError, TooManyRequests, Unauthorized, Unreachable
+from controller.kube.retries import retrying_until
+from informers import BadRequest, Scope, ServerError, TooManyRequests, Unauthorized, Unreachable
 from informers.errors import error_from
 from informers.source import WatchStream
 from workqueue import Bucket
@@ -121,15 +124,13 @@ class Transport:
         return self._fetch_as(renewed, call, deadline)
 
     def _fetch_as(self, identity: Identity, call: Call, deadline: float) -> bytes:
-        attempt = 0
-        while True:
-            try:
-                return self._attempt(call, identity, deadline)
-            except ApiError as error:
-                pause = _pause_before_retry(call, error, attempt)
-                if pause is None or time.monotonic() + pause >= deadline or self._closing.wait(pause):
-                    raise
-            attempt += 1
+        retrying = retrying_until(
+            self._closing,
+            retry=lambda state: _pause_before_retry(call, state) is not None,
+            wait=lambda state: _pause_before_retry(call, state),
+            stop=lambda state: time.monotonic() + state.upcoming_sleep >= deadline,
+        )
+        return retrying(self._attempt, call, identity, deadline)
 
     def _attempt(self, call: Call, identity: Identity, deadline: float) -> bytes:
         began, code = time.monotonic(), "<error>"
@@ -230,7 +231,9 @@ class Transport:
                 raise Unreachable("our own limit on requests a second left no turn in time", sent=False)
 
 
-def _pause_before_retry(call: Call, error: ApiError, attempt: int) -> float | None:
+def _pause_before_retry(call: Call, state: RetryCallState) -> float | None:
+    """None if the call succeeded, or must not be sent again."""
+    error, attempt = state.outcome and state.outcome.exception(), state.attempt_number - 1
     reads = call.method == "GET"
     if isinstance(error, _Broken):
         return 0.05 * attempt if reads and attempt < _MAX_RECONNECTS else None

@@ -13,6 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn, Protocol, TypeVar
 
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_fixed
+
 from controller.ndb.api.names import SQL_PORT
 from controller.ndb.api.spec import PROBE_NODE_ID
 from controller.ndb.clients.mgm import commands
@@ -195,16 +197,25 @@ def _wait_for_ids(pod: Pod, deps: InitializerDependencies, type: WireNodeType) -
 def _retry(deps: InitializerDependencies, what: str, attempt: Callable[[], T]) -> T:
     deadline = deps.now() + WAIT_TIMEOUT_SECONDS
     reported = ""
-    while True:
-        try:
-            return attempt()
-        except ManagementError as error:
-            if deps.now() > deadline:
-                raise CannotStart(f"waited {WAIT_TIMEOUT_SECONDS} s for {what}: {error}") from None
-            if str(error) != reported:
-                reported = str(error)
-                _say(f"Waiting for {what}: {error}")
-        deps.sleep(0.25)
+
+    def report(state: RetryCallState) -> None:
+        nonlocal reported
+        if state.outcome and (problem := str(state.outcome.exception())) != reported:
+            reported = problem
+            _say(f"Waiting for {what}: {problem}")
+
+    retrying = Retrying(
+        retry=retry_if_exception_type(ManagementError),
+        wait=wait_fixed(0.25),
+        stop=lambda state: deps.now() > deadline,
+        before_sleep=report,
+        sleep=deps.sleep,
+        reraise=True,
+    )
+    try:
+        return retrying(attempt)
+    except ManagementError as error:
+        raise CannotStart(f"waited {WAIT_TIMEOUT_SECONDS} s for {what}: {error}") from None
 
 
 def _say(text: str) -> None:

@@ -1,5 +1,6 @@
 """Starts each controller when the cluster is ready for it. One that must wait does not delay the others."""
 
+import itertools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,12 +15,12 @@ from controller.runtime.manager.probes import Check
 from controller.runtime.manager.workers import ControllerRunner
 from controller.runtime.manifests.rbac import watched_by
 from informers import ApiError
+from workqueue import Backoff
 
 # Returns why a controller must not start yet, or None if it may. It may raise `ApiError`.
 StartBlocker = Callable[[Controller[Any]], str | None]
 
-_FIRST_PAUSE = 0.25
-_LONGEST_PAUSE = 5.0
+_PAUSES = Backoff(base=0.25, cap=5.0, jitter=0)
 
 
 class ControllerStarter:
@@ -52,14 +53,12 @@ class ControllerStarter:
             self._stopping.set()
 
     def _run(self) -> None:
-        pause = _FIRST_PAUSE
-        while True:
+        for rounds in itertools.count():
             for runner in self._runners:
                 if runner not in self.started:
                     self._try(runner)
-            if self._stopping.wait(pause if self.waiting else None):
+            if self._stopping.wait(_PAUSES.delay(rounds) if self.waiting else None):
                 return
-            pause = min(2 * pause, _LONGEST_PAUSE)
 
     def _try(self, runner: ControllerRunner) -> None:
         name = runner.controller.name

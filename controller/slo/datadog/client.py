@@ -9,6 +9,7 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
+from controller.kube.retries import parse_retry_after
 from controller.slo.datadog.keys import Keys, KeySource
 from controller.slo.datadog.port import (
     Datadog,
@@ -155,14 +156,13 @@ def _confirmed(body: bytes | None) -> bool:
 
 
 def _pause(response: Response) -> float:
-    for header in ("x-ratelimit-reset", "retry-after"):
-        try:
-            seconds = float(response.headers[header])
-        except (KeyError, ValueError):
-            continue
-        if seconds >= 0:
-            return min(max(seconds, 1.0), _MAX_PAUSE)
-    return _DEFAULT_PAUSE
+    try:
+        seconds: float | None = float(response.headers["x-ratelimit-reset"])
+    except (KeyError, ValueError):
+        seconds = None
+    if seconds is None or not seconds >= 0:  # also true of NaN
+        seconds = parse_retry_after(response.headers.get("retry-after", ""))
+    return _DEFAULT_PAUSE if seconds is None else min(max(seconds, 1.0), _MAX_PAUSE)
 
 
 def _failure(response: Response, keys: Keys, *, of_one: bool) -> DatadogError:
