@@ -19,13 +19,13 @@ from urllib3.exceptions import HTTPError
 from controller.kube.auth.credentials import ConfigError, Credentials, Identity
 from controller.kube.http.connections import Dialer
 from controller.kube.pods import PodAddress
+from informers import Unauthorized
 
 _PROTOCOL = "v4.channel.k8s.io"
 # Each message starts with its channel, and the first on each channel holds only the port's number.
 _DATA, _ERRORS = b"\x00", b"\x01"
 _PING_SECONDS = 30.0
 _REFUSALS = {
-    401: "the API server refused our credentials",
     403: "not allowed; it needs get and create on pods/portforward",
     404: "no such pod",
 }
@@ -41,26 +41,19 @@ class PortForwardAccess:
     def connect(self, pod: PodAddress, port: int, timeout: float) -> socket.socket:
         target = f"port {port} of pod {pod.namespace}/{pod.name}"
         try:
-            tunnel = self._open_authenticated(pod, port, timeout)
+            tunnel = self._credentials.send_as(
+                self._credentials.current(), lambda identity: self._open(identity, pod, port, timeout)
+            )
         except websocket.WebSocketBadStatusException as error:
             cause = _REFUSALS.get(error.status_code, f"the API server answered {error.status_code}")
             raise ConnectionError(f"cannot forward {target}: {cause}") from None
-        except (websocket.WebSocketException, HTTPError, HTTPException, ConfigError) as error:
+        except (websocket.WebSocketException, HTTPError, HTTPException, ConfigError, Unauthorized) as error:
             raise ConnectionError(f"cannot forward {target}: {error}") from None
         ours, theirs = socket.socketpair()
         ours.settimeout(timeout)
         theirs.settimeout(timeout)
         threading.Thread(target=_relay, args=(tunnel, ours, target), name="port-forward", daemon=True).start()
         return theirs
-
-    def _open_authenticated(self, pod: PodAddress, port: int, timeout: float) -> websocket.WebSocket:
-        identity = self._credentials.current()
-        try:
-            return self._open(identity, pod, port, timeout)
-        except websocket.WebSocketBadStatusException as error:
-            if error.status_code != 401:
-                raise
-        return self._open(self._credentials.after_refusal(identity), pod, port, timeout)
 
     def _open(self, identity: Identity, pod: PodAddress, port: int, timeout: float) -> websocket.WebSocket:
         server = self._dialer.address
@@ -76,8 +69,10 @@ class PortForwardAccess:
                 timeout=timeout,
                 redirect_limit=0,
             )
-        except BaseException:
+        except BaseException as error:
             connection.close()
+            if isinstance(error, websocket.WebSocketBadStatusException) and error.status_code == 401:
+                raise Unauthorized("the API server refused our credentials", code=401) from None
             raise
         return tunnel
 

@@ -6,8 +6,13 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from loguru import logger
+
+from informers import Unauthorized
+
+T = TypeVar("T")
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -63,6 +68,15 @@ class Credentials:
             if not self._is_fresh():
                 self._reload(refused=False)
             return self._identity_or_failure()
+
+    def send_as(self, identity: Identity, send: Callable[[Identity], T]) -> T:
+        """Calls `send`. If that raises `Unauthorized` and a reload gives another identity, calls it once more."""
+        try:
+            return send(identity)
+        except Unauthorized:
+            if (renewed := self.after_refusal(identity)) == identity:
+                raise
+        return send(renewed)
 
     def after_refusal(self, refused: Identity) -> Identity:
         """The identity to try after a 401; equal to `refused` if there is nothing better."""

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from importlib import metadata
+from typing import TypeVar
 
 from tenacity import RetryCallState
 
@@ -23,6 +24,8 @@ from informers import BadRequest, Scope, ServerError, TooManyRequests, Unauthori
 from informers.errors import error_from
 from informers.source import WatchStream
 from workqueue import Bucket
+
+T = TypeVar("T")
 
 # The server gives up on a request after a minute, and its own answer says more than our timeout would.
 DEFAULT_TIMEOUT = 65.0
@@ -99,13 +102,7 @@ class Transport:
 
     def watch(self, scope: Scope, *, resource_version: str, seconds: int, silence: float) -> WatchStream:
         call = watch_call(scope, resource_version, seconds)
-        identity = self._identity()
-        try:
-            return self._open_stream(call, identity, silence)
-        except Unauthorized:
-            if (renewed := self._identity(refused=identity)) == identity:
-                raise
-        return self._open_stream(call, renewed, silence)
+        return self._send_as(self._identity(), lambda identity: self._open_stream(call, identity, silence))
 
     def close(self) -> None:
         """Ends waits between attempts and drops idle connections."""
@@ -116,12 +113,7 @@ class Transport:
         identity = self._identity()  # before the clock starts: a plugin may wait for a person to log in
         deadline = time.monotonic() + (DEFAULT_TIMEOUT if timeout is None else timeout)
         self._wait_for_rate_limit(deadline)
-        try:
-            return self._fetch_as(identity, call, deadline)
-        except Unauthorized:
-            if (renewed := self._identity(refused=identity)) == identity:
-                raise
-        return self._fetch_as(renewed, call, deadline)
+        return self._send_as(identity, lambda identity: self._fetch_as(identity, call, deadline))
 
     def _fetch_as(self, identity: Identity, call: Call, deadline: float) -> bytes:
         retrying = retrying_until(
@@ -176,7 +168,7 @@ class Transport:
         except NETWORK_ERRORS as error:
             raise Unreachable(f"cannot reach {self.host}: {cause_of(error)}", sent=False) from None
         except ConfigError as error:
-            raise Unauthorized(str(error)) from None
+            raise Unauthorized(str(error)) from None  # so that the certificates are loaded again
         try:
             if self._guard and call.method != "GET":
                 self._guard()
@@ -210,14 +202,21 @@ class Transport:
         except ValueError as error:
             raise BadRequest(f"cannot send a request to {self.host}: {error}") from None
 
-    def _identity(self, refused: Identity | None = None) -> Identity:
-        credentials = self.config.credentials
+    def _identity(self) -> Identity:
         try:
-            identity = credentials.current() if refused is None else credentials.after_refusal(refused)
+            return self.config.credentials.current()
         except ConfigError as error:
             raise Unauthorized(str(error)) from None
-        self._watches.end_unless_opened_with(identity.tls)
-        return identity
+
+    def _send_as(self, identity: Identity, send: Callable[[Identity], T]) -> T:
+        def rotate_and_send(identity: Identity) -> T:
+            self._watches.end_unless_opened_with(identity.tls)
+            return send(identity)
+
+        try:
+            return self.config.credentials.send_as(identity, rotate_and_send)
+        except ConfigError as error:
+            raise Unauthorized(str(error)) from None
 
     def _wait_for_rate_limit(self, deadline: float) -> None:
         if self._bucket is None:
