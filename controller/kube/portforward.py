@@ -59,6 +59,7 @@ class PortForwardAccess:
         server = self._dialer.address
         path = f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/pods/{quote(pod.name, safe='')}"
         connection = self._dialer.dial(identity.tls, timeout)
+        connection.sock.settimeout(timeout)  # it was the limit on connecting, which may be shorter
         tunnel = websocket.WebSocket(skip_utf8_validation=True)
         try:
             tunnel.connect(  # type: ignore[no-untyped-call]

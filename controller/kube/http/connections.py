@@ -1,4 +1,8 @@
-"""Opening connections to the API server, and keeping idle ones."""
+"""Opens urllib3 connections, and keeps idle ones.
+
+urllib3's pool connects and sends in one call. We need the moment between the two: until then a write is known
+not to have landed, and that is when the lease is checked.
+"""
 
 import socket
 import ssl
@@ -6,6 +10,7 @@ import tempfile
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +19,13 @@ from urllib3.util import make_headers
 
 from controller.kube.addresses import Address, bypasses_proxy
 from controller.kube.auth.credentials import ClusterConfig, ConfigError, Tls
-from controller.kube.http.link import Link
+from controller.kube.http.exchange import is_timeout
 
-CONNECT_SECONDS = 10.0
+_CONNECT_SECONDS = 10.0
 # Shorter than the minute after which load balancers commonly forget a connection without telling anyone.
 IDLE_SECONDS = 50.0
+# OpenSSL's codes for the checks that Python 3.13 turned on.
+_STRICT_CHECKS = range(78, 95)
 
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 _SOCKET_OPTIONS = [
@@ -32,8 +39,53 @@ _SOCKET_OPTIONS = [
 ]
 
 
+def dial(
+    server: Address,
+    proxy: Address | None,
+    context: Callable[[], ssl.SSLContext],
+    timeout: float,
+    server_name: str | None = None,
+) -> HTTPConnection:
+    """A connection on which nothing has been sent, so any failure here is safe to retry."""
+    peer = proxy or server
+    options: dict[str, Any] = {"timeout": min(timeout, _CONNECT_SECONDS), "socket_options": _SOCKET_OPTIONS}
+    connection: HTTPConnection
+    if server.scheme == "https":
+        options |= {"ssl_context": context(), "server_hostname": server_name or server.host}
+        connection = HTTPSConnection(peer.host, peer.port, **options)
+    else:
+        connection = HTTPConnection(peer.host, peer.port, **options)
+    connection.auto_open = 0  # once closed, it would reconnect without its tunnel
+    if proxy:
+        connection.set_tunnel(
+            server.url_host, server.port, make_headers(proxy_basic_auth=proxy.login or None)
+        )
+    try:
+        connection.connect()
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def cause_of(error: BaseException) -> str:
+    """A few words that stay the same while the cause does, so that an outage is logged once."""
+    while error.__cause__ is not None and not is_timeout(error):
+        error = error.__cause__
+    if is_timeout(error):
+        return "no answer in time"
+    if isinstance(error, ssl.SSLCertVerificationError):
+        hint = " (--no-strict-tls accepts older authorities)" if error.verify_code in _STRICT_CHECKS else ""
+        return f"its certificate is not trusted: {error.verify_message}{hint}"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed: {error.reason}"
+    if isinstance(error, OSError):
+        return error.strerror or str(error)
+    return "the reply was cut short or is not HTTP"
+
+
 class Dialer:
-    """Connects with the given certificates, directly or through a proxy. Safe for any thread."""
+    """Connects to the API server with the given certificates, directly or through a proxy. Safe for any thread."""
 
     def __init__(self, config: ClusterConfig, *, strict_tls: bool = True) -> None:
         self._config = config
@@ -45,28 +97,10 @@ class Dialer:
             raise ConfigError(str(error)) from None
         self._context: tuple[Tls, ssl.SSLContext] | None = None
 
-    def dial(self, tls: Tls, timeout: float = CONNECT_SECONDS) -> HTTPConnection:
-        """A connection on which nothing has been sent, so any failure here is safe to retry."""
-        peer = self._proxy or self.address
-        options: dict[str, Any] = {"timeout": timeout, "socket_options": _SOCKET_OPTIONS}
-        connection: HTTPConnection
-        if self.address.scheme == "https":
-            options |= {"ssl_context": self._context_for(tls), "server_hostname": self._server_name()}
-            connection = HTTPSConnection(peer.host, peer.port, **options)
-        else:
-            connection = HTTPConnection(peer.host, peer.port, **options)
-        if self._proxy:
-            login = make_headers(proxy_basic_auth=self._proxy.login or None)
-            connection.set_tunnel(self.address.url_host, self.address.port, login)
-        try:
-            connection.connect()
-        except BaseException:
-            connection.close()
-            raise
-        return connection
-
-    def _server_name(self) -> str:
-        return self._config.tls_server_name or self.address.host
+    def dial(self, tls: Tls, timeout: float) -> HTTPConnection:
+        return dial(
+            self.address, self._proxy, lambda: self._context_for(tls), timeout, self._config.tls_server_name
+        )
 
     def _context_for(self, tls: Tls) -> ssl.SSLContext:
         kept = self._context
@@ -81,23 +115,23 @@ class Pool:
     def __init__(self, dialer: Dialer) -> None:
         self._dialer = dialer
         self._lock = threading.Lock()  # guards _idle
-        self._idle: deque[tuple[Link, Tls, float]] = deque()
+        self._idle: deque[tuple[HTTPConnection, Tls, float]] = deque()
 
-    def take(self, tls: Tls, timeout: float) -> Link:
+    def take(self, tls: Tls, timeout: float) -> HTTPConnection:
         while True:
             with self._lock:
                 if not self._idle:
                     break
-                link, made_with, since = self._idle.pop()
-            if made_with == tls and time.monotonic() - since < IDLE_SECONDS and link.is_open:
-                return link
-            link.close()
-        return Link(self._dialer.dial(tls, timeout))
+                connection, made_with, since = self._idle.pop()
+            if made_with == tls and time.monotonic() - since < IDLE_SECONDS and connection.is_connected:
+                return connection
+            connection.close()
+        return self._dialer.dial(tls, timeout)
 
-    def give_back(self, link: Link, tls: Tls) -> None:
+    def give_back(self, connection: HTTPConnection, tls: Tls) -> None:
         now = time.monotonic()
         with self._lock:
-            self._idle.append((link, tls, now))
+            self._idle.append((connection, tls, now))
             # One for one, so that what a burst opened is closed again over time.
             expired = self._idle.popleft() if now - self._idle[0][2] >= IDLE_SECONDS else None
         if expired:
@@ -106,8 +140,8 @@ class Pool:
     def clear(self) -> None:
         with self._lock:
             idle, self._idle = self._idle, deque()
-        for link, _, _ in idle:
-            link.close()
+        for connection, _, _ in idle:
+            connection.close()
 
 
 def _ssl_context(tls: Tls, verify: bool, strict: bool) -> ssl.SSLContext:

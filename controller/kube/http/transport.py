@@ -5,6 +5,7 @@ A request is sent again only where that cannot do anything twice: after a 401 wi
 """
 
 import copy
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -12,15 +13,17 @@ from importlib import metadata
 from typing import TypeVar
 
 from tenacity import RetryCallState
+from urllib3 import HTTPHeaderDict
+from urllib3.connection import HTTPConnection
 
-from controller.kube.auth.credentials import ClusterConfig, ConfigError, Identity
+from controller.kube.auth.credentials import ClusterConfig, ConfigError, Identity, Tls
 from controller.kube.client import Request
 from controller.kube.http.calls import JSON, Call, list_call, request_call, watch_call
-from controller.kube.http.connections import CONNECT_SECONDS, Dialer, Pool
-from controller.kube.http.link import Link, request_bytes
-from controller.kube.http.replies import NETWORK_ERRORS, OpenWatches, Reply, cause_of, is_timeout
-from controller.kube.retries import retrying_until
-from informers import BadRequest, Scope, ServerError, TooManyRequests, Unauthorized, Unreachable
+from controller.kube.http.connections import Dialer, Pool, cause_of
+from controller.kube.http.exchange import NETWORK_ERRORS, Exchange, is_timeout
+from controller.kube.http.watches import OpenWatches, Watch
+from controller.kube.retries import parse_retry_after, retrying_until
+from informers import ApiError, BadRequest, Scope, ServerError, TooManyRequests, Unauthorized, Unreachable
 from informers.errors import error_from
 from informers.source import WatchStream
 from workqueue import Bucket
@@ -31,7 +34,12 @@ T = TypeVar("T")
 DEFAULT_TIMEOUT = 65.0
 MAX_RETRIES = 10
 _MAX_RECONNECTS = 2
+_LONGEST_RETRY_AFTER = 600.0
+# A full page of the largest objects that etcd takes is 750 MiB.
+_MAX_REPLY_BYTES = 2**30
 _MAX_ERROR_BYTES = 2**22
+_TARGET = re.compile(r"[!-~]+")
+_HEADER_VALUE = re.compile(r"[\t -~\x80-\xff]*")
 
 # The HTTP method, the status or "<error>", and the seconds that one attempt took.
 RequestObserver = Callable[[str, str, float], None]
@@ -62,7 +70,7 @@ class Transport:
         self._observer: RequestObserver | None = None
         self._guard: Callable[[], None] | None = None
         self._prefix = self.dialer.address.path
-        self._headers = (("Host", self.host), ("User-Agent", _user_agent()))
+        self._headers = {"Host": self.host, "User-Agent": _user_agent()}
 
     @property
     def host(self) -> str:
@@ -127,44 +135,45 @@ class Transport:
     def _attempt(self, call: Call, identity: Identity, deadline: float) -> bytes:
         began, code = time.monotonic(), "<error>"
         try:
-            reply = self._open(call, identity, deadline - began, kept=True)
-            body = self._read(reply, deadline)
-            code = str(reply.status)
+            exchange = self._open(call, identity, deadline - began, self._pool.take)
+            body = self._read(exchange)
+            code = str(exchange.response.status)
         finally:
             if self._observer:
                 self._observer(call.method, code, time.monotonic() - began)
-        if reply.link.reusable and not self._closing.is_set():
-            self._pool.give_back(reply.link, identity.tls)
-        else:
-            reply.close()
-        if not 200 <= reply.status < 300:
-            raise error_from(body, code=reply.status, retry_after=reply.retry_after)
+        if self._closing.is_set():
+            exchange.close()
+        elif connection := exchange.release():
+            self._pool.give_back(connection, identity.tls)
+        if exchange.response.status >= 300:
+            raise _refusal(exchange, body)
         return body
 
-    def _open_stream(self, call: Call, identity: Identity, silence: float) -> Reply:
+    def _open_stream(self, call: Call, identity: Identity, silence: float) -> Watch:
         began, code = time.monotonic(), "<error>"
         try:
-            reply = self._open(call, identity, silence, kept=False)
-            code = str(reply.status)
+            exchange = self._open(call, identity, silence, self.dialer.dial)
+            code = str(exchange.response.status)
         finally:
             if self._observer:
                 self._observer(call.method, code, time.monotonic() - began)
-        if reply.status == 200:
-            self._watches.add(reply)
-            return reply
-        body = self._read(reply, began + silence)
-        reply.close()
-        raise error_from(body, code=reply.status, retry_after=reply.retry_after)
+        if exchange.response.status == 200:
+            self._watches.add(watch := Watch(exchange))
+            return watch
+        body = self._read(exchange)
+        exchange.close()
+        raise _refusal(exchange, body)
 
-    def _open(self, call: Call, identity: Identity, timeout: float, *, kept: bool) -> Reply:
+    def _open(
+        self, call: Call, identity: Identity, timeout: float, connect: Callable[[Tls, float], HTTPConnection]
+    ) -> Exchange:
         """Sends the call and waits for the head of the reply."""
         deadline = time.monotonic() + timeout
-        request = self._as_bytes(call, identity)
+        target, headers = self._target_and_headers(call, identity)
         try:
             if timeout <= 0:
                 raise TimeoutError
-            way = identity.tls, min(timeout, CONNECT_SECONDS)
-            link = self._pool.take(*way) if kept else Link(self.dialer.dial(*way))
+            exchange = Exchange(connect(identity.tls, timeout), deadline, silence=timeout)
         except NETWORK_ERRORS as error:
             raise Unreachable(f"cannot reach {self.host}: {cause_of(error)}", sent=False) from None
         except ConfigError as error:
@@ -172,19 +181,19 @@ class Transport:
         try:
             if self._guard and call.method != "GET":
                 self._guard()
-            link.send(request, max(deadline - time.monotonic(), 0.001) if kept else timeout)
-            return Reply(link, deadline)
+            exchange.send(call.method, target, headers, call.body)
         except BaseException as error:
-            link.close()
+            exchange.close()
             if isinstance(error, NETWORK_ERRORS):
                 raise self._lost(error) from None
             raise
+        return exchange
 
-    def _read(self, reply: Reply, deadline: float) -> bytes:
+    def _read(self, exchange: Exchange) -> bytes:
         try:
-            return reply.read(deadline) if reply.status < 300 else reply.read(deadline, _MAX_ERROR_BYTES)
+            return exchange.read(_MAX_REPLY_BYTES if exchange.response.status < 300 else _MAX_ERROR_BYTES)
         except NETWORK_ERRORS as error:
-            reply.close()
+            exchange.close()
             raise self._lost(error) from None
 
     def _lost(self, error: BaseException) -> Unreachable:
@@ -193,14 +202,19 @@ class Transport:
         kind = Unreachable if is_timeout(error) else _Broken
         return kind(f"lost the connection to {self.host}: {cause_of(error)}")
 
-    def _as_bytes(self, call: Call, identity: Identity) -> bytes:
-        # Without this header, a proxy may compress the reply in any way.
-        own = {"Accept-Encoding": "identity", **call.headers}
-        headers = (*self._headers, *own.items(), *identity.headers)
-        try:
-            return request_bytes(call.method, self._prefix + call.target, headers, call.body)
-        except ValueError as error:
-            raise BadRequest(f"cannot send a request to {self.host}: {error}") from None
+    def _target_and_headers(self, call: Call, identity: Identity) -> tuple[str, HTTPHeaderDict]:
+        """Checks both before anything is sent. The library's own errors quote the value, which may be a token."""
+        target, headers = self._prefix + call.target, HTTPHeaderDict({**self._headers, **call.headers})
+        headers.extend(identity.headers)  # a name may repeat, as Impersonate-Group does
+        if not _TARGET.fullmatch(target):
+            raise BadRequest(
+                f"cannot send a request to {self.host}: its path has a character that HTTP cannot carry"
+            )
+        if not all(_HEADER_VALUE.fullmatch(value) for _, value in identity.headers):
+            raise BadRequest(
+                f"cannot send a request to {self.host}: one of its headers has a control character"
+            )
+        return target, headers
 
     def _identity(self) -> Identity:
         try:
@@ -228,6 +242,13 @@ class Transport:
             left = deadline - time.monotonic()
             if self._closing.wait(min(pause, left)) or pause >= left:
                 raise Unreachable("our own limit on requests a second left no turn in time", sent=False)
+
+
+def _refusal(exchange: Exchange, body: bytes) -> ApiError:
+    seconds = parse_retry_after(exchange.response.headers.get("Retry-After", ""))
+    return error_from(
+        body, code=exchange.response.status, retry_after=min(seconds or 0, _LONGEST_RETRY_AFTER)
+    )
 
 
 def _pause_before_retry(call: Call, state: RetryCallState) -> float | None:

@@ -291,5 +291,5 @@ def test_a_slow_login_does_not_use_up_the_requests_time(server, monkeypatch):
         return Identity()
 
     monkeypatch.setattr("controller.kube.http.transport.time", SimpleNamespace(monotonic=lambda: now[0]))
-    monkeypatch.setattr("controller.kube.http.replies.time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("controller.kube.http.exchange.time", SimpleNamespace(monotonic=lambda: now[0]))
     assert Transport(ClusterConfig(server.url, Credentials(log_in))).send(READ, timeout=30) == b"{}"

@@ -1,19 +1,20 @@
 """HTTP as servers and proxies may speak it, byte for byte."""
 
 import gzip
+import io
 import itertools
-import socket
+import threading
+import time
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from urllib3.connection import HTTPConnection
 
 from controller.kube.auth.credentials import ClusterConfig, Credentials, Identity
 from controller.kube.client import Request
-from controller.kube.http.link import Link, NotHttp
-from controller.kube.http.replies import Reply
-from controller.kube.http.streams import arrivals
+from controller.kube.http.exchange import NETWORK_ERRORS, Exchange
 from controller.kube.http.transport import Transport
 from controller.kube.resources import PODS
 from informers import BadRequest, Scope, Unreachable
@@ -24,7 +25,6 @@ OK = b"HTTP/1.1 200 OK\r\n"
 WHOLE = OK + b'Content-Length: 7\r\n\r\n{"a":1}'
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
 PACKED = gzip.compress(b'{"a":1}', mtime=0)
-NEVER = float("inf")
 
 
 @pytest.fixture
@@ -45,11 +45,33 @@ def chunk(data):
     return b"%x\r\n%b\r\n" % (len(data), data)
 
 
-def link_reading(pieces):
-    pieces = iter(pieces)
-    return Link(
-        SimpleNamespace(sock=SimpleNamespace(recv=lambda size: next(pieces, b"")), close=lambda: None)
+class Pieces(io.RawIOBase):
+    """Gives at most one piece for each read, as a network may."""
+
+    def __init__(self, pieces):
+        self._pieces, self._rest = iter(pieces), b""
+
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        piece = self._rest or next(self._pieces, b"")
+        size = min(len(piece), len(buffer))
+        buffer[:size], self._rest = piece[:size], piece[size:]
+        return size
+
+
+def read_reply(pieces, limit=1000):
+    def ignore(*arguments):
+        pass
+
+    connection = HTTPConnection("127.0.0.1")
+    connection.sock = SimpleNamespace(
+        makefile=lambda *arguments, **options: Pieces(pieces), settimeout=ignore, sendall=ignore, close=ignore
     )
+    exchange = Exchange(connection, time.monotonic() + 60)
+    exchange.send("GET", "/", {}, None)
+    return exchange.response.status, exchange.read(limit)
 
 
 @pytest.mark.parametrize(
@@ -76,15 +98,14 @@ def link_reading(pieces):
 @given(cuts=st.sets(st.integers(1, 150)))
 def test_a_reply_reads_the_same_wherever_it_is_cut(reply, cuts):
     edges = [0, *sorted(cut for cut in cuts if cut < len(reply)), len(reply)]
-    read = Reply(link_reading(reply[a:b] for a, b in itertools.pairwise(edges)), NEVER)
-    assert (read.status, read.read(NEVER)) == (200, b'{"a":1}')
+    assert read_reply(reply[a:b] for a, b in itertools.pairwise(edges)) == (200, b'{"a":1}')
 
 
 @pytest.mark.parametrize("reply", [WHOLE, CHUNKED + chunk(b"{}") + chunk(b"")])
 def test_no_beginning_of_a_reply_passes_for_the_whole(reply):
     for end in range(len(reply)):
-        with pytest.raises(NotHttp):
-            Reply(link_reading([reply[:end]]), NEVER).read(NEVER)
+        with pytest.raises(NETWORK_ERRORS):
+            read_reply([reply[:end]])
 
 
 @pytest.mark.parametrize(
@@ -136,10 +157,18 @@ def test_a_read_with_a_body_leaves_its_connection_in_step(server):
     assert [(seen.method, seen.body[:5]) for seen in server.seen] == [("GET", b'{"a":'), ("POST", b'{"met')]
 
 
-def test_a_closed_link_keeps_nothing_of_a_broken_reply():
-    link = link_reading([CHUNKED + chunk(b"half")])
-    Reply(link, NEVER).close()
-    assert link.take_body() == b""
+def test_a_malformed_head_is_neither_logged_nor_quoted(server, caplog):
+    server.will(verbatim(OK + b"you sent hunter2\r\nContent-Length: 2\r\n\r\n{}", hang_up))
+    with caplog.at_level("DEBUG"), pytest.raises(Unreachable, match="not HTTP") as caught:
+        transport_to(server.url).send(WRITE)
+    assert "hunter2" not in f"{caught.value}{caplog.text}"
+
+
+def test_a_redirect_is_not_followed(server):
+    server.will(answer(307, Location=f"{server.url}/elsewhere"))
+    with pytest.raises(BadRequest):
+        transport_to(server.url).send(READ)
+    assert len(server.seen) == 1
 
 
 def test_one_replys_headers_do_not_reach_the_next(server):
@@ -150,13 +179,13 @@ def test_one_replys_headers_do_not_reach_the_next(server):
 
 
 def test_endless_heads_and_bodies_are_given_up():
-    with pytest.raises(NotHttp):
-        Reply(link_reading(itertools.chain([OK], itertools.repeat(b"A: b\r\n" * 1000))), NEVER)
+    with pytest.raises(NETWORK_ERRORS):
+        read_reply(itertools.chain([OK], itertools.repeat(b"A: b\r\n" * 1000)))
     endless = itertools.chain([CHUNKED], itertools.repeat(chunk(b"x" * 100)))
     inflating = [OK + b"Content-Encoding: gzip\r\n\r\n" + gzip.compress(bytes(100_000))]
     for pieces in (endless, inflating):
         with pytest.raises(OSError, match="longer than 1000 bytes"):
-            Reply(link_reading(pieces), NEVER).read(NEVER, 1000)
+            read_reply(pieces)
 
 
 def test_the_timeout_bounds_a_dripping_head(server):
@@ -178,36 +207,25 @@ def test_a_header_that_would_begin_another_line_is_neither_sent_nor_quoted(serve
     assert not server.seen
 
 
-def test_events_before_a_broken_chunk_are_delivered():
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
-        theirs.sendall(CHUNKED)
-        chunks = iter(Reply(Link(SimpleNamespace(sock=ours, close=ours.close)), NEVER))
-        theirs.sendall(chunk(b"one\n") + b"many\r\n")
-        assert next(chunks) == b"one\n"
-        with pytest.raises(Unreachable, match="broke off"):
-            next(chunks)
+def test_events_before_a_broken_chunk_are_delivered(server):
+    server.will(verbatim(CHUNKED + chunk(b"one\n") + b"many\r\n"))
+    chunks = iter(watch(transport_to(server.url)))
+    assert next(chunks) == b"one\n"
+    with pytest.raises(Unreachable, match="broke off"):
+        next(chunks)
 
 
-@pytest.mark.parametrize(
-    ("sent", "seconds_between", "expected"),
-    [
-        ([b"a\n", b"b\n", b"c\n"], 0, [b"a\n", b"b\n", "pause", b"c\n", "pause"]),
-        ([b"a\n", b"b\n", b"c\n"], 1, [b"a\n", b"b\n", b"c\n"]),
-        ([b"a", b"b", b"c\n"], 0, [b"a", b"b", b"c\n"]),
-    ],
-    ids=["a burst", "lone events", "one event in parts"],
-)
-def test_a_watch_pauses_only_to_gather_a_burst(monkeypatch, sent, seconds_between, expected):
-    heard, ours, theirs = [], *socket.socketpair()
-    clock = itertools.count(0, seconds_between).__next__
-    paced = SimpleNamespace(monotonic=clock, sleep=lambda seconds: heard.append("pause"))
-    monkeypatch.setattr("controller.kube.http.streams.time", paced)
-    with ours, theirs:
-        ours.settimeout(60)
-        theirs.sendall(CHUNKED + chunk(sent[0]))
-        left = iter([*sent[1:], b""])
-        for body in arrivals(Link(SimpleNamespace(sock=ours))):
-            heard.append(body)
-            theirs.sendall(chunk(next(left)))
-    assert heard == expected
+def test_a_watch_that_keeps_talking_outlasts_its_limit_on_silence(server, monkeypatch):
+    heard = threading.Event()
+
+    def go_on(handler):
+        heard.wait(30)
+        handler.wfile.write(chunk(b"two\n") + chunk(b""))
+
+    server.will(verbatim(CHUNKED + chunk(b"one\n"), go_on))
+    chunks = iter(watch(transport_to(server.url), silence=30))
+    assert next(chunks) == b"one\n"
+    later = time.monotonic() + 60
+    monkeypatch.setattr("controller.kube.http.exchange.time", SimpleNamespace(monotonic=lambda: later))
+    heard.set()
+    assert list(chunks) == [b"two\n"]
