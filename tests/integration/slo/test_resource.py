@@ -181,7 +181,7 @@ def test_the_real_process_takes_rotated_keys_and_never_shows_one(
 @pytest.mark.parametrize(
     ("setting", "complaint"),
     [
-        ({"DD_DD_URL": "127.0.0.1:1"}, "DD_DD_URL must be a URL"),
+        ({"DD_DD_URL": "127.0.0.1:1"}, "DD_DD_URL is not an http:// or https:// URL"),
         ({"DD_APP_KEY": "ENC[app]"}, "secret backends"),
     ],
 )
