@@ -3,7 +3,14 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from controller.kube.resources import NETWORK_POLICIES, PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
+from controller.kube.resources import (
+    NETWORK_POLICIES,
+    PERSISTENT_VOLUME_CLAIMS,
+    PODS,
+    SECRETS,
+    SERVICE_ACCOUNTS,
+    STATEFUL_SETS,
+)
 from controller.ndb import passwords
 from controller.ndb.api import init_scripts
 from controller.ndb.api.names import PASSWORD_KEY, NodeType
@@ -119,6 +126,9 @@ def _rejections(ctx: NdbContext, plan: Plan, node_types: Iterable[NodeType]) -> 
     for node_type in node_types:
         stateful_set = objects.stateful_set(ctx.names, plan, node_type, ctx.settings, 1)
         pod = objects.sample_pod(ctx.names, plan, node_type, ctx.settings)
+        if ctx.child(SERVICE_ACCOUNTS, ctx.names.service_account) is None:
+            # The API server would forbid a pod whose account is missing, before it checks anything else.
+            del pod["spec"]["serviceAccountName"]
         error = dry_run(ctx, STATEFUL_SETS, stateful_set) or dry_run(ctx, PODS, pod)
         # Forbidden is ignored: the old pod may still use up the quota, which is no fault of the spec.
         if isinstance(error, Invalid | BadRequest):

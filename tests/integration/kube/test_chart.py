@@ -341,7 +341,7 @@ def test_the_controllers_work_with_a_releases_namespaced_rights(
 def test_a_releases_rights_let_a_cluster_delete_its_volumes_and_secrets(
     release, operator_process, sandbox, client, namespace
 ):
-    _, kubeconfig = release
+    user, kubeconfig = release
     operator_process("--controllers=ndb", kubeconfig=kubeconfig)
     cluster = Running(sandbox, namespace).create(dataNode={"nodeCount": 2, "pvcSpec": VOLUME})
 
@@ -356,3 +356,9 @@ def test_a_releases_rights_let_a_cluster_delete_its_volumes_and_secrets(
     cluster.settle()
     client.delete(NDB_CLUSTERS, namespace, cluster.name)
     eventually(lambda: not stored(), WAIT_TIMEOUT)
+    dry_runs = [
+        request
+        for request in audit.requests(sandbox.control_plane.audit_log, user)
+        if request.resource == "pods" and request.verb == "create"
+    ]
+    assert {request.code for request in dry_runs} == {201}
