@@ -13,7 +13,7 @@ import click
 from controller.sandbox import servers
 from controller.sandbox.errors import SandboxError
 from informers import ApiError
-from tests.benchmarks import caching, fleet, growth, machine, page, recording, sets, tables, workers
+from tests.benchmarks import caching, fleet, machine, page, recording, sets, tables, workers
 from tests.benchmarks.lab import Plan, Unfinished, cluster
 from tests.benchmarks.population import SET_COUNT, Population
 
@@ -37,9 +37,7 @@ ROWS = (*_ON_SHARED_PODS, *_ON_THEIR_OWN)
 )
 @click.option("--long", is_flag=True, help="Take the update and the fleet on to ten times their size.")
 @click.option("--stored", is_flag=True, help="Run nothing, and use the figures that are stored.")
-@click.option(
-    "--page", "rewrite", is_flag=True, help="Run as --long, and rewrite the docs' figures and chart."
-)
+@click.option("--page", "rewrite", is_flag=True, help="Rewrite the docs' figures and chart.")
 def main(rows, scale, repeats, results, long, stored, rewrite):
     """Measures ROWS, or all. Exits 1 if a program left its job unfinished; a missed target is only printed."""
     if rewrite and scale != 1:
@@ -47,7 +45,7 @@ def main(rows, scale, repeats, results, long, stored, rewrite):
     directory = (results or servers.cache_directory() / "bench") / f"scale-{scale:g}"
     directory.mkdir(parents=True, exist_ok=True)
     chosen = rows or ROWS
-    failed = [] if stored else _run(chosen, Plan(scale, repeats, long or rewrite), directory)
+    failed = [] if stored else _run(chosen, Plan(scale, repeats, long), directory)
     found = {
         row: json.loads(path.read_text()) for row in ROWS if (path := directory / f"{row}.json").exists()
     }
@@ -57,8 +55,6 @@ def main(rows, scale, repeats, results, long, stored, rewrite):
     if rewrite:
         if missing := [row for row in ROWS if row not in found]:
             raise click.ClickException(f"The docs need every row. Not measured yet: {', '.join(missing)}")
-        if short := [row for row in ("update", "fleet") if not growth.went_tenfold(found[row]["figures"])]:
-            raise click.ClickException(f"The docs need --long. Measured without it: {', '.join(short)}")
         page.rewrite(found)
 
 

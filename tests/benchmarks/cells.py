@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+TARGET_COLUMNS = ("Target: at most", "Met")
+
 
 class Table(NamedTuple):
     title: str

@@ -1,6 +1,16 @@
 """The table of what ten times the size costs."""
 
-from tests.benchmarks.cells import Table, mebibytes, milliseconds, number, of_a_core, seconds, times, verdict
+from tests.benchmarks.cells import (
+    TARGET_COLUMNS,
+    Table,
+    mebibytes,
+    milliseconds,
+    number,
+    of_a_core,
+    seconds,
+    times,
+    verdict,
+)
 
 
 def _growth(work, size, small, large, unit, *, limit="10x", met=None):
@@ -74,5 +84,5 @@ def tenfold(found):
         lines += _update_growth(f)
     if went_tenfold(f := found.get("fleet", {})):
         lines += _fleet_growth(f)
-    head = ("Work", "Size", "Ten times the size", "Ratio", "Target: at most", "Met")
+    head = ("Work", "Size", "Ten times the size", "Ratio", *TARGET_COLUMNS)
     return Table("Ten times the size", head, lines)

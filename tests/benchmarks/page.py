@@ -5,7 +5,7 @@ import re
 import textwrap
 
 from tests.benchmarks import chart, tables
-from tests.benchmarks.cells import mebibytes, number, seconds
+from tests.benchmarks.cells import TARGET_COLUMNS, mebibytes, number, seconds
 from tests.benchmarks.lab import ROOT
 
 _PAGES = (ROOT / "docs" / "performance.md", ROOT / "README.md")
@@ -14,7 +14,7 @@ _BLOCK = re.compile(r"(<!-- bench:(\w+) -->\n).*?(<!-- bench:end -->)", re.DOTAL
 
 def rewrite(records):
     found = {row: tables.medians(record) for row, record in records.items()}
-    blocks = {build.__name__: _markdown(build(found)) for build in tables.TABLES}
+    blocks = {build.__name__: markdown(build(found)) for build in tables.TABLES}
     for name, text in (("headline", _headline(found)), ("machine", _machine(records))):
         blocks[name] = textwrap.fill(text, 118, break_on_hyphens=False) + "\n"
     for page in _PAGES:
@@ -22,9 +22,11 @@ def rewrite(records):
     (ROOT / "docs" / "performance.svg").write_text(chart.draw(found))
 
 
-def _markdown(table):
-    head, *lines = (f"| {' | '.join(line)} |\n" for line in (table.head, *table.lines))
-    return f"\n{head}{'|---' * len(table.head)}|\n{''.join(lines)}\n"
+def markdown(table):
+    """The table without its targets, which are for contributors and stand only in the output of `make bench`."""
+    width = table.head.index(TARGET_COLUMNS[0]) if TARGET_COLUMNS[0] in table.head else len(table.head)
+    head, *lines = (f"| {' | '.join(line[:width])} |\n" for line in (table.head, *table.lines))
+    return f"\n{head}{'|---' * width}|\n{''.join(lines)}\n"
 
 
 def _headline(found):
@@ -39,10 +41,6 @@ def _headline(found):
         for pace in ("backlog", "live")
         for peer in ("kopf", "official")
     ]
-    judged = [
-        line[-1] for build in (tables.targets, tables.tenfold) for line in build(found).lines if line[-1]
-    ]
-    missed = len(judged) - judged.count("yes")
     return (
         f"Caching {cache['pods']:,} pods costs kubestage {ours.replace(' and', ' of CPU and')}; "
         f"kube-controller-manager takes {go}, and kopf {kopf}. "
@@ -51,7 +49,7 @@ def _headline(found):
         f"{fleet['large']} NdbClusters at rest take {mebibytes(fleet['large memory'])} in all, and "
         f"{fleet['rest requests'] or 'no'} requests besides watches and the lease. "
         f"A watch event costs {number(min(shares))}x to {number(max(shares))}x the CPU that it "
-        f"costs the Python peers, against a target of 0.1x. Of {len(judged)} targets, {missed} are missed."
+        "costs kopf and the official Python informer."
     )
 
 

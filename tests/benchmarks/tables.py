@@ -5,7 +5,17 @@ from statistics import median
 from rich.console import Console
 from rich.table import Table as RichTable
 
-from tests.benchmarks.cells import Table, mebibytes, milliseconds, number, of_a_core, seconds, times, verdict
+from tests.benchmarks.cells import (
+    TARGET_COLUMNS,
+    Table,
+    mebibytes,
+    milliseconds,
+    number,
+    of_a_core,
+    seconds,
+    times,
+    verdict,
+)
 from tests.benchmarks.growth import tenfold
 from tests.benchmarks.workers import COUNTS
 
@@ -110,7 +120,7 @@ def targets(found):
         "fleet": _fleet,
     }
     lines = [line for row, lines_of in rows.items() if row in found for line in lines_of(found[row])]
-    return Table("Results", ("Work", "kubestage", "Compared with", "Ratio", "Target: at most", "Met"), lines)
+    return Table("Results", ("Work", "kubestage", "Compared with", "Ratio", *TARGET_COLUMNS), lines)
 
 
 def workers(found):

@@ -1,4 +1,4 @@
-from tests.benchmarks import tables
+from tests.benchmarks import page, tables
 
 
 def verdicts(row, **figures):
@@ -29,3 +29,10 @@ def test_growth_beyond_ten_times_is_a_miss_and_the_peer_is_not_judged():
         ("6x", "10x", "yes"),
         ("15x", "", ""),
     ]
+
+
+def test_the_page_has_the_figures_without_the_targets():
+    figures = {"pods": 10, "ours cpu": 1, "go cpu": 1, "go seconds": 2, "ours seconds": 4}
+    head, _, seconds, _ = page.markdown(tables.targets({"scale": figures})).strip().splitlines()
+    assert head == "| Work | kubestage | Compared with | Ratio |"
+    assert seconds.endswith("| 4 s | kube-controller-manager: 2 s | 2x |")
