@@ -17,9 +17,9 @@ def crds(controllers: tuple[str, ...]) -> None:
 
 
 def crds_yaml(controllers: Iterable[str]) -> str:
-    import json
-
     import yaml
 
+    from controller.kube.jsondiff import round_trip
+
     # Through JSON, so that shared parts of a schema do not become YAML anchors.
-    return yaml.safe_dump_all(json.loads(json.dumps(all_crds(controllers))), sort_keys=False, width=110)
+    return yaml.safe_dump_all(round_trip(all_crds(controllers)), sort_keys=False, width=110)

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta
 
+from controller.kube.jsondiff import round_trip
 from controller.runtime.manifests.schema import INT32
 from informers import Selector, View
 
@@ -42,4 +42,4 @@ class LabelSelector(View, frozen=True):
 
     def compiled(self) -> Selector:
         """The selector in a form that can match labels. Raises InvalidSelector."""
-        return Selector.from_spec(msgspec.json.decode(msgspec.json.encode(self)))
+        return Selector.from_spec(round_trip(self))

@@ -1,6 +1,5 @@
 """A parsed view of a pod, computed once for each resourceVersion."""
 
-from collections.abc import Mapping
 from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
@@ -228,12 +227,6 @@ def parse_decorations(text: str | None) -> Decorations:
 
 def format_decorations(decorations: Decorations) -> str:
     return msgspec.json.encode([_DecorationRevision(*pair) for pair in decorations]).decode()
-
-
-def changes(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str | None]:
-    """The merge patch that turns one set of labels or annotations into another."""
-    removed: dict[str, str | None] = {key: None for key in before if key not in after}
-    return removed | {key: value for key, value in after.items() if before.get(key) != value}
 
 
 def _deletion_began(obj: Object) -> float:

@@ -14,9 +14,10 @@ import msgspec
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
-from controller.collaset.api.pods import Pod, changes
+from controller.collaset.api.pods import Pod
 from controller.collaset.api.rule_spec import RuleSet
 from controller.collaset.decide import transition_rules
+from controller.kube.jsondiff import merge_patch
 from informers import Object
 
 #: How long a drain waits for the kubelet to turn Ready false. A node that is down never will.
@@ -142,7 +143,7 @@ class Handshake:
         """A merge patch of the edits and any further changes; empty if there are none."""
         pod = self._pod
         metadata = {
-            "labels": changes(pod.labels, self._labels) | _effective(pod.labels, labels),
+            "labels": merge_patch(pod.labels, self._labels) | _effective(pod.labels, labels),
             "annotations": self._annotations | _effective(pod.annotations, annotations),
         }
         metadata = {field: edits for field, edits in metadata.items() if edits}

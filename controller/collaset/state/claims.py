@@ -7,8 +7,8 @@ from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import parse_number
 from controller.collaset.templates import hashing
-from controller.collaset.templates.render import first_difference
 from controller.collaset.templates.revisions import ClaimTemplate
+from controller.kube.jsondiff import first_difference, includes
 from controller.kube.quantity import parse_quantity
 from informers import Manifest, Object, View
 
@@ -80,7 +80,7 @@ def _mismatched_field(claim: Claim, template: ClaimTemplate) -> str:
         return ""  # it was made from this template but for the size, whatever admission changed in it
     present = hashing.normalized(claim.spec)
     for field, wanted in template.kind_of_volume.items():
-        if not _includes(present.get(field), wanted):
+        if not includes(present.get(field), wanted, any_order=True):
             return first_difference(present.get(field), wanted, f"spec.{field}")
     removed = (field for field in _SOURCES if field in present and field not in template.kind_of_volume)
     return next((f"spec.{field}" for field in removed), "") if claim.blank else ""
@@ -159,15 +159,6 @@ def claim_manifest(
         "metadata": {**metadata, "generateName": f"{set_name}-{template.name}-", "labels": labels},
         "spec": template.manifest["spec"],
     }
-
-
-def _includes(present: object, wanted: object) -> bool:
-    """Whether `present` has all that `wanted` has. It may have more, since the API server adds defaults."""
-    if isinstance(present, dict) and isinstance(wanted, dict):
-        return all(_includes(present.get(key), value) for key, value in wanted.items())
-    if isinstance(present, list) and isinstance(wanted, list):
-        return len(present) == len(wanted) and all(item in present for item in wanted)
-    return present == wanted
 
 
 def _missing(present: Mapping[str, str], wanted: Mapping[str, str] | None) -> dict[str, str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from controller.collaset.api import names
-from controller.collaset.api.pods import Pod, Version, changes
+from controller.collaset.api.pods import Pod, Version
 from controller.collaset.api.rule_spec import RuleSet
 from controller.collaset.api.spec import Checked
 from controller.collaset.state.adoption import Outside
@@ -18,6 +18,7 @@ from controller.collaset.state.id_pool import Edits, Entry
 from controller.collaset.state.ordering import healthiest
 from controller.collaset.templates.render import Recipe
 from controller.collaset.templates.revisions import Revision
+from controller.kube.jsondiff import merge_patch, patched
 from controller.runtime import per_sync
 
 
@@ -151,12 +152,8 @@ class SetState:
         """The labels that the pod, or the ID's next pod, will have on that revision."""
         if pod is not None and pod.version.revision == revision:
             return pod.labels
-        labels, after = dict(pod.labels if pod else {}), self._template_labels(revision)
-        for key, value in changes(self._template_labels(pod.version.revision) if pod else {}, after).items():
-            if value is None:
-                labels.pop(key, None)
-            else:
-                labels[key] = value
+        before = self._template_labels(pod.version.revision) if pod else {}
+        labels = patched(pod.labels if pod else {}, merge_patch(before, self._template_labels(revision)))
         return {**labels, names.CONTROL: "true", names.INSTANCE_ID: str(instance_id)}
 
     def _template_labels(self, revision: str) -> Mapping[str, str]:

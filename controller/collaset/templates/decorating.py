@@ -16,6 +16,7 @@ from controller.collaset.api.fields import Json
 from controller.collaset.templates.decoration_revisions import template_in
 from controller.collaset.templates.hashing import go_json, go_value
 from controller.collaset.templates.revisions import Revision
+from controller.kube.jsondiff import patched
 
 #: Pairs of a decoration's name and its revision.
 Applied = tuple[tuple[str, Revision], ...]
@@ -77,7 +78,7 @@ def _patch_metadata(metadata: Json, patch: MetadataPatch) -> None:
         present = metadata[field]
         for key, value in (values or {}).items():
             if patch.patch_policy == "MergePatchJson":
-                merged = _merge_patch(_json(present.get(key, "{}")), _json(value))
+                merged = patched(_json(present.get(key, "{}")), _json(value))
                 present[key] = go_json(merged).decode()
             elif patch.patch_policy == "Overwrite" or key not in present:
                 present[key] = value
@@ -88,18 +89,6 @@ def _json(text: str) -> Any:
         return msgspec.json.decode(text)
     except msgspec.DecodeError:
         return {}
-
-
-def _merge_patch(target: Any, patch: Any) -> Any:
-    if not isinstance(patch, dict):
-        return patch
-    merged = dict(target) if isinstance(target, dict) else {}
-    for key, value in patch.items():
-        if value is None:
-            merged.pop(key, None)
-        else:
-            merged[key] = _merge_patch(merged.get(key), value)
-    return merged
 
 
 def targets(containers: list[Json], patch: PrimaryContainerPatch, own: Collection[str]) -> list[Json]:

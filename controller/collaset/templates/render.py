@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
-from controller.collaset.api.pods import changes, format_decorations
+from controller.collaset.api.pods import format_decorations
 from controller.collaset.templates import hashing
 from controller.collaset.templates.decorating import decorate_all
 from controller.collaset.templates.decoration_upgrade import OWN_READING, misreadings
 from controller.collaset.templates.pod_defaults import with_defaults
 from controller.collaset.templates.revisions import Revision
+from controller.kube.jsondiff import first_difference, merge_patch
 from informers import Manifest
 
 _CACHE_SIZE = 512
@@ -97,7 +98,7 @@ def pod_manifest(
 def difference(old: Recipe, new: Recipe) -> Difference:
     before, after = rendered(old), rendered(new)
     was, now = before["metadata"], after["metadata"]
-    labels, annotations = (changes(was[field], now[field]) for field in ("labels", "annotations"))
+    labels, annotations = (merge_patch(was[field], now[field]) for field in ("labels", "annotations"))
     immutable = first_difference(
         _fixed(before["spec"], after["spec"]), _fixed(after["spec"], before["spec"]), "spec"
     )
@@ -138,19 +139,6 @@ def is_ours(key: str) -> bool:
             OWN_READING,
         )
     )
-
-
-def first_difference(old: Any, new: Any, path: str) -> str:
-    """The path of the first field that differs, with list items by name where they have one."""
-    if old == new:
-        return ""
-    if isinstance(old, dict) and isinstance(new, dict):
-        key = min(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
-        return first_difference(old.get(key), new.get(key), f"{path}.{key}")
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        index, a, b = next((index, a, b) for index, (a, b) in enumerate(zip(old, new, strict=True)) if a != b)
-        return first_difference(a, b, f"{path}[{a.get('name', index) if isinstance(a, dict) else index}]")
-    return path
 
 
 def _fixed(spec: Json, other: Json) -> Any:

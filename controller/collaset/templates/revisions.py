@@ -12,6 +12,7 @@ from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.spec import checked
 from controller.collaset.templates import hashing
+from controller.kube.jsondiff import includes
 from informers import Manifest, Object, View
 
 _MAX_NAME = 63  # a revision's name is a label's value
@@ -148,9 +149,7 @@ def matching(
         # The looser matches below are only for a takeover. Later the revision has a digest, and any new field counts.
         if revision.name != last_updated or revision.stands_for:
             return False
-        if observed and _only_lacks_fields(
-            hashing.normalized(revision.content.data), hashing.normalized(wanted.data)
-        ):
+        if observed and includes(hashing.normalized(wanted.data), hashing.normalized(revision.content.data)):
             return True  # Kuperator dropped them, be they new or misspelt
         return hashing.digest(_as_kuperator_sees(wanted.data)) == revision.content.digest
 
@@ -193,14 +192,6 @@ def expired(history: Collection[Revision], in_use: Collection[str], limit: int) 
         key=lambda revision: revision.number,
     )
     return unused[: max(len(history) - limit - 2, 0)]
-
-
-def _only_lacks_fields(part: Any, whole: Any) -> bool:
-    if isinstance(part, dict) and isinstance(whole, dict):
-        return all(_only_lacks_fields(value, whole.get(key)) for key, value in part.items())
-    if isinstance(part, list) and isinstance(whole, list):
-        return len(part) == len(whole) and all(map(_only_lacks_fields, part, whole))
-    return bool(part == whole)
 
 
 def _as_kuperator_sees(value: Any, parent: str = "", grandparent: str = "") -> Any:

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-import msgspec
-
+from controller.kube.jsondiff import round_trip
 from controller.ndb.api import init_scripts
 from controller.ndb.api.names import (
     AWAITING_ORDER,
@@ -207,7 +206,7 @@ class _Builder:
                 {"name": "NDB_CONNECTSTRING", "value": f"nodeid={PROBE_NODE_ID},{self._connect_string()}"},
                 *environment,
             ],
-            "resources": _present(msgspec.json.decode(msgspec.json.encode(resources))),
+            "resources": _present(round_trip(resources)),
             "securityContext": placement.container_security(self.settings, read_only=read_only)
             or _CONTAINER_SECURITY,
             # So that the cause of a failed start reaches the cluster's status.

@@ -15,6 +15,7 @@ from msgspec import Meta
 from msgspec import inspect as types
 
 from controller.kube import quantity
+from controller.kube.jsondiff import round_trip
 
 Schema = dict[str, Any]
 
@@ -170,7 +171,7 @@ def _default(field: types.Field) -> Any:
     if isinstance(value, enum.Enum):
         value = value.value
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    return msgspec.json.decode(msgspec.json.encode(value)) if value or is_number else None
+    return round_trip(value) if value or is_number else None
 
 
 def _merged(base: Schema, extra: Schema) -> Schema:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from controller.kube.jsondiff import includes
 from controller.kube.quantity import parse_quantity
 from controller.runtime import replayable_digest
 from controller.slo.api.spec import Spec, TimeSlice
@@ -109,7 +110,7 @@ def type_in(stored_digest: str) -> str:
 def differences(wanted: Definition, actual: Definition) -> list[str]:
     """The fields in which `actual` differs from `wanted`, apart from Datadog's own rewriting."""
     ours, theirs = _comparable(wanted), _comparable(actual)
-    return [name for name in ours if not _covers(theirs.get(name), ours[name])]
+    return [name for name in ours if not includes(theirs.get(name), ours[name])]
 
 
 def _number(quantity: int | str) -> int | float:
@@ -159,12 +160,3 @@ def _as_kept(threshold: Threshold, slo_type: str) -> list[Any]:
             percent and int((Decimal(str(percent)) * scale).to_integral(ROUND_DOWN)) for percent in percents
         ]
     return [threshold.timeframe, *percents]
-
-
-def _covers(actual: Any, wanted: Any) -> bool:
-    """Equality, except that Datadog may add members of its own to any object."""
-    if isinstance(wanted, dict):
-        return isinstance(actual, dict) and all(_covers(actual.get(name), wanted[name]) for name in wanted)
-    if isinstance(wanted, list):
-        return isinstance(actual, list) and len(actual) == len(wanted) and all(map(_covers, actual, wanted))
-    return bool(actual == wanted)

@@ -3,7 +3,7 @@
 import difflib
 import functools
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,6 +11,7 @@ import msgspec
 from controller.kube.client import Request
 from controller.kube.discovery import is_served
 from controller.kube.http.transport import Transport
+from controller.kube.jsondiff import differences
 from controller.runtime import Controller, Step
 from controller.runtime.loop.offline import list_once, offline_reconciler
 from controller.runtime.loop.reconciler import Reconciler
@@ -190,12 +191,8 @@ def _user_fields(obj: Object | None) -> dict[str, Any]:
 
 
 def _differing(before: Any, after: Any, path: str) -> Iterator[str]:
-    if isinstance(before or {}, Mapping) and isinstance(after or {}, Mapping) and (before or after):
-        before, after = before or {}, after or {}
-        for name in sorted(before.keys() | after.keys()):
-            yield from _differing(before.get(name), after.get(name), f"{path}.{name}" if path else name)
-    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
-        for place, (one, other) in enumerate(zip(before, after, strict=True)):
-            yield from _differing(one, other, f"{path}[{place}]")
-    elif before != after:
-        yield path
+    for found, was, now in differences(before, after, path):
+        if not (was and now) and (was or now) and isinstance(was or now, dict):
+            yield from _differing(was or {}, now or {}, found)  # name the fields of an added or removed map
+        else:
+            yield found.removeprefix(".")
