@@ -8,6 +8,7 @@ import msgspec
 
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
+from controller.kube.pod_status import PodStatus
 from informers import Object, View
 
 #: Sorted pairs of decoration name and revision name.
@@ -15,7 +16,6 @@ Decorations = tuple[tuple[str, str], ...]
 
 _MAX_ID = 2**31 - 1
 _CLOCK_SKEW = 5.0
-_STARTING = ("", "ContainerCreating", "PodInitializing")
 
 
 class Version(NamedTuple):
@@ -23,43 +23,6 @@ class Version(NamedTuple):
 
     revision: str
     decorations: Decorations = ()
-
-
-class PodCondition(View, frozen=True, gc=False):
-    type: str
-    status: str = ""
-    reason: str = ""
-    message: str = ""
-    last_transition_time: datetime | None = None
-
-
-class _Waiting(View, frozen=True, gc=False):
-    reason: str = ""
-    message: str = ""
-
-
-class _Running(View, frozen=True, gc=False):
-    started_at: datetime | None = None
-
-
-class _State(View, frozen=True, gc=False):
-    running: _Running | None = None
-    waiting: _Waiting | None = None
-
-
-class ContainerStatus(View, frozen=True, gc=False):
-    name: str
-    image_id: str = msgspec.field(default="", name="imageID")
-    container_id: str = msgspec.field(default="", name="containerID")
-    restart_count: int = 0
-    state: _State = _State()
-
-
-class _Status(View, frozen=True, gc=False):
-    phase: str = "Pending"
-    conditions: tuple[PodCondition, ...] = ()
-    container_statuses: tuple[ContainerStatus, ...] = ()
-    init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class Container(View, frozen=True, gc=False):
@@ -89,7 +52,7 @@ class _Spec(View, frozen=True, gc=False):
 
 class _Body(View, frozen=True, gc=False):
     spec: _Spec = _Spec()
-    status: _Status = _Status()
+    status: PodStatus = PodStatus()
 
 
 class _DecorationRevision(msgspec.Struct):
@@ -102,7 +65,7 @@ class Pod:
 
     # Slots keep the walk of a large set cache-friendly. Every sync makes that walk.
     __slots__ = (
-        "annotations", "available", "awaits_deletion", "claims", "conditions", "containers", "created", "deleted",
+        "annotations", "available", "awaits_deletion", "claims", "containers", "created", "deleted",
         "finalizers", "finished", "gate", "gated", "id", "labels", "live", "name", "node", "operations",
         "pair_labelled", "ready", "ready_changed", "replace_update", "restarts", "scheduled", "serving",
         "status", "step_times", "terminating", "to_delete", "to_replace", "trouble", "uid", "undergoing",
@@ -143,11 +106,10 @@ class Pod:
         self.status = body.status
         self.finished = self.status.phase in ("Succeeded", "Failed")
         self.live = not self.terminating and not self.finished
-        self.conditions = {condition.type: condition for condition in self.status.conditions}
-        self.scheduled = self._holds("PodScheduled") is True
-        self.ready = self._holds("Ready") is True
-        self.gate = self._holds(names.READINESS_GATE)
-        ready = self.conditions.get("Ready")
+        self.scheduled = self.status.holds("PodScheduled") is True
+        self.ready = self.status.holds("Ready") is True
+        self.gate = self.status.holds(names.READINESS_GATE)
+        ready = self.status.condition("Ready")
         self.ready_changed = _seconds(ready.last_transition_time) if ready else 0.0
         self.restarts = max((status.restart_count for status in self.status.container_statuses), default=0)
         self.trouble = "" if self.ready else self._trouble()
@@ -183,18 +145,13 @@ class Pod:
     def traffic_finalizers(self) -> list[str]:
         return [name for name in self.finalizers if name.startswith(names.TRAFFIC_FINALIZER_PREFIX)]
 
-    def _holds(self, condition: str) -> bool | None:
-        found = self.conditions.get(condition)
-        return None if found is None else found.status == "True"
-
     def _trouble(self) -> str:
         """Why the pod is not ready, if waiting is unlikely to fix it; otherwise ""."""
-        scheduling = self.conditions.get("PodScheduled")
+        scheduling = self.status.condition("PodScheduled")
         if scheduling is not None and scheduling.status == "False":
             return f"it cannot be scheduled: {scheduling.message or scheduling.reason}"
-        for container in (*self.status.init_container_statuses, *self.status.container_statuses):
-            waiting = container.state.waiting
-            if waiting is not None and waiting.reason not in _STARTING:
+        for container in self.status.all_containers:
+            if waiting := container.stuck:
                 return f"container {container.name} is in {waiting.reason}: {waiting.message}".rstrip(": ")
         return ""
 

@@ -7,7 +7,6 @@ import msgspec
 
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
-from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.spec import DRAIN_DELAY, checked_or_none
 from controller.collaset.context import LifecycleContext
@@ -15,6 +14,7 @@ from controller.collaset.decide import lifecycle, transition_rules
 from controller.kube.resources import PODS, SERVICES
 from controller.kube.times import timestamp
 from controller.runtime import Continue, Controller, Done, Listers, Rule, StageResult, Watch
+from controller.runtime.conditions import stored_status
 from controller.runtime.watches import changed_beyond_status, controller_key
 from informers import NotFound, Object, View
 
@@ -28,14 +28,6 @@ class _ServiceSpec(View, frozen=True):
 
 class _Service(View, frozen=True):
     spec: _ServiceSpec = _ServiceSpec()
-
-
-class _PodStatus(msgspec.Struct):
-    conditions: list[Json] = []
-
-
-class _PodBody(msgspec.Struct):
-    status: _PodStatus = msgspec.field(default_factory=_PodStatus)
 
 
 class PodContext(LifecycleContext):
@@ -119,7 +111,7 @@ def _set_gate(ctx: PodContext, is_open: bool) -> None:
         "message": "updated by PodOpsLifecycle",
         "lastTransitionTime": timestamp(ctx.now()),
     }
-    conditions = msgspec.json.decode(ctx.object.body, type=_PodBody).status.conditions
+    conditions = stored_status(ctx.object).get("conditions", ())
     # The patch replaces the whole list. Its resourceVersion check protects the kubelet's conditions.
     others = [condition for condition in conditions if condition["type"] != names.READINESS_GATE]
     ctx.patch(ctx.object, {"status": {"conditions": [gate, *others]}}, subresource="status")

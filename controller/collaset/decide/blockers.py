@@ -75,7 +75,7 @@ def _why_offline(pod: Pod) -> tuple[str, str]:
     if not pod.node:
         return "NotScheduled", "it is not on a node yet"
     if not pod.ready:
-        containers = pod.conditions.get("ContainersReady")
+        containers = pod.status.condition("ContainersReady")
         return "NotReady", f"it is not ready: {containers.message if containers else ''}".rstrip(": ")
     if missing := lifecycle.missing_finalizers(pod):
         return "NotRegistered", f"{', '.join(sorted(missing))} has not registered it for traffic"

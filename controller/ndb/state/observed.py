@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import field
 
+from controller.kube.pod_status import ContainerStatus, PodStatus
 from controller.kube.pods import PodAddress
 from controller.kube.quantity import parse_quantity
 from controller.ndb.api.names import (
@@ -24,45 +25,8 @@ from controller.ndb.plan.stored import Inputs
 from controller.ndb.state import exits
 from informers import Object, View
 
-_STILL_STARTING = ("", "PodInitializing", "ContainerCreating")
 _KILLED = 137
 _PROVISIONING = timedelta(minutes=1)
-
-
-class _State(View, frozen=True):
-    reason: str = ""
-    message: str = ""
-    exit_code: int = 0
-
-
-class _States(View, frozen=True):
-    waiting: _State | None = None
-    running: _State | None = None
-    terminated: _State | None = None
-
-
-class _ContainerStatus(View, frozen=True):
-    name: str
-    restart_count: int = 0
-    started: bool | None = None
-    ready: bool = False
-    state: _States = _States()
-    last_state: _States = _States()
-
-
-class _Condition(View, frozen=True):
-    type: str
-    status: str
-    reason: str = ""
-    message: str = ""
-    last_transition_time: datetime | None = None
-
-
-class _PodStatus(View, frozen=True):
-    pod_ip: str = field(default="", name="podIP")
-    conditions: tuple[_Condition, ...] = ()
-    init_container_statuses: tuple[_ContainerStatus, ...] = ()
-    container_statuses: tuple[_ContainerStatus, ...] = ()
 
 
 class _Item(View, frozen=True):
@@ -120,7 +84,7 @@ class _PodSpec(View, frozen=True):
 
 class _PodView(View, frozen=True):
     spec: _PodSpec = _PodSpec()
-    status: _PodStatus = _PodStatus()
+    status: PodStatus = PodStatus()
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -167,7 +131,7 @@ class Pod:
 
 def read_pod(pod: Object) -> Pod:
     view = pod.view(_PodView)
-    readiness = next((condition for condition in view.status.conditions if condition.type == "Ready"), None)
+    readiness = view.status.condition("Ready")
     ready = readiness is not None and readiness.status == "True" and not pod.deleting
     changed = readiness.last_transition_time if readiness else None
     # A pod that is being deleted has until the end of its grace period to go, and is not down before.
@@ -204,7 +168,7 @@ def read_pod(pod: Object) -> Pod:
     )
 
 
-def _has_run(status: _ContainerStatus) -> bool:
+def _has_run(status: ContainerStatus) -> bool:
     return bool(
         status.restart_count
         or status.state.running
@@ -213,26 +177,25 @@ def _has_run(status: _ContainerStatus) -> bool:
     )
 
 
-def _fails_readiness(status: _ContainerStatus) -> bool:
+def _fails_readiness(status: ContainerStatus) -> bool:
     return status.state.running is not None and bool(status.started) and not status.ready
 
 
 def _errors(pod: _PodView, node_type: NodeType) -> Iterator[str]:
-    status = pod.status
-    for condition in status.conditions:
-        if condition.type == "PodScheduled" and condition.reason == "Unschedulable":
-            yield f"Unschedulable: {exits.cause(condition.message)}"
-    for container in status.init_container_statuses + status.container_statuses:
-        waiting = container.state.waiting
+    scheduling = pod.status.condition("PodScheduled")
+    if scheduling and scheduling.reason == "Unschedulable":
+        yield f"Unschedulable: {exits.cause(scheduling.message)}"
+    for container in pod.status.all_containers:
+        waiting = container.stuck
         ended = container.state.terminated or container.last_state.terminated
-        if waiting and waiting.reason not in (*_STILL_STARTING, "CrashLoopBackOff"):
+        if waiting and waiting.reason != "CrashLoopBackOff":
             yield f"{container.name}: {waiting.reason}: {exits.cause(waiting.message)}".rstrip(": ")
         elif ended and ended.reason == "OOMKilled":
             yield f"{container.name}: {exits.out_of_memory(pod.spec.memory_limit, node_type.field)}"
         elif ended and ended.exit_code not in (0, _KILLED):
             cause = exits.cause(ended.message) or ended.reason
             yield f"{container.name} exited with code {ended.exit_code}: {cause}".rstrip(": ")
-        elif waiting and waiting.reason == "CrashLoopBackOff":
+        elif waiting:
             yield f"{container.name}: CrashLoopBackOff"
 
 

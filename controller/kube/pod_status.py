@@ -1,0 +1,75 @@
+"""A typed view of a pod's status."""
+
+from datetime import datetime
+
+from msgspec import field
+
+from informers import View
+
+_STARTING = ("", "ContainerCreating", "PodInitializing")
+
+
+class PodCondition(View, frozen=True, gc=False):
+    type: str
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class Waiting(View, frozen=True, gc=False):
+    reason: str = ""
+    message: str = ""
+
+
+class Running(View, frozen=True, gc=False):
+    started_at: datetime | None = None
+
+
+class Terminated(View, frozen=True, gc=False):
+    reason: str = ""
+    message: str = ""
+    exit_code: int = 0
+
+
+class ContainerState(View, frozen=True, gc=False):
+    waiting: Waiting | None = None
+    running: Running | None = None
+    terminated: Terminated | None = None
+
+
+class ContainerStatus(View, frozen=True, gc=False):
+    name: str
+    image_id: str = field(default="", name="imageID")
+    container_id: str = field(default="", name="containerID")
+    restart_count: int = 0
+    started: bool | None = None
+    ready: bool = False
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+
+    @property
+    def stuck(self) -> Waiting | None:
+        """Why the container waits, unless that is a normal step of starting."""
+        waiting = self.state.waiting
+        return waiting if waiting and waiting.reason not in _STARTING else None
+
+
+class PodStatus(View, frozen=True, gc=False):
+    phase: str = "Pending"
+    pod_ip: str = field(default="", name="podIP")
+    conditions: tuple[PodCondition, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+
+    @property
+    def all_containers(self) -> tuple[ContainerStatus, ...]:
+        return self.init_container_statuses + self.container_statuses
+
+    def condition(self, type: str) -> PodCondition | None:
+        return next((condition for condition in self.conditions if condition.type == type), None)
+
+    def holds(self, type: str) -> bool | None:
+        """Whether the condition is true. None if the pod does not have it."""
+        found = self.condition(type)
+        return None if found is None else found.status == "True"
