@@ -12,7 +12,7 @@ import yaml
 from controller.runtime.manifests.rbac import policy_rules, rules_of
 from controller.sandbox.servers import Bundle, fetch
 from kubestage.cli.crds import crds_yaml
-from kubestage.cli.registry import NAMES, package
+from kubestage.cli.registry import NAMES, operator
 
 DEPLOY = Path(__file__).resolve().parent
 CHART = DEPLOY / "chart"
@@ -54,8 +54,7 @@ def generated() -> Iterator[tuple[Path, str]]:
     """Each file with its text. The manifest comes last, and is rendered from the chart as it is by then."""
     rules = {}
     for name in NAMES:
-        module = package(name)
-        controllers = module.controllers(module.Settings())
+        controllers = operator(name).controllers(operator(name).defaults)
         rules[name] = policy_rules(rule for controller in controllers for rule in rules_of(controller))
         yield CHART / "generated" / f"crds-{name}.yaml", _NOTICE + crds_yaml([name])
     listing = yaml.safe_dump(rules, sort_keys=False, default_flow_style=None, width=110)

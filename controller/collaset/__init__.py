@@ -14,5 +14,17 @@ api/                    the resources' fields, names and labels
 from controller.collaset.api.settings import Settings
 from controller.collaset.crd import crds
 from controller.collaset.definition import controllers
+from controller.runtime.errors import FlagError
+from controller.runtime.operator import Launch, Operator, Ports
 
-__all__ = ["Settings", "controllers", "crds"]
+__all__ = ["OPERATOR", "Settings", "controllers", "crds"]
+
+
+def _configure(launch: Launch) -> tuple[Settings, Ports]:
+    try:
+        return Settings.from_feature_gates(",".join(launch.flags["feature_gates"])), {}
+    except ValueError as error:
+        raise FlagError(f"--feature-gates: {error}") from None
+
+
+OPERATOR = Operator(controllers, crds, Settings(), _configure)

@@ -12,6 +12,8 @@ plan/, config/      the stored plan; NDB parameters and option files
 clients/, api/      the ports to the cluster's servers; the resource's fields and names
 """
 
+from msgspec.structs import replace
+
 from controller.kube.pods import PodAccess
 from controller.ndb.api.names import NDB_CLUSTERS
 from controller.ndb.api.settings import Settings
@@ -21,10 +23,20 @@ from controller.ndb.clients.sql.client import SqlClient
 from controller.ndb.clients.sql.port import Sql
 from controller.ndb.crd import crds
 from controller.ndb.definition import controllers
-from controller.runtime import Port
+from controller.runtime.operator import Launch, Operator, Ports
 
-__all__ = ["NDB_CLUSTERS", "Settings", "controllers", "crds", "ports"]
+__all__ = ["NDB_CLUSTERS", "OPERATOR", "Settings", "controllers", "crds", "ports"]
 
 
-def ports(pods: PodAccess) -> dict[type[Port], Port]:
+def ports(pods: PodAccess) -> Ports:
     return {Management: ManagementClient(pods), Sql: SqlClient(pods)}
+
+
+def _configure(launch: Launch) -> tuple[Settings, Ports]:
+    settings = launch.with_flags(Settings(operator_namespace=launch.namespace))
+    if not launch.cluster.config.in_cluster:
+        settings = replace(settings, operator_pod_labels=None)
+    return settings, ports(launch.cluster.pods)
+
+
+OPERATOR = Operator(controllers, crds, Settings(), _configure)

@@ -1,4 +1,4 @@
-"""Failures that the runtime raises inside a stage. The sync reports them and is retried."""
+"""Failures that the runtime raises inside a stage, and settings with which it must not start."""
 
 
 class NameTaken(Exception):
@@ -11,3 +11,11 @@ class DeadlineExceeded(Exception):
 
 class NotLeading(Exception):
     """This process does not hold the lease, so it must change nothing."""
+
+
+class ConfigurationError(ValueError):
+    """A setting with which a controller must not start. The message names it."""
+
+
+class FlagError(ConfigurationError):
+    """A `ConfigurationError` that comes from the command line."""

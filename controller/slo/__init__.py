@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from controller.runtime import Port
-from controller.slo.api.settings import ConfigurationError, Settings
+from controller.runtime.operator import Launch, Operator, Ports
+from controller.slo.api.settings import Settings
 from controller.slo.crd import crds
 from controller.slo.datadog.address import api_address, proxy_for
 from controller.slo.datadog.client import DatadogClient
@@ -13,10 +13,10 @@ from controller.slo.datadog.port import Datadog
 from controller.slo.datadog.transport import HttpTransport
 from controller.slo.definition import controllers
 
-__all__ = ["ConfigurationError", "Settings", "controllers", "crds", "ports"]
+__all__ = ["OPERATOR", "Settings", "controllers", "crds", "ports"]
 
 
-def ports(environment: Mapping[str, str], keys_dir: Path | None = None) -> dict[type[Port], Port]:
+def ports(environment: Mapping[str, str], keys_dir: Path | None = None) -> Ports:
     """Builds the Datadog client.
 
     A malformed address or key raises `ConfigurationError`. Missing keys are reported on each resource.
@@ -26,3 +26,11 @@ def ports(environment: Mapping[str, str], keys_dir: Path | None = None) -> dict[
     address = api_address(environment)
     transport = HttpTransport(address, proxy_for(address, environment))
     return {Datadog: DatadogClient(transport, KeySource(environment, keys_dir))}
+
+
+def _configure(launch: Launch) -> tuple[Settings, Ports]:
+    settings = launch.with_flags(Settings.from_environment(launch.environ))
+    return settings, ports(launch.environ, launch.flags["datadog_keys_dir"])
+
+
+OPERATOR = Operator(controllers, crds, Settings(), _configure)

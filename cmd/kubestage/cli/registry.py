@@ -2,21 +2,23 @@
 
 import importlib
 from collections.abc import Iterable
-from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from controller.runtime.operator import Operator
 
 NAMES = ("ndb", "collaset", "slo")
 
 
-def package(name: str) -> ModuleType:
-    """Imports a controller's package, which has `Settings`, `controllers(settings)` and `crds()`."""
-    return importlib.import_module(f"controller.{name}")
+def operator(name: str) -> "Operator[Any]":
+    found: Operator[Any] = importlib.import_module(f"controller.{name}").OPERATOR
+    return found
 
 
 def all_crds(names: Iterable[str] = NAMES) -> list[dict[str, Any]]:
-    return [crd for name in names for crd in package(name).crds()]
+    return [crd for name in names for crd in operator(name).crds()]
 
 
 class ControllerNames(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click

@@ -6,14 +6,12 @@ import click
 
 from controller.runtime import Controller
 from informers import Object, Resource
-from kubestage.cli.registry import NAMES, all_crds, package
+from kubestage.cli.registry import NAMES, all_crds, operator
 
 
 def shipped_controllers() -> list[Controller[Any]]:
     """All our controllers, with default settings, for the commands that change nothing."""
-    return [
-        controller for name in NAMES for controller in package(name).controllers(package(name).Settings())
-    ]
+    return [controller for each in map(operator, NAMES) for controller in each.controllers(each.defaults)]
 
 
 class Target(NamedTuple):

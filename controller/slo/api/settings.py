@@ -7,12 +7,10 @@ from typing import Literal, Self
 import msgspec
 from loguru import logger
 
+from controller.runtime.errors import ConfigurationError
+
 _DEFAULT_PERIOD_MINUTES = 60
 _MAX_PERIOD_MINUTES = 365 * 24 * 60
-
-
-class ConfigurationError(ValueError):
-    """A setting with which the controller must not start. The message names it."""
 
 
 class Settings(msgspec.Struct, frozen=True):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from controller.kube.addresses import Address, bypasses_proxy
-from controller.slo.api.settings import ConfigurationError
+from controller.runtime.errors import ConfigurationError
 
 _DEFAULT_SITE = "datadoghq.com"
 _SITE = re.compile(r"[a-z0-9-]{1,63}(\.[a-z0-9-]{1,63})+")

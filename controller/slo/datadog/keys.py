@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from controller.slo.api.settings import ConfigurationError
+from controller.runtime.errors import ConfigurationError
 from controller.slo.datadog.port import NoKeys
 
 _FILE_OF_VARIABLE = {"DD_API_KEY": "api-key", "DD_APP_KEY": "app-key"}

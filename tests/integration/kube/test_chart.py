@@ -23,7 +23,7 @@ from controller.runtime.manifests.rbac import rules_of
 from controller.sandbox import audit
 from controller.sandbox.datadog.server import DatadogServer
 from deploy.generate import CHART, generated, helm, render
-from kubestage.cli.registry import NAMES, package
+from kubestage.cli.registry import NAMES, operator
 from kubestage.cli.run.command import run
 from tests.support.ndb.sandbox_cluster import VOLUME, WAIT_TIMEOUT, Running
 from tests.support.sandbox.polling import eventually
@@ -90,7 +90,7 @@ def test_the_generated_files_are_up_to_date():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_release_has_the_rights_of_its_controllers_and_no_others(name):
-    controllers = package(name).controllers(package(name).Settings())
+    controllers = operator(name).controllers(operator(name).defaults)
     needed = {
         (rule.resource.group, f"{rule.resource.plural}/{rule.subresource}".rstrip("/"), verb)
         for controller in controllers

@@ -8,7 +8,7 @@ import json
 import pytest
 
 from informers import Resource
-from kubestage.cli.registry import NAMES, package
+from kubestage.cli.registry import NAMES, operator
 from kubestage.cli.run.crd_ownership import publishes_ours
 from tests.support.paths import RELEASED
 
@@ -25,7 +25,7 @@ def is_ours(crd, *, published_as=None, **changes):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_our_crd_is_known_however_it_is_described(name):
-    crd = package(name).crds()[0]
+    crd = operator(name).crds()[0]
     assert is_ours(crd, description="Reworded.")
     assert not is_ours(crd, published_as="Neighbour")
 

@@ -8,6 +8,8 @@ from controller.kube.auth.credentials import ClusterConfig, Credentials, Identit
 from controller.kube.cluster import Cluster
 from controller.kube.http.transport import Transport
 from controller.kube.pods import PodIpAccess
+from controller.ndb import Settings as NdbSettings
+from controller.slo import Settings as SloSettings
 from kubestage.cli.connection import Connection
 from kubestage.cli.run.build import build_manager, election_of, settings_and_ports
 from kubestage.cli.run.command import run
@@ -46,6 +48,15 @@ def test_the_go_operators_command_line_works_with_one_dash_or_two(dashes, monkey
     assert (ndb.enable_security_context, ndb.use_platform_assigned_ids) == (True, False)
     assert (ndb.run_as_user, ndb.run_as_group, ndb.fs_group) == (1001, 1002, 0)
     assert (ndb.operator_image, ndb.operator_image_pull_secret) == ("registry.test/kubestage:1", "pull")
+
+
+def test_flags_that_are_left_out_or_empty_keep_the_default_settings(monkeypatch):
+    monkeypatch.delenv("NDB_OPERATOR_IMAGE_PULL_SECRET_NAME", raising=False)
+    assert settings("ndb", "--initializer-image=") == NdbSettings(
+        operator_namespace="ops", operator_pod_labels={}
+    )
+    assert settings("ndb", "--cluster-domain=corp.test").cluster_domain == "corp.test"
+    assert settings("slo", "") == SloSettings()
 
 
 def test_only_an_operator_in_a_pod_asks_network_policies_to_admit_it():

@@ -2,7 +2,8 @@
 
 import pytest
 
-from controller.slo.api.settings import ConfigurationError, Settings
+from controller.runtime.errors import ConfigurationError
+from controller.slo.api.settings import Settings
 from controller.slo.datadog.address import api_address, proxy_for
 from controller.slo.datadog.keys import KeySource
 from controller.slo.datadog.port import NoKeys

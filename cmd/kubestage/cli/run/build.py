@@ -6,19 +6,18 @@ from importlib.metadata import version
 from typing import Any
 
 import click
-import msgspec
 from loguru import logger
 
 from controller.kube.cluster import Cluster
-from controller.runtime import Controller, Election, Manager, Port
+from controller.runtime import Controller, Election, Manager
+from controller.runtime.errors import ConfigurationError, FlagError
 from controller.runtime.journal.writer import DEFAULT_BYTES, Journal
+from controller.runtime.operator import Launch, Ports
 from informers import ServerError, TooManyRequests, Unreachable
-from kubestage.cli.registry import package
+from kubestage.cli.registry import operator
 from kubestage.cli.run import local_election, preflight
 from kubestage.cli.run.crd_ownership import CrdCheck
 from kubestage.cli.run.options import RunOptions, bind_address
-
-Ports = dict[type[Port], Port]
 
 
 @contextmanager
@@ -29,7 +28,7 @@ def build_manager(options: RunOptions, cluster: Cluster, environ: Mapping[str, s
     chosen = options.chosen(environ)
     scopes = {name: options.namespaces(name, environ, home if in_pod else None) for name in chosen}
     parts = {name: settings_and_ports(name, options, cluster, environ, home) for name in chosen}
-    groups = {name: package(name).controllers(settings) for name, (settings, _) in parts.items()}
+    groups = {name: operator(name).controllers(settings) for name, (settings, _) in parts.items()}
     controllers = [controller for group in groups.values() for controller in group]
     crd_check = CrdCheck(cluster, groups, named=[name for name, named in chosen.items() if named])
     watched = next(iter(scopes.values()))
@@ -72,31 +71,11 @@ def settings_and_ports(
     name: str, options: RunOptions, cluster: Cluster, environ: Mapping[str, str], home: str
 ) -> tuple[Any, Ports]:
     """One controller package's settings, and its ports to outside systems."""
-    module = package(name)
-    if name == "ndb":
-        settings = module.Settings(
-            operator_namespace=home,
-            operator_pod_labels=options.operator_pod_labels if cluster.config.in_cluster else None,
-            cluster_domain=options.cluster_domain,
-            enable_security_context=options.enable_security_context,
-            use_platform_assigned_ids=options.use_platform_assigned_ids,
-            run_as_user=options.run_as_user,
-            run_as_group=options.run_as_group,
-            fs_group=options.fs_group,
-        )
-        image, secret = options.initializer_image, options.initializer_pull_secret
-        settings = _with(settings, operator_image=image, operator_image_pull_secret=secret)
-        return settings, module.ports(cluster.pods)
-    if name == "collaset":
-        try:
-            return module.Settings.from_feature_gates(",".join(options.feature_gates)), {}
-        except ValueError as error:
-            raise click.UsageError(f"--feature-gates: {error}") from None
     try:
-        settings = module.Settings.from_environment(environ)
-        settings = _with(settings, settle_window=options.slo_settle_window, sweep=options.slo_sweep)
-        return settings, module.ports(environ, keys_dir=options.datadog_keys_dir)
-    except module.ConfigurationError as error:
+        return operator(name).configure(Launch(vars(options), environ, cluster, home))
+    except FlagError as error:
+        raise click.UsageError(str(error)) from None
+    except ConfigurationError as error:
         raise click.ClickException(str(error)) from None
 
 
@@ -126,11 +105,7 @@ def _journal(
 def _announce(options: RunOptions, cluster: Cluster, scopes: Mapping[str, Sequence[str]]) -> None:
     where = "; ".join(f"{name} in {', '.join(scope) or 'all namespaces'}" for name, scope in scopes.items())
     logger.info("kubestage {} on {}: {}", version("kubestage"), cluster.transport.host, where)
-    if "ndb" in scopes and not options.initializer_image:
+    if "ndb" in scopes and not options.operator_image:
         logger.info("NdbCluster pods need kubestage's image: name yours with --initializer-image")
     if options.cluster_scoped and options.watch_namespace:
         logger.warning("--watch-namespace has no effect beside --cluster-scoped")
-
-
-def _with(settings: Any, **given: Any) -> Any:
-    return msgspec.structs.replace(settings, **{name: value for name, value in given.items() if value})

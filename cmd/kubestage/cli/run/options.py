@@ -96,12 +96,15 @@ OPTIONS = (
     _option("--v", "verbosity", type=click.IntRange(0), default=0, hidden=True),
     _option(
         "--initializer-image",
+        "operator_image",
         envvar="NDB_OPERATOR_IMAGE",
+        callback=lambda context, option, text: text or None,
         metavar="IMAGE",
         help="ndb: kubestage's image, from which database pods run their initializer.",
     ),
     _option(
         "--initializer-pull-secret",
+        "operator_image_pull_secret",
         envvar="NDB_OPERATOR_IMAGE_PULL_SECRET_NAME",
         metavar="NAME",
         help="ndb: the Secret to pull that image with.",
@@ -141,11 +144,13 @@ OPTIONS = (
     ),
     _option(
         "--slo-settle-window",
+        "settle_window",
         type=Duration(),
         help="slo: how long a create without a reply may take to show in Datadog. Default: 120s.",
     ),
     _option(
         "--slo-sweep",
+        "sweep",
         type=click.Choice(["delete", "report"]),
         help="slo: what to do with a duplicate that our own create provably made. Default: delete.",
     ),
@@ -154,6 +159,8 @@ OPTIONS = (
 
 @dataclass(frozen=True)
 class RunOptions:
+    """The parsed flags. One that is named like a field of a controller's `Settings` sets that field."""
+
     connection: Connection
     controllers: tuple[str, ...] | None
     workers: int
@@ -172,8 +179,8 @@ class RunOptions:
     journal: Path | None
     journal_size: int | None
     verbosity: int
-    initializer_image: str | None
-    initializer_pull_secret: str | None
+    operator_image: str | None
+    operator_image_pull_secret: str | None
     cluster_domain: str
     operator_pod_labels: dict[str, str]
     enable_security_context: bool
@@ -184,8 +191,8 @@ class RunOptions:
     feature_gates: tuple[str, ...]
     slo_enabled: bool | None
     datadog_keys_dir: Path | None
-    slo_settle_window: float | None
-    slo_sweep: str | None
+    settle_window: float | None
+    sweep: str | None
 
     def __post_init__(self) -> None:
         if self.kube_api_burst and not self.kube_api_qps:
