@@ -1,7 +1,7 @@
 """Kubernetes quantities ("512Mi", "99900m", "1e3") as exact decimals, and the API server's spelling of them.
 
-Written here because importing the `kubernetes` package for its parser costs about a second, and that
-parser accepts text such as "NaN" and "1_000" that the API server refuses.
+The `kubernetes` package cannot give that spelling, which revision hashes need. Its parser does not round, and
+accepts text that the API server refuses, such as "NaN", "1K" and "1_000".
 """
 
 import re

@@ -17,20 +17,21 @@ from controller.ndb.clients.sql.port import Sql, SqlError, SqlLogin, SqlUnreacha
 from controller.ndb.state.observed import Pod
 from controller.runtime import PortError, SyncContext
 from informers import View
+from workqueue import Backoff
 
 T = TypeVar("T")
 
-_FIRST_PAUSE = 1.0
-_LONGEST_PAUSE = 30.0
+_PAUSES = Backoff(base=1.0, cap=30.0, jitter=0)
 
 
 class _Failure(View, frozen=True):
     pod_uid: str
     error: str
-    pause: float
     probe_at: float
     #: Whether the server accepted the connection and then said nothing.
     hangs: bool = False
+    #: How many failures in a row came before this one.
+    earlier: int = 0
 
 
 def management_server(ctx: SyncContext, pod: Pod, call: Callable[[Management], T]) -> T:
@@ -64,8 +65,10 @@ def _guarded_call(
 ) -> T:
     memory_key = f"silence of {pod.name}"
 
-    def note(error: str, pause: float, *, hangs: bool) -> _Failure:
-        failure = _Failure(pod.uid, error, pause, ctx.monotonic() + pause, hangs)
+    def note(error: str, last: _Failure | None, *, hangs: bool) -> _Failure:
+        earlier = last.earlier + 1 if last else 0
+        pause = _PAUSES.delay(earlier)
+        failure = _Failure(pod.uid, error, ctx.monotonic() + pause, hangs, earlier)
         ctx.remember(memory_key, failure)
         ctx.wake_after(pause)
         return failure
@@ -88,7 +91,7 @@ def _guarded_call(
             raise error_of(failure)
         job = ctx.job(f"probe {pod.name}", probe_for_a_hang)
         if problem := job.error or job.note:
-            raise error_of(note(problem, min(failure.pause * 2, _LONGEST_PAUSE), hangs=bool(job.note)))
+            raise error_of(note(problem, failure, hangs=bool(job.note)))
         if not job.done:
             raise error_of(failure)
     ctx.remember(memory_key, None)
@@ -96,6 +99,5 @@ def _guarded_call(
         return call()
     except failure_types as error:
         # Keep doubling the pause for a server that answers the probes but fails the real calls.
-        pause = min(failure.pause * 2, _LONGEST_PAUSE) if failure else _FIRST_PAUSE
-        note(str(error), pause, hangs=isinstance(error, hang))
+        note(str(error), failure, hangs=isinstance(error, hang))
         raise

@@ -4,7 +4,6 @@ urllib3's pool connects and sends in one call. We need the moment between the tw
 not to have landed, and that is when the lease is checked.
 """
 
-import socket
 import ssl
 import tempfile
 import threading
@@ -27,16 +26,12 @@ IDLE_SECONDS = 50.0
 # OpenSSL's codes for the checks that Python 3.13 turned on.
 _STRICT_CHECKS = range(78, 95)
 
-_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
-_SOCKET_OPTIONS = [
-    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
-    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-    *(
-        (socket.IPPROTO_TCP, getattr(socket, name), n)
-        for name, n in _KEEPALIVE.items()
-        if hasattr(socket, name)
-    ),
-]
+
+def keepalive_options() -> Any:
+    """TCP keepalive that notices a dead peer in a minute. The import takes 0.3 s, so call it before any request."""
+    from kubernetes.utils.keepalive import tcp_keepalive_socket_options
+
+    return tcp_keepalive_socket_options(idle=30, interval=10, count=3)
 
 
 def dial(
@@ -44,11 +39,12 @@ def dial(
     proxy: Address | None,
     context: Callable[[], ssl.SSLContext],
     timeout: float,
+    keepalive: Any,
     server_name: str | None = None,
 ) -> HTTPConnection:
     """A connection on which nothing has been sent, so any failure here is safe to retry."""
     peer = proxy or server
-    options: dict[str, Any] = {"timeout": min(timeout, _CONNECT_SECONDS), "socket_options": _SOCKET_OPTIONS}
+    options: dict[str, Any] = {"timeout": min(timeout, _CONNECT_SECONDS), "socket_options": keepalive}
     connection: HTTPConnection
     if server.scheme == "https":
         options |= {"ssl_context": context(), "server_hostname": server_name or server.host}
@@ -90,6 +86,7 @@ class Dialer:
     def __init__(self, config: ClusterConfig, *, strict_tls: bool = True) -> None:
         self._config = config
         self._strict_tls = strict_tls
+        self._keepalive = keepalive_options()
         try:
             self.address = Address.parse(f"the server address {config.server}", config.server)
             self._proxy = _proxy_for(config, self.address)
@@ -98,9 +95,8 @@ class Dialer:
         self._context: tuple[Tls, ssl.SSLContext] | None = None
 
     def dial(self, tls: Tls, timeout: float) -> HTTPConnection:
-        return dial(
-            self.address, self._proxy, lambda: self._context_for(tls), timeout, self._config.tls_server_name
-        )
+        name = self._config.tls_server_name
+        return dial(self.address, self._proxy, lambda: self._context_for(tls), timeout, self._keepalive, name)
 
     def _context_for(self, tls: Tls) -> ssl.SSLContext:
         kept = self._context

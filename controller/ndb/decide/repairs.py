@@ -11,11 +11,12 @@ from controller.ndb.plan.stored import Plan, Repair
 from controller.ndb.state.node_groups import NodeGroups
 from controller.ndb.state.observed import Observed, Pod
 from controller.ndb.state.reports import Reports
+from workqueue import Backoff
 
 # A status request can block for 20 seconds after a data node has failed, and that passes by itself.
 REPAIR_AFTER = timedelta(minutes=1)
-FIRST_BACK_OFF = timedelta(minutes=2)
 LONGEST_BACK_OFF = timedelta(hours=1)
+_BACK_OFF = Backoff(base=120.0, cap=LONGEST_BACK_OFF.total_seconds(), jitter=0)
 # The next repair waits for the last repaired pod to be ready, but no longer than this.
 REPAIR_READY_TIMEOUT = timedelta(minutes=5)
 
@@ -136,7 +137,7 @@ def due_at(plan: Plan, fault: Fault, observed: Observed, now: datetime) -> datet
         if repair.uid == fault.pod.uid:
             continue  # It was recorded, and then the pod was not deleted.
         if name == fault.pod.name:
-            times.append(repair.at + min(FIRST_BACK_OFF * 2 ** min(repair.count - 1, 16), LONGEST_BACK_OFF))
+            times.append(repair.at + timedelta(seconds=_BACK_OFF.delay(repair.count - 1)))
         elif ready.get(name, repair.uid) == repair.uid:
             times.append(repair.at + REPAIR_READY_TIMEOUT)
     return max(times)

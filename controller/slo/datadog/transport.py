@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from controller.kube.addresses import Address
-from controller.kube.http.connections import dial
+from controller.kube.http.connections import dial, keepalive_options
 from controller.kube.http.exchange import NETWORK_ERRORS, Exchange, TooLong, is_timeout
 from controller.slo.datadog.port import NoAnswer, NoConnection
 
@@ -42,10 +42,11 @@ class HttpTransport:
         self._address = address
         self._proxy = proxy if address.scheme == "https" else None  # it could read the keys
         self._deadline = deadline
+        self._keepalive = keepalive_options()
 
     def send(self, method: str, target: str, headers: Mapping[str, str], body: bytes | None) -> Response:
         try:
-            connection = dial(self._address, self._proxy, lambda: self._tls, self._deadline)
+            connection = dial(self._address, self._proxy, lambda: self._tls, self._deadline, self._keepalive)
         except NETWORK_ERRORS as error:
             cause = error.__cause__ or error
             raise NoConnection(f"cannot connect to Datadog at {self._address}: {cause}") from None

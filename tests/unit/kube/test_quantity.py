@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from kubernetes import utils
 
 from controller.kube.quantity import QuantityError, canonical_quantity, format_quantity, parse_quantity
 
@@ -50,6 +51,14 @@ def test_what_is_no_quantity_is_refused(text):
 def test_formatting_loses_nothing(nanos, binary):
     value = Decimal(f"{nanos}e-9")
     assert parse_quantity(format_quantity(value, binary=binary)) == value
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.integers(-(10**6), 10**6), st.sampled_from([*"numkMGTPE", "", ".5Ki", "Mi", "Gi", "Ei", "e3", "E-2"])
+)
+def test_values_agree_with_the_kubernetes_package(number, suffix):
+    assert parse_quantity(f"{number}{suffix}") == utils.parse_quantity(f"{number}{suffix}")
 
 
 def test_importing_leaves_the_kubernetes_package_unloaded():
