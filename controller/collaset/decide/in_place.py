@@ -1,6 +1,6 @@
 """Builds the patch that updates a running pod, and tells when its containers have restarted."""
 
-from typing import Any
+from typing import TypeVar
 
 import msgspec
 
@@ -8,6 +8,8 @@ from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod
 from controller.collaset.templates.render import Difference
+
+T = TypeVar("T")
 
 
 class _State(msgspec.Struct, omit_defaults=True):
@@ -101,16 +103,14 @@ def _replaced(pod: Pod, name: str, container_id: str) -> bool:
 
 
 def _last_status(pod: Pod) -> dict[str, _State]:
-    found: _LastStatus = _read(pod, names.LAST_POD_STATUS, _LastStatus)
-    return found.container_states or {}
+    return _read(pod, names.LAST_POD_STATUS, _LastStatus).container_states or {}
 
 
 def _before(pod: Pod) -> dict[str, _Before]:
-    found: dict[str, _Before] = _read(pod, names.LAST_CONTAINERS, dict[str, _Before])
-    return found
+    return _read(pod, names.LAST_CONTAINERS, dict[str, _Before])
 
 
-def _read(pod: Pod, annotation: str, shape: Any) -> Any:
+def _read(pod: Pod, annotation: str, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(pod.annotations.get(annotation, "{}"), type=shape)
     except msgspec.DecodeError:

@@ -71,14 +71,12 @@ class Rollout:
             return self._undecorated
         revision = state.history.updated if in_scope else had.revision
         labels = state.labels_on(revision, instance.id, instance.pod)
-        decorations = state.decorator.wanted(instance.id, labels, had.decorations)
+        wanted = Version(revision, state.decorator.wanted(instance.id, labels, had.decorations))
         if revision == had.revision and revision not in state.history.revisions:
             return Choice(had)
-        if Version(revision, decorations) == had and state.recipe(had) is None:
+        if wanted == had and state.recipe(had) is None:
             return Choice(had)
-        return state.choice(
-            Version(revision, decorations), None if instance.pod is None and instance.entry.fresh else had
-        )
+        return state.choice(wanted, None if instance.pod is None and instance.entry.fresh else had)
 
     def replacement_target(self, origin: Instance, instance_id: int) -> Version:
         """The version for a replacement pod. It has another ID, and decorations can select by that."""
@@ -124,9 +122,8 @@ class Rollout:
             progress = 2 if pod and pod.replace_update is not None else 3
         if pod is None:
             return (progress, 1), -instance.id
-        redecorated = pod.version.decorations != state.decorator.wanted(
-            instance.id, pod.labels, pod.version.decorations
-        )
+        had = pod.version.decorations
+        redecorated = had != state.decorator.wanted(instance.id, pod.labels, had)
         return (progress, 0, pod.available, pod.ready, not redecorated, *least_valuable(pod)), -instance.id
 
     def _serves(self, instance: Instance) -> bool:

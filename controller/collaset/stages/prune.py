@@ -40,12 +40,9 @@ def _reclaim_names(ctx: SetContext, writes: Writes) -> None:
     if edits := {field: list(kept) or None for field, kept in wanted.items() if kept != tuple(listed[field])}:
         # After a conflict, the next sync computes the lists again from the newer spec.
         ctx.patch(ctx.object, {"spec": {"scaleStrategy": edits}})
+    successors = (pod for pod in state.pods if names.SUCCESSOR in pod.annotations)
     writes.each(
-        [
-            pod
-            for pod in state.pods
-            if names.SUCCESSOR in pod.annotations and pod.name not in wanted["podToDelete"]
-        ],
+        [pod for pod in successors if pod.name not in wanted["podToDelete"]],
         lambda pod: ctx.patch(ctx.object_of(pod), {"metadata": {"annotations": {names.SUCCESSOR: None}}}),
     )
 

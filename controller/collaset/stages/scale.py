@@ -42,19 +42,12 @@ def _remaining_wait(state: SetState) -> StageResult:
     if spec.paused and len(state.counted) != spec.replicas:
         return Stop("Paused", f"spec.paused holds the set at {len(state.counted)} of {spec.replicas} pods")
     for instance in state.instances.values():
-        held = (
-            instance.claims
-            if instance.removed and not instance.others and claim_deletion.with_id(state, instance)
-            else ()
-        )
-        for claim in (claim for claim in held if claim.terminating):
+        if not instance.removed or instance.others or not claim_deletion.with_id(state, instance):
+            continue
+        for claim in (claim for claim in instance.claims if claim.terminating):
             by = f", held by finalizer {', '.join(claim.finalizers)}" if claim.finalizers else ""
             return Stop("ScalingIn", f"instance ID {instance.id} waits for claim {claim.name} to go{by}")
-    extra = (
-        len(state.instances)
-        - spec.replicas
-        - sum(instance.origin_id is not None for instance in state.instances.values())
-    )
+    extra = sum(instance.origin_id is None for instance in state.instances.values()) - spec.replicas
     if extra > 0:
         return Stop("ScalingIn", f"{extra} instance IDs beyond {spec.replicas} are still in use")
     empty = [
@@ -105,11 +98,8 @@ def _record_substitutes(ctx: SetContext, by_version: Mapping[Version, list[Insta
         if instance.entry.version != version
     }
     if lost:
-        gone = [
-            instance_id
-            for instance_id in lost
-            if ctx.state.recipe(ctx.state.entries[instance_id].version) is None
-        ]
+        state = ctx.state
+        gone = [lost_id for lost_id in lost if state.recipe(state.entries[lost_id].version) is None]
         ctx.save_pool(dict(lost))
         if not gone:
             return  # a refused decoration was left out, which the stage that screens them reports
@@ -140,8 +130,7 @@ class _PodMaker:
         for template, claim in claims:
             if claim is None:
                 manifest = claim_manifest(template, state.name, instance.id, state.checked.selected_labels)
-                metadata = manifest["metadata"]
-                metadata["ownerReferences"] = self._claim_owners
+                manifest["metadata"]["ownerReferences"] = self._claim_owners
                 mounts[template.name] = ctx.create(PERSISTENT_VOLUME_CLAIMS, manifest, strict=strict).name
             else:
                 mounts[template.name] = claim.name
@@ -168,9 +157,8 @@ def _scale_in(ctx: SetContext, writes: Writes) -> bool:
 
     def begin(pod: Pod) -> None:
         patch = ctx.handshake(pod).begin(ops.SET_ID, ops.SCALE_IN, deletes=True).advance().patch()
-        ctx.event(
-            "BeginScaleInLifecycle", "draining it to scale in", about=ctx.patch(ctx.object_of(pod), patch)
-        )
+        obj = ctx.patch(ctx.object_of(pod), patch)
+        ctx.event("BeginScaleInLifecycle", "draining it to scale in", about=obj)
 
     def delete(pod: Pod) -> None:
         obj = ctx.object_of(pod)

@@ -154,18 +154,15 @@ def _finish(ctx: SetContext, pod: Pod) -> None:
     # Keep the update-included label if a newer revision than the one just applied is waiting.
     served = ctx.updated is not None and pod.version.revision == ctx.updated.name
     labels = {names.UPDATE_INCLUDED: None} if served else {}
-    obj = ctx.patch(
-        ctx.object_of(pod),
-        ctx.handshake(pod).finish(ops.SET_ID).advance().patch(labels, _CLEAR_IN_PLACE_ANNOTATIONS),
-    )
+    patch = ctx.handshake(pod).finish(ops.SET_ID).advance().patch(labels, _CLEAR_IN_PLACE_ANNOTATIONS)
+    obj = ctx.patch(ctx.object_of(pod), patch)
     ctx.event("UpdatePodFinished", f"now runs {pod.version.revision}", about=obj)
 
 
 def _cancel(ctx: SetContext, pod: Pod) -> None:
     patch = ctx.handshake(pod).undo(ops.SET_ID).advance().patch(annotations=_CLEAR_IN_PLACE_ANNOTATIONS)
-    ctx.event(
-        "UpdatePodCanceled", "put back into service unchanged", about=ctx.patch(ctx.object_of(pod), patch)
-    )
+    obj = ctx.patch(ctx.object_of(pod), patch)
+    ctx.event("UpdatePodCanceled", "put back into service unchanged", about=obj)
 
 
 def return_to_service(ctx: SetContext, writes: Writes, pods: Sequence[Pod]) -> None:

@@ -55,6 +55,10 @@ class _Origin(NamedTuple):
         return f"PodDecoration {self.decoration}" if self.decoration else "the set's template"
 
 
+#: Each message, with the origin of the part that is in the way.
+_Problems = Iterator[tuple[str, _Origin]]
+
+
 @lru_cache(512)
 def clashes(revision: Revision, decorations: Applied) -> tuple[Clash, ...]:
     if not decorations:
@@ -101,36 +105,27 @@ class _Draft:
                 )
                 self._mounts |= {(container["name"], mount["name"]): origin for mount in new}
         present = {container["name"] for container in self._spec.get("initContainers", ())}
-        added = (
-            *template.containers,
-            *(container for container in template.init_containers if container["name"] not in present),
-        )
-        self._containers |= {container["name"]: origin for container in added}
+        added = (container for container in template.init_containers if container["name"] not in present)
+        self._containers |= {container["name"]: origin for container in (*template.containers, *added)}
         volumes = self._spec.get("volumes", ())
         self._volumes |= {volume["name"]: origin for volume in template.volumes if volume not in volumes}
 
-    def _container_problems(
-        self, origin: _Origin, template: DecorationTemplate
-    ) -> Iterator[tuple[str, _Origin]]:
+    def _container_problems(self, origin: _Origin, template: DecorationTemplate) -> _Problems:
         regular = {container["name"]: container for container in self._spec["containers"]}
         initial = {container["name"] for container in self._spec.get("initContainers", ())}
         for index, sidecar in enumerate(template.containers):
             name = sidecar["name"]
             holder = self._containers.get(name, _Origin())
             if name in initial or (name in regular and not _may_replace(origin, holder)):
-                yield (
-                    f"containers[{index}].name: {holder} has a container {name!r}; {_remedy(holder)}",
-                    holder,
-                )
+                remedy = _remedy(holder)
+                yield f"containers[{index}].name: {holder} has a container {name!r}; {remedy}", holder
         for index, container in enumerate(template.init_containers):
             name = container["name"]
             if name in regular:
                 holder = self._containers.get(name, _Origin())
                 yield f"initContainers[{index}].name: {holder} has a container {name!r}; rename it", holder
 
-    def _volume_problems(
-        self, origin: _Origin, template: DecorationTemplate
-    ) -> Iterator[tuple[str, _Origin]]:
+    def _volume_problems(self, origin: _Origin, template: DecorationTemplate) -> _Problems:
         present = {volume["name"]: volume for volume in self._spec.get("volumes", ())}
         for index, volume in enumerate(template.volumes):
             name = volume["name"]
@@ -140,9 +135,7 @@ class _Draft:
             elif present.get(name, volume) != volume and not _may_replace(origin, holder):
                 yield f"volumes[{index}].name: {holder} has a volume {name!r}; {_remedy(holder)}", holder
 
-    def _patch_problems(
-        self, origin: _Origin, patch: PrimaryContainerPatch, path: str
-    ) -> Iterator[tuple[str, _Origin]]:
+    def _patch_problems(self, origin: _Origin, patch: PrimaryContainerPatch, path: str) -> _Problems:
         chosen = targets(self._spec["containers"], patch, self._own)
         if not chosen and patch.target_policy != "ByName":
             yield f"{path}.name: the pod has no container {patch.name!r}", _Origin()
@@ -156,7 +149,7 @@ class _Draft:
                 for problem, holder in self._mount_problems(origin, container, mount):
                     yield f"{path}.volumeMounts[{index}].{problem}", holder
 
-    def _mount_problems(self, origin: _Origin, container: Json, mount: Json) -> Iterator[tuple[str, _Origin]]:
+    def _mount_problems(self, origin: _Origin, container: Json, mount: Json) -> _Problems:
         """The clashes of one new mount. A mount above another is allowed: runtimes mount the outer one first."""
         present = container.get("volumeMounts", ())
         if hashing.normalized(mount) in map(hashing.normalized, present):

@@ -71,6 +71,5 @@ def stale_decoration(pod: Pod, old: tuple[Revision, Applied], new: tuple[Revisio
 
 def _earlier_targets(containers: list[Json], patch: PrimaryContainerPatch) -> list[Json]:
     named = [container for container in containers if container["name"] == patch.name]
-    return {"All": containers, "First": containers[:1], "Last": containers[-1:], "ByName": named}[
-        patch.target_policy
-    ]
+    by_policy = {"All": containers, "First": containers[:1], "Last": containers[-1:], "ByName": named}
+    return by_policy[patch.target_policy]
