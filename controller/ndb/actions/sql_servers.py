@@ -1,7 +1,6 @@
 """Running SQL with the operator's account, on one ready server or on all of them."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable
 from typing import TypeVar
 
 from controller.ndb import circuit_breaker
@@ -17,22 +16,18 @@ Action = Callable[[Sql, SqlLogin], T]
 
 
 def on_any(ctx: NdbContext, action: Action[T]) -> T:
-    return _first_to_succeed(partial(on, ctx, pod, action) for pod in ctx.nodes(NodeType.SQL).ready)
+    failure: SqlError = SqlUnreachable("no SQL server is ready")
+    for pod in ctx.nodes(NodeType.SQL).ready:
+        try:
+            return on(ctx, pod, action)
+        except (SqlUnreachable, SqlDenied) as error:
+            failure = error
+    raise failure
 
 
 def on_each(ctx: NdbContext, action: Action[None]) -> None:
     for pod in ctx.nodes(NodeType.SQL).ready:
         on(ctx, pod, action)
-
-
-def _first_to_succeed(attempts: Iterable[Callable[[], T]]) -> T:
-    failure: SqlError = SqlUnreachable("no SQL server is ready")
-    for attempt in attempts:
-        try:
-            return attempt()
-        except (SqlUnreachable, SqlDenied) as error:
-            failure = error
-    raise failure
 
 
 def on(ctx: NdbContext, pod: Pod, action: Action[T], user: str = OPERATOR_USER) -> T:

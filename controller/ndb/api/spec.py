@@ -180,11 +180,22 @@ class Spec(View, frozen=True):
             return 1 + self.count(NodeType.MANAGEMENT) + ordinal
         return PROBE_NODE_ID + 1 + ordinal * self.mysql_node.connection_pool_size
 
+    def sql_slots(self, *, kept: int) -> int:
+        """How many SQL servers config.ini has slots for, given the `kept` slots of the plan before."""
+        if self.mysql_node.max_node_count:
+            return self.mysql_node.max_node_count
+        servers = self.count(NodeType.SQL)
+        ids = HIGHEST_NODE_ID - PROBE_NODE_ID - self.free_api_slots
+        fitting = ids // self.mysql_node.connection_pool_size
+        return max(servers, min(fitting, kept if kept >= servers else servers + _SPARE_SQL_SLOTS))
+
 
 #: The slot that `ndb_mgm` uses in the pods' probes. SQL servers and free slots follow it.
 PROBE_NODE_ID = 147
 HIGHEST_DATA_NODE_ID = 144
 HIGHEST_NODE_ID = 255
+# Slots beyond the servers that run, so that ordinary scaling leaves config.ini alone.
+_SPARE_SQL_SLOTS = 2
 
 
 class NdbCluster(View, frozen=True):

@@ -35,7 +35,6 @@ class Option:
     group: str
     name: str
     value: str | None
-    line: int
 
 
 @dataclass(frozen=True)
@@ -149,7 +148,7 @@ def _directive(line: str, number: int) -> Option:
     match = _INCLUDE.fullmatch(line)
     if not match:
         raise OptionFileError(f"line {number}: expected '!include FILE' or '!includedir DIRECTORY'")
-    return Option("", f"!{match[1]}", match[2], number)
+    return Option("", f"!{match[1]}", match[2])
 
 
 def _option(group: str, line: str, number: int) -> Option:
@@ -160,7 +159,7 @@ def _option(group: str, line: str, number: int) -> Option:
     if not _NAME.fullmatch(name):
         hint = " (without the leading dashes)" if name.startswith("-") else ""
         raise OptionFileError(f"line {number}: expected 'option' or 'option=value'{hint}")
-    return Option(group, name, _value(value.strip(_SPACE)) if equals else None, number)
+    return Option(group, name, _value(value.strip(_SPACE)) if equals else None)
 
 
 def _value(text: str) -> str:

@@ -41,7 +41,6 @@ _MANAGED = {
 class RestartKind(IntEnum):
     """The kind of restart that a change needs, from the mildest to the most disruptive."""
 
-    NONE = 0
     NODE = 1
     INITIAL_NODE = 2  # one node at a time, each wiped and rebuilt from its partner
     SYSTEM = 3  # all data nodes down at once
@@ -115,14 +114,12 @@ def check(section: Section, config: Config, unchecked: Collection[str] = ()) -> 
             problems.append(Problem(_shown(name), "is not a parameter name"))
         elif first != name:
             problems.append(Problem(name, f"is given twice, also as {first}"))
-        elif cause := _fault(
-            section,
-            name,
-            config[name],
-            checked=name.lower() not in exempt,
-            suggests=len(problems) < _SUGGESTIONS,
-        ):
+        elif cause := _MANAGED.get(name.lower()) or _unfit_for_ini(config[name]):
             problems.append(Problem(name, cause))
+        elif name.lower() not in exempt:
+            suggests = len(problems) < _SUGGESTIONS
+            if cause := _against_table(section, name, render(config[name]), suggests=suggests):
+                problems.append(Problem(name, cause))
     return problems
 
 
@@ -187,12 +184,6 @@ def changes(section: Section, old: Config, new: Config, unchecked: Collection[st
             restart = known.restart
         result.append(Change(name, restart))
     return result
-
-
-def _fault(section: Section, name: str, value: object, *, checked: bool, suggests: bool) -> str:
-    if cause := _MANAGED.get(name.lower()) or _unfit_for_ini(value):
-        return cause
-    return _against_table(section, name, render(value), suggests=suggests) if checked else ""
 
 
 def _unfit_for_ini(value: object) -> str:

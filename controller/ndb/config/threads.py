@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
-from itertools import combinations
+from itertools import combinations, starmap
 from operator import or_
 
 from controller.ndb.config.parameter_values import BadValue, cpu_mask
@@ -127,14 +127,11 @@ def _entry(kind: str, text: str) -> Entry:
 
 def _entries(values: Values) -> list[Entry]:
     if source(values) == "AutomaticThreadConfig":
-        entries = [Entry(*kind_and_count) for kind_and_count in _for_cpus(values.number("NumCPUs")).items()]
+        entries = list(starmap(Entry, _for_cpus(values.number("NumCPUs")).items()))
     elif source(values) == "ThreadConfig":
         entries = parse(values.text("ThreadConfig"))
     else:
-        entries = [
-            Entry(*kind_and_count)
-            for kind_and_count in _for_total(values.number("MaxNoOfExecutionThreads")).items()
-        ]
+        entries = list(starmap(Entry, _for_total(values.number("MaxNoOfExecutionThreads")).items()))
     named = {entry.kind for entry in entries}
     return entries + [Entry(kind, usual) for kind, (_, _, usual) in _COUNTS.items() if kind not in named]
 

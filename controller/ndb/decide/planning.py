@@ -10,7 +10,6 @@ from controller.ndb.config.parameters import RestartKind
 from controller.ndb.passwords import key_number
 from controller.ndb.plan import inputs
 from controller.ndb.plan.stored import Files, Plan, digest
-from controller.ndb.sizing.slots import sql_slots
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +32,7 @@ def first_plan(wanted: Wanted) -> Plan:
         restarts=wanted.requests.restarts,
         init_scripts=wanted.init_scripts,
         host_suffix=wanted.host_suffix,
-        sql_slots=sql_slots(wanted.spec, kept=0),
+        sql_slots=wanted.spec.sql_slots(kept=0),
         files=Files(layout_of(wanted.spec), wanted.key),
         last_key=key_number(wanted.key),
         sized=wanted.sized,
@@ -67,7 +66,7 @@ def next_plan(plan: Plan, wanted: Wanted, *, data_pods: int, volumes: Collection
         restarts=_restarts(plan, wanted.requests),
         init_scripts=wanted.init_scripts,
         host_suffix=plan.host_suffix if plan.started else wanted.host_suffix,
-        sql_slots=sql_slots(wanted.spec, kept=plan.sql_slots),
+        sql_slots=wanted.spec.sql_slots(kept=plan.sql_slots),
         settled_sql_servers=plan.spec.count(NodeType.SQL) if plan.complete else plan.settled_sql_servers,
         settled_parameters=_settled_parameters(plan, wanted.spec),
         files=files,

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NoReturn, Protocol, TypeVar
+from typing import NoReturn, TypeVar
 
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_fixed
 
@@ -92,18 +92,8 @@ class Pod:
         return range(id, id + 1)
 
 
-class InitializerDependencies(Protocol):
-    def now(self) -> float: ...
-    def sleep(self, seconds: float) -> None: ...
-    def addresses(self, host: str) -> set[str]: ...
-    def status(self) -> ClusterStatus: ...
-    def reserve(self, id: int, type: WireNodeType) -> None: ...
-    def restart_status(self, id: int) -> str | None:
-        """The restart status of this data node according to a MySQL server, or None if none can tell."""
-
-
-class Network:
-    """The real `InitializerDependencies`: the clock, DNS and the cluster's servers."""
+class Dependencies:
+    """What the initializer depends on: the clock, DNS and the cluster's servers."""
 
     def __init__(self, pod: Pod, password: str) -> None:
         self._pod = pod
@@ -129,6 +119,7 @@ class Network:
         self._ask_any(lambda session: commands.reserve_node_id(session, id, type))
 
     def restart_status(self, id: int) -> str | None:
+        """The restart status of this data node according to a MySQL server, or None if none can tell."""
         try:
             connected = socket.create_connection((self._pod.host("mysqld", 0), SQL_PORT), 5)
             with open_session(connected, self._password, login_timeout=5, timeout=5) as server:
@@ -150,7 +141,7 @@ class Network:
         raise ManagementUnreachable("; ".join(failures))
 
 
-def initialize(pod: Pod, deps: InitializerDependencies, node_id_file: Path) -> None:
+def initialize(pod: Pod, deps: Dependencies, node_id_file: Path) -> None:
     _wait_for_own_name(pod, deps)
     node_id_file.write_text(",".join(map(str, pod.node_ids)))
     if pod.type == "mysqld":
@@ -163,7 +154,7 @@ def initialize(pod: Pod, deps: InitializerDependencies, node_id_file: Path) -> N
             _wait_for_ids(pod, deps, "NDB")
 
 
-def _wait_for_own_name(pod: Pod, deps: InitializerDependencies) -> None:
+def _wait_for_own_name(pod: Pod, deps: Dependencies) -> None:
     """Waits until the pod's host name resolves to its IP, since NDB admits a node only from that address."""
     host = pod.host(pod.type, pod.ordinal)
     _say(f"Waiting for {host} to resolve to {pod.ip} for {STEADY_DNS_SECONDS} s")
@@ -177,7 +168,7 @@ def _wait_for_own_name(pod: Pod, deps: InitializerDependencies) -> None:
         deps.sleep(0.1)
 
 
-def _wait_for_failure_handling(pod: Pod, deps: InitializerDependencies) -> bool:
+def _wait_for_failure_handling(pod: Pod, deps: Dependencies) -> bool:
     _say("Waiting for the other data nodes to deal with this one's departure")
     deadline = deps.now() + FAILURE_HANDLING_SECONDS
     while (status := deps.restart_status(pod.node_ids[0])) not in (None, FAILURE_HANDLED):
@@ -187,14 +178,14 @@ def _wait_for_failure_handling(pod: Pod, deps: InitializerDependencies) -> bool:
     return status == FAILURE_HANDLED
 
 
-def _wait_for_ids(pod: Pod, deps: InitializerDependencies, type: WireNodeType) -> None:
+def _wait_for_ids(pod: Pod, deps: Dependencies, type: WireNodeType) -> None:
     for id in pod.node_ids:
         _retry(deps, f"node id {id} to be free", partial(deps.reserve, id, type))
     # Let our own one-second reservation expire, or it would keep the node out.
     deps.sleep(1)
 
 
-def _retry(deps: InitializerDependencies, what: str, attempt: Callable[[], T]) -> T:
+def _retry(deps: Dependencies, what: str, attempt: Callable[[], T]) -> T:
     deadline = deps.now() + WAIT_TIMEOUT_SECONDS
     reported = ""
 
@@ -231,7 +222,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, _terminate)
     try:
         pod = Pod.from_environment(os.environ)
-        initialize(pod, Network(pod, os.environ.get("NDB_OPERATOR_PASSWORD", "")), NODE_ID_FILE)
+        initialize(pod, Dependencies(pod, os.environ.get("NDB_OPERATOR_PASSWORD", "")), NODE_ID_FILE)
     except (CannotStart, OSError) as error:
         sys.exit(f"ndb-pod-initializer: {error}")
     _say(f"Ready to start as node {','.join(map(str, pod.node_ids))}")

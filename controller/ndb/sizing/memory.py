@@ -15,7 +15,6 @@ from controller.ndb.api.spec import Spec
 from controller.ndb.config import optionfile, threads
 from controller.ndb.config.parameter_values import BadValue
 from controller.ndb.config.parameters import Values
-from controller.ndb.sizing.slots import sql_slots
 
 MIB = 1 << 20
 
@@ -86,7 +85,7 @@ class _DataNode:
         self.values = Values("ndbd", spec.data_node.config)
         self.number = self.values.number
         self.nodes, self.copies = spec.count(NodeType.DATA), spec.redundancy_level
-        sql = sql_slots(spec, kept=kept_slots) * spec.mysql_node.connection_pool_size
+        sql = spec.sql_slots(kept=kept_slots) * spec.mysql_node.connection_pool_size
         # The probes' slot takes the place of the node itself.
         self.peers = self.nodes + spec.count(NodeType.MANAGEMENT) + sql + spec.free_api_slots
         try:

@@ -6,7 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
-from controller.ndb.in_pod.initializer import Network, Pod
+from controller.ndb.in_pod.initializer import Dependencies, Pod
 from tests.support.ndb.wire import status_reply
 
 
@@ -21,7 +21,7 @@ def test_any_management_server_that_answers_will_do():
         first.bind(("127.0.0.1", 0))  # and never listens
         threading.Thread(target=answer_once, daemon=True).start()
         pod = Pod("db", "ndbmtd", 1, "shop", "127.0.0.1", (first.getsockname(), second.getsockname()), 1)
-        assert Network(pod, "").status().node(3).started
+        assert Dependencies(pod, "").status().node(3).started
 
 
 def test_outside_a_pod_the_command_says_so_in_one_line():

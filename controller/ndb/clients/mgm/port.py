@@ -58,11 +58,6 @@ class NodeStatus(msgspec.Struct, frozen=True, omit_defaults=True):
     def connected(self) -> bool:
         return self.status == "CONNECTED"
 
-    @property
-    def ungrouped(self) -> bool:
-        """Whether the node is started and belongs to no node group."""
-        return self.started and self.group is None
-
 
 class ClusterStatus(msgspec.Struct, frozen=True):
     """Every node in the configuration of the server that was asked, by rising id."""

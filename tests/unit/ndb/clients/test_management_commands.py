@@ -46,9 +46,9 @@ def test_a_healthy_cluster():
 
 def test_new_nodes_are_ungrouped_only_between_their_start_and_their_group():
     before, started, after = statuses(16)[0].node(5), statuses(17)[-1].node(5), statuses(18)[0].node(5)
-    assert (before.ungrouped, before.group) == (False, None)
-    assert (started.ungrouped, started.group) == (True, None)
-    assert (after.ungrouped, after.group) == (False, 1)
+    assert (before.started, before.group) == (False, None)
+    assert (started.started, started.group) == (True, None)
+    assert (after.started, after.group) == (True, 1)
 
 
 def test_a_status_that_leaves_out_a_node_is_not_believed():

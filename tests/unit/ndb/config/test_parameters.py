@@ -116,7 +116,7 @@ def test_unchecked_parameters_skip_the_table_but_cannot_break_the_file_or_the_la
 @pytest.mark.parametrize(
     ("old", "new", "restart"),
     [
-        ({"DataMemory": "1G", "ODirect": 1}, {"odirect": "yes", "DATAMEMORY": "1024M"}, RestartKind.NONE),
+        ({"DataMemory": "1G", "ODirect": 1}, {"odirect": "yes", "DATAMEMORY": "1024M"}, None),
         ({}, {"DataMemory": "1G"}, RestartKind.NODE),
         ({}, {"FragmentLogFileSize": "16M"}, RestartKind.NODE),
         ({}, {"FragmentLogFileSize": "32M", "DataMemory": "1G"}, RestartKind.INITIAL_NODE),
@@ -127,7 +127,7 @@ def test_unchecked_parameters_skip_the_table_but_cannot_break_the_file_or_the_la
     ],
 )
 def test_a_change_needs_the_restart_of_its_most_demanding_parameter(old, new, restart):
-    assert max((change.restart for change in changes("ndbd", old, new)), default=RestartKind.NONE) == restart
+    assert max((change.restart for change in changes("ndbd", old, new)), default=None) == restart
 
 
 def test_an_unchecked_parameter_gets_an_ordinary_restart_and_the_others_their_own():
