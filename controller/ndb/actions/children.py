@@ -60,14 +60,10 @@ def set_owned(ctx: NdbContext, obj: Object, *, owned: bool) -> Object:
     """Adds or removes the cluster's owner reference. Kubernetes deletes an owned object with the cluster."""
     if ctx.controls(obj) == owned or obj.deleting or (owned and obj.controller):
         return obj
-    others = [
-        reference
-        for reference in obj.to_dict()["metadata"].get("ownerReferences", ())
-        if reference["uid"] != ctx.object.uid
-    ]
-    return ctx.patch(
-        obj, {"metadata": {"ownerReferences": [*others, ctx.owner_reference] if owned else others}}
-    )
+    references = obj.to_dict()["metadata"].get("ownerReferences", ())
+    others = [reference for reference in references if reference["uid"] != ctx.object.uid]
+    owners = [*others, ctx.owner_reference] if owned else others
+    return ctx.patch(obj, {"metadata": {"ownerReferences": owners}})
 
 
 def annotate(ctx: NdbContext, obj: Object, annotations: Mapping[str, str | None]) -> Object:

@@ -32,12 +32,10 @@ def create(ctx: NdbContext, node_type: NodeType) -> None:
 
 
 def is_applied(ctx: NdbContext, node_type: NodeType) -> bool:
-    nodes, claim = ctx.nodes(node_type), ctx.plan.spec.claim(node_type)
-    if nodes.stateful_set is None or not volumes.same(nodes.stateful_set.claim, claim):
+    plan, nodes = ctx.plan, ctx.nodes(node_type)
+    if nodes.stateful_set is None or not volumes.same(nodes.stateful_set.claim, plan.spec.claim(node_type)):
         return False
-    if volumes.to_resize(ctx.plan, node_type, nodes) or data_loss.claims_to_discard(
-        ctx.plan, node_type, nodes
-    ):
+    if volumes.to_resize(plan, node_type, nodes) or data_loss.claims_to_discard(plan, node_type, nodes):
         return False
     return _is_written(ctx, node_type, nodes.stateful_set, replicas_now(ctx, node_type))
 
@@ -66,9 +64,8 @@ def write(ctx: NdbContext, node_type: NodeType, replicas: int) -> None:
         manifest = _manifest(ctx, node_type, replicas)
         expected = {**obj.annotations, **annotations, WRITTEN: _stamp(manifest, obj.generation + 1)}
         # Replace whole values: a merge would keep whatever an edit or the Go operator had added.
-        values = {f"/spec/{name}": manifest["spec"][name] for name in _MUTABLE} | {
-            "/metadata/annotations": expected
-        }
+        values = {f"/spec/{name}": manifest["spec"][name] for name in _MUTABLE}
+        values["/metadata/annotations"] = expected
         operations = [{"op": "add", "path": path, "value": value} for path, value in values.items()]
         obj = ctx.patch(obj, operations, if_unchanged=False)
         annotations[WRITTEN] = _stamp(manifest, obj.generation)

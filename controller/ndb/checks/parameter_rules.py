@@ -76,9 +76,8 @@ def management_nodes(spec: Spec) -> Iterator[Problem]:
     yield from (Problem(name, _NO_TLS) for name in ("RequireCertificate", "RequireTls") if values.is_on(name))
     if not values.number("ArbitrationRank"):
         yield Problem("ArbitrationRank", _NO_ARBITRATOR)
-    if values.number("ArbitrationDelay") >= Values("ndbd", spec.data_node.config).number(
-        "ArbitrationTimeout"
-    ):
+    timeout = Values("ndbd", spec.data_node.config).number("ArbitrationTimeout")
+    if values.number("ArbitrationDelay") >= timeout:
         yield Problem(
             "ArbitrationDelay", "must be below ArbitrationTimeout, or the arbitrator answers too late"
         )

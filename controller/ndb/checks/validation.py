@@ -194,13 +194,10 @@ def _memory(spec: Spec, node_type: NodeType, running: Plan | None) -> Iterator[s
     if not limit or limit >= needed:
         return
     # Nodes that run below the estimate prove it too high, so allow the same shortfall again.
-    proven_limit = memory.limit(running.spec, node_type) if running else 0
-    if (
-        running
-        and proven_limit
-        and needed - limit <= memory.least(running.spec, node_type, slots) - proven_limit
-    ):
-        return
+    if running and (proven_limit := memory.limit(running.spec, node_type)):
+        proven_shortfall = memory.least(running.spec, node_type, slots) - proven_limit
+        if needed - limit <= proven_shortfall:
+            return
     given = spec.section(node_type).ndb_pod_spec.resources.limits["memory"]
     mebibytes = format_quantity(-(-needed // memory.MIB) * memory.MIB, binary=True)
     yield (

@@ -76,11 +76,8 @@ def _change(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
     for node_type, nodes in ctx.observed.items():
         field = f"{node_type.field}.pvcSpec"
         for claim in volumes.to_resize(new, node_type, nodes):
-            how = (
-                "grown with the configuration, if its class allows"
-                if node_type in new.sized
-                else "resized in place"
-            )
+            is_sized = node_type in new.sized
+            how = "grown with the configuration, if its class allows" if is_sized else "resized in place"
             yield Step("update", "PersistentVolumeClaim", claim.object.name, f"{field}: {how}")
         for claim in data_loss.claims_to_discard(new, node_type, nodes):
             yield Step(
@@ -88,7 +85,7 @@ def _change(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
             )
         if node_type is NodeType.SQL and new.spec.count(node_type) > _replicas(ctx, node_type):
             yield _scaling(ctx, new, node_type)
-        yield from (_restart(ctx, new, restart) for wave in _waves(ctx, new, node_type) for restart in wave)
+        yield from (_restart(new, restart) for wave in _waves(ctx, new, node_type) for restart in wave)
     if new.started and new.spec.count(NodeType.DATA) > new.members:
         yield _scaling(ctx, new, NodeType.DATA)
         yield _redistribution(ctx, new)
@@ -157,13 +154,12 @@ def _waves(ctx: NdbContext, plan: Plan, node_type: NodeType) -> list[list[Restar
     groups: dict[int, list[int]] = {}
     for ordinal in range(plan.members):
         group = reported.get(ctx.names.pod(node_type, ordinal))
-        groups.setdefault(ordinal // plan.spec.redundancy_level if group is None else group, []).append(
-            ordinal
-        )
+        implied = ordinal // plan.spec.redundancy_level
+        groups.setdefault(implied if group is None else group, []).append(ordinal)
     return [broken, *restarts.one_per_group(running, dict(sorted(groups.items())))]
 
 
-def _restart(ctx: NdbContext, plan: Plan, restart: Restart) -> Step:
+def _restart(plan: Plan, restart: Restart) -> Step:
     pod, reason = restart.pod, ", ".join(restart.reasons)
     action = "restart-initial" if restarts.needs_initial(plan, pod) else "restart"
     if loss := data_loss.lost_with(plan, pod):

@@ -14,11 +14,8 @@ Section = tuple[str, Mapping[str, object]]
 def render(names: Names, plan: Plan) -> str:
     lines = ["# Written by kubestage from the NdbCluster. Edits are undone."]
     for header, entries in _sections(names, plan):
-        lines += [
-            "",
-            f"[{header}]",
-            *(f"{name}={parameters.render(value)}" for name, value in entries.items()),
-        ]
+        lines += ["", f"[{header}]"]
+        lines += [f"{name}={parameters.render(value)}" for name, value in entries.items()]
     return "\n".join(lines) + "\n"
 
 

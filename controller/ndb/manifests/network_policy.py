@@ -70,12 +70,8 @@ def _operator(settings: Settings) -> Manifest:
 
 def still_open_to(policy: Object, plan: Plan) -> OpenTo | None:
     """The exception that the policy was made with. It ends when the spec names the clients."""
-    stored = policy.annotations.get(OPEN_TO)
-    return (
-        next((open_to for open_to in OpenTo if open_to == stored), None)
-        if plan.spec.ndb_clients is None
-        else None
-    )
+    stored = policy.annotations.get(OPEN_TO) if plan.spec.ndb_clients is None else None
+    return next((open_to for open_to in OpenTo if open_to == stored), None)
 
 
 def connected_clients(

@@ -44,9 +44,8 @@ def given_affinity(names: Names, node_type: NodeType, affinity: Manifest) -> Man
 def pod_security(settings: Settings) -> Manifest:
     if not settings.enable_security_context:
         return {}
-    return _identity(settings) | (
-        {} if settings.use_platform_assigned_ids else {"fsGroup": settings.fs_group}
-    )
+    group = {} if settings.use_platform_assigned_ids else {"fsGroup": settings.fs_group}
+    return _identity(settings) | group
 
 
 def container_security(settings: Settings, *, read_only: bool) -> Manifest:
