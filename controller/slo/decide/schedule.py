@@ -17,9 +17,8 @@ def until_force_sync(last: str, now: datetime, uid: str, period: float) -> float
         age = (now - datetime.fromisoformat(last)).total_seconds()
     except (ValueError, TypeError):
         return 0.0
-    if (
-        period <= 0 or age < -period
-    ):  # a time far ahead came from a wrong clock, and would put off every check
+    # A time far ahead came from a wrong clock, and would put off every check.
+    if period <= 0 or age < -period:
         return 0.0
     # The jitter comes from the UID, so SLOs applied together drift apart and replicas agree on the time.
     return period * (1 - _JITTER * zlib.crc32(uid.encode()) / 2**32) - age

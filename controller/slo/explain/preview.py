@@ -64,11 +64,8 @@ def _deletion(ctx: SloContext) -> list[Step]:
     """The DELETE that a pending deletion would send after this edit, which may change the policy."""
     if not ctx.record.id or ownership.reason_to_keep(ctx.record, ctx.object.annotations):
         return []
-    return [
-        Step(
-            "call", "Datadog", f"DELETE {_COLLECTION}/{ctx.record.id}", "its resource is deleted", risk="data"
-        )
-    ]
+    request = f"DELETE {_COLLECTION}/{ctx.record.id}"
+    return [Step("call", "Datadog", request, "its resource is deleted", risk="data")]
 
 
 def _adoption_was_refused(ctx: SloContext, stored: Object | None) -> bool:

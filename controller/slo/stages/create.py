@@ -79,11 +79,8 @@ def create(ctx: SloContext) -> StageResult:
     except NoAnswer as error:
         return Retry("NoAnswer", f"{error}; the SLO may exist, so it is looked for first", at_least=1.0)
     stored = _store(ctx, slo, intent, lost_id, sent)
-    return (
-        Continue()
-        if stored and ctx.object.generation == generation and not ctx.object.deleting
-        else START_OVER
-    )
+    is_unchanged = ctx.object.generation == generation and not ctx.object.deleting
+    return Continue() if stored and is_unchanged else START_OVER
 
 
 def _store_intent(ctx: SloContext) -> CreateIntent:

@@ -32,11 +32,9 @@ def await_create(ctx: SloContext) -> StageResult:
 
 def _wait_out(ctx: SloContext) -> StageResult:
     waited = ctx.intent_age()
-    return (
-        wait_for_create(ctx, waited)
-        if ctx.intent.open and waited < ctx.settings.settle_window
-        else Continue()
-    )
+    if ctx.intent.open and waited < ctx.settings.settle_window:
+        return wait_for_create(ctx, waited)
+    return Continue()
 
 
 def delete_duplicates(ctx: SloContext) -> StageResult:
