@@ -52,8 +52,10 @@ class Files:
         return mount.volume.contents().get(inner)
 
     def write(self, path: str, content: bytes) -> None:
-        volume, inner = self._writable(path)
-        volume.files[inner] = content
+        mount, inner = self._locate(path)
+        if mount.read_only or mount.volume.project is not None:
+            raise PermissionError(f"{path}: Read-only file system")
+        mount.volume.files[inner] = content
 
     def under(self, directory: str) -> list[str]:
         """The absolute paths of all files below `directory`, sorted."""
@@ -72,12 +74,6 @@ class Files:
             if below is not None and path.startswith("/"):
                 return mount, posixpath.join(mount.sub_path, below).rstrip("/")
         raise ValueError(f"not an absolute path: {path!r}")
-
-    def _writable(self, path: str) -> tuple[Volume, str]:
-        mount, inner = self._locate(path)
-        if mount.read_only or mount.volume.project is not None:
-            raise PermissionError(f"{path}: Read-only file system")
-        return mount.volume, inner
 
 
 def _relative(path: str, directory: str) -> str | None:

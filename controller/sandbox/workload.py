@@ -38,7 +38,6 @@ class Container:
     """This container's entry in the pod's `containers` or `initContainers`."""
     init: bool
     pod_ip: str
-    restart_count: int
     env: Mapping[str, str]
     argv: tuple[str, ...]
     """`command` and `args`, with `$(NAME)` expanded."""

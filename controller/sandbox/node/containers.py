@@ -64,11 +64,8 @@ class ContainerSlot:
     def ready(self) -> bool:
         if self.init and not self.sidecar:
             return self.succeeded
-        return (
-            self.run is not None
-            and self.started
-            and (self.run.ready or "readinessProbe" not in self.run.spec)
-        )
+        run = self.run
+        return run is not None and self.started and (run.ready or "readinessProbe" not in run.spec)
 
     @property
     def succeeded(self) -> bool:

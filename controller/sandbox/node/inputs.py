@@ -6,6 +6,7 @@ import base64
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Protocol
 
 from controller.kube.quantity import parse_quantity
@@ -84,10 +85,8 @@ class _Projection:
         self._contents = self._read()
 
     def __call__(self) -> Mapping[str, bytes]:
-        try:
+        with suppress(Missing):
             self._contents = self._read()
-        except Missing:
-            return self._contents
         return self._contents
 
     def _read(self) -> dict[str, bytes]:

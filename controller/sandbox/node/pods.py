@@ -154,7 +154,6 @@ class RunningPod:
             spec=spec,
             init=slot.init,
             pod_ip=pod_ip,
-            restart_count=slot.runs,
             env=env,
             argv=tuple(
                 inputs.expand(word, env) for word in (*spec.get("command", ()), *spec.get("args", ()))

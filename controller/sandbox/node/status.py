@@ -38,17 +38,14 @@ def pod_status(running: RunningPod, now: float) -> dict[str, Any]:
 
 def already_reported(pod: Manifest, status: Manifest) -> bool:
     stored = pod.get("status", {})
-    conditions = [
-        {key: value for key, value in condition.items() if value is not None}
-        for condition in status["conditions"]
-    ]
-    stored_conditions = [
-        {key: value for key, value in condition.items() if value is not None}
-        for condition in stored.get("conditions", ())
-    ]
-    return all(condition in stored_conditions for condition in conditions) and all(
-        stored.get(key) == value for key, value in status.items() if key != "conditions"
-    )
+    if any(stored.get(key) != value for key, value in status.items() if key != "conditions"):
+        return False
+    present = [_without_nulls(condition) for condition in stored.get("conditions", ())]
+    return all(_without_nulls(condition) in present for condition in status["conditions"])
+
+
+def _without_nulls(condition: Manifest) -> Manifest:
+    return {key: value for key, value in condition.items() if value is not None}
 
 
 def _phase(running: RunningPod) -> str:
@@ -100,10 +97,8 @@ def _unmet_gates(pod: Manifest) -> UnmetReason:
 
 
 def _stored_condition(pod: Manifest, kind: str) -> Manifest:
-    return next(
-        (condition for condition in pod.get("status", {}).get("conditions", ()) if condition["type"] == kind),
-        {},
-    )
+    conditions = pod.get("status", {}).get("conditions", ())
+    return next((condition for condition in conditions if condition["type"] == kind), {})
 
 
 def _condition(pod: Manifest, kind: str, unmet: UnmetReason, now: float) -> dict[str, Any]:

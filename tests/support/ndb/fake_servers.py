@@ -16,11 +16,11 @@ from controller.ndb.clients.sql.port import (
     SqlFailed,
     SqlUnreachable,
 )
-from controller.sandbox.ndb.management import requests
 from controller.sandbox.ndb.management.protocol import Session
 from controller.sandbox.ndb.model.state import RefusedError
 from controller.sandbox.ndb.servers import engine
 from controller.sandbox.ndb.site import SqlStartError
+from tests.support.ndb.simulated_cluster import place_table
 
 _NDB_TABLE = re.compile(r"CREATE TABLE (?:IF NOT EXISTS )?(\w+)\.(\w+)[^;]*ENGINE=NDB", re.IGNORECASE)
 
@@ -202,7 +202,7 @@ class MemorySql(Sql):
             return Refusal(obstacle, f"error {error[0]}: {error[1]}")
         if name in site.cluster.database.tables:
             try:
-                requests.place_table(site.cluster, node, name)
+                place_table(site.cluster, node, name)
             except RefusedError as refusal:
                 return Refusal(Obstacle.OTHER, f"error 1296: Got error {refusal.code} from NDBCLUSTER")
             site.reorganized.append(f"{table.schema}.{table.name}")

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from controller.sandbox.ndb.management import requests
 from controller.sandbox.ndb.management.protocol import Session
 from controller.sandbox.ndb.management.status import status
 from controller.sandbox.ndb.model.cluster import Cluster
@@ -99,3 +100,9 @@ class SimulatedCluster:
     @property
     def causes(self):
         return [outage.cause for outage in self.cluster.outages]
+
+
+def place_table(cluster, through, table):
+    """Spread a table over the current node groups, as CREATE TABLE or REORGANIZE PARTITION does."""
+    groups = requests.spread(cluster, through)
+    cluster.database.tables[table] = groups

@@ -214,12 +214,10 @@ class Session:
         servers = [server for server in self._cluster.servers if server.node_id in node_ids]
         node_ids = [node_id for node_id in node_ids if not self._config.has(node_id, MANAGEMENT)]
         abort, force = bool(request.numbers["abort"]), bool(request.numbers.get("force"))
+        nodes = []
         try:
-            nodes = (
-                requests.stop(self._cluster, self._config, node_ids, abort=abort, force=force)
-                if node_ids
-                else []
-            )
+            if node_ids:
+                nodes = requests.stop(self._cluster, self._config, node_ids, abort=abort, force=force)
         except RefusedError as refusal:
             return _reply("stop reply", result=_text(refusal.code), stopped=0, disconnect=0)
         for server in servers:

@@ -12,7 +12,6 @@ from controller.sandbox.ndb.model.state import (
     RefusedError,
     Risk,
     SqlNode,
-    TableName,
 )
 
 _MAX_DATA_NODE_ID = 144
@@ -87,9 +86,8 @@ def stop(
         for i, node in serving.items()
         if node.phase is Phase.STOPPING and node.host.version >= _CATCHES_OVERLAP_FROM
     }
-    fatal = _loses_a_group(_database(cluster), serving.keys() - node_ids - going) and not (
-        abort and len(nodes) == 1
-    )
+    loses_a_group = _loses_a_group(_database(cluster), serving.keys() - node_ids - going)
+    fatal = loses_a_group and not (abort and len(nodes) == 1)
     if fatal and force:
         return stop_all(cluster)
     if len(nodes) > 1 and not abort:
@@ -123,11 +121,6 @@ def spread(cluster: Cluster, through: SqlNode) -> frozenset[int]:
     if not all(through.config and through.config.has(node_id, DATA) for node_id in database.groups):
         raise RefusedError(4009)
     return frozenset(database.groups.values())
-
-
-def place_table(cluster: Cluster, through: SqlNode, table: TableName) -> None:
-    """Spread a table over the current node groups, as CREATE TABLE or REORGANIZE PARTITION does."""
-    _database(cluster).tables[table] = spread(cluster, through)
 
 
 def _database(cluster: Cluster) -> Database:

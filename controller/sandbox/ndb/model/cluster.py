@@ -299,10 +299,8 @@ class Cluster:
             database = self.database or (node.volume.files and node.volume.files.database)
             if node.phase is Phase.STARTING and node.config and database and node.node_id in database.groups:
                 is_loading = self.now() >= node.since + self.timing.start
-                if (
-                    is_loading
-                    and int(node.config.nodes[node.node_id].values["DataMemory"]) < database.used_memory
-                ):
+                data_memory = int(node.config.nodes[node.node_id].values["DataMemory"])
+                if is_loading and data_memory < database.used_memory:
                     self._remove(node, failures.DATA_DOES_NOT_FIT)
 
     def _finish_starts(self) -> None:

@@ -36,10 +36,8 @@ def of_data_node(values: Mapping[str, Value]) -> Iterator[str]:
         most = name.replace("Reserved", "MaxNoOf")
         if name != "ReservedTransactionBufferMemory" and reserved > numbers[most]:
             yield f"{name} must be less than or equal to {most}"
-    if (
-        sum(numbers[f"MaxNoOf{kind}"] for kind in ("Tables", "OrderedIndexes", "UniqueHashIndexes"))
-        > 2**32 - 3
-    ):
+    objects = sum(numbers[f"MaxNoOf{kind}"] for kind in ("Tables", "OrderedIndexes", "UniqueHashIndexes"))
+    if objects > 2**32 - 3:
         yield "The sum of MaxNoOfTables, MaxNoOfOrderedIndexes and MaxNoOfUniqueHashIndexes is too large"
     if numbers["NoOfFragmentLogParts"] not in {4, 6, 8, 10, 12, 16, 20, 24, 32}:
         yield "NoOfLogParts must be 4,6,8,10,12,16,20,24 or 32"

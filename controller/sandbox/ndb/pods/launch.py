@@ -83,16 +83,17 @@ def servers_in(connect_string: str | None) -> tuple[str, ...]:
 
 def has_probe_script(container: Container) -> bool:
     """False if the startup probe names a script that is not mounted, and so can never pass."""
-    words = container.spec.get("startupProbe", {}).get("exec", {}).get("command", ())
-    return all(container.files.read(word) is not None for word in words if word.endswith(".sh"))
+    return all(container.files.read(script) is not None for script in _probe_scripts(container))
 
 
 def probe_uses_connect_string(container: Container) -> bool:
     """Whether the startup probe gives ndb_mgm the whole connect string, and so hangs on a frozen first server."""
+    return any(_USES_CONNECT_STRING.search(text(container, path) or "") for path in _probe_scripts(container))
+
+
+def _probe_scripts(container: Container) -> list[str]:
     words = container.spec.get("startupProbe", {}).get("exec", {}).get("command", ())
-    return any(
-        _USES_CONNECT_STRING.search(text(container, word) or "") for word in words if word.endswith(".sh")
-    )
+    return [word for word in words if word.endswith(".sh")]
 
 
 def has_stop_hook(container: Container) -> bool:

@@ -51,9 +51,8 @@ def _initializer(run: Run, _: Command) -> Steps:
     node_type, ordinal = container.pod_name.split("-")[-2:]
     servers = servers_in(container.env.get("NDB_CONNECTSTRING"))
     pool = int(container.env.get("NDB_CONNECTION_POOL_SIZE", "1"))
-    first, count = {"mgmd": (1, 1), "ndbmtd": (len(servers) + 1, 1), "mysqld": (_FIRST_SQL_ID, pool)}[
-        node_type
-    ]
+    by_type = {"mgmd": (1, 1), "ndbmtd": (len(servers) + 1, 1), "mysqld": (_FIRST_SQL_ID, pool)}
+    first, count = by_type[node_type]
     node_ids = range(first + int(ordinal) * count, first + (int(ordinal) + 1) * count)
     container.files.write(_NODE_ID, ",".join(map(str, node_ids)).encode())
     while node_type != "mgmd" and run.site.cluster.fetch(servers) is None:
@@ -99,11 +98,8 @@ def _ordered_data_node(run: Run, command: Command) -> Steps:
         container.files.write(_GRANT_USED, b"")
         container.files.write(_KEY_IN_USE, key.encode())
     password = (text(container, f"{_KEYS}/{key}") or "").partition("\n")[0] if key else None
-    return (
-        yield from _ndbmtd(
-            run, command.wrapped, initial=initial or "--initial" in command.words, password=password
-        )
-    )
+    initial = initial or "--initial" in command.words
+    return (yield from _ndbmtd(run, command.wrapped, initial=initial, password=password))
 
 
 def _follow_order(run: Run) -> tuple[bool, str] | None:

@@ -5,7 +5,7 @@ import pytest
 from controller.sandbox.ndb.management import requests
 from controller.sandbox.ndb.model import failures
 from controller.sandbox.ndb.model.state import RefusedError
-from tests.support.ndb.simulated_cluster import SimulatedCluster
+from tests.support.ndb.simulated_cluster import SimulatedCluster, place_table
 
 ENCRYPTED = "EncryptedFileSystem=1"
 
@@ -222,14 +222,14 @@ def test_added_nodes_keep_their_group_whatever_the_configuration_says():
 def test_a_sql_server_that_predates_the_new_nodes_cannot_spread_a_table():
     sim = SimulatedCluster.running()
     old = sim.connect_api(148)
-    requests.place_table(sim.cluster, old, ("db", "t"))
+    place_table(sim.cluster, old, ("db", "t"))
     sim.configure_new_nodes()
     sim.start(5, 6)
     requests.create_nodegroup(sim.cluster, (5, 6))
     with pytest.raises(RefusedError):
-        requests.place_table(sim.cluster, old, ("db", "t"))
+        place_table(sim.cluster, old, ("db", "t"))
     assert sim.cluster.database.tables["db", "t"] == {0}
-    requests.place_table(sim.cluster, sim.connect_api(147), ("db", "t"))
+    place_table(sim.cluster, sim.connect_api(147), ("db", "t"))
     assert sim.cluster.database.tables["db", "t"] == {0, 1}
 
 

@@ -33,7 +33,6 @@ class Pod:
             spec={"name": "ndbmtd-container", "image": "cluster:9.7.0"},
             init=False,
             pod_ip=host(4).address,
-            restart_count=0,
             env={},
             argv=("/bin/bash", "-ec", command),
             files=Files(

@@ -12,7 +12,7 @@ from controller.sandbox.ndb.management import requests
 from controller.sandbox.ndb.management.protocol import Session
 from controller.sandbox.ndb.model.config import parse
 from controller.sandbox.ndb.model.state import Host
-from tests.support.ndb.simulated_cluster import SimulatedCluster
+from tests.support.ndb.simulated_cluster import SimulatedCluster, place_table
 from tests.support.reference import reference
 
 # Fields to ignore: the recorded servers are older than the simulated ones, or the value varies by run.
@@ -169,7 +169,7 @@ def test_creating_a_node_group():
 
 def test_dropping_a_node_group():
     sim = with_two_groups()
-    requests.place_table(sim.cluster, sim.connect_api(), ("db", "t"))
+    place_table(sim.cluster, sim.connect_api(), ("db", "t"))
     sim.kill(148)
     replay(63, sim, {"table was dropped": sim.cluster.database.tables.clear})
 
