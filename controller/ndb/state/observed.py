@@ -12,7 +12,6 @@ from controller.kube.pod_status import ContainerStatus, PodStatus
 from controller.kube.pods import PodAddress
 from controller.kube.quantity import parse_quantity
 from controller.ndb.api.names import (
-    FILESYSTEM_KEY,
     INPUTS,
     NODE_TYPE_LABEL,
     POOL_SIZE,
@@ -109,9 +108,8 @@ class Pod:
     revision: str
     #: None for a pod that the Go operator made.
     inputs: Inputs | None
-    #: The start order of a data pod, and the name of its encryption key. See `decide.initial_restart`.
+    #: The start order of a data pod. See `decide.initial_restart`.
     order: str
-    key: str
     mounted_keys: frozenset[str]
     #: How many node ids the pod takes.
     pool_size: int
@@ -162,7 +160,6 @@ def read_pod(pod: Object) -> Pod:
         revision=pod.labels.get("controller-revision-hash", ""),
         inputs=None if annotation is None else inputs.decode(annotation),
         order=pod.annotations.get(START_ORDER, ""),
-        key=pod.annotations.get(FILESYSTEM_KEY, ""),
         mounted_keys=view.spec.mounted_keys,
         pool_size=view.spec.pool_size,
     )
