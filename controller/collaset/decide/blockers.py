@@ -53,11 +53,9 @@ def _cause(pod: Pod) -> tuple[str, str]:
     if pod.finished:
         return "PodFinished", f"it has ended in phase {pod.status.phase}"
     if any(ops.PREPARING in steps for steps in pod.operations.values()):
-        finalizers = ", ".join(pod.traffic_finalizers)
-        return (
-            "Draining",
-            f"finalizer {finalizers} still sends it traffic" if finalizers else "it is being drained",
-        )
+        if finalizers := ", ".join(pod.traffic_finalizers):
+            return "Draining", f"finalizer {finalizers} still sends it traffic"
+        return "Draining", "it is being drained"
     if pod.awaits_deletion and not pod.operations:
         return "Queued", "it is labelled to-delete, and waits until maxUnavailable lets it go"
     if pod.trouble:

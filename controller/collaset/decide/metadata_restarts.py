@@ -16,9 +16,8 @@ def needing_new_pod(spec: Json, difference: Difference) -> str:
     forcing = (
         field for field, key in _changed(difference) if field in difference.metadata and _FORCING.search(key)
     )
-    return (next(forcing, "") if _not_restarted(spec, difference) else "") or read_by_variable(
-        spec, difference
-    )
+    forced = next(forcing, "") if _not_restarted(spec, difference) else ""
+    return forced or read_by_variable(spec, difference)
 
 
 def read_by_variable(spec: Json, difference: Difference) -> str:

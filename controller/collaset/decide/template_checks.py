@@ -22,10 +22,8 @@ def is_strict(state: SetState, instance: Instance) -> bool:
 
     A lost pod is always recreated, and a revision recorded before fields were checked can still scale out.
     """
-    return (
-        instance.entry.fresh
-        and state.history.revisions[state.buildable(instance.entry.version).revision].strict
-    )
+    entry = instance.entry
+    return entry.fresh and state.history.revisions[state.buildable(entry.version).revision].strict
 
 
 def unknown_field(state: SetState, version: Version) -> str:

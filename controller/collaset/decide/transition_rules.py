@@ -91,9 +91,8 @@ def grants(
         # could deadlock, each holding a budget that the other needs.
         if any(not hold.for_budget or hold.rule_set < rule_set.name for hold in held):
             continue
-        if (own := [hold.rule for hold in held if hold.rule_set == rule_set.name]) and all(
-            spare[rule] > 0 for rule in own
-        ):
+        own = [hold.rule for hold in held if hold.rule_set == rule_set.name]
+        if own and all(spare[rule] > 0 for rule in own):
             granted.append(pod)
             for rule in spare:
                 spare[rule] -= _covers(rule, pod.labels)

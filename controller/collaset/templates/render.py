@@ -84,13 +84,9 @@ def pod_manifest(
     else:
         metadata["generateName"] = f"{set_name}-"
     if claims:
-        spec["volumes"] = [
-            *(volume for volume in spec.get("volumes", ()) if volume["name"] not in claims),
-            *(
-                {"name": name, "persistentVolumeClaim": {"claimName": claim}}
-                for name, claim in claims.items()
-            ),
-        ]
+        spec["volumes"] = [volume for volume in spec.get("volumes", ()) if volume["name"] not in claims]
+        for name, claim in claims.items():
+            spec["volumes"].append({"name": name, "persistentVolumeClaim": {"claimName": claim}})
     return {"metadata": metadata, "spec": spec}
 
 
@@ -130,15 +126,8 @@ def difference(old: Recipe, new: Recipe) -> Difference:
 
 def is_ours(key: str) -> bool:
     """Whether a label or annotation is the controller's bookkeeping."""
-    return key.startswith(
-        (
-            names.REVISION,
-            names.INSTANCE_ID,
-            names.DECORATION_LABEL_PREFIX,
-            names.DECORATION_REVISIONS,
-            OWN_READING,
-        )
-    )
+    of_decorations = (names.DECORATION_LABEL_PREFIX, names.DECORATION_REVISIONS, OWN_READING)
+    return key.startswith((names.REVISION, names.INSTANCE_ID, *of_decorations))
 
 
 def _fixed(spec: Json, other: Json) -> Any:

@@ -83,9 +83,8 @@ def restores_own_definitions(plan: Plan, pod: Pod, servers: Nodes) -> bool:
 def peers_to_copy_from(plan: Plan, pod: Pod, servers: Nodes) -> list[Pod]:
     """The SQL servers that stay, and that this pod's replacement would copy its definitions from."""
     count = plan.spec.count(NodeType.SQL)
-    return [other for other in servers.ready if other.name != pod.name and other.ordinal < count][
-        :_MOST_PEERS
-    ]
+    peers = [other for other in servers.ready if other.name != pod.name and other.ordinal < count]
+    return peers[:_MOST_PEERS]
 
 
 # Changes of the spec.
@@ -186,9 +185,8 @@ def _is_empty(claim: Claim) -> bool:
 
 def keys_to_drop(plan: Plan, stored: Collection[str], data_nodes: Nodes, cluster: Object) -> list[str]:
     """The stored keys that no files need. Empty while an earlier cluster's volume remains, since its key is unknown."""
-    if any(
-        not is_used(claim, data_nodes, cluster) for claim in _of_earlier_clusters(data_nodes.claims, cluster)
-    ):
+    earlier = _of_earlier_clusters(data_nodes.claims, cluster)
+    if not all(is_used(claim, data_nodes, cluster) for claim in earlier):
         return []
     needed = {0, *map(passwords.key_number, plan.keys)}
     return sorted(name for name in stored if passwords.key_number(name) not in needed)

@@ -63,11 +63,7 @@ def order_for(pod: Pod, groups: NodeGroups, *, config_is_served: bool) -> Order 
 
 def with_order(plan: Plan, order: Order) -> Plan:
     old_files = plan.old_files | {order.pod.ordinal: order.files}
-    return plan.but(
-        old_files={
-            ordinal: node_files for ordinal, node_files in old_files.items() if node_files != plan.files
-        }
-    )
+    return plan.but(old_files={ordinal: files for ordinal, files in old_files.items() if files != plan.files})
 
 
 def _group_has_open_grant(pod: Pod, groups: NodeGroups) -> bool:

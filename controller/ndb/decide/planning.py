@@ -110,9 +110,7 @@ def layout_of(spec: Spec) -> str:
 
 
 def _moving(plan: Plan, spec: Spec) -> tuple[NodeType, ...]:
-    claimed = (
-        [node_type for node_type in NodeType if spec.claim(node_type) is not None] if plan.started else []
-    )
+    claimed = [node_type for node_type in NodeType if plan.started and spec.claim(node_type) is not None]
     return tuple(
         node_type for node_type in claimed if node_type in plan.moving or plan.spec.claim(node_type) is None
     )
@@ -140,10 +138,8 @@ def _settled_parameters(plan: Plan, spec: Spec) -> dict[str, str]:
     if not plan.started:
         return {}
     old = plan.spec.data_node.config
-    values, changes = (
-        parameters.normalized("ndbd", old),
-        parameters.changes("ndbd", old, spec.data_node.config),
-    )
+    values = parameters.normalized("ndbd", old)
+    changes = parameters.changes("ndbd", old, spec.data_node.config)
     changed = {
         change.name: values.get(change.name, "") for change in changes if change.restart >= RestartKind.SYSTEM
     }

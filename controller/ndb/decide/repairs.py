@@ -67,14 +67,10 @@ def _hanging_servers(plan: Plan, observed: Observed, reports: Reports) -> Iterat
             message = f"{pod.name} answers neither the operator nor {lost[0]}"
         else:
             continue
-        obstacle = "the first management pod is not ready, since its StatefulSet would not make it again"
-        yield Fault(
-            Kind.SERVER_HANGS,
-            pod,
-            message,
-            obstacle if servers.unready(pod.ordinal) else "",
-            needs_network_check,
-        )
+        obstacle = ""
+        if servers.unready(pod.ordinal):
+            obstacle = "the first management pod is not ready, since its StatefulSet would not make it again"
+        yield Fault(Kind.SERVER_HANGS, pod, message, obstacle, needs_network_check)
 
 
 def _servers_missing_nodes(plan: Plan, observed: Observed, reports: Reports) -> Iterator[Fault]:

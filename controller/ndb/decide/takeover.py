@@ -200,13 +200,12 @@ class Takeover:
         container = template["spec"]["containers"][0]
         # The list may also hold the Go operator's own Secret, so only check whether the spec's Secret is in it.
         secrets = [secret["name"] for secret in template["spec"].get("imagePullSecrets", ())]
+        named = spec.image_pull_secret_name
         return replace(
             spec,
             image=container["image"],
             image_pull_policy=container.get("imagePullPolicy", spec.image_pull_policy),
-            image_pull_secret_name=spec.image_pull_secret_name
-            if spec.image_pull_secret_name in secrets
-            else "",
+            image_pull_secret_name=named if named in secrets else "",
         )
 
     def _inherited(self, plan: Plan, node_type: NodeType) -> Inherited | None:

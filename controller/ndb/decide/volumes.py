@@ -43,16 +43,14 @@ def refusal(plan: Plan, successor: Plan, node_type: NodeType, nodes: Nodes) -> s
         return "cannot be removed while the volumes are in use"
     before, after = _shape(applied), _shape(wanted)
     fields = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
-    if existing and all(
-        claim.spec.get("storageClassName") == after.get("storageClassName") for claim in existing
-    ):
+    storage_class = after.get("storageClassName")
+    if existing and all(claim.spec.get("storageClassName") == storage_class for claim in existing):
         fields.discard("storageClassName")  # It now names the default class, which the claims have.
     if fields:
         return f"only the size of volumes in use can change, not {', '.join(sorted(fields))}"
     # An expansion that never happened can be taken back.
-    floor = min(
-        size(applied), max((claim.capacity or size(claim.spec) for claim in existing), default=size(applied))
-    )
+    largest = max((claim.capacity or size(claim.spec) for claim in existing), default=size(applied))
+    floor = min(size(applied), largest)
     if size(wanted) < floor and node_type not in successor.sized:
         return f"volumes cannot shrink from {format_quantity(floor, binary=True)}"
     return ""
