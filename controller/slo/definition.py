@@ -1,6 +1,6 @@
 """The DatadogSLO controller and its stages. It keeps one SLO for each resource, even when calls fail."""
 
-from controller.runtime import Controller, Rule, independent
+from controller.runtime import Controller, independent
 from controller.slo.api.settings import Settings
 from controller.slo.api.spec import DATADOG_SLOS, DUPLICATE, FINALIZER, OWNED, RECORD_ANNOTATION
 from controller.slo.context import SloContext
@@ -33,7 +33,6 @@ def controllers(settings: Settings) -> list[Controller[SloContext]]:
             trouble={DUPLICATE: True, OWNED: False},
             plan=plan,
             describe=describe,
-            rules=[Rule(DATADOG_SLOS, ("get", "patch")), Rule(DATADOG_SLOS, ("patch",), "status")],
             event_source="DatadogSLO",
         )
     ]

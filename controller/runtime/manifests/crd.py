@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
 from controller.runtime.manifests.schema import LIST_ATOMIC, Schema, Timestamp, list_map, structural_schema
 from controller.runtime.stopped_stages import STOPPED_STAGES, StoppedStage
+from informers import Resource
 
 #: Tells our CRD from an upstream one of the same name, whoever installed it.
 OURS_ANNOTATION = "kubestage.io/crd"
@@ -57,21 +58,8 @@ class Scale:
     label_selector: str | None = None
 
 
-class _Names(Protocol):
-    @property
-    def group(self) -> str: ...
-    @property
-    def version(self) -> str: ...
-    @property
-    def plural(self) -> str: ...
-    @property
-    def kind(self) -> str: ...
-    @property
-    def namespaced(self) -> bool: ...
-
-
 def custom_resource_definition(
-    resource: _Names,
+    resource: Resource,
     *,
     description: str,
     spec: Any,
