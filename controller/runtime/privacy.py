@@ -1,7 +1,7 @@
 """How a controller adjusts what a journal hides of the objects that it reads and writes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
 from informers import Resource
@@ -47,6 +47,9 @@ class Privacy:
 
     #: Further fields to hide, wherever a field has one of these names.
     fields: tuple[str, ...] = ()
+    #: Fields that hold a Kubernetes type, with its name in the `kubernetes` package, such as `V1Container`. What the
+    #: type lacks is hidden. If any is given, that also holds in pod templates and the specs of pods and claims.
+    embedded: Mapping[str, str] = field(default_factory=dict, hash=False)
     #: Annotations under these domains, and under `kubestage.io`, stay readable. A controller that has no
     #: `Privacy` gets the API group of its resource.
     annotation_domains: tuple[str, ...] = ()

@@ -17,6 +17,13 @@ _PLAIN_KEYS = (
     *(config_map.GENERATION, "numOfMySQLServers", "mysqlRootHost", "tdePasswordSecretName"),
     *("managementLoadBalancer", "mysqlLoadBalancer", "dataNodeInitialRestart"),
 )
+_EMBEDDED = {
+    **dict.fromkeys(("ndbClients", "from"), "V1NetworkPolicyPeer"),
+    "pvcSpec": "V1PersistentVolumeClaimSpec",
+    "affinity": "V1Affinity",
+    "tolerations": "V1Toleration",
+    "claims": "CoreV1ResourceClaim",
+}
 _INITIAL = " --initial"
 _PASSWORD_OPTION = " --filesystem-password="
 
@@ -76,4 +83,4 @@ def _digested(text: str, hider: Hider) -> str:
     return hidden_file(text, hider)
 
 
-PRIVACY = Privacy(annotation_domains=("mysql.oracle.com",), stand_in=_stand_in)
+PRIVACY = Privacy(embedded=_EMBEDDED, annotation_domains=("mysql.oracle.com",), stand_in=_stand_in)

@@ -11,6 +11,7 @@ import msgspec
 from controller.kube.resources import CONFIG_MAPS, SECRETS
 from controller.runtime.journal.messages import Messages
 from controller.runtime.journal.pseudonyms import Pseudonyms
+from controller.runtime.journal.unknown_fields import hide_unknown
 from controller.runtime.privacy import Privacy, PrivateText, Subject, TextKind
 from informers import Object
 
@@ -30,7 +31,7 @@ class Redactor:
     """Makes copies of JSON values with their private texts hidden. Not thread-safe."""
 
     def __init__(self, privacy: Privacy, pseudonyms: Pseudonyms, messages: Messages) -> None:
-        self._stand_in = privacy.stand_in
+        self._stand_in, self._embedded = privacy.stand_in, privacy.embedded
         self._fields: dict[str, TextKind] = dict.fromkeys(privacy.fields, "field")
         self._fields |= _HIDDEN_FIELDS
         self._domains = tuple(f".{domain}" for domain in (_OUR_DOMAIN, *privacy.annotation_domains) if domain)
@@ -59,12 +60,17 @@ class Redactor:
         return self._pseudonyms.of(value) if kept is None else kept
 
     def value(self, value: Any) -> Any:
+        if self._embedded:
+            value = hide_unknown(value, "", self._embedded, lambda item: self._whole(item, "field", ""))
+        return self._known(value)
+
+    def _known(self, value: Any) -> Any:
         if isinstance(value, str):
             return self._text(value)
         if isinstance(value, dict):
             return {name: self._member(name, item) for name, item in value.items()}
         if isinstance(value, list):
-            return [self.value(item) for item in value]
+            return [self._known(item) for item in value]
         return value
 
     def pseudonym(self, secret: str) -> str:
@@ -124,16 +130,16 @@ class Redactor:
 
     def _structure(self, name: str, value: dict[str, Any]) -> Any:
         if name in ("waiting", "terminated") and isinstance(message := value.get("message"), str):
-            return self.value(value) | {"message": self._container_message(message, name)}
+            return self._known(value) | {"message": self._container_message(message, name)}
         if name == "httpGet" and "path" in value:  # its query may hold a token
-            return self.value(value) | {"path": self._whole(value["path"], "header", "path")}
+            return self._known(value) | {"path": self._whole(value["path"], "header", "path")}
         return self._item(value)
 
     def _item(self, value: Any) -> Any:
         """Redacts a nested value, which may be the whole manifest of a ConfigMap or a Secret."""
         if isinstance(value, dict) and value.get("kind") in ("ConfigMap", "Secret"):
             return self._with_data(value, is_secret=value["kind"] == "Secret")
-        return self.value(value)
+        return self._known(value)
 
     def _container_message(self, message: str, state: str) -> str:
         kept = message if state == "waiting" else self._declared(message, "output", "message")
