@@ -49,6 +49,8 @@ class MountChange(NamedTuple):
 
 def of_pod(state: SetState, instance: Instance, pod: Pod, revision: str) -> MountChange:
     """How the pod's claims change if it is updated to that revision."""
+    if returned := _undone(state, instance, revision):
+        return returned
     before, after = _templates(state, pod.version.revision), _templates(state, revision)
     mounted = state.mounted(pod)
     mounts = {
@@ -72,6 +74,8 @@ def of_pod(state: SetState, instance: Instance, pod: Pod, revision: str) -> Moun
 
 def of_empty(state: SetState, instance: Instance, revision: str) -> MountChange:
     """How the claims of an ID without a pod change if its next pod has that revision."""
+    if returned := _undone(state, instance, revision):
+        return returned
     after = _templates(state, revision)
     mounts = {
         name: best_for(template, _named(state, instance, name), instance.entry.mounted)
@@ -93,6 +97,46 @@ def of_instance(state: SetState, instance: Instance, revision: str) -> MountChan
         of_pod(state, instance, instance.pod, revision)
         if instance.pod
         else of_empty(state, instance, revision)
+    )
+
+
+def former_claims(state: SetState, instance: Instance, revision: str) -> list[Claim]:
+    """The claims of a replaced predecessor, if that revision undoes the edit for which it gave them up."""
+    holder = instance if instance.origin_id is None else state.instances[instance.origin_id]
+    prefix = _prefix(state, revision) if holder.entry.former else ""
+    listed = [item.removeprefix(prefix) for item in holder.entry.former if item.startswith(prefix)]
+    found = (state.claims_by_name.get(name) for name in listed)
+    claims = [claim for claim in found if claim and not claim.terminating and claim.id != holder.id]
+    return claims if len(claims) == len(listed) else []
+
+
+def former_after(state: SetState, origin: Instance, revision: str) -> tuple[str, ...]:
+    """The value of `Entry.former` for the ID that replaces `origin` on that revision."""
+    old, new = _prefix(state, origin.version.revision), _prefix(state, revision)
+    own = {claim.name for claim in origin.claims}
+    kept = [
+        item for item in origin.entry.former if not item.startswith(old) and item.partition("/")[2] not in own
+    ]
+    mounted = origin.entry.mounted or sorted(own)
+    if any(claim.given_up_for for claim in origin.claims if claim.name in mounted):
+        kept += [old + name for name in mounted]
+    return tuple(item for item in kept if not item.startswith(new))
+
+
+def _prefix(state: SetState, revision: str) -> str:
+    kinds = {name: template.kind_digest for name, template in _templates(state, revision).items()}
+    return f"{hashing.digest(sorted(kinds.items()))[:_TOKEN_LENGTH]}/"
+
+
+def _undone(state: SetState, instance: Instance, revision: str) -> MountChange | None:
+    former = {claim.template(state.name): claim for claim in former_claims(state, instance, revision)}
+    if not former:
+        return None
+    after = _templates(state, revision)
+    left = (claim for claim in instance.claims if claim not in former.values())
+    return MountChange(
+        {name: former.get(name) for name in after},
+        [LeftClaim(claim, _field(claim, claim.template(state.name), after), False) for claim in left],
     )
 
 

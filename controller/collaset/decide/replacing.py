@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod, parse_number
+from controller.collaset.decide import claim_changes, claim_deletion
 from controller.collaset.decide.rollout import Rollout
 from controller.collaset.state.id_pool import Edits, Entry, free_ids
 from controller.collaset.state.set_state import Instance, SetState
@@ -56,6 +57,9 @@ def _next_step(rollout: Rollout, origin: Instance, new: Instance) -> Edits:
     if origin.entry.discarded or (origin.pod and origin.pod.undergoing == ops.SCALE_IN):
         return {}
     finish: Edits = {origin.id: replace(origin.entry, discarded=True)}
+    if claim_deletion.outlive_ids(rollout.state) and (origin.claims or origin.entry.former):
+        former = claim_changes.former_after(rollout.state, origin, new.version.revision)
+        finish[new.id] = replace(new.entry, former=former)
     cancel: Edits = {origin.id: alone, new.id: replace(new.entry, origin=None, discarded=True)}
     serving = new.pod is not None and rollout.state.is_stable(new.pod)
     if origin.pod is None:

@@ -101,8 +101,12 @@ def why_pod_waits(state: SetState, instance: Instance) -> str:
         has_claims = state.mounted(other) or (other.claims and state.spec.replicas == 1)
         if not other.terminating or state.spec.sequential or (has_claims and not other.finished):
             return f"its last pod, {other.name}, has not gone yet"
+    former = claim_changes.former_claims(state, instance, instance.entry.version.revision)
+    for claim in former:
+        if claim.id not in (None, instance.id) or claim.name in state.mounted_names:
+            return f"another instance ID still has claim {claim.name}"
     if instance.claims or state.spec.volume_claim_templates:
-        return state.outside.claim_conflict(instance.id, instance.claims)
+        return state.outside.claim_conflict(instance.id, [*instance.claims, *former])
     return ""
 
 

@@ -27,7 +27,8 @@ def sync_ids(ctx: SetContext) -> StageResult:
     writes.each(
         list(instance_ids.misfiled_claims(ctx.state)),
         lambda pair: ctx.patch(
-            ctx.object_of(pair[0]), {"metadata": {"labels": {names.INSTANCE_ID: str(pair[1])}}}
+            ctx.object_of(pair[0]),
+            {"metadata": {"labels": {names.INSTANCE_ID: str(pair[1]), names.REPLACED_ID: None}}},
         ),
     )
     ctx.save_pool(instance_ids.remembered_mounts(ctx.state))

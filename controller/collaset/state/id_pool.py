@@ -23,6 +23,7 @@ _FLAGS = {
 }
 _OWNER, _REVISION, _DECORATIONS = "Owner", "Revision", "PodDecorationRevisions"
 _REPLACEMENT, _ORIGIN, _CLAIMS = "ReplaceNewPodID", "ReplaceOriginPodID", "kubestage.io/Claims"
+_FORMER = "kubestage.io/FormerClaims"
 
 
 class StoredEntry(View, frozen=True, omit_defaults=True):
@@ -62,6 +63,8 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     origin: int | None = None
     #: The claims that the ID's pod mounts. Stored only while the ID has other claims too.
     mounted: tuple[str, ...] = ()
+    #: Claims that this ID's replaced predecessors gave up, each as `<digest of their templates>/<name>`.
+    former: tuple[str, ...] = ()
 
     def is_replica(self, entries: Mapping[int, "Entry"]) -> bool:
         """Whether the ID counts towards `replicas`. A replace pair counts once, as its origin."""
@@ -125,6 +128,7 @@ def _entry(instance_id: int, data: Mapping[str, str]) -> Entry:
         replacement=parse_number(data.get(_REPLACEMENT)),
         origin=parse_number(data.get(_ORIGIN)),
         mounted=tuple(filter(None, data.get(_CLAIMS, "").split(","))),
+        former=tuple(filter(None, data.get(_FORMER, "").split(","))),
         **{field: data.get(key) == "true" for field, key in _FLAGS.items()},
     )
 
@@ -138,5 +142,6 @@ def _data(owner: str, entry: Entry) -> dict[str, str]:
         _REPLACEMENT: "" if entry.replacement is None else str(entry.replacement),
         _ORIGIN: "" if entry.origin is None else str(entry.origin),
         _CLAIMS: ",".join(entry.mounted),
+        _FORMER: ",".join(entry.former),
         **{key: "true" if getattr(entry, field) else "" for field, key in _FLAGS.items()},
     }

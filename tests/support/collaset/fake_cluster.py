@@ -186,7 +186,8 @@ class CollaSetCluster(FakeCluster):
         }
         assert len(own) == len(pods)
         marks = {key for data in own.values() for key in data}
-        assert marks <= {"Owner", "Revision", "PodDecorationRevisions", "kubestage.io/Claims"}
+        lasting = {"kubestage.io/Claims", "kubestage.io/FormerClaims"}
+        assert marks <= {"Owner", "Revision", "PodDecorationRevisions", *lasting}
 
 
 def running(*manifests, **options):

@@ -21,10 +21,16 @@ class Change:
     act: Callable[[CollaSetCluster], object] | None = None
     #: Whether the edit comes with the annotation that `plan` asks for.
     consents: bool = False
+    #: A change that has been made and has settled before this one. It has the same `before`.
+    after: "Change | None" = None
 
     @cached_property
     def _settled(self):
-        return [obj.to_dict() for obj in running(*self.before).api.objects()]
+        cluster = running(*self.before)
+        if self.after:
+            self.after.make(cluster)
+            cluster.settle()
+        return [obj.to_dict() for obj in cluster.api.objects()]
 
     def start(self, **options):
         """A cluster loaded with the settled objects, since the sweeps start thousands. A new seed avoids old UIDs."""
@@ -87,6 +93,7 @@ STRANGER = {
     "spec": {"containers": [{"name": "app", "image": "app:v0"}]},
 }
 FAST = m.claims(m.claim(storageClassName="fast"))
+REPLACING = _set(1, m.DATA, m.policy("Replace"))
 
 CHANGES = {
     "create": Change((), act=lambda cluster: cluster.apply(m.colla_set(2, m.DATA))),
@@ -115,6 +122,7 @@ CHANGES = {
     "replace, deleting": Change(_set(1, m.DATA, m.DELETE, m.policy("Replace")), m.image("v2")),
     "grow a claim": Change(_set(1, m.DATA), m.claims(m.claim(size="2Gi"))),
     "exchange a claim": Change(_set(1, m.DATA, m.DELETE), FAST, consents=True),
+    "undo an exchange by replacing": Change(REPLACING, m.DATA, after=Change(REPLACING, FAST, consents=True)),
     "hold an exchange": Change(_set(1, m.DATA), FAST),
     "remove a claim template": Change(_set(1, m.DATA), m.claims(), consents=True),
     "displace a volume": Change(_set(1, m.volume(hostPath={"path": "/srv"})), m.DATA, consents=True),

@@ -227,3 +227,69 @@ def test_a_claim_that_never_got_a_volume_does_not_stand_in_for_a_kept_one():
     for patch in (m.DATA, m.replicas(0), FAST, m.replicas(1)):
         cluster.change(patch)
     assert_scaling_waits_for_consent(cluster)
+
+
+LOGGED = m.claims(m.claim(), m.claim("logs"))
+EXCHANGES = {
+    "class": m.claims(m.claim(storageClassName="fast"), m.claim("logs")),
+    "modes": m.claims(m.claim(accessModes=["ReadWriteMany"]), m.claim("logs")),
+    "name": m.claims(m.claim("other"), m.claim("logs")),
+    "none": m.claims(),
+}
+
+
+def replaced(edit=EXCHANGES["class"], replicas=2):
+    """A set whose pods were replaced for an edit of its claim templates, and the mounts that they had before."""
+    cluster = running(m.colla_set(replicas, LOGGED, m.policy("Replace")))
+    cluster.assert_no_claim_is_shared()
+    before = mounts(cluster)
+    cluster.change(edit)
+    cluster.consent()
+    assert not any(mounted in before for mounted in mounts(cluster))
+    return cluster, before
+
+
+@pytest.mark.parametrize("edit", EXCHANGES.values(), ids=EXCHANGES)
+def test_under_replace_undoing_the_edit_gives_each_successor_its_predecessors_claims(edit):
+    cluster, before = replaced(edit)
+    cluster.change(m.image("v2"))
+    cluster.restart()
+    claims, available = cluster.claim_names(), cluster.watch_availability()
+    cluster.change(LOGGED)
+    assert sorted(mounts(cluster), key=str) == sorted(before, key=str)
+    assert cluster.claim_names() == claims and min(available) == 2
+    cluster.assert_whole()
+    cluster.assert_at_rest()
+    cluster.change(edit)
+    assert is_held(cluster)
+
+
+def test_under_replace_given_up_claims_go_only_to_the_successor_and_only_once():
+    cluster, (old,) = replaced(replicas=1)
+    cluster.change(m.replicas(2))
+    (successor,) = [pod for pod in cluster.pods() if pod.id == 1]
+    assert old not in mounts(cluster)
+    cluster.change(m.merged(LOGGED, m.BY_LABEL))
+    cluster.label(successor, names.UPDATE_INCLUDED)
+    cluster.settle()
+    assert mounts(cluster).count(old) == 1 and successor.uid not in cluster.uids()
+    cluster.change(m.rolling(byLabel=None), m.image("v2"))
+    assert old not in mounts(cluster) and cluster.tags() == ["v2"] * 2
+
+
+def test_under_replace_an_undo_that_is_cancelled_can_be_made_again():
+    cluster, before = replaced(replicas=1)
+    moved = mounts(cluster)
+    cluster.change(m.merged(LOGGED, m.image("unpullable")))
+    cluster.change(m.merged(EXCHANGES["class"], m.image("v1")))
+    assert mounts(cluster) == moved
+    cluster.change(LOGGED)
+    assert mounts(cluster) == before
+
+
+def test_the_edit_can_be_undone_under_another_policy_than_replace():
+    cluster, before = replaced(replicas=1)
+    cluster.change(m.merged(LOGGED, m.policy("Recreate")))
+    assert mounts(cluster) == before
+    cluster.change(m.merged(m.policy("Replace"), m.image("v2")))
+    cluster.assert_whole()
