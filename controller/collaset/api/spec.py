@@ -115,7 +115,13 @@ class Spec(View, frozen=True, kw_only=True):
         NO_DEFAULT,
         about("How many pods. If left out, as many as there are; 1 for a new set."),
     ] = 0
-    selector: Annotated[LabelSelector, cel("self == oldSelf", "the selector cannot be changed")]
+    selector: Annotated[
+        LabelSelector,
+        cel(
+            "self == oldSelf",
+            "the selector cannot be changed; to recreate the set: kubectl apply --force --timeout=10m",
+        ),
+    ]
     template: Annotated[Json, about("The pod template. Its labels must match the selector.")]
     volume_claim_templates: Annotated[
         tuple[Json, ...], about("Each gives every instance ID a claim, and its pod a volume of that name.")
@@ -220,6 +226,11 @@ def stored_retention(obj: Object) -> dict[str, Any]:
 def has_retention(obj: Object) -> bool:
     """Whether the set has a retention policy, even an empty one."""
     return obj.view(_LenientBody).spec.scale_strategy.persistent_volume_claim_retention_policy is not None
+
+
+def deleting_fields(obj: Object) -> list[str]:
+    """The fields of the set's retention policy that say `Delete`."""
+    return [field for field in ("whenScaled", "whenDeleted") if stored_retention(obj).get(field) == "Delete"]
 
 
 def has_replicas(obj: Object) -> bool:

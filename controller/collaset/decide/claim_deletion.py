@@ -6,7 +6,7 @@ A claim is kept unless the set's retention policy explicitly says `Delete`.
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from controller.collaset.api.spec import stored_retention
+from controller.collaset.api.spec import deleting_fields, stored_retention
 from controller.collaset.decide import claim_changes
 from controller.collaset.state.claims import Claim
 from controller.collaset.state.set_state import Instance, SetState
@@ -38,10 +38,7 @@ def with_set(owner: Object, claims: Iterable[str]) -> list[Deletion]:
 
 def newly_deleting(stored: Object, proposed: Object) -> list[str]:
     """The retention policies that an edit turns to `Delete`."""
-    before, after = stored_retention(stored), stored_retention(proposed)
-    return [
-        field for field in ("whenScaled", "whenDeleted") if after.get(field) == "Delete" != before.get(field)
-    ]
+    return [field for field in deleting_fields(proposed) if field not in deleting_fields(stored)]
 
 
 def outlive_ids(state: SetState) -> bool:

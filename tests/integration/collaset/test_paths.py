@@ -11,6 +11,7 @@ from controller.collaset import Settings, controllers
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
 from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
+from informers import Invalid
 from tests.support.collaset import manifests as m
 from tests.support.sandbox.polling import eventually
 
@@ -233,3 +234,25 @@ def test_plan_and_status_explain_an_update_of_many_pods_made_at_once(web, apply,
     assert planned == {("update-in-place", name) for name in updated} and len(updated) == 10
     shown = kubestage("status", "collaset/web")
     assert all(pod.name in shown for pod in before) and shown.count("(old)") == 30
+
+
+def test_a_forced_apply_with_a_timeout_changes_the_selector_and_keeps_the_claims(web, apply, kubectl):
+    apply(m.colla_set(2, m.DATA))
+    before = [pod.claims for pod in web.settled()]
+
+    def with_tier(tier):
+        labels = {"tier": tier}
+        return m.colla_set(
+            2, m.DATA, {"selector": {"matchLabels": labels}}, m.template_metadata(labels=labels)
+        )
+
+    with pytest.raises(Invalid, match="kubectl apply --force --timeout=10m"):
+        web.edit(with_tier("a")["spec"])
+    kubectl("apply", "--force", "--timeout=10m", "-f-", input=json.dumps(with_tier("a")))
+    assert [(pod.claims, pod.labels["tier"]) for pod in web.settled()] == [(old, "a") for old in before]
+
+    # Without a timeout kubectl does not wait for the drain, and so creates nothing. A second apply does.
+    kubectl("apply", "--force", "-f-", input=json.dumps(with_tier("b")), check=False)
+    eventually(lambda: web.client.get(names.COLLA_SETS, web.namespace, "web") is None)
+    apply(with_tier("b"))
+    assert [(pod.claims, pod.labels["tier"]) for pod in web.settled()] == [(old, "b") for old in before]
