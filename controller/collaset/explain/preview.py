@@ -232,7 +232,7 @@ def _updates(rollout: Rollout, dry_run: DryRunResult, everyone: Sequence[Pod]) -
             )
             yield from _displaced_volume(state, change)
             if change.method == "replace":
-                yield from _replaced_claims(state, change.instance)
+                yield from _replaced_claims(state, change.instance, change.target.revision)
             else:
                 yield from _claims_left_by_update(state, change)
     yield from _replacements(rollout)
@@ -249,7 +249,7 @@ def _replacements(rollout: Rollout) -> Iterator[Step]:
             yield Step(
                 "replace", _POD, pod.name, f"{cause} changes" if cause else "it is labelled to-replace"
             )
-            yield from _replaced_claims(state, instance)
+            yield from _replaced_claims(state, instance, target.revision)
 
 
 def _fewest_serving(rollout: Rollout, draining: Sequence[Pod], everyone: Sequence[Pod]) -> int:
@@ -271,11 +271,12 @@ def _surge_claims(state: SetState, draining: int) -> Iterator[Step]:
         yield Step("warn", _SET, state.name, reason, "data")
 
 
-def _replaced_claims(state: SetState, instance: Instance) -> Iterator[Step]:
+def _replaced_claims(state: SetState, instance: Instance, revision: str) -> Iterator[Step]:
     deletions = claim_deletion.with_id(state, instance, replaced=True)
     yield from map(_deleted, deletions)
+    former = ", ".join(claim.name for claim in claim_changes.former_claims(state, instance, revision))
     for claim in () if deletions else instance.claims:
-        yield _unmounted(claim, "the pod's replacement starts on an empty claim")
+        yield _unmounted(claim, f"the pod's replacement starts on {former or 'an empty claim'}")
 
 
 def _claims_left_by_update(state: SetState, change: Change) -> Iterator[Step]:

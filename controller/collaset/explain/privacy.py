@@ -13,8 +13,14 @@ from informers import MalformedObject, Object
 # A decoration sets it to the name of a container.
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-# A refused template is still stored, and these misspellings hold what `env`, `args` or `command` would.
-_MISSPELT = ("Env", "envs", "environment", "Args", "arg", "arguments", "Command", "commands", "cmd")
+_EMBEDDED = {
+    **dict.fromkeys(("containers", "initContainers", "primaryContainers"), "V1Container"),
+    "volumeClaimTemplates": "V1PersistentVolumeClaim",
+    "volumes": "V1Volume",
+    "tolerations": "V1Toleration",
+    "overrideAffinity": "V1Affinity",
+    "nodeSelectorTerms": "V1NodeSelectorTerm",
+}
 _BLANKS = " \t\r\n"
 
 
@@ -61,4 +67,4 @@ def _hidden(value: Any, hider: Hider) -> Any:
     return None if value is None else hider.pseudonym(go_json(value).decode())
 
 
-PRIVACY = Privacy(fields=_MISSPELT, annotation_domains=("kusionstack.io",), stand_in=_stand_in)
+PRIVACY = Privacy(embedded=_EMBEDDED, annotation_domains=("kusionstack.io",), stand_in=_stand_in)

@@ -174,11 +174,42 @@ def test_the_correction_of_a_retention_policy_that_0_1_0_stored_replays(path):
     assert_hidden_and_exact(path)
 
 
-def test_variables_and_arguments_under_a_misspelt_field_are_hidden(path):
-    fields = {"envs": [{"name": "PASSWORD", "value": canary("variable")}], "arg": [canary("argument")]}
+UNKNOWN = {
+    "envs": [{"name": "PASSWORD", "value": canary("variable")}],
+    "arg": [canary("argument")],
+    "secret": canary("known elsewhere"),
+    "pin": canaries.PIN,
+    "resource": {"limits": {"cpu": 0.5}, "note": canary("nested")},
+}
+PROBE = {"livenessProbe": {"exec": {"comand": [canary("probe")]}}, "lifecycle": {"preStop": canary("hook")}}
+SIDECAR = {"name": "agent", "image": "agent", **UNKNOWN}
+MISSPELT = {
+    "container": m.colla_set(1, m.image("v1", **UNKNOWN)),
+    "probe": m.colla_set(1, m.image("v1", livenessProbe=PROBE["livenessProbe"])),
+    "hook": m.colla_set(1, m.image("v1", lifecycle=PROBE["lifecycle"])),
+    "pod": m.colla_set(1, {"template": {"spec": UNKNOWN}}),
+    "template": m.colla_set(1, {"template": UNKNOWN}),
+    "metadata": m.colla_set(1, m.template_metadata(**UNKNOWN)),
+    "volume": m.colla_set(1, m.volume(emptyDir=UNKNOWN)),
+    "claim": m.colla_set(1, m.claims(m.claim(**UNKNOWN))),
+    "claim template": m.colla_set(1, m.claims(m.claim() | UNKNOWN)),
+    "sidecar": m.decoration(template={"containers": [SIDECAR]}),
+    "init container": m.decoration(template={"initContainers": [SIDECAR]}),
+    "toleration": m.decoration(template={"tolerations": [UNKNOWN]}),
+    "mount": m.decoration(
+        template={"primaryContainers": [{"volumeMounts": [{"name": "a", "mountPath": "/a", **UNKNOWN}]}]}
+    ),
+}
+
+
+@pytest.mark.parametrize("manifest", MISSPELT.values(), ids=MISSPELT)
+def test_whatever_stands_under_an_unknown_field_is_hidden(path, manifest):
     with recorded(path) as cluster:
-        cluster.apply(m.colla_set(1, m.image("v1", **fields)))
-        cluster.settle()
+        for each in (m.colla_set(1, m.DATA), manifest):
+            cluster.apply(each)
+            cluster.settle()
+        cluster.change(m.replicas(2))
+    assert "app:v1" in path.read_text()
     assert_hidden_and_exact(path)
 
 
