@@ -574,7 +574,7 @@ spec:
                     description: Further tests.
                 x-kubernetes-validations:
                 - rule: self == oldSelf
-                  message: the selector cannot be changed
+                  message: 'the selector cannot be changed; to recreate the set: kubectl apply --force --timeout=10m'
               template:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
