@@ -153,6 +153,19 @@ def versions_for_deletions(rollout: Rollout) -> list[Version]:
     return [state.buildable(pod.version) for _, pod in queue]
 
 
+def due_for_draining(rollout: Rollout) -> list[Pod]:
+    """The pods labelled `to-delete` whose drain may begin now, within the same limit as updates."""
+    state, queue = rollout.state, rollout.queued_for_deletion
+    queued = {pod.name for _, pod in queue}
+    # Replaced, duplicate and surplus pods do not count towards `replicas`, so they need not wait.
+    uncounted = [pod for pod in state.pods if pod.awaits_deletion and pod.name not in queued]
+    if not queue:
+        return uncounted
+    # Updates count the queued pods as gone already, so the two never spend the same budget.
+    spare = rollout.spare_pods(state.spec.max_deleted) + len(queue)
+    return uncounted + [pod for _, pod in queue[: max(spare, 0)]]
+
+
 def to_scale_in(rollout: Rollout) -> list[Instance]:
     """The instances to scale in now. Surplus ones that are being excluded or replaced leave that way instead."""
     state = rollout.state

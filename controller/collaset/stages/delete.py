@@ -4,7 +4,7 @@ from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api.pods import Pod
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
-from controller.collaset.decide import deleting
+from controller.collaset.decide import scaling
 from controller.runtime import Continue, StageResult, Stop
 
 
@@ -16,7 +16,7 @@ def drain_labelled(ctx: SetContext) -> StageResult:
     if not any(pod.awaits_deletion for pod in ctx.pods):
         return Continue()
     writes = Writes(ctx)
-    writes.each(deleting.due_for_draining(ctx.rollout), begin)
+    writes.each(scaling.due_for_draining(ctx.rollout), begin)
     result = writes.result("DeletingFailed")
     waiting = sum(pod.awaits_deletion for pod in ctx.pods)
     if waiting and isinstance(result, Continue):
