@@ -93,11 +93,9 @@ def of_empty(state: SetState, instance: Instance, revision: str) -> MountChange:
 
 
 def of_instance(state: SetState, instance: Instance, revision: str) -> MountChange:
-    return (
-        of_pod(state, instance, instance.pod, revision)
-        if instance.pod
-        else of_empty(state, instance, revision)
-    )
+    if instance.pod:
+        return of_pod(state, instance, instance.pod, revision)
+    return of_empty(state, instance, revision)
 
 
 def former_claims(state: SetState, instance: Instance, revision: str) -> list[Claim]:
@@ -146,9 +144,8 @@ def obstacle(state: SetState, instance: Instance, revision: str) -> LeftClaim | 
         claim = left.claim
         if not left.needs_consent or claim.name in state.consented:
             continue
-        if claim.given_up_for != templates_digest(state, revision) and not _is_settled(
-            state, instance, claim
-        ):
+        given_up = claim.given_up_for == templates_digest(state, revision)
+        if not given_up and not _is_settled(state, instance, claim):
             return left
     return held_volume(state, instance, revision)
 
@@ -157,9 +154,8 @@ def held_volume(state: SetState, instance: Instance, revision: str) -> Displaced
     displaced, pod = displacement.of_instance(state, instance, revision), instance.pod
     if displaced is None or pod is None:
         return displaced
-    given_up = pod.uid in state.consented or pod.annotations.get(names.GIVEN_UP_FOR) == templates_digest(
-        state, revision
-    )
+    given_up_for = pod.annotations.get(names.GIVEN_UP_FOR)
+    given_up = pod.uid in state.consented or given_up_for == templates_digest(state, revision)
     return None if given_up else displaced
 
 

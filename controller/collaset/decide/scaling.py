@@ -21,11 +21,7 @@ from controller.collaset.templates.revisions import ClaimTemplate
 def next_ids(state: SetState) -> Iterator[int]:
     """The free IDs, lowest first. Those with retained claims lead, so that their data is used again."""
     in_use = state.ids_in_use
-    retained = sorted(
-        instance_id
-        for instance_id in state.claims_by_id
-        if instance_id is not None and instance_id not in in_use
-    )
+    retained = sorted(unused for unused in state.claims_by_id.keys() - in_use if unused is not None)
     return chain(retained, free_ids(in_use, set(retained)))
 
 
@@ -39,9 +35,8 @@ def allocated(state: SetState) -> Edits:
             for instance in state.instances.values()
             if instance.removed and not instance.entry.discarded
         ]
-        new_ids = [instance.id for instance in leaving if not claim_deletion.with_id(state, instance)][
-            :missing
-        ]
+        reusable = [instance.id for instance in leaving if not claim_deletion.with_id(state, instance)]
+        new_ids = reusable[:missing]
         # Sequential names wait for an ID that is still being cleared, so as to leave no gap.
         reserved = len(leaving) if state.spec.sequential else len(new_ids)
         new_ids += islice(next_ids(state), max(missing - reserved, 0))
@@ -78,9 +73,7 @@ def _first_versions(state: SetState, ids: list[int]) -> Iterator[tuple[int, Vers
 def needing_pods(rollout: Rollout) -> list[Instance]:
     """The instances to create a pod for now. Those that have lost a pod come before new ones."""
     state = rollout.state
-    leaving = {instance.id for instance in to_scale_in(rollout)} | {
-        instance.id for instance in rollout.surplus
-    }
+    leaving = {instance.id for instance in (*to_scale_in(rollout), *rollout.surplus)}
     found = [
         instance
         for instance in state.instances.values()
