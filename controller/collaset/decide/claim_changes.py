@@ -51,7 +51,8 @@ def of_pod(state: SetState, instance: Instance, pod: Pod, revision: str) -> Moun
     """How the pod's claims change if it is updated to that revision."""
     if returned := _undone(state, instance, revision):
         return returned
-    before, after = _templates(state, pod.version.revision), _templates(state, revision)
+    before = state.content(pod.version.revision).claim_templates
+    after = state.content(revision).claim_templates
     mounted = state.mounted(pod)
     mounts = {
         name: _choice(template, before.get(name), mounted.get(name), _named(state, instance, name))
@@ -76,7 +77,7 @@ def of_empty(state: SetState, instance: Instance, revision: str) -> MountChange:
     """How the claims of an ID without a pod change if its next pod has that revision."""
     if returned := _undone(state, instance, revision):
         return returned
-    after = _templates(state, revision)
+    after = state.content(revision).claim_templates
     mounts = {
         name: best_for(template, _named(state, instance, name), instance.entry.mounted)
         for name, template in after.items()
@@ -122,7 +123,7 @@ def former_after(state: SetState, origin: Instance, revision: str) -> tuple[str,
 
 
 def _prefix(state: SetState, revision: str) -> str:
-    kinds = {name: template.kind_digest for name, template in _templates(state, revision).items()}
+    kinds = {name: template.kind_digest for name, template in state.content(revision).claim_templates.items()}
     return f"{hashing.digest(sorted(kinds.items()))[:_TOKEN_LENGTH]}/"
 
 
@@ -130,7 +131,7 @@ def _undone(state: SetState, instance: Instance, revision: str) -> MountChange |
     former = {claim.template(state.name): claim for claim in former_claims(state, instance, revision)}
     if not former:
         return None
-    after = _templates(state, revision)
+    after = state.content(revision).claim_templates
     left = (claim for claim in instance.claims if claim not in former.values())
     return MountChange(
         {name: former.get(name) for name in after},
@@ -181,9 +182,8 @@ def is_given_up(state: SetState, claim: Claim) -> bool:
 
 def templates_digest(state: SetState, revision: str) -> str:
     """A digest of the revision's claim templates, without their metadata. Consent is recorded for it."""
-    specs = [
-        [name, template.normalized["spec"]] for name, template in sorted(_templates(state, revision).items())
-    ]
+    templates = state.content(revision).claim_templates
+    specs = [[name, template.normalized["spec"]] for name, template in sorted(templates.items())]
     return hashing.digest(specs)[:_TOKEN_LENGTH]
 
 
@@ -314,8 +314,3 @@ def _named(state: SetState, instance: Instance, template: str) -> list[Claim]:
     return [
         claim for claim in instance.claims if not claim.terminating and claim.template(state.name) == template
     ]
-
-
-def _templates(state: SetState, revision: str) -> Templates:
-    known = state.history.revisions.get(revision)
-    return known.content.claim_templates if known else {}

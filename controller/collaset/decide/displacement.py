@@ -20,9 +20,9 @@ class Displaced(NamedTuple):
 
 def of_instance(state: SetState, instance: Instance, revision: str) -> Displaced | None:
     """A volume with data that the ID has now, and would not have on that revision."""
-    if revision == instance.version.revision or not (after := _content(state, revision)).claim_templates:
+    if revision == instance.version.revision or not (after := state.content(revision)).claim_templates:
         return None
-    before, pod = _content(state, instance.version.revision), instance.pod
+    before, pod = state.content(instance.version.revision), instance.pod
     volumes = before.lasting_volumes
     if pod is not None:
         # The revision does not list a claim that a decoration added, or that an included pod came with.
@@ -41,7 +41,7 @@ def awaits_pods(state: SetState) -> bool:
 
     The first pods then start on the current revision, and are held like any others.
     """
-    before, after = _content(state, state.history.current), _content(state, state.history.updated)
+    before, after = state.content(state.history.current), state.content(state.history.updated)
     volumes = between(before, after)
     if not volumes or any(instance.pod or not instance.entry.fresh for instance in state.counted):
         return False
@@ -50,8 +50,3 @@ def awaits_pods(state: SetState) -> bool:
 
 def _added(before: Content, after: Content) -> set[str]:
     return after.claim_templates.keys() - before.claim_templates.keys()
-
-
-def _content(state: SetState, revision: str) -> Content:
-    known = state.history.revisions.get(revision)
-    return known.content if known else Content({}, "", "")

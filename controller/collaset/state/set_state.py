@@ -17,7 +17,7 @@ from controller.collaset.state.decoration_scope import Decorator
 from controller.collaset.state.id_pool import Edits, Entry
 from controller.collaset.state.ordering import healthiest
 from controller.collaset.templates.render import Recipe
-from controller.collaset.templates.revisions import Revision
+from controller.collaset.templates.revisions import Content, Revision
 from controller.kube.jsondiff import merge_patch, patched
 from controller.runtime import per_sync
 
@@ -157,8 +157,12 @@ class SetState:
         return {**labels, names.CONTROL: "true", names.INSTANCE_ID: str(instance_id)}
 
     def _template_labels(self, revision: str) -> Mapping[str, str]:
+        return self.content(revision).labels or self.checked.template_labels
+
+    def content(self, revision: str) -> Content:
+        """What one of the set's revisions holds. It is empty if the revision is unknown."""
         known = self.history.revisions.get(revision)
-        return (known.content.labels if known else {}) or self.checked.template_labels
+        return known.content if known else Content({}, "", "")
 
     def recipe(self, version: Version) -> Recipe | None:
         """Looks up the version's revisions. None if any of them is gone."""
@@ -183,9 +187,6 @@ class SetState:
             if instance.pod or not instance.entry.fresh
         )
 
-    def has_run(self, revision: str) -> bool:
-        return any(version.revision == revision for version in self.versions_in_use)
-
     def buildable(self, version: Version) -> Version:
         """The version to build a new pod from: this one, or the nearest that exists and is not refused."""
         return self.choice(version, None).version
@@ -206,7 +207,8 @@ class SetState:
             return chooser.for_running_pod(wanted, had)
         counts = self.versions_in_use
         usual = max(counts, key=lambda version: (counts[version], version), default=None)
-        return chooser.for_new_pod(wanted, usual, revision_has_run=self.has_run(wanted.revision))
+        has_run = any(version.revision == wanted.revision for version in counts)
+        return chooser.for_new_pod(wanted, usual, revision_has_run=has_run)
 
     def _with_invalid_decorations(self, version: Version) -> Version:
         """Adds each invalid decoration that all pods have in one revision, since it selects no new pod itself."""
@@ -227,9 +229,8 @@ class SetState:
         for name, had in version.decorations:
             decoration = self.decorator.decorations.get(name)
             choices = (had, decoration.current, decoration.updated) if decoration else (had,)
-            decorations += [
-                (name, candidate) for candidate in choices if history.decoration_revision(candidate)
-            ][:1]
+            if existing := [candidate for candidate in choices if history.decoration_revision(candidate)]:
+                decorations.append((name, existing[0]))
         revision = version.revision if version.revision in history.revisions else history.current
         return Version(revision, tuple(decorations))
 
