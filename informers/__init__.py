@@ -15,7 +15,7 @@ from informers.errors import (
     Unreachable,
 )
 from informers.factory import CacheNotSynced, InformerFactory
-from informers.informer import SharedInformer
+from informers.informer import Informer, SharedInformer
 from informers.listers import FakeLister, Lister
 from informers.objects import MalformedObject, Manifest, Object, Resource, View
 from informers.reflector import Tuning
@@ -33,6 +33,7 @@ __all__ = [
     "Expired",
     "FakeLister",
     "Forbidden",
+    "Informer",
     "InformerFactory",
     "Invalid",
     "InvalidSelector",

@@ -43,16 +43,13 @@ class InformerFactory:
         """Waits until every store is filled and every handler has had its first list."""
         deadline = time.monotonic() + timeout
         for informer in self.informers:
-            for wait in (
-                informer.wait_for_sync,
-                *(subscription.wait_for_sync for subscription in informer.subscriptions),
-            ):
-                if not wait(max(0.0, deadline - time.monotonic())):
-                    raise CacheNotSynced.of(informer)
+            if not informer.wait_for_sync(max(0.0, deadline - time.monotonic())):
+                raise CacheNotSynced.of(informer)
 
     def stop(self, timeout: float = 2.0) -> None:
         deadline = time.monotonic() + timeout
         for informer in self.informers:
-            informer.stop()
+            informer.reflector.stop()
         for informer in self.informers:
-            informer.join(max(0.0, deadline - time.monotonic()))
+            if informer.thread.is_alive():
+                informer.thread.join(max(0.0, deadline - time.monotonic()))

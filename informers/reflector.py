@@ -13,12 +13,12 @@ from loguru import logger
 from informers.errors import ApiError, Expired, Unreachable
 from informers.objects import Object
 from informers.source import ListWatch, Scope, WatchStream
-from informers.wire import ChangeType, Garbled, decode_change, decode_page, lines
+from informers.wire import PAGE_SIZE, ChangeType, Garbled, decode_change, lines, pages
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
-    page_size: int = 500
+    page_size: int = PAGE_SIZE
     # Each watch lasts a random time in this range, so that many watches do not reconnect together.
     watch_seconds: tuple[int, int] = (300, 600)
     # Bookmarks come about once a minute; a link that is quiet for longer is dead, whatever keepalives say.
@@ -29,12 +29,16 @@ class Tuning:
     quiet_period: float = 120.0
     # A watch that closes empty sooner than this has failed.
     shortest_watch: float = 1.0
-    # How often the cache is replayed to the handlers, give or take a tenth.
+    # How often the cache is replayed to the handlers, give or take a tenth. It is done between two watches.
     resync: float = 36_000.0
 
 
 class Sink(Protocol):
-    def replace(self, objects: list[Object], resource_version: str, list_number: int) -> None: ...
+    def begin_list(self) -> None: ...
+
+    def replace(self, objects: list[Object], resource_version: str) -> None: ...
+
+    def resync(self) -> None: ...
 
     def change(self, type: ChangeType, obj: Object) -> None: ...
 
@@ -69,13 +73,16 @@ class Reflector:
         self._failures = 0
         self._failed_at = 0.0
         self._expired_last = False
-        self.lists_begun = 0
+        self._resync_at = self._next_resync()
         self.lists_by_cause: Counter[str] = Counter()
         self.last_contact = clock()
         self.last_error: str | None = None
 
     def run(self) -> None:
         while not self._stopping.is_set():
+            if self._clock() >= self._resync_at:
+                self._sink.resync()
+                self._resync_at = self._next_resync()
             verb = "list" if self._list_cause else "watch"
             try:
                 if verb == "list":
@@ -100,26 +107,29 @@ class Reflector:
         self._stopping.set()
         self.relist("stop")
 
+    def _next_resync(self) -> float:
+        return self._clock() + self._tuning.resync * self._chance.uniform(0.9, 1.1)
+
     def _list(self) -> None:
         with self._lock:
             cause, self._list_cause = self._list_cause or "retry", None
-            self.lists_begun += 1
+            self._sink.begin_list()
         objects: list[Object] = []
-        token = ""
         try:
-            while not self._stopping.is_set():
-                body = self._source.list_page(self._scope, limit=self._tuning.page_size, token=token)
-                items, resource_version, token = decode_page(self._scope.resource, body)
-                objects += map(self._trimmed, items)
-                if not token:
-                    self._sink.replace(objects, resource_version, self.lists_begun)
-                    self._resume_at = resource_version
-                    self.lists_by_cause[cause] += 1
-                    self._in_contact()
+            for page in pages(self._scope.resource, self._fetch_page):
+                if self._stopping.is_set():
                     return
+                objects += map(self._scope.trimmed, page.items)
         except (ApiError, Garbled):
             self.relist(cause)
             raise
+        self._sink.replace(objects, page.resource_version)
+        self._resume_at = page.resource_version
+        self.lists_by_cause[cause] += 1
+        self._in_contact()
+
+    def _fetch_page(self, token: str) -> bytes:
+        return self._source.list_page(self._scope, limit=self._tuning.page_size, token=token)
 
     def _watch(self) -> None:
         began, resumed_at, last_contact = self._clock(), self._resume_at, self.last_contact
@@ -152,12 +162,9 @@ class Reflector:
     def _follow(self, stream: WatchStream) -> None:
         for line in lines(stream):
             change, obj = decode_change(self._scope.resource, line)
-            self._sink.change(change, self._trimmed(obj))
+            self._sink.change(change, self._scope.trimmed(obj))
             self._resume_at = obj.resource_version
             self.last_contact = self._clock()
-
-    def _trimmed(self, obj: Object) -> Object:
-        return obj.identity() if self._scope.metadata_only else obj
 
     def _in_contact(self) -> None:
         self.last_contact = self._clock()

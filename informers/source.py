@@ -20,6 +20,10 @@ class Scope:
     def covers(self, obj: Object) -> bool:
         return self.namespace in ("", obj.namespace) and self.selector.matches(obj.labels)
 
+    def trimmed(self, obj: Object) -> Object:
+        """As much of the object as the cache keeps."""
+        return obj.identity() if self.metadata_only else obj
+
     def __str__(self) -> str:
         where = f" in {self.namespace}" if self.namespace else ""
         which = f" with {self.selector}" if self.selector.requirements else ""

@@ -9,6 +9,7 @@ import msgspec
 from informers.errors import error_from
 from informers.objects import Fields, Object, Resource
 
+PAGE_SIZE = 500
 # etcd stores at most 1.5 MiB an object by default; JSON escapes can make that six times as long.
 MAX_LINE_BYTES = 16 * 2**20
 # The server stores 10,000 levels in a free-form field, and Python's decoders stop at about 1,000.
@@ -58,6 +59,15 @@ def decode_page(resource: Resource, body: bytes) -> Page:
     except _UNREADABLE as error:
         raise Garbled(f"unreadable list: {error}") from None
     return Page(items, page.metadata.resource_version, page.metadata.token)
+
+
+def pages(resource: Resource, fetch: Callable[[str], bytes]) -> Iterator[Page]:
+    """The pages of one list. `fetch` is given each page's continue token, which is empty for the first."""
+    page = decode_page(resource, fetch(""))
+    yield page
+    while page.token:
+        page = decode_page(resource, fetch(page.token))
+        yield page
 
 
 def decode_change(resource: Resource, line: bytes) -> tuple[ChangeType, Object]:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 
 from informers import NotFound, Object, Resource, Selector
 from informers.selectors import SelectorLike
-from informers.wire import decode_page
+from informers.wire import PAGE_SIZE, pages
 
 Verb = Literal["get", "list", "create", "replace", "patch", "delete"]
 PatchType = Literal["merge", "json", "strategic", "apply"]
@@ -14,8 +14,6 @@ Patch = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 Propagation = Literal["Background", "Foreground", "Orphan"]
 
 FIELD_MANAGER = "kubestage"
-
-_PAGE_SIZE = 500
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -118,16 +116,15 @@ class Client:
         return last_state if last_state.uid else None  # otherwise the reply is a Status
 
     def list(self, resource: Resource, namespace: str = "", selector: SelectorLike = None) -> list[Object]:
-        query = {"limit": str(_PAGE_SIZE)}
+        query = {"limit": str(PAGE_SIZE)}
         if text := str(Selector.of(selector)):
             query["labelSelector"] = text
-        found = []
-        while True:
-            page = decode_page(resource, self.api.send(Request("list", resource, namespace, query=query)))
-            found += page.items
-            if not page.token:
-                return found
-            query = {**query, "continue": page.token}
+
+        def fetch(token: str) -> bytes:
+            paged = {**query, "continue": token} if token else query
+            return self.api.send(Request("list", resource, namespace, query=paged))
+
+        return [obj for page in pages(resource, fetch) for obj in page.items]
 
     def _store(
         self,

@@ -1,6 +1,5 @@
 """A fake operator process: real reconcilers on fake informers, run one step at a time."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,8 +29,7 @@ class FakeOperator:
                 controller, lambda scope: self.informers.setdefault(scope, FakeInformer(scope, api))
             )
             reconciler = Reconciler(controller, caches, environment, observers=observers, recorder=recorder)
-            for informer, keys_of in caches.feeds:
-                informer.handlers.append(functools.partial(reconciler.enqueue, keys_of))
+            reconciler.add_handlers()
             self.reconcilers.append(reconciler)
 
     def catch_up(self, is_held: Callable[[Resource], bool]) -> None:

@@ -29,6 +29,8 @@ class Fleet:
         self._namespaces = []
         self._clusters = factory.informer(Scope(NDB_CLUSTERS))
         self._sets = factory.informer(Scope(STATEFUL_SETS))
+        self._notice = lambda event: None
+        self._sets.add_handler(lambda event: self._notice(event))
         factory.start()
         factory.wait_for_sync()
 
@@ -67,14 +69,13 @@ class Fleet:
             if event.object.name == f"{name}-mysqld" and event.object.derive(_replicas) == wanted:
                 changed.append(time.monotonic())
 
-        subscription = self._sets.subscribe(notice)
-        subscription.wait_for_sync()
+        self._notice = notice
         began = time.monotonic()
         written = self._client.patch(
             NDB_CLUSTERS, namespace, name, {"spec": {"mysqlNode": {"nodeCount": wanted}}}
         )
         self.subject.until("the StatefulSet changes", lambda: changed)
-        self._sets.unsubscribe(subscription)
+        self._notice = lambda event: None
         cached = self._clusters.lister
         self.subject.until("it is seen", lambda: cached.get(namespace, name).generation == written.generation)
         self.subject.until("the new server is up", self.up_to_date)

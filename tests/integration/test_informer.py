@@ -21,7 +21,7 @@ class Follower:
         self.factory = factory
         self.informer = factory.informer(scope)
         self.events = []
-        self.informer.subscribe(self.events.append)
+        self.informer.add_handler(self.events.append)
         factory.start()
 
     @property
@@ -234,7 +234,7 @@ def test_stopping_ends_a_blocked_read(follow, put, proxy):
     follower.reaches({"a": "1"})  # so the stream is open, and is what the reflector reads
     proxy.stall()
     follower.factory.stop(timeout=30)
-    assert [thread.name for thread in follower.informer.threads if thread.is_alive()] == []
+    assert not follower.informer.thread.is_alive()
 
 
 def test_a_restarted_server_that_has_forgotten_history_is_listed_again(follow, put, remove, proxy, sandbox):

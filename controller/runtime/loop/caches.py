@@ -1,20 +1,13 @@
 """The informers of one controller, and the mapping from their events to keys."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Generic, TypeVar
 
 from controller.runtime.definition import Controller
-from controller.runtime.loop.expectations import Cache
 from controller.runtime.watches import Watch, controller_key, keys_named_by
-from informers import Event, Lister, Object, Resource, Scope
+from informers import Event, Informer, Lister, Object, Resource, Scope
 from informers.listers import label_indexers
-from informers.store import Indexer
-
-
-class Informer(Cache, Protocol):
-    def add_indexers(self, indexers: Mapping[str, Indexer]) -> None: ...
-
 
 AnyInformer = TypeVar("AnyInformer", bound=Informer)
 

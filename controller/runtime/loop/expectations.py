@@ -1,31 +1,28 @@
 """Read-your-own-writes: a key's next sync starts only when the caches show what its last one wrote."""
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
+
+from sortedcontainers import SortedSet
 
 from controller.kube.client import Client, Request
-from informers import Object, Resource, Scope
+from informers import Informer, Object, Resource
 from informers.store import Store
 
 # A watch normally lags by milliseconds. After this many seconds we assume that it is broken, and relist.
 CACHE_LAG_TIMEOUT = 30.0
 
 
-class Cache(Protocol):
-    """What `Expectations` needs of an informer."""
+class _UnknownOutcome(NamedTuple):
+    """A write that may or may not have been stored. All creates of one kind with generated names are equal."""
 
-    scope: Scope
-    store: Store
-    last_list: int
-
-    @property
-    def lists_begun(self) -> int: ...
-
-    def relist(self, cause: str) -> None: ...
-
-    def on_progress(self, listener: Callable[[], None]) -> None: ...
+    resource: Resource
+    namespace: str
+    name: str
+    before: Object | None
 
 
 class _PendingDeletion(NamedTuple):
@@ -43,12 +40,13 @@ class _PendingWrites:
     version: float = 0
     deletions: list[_PendingDeletion] = field(default_factory=list)
 
-    def observed_in(self, cache: Cache) -> bool:
+    def observed_in(self, cache: Informer) -> bool:
         if cache.last_list > self.lists_begun:
             return True
         reached = cache.store.resource_version
         if self.version and not (reached.isdecimal() and int(reached) >= self.version):
             return False
+        self.version = 0
         while self.deletions and _shows_deletion(cache.store, self.deletions[-1]):
             self.deletions.pop()
         return not self.deletions
@@ -59,26 +57,53 @@ def _shows_deletion(store: Store, deletion: _PendingDeletion) -> bool:
     return cached is None or cached.uid != deletion.uid or (deletion.accept_terminating and cached.deleting)
 
 
+class _Waiters:
+    """The keys that wait for one cache, indexed by what they wait for, so that an event finds them without a scan."""
+
+    def __init__(self) -> None:
+        self._by_version: SortedSet[tuple[float, str]] = SortedSet()
+        self._by_deletion: dict[str, set[str]] = {}
+
+    def add(self, key: str, pending: _PendingWrites) -> None:
+        if pending.version:
+            self._by_version.add((pending.version, key))
+        else:
+            self._by_deletion.setdefault(pending.deletions[-1].key, set()).add(key)
+
+    def pop(self, reached: str, changed_key: str | None) -> list[str]:
+        """Removes the keys whose wait may have ended. After a list, which has no `changed_key`, that is all."""
+        if changed_key is None:
+            keys = {key for _, key in self._by_version}.union(*self._by_deletion.values())
+            self._by_version.clear()
+            self._by_deletion.clear()
+        else:
+            keys = self._by_deletion.pop(changed_key, set())
+            while self._by_version and reached.isdecimal() and self._by_version[0][0] <= int(reached):
+                keys.add(self._by_version.pop(0)[1])
+        return sorted(keys)
+
+
 class Expectations:
     """Parks a key until the caches show the writes of its last sync.
 
     Workers record writes and call `admit`; the informers' threads release parked keys. The lock guards the pending
-    writes, the unknown outcomes and the parked keys.
+    writes, the unknown outcomes, the parked keys and the waiters.
     """
 
     def __init__(
-        self, caches: Sequence[Cache], *, release: Callable[[str], None], clock: Callable[[], float]
+        self, caches: Sequence[Informer], *, release: Callable[[str], None], clock: Callable[[], float]
     ) -> None:
-        self._caches: dict[Resource, list[Cache]] = {}
+        self._caches: dict[Resource, list[Informer]] = {}
         self._release = release
         self._clock = clock
         self._lock = threading.Lock()
-        self._pending: dict[str, dict[Cache, _PendingWrites]] = {}
-        self._unknown_outcomes: dict[str, list[tuple[Request, Object | None]]] = {}
+        self._pending: dict[str, dict[Informer, _PendingWrites]] = {}
+        self._unknown_outcomes: dict[str, dict[_UnknownOutcome, None]] = {}  # ordered sets
         self._parked: dict[str, float] = {}  # when each key was parked
+        self._waiters = {cache: _Waiters() for cache in caches}
         for cache in caches:
             self._caches.setdefault(cache.scope.resource, []).append(cache)
-            cache.on_progress(self._release_observed)
+            cache.on_progress(functools.partial(self._release_observed, cache))
 
     @property
     def parked(self) -> int:
@@ -111,8 +136,9 @@ class Expectations:
     def record_unknown_outcome(self, key: str, request: Request, before: Object | None) -> None:
         """Records a write that may or may not have been stored. `admit` asks the API server which it was."""
         if request.resource in self._caches:
+            outcome = _UnknownOutcome(request.resource, request.namespace, request.name, before)
             with self._lock:
-                self._unknown_outcomes.setdefault(key, []).append((request, before))
+                self._unknown_outcomes.setdefault(key, {})[outcome] = None
 
     def admit(self, key: str, client: Client) -> bool:
         """Whether the key may be synced now. If not, it is parked and will be released. May raise `ApiError`."""
@@ -122,7 +148,6 @@ class Expectations:
         self._resolve_unknown_outcomes(key, client)
         now = self._clock()
         with self._lock:
-            # Park before checking the caches, so that progress made meanwhile cannot be missed.
             since = self._parked.setdefault(key, now)
             behind = self._lagging_caches(key)
             if not behind:
@@ -136,22 +161,27 @@ class Expectations:
         return False
 
     def _resolve_unknown_outcomes(self, key: str, client: Client) -> None:
-        # Only the key's own worker touches its list.
-        unknown = self._unknown_outcomes.get(key, [])
-        while unknown:
-            request, before = unknown[-1]
-            if request.name:
-                live = client.get(request.resource, request.namespace, request.name)
-                found = [live] if live else []
-            else:
-                found = client.list(request.resource, request.namespace)  # the server chose the name
+        # Only the key's own worker touches its outcomes.
+        unknown = self._unknown_outcomes.get(key, {})
+        for outcome in list(unknown):
+            found = self._look_up(outcome, client)
             for obj in found:
-                self.wrote(key, before, obj)
-            if before and not found:
-                self._expect_deletion(key, before, accept_terminating=False)
-            unknown.pop()
+                self.wrote(key, outcome.before, obj)
+            if outcome.before and not found:
+                self._expect_deletion(key, outcome.before, accept_terminating=False)
+            del unknown[outcome]
         with self._lock:
             self._unknown_outcomes.pop(key, None)
+
+    def _look_up(self, outcome: _UnknownOutcome, client: Client) -> list[Object]:
+        resource, namespace, name, _ = outcome
+        if name:
+            live = client.get(resource, namespace, name)
+            return [live] if live else []
+        # The server chose the name, so list what the caches can hold.
+        scopes = (cache.scope for cache in self._caches[resource])
+        selectors = dict.fromkeys(scope.selector for scope in scopes if scope.namespace in ("", namespace))
+        return [obj for selector in selectors for obj in client.list(resource, namespace, selector)]
 
     def _expect_deletion(self, key: str, obj: Object, *, accept_terminating: bool) -> None:
         for cache in self._covering(obj):
@@ -162,32 +192,34 @@ class Expectations:
                         _PendingDeletion(obj.key, obj.uid, accept_terminating)
                     )
 
-    def _covering(self, *states: Object | None) -> list[Cache]:
+    def _covering(self, *states: Object | None) -> list[Informer]:
         known = [state for state in states if state is not None]
         return [
             cache for cache in self._caches.get(known[0].resource, ()) if any(map(cache.scope.covers, known))
         ]
 
-    def _pending_for(self, key: str, cache: Cache) -> _PendingWrites:
+    def _pending_for(self, key: str, cache: Informer) -> _PendingWrites:
         pending = self._pending.setdefault(key, {}).setdefault(cache, _PendingWrites())
         pending.lists_begun = cache.lists_begun
         return pending
 
-    def _lagging_caches(self, key: str) -> list[Cache]:
+    def _lagging_caches(self, key: str) -> list[Informer]:
+        """The caches that do not show the key's writes yet. The key is added to the waiters of each."""
         unobserved = {
             cache: pending
             for cache, pending in self._pending.pop(key, {}).items()
             if not pending.observed_in(cache)
         }
+        for cache, pending in unobserved.items():
+            self._waiters[cache].add(key, pending)
         if unobserved:
             self._pending[key] = unobserved
         return list(unobserved)
 
-    def _release_observed(self) -> None:
-        if not self._parked:
-            return
+    def _release_observed(self, cache: Informer, changed_key: str | None) -> None:
         with self._lock:
-            ready = [key for key in self._parked if not self._lagging_caches(key)]
+            woken = self._waiters[cache].pop(cache.store.resource_version, changed_key)
+            ready = [key for key in woken if key in self._parked and not self._lagging_caches(key)]
             for key in ready:
                 del self._parked[key]
         for key in ready:

@@ -1,5 +1,6 @@
 """The reconciler turns watch events into queued keys, and runs one sync for each key. It starts no threads."""
 
+import functools
 import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -67,7 +68,7 @@ class SyncRecorder(SyncObserver, Protocol):
 
 
 class Reconciler:
-    """Runs the syncs of one controller. Informer handlers call `enqueue`, and workers call `process`.
+    """Runs the syncs of one controller. Informers queue keys on their own threads, and workers call `process`.
 
     It needs no lock, because only one worker has a key at a time.
     """
@@ -98,10 +99,10 @@ class Reconciler:
         self._sync_ids = itertools.count(environment.chance.getrandbits(31))
         self._states: dict[str, ObjectState] = {}
 
-    def enqueue(self, keys_of: Callable[[Event], set[str]], event: Event) -> None:
-        priority = Priority.ROUTINE if event.routine else Priority.FRESH
-        for key in sorted(keys_of(event)):
-            self.queue.add(key, priority)
+    def add_handlers(self) -> None:
+        """Queues the keys of what the caches hold, and from now on those of each event."""
+        for informer, keys_of in self.caches.feeds:
+            informer.add_handler(functools.partial(self._enqueue, keys_of))
 
     def process(self, key: str) -> Outcome | None:
         """Syncs a key that the caller has taken, and schedules its next turn. None if no sync was due."""
@@ -150,6 +151,11 @@ class Reconciler:
             memory=Memory(state.memory),
             state=state,
         )
+
+    def _enqueue(self, keys_of: Callable[[Event], set[str]], event: Event) -> None:
+        priority = Priority.ROUTINE if event.routine else Priority.FRESH
+        for key in sorted(keys_of(event)):
+            self.queue.add(key, priority)
 
     def _admit(self, key: str) -> bool:
         try:

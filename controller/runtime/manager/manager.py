@@ -214,7 +214,7 @@ class Manager:
         ]
         threads += [self.elector.thread] if self.elector else []
         threads += [thread for runner in runners for thread in runner.threads]
-        threads += [thread for informer in self._informers for thread in informer.threads]
+        threads += [informer.thread for informer in self._informers]
         return [
             probes.threads_alive(() if self._stopping else threads),
             probes.syncs_moving(runners, self._stuck_after),

@@ -217,18 +217,15 @@ def _queues(runners: Sequence[ControllerRunner]) -> Iterator[Metric]:
 def _informers(informers: Sequence[SharedInformer]) -> Iterator[Metric]:
     """Informer metrics by resource. One resource can have an informer for each namespace and selector."""
     silence: dict[tuple[str], float] = defaultdict(float)
-    backlog: dict[tuple[str], float] = defaultdict(float)
     lists: dict[tuple[str, str], float] = defaultdict(float)
     for informer in informers:
         resource = str(informer.scope.resource)
         silence[resource,] = max(silence[resource,], informer.silence)
-        backlog[resource,] += sum(subscription.backlog for subscription in informer.subscriptions)
         for cause, count in dict(informer.reflector.lists_by_cause).items():
             lists[resource, cause] += count
     yield _gauge(
         "kubestage_informer_silence_seconds", "Time since the server was heard.", ("resource",), silence
     )
-    yield _gauge("kubestage_informer_backlog", "Events that wait for a handler.", ("resource",), backlog)
     yield _counter("kubestage_informer_lists", "Full lists, by cause.", ("resource", "cause"), lists)
 
 

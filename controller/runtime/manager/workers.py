@@ -1,6 +1,5 @@
 """The threads of one controller."""
 
-import functools
 import threading
 import time
 from collections.abc import Sequence
@@ -13,8 +12,7 @@ from controller.runtime.effects.environment import Environment
 from controller.runtime.loop.caches import Caches
 from controller.runtime.loop.reconciler import Reconciler, SyncObserver, SyncRecorder
 from controller.runtime.manager.pacing import Pacer
-from informers import CacheNotSynced, InformerFactory, SharedInformer
-from informers.subscription import Subscription
+from informers import CacheNotSynced, InformerFactory
 from workqueue import ShutDown
 from workqueue.queue import QueueObserver
 
@@ -59,7 +57,6 @@ class ControllerRunner:
         self._pacer = Pacer(self.queue, self.reconciler.process)
         # The worker threads. The liveness probe expects all to be alive until `stop`.
         self.threads: list[threading.Thread] = []
-        self._subscriptions: list[tuple[SharedInformer, Subscription]] = []
         self._synced = threading.Event()
         self._stopping = threading.Event()
 
@@ -77,9 +74,8 @@ class ControllerRunner:
         return str(CacheNotSynced.of(late[0])) if late else None
 
     def start(self) -> None:
-        for informer, keys_of in self.caches.feeds:
-            handler = functools.partial(self.reconciler.enqueue, keys_of)
-            self._subscriptions.append((informer, informer.subscribe(handler, name=self.controller.name)))
+        self.reconciler.add_handlers()
+        for informer in self.caches.informers:
             informer.start()
         for number in range(self.workers):
             thread = threading.Thread(
@@ -91,10 +87,7 @@ class ControllerRunner:
     def stop(self, grace: float = 0.0) -> bool:
         """Starts no more syncs. Returns whether the running ones finished within `grace` seconds; may be repeated."""
         self._stopping.set()
-        finished = self.queue.shut_down(grace)
-        for informer, subscription in self._subscriptions:
-            informer.unsubscribe(subscription)
-        return finished
+        return self.queue.shut_down(grace)
 
     def _work(self, number: int) -> None:
         if number == 0:
@@ -118,8 +111,8 @@ class ControllerRunner:
 
     def _await_caches(self) -> None:
         warn_at = time.monotonic() + _WARN_AFTER_SECONDS
-        for _, subscription in self._subscriptions:
-            while not subscription.wait_for_sync(_STOP_POLL):
+        for informer in self.caches.informers:
+            while not informer.wait_for_sync(_STOP_POLL):
                 if self._stopping.is_set():
                     return
                 if time.monotonic() > warn_at:

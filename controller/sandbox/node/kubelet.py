@@ -60,7 +60,7 @@ class Kubelet:
             kind.kind: informers.informer(Scope(kind)).lister for kind in (CONFIG_MAPS, SECRETS)
         }
         pods = informers.informer(Scope(PODS))
-        pods.subscribe(lambda event: self.workers.queue.add(event.object.key), name="kubelet")
+        pods.add_handler(lambda event: self.workers.queue.add(event.object.key))
         self._pods = pods.lister
 
     def start(self) -> None:

@@ -32,7 +32,7 @@ class Provisioner:
         volumes = informers.informer(Scope(PERSISTENT_VOLUMES))
         self._claims, self._volumes = claims.lister, volumes.lister
         for informer in (claims, volumes):
-            informer.subscribe(lambda event: self.workers.queue.add(event.object.key), name="provisioner")
+            informer.add_handler(lambda event: self.workers.queue.add(event.object.key))
 
     def start(self) -> None:
         self._create_class("standard", {"storageclass.kubernetes.io/is-default-class": "true"})

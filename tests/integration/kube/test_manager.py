@@ -271,8 +271,7 @@ def test_a_stopped_manager_leaves_no_thread(operator, namespace):
     running = operator([controller], election=Election(namespace, "lock"), **SERVED)
     manager = running.manager
     threads = [manager.events.thread, manager.elector.thread, manager.endpoints["probes"].thread]
-    threads += [
-        thread for owner in (*manager.runners, *manager.factory.informers) for thread in owner.threads
-    ]
+    threads += [thread for runner in manager.runners for thread in runner.threads]
+    threads += [informer.thread for informer in manager.factory.informers]
     running.stop()
     eventually(lambda: not any(thread.is_alive() for thread in threads))

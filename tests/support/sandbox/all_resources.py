@@ -35,7 +35,7 @@ class AllResources:
         self._duplicate_ids = []
         self._informers = InformerFactory(sandbox.cluster.transport, tuning=Tuning(longest_backoff=1))
         self._pods = self._informers.informer(Scope(PODS, namespace, names.CONTROLLED))
-        self._pods.subscribe(self._record_duplicate_ids, name="resources")
+        self._pods.add_handler(self._record_duplicate_ids)
         self._informers.start()
 
     def close(self):

@@ -50,6 +50,14 @@ def test_pages_are_followed_past_an_empty_one_and_the_watch_starts_at_the_lists_
     assert run.versions == {"a": "3", "b": "2"}
 
 
+def test_the_cache_is_resynced_between_watches_once_a_period_and_without_a_list(monkeypatch):
+    resyncs = []
+    monkeypatch.setattr(SharedInformer, "resync", lambda self: resyncs.append(self))
+    half_a_period = TooManyRequests("later", retry_after=0.56 * Tuning().resync)
+    run = Run(page(9), *[half_a_period] * 5)
+    assert (len(resyncs), run.asked.count("list")) == (2, 1)
+
+
 def test_a_list_whose_token_expires_is_never_published():
     run = Run(page(5, manifest("ghost", 3), token="t1"), Expired("too old"), page(9, manifest("b", 8)))
     assert run.asked == ["list", "list t1", "list", "watch 9"]

@@ -4,10 +4,10 @@ import pytest
 
 from controller.kube.resources import CONFIG_MAPS
 from controller.runtime import Continue
-from controller.runtime.loop.expectations import CACHE_LAG_TIMEOUT, Expectations
+from controller.runtime.loop.expectations import CACHE_LAG_TIMEOUT, Expectations, _PendingWrites
 from controller.testing import FakeApi, FakeCluster
 from controller.testing.informer import FakeInformer
-from informers import Object, Scope
+from informers import Informer, Object, Scope, ServerError
 from tests.support.runtime.widgets import OURS, Widget, config_map, widget, widgets
 
 
@@ -82,6 +82,55 @@ def test_a_write_whose_reply_is_lost_is_looked_up_before_deciding_again(cluster,
     cluster.settle()
     assert sum(write.resource == CONFIG_MAPS for write in cluster.writes) == 1
     assert cluster.outcomes[-1][1].converged
+
+
+def test_creates_with_unknown_outcomes_share_one_filtered_list(cluster):
+    cluster.fail("create", CONFIG_MAPS, ServerError("etcd timed out", code=500), times=64)
+    ctx = cluster.context("a")
+    part = {"metadata": {"generateName": "part-", "labels": OURS}}
+    errors = ctx.concurrently([lambda: ctx.create(CONFIG_MAPS, part)] * 64)
+    assert all(error.may_have_landed for error in errors)
+    cluster.clear()
+    assert cluster.sync("a").converged
+    assert [(request.verb, request.query["labelSelector"]) for request in cluster.requests] == [
+        ("list", "app=widget")
+    ]
+
+
+@pytest.mark.parametrize("change", ["MODIFIED", "DELETED"])
+def test_an_event_checks_only_the_parked_keys_that_wait_for_it(change, monkeypatch):
+    def part(number, version):
+        metadata = {"name": f"p{number}", "uid": f"u{number}", "resourceVersion": str(version)}
+        return Object.from_dict(CONFIG_MAPS, {"metadata": metadata})
+
+    informer, released, checks = Informer(Scope(CONFIG_MAPS)), [], []
+    informer.replace([part(number, 1) for number in range(500)], "1")
+    expectations = Expectations([informer], release=released.append, clock=lambda: 0.0)
+    for number in range(500):
+        if change == "DELETED":
+            expectations.deleted(f"key {number}", part(number, 1))
+        else:
+            expectations.wrote(f"key {number}", None, part(number, 2 + number))
+        assert not expectations.admit(f"key {number}", client=None)
+    observed_in = _PendingWrites.observed_in
+    monkeypatch.setattr(_PendingWrites, "observed_in", lambda *args: checks.append(1) or observed_in(*args))
+    for number in range(500):
+        informer.change(change, part(number, 2 + number))
+        assert released[number:] == [f"key {number}"]
+    assert len(checks) == 500
+
+
+def test_a_key_waits_for_each_of_its_writes_and_deletions_in_turn(cluster):
+    ctx = cluster.context("a")
+    cluster.hold(CONFIG_MAPS)
+    ctx.create(CONFIG_MAPS, config_map("new"))
+    for part in ctx.owned(CONFIG_MAPS):
+        if part.name != "new":
+            ctx.delete(part)
+    assert cluster.sync("a") is None
+    cluster.release()
+    cluster.catch_up()
+    assert cluster.operators[0].reconcilers[0].expectations.parked == 0
 
 
 def test_a_write_outside_the_selector_is_not_waited_for(cluster):

@@ -103,7 +103,7 @@ class Scene:
         return sorted(found, key=lambda pod: pod.name)
 
     def _watch(self, resource: Resource) -> None:
-        self._informers.informer(Scope(resource, NAMESPACE)).subscribe(self._events.put, name="demo")
+        self._informers.informer(Scope(resource, NAMESPACE)).add_handler(self._events.put)
         self._informers.start()
         self._informers.wait_for_sync()
 

@@ -73,8 +73,8 @@ def _watch(collector: StatusCollector, output: str) -> None:
 
     def cached(scope: Scope) -> list[Object]:
         informer = factory.informer(scope)
-        if not informer.subscriptions:
-            informer.subscribe(lambda event: changed.set())
+        if not informer.has_synced:
+            informer.add_handler(lambda event: changed.set())
             informer.start()
         informer.wait_for_sync()
         return informer.store.all()
