@@ -42,7 +42,9 @@ class Series:
     written: int = 0  # the count that was last handed to the writer
     seen_at: float = 0.0
     written_at: float = 0.0
-    stored: bool = False  # only the writer's thread uses this
+    # Only the writer's thread uses these two.
+    stored: bool = False
+    failures: int = 0
 
 
 class Correlator:

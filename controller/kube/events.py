@@ -9,14 +9,13 @@ from contextlib import suppress
 from typing import Any
 
 from loguru import logger
-from tenacity import retry_if_exception_type, stop_after_attempt, wait_fixed
 
 from controller.kube.client import Api, Request
 from controller.kube.event_series import Correlator, Occurrence, Series
 from controller.kube.resources import EVENTS
-from controller.kube.retries import retrying_until
 from controller.kube.times import micro_time
 from informers import AlreadyExists, ApiError, NotFound, Object, ServerError, TooManyRequests, Unreachable
+from workqueue import Backoff
 
 MAX_BACKLOG = 1000
 MAX_ATTEMPTS = 12
@@ -42,7 +41,8 @@ class EventRecorder:
     ) -> None:
         self._api = api
         self._instance = _truncated(instance or socket.gethostname(), _FIELD_BYTES)
-        self._retry_seconds = retry_seconds
+        self._pauses = Backoff(base=1.0, cap=retry_seconds)
+        self._failures = 0  # writes in a row, of any events
         self._changed = threading.Condition()
         self._correlator = Correlator(clock)
         self._backlog: deque[Series] = deque()
@@ -95,9 +95,13 @@ class EventRecorder:
             self._backlog.clear()
 
     def _enqueue(self, due: list[Series]) -> None:
-        room = MAX_BACKLOG - len(self._backlog)
-        self._backlog.extend(due[:room])
-        self._overflowed += len(due[room:])
+        self._backlog.extend(due)
+        while len(self._backlog) > MAX_BACKLOG:
+            # Drop the newest Normal event, or the newest Warning if there is none.
+            newest_first = enumerate(reversed(self._backlog), 1)
+            place = next((place for place, series in newest_first if series.occurrence.type == "Normal"), 1)
+            del self._backlog[-place]
+            self._overflowed += 1
         self._changed.notify()
 
     def _run(self) -> None:
@@ -117,14 +121,18 @@ class EventRecorder:
                 return
 
     def _deliver(self, series: Series) -> None:
-        retrying = retrying_until(
-            self._stopping,
-            retry=retry_if_exception_type((Unreachable, ServerError, TooManyRequests)),
-            wait=wait_fixed(self._retry_seconds),
-            stop=stop_after_attempt(MAX_ATTEMPTS),
-        )
         try:
-            retrying(self._write, series)
+            self._write(series)
+            series.failures = self._failures = 0
+        except (Unreachable, ServerError, TooManyRequests) as error:
+            # The pause grows during an outage. The event then goes to the back, in case it is the only one to fail.
+            series.failures += 1
+            if self._stopping.wait(self._pauses.delay(self._failures)) or series.failures >= MAX_ATTEMPTS:
+                self._give_up(series, error)
+            else:
+                with self._changed:
+                    self._enqueue([series])
+            self._failures += 1
         except ApiError as error:
             self._give_up(series, error)
 

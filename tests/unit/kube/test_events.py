@@ -1,6 +1,8 @@
 import threading
 from collections import deque
 
+import pytest
+
 from controller.kube.event_series import Correlator, Occurrence
 from controller.kube.events import MAX_ATTEMPTS, MAX_BACKLOG, EventRecorder
 from controller.kube.resources import PODS
@@ -98,13 +100,26 @@ def test_an_event_that_has_expired_is_made_again():
 
 def test_a_refusal_is_not_retried_and_an_outage_only_so_often():
     api = ScriptedApi(Forbidden("no"), *[Unreachable("down")] * MAX_ATTEMPTS)
-    recorder = deliver(api, ["a", "b", "c"], MAX_ATTEMPTS + 2)
-    assert [request.body["note"] for request in api.requests] == ["a", *["b"] * MAX_ATTEMPTS, "c"]
+    recorder = deliver(api, ["a", "b"], MAX_ATTEMPTS + 1)
+    assert [request.body["note"] for request in api.requests] == ["a", *["b"] * MAX_ATTEMPTS]
     assert recorder.dropped["undelivered"] == 2
 
 
-def test_a_full_backlog_drops_and_counts_instead_of_blocking():
-    recorder = EventRecorder(ScriptedApi())
+def test_an_event_that_fails_is_tried_again_after_the_others():
+    api = ScriptedApi(Unreachable("timed out"))
+    recorder = deliver(api, ["a", "b", "c"], 4)
+    assert [request.body["note"] for request in api.requests] == ["a", "b", "c", "a"]
+    assert recorder.dropped["undelivered"] == 0
+
+
+@pytest.mark.parametrize(("flood", "last"), [("Normal", "Late"), ("Warning", f"Reason{MAX_BACKLOG - 1}")])
+def test_a_full_backlog_drops_normal_events_first_and_counts_them(flood, last):
+    api = ScriptedApi()
+    recorder = EventRecorder(api)
     for number in range(MAX_BACKLOG + 5):
-        recorder.record("test", POD, "Normal", f"Reason{number}", "", "")
-    assert recorder.dropped["overflow"] == 5
+        recorder.record("test", POD, flood, f"Reason{number}", "", "")
+    recorder.record("test", POD, "Warning", "Late", "", "")
+    recorder.start()
+    recorder.stop(timeout=30)
+    assert (len(api.requests), api.requests[-1].body["reason"]) == (MAX_BACKLOG, last)
+    assert recorder.dropped["overflow"] == 6
