@@ -4,6 +4,7 @@
 - One worker has a key at a time. Any number of adds meanwhile cause exactly one more turn.
 - Fresh changes go before first lists, resyncs and periodic checks, which still get one turn in ten.
 - A key can be added later, or after a backoff. A plain add replaces that wait: limits are for retries only.
+- With a `min_interval`, a key waits that long after each turn, whatever adds it.
 """
 
 from workqueue.lanes import Priority

@@ -27,10 +27,6 @@ class Lanes:
     def __contains__(self, key: str) -> bool:
         return key in self._fresh or key in self._routine
 
-    @property
-    def has_fresh(self) -> bool:
-        return bool(self._fresh)
-
     def depths(self) -> dict[Priority, int]:
         return {Priority.FRESH: len(self._fresh), Priority.ROUTINE: len(self._routine)}
 

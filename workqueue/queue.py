@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
+from cachetools import TTLCache
+
 from workqueue.lanes import Lanes, Priority
 from workqueue.limiters import Backoff, Bucket, MaxOf, RateLimiter
 from workqueue.timers import Timers
@@ -35,7 +37,7 @@ class WorkQueue:
     """A de-duplicating, rate-limited queue of keys. Any thread may call any method; one lock guards all state.
 
     A key is in at most one of `_ready`, `_dirty` and `_timers`, and never in both `_ready` and `_processing`.
-    With a `stagger`, a routine key waits until the running routine keys have had that many seconds.
+    A key that would become ready within `min_interval` of the end of its last turn waits in `_timers` instead.
     """
 
     def __init__(
@@ -44,12 +46,12 @@ class WorkQueue:
         limiter: RateLimiter | None = None,
         clock: Callable[[], float] = time.monotonic,
         observer: QueueObserver | None = None,
-        stagger: float = 0.0,
+        min_interval: float = 0.0,
     ) -> None:
         self._limiter = limiter or MaxOf(Backoff(), Bucket(clock=clock))
         self._clock = clock
         self._observer = observer
-        self._stagger = stagger
+        self._min_interval = min_interval
         self._lock = threading.Lock()
         self._work_to_do = threading.Condition(self._lock)
         self._work_done = threading.Condition(self._lock)
@@ -57,6 +59,7 @@ class WorkQueue:
         self._timers = Timers()
         self._processing: dict[str, tuple[Priority, float]] = {}  # with a worker, and since when
         self._dirty: dict[str, Priority] = {}  # added while with a worker
+        self._not_before: TTLCache[str, float] = TTLCache(math.inf, min_interval, clock)
         self._failures: dict[str, int] = {}
         self._shutting_down = False
         self._adds = 0
@@ -69,7 +72,7 @@ class WorkQueue:
             return len(self._ready)
 
     def add(self, key: str, priority: Priority = Priority.FRESH) -> None:
-        """Makes the key ready now, in place of any delay or backoff."""
+        """Makes the key ready as soon as `min_interval` allows, in place of any delay or backoff."""
         with self._lock:
             if not self._shutting_down:
                 self._make_ready(key, self._timers.cancel(key, priority))
@@ -126,17 +129,19 @@ class WorkQueue:
         with self._lock:
             self._shutting_down = True
             self._work_to_do.notify_all()
-            self._work_done.notify_all()
             return self._work_done.wait_for(lambda: not self._processing, timeout)
 
     def _make_ready(self, key: str, priority: Priority) -> None:
-        if key not in self._ready and key not in self._dirty:
-            self._adds += 1
         if key in self._processing:
             self._dirty[key] = max(priority, self._dirty.get(key, priority))
+            return
+        now = self._clock()
+        if self._min_interval and (due := self._not_before.get(key, now)) > now:
+            self._timers.arm(key, due, priority)
         else:
-            self._ready.push(key, priority, self._clock())
-            self._work_to_do.notify()
+            self._adds += key not in self._ready
+            self._ready.push(key, priority, now)
+        self._work_to_do.notify()
 
     def _delay(self, key: str, seconds: float, priority: Priority | None) -> None:
         if self._shutting_down:
@@ -161,10 +166,9 @@ class WorkQueue:
                     self._expire_timers()
                     if self._shutting_down:
                         raise ShutDown
-                    hold = self._hold()
-                    if hold <= 0:
+                    if self._ready:
                         break
-                    self._work_to_do.wait(min(hold, self._longest_sleep(deadline)))
+                    self._work_to_do.wait(self._longest_sleep(deadline))
             finally:
                 # This worker may have been the one that slept until the next timer.
                 if self._timers.earliest is not None:
@@ -173,15 +177,6 @@ class WorkQueue:
             now = self._clock()
             self._processing[key] = (priority, now)
             return key, now - ready_since
-
-    def _hold(self) -> float:
-        """For how many seconds no key can be handed out, if nothing else happens."""
-        if not self._ready:
-            return math.inf
-        if self._ready.has_fresh or not self._stagger:
-            return 0.0
-        begun = [since for priority, since in self._processing.values() if priority is Priority.ROUTINE]
-        return max(begun) + self._stagger - self._clock() if begun else 0.0
 
     def _longest_sleep(self, deadline: float | None) -> float:
         sleep = threading.TIMEOUT_MAX if deadline is None else deadline - time.monotonic()
@@ -194,10 +189,10 @@ class WorkQueue:
         with self._lock:
             now = self._clock()
             _, since = self._processing.pop(key)
+            if self._min_interval:
+                self._not_before[key] = now + self._min_interval
             if key in self._dirty:
-                self._ready.push(key, self._dirty.pop(key), now)
-                self._work_to_do.notify()
+                self._make_ready(key, self._dirty.pop(key))
             if self._shutting_down:
-                self._work_to_do.notify_all()
                 self._work_done.notify_all()
             return now - since

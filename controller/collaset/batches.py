@@ -10,10 +10,6 @@ from informers import AlreadyExists, Conflict, NotFound
 T = TypeVar("T")
 
 _LARGEST_BATCH = 256
-# Once both limits are passed, the remaining writes wait for the next sync, so that the status gets
-# written. A count alone would make large sets quadratic: each sync walks the set and may rewrite its pool.
-_WRITES_IN_ONE_GO = 1000
-_SECONDS_IN_ONE_GO = 10.0
 # A few refusals are tolerated, so that one pod which cannot be written does not hold up the others.
 _MAX_REFUSALS = 3
 _MAX_QUOTED_ERRORS = 3
@@ -30,15 +26,12 @@ class Writes:
         self.errors: list[Exception] = []
         #: Whether some writes met a conflict, or were left for the next sync.
         self.unfinished = False
-        self._began: float | None = None
 
     def each(self, items: Sequence[T], write: Callable[[T], object], *, creates: bool = False) -> list[T]:
         """Calls `write` on each item and returns those that succeeded. With `creates`, one refusal ends it."""
         written: list[T] = []
         start, size, refusals = 0, 1, 0
         while start < len(items) and refusals <= (0 if creates else _MAX_REFUSALS):
-            if len(items) > _WRITES_IN_ONE_GO and self._is_late() and start >= _WRITES_IN_ONE_GO:
-                break
             batch = items[start : start + size]
             results = self._ctx.concurrently(partial(write, item) for item in batch)
             for item, result in zip(batch, results, strict=True):
@@ -53,13 +46,6 @@ class Writes:
             start, size = start + len(batch), min(2 * size, _LARGEST_BATCH)
         self.unfinished |= start < len(items)
         return written
-
-    def _is_late(self) -> bool:
-        """Whether the time for writing is used up. The clock starts at the first call."""
-        now = self._ctx.monotonic()
-        if self._began is None:
-            self._began = now
-        return now - self._began >= _SECONDS_IN_ONE_GO
 
     @property
     def message(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
-from controller.collaset.api.settings import Settings
+from controller.collaset.api.settings import MIN_INTERVAL, Settings
 from controller.collaset.api.spec import checked_or_none
 from controller.collaset.context import SetContext
 from controller.collaset.controllers.decoration import decoration_controller
@@ -84,6 +84,7 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
         trouble={"Stuck": True},
         plan=preview,
         describe=describe,
+        min_interval=MIN_INTERVAL,
         watches=[
             Watch(PODS, names.CONTROLLED, to=_sets_of_pod),
             Watch(PERSISTENT_VOLUME_CLAIMS, names.CONTROLLED, to=_sets_of_claim),

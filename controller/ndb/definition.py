@@ -121,6 +121,8 @@ def controllers(settings: Settings) -> list[Controller[NdbContext]]:
             trouble={HEALTHY: False, DATA_AT_RISK: True},
             rules=RULES,
             event_source="ndb-controller",
+            # A pod's start brings several events at once. This is also the shortest poll, so it slows none.
+            min_interval=0.25,
         )
     ]
 

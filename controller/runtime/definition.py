@@ -1,5 +1,6 @@
 """The definition of a controller: its resource, stages, watches and RBAC rules."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, cast
@@ -62,8 +63,12 @@ class Controller(Generic[C]):
     event_source: str = ""
     # The cap on retry backoff. A minute keeps recovery prompt after a fault whose end no watch reports.
     longest_backoff: float = 60.0
+    # Seconds from the end of an object's sync to the start of its next. Changes in between share that next sync.
+    min_interval: float = 0.0
 
     def __post_init__(self) -> None:
+        if not 0 <= self.min_interval < math.inf:
+            raise ValueError(f"the min_interval of {self.name} must be 0 or more seconds, and finite")
         whole = [self.resource, *(watch.resource for watch in self.watches if not watch.metadata_only)]
         for resource in whole:
             selectors = {w.selector for w in self.watches if w.resource == resource and not w.metadata_only}

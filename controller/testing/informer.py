@@ -1,5 +1,7 @@
 """An informer that follows a fake API, and advances only when `catch_up` is called."""
 
+from collections.abc import Callable
+
 from controller.testing.server.api import Change, FakeApi
 from informers import Informer, Scope
 
@@ -7,14 +9,19 @@ from informers import Informer, Scope
 class FakeInformer(Informer):
     """The real store and handlers, fed from the fake API's history. A handler's exception is raised in the test."""
 
-    def __init__(self, scope: Scope, api: FakeApi) -> None:
+    def __init__(self, scope: Scope, api: FakeApi, before_resync: Callable[[], None] = lambda: None) -> None:
         super().__init__(scope)
         self.wants_list = True
+        self._before_resync = before_resync
         self._api = api
         self._seen = 0  # how many entries of the server's history were delivered
 
     def relist(self, cause: str) -> None:
         self.wants_list = True
+
+    def resync(self) -> None:
+        self._before_resync()
+        super().resync()
 
     def catch_up(self) -> None:
         if self.wants_list:

@@ -1,12 +1,13 @@
 """A fake operator process: real reconcilers on fake informers, run one step at a time."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from controller.runtime.definition import Controller
 from controller.runtime.effects.environment import Environment
 from controller.runtime.loop.caches import Caches
 from controller.runtime.loop.reconciler import Reconciler, SyncObserver, SyncRecorder
+from controller.testing.clock import FakeClock
 from controller.testing.informer import FakeInformer
 from controller.testing.server.api import FakeApi
 from informers import Resource, Scope
@@ -22,11 +23,16 @@ class FakeOperator:
         observers: Sequence[SyncObserver] = (),
         recorder: SyncRecorder | None = None,
     ) -> None:
+        self._clock = cast(FakeClock, environment.clock)
+        self._intervals_end = 0.0  # from then on, no `min_interval` holds a key back
         self.informers: dict[Scope, FakeInformer] = {}
         self.reconcilers: list[Reconciler] = []
         for controller in controllers:
             caches = Caches(
-                controller, lambda scope: self.informers.setdefault(scope, FakeInformer(scope, api))
+                controller,
+                lambda scope: self.informers.setdefault(
+                    scope, FakeInformer(scope, api, self._pass_intervals)
+                ),
             )
             reconciler = Reconciler(controller, caches, environment, observers=observers, recorder=recorder)
             reconciler.add_handlers()
@@ -46,12 +52,19 @@ class FakeOperator:
                 if len(reconciler.queue):
                     with reconciler.queue.take(timeout=0) as key:
                         reconciler.process(key)
+                    end = self._clock.monotonic() + reconciler.controller.min_interval
+                    self._intervals_end = max(self._intervals_end, end)
                     between()
                     worked = True
         return worked
 
     def next_due(self) -> float | None:
+        """The next timer. With none, the end of the last interval, so that a settled cluster reacts at once."""
         return min(
             (due for reconciler in self.reconcilers if (due := reconciler.queue.next_due()) is not None),
-            default=None,
+            default=self._intervals_end if self._intervals_end > self._clock.monotonic() else None,
         )
+
+    def _pass_intervals(self) -> None:
+        """Otherwise the step after a resync could sync nothing, and a check for no writes would prove nothing."""
+        self._clock.advance_to(self._intervals_end)

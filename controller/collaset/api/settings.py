@@ -1,6 +1,10 @@
-"""The CollaSet settings that come from the command line."""
+"""The CollaSet settings that come from the command line, and the pace of its controllers."""
 
 import msgspec
+
+#: For the controllers whose every sync reads many pods, each of which changes about ten times in an update.
+#: A longer interval would slow a rollout that takes one pod at a time.
+MIN_INTERVAL = 0.25
 
 _RECLAIM_DELETED = "ReclaimPodToDelete"
 _RECLAIM_ALL = ("ReclaimPodScaleStrategy", "ReclaimScaleStrategy")

@@ -10,6 +10,7 @@ from controller.collaset.api import names
 from controller.collaset.api.decoration_spec import checked_decoration
 from controller.collaset.api.fields import Count, Json, about
 from controller.collaset.api.pods import Pod
+from controller.collaset.api.settings import MIN_INTERVAL
 from controller.collaset.api.spec import InvalidSpec, checked_or_none
 from controller.collaset.context import LifecycleContext
 from controller.collaset.controllers.decoration_progress import outdated, problems_in, summary_of
@@ -268,6 +269,7 @@ def decoration_controller() -> Controller[DecorationContext]:
         finalizer=names.DECORATION_FINALIZER,
         cleanup=[await_removal],
         report=report,
+        min_interval=MIN_INTERVAL,
         plan=preview,
         watches=[
             owns(CONTROLLER_REVISIONS),

@@ -8,6 +8,7 @@ from controller.collaset.api import names
 from controller.collaset.api.fields import Json, about
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.rule_spec import RuleSet, rule_set_of
+from controller.collaset.api.settings import MIN_INTERVAL
 from controller.collaset.api.spec import checked_or_none
 from controller.collaset.batches import Writes
 from controller.collaset.context import LifecycleContext
@@ -140,6 +141,7 @@ def rule_controller() -> Controller[RuleContext]:
         stages=[independent(check_rules), grant_budget],
         cleanup=[drop_old_finalizer],
         report=report,
+        min_interval=MIN_INTERVAL,
         watches=[
             Watch(PODS, names.CONTROLLED, to=_selecting),
             Watch(names.COLLA_SETS, to=_all_in_namespace, when=changed_beyond_status),

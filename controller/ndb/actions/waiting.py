@@ -20,7 +20,6 @@ _REASONS = {
 }
 # A StatefulSet makes its pods within a second or two, unless it cannot.
 _CREATION_SECONDS = 20
-_QUIET_SECONDS = 60
 _NAMED_AT_MOST = 6
 
 
@@ -36,12 +35,12 @@ def for_pods(ctx: NdbContext, node_type: NodeType, ordinals: Sequence[int]) -> S
         if waited >= _CREATION_SECONDS and (error := proposal.dry_run(ctx, PODS, sample, strict=False)):
             return Retry("PodRejected", f"{name} cannot be created: {error}", at_least=_CREATION_SECONDS)
     pods = [ctx.names.pod(node_type, ordinal) for ordinal in ordinals]
-    return Stop(_REASONS[node_type], _message(ctx, node_type, f"not ready: {listed(pods)}"))
+    return Stop(_REASONS[node_type], f"not ready: {listed(pods)}")
 
 
 def for_kubernetes(ctx: NdbContext, node_type: NodeType) -> StageResult:
     message = f"Kubernetes has not yet observed StatefulSet {ctx.names.workload(node_type)}"
-    return Stop(_REASONS[node_type], _message(ctx, node_type, message))
+    return Stop(_REASONS[node_type], message)
 
 
 def for_data_nodes(ctx: NdbContext, groups: NodeGroups, ordinals: Sequence[int]) -> StageResult:
@@ -56,8 +55,7 @@ def for_data_nodes(ctx: NdbContext, groups: NodeGroups, ordinals: Sequence[int])
         return for_pods(ctx, NodeType.DATA, unready)
     states = [f"node {groups.id(ordinal)} is {groups.state(ordinal)}" for ordinal in ordinals]
     server, _ = ctx.management_answer()
-    message = _message(ctx, NodeType.DATA, f"{server.name} reports that {listed(states)}")
-    return poll(ctx, _REASONS[NodeType.DATA], message)
+    return poll(ctx, _REASONS[NodeType.DATA], f"{server.name} reports that {listed(states)}")
 
 
 def _last_copies(ctx: NdbContext, groups: NodeGroups) -> list[str]:
@@ -73,15 +71,3 @@ def poll(ctx: NdbContext, reason: str, message: str) -> RequeueAfter:
 def listed(items: Sequence[str]) -> str:
     more = f" and {len(items) - _NAMED_AT_MOST} more" if len(items) > _NAMED_AT_MOST else ""
     return ", ".join(items[:_NAMED_AT_MOST]) + more
-
-
-def is_starting_quietly(ctx: NdbContext, node_type: NodeType) -> bool:
-    """Whether a first start has just begun. It is then reported by node type, not by pod, to save status writes."""
-    stateful_set = ctx.nodes(node_type).stateful_set
-    if ctx.was_up or stateful_set is None or stateful_set.object.created is None:
-        return False
-    return (ctx.now() - stateful_set.object.created).total_seconds() < _QUIET_SECONDS
-
-
-def _message(ctx: NdbContext, node_type: NodeType, detail: str) -> str:
-    return f"the {node_type.plural} are starting" if is_starting_quietly(ctx, node_type) else detail

@@ -41,7 +41,7 @@ def report(ctx: NdbContext, outcome: Outcome) -> None:
     errors = _errors(ctx, outcome)
     spec = ctx.plan.spec if ctx.has_plan else proposal.live_spec(ctx)
     if spec is not None:
-        _report_counts(ctx, spec, in_detail=bool(errors))
+        _report_counts(ctx, spec)
     _report_progress(ctx, outcome, errors)
     if ctx.has_plan and ctx.was_up:
         _report_health(ctx)
@@ -110,12 +110,9 @@ def _suspected_change(ctx: NdbContext, nodes: Nodes) -> Iterator[str]:
         )
 
 
-def _report_counts(ctx: NdbContext, spec: Spec, *, in_detail: bool) -> None:
+def _report_counts(ctx: NdbContext, spec: Spec) -> None:
     for node_type, nodes in ctx.observed.items():
-        ready, count = len(nodes.ready), spec.count(node_type)
-        field = _READY_FIELDS[node_type]
-        if in_detail or field not in ctx.status or not _is_quiet(ctx, node_type):
-            ctx.status[field] = f"Ready:{ready}/{count}"
+        ctx.status[_READY_FIELDS[node_type]] = f"Ready:{len(nodes.ready)}/{spec.count(node_type)}"
     servers = ctx.nodes(NodeType.SQL)
     ctx.status["mysqlServers"] = servers.stateful_set.replicas if servers.stateful_set else 0
     ctx.status["mysqlSelector"] = str(Selector.of(ctx.names.pod_labels(NodeType.SQL)))
@@ -123,12 +120,6 @@ def _report_counts(ctx: NdbContext, spec: Spec, *, in_detail: bool) -> None:
         ctx.status["generatedRootPasswordSecretName"] = ctx.names.generated_root_secret
     else:
         ctx.status.pop("generatedRootPasswordSecretName", None)
-
-
-def _is_quiet(ctx: NdbContext, node_type: NodeType) -> bool:
-    nodes = ctx.nodes(node_type)
-    is_partly_up = nodes.stateful_set is not None and len(nodes.ready) < nodes.stateful_set.replicas
-    return is_partly_up and waiting.is_starting_quietly(ctx, node_type)
 
 
 def _report_progress(ctx: NdbContext, outcome: Outcome, errors: list[str]) -> None:

@@ -34,8 +34,6 @@ from workqueue.queue import QueueObserver
 _MIN_DELAY_AFTER_FAILURE = 1.0
 # About 20 s of backoff. A conflict that outlasts this many syncs is not caused by a lagging cache.
 _MAX_ROUTINE_CONFLICTS = 12
-# CPU-bound routine syncs gain nothing from running in parallel, and would delay syncs for fresh events.
-_STAGGER = 0.005
 
 
 class SyncReport(msgspec.Struct, frozen=True):
@@ -89,7 +87,9 @@ class Reconciler:
         limiter = MaxOf(
             Backoff(cap=controller.longest_backoff, chance=environment.chance), Bucket(clock=clock)
         )
-        self.queue = WorkQueue(limiter=limiter, clock=clock, observer=queue_observer, stagger=_STAGGER)
+        self.queue = WorkQueue(
+            limiter=limiter, clock=clock, observer=queue_observer, min_interval=controller.min_interval
+        )
         self.expectations = Expectations(caches.informers, release=self.queue.add, clock=clock)
         self._environment = environment
         self._observers = [*observers, *([recorder] if recorder else [])]
@@ -201,7 +201,10 @@ class Reconciler:
             self.queue.forget(key)
         if delays:
             soonest = max(*retries, _MIN_DELAY_AFTER_FAILURE) if retries else 0.0
-            priority = Priority.ROUTINE if outcome.converged and not ctx.wake_is_urgent else None
+            # With no priority, the key keeps the one that it was taken with.
+            priority = (
+                Priority.FRESH if ctx.wake_is_urgent else Priority.ROUTINE if outcome.converged else None
+            )
             self.queue.add_after(key, max(min(delays), soonest), priority)
 
     def _forget(self, key: str) -> None:

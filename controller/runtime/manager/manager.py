@@ -1,9 +1,7 @@
 """One process's controllers, with all that they share: informers, events, the lease, probes and metrics."""
 
-import gc
 import os
 import signal
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -115,7 +113,6 @@ class Manager:
             signals.append(number)
             self._wake.put(None)
 
-        _tune_interpreter()
         previous = {number: signal.signal(number, on_signal) for number in (signal.SIGTERM, signal.SIGINT)}
         try:
             self.start()
@@ -276,15 +273,6 @@ class Manager:
     def _observed(self) -> Observed:
         waiting = [name for name, why in self._starter.waiting.items() if why.ok]
         return Observed(self._starter.started, self._informers, waiting, self.elector, self.events)
-
-
-def _tune_interpreter() -> None:
-    """Tunes the garbage collector and thread switching. Only for a process that runs nothing else."""
-    # Modules and caches are many objects that live long; by default the collector walks them again and again.
-    gc.freeze()
-    gc.set_threshold(5000)
-    # An event passes three threads, and by default each waits 5 ms for its turn behind every busy worker.
-    sys.setswitchinterval(0.0005)
 
 
 def _namespaces_of(

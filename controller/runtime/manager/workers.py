@@ -11,7 +11,6 @@ from controller.runtime.definition import Controller
 from controller.runtime.effects.environment import Environment
 from controller.runtime.loop.caches import Caches
 from controller.runtime.loop.reconciler import Reconciler, SyncObserver, SyncRecorder
-from controller.runtime.manager.pacing import Pacer
 from informers import CacheNotSynced, InformerFactory
 from workqueue import ShutDown
 from workqueue.queue import QueueObserver
@@ -54,7 +53,6 @@ class ControllerRunner:
             queue_observer=queue_observer,
         )
         self.queue = self.reconciler.queue
-        self._pacer = Pacer(self.queue, self.reconciler.process)
         # The worker threads. The liveness probe expects all to be alive until `stop`.
         self.threads: list[threading.Thread] = []
         self._synced = threading.Event()
@@ -104,7 +102,7 @@ class ControllerRunner:
 
     def _process(self, key: str) -> None:
         try:
-            self._pacer.process(key)
+            self.reconciler.process(key)
         except Exception:  # stages cannot raise this far, but a context's constructor or an observer can
             logger.bind(controller=self.controller.name, key=key).exception("The sync broke off")
             self.queue.retry(key)

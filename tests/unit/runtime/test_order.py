@@ -1,4 +1,4 @@
-"""The order of syncs when a timer and a change come together."""
+"""When syncs run, and their order when a timer and a change come together."""
 
 import pytest
 
@@ -35,6 +35,45 @@ def test_only_a_routine_check_of_a_converged_object_gives_way_to_a_change(routin
     cluster.apply(widget("changed"))
     cluster.step()
     assert cluster.outcomes[0][0] == first
+
+
+@pytest.mark.parametrize("result", [Continue(), Stop("Waiting")])
+def test_a_wake_that_is_not_routine_is_fresh_although_a_first_list_caused_its_sync(result):
+    cluster = FakeCluster(widgets(lambda ctx: ctx.wake_after(30) or result), [widget()])
+    cluster.run_for(1)
+    cluster.clock.advance_to(40)
+    assert cluster.operators[0].reconcilers[0].queue.stats().depth == {Priority.FRESH: 1, Priority.ROUTINE: 0}
+
+
+def test_with_a_min_interval_a_lone_change_is_synced_at_once_and_a_burst_once_an_interval():
+    syncs = []
+
+    def note(ctx):
+        syncs.append((ctx.monotonic(), ctx.object.generation))
+        return Continue()
+
+    cluster = FakeCluster(widgets(note, min_interval=10))
+    for size in range(15):
+        cluster.apply(widget(size=size))
+        cluster.run_for(1)
+    cluster.run_for(85)
+    cluster.apply(widget(size=99))
+    cluster.settle()
+    assert syncs == [(0, 1), (10, 10), (20, 15), (100, 16)]
+
+
+def test_a_resync_of_the_fake_cluster_is_not_held_back_by_the_min_interval():
+    cluster = FakeCluster(widgets(min_interval=10), [widget()])
+    cluster.step()
+    cluster.resync()
+    cluster.step()
+    assert len(cluster.outcomes) == 2
+
+
+@pytest.mark.parametrize("seconds", [-1, float("nan"), float("inf")])
+def test_an_impossible_min_interval_is_refused(seconds):
+    with pytest.raises(ValueError, match="min_interval of widget"):
+        widgets(min_interval=seconds)
 
 
 def changed_slo():

@@ -90,33 +90,47 @@ def test_fresh_keys_overtake_routine_ones_but_cannot_starve_them(queue):
     assert [order.index(f"routine {number}") for number in range(3)] == [9, 19, 22]
 
 
-def test_a_stagger_holds_routine_keys_only_beside_one_that_has_just_begun(clock):
-    queue = WorkQueue(clock=clock.monotonic, stagger=1)
-    for key in "abcd":
-        queue.add(key, Priority.ROUTINE)
-    assert take(queue) == "a"
-    with queue.take(timeout=0):
-        with pytest.raises(TimeoutError):
-            take(queue)
-        queue.add("fresh")
-        assert take(queue) == "fresh"
-        clock.advance(1)
-        assert take_all(queue) == ["c", "d"]
+@pytest.fixture
+def paced(clock):
+    return WorkQueue(clock=clock.monotonic, limiter=Backoff(base=1, jitter=0), min_interval=10)
 
 
-def test_routine_keys_that_wait_get_every_worker_despite_a_stagger():
-    queue, all_at_work = WorkQueue(stagger=0.005), threading.Barrier(8)
+def test_a_burst_costs_one_turn_an_interval_and_holds_up_no_other_key(paced, clock):
+    turns = []
+    for second in range(40):
+        clock.advance_to(second)
+        if second < 25:
+            paced.add("busy")
+        if second == 5:
+            paced.add("lone")
+        turns += [(key, second) for key in take_all(paced)]
+    assert turns == [("busy", 0), ("lone", 5), ("busy", 10), ("busy", 20), ("busy", 30)]
+    clock.advance_to(40)
+    paced.add("busy")
+    assert take(paced) == "busy"
 
-    def work():
-        with queue.take(timeout=60) as key:
-            all_at_work.wait(60)
-            return key
 
-    with ThreadPoolExecutor(8) as pool:
-        workers = [pool.submit(work) for _ in range(8)]
-        for key in "abcdefgh":
-            queue.add(key, Priority.ROUTINE)
-    assert sorted(worker.result() for worker in workers) == list("abcdefgh")
+@pytest.mark.parametrize(
+    "again", [WorkQueue.add, WorkQueue.retry, lambda queue, key: queue.add_after(key, 4)]
+)
+def test_the_interval_counts_from_the_end_of_a_turn_whatever_adds_the_key(paced, clock, again):
+    paced.add("a")
+    with paced.take() as key:
+        clock.advance(3)
+        again(paced, key)
+    clock.advance_to(12)
+    assert (len(paced), paced.next_due()) == (0, 13)
+    clock.advance_to(13)
+    assert take_all(paced) == ["a"]
+
+
+def test_a_key_keeps_its_highest_priority_through_the_interval(paced, clock):
+    paced.add("a")
+    take(paced)
+    paced.add("a")
+    paced.add("a", Priority.ROUTINE)
+    clock.advance(10)
+    assert paced.stats().depth == {Priority.FRESH: 1, Priority.ROUTINE: 0}
 
 
 def test_a_requeue_inherits_the_priority_it_was_taken_with(queue, clock):

@@ -1,5 +1,6 @@
 """`kubestage run`: runs the manager, and builds a new one each time it gives way to another leader."""
 
+import gc
 import os
 import signal
 import sys
@@ -41,6 +42,8 @@ def run(**flags: Any) -> None:
     configure_logs("debug" if options.verbosity >= 2 else options.log_level, options.log_format)
     for flag in ignored_klog_flags(click.get_current_context()):
         logger.warning("{} has no effect: see --log-level and --log-format", flag)
+    # Caches are many objects that live long. At the default threshold, the collector walks them again and again.
+    gc.set_threshold(5000)
     with options.connection.open(qps=options.kube_api_qps, burst=options.kube_api_burst) as cluster:
         while True:
             with build_manager(options, cluster, os.environ) as manager:

@@ -135,28 +135,6 @@ def test_a_pool_that_would_outgrow_etcd_is_refused_and_its_pods_still_return(mon
     assert cluster.ids() == [0, 1] and "cannot hold 50 IDs" in cluster.condition("Scale")["message"]
 
 
-@pytest.mark.parametrize(
-    ("seconds_a_write", "full_batches", "rest"),
-    [(0, 18, [137]), (0.005, 7, []), (1, 3, [])],
-    ids=["all in one go", "for ten seconds", "a thousand however slow"],
-)
-def test_batches_double_up_to_a_cap_and_leave_the_rest_in_time(seconds_a_write, full_batches, rest):
-    class Recording:
-        def concurrently(self, tasks):
-            results = [task() for task in tasks]
-            sizes.append(len(results))
-            return results
-
-        def monotonic(self):
-            return seconds_a_write * sum(sizes)
-
-    sizes, writes = [], Writes(Recording())
-    written = writes.each(range(5000), lambda item: item)
-    assert sizes == [1, 2, 4, 8, 16, 32, 64, 128, *[256] * full_batches, *rest]
-    assert written == list(range(sum(sizes)))
-    assert writes.unfinished == (len(written) < 5000)
-
-
 def test_the_creates_of_one_batch_really_run_at_once():
     cluster = CollaSetCluster(m.colla_set(7))
     ctx = cluster.context("web")

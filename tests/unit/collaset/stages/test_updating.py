@@ -247,7 +247,7 @@ def test_a_bad_image_stops_a_limited_rollout_names_the_pod_and_can_be_rolled_bac
     cluster = running(m.colla_set(3, ONE_AT_A_TIME))
     uids = cluster.uids()
     cluster.edit(m.image(tag))
-    cluster.run_for(5)
+    cluster.run_for(6)
     (broken,) = [pod for pod in cluster.pods() if pod.undergoing]
     assert (cluster.available(), cluster.verdict("Stuck")) == (2, ("True", "PodFailing"))
     assert (

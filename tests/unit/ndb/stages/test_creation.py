@@ -95,10 +95,17 @@ def test_the_first_start_says_what_it_waits_for():
 
     world.run_for(40)
     assert world.condition()["reason"] == "InitialSystemRestart"
-    assert world.condition()["message"] == "the data nodes are starting"
-    world.run_for(70)
     assert "db-ndbmtd-1" in world.condition()["message"]
     assert "processedGeneration" not in world.status
+
+
+def test_the_ready_counts_are_current_during_the_first_start():
+    world = FakeNdbCluster()
+    world.keep_down("mysqld-1")
+    world.apply(ndb_cluster(mysqlNode={"nodeCount": 2}))
+
+    world.run_for(40)
+    assert world.status["readyMySQLServers"] == "Ready:1/2"
 
 
 def test_waiting_for_a_volume_is_an_error_only_once_it_lasts():
