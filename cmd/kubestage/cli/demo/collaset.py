@@ -3,7 +3,8 @@
 from typing import Any
 
 from controller.collaset.api.names import COLLA_SETS
-from kubestage.cli.demo.scene import Scene, status_of
+from controller.runtime.conditions import stored_status
+from kubestage.cli.demo.scene import Scene
 
 _REPLICAS = 3
 _NEW_IMAGE = "nginx:1.28"
@@ -20,7 +21,7 @@ def play(scene: Scene) -> None:
         web, {"spec": {"template": {"spec": {"containers": [{"name": "web", "image": _NEW_IMAGE}]}}}}
     )
     scene.converge(web, _available)
-    images = {status_of(pod)["containerStatuses"][0]["image"] for pod in scene.pods(f"{web.name}-")}
+    images = {stored_status(pod)["containerStatuses"][0]["image"] for pod in scene.pods(f"{web.name}-")}
     scene.require(all(image.endswith(_NEW_IMAGE) for image in images), f"the pods run {sorted(images)}")
     scene.require(_identities(scene, web.name) == before, "a pod was recreated")
     scene.narrator.success(f"All pods run {_NEW_IMAGE}, with the names, UIDs and addresses that they had")
@@ -31,4 +32,4 @@ def _available(status: dict[str, Any]) -> bool:
 
 
 def _identities(scene: Scene, name: str) -> list[tuple[str, str]]:
-    return [(pod.uid, status_of(pod)["podIP"]) for pod in scene.pods(f"{name}-")]
+    return [(pod.uid, stored_status(pod)["podIP"]) for pod in scene.pods(f"{name}-")]

@@ -8,7 +8,8 @@ import pymysql
 
 from controller.kube.resources import SECRETS
 from controller.ndb.api.names import NDB_CLUSTERS
-from kubestage.cli.demo.scene import NAMESPACE, Scene, status_of
+from controller.runtime.conditions import stored_status
+from kubestage.cli.demo.scene import NAMESPACE, Scene
 
 _MEGABYTES = 200
 
@@ -55,7 +56,7 @@ def _log_in(scene: Scene, name: str, secret_name: str) -> None:
     secret = scene.client.get(SECRETS, NAMESPACE, secret_name)
     password = base64.b64decode(secret.to_dict()["data"]["password"]) if secret else b""
     scene.require(password, f"the Secret {secret_name} has no password")
-    address = status_of(scene.pods(f"{name}-mysqld-")[0])["podIP"]
+    address = stored_status(scene.pods(f"{name}-mysqld-")[0])["podIP"]
     query = "SELECT CURRENT_USER(), VERSION()"
     scene.narrator.action(f'mysql -h {address} -u root -p -e "{query}"    # password: Secret {secret_name}')
     try:

@@ -14,7 +14,7 @@ import click
 import yaml
 
 from controller.kube.resources import PODS
-from controller.runtime.conditions import SYNCED
+from controller.runtime.conditions import SYNCED, find_condition, holds, stored_status
 from controller.runtime.stopped_stages import StoppedStage, stored_in
 from controller.sandbox.cluster import Sandbox
 from controller.sandbox.processes import Process
@@ -68,12 +68,12 @@ class Scene:
 
         def converged() -> bool:
             latest = self._latest.get((obj.resource, obj.name))
-            synced = condition(latest, SYNCED) if latest else {}
+            synced = (find_condition(stored_status(latest), SYNCED) if latest else None) or {}
             current = synced.get("status") == "True" and synced.get("observedGeneration", 0) >= obj.generation
-            return bool(latest and current and done(status_of(latest)))
+            return bool(latest and current and done(stored_status(latest)))
 
         self.until(converged, f"{obj.resource.kind} {obj.name} to converge")
-        return status_of(self._latest[obj.resource, obj.name])
+        return stored_status(self._latest[obj.resource, obj.name])
 
     def until(self, done: Callable[[], object], what: str) -> None:
         deadline = time.monotonic() + _STEP_TIMEOUT
@@ -91,8 +91,8 @@ class Scene:
         faults = self.sandbox.faults()
         self.require(not faults, "; ".join(faults))
 
-    def require(self, holds: object, problem: str) -> None:
-        if not holds:
+    def require(self, fact: object, problem: str) -> None:
+        if not fact:
             log = textwrap.indent(self._operator.log_tail(10), "  ")
             raise click.ClickException(
                 f"The demo failed: {problem}.\nThe end of the operator's log (--dir DIR keeps all logs):\n{log}"
@@ -112,7 +112,7 @@ class Scene:
         self._latest[obj.resource, obj.name] = obj
         if obj.resource == PODS:
             self._print_pod(obj)
-        elif entries := stored_in(status_of(obj)):
+        elif entries := stored_in(stored_status(obj)):
             self._print_stage(obj, entries[0])
 
     def _print_stage(self, obj: Object, entry: StoppedStage) -> None:
@@ -123,8 +123,8 @@ class Scene:
             self.narrator.stage(f"{entry.stage}: {entry.message}", failed=entry.verb in ("failed", "refused"))
 
     def _print_pod(self, pod: Object) -> None:
-        status = status_of(pod)
-        ready = condition(pod, "Ready").get("status") == "True"
+        status = stored_status(pod)
+        ready = holds(pod, "Ready")
         was_printed = (pod.resource.kind, pod.uid) in self._last_printed
         if pod.deleting:
             if self._changed(pod, "stopping"):
@@ -140,13 +140,3 @@ class Scene:
         key = (obj.resource.kind, obj.uid)
         before, self._last_printed[key] = self._last_printed.get(key), state
         return state != before
-
-
-def status_of(obj: Object) -> dict[str, Any]:
-    return dict(obj.to_dict().get("status") or {})
-
-
-def condition(obj: Object, kind: str) -> dict[str, Any]:
-    return next(
-        (condition for condition in status_of(obj).get("conditions") or () if condition["type"] == kind), {}
-    )
