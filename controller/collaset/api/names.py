@@ -61,7 +61,7 @@ SUCCESSOR = "kubestage.io/successor-of-deleted"
 GIVE_UP_CLAIMS = "kubestage.io/give-up-claims"
 #: On a set: the name of another set, whose retained claims it takes in.
 ADOPT_CLAIMS_OF = "kubestage.io/adopt-claims-of"
-#: On a set in which a `Delete` that release 0.1.0 had filled in was changed to `Retain`.
+#: On a set: the retention policy's fields in which a `Delete` from release 0.1.0 was changed to `Retain`.
 RETENTION_CORRECTED = "kubestage.io/retention-corrected"
 #: On a claim: the name of the set that has it, or had it last.
 CLAIM_OF = "kubestage.io/claim-of"

@@ -223,11 +223,6 @@ def stored_retention(obj: Object) -> dict[str, Any]:
     return obj.view(_LenientBody).spec.scale_strategy.persistent_volume_claim_retention_policy or {}
 
 
-def has_retention(obj: Object) -> bool:
-    """Whether the set has a retention policy, even an empty one."""
-    return obj.view(_LenientBody).spec.scale_strategy.persistent_volume_claim_retention_policy is not None
-
-
 def deleting_fields(obj: Object) -> list[str]:
     """The fields of the set's retention policy that say `Delete`."""
     return [field for field in ("whenScaled", "whenDeleted") if stored_retention(obj).get(field) == "Delete"]

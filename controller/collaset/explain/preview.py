@@ -31,6 +31,7 @@ from controller.collaset.stages.membership import (
     takes_claims_along,
 )
 from controller.collaset.stages.prepare import matching_revision
+from controller.collaset.stages.upgrade import RETENTION_POLICY, request_to_confirm, unproven_deletes
 from controller.collaset.state.claims import Claim
 from controller.collaset.state.decoration_scope import Decorator, decoration_of
 from controller.collaset.state.id_pool import free_ids
@@ -48,6 +49,7 @@ _ACTIONS = {"in-place": "update-in-place", "recreate": "recreate", "replace": "r
 
 
 def preview(ctx: SetContext) -> list[Step]:
+    corrections = [*_corrected_retention(ctx)]
     try:
         content = ctx.object.derive(revisions.set_content)
     except InvalidSpec as error:
@@ -84,7 +86,16 @@ def preview(ctx: SetContext) -> list[Step]:
         steps += _updates(rollout, dry_run, everyone)
     elif rollout.changes or len(state.counted) != state.spec.replicas:
         steps.append(Step("wait", _SET, ctx.name, "spec.paused holds back scaling and updating"))
-    return _each_deletion_once(steps)
+    return _each_deletion_once(corrections + steps)
+
+
+def _corrected_retention(ctx: SetContext) -> Iterator[Step]:
+    """Gives the rest of the preview the retention policy that the first sync after an upgrade will store."""
+    if fields := unproven_deletes(ctx):
+        manifest = ctx.object.to_dict()
+        manifest["spec"]["scaleStrategy"][RETENTION_POLICY] |= dict.fromkeys(fields, "Retain")
+        ctx.object = Object.from_dict(names.COLLA_SETS, manifest)
+        yield Step("warn", _SET, ctx.name, request_to_confirm(ctx.name, fields))
 
 
 def _each_deletion_once(steps: Sequence[Step]) -> list[Step]:

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from controller.collaset.api.names import COLLA_SETS
-from controller.collaset.api.spec import stored_retention
+from controller.collaset.api.spec import deleting_fields
 from controller.collaset.templates.hashing import go_json
 from controller.runtime import Hider, Privacy, PrivateText
 from informers import MalformedObject, Object
@@ -33,15 +33,14 @@ def _stand_in(text: PrivateText, hider: Hider) -> str | None:
 
 
 def _applied_retention(manifest: str, hider: Hider) -> str | None:
-    """Reduces kubectl's last-applied manifest to its retention policy's keys, which `correct_retention` reads."""
+    """Reduces kubectl's last-applied manifest to the fields that say `Delete`, which `correct_retention` reads."""
     try:
-        policy = stored_retention(Object.from_json(COLLA_SETS, manifest.encode()))
+        fields = deleting_fields(Object.from_json(COLLA_SETS, manifest.encode()))
     except (msgspec.DecodeError, MalformedObject, RecursionError):
         return None
-    if not policy:
-        return None
-    strategy = {"persistentVolumeClaimRetentionPolicy": dict.fromkeys(policy, hider.pseudonym(manifest))}
-    return go_json({"metadata": {}, "spec": {"scaleStrategy": strategy}}).decode()
+    strategy = {"persistentVolumeClaimRetentionPolicy": dict.fromkeys(fields, "Delete")}
+    kept = {"metadata": {"name": hider.pseudonym(manifest)}, "spec": {"scaleStrategy": strategy}}
+    return go_json(kept).decode() if fields else None
 
 
 def _hidden_json(text: str, hider: Hider) -> str | None:

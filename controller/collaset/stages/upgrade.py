@@ -1,43 +1,72 @@
-"""Correcting what release 0.1.0 stored."""
+"""Correcting what release 0.1.0 stored: its CRD filled `Delete` into an empty or partial retention policy."""
+
+from contextlib import suppress
 
 import msgspec
 
 from controller.collaset import revision_store
 from controller.collaset.api import names
-from controller.collaset.api.spec import has_retention, stored_retention
+from controller.collaset.api.spec import deleting_fields
 from controller.collaset.context import SetContext
 from controller.runtime import Continue, StageResult
+from controller.runtime.conditions import SYNCED
+from controller.runtime.managed_fields import was_applied
 from informers import MalformedObject, Object
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+RETENTION_POLICY = "persistentVolumeClaimRetentionPolicy"
+# Its presence records that the set has been checked. An annotation would not: `kubectl replace` drops those.
+_CONFIRMED = "RetentionConfirmed"
 
 
 def correct_retention(ctx: SetContext) -> StageResult:
-    """Changes to `Retain` a `Delete` that the CRD of 0.1.0 filled into an empty or partial retention policy.
-
-    kubectl's last-applied annotation shows that nobody asked for it. This runs once, so a later `Delete` stands.
-    """
-    if names.RETENTION_CORRECTED in ctx.object.annotations:
+    """Changes an unproven `Delete` to `Retain`, and asks the user to confirm. A later `Delete` stands."""
+    condition = ctx.condition(_CONFIRMED)
+    if condition["status"] == "True" if condition else not _is_older(ctx):
         return Continue()
-    unasked = _unasked_deletes(ctx.object)
-    if unasked and not all(revision.strict for revision in revision_store.owned_revisions(ctx)):
-        policy = {"persistentVolumeClaimRetentionPolicy": dict.fromkeys(unasked, "Retain")}
-        metadata = {"annotations": {names.RETENTION_CORRECTED: "true"}}
+    if fields := unproven_deletes(ctx):
+        metadata = {"annotations": {names.RETENTION_CORRECTED: ",".join(fields)}}
+        policy = {RETENTION_POLICY: dict.fromkeys(fields, "Retain")}
         ctx.patch(ctx.object, {"metadata": metadata, "spec": {"scaleStrategy": policy}})
-        ctx.event(
-            "RetentionCorrected", f"set {' and '.join(unasked)} to Retain: Delete was only the old default"
-        )
+        ctx.event("RetentionCorrected", request_to_confirm(ctx.name, fields), warning=True)
+    corrected = ctx.object.annotations.get(names.RETENTION_CORRECTED, "").split(",")
+    if waiting := [field for field in corrected if field and field not in deleting_fields(ctx.object)]:
+        ctx.set_condition(_CONFIRMED, False, "DeleteUnconfirmed", request_to_confirm(ctx.name, waiting))
+    else:
+        ctx.set_condition(_CONFIRMED, True, "AsWritten")
     return Continue()
 
 
-def _unasked_deletes(obj: Object) -> list[str]:
-    deletes = [field for field, value in stored_retention(obj).items() if value == "Delete"]
-    if not deletes or _LAST_APPLIED not in obj.annotations:
+def unproven_deletes(ctx: SetContext) -> list[str]:
+    """The policy's fields that 0.1.0 left as `Delete`, and that no client-side or server-side apply asked for.
+
+    Kuperator, which writes no `Synced` condition, fills nothing in, so a `Delete` that it left is the user's.
+    """
+    checked = ctx.condition(_CONFIRMED) or names.RETENTION_CORRECTED in ctx.object.annotations
+    if checked or not (ctx.condition(SYNCED) and _is_older(ctx)):
         return []
-    try:
-        manifest = Object.from_json(obj.resource, obj.annotations[_LAST_APPLIED].encode())
-        applied = stored_retention(manifest)
-    except (msgspec.DecodeError, MalformedObject):
-        return []
-    # With no policy in the manifest the CRD stored none, so a `Delete` was set in some other way.
-    return [field for field in deletes if has_retention(manifest) and field not in applied]
+    fields = set(deleting_fields(ctx.object))
+    with suppress(KeyError, msgspec.DecodeError, MalformedObject):
+        manifest = Object.from_json(names.COLLA_SETS, ctx.object.annotations[_LAST_APPLIED].encode())
+        fields -= set(deleting_fields(manifest))
+    return [
+        field
+        for field in sorted(fields)
+        if not was_applied(ctx, "spec", "scaleStrategy", RETENTION_POLICY, field)
+    ]
+
+
+def _is_older(ctx: SetContext) -> bool:
+    """Whether the set has a revision that 0.1.0 or Kuperator recorded."""
+    return not all(revision.strict for revision in revision_store.owned_revisions(ctx))
+
+
+def request_to_confirm(name: str, fields: list[str]) -> str:
+    patch = msgspec.json.encode(
+        {"spec": {"scaleStrategy": {RETENTION_POLICY: dict.fromkeys(fields, "Delete")}}}
+    )
+    return (
+        f"claims are kept: Delete in {' and '.join(fields)} may be only the old default, so it becomes Retain. "
+        f"To keep that, remove the annotation {names.RETENTION_CORRECTED}. "
+        f"To confirm Delete: kubectl patch collaset/{name} --type=merge -p '{patch.decode()}'"
+    )

@@ -62,7 +62,10 @@ def dry_apply(api: Api, resource: Resource, manifest: Manifest, *, fallback_name
         if not isinstance(error, Invalid | BadRequest) and error.code != HTTPStatus.INTERNAL_SERVER_ERROR:
             raise
         return DryRunResult(resource, namespace, name, stored, None, f"the API server refuses it: {error}")
-    return DryRunResult(resource, namespace, name, stored, proposed)
+    # kubectl records the manifest, and a controller may read from that what the user wrote.
+    applied = proposed.to_dict()
+    applied["metadata"].setdefault("annotations", {})[LAST_APPLIED] = msgspec.json.encode(manifest).decode()
+    return DryRunResult(resource, namespace, name, stored, Object.from_dict(resource, applied))
 
 
 def _create(api: Api, resource: Resource, manifest: Manifest, fallback_namespace: str) -> Object:

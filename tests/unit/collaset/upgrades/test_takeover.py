@@ -233,3 +233,11 @@ def test_a_field_added_after_kuperators_last_pass_is_a_change():
     cluster.patch(names.COLLA_SETS, "web", {"status": {"observedGeneration": 1}}, subresource="status")
     cluster.change({"template": {"spec": {"priorityClassName": "high"}}})
     assert [obj.to_dict()["spec"].get("priorityClassName") for obj in cluster.list(PODS)] == ["high", "high"]
+
+
+@pytest.mark.parametrize(("policy", "left"), [({"whenScaled": "Delete"}, [0]), ({}, [0, 1])])
+def test_claims_are_deleted_only_if_its_set_said_so(policy, left):
+    cluster = left_by_kuperator(m.retention(**policy))
+    cluster.settle()
+    cluster.change(m.replicas(1))
+    assert cluster.claim_ids() == left and "RetentionCorrected" not in cluster.reasons()

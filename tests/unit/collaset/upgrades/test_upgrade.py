@@ -9,15 +9,16 @@ import json
 import pytest
 
 from controller.collaset.api import names
+from controller.collaset.explain.preview import preview
 from controller.kube.resources import PODS
 from tests.support.collaset import manifests as m
-from tests.support.collaset.fake_cluster import CollaSetCluster
+from tests.support.collaset.fake_cluster import CollaSetCluster, with_spec
 from tests.support.paths import RELEASED
 
 STORED = RELEASED / "stored-0.1.0.jsonl"
 
 
-def upgraded(case, applied=None):
+def stored(case, applied=None):
     """A cluster with the objects that 0.1.0 stored. `applied` is what `kubectl apply` would have recorded."""
     lines = map(json.loads, STORED.read_text().splitlines())
     # With the recording's seed, new objects would get the UIDs of old ones.
@@ -25,6 +26,11 @@ def upgraded(case, applied=None):
     if applied:
         cluster.annotate("kubectl.kubernetes.io/last-applied-configuration", json.dumps(applied))
     cluster.clock.advance(3600)
+    return cluster
+
+
+def upgraded(case, applied=None):
+    cluster = stored(case, applied)
     cluster.settle()
     return cluster
 
@@ -55,28 +61,57 @@ def test_claims_that_had_only_the_set_as_owner_outlive_scaling_and_the_set(propa
     assert [pod.claims for pod in cluster.pods()] == mounts
 
 
-@pytest.mark.parametrize("given", [{"whenDeleted": "Retain"}, {}], ids=["half", "empty"])
-def test_a_delete_that_the_old_crd_filled_in_becomes_retain_once(given):
-    cluster = upgraded("half a policy", m.colla_set(2, m.DATA, m.retention(**given)))
-    cluster.change(m.replicas(1))
-    assert len(cluster.claims()) == 2 and "RetentionCorrected" in cluster.reasons()
-    cluster.change(m.retention(whenScaled="Delete"), m.replicas(0))
-    assert cluster.claim_ids() == [1]
-
-
 @pytest.mark.parametrize(
     "applied",
-    [
-        m.colla_set(2, m.DATA, m.retention(whenScaled="Delete", whenDeleted="Retain")),
-        m.colla_set(2, m.DATA),
-        None,
-        [1],
-    ],
-    ids=["in the manifest", "patched in", "no record", "unreadable record"],
+    [m.colla_set(2, m.DATA, m.retention(whenDeleted="Retain")), m.colla_set(2, m.DATA), None, [1]],
+    ids=["half", "patched in", "Helm or create", "unreadable record"],
 )
-def test_a_delete_that_somebody_may_have_asked_for_stands(applied):
+def test_an_unproven_delete_becomes_retain_until_it_is_confirmed(applied):
     cluster = upgraded("half a policy", applied)
+    cluster.restart()
     cluster.change(m.replicas(1))
+    message = cluster.condition("RetentionConfirmed")["message"]
+    assert len(cluster.claims()) == 2 and cluster.verdict("RetentionConfirmed")[0] == "False"
+    assert [event.message for event in cluster.events if event.reason == "RetentionCorrected"] == [message]
+    cluster.change(json.loads(message.split("'")[1])["spec"], m.replicas(0))
+    assert (cluster.claim_ids(), cluster.verdict("RetentionConfirmed")[0]) == ([1], "True")
+
+
+def test_a_tool_that_writes_delete_again_and_drops_the_annotation_is_not_fought():
+    cluster = upgraded("half a policy")
+    cluster.annotate(names.RETENTION_CORRECTED, None)
+    cluster.change(m.DELETE, m.replicas(1))
+    assert cluster.claim_ids() == [0]
+
+
+def test_removing_the_annotation_accepts_retain():
+    cluster = upgraded("half a policy")
+    cluster.annotate(names.RETENTION_CORRECTED, None)
+    cluster.change(m.replicas(1))
+    assert (cluster.claim_ids(), cluster.verdict("RetentionConfirmed")[0]) == ([0, 1], "True")
+
+
+@pytest.mark.parametrize("deleted", [False, True], ids=["scaled in", "deleted"])
+def test_the_first_sync_after_the_upgrade_keeps_the_claims_and_plan_says_so(deleted):
+    cluster = stored("half a policy")
+    cluster.edit(m.DELETE, m.replicas(0))
+    steps = preview(cluster.context("web", proposed=with_spec(cluster)))
+    assert [(step.action, step.kind) for step in steps] == [("warn", "CollaSet"), *[("delete", "Pod")] * 2]
+    if deleted:
+        cluster.delete(names.COLLA_SETS, "web")
+    cluster.settle()
+    assert (cluster.pods(), len(cluster.claims())) == ([], 2)
+
+
+def test_a_delete_in_the_applied_manifest_stands():
+    cluster = upgraded("half a policy", m.colla_set(2, m.DATA, m.retention(whenScaled="Delete")))
+    cluster.change(m.replicas(1))
+    assert cluster.claim_ids() == [0] and "RetentionCorrected" not in cluster.reasons()
+
+
+def test_a_delete_that_is_written_after_the_upgrade_stands():
+    cluster = upgraded("plain")
+    cluster.change(m.DELETE, m.replicas(1))
     assert cluster.claim_ids() == [0]
 
 
