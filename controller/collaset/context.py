@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Any
 
 import msgspec
 
@@ -24,10 +23,8 @@ from controller.collaset.state.set_state import History, SetState, labels_of_new
 from controller.collaset.templates import revisions
 from controller.collaset.templates.revisions import Revision
 from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
-from controller.runtime import SyncContext, per_sync
+from controller.runtime import SyncContext, per_sync, per_write
 from informers import Forbidden, Object, Resource, View
-
-_WARNED = "warned"
 
 
 class _Revisions(View, frozen=True):
@@ -57,24 +54,17 @@ class LifecycleContext(SyncContext):
         return Handshake(pod, self.rule_sets, self.time)
 
     def warn_once(self, reason: str, message: str) -> None:
-        """Emits a warning event once, for a lasting problem that every sync would otherwise report."""
-        told = self.recall(_WARNED, list[str]) or []
-        if message not in told:
-            self.remember(_WARNED, [*told[-99:], message])
-            self.event(reason, message, warning=True)
+        self.event(reason, message, warning=True, once=True)
 
 
 class SetContext(LifecycleContext):
-    #: Set by the stage that records the revision.
+    #: The spec's revision. Set by the stage `record_revision`, before which `state` cannot be read.
     updated: Revision | None = None
-    #: Pods with an instance ID that the caches do not show, since they lack the control label.
+    #: Pods with an instance ID that the caches do not show, since they lack the control label. Set by `sync_pods`.
     uncached_pods: Sequence[Object] = ()
+    # Set by `compare_admission` and by `screen_decorations`, through the two methods below `rollout`.
     _admission_effects: Mapping[tuple[Version, Version], str | None] = MappingProxyType({})
     _rejected_decorations: Mapping[str, str] = MappingProxyType({})
-    # Cached views of the set. Every write clears them.
-    _pods: list[Pod] | None = None
-    _state: SetState | None = None
-    _rollout: Rollout | None = None
 
     @per_sync
     def checked(self) -> Checked:
@@ -95,11 +85,9 @@ class SetContext(LifecycleContext):
     def spec(self) -> Spec:
         return self.checked.spec
 
-    @property
+    @per_write
     def pods(self) -> Sequence[Pod]:
-        if self._pods is None:
-            self._pods = [obj.derive(Pod) for obj in self.owned(PODS)]
-        return self._pods
+        return [obj.derive(Pod) for obj in self.owned(PODS)]
 
     @per_sync
     def decorations(self) -> list[Decoration]:
@@ -114,58 +102,42 @@ class SetContext(LifecycleContext):
         obj = self.pool_object
         return obj.derive(Pool) if obj else Pool()
 
-    @property
+    @per_write
     def state(self) -> SetState:
         """The set's state, including this sync's writes so far."""
-        if self._state is None:
-            pods, entries = self.pods, self.pool.entries(self.name)
-            self._state = SetState(
-                name=self.name,
-                checked=self.checked,
-                now=self.time,
-                history=self._history(pods, entries),
-                pods=pods,
-                claims=[obj.derive(Claim) for obj in self.owned(PERSISTENT_VOLUME_CLAIMS)],
-                entries=entries,
-                foreign=self.pool.foreign(self.name),
-                decorator=Decorator(self.name, self.decorations, self.rollout_slots),
-                rule_sets=self.rule_sets,
-                outside=Outside(
-                    self.object,
-                    lambda: [*self.list(PODS), *self.uncached_pods],
-                    lambda: self.list(PERSISTENT_VOLUME_CLAIMS),
-                ),
-                admission_effects=self._admission_effects,
-                rejected_decorations=self._rejected_decorations,
-            )
-        return self._state
+        pods, entries = self.pods, self.pool.entries(self.name)
+        return SetState(
+            name=self.name,
+            checked=self.checked,
+            now=self.time,
+            history=self._history(pods, entries),
+            pods=pods,
+            claims=[obj.derive(Claim) for obj in self.owned(PERSISTENT_VOLUME_CLAIMS)],
+            entries=entries,
+            foreign=self.pool.foreign(self.name),
+            decorator=Decorator(self.name, self.decorations, self.rollout_slots),
+            rule_sets=self.rule_sets,
+            outside=Outside(
+                self.object,
+                lambda: [*self.list(PODS), *self.uncached_pods],
+                lambda: self.list(PERSISTENT_VOLUME_CLAIMS),
+            ),
+            admission_effects=self._admission_effects,
+            rejected_decorations=self._rejected_decorations,
+        )
 
-    @property
+    @per_write
     def rollout(self) -> Rollout:
-        if self._rollout is None:
-            self._rollout = Rollout(self.state)
-        return self._rollout
+        return Rollout(self.state)
 
     def learn_admission_effects(self, effects: Mapping[tuple[Version, Version], str | None]) -> None:
         self._admission_effects = effects
-        self._state = self._rollout = None
+        del self.state, self.rollout
 
     def reject_decorations(self, answers: Mapping[str, str]) -> None:
         """Makes the rest of this sync avoid the decoration revisions that the API server rejected."""
         self._rejected_decorations = answers
-        self._state = self._rollout = None
-
-    def create(self, *args: Any, **options: Any) -> Object:
-        self._pods = self._state = self._rollout = None
-        return super().create(*args, **options)
-
-    def patch(self, *args: Any, **options: Any) -> Object:
-        self._pods = self._state = self._rollout = None
-        return super().patch(*args, **options)
-
-    def delete(self, *args: Any, **options: Any) -> None:
-        self._pods = self._state = self._rollout = None
-        super().delete(*args, **options)
+        del self.state, self.rollout
 
     def object_of(self, item: Pod | Claim) -> Object:
         resource = PODS if isinstance(item, Pod) else PERSISTENT_VOLUME_CLAIMS

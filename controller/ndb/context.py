@@ -1,10 +1,7 @@
 """The SyncContext of an NdbCluster: its plan, its observed objects and its management servers' reports."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from controller.kube.client import Patch
 from controller.kube.resources import CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
 from controller.ndb import circuit_breaker, passwords
 from controller.ndb.api.names import APPLIED_GENERATION, CLUSTER_LABEL, PLAN_COPY, Names, NodeType
@@ -19,7 +16,7 @@ from controller.ndb.plan.stored import PLAN_KEY, NewerFormat, Plan
 from controller.ndb.state.node_groups import NodeGroups
 from controller.ndb.state.observed import Nodes, Observed, Pod, observe
 from controller.ndb.state.reports import Reports
-from controller.runtime import SyncContext, per_sync
+from controller.runtime import SyncContext, per_sync, per_write
 from informers import Object, Resource, Selector
 
 
@@ -70,6 +67,7 @@ class NdbContext(SyncContext):
 
     @property
     def plan(self) -> Plan:
+        """The plan to act on: the stored one, until `ensure_plan` sets the first or a stage sets the next."""
         if self._plan_state.plan is None:
             raise LookupError("no stage may use the plan before `ensure plan` has passed")
         return self._plan_state.plan
@@ -78,44 +76,27 @@ class NdbContext(SyncContext):
     def plan(self, plan: Plan) -> None:
         self._plan_state.plan = plan
 
+    @per_write
+    def observed(self) -> Observed:
+        """The StatefulSet, pods and claims of each node type, including this sync's own writes."""
+        pods = self.list(PODS, self._selector)
+        claims = self.list(PERSISTENT_VOLUME_CLAIMS, self._selector)
+        mine = [claim for claim in claims if claim.controller is None or self.controls(claim)]
+        return {
+            kind: observe(self.names, kind, self.child(STATEFUL_SETS, self.names.workload(kind)), pods, mine)
+            for kind in NodeType
+        }
+
     def nodes(self, node_type: NodeType) -> Nodes:
-        """The StatefulSet, pods and claims of one node type, including this sync's own writes."""
-        if node_type not in self._nodes:
-            stateful_set = self.child(STATEFUL_SETS, self.names.workload(node_type))
-            pods = self.list(PODS, self._selector)
-            claims = self.list(PERSISTENT_VOLUME_CLAIMS, self._selector)
-            mine = [claim for claim in claims if claim.controller is None or self.controls(claim)]
-            self._nodes[node_type] = observe(self.names, node_type, stateful_set, pods, mine)
-        return self._nodes[node_type]
+        return self.observed[node_type]
 
     @per_sync
     def _selector(self) -> Selector:
         return Selector.of({CLUSTER_LABEL: self.name})
 
-    @per_sync
-    def _nodes(self) -> Observed:
-        """The cache of `nodes`, which stages call some fifty times a sync. Any write clears it."""
-        return {}
-
-    def create(self, resource: Resource, manifest: Mapping[str, Any], **options: Any) -> Object:
-        """Creates a child. If one has vanished, first checks past the cache that the cluster was not deleted."""
-        self._nodes.clear()
-        has_lost_something = self.was_up or (self.status and not self.config)
-        if has_lost_something:
-            self._refuse_if_deleted()
-        return super().create(resource, manifest, **options)
-
-    def patch(self, obj: Object, patch: Patch, **options: Any) -> Object:
-        self._nodes.clear()
-        return super().patch(obj, patch, **options)
-
-    def delete(self, obj: Object, **options: Any) -> None:
-        self._nodes.clear()
-        super().delete(obj, **options)
-
     @property
-    def observed(self) -> Observed:
-        return {node_type: self.nodes(node_type) for node_type in NodeType}
+    def may_be_recreating(self) -> bool:
+        return self.was_up or bool(self.status and not self.config)
 
     @property
     def password_copies(self) -> passwords.Values:

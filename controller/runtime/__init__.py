@@ -16,7 +16,7 @@ from controller.runtime.manager.manager import Manager
 from controller.runtime.manifests.crd import Column, Conditions, Scale, custom_resource_definition
 from controller.runtime.ports import Port, PortError, Sensitive, effect, query
 from controller.runtime.privacy import Hider, Privacy, PrivateText
-from controller.runtime.properties import per_sync
+from controller.runtime.properties import per_sync, per_write
 from controller.runtime.results import (
     Continue,
     Done,
@@ -70,6 +70,7 @@ __all__ = [
     "independent",
     "owns",
     "per_sync",
+    "per_write",
     "query",
     "references",
     "replayable_digest",

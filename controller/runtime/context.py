@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import base64
 import builtins
-import contextvars
 import random
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -28,6 +27,7 @@ from controller.runtime.effects.dependencies import SyncDependencies
 from controller.runtime.effects.environment import PendingEvent
 from controller.runtime.effects.jobs import Job
 from controller.runtime.errors import NameTaken
+from controller.runtime.logs import running_stage
 from controller.runtime.ports import Port, PortError, Sensitive, proxy
 from controller.runtime.properties import forget_computed, per_sync
 from informers import AlreadyExists, ApiError, Conflict, Invalid, Manifest, Object, Resource, Selector, View
@@ -46,7 +46,7 @@ class _SecretData(View, frozen=True):
 
 
 class SyncContext:
-    """A stage's access to the cluster during one sync of one object. Subclass it to add `per_sync` properties.
+    """A stage's access to the cluster during one sync of one object. Subclass it to add properties.
 
     Names are in the object's namespace. A failed request raises an `ApiError`, which a stage may leave to the
     runtime: the sync ends, the status tells the cause, and it is tried again with backoff.
@@ -55,9 +55,6 @@ class SyncContext:
     def __init__(self, dependencies: SyncDependencies) -> None:
         self.object = dependencies.object  # updated when this sync writes to it
         self.settings = dependencies.settings
-        self.wake_in: float | None = None
-        self.wake_is_urgent = False
-        self.events: list[PendingEvent] = []
         self._dependencies = dependencies
         self._snapshot = dependencies.snapshot
         self._gateway = dependencies.gateway
@@ -128,6 +125,19 @@ class SyncContext:
     # Writing. This sync's later reads show each write, and the next sync waits until the caches do.
 
     @property
+    def write_count(self) -> int:
+        """How many writes this sync has made. A `per_write` property is computed again when it changes."""
+        return self._snapshot.write_count
+
+    @property
+    def may_be_recreating(self) -> bool:
+        """Override this to tell when a create may bring back a child that the garbage collector removed.
+
+        While it is true, `create` raises `Conflict` if the API server says that this object has been deleted.
+        """
+        return False
+
+    @property
     def owner_reference(self) -> Manifest:
         return {
             "apiVersion": self.object.resource.api_version,
@@ -145,6 +155,8 @@ class SyncContext:
 
         The API server drops fields that it does not know. With `strict` it names them in a `BadRequest`.
         """
+        if self.may_be_recreating:
+            self._refuse_if_deleted()
         body = self._with_metadata(resource, manifest, owned=owned)
         return self._after_write(
             self._gateway.write(None, lambda client: client.create(resource, body, strict=strict))
@@ -226,10 +238,9 @@ class SyncContext:
         propagation: Propagation = "Background",
         grace_seconds: int | None = None,
     ) -> None:
-        """Deletes an object by UID, so a newer one of the same name is safe. // With `if_unchanged`, it is deleted only
-        if it has not changed. `grace_seconds` overrides a pod's grace period.
+        """Deletes an object by UID, so a newer one of the same name is safe.
 
-        `grace_seconds` replaces a pod's own grace period.
+        With `if_unchanged`, it is deleted only if it has not changed. `grace_seconds` overrides a pod's grace period.
         """
         version = obj.resource_version if if_unchanged else ""
         self._gateway.delete(
@@ -253,7 +264,7 @@ class SyncContext:
         body = self._with_metadata(resource, manifest, owned=True)
         return self._gateway.reader.create(resource, body, dry_run=True, strict=strict)
 
-    def concurrently(self, tasks: Iterable[Callable[[], T]], limit: int = 16) -> builtins.list[T | Exception]:
+    def concurrently(self, tasks: Iterable[Callable[[], T]]) -> builtins.list[T | Exception]:
         """Runs tasks in parallel. Returns each one's result, or its `ApiError`, `PortError` or `NameTaken`."""
 
         def attempt(task: Callable[[], T]) -> T | Exception:
@@ -262,14 +273,7 @@ class SyncContext:
             except (ApiError, PortError, NameTaken) as error:
                 return error
 
-        pending: Sequence[Callable[[], T]] = [*tasks]
-        if len(pending) < 2 or not self._dependencies.environment.threads:
-            return [attempt(task) for task in pending]
-        with ThreadPoolExecutor(
-            min(len(pending), limit), thread_name_prefix=f"sync {self.object.key}"
-        ) as pool:
-            futures = [pool.submit(contextvars.copy_context().run, attempt, task) for task in pending]
-        return [future.result() for future in futures]
+        return self._dependencies.tasks.run([partial(attempt, task) for task in tasks])
 
     # Reporting.
 
@@ -279,10 +283,6 @@ class SyncContext:
         if self._status is None:
             self._status = self._unpruned_status()
         return self._status
-
-    @property
-    def has_status_draft(self) -> bool:
-        return self._status is not None
 
     def condition(self, type: str) -> Manifest | None:
         return find_condition(self.status, type)
@@ -320,12 +320,19 @@ class SyncContext:
         action: str = "",
         warning: bool = False,
         about: Object | None = None,
+        once: bool = False,
     ) -> None:
-        """Records a Kubernetes event in the background. Delivery is best effort."""
+        """Records a Kubernetes event in the background. Delivery is best effort.
+
+        With `once`, a message that later syncs repeat is not recorded again. It counts as new once the stage
+        has run without it, or a sync has converged without it.
+        """
+        if once and not self._memory.is_new_event(running_stage.get(), message):
+            return
         event = PendingEvent(
             self._dependencies.event_source, about or self.object, reason, message, action or reason, warning
         )
-        self.events.append(event)
+        self._dependencies.output.events.append(event)
         self._dependencies.environment.record_event(event)
 
     # Time, randomness and memory. Stages must use no other source of these, so that a sync can be replayed.
@@ -343,18 +350,25 @@ class SyncContext:
             "monotonic", float, self._dependencies.environment.clock.monotonic
         )
 
-    def elapsed(self, marker: str) -> float:
-        """Seconds since this process first asked about `marker`. A sync that converges without asking resets it."""
+    def elapsed(self, marker: str, value: str = "") -> float:
+        """Seconds since this process first asked about `marker` with this value.
+
+        Another value starts the count again, and so does a sync that converges without asking.
+        """
         now = self.monotonic()
-        return now - self._memory.first_seen(marker, now)
+        return now - self._memory.first_seen(marker, value, now)
+
+    def reset_elapsed(self, marker: str) -> None:
+        self._memory.forget_marker(marker)
 
     def wake_after(self, seconds: float, *, routine: bool = False) -> None:
         """Schedules another sync of this object within `seconds`, however this sync ends.
 
         With `routine`, that sync has low priority if this one converges, so other objects' changes go first.
         """
-        self.wake_is_urgent |= not routine
-        self.wake_in = seconds if self.wake_in is None else min(self.wake_in, seconds)
+        output = self._dependencies.output
+        output.wake_is_urgent |= not routine
+        output.wake_in = seconds if output.wake_in is None else min(output.wake_in, seconds)
 
     @per_sync
     def chance(self) -> random.Random:
@@ -390,6 +404,8 @@ class SyncContext:
         return self._gateway.interceptor.observe(
             f"job {name}", Job, lambda: self._dependencies.state.jobs.poll(name, work)
         )
+
+    # Internals.
 
     @property
     def _was_in_sync(self) -> bool:

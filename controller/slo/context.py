@@ -24,9 +24,12 @@ _CHECKED = "checked"
 
 class SloContext(SyncContext):
     settings: Settings
-    #: Whether this sync compares the resource with Datadog. Most make no call.
+    #: Whether this sync compares the resource with Datadog. Most make no call. Set by the stage `fetch`.
     checking = False
-    #: The resource's SLO, once this sync has fetched it.
+    #: Whether this sync has begun to create an SLO. Set by `create`.
+    creating = False
+    #: The resource's SLO, as last seen. Set by `fetch`, or by `await_create` in a cleanup. The later stages
+    #: replace it when they adopt, find or edit an SLO, and `update` clears it if the SLO is gone.
     slo: Slo | None = None
 
     @property
@@ -78,16 +81,7 @@ class SloContext(SyncContext):
 
     def intent_age(self) -> float:
         """Seconds since this process first saw the create intent. Clock skew plays no part."""
-        return self.unchanged_for("claim", " ".join(self.intent))
-
-    def unchanged_for(self, name: str, value: str) -> float:
-        """Seconds since `name` was first given this value. Unlike `elapsed`, it keeps no earlier values."""
-        now = self.monotonic()
-        seen, since = self.recall(name, tuple[str, float]) or (None, now)
-        if seen != value:
-            since = now
-            self.remember(name, (value, now))
-        return now - since
+        return self.elapsed("claim", " ".join(self.intent))
 
     @property
     def force_sync_in(self) -> float:

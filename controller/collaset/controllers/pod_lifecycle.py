@@ -53,8 +53,11 @@ def check_expectations(ctx: PodContext) -> StageResult:
     if names.AVAILABLE_CONDITIONS not in ctx.object.annotations:
         return Continue()
     if lifecycle.expected_finalizers(ctx.pod) is None:
-        ctx.warn_once(
-            "MalformedLifecycle", f"the annotation {names.AVAILABLE_CONDITIONS} is unreadable; ignored"
+        ctx.event(
+            "MalformedLifecycle",
+            f"the annotation {names.AVAILABLE_CONDITIONS} is unreadable; ignored",
+            warning=True,
+            once=True,
         )
     services = [source for source in lifecycle.missing_finalizers(ctx.pod) if source.startswith("Service/")]
     stale = [source for source in services if not _selects(ctx, source)]
@@ -121,8 +124,11 @@ def _warn_and_wait(ctx: PodContext) -> None:
     for operation, steps in ctx.pod.operations.items():
         if ops.lacks_type(steps):
             missing = ops.label(ops.TYPE, operation)
-            ctx.warn_once(
-                "MalformedLifecycle", f"operation {operation!r} cannot begin without the label {missing}"
+            ctx.event(
+                "MalformedLifecycle",
+                f"operation {operation!r} cannot begin without the label {missing}",
+                warning=True,
+                once=True,
             )
         if ops.PREPARING in steps and ctx.pod.ready:
             left = ops.time_of(steps[ops.PREPARING]) + lifecycle.UNREADY_WAIT - ctx.time

@@ -72,7 +72,7 @@ def check_rules(ctx: RuleContext) -> StageResult:
     for rule in ctx.rule_set.rules:
         if rule.unusable:
             message = f"rule {rule.name!r} holds every pod that reaches it: {rule.unusable}"
-            ctx.warn_once("UnusableRule", message)
+            ctx.event("UnusableRule", message, warning=True, once=True)
             return Terminal("UnusableRule", message)
     return Continue()
 

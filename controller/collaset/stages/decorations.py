@@ -25,7 +25,7 @@ def screen_decorations(ctx: SetContext) -> StageResult:
     if not found:
         return Continue()
     message = "; ".join(map(str, found))
-    ctx.warn_once(REFUSED_BY_SET, message)
+    ctx.event(REFUSED_BY_SET, message, warning=True, once=True)
     # No watch tells when an admission policy changes.
     return Retry(REFUSED_BY_SET, message) if rejected else Terminal(REFUSED_BY_SET, message)
 

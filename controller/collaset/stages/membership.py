@@ -77,7 +77,12 @@ def leaving_pods(ctx: SetContext) -> list[Pod]:
             if paired or pod.to_delete or state.named_for_deletion(pod):
                 continue
             if problem := _why_not_exclude(ctx, pod):
-                ctx.warn_once("ExcludeNotAllowed", f"pod {pod.name} cannot be excluded: {problem}")
+                ctx.event(
+                    "ExcludeNotAllowed",
+                    f"pod {pod.name} cannot be excluded: {problem}",
+                    warning=True,
+                    once=True,
+                )
             else:
                 leaving.append(pod)
     return leaving
@@ -138,7 +143,9 @@ def joining_pods(ctx: SetContext) -> list[Object]:
             continue
         problem = _why_not_include(ctx, obj) if obj else f"no such pod has the label {names.CONTROL}=true"
         if problem or obj is None:
-            ctx.warn_once("IncludeNotAllowed", f"pod {name} cannot be included: {problem}")
+            ctx.event(
+                "IncludeNotAllowed", f"pod {name} cannot be included: {problem}", warning=True, once=True
+            )
         else:
             joining.append(obj)
     return joining + [

@@ -18,7 +18,7 @@ def check_spec(ctx: SetContext) -> StageResult:
         _ = ctx.checked
     except InvalidSpec as error:
         ctx.set_condition("Scale", False, "ScaleOutFailed", str(error))
-        ctx.warn_once("InvalidSpec", str(error))
+        ctx.event("InvalidSpec", str(error), warning=True, once=True)
         writes = Writes(ctx)
         return_to_service(ctx, writes, ctx.pods)
         outcome = writes.result("InvalidSpec")
@@ -74,5 +74,5 @@ def await_decorations(ctx: SetContext) -> StageResult:
                 return Stop("AwaitingDecoration", f"PodDecoration {decoration.name} has no revision yet")
     if ctx.status.get("observedGeneration") != ctx.object.generation:
         for warning in template_checks.unmounted_claims(ctx.state):
-            ctx.warn_once("ClaimNotMounted", warning)
+            ctx.event("ClaimNotMounted", warning, warning=True, once=True)
     return Continue()

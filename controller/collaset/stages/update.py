@@ -59,7 +59,7 @@ def _conclude(
         result = Terminal("ClaimsNeedConsent", request)
     if isinstance(result, Retry | Terminal):
         ctx.set_condition("Update", False, result.reason, result.message)
-        ctx.warn_once(result.reason, result.message)
+        ctx.event(result.reason, result.message, warning=True, once=True)
         return result
     ctx.set_condition("Update", True, "Updated")
     if not changes or not isinstance(result, Continue):

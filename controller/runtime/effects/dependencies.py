@@ -5,12 +5,13 @@ from typing import Any
 
 import msgspec
 
-from controller.runtime.effects.environment import Environment
+from controller.runtime.effects.environment import Environment, PendingEvent
 from controller.runtime.effects.gateway import EffectGateway
 from controller.runtime.effects.jobs import Jobs
 from controller.runtime.effects.memory import Memory
 from controller.runtime.effects.referenced import Known, References
 from controller.runtime.effects.snapshot import Snapshot
+from controller.runtime.effects.task_pool import TaskPool
 from informers import Object
 
 
@@ -26,6 +27,14 @@ class ObjectState:
     logged: tuple[str, str, str] | None = None
 
 
+class SyncOutput(msgspec.Struct):
+    """What the stages leave for the runtime, besides their results."""
+
+    events: list[PendingEvent] = []
+    wake_in: float | None = None
+    wake_is_urgent: bool = False
+
+
 class SyncDependencies(msgspec.Struct):
     event_source: str
     settings: Any
@@ -36,10 +45,12 @@ class SyncDependencies(msgspec.Struct):
     gateway: EffectGateway
     memory: Memory
     state: ObjectState
+    tasks: TaskPool
+    output: SyncOutput = msgspec.field(default_factory=SyncOutput)
 
     def forget_unused(self) -> None:
         """Drops the markers and referenced objects that this sync did not use. Call it only if it converged."""
         if self.state.memory:
-            self.memory.forget_unused()
+            self.memory.forget_unused_markers()
         if self.state.referenced:
             self.references.forget_unused()

@@ -1,6 +1,7 @@
 """The API server, ports, clock and randomness of a sync, as one value that tests and replays can swap."""
 
 import random
+import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -70,3 +71,5 @@ class Environment:
     sync_deadline: float = 300.0
     # Without threads, `ctx.concurrently` and `ctx.job` run in turn, which makes a test repeatable.
     threads: bool = True
+    # The threads of the running jobs. Each adds and removes itself.
+    job_threads: set[threading.Thread] = field(default_factory=set)

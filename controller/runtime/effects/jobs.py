@@ -2,11 +2,13 @@
 
 import contextvars
 import threading
+import time
 from collections.abc import Callable
 
 import msgspec
 from loguru import logger
 
+from controller.runtime.effects.environment import Environment
 from controller.runtime.errors import NotLeading
 from controller.runtime.ports import PortError
 
@@ -26,9 +28,9 @@ class Jobs:
     The lock guards the table, which the object's worker reads and each job's thread writes.
     """
 
-    def __init__(self, *, on_done: Callable[[], None], threads: bool) -> None:
+    def __init__(self, environment: Environment, *, on_done: Callable[[], None]) -> None:
+        self._environment = environment
         self._on_done = on_done
-        self._threads = threads
         self._lock = threading.Lock()
         self._jobs: dict[str, Job] = {}
 
@@ -39,13 +41,20 @@ class Jobs:
                 return self._jobs.pop(name) if self._jobs[name].done else Job()
             self._jobs[name] = Job()
         run = contextvars.copy_context().run
-        if self._threads:
+        if self._environment.threads:
             threading.Thread(
-                target=run, args=(self._run, name, work), name=f"job {name}", daemon=True
+                target=run, args=(self._run_on_thread, name, work), name=f"job {name}", daemon=True
             ).start()
         else:
             run(self._run, name, work)
         return Job()
+
+    def _run_on_thread(self, name: str, work: Callable[[], object]) -> None:
+        self._environment.job_threads.add(threading.current_thread())
+        try:
+            self._run(name, work)
+        finally:
+            self._environment.job_threads.remove(threading.current_thread())
 
     def _run(self, name: str, work: Callable[[], object]) -> None:
         in_job.set(True)
@@ -62,3 +71,12 @@ class Jobs:
                 done=True, error=problem, note=returned if isinstance(returned, str) else ""
             )
         self._on_done()
+
+
+def join_jobs(environment: Environment, timeout: float) -> None:
+    """Waits for the running jobs, for `timeout` seconds in all, and logs those that are left."""
+    deadline = time.monotonic() + timeout
+    for thread in environment.job_threads.copy():
+        thread.join(max(deadline - time.monotonic(), 0.0))
+        if thread.is_alive():
+            logger.warning("Not waiting for the {}; the next leader starts it again", thread.name)

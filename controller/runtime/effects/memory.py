@@ -1,12 +1,17 @@
 """Values that one sync of an object keeps for later ones. They are lost when the process restarts."""
 
+from collections.abc import Callable, Container
 from typing import Any, TypeVar
 
 import msgspec
 
 T = TypeVar("T")
 
-_MARKERS = "kubestage/markers"
+# Both are lists, because a journal hides secrets in values but not in keys.
+# Each marker of `ctx.elapsed`, as its name, its value and the time at which that value was first seen.
+MARKERS = "kubestage/markers"
+# Each event that was recorded with `once`, as its stage and its message.
+ONCE_EVENTS = "kubestage/events"
 
 
 class Memory:
@@ -14,7 +19,8 @@ class Memory:
 
     def __init__(self, values: dict[str, Any]) -> None:
         self._values = values
-        self._markers_in_use: dict[str, float] = {}
+        self._markers_in_use: set[str] = set()
+        self._messages_in_use: set[str] = set()
 
     def put(self, name: str, value: object) -> None:
         if value is None:
@@ -28,10 +34,37 @@ class Memory:
             return None
         return msgspec.json.decode(msgspec.json.encode(self._values[name]), type=shape)
 
-    def first_seen(self, marker: str, now: float) -> float:
-        since: float = self._values.setdefault(_MARKERS, {}).setdefault(marker, now)
-        self._markers_in_use[marker] = since
-        return since
+    def first_seen(self, marker: str, value: str, now: float) -> float:
+        self._markers_in_use.add(marker)
+        for name, seen, since in self._values.get(MARKERS, ()):
+            if (name, seen) == (marker, value):
+                return float(since)
+        self.forget_marker(marker)
+        self._values.setdefault(MARKERS, []).append([marker, value, now])
+        return now
 
-    def forget_unused(self) -> None:
-        self.put(_MARKERS, self._markers_in_use or None)
+    def forget_marker(self, marker: str) -> None:
+        self._keep_markers(lambda name: name != marker)
+
+    def forget_unused_markers(self) -> None:
+        self._keep_markers(lambda name: name in self._markers_in_use)
+
+    def _keep_markers(self, wanted: Callable[[str], bool]) -> None:
+        self.put(MARKERS, [entry for entry in self._values.get(MARKERS, ()) if wanted(entry[0])] or None)
+
+    def is_new_event(self, stage: str, message: str) -> bool:
+        """Notes the event, and returns whether it was unknown."""
+        self._messages_in_use.add(message)
+        events = self._values.setdefault(ONCE_EVENTS, [])
+        if is_new := all(message != known for _, known in events):
+            events.append([stage, message])
+        return is_new
+
+    def forget_ended_events(self, stages_run: Container[str], *, converged: bool) -> None:
+        """Drops the events that this sync did not repeat, except those of the stages that it stopped short of."""
+        lasting = [
+            (stage, message)
+            for stage, message in self._values.get(ONCE_EVENTS, ())
+            if message in self._messages_in_use or not (converged or stage in stages_run)
+        ]
+        self.put(ONCE_EVENTS, lasting or None)

@@ -25,6 +25,7 @@ class Snapshot:
         self._current: dict[Resource, dict[str, Object | None]] = {}  # None: known to be absent
         self._written: dict[tuple[Resource, str], Object | None] = {}
         self.inputs: list[Object] = []  # all that came from the caches
+        self.write_count = 0
 
     def has_cache(self, resource: Resource) -> bool:
         return resource in self._listers
@@ -61,6 +62,7 @@ class Snapshot:
         with self._lock:
             self._current.setdefault(resource, {})[key] = obj
             self._written[resource, key] = obj
+            self.write_count += 1
 
     def written(self, resource: Resource, key: str) -> tuple[bool, Object | None]:
         with self._lock:

@@ -7,7 +7,7 @@ import msgspec
 
 from controller.kube.client import Request
 from controller.kube.resources import SECRETS
-from controller.runtime.context import SyncContext
+from controller.runtime.effects.dependencies import SyncOutput
 from controller.runtime.errors import DeadlineExceeded, NotLeading
 from controller.runtime.journal.records import EventRecord, Exchange, Failure
 from controller.runtime.ports import PortCall, PortError, Sensitive
@@ -76,10 +76,10 @@ def _with_subclasses(base: type[Exception]) -> Iterator[type[Exception]]:
         yield from _with_subclasses(child)
 
 
-def events_of(ctx: SyncContext) -> tuple[EventRecord, ...]:
+def events_of(output: SyncOutput) -> tuple[EventRecord, ...]:
     return tuple(
         EventRecord(
             f"{event.about.resource.kind} {event.about.key}", event.reason, event.message, event.warning
         )
-        for event in ctx.events
+        for event in output.events
     )

@@ -34,7 +34,7 @@ class HiddenSync:
         """Builds the redacted record. If that finds a newly quoted secret, redact again: earlier output may hold it."""
         report, hidden = self._report, self._messages.hidden
         exchanges = tuple(self._exchange(asked, ids(asked.objects)) for asked in self._interceptor.exchanges)
-        events = events_of(report.context)
+        events = events_of(report.output)
         results = [run.result for run in report.outcome.runs if not isinstance(run.result, Continue)]
         for message in {item.message for item in (*results, *events)}:
             self._messages.search(message, self._may_be_coincidence)

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
+from msgspec.structs import replace
 
 from controller.runtime.journal.files import MAGIC, SNIFFED_BYTES, JournalError, is_journal, opens_a_run
+from controller.runtime.journal.format_1 import migrated_memory
 from controller.runtime.journal.own_texts import OwnTexts
 from controller.runtime.journal.records import FORMAT, Digests, Header, Record, Seen, Sync
 from informers import Object
@@ -78,10 +80,11 @@ def _syncs(records: Iterator[tuple[int, Record]], path: Path) -> Iterator[Record
     own_texts: OwnTexts = {}
     # Objects decoded since the last `Digests` record. Older ones may have cached a digest without its pair.
     fresh: set[int] = set()
-    count = 0
+    count, format = 0, FORMAT
     for line, record in records:
         if isinstance(record, Header):
             settings, objects, digests, own_texts = record.settings, {}, {}, {}
+            format = record.format
         elif isinstance(record, Digests):
             digests |= record.pairs
             fresh.clear()
@@ -103,4 +106,6 @@ def _syncs(records: Iterator[tuple[int, Record]], path: Path) -> Iterator[Record
                 objects[id] = Object.from_dict(objects[id].resource, objects[id].to_dict())
             fresh |= named
             count += 1
+            if format == 1:
+                record = replace(record, memory=migrated_memory(record.memory))
             yield RecordedSync(count, record, settings.get(record.controller), objects, digests, own_texts)

@@ -202,7 +202,7 @@ def _differences(
     except _OffRecord:
         return interceptor.differences
     stages = [StageRecord(run.stage, run.result) for run in outcome.runs]
-    was, now = Counter(recorded.record.events), Counter(events_of(ctx))
+    was, now = Counter(recorded.record.events), Counter(events_of(dependencies.output))
     return [
         *_stage_changes(list(recorded.record.stages), stages),
         *interceptor.differences,

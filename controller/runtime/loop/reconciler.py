@@ -4,21 +4,22 @@ import functools
 import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from typing import Any, Protocol
 
 import msgspec
 from loguru import logger
 
 from controller.kube.client import Client
-from controller.runtime.context import SyncContext
 from controller.runtime.definition import Controller
-from controller.runtime.effects.dependencies import ObjectState, SyncDependencies
+from controller.runtime.effects.dependencies import ObjectState, SyncDependencies, SyncOutput
 from controller.runtime.effects.environment import Environment, Interceptor
 from controller.runtime.effects.gateway import EffectGateway
 from controller.runtime.effects.jobs import Jobs
 from controller.runtime.effects.memory import Memory
 from controller.runtime.effects.referenced import References
 from controller.runtime.effects.snapshot import Snapshot
+from controller.runtime.effects.task_pool import TaskPool
 from controller.runtime.logs import running_sync
 from controller.runtime.loop.caches import Caches
 from controller.runtime.loop.expectations import CACHE_LAG_TIMEOUT, Expectations
@@ -41,7 +42,7 @@ class SyncReport(msgspec.Struct, frozen=True):
     object: Object  # as the sync found it
     outcome: Outcome
     seconds: float
-    context: SyncContext
+    output: SyncOutput
     inputs: Sequence[Object]  # all that it read from the caches
     interceptor: Interceptor
     failures: int  # in a row, before this sync
@@ -120,7 +121,7 @@ class Reconciler:
             self._log(report, self._states[key])
         finally:
             running_sync.reset(token)
-        self._schedule(key, report.outcome, report.context)
+        self._schedule(key, report.outcome, report.output)
         for observer in self._observers:
             observer.synced(report)
         return report.outcome
@@ -128,7 +129,7 @@ class Reconciler:
     def dependencies_for(self, obj: Object, *, proposed: bool = False) -> SyncDependencies:
         """Builds the dependencies of a context for `obj`. With `proposed`, `ctx.get` still gives the stored object."""
         if obj.key not in self._states:
-            jobs = Jobs(on_done=lambda: self.queue.add(obj.key), threads=self._environment.threads)
+            jobs = Jobs(self._environment, on_done=lambda: self.queue.add(obj.key))
             self._states[obj.key] = ObjectState(obj.uid, jobs)
         state = self._states[obj.key]
         interceptor = (
@@ -150,6 +151,7 @@ class Reconciler:
             gateway=gateway,
             memory=Memory(state.memory),
             state=state,
+            tasks=TaskPool(obj.key, threads=self._environment.threads),
         )
 
     def _enqueue(self, keys_of: Callable[[Event], set[str]], event: Event) -> None:
@@ -173,21 +175,22 @@ class Reconciler:
         dependencies = self.dependencies_for(obj)
         ctx = self.controller.context(dependencies)
         failures = self.queue.failures(obj.key)
-        outcome = sync(self.controller, ctx, dependencies, failures)
+        with closing(dependencies.tasks):
+            outcome = sync(self.controller, ctx, dependencies, failures)
         seconds = time.perf_counter() - began
         return SyncReport(
             self.controller,
             obj,
             outcome,
             seconds,
-            ctx,
+            dependencies.output,
             dependencies.snapshot.inputs,
             dependencies.gateway.interceptor,
             failures,
         )
 
-    def _schedule(self, key: str, outcome: Outcome, ctx: SyncContext) -> None:
-        wake_in = ctx.wake_in
+    def _schedule(self, key: str, outcome: Outcome, output: SyncOutput) -> None:
+        wake_in = output.wake_in
         if outcome.converged and wake_in is None:
             self.queue.forget(key)
             return
@@ -203,7 +206,7 @@ class Reconciler:
             soonest = max(*retries, _MIN_DELAY_AFTER_FAILURE) if retries else 0.0
             # With no priority, the key keeps the one that it was taken with.
             priority = (
-                Priority.FRESH if ctx.wake_is_urgent else Priority.ROUTINE if outcome.converged else None
+                Priority.FRESH if output.wake_is_urgent else Priority.ROUTINE if outcome.converged else None
             )
             self.queue.add_after(key, max(min(delays), soonest), priority)
 

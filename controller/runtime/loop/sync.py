@@ -18,6 +18,7 @@ from informers import NotFound, Object
 # A status write after a conflict would probably conflict too, so skip it until this many occur in a row.
 _MAX_UNREPORTED_CONFLICTS = 5
 REMOVE_FINALIZER = "remove finalizer"
+_REPORT = "report"
 _NOTHING_YET = Outcome(())
 
 
@@ -41,8 +42,6 @@ def sync(controller: Controller[C], ctx: C, dependencies: SyncDependencies, fail
         return outcome if isinstance(run.result, Continue) else Outcome([*outcome.runs, run])
 
     def after_status(outcome: Outcome) -> Outcome:
-        if not (controller.synced_condition or ctx.has_status_draft):
-            return outcome
         return after(outcome, "write status", partial(_write_status, controller, ctx, outcome))
 
     finalizer, deleting, outcome = controller.finalizer, ctx.object.deleting, _NOTHING_YET
@@ -55,7 +54,10 @@ def sync(controller: Controller[C], ctx: C, dependencies: SyncDependencies, fail
     if outcome.lost_a_race and failures < _MAX_UNREPORTED_CONFLICTS:
         return outcome
     if controller.report:
-        outcome = after(outcome, "report", partial(controller.report, ctx, outcome))
+        outcome = after(outcome, _REPORT, partial(controller.report, ctx, outcome))
+    if dependencies.state.memory:
+        stages_run = {_REPORT, *(run.stage for run in outcome.runs)}
+        dependencies.memory.forget_ended_events(stages_run, converged=outcome.converged)
     removing_finalizer = bool(finalizer) and deleting and outcome.converged
     # If removing the finalizer failed last time, writing "all passed" before each retry would flap the status.
     status_waits = removing_finalizer and outcome_status.stopped_at(ctx, REMOVE_FINALIZER)

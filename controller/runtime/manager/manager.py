@@ -15,6 +15,7 @@ from controller.kube.election.elector import Election, Elector
 from controller.kube.events import EventRecorder
 from controller.runtime.definition import Controller
 from controller.runtime.effects.environment import Environment, PendingEvent
+from controller.runtime.effects.jobs import join_jobs
 from controller.runtime.errors import NotLeading
 from controller.runtime.loop.reconciler import SyncObserver, SyncRecorder
 from controller.runtime.manager import probes
@@ -27,6 +28,8 @@ from informers import Forbidden, InformerFactory, SharedInformer, Tuning
 
 # Leaves time to release the lease and send the last events within a pod's default 30 s grace period.
 GRACE_SECONDS = 20.0
+# Enough for a job to notice that its effects are now refused. One that is in a long call is left behind.
+_JOIN_JOBS_SECONDS = 1.0
 _POLL_SECONDS = 0.02
 
 
@@ -77,7 +80,7 @@ class Manager:
             else None
         )
         self.factory = InformerFactory(self._transport, tuning=tuning)
-        environment = Environment(
+        self._environment = Environment(
             api=self._transport,
             record_event=self._record_event,
             ports=ports or {},
@@ -88,7 +91,7 @@ class Manager:
             ControllerRunner(
                 controller,
                 self.factory,
-                environment,
+                self._environment,
                 workers=workers,
                 namespaces=_namespaces_of(controller, namespaces),
                 observers=[*observers, *([metrics] if metrics else [])],
@@ -173,7 +176,7 @@ class Manager:
                     raise TimeoutError(f"the {runner.controller.name} controller has not begun: {causes}")
 
     def stop(self, grace: float = GRACE_SECONDS) -> bool:
-        """Stops workers, informers, HTTP, the lease and events in turn. Returns whether every sync finished."""
+        """Stops workers, informers, HTTP, jobs, the lease and events in turn. Returns whether every sync finished."""
         self._stopping = True
         self._wake.put(None)
         finished = self._stop_workers(grace)
@@ -187,6 +190,7 @@ class Manager:
         self._released = self.yielded or not self._loss
         if not finished and self._released:
             logger.warning("A sync is still running after {:g} s; it can write nothing more", grace)
+        join_jobs(self._environment, _JOIN_JOBS_SECONDS if self._released else 0.0)
         if self.elector:
             self.elector.stop(release=finished and self._released)
         self.events.stop(timeout=2.0 if self._released else 0.0)

@@ -182,7 +182,7 @@ def _result_of(report: SyncReport) -> str:
     outcome = report.outcome
     if outcome.failed:
         return "requeue" if report.is_routine_race else "error"
-    returns = report.context.wake_in is not None or any(
+    returns = report.output.wake_in is not None or any(
         isinstance(r.result, RequeueAfter) for r in outcome.runs
     )
     return "requeue_after" if returns else "success"

@@ -28,9 +28,9 @@ def fetch(ctx: SloContext) -> StageResult:
         return Continue()
     ctx.slo = ctx.datadog.get(ctx.known.id)
     if ctx.slo is not None:
-        ctx.remember(_MISSING, None)
+        ctx.reset_elapsed(_MISSING)
         return Continue()
-    left = confirmation_delay(ctx.settings) - ctx.unchanged_for(_MISSING, ctx.known.id)
+    left = confirmation_delay(ctx.settings) - ctx.elapsed(_MISSING, ctx.known.id)
     return missing(ctx, left) if left > 0 else Continue()
 
 

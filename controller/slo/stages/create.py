@@ -61,6 +61,7 @@ def wait_for_create(ctx: SloContext, waited: float) -> StageResult:
 def create(ctx: SloContext) -> StageResult:
     if not ctx.checking or ctx.slo is not None:
         return Continue()
+    ctx.creating = True
     began, wanted = ctx.monotonic(), ctx.wanted
     lost_id, sent, generation = ctx.known.id, ctx.wanted_digest, ctx.object.generation
     intent = _store_intent(ctx)

@@ -70,7 +70,7 @@ def record_duplicates(ctx: SloContext, kept: Mapping[str, str]) -> None:
     )
     if shortened(message, LONGEST_MESSAGE) != reported_duplicates(ctx):
         reasons = "; ".join(f"SLO {slo_id} is kept: {reason}" for slo_id, reason in sorted(kept.items()))
-        ctx.event("DuplicateKept", reasons, action="Sweep", warning=True)
+        ctx.event("DuplicateKept", reasons, action="Sweep", warning=True, once=True)
     ctx.set_condition(DUPLICATE, True, "DuplicateKept", message)
 
 
@@ -122,4 +122,4 @@ def _failed_verb(ctx: SloContext, outcome: Outcome) -> str:
         return "deleting"
     if outcome.reason in (INVALID_SPEC, TYPE_CHANGED):
         return "validating"
-    return "creating" if outcome.stage == "create" or not ctx.known.id else "updating"
+    return "creating" if ctx.creating or not ctx.known.id else "updating"

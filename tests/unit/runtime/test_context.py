@@ -1,4 +1,7 @@
+import threading
+
 import pytest
+from loguru import logger
 
 from controller.kube.resources import CONFIG_MAPS, NODES, SECRETS
 from controller.runtime import (
@@ -11,8 +14,10 @@ from controller.runtime import (
     SyncContext,
     owns,
     per_sync,
+    per_write,
     references,
 )
+from controller.runtime.effects.jobs import join_jobs
 from controller.testing import FakeCluster
 from informers import AlreadyExists, Conflict, Invalid, Selector
 from tests.support.runtime.widgets import (
@@ -137,6 +142,100 @@ def test_elapsed_counts_from_first_sight_and_starts_again_after_a_restart(cluste
     assert cluster.context("a").elapsed("claim") == 30
     cluster.restart()
     assert cluster.context("a").elapsed("claim") == 0
+
+
+def test_elapsed_starts_again_with_another_value_or_a_reset(cluster):
+    ctx, seen = cluster.context("a"), []
+    for value in ("x", "x", "y", "x", "x"):
+        seen.append(ctx.elapsed("missing", value))
+        cluster.clock.advance(5)
+    ctx.reset_elapsed("missing")
+    assert (seen, ctx.elapsed("missing", "x")) == ([0, 5, 0, 0, 5], 0)
+
+
+class Parts(SyncContext):
+    @per_write
+    def parts(self):
+        return [obj.to_dict()["data"] for obj in self.owned(CONFIG_MAPS)]
+
+
+def test_a_per_write_property_is_kept_until_any_kind_of_write():
+    ctx = FakeCluster(widgets(context=Parts), [widget()]).context("a")
+    assert ctx.parts is ctx.parts
+    part = ctx.create(CONFIG_MAPS, config_map("b", by="create"))
+    assert ctx.parts == [{"by": "create"}]
+    part = ctx.patch(part, {"data": {"by": "patch"}})
+    assert ctx.parts == [{"by": "patch"}]
+    part = ctx.replace(part, part.to_dict() | {"data": {"by": "replace"}})
+    assert ctx.parts == [{"by": "replace"}]
+    ctx.delete(part)
+    before = ctx.parts
+    del ctx.parts
+    assert ctx.parts == before == [] and ctx.parts is not before
+
+
+def test_a_per_write_property_that_is_read_during_a_write_shows_it_afterwards():
+    cluster = FakeCluster(widgets(context=Parts), [widget()])
+    ctx, during = cluster.context("a"), []
+    cluster.injector.interceptors.append(lambda act: during.append(ctx.parts))
+    ctx.create(CONFIG_MAPS, config_map("b", by="create"))
+    assert (during, ctx.parts) == ([[]], [{"by": "create"}])
+
+
+@pytest.mark.parametrize("end", [Continue(), Stop("Waiting")], ids=["converging", "never converging"])
+def test_a_lasting_fault_gets_one_event_and_one_more_when_it_returns(end):
+    def gate(ctx):
+        return Stop("Early") if fault == "not reached" else Continue()
+
+    def warn(ctx):
+        if fault:
+            ctx.event("Broken", fault, warning=True, once=True)
+        return end
+
+    cluster, told = FakeCluster(widgets(gate, warn), [widget()]), []
+    for fault in ("disk", "disk", "not reached", "disk", "", "disk", "fan", "disk"):  # noqa: B007 (the stages read it)
+        cluster.clear()
+        cluster.sync("a")
+        told.append("".join(event.message for event in cluster.events))
+    assert told == ["disk", "", "", "", "", "disk", "fan", "disk"]
+
+
+def with_threads(cluster):
+    environment = cluster.context("a")._dependencies.environment
+    object.__setattr__(environment, "threads", True)
+    return environment
+
+
+def test_the_batches_of_a_sync_share_threads_that_end_with_it():
+    barrier, threads = threading.Barrier(16, timeout=30), set()
+
+    def fan_out(ctx):
+        def task():
+            barrier.wait()
+            return ctx.concurrently([threading.current_thread] * 2)  # although every thread is busy
+
+        for _ in range(3):
+            threads.update(*ctx.concurrently([task] * 16))
+        return Continue()
+
+    cluster = FakeCluster(widgets(fan_out), [widget()])
+    with_threads(cluster)
+    assert cluster.sync("a").converged
+    assert len(threads) == 16 and not any(thread.is_alive() for thread in threads)
+
+
+def test_jobs_are_joined_and_one_that_hangs_is_named(cluster):
+    environment, began, release, logged = with_threads(cluster), threading.Event(), threading.Event(), []
+    cluster.context("a").job("copy", lambda: began.set() or release.wait(30))
+    assert began.wait(30)
+    (thread,) = environment.job_threads
+    sink = logger.add(logged.append, level="WARNING")
+    join_jobs(environment, 0)
+    release.set()
+    join_jobs(environment, 30)
+    logger.remove(sink)
+    (line,) = logged
+    assert "job copy" in line and not thread.is_alive() and not environment.job_threads
 
 
 def test_a_job_runs_once_wakes_its_object_and_tells_how_it_ended():

@@ -10,6 +10,7 @@ import pytest
 from controller.kube.resources import CONFIG_MAPS, SECRETS
 from controller.runtime import Continue, Journal, Port, PortError, Sensitive, Stop, effect, owns, references
 from controller.runtime.journal.files import JournalError
+from controller.runtime.journal.format_1 import migrated_memory
 from controller.runtime.journal.reader import read_journal
 from controller.testing import FakeCluster, Incident
 from informers import Forbidden
@@ -109,6 +110,25 @@ def test_a_replay_gives_the_same_decisions(path):
 
 def test_the_first_format_still_replays():
     assert Incident(RELEASED / "journal-format-1.jsonl", CONTROLLER).differences() == {}
+
+
+def test_what_the_first_release_remembered_keeps_its_meaning():
+    cluster = FakeCluster(widgets(), [widget()])
+    cluster.clock.advance(10)
+    ctx = cluster.context("a")
+    old = {
+        "kubestage/markers": {"first": 1.0},
+        "claim": ["Claimed n4sp", 2.0],
+        "missing": ["6b86", 3.0],
+        "warned": ["by a set"],
+        "last event": "by a cluster",
+    }
+    for name, value in migrated_memory(old).items():
+        ctx.remember(name, value)
+    ages = ctx.elapsed("first"), ctx.elapsed("claim", "Claimed n4sp"), ctx.elapsed("missing", "6b86")
+    for message in ("by a set", "by a cluster", "new"):
+        ctx.event("Broken", message, once=True)
+    assert (ages, [event.message for event in cluster.events]) == ((9, 8, 7), ["new"])
 
 
 @pytest.mark.parametrize(

@@ -137,8 +137,8 @@ def test_a_pool_that_would_outgrow_etcd_is_refused_and_its_pods_still_return(mon
 
 def test_the_creates_of_one_batch_really_run_at_once():
     cluster = CollaSetCluster(m.colla_set(7))
+    object.__setattr__(cluster.context("web")._dependencies.environment, "threads", True)
     ctx = cluster.context("web")
-    object.__setattr__(ctx._dependencies.environment, "threads", True)
     barrier = threading.Barrier(4, timeout=30)
     assert len(Writes(ctx).each(range(7), lambda item: item < 3 or barrier.wait())) == 7
 
