@@ -17,7 +17,7 @@ from informers.errors import (
 from informers.factory import CacheNotSynced, InformerFactory
 from informers.informer import Informer, SharedInformer
 from informers.listers import FakeLister, Lister
-from informers.objects import MalformedObject, Manifest, Object, Resource, View
+from informers.objects import MalformedObject, Manifest, Object, Resource, View, key_of
 from informers.reflector import Tuning
 from informers.selectors import InvalidSelector, Selector
 from informers.source import ListWatch, Scope
@@ -53,4 +53,5 @@ __all__ = [
     "Unauthorized",
     "Unreachable",
     "View",
+    "key_of",
 ]

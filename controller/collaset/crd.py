@@ -10,7 +10,7 @@ from controller.collaset.controllers.decoration import DecorationStatus
 from controller.collaset.controllers.transition_rule import RuleSetStatus
 from controller.collaset.stages.status import Status
 from controller.collaset.state.id_pool import PoolSpec
-from controller.runtime.manifests.crd import AGE, Column, Scale, custom_resource_definition
+from controller.runtime import AGE, Column, Scale, custom_resource_definition
 from controller.runtime.manifests.schema import cel
 
 _SCALE, _UPDATE = "self.scaleStrategy", "self.updateStrategy"

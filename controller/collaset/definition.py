@@ -33,10 +33,16 @@ from controller.collaset.state import adoption
 from controller.collaset.state.decoration_scope import decoration_of
 from controller.collaset.state.id_pool import Pool
 from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
-from controller.runtime import Controller, Listers, Rule, Watch, independent
-from controller.runtime.watches import changed_beyond_status, controller_key
-from informers import Object
-from informers.objects import key_of
+from controller.runtime import (
+    Controller,
+    Listers,
+    Rule,
+    Watch,
+    changed_beyond_status,
+    controller_key,
+    independent,
+)
+from informers import Object, key_of
 
 _WRITE = ("get", "create", "patch", "delete")
 

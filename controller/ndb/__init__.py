@@ -15,7 +15,6 @@ clients/, api/      the ports to the cluster's servers; the resource's fields an
 from msgspec.structs import replace
 
 from controller.kube.pods import PodAccess
-from controller.ndb.api.names import NDB_CLUSTERS
 from controller.ndb.api.settings import Settings
 from controller.ndb.clients.mgm.client import ManagementClient
 from controller.ndb.clients.mgm.port import Management
@@ -25,7 +24,7 @@ from controller.ndb.crd import crds
 from controller.ndb.definition import controllers
 from controller.runtime.operator import Launch, Operator, Ports
 
-__all__ = ["NDB_CLUSTERS", "OPERATOR", "Settings", "controllers", "crds", "ports"]
+__all__ = ["OPERATOR", "Settings", "controllers", "crds", "ports"]
 
 
 def ports(pods: PodAccess) -> Ports:

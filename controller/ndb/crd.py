@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from controller.ndb.api.names import NDB_CLUSTERS
 from controller.ndb.api.spec import Spec, Status
 from controller.ndb.checks.validation import NAME_PATTERN, NAME_RULE
-from controller.runtime.manifests.crd import AGE, Column, Scale, custom_resource_definition
+from controller.runtime import AGE, Column, Scale, custom_resource_definition
 from controller.runtime.manifests.schema import cel
 
 _WHOLE_GROUPS = cel(

@@ -37,10 +37,18 @@ from controller.ndb.stages import (
     stopping,
 )
 from controller.ndb.stages.status import HEALTHY, report
-from controller.runtime import Controller, Listers, Rule, Stage, Watch, independent, references
-from controller.runtime.watches import Predicate, changed_beyond_status
-from informers import Object, Resource, Selector
-from informers.objects import key_of
+from controller.runtime import (
+    Controller,
+    Listers,
+    Rule,
+    Stage,
+    Watch,
+    changed_beyond_status,
+    independent,
+    references,
+)
+from controller.runtime.watches import Predicate
+from informers import Object, Resource, Selector, key_of
 
 STAGES: tuple[Stage[NdbContext], ...] = (
     independent(retention.protect_volumes),

@@ -25,8 +25,17 @@ from controller.ndb.plan import inputs
 from controller.ndb.plan.stored import Plan, digest
 from controller.ndb.state.observed import read_claim
 from controller.runtime import Sensitive
-from informers import AlreadyExists, ApiError, MalformedObject, Manifest, NotFound, Resource
-from informers.errors import BadRequest, Forbidden, Invalid
+from informers import (
+    AlreadyExists,
+    ApiError,
+    BadRequest,
+    Forbidden,
+    Invalid,
+    MalformedObject,
+    Manifest,
+    NotFound,
+    Resource,
+)
 
 _REJECTED = "plan that the API server rejected"
 

@@ -13,7 +13,7 @@ from controller.runtime.explain import Step, Table
 from controller.runtime.journal.writer import Journal
 from controller.runtime.logs import configure_logs
 from controller.runtime.manager.manager import Manager
-from controller.runtime.manifests.crd import Column, Conditions, Scale, custom_resource_definition
+from controller.runtime.manifests.crd import AGE, Column, Conditions, Scale, custom_resource_definition
 from controller.runtime.ports import Port, PortError, Sensitive, effect, query
 from controller.runtime.privacy import Hider, Privacy, PrivateText
 from controller.runtime.properties import per_sync, per_write
@@ -28,9 +28,10 @@ from controller.runtime.results import (
     Terminal,
 )
 from controller.runtime.stages import Stage, independent, result_of
-from controller.runtime.watches import Listers, Watch, changed_beyond_status, owns, references
+from controller.runtime.watches import Listers, Watch, changed_beyond_status, controller_key, owns, references
 
 __all__ = [
+    "AGE",
     "Column",
     "Conditions",
     "Continue",
@@ -64,6 +65,7 @@ __all__ = [
     "changed_beyond_status",
     "configure_logs",
     "connect",
+    "controller_key",
     "custom_resource_definition",
     "effect",
     "holds",

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from controller.runtime.manifests.crd import Column, custom_resource_definition
+from controller.runtime import Column, custom_resource_definition
 from controller.slo.api.spec import DATADOG_SLOS, Spec, Status
 
 

@@ -6,10 +6,8 @@ from controller.testing.cluster import FakeCluster
 from controller.testing.faults import Scenario, crash_sweep, recreated_owner, stale_reads, unobserved_states
 from controller.testing.incident import Incident
 from controller.testing.rights import enforce_rights
-from controller.testing.server.api import FakeApi
 
 __all__ = [
-    "FakeApi",
     "FakeClock",
     "FakeCluster",
     "Incident",

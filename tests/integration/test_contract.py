@@ -8,7 +8,7 @@ import pytest
 from controller.kube.client import Client
 from controller.kube.resources import CONFIG_MAPS, CUSTOM_RESOURCE_DEFINITIONS, PODS, SECRETS, STATEFUL_SETS
 from controller.runtime.manifests.crd import custom_resource_definition
-from controller.testing import FakeApi
+from controller.testing.server.api import FakeApi
 from informers import AlreadyExists, BadRequest, Conflict, Invalid, NotFound, Resource, ServerError, View
 from tests.support.sandbox.polling import eventually
 

@@ -13,9 +13,18 @@ from controller.collaset.context import LifecycleContext
 from controller.collaset.decide import lifecycle, transition_rules
 from controller.kube.resources import PODS, SERVICES
 from controller.kube.times import timestamp
-from controller.runtime import Continue, Controller, Done, Listers, Rule, StageResult, Watch
+from controller.runtime import (
+    Continue,
+    Controller,
+    Done,
+    Listers,
+    Rule,
+    StageResult,
+    Watch,
+    changed_beyond_status,
+    controller_key,
+)
 from controller.runtime.conditions import stored_status
-from controller.runtime.watches import changed_beyond_status, controller_key
 from informers import NotFound, Object, View
 
 # Services are polled, not watched, since only a pod that lacks an expected finalizer needs one.

@@ -15,6 +15,7 @@ from controller.collaset.context import LifecycleContext
 from controller.collaset.decide import transition_rules
 from controller.kube.resources import PODS
 from controller.runtime import (
+    Conditions,
     Continue,
     Controller,
     Listers,
@@ -23,10 +24,9 @@ from controller.runtime import (
     StageResult,
     Terminal,
     Watch,
+    changed_beyond_status,
     independent,
 )
-from controller.runtime.manifests.crd import Conditions
-from controller.runtime.watches import changed_beyond_status
 from informers import Object, View
 
 _KUPERATOR_FINALIZER = "podtransitionrule.kusionstack.io/need-clean-up"

@@ -6,9 +6,8 @@ from controller.collaset.api.fields import Count, about
 from controller.collaset.api.spec import checked_or_none
 from controller.collaset.context import SetContext
 from controller.collaset.decide import blockers, displacement
-from controller.runtime import Outcome
+from controller.runtime import Conditions, Outcome
 from controller.runtime.conditions import SYNCED
-from controller.runtime.manifests.crd import Conditions
 from informers import View
 
 _REPAIRED = "InstanceIDsRepaired"

@@ -13,7 +13,7 @@ from controller.ndb.api.names import (
     UNCHECKED_PARAMETERS,
     NodeType,
 )
-from controller.runtime.manifests.crd import Conditions
+from controller.runtime import Conditions
 from controller.runtime.manifests.schema import INT32, LIST_ATOMIC, Quantity, cel, keywords
 from informers import View
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from controller.runtime.manifests.crd import Conditions
+from controller.runtime import Conditions
 from controller.runtime.manifests.schema import LIST_SET, Quantity, Timestamp
 from informers import Resource, View
 

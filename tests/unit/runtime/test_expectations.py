@@ -5,8 +5,9 @@ import pytest
 from controller.kube.resources import CONFIG_MAPS
 from controller.runtime import Continue
 from controller.runtime.loop.expectations import CACHE_LAG_TIMEOUT, Expectations, _PendingWrites
-from controller.testing import FakeApi, FakeCluster
+from controller.testing import FakeCluster
 from controller.testing.informer import FakeInformer
+from controller.testing.server.api import FakeApi
 from informers import Informer, Object, Scope, ServerError
 from tests.support.runtime.widgets import OURS, Widget, config_map, widget, widgets
 
