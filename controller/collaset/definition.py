@@ -44,8 +44,6 @@ from controller.runtime import (
 )
 from informers import Object, key_of
 
-_WRITE = ("get", "create", "patch", "delete")
-
 
 def controllers(settings: Settings) -> list[Controller[Any]]:
     """The four controllers that make up CollaSet. None of them works without the others."""
@@ -94,19 +92,15 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
         watches=[
             Watch(PODS, names.CONTROLLED, to=_sets_of_pod),
             Watch(PERSISTENT_VOLUME_CLAIMS, names.CONTROLLED, to=_sets_of_claim),
+            # No selector: every label on an older Kuperator's revisions can also be on a StatefulSet's.
             Watch(CONTROLLER_REVISIONS, to=_users_of_revision),
             Watch(names.RESOURCE_CONTEXTS, to=_holders_of_ids),
             Watch(names.POD_DECORATIONS, to=_all_in_namespace, when=_rollout_changed),
             Watch(names.POD_TRANSITION_RULES, to=_all_in_namespace, when=changed_beyond_status),
         ],
         rules=[
-            Rule(names.COLLA_SETS, ("get", "patch")),
-            Rule(names.COLLA_SETS, ("patch",), "status"),
-            Rule(names.COLLA_SETS, ("update",), "finalizers"),
-            Rule(names.RESOURCE_CONTEXTS, _WRITE),
-            Rule(PODS, _WRITE),
-            Rule(PERSISTENT_VOLUME_CLAIMS, _WRITE),
-            Rule(CONTROLLER_REVISIONS, _WRITE),
+            Rule(resource, ("create", "patch", "delete"))
+            for resource in (names.RESOURCE_CONTEXTS, PODS, PERSISTENT_VOLUME_CLAIMS, CONTROLLER_REVISIONS)
         ],
     )
 

@@ -77,39 +77,33 @@ STAGES: tuple[Stage[NdbContext], ...] = (
     accept_spec.patch_config,
 )
 
+# Each kind of object that a cluster has, and which of its updates start a sync. None is all of them.
+_CHILDREN: dict[Resource, Predicate | None] = {
+    PODS: None,
+    STATEFUL_SETS: None,
+    PERSISTENT_VOLUME_CLAIMS: None,
+    CONFIG_MAPS: None,
+    SECRETS: None,
+    SERVICE_ACCOUNTS: None,
+    SERVICES: changed_beyond_status,
+    POD_DISRUPTION_BUDGETS: changed_beyond_status,
+    NETWORK_POLICIES: None,
+}
+
 RULES = (
     # The NdbCluster itself is patched only to set its finalizer.
-    Rule(NDB_CLUSTERS, ("get", "patch")),
-    Rule(NDB_CLUSTERS, ("patch",), "status"),
-    # For owner references that block the owner's deletion.
-    Rule(NDB_CLUSTERS, ("update",), "finalizers"),
+    Rule(NDB_CLUSTERS, ("patch",)),
     # Where OwnerReferencesPermissionEnforcement is on, changing an object's owners needs `delete`.
-    *(
-        Rule(resource, ("get", "create", "patch", "delete"))
-        for resource in (
-            CONFIG_MAPS,
-            SECRETS,
-            SERVICE_ACCOUNTS,
-            SERVICES,
-            POD_DISRUPTION_BUDGETS,
-            NETWORK_POLICIES,
-        )
-    ),
-    Rule(STATEFUL_SETS, ("get", "create", "patch", "delete")),
     # Pods and claims are created only in dry runs, and while nodes move onto claims.
-    Rule(PODS, ("get", "create", "patch", "delete")),
-    Rule(PERSISTENT_VOLUME_CLAIMS, ("get", "create", "patch", "delete")),
+    *(Rule(resource, ("create", "patch", "delete")) for resource in _CHILDREN),
 )
 
 
 def controllers(settings: Settings) -> list[Controller[NdbContext]]:
+    # By label, not by owner: pods belong to StatefulSets, and retained objects have no owner.
+    labelled = Selector.parse(CLUSTER_LABEL)
     watches = (
-        *map(
-            _labelled, (PODS, STATEFUL_SETS, PERSISTENT_VOLUME_CLAIMS, CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS)
-        ),
-        _labelled(SERVICES, changed_beyond_status),
-        _labelled(POD_DISRUPTION_BUDGETS, changed_beyond_status),
-        _labelled(NETWORK_POLICIES),
+        *(Watch(resource, labelled, to=_cluster_of, when=when) for resource, when in _CHILDREN.items()),
         references(SECRETS, _secrets_named),
         references(CONFIG_MAPS, _config_maps_named),
     )
@@ -133,11 +127,6 @@ def controllers(settings: Settings) -> list[Controller[NdbContext]]:
             min_interval=0.25,
         )
     ]
-
-
-def _labelled(resource: Resource, when: Predicate | None = None) -> Watch:
-    """Watches children by label, not by owner: pods belong to StatefulSets, and retained objects have no owner."""
-    return Watch(resource, Selector.parse(CLUSTER_LABEL), to=_cluster_of, when=when)
 
 
 def _cluster_of(obj: Object, listers: Listers) -> list[str]:
