@@ -11,15 +11,13 @@ from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar, cast
 
-import msgspec
-
 from controller.kube.client import Patch, PatchType, Propagation
+from controller.kube.jsondiff import merge_patch, round_trip
 from controller.kube.resources import SECRETS
 from controller.runtime.conditions import (
     SYNCED,
     drop_condition,
     find_condition,
-    merge_patch,
     put_condition,
     stored_status,
 )
@@ -303,7 +301,7 @@ class SyncContext:
         """Stores the status draft now, to record intent before acting. Raises `Conflict` if the object changed."""
         if self._status is None:
             return
-        draft = msgspec.json.decode(msgspec.json.encode(self._status))
+        draft = round_trip(self._status)
         if not merge_patch(self._unpruned_status(), draft):
             return
         if patch := merge_patch(stored_status(self.object), draft):

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import field
 
+from controller.kube.jsondiff import merge_patch
 from controller.kube.resources import (
     CONFIG_MAPS,
     NETWORK_POLICIES,
@@ -20,7 +21,6 @@ from controller.ndb.decide import data_loss
 from controller.ndb.manifests import config_map, objects
 from controller.ndb.plan.stored import Plan
 from controller.runtime import Sensitive
-from controller.runtime.conditions import merge_patch
 from informers import Conflict, Manifest, Object, Resource, View
 
 # The spec fields that `keep` restores. The rest are the API server's or the user's, such as load balancer settings.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container
 from typing import Any, TypeVar
 
-import msgspec
+from controller.kube.jsondiff import round_trip
 
 T = TypeVar("T")
 
@@ -26,13 +26,11 @@ class Memory:
         if value is None:
             self._values.pop(name, None)
         else:
-            self._values[name] = msgspec.json.decode(msgspec.json.encode(value))
+            self._values[name] = round_trip(value)
 
     def get(self, name: str, shape: type[T]) -> T | None:
         """A copy of the value, decoded as `shape`."""
-        if name not in self._values:
-            return None
-        return msgspec.json.decode(msgspec.json.encode(self._values[name]), type=shape)
+        return round_trip(self._values[name], shape) if name in self._values else None
 
     def first_seen(self, marker: str, value: str, now: float) -> float:
         self._markers_in_use.add(marker)

@@ -9,7 +9,9 @@ from typing import Any, TypeVar, cast
 import msgspec
 from msgspec.structs import replace
 
+from controller.kube import jsondiff
 from controller.kube.client import Request
+from controller.kube.jsondiff import round_trip
 from controller.runtime.definition import Controller
 from controller.runtime.digests import exchanging
 from controller.runtime.effects.environment import Interceptor
@@ -67,7 +69,7 @@ class _ReplayInterceptor(Interceptor):
 
     def call(self, call: PortCall, invoke: Callable[[], Any]) -> Any:
         shape = typing.get_type_hints(call.declaration).get("return", Any)
-        return _typed(self._answer(asked_of_port(call)).value, shape)
+        return round_trip(self._answer(asked_of_port(call)).value, shape)
 
     def observe(self, label: str, shape: Any, look: Callable[[], T]) -> T:
         # Reading the clock more often than the recorded sync did is not a difference: repeat the last value.
@@ -76,7 +78,7 @@ class _ReplayInterceptor(Interceptor):
         fact = self._last_facts[label]
         if isinstance(shape, Resource):
             return cast(T, self._objects[fact.objects[0]] if fact.objects else None)
-        return cast(T, _typed(fact.value, shape))
+        return cast(T, round_trip(fact.value, shape))
 
     def _answer(self, asked: Exchange) -> Exchange:
         unused = self._unused[asked.label]
@@ -92,7 +94,7 @@ class _ReplayInterceptor(Interceptor):
             self.matches += own_texts.matches(answer.sent, asked.sent)
         was, now = _without_stopped_stages(answer.sent), _without_stopped_stages(asked.sent)
         if asked.is_decision and was != now:
-            self.differences.append(f"{asked.label}: {next(_changes(was, now, ''))}")
+            self.differences.append(f"{asked.label}: {_first_change(was, now)}")
         if answer.failure:
             raise error_of(answer.failure)
         return answer
@@ -114,7 +116,7 @@ def replay(recorded: RecordedSync, controller: Controller[Any]) -> list[str]:
     """Replays a sync with its recorded settings, objects and answers. Returns the differences, if any."""
     if controller.settings is not None and recorded.settings is not None:
         controller = dataclasses.replace(
-            controller, settings=_typed(recorded.settings, type(controller.settings))
+            controller, settings=round_trip(recorded.settings, type(controller.settings))
         )
     keeps_own_texts = controller.privacy is not None and controller.privacy.stand_in is not None
     known = {} if keeps_own_texts else recorded.own_texts
@@ -195,7 +197,7 @@ def _differences(
         recorder=interceptor,
     )
     dependencies = reconciler.dependencies_for(recorded.object)
-    dependencies.state.memory.update(_typed(recorded.record.memory, dict[str, Any]))
+    dependencies.state.memory.update(round_trip(recorded.record.memory, dict[str, Any]))
     ctx = controller.context(dependencies)
     try:
         outcome = sync(controller, ctx, dependencies, recorded.record.failures)
@@ -210,10 +212,6 @@ def _differences(
         *(f"now leaves out the event {event.reason}: {event.message}" for event in was - now),
         *(f"now records the event {event.reason}: {event.message}" for event in now - was),
     ]
-
-
-def _typed(value: Any, shape: Any) -> Any:
-    return msgspec.json.decode(msgspec.json.encode(value), type=shape)
 
 
 def _stage_changes(was: list[StageRecord], now: list[StageRecord]) -> Iterator[str]:
@@ -233,15 +231,9 @@ def _without_stopped_stages(body: Any) -> Any:
     return body | {"status": {name: value for name, value in status.items() if name != STOPPED_STAGES}}
 
 
-def _changes(was: Any, now: Any, path: str) -> Iterator[str]:
-    if isinstance(was, dict) and isinstance(now, dict) and was.keys() == now.keys():
-        for name in was:
-            yield from _changes(was[name], now[name], f"{path}.{name}")
-    elif isinstance(was, dict) and isinstance(now, dict):
-        name = min(was.keys() ^ now.keys())
-        yield f"{path}.{name} is now {'set' if name in now else 'left out'}"
-    elif isinstance(was, list) and isinstance(now, list) and len(was) == len(now):
-        for place, pair in enumerate(zip(was, now, strict=True)):
-            yield from _changes(pair[0], pair[1], f"{path}[{place}]")
-    elif was != now:
-        yield f"{path} was {repr(was)[:_MAX_VALUE_LENGTH]}, now {repr(now)[:_MAX_VALUE_LENGTH]}"
+def _first_change(before: Any, after: Any) -> str:
+    # In a merge patch, null and absent mean different things.
+    path, was, now = next(jsondiff.differences(before, after, absent=msgspec.UNSET))
+    if msgspec.UNSET in (was, now):
+        return f"{path} is now {'set' if was is msgspec.UNSET else 'left out'}"
+    return f"{path} was {repr(was)[:_MAX_VALUE_LENGTH]}, now {repr(now)[:_MAX_VALUE_LENGTH]}"
