@@ -11,7 +11,7 @@ from controller.collaset.controllers.transition_rule import RuleSetStatus
 from controller.collaset.stages.status import Status
 from controller.collaset.state.id_pool import PoolSpec
 from controller.runtime import AGE, Column, Scale, custom_resource_definition
-from controller.runtime.manifests.schema import cel
+from controller.runtime.schema import cel
 
 _SCALE, _UPDATE = "self.scaleStrategy", "self.updateStrategy"
 _ROLLING = f"{_UPDATE}.rollingUpdate"

@@ -6,7 +6,7 @@ from controller.ndb.api.names import NDB_CLUSTERS
 from controller.ndb.api.spec import Spec, Status
 from controller.ndb.checks.validation import NAME_PATTERN, NAME_RULE
 from controller.runtime import AGE, Column, Scale, custom_resource_definition
-from controller.runtime.manifests.schema import cel
+from controller.runtime.schema import cel
 
 _WHOLE_GROUPS = cel(
     "self.dataNode.nodeCount % self.redundancyLevel == 0",

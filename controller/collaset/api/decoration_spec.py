@@ -9,7 +9,7 @@ import msgspec
 from controller.collaset.api import names
 from controller.collaset.api.fields import Count, Json, LabelSelector, about
 from controller.collaset.api.spec import InvalidSpec
-from controller.runtime.manifests.schema import INT32, NO_DEFAULT, cel
+from controller.runtime.schema import INT32, NO_DEFAULT, cel
 from informers import InvalidSelector, MalformedObject, Object, View
 
 #: The name goes into a label's key, after "pd-".

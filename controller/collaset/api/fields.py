@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from controller.kube.jsondiff import round_trip
-from controller.runtime.manifests.schema import INT32
+from controller.runtime.schema import INT32
 from informers import Selector, View
 
 Json = dict[str, Any]

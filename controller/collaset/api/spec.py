@@ -10,7 +10,7 @@ from msgspec import Meta
 from controller.collaset.api import names
 from controller.collaset.api.fields import Count, Json, LabelSelector, Share, about, share_of
 from controller.kube.quantity import QuantityError, parse_quantity
-from controller.runtime.manifests.schema import INT32, NO_DEFAULT, cel
+from controller.runtime.schema import INT32, NO_DEFAULT, cel
 from informers import InvalidSelector, MalformedObject, Object, Selector, View
 
 # An ID takes up to 84 bytes of its ResourceContext plus twice the set's name, and etcd stores 1.5 MiB.

@@ -8,7 +8,7 @@ import msgspec
 
 from controller.collaset.api.fields import Json, about
 from controller.collaset.api.pods import Version, format_decorations, parse_number, version_of
-from controller.runtime.manifests.schema import INT32
+from controller.runtime.schema import INT32
 from informers import Object, View
 
 #: etcd takes 1.5 MiB; the rest is left for the object's metadata and for marks on existing entries.

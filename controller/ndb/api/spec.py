@@ -14,7 +14,7 @@ from controller.ndb.api.names import (
     NodeType,
 )
 from controller.runtime import Conditions
-from controller.runtime.manifests.schema import INT32, LIST_ATOMIC, Quantity, cel, keywords
+from controller.runtime.schema import INT32, LIST_ATOMIC, Quantity, cel, keywords
 from informers import View
 
 DEFAULT_IMAGE = "container-registry.oracle.com/mysql/community-cluster:9.7.0"

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from controller.runtime.manifests.schema import LIST_ATOMIC, Schema, Timestamp, list_map, structural_schema
+from controller.runtime.schema import LIST_ATOMIC, Schema, Timestamp, list_map, structural_schema
 from controller.runtime.stopped_stages import STOPPED_STAGES, StoppedStage
 from informers import Resource
 

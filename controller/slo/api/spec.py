@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from controller.runtime import Conditions
-from controller.runtime.manifests.schema import LIST_SET, Quantity, Timestamp
+from controller.runtime.schema import LIST_SET, Quantity, Timestamp
 from informers import Resource, View
 
 DATADOG_SLOS = Resource("datadoghq.com", "v1alpha1", "datadogslos", "DatadogSLO")

@@ -16,7 +16,7 @@ from controller.runtime.manifests.crd import (
     custom_resource_definition,
     is_ours,
 )
-from controller.runtime.manifests.schema import (
+from controller.runtime.schema import (
     INT32,
     LIST_SET,
     NO_DEFAULT,
