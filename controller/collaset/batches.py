@@ -12,7 +12,7 @@ T = TypeVar("T")
 _LARGEST_BATCH = 256
 # A few refusals are tolerated, so that one pod which cannot be written does not hold up the others.
 _MAX_REFUSALS = 3
-_MAX_QUOTED_ERRORS = 3
+_MAX_QUOTED = 3
 
 #: The set usually syncs sooner than this, woken by our own writes or by the change that we conflicted with.
 WRITES_LEFT = RequeueAfter(1.0, "Writing", "some writes are left for the next sync")
@@ -49,14 +49,16 @@ class Writes:
 
     @property
     def message(self) -> str:
-        messages = list(dict.fromkeys(map(str, self.errors)))
-        more = (
-            f"; and {len(messages) - _MAX_QUOTED_ERRORS} more" if len(messages) > _MAX_QUOTED_ERRORS else ""
-        )
-        return "; ".join(messages[:_MAX_QUOTED_ERRORS]) + more
+        return first_few(list(dict.fromkeys(map(str, self.errors))))
 
     def result(self, failure: str) -> StageResult:
         if self.errors:
             first = result_of(self.errors[0])
             return Retry(failure, self.message, at_least=first.at_least if isinstance(first, Retry) else 0.0)
         return WRITES_LEFT if self.unfinished else Continue()
+
+
+def first_few(messages: Sequence[str]) -> str:
+    """The first few messages, and the number of the others."""
+    more = len(messages) - _MAX_QUOTED
+    return "; ".join(messages[:_MAX_QUOTED]) + (f"; and {more} more" if more > 0 else "")

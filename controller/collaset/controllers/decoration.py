@@ -12,6 +12,7 @@ from controller.collaset.api.fields import Count, Json, about
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.settings import MIN_INTERVAL
 from controller.collaset.api.spec import InvalidSpec, checked_or_none
+from controller.collaset.batches import first_few
 from controller.collaset.context import LifecycleContext
 from controller.collaset.controllers.decoration_progress import outdated, problems_in, summary_of
 from controller.collaset.state.decoration_scope import UNKNOWN_FIELD, Decoration, decoration_of
@@ -37,8 +38,6 @@ from controller.runtime import (
 from controller.runtime.manifests.crd import Conditions
 from controller.runtime.watches import changed_beyond_status
 from informers import Object, View
-
-_MAX_LISTED = 3
 
 
 class DecoratedPod(View, frozen=True):
@@ -161,7 +160,7 @@ def await_sets(ctx: DecorationContext) -> StageResult:
         for problem in sorted(set(problems_in(decoration, pods, sets[name].updated_revision, ctx.revision)))
     ]
     if refusals:
-        message = _some(refusals)
+        message = first_few(refusals)
         ctx.warn_once("Refused", message)
         return Terminal("Refused", message)
     behind = {name: count for name, pods in by_set.items() if (count := len(outdated(decoration, pods)))}
@@ -174,7 +173,7 @@ def await_sets(ctx: DecorationContext) -> StageResult:
         + (f": {sets[name].obstacle}" if name in sets and sets[name].obstacle else "")
         for name, wait in waits.items()
     ]
-    return Stop("AwaitingSets", _some(told)) if told else Continue()
+    return Stop("AwaitingSets", first_few(told)) if told else Continue()
 
 
 def _sets_without_pods(ctx: DecorationContext, decoration: Decoration) -> list[str]:
@@ -186,11 +185,6 @@ def _sets_without_pods(ctx: DecorationContext, decoration: Decoration) -> list[s
         and (valid := checked_or_none(obj))
         and decoration.selects(valid.template_labels)
     ]
-
-
-def _some(messages: list[str]) -> str:
-    more = len(messages) - _MAX_LISTED
-    return "; ".join(messages[:_MAX_LISTED]) + (f"; and {more} more" if more > 0 else "")
 
 
 def await_removal(ctx: DecorationContext) -> StageResult:
