@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from controller.ndb.api.names import Names, NodeType
+from controller.ndb.api.names import ACKNOWLEDGE_EMPTY_START, Names, NodeType
 from controller.ndb.api.spec import NodeHealth
 from controller.ndb.clients.mgm.port import ClusterStatus
 from controller.ndb.plan.stored import Plan
 from controller.ndb.state.observed import Nodes
 
+STARTED_EMPTY = "StartedEmpty"
 _UP = ("STARTED", "CONNECTED")
 
 
@@ -49,6 +50,24 @@ def assess(
     but = f", apart from those being added: {', '.join(node.pod for node in joining)}" if joining else ""
     lines = [f"All nodes are up{but}", *_sharing_a_host(nodes, data)]
     return Health(tuple(nodes), True, "AllNodesUp", "\n".join(lines))
+
+
+def with_empty_start(health: Health, names: Names, plan: Plan) -> Health:
+    """Reports the cluster as unhealthy until the user acknowledges an empty start. Other reasons come first."""
+    if not plan.started_empty_at:
+        return health
+    if health.healthy:
+        return replace(health, healthy=False, reason=STARTED_EMPTY, message=empty_start_message(names, plan))
+    return replace(health, message=f"{health.message}\n{empty_start_message(names, plan)}")
+
+
+def empty_start_message(names: Names, plan: Plan) -> str:
+    return (
+        f"The data nodes have started empty, as found at {plan.started_empty_at}: every NDB table is lost, and "
+        "so is every account that was stored in NDB. The operator makes root and its own account again. "
+        "Restore your data, then acknowledge this: "
+        + names.annotate_command(ACKNOWLEDGE_EMPTY_START, plan.started_empty_at)
+    )
 
 
 def _is_being_added(plan: Plan, node_type: NodeType, ordinal: int) -> bool:

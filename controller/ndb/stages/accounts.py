@@ -17,7 +17,7 @@ from controller.ndb.clients.sql.port import (
     SqlUnreachable,
 )
 from controller.ndb.context import NdbContext
-from controller.ndb.decide import empty_start
+from controller.ndb.decide import health
 from controller.ndb.plan.stored import digest
 from controller.ndb.stages import credentials
 from controller.ndb.state.observed import Pod
@@ -103,7 +103,8 @@ def _repair(ctx: NdbContext, answers: dict[str, _Answer]) -> None:
     if ctx.plan.marked and not any(answer.accounts.has_marker for answer in answers.values()):
         # Stored before the marker is made again, which removes the evidence.
         save_plan(ctx, ctx.plan.but(marked=False, started_empty_at=f"{ctx.now():%Y-%m-%dT%H:%M:%SZ}"))
-        ctx.event(empty_start.REASON, empty_start.message(ctx.names, ctx.plan), action="None", warning=True)
+        message = health.empty_start_message(ctx.names, ctx.plan)
+        ctx.event(health.STARTED_EMPTY, message, action="None", warning=True)
     pods = [pod for pod in ctx.nodes(NodeType.SQL).ready if pod.name in answers]
     complete = [_complete_own_accounts(ctx, pod, answers[pod.name]) for pod in pods]
     if any(complete) and not ctx.plan.marked:

@@ -10,7 +10,7 @@ from controller.ndb.api.names import ALLOW_DISRUPTION, UNCHECKED_PARAMETERS, Nod
 from controller.ndb.api.spec import NodeHealth, Spec
 from controller.ndb.clients.mgm.port import ManagementError
 from controller.ndb.context import NdbContext
-from controller.ndb.decide import consent, empty_start, health, repairs, restarts
+from controller.ndb.decide import consent, health, repairs, restarts
 from controller.ndb.stages import network
 from controller.ndb.stages.accept_spec import REFUSED
 from controller.ndb.state.observed import Nodes
@@ -172,7 +172,7 @@ def _report_health(ctx: NdbContext) -> None:
         ctx.status["nodes"] = msgspec.to_builtins(unknown)
         return
     found = health.assess(ctx.names, ctx.plan, server.name, status, ctx.nodes(NodeType.DATA), before)
-    found = empty_start.added_to(found, ctx.names, ctx.plan)
+    found = health.with_empty_start(found, ctx.names, ctx.plan)
     ctx.status["nodes"] = msgspec.to_builtins(list(found.nodes))
     if faults:
         reason = found.reason if found.reason == "ClusterDown" else faults[0].kind.value
