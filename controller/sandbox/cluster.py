@@ -18,7 +18,6 @@ from controller.sandbox.errors import SandboxError
 from controller.sandbox.ndb.pods.deletion import is_deleted
 from controller.sandbox.ndb.pods.workload import NdbWorkload
 from controller.sandbox.network import AddressBlock
-from controller.sandbox.node.containers import Timing
 from controller.sandbox.node.kubelet import Kubelet
 from controller.sandbox.node.storage import Provisioner
 from controller.sandbox.node.workers import Workers
@@ -165,20 +164,15 @@ class Sandbox:
     def _start_nodes(self) -> None:
         addresses = AddressBlock()
         self._stack.callback(addresses.close)
-        self._add_ndb()
+        self.ndb = NdbWorkload(self.state / "ndb", partial(is_deleted, self.client))
+        self._workloads.append(self.ndb)
         for workload in self._workloads:
             self._stack.callback(workload.close)
         informers = InformerFactory(self.cluster.transport, tuning=_FAST_RECONNECT)
         self._stack.callback(informers.stop)
         storage = Provisioner(self.client, informers)
         self.kubelet = Kubelet(
-            self.client,
-            informers,
-            storage,
-            addresses,
-            nodes=self._nodes,
-            workloads=self._workloads,
-            timing=Timing(),
+            self.client, informers, storage, addresses, nodes=self._nodes, workloads=self._workloads
         )
         informers.start()
         informers.wait_for_sync()
@@ -186,12 +180,3 @@ class Sandbox:
             self._workers.append(part.workers)
             self._stack.callback(part.workers.stop)
             part.start()
-
-    def _add_ndb(self) -> None:
-        (self.state / "ndb").mkdir()
-        self.ndb = NdbWorkload(
-            directory=self.state / "ndb",
-            mysql_prefix=servers.mysql_prefix,
-            is_deleted=partial(is_deleted, self.client),
-        )
-        self._workloads.append(self.ndb)

@@ -41,10 +41,9 @@ class Kubelet:
         *,
         nodes: int,
         workloads: Sequence[Workload],
-        timing: Timing,
     ) -> None:
         self.workers = Workers("kubelet", self._sync, count=4)
-        self.timing = timing
+        self.timing = Timing()
         """Changing this affects only pods that arrive later."""
         self.nodes = {f"node-{index}": addresses.node_address(index) for index in range(nodes)}
         self._client = client
@@ -194,9 +193,8 @@ class Kubelet:
         causes = {running.mount_failure: "FailedMount"} if running.mount_failure else {}
         for slot in running.slots:
             if slot.waiting:
-                causes[slot.waiting["message"]] = (
-                    "BackOff" if "BackOff" in slot.waiting["reason"] else "Failed"
-                )
+                backs_off = "BackOff" in slot.waiting["reason"]
+                causes[slot.waiting["message"]] = "BackOff" if backs_off else "Failed"
         for message, reason in causes.items():
             if message not in self._warned.setdefault(key, set()):
                 self._warned[key].add(message)

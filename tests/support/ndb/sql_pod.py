@@ -62,7 +62,7 @@ class SqlPod(ScriptPod):
         self.configure()
 
     def skip_slow_steps(self):
-        self.template = Installation(mysql_prefix, self.root).template()
+        self.template = Installation(self.root).template()
         paths = {
             "COPY": shutil.which("cp"),
             "TEMPLATE": self.template,

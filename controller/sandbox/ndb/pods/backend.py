@@ -35,16 +35,11 @@ class SocketBackend:
     `hold(site)` locks a site's model. `_lock` guards `_servers` and `_checks`.
     """
 
-    def __init__(
-        self,
-        directory: Path,
-        mysql_prefix: Callable[[], Path],
-        hold: Callable[[Site], AbstractContextManager[object]],
-    ) -> None:
+    def __init__(self, directory: Path, hold: Callable[[Site], AbstractContextManager[object]]) -> None:
         self.share_mysql = False
         self._directory = directory
         self._hold = hold
-        self._installation = Installation(mysql_prefix, directory)
+        self._installation = Installation(directory)
         self._shared = MySql(self._installation, directory / "mysql")
         self._listeners = Listeners()
         self._pool = ThreadPoolExecutor(4, "ndb-mysql")

@@ -32,18 +32,10 @@ class NdbWorkload:
     `is_deleted(namespace, name)` says whether a cluster is being taken down on purpose, which is no outage.
     """
 
-    def __init__(
-        self,
-        *,
-        directory: Path,
-        mysql_prefix: Callable[[], Path],
-        is_deleted: Callable[[str, str], bool] = lambda _namespace, _name: False,
-    ) -> None:
+    def __init__(self, directory: Path, is_deleted: Callable[[str, str], bool]) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self._is_deleted = is_deleted
-        self._backend = SocketBackend(
-            directory, mysql_prefix, lambda site: self.hold(site.namespace, site.name)
-        )
+        self._backend = SocketBackend(directory, lambda site: self.hold(site.namespace, site.name))
         self._lock = threading.Lock()
         self._entries: dict[tuple[str, str], _Entry] = {}
         self._bugs: list[str] = []

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from pymysql.cursors import Cursor
 from controller.sandbox.ndb.servers import engine
 from controller.sandbox.ndb.site import SqlStartError
 from controller.sandbox.processes import Process
+from controller.sandbox.servers import mysql_prefix
 
 _ADMIN = "sandbox"
 _START_TIMEOUT = 180  # a start takes two seconds on an idle machine
@@ -39,17 +40,16 @@ _LOW_RESOURCE_OPTIONS = (
 class Installation:
     """The installed MySQL programs. Methods may be slow, and may be called from several threads."""
 
-    def __init__(self, prefix: Callable[[], Path], directory: Path) -> None:
-        self._prefix = prefix
+    def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._template_lock = threading.Lock()
 
     def command(self, *options: str, defaults: str = "--no-defaults") -> list[str]:
-        return [str(self._prefix() / "bin" / "mysqld"), defaults, f"--user={getpass.getuser()}", *options]
+        return [str(mysql_prefix() / "bin" / "mysqld"), defaults, f"--user={getpass.getuser()}", *options]
 
     def template(self) -> Path:
         """An initialised data directory, kept beside the programs: copying is quicker than initialising."""
-        prefix = self._prefix()
+        prefix = mysql_prefix()
         template = prefix.with_name(f"{prefix.name}-data")
         with self._template_lock:
             if not template.exists():
