@@ -118,10 +118,6 @@ class ControlPlane:
         """Kill the API server, so that connections drop and new ones are refused. etcd keeps the data."""
         self._processes.pop("kube-apiserver").kill()
 
-    def restart_api_server(self) -> None:
-        self.stop_api_server()
-        self.start_api_server()
-
     def start_controller_manager(self, controllers: Sequence[str] | None) -> None:
         usual = ["*", *(f"-{name}" for name in _DISABLED_CONTROLLERS)]
         flags = {

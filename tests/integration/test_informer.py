@@ -244,7 +244,8 @@ def test_a_restarted_server_that_has_forgotten_history_is_listed_again(follow, p
     remove("gone")
     put("new")
     sandbox.control_plane.compact()
-    sandbox.control_plane.restart_api_server()
+    sandbox.control_plane.stop_api_server()
+    sandbox.control_plane.start_api_server()
     proxy.resume()
     follower.reaches({"new": "1"})
     assert follower.informer.reflector.lists_by_cause["expired"] >= 1

@@ -81,7 +81,8 @@ def compaction_and_restart(harness):
     yield
     plane = harness.resources.sandbox.control_plane
     plane.compact()
-    plane.restart_api_server()
+    plane.stop_api_server()
+    plane.start_api_server()
 
 
 @fault
