@@ -20,9 +20,8 @@ def note_ungrouped_nodes(ctx: NdbContext) -> StageResult:
     if not views or ctx.reports.errors or any(view.ungrouped != views[0].ungrouped for view in views):
         return Continue()
     members = min(views[0].ungrouped, default=plan.members)
-    are_whole_groups = members % plan.spec.redundancy_level == 0 and set(views[0].ungrouped) >= set(
-        range(members, plan.members)
-    )
+    rest = set(range(members, plan.members))
+    are_whole_groups = members % plan.spec.redundancy_level == 0 and set(views[0].ungrouped) >= rest
     if 0 < members < plan.members and are_whole_groups and not plan.redistributing:
         save_plan(ctx, plan.but(members=members, complete=False))
     return Continue()

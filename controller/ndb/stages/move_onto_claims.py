@@ -21,12 +21,9 @@ def keep_pods_during_move(ctx: NdbContext) -> StageResult:
     for node_type in ctx.plan.moving if ctx.has_plan else ():
         nodes = ctx.nodes(node_type)
         stateful_set = nodes.stateful_set
-        if (
-            not stateful_set
-            or not stateful_set.claim
-            or not stateful_set.observed
-            or stateful_set.object.deleting
-        ):
+        if not stateful_set or stateful_set.object.deleting:
+            continue
+        if not stateful_set.claim or not stateful_set.observed:
             continue
         unmoved = [pod.ordinal for pod in nodes.pods if not data_loss.keeps_files(ctx.plan, pod)]
         if not unmoved:

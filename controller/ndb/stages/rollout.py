@@ -126,10 +126,8 @@ def scale_down(ctx: NdbContext) -> StageResult:
     for node_type in (NodeType.SQL, NodeType.DATA):
         if not isinstance(result := _lower_replicas(ctx, node_type), Continue):
             return result
-        stateful_set, count = ctx.nodes(node_type).stateful_set, ctx.plan.spec.count(node_type)
-        if surplus := [
-            pod.name for pod in ctx.nodes(node_type).pods if stateful_set and pod.ordinal >= count
-        ]:
+        nodes, count = ctx.nodes(node_type), ctx.plan.spec.count(node_type)
+        if nodes.stateful_set and (surplus := [pod.name for pod in nodes.pods if pod.ordinal >= count]):
             return Stop("ScalingDown", f"still running: {waiting.listed(surplus)}")
     return Continue()
 
@@ -298,10 +296,9 @@ def _started_on_abandoned_config(ctx: NdbContext, groups: NodeGroups) -> list[Re
     def versions(port: Management) -> list[int]:
         return [port.config(server.address, groups.id(pod.ordinal)).generation for pod in running]
 
+    started_on = circuit_breaker.management_server(ctx, server, versions)
     return [
         Restart(pod, (f"it started with version {version} of config.ini",))
-        for pod, version in zip(
-            running, circuit_breaker.management_server(ctx, server, versions), strict=True
-        )
+        for pod, version in zip(running, started_on, strict=True)
         if plan.served.get(version, current) != current
     ]

@@ -96,12 +96,9 @@ def _suspected_change(ctx: NdbContext, nodes: Nodes) -> Iterator[str]:
     failing = [
         pod.name for pod in nodes.pods if pod.errors(ctx.now()) and not restarts.changed_fields(plan, pod)
     ]
-    well = [restart.pod for restart in restarts.outdated(plan, nodes) if restart.pod.ready]
-    well = [
-        pod
-        for pod in well
-        if restarts.inputs_of(plan, pod) is not None and restarts.changed_fields(plan, pod)
-    ]
+    ready = (restart.pod for restart in restarts.outdated(plan, nodes) if restart.pod.ready)
+    comparable = (pod for pod in ready if restarts.inputs_of(plan, pod) is not None)
+    well = [pod for pod in comparable if restarts.changed_fields(plan, pod)]
     if failing and well:
         fields = sorted({field for pod in well for field in restarts.changed_fields(plan, pod)})
         yield (

@@ -128,13 +128,9 @@ def _stop_node(port: Management, server: PodAddress, node: int, starting: Sequen
 
 def _replace(ctx: NdbContext, groups: NodeGroups, pods: Sequence[Pod]) -> StageResult:
     # If the partner has failed meanwhile, the files in this pod may be needed.
-    going = [
-        pod
-        for pod in pods
-        if groups.partners(pod.ordinal) or data_loss.may_restart_only_copy(ctx.plan, ctx.requests)
-    ]
-    for pod in going:
-        deleting.remove_stopped(ctx, pod)
+    for pod in pods:
+        if groups.partners(pod.ordinal) or data_loss.may_restart_only_copy(ctx.plan, ctx.requests):
+            deleting.remove_stopped(ctx, pod)
     return _end(ctx)
 
 
