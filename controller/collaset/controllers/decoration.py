@@ -122,7 +122,7 @@ def record_revision(ctx: DecorationContext) -> StageResult:
     except InvalidSpec as error:
         return Terminal("InvalidSpec", f"{error}; pods keep the revision that they have")
     if problem := ctx.misspellings():
-        ctx.warn_once(UNKNOWN_FIELD, problem)
+        ctx.event(UNKNOWN_FIELD, problem, warning=True, once=True)
         return Terminal(UNKNOWN_FIELD, problem)
     revision_store.record(ctx, content, ctx.matching_revision(), {})
     return Continue()
@@ -161,7 +161,7 @@ def await_sets(ctx: DecorationContext) -> StageResult:
     ]
     if refusals:
         message = first_few(refusals)
-        ctx.warn_once("Refused", message)
+        ctx.event("Refused", message, warning=True, once=True)
         return Terminal("Refused", message)
     behind = {name: count for name, pods in by_set.items() if (count := len(outdated(decoration, pods)))}
     waits = {}

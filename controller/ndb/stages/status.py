@@ -126,7 +126,7 @@ def _report_progress(ctx: NdbContext, outcome: Outcome, errors: list[str]) -> No
         message = f"NdbCluster Spec generation {generation} was successfully applied to the MySQL Cluster"
         ctx.set_condition(UP_TO_DATE, True, "SyncSuccess", message)
         if ctx.status.get("processedGeneration") != generation:
-            _event_once(ctx, "SyncSuccess", message, action="Synced")
+            ctx.event("SyncSuccess", message, action="Synced", once=True)
         ctx.status["processedGeneration"] = generation
         return
     if ctx.has_plan and ctx.plan.complete and ctx.plan.generation < generation:
@@ -136,7 +136,7 @@ def _report_progress(ctx: NdbContext, outcome: Outcome, errors: list[str]) -> No
         message = "\n".join([*errors, outcome.message] if is_needed else errors)
         ctx.set_condition(UP_TO_DATE, False, "SyncError", message)
         if before.get("message") != message:
-            _event_once(ctx, "SyncError", message, action="None", warning=True)
+            ctx.event("SyncError", message, action="None", warning=True, once=True)
     elif outcome.reason == "Paused":
         ctx.set_condition(UP_TO_DATE, False, "Paused", outcome.message)
     elif ctx.was_up and ctx.has_plan and ctx.plan.complete and ctx.plan.generation == generation:
@@ -148,13 +148,6 @@ def _report_progress(ctx: NdbContext, outcome: Outcome, errors: list[str]) -> No
         ctx.set_condition(
             UP_TO_DATE, False, "SpecUpdateInProgress" if ctx.was_up else "InitialSystemRestart", message
         )
-
-
-def _event_once(ctx: NdbContext, reason: str, message: str, *, action: str, warning: bool = False) -> None:
-    """Emits an event unless it was the last one, as happens when a status write fails and the sync is repeated."""
-    if ctx.recall("last event", str) != message:
-        ctx.remember("last event", message)
-        ctx.event(reason, message, action=action, warning=warning)
 
 
 def _report_health(ctx: NdbContext) -> None:
