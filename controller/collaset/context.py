@@ -146,6 +146,9 @@ class SetContext(LifecycleContext):
         assert obj is not None, f"{item} was deleted by this sync"
         return obj
 
+    def set_labels(self, item: Pod | Claim, labels: Mapping[str, str | None]) -> None:
+        self.patch(self.object_of(item), {"metadata": {"labels": labels}})
+
     def save_pool(self, edits: Edits) -> None:
         """Stores edits of the ID pool. The resourceVersion check protects other sets that share the pool."""
         pool, obj = self.pool, self.pool_object
@@ -174,6 +177,11 @@ class SetContext(LifecycleContext):
     def pool_is_needed(self, pool: Object) -> bool:
         claims = self.list(PERSISTENT_VOLUME_CLAIMS)
         return any(owner.uid == pool.uid for claim in claims for owner in claim.owners)
+
+    def delete_unused_pool(self) -> None:
+        pool = self.pool_object
+        if pool is not None and not self.pool.owners and not self.pool_is_needed(pool):
+            self.delete(pool, if_unchanged=True)
 
     def claim_owners(self) -> list[Json]:
         """The owner references for a claim. One that must outlive the set has the pool as a second owner.

@@ -94,7 +94,5 @@ def delete_remaining_claims(ctx: SetContext) -> StageResult:
 
 def free_ids(ctx: SetContext) -> StageResult:
     ctx.save_pool(dict.fromkeys(ctx.pool.entries(ctx.name)))
-    pool = ctx.pool_object
-    if pool is not None and not ctx.pool.owners and not ctx.pool_is_needed(pool):
-        ctx.delete(pool, if_unchanged=True)
+    ctx.delete_unused_pool()
     return Continue()

@@ -59,8 +59,7 @@ def _correct_ids(ctx: SetContext, writes: Writes) -> None:
 
     def relabel(correction: tuple[Pod, int]) -> None:
         pod, instance_id = correction
-        labels = {names.INSTANCE_ID: str(instance_id), names.ORPHANED: None}
-        ctx.patch(ctx.object_of(pod), {"metadata": {"labels": labels}})
+        ctx.set_labels(pod, {names.INSTANCE_ID: str(instance_id), names.ORPHANED: None})
 
     for pod, instance_id in writes.each(corrections, relabel):
         if names.ORPHANED not in pod.labels:
@@ -78,11 +77,11 @@ def clear_away(ctx: SetContext) -> StageResult:
     messages = [
         f"pods {keeper.name} and {pod.name} both have instance ID {pod.id}" for pod, keeper in duplicate_pods
     ]
-    marked = {"metadata": {"labels": {names.TO_DELETE: ops.stamp(ctx.time)}}}
+    marked = {names.TO_DELETE: ops.stamp(ctx.time)}
     unmarked = [
         (pod, text) for (pod, _), text in zip(duplicate_pods, messages, strict=True) if not pod.to_delete
     ]
-    for pod, text in writes.each(unmarked, lambda pair: ctx.patch(ctx.object_of(pair[0]), marked)):
+    for pod, text in writes.each(unmarked, lambda pair: ctx.set_labels(pair[0], marked)):
         ctx.event("DuplicateInstanceID", f"{text}; removing {pod.name}", warning=True)
         ctx.set_condition(
             "InstanceIDsRepaired", True, "DuplicateInstanceID", f"{text}; {pod.name} was removed"

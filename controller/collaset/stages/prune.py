@@ -14,9 +14,7 @@ from controller.runtime import Continue, StageResult, Stop
 
 def tidy(ctx: SetContext) -> StageResult:
     writes = Writes(ctx)
-    pool = ctx.pool_object
-    if pool is not None and not ctx.pool.owners and not ctx.pool_is_needed(pool):
-        ctx.delete(pool, if_unchanged=True)
+    ctx.delete_unused_pool()
     state = ctx.state
     in_use = {pod.version.revision for pod in state.pods}
     in_use |= {entry.version.revision for entry in state.entries.values()}

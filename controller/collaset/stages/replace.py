@@ -12,11 +12,8 @@ def replace(ctx: SetContext) -> StageResult:
     ctx.save_pool(replacing.settled(ctx.rollout))
     ctx.save_pool(replacing.new_pairs(ctx.rollout))
     writes = Writes(ctx)
-    written = writes.each(
-        list(replacing.label_changes(ctx.rollout)),
-        lambda change: ctx.patch(ctx.object_of(change[0]), {"metadata": {"labels": change[1]}}),
-    )
-    for pod, labels in written:
+    changes = list(replacing.label_changes(ctx.rollout))
+    for pod, labels in writes.each(changes, lambda change: ctx.set_labels(*change)):
         if pod.to_replace and names.TO_REPLACE in labels:
             ctx.event("UpdatePodCanceled", "its replacement is no longer wanted", about=ctx.object_of(pod))
     result = writes.result("ReplaceFailed")

@@ -165,9 +165,9 @@ def _scale_in(ctx: SetContext, writes: Writes) -> bool:
         ctx.delete(obj)
         ctx.event("PodScaleInLifecycle", "drained, and deleted to scale in", about=obj)
 
-    restart = {"metadata": {"labels": {names.TO_DELETE: ops.stamp(ctx.time)}}}
+    marked = {names.TO_DELETE: ops.stamp(ctx.time)}
     writes.each(actions.cancel, lambda pod: ctx.patch(ctx.object_of(pod), cancel_scale_in_patch(ctx, pod)))
-    writes.each(actions.restart, lambda pod: ctx.patch(ctx.object_of(pod), restart))
+    writes.each(actions.restart, lambda pod: ctx.set_labels(pod, marked))
     begun = writes.each(actions.begin, begin)
     deleted = writes.each(actions.delete, delete)
     if begun:

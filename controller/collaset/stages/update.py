@@ -147,7 +147,7 @@ def _with_decoration_owners(patch: Json, obj: Object, state: SetState, change: C
 
 def _ask_for_replacement(ctx: SetContext, change: Change) -> None:
     labels = {names.TO_REPLACE: ops.stamp(ctx.time), names.REPLACE_UPDATE: change.target.revision}
-    ctx.patch(ctx.object_of(change.pod), {"metadata": {"labels": labels}})
+    ctx.set_labels(change.pod, labels)
 
 
 def _finish(ctx: SetContext, pod: Pod) -> None:
