@@ -8,7 +8,7 @@ from controller.collaset.api import names
 from controller.collaset.api.pods import Pod, parse_number
 from controller.collaset.decide import claim_deletion
 from controller.collaset.state.claims import Claim
-from controller.collaset.state.id_pool import Edits, Entry, free_ids
+from controller.collaset.state.id_pool import Edits, Entry
 from controller.collaset.state.set_state import SetState
 
 
@@ -21,7 +21,7 @@ def corrected_ids(state: SetState) -> list[tuple[Pod, int]]:
     }
     if not vacant and not state.unassigned_pods:
         return []
-    free = free_ids(state.ids_in_use, state.claims_by_id)
+    free = state.unused_ids()
     corrections = []
     lost = []
     for pod in state.pods:

@@ -12,7 +12,7 @@ from controller.collaset.api import names
 from controller.collaset.api.pods import Pod, parse_number
 from controller.collaset.decide import claim_changes, claim_deletion
 from controller.collaset.decide.rollout import Rollout
-from controller.collaset.state.id_pool import Edits, Entry, free_ids
+from controller.collaset.state.id_pool import Edits, Entry
 from controller.collaset.state.set_state import Instance, SetState
 
 _REPLACE_UPDATE = (names.REPLACE_UPDATE, names.OLD_REPLACE_UPDATE)
@@ -111,7 +111,7 @@ def new_pairs(rollout: Rollout) -> Edits:
     if not origins:
         return {}
     # Skip IDs with retained claims: the new pod would inherit them, and a cancellation would delete them.
-    free = free_ids(state.ids_in_use, state.claims_by_id)
+    free = state.unused_ids()
     edits: Edits = {}
     for origin, instance_id in zip(origins[: room_to_surge(state)], free, strict=False):
         version = rollout.replacement_target(origin, instance_id)

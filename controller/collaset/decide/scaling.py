@@ -13,7 +13,7 @@ from controller.collaset.decide import claim_changes, claim_deletion, displaceme
 from controller.collaset.decide.displacement import Displaced
 from controller.collaset.decide.rollout import Rollout
 from controller.collaset.state.claims import Claim
-from controller.collaset.state.id_pool import Edits, Entry, free_ids
+from controller.collaset.state.id_pool import Edits, Entry
 from controller.collaset.state.set_state import Instance, SetState
 from controller.collaset.templates.revisions import ClaimTemplate
 
@@ -22,7 +22,7 @@ def next_ids(state: SetState) -> Iterator[int]:
     """The free IDs, lowest first. Those with retained claims lead, so that their data is used again."""
     in_use = state.ids_in_use
     retained = sorted(unused for unused in state.claims_by_id.keys() - in_use if unused is not None)
-    return chain(retained, free_ids(in_use, set(retained)))
+    return chain(retained, state.unused_ids())
 
 
 def allocated(state: SetState) -> Edits:

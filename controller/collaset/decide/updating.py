@@ -19,7 +19,7 @@ from controller.collaset.decide import (
 from controller.collaset.decide.rollout import Change, Rollout
 from controller.collaset.decide.scaling import needing_pods, next_ids, versions_for_deletions
 from controller.collaset.state.claims import Claim, amendment
-from controller.collaset.state.id_pool import Edits, Entry, free_ids
+from controller.collaset.state.id_pool import Edits, Entry
 from controller.collaset.state.set_state import Instance, SetState
 
 
@@ -66,9 +66,8 @@ def claim_amendments(rollout: Rollout) -> Iterator[tuple[Instance, Claim, Json]]
             continue
         mounts = state.mounted(instance.pod)
         if change:
-            leaving = [
-                left.claim for left in claim_changes.of_pod(state, instance, instance.pod, revision.name).left
-            ]
+            mount_change = claim_changes.of_pod(state, instance, instance.pod, revision.name)
+            leaving = [left.claim for left in mount_change.left]
             mounts = {name: claim for name, claim in mounts.items() if claim not in leaving}
         for name, claim in mounts.items():
             template = revision.content.claim_templates.get(name)
@@ -96,14 +95,11 @@ def targets_to_dry_run(rollout: Rollout) -> set[Version]:
     """The versions to dry-run. Held ones are included, so that nobody consents to a version that is refused."""
     state = rollout.state
     updated = Version(state.history.updated)
+    changes = [change for change in rollout.changes.values() if change.method != "refuse"]
     # An unknown field changes no pod, so nothing else would reveal it.
     if state.history.revisions[updated.revision].strict and template_checks.unknown_field(state, updated):
-        return {updated, *(change.target for change in rollout.changes.values() if change.method != "refuse")}
-    return {
-        change.target
-        for change in rollout.changes.values()
-        if change.method != "refuse" and (change.method != "relabel" or change.cause)
-    }
+        return {updated, *(change.target for change in changes)}
+    return {change.target for change in changes if change.method != "relabel" or change.cause}
 
 
 def consent_needed(rollout: Rollout) -> str:
@@ -270,11 +266,7 @@ def _surge(actions: UpdateActions, rollout: Rollout, waiting: list[Change]) -> N
 
 def surge_ids(state: SetState) -> Iterator[int]:
     """The IDs for surge pods. IDs with retained claims qualify only if a scale-in would keep those claims."""
-    return (
-        next_ids(state)
-        if claim_deletion.outlive_ids(state)
-        else free_ids(state.ids_in_use, state.claims_by_id)
-    )
+    return next_ids(state) if claim_deletion.outlive_ids(state) else state.unused_ids()
 
 
 def _out_of_service(rollout: Rollout, changes: list[Change]) -> list[Change]:

@@ -34,7 +34,6 @@ from controller.collaset.stages.prepare import matching_revision
 from controller.collaset.stages.upgrade import RETENTION_POLICY, request_to_confirm, unproven_deletes
 from controller.collaset.state.claims import Claim
 from controller.collaset.state.decoration_scope import Decorator, decoration_of
-from controller.collaset.state.id_pool import free_ids
 from controller.collaset.state.set_state import Instance, SetState
 from controller.collaset.templates import revisions
 from controller.collaset.templates.decoration_revisions import decoration_content, matching_decoration
@@ -149,7 +148,7 @@ def _membership(ctx: SetContext) -> tuple[list[Step], SetState]:
         steps.append(Step("update", _CLAIM, claim.name, f"was retained; taken in for instance ID {claim.id}"))
         claims.append(claim)
     state = replace(state, pods=pods, claims=claims)
-    for obj, instance_id in zip(joining, free_ids(state.ids_in_use, state.claims_by_id), strict=False):
+    for obj, instance_id in zip(joining, state.unused_ids(), strict=False):
         manifest = obj.to_dict()
         manifest["metadata"]["labels"][names.INSTANCE_ID] = str(instance_id)
         pods.append(Pod(Object.from_dict(obj.resource, manifest)))

@@ -1,7 +1,6 @@
 """A ResourceContext: the pool of instance IDs, and what is stored with each."""
 
-from collections.abc import Collection, Iterator, Mapping
-from itertools import count
+from collections.abc import Mapping
 from typing import Annotated
 
 import msgspec
@@ -111,11 +110,6 @@ class Pool:
                 data = {**stored.get(instance_id, {}), **_data(owner, entry)}
                 stored[instance_id] = {key: value for key, value in data.items() if value}
         return [{"id": instance_id, "data": stored[instance_id]} for instance_id in sorted(stored)]
-
-
-def free_ids(*taken: Collection[int | None]) -> Iterator[int]:
-    """The IDs that are in none of `taken`, lowest first."""
-    return (instance_id for instance_id in count() if not any(instance_id in ids for ids in taken))
 
 
 def _entry(instance_id: int, data: Mapping[str, str]) -> Entry:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 import msgspec
 
@@ -147,6 +148,11 @@ class SetState:
     @property
     def ids_in_use(self) -> set[int | None]:
         return {*self.entries, *self.foreign, *(pod.id for pod in self.unassigned_pods)}
+
+    def unused_ids(self) -> Iterator[int]:
+        """The IDs that are not in use and have no retained claim, lowest first."""
+        taken = self.ids_in_use | self.claims_by_id.keys()
+        return (instance_id for instance_id in count() if instance_id not in taken)
 
     def labels_on(self, revision: str, instance_id: int, pod: Pod | None = None) -> Mapping[str, str]:
         """The labels that the pod, or the ID's next pod, will have on that revision."""
