@@ -23,7 +23,7 @@ from controller.slo.datadog.port import (
     Slo,
     SloId,
 )
-from controller.slo.datadog.tags import Marker, owners
+from controller.slo.datadog.tags import Marker
 from controller.slo.datadog.transport import Response, Transport
 
 T = TypeVar("T")
@@ -72,7 +72,7 @@ class DatadogClient(Datadog):
         filters = [{"tags_query": Marker.OWNER.text(uid)}, *([{}] if scan else [])]
         # Each hit is checked, since the filter may match more than the exact tag.
         listed = (slo for query in filters for slo in self._list(query))
-        return sorted({slo.id for slo in listed if uid in owners(slo.tags, slo.description)})
+        return sorted({slo.id for slo in listed if uid in Marker.OWNER.values(slo.tags, slo.description)})
 
     def get(self, slo_id: str) -> Slo | None:
         body = self._call_on(slo_id, "GET", {"with_configured_alert_ids": "true"})

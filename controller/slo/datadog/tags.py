@@ -58,8 +58,3 @@ def normalized(tag: str) -> str:
     """A tag as Datadog may rewrite it. Both sides of a comparison go through this."""
     from_first_letter = re.sub(r"^[\W\d_]+", "", tag.lower())
     return re.sub(r"(?:[^\w:./-]|_)+", "_", from_first_letter)[:_MAX_LENGTH].rstrip("_")
-
-
-def owners(tags: Iterable[str] | None, description: str | None) -> set[str]:
-    """The UIDs of the resources whose owner marker an SLO carries."""
-    return Marker.OWNER.values(tags, description)

@@ -8,7 +8,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 from controller.runtime import Continue, RequeueAfter, Retry, StageResult
 from controller.slo.context import START_OVER, SloContext
 from controller.slo.datadog.port import Definition, NoAnswer, NotDone, Slo
-from controller.slo.datadog.tags import Marker, owners
+from controller.slo.datadog.tags import Marker
 from controller.slo.decide import ownership
 from controller.slo.decide.create_intent import CreateIntent, Phase
 from controller.slo.decide.desired import fingerprint
@@ -103,7 +103,8 @@ def _store_intent(ctx: SloContext) -> CreateIntent:
 
 def record_create(ctx: SloContext, token: str, wanted: Definition) -> bool:
     """Stores what the POST will send, which later proves that an SLO is its result. False if the resource is gone."""
-    create = Create(token, fingerprint(wanted), ctx.now(), needs_scan=not owners(wanted.tags, None))
+    needs_scan = not Marker.OWNER.values(wanted.tags, None)
+    create = Create(token, fingerprint(wanted), ctx.now(), needs_scan=needs_scan)
 
     def write() -> None:
         record = ctx.record.without_create(token).without_create("")

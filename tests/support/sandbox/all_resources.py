@@ -8,7 +8,7 @@ from controller.collaset.api.pods import Pod
 from controller.kube.resources import PODS
 from controller.ndb.api.names import NDB_CLUSTERS
 from controller.slo.api.spec import DATADOG_SLOS
-from controller.slo.datadog.tags import owners
+from controller.slo.datadog.tags import Marker
 from informers import InformerFactory, Scope, Tuning
 from tests.support.collaset import manifests as m
 from tests.support.ndb.sandbox_cluster import VOLUME, Running
@@ -114,7 +114,7 @@ class AllResources:
         slos = self._synced(DATADOG_SLOS, self.targets)
         wanted = [(slo.to_dict()["status"]["id"], {slo.uid}, self.targets[slo.name]) for slo in slos]
         found = [
-            (slo["id"], owners(slo["tags"], ""), slo["thresholds"][0]["target"])
+            (slo["id"], Marker.OWNER.values(slo["tags"], ""), slo["thresholds"][0]["target"])
             for slo in self.datadog.slos()
         ]
         assert sorted(found) == sorted(wanted), (found, wanted)

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from controller.sandbox.datadog.api import Datadog
-from controller.slo.datadog.tags import Marker, normalized, owners
+from controller.slo.datadog.tags import Marker, normalized
 from controller.slo.decide.desired import differences, digest, fingerprint
 from controller.slo.decide.validation import problems
 from tests.support.slo.wiring import METRIC, MONITOR, TIME_SLICE, UID, client_of, definition, payload, spec_of
@@ -49,7 +49,7 @@ def test_the_required_tag_is_sent_once_and_the_owner_tag_always():
 def test_the_marker_moves_to_the_description_only_when_no_tag_slot_is_left(count, description):
     wanted = definition(tags=[f"t{n}" for n in range(count)], description="Text.")
     assert (len(wanted.tags), wanted.description) == (32, description)
-    assert owners(wanted.tags, wanted.description) == {UID}
+    assert Marker.OWNER.values(wanted.tags, wanted.description) == {UID}
 
 
 @pytest.mark.parametrize(

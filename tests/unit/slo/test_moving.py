@@ -3,7 +3,7 @@
 import pytest
 
 from controller.slo.api.spec import ADOPT_ANNOTATION, DATADOG_SLOS, POLICY_ANNOTATION, RECORD_ANNOTATION
-from controller.slo.datadog.tags import owners
+from controller.slo.datadog.tags import Marker
 from controller.slo.explain.preview import plan
 from tests.support.slo.fake_cluster import NAME, PERIOD, SloCluster, backup_of, manifest, run_together
 from tests.support.slo.scenarios import CROWDED, FIRST_ID, foreign_slo
@@ -13,7 +13,7 @@ with_and_without_status = pytest.mark.parametrize("status", [False, True], ids=[
 
 
 def owner_of(slo):
-    (uid,) = owners(slo["tags"], slo["description"])
+    (uid,) = Marker.OWNER.values(slo["tags"], slo["description"])
     return uid
 
 
