@@ -95,11 +95,7 @@ def _syncs(records: Iterator[tuple[int, Record]], path: Path) -> Iterator[Record
                 raise JournalError(f"{path} is damaged at line {line}") from None
             fresh.add(record.id)
         else:
-            named = {
-                record.object,
-                *record.inputs,
-                *(id for exchange in record.exchanges for id in exchange.objects),
-            }
+            named = record.object_ids
             if not named <= objects.keys():
                 raise JournalError(f"{path} is damaged: line {line} needs objects that are missing before it")
             for id in named - fresh:

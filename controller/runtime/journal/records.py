@@ -85,5 +85,10 @@ class Sync(_Record, frozen=True, tag="sync"):
     events: tuple[EventRecord, ...] = ()
     seconds: float = 0.0
 
+    @property
+    def object_ids(self) -> set[int]:
+        """The ids of all the objects that this record names."""
+        return {self.object, *self.inputs, *(id for exchange in self.exchanges for id in exchange.objects)}
+
 
 Record = Header | Seen | Digests | Sync

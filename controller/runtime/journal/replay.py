@@ -134,18 +134,13 @@ def replay(recorded: RecordedSync, controller: Controller[Any]) -> list[str]:
         known = more
 
 
-def _objects_of(recorded: RecordedSync) -> dict[int, Object]:
-    record = recorded.record
-    ids = (record.object, *record.inputs, *(id for exchange in record.exchanges for id in exchange.objects))
-    return {id: recorded.objects[id] for id in ids}
-
-
 def _with_texts(recorded: RecordedSync, known: OwnTexts) -> RecordedSync:
     if not known:
         return recorded
+    named = {id: recorded.objects[id] for id in recorded.record.object_ids}
     objects = {
         id: Object.from_dict(obj.resource, own_texts.restored(obj.to_dict(), known))
-        for id, obj in _objects_of(recorded).items()
+        for id, obj in named.items()
     }
     exchanges = tuple(
         replace(exchange, sent=own_texts.restored(exchange.sent, known))
@@ -178,9 +173,8 @@ def _learn(recorded: RecordedSync, interceptor: _ReplayInterceptor, known: OwnTe
         if (place := (obj.resource, obj.namespace, obj.name)) in targets:
             found += own_texts.matches(obj.to_dict(), targets[place])
         if obj.uid == recorded.object.uid:
-            given.append(
-                Object(obj.resource, Metadata(), obj.body)
-            )  # its annotations may be the controller's
+            # Its annotations may be the controller's.
+            given.append(Object(obj.resource, Metadata(), obj.body))
         elif obj.controller is None and place not in targets:
             given.append(obj)
     return own_texts.extended(known, found, given)
