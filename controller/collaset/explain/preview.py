@@ -218,9 +218,8 @@ def _updates(rollout: Rollout, dry_run: DryRunResult, everyone: Sequence[Pod]) -
             yield Step("update", _CLAIM, claim.name, f"grown to {size}" if size else other)
     if not dry_run.refusals and (request := updating.consent_needed(rollout)):
         yield Step("refuse", _SET, state.name, request)
-    if lack := updating.lack_of_room(
-        rollout, updating.UpdateRestrictions(quota_is_full=dry_run.quota_is_full)
-    ):
+    restrictions = updating.UpdateRestrictions(quota_is_full=dry_run.quota_is_full)
+    if lack := updating.lack_of_room(rollout, restrictions):
         yield Step("wait", _SET, state.name, lack)
     if patched := [change for change in changes if change.method == "relabel" and change.cause]:
         reason = f"{patched[0].cause} is patched into {len(patched)} pods, with no drain and no restart"
