@@ -2,13 +2,13 @@
 
 Start with `definition.py`, which lists the stages. Each line imports only those below it:
 
-explain/                `plan`, `status` and the journal
-stages/, controllers/   everything that acts
-context                 what one sync knows
-decide/                 the decisions, as pure functions
-state/                  the set as the caches show it
-templates/              revisions, decorations and the pods that they give
-api/                    the resources' fields, names and labels
+explain/                    `plan`, `status` and the journal
+stages/, pod_controllers/   everything that acts
+context                     what one sync knows
+decide/                     the decisions, as pure functions
+state/                      the set as the caches show it
+templates/                  revisions, decorations and the pods that they give
+api/                        the resources' fields, names and labels
 """
 
 from controller.collaset.api.settings import Settings

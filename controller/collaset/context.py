@@ -53,9 +53,6 @@ class LifecycleContext(SyncContext):
     def handshake(self, pod: Pod) -> Handshake:
         return Handshake(pod, self.rule_sets, self.time)
 
-    def warn_once(self, reason: str, message: str) -> None:
-        self.event(reason, message, warning=True, once=True)
-
 
 class SetContext(LifecycleContext):
     #: The spec's revision. Set by the stage `record_revision`, before which `state` cannot be read.

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from controller.collaset.api import decoration_spec, names
 from controller.collaset.api.rule_spec import RuleSetSpec
 from controller.collaset.api.spec import LONG_NAME, MAX_REPLICAS_WITH_LONG_NAME, Spec
-from controller.collaset.controllers.decoration import DecorationStatus
-from controller.collaset.controllers.transition_rule import RuleSetStatus
+from controller.collaset.pod_controllers.decoration import DecorationStatus
+from controller.collaset.pod_controllers.transition_rule import RuleSetStatus
 from controller.collaset.stages.status import Status
 from controller.collaset.state.id_pool import PoolSpec
 from controller.runtime import AGE, Column, Scale, custom_resource_definition

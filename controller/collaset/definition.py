@@ -9,12 +9,12 @@ from controller.collaset.api.pods import Pod
 from controller.collaset.api.settings import MIN_INTERVAL, Settings
 from controller.collaset.api.spec import checked_or_none
 from controller.collaset.context import SetContext
-from controller.collaset.controllers.decoration import decoration_controller
-from controller.collaset.controllers.pod_lifecycle import lifecycle_controller
-from controller.collaset.controllers.transition_rule import rule_controller
 from controller.collaset.explain.describe import describe
 from controller.collaset.explain.preview import preview
 from controller.collaset.explain.privacy import PRIVACY
+from controller.collaset.pod_controllers.decoration import decoration_controller
+from controller.collaset.pod_controllers.pod_lifecycle import lifecycle_controller
+from controller.collaset.pod_controllers.transition_rule import rule_controller
 from controller.collaset.stages.claims import protect_claims, record_consent
 from controller.collaset.stages.decorations import screen_decorations
 from controller.collaset.stages.delete import drain_labelled

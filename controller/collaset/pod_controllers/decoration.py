@@ -14,7 +14,7 @@ from controller.collaset.api.settings import MIN_INTERVAL
 from controller.collaset.api.spec import InvalidSpec, checked_or_none
 from controller.collaset.batches import first_few
 from controller.collaset.context import LifecycleContext
-from controller.collaset.controllers.decoration_progress import outdated, problems_in, summary_of
+from controller.collaset.pod_controllers.decoration_progress import outdated, problems_in, summary_of
 from controller.collaset.state.decoration_scope import UNKNOWN_FIELD, Decoration, decoration_of
 from controller.collaset.state.id_pool import Pool
 from controller.collaset.templates.decoration_revisions import decoration_content, matching_decoration
