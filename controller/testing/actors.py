@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -66,10 +66,14 @@ class Kubelet:
     schedulable: Callable[[Object], bool] = lambda pod: True
     # Whether a claim with this spec gets a volume.
     binds: Callable[[Manifest], bool] = lambda spec: True
+    # By key: the pod's version and probe result that were handled last. Handling them again would change nothing.
+    _handled: dict[str, tuple[Object, bool]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def __call__(self, cluster: FakeCluster) -> None:
         for claim in cluster.list(PERSISTENT_VOLUME_CLAIMS):
-            spec = claim.to_dict().get("spec", {})
+            spec = claim.derive(Object.to_dict).get("spec", {})
             if self.binds(spec):
                 requests = spec.get("resources", {}).get("requests", {})
                 _set_status(cluster, claim, {"phase": "Bound", "capacity": requests})
@@ -79,10 +83,11 @@ class Kubelet:
                 cluster.client.delete(PODS, pod.namespace, pod.name, grace_seconds=0)
             elif manifest.get("status", {}).get("phase") in ("Succeeded", "Failed"):
                 continue
-            elif manifest["spec"].get("nodeName"):
-                _set_status(cluster, pod, self._running(cluster, pod))
-            else:
+            elif not manifest["spec"].get("nodeName"):
                 self._schedule(cluster, pod)
+            elif self._handled.get(pod.key) != (seen := (pod, self.ready(pod))):
+                _set_status(cluster, pod, self._running(cluster, *seen))
+                self._handled[pod.key] = seen
 
     def _schedule(self, cluster: FakeCluster, pod: Object) -> None:
         status = stored_status(pod)
@@ -93,10 +98,9 @@ class Kubelet:
             _put(cluster, status, "PodScheduled", False, "Unschedulable", "0/1 nodes are available")
         _set_status(cluster, pod, status)
 
-    def _running(self, cluster: FakeCluster, pod: Object) -> Manifest:
+    def _running(self, cluster: FakeCluster, pod: Object, probes_pass: bool) -> Manifest:
         spec, status = pod.derive(Object.to_dict)["spec"], stored_status(pod)
         known = {container["name"]: container for container in status.get("containerStatuses", ())}
-        probes_pass = self.ready(pod)
         containers = [
             _container(pod, container, known.get(container["name"], {}), probes_pass)
             for container in spec["containers"]
@@ -107,9 +111,8 @@ class Kubelet:
         containers_ready = all(container["ready"] for container in containers)
         _put(cluster, status, "PodScheduled", True)
         _put(cluster, status, "ContainersReady", containers_ready)
-        _put(
-            cluster, status, "Ready", containers_ready and all(gate.get("status") == "True" for gate in gates)
-        )
+        gates_open = all(gate.get("status") == "True" for gate in gates)
+        _put(cluster, status, "Ready", containers_ready and gates_open)
         address = ".".join(["127", *(str(byte) for byte in bytes.fromhex(_digest(pod.uid))[:3])])
         began = all("containerID" in container for container in containers)
         phase = "Running" if began else "Pending"
@@ -119,11 +122,8 @@ class Kubelet:
 def _put(
     cluster: FakeCluster, status: Manifest, type: str, is_true: bool, reason: str = "", message: str = ""
 ) -> None:
-    put_condition(
-        status,
-        {"type": type, "status": str(is_true), "reason": reason, "message": message},
-        cluster.clock.now(),
-    )
+    condition = {"type": type, "status": str(is_true), "reason": reason, "message": message}
+    put_condition(status, condition, cluster.clock.now())
 
 
 def _container(pod: Object, spec: Manifest, before: Manifest, probes_pass: bool) -> Manifest:
@@ -155,12 +155,8 @@ def _container(pod: Object, spec: Manifest, before: Manifest, probes_pass: bool)
         ended = {"terminated": {"exitCode": 1, "reason": "Error"}}
         return {**status, "ready": False, "started": False, "state": state, "lastState": ended}
     ready = same_run and probes_pass and "unready" not in image
-    return {
-        **status,
-        "ready": ready,
-        "started": ready or (same_run and before["started"]),
-        "state": {"running": {}},
-    }
+    started = ready or (same_run and before["started"])
+    return {**status, "ready": ready, "started": started, "state": {"running": {}}}
 
 
 def stateful_sets(cluster: FakeCluster) -> None:

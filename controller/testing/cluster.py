@@ -105,8 +105,8 @@ class FakeCluster:
 
     def list(self, resource: Resource, selector: SelectorLike = None) -> builtins.list[Object]:
         """The matching objects of all namespaces, sorted by key."""
-        wanted = Selector.of(selector)
-        return [obj for obj in self.api.objects(resource) if wanted.matches(obj.labels)]
+        objects, wanted = self.api.objects(resource), Selector.of(selector)
+        return objects if selector is None else [obj for obj in objects if wanted.matches(obj.labels)]
 
     # What the controllers did.
 
@@ -230,9 +230,9 @@ class FakeCluster:
 
     def catch_up(self) -> None:
         """Delivers the events of the watches that are not held."""
-        now = self.clock.monotonic()
+        held = [resource for resource, end in self._held.items() if end > self.clock.monotonic()]
         for operator in self.operators:
-            operator.catch_up(lambda resource: self._held.get(resource, now) > now)
+            operator.catch_up(lambda resource: resource in held)
 
     def resource_of(self, manifest: Mapping[str, Any]) -> Resource:
         watched = [watch.resource for controller in self.controllers for watch in controller.watches]

@@ -1,11 +1,12 @@
 """The end state that two runs of a scenario must share. Whatever depends on chance or timing is masked."""
 
 import difflib
-import json
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import msgspec
 
 from controller.kube.resources import PODS, SECRETS
 from controller.testing.cluster import FakeCluster
@@ -30,13 +31,14 @@ def end_state(cluster: FakeCluster, mask: Callable[[Manifest], Manifest | None])
     for obj in cluster.api.objects():
         manifest = mask(_comparable(obj))
         if manifest is not None:
-            text = _BY_CHANCE.sub("*", json.dumps(manifest, indent=1, sort_keys=True))
+            text = msgspec.json.format(msgspec.json.encode(manifest, order="sorted").decode())
+            text = _BY_CHANCE.sub("*", text)
             texts.append(_WORD.sub(lambda word: generated.get(word[0], word[0]), text) if generated else text)
     return sorted(texts)
 
 
 def _generated_from(change: Change) -> str:
-    return "" if change.old else str(change.new.to_dict()["metadata"].get("generateName", ""))
+    return "" if change.old else str(change.new.derive(Object.to_dict)["metadata"].get("generateName", ""))
 
 
 def _comparable(obj: Object) -> Manifest:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple, get_args
 
 from controller.testing.cluster import FakeCluster
@@ -38,27 +39,24 @@ class _End(NamedTuple):
     turnover: Counter[str] | None
 
 
-def crash_sweep(scenario: Scenario) -> int:
-    """For each write and outside effect, makes three runs: crash before it, crash after it, and lose its reply."""
+def crash_sweep(scenario: Scenario, *, moments: int | None = None) -> int:
+    """Crashes before, crashes after and loses the reply of each write and outside effect, or of `moments` of them."""
     expected, acts = _undisturbed(scenario)
-    for number, act in enumerate(acts):
-        for fault in get_args(Fault):
-            with _naming_fault(f"{fault}: {act!r}, number {number + 1} of {len(acts)}"):
-                _compare(expected, _run(scenario, _at(number, _answering(fault))))
-    return len(acts) * len(get_args(Fault))
+    runs = list(product(_spread(moments, acts), get_args(Fault)))
+    for number, fault in runs:
+        with _naming_fault(f"{fault}: {acts[number]!r}, number {number + 1} of {len(acts)}"):
+            _compare(expected, _run(scenario, _at(number, _answering(fault))))
+    return len(runs)
 
 
 def stale_reads(scenario: Scenario, *, moments: int = 3) -> int:
     """Delays each resource's watch in turn, starting at `moments` points spread over the run."""
     expected, acts = _undisturbed(scenario)
-    count = len(acts)
-    runs = 0
-    for resource in _watched(scenario.start()):
-        for number in sorted({count * step // moments for step in range(moments)}):
-            with _naming_fault(f"{resource} held back from write {number + 1} of {count}"):
-                _compare(expected, _run(scenario, _at(number, _holding(resource))))
-            runs += 1
-    return runs
+    runs = list(product(_watched(scenario.start()), _spread(moments, acts)))
+    for resource, number in runs:
+        with _naming_fault(f"{resource} held back from write {number + 1} of {len(acts)}"):
+            _compare(expected, _run(scenario, _at(number, _holding(resource))))
+    return len(runs)
 
 
 def recreated_owner(scenario: Scenario) -> int:
@@ -128,6 +126,14 @@ def _undisturbed(scenario: Scenario) -> tuple[_End, list[Act]]:
     if not changes:
         raise AssertionError("the scenario writes nothing, so there is nothing to interrupt")
     return expected, changes
+
+
+def _spread(moments: int | None, acts: list[Act]) -> list[int]:
+    """The numbers of `moments` evenly spaced acts, from the first. None stands for all."""
+    count = len(acts) if moments is None else moments
+    if count < 1:
+        raise ValueError(f"moments must be at least 1, not {moments}")
+    return sorted({len(acts) * step // count for step in range(count)})
 
 
 def _run(scenario: Scenario, prepare: Callable[[FakeCluster], object]) -> _End:
@@ -203,7 +209,5 @@ def _as_written(obj: Object) -> Manifest:
     manifest = obj.to_dict()
     manifest.pop("status", None)
     kept = ("name", "namespace", "labels", "annotations")
-    return {
-        **manifest,
-        "metadata": {name: value for name, value in manifest["metadata"].items() if name in kept},
-    }
+    manifest["metadata"] = {name: value for name, value in manifest["metadata"].items() if name in kept}
+    return manifest

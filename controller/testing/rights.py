@@ -1,6 +1,6 @@
 """Checks controllers' requests against the RBAC rules that they declare, as a strict API server would."""
 
-from collections.abc import Iterable
+from functools import cache
 
 from controller.kube.client import Request
 from controller.runtime.definition import Rule
@@ -16,10 +16,11 @@ def enforce_rights(cluster: FakeCluster) -> None:
     It raises `AssertionError`, since a controller may handle a `Forbidden` and so hide it.
     """
     granted = [rule for controller in cluster.controllers for rule in rules_of(controller)]
+    not_granted = cache(lambda *needed: missing(needed, granted))
     latest: Request | None = None
 
-    def demand(request: Request, needed: Iterable[Rule]) -> None:
-        if lacking := missing(needed, granted):
+    def demand(request: Request, *needed: Rule) -> None:
+        if lacking := not_granted(*needed):
             what = f"{request.verb} {request.resource.kind} {request.name}".strip()
             raise AssertionError(f"to {what}, the controllers' rules must grant {', '.join(lacking)}")
 
@@ -28,7 +29,7 @@ def enforce_rights(cluster: FakeCluster) -> None:
         if isinstance(act, Request):
             latest = act
             verb = "update" if act.verb == "replace" else act.verb
-            demand(act, [Rule(act.resource, (verb,), act.subresource)])
+            demand(act, Rule(act.resource, (verb,), act.subresource))
 
     def admit(request: Request, new: Manifest) -> None:
         # Admission also sees the requests of the test and its actors.
@@ -36,7 +37,7 @@ def enforce_rights(cluster: FakeCluster) -> None:
             return
         found = cluster.api.find(request.resource, request.namespace, request.name)
         old = found.to_dict() if found and request.verb != "create" else None
-        demand(request, rules_for_owners(request.resource, old, new, cluster.resource_of))
+        demand(request, *rules_for_owners(request.resource, old, new, cluster.resource_of))
 
     cluster.injector.interceptors.append(authorize)
     cluster.api.admission.append(admit)

@@ -88,9 +88,8 @@ class FakeApi:
     def install(self, crd: Mapping[str, Any]) -> None:
         """Applies the CRD's defaults and pruning to later writes."""
         spec = crd["spec"]
-        self._schemas[spec["group"], spec["names"]["plural"]] = spec["versions"][0]["schema"][
-            "openAPIV3Schema"
-        ]
+        schema = spec["versions"][0]["schema"]["openAPIV3Schema"]
+        self._schemas[spec["group"], spec["names"]["plural"]] = schema
 
     def find(self, resource: Resource, namespace: str, name: str) -> Object | None:
         return self._objects.get(resource, {}).get(key_of(namespace if resource.namespaced else "", name))

@@ -5,6 +5,7 @@ knows the fields of that package's release of Kubernetes.
 """
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from informers import BadRequest, Manifest, Resource
@@ -59,12 +60,11 @@ def _outside_model(value: Any, type_name: str, path: str) -> Iterator[str]:
                 yield f"{path}.{name}"
 
 
+@cache
 def _fields_of(type_name: str) -> dict[str, str] | None:
     """The type of each field, by its name in JSON. None for a type that is no model, such as a map of labels."""
     # The import takes about a second, which tests without a strict request need not spend.
     from kubernetes.client import models
 
     model = getattr(models, type_name, None)
-    if model is None:
-        return None
-    return {model.attribute_map[name]: inner for name, inner in model.openapi_types.items()}
+    return model and {model.attribute_map[name]: inner for name, inner in model.openapi_types.items()}

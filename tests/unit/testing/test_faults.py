@@ -155,3 +155,14 @@ def test_unobserved_states_catch_a_restart_for_a_change_that_was_undone():
 def test_stale_reads_refuses_a_scenario_in_which_it_could_hold_nothing_back():
     with pytest.raises(AssertionError, match="writes nothing"):
         stale_reads(scenario(SOUND, change=lambda cluster: None, first=widget()))
+
+
+@pytest.mark.parametrize(("moments", "runs"), [(1, 3), (2, 6), (100, 18)])
+def test_a_crash_sweep_can_be_limited_to_some_writes(moments, runs):
+    assert crash_sweep(scenario(SOUND), moments=moments) == runs
+
+
+@pytest.mark.parametrize("check", [crash_sweep, stale_reads])
+def test_a_sweep_of_no_moments_is_refused(check):
+    with pytest.raises(ValueError, match="moments must be at least 1"):
+        check(scenario(SOUND), moments=0)
