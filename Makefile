@@ -35,7 +35,7 @@ bench: .venv/installed
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 sweep: .venv/installed
-	KUBESTAGE_SWEEP=all $(BIN)/pytest -q --numprocesses=auto --timeout=0 tests/unit/ndb/sweeps tests/unit/collaset/sweeps tests/unit/slo/test_schedules.py
+	$(BIN)/pytest -q tests/unit -m sweep --full-sweeps --numprocesses=auto --dist=worksteal --timeout=0
 
 soak: .venv/installed
 	$(BIN)/python -m tests.soak $(ARGS)

@@ -12,7 +12,7 @@ SINGLE_STEPS = [*EDITS, "take over from upstream", "delete", "delete with a dupl
 REPEATABLE = [name for name in EDITS if "annotation" not in name]
 
 
-@pytest.mark.parametrize("name", [name for name in SCENARIOS if name not in QUIET])
+@pytest.mark.sweep("name", [name for name in SCENARIOS if name not in QUIET], every=4)
 def test_a_crash_or_lost_reply_at_any_write_changes_nothing_in_the_end(name, record_property):
     record_property("runs", crash_sweep(SCENARIOS[name]))
 

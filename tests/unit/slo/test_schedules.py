@@ -3,7 +3,6 @@
 import pytest
 from loguru import logger
 
-from tests.support.sampling import SWEEP_ALL
 from tests.support.slo.schedules import BEYOND, INSIDE
 from tests.support.slo.strategies import NAIVE, OURS, WITHOUT_INTENT, results
 
@@ -16,15 +15,18 @@ def without_logs():
     logger.enable("controller")
 
 
-def test_inside_the_settle_window_there_are_never_two_slos():
-    played = results(OURS, INSIDE, schedules=1000 if SWEEP_ALL else 200)
+@pytest.mark.sweep("schedules", [1000], sample=[50])
+def test_inside_the_settle_window_there_are_never_two_slos(schedules):
+    played = results(OURS, INSIDE, schedules)
     assert [seed for seed, result in enumerate(played) if result.peak > 1 or not result.right] == []
 
 
-def test_beyond_the_settle_window_there_is_exactly_one_slo_in_the_end():
-    played = list(results(OURS, BEYOND, schedules=300))
+@pytest.mark.sweep("schedules", [300], sample=[60])
+def test_beyond_the_settle_window_there_is_exactly_one_slo_in_the_end(schedules):
+    played = list(results(OURS, BEYOND, schedules))
     assert [seed for seed, result in enumerate(played) if not result.right] == []
-    assert sum(result.peak > 1 for result in played) >= 20, "these schedules leave the sweep too little to do"
+    doubled = sum(result.peak > 1 for result in played)
+    assert doubled >= schedules / 15, "these schedules leave the sweep too little to do"
 
 
 def test_a_naive_create_fails_the_schedules():

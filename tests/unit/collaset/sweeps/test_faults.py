@@ -9,21 +9,20 @@ from controller.runtime.journal.writer import Journal
 from controller.testing import Incident, crash_sweep, recreated_owner, stale_reads, unobserved_states
 from tests.support.collaset import manifests as m
 from tests.support.collaset.scenarios import CHANGES
-from tests.support.sampling import chosen
 
+SAMPLE = ["create", "scale in, retaining", "update in place", "exchange a claim"]
 every_change = pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 
 
-@pytest.mark.parametrize(
-    "name", chosen(CHANGES, "create", "scale in, retaining", "update in place", "exchange a claim")
-)
-def test_a_crash_at_any_write_changes_nothing(name, record_property):
-    record_property("runs", crash_sweep(CHANGES[name].scenario()))
+@pytest.mark.sweep("moments", [None], sample=[5])
+@pytest.mark.sweep("name", CHANGES, sample=SAMPLE)
+def test_a_crash_at_any_write_changes_nothing(name, moments, record_property):
+    record_property("runs", crash_sweep(CHANGES[name].scenario(), moments=moments))
 
 
-@every_change
-def test_stale_caches_change_nothing(change, record_property):
-    record_property("runs", stale_reads(change.scenario(), moments=2))
+@pytest.mark.sweep("name", CHANGES, sample=SAMPLE)
+def test_stale_caches_change_nothing(name, record_property):
+    record_property("runs", stale_reads(CHANGES[name].scenario(), moments=2))
 
 
 @every_change

@@ -83,7 +83,7 @@ def guard(cluster, retains):
     cluster.injector.interceptors.append(check)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sweep("seed", SEEDS, every=5)
 def test_no_id_is_doubled_or_leaked_the_budget_holds_and_it_comes_to_rest(seed):
     chance = random.Random(seed)
     naming, retention = chance.choice([{}, m.SEQUENTIAL]), chance.choice([m.DELETE, {}])

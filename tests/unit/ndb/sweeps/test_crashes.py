@@ -19,7 +19,6 @@ from tests.support.ndb.scenarios import (
     users_objects,
     with_old_pods,
 )
-from tests.support.sampling import SWEEP_ALL, chosen
 
 
 def without_history(manifest):
@@ -43,13 +42,17 @@ SCENARIOS = {name: of(change.start, change.make) for name, change in CHANGES.ite
 WRITING = [name for name in SCENARIOS if name != "restart request removed"]
 
 
-@pytest.mark.parametrize("name", chosen(WRITING, "another key Secret", "root host", "volumes grown"))
-def test_a_crash_or_lost_reply_at_any_write_changes_nothing(name, record_property):
-    record_property("runs", crash_sweep(SCENARIOS[name]))
+@pytest.mark.sweep(
+    ("name", "moments"),
+    [(name, None) for name in WRITING],
+    sample=[("another key Secret", 3), ("root host", 2), ("volumes grown", 2)],
+)
+def test_a_crash_or_lost_reply_at_any_write_changes_nothing(name, moments, record_property):
+    record_property("runs", crash_sweep(SCENARIOS[name], moments=moments))
 
 
-@pytest.mark.parametrize("spec", [SINGLE, {}][: 2 if SWEEP_ALL else 1])
-def test_a_crash_at_any_write_still_stops_old_pods_in_order(spec, record_property):
+@pytest.mark.sweep(("spec", "moments"), [(SINGLE, None), ({}, None)], sample=[(SINGLE, 2)])
+def test_a_crash_at_any_write_still_stops_old_pods_in_order(spec, moments, record_property):
     def change(world):
         world.tolerates_outage = spec is SINGLE
         world.edit(RESTART | DOWNTIME)
@@ -62,15 +65,15 @@ def test_a_crash_at_any_write_still_stops_old_pods_in_order(spec, record_propert
         return world.servers()
 
     sweep = scenario(lambda: with_old_pods(**spec), change, mask=pods_only, patience=40)
-    record_property("runs", crash_sweep(replace(sweep, outside=outside)))
+    record_property("runs", crash_sweep(replace(sweep, outside=outside), moments=moments))
 
 
-@pytest.mark.parametrize("name", chosen(WRITING, "data nodes added"))
-def test_a_stale_cache_of_any_kind_changes_nothing(name, record_property):
-    record_property("runs", stale_reads(SCENARIOS[name], moments=3 if SWEEP_ALL else 1))
+@pytest.mark.sweep(("name", "moments"), [(name, 3) for name in WRITING], sample=[("myCnf set", 1)])
+def test_a_stale_cache_of_any_kind_changes_nothing(name, moments, record_property):
+    record_property("runs", stale_reads(SCENARIOS[name], moments=moments))
 
 
-@pytest.mark.parametrize("name", chosen(SCENARIOS, "encryption on", "data nodes added", "root password"))
+@pytest.mark.sweep("name", SCENARIOS, sample=["data nodes added", "root password"])
 def test_a_change_that_only_a_new_list_shows_is_applied(name, record_property):
     record_property("runs", unobserved_states(SCENARIOS[name]))
 
@@ -87,9 +90,7 @@ def test_a_change_that_was_undone_unseen_restarts_nothing(record_property):
     record_property("runs", unobserved_states(scenario(change.start, change.make, mask=mask), undo=undo))
 
 
-@pytest.mark.parametrize(
-    "spec", [{}, ENCRYPTED, VOLUMES | {"volumeRetention": "Delete"}][: 3 if SWEEP_ALL else 1]
-)
+@pytest.mark.sweep("spec", [{}, ENCRYPTED, VOLUMES | {"volumeRetention": "Delete"}], sample=[{}])
 def test_a_cluster_deleted_and_made_again_at_once_does_not_mistake_the_old_ones_objects(
     spec, record_property
 ):

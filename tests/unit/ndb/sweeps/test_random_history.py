@@ -1,6 +1,6 @@
 """Whatever is changed, mistyped or killed, the controller never takes the cluster down, and ends where a fresh one is.
 
-For a longer search: NDB_HISTORIES=500 pytest tests/unit/ndb/sweeps/test_random_history.py
+For a longer search: NDB_HISTORIES=500 pytest --full-sweeps tests/unit/ndb/sweeps/test_random_history.py
 """
 
 import os
@@ -23,24 +23,24 @@ def holds(history):
         raise AssertionError(f"{failure}\nin {shortest}") from failure
 
 
-@pytest.mark.parametrize("seed", range(HISTORIES))
+@pytest.mark.sweep("seed", range(HISTORIES), sample=[0, 1])
 def test_a_cluster_survives_any_history_and_ends_like_a_fresh_one(seed):
     holds(generate(seed, LENGTH))
 
 
-@pytest.mark.parametrize("seed", range(max(2, HISTORIES // 5)))
+@pytest.mark.sweep("seed", range(max(2, HISTORIES // 5)), sample=[0])
 def test_so_does_one_that_was_taken_over(seed):
     holds(generate(seed, LENGTH, start=("full", "minimal", "add-data-nodes")[seed % 3]))
 
 
-@pytest.mark.parametrize("seed", range(max(4, HISTORIES // 2)))
+@pytest.mark.sweep("seed", range(max(4, HISTORIES // 2)), sample=[0])
 def test_so_does_one_that_moves_onto_claims_meanwhile(seed):
     start = {"annotations": THROWAWAY, "mysqlNode": {"nodeCount": 2}} | data(nodeCount=2 + seed // 2 % 2 * 2)
     history = generate(seed, LENGTH // 2, start)
     holds(history._replace(steps=[Step("change", MOVE, 1 + seed % 12), *history.steps]))
 
 
-@pytest.mark.parametrize("seed", range(1, max(4, HISTORIES // 2), 2))
+@pytest.mark.sweep("seed", range(1, max(4, HISTORIES // 2), 2), sample=[1])
 def test_claims_keep_the_data_when_a_node_group_dies_among_initial_restarts(seed):
     history = generate(seed, LENGTH // 2)
     wipe = Step("change", {"tdeSecretName": "tde-b"}, 6 + seed * 3 % 20)

@@ -18,7 +18,6 @@ from tests.support.canaries import assert_hidden_and_exact, canary
 from tests.support.ndb import fake_cluster
 from tests.support.ndb.fake_cluster import FakeNdbCluster, secret
 from tests.support.ndb.scenarios import CHANGES, config_map, users_objects
-from tests.support.sampling import chosen
 
 CONTROLLERS = ndb.controllers(ndb.Settings())
 
@@ -57,12 +56,7 @@ def with_secrets(spec):
     return spec | {"mysqlNode": sql, "annotations": notes}
 
 
-@pytest.mark.parametrize(
-    "name",
-    chosen(
-        CHANGES, "another key Secret", "data nodes added", "root Secret", "myCnf removed", "moved onto claims"
-    ),
-)
+@pytest.mark.sweep("name", CHANGES, sample=["another key Secret", "data nodes added", "root Secret"])
 def test_creation_and_a_change_replay_alike(name, path):
     with recorded(path, **with_secrets(CHANGES[name].before)) as world:
         world.create_table("my-app", "items")
