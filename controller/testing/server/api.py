@@ -103,9 +103,8 @@ class FakeApi:
         new = copied({"apiVersion": resource.api_version, "kind": resource.kind, **manifest})
         new["metadata"] = {**self._initial_metadata(resource), **new["metadata"]}
         admit(resource, None, new, self._schemas.get((resource.group, resource.plural)))
-        return self._store(
-            resource, self.find(resource, new["metadata"].get("namespace", ""), _name(new)), new
-        )
+        old = self.find(resource, new["metadata"].get("namespace", ""), _name(new))
+        return self._store(resource, old, new)
 
     def send(self, request: Request, timeout: float | None = None) -> bytes:
         if request.subresource not in ("", "status") or request.patch_type == "apply":
@@ -254,9 +253,8 @@ def _intent(manifest: Manifest) -> Manifest:
 
 
 def _can_be_removed(manifest: Manifest) -> bool:
-    return not manifest["metadata"].get("finalizers") and not manifest["metadata"].get(
-        "deletionGracePeriodSeconds"
-    )
+    metadata = manifest["metadata"]
+    return not metadata.get("finalizers") and not metadata.get("deletionGracePeriodSeconds")
 
 
 def _grace(resource: Resource, manifest: Manifest, asked: int | None) -> int:
