@@ -3,6 +3,7 @@
 The tests of restarts, of `kubestage plan` and of crashes all run over this one table.
 """
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from unittest import mock
@@ -10,8 +11,10 @@ from unittest import mock
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.ndb.explain.preview import preview
 from controller.ndb.manifests import config_map as config_map_module
+from controller.testing.actors import is_ready
 from controller.testing.server.patches import merged
 from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, FakeNdbCluster, secret
+from tests.support.paths import RELEASED
 
 MANAGEMENT = ["mgmd-1", "mgmd-0"]
 DATA = ["ndbmtd-0", "ndbmtd-1"]
@@ -22,7 +25,8 @@ VOLUMES = {"dataNode": {"pvcSpec": PVC_SPEC}}
 ENCRYPTED = VOLUMES | {"tdeSecretName": "key-a"}
 SINGLE = VOLUMES | {"redundancyLevel": 1}
 RESTART = {"kubestage.io/restart-ndbmtd": "now"}
-DOWNTIME = {"kubestage.io/allow-disruption": "downtime"}
+CONSENT = "kubestage.io/allow-disruption"
+DOWNTIME = {CONSENT: "downtime"}
 THROWAWAY = {"kubestage.io/ephemeral": "true"}
 MOVE = {"dataNode": {"pvcSpec": {}}, "mysqlNode": {"pvcSpec": {}}}
 OTHER_IMAGE = "mysql/community-cluster:9.7.1"
@@ -60,6 +64,26 @@ def without_claims(**spec):
     world.change(dict.fromkeys(THROWAWAY))
     world.clear()
     return world
+
+
+def released(recording):
+    """The released cluster, running. The present controller has yet to see it."""
+    # With the recording's seed, new objects would get the UIDs of old ones.
+    world = FakeNdbCluster(map(json.loads, (RELEASED / recording).read_text().splitlines()), seed=1)
+    world.operators.clear()
+    world.settle()
+    assert {is_ready(pod) for pod in world.list(PODS)} == {True}
+    world.accounts["root", "%"] = world.accounts["root", "localhost"]
+    world.create_table("shop", "items")
+    world.add_operator()
+    world.clear()
+    return world
+
+
+def asked_for(world):
+    command, _, value = world.condition()["message"].rpartition("=")
+    assert command.endswith(f"kubectl -n default annotate --overwrite ndb db {CONSENT}")
+    return value
 
 
 def planned_steps(world, annotations=None, **spec):

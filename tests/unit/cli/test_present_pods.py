@@ -23,12 +23,12 @@ def summary(cluster, resource, name, describe):
 
 
 def test_a_set_whose_pods_went_after_the_last_sync_is_degraded():
-    fleet = CollaSetCluster(m.colla_set(3))
-    fleet.settle()
-    assert summary(fleet, names.COLLA_SETS, "web", describe_set) == ("in sync", "")
-    fleet.delete_pod(fleet.pod(0))
-    fleet.delete_pod(fleet.pod(1))
-    assert summary(fleet, names.COLLA_SETS, "web", describe_set) == ("degraded", "1 of 3 pods is ready")
+    cluster = CollaSetCluster(m.colla_set(3))
+    cluster.settle()
+    assert summary(cluster, names.COLLA_SETS, "web", describe_set) == ("in sync", "")
+    cluster.delete_pod(cluster.pod(0))
+    cluster.delete_pod(cluster.pod(1))
+    assert summary(cluster, names.COLLA_SETS, "web", describe_set) == ("degraded", "1 of 3 pods is ready")
 
 
 def test_a_cluster_whose_pod_went_after_the_last_sync_is_degraded():
@@ -50,12 +50,12 @@ def test_a_group_that_no_server_reported_is_not_guessed():
 
 
 def test_claims_are_shown_by_id_with_those_that_are_kept_unused():
-    fleet = CollaSetCluster(m.colla_set(2, m.DATA, m.RETAIN))
-    fleet.settle()
-    fleet.change(m.replicas(1))
-    fleet.run_for(60)
-    (pod,) = fleet.pods()
-    uses = {row[0]: row[2:] for row in describe_set(fleet.context("web"))[1].rows}
+    cluster = CollaSetCluster(m.colla_set(2, m.DATA, m.RETAIN))
+    cluster.settle()
+    cluster.change(m.replicas(1))
+    cluster.run_for(60)
+    (pod,) = cluster.pods()
+    uses = {row[0]: row[2:] for row in describe_set(cluster.context("web"))[1].rows}
     assert uses == {
         str(pod.id): ("data", "1Gi", f"mounted by {pod.name}"),
         str(1 - pod.id): ("data", "1Gi", "kept, unused"),

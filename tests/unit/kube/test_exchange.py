@@ -18,8 +18,8 @@ from controller.kube.http.exchange import NETWORK_ERRORS, Exchange
 from controller.kube.http.transport import Transport
 from controller.kube.resources import PODS
 from informers import BadRequest, Scope, Unreachable
+from tests.support.runtime.transports import READ, WRITE, transport_to, watch
 from tests.support.runtime.wire_server import WireServer, answer, hang_up
-from tests.unit.kube.test_transport import READ, WRITE, transport_to, watch
 
 OK = b"HTTP/1.1 200 OK\r\n"
 WHOLE = OK + b'Content-Length: 7\r\n\r\n{"a":1}'

@@ -22,19 +22,10 @@ from informers import (
     TooManyRequests,
     Unreachable,
 )
+from tests.support.runtime.transports import READ, WRITE, transport_to, watch
 from tests.support.runtime.wire_server import WireServer, answer, hang_up, stall, stream
 
-READ = Request("get", PODS, "shop", "web")
-WRITE = Request("create", PODS, "shop", "web", body={"metadata": {"name": "web"}})
 SOON = {"details": {"retryAfterSeconds": 0.01}}
-
-
-def transport_to(url, **options):
-    return Transport(ClusterConfig(url, Credentials(lambda refused: Identity())), **options)
-
-
-def watch(transport, scope=None, silence=30):
-    return transport.watch(scope or Scope(PODS), resource_version="7", seconds=300, silence=silence)
 
 
 def query(seen):

@@ -204,7 +204,7 @@ def test_a_resource_that_never_posted_has_no_duplicates_of_its_own():
     assert extra in cluster.ids and extra in cluster.condition("Duplicate")["message"]
 
 
-def test_nothing_is_swept_unless_the_keeper_still_answers():
+def test_nothing_is_swept_unless_the_slo_to_keep_still_answers():
     cluster = with_late_duplicate()
     extra = cluster.ids[-1]
     cluster.during_next("find", lambda: cluster.datadog.remove(FIRST_ID))

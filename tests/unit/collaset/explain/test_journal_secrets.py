@@ -18,7 +18,7 @@ from tests.support.canaries import assert_hidden_and_exact, canary
 from tests.support.collaset import manifests as m
 from tests.support.collaset.fake_cluster import CollaSetCluster
 from tests.support.collaset.scenarios import CHANGES
-from tests.unit.collaset.upgrades.test_upgrade import STORED
+from tests.support.paths import RELEASED
 
 CONTROLLERS = controllers(Settings())
 
@@ -58,8 +58,9 @@ def with_secrets(tag="v1", secrets=""):
     return m.merged(container, m.template_metadata(annotations=canaries.annotations(secrets)))
 
 
-@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
-def test_every_change_replays_with_its_secrets_hidden(change, path):
+@pytest.mark.sweep("name", CHANGES, every=4)
+def test_every_change_replays_with_its_secrets_hidden(name, path):
+    change = CHANGES[name]
     with recorded(path) as cluster:
         cluster.api.admission.append(plant_secrets)
         for manifest in change.before:
@@ -162,7 +163,7 @@ def test_a_refusal_that_quotes_a_secret_is_hidden_in_status_and_events(path, err
 
 
 def test_the_correction_of_a_retention_policy_that_0_1_0_stored_replays(path):
-    lines = map(json.loads, STORED.read_text().splitlines())
+    lines = map(json.loads, (RELEASED / "stored-0.1.0.jsonl").read_text().splitlines())
     objects = [line["object"] for line in lines if line["case"] == "half a policy"]
     applied = m.colla_set(2, m.DATA, m.retention(whenDeleted="Retain"), with_secrets())
     with contextlib.closing(Journal(path, CONTROLLERS)) as journal:

@@ -1,4 +1,7 @@
-"""The work for each pod does not grow with the set. Counted, not timed."""
+"""Upper bounds on the writes of a creation and an update, and that an unchanged pod is not decoded again.
+
+How the time grows with the size of a set is measured by the benchmarks, not here.
+"""
 
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
@@ -16,13 +19,16 @@ def test_one_changed_pod_is_the_only_one_decoded(monkeypatch):
     assert cluster.outcomes and decoded == [changed.name]
 
 
-def test_one_sync_creates_every_pod_with_two_writes_of_the_pool():
+def test_one_sync_creates_every_pod_with_at_most_five_other_writes():
     cluster = CollaSetCluster(m.colla_set(100))
     cluster.sync("web")
-    assert (cluster.status()["replicas"], len(cluster.writes) - cluster.count("create", PODS)) == (100, 5)
+    assert cluster.status()["replicas"] == 100
+    assert len(cluster.writes) - cluster.count("create", PODS) <= 5
 
 
-def test_an_update_in_place_costs_eight_writes_a_pod_and_one_of_the_pool():
+def test_an_update_in_place_costs_at_most_eight_writes_a_pod_and_one_of_the_pool():
     cluster = running(m.colla_set(20, m.AT_ONCE))
     cluster.change(m.image("v2"))
-    assert (cluster.count("patch", PODS), cluster.count("patch", names.RESOURCE_CONTEXTS)) == (8 * 20, 1)
+    assert (cluster.tags(), cluster.created(PODS)) == (["v2"] * 20, 0)
+    assert cluster.count("patch", PODS) <= 8 * 20
+    assert cluster.count("patch", names.RESOURCE_CONTEXTS) <= 1

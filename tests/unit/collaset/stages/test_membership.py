@@ -154,8 +154,8 @@ def test_a_pod_relabelled_with_anothers_id_is_known_by_its_claims():
 
 def test_of_two_pods_with_one_id_the_healthier_stays_and_no_claim_is_touched():
     cluster = running(m.colla_set(1, m.DATA))
-    keeper, claims = cluster.pod(0), cluster.claim_names()
-    double = cluster.manifest(PODS, keeper.name)
+    original, claims = cluster.pod(0), cluster.claim_names()
+    double = cluster.manifest(PODS, original.name)
     metadata = {key: double["metadata"][key] for key in ("labels", "ownerReferences")}
     cluster.apply(
         {
@@ -169,7 +169,7 @@ def test_of_two_pods_with_one_id_the_healthier_stays_and_no_claim_is_touched():
     assert "double" in cluster.condition("Synced")["message"]
     cluster.patch(PODS, "double", {"metadata": {"finalizers": []}})
     cluster.settle()
-    assert (cluster.uids(), cluster.claim_names()) == ([keeper.uid], claims)
+    assert (cluster.uids(), cluster.claim_names()) == ([original.uid], claims)
     cluster.assert_whole()
 
 

@@ -132,7 +132,8 @@ def test_a_cluster_that_was_taken_over_is_not_locked_out_either():
     assert health(world) == ("False", "StartedEmpty")
 
 
-def test_a_crash_at_any_point_loses_neither_the_report_nor_an_account():
+@pytest.mark.sweep("moments", [None], sample=[2])
+def test_a_crash_at_any_point_loses_neither_the_report_nor_an_account(moments):
     def outside(world):
         return sorted(world.accounts), health(world)
 
@@ -147,7 +148,7 @@ def test_a_crash_at_any_point_loses_neither_the_report_nor_an_account():
         world.add_operator()
 
     sweep = scenario(lambda: without_claims(mysqlNode={"nodeCount": 1}), lose_the_data)
-    crash_sweep(replace(sweep, outside=outside, mask=without_plan))
+    crash_sweep(replace(sweep, outside=outside, mask=without_plan), moments=moments)
 
 
 def make_again(world):

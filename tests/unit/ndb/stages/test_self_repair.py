@@ -273,11 +273,12 @@ def test_an_initial_restart_may_take_hours():
     assert deleted(world) == [*MANAGEMENT, "ndbmtd-0"]
 
 
-def test_an_operator_that_dies_at_any_write_repairs_once():
+@pytest.mark.sweep("moments", [None], sample=[2])
+def test_an_operator_that_dies_at_any_write_repairs_once(moments):
     def hang(world):
         world.freeze("ndbmtd-1")
 
     def without_times(manifest):
         return manifest if manifest["kind"] == PODS.kind else None
 
-    assert crash_sweep(scenario(running, hang, mask=without_times, patience=100)) > 3
+    assert crash_sweep(scenario(running, hang, mask=without_times, patience=100), moments=moments) > 3

@@ -7,8 +7,6 @@ objects-0.1.0-no-claims.jsonl is the same for a cluster with no pvcSpec. objects
 redundancyLevel 1, volumeRetention Delete and a standing consent to downtime.
 """
 
-import json
-
 import pytest
 
 from controller.kube.resources import (
@@ -23,29 +21,13 @@ from controller.ndb import Settings
 from controller.ndb.api.names import NodeType
 from controller.ndb.manifests import pod_template
 from controller.ndb.state.observed import read_pod
-from controller.testing.actors import is_ready
-from tests.support.ndb.fake_cluster import NDB_CLUSTERS, FakeNdbCluster, secret
-from tests.support.ndb.scenarios import DATA, MANAGEMENT, MOVE, SQL, WIPED, planned_steps
-from tests.support.paths import RELEASED
+from tests.support.ndb.fake_cluster import NDB_CLUSTERS, secret
+from tests.support.ndb.scenarios import DATA, MANAGEMENT, MOVE, SQL, WIPED, planned_steps, released
 
 
 @pytest.fixture
 def world():
     return released("objects-0.1.0.jsonl")
-
-
-def released(recording):
-    """The released cluster, running. The present controller has yet to see it."""
-    # With the recording's seed, new objects would get the UIDs of old ones.
-    world = FakeNdbCluster(map(json.loads, (RELEASED / recording).read_text().splitlines()), seed=1)
-    world.operators.clear()
-    world.settle()
-    assert {is_ready(pod) for pod in world.list(PODS)} == {True}
-    world.accounts["root", "%"] = world.accounts["root", "localhost"]
-    world.create_table("shop", "items")
-    world.add_operator()
-    world.clear()
-    return world
 
 
 def identities(world):

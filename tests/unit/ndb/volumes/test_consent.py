@@ -5,19 +5,11 @@ import pytest
 from controller.kube.resources import PODS
 from controller.testing import crash_sweep
 from tests.support.ndb.fake_cluster import scenario
-from tests.support.ndb.scenarios import deleted, planned_steps, running, without_claims
-
-CONSENT = "kubestage.io/allow-disruption"
+from tests.support.ndb.scenarios import CONSENT, asked_for, deleted, planned_steps, running, without_claims
 
 
 def memory(size):
     return {"dataNode": {"config": {"DataMemory": size}}}
-
-
-def asked_for(world):
-    command, _, value = world.condition()["message"].rpartition("=")
-    assert command.endswith(f"kubectl -n default annotate --overwrite ndb db {CONSENT}")
-    return value
 
 
 def single(start=running, **spec):
@@ -190,7 +182,8 @@ def test_a_consent_does_not_reach_a_server_that_the_question_did_not_name(is_use
     assert "mysqld-0" not in deleted(world)
 
 
-def test_a_crash_at_any_write_does_not_lose_a_consent_that_is_in_use(record_property):
+@pytest.mark.sweep("moments", [None], sample=[2])
+def test_a_crash_at_any_write_does_not_lose_a_consent_that_is_in_use(moments, record_property):
     def asking():
         world = with_tables_on_both_servers()
         world.change(mysqlNode={"myCnf": "max-connections=300"})
@@ -200,4 +193,4 @@ def test_a_crash_at_any_write_does_not_lose_a_consent_that_is_in_use(record_prop
         return manifest if manifest["kind"] == PODS.kind else None
 
     sweep = scenario(asking, lambda world: world.edit({CONSENT: "sql-data-loss@1"}), mask=pods_only)
-    record_property("runs", crash_sweep(sweep))
+    record_property("runs", crash_sweep(sweep, moments=moments))

@@ -3,9 +3,7 @@
 import pytest
 
 from tests.support.ndb.fake_cluster import FakeNdbCluster
-from tests.support.ndb.scenarios import DATA, MOVE, SQL, deleted, without_claims
-from tests.unit.ndb.upgrades.test_upgrade import released
-from tests.unit.ndb.volumes.test_consent import CONSENT, asked_for
+from tests.support.ndb.scenarios import CONSENT, DATA, MOVE, SQL, asked_for, deleted, released, without_claims
 
 DEFINITIONS = ["account `app`@`%`", "view `shop`.`totals`"]
 MY_CNF = {"myCnf": "max-connections=300"}
