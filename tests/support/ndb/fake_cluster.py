@@ -1,8 +1,8 @@
 """The NdbCluster controller in a FakeCluster, with simulated NDB servers behind its pods and ports.
 
-    world = FakeNdbCluster.running(dataNode={"nodeCount": 4})
-    world.change(dataNode={"config": {"DataMemory": "200M"}})
-    assert world.started == ["mgmd-1", "mgmd-0", "ndbmtd-0", "ndbmtd-2", "ndbmtd-1", "ndbmtd-3"]
+    cluster = FakeNdbCluster.running(dataNode={"nodeCount": 4})
+    cluster.change(dataNode={"config": {"DataMemory": "200M"}})
+    assert cluster.started == ["mgmd-1", "mgmd-0", "ndbmtd-0", "ndbmtd-2", "ndbmtd-1", "ndbmtd-3"]
 
 The step in which the simulated cluster goes down, or is put at risk, raises, unless `tolerates_outage` is set.
 """
@@ -67,29 +67,29 @@ class FakeNdbCluster(FakeCluster):
     @classmethod
     def running(cls, *objects, annotations=None, options=None, **spec):
         """An up-to-date cluster, with its recorded history cleared. `options` go to the constructor."""
-        world = cls(objects, **(options or {}))
-        world.apply(ndb_cluster(world.name, annotations, **spec))
-        world.settle()
-        assert world.up_to_date, world.status
-        world.clear()
-        return world
+        cluster = cls(objects, **(options or {}))
+        cluster.apply(ndb_cluster(cluster.name, annotations, **spec))
+        cluster.settle()
+        assert cluster.up_to_date, cluster.status
+        cluster.clear()
+        return cluster
 
     @classmethod
     def made_by_upstream(cls, scenario, **options):
         """The Go operator's cluster of a recorded scenario, running. Our controller has yet to see it."""
-        cluster, users, children = upstream_objects(scenario, "default")
-        world = cls(users, name=cluster["metadata"]["name"], **options)
-        world.operators.clear()
-        world.site.client_name = OPERATOR_NAME
-        uid = world.api.load(NDB_CLUSTERS, cluster).uid
+        manifest, users, children = upstream_objects(scenario, "default")
+        cluster = cls(users, name=manifest["metadata"]["name"], **options)
+        cluster.operators.clear()
+        cluster.site.client_name = OPERATOR_NAME
+        uid = cluster.api.load(NDB_CLUSTERS, manifest).uid
         for child in children:
             child["metadata"]["ownerReferences"][0]["uid"] = uid
-            world.load(child)
-        world.settle()
-        world._do_as_upstream_did(cluster["spec"])
-        world.add_operator()
-        world.clear()
-        return world
+            cluster.load(child)
+        cluster.settle()
+        cluster._do_as_upstream_did(manifest["spec"])
+        cluster.add_operator()
+        cluster.clear()
+        return cluster
 
     # What a user does, and what goes wrong.
 
@@ -221,10 +221,10 @@ class FakeNdbCluster(FakeCluster):
             assert self.tolerates_outage or not harm, f"{harm}; started: {self.started}"
 
 
-def scenario(start, change=lambda world: None, **options):
+def scenario(start, change=lambda cluster: None, **options):
     """A scenario for `crash_sweep` and the other sweeps. The servers must end alike, after the same wipes."""
 
-    def outside(world):
-        return world.servers(), sorted(start.pod for start in world.site.cluster.history if start.initial)
+    def outside(cluster):
+        return cluster.servers(), sorted(start.pod for start in cluster.site.cluster.history if start.initial)
 
     return Scenario(start=start, change=change, outside=outside, **options)

@@ -146,7 +146,7 @@ def check(history):
     run = (Disaster if history.disastrous else Run)(history)
     for step in history.steps:
         getattr(run, step.action)(step.argument)
-        run.world.run_for(step.pause)
+        run.cluster.run_for(step.pause)
     run.finish()
 
 
@@ -173,14 +173,14 @@ class Run:
         secrets = [secret(name, f"{name}-password") for name in SECRET_NAMES]
         options = {"mount_lag": history.mount_lag}
         if isinstance(history.start, str):
-            self.world = FakeNdbCluster.made_by_upstream(history.start, **options)
+            self.cluster = FakeNdbCluster.made_by_upstream(history.start, **options)
             for manifest in secrets:
-                self.world.apply(manifest)
+                self.cluster.apply(manifest)
         else:
-            self.world = FakeNdbCluster.running(*secrets, options=options, **copied(history.start))
-        self.world.create_table("shop", "items")
-        self.database = self.world.site.cluster.database
-        self.spec = self.world.manifest(NDB_CLUSTERS, self.world.name)["spec"]
+            self.cluster = FakeNdbCluster.running(*secrets, options=options, **copied(history.start))
+        self.cluster.create_table("shop", "items")
+        self.database = self.cluster.site.cluster.database
+        self.spec = self.cluster.manifest(NDB_CLUSTERS, self.cluster.name)["spec"]
         self.serial = 0
         self.failed = set()  # pods that were crashed, frozen or evicted
         self.blind_until = 0
@@ -202,40 +202,40 @@ class Run:
 
     def rotate(self, name):
         self.serial += 1
-        self.world.apply(secret(name, f"{name}-password-{self.serial}"))
+        self.cluster.apply(secret(name, f"{name}-password-{self.serial}"))
 
     def ask_for_restart(self, suffix):
         self.serial += 1
-        self.world.edit({f"kubestage.io/restart{suffix}": str(self.serial)})
+        self.cluster.edit({f"kubestage.io/restart{suffix}": str(self.serial)})
 
     def crash(self, pod):
         if self._can_spare(pod):
-            self.failed.add(f"{self.world.name}-{pod}")
-            self.world.crash(pod)
+            self.failed.add(f"{self.cluster.name}-{pod}")
+            self.cluster.crash(pod)
             # No operator can allow for a death that nothing has reported yet. The management server still lags.
-            self.world.node(self.world)
+            self.cluster.node(self.cluster)
 
     def freeze(self, pod):
         """Freezes a node, but only in a cluster at rest: no operator can allow for a hang that began a moment ago."""
-        self.world.run_for(15)
+        self.cluster.run_for(15)
         if (
-            self.world.up_to_date
-            and self.world.condition("Healthy")["status"] == "True"
+            self.cluster.up_to_date
+            and self.cluster.condition("Healthy")["status"] == "True"
             and self._can_spare(pod)
         ):
-            self.failed.add(f"{self.world.name}-{pod}")
-            self.world.freeze(pod)
-            self.world.run_for(5)
+            self.failed.add(f"{self.cluster.name}-{pod}")
+            self.cluster.freeze(pod)
+            self.cluster.run_for(5)
 
     def evict(self, pod):
         if self._can_spare(pod):
-            self.failed.add(f"{self.world.name}-{pod}")
-            self.world.evict(pod)
+            self.failed.add(f"{self.cluster.name}-{pod}")
+            self.cluster.evict(pod)
 
     def delete_child(self, kind):
         resource, suffix = CHILDREN[kind]
         with suppress(NotFound):
-            self.world.delete(resource, f"{self.world.name}-{suffix}")
+            self.cluster.delete(resource, f"{self.cluster.name}-{suffix}")
 
     def kill_operator(self, after_writes):
         def intercept(act):
@@ -243,64 +243,64 @@ class Run:
             after_writes -= changes_something(act)
             return "die after" if changes_something(act) and after_writes == -1 else None
 
-        self.world.injector.interceptors.append(intercept)
+        self.cluster.injector.interceptors.append(intercept)
 
     def stall_watch(self, kind):
-        self.world.catch_up()
-        self.world.hold(WATCHED[kind], 10)
-        self.blind_until = self.world.clock.monotonic() + 10
+        self.cluster.catch_up()
+        self.cluster.hold(WATCHED[kind], 10)
+        self.blind_until = self.cluster.clock.monotonic() + 10
 
     def finish(self):
-        world = self.world
+        cluster = self.cluster
         self._apply(self.spec)
-        deadline = world.clock.monotonic() + SETTLE_TIMEOUT
-        world.run_for(40)
-        while not world.up_to_date or world.condition("Healthy")["status"] != "True":
-            assert world.clock.monotonic() < deadline, f"never up to date: {world.status['conditions']}"
-            world.run_for(40)
-        assert world.site.cluster.database is self.database
-        assert set(world.site.cluster.aborts) <= self.failed, "a planned stop aborted transactions"
-        assert _observed(world) == _observed(self._afresh())
+        deadline = cluster.clock.monotonic() + SETTLE_TIMEOUT
+        cluster.run_for(40)
+        while not cluster.up_to_date or cluster.condition("Healthy")["status"] != "True":
+            assert cluster.clock.monotonic() < deadline, f"never up to date: {cluster.status['conditions']}"
+            cluster.run_for(40)
+        assert cluster.site.cluster.database is self.database
+        assert set(cluster.site.cluster.aborts) <= self.failed, "a planned stop aborted transactions"
+        assert _observed(cluster) == _observed(self._afresh())
         root_secret = (
-            self.spec["mysqlNode"].get("rootPasswordSecretName") or f"{world.name}-mysqld-root-password"
+            self.spec["mysqlNode"].get("rootPasswordSecretName") or f"{cluster.name}-mysqld-root-password"
         )
-        assert world.accounts["root", self.spec["mysqlNode"].get("rootHost", "%")] == world.password(
+        assert cluster.accounts["root", self.spec["mysqlNode"].get("rootHost", "%")] == cluster.password(
             root_secret
         )
         # Nothing may be left behind that wipes, or holds up, a node that comes back later.
-        world.clear()
-        world.operators.clear()
-        world.evict("ndbmtd-0")
-        world.settle(40)
-        assert world.started == ["ndbmtd-0"]
-        assert self.database.groups.keys() == world.site.cluster.serving().keys()
+        cluster.clear()
+        cluster.operators.clear()
+        cluster.evict("ndbmtd-0")
+        cluster.settle(40)
+        assert cluster.started == ["ndbmtd-0"]
+        assert self.database.groups.keys() == cluster.site.cluster.serving().keys()
 
     def _afresh(self):
         theirs = [
             obj.to_dict()
-            for obj in (*self.world.list(SECRETS), *self.world.list(CONFIG_MAPS))
+            for obj in (*self.cluster.list(SECRETS), *self.cluster.list(CONFIG_MAPS))
             if not obj.labels
         ]
-        fresh = FakeNdbCluster.running(*theirs, options={"name": self.world.name}, **copied(self.spec))
+        fresh = FakeNdbCluster.running(*theirs, options={"name": self.cluster.name}, **copied(self.spec))
         fresh.create_table("shop", "items")
         return fresh
 
     def _apply(self, spec):
-        self.world.apply(ndb_cluster(self.world.name, **copied(spec)))
+        self.cluster.apply(ndb_cluster(self.cluster.name, **copied(spec)))
 
     def _can_spare(self, pod):
         """Whether the cluster survives this failure, so that any outage is the controller's doing."""
-        world, cluster = self.world, self.world.site.cluster
-        name = f"{world.name}-{pod}"
-        staying = {pod.name for pod in world.list(PODS) if not pod.deleting and world.node.runs(pod)}
-        if name not in staying or world.clock.monotonic() < self.blind_until:
+        cluster, simulated = self.cluster, self.cluster.site.cluster
+        name = f"{cluster.name}-{pod}"
+        staying = {pod.name for pod in cluster.list(PODS) if not pod.deleting and cluster.node.runs(pod)}
+        if name not in staying or cluster.clock.monotonic() < self.blind_until:
             return False
         staying.remove(name)
         if pod.startswith("mysqld"):
             return True
-        if not any(cluster.settled(server) and server.host.pod in staying for server in cluster.servers):
+        if not any(simulated.settled(server) and server.host.pod in staying for server in simulated.servers):
             return False
-        nodes = {node.host.pod: node for node in cluster.data_nodes}
+        nodes = {node.host.pod: node for node in simulated.data_nodes}
         group = self.database.groups.get(nodes[name].node_id) if name in nodes else None
         started = {
             node.node_id for host, node in nodes.items() if node.phase is Phase.STARTED and host in staying
@@ -308,27 +308,27 @@ class Run:
         return group is None or set(self.database.members(group)) - started == {nodes[name].node_id}
 
 
-def _observed(world):
+def _observed(cluster):
     """Everything by which users could tell two clusters apart. Spare SQL slots may differ."""
-    servers = world.servers()
+    servers = cluster.servers()
     servers["accounts"] = [account for account in servers["accounts"] if account[0] == "root"]
-    pods = {pod.name: pod.to_dict()["spec"] for pod in world.list(PODS)}
+    pods = {pod.name: pod.to_dict()["spec"] for pod in cluster.list(PODS)}
     return {
         **servers,
         "pods": {
             name: (spec["containers"][0]["image"], spec.get("nodeSelector")) for name, spec in pods.items()
         },
-        "my.cnf": {name: _options(text) for name, text in world.site.my_cnf.items() if name in pods},
+        "my.cnf": {name: _options(text) for name, text in cluster.site.my_cnf.items() if name in pods},
         # Which Service it is depends on who made the cluster.
         "load balancers": sorted(
             service.name.removesuffix("-ready")
-            for service in world.list(SERVICES)
+            for service in cluster.list(SERVICES)
             if service.to_dict()["spec"].get("type") == "LoadBalancer"
         ),
         "governing services": sorted(
-            service.name for service in world.list(SERVICES) if not service.name.endswith("-ready")
+            service.name for service in cluster.list(SERVICES) if not service.name.endswith("-ready")
         ),
-        "budgets": {budget.name: budget.to_dict()["spec"] for budget in world.list(POD_DISRUPTION_BUDGETS)},
+        "budgets": {budget.name: budget.to_dict()["spec"] for budget in cluster.list(POD_DISRUPTION_BUDGETS)},
     }
 
 
@@ -342,14 +342,14 @@ class Disaster(Run):
     def __init__(self, history):
         spec = merged(copied(history.start), data(pvcSpec=PVC_SPEC))
         super().__init__(history._replace(start=spec))
-        self.world.tolerates_outage = True
+        self.cluster.tolerates_outage = True
 
     def finish(self):
         self._apply(self.spec)
-        self.world.run_for(400)
-        assert not [outage for outage in self.world.site.cluster.outages if outage.cause is Cause.DATA_LOST]
-        assert self.world.site.cluster.database in (None, self.database)
+        self.cluster.run_for(400)
+        assert not [outage for outage in self.cluster.site.cluster.outages if outage.cause is Cause.DATA_LOST]
+        assert self.cluster.site.cluster.database in (None, self.database)
 
     def _can_spare(self, pod):
-        found = self.world.get(PODS, f"{self.world.name}-{pod}")
-        return found is not None and self.world.node.runs(found)
+        found = self.cluster.get(PODS, f"{self.cluster.name}-{pod}")
+        return found is not None and self.cluster.node.runs(found)

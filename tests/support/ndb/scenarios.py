@@ -53,59 +53,59 @@ def users_objects():
 def running(**spec):
     """Two nodes of each type, unless `spec` says otherwise, and one table."""
     spec["mysqlNode"] = {"nodeCount": 2, **spec.get("mysqlNode", {})}
-    world = FakeNdbCluster.running(*users_objects(), **spec)
-    world.create_table("my-app", "items")
-    return world
+    cluster = FakeNdbCluster.running(*users_objects(), **spec)
+    cluster.create_table("my-app", "items")
+    return cluster
 
 
 def without_claims(**spec):
     """A cluster whose data matters and that has no claims, as one of release 0.1.0 or of the Go operator."""
-    world = running(annotations=THROWAWAY, **spec)
-    world.change(dict.fromkeys(THROWAWAY))
-    world.clear()
-    return world
+    cluster = running(annotations=THROWAWAY, **spec)
+    cluster.change(dict.fromkeys(THROWAWAY))
+    cluster.clear()
+    return cluster
 
 
 def released(recording):
     """The released cluster, running. The present controller has yet to see it."""
     # With the recording's seed, new objects would get the UIDs of old ones.
-    world = FakeNdbCluster(map(json.loads, (RELEASED / recording).read_text().splitlines()), seed=1)
-    world.operators.clear()
-    world.settle()
-    assert {is_ready(pod) for pod in world.list(PODS)} == {True}
-    world.accounts["root", "%"] = world.accounts["root", "localhost"]
-    world.create_table("shop", "items")
-    world.add_operator()
-    world.clear()
-    return world
+    cluster = FakeNdbCluster(map(json.loads, (RELEASED / recording).read_text().splitlines()), seed=1)
+    cluster.operators.clear()
+    cluster.settle()
+    assert {is_ready(pod) for pod in cluster.list(PODS)} == {True}
+    cluster.accounts["root", "%"] = cluster.accounts["root", "localhost"]
+    cluster.create_table("shop", "items")
+    cluster.add_operator()
+    cluster.clear()
+    return cluster
 
 
-def asked_for(world):
-    command, _, value = world.condition()["message"].rpartition("=")
+def asked_for(cluster):
+    command, _, value = cluster.condition()["message"].rpartition("=")
     assert command.endswith(f"kubectl -n default annotate --overwrite ndb db {CONSENT}")
     return value
 
 
-def planned_steps(world, annotations=None, **spec):
+def planned_steps(cluster, annotations=None, **spec):
     """The steps that `kubestage plan` gives for this merge patch."""
-    stored = world.manifest(NDB_CLUSTERS, world.name)
+    stored = cluster.manifest(NDB_CLUSTERS, cluster.name)
     stored.pop("status")
     proposed = merged(stored, {"metadata": {"annotations": annotations or {}}, "spec": spec})
-    return preview(world.context(world.name, proposed=proposed))
+    return preview(cluster.context(cluster.name, proposed=proposed))
 
 
-def data_claims(world):
-    return world.list(PERSISTENT_VOLUME_CLAIMS, "mysql.oracle.com/node-type=ndbmtd")
+def data_claims(cluster):
+    return cluster.list(PERSISTENT_VOLUME_CLAIMS, "mysql.oracle.com/node-type=ndbmtd")
 
 
-def deleted(world):
+def deleted(cluster):
     """The pods that the operator has deleted since `clear`."""
-    deletions = (write for write in world.writes if (write.verb, write.resource) == ("delete", PODS))
-    return [write.name.removeprefix(f"{world.name}-") for write in deletions]
+    deletions = (write for write in cluster.writes if (write.verb, write.resource) == ("delete", PODS))
+    return [write.name.removeprefix(f"{cluster.name}-") for write in deletions]
 
 
-def harm(world):
-    return world.site.cluster.aborts, world.site.cluster.lost_commits
+def harm(cluster):
+    return cluster.site.cluster.aborts, cluster.site.cluster.lost_commits
 
 
 def with_old_pods(**spec):
@@ -116,12 +116,12 @@ def with_old_pods(**spec):
         return {name: key for name, key in script_keys(node_type).items() if name != "ndbmtd-stop.sh"}
 
     with mock.patch.object(config_map_module, "script_keys", without_the_stop_script):
-        world = running(**spec)
-    world.restart()
-    world.settle()
-    assert world.up_to_date
-    assert deleted(world) == []
-    return world
+        cluster = running(**spec)
+    cluster.restart()
+    cluster.settle()
+    assert cluster.up_to_date
+    assert deleted(cluster) == []
+    return cluster
 
 
 def restarts_of(steps):
@@ -135,17 +135,17 @@ class Change:
     # A merge patch of the spec; the key `annotations` goes to the metadata.
     edit: dict = field(default_factory=dict)
     # A change to something other than the NdbCluster.
-    act: Callable[[FakeNdbCluster], object] = lambda world: None
+    act: Callable[[FakeNdbCluster], object] = lambda cluster: None
     restarts: list[str] = field(default_factory=list)
     new_pods: list[str] = field(default_factory=list)
 
     def start(self):
         return running(**self.before)
 
-    def make(self, world):
-        self.act(world)
+    def make(self, cluster):
+        self.act(cluster)
         if self.edit:
-            world.edit(**self.edit)
+            cluster.edit(**self.edit)
 
 
 def _data(**fields):
@@ -214,7 +214,7 @@ CHANGES = {
     "root host": Change(edit=_sql(rootHost="10.%")),
     "root Secret": Change(edit=_sql(rootPasswordSecretName="root")),
     "root password": Change(
-        before=_sql(rootPasswordSecretName="root"), act=lambda world: world.apply(secret("root", "new"))
+        before=_sql(rootPasswordSecretName="root"), act=lambda cluster: cluster.apply(secret("root", "new"))
     ),
     "load balancers": Change(
         edit={"managementNode": {"enableLoadBalancer": True}} | _sql(enableLoadBalancer=True)
@@ -247,7 +247,7 @@ CHANGES = {
     "encryption off": Change(before=ENCRYPTED, edit={"tdeSecretName": None}, restarts=MANAGEMENT + WIPED),
     "another key Secret": Change(before=ENCRYPTED, edit={"tdeSecretName": "key-b"}, restarts=WIPED),
     "another key in the Secret": Change(
-        before=ENCRYPTED, act=lambda world: world.apply(secret("key-a", "edited")), restarts=WIPED
+        before=ENCRYPTED, act=lambda cluster: cluster.apply(secret("key-a", "edited")), restarts=WIPED
     ),
     "the same key in another Secret": Change(before=ENCRYPTED, edit={"tdeSecretName": "key-a-again"}),
     "data nodes added": Change(

@@ -32,15 +32,18 @@ def test_a_set_whose_pods_went_after_the_last_sync_is_degraded():
 
 
 def test_a_cluster_whose_pod_went_after_the_last_sync_is_degraded():
-    world = running()
-    assert summary(world, NDB_CLUSTERS, "db", describe_cluster) == ("in sync", "")
-    world.delete(PODS, "db-ndbmtd-1")
-    assert summary(world, NDB_CLUSTERS, "db", describe_cluster) == ("degraded", "1 of 2 data nodes is ready")
+    cluster = running()
+    assert summary(cluster, NDB_CLUSTERS, "db", describe_cluster) == ("in sync", "")
+    cluster.delete(PODS, "db-ndbmtd-1")
+    assert summary(cluster, NDB_CLUSTERS, "db", describe_cluster) == (
+        "degraded",
+        "1 of 2 data nodes is ready",
+    )
 
 
 def test_a_group_that_no_server_reported_is_not_guessed():
-    world = running(dataNode={"nodeCount": 4})
-    ctx = world.context("db")
+    cluster = running(dataNode={"nodeCount": 4})
+    ctx = cluster.context("db")
     for node in ctx.status["nodes"]:
         if node["id"] in (5, 6):
             del node["nodeGroup"]

@@ -77,14 +77,14 @@ def test_an_impossible_min_interval_is_refused(seconds):
 
 
 def changed_slo():
-    world = SloCluster.with_slo()
-    world.apply(manifest(targetThreshold=99))
-    world.settle()
-    return world
+    cluster = SloCluster.with_slo()
+    cluster.apply(manifest(targetThreshold=99))
+    cluster.settle()
+    return cluster
 
 
 @pytest.mark.parametrize("make", [running, changed_slo])
 def test_checks_of_health_and_of_drift_are_routine(make):
-    world = make()
-    world.clock.advance_to(world.clock.monotonic() + 2 * PERIOD)
-    assert world.operators[0].reconcilers[0].queue.stats().depth == {Priority.FRESH: 0, Priority.ROUTINE: 1}
+    cluster = make()
+    cluster.clock.advance_to(cluster.clock.monotonic() + 2 * PERIOD)
+    assert cluster.operators[0].reconcilers[0].queue.stats().depth == {Priority.FRESH: 0, Priority.ROUTINE: 1}

@@ -18,28 +18,28 @@ TOLERATION = {"ndbPodSpec": {"tolerations": [{"key": "a", "efect": "NoSchedule"}
     ],
 )
 def test_a_new_cluster_with_a_misspelt_field_is_refused_by_name(section, field):
-    world = FakeNdbCluster()
-    world.apply(ndb_cluster(dataNode={"nodeCount": 2, **section}))
-    world.settle()
-    assert field in world.condition()["message"]
-    assert world.list(STATEFUL_SETS) == []
+    cluster = FakeNdbCluster()
+    cluster.apply(ndb_cluster(dataNode={"nodeCount": 2, **section}))
+    cluster.settle()
+    assert field in cluster.condition()["message"]
+    assert cluster.list(STATEFUL_SETS) == []
 
 
 def test_an_edit_with_a_misspelt_field_restarts_nothing():
-    world = FakeNdbCluster.running()
-    world.change(dataNode=TOLERATION)
-    assert "tolerations[0].efect" in world.condition()["message"]
-    assert not world.started
+    cluster = FakeNdbCluster.running()
+    cluster.change(dataNode=TOLERATION)
+    assert "tolerations[0].efect" in cluster.condition()["message"]
+    assert not cluster.started
 
 
 def test_a_cluster_that_already_runs_with_a_misspelt_field_goes_on_healing(monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr("controller.testing.server.api.refuse_unknown_fields", lambda *arguments: None)
-        world = FakeNdbCluster.running(dataNode={"nodeCount": 2, **TOLERATION})
-    world.restart()
-    world.evict(DATA[0])
-    world.delete(STATEFUL_SETS, "db-mysqld")
-    pods = {pod.name for pod in world.list(PODS)}
-    world.settle()
-    assert world.up_to_date
-    assert pods <= {pod.name for pod in world.list(PODS)}
+        cluster = FakeNdbCluster.running(dataNode={"nodeCount": 2, **TOLERATION})
+    cluster.restart()
+    cluster.evict(DATA[0])
+    cluster.delete(STATEFUL_SETS, "db-mysqld")
+    pods = {pod.name for pod in cluster.list(PODS)}
+    cluster.settle()
+    assert cluster.up_to_date
+    assert pods <= {pod.name for pod in cluster.list(PODS)}

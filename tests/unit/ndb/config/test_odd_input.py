@@ -18,24 +18,24 @@ UNCHECKED = "kubestage.io/unchecked-parameters"
 
 
 def test_a_generated_root_password_that_was_replaced_does_not_come_back():
-    world = running()
-    first = world.password(GENERATED)
+    cluster = running()
+    first = cluster.password(GENERATED)
 
-    world.change(mysqlNode=OWN_SECRET)
-    world.change(mysqlNode={"rootPasswordSecretName": None})
+    cluster.change(mysqlNode=OWN_SECRET)
+    cluster.change(mysqlNode={"rootPasswordSecretName": None})
 
-    assert world.up_to_date, world.status
-    assert world.accounts["root", "%"] == world.password(GENERATED) != first
+    assert cluster.up_to_date, cluster.status
+    assert cluster.accounts["root", "%"] == cluster.password(GENERATED) != first
 
 
 def test_the_generated_secret_stays_true_while_root_has_its_password():
-    world = running()
-    first = world.password(GENERATED)
-    world.apply(secret("root", first))
+    cluster = running()
+    first = cluster.password(GENERATED)
+    cluster.apply(secret("root", first))
 
-    world.change(mysqlNode=OWN_SECRET)
+    cluster.change(mysqlNode=OWN_SECRET)
 
-    assert world.password(GENERATED) == first
+    assert cluster.password(GENERATED) == first
 
 
 @pytest.mark.parametrize("name", ["root", GENERATED])
@@ -45,57 +45,57 @@ def test_the_generated_secret_stays_true_while_root_has_its_password():
     ids=["newline", "NUL", "bytes", "long"],
 )
 def test_a_root_password_that_nobody_could_use_is_refused(name, password, cause):
-    world = running(mysqlNode=OWN_SECRET if name == "root" else {})
-    before = world.accounts["root", "%"]
+    cluster = running(mysqlNode=OWN_SECRET if name == "root" else {})
+    before = cluster.accounts["root", "%"]
 
-    world.patch(SECRETS, name, {"data": {"password": base64.b64encode(password).decode()}})
-    world.settle()
+    cluster.patch(SECRETS, name, {"data": {"password": base64.b64encode(password).decode()}})
+    cluster.settle()
 
-    assert f"the password in Secret {name}" in world.condition()["message"]
-    assert cause in world.condition()["message"]
-    assert world.accounts["root", "%"] == before
+    assert f"the password in Secret {name}" in cluster.condition()["message"]
+    assert cause in cluster.condition()["message"]
+    assert cluster.accounts["root", "%"] == before
 
 
 def test_such_a_password_is_not_refused_once_root_has_it(monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr(validation, "root_password_problem", lambda password: "")
-        world = FakeNdbCluster.running(secret("root", "pw\n"), mysqlNode=OWN_SECRET)
+        cluster = FakeNdbCluster.running(secret("root", "pw\n"), mysqlNode=OWN_SECRET)
 
-    world.change(mysqlNode={"nodeCount": 2})
+    cluster.change(mysqlNode={"nodeCount": 2})
 
-    assert world.up_to_date, world.status
+    assert cluster.up_to_date, cluster.status
 
 
 def test_a_plan_too_large_to_store_is_refused_and_the_cluster_is_still_repaired():
-    world = running()
-    world.apply(config_map("many", **{f"{number:030}": "" for number in range(10_000)}))
+    cluster = running()
+    cluster.apply(config_map("many", **{f"{number:030}": "" for number in range(10_000)}))
 
-    world.edit(mysqlNode={"initScripts": {"many": []}})
-    world.delete(SERVICES, "db-mysqld")
-    world.run_for(5)
+    cluster.edit(mysqlNode={"initScripts": {"many": []}})
+    cluster.delete(SERVICES, "db-mysqld")
+    cluster.run_for(5)
 
-    assert "spec.mysqlNode.initScripts: with the names of its 10000 scripts" in world.condition()["message"]
-    assert world.get(SERVICES, "db-mysqld")
+    assert "spec.mysqlNode.initScripts: with the names of its 10000 scripts" in cluster.condition()["message"]
+    assert cluster.get(SERVICES, "db-mysqld")
 
 
 def test_an_unchecked_parameter_that_shapes_the_files_still_gets_its_initial_restart():
-    world = running(annotations={UNCHECKED: "FragmentLogFileSize"})
+    cluster = running(annotations={UNCHECKED: "FragmentLogFileSize"})
 
-    world.change(dataNode={"config": {"FragmentLogFileSize": "32M"}})
+    cluster.change(dataNode={"config": {"FragmentLogFileSize": "32M"}})
 
-    assert world.up_to_date, world.status
-    assert world.started == MANAGEMENT + WIPED
+    assert cluster.up_to_date, cluster.status
+    assert cluster.started == MANAGEMENT + WIPED
 
 
 def test_unchecked_parameters_show_in_the_status_and_the_plan():
-    world = running(annotations={UNCHECKED: "MaxNoOfExecutionThreads"})
+    cluster = running(annotations={UNCHECKED: "MaxNoOfExecutionThreads"})
 
-    step = planned_steps(world, dataNode={"config": {"MaxNoOfExecutionThreads": 4}})[0]
+    step = planned_steps(cluster, dataNode={"config": {"MaxNoOfExecutionThreads": 4}})[0]
     assert (UNCHECKED in step.reason, step.risk) == (True, "availability")
-    assert "MaxNoOfExecutionThreads" in world.condition("ChecksSkipped")["message"]
+    assert "MaxNoOfExecutionThreads" in cluster.condition("ChecksSkipped")["message"]
 
-    world.change({UNCHECKED: None})
-    assert world.condition("ChecksSkipped") == {}
+    cluster.change({UNCHECKED: None})
+    assert cluster.condition("ChecksSkipped") == {}
 
 
 def test_the_plan_for_a_new_cluster_shows_what_the_api_server_would_reject():
@@ -103,21 +103,21 @@ def test_the_plan_for_a_new_cluster_shows_what_the_api_server_would_reject():
         if "not a label" in str(new.get("spec", {}).get("nodeSelector")):
             raise Invalid("spec.nodeSelector: Invalid value", code=422)
 
-    world = FakeNdbCluster()
-    world.api.admission.append(reject)
+    cluster = FakeNdbCluster()
+    cluster.api.admission.append(reject)
     proposed = ndb_cluster(dataNode={"ndbPodSpec": {"nodeSelector": {"pool": "not a label"}}})
 
-    (step,) = preview(world.context("db", proposed=proposed))
+    (step,) = preview(cluster.context("db", proposed=proposed))
 
     assert (step.action, "spec.nodeSelector" in step.reason) == ("refuse", True)
 
 
 def test_a_new_cluster_can_be_planned_before_its_namespace_is_made():
-    world = FakeNdbCluster()
-    world.fail("create", STATEFUL_SETS, NotFound('namespaces "default" not found', code=404), times=3)
-    world.fail("create", PODS, NotFound('namespaces "default" not found', code=404), times=3)
+    cluster = FakeNdbCluster()
+    cluster.fail("create", STATEFUL_SETS, NotFound('namespaces "default" not found', code=404), times=3)
+    cluster.fail("create", PODS, NotFound('namespaces "default" not found', code=404), times=3)
 
-    steps = preview(world.context("db", proposed=ndb_cluster()))
+    steps = preview(cluster.context("db", proposed=ndb_cluster()))
 
     assert {step.action for step in steps} == {"create"}
 

@@ -87,70 +87,74 @@ REFUSED = [
 
 
 @pytest.fixture(scope="module")
-def shared_world():
-    world = running(dataNode={"nodeCount": 4, "pvcSpec": PVC_SPEC}, mysqlNode={"connectionPoolSize": 2})
-    world.apply(secret("two-lines", "one\ntwo"))
-    return world, world.manifest(NDB_CLUSTERS, "db")["spec"]
+def shared_cluster():
+    cluster = running(dataNode={"nodeCount": 4, "pvcSpec": PVC_SPEC}, mysqlNode={"connectionPoolSize": 2})
+    cluster.apply(secret("two-lines", "one\ntwo"))
+    return cluster, cluster.manifest(NDB_CLUSTERS, "db")["spec"]
 
 
 @pytest.mark.parametrize(("edit", "cause"), REFUSED, ids=[cause for _, cause in REFUSED])
-def test_a_bad_spec_touches_nothing_and_its_correction_is_accepted(shared_world, edit, cause):
-    world, good = shared_world
-    world.clear()
-    steps = planned_steps(world, **edit)
+def test_a_bad_spec_touches_nothing_and_its_correction_is_accepted(shared_cluster, edit, cause):
+    cluster, good = shared_cluster
+    cluster.clear()
+    steps = planned_steps(cluster, **edit)
 
-    world.edit(**edit)
-    world.settle(1)
-    condition, written = world.condition(), {request.resource for request in world.writes}
-    warnings = [event.message for event in world.events if event.warning]
-    world.patch(NDB_CLUSTERS, "db", [{"op": "replace", "path": "/spec", "value": good}])
-    world.settle(1)
+    cluster.edit(**edit)
+    cluster.settle(1)
+    condition, written = cluster.condition(), {request.resource for request in cluster.writes}
+    warnings = [event.message for event in cluster.events if event.warning]
+    cluster.patch(NDB_CLUSTERS, "db", [{"op": "replace", "path": "/spec", "value": good}])
+    cluster.settle(1)
 
     assert (condition["status"], condition["reason"]) == ("False", "SyncError")
     assert cause in condition["message"]
     assert warnings == [condition["message"]]
     assert [step.action for step in steps if cause in step.reason] == ["refuse"]
     assert written == {NDB_CLUSTERS}
-    assert world.up_to_date
-    assert world.started == []
+    assert cluster.up_to_date
+    assert cluster.started == []
 
 
 @pytest.mark.parametrize("name", ["1db", "my.db", "x" * 46])
 def test_a_name_that_its_services_and_pods_cannot_carry_creates_nothing(name):
-    world = FakeNdbCluster(name=name)
-    world.apply(ndb_cluster(name))
+    cluster = FakeNdbCluster(name=name)
+    cluster.apply(ndb_cluster(name))
 
-    world.settle()
+    cluster.settle()
 
-    assert "metadata.name" in world.condition()["message"]
-    assert {request.resource for request in world.writes} == {NDB_CLUSTERS}
+    assert "metadata.name" in cluster.condition()["message"]
+    assert {request.resource for request in cluster.writes} == {NDB_CLUSTERS}
 
 
 def test_valid_settings_that_the_go_operator_refuses_are_applied():
     config = {"CompressedLCP": True, "DataMemory": 5 * 2**30, "RedoBuffer": "1G"}
-    world = running(dataNode={"config": config}, mysqlNode={"myCnf": "# note\nskip-name-resolve\nsql_mode="})
+    cluster = running(
+        dataNode={"config": config}, mysqlNode={"myCnf": "# note\nskip-name-resolve\nsql_mode="}
+    )
 
     assert (
         "CompressedLCP=true\nDataMemory=5368709120"
-        in world.manifest(CONFIG_MAPS, "db-config")["data"]["config.ini"]
+        in cluster.manifest(CONFIG_MAPS, "db-config")["data"]["config.ini"]
     )
-    request = world.manifest(PODS, "db-ndbmtd-0")["spec"]["containers"][0]["resources"]["requests"]["memory"]
+    request = cluster.manifest(PODS, "db-ndbmtd-0")["spec"]["containers"][0]["resources"]["requests"][
+        "memory"
+    ]
     assert int(request) > 9 * 2**30  # four redo buffers included
 
 
 def test_a_refused_cluster_is_still_repaired_and_starts_once_its_secret_appears():
-    world = running()
-    world.change(mysqlNode={"rootPasswordSecretName": "later"})
+    cluster = running()
+    cluster.change(mysqlNode={"rootPasswordSecretName": "later"})
 
-    world.delete(SERVICES, "db-mysqld")
-    world.settle()
-    assert world.get(SERVICES, "db-mysqld")
-    assert not world.up_to_date
+    cluster.delete(SERVICES, "db-mysqld")
+    cluster.settle()
+    assert cluster.get(SERVICES, "db-mysqld")
+    assert not cluster.up_to_date
 
-    world.apply(secret("later", "here now"))
-    world.settle()
-    assert world.up_to_date
-    assert world.accounts["root", "%"] == "here now"
+    cluster.apply(secret("later", "here now"))
+    cluster.settle()
+    assert cluster.up_to_date
+    assert cluster.accounts["root", "%"] == "here now"
 
 
 def test_a_pod_spec_that_the_api_server_rejects_is_refused_before_any_restart():
@@ -158,26 +162,26 @@ def test_a_pod_spec_that_the_api_server_rejects_is_refused_before_any_restart():
         if request.resource == PODS and manifest["spec"].get("tolerations"):
             raise Invalid("spec.tolerations[0].operator: Unsupported value", code=422)
 
-    world = running()
-    world.api.admission.append(admit)
+    cluster = running()
+    cluster.api.admission.append(admit)
 
-    world.change(image="other", mysqlNode={"ndbPodSpec": {"tolerations": [{"operator": "Maybe"}]}})
-    world.clear()
-    world.run_for(100)
+    cluster.change(image="other", mysqlNode={"ndbPodSpec": {"tolerations": [{"operator": "Maybe"}]}})
+    cluster.clear()
+    cluster.run_for(100)
 
-    assert "spec.mysqlNode: the API server rejects it: spec.tolerations" in world.condition()["message"]
-    assert {pod.to_dict()["spec"]["containers"][0]["image"] for pod in world.list(PODS)} != {"other"}
-    assert world.requests == []
+    assert "spec.mysqlNode: the API server rejects it: spec.tolerations" in cluster.condition()["message"]
+    assert {pod.to_dict()["spec"]["containers"][0]["image"] for pod in cluster.list(PODS)} != {"other"}
+    assert cluster.requests == []
 
 
 def test_one_bad_cluster_does_not_stop_another():
-    world = FakeNdbCluster()
-    world.apply(ndb_cluster("bad", freeAPISlots=-1))
-    world.apply(ndb_cluster("db"))
+    cluster = FakeNdbCluster()
+    cluster.apply(ndb_cluster("bad", freeAPISlots=-1))
+    cluster.apply(ndb_cluster("db"))
 
-    world.settle()
+    cluster.settle()
 
-    assert world.up_to_date
+    assert cluster.up_to_date
 
 
 @pytest.mark.parametrize(
@@ -188,43 +192,43 @@ def test_one_bad_cluster_does_not_stop_another():
     ],
 )
 def test_with_one_copy_the_data_nodes_restart_only_on_consent(spec, consent, risk):
-    world = running(**spec)
+    cluster = running(**spec)
     too_little = {"kubestage.io/allow-disruption": "downtime" if consent == "data-loss" else "yes"}
 
-    world.change(too_little, dataNode={"config": {"DataMemory": "200M"}})
-    assert f"kubestage.io/allow-disruption={consent}" in world.condition()["message"]
-    assert world.started == []
+    cluster.change(too_little, dataNode={"config": {"DataMemory": "200M"}})
+    assert f"kubestage.io/allow-disruption={consent}" in cluster.condition()["message"]
+    assert cluster.started == []
 
     enough = {"kubestage.io/allow-disruption": consent}
-    assert [step.risk for step in planned_steps(world, enough) if step.name == "db-ndbmtd-0"] == [risk]
-    world.tolerates_outage = True
-    world.change(enough)
-    assert world.up_to_date
-    assert "ndbmtd-0" in world.started
-    assert bool(world.site.cluster.database.tables) == (risk != "data")
+    assert [step.risk for step in planned_steps(cluster, enough) if step.name == "db-ndbmtd-0"] == [risk]
+    cluster.tolerates_outage = True
+    cluster.change(enough)
+    assert cluster.up_to_date
+    assert "ndbmtd-0" in cluster.started
+    assert bool(cluster.site.cluster.database.tables) == (risk != "data")
 
 
 def test_the_only_copy_on_a_volume_is_never_wiped_even_with_consent():
-    world = running(**SINGLE)
+    cluster = running(**SINGLE)
 
-    world.change({"kubestage.io/allow-disruption": "data-loss"}, tdeSecretName="key-a")
+    cluster.change({"kubestage.io/allow-disruption": "data-loss"}, tdeSecretName="key-a")
 
-    assert "wipes the only copy" in world.condition()["message"]
-    assert world.started == []
+    assert "wipes the only copy" in cluster.condition()["message"]
+    assert cluster.started == []
 
 
 def test_a_parameter_that_was_let_through_stays_valid_without_the_annotation():
-    world = running(**VOLUMES)
+    cluster = running(**VOLUMES)
     unchecked = "kubestage.io/unchecked-parameters"
-    world.change(
+    cluster.change(
         {unchecked: "NumCPUs, MaxNoOfExecutionThreads"}, dataNode={"config": {"MaxNoOfExecutionThreads": 4}}
     )
-    world.clear()
+    cluster.clear()
 
-    world.change({unchecked: None}, mysqlNode={"nodeCount": 3})
+    cluster.change({unchecked: None}, mysqlNode={"nodeCount": 3})
 
-    assert world.up_to_date
-    assert world.started == ["mysqld-2"]
+    assert cluster.up_to_date
+    assert cluster.started == ["mysqld-2"]
 
 
 @pytest.fixture
@@ -240,16 +244,16 @@ def older_cluster(monkeypatch):
 
 
 def test_a_cluster_that_runs_with_refused_values_is_left_alone_and_its_pods_can_be_made_again(older_cluster):
-    world = older_cluster
-    world.run_for(100)
-    assert world.up_to_date
-    assert world.started == []
+    cluster = older_cluster
+    cluster.run_for(100)
+    assert cluster.up_to_date
+    assert cluster.started == []
 
-    world.delete(PODS, "db-ndbmtd-0")
-    world.settle()
+    cluster.delete(PODS, "db-ndbmtd-0")
+    cluster.settle()
 
-    assert world.up_to_date
-    resources = world.manifest(PODS, "db-ndbmtd-0")["spec"]["containers"][0]["resources"]
+    assert cluster.up_to_date
+    resources = cluster.manifest(PODS, "db-ndbmtd-0")["spec"]["containers"][0]["resources"]
     assert int(resources["requests"]["memory"]) == 850 << 20
 
 
@@ -286,12 +290,12 @@ def test_a_cluster_that_runs_with_refused_values_gets_no_new_ones(older_cluster,
 
 
 def test_the_go_operators_cluster_keeps_a_refused_value_through_takeover_and_other_changes():
-    world = FakeNdbCluster.made_by_upstream("minimal")
-    text = world.manifest(CONFIG_MAPS, "minimal-config")["data"]["config.ini"]
+    cluster = FakeNdbCluster.made_by_upstream("minimal")
+    text = cluster.manifest(CONFIG_MAPS, "minimal-config")["data"]["config.ini"]
     text = text.replace("[ndbd default]\n", "[ndbd default]\nStartPartitionedTimeout=60000\n")
-    world.patch(CONFIG_MAPS, "minimal-config", {"data": {"config.ini": text}})
+    cluster.patch(CONFIG_MAPS, "minimal-config", {"data": {"config.ini": text}})
 
-    world.change(**data(config={"StartPartitionedTimeout": 60000}), **sql(rootHost="10.%"))
+    cluster.change(**data(config={"StartPartitionedTimeout": 60000}), **sql(rootHost="10.%"))
 
-    assert world.up_to_date, world.status
-    assert world.started == []
+    assert cluster.up_to_date, cluster.status
+    assert cluster.started == []

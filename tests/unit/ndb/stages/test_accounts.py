@@ -20,189 +20,189 @@ from tests.support.ndb.fake_cluster import (
 from tests.support.ndb.scenarios import DATA, SQL, VOLUMES, running, without_claims
 
 
-def delete_data_pods(world, *others):
-    world.tolerates_outage = True
+def delete_data_pods(cluster, *others):
+    cluster.tolerates_outage = True
     for pod in (*DATA, *others):
-        world.evict(pod)
+        cluster.evict(pod)
 
 
-def reports(world):
-    return [event for event in world.events if event.reason == "StartedEmpty" and event.warning]
+def reports(cluster):
+    return [event for event in cluster.events if event.reason == "StartedEmpty" and event.warning]
 
 
-def health(world):
-    return world.condition("Healthy")["status"], world.condition("Healthy")["reason"]
+def health(cluster):
+    return cluster.condition("Healthy")["status"], cluster.condition("Healthy")["reason"]
 
 
-def acknowledgement(world):
-    name, value = re.search(r"(kubestage\.io/\S+)=(\S+)$", world.condition("Healthy")["message"]).groups()
+def acknowledgement(cluster):
+    name, value = re.search(r"(kubestage\.io/\S+)=(\S+)$", cluster.condition("Healthy")["message"]).groups()
     return {name: value}
 
 
 @pytest.mark.parametrize("restarted", [[], SQL[:1], SQL], ids=["running", "one restarted", "restarted"])
 @pytest.mark.parametrize("volumes", [{}, {"pvcSpec": PVC_SPEC}], ids=["no SQL volumes", "SQL volumes"])
 def test_an_empty_start_is_reported_and_the_accounts_come_back(volumes, restarted):
-    world = without_claims(mysqlNode={"rootHost": "10.%", "rootPasswordSecretName": "root", **volumes})
-    accounts = dict(world.accounts)
+    cluster = without_claims(mysqlNode={"rootHost": "10.%", "rootPasswordSecretName": "root", **volumes})
+    accounts = dict(cluster.accounts)
 
-    delete_data_pods(world, *restarted)
-    world.run_for(120)
+    delete_data_pods(cluster, *restarted)
+    cluster.run_for(120)
 
-    assert world.site.cluster.database.tables == {}
-    assert world.accounts == accounts
-    assert sorted(world.started) == sorted(DATA + restarted)
-    assert len(reports(world)) == 1
-    assert health(world) == ("False", "StartedEmpty")
+    assert cluster.site.cluster.database.tables == {}
+    assert cluster.accounts == accounts
+    assert sorted(cluster.started) == sorted(DATA + restarted)
+    assert len(reports(cluster)) == 1
+    assert health(cluster) == ("False", "StartedEmpty")
 
 
 def test_without_the_operator_the_accounts_stay_lost_and_servers_are_unready_while_ndb_is_down():
-    world = without_claims(mysqlNode={"pvcSpec": PVC_SPEC})
-    world.operators.clear()
-    world.keep_down("ndbmtd-0")
-    delete_data_pods(world)
-    world.run_for(90)
-    assert not is_ready(world.get(PODS, "db-mysqld-0"))
+    cluster = without_claims(mysqlNode={"pvcSpec": PVC_SPEC})
+    cluster.operators.clear()
+    cluster.keep_down("ndbmtd-0")
+    delete_data_pods(cluster)
+    cluster.run_for(90)
+    assert not is_ready(cluster.get(PODS, "db-mysqld-0"))
 
-    world.let_start("ndbmtd-0")
-    world.evict("mysqld-1")
-    world.run_for(120)
+    cluster.let_start("ndbmtd-0")
+    cluster.evict("mysqld-1")
+    cluster.run_for(120)
 
-    assert is_ready(world.get(PODS, "db-mysqld-0")) and is_ready(world.get(PODS, "db-mysqld-1"))
-    assert list(world.accounts) == [("root", "localhost")]
+    assert is_ready(cluster.get(PODS, "db-mysqld-0")) and is_ready(cluster.get(PODS, "db-mysqld-1"))
+    assert list(cluster.accounts) == [("root", "localhost")]
 
 
 def test_the_report_lasts_until_it_is_acknowledged_and_stops_no_other_work():
-    world = without_claims()
-    delete_data_pods(world)
-    world.run_for(120)
-    first = acknowledgement(world)
-    world.operators.clear()
-    world.add_operator()
-    world.delete(CONFIG_MAPS, "db-config")
-    world.apply(secret("db-mysqld-root-password", "another"))
-    world.change(dict.fromkeys(first, "yes"), mysqlNode={"myCnf": "max-connections=300"})
-    assert world.up_to_date and world.accounts["root", "%"] == "another"
-    assert health(world) == ("False", "StartedEmpty")
-    world.clear()
-    world.run_for(100)
-    assert world.writes == []
+    cluster = without_claims()
+    delete_data_pods(cluster)
+    cluster.run_for(120)
+    first = acknowledgement(cluster)
+    cluster.operators.clear()
+    cluster.add_operator()
+    cluster.delete(CONFIG_MAPS, "db-config")
+    cluster.apply(secret("db-mysqld-root-password", "another"))
+    cluster.change(dict.fromkeys(first, "yes"), mysqlNode={"myCnf": "max-connections=300"})
+    assert cluster.up_to_date and cluster.accounts["root", "%"] == "another"
+    assert health(cluster) == ("False", "StartedEmpty")
+    cluster.clear()
+    cluster.run_for(100)
+    assert cluster.writes == []
 
-    world.change(first)
-    assert health(world) == ("True", "AllNodesUp")
+    cluster.change(first)
+    assert health(cluster) == ("True", "AllNodesUp")
 
-    delete_data_pods(world)
-    world.run_for(120)
-    assert health(world) == ("False", "StartedEmpty") and acknowledgement(world) != first
+    delete_data_pods(cluster)
+    cluster.run_for(120)
+    assert health(cluster) == ("False", "StartedEmpty") and acknowledgement(cluster) != first
 
 
 def test_root_comes_back_while_a_rollout_is_stuck():
-    world = without_claims()
-    world.keep_down("mysqld-1")
-    delete_data_pods(world, "mysqld-1")
-    world.run_for(120)
+    cluster = without_claims()
+    cluster.keep_down("mysqld-1")
+    delete_data_pods(cluster, "mysqld-1")
+    cluster.run_for(120)
 
-    assert world.accounts["root", "%"] == world.password("db-mysqld-root-password")
-    assert "started empty" in world.condition("Healthy")["message"]
+    assert cluster.accounts["root", "%"] == cluster.password("db-mysqld-root-password")
+    assert "started empty" in cluster.condition("Healthy")["message"]
 
 
 def test_a_server_that_the_operator_has_never_seen_lets_it_in_after_an_empty_start():
-    world = without_claims(mysqlNode={"nodeCount": 1})
-    accounts = dict(world.accounts)
-    world.operators.clear()
-    world.evict("mysqld-0")
-    world.run_for(60)
-    delete_data_pods(world)
-    world.run_for(90)
+    cluster = without_claims(mysqlNode={"nodeCount": 1})
+    accounts = dict(cluster.accounts)
+    cluster.operators.clear()
+    cluster.evict("mysqld-0")
+    cluster.run_for(60)
+    delete_data_pods(cluster)
+    cluster.run_for(90)
 
-    world.add_operator()
-    world.run_for(10)
+    cluster.add_operator()
+    cluster.run_for(10)
 
-    assert (world.accounts, health(world)) == (accounts, ("False", "StartedEmpty"))
+    assert (cluster.accounts, health(cluster)) == (accounts, ("False", "StartedEmpty"))
 
 
 def test_a_cluster_that_was_taken_over_is_not_locked_out_either():
-    world = FakeNdbCluster.made_by_upstream("minimal")
-    world.settle()
-    accounts = dict(world.accounts)
+    cluster = FakeNdbCluster.made_by_upstream("minimal")
+    cluster.settle()
+    accounts = dict(cluster.accounts)
 
-    delete_data_pods(world)
-    world.run_for(120)
+    delete_data_pods(cluster)
+    cluster.run_for(120)
 
-    assert (world.accounts, sorted(world.started)) == (accounts, DATA)
-    assert health(world) == ("False", "StartedEmpty")
+    assert (cluster.accounts, sorted(cluster.started)) == (accounts, DATA)
+    assert health(cluster) == ("False", "StartedEmpty")
 
 
 @pytest.mark.sweep("moments", [None], sample=[2])
 def test_a_crash_at_any_point_loses_neither_the_report_nor_an_account(moments):
-    def outside(world):
-        return sorted(world.accounts), health(world)
+    def outside(cluster):
+        return sorted(cluster.accounts), health(cluster)
 
     def without_plan(manifest):
         """Keeps only pods and Secrets, since the plan and the status hold the time of the discovery."""
         return manifest if manifest["kind"] in ("Pod", "Secret") else None
 
-    def lose_the_data(world):
-        delete_data_pods(world)
-        world.operators.clear()
-        world.run_for(90)
-        world.add_operator()
+    def lose_the_data(cluster):
+        delete_data_pods(cluster)
+        cluster.operators.clear()
+        cluster.run_for(90)
+        cluster.add_operator()
 
     sweep = scenario(lambda: without_claims(mysqlNode={"nodeCount": 1}), lose_the_data)
     crash_sweep(replace(sweep, outside=outside, mask=without_plan), moments=moments)
 
 
-def make_again(world):
-    world.delete(NDB_CLUSTERS, "db")
-    world.settle()
-    world.apply(ndb_cluster(**VOLUMES))
+def make_again(cluster):
+    cluster.delete(NDB_CLUSTERS, "db")
+    cluster.settle()
+    cluster.apply(ndb_cluster(**VOLUMES))
 
 
 @pytest.mark.parametrize(
     "event",
     [
-        pytest.param(lambda world: delete_data_pods(world, *SQL), id="system restart"),
-        pytest.param(lambda world: world.edit(tdeSecretName="key-a"), id="initial restarts"),
-        pytest.param(lambda world: world.edit(dataNode={"nodeCount": 4}), id="growth"),
+        pytest.param(lambda cluster: delete_data_pods(cluster, *SQL), id="system restart"),
+        pytest.param(lambda cluster: cluster.edit(tdeSecretName="key-a"), id="initial restarts"),
+        pytest.param(lambda cluster: cluster.edit(dataNode={"nodeCount": 4}), id="growth"),
         pytest.param(make_again, id="made again on kept volumes"),
     ],
 )
 def test_a_cluster_that_keeps_its_data_is_never_said_to_have_started_empty(event):
-    world = running(**VOLUMES)
-    event(world)
-    world.run_for(300)
+    cluster = running(**VOLUMES)
+    event(cluster)
+    cluster.run_for(300)
 
-    assert world.up_to_date and ("my-app", "items") in world.site.cluster.database.tables
-    assert (reports(world), health(world)) == ([], ("True", "AllNodesUp"))
+    assert cluster.up_to_date and ("my-app", "items") in cluster.site.cluster.database.tables
+    assert (reports(cluster), health(cluster)) == ([], ("True", "AllNodesUp"))
 
 
 def test_a_root_account_that_was_dropped_comes_back_and_is_no_empty_start():
-    world = running()
-    del world.accounts["root", "%"]
-    world.run_for(660)
+    cluster = running()
+    del cluster.accounts["root", "%"]
+    cluster.run_for(660)
 
-    assert world.accounts["root", "%"] == world.password("db-mysqld-root-password")
-    assert [event.reason for event in world.events] == ["RootRestored"]
+    assert cluster.accounts["root", "%"] == cluster.password("db-mysqld-root-password")
+    assert [event.reason for event in cluster.events] == ["RootRestored"]
 
 
 def test_a_read_only_server_gets_a_warning_and_holds_nothing_up():
-    world = FakeNdbCluster.made_by_upstream("minimal")
-    world.backend.read_only.add(f"{world.name}-mysqld-0")
-    world.run_for(10)
+    cluster = FakeNdbCluster.made_by_upstream("minimal")
+    cluster.backend.read_only.add(f"{cluster.name}-mysqld-0")
+    cluster.run_for(10)
 
-    assert world.up_to_date
-    assert {event.reason for event in world.events if event.warning} == {"AccountsNotMade"}
+    assert cluster.up_to_date
+    assert {event.reason for event in cluster.events if event.warning} == {"AccountsNotMade"}
 
 
 def test_a_login_that_is_refused_shows_at_takeover_with_its_cause_and_remedy():
-    world = FakeNdbCluster.made_by_upstream("minimal", settings=Settings(operator_namespace="ndb-operator"))
-    world.site.client_name = "10-244-0-11.kubestage.ndb-operator.svc.cluster.local"
-    world.run_for(10)
+    cluster = FakeNdbCluster.made_by_upstream("minimal", settings=Settings(operator_namespace="ndb-operator"))
+    cluster.site.client_name = "10-244-0-11.kubestage.ndb-operator.svc.cluster.local"
+    cluster.run_for(10)
 
-    message = world.condition()["message"]
-    assert not world.up_to_date
-    assert world.site.client_name in message
+    message = cluster.condition()["message"]
+    assert not cluster.up_to_date
+    assert cluster.site.client_name in message
     assert "'ndb-operator-user'@'%'" in message and "docs/migrating-ndbcluster.md" in message
 
-    world.accounts["ndb-operator-user", "%"] = world.password(f"{world.name}-ndb-operator-password")
-    world.run_for(60)
-    assert world.up_to_date and world.started == []
+    cluster.accounts["ndb-operator-user", "%"] = cluster.password(f"{cluster.name}-ndb-operator-password")
+    cluster.run_for(60)
+    assert cluster.up_to_date and cluster.started == []

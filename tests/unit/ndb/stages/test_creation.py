@@ -27,22 +27,22 @@ from tests.support.paths import RELEASED
 
 
 def created(**spec):
-    world = FakeNdbCluster(users_objects())
-    world.apply(ndb_cluster(**spec))
-    world.settle()
-    return world
+    cluster = FakeNdbCluster(users_objects())
+    cluster.apply(ndb_cluster(**spec))
+    cluster.settle()
+    return cluster
 
 
 @pytest.mark.parametrize(("copies", "management"), [(1, 1), (2, 2), (3, 2), (4, 2)])
 def test_node_types_start_in_turn_and_root_can_log_in(copies, management):
-    world = created(redundancyLevel=copies)
+    cluster = created(redundancyLevel=copies)
 
-    assert [pod.partition("-")[0] for pod in world.started] == (
+    assert [pod.partition("-")[0] for pod in cluster.started] == (
         ["mgmd"] * management + ["ndbmtd"] * copies + ["mysqld"]
     )
-    assert world.accounts["root", "%"] == world.password("db-mysqld-root-password")
-    assert world.accounts["ndb-operator-user", "%"] == world.password("db-ndb-operator-password")
-    assert world.condition()["reason"] == "SyncSuccess"
+    assert cluster.accounts["root", "%"] == cluster.password("db-mysqld-root-password")
+    assert cluster.accounts["ndb-operator-user", "%"] == cluster.password("db-ndb-operator-password")
+    assert cluster.condition()["reason"] == "SyncSuccess"
     expected = {
         "processedGeneration": 1,
         "readyManagementNodes": f"Ready:{management}/{management}",
@@ -51,7 +51,7 @@ def test_node_types_start_in_turn_and_root_can_log_in(copies, management):
         "generatedRootPasswordSecretName": "db-mysqld-root-password",
         "mysqlServers": 1,
     }
-    assert expected.items() <= world.status.items()
+    assert expected.items() <= cluster.status.items()
 
 
 def test_what_pods_need_is_created_before_them():
@@ -70,57 +70,59 @@ def test_what_pods_need_is_created_before_them():
 
 def test_creation_reads_each_named_secret_once_and_reports_at_most_eight_times():
     sql = {"nodeCount": 3, "rootPasswordSecretName": "root"}
-    world = created(dataNode={"nodeCount": 6}, mysqlNode=sql, tdeSecretName="key-a")
+    cluster = created(dataNode={"nodeCount": 6}, mysqlNode=sql, tdeSecretName="key-a")
 
-    reads = sorted(request.name for request in world.requests if request.verb in ("get", "list"))
+    reads = sorted(request.name for request in cluster.requests if request.verb in ("get", "list"))
     assert reads == ["key-a", "root"]
-    assert sum(request.subresource == "status" for request in world.writes) + len(world.events) <= 8
-    assert [(event.reason, event.action) for event in world.events] == [("SyncSuccess", "Synced")]
+    assert sum(request.subresource == "status" for request in cluster.writes) + len(cluster.events) <= 8
+    assert [(event.reason, event.action) for event in cluster.events] == [("SyncSuccess", "Synced")]
 
 
 def test_a_cluster_at_rest_costs_no_request_and_no_event_but_is_still_polled():
-    world = running(**ENCRYPTED, mysqlNode={"rootPasswordSecretName": "root", "initScripts": {"schema": []}})
+    cluster = running(
+        **ENCRYPTED, mysqlNode={"rootPasswordSecretName": "root", "initScripts": {"schema": []}}
+    )
 
-    world.run_for(300)
+    cluster.run_for(300)
 
-    assert (world.requests, world.events) == ([], [])
-    assert 2 * 9 <= len(world.calls) <= 2 * 11  # each management server is asked
-    assert {repr(call) for call in world.calls} == {"Management.status"}
+    assert (cluster.requests, cluster.events) == ([], [])
+    assert 2 * 9 <= len(cluster.calls) <= 2 * 11  # each management server is asked
+    assert {repr(call) for call in cluster.calls} == {"Management.status"}
 
 
 def test_the_first_start_says_what_it_waits_for():
-    world = FakeNdbCluster()
-    world.keep_down("ndbmtd-1")
-    world.apply(ndb_cluster())
+    cluster = FakeNdbCluster()
+    cluster.keep_down("ndbmtd-1")
+    cluster.apply(ndb_cluster())
 
-    world.run_for(40)
-    assert world.condition()["reason"] == "InitialSystemRestart"
-    assert "db-ndbmtd-1" in world.condition()["message"]
-    assert "processedGeneration" not in world.status
+    cluster.run_for(40)
+    assert cluster.condition()["reason"] == "InitialSystemRestart"
+    assert "db-ndbmtd-1" in cluster.condition()["message"]
+    assert "processedGeneration" not in cluster.status
 
 
 def test_the_ready_counts_are_current_during_the_first_start():
-    world = FakeNdbCluster()
-    world.keep_down("mysqld-1")
-    world.apply(ndb_cluster(mysqlNode={"nodeCount": 2}))
+    cluster = FakeNdbCluster()
+    cluster.keep_down("mysqld-1")
+    cluster.apply(ndb_cluster(mysqlNode={"nodeCount": 2}))
 
-    world.run_for(40)
-    assert world.status["readyMySQLServers"] == "Ready:1/2"
+    cluster.run_for(40)
+    assert cluster.status["readyMySQLServers"] == "Ready:1/2"
 
 
 def test_waiting_for_a_volume_is_an_error_only_once_it_lasts():
-    world = FakeNdbCluster()
-    world.apply(ndb_cluster(dataNode={"ndbPodSpec": {"nodeSelector": {"pool": "nowhere"}}}))
-    world.settle(until=lambda: world.get(PODS, "db-ndbmtd-1"))
+    cluster = FakeNdbCluster()
+    cluster.apply(ndb_cluster(dataNode={"ndbPodSpec": {"nodeSelector": {"pool": "nowhere"}}}))
+    cluster.settle(until=lambda: cluster.get(PODS, "db-ndbmtd-1"))
     message = "0/3 nodes are available: pod has unbound immediate PersistentVolumeClaims"
     condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
     for pod in ("db-ndbmtd-0", "db-ndbmtd-1"):
-        world.patch(PODS, pod, {"status": {"conditions": [condition]}}, subresource="status")
+        cluster.patch(PODS, pod, {"status": {"conditions": [condition]}}, subresource="status")
 
-    world.run_for(40)
-    assert world.condition()["reason"] == "InitialSystemRestart"
-    world.run_for(60)
-    assert f"Pod db-ndbmtd-0: Unschedulable: {message}" in world.condition()["message"]
+    cluster.run_for(40)
+    assert cluster.condition()["reason"] == "InitialSystemRestart"
+    cluster.run_for(60)
+    assert f"Pod db-ndbmtd-0: Unschedulable: {message}" in cluster.condition()["message"]
 
 
 @pytest.mark.parametrize(
@@ -138,54 +140,54 @@ def test_somebody_elses_object_is_reported_and_left_alone(kind, name):
     manifest = {"kind": kind, "metadata": {"name": name}}
     if kind == "StatefulSet":
         manifest["spec"] = {"replicas": 0, "template": {}}
-    world = FakeNdbCluster([manifest])
-    resource = world.resource_of(manifest)
-    world.apply(ndb_cluster())
+    cluster = FakeNdbCluster([manifest])
+    resource = cluster.resource_of(manifest)
+    cluster.apply(ndb_cluster())
 
-    world.settle()
+    cluster.settle()
 
-    assert f"{kind} {name} already exists" in world.condition()["message"]
-    assert any(event.reason == "ResourceExists" and event.warning for event in world.events)
-    assert not [write for write in world.writes if write.name == name and write.verb != "create"]
-    world.delete(resource, name)
-    world.settle()
-    assert world.up_to_date
+    assert f"{kind} {name} already exists" in cluster.condition()["message"]
+    assert any(event.reason == "ResourceExists" and event.warning for event in cluster.events)
+    assert not [write for write in cluster.writes if write.name == name and write.verb != "create"]
+    cluster.delete(resource, name)
+    cluster.settle()
+    assert cluster.up_to_date
 
 
 def test_a_pod_that_cannot_be_created_is_explained():
-    world = FakeNdbCluster()
-    world.actors.clear()
-    world.fail("create", PODS, Forbidden("exceeded quota: team", code=403), times=100)
-    world.apply(ndb_cluster())
-    world.step()
-    world.patch(STATEFUL_SETS, "db-mgmd", {"status": {"observedGeneration": 1}}, subresource="status")
+    cluster = FakeNdbCluster()
+    cluster.actors.clear()
+    cluster.fail("create", PODS, Forbidden("exceeded quota: team", code=403), times=100)
+    cluster.apply(ndb_cluster())
+    cluster.step()
+    cluster.patch(STATEFUL_SETS, "db-mgmd", {"status": {"observedGeneration": 1}}, subresource="status")
 
-    world.run_for(60)
+    cluster.run_for(60)
 
-    assert world.condition()["reason"] == "SyncError"
-    assert "db-mgmd-0 cannot be created: exceeded quota" in world.condition()["message"]
+    assert cluster.condition()["reason"] == "SyncError"
+    assert "db-mgmd-0 cannot be created: exceeded quota" in cluster.condition()["message"]
 
 
 def test_another_version_of_the_operator_restarts_nothing():
-    world = running(**ENCRYPTED)
+    cluster = running(**ENCRYPTED)
     settings = Settings(operator_image="kubestage:next", enable_security_context=True, cluster_domain="other")
-    world.controllers = FakeNdbCluster(settings=settings).controllers
-    world.restart()
+    cluster.controllers = FakeNdbCluster(settings=settings).controllers
+    cluster.restart()
 
-    world.settle()
-    world.change(mysqlNode={"nodeCount": 3})
+    cluster.settle()
+    cluster.change(mysqlNode={"nodeCount": 3})
 
-    assert world.up_to_date
-    assert world.started == ["mysqld-2"]
-    assert world.manifest(PODS, "db-mysqld-2")["spec"]["initContainers"][0]["image"] == "kubestage:next"
+    assert cluster.up_to_date
+    assert cluster.started == ["mysqld-2"]
+    assert cluster.manifest(PODS, "db-mysqld-2")["spec"]["initContainers"][0]["image"] == "kubestage:next"
 
 
 def test_clients_have_a_service_of_ready_servers_and_a_group_on_one_host_is_pointed_out():
-    world = running()
+    cluster = running()
 
-    assert not world.manifest(SERVICES, "db-mysqld-ready")["spec"].get("publishNotReadyAddresses")
-    assert world.manifest(SERVICES, "db-mysqld")["spec"]["publishNotReadyAddresses"]
-    assert "Node group 0 runs wholly on node-0" in world.condition("Healthy")["message"]
+    assert not cluster.manifest(SERVICES, "db-mysqld-ready")["spec"].get("publishNotReadyAddresses")
+    assert cluster.manifest(SERVICES, "db-mysqld")["spec"]["publishNotReadyAddresses"]
+    assert "Node group 0 runs wholly on node-0" in cluster.condition("Healthy")["message"]
 
 
 def test_a_released_plan_is_read_whole_and_its_digests_outlive_the_code_that_made_them():
@@ -213,19 +215,19 @@ def test_a_released_plan_is_read_whole_and_its_digests_outlive_the_code_that_mad
 
 
 def test_a_plan_from_a_later_version_is_not_touched():
-    world = running()
-    world.patch(CONFIG_MAPS, "db-config", {"data": {"plan.json": '{"format": 2}'}})
+    cluster = running()
+    cluster.patch(CONFIG_MAPS, "db-config", {"data": {"plan.json": '{"format": 2}'}})
 
-    world.change(image="other")
+    cluster.change(image="other")
 
-    assert "run the later version" in world.condition()["message"]
-    assert {request.resource for request in world.writes} == {NDB_CLUSTERS}
+    assert "run the later version" in cluster.condition()["message"]
+    assert {request.resource for request in cluster.writes} == {NDB_CLUSTERS}
 
 
 def test_the_plan_for_a_new_cluster_names_its_claims():
-    world = FakeNdbCluster()
+    cluster = FakeNdbCluster()
 
-    steps = preview(world.context("db", proposed=ndb_cluster()))
+    steps = preview(cluster.context("db", proposed=ndb_cluster()))
 
     assert [(step.action, step.name) for step in steps] == [
         ("create", "db-mgmd"),
@@ -236,13 +238,13 @@ def test_the_plan_for_a_new_cluster_names_its_claims():
 
 
 def test_nodes_are_described_by_group_from_what_is_stored():
-    world = running(dataNode={"nodeCount": 4})
-    world.keep_down("ndbmtd-3")
-    world.crash("ndbmtd-3")
-    world.settle()
-    world.clear()
+    cluster = running(dataNode={"nodeCount": 4})
+    cluster.keep_down("ndbmtd-3")
+    cluster.crash("ndbmtd-3")
+    cluster.settle()
+    cluster.clear()
 
-    _, data, _ = describe(world.context("db"))
+    _, data, _ = describe(cluster.context("db"))
 
     assert [row[:4] for row in data.rows] == [
         ("0", "3", "db-ndbmtd-0", "started"),
@@ -250,7 +252,8 @@ def test_nodes_are_described_by_group_from_what_is_stored():
         ("1", "5", "db-ndbmtd-2", "started"),
         ("1", "6", "db-ndbmtd-3", "not ready"),
     ]
-    assert (world.requests, world.calls) == ([], [])
+    assert (cluster.requests, cluster.calls) == ([], [])
     assert (
-        world.condition("Healthy")["message"] == "db-ndbmtd-3 (node 6) is NO_CONTACT, according to db-mgmd-0"
+        cluster.condition("Healthy")["message"]
+        == "db-ndbmtd-3 (node 6) is NO_CONTACT, according to db-mgmd-0"
     )

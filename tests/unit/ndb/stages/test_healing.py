@@ -33,68 +33,68 @@ def data_memory(size):
     return {"dataNode": {"config": {"DataMemory": size}}}
 
 
-def take_down(world, *pods):
+def take_down(cluster, *pods):
     """Takes these pods down and keeps them down, whatever the spec says."""
     for pod in pods:
-        world.keep_down(pod)
-        world.crash(pod)
-    world.run_for(10)
+        cluster.keep_down(pod)
+        cluster.crash(pod)
+    cluster.run_for(10)
 
 
-def fill(world, megabytes=90):
-    world.site.cluster.database.used_memory = megabytes << 20
+def fill(cluster, megabytes=90):
+    cluster.site.cluster.database.used_memory = megabytes << 20
 
 
-def outgrow_the_limit(world):
-    world.site.cluster.extra_memory = 2 << 30
-    world.crash("ndbmtd-0")
+def outgrow_the_limit(cluster):
+    cluster.site.cluster.extra_memory = 2 << 30
+    cluster.crash("ndbmtd-0")
 
 
-def crash_all_for_lack_of_data_memory(world):
-    fill(world, 150)
+def crash_all_for_lack_of_data_memory(cluster):
+    fill(cluster, 150)
     for pod in DATA:
-        world.crash(pod)
+        cluster.crash(pod)
 
 
-def break_root_account(world):
+def break_root_account(cluster):
     def refuse(act):
         if repr(act) == "Sql.ensure_root" and "10.%" in act.args:
             raise SqlFailed("error 1396")
 
-    world.injector.interceptors.append(refuse)
-    world.edit(mysqlNode={"rootHost": "10.%"})
+    cluster.injector.interceptors.append(refuse)
+    cluster.edit(mysqlNode={"rootHost": "10.%"})
 
 
-def break_growth(world):
-    world.site.redistribution = "fails"
-    world.edit(dataNode={"nodeCount": 4})
+def break_growth(cluster):
+    cluster.site.redistribution = "fails"
+    cluster.edit(dataNode={"nodeCount": 4})
 
 
 def edit(**spec):
-    return lambda world: world.edit(**spec)
+    return lambda cluster: cluster.edit(**spec)
 
 
 def ready(pod):
-    return lambda world: is_ready(world.get(PODS, f"db-{pod}"))
+    return lambda cluster: is_ready(cluster.get(PODS, f"db-{pod}"))
 
 
 def has_data_memory(megabytes):
-    def check(world):
-        nodes = world.servers()["data nodes"].values()
+    def check(cluster):
+        nodes = cluster.servers()["data nodes"].values()
         return {values["DataMemory"] for values, _, _ in nodes} == {megabytes << 20}
 
     return check
 
 
 def replaced(pod):
-    return lambda world: pod in deleted(world)
+    return lambda cluster: pod in deleted(cluster)
 
 
 @dataclass(frozen=True)
 class Case:
     sicken: Callable
     cure: dict
-    healed: Callable = lambda world: world.up_to_date
+    healed: Callable = lambda cluster: cluster.up_to_date
     before: dict = field(default_factory=dict)
     # Pods that go down for good in between, for a cause of their own.
     down: tuple = ()
@@ -111,7 +111,7 @@ CASES = {
     "a crashing SQL server scaled away, a data node down": Case(
         BAD_CNF,
         {"mysqlNode": {"nodeCount": 1}},
-        lambda world: world.get(PODS, "db-mysqld-1") is None,
+        lambda cluster: cluster.get(PODS, "db-mysqld-1") is None,
         down=("ndbmtd-0",),
     ),
     "SQL placement, a data node down": Case(
@@ -139,7 +139,7 @@ CASES = {
         crash_all_for_lack_of_data_memory, data_memory("200M"), has_data_memory(200), down=("mgmd-1",)
     ),
     "DataMemory, one data node crashing, a management node down": Case(
-        lambda world: [fill(world, 150), world.crash("ndbmtd-0")],
+        lambda cluster: [fill(cluster, 150), cluster.crash("ndbmtd-0")],
         data_memory("200M"),
         ready("ndbmtd-0"),
         down=("mgmd-1",),
@@ -150,13 +150,13 @@ CASES = {
         replaced("mgmd-0"),
     ),
     "management restart, no server has contact": Case(
-        lambda world: [world.freeze(pod) for pod in DATA],
+        lambda cluster: [cluster.freeze(pod) for pod in DATA],
         {"annotations": {"kubestage.io/restart-mgmd": "now"}},
         replaced("mgmd-0"),
     ),
     "DataMemory, redistribution failing": Case(break_growth, data_memory("200M"), has_data_memory(200)),
     "DataMemory, a new data node that does not start": Case(
-        lambda world: [world.keep_down("ndbmtd-3"), world.edit(dataNode={"nodeCount": 4})],
+        lambda cluster: [cluster.keep_down("ndbmtd-3"), cluster.edit(dataNode={"nodeCount": 4})],
         data_memory("200M"),
         replaced("ndbmtd-1"),
     ),
@@ -168,57 +168,57 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_the_cure_is_applied(name):
     case = CASES[name]
-    world = running(**VOLUMES | case.before)
-    world.tolerates_outage = True
-    case.sicken(world)
-    world.run_for(120)
-    take_down(world, *case.down)
-    world.clear()
-    outages = list(world.site.cluster.outages)
+    cluster = running(**VOLUMES | case.before)
+    cluster.tolerates_outage = True
+    case.sicken(cluster)
+    cluster.run_for(120)
+    take_down(cluster, *case.down)
+    cluster.clear()
+    outages = list(cluster.site.cluster.outages)
 
-    world.edit(**case.cure)
+    cluster.edit(**case.cure)
     for _ in range(20):
-        world.run_for(20)
-        if case.healed(world):
+        cluster.run_for(20)
+        if case.healed(cluster):
             break
 
-    assert case.healed(world), world.status["conditions"]
-    assert world.site.cluster.outages == outages
+    assert case.healed(cluster), cluster.status["conditions"]
+    assert cluster.site.cluster.outages == outages
 
 
 def test_a_failing_data_pod_is_not_replaced_before_the_management_servers_have_its_configuration():
-    world = running(**VOLUMES)
-    fill(world)
-    world.change(**data_memory("50M"))
+    cluster = running(**VOLUMES)
+    fill(cluster)
+    cluster.change(**data_memory("50M"))
     # The second server cannot be replaced while the first is down, so it keeps the old configuration.
-    take_down(world, "mgmd-0")
-    world.clear()
+    take_down(cluster, "mgmd-0")
+    cluster.clear()
 
-    world.edit(**data_memory("200M"))
-    world.run_for(200)
+    cluster.edit(**data_memory("200M"))
+    cluster.run_for(200)
 
-    assert "ndbmtd-0" not in deleted(world)
+    assert "ndbmtd-0" not in deleted(cluster)
 
 
 def test_the_last_management_server_of_a_cluster_that_is_down_is_spared_a_change_that_broke_the_other():
-    world = running(**VOLUMES)
-    world.tolerates_outage = True
-    crash_all_for_lack_of_data_memory(world)
+    cluster = running(**VOLUMES)
+    cluster.tolerates_outage = True
+    crash_all_for_lack_of_data_memory(cluster)
 
-    world.edit(image="unpullable:1", **data_memory("200M"))
-    world.run_for(600)
+    cluster.edit(image="unpullable:1", **data_memory("200M"))
+    cluster.run_for(600)
 
-    assert deleted(world) == ["mgmd-1"]
+    assert deleted(cluster) == ["mgmd-1"]
 
 
 def test_the_last_management_server_stays_while_two_data_nodes_need_an_arbitrator():
-    world = running(**VOLUMES)
-    take_down(world, "mgmd-1")
+    cluster = running(**VOLUMES)
+    take_down(cluster, "mgmd-1")
 
-    world.edit(**data_memory("200M"))
-    world.run_for(400)
+    cluster.edit(**data_memory("200M"))
+    cluster.run_for(400)
 
-    assert deleted(world) == ["mgmd-1"]
+    assert deleted(cluster) == ["mgmd-1"]
 
 
 MORE_CONNECTIONS = {"mysqlNode": {"myCnf": "max-connections=999"}}
@@ -226,36 +226,36 @@ MORE_CONNECTIONS = {"mysqlNode": {"myCnf": "max-connections=999"}}
 
 @pytest.mark.parametrize("pod", ["ndbmtd-0", "mgmd-1"])
 def test_the_sql_servers_are_changed_while_another_pod_stays_down(pod):
-    world = running()
-    take_down(world, pod)
+    cluster = running()
+    take_down(cluster, pod)
 
-    world.apply(secret("root", "new"))
-    world.edit(mysqlNode={"myCnf": "max-connections=999", "nodeCount": 3, "rootPasswordSecretName": "root"})
-    world.run_for(60)
-    assert world.started == []
-    world.run_for(150)
+    cluster.apply(secret("root", "new"))
+    cluster.edit(mysqlNode={"myCnf": "max-connections=999", "nodeCount": 3, "rootPasswordSecretName": "root"})
+    cluster.run_for(60)
+    assert cluster.started == []
+    cluster.run_for(150)
 
-    assert world.started == ["mysqld-2", *SQL]
-    assert world.accounts["root", "%"] == "new"
-    assert world.condition()["status"] == "False"
-    assert f"db-{pod}" in world.condition()["message"]
+    assert cluster.started == ["mysqld-2", *SQL]
+    assert cluster.accounts["root", "%"] == "new"
+    assert cluster.condition()["status"] == "False"
+    assert f"db-{pod}" in cluster.condition()["message"]
 
-    world.let_start(pod)
-    world.settle()
-    assert world.up_to_date, world.status
-    assert deleted(world) == SQL
+    cluster.let_start(pod)
+    cluster.settle()
+    assert cluster.up_to_date, cluster.status
+    assert deleted(cluster) == SQL
 
 
 def test_the_status_names_the_data_pod_too_while_the_sql_servers_are_waited_for():
-    world = running()
-    world.keep_down("ndbmtd-0")
-    world.evict("ndbmtd-0")
-    world.keep_down("mysqld-1")
+    cluster = running()
+    cluster.keep_down("ndbmtd-0")
+    cluster.evict("ndbmtd-0")
+    cluster.keep_down("mysqld-1")
 
-    world.edit(**MORE_CONNECTIONS)
-    world.run_for(200)
+    cluster.edit(**MORE_CONNECTIONS)
+    cluster.run_for(200)
 
-    assert world.condition()["message"] == "not ready: db-mysqld-1; also waiting for db-ndbmtd-0"
+    assert cluster.condition()["message"] == "not ready: db-mysqld-1; also waiting for db-ndbmtd-0"
 
 
 @pytest.mark.parametrize(
@@ -268,57 +268,57 @@ def test_the_status_names_the_data_pod_too_while_the_sql_servers_are_waited_for(
     ids=["a whole node group", "all management servers", "the data nodes go first"],
 )
 def test_running_sql_servers_are_left_alone_if_they_could_not_start_or_are_not_next(down, change):
-    world = running(**VOLUMES)
-    world.tolerates_outage = True
-    take_down(world, *down)
+    cluster = running(**VOLUMES)
+    cluster.tolerates_outage = True
+    take_down(cluster, *down)
 
-    world.edit(**change)
-    world.run_for(200)
+    cluster.edit(**change)
+    cluster.run_for(200)
 
-    assert not set(SQL) & set(deleted(world))
+    assert not set(SQL) & set(deleted(cluster))
 
 
 def test_sql_servers_get_no_image_that_the_last_data_node_has_yet_to_start_on():
-    world = running(**VOLUMES)
-    world.keep_down("ndbmtd-1")
+    cluster = running(**VOLUMES)
+    cluster.keep_down("ndbmtd-1")
 
-    world.edit(image=OTHER_IMAGE)
-    world.run_for(400)
+    cluster.edit(image=OTHER_IMAGE)
+    cluster.run_for(400)
 
-    assert deleted(world) == ["mgmd-1", "mgmd-0", *DATA]
+    assert deleted(cluster) == ["mgmd-1", "mgmd-0", *DATA]
 
 
 def test_too_little_data_memory_then_too_low_a_limit_then_both_corrected():
-    world = running(**VOLUMES)
-    fill(world)
+    cluster = running(**VOLUMES)
+    fill(cluster)
 
-    world.change(**data_memory("50M"))
-    assert "does not fit in DataMemory" in world.condition()["message"]
+    cluster.change(**data_memory("50M"))
+    assert "does not fit in DataMemory" in cluster.condition()["message"]
 
-    world.site.cluster.extra_memory = 2 << 30
-    world.change(**limited("2Gi", config=None))
-    message = world.condition()["message"]
+    cluster.site.cluster.extra_memory = 2 << 30
+    cluster.change(**limited("2Gi", config=None))
+    message = cluster.condition()["message"]
     assert (
         "out of memory at its limit of 2Gi; raise spec.dataNode.ndbPodSpec.resources.limits.memory" in message
     )
 
-    world.lose_contact("mgmd-1", 3)
-    world.change(**limited("4Gi"))
-    assert world.up_to_date, world.status
-    assert world.site.cluster.aborts == []
+    cluster.lose_contact("mgmd-1", 3)
+    cluster.change(**limited("4Gi"))
+    assert cluster.up_to_date, cluster.status
+    assert cluster.site.cluster.aborts == []
 
 
 @pytest.mark.parametrize(("start", "error"), [(running, 2341), (with_old_pods, 827)])
 def test_the_status_says_why_a_data_node_died(start, error):
-    world = start(**VOLUMES)
-    fill(world, 150)
+    cluster = start(**VOLUMES)
+    fill(cluster, 150)
 
-    world.crash("ndbmtd-0")
-    world.run_for(60)
+    cluster.crash("ndbmtd-0")
+    cluster.run_for(60)
 
-    assert f"exited with code 255: NDB error {error}, " in world.condition()["message"]
-    assert "since the change" not in world.condition()["message"]
-    assert "does not fit in DataMemory" in world.condition()["message"]
+    assert f"exited with code 255: NDB error {error}, " in cluster.condition()["message"]
+    assert "since the change" not in cluster.condition()["message"]
+    assert "does not fit in DataMemory" in cluster.condition()["message"]
 
 
 @pytest.mark.parametrize(
@@ -329,29 +329,29 @@ def test_the_status_says_why_a_data_node_died(start, error):
     ],
 )
 def test_the_status_names_the_change_that_only_the_failing_pod_has(change, field, failing, well):
-    world = running(**VOLUMES)
-    fill(world)
+    cluster = running(**VOLUMES)
+    fill(cluster)
 
-    world.change(**change)
+    cluster.change(**change)
 
-    assert world.condition()["message"].splitlines()[-1] == (
+    assert cluster.condition()["message"].splitlines()[-1] == (
         f"Failing since the change of {field}: db-{failing}. "
         f"Running well, and without that change so far: db-{well}"
     )
 
 
 def test_pods_with_the_last_copies_say_what_a_change_would_cost():
-    world = without_claims(**limited("2Gi"))
-    world.tolerates_outage = True
-    outgrow_the_limit(world)
-    world.crash("ndbmtd-1")
-    world.run_for(30)
+    cluster = without_claims(**limited("2Gi"))
+    cluster.tolerates_outage = True
+    outgrow_the_limit(cluster)
+    cluster.crash("ndbmtd-1")
+    cluster.run_for(30)
 
-    world.edit(**limited("4Gi"))
-    world.run_for(300)
+    cluster.edit(**limited("4Gi"))
+    cluster.run_for(300)
 
-    assert deleted(world) == []
-    assert "their files may be the last copy of the data" in world.condition()["message"]
+    assert deleted(cluster) == []
+    assert "their files may be the last copy of the data" in cluster.condition()["message"]
 
 
 @pytest.mark.parametrize(
@@ -378,49 +378,49 @@ def test_the_cause_of_an_exit_is_the_line_that_says_most(message, cause):
     assert exits.cause(message) == cause
 
 
-def statuses_until_up_to_date(world, type):
+def statuses_until_up_to_date(cluster, type):
     seen = set()
 
     def note():
-        seen.add(world.condition(type)["reason"])
+        seen.add(cluster.condition(type)["reason"])
 
-    world.run_for(1)
-    world.settle(until=lambda: note() or world.up_to_date)
+    cluster.run_for(1)
+    cluster.settle(until=lambda: note() or cluster.up_to_date)
     return seen
 
 
 @pytest.mark.parametrize(("section", "pod"), [("dataNode", "ndbmtd-3"), ("mysqlNode", "mysqld-3")])
 def test_nodes_that_are_being_added_are_not_down(section, pod):
-    world = running(**VOLUMES)
-    world.keep_down(pod)
+    cluster = running(**VOLUMES)
+    cluster.keep_down(pod)
 
-    world.change(**{section: {"nodeCount": 4}})
-    assert world.condition("Healthy")["status"] == "True"
-    assert f"being added: db-{pod}" in world.condition("Healthy")["message"]
+    cluster.change(**{section: {"nodeCount": 4}})
+    assert cluster.condition("Healthy")["status"] == "True"
+    assert f"being added: db-{pod}" in cluster.condition("Healthy")["message"]
 
-    world.let_start(pod)
-    world.settle()
-    take_down(world, pod)
-    world.run_for(30)
-    assert world.condition("Healthy")["reason"] == "NodesDown"
+    cluster.let_start(pod)
+    cluster.settle()
+    take_down(cluster, pod)
+    cluster.run_for(30)
+    assert cluster.condition("Healthy")["reason"] == "NodesDown"
 
 
 @pytest.mark.parametrize("pod", ["mgmd-0", "ndbmtd-0", "mysqld-0"])
 def test_a_crash_is_no_spec_update(pod):
-    world = running()
+    cluster = running()
 
-    world.crash(pod)
+    cluster.crash(pod)
 
-    assert statuses_until_up_to_date(world, "UpToDate") == {"Recovering", "SyncSuccess"}
+    assert statuses_until_up_to_date(cluster, "UpToDate") == {"Recovering", "SyncSuccess"}
 
 
 def test_a_cluster_that_is_down_says_which_node_the_others_wait_for():
-    world = running(**VOLUMES)
-    world.tolerates_outage = True
-    world.crash("ndbmtd-0")
-    take_down(world, "ndbmtd-1")
+    cluster = running(**VOLUMES)
+    cluster.tolerates_outage = True
+    cluster.crash("ndbmtd-0")
+    take_down(cluster, "ndbmtd-1")
 
-    world.run_for(600)
+    cluster.run_for(600)
 
-    assert world.condition("Healthy")["reason"] == "ClusterDown"
-    assert "The others wait for db-ndbmtd-1 (node 4)" in world.condition("Healthy")["message"]
+    assert cluster.condition("Healthy")["reason"] == "ClusterDown"
+    assert "The others wait for db-ndbmtd-1 (node 4)" in cluster.condition("Healthy")["message"]

@@ -18,16 +18,16 @@ SCRIPTS = {"schema": [], "secret/users": []}
 
 
 def test_scripts_from_a_secret_run_in_their_turn_and_once():
-    world = FakeNdbCluster.running(
+    cluster = FakeNdbCluster.running(
         config_map("schema", a="SELECT 1;"), ACCOUNTS, mysqlNode={"nodeCount": 2, "initScripts": SCRIPTS}
     )
-    world.change(mysqlNode={"nodeCount": 3})
+    cluster.change(mysqlNode={"nodeCount": 3})
 
-    assert world.site.scripts_run == [
+    assert cluster.site.scripts_run == [
         ("db-mysqld-0", "schema_a.sql"),
         ("db-mysqld-0", "users_clerk.secret.sql"),
     ]
-    volumes = world.manifest(STATEFUL_SETS, "db-mysqld")["spec"]["template"]["spec"]["volumes"]
+    volumes = cluster.manifest(STATEFUL_SETS, "db-mysqld")["spec"]["template"]["spec"]["volumes"]
     (sources,) = (
         volume["projected"]["sources"] for volume in volumes if volume["name"] == INIT_SCRIPTS_VOLUME
     )
@@ -35,12 +35,12 @@ def test_scripts_from_a_secret_run_in_their_turn_and_once():
 
 
 def test_a_missing_secret_is_named_and_the_cluster_starts_when_it_appears():
-    world = FakeNdbCluster([config_map("schema", a="SELECT 1;")])
-    world.apply(ndb_cluster(mysqlNode={"initScripts": SCRIPTS}))
-    world.settle()
-    assert "spec.mysqlNode.initScripts: there is no Secret 'users'" in world.condition()["message"]
+    cluster = FakeNdbCluster([config_map("schema", a="SELECT 1;")])
+    cluster.apply(ndb_cluster(mysqlNode={"initScripts": SCRIPTS}))
+    cluster.settle()
+    assert "spec.mysqlNode.initScripts: there is no Secret 'users'" in cluster.condition()["message"]
 
-    world.apply(ACCOUNTS)
-    world.settle()
+    cluster.apply(ACCOUNTS)
+    cluster.settle()
 
-    assert world.up_to_date
+    assert cluster.up_to_date

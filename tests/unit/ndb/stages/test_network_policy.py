@@ -54,9 +54,9 @@ def is_peer(peer, source):
     return selects(peer["namespaceSelector"], {"kubernetes.io/metadata.name": source.namespace})
 
 
-def admits(world, source, pod="mgmd-0"):
-    labels = world.get(PODS, f"{world.name}-{pod}").labels
-    specs = [policy.to_dict()["spec"] for policy in world.list(NETWORK_POLICIES)]
+def admits(cluster, source, pod="mgmd-0"):
+    labels = cluster.get(PODS, f"{cluster.name}-{pod}").labels
+    specs = [policy.to_dict()["spec"] for policy in cluster.list(NETWORK_POLICIES)]
     applying = [spec for spec in specs if selects(spec["podSelector"], labels)]
     return not applying or any(
         not rule.get("from") or any(is_peer(peer, source) for peer in rule["from"])
@@ -65,49 +65,49 @@ def admits(world, source, pod="mgmd-0"):
     )
 
 
-def admitted(world, sources, pod="mgmd-0"):
-    return [source for source in sources if admits(world, source, pod)]
+def admitted(cluster, sources, pod="mgmd-0"):
+    return [source for source in sources if admits(cluster, source, pod)]
 
 
 def released_cluster():
     """A running cluster made by release 0.1.0. The present controller has yet to see it."""
-    world = FakeNdbCluster(map(json.loads, RECORDING.read_text().splitlines()), seed=1, settings=IN_A_POD)
-    world.operators.clear()
-    world.settle()
-    return world
+    cluster = FakeNdbCluster(map(json.loads, RECORDING.read_text().splitlines()), seed=1, settings=IN_A_POD)
+    cluster.operators.clear()
+    cluster.settle()
+    return cluster
 
 
-def connect_client(world, address):
-    cluster = world.site.cluster
-    server = next(iter(cluster.servers))
+def connect_client(cluster, address):
+    simulated = cluster.site.cluster
+    server = next(iter(simulated.servers))
     free_slot = max(server.config.nodes)
-    client = cluster.start_sql_node(Host("client", "client", address), (free_slot,), (server.host.name,))
-    assert cluster.connected(client)
+    client = simulated.start_sql_node(Host("client", "client", address), (free_slot,), (server.host.name,))
+    assert simulated.connected(client)
     return free_slot
 
 
-def add_pod(world, **spec):
+def add_pod(cluster, **spec):
     """Adds a pod and returns its address."""
     spec["containers"] = [{"name": "loader", "image": "loader:1"}]
-    world.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "loader"}, "spec": spec})
-    world.settle()
-    return world.manifest(PODS, "loader")["status"]["podIP"]
+    cluster.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "loader"}, "spec": spec})
+    cluster.settle()
+    return cluster.manifest(PODS, "loader")["status"]["podIP"]
 
 
-def upgrade(world):
-    world.add_operator()
-    world.clear()
-    world.settle()
-    assert world.started == []
+def upgrade(cluster):
+    cluster.add_operator()
+    cluster.clear()
+    cluster.settle()
+    assert cluster.started == []
 
 
 @pytest.mark.parametrize("pod", ["mgmd-0", "mgmd-1", "ndbmtd-0", "ndbmtd-1"])
 def test_by_default_only_the_cluster_and_the_operator_get_in(pod):
-    world = FakeNdbCluster.running(options={"settings": IN_A_POD})
-    own = [Source("default", pod.labels) for pod in world.list(PODS)]
+    cluster = FakeNdbCluster.running(options={"settings": IN_A_POD})
+    own = [Source("default", pod.labels) for pod in cluster.list(PODS)]
 
-    assert admitted(world, [*own, OPERATOR, LOADER, *STRANGERS], pod) == [*own, OPERATOR]
-    assert not world.condition("PortsOpen")
+    assert admitted(cluster, [*own, OPERATOR, LOADER, *STRANGERS], pod) == [*own, OPERATOR]
+    assert not cluster.condition("PortsOpen")
 
 
 def test_the_sql_servers_stay_open():
@@ -115,144 +115,144 @@ def test_the_sql_servers_stay_open():
 
 
 def test_the_policy_is_there_before_the_first_pod():
-    world = FakeNdbCluster()
-    world.apply(ndb_cluster())
-    world.settle()
+    cluster = FakeNdbCluster()
+    cluster.apply(ndb_cluster())
+    cluster.settle()
 
-    created = [write.resource for write in world.writes if write.verb == "create"]
+    created = [write.resource for write in cluster.writes if write.verb == "create"]
     assert created.index(NETWORK_POLICIES) < created.index(STATEFUL_SETS)
 
 
 def test_an_operator_outside_the_cluster_opens_the_ports_to_no_namespace():
-    world = FakeNdbCluster.running(options={"settings": Settings(operator_namespace="default")})
-    assert admitted(world, [OPERATOR, *STRANGERS]) == []
+    cluster = FakeNdbCluster.running(options={"settings": Settings(operator_namespace="default")})
+    assert admitted(cluster, [OPERATOR, *STRANGERS]) == []
 
 
 def test_an_operator_that_does_not_know_its_labels_admits_its_namespace():
     settings = Settings(operator_namespace="operators", operator_pod_labels={})
-    world = FakeNdbCluster.running(options={"settings": settings})
-    assert {source.namespace for source in admitted(world, [OPERATOR, *STRANGERS])} == {"operators"}
+    cluster = FakeNdbCluster.running(options={"settings": settings})
+    assert {source.namespace for source in admitted(cluster, [OPERATOR, *STRANGERS])} == {"operators"}
 
 
 def test_named_clients_get_in_until_they_are_removed_and_nothing_restarts():
-    world = FakeNdbCluster.running()
+    cluster = FakeNdbCluster.running()
     clients = [LOADERS, {"ipBlock": {"cidr": "192.0.2.0/24"}}]
-    assert [step.name for step in planned_steps(world, ndbClients=clients)] == ["db-ndb-ports"]
+    assert [step.name for step in planned_steps(cluster, ndbClients=clients)] == ["db-ndb-ports"]
 
-    world.change(ndbClients=clients)
-    assert admitted(world, [LOADER, *STRANGERS], "ndbmtd-0") == [LOADER, OUTSIDER]
-    world.change(ndbClients=[])
-    assert admitted(world, [LOADER, *STRANGERS], "ndbmtd-0") == []
-    assert world.started == []
+    cluster.change(ndbClients=clients)
+    assert admitted(cluster, [LOADER, *STRANGERS], "ndbmtd-0") == [LOADER, OUTSIDER]
+    cluster.change(ndbClients=[])
+    assert admitted(cluster, [LOADER, *STRANGERS], "ndbmtd-0") == []
+    assert cluster.started == []
 
 
 @pytest.mark.parametrize("edit", [None, {"ingress": [{}]}, {"podSelector": {"matchLabels": {"a": "b"}}}])
 def test_a_deleted_or_edited_policy_is_put_back(edit):
-    world = FakeNdbCluster.running()
+    cluster = FakeNdbCluster.running()
     if edit:
-        world.patch(NETWORK_POLICIES, "db-ndb-ports", {"spec": edit})
+        cluster.patch(NETWORK_POLICIES, "db-ndb-ports", {"spec": edit})
     else:
-        world.delete(NETWORK_POLICIES, "db-ndb-ports")
-    world.settle()
-    assert admitted(world, STRANGERS) == []
+        cluster.delete(NETWORK_POLICIES, "db-ndb-ports")
+    cluster.settle()
+    assert admitted(cluster, STRANGERS) == []
 
 
 def test_a_new_load_balancer_opens_nothing_and_shows_the_policy_each_clients_address():
-    world = FakeNdbCluster.running()
-    world.change(managementNode={"enableLoadBalancer": True})
+    cluster = FakeNdbCluster.running()
+    cluster.change(managementNode={"enableLoadBalancer": True})
 
-    assert admitted(world, STRANGERS) == []
-    assert world.manifest(SERVICES, "db-mgmd-ready")["spec"]["externalTrafficPolicy"] == "Local"
+    assert admitted(cluster, STRANGERS) == []
+    assert cluster.manifest(SERVICES, "db-mgmd-ready")["spec"]["externalTrafficPolicy"] == "Local"
 
-    world.delete(NETWORK_POLICIES, "db-ndb-ports")
-    world.restart()
-    world.settle()
-    assert admitted(world, STRANGERS) == []
+    cluster.delete(NETWORK_POLICIES, "db-ndb-ports")
+    cluster.restart()
+    cluster.settle()
+    assert admitted(cluster, STRANGERS) == []
 
 
 def test_an_upgrade_closes_the_ports_of_a_cluster_without_clients():
-    world = released_cluster()
-    upgrade(world)
+    cluster = released_cluster()
+    upgrade(cluster)
 
-    assert admitted(world, [OPERATOR, *STRANGERS]) == [OPERATOR]
-    assert not world.condition("PortsOpen")
+    assert admitted(cluster, [OPERATOR, *STRANGERS]) == [OPERATOR]
+    assert not cluster.condition("PortsOpen")
 
 
 def test_an_upgrade_keeps_a_connected_neighbour_in_until_the_spec_names_the_clients():
-    world = released_cluster()
-    address = add_pod(world)
-    slot = connect_client(world, address)
-    upgrade(world)
+    cluster = released_cluster()
+    address = add_pod(cluster)
+    slot = connect_client(cluster, address)
+    upgrade(cluster)
 
-    assert {source.namespace for source in admitted(world, [LOADER, *STRANGERS])} == {"default"}
-    assert world.condition("PortsOpen")["reason"] == "ClientsNotNamed"
-    [event] = [event for event in world.events if event.reason == "ClientsNotNamed"]
+    assert {source.namespace for source in admitted(cluster, [LOADER, *STRANGERS])} == {"default"}
+    assert cluster.condition("PortsOpen")["reason"] == "ClientsNotNamed"
+    [event] = [event for event in cluster.events if event.reason == "ClientsNotNamed"]
     assert f"node {slot} at {address}" in event.message
 
-    world.site.cluster.sql_nodes.pop()  # The client restarts, and so does the operator.
-    world.restart()
-    world.run_for(120)
-    assert admits(world, LOADER)
+    cluster.site.cluster.sql_nodes.pop()  # The client restarts, and so does the operator.
+    cluster.restart()
+    cluster.run_for(120)
+    assert admits(cluster, LOADER)
 
-    world.change(ndbClients=[LOADERS])
-    assert admitted(world, [LOADER, *STRANGERS]) == [LOADER]
-    assert not world.condition("PortsOpen")
-    world.change(ndbClients=None)
-    assert admitted(world, [LOADER, *STRANGERS]) == []
+    cluster.change(ndbClients=[LOADERS])
+    assert admitted(cluster, [LOADER, *STRANGERS]) == [LOADER]
+    assert not cluster.condition("PortsOpen")
+    cluster.change(ndbClients=None)
+    assert admitted(cluster, [LOADER, *STRANGERS]) == []
 
 
 @pytest.mark.parametrize("on_host_network", [False, True])
 def test_an_upgrade_keeps_in_a_client_that_no_selector_would_match(on_host_network):
-    world = released_cluster()
-    connect_client(world, add_pod(world, hostNetwork=True) if on_host_network else OUTSIDER.address)
-    upgrade(world)
-    assert admits(world, OUTSIDER)
-    assert "everyone" in world.condition("PortsOpen")["message"]
+    cluster = released_cluster()
+    connect_client(cluster, add_pod(cluster, hostNetwork=True) if on_host_network else OUTSIDER.address)
+    upgrade(cluster)
+    assert admits(cluster, OUTSIDER)
+    assert "everyone" in cluster.condition("PortsOpen")["message"]
 
     # Upstream's CRD has no ndbClients. Its users write a policy of their own, and remove the annotation.
-    world.patch(NETWORK_POLICIES, "db-ndb-ports", {"metadata": {"annotations": None}})
-    world.settle()
-    assert admitted(world, STRANGERS) == []
+    cluster.patch(NETWORK_POLICIES, "db-ndb-ports", {"metadata": {"annotations": None}})
+    cluster.settle()
+    assert admitted(cluster, STRANGERS) == []
 
 
 def test_an_upgrade_waits_for_a_cluster_that_is_down_and_says_so():
-    world = released_cluster()
-    world.tolerates_outage = True
+    cluster = released_cluster()
+    cluster.tolerates_outage = True
     for pod in ("ndbmtd-0", "ndbmtd-1"):
-        world.keep_down(pod)
-        world.crash(pod)
-    world.run_for(30)
-    world.add_operator()
-    world.run_for(60)
-    assert world.list(NETWORK_POLICIES) == []
-    assert world.condition("PortsOpen")["reason"] == "AwaitingCluster"
+        cluster.keep_down(pod)
+        cluster.crash(pod)
+    cluster.run_for(30)
+    cluster.add_operator()
+    cluster.run_for(60)
+    assert cluster.list(NETWORK_POLICIES) == []
+    assert cluster.condition("PortsOpen")["reason"] == "AwaitingCluster"
 
     for pod in ("ndbmtd-0", "ndbmtd-1"):
-        world.let_start(pod)
-    world.settle()
-    assert admitted(world, STRANGERS) == []
+        cluster.let_start(pod)
+    cluster.settle()
+    assert admitted(cluster, STRANGERS) == []
 
 
 def test_a_takeover_leaves_a_load_balancer_its_clients():
-    world = FakeNdbCluster.made_by_upstream("full")
-    world.settle()
+    cluster = FakeNdbCluster.made_by_upstream("full")
+    cluster.settle()
 
-    assert world.manifest(SERVICES, f"{world.name}-mgmd")["spec"]["type"] == "LoadBalancer"
-    assert admits(world, OUTSIDER)
-    assert world.condition("PortsOpen")["reason"] == "ClientsNotNamed"
-    assert world.manifest(SERVICES, f"{world.name}-mgmd")["spec"]["externalTrafficPolicy"] == "Cluster"
+    assert cluster.manifest(SERVICES, f"{cluster.name}-mgmd")["spec"]["type"] == "LoadBalancer"
+    assert admits(cluster, OUTSIDER)
+    assert cluster.condition("PortsOpen")["reason"] == "ClientsNotNamed"
+    assert cluster.manifest(SERVICES, f"{cluster.name}-mgmd")["spec"]["externalTrafficPolicy"] == "Cluster"
 
-    world.change(ndbClients=[{"ipBlock": {"cidr": "192.0.2.0/24"}}])
-    assert admitted(world, STRANGERS) == [OUTSIDER]
-    assert world.manifest(SERVICES, f"{world.name}-mgmd")["spec"]["externalTrafficPolicy"] == "Local"
+    cluster.change(ndbClients=[{"ipBlock": {"cidr": "192.0.2.0/24"}}])
+    assert admitted(cluster, STRANGERS) == [OUTSIDER]
+    assert cluster.manifest(SERVICES, f"{cluster.name}-mgmd")["spec"]["externalTrafficPolicy"] == "Local"
 
 
 def test_a_cluster_that_is_paused_at_the_upgrade_says_that_its_ports_are_open():
-    world = released_cluster()
-    world.edit({"kubestage.io/paused": "true"})
-    upgrade(world)
-    assert world.condition("PortsOpen")["reason"] == "Paused"
+    cluster = released_cluster()
+    cluster.edit({"kubestage.io/paused": "true"})
+    upgrade(cluster)
+    assert cluster.condition("PortsOpen")["reason"] == "Paused"
 
-    world.change({"kubestage.io/paused": None})
-    assert admitted(world, STRANGERS) == []
-    assert not world.condition("PortsOpen")
+    cluster.change({"kubestage.io/paused": None})
+    assert admitted(cluster, STRANGERS) == []
+    assert not cluster.condition("PortsOpen")

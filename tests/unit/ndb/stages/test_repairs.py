@@ -43,7 +43,7 @@ DAMAGE = [
 ]
 
 
-def contents(world):
+def contents(cluster):
     kinds = {resource for resource, _, _ in DAMAGE}
     kept = ("spec", "data")
     return {
@@ -53,126 +53,126 @@ def contents(world):
             [obj.to_dict().get(key) for key in kept],
         )
         for kind in kinds
-        for obj in world.list(kind)
+        for obj in cluster.list(kind)
     }
 
 
 @pytest.fixture(scope="module")
 def changed_once():
-    world = running(**ENCRYPTED)
-    world.change(freeAPISlots=3)
-    return world, contents(world)
+    cluster = running(**ENCRYPTED)
+    cluster.change(freeAPISlots=3)
+    return cluster, contents(cluster)
 
 
 @pytest.mark.parametrize(("resource", "suffix", "damage"), DAMAGE, ids=lambda value: str(value)[:30])
 def test_a_damaged_child_is_put_back_exactly(changed_once, resource, suffix, damage):
-    world, before = changed_once
-    world.clear()
+    cluster, before = changed_once
+    cluster.clear()
 
     if damage in (None, "orphan"):
-        world.delete(resource, f"db-{suffix}", propagation="Orphan" if damage else "Background")
+        cluster.delete(resource, f"db-{suffix}", propagation="Orphan" if damage else "Background")
     else:
-        world.patch(resource, f"db-{suffix}", damage)
-    world.settle(35)
+        cluster.patch(resource, f"db-{suffix}", damage)
+    cluster.settle(35)
 
-    assert contents(world) == before
-    assert world.up_to_date
-    assert world.started == []
+    assert contents(cluster) == before
+    assert cluster.up_to_date
+    assert cluster.started == []
 
 
 def test_servers_scaled_by_hand_come_back():
-    world = running()
+    cluster = running()
 
-    world.patch(STATEFUL_SETS, "db-mysqld", {"spec": {"replicas": 1}})
-    world.actors[0](world)
-    world.settle(until=lambda: not world.up_to_date)
-    world.settle()
+    cluster.patch(STATEFUL_SETS, "db-mysqld", {"spec": {"replicas": 1}})
+    cluster.actors[0](cluster)
+    cluster.settle(until=lambda: not cluster.up_to_date)
+    cluster.settle()
 
-    assert world.up_to_date
-    assert world.started == ["mysqld-1"]
+    assert cluster.up_to_date
+    assert cluster.started == ["mysqld-1"]
 
 
 def test_with_the_plan_and_its_copy_both_gone_the_config_number_still_rises():
-    world = running(**ENCRYPTED)
-    world.change(freeAPISlots=3)
-    world.clear()
+    cluster = running(**ENCRYPTED)
+    cluster.change(freeAPISlots=3)
+    cluster.clear()
 
-    world.patch(STATEFUL_SETS, "db-mgmd", {"metadata": {"annotations": {"kubestage.io/plan": None}}})
-    world.delete(CONFIG_MAPS, "db-config")
-    world.settle()
-    assert world.up_to_date
-    assert world.started == []
+    cluster.patch(STATEFUL_SETS, "db-mgmd", {"metadata": {"annotations": {"kubestage.io/plan": None}}})
+    cluster.delete(CONFIG_MAPS, "db-config")
+    cluster.settle()
+    assert cluster.up_to_date
+    assert cluster.started == []
 
-    world.change(freeAPISlots=4)
-    assert "ConfigGenerationNumber=3\n" in world.manifest(CONFIG_MAPS, "db-config")["data"]["config.ini"]
+    cluster.change(freeAPISlots=4)
+    assert "ConfigGenerationNumber=3\n" in cluster.manifest(CONFIG_MAPS, "db-config")["data"]["config.ini"]
 
 
 def test_a_secret_that_lost_its_labels_keeps_its_passwords():
-    world = running()
-    before = world.manifest(SECRETS, "db-ndb-applied-passwords")
+    cluster = running()
+    before = cluster.manifest(SECRETS, "db-ndb-applied-passwords")
 
-    world.patch(SECRETS, "db-ndb-applied-passwords", UNLABELLED)
-    world.settle()
+    cluster.patch(SECRETS, "db-ndb-applied-passwords", UNLABELLED)
+    cluster.settle()
 
-    after = world.manifest(SECRETS, "db-ndb-applied-passwords")
+    after = cluster.manifest(SECRETS, "db-ndb-applied-passwords")
     assert (after["data"], after["metadata"]["labels"]) == (before["data"], before["metadata"]["labels"])
-    assert world.up_to_date
+    assert cluster.up_to_date
 
 
 def test_a_password_is_never_invented_for_an_account_that_exists():
-    world = running()
-    password = world.password("db-ndb-operator-password")
+    cluster = running()
+    password = cluster.password("db-ndb-operator-password")
 
-    world.delete(SECRETS, "db-ndb-operator-password")
-    world.delete(SECRETS, "db-ndb-applied-passwords")
-    world.settle()
-    assert world.get(SECRETS, "db-ndb-operator-password") is None
-    assert "create the Secret again" in world.condition()["message"]
+    cluster.delete(SECRETS, "db-ndb-operator-password")
+    cluster.delete(SECRETS, "db-ndb-applied-passwords")
+    cluster.settle()
+    assert cluster.get(SECRETS, "db-ndb-operator-password") is None
+    assert "create the Secret again" in cluster.condition()["message"]
 
-    world.apply(secret("db-ndb-operator-password", password))
-    world.settle()
-    assert world.up_to_date, world.status
+    cluster.apply(secret("db-ndb-operator-password", password))
+    cluster.settle()
+    assert cluster.up_to_date, cluster.status
 
 
 @pytest.mark.parametrize(("spec", "available"), [({}, (1, 1, 1)), (SINGLE, (0, 1, 1))])
 def test_budgets_cover_every_node_type_and_never_give_up_a_whole_group(spec, available):
-    world = running(**spec)
+    cluster = running(**spec)
 
     budgets = [
-        world.manifest(POD_DISRUPTION_BUDGETS, f"db-pdb-{node_type}")
+        cluster.manifest(POD_DISRUPTION_BUDGETS, f"db-pdb-{node_type}")
         for node_type in ("mgmd", "ndbmtd", "mysqld")
     ]
 
     assert tuple(budget["spec"]["minAvailable"] for budget in budgets) == available
 
 
-def root_accounts(world):
-    return {host: password for (user, host), password in world.accounts.items() if user == "root"}
+def root_accounts(cluster):
+    return {host: password for (user, host), password in cluster.accounts.items() if user == "root"}
 
 
 def test_exactly_one_root_host_remains_whatever_was_rolled_out_in_between():
-    world = running()
+    cluster = running()
 
-    world.change(mysqlNode={"myCnf": "max-connections=300", "pvcSpec": None})
-    world.delete(STATEFUL_SETS, "db-mysqld", propagation="Orphan")
-    world.change(mysqlNode={"rootHost": "10.%"})
-    assert sorted(root_accounts(world)) == ["10.%", "localhost"]
-    world.change(mysqlNode={"rootHost": "it's.%"})
+    cluster.change(mysqlNode={"myCnf": "max-connections=300", "pvcSpec": None})
+    cluster.delete(STATEFUL_SETS, "db-mysqld", propagation="Orphan")
+    cluster.change(mysqlNode={"rootHost": "10.%"})
+    assert sorted(root_accounts(cluster)) == ["10.%", "localhost"]
+    cluster.change(mysqlNode={"rootHost": "it's.%"})
 
-    assert sorted(root_accounts(world)) == ["it's.%", "localhost"]
+    assert sorted(root_accounts(cluster)) == ["it's.%", "localhost"]
 
 
 def test_root_follows_its_secret_with_no_restart():
-    world = running()
+    cluster = running()
 
-    world.apply(secret("db-mysqld-root-password", "edited"))
-    world.settle()
-    assert set(root_accounts(world).values()) == {"edited"}
-    world.change(mysqlNode={"rootPasswordSecretName": "root"})
+    cluster.apply(secret("db-mysqld-root-password", "edited"))
+    cluster.settle()
+    assert set(root_accounts(cluster).values()) == {"edited"}
+    cluster.change(mysqlNode={"rootPasswordSecretName": "root"})
 
-    assert set(root_accounts(world).values()) == {"it's \\ root"}
-    assert "generatedRootPasswordSecretName" not in world.status
-    assert world.started == []
+    assert set(root_accounts(cluster).values()) == {"it's \\ root"}
+    assert "generatedRootPasswordSecretName" not in cluster.status
+    assert cluster.started == []
 
 
 def test_any_ready_server_will_do_for_the_root_account():
@@ -180,29 +180,29 @@ def test_any_ready_server_will_do_for_the_root_account():
         if repr(act) == "Sql.ensure_root" and act.args[0].pod.name == "db-mysqld-0":
             raise SqlUnreachable("no reply")
 
-    world = running()
-    world.injector.interceptors.append(first_is_deaf)
+    cluster = running()
+    cluster.injector.interceptors.append(first_is_deaf)
 
-    world.change(mysqlNode={"rootHost": "10.%"})
+    cluster.change(mysqlNode={"rootHost": "10.%"})
 
-    assert world.up_to_date
-    assert "10.%" in root_accounts(world)
+    assert cluster.up_to_date
+    assert "10.%" in root_accounts(cluster)
 
 
-def left_over(world):
+def left_over(cluster):
     kinds = (PERSISTENT_VOLUME_CLAIMS, SECRETS, CONFIG_MAPS, SERVICES, STATEFUL_SETS, PODS)
-    return sorted(obj.name for kind in kinds for obj in world.list(kind, "mysql.oracle.com/v1"))
+    return sorted(obj.name for kind in kinds for obj in cluster.list(kind, "mysql.oracle.com/v1"))
 
 
 def test_deleting_a_cluster_keeps_its_data_and_a_new_one_of_its_name_opens_it():
-    world = running(**ENCRYPTED)
-    password = world.password("db-mysqld-root-password")
+    cluster = running(**ENCRYPTED)
+    password = cluster.password("db-mysqld-root-password")
 
-    world.delete(NDB_CLUSTERS, "db", propagation="Foreground")
-    world.settle()
-    assert world.get(NDB_CLUSTERS, "db") is None
-    assert {request.subresource for request in world.writes} <= {"status"}
-    assert left_over(world) == [
+    cluster.delete(NDB_CLUSTERS, "db", propagation="Foreground")
+    cluster.settle()
+    assert cluster.get(NDB_CLUSTERS, "db") is None
+    assert {request.subresource for request in cluster.writes} <= {"status"}
+    assert left_over(cluster) == [
         "db-mysqld-root-password",
         "db-ndb-applied-passwords",
         "db-ndb-filesystem-keys",
@@ -213,55 +213,55 @@ def test_deleting_a_cluster_keeps_its_data_and_a_new_one_of_its_name_opens_it():
         "ndbmtd-data-vol-db-ndbmtd-1",
     ]
 
-    world.apply(ndb_cluster(**ENCRYPTED, mysqlNode={"rootHost": "10.%"}))
-    world.settle()
-    assert world.up_to_date
-    assert ("my-app", "items") in world.site.cluster.database.tables
-    assert root_accounts(world) == {"10.%": password, "localhost": password}
+    cluster.apply(ndb_cluster(**ENCRYPTED, mysqlNode={"rootHost": "10.%"}))
+    cluster.settle()
+    assert cluster.up_to_date
+    assert ("my-app", "items") in cluster.site.cluster.database.tables
+    assert root_accounts(cluster) == {"10.%": password, "localhost": password}
 
 
 def test_nothing_is_left_of_a_throwaway_cluster_even_with_no_operator():
-    world = running(annotations=THROWAWAY)
-    world.operators.clear()
+    cluster = running(annotations=THROWAWAY)
+    cluster.operators.clear()
 
-    world.delete(NDB_CLUSTERS, "db")
-    world.settle()
+    cluster.delete(NDB_CLUSTERS, "db")
+    cluster.settle()
 
-    assert left_over(world) == []
+    assert left_over(cluster) == []
 
 
 def test_nothing_is_made_again_for_a_cluster_whose_deletion_the_cache_has_not_shown():
-    world = running(annotations=THROWAWAY)
-    world.hold(NDB_CLUSTERS, 10)
+    cluster = running(annotations=THROWAWAY)
+    cluster.hold(NDB_CLUSTERS, 10)
 
-    world.delete(NDB_CLUSTERS, "db", propagation="Foreground")
-    world.settle(20)
+    cluster.delete(NDB_CLUSTERS, "db", propagation="Foreground")
+    cluster.settle(20)
 
-    assert [request for request in world.writes if request.verb == "create"] == []
-    assert left_over(world) == []
+    assert [request for request in cluster.writes if request.verb == "create"] == []
+    assert left_over(cluster) == []
 
 
 def test_asking_to_keep_the_volumes_does_not_wait_for_a_rollout():
-    world = running(**VOLUMES, volumeRetention="Delete")
-    world.keep_down("mgmd-1")
-    world.edit(freeAPISlots=3)
-    world.run_for(10)
+    cluster = running(**VOLUMES, volumeRetention="Delete")
+    cluster.keep_down("mgmd-1")
+    cluster.edit(freeAPISlots=3)
+    cluster.run_for(10)
 
-    world.edit(volumeRetention="Retain")
-    world.run_for(1)
+    cluster.edit(volumeRetention="Retain")
+    cluster.run_for(1)
 
-    assert [claim.owners for claim in world.list(PERSISTENT_VOLUME_CLAIMS)] == [()] * 4
-    assert not world.get(NDB_CLUSTERS, "db").finalizers
+    assert [claim.owners for claim in cluster.list(PERSISTENT_VOLUME_CLAIMS)] == [()] * 4
+    assert not cluster.get(NDB_CLUSTERS, "db").finalizers
 
 
 def test_a_cluster_deleted_without_its_children_is_adopted_by_the_next():
-    world = running(**VOLUMES)
+    cluster = running(**VOLUMES)
 
-    world.delete(NDB_CLUSTERS, "db", propagation="Orphan")
-    world.settle()
-    world.apply(ndb_cluster(**VOLUMES, mysqlNode={"nodeCount": 2}))
-    world.settle()
+    cluster.delete(NDB_CLUSTERS, "db", propagation="Orphan")
+    cluster.settle()
+    cluster.apply(ndb_cluster(**VOLUMES, mysqlNode={"nodeCount": 2}))
+    cluster.settle()
 
-    assert world.up_to_date
-    assert world.started == []
-    assert world.get(STATEFUL_SETS, "db-ndbmtd").controller.uid == world.get(NDB_CLUSTERS, "db").uid
+    assert cluster.up_to_date
+    assert cluster.started == []
+    assert cluster.get(STATEFUL_SETS, "db-ndbmtd").controller.uid == cluster.get(NDB_CLUSTERS, "db").uid

@@ -27,13 +27,13 @@ def without_history(manifest):
     return manifest
 
 
-def of(start, change=lambda world: None):
+def of(start, change=lambda cluster: None):
     return scenario(start, change, mask=without_history, patience=65)
 
 
 SCENARIOS = {name: of(change.start, change.make) for name, change in CHANGES.items()} | {
     "creation": of(
-        lambda: FakeNdbCluster(users_objects()), lambda world: world.apply(ndb_cluster(**ENCRYPTED))
+        lambda: FakeNdbCluster(users_objects()), lambda cluster: cluster.apply(ndb_cluster(**ENCRYPTED))
     ),
     "takeover": of(lambda: FakeNdbCluster.made_by_upstream("full")),
 }
@@ -53,16 +53,16 @@ def test_a_crash_or_lost_reply_at_any_write_changes_nothing(name, moments, recor
 
 @pytest.mark.sweep(("spec", "moments"), [(SINGLE, None), ({}, None)], sample=[(SINGLE, 2)])
 def test_a_crash_at_any_write_still_stops_old_pods_in_order(spec, moments, record_property):
-    def change(world):
-        world.tolerates_outage = spec is SINGLE
-        world.edit(RESTART | DOWNTIME)
+    def change(cluster):
+        cluster.tolerates_outage = spec is SINGLE
+        cluster.edit(RESTART | DOWNTIME)
 
     def pods_only(manifest):
         return manifest if manifest["kind"] == PODS.kind else None
 
-    def outside(world):
-        assert harm(world) == ([], 0)
-        return world.servers()
+    def outside(cluster):
+        assert harm(cluster) == ([], 0)
+        return cluster.servers()
 
     sweep = scenario(lambda: with_old_pods(**spec), change, mask=pods_only, patience=40)
     record_property("runs", crash_sweep(replace(sweep, outside=outside), moments=moments))
@@ -79,8 +79,8 @@ def test_a_change_that_only_a_new_list_shows_is_applied(name, record_property):
 
 
 def test_a_change_that_was_undone_unseen_restarts_nothing(record_property):
-    def undo(world):
-        world.edit(tdeSecretName=None)
+    def undo(cluster):
+        cluster.edit(tdeSecretName=None)
 
     def mask(manifest):
         # The generation has moved on, and is recorded in these.
@@ -95,8 +95,8 @@ def test_a_cluster_deleted_and_made_again_at_once_does_not_mistake_the_old_ones_
     spec, record_property
 ):
     def start():
-        world = running(**spec)
-        world.tolerates_outage = True  # The old pods are still stopping when the new cluster appears.
-        return world
+        cluster = running(**spec)
+        cluster.tolerates_outage = True  # The old pods are still stopping when the new cluster appears.
+        return cluster
 
     record_property("runs", recreated_owner(of(start)))

@@ -58,41 +58,41 @@ def with_secrets(spec):
 
 @pytest.mark.sweep("name", CHANGES, sample=["another key Secret", "data nodes added", "root Secret"])
 def test_creation_and_a_change_replay_alike(name, path):
-    with recorded(path, **with_secrets(CHANGES[name].before)) as world:
-        world.create_table("my-app", "items")
-        CHANGES[name].make(world)
-        world.settle()
+    with recorded(path, **with_secrets(CHANGES[name].before)) as cluster:
+        cluster.create_table("my-app", "items")
+        CHANGES[name].make(cluster)
+        cluster.settle()
 
-    generated = world.password("db-ndb-operator-password")
+    generated = cluster.password("db-ndb-operator-password")
     assert_hidden_and_exact(path, "first key", "second key", "it's \\ root", "SELECT 1;", generated)
 
 
 def test_a_replay_tells_a_new_password_from_a_new_comment(path):
-    with recorded(path, mysqlNode=SECRET_SQL) as world:
+    with recorded(path, mysqlNode=SECRET_SQL) as cluster:
         for old, new in (("-comment", "-other"), ("password=", "password = "), ("# the", "\ufeff# the")):
-            world.change(mysqlNode={"myCnf": MY_CNF.replace(old, new)})
-        assert world.started == []
-        world.change(mysqlNode={"myCnf": MY_CNF.replace("-plain", "-other")})
-        assert world.started == ["mysqld-0"]
+            cluster.change(mysqlNode={"myCnf": MY_CNF.replace(old, new)})
+        assert cluster.started == []
+        cluster.change(mysqlNode={"myCnf": MY_CNF.replace("-plain", "-other")})
+        assert cluster.started == ["mysqld-0"]
     assert_hidden_and_exact(path)
 
 
 def test_a_refused_my_cnf_is_refused_alike(path):
     faults = ("{} x", "--a={}", "[{}", "[ {}]", "!{}", "!include /{}", "a=\0{}", "datadir=/{}")
-    with recorded(path) as world:
+    with recorded(path) as cluster:
         for line in (*faults, "a={}" + "x" * 5000, "a={}\n" * 6000):
-            world.change(mysqlNode={"myCnf": "max-connections=300\n" + line.replace("{}", canary("bad"))})
-            assert "myCnf" in world.condition()["message"]
+            cluster.change(mysqlNode={"myCnf": "max-connections=300\n" + line.replace("{}", canary("bad"))})
+            assert "myCnf" in cluster.condition()["message"]
     assert_hidden_and_exact(path)
 
 
 def test_a_dry_run_that_is_refused_replays_from_memory(path):
-    with recorded(path, mysqlNode=SECRET_SQL) as world:
+    with recorded(path, mysqlNode=SECRET_SQL) as cluster:
         refusal = Invalid(f'spec.x: Invalid value: "{canary("refused")}": no', code=422)
-        world.fail("create", STATEFUL_SETS, refusal)
-        world.change(mysqlNode={"myCnf": MY_CNF.replace("-plain", "-other")})
-        world.sync("db")
-        assert canaries.MARK in json.dumps(world.status)
+        cluster.fail("create", STATEFUL_SETS, refusal)
+        cluster.change(mysqlNode={"myCnf": MY_CNF.replace("-plain", "-other")})
+        cluster.sync("db")
+        assert canaries.MARK in json.dumps(cluster.status)
     assert_hidden_and_exact(path)
 
 
@@ -111,14 +111,14 @@ def test_a_servers_last_words_and_an_injected_sidecar_are_hidden(path, shown, re
 
     log = f"{canary('log')}\n{shown}{rest}"
     ended = {"name": "mysqld-container", "state": {"terminated": {"exitCode": 1, "message": log}}}
-    with recorded(path, mysqlNode=SECRET_SQL) as world:
-        world.api.admission.append(inject)
-        world.change(mysqlNode={"ndbPodSpec": {"nodeSelector": {"pool": "sql"}}})
-        world.actors = []
+    with recorded(path, mysqlNode=SECRET_SQL) as cluster:
+        cluster.api.admission.append(inject)
+        cluster.change(mysqlNode={"ndbPodSpec": {"nodeSelector": {"pool": "sql"}}})
+        cluster.actors = []
         status = {"containerStatuses": [ended], "conditions": [{"type": "Ready", "status": "False"}]}
-        world.patch(PODS, "db-mysqld-0", {"status": status}, subresource="status")
-        world.settle(60)
-        assert shown in json.dumps(world.status)
+        cluster.patch(PODS, "db-mysqld-0", {"status": status}, subresource="status")
+        cluster.settle(60)
+        assert shown in json.dumps(cluster.status)
     assert "DB_URL" in path.read_text()
     assert_hidden_and_exact(path)
 
@@ -137,17 +137,17 @@ def test_a_takeover_replays_alike_without_the_password_in_the_old_pods(path, key
                 holder[field] += f"\nreport-password={canary('old')}\n"
         return json.loads(json.dumps(manifest).replace("example-tde-password", key))
 
-    cluster, users, children = fake_cluster.upstream_objects("full", "default")
-    key_secret = cluster["spec"]["tdeSecretName"]
-    objects = with_key(cluster), list(map(with_key, users)), list(map(with_key, children))
+    recorded_manifest, users, children = fake_cluster.upstream_objects("full", "default")
+    key_secret = recorded_manifest["spec"]["tdeSecretName"]
+    objects = with_key(recorded_manifest), list(map(with_key, users)), list(map(with_key, children))
     assert canary("old") in json.dumps(objects[2])
     monkeypatch.setattr(fake_cluster, "upstream_objects", lambda *arguments: objects)
     with contextlib.closing(Journal(path, CONTROLLERS)) as journal:
-        world = FakeNdbCluster.made_by_upstream("full", recorder=journal)
-        world.site.management_fault["full-mgmd-0"] = "silent"
-        world.settle()
+        cluster = FakeNdbCluster.made_by_upstream("full", recorder=journal)
+        cluster.site.management_fault["full-mgmd-0"] = "silent"
+        cluster.settle()
 
-    assert world.up_to_date
+    assert cluster.up_to_date
     assert_hidden_and_exact(path, "example-tde-password")
 
 

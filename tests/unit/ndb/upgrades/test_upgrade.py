@@ -26,82 +26,82 @@ from tests.support.ndb.scenarios import DATA, MANAGEMENT, MOVE, SQL, WIPED, plan
 
 
 @pytest.fixture
-def world():
+def cluster():
     return released("objects-0.1.0.jsonl")
 
 
-def identities(world):
+def identities(cluster):
     kinds = (PODS, STATEFUL_SETS, SERVICES, PERSISTENT_VOLUME_CLAIMS, SECRETS, CONFIG_MAPS)
-    return {(kind.kind, obj.name, obj.uid) for kind in kinds for obj in world.list(kind)}
+    return {(kind.kind, obj.name, obj.uid) for kind in kinds for obj in cluster.list(kind)}
 
 
-def addresses(world):
-    return {service.name: service.to_dict()["spec"].get("clusterIP") for service in world.list(SERVICES)}
+def addresses(cluster):
+    return {service.name: service.to_dict()["spec"].get("clusterIP") for service in cluster.list(SERVICES)}
 
 
-def mounted_files(world):
-    data = world.manifest(CONFIG_MAPS, "db-config")["data"]
-    return {key: data.get(key) for pod in world.list(PODS) for key in read_pod(pod).mounted_keys}
+def mounted_files(cluster):
+    data = cluster.manifest(CONFIG_MAPS, "db-config")["data"]
+    return {key: data.get(key) for pod in cluster.list(PODS) for key in read_pod(pod).mounted_keys}
 
 
-def present_template(world, node_type):
-    ctx = world.context("db")
+def present_template(cluster, node_type):
+    ctx = cluster.context("db")
     return pod_template.build(ctx.names, ctx.plan, node_type, Settings())
 
 
-def test_an_upgrade_restarts_nothing_and_replaces_nothing(world):
-    objects, served_at, accounts = identities(world), addresses(world), dict(world.accounts)
-    assert planned_steps(world) == []
+def test_an_upgrade_restarts_nothing_and_replaces_nothing(cluster):
+    objects, served_at, accounts = identities(cluster), addresses(cluster), dict(cluster.accounts)
+    assert planned_steps(cluster) == []
 
-    world.settle()
+    cluster.settle()
 
-    assert world.up_to_date, world.status
-    assert world.condition("Healthy")["status"] == "True"
-    assert world.started == []
-    assert [request for request in world.writes if request.verb == "delete"] == []
-    assert [event.message for event in world.events if event.warning] == []
-    assert identities(world) >= objects
-    assert addresses(world).items() >= served_at.items()
-    assert world.accounts == accounts
+    assert cluster.up_to_date, cluster.status
+    assert cluster.condition("Healthy")["status"] == "True"
+    assert cluster.started == []
+    assert [request for request in cluster.writes if request.verb == "delete"] == []
+    assert [event.message for event in cluster.events if event.warning] == []
+    assert identities(cluster) >= objects
+    assert addresses(cluster).items() >= served_at.items()
+    assert cluster.accounts == accounts
 
 
-def test_the_files_that_old_pods_mount_stay_and_only_scripts_change(world):
-    before = mounted_files(world)
+def test_the_files_that_old_pods_mount_stay_and_only_scripts_change(cluster):
+    before = mounted_files(cluster)
 
-    world.settle()
-    world.change(mysqlNode={"rootHost": "10.%"})
+    cluster.settle()
+    cluster.change(mysqlNode={"rootHost": "10.%"})
 
-    after = mounted_files(world)
-    assert world.up_to_date, world.status
+    after = mounted_files(cluster)
+    assert cluster.up_to_date, cluster.status
     assert all(after.values())
     assert all(after[key] == text for key, text in before.items() if not key.endswith(".sh"))
 
 
 @pytest.mark.parametrize("node_type", NodeType)
-def test_a_pod_gets_the_present_template_when_it_is_next_replaced(world, node_type):
-    world.settle()
-    template = present_template(world, node_type)
-    assert world.manifest(STATEFUL_SETS, f"db-{node_type}")["spec"]["template"] == template
+def test_a_pod_gets_the_present_template_when_it_is_next_replaced(cluster, node_type):
+    cluster.settle()
+    template = present_template(cluster, node_type)
+    assert cluster.manifest(STATEFUL_SETS, f"db-{node_type}")["spec"]["template"] == template
 
-    world.evict(f"{node_type}-1")
-    world.settle()
+    cluster.evict(f"{node_type}-1")
+    cluster.settle()
 
-    assert world.up_to_date, world.status
-    assert world.started == [f"{node_type}-1"]
-    assert world.manifest(PODS, f"db-{node_type}-1")["spec"]["containers"] == template["spec"]["containers"]
+    assert cluster.up_to_date, cluster.status
+    assert cluster.started == [f"{node_type}-1"]
+    assert cluster.manifest(PODS, f"db-{node_type}-1")["spec"]["containers"] == template["spec"]["containers"]
 
 
 @pytest.mark.parametrize("node_type", NodeType)
-def test_a_container_of_an_old_pod_starts_again_in_that_pod(world, node_type):
-    world.settle()
-    objects = identities(world)
+def test_a_container_of_an_old_pod_starts_again_in_that_pod(cluster, node_type):
+    cluster.settle()
+    objects = identities(cluster)
 
-    world.crash(f"{node_type}-0")
-    world.settle()
+    cluster.crash(f"{node_type}-0")
+    cluster.settle()
 
-    assert world.up_to_date, world.status
-    assert world.started == [f"{node_type}-0"]
-    assert identities(world) == objects
+    assert cluster.up_to_date, cluster.status
+    assert cluster.started == [f"{node_type}-0"]
+    assert identities(cluster) == objects
 
 
 @pytest.mark.parametrize(
@@ -112,48 +112,48 @@ def test_a_container_of_an_old_pod_starts_again_in_that_pod(world, node_type):
         ({"tdeSecretName": "another-key"}, WIPED),
     ],
 )
-def test_old_pods_are_rolled_as_any_others(world, edit, restarts):
-    world.apply(secret("another-key", "another password"))
+def test_old_pods_are_rolled_as_any_others(cluster, edit, restarts):
+    cluster.apply(secret("another-key", "another password"))
 
-    world.change(**edit)
+    cluster.change(**edit)
 
-    assert world.up_to_date, world.status
-    assert world.started == restarts
-    assert ("shop", "items") in world.site.cluster.database.tables
+    assert cluster.up_to_date, cluster.status
+    assert cluster.started == restarts
+    assert ("shop", "items") in cluster.site.cluster.database.tables
 
 
 def test_a_cluster_without_claims_is_told_of_the_risk_and_moves_only_when_asked():
-    world = released("objects-0.1.0-no-claims.jsonl")
+    cluster = released("objects-0.1.0-no-claims.jsonl")
 
-    world.settle()
-    assert (world.up_to_date, world.started, world.list(PERSISTENT_VOLUME_CLAIMS)) == (True, [], [])
-    assert world.condition("DataAtRisk")["status"] == "True"
+    cluster.settle()
+    assert (cluster.up_to_date, cluster.started, cluster.list(PERSISTENT_VOLUME_CLAIMS)) == (True, [], [])
+    assert cluster.condition("DataAtRisk")["status"] == "True"
 
-    world.change(**MOVE)
-    assert (world.up_to_date, world.started) == (True, DATA + SQL)
-    assert world.condition("DataAtRisk")["status"] == "False"
-    assert ("shop", "items") in world.site.cluster.database.tables
+    cluster.change(**MOVE)
+    assert (cluster.up_to_date, cluster.started) == (True, DATA + SQL)
+    assert cluster.condition("DataAtRisk")["status"] == "False"
+    assert ("shop", "items") in cluster.site.cluster.database.tables
 
 
 def test_a_consent_that_was_left_standing_is_spent():
-    world = released("objects-0.1.0-one-copy.jsonl")
+    cluster = released("objects-0.1.0-one-copy.jsonl")
 
-    world.change(dataNode={"config": {"DataMemory": "300M"}})
+    cluster.change(dataNode={"config": {"DataMemory": "300M"}})
 
-    assert world.condition()["message"].endswith("kubestage.io/allow-disruption=downtime@1")
-    assert world.started == []
+    assert cluster.condition()["message"].endswith("kubestage.io/allow-disruption=downtime@1")
+    assert cluster.started == []
 
 
 @pytest.mark.parametrize("retention", ["Retain", "Delete"])
 def test_what_the_cluster_owned_follows_the_newest_retention_even_while_paused(retention):
-    world = released("objects-0.1.0-one-copy.jsonl")
-    world.tolerates_outage = True
+    cluster = released("objects-0.1.0-one-copy.jsonl")
+    cluster.tolerates_outage = True
     before = {
-        identity for identity in identities(world) if identity[0] in ("PersistentVolumeClaim", "Secret")
+        identity for identity in identities(cluster) if identity[0] in ("PersistentVolumeClaim", "Secret")
     }
 
-    world.change({"kubestage.io/paused": "true"}, volumeRetention=retention)
-    world.delete(NDB_CLUSTERS, "db")
-    world.settle()
+    cluster.change({"kubestage.io/paused": "true"}, volumeRetention=retention)
+    cluster.delete(NDB_CLUSTERS, "db")
+    cluster.settle()
 
-    assert identities(world) == (before if retention == "Retain" else set())
+    assert identities(cluster) == (before if retention == "Retain" else set())

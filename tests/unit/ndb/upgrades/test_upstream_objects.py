@@ -120,14 +120,14 @@ def daemon_command(word):
 
 @pytest.mark.parametrize("scenario", ["minimal", "full", "single-secure"])
 def test_our_objects_differ_from_the_go_operators_only_on_purpose(scenario):
-    cluster, users, theirs = upstream_objects(scenario, "default")
-    name, their_status = cluster["metadata"]["name"], cluster.pop("status")
+    recorded_manifest, users, theirs = upstream_objects(scenario, "default")
+    name, their_status = recorded_manifest["metadata"]["name"], recorded_manifest.pop("status")
     settings = Settings(operator_image=GO_IMAGE, enable_security_context=scenario == "single-secure")
-    world = FakeNdbCluster(users, name=name, settings=settings)
+    cluster = FakeNdbCluster(users, name=name, settings=settings)
     # Nodes with no pvcSpec then have no claims, as under the Go operator.
-    cluster["metadata"]["annotations"] = THROWAWAY
-    world.apply(cluster)
-    world.settle()
+    recorded_manifest["metadata"]["annotations"] = THROWAWAY
+    cluster.apply(recorded_manifest)
+    cluster.settle()
 
     def by_name(manifests):
         return {
@@ -135,7 +135,7 @@ def test_our_objects_differ_from_the_go_operators_only_on_purpose(scenario):
             for manifest in manifests
         }
 
-    children = [obj for obj in world.api.objects() if "mysql.oracle.com/resource-type" in obj.labels]
+    children = [obj for obj in cluster.api.objects() if "mysql.oracle.com/resource-type" in obj.labels]
     ours = by_name(obj.to_dict() for obj in children if obj.resource.kind != "PersistentVolumeClaim")
     keys = {("Secret", "ndb-filesystem-keys")} if scenario == "full" else set()
     assert ours.keys() == by_name(theirs).keys() | ADDED_OBJECTS | keys
@@ -161,19 +161,20 @@ def test_our_objects_differ_from_the_go_operators_only_on_purpose(scenario):
     ] == []
 
     condition = their_status.pop("conditions")[0]
-    assert their_status.items() <= world.status.items()
-    assert condition.items() <= world.condition().items()
+    assert their_status.items() <= cluster.status.items()
+    assert condition.items() <= cluster.condition().items()
 
 
 def test_a_grown_cluster_has_the_go_operators_config_but_for_the_marker_of_new_nodes():
-    cluster, _, theirs = upstream_objects("add-data-nodes", "default")
-    world = FakeNdbCluster.running(
-        options={"name": "grow"}, **cluster["spec"] | {"dataNode": {"config": {"DataMemory": "200M"}}}
+    recorded_manifest, _, theirs = upstream_objects("add-data-nodes", "default")
+    cluster = FakeNdbCluster.running(
+        options={"name": "grow"},
+        **recorded_manifest["spec"] | {"dataNode": {"config": {"DataMemory": "200M"}}},
     )
 
-    world.change(dataNode={"nodeCount": 4})
+    cluster.change(dataNode={"nodeCount": 4})
 
     their_map = next(manifest for manifest in theirs if manifest["kind"] == "ConfigMap")
-    our_map = world.manifest(world.resource_of(their_map), "grow-config")
+    our_map = cluster.manifest(cluster.resource_of(their_map), "grow-config")
     expected = their_map["data"]["config.ini"].replace("NodeGroup=65536", "")
     assert config_ini.parse(our_map["data"]["config.ini"]) == config_ini.parse(expected)

@@ -10,28 +10,28 @@ from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, FakeNdbCluste
 from tests.support.ndb.scenarios import DATA, MANAGEMENT, THROWAWAY, planned_steps, running, sized
 
 
-def claims(world, field=lambda spec: spec["resources"]["requests"]["storage"]):
+def claims(cluster, field=lambda spec: spec["resources"]["requests"]["storage"]):
     return {
         claim.name.partition("-db-")[2]: field(claim.to_dict()["spec"])
-        for claim in world.list(PERSISTENT_VOLUME_CLAIMS)
+        for claim in cluster.list(PERSISTENT_VOLUME_CLAIMS)
     }
 
 
-def classes(world):
-    return set(claims(world, lambda spec: spec["storageClassName"]).values())
+def classes(cluster):
+    return set(claims(cluster, lambda spec: spec["storageClassName"]).values())
 
 
 def test_the_data_of_a_minimal_cluster_outlasts_all_its_pods():
-    world = running()
-    world.tolerates_outage = True
+    cluster = running()
+    cluster.tolerates_outage = True
 
     for pod in DATA:
-        world.evict(pod)
-    world.settle()
+        cluster.evict(pod)
+    cluster.settle()
 
-    assert claims(world) == dict.fromkeys([*DATA, "mysqld-0", "mysqld-1"], "4Gi")
-    assert ("my-app", "items") in world.site.cluster.database.tables
-    assert world.condition("DataAtRisk")["reason"] == "OnVolumes"
+    assert claims(cluster) == dict.fromkeys([*DATA, "mysqld-0", "mysqld-1"], "4Gi")
+    assert ("my-app", "items") in cluster.site.cluster.database.tables
+    assert cluster.condition("DataAtRisk")["reason"] == "OnVolumes"
 
 
 @pytest.mark.parametrize(
@@ -59,50 +59,50 @@ def test_claims_are_sized_from_the_configuration(spec, pod, size):
 
 
 def test_claims_grow_with_the_configuration_and_never_shrink():
-    world = running()
+    cluster = running()
 
     for memory in ("2G", "100M"):
-        world.change(dataNode={"config": {"DataMemory": memory}})
+        cluster.change(dataNode={"config": {"DataMemory": memory}})
 
-        assert world.up_to_date, world.status
-        assert [claims(world)[pod] for pod in DATA] == ["9Gi", "9Gi"]
+        assert cluster.up_to_date, cluster.status
+        assert [claims(cluster)[pod] for pod in DATA] == ["9Gi", "9Gi"]
 
 
 def test_a_class_that_cannot_expand_holds_no_rollout_back():
-    world = running()
+    cluster = running()
 
     def refuse(request, new):
         if request.resource == PERSISTENT_VOLUME_CLAIMS and "9Gi" in str(new["spec"]):
             raise Forbidden("the storageclass must support resize", code=403)
 
-    world.api.admission.append(refuse)
+    cluster.api.admission.append(refuse)
 
-    world.change(dataNode={"config": {"DataMemory": "2G"}})
+    cluster.change(dataNode={"config": {"DataMemory": "2G"}})
 
-    assert world.up_to_date, world.status
-    assert world.started == MANAGEMENT + DATA
-    assert ["may need 9Gi" in event.message for event in world.events if event.warning] == [True, True]
-    assert planned_steps(world) == []
+    assert cluster.up_to_date, cluster.status
+    assert cluster.started == MANAGEMENT + DATA
+    assert ["may need 9Gi" in event.message for event in cluster.events if event.warning] == [True, True]
+    assert planned_steps(cluster) == []
 
 
 def test_a_release_that_sizes_differently_changes_nothing(monkeypatch):
-    world = running()
+    cluster = running()
     monkeypatch.setattr(claim_sizes, "needed", lambda *_: 50 << 30)
 
-    world.change(mysqlNode={"rootHost": "10.%"})
+    cluster.change(mysqlNode={"rootHost": "10.%"})
 
-    assert set(claims(world).values()) == {"4Gi"}
+    assert set(claims(cluster).values()) == {"4Gi"}
 
 
 def test_default_claims_can_be_given_a_size_and_their_class_and_lose_them_again():
-    world = running()
+    cluster = running()
 
     for pvc_spec in (sized("20Gi") | {"storageClassName": "standard"}, None):
-        world.change(dataNode={"pvcSpec": pvc_spec})
+        cluster.change(dataNode={"pvcSpec": pvc_spec})
 
-        assert world.up_to_date, world.status
-        assert claims(world)["ndbmtd-0"] == "20Gi"
-    assert world.started == []
+        assert cluster.up_to_date, cluster.status
+        assert claims(cluster)["ndbmtd-0"] == "20Gi"
+    assert cluster.started == []
 
 
 @pytest.mark.parametrize(
@@ -110,44 +110,44 @@ def test_default_claims_can_be_given_a_size_and_their_class_and_lose_them_again(
     [({"size": "5Gi"}, "spec.size"), ({"resources": {"requests": {"storge": "5Gi"}}}, "storge")],
 )
 def test_a_misspelt_field_does_not_pass_for_one_that_was_left_out(mistake, name):
-    world = FakeNdbCluster([ndb_cluster(dataNode={"pvcSpec": mistake})])
+    cluster = FakeNdbCluster([ndb_cluster(dataNode={"pvcSpec": mistake})])
 
-    world.settle()
+    cluster.settle()
 
-    assert name in world.condition()["message"]
+    assert name in cluster.condition()["message"]
 
 
 def test_a_throwaway_cluster_has_no_claims_and_leaves_nothing():
     steps = preview(FakeNdbCluster().context("db", proposed=ndb_cluster(annotations=THROWAWAY)))
-    world = running(annotations=THROWAWAY)
+    cluster = running(annotations=THROWAWAY)
     assert [step.risk for step in steps] == [None, "data", "data"]
-    assert world.condition("DataAtRisk")["reason"] == "Throwaway"
+    assert cluster.condition("DataAtRisk")["reason"] == "Throwaway"
 
-    world.delete(NDB_CLUSTERS, "db")
-    world.settle()
+    cluster.delete(NDB_CLUSTERS, "db")
+    cluster.settle()
 
-    assert claims(world) == {}
-    assert [secret.name for secret in world.list(SECRETS) if secret.labels] == []
+    assert claims(cluster) == {}
+    assert [secret.name for secret in cluster.list(SECRETS) if secret.labels] == []
 
 
 def test_the_annotation_takes_no_volume_from_a_cluster_that_has_them():
-    world = running()
+    cluster = running()
 
-    world.change(THROWAWAY)
+    cluster.change(THROWAWAY)
 
-    assert world.up_to_date, world.status
-    assert (len(claims(world)), world.started) == (4, [])
+    assert cluster.up_to_date, cluster.status
+    assert (len(claims(cluster)), cluster.started) == (4, [])
 
 
 @pytest.fixture
 def waiting():
-    world = FakeNdbCluster([ndb_cluster()])
-    world.node.default_class = None
-    world.run_for(40)
-    message = world.condition()["message"]
+    cluster = FakeNdbCluster([ndb_cluster()])
+    cluster.node.default_class = None
+    cluster.run_for(40)
+    message = cluster.condition()["message"]
     assert "spec.dataNode.pvcSpec.storageClassName, or make one the default" in message
     assert "kubectl -n default annotate --overwrite ndb db kubestage.io/ephemeral=true" in message
-    return world
+    return cluster
 
 
 def test_with_no_default_class_naming_one_for_the_data_nodes_is_enough(waiting):
@@ -185,14 +185,14 @@ def test_with_no_default_class_asking_for_a_throwaway_cluster_is_enough(waiting)
     ids=["selector", "limits"],
 )
 def test_a_setting_that_is_removed_stays(setting, removal):
-    world = running(dataNode={"pvcSpec": PVC_SPEC | setting})
+    cluster = running(dataNode={"pvcSpec": PVC_SPEC | setting})
 
-    world.change(dataNode={"pvcSpec": removal})
+    cluster.change(dataNode={"pvcSpec": removal})
 
-    assert (world.up_to_date, world.started) == (True, [])
+    assert (cluster.up_to_date, cluster.started) == (True, [])
 
 
 def test_a_throwaway_cluster_says_which_nodes_have_no_volumes():
-    world = running(annotations=THROWAWAY, dataNode={"pvcSpec": PVC_SPEC})
+    cluster = running(annotations=THROWAWAY, dataNode={"pvcSpec": PVC_SPEC})
 
-    assert world.condition("DataAtRisk")["message"].startswith("The SQL servers have no volumes")
+    assert cluster.condition("DataAtRisk")["message"].startswith("The SQL servers have no volumes")

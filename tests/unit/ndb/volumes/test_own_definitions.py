@@ -11,92 +11,92 @@ MY_CNF = {"myCnf": "max-connections=300"}
 
 def of_the_release(servers=2):
     """A cluster of release 0.1.0, whose pods have no stop hook."""
-    world = released("objects-0.1.0-no-claims.jsonl")
-    world.change(mysqlNode={"nodeCount": servers})
-    world.backend.local_definitions = {f"db-mysqld-{ordinal}": DEFINITIONS for ordinal in range(servers)}
-    world.clear()
-    return world
+    cluster = released("objects-0.1.0-no-claims.jsonl")
+    cluster.change(mysqlNode={"nodeCount": servers})
+    cluster.backend.local_definitions = {f"db-mysqld-{ordinal}": DEFINITIONS for ordinal in range(servers)}
+    cluster.clear()
+    return cluster
 
 
 @pytest.mark.parametrize("edit", [{"mysqlNode": MY_CNF}, MOVE], ids=["restart", "move"])
 def test_an_only_server_with_no_stop_hook_waits_until_a_second_has_copied_them(edit):
-    world = of_the_release(servers=1)
+    cluster = of_the_release(servers=1)
 
-    world.change(**edit)
-    assert ", ".join(DEFINITIONS) in world.condition()["message"]
-    assert "raise spec.mysqlNode.nodeCount to 2" in world.condition()["message"]
-    assert "mysqld-0" not in deleted(world)
+    cluster.change(**edit)
+    assert ", ".join(DEFINITIONS) in cluster.condition()["message"]
+    assert "raise spec.mysqlNode.nodeCount to 2" in cluster.condition()["message"]
+    assert "mysqld-0" not in deleted(cluster)
 
-    world.change(mysqlNode={"nodeCount": 2})
-    assert world.up_to_date, world.status
-    assert "mysqld-0" in deleted(world)
-    assert world.backend.local_definitions["db-mysqld-0"] == DEFINITIONS
+    cluster.change(mysqlNode={"nodeCount": 2})
+    assert cluster.up_to_date, cluster.status
+    assert "mysqld-0" in deleted(cluster)
+    assert cluster.backend.local_definitions["db-mysqld-0"] == DEFINITIONS
 
-    world.change(mysqlNode={"nodeCount": 1})
-    assert world.up_to_date, world.status
+    cluster.change(mysqlNode={"nodeCount": 1})
+    assert cluster.up_to_date, cluster.status
 
 
 def test_they_can_be_given_up():
-    world = of_the_release(servers=1)
-    world.change(mysqlNode=MY_CNF)
+    cluster = of_the_release(servers=1)
+    cluster.change(mysqlNode=MY_CNF)
 
-    world.change({CONSENT: asked_for(world)})
+    cluster.change({CONSENT: asked_for(cluster)})
 
-    assert (world.up_to_date, deleted(world)) == (True, ["mysqld-0"])
+    assert (cluster.up_to_date, deleted(cluster)) == (True, ["mysqld-0"])
 
 
 def test_servers_that_have_the_same_restart_unasked():
-    world = of_the_release()
+    cluster = of_the_release()
 
-    world.change(mysqlNode=MY_CNF)
+    cluster.change(mysqlNode=MY_CNF)
 
-    assert (world.up_to_date, deleted(world)) == (True, SQL)
+    assert (cluster.up_to_date, deleted(cluster)) == (True, SQL)
 
 
 def test_an_only_server_with_a_stop_hook_restarts_unasked():
-    world = without_claims(mysqlNode={"nodeCount": 1})
-    world.backend.local_definitions["db-mysqld-0"] = DEFINITIONS
+    cluster = without_claims(mysqlNode={"nodeCount": 1})
+    cluster.backend.local_definitions["db-mysqld-0"] = DEFINITIONS
 
-    world.change(mysqlNode=MY_CNF)
+    cluster.change(mysqlNode=MY_CNF)
 
-    assert (world.up_to_date, deleted(world)) == (True, ["mysqld-0"])
+    assert (cluster.up_to_date, deleted(cluster)) == (True, ["mysqld-0"])
 
 
 @pytest.mark.parametrize("edit", [MY_CNF, {"nodeCount": 1}], ids=["restart", "scaling"])
 def test_a_stop_hook_does_not_keep_what_the_other_servers_lack(edit):
-    world = without_claims()
-    world.backend.local_definitions["db-mysqld-1"] = DEFINITIONS
+    cluster = without_claims()
+    cluster.backend.local_definitions["db-mysqld-1"] = DEFINITIONS
 
-    world.change(mysqlNode=edit)
-    assert "create them on db-mysqld-0 too" in world.condition()["message"]
-    assert "FilesDiscarded" not in [event.reason for event in world.events]
+    cluster.change(mysqlNode=edit)
+    assert "create them on db-mysqld-0 too" in cluster.condition()["message"]
+    assert "FilesDiscarded" not in [event.reason for event in cluster.events]
 
-    world.backend.local_definitions["db-mysqld-0"] = DEFINITIONS
-    world.settle()
-    assert world.up_to_date, world.status
+    cluster.backend.local_definitions["db-mysqld-0"] = DEFINITIONS
+    cluster.settle()
+    assert cluster.up_to_date, cluster.status
 
 
 def test_a_crashing_server_that_cannot_be_asked_holds_back_no_other_type():
-    world = of_the_release()
-    world.keep_down("mysqld-1")
-    world.node.crash("default/db-mysqld-1", 1)
-    world.run_for(300)
+    cluster = of_the_release()
+    cluster.keep_down("mysqld-1")
+    cluster.node.crash("default/db-mysqld-1", 1)
+    cluster.run_for(300)
 
-    world.edit(dataNode={"pvcSpec": {}})
-    world.run_for(400)
+    cluster.edit(dataNode={"pvcSpec": {}})
+    cluster.run_for(400)
 
-    assert deleted(world) == DATA
-    assert "db-mysqld-1 has no volume, and cannot be asked" in world.condition()["message"]
+    assert deleted(cluster) == DATA
+    assert "db-mysqld-1 has no volume, and cannot be asked" in cluster.condition()["message"]
 
 
 def test_the_only_server_of_the_go_operator_waits_for_a_second_as_well():
-    world = FakeNdbCluster.made_by_upstream("minimal")
-    world.change(mysqlNode={"nodeCount": 1})
-    world.backend.local_definitions[f"{world.name}-mysqld-0"] = DEFINITIONS
+    cluster = FakeNdbCluster.made_by_upstream("minimal")
+    cluster.change(mysqlNode={"nodeCount": 1})
+    cluster.backend.local_definitions[f"{cluster.name}-mysqld-0"] = DEFINITIONS
 
-    world.change(**MOVE)
-    assert "raise spec.mysqlNode.nodeCount to 2" in world.condition()["message"]
-    world.change(mysqlNode={"nodeCount": 2})
+    cluster.change(**MOVE)
+    assert "raise spec.mysqlNode.nodeCount to 2" in cluster.condition()["message"]
+    cluster.change(mysqlNode={"nodeCount": 2})
 
-    assert world.up_to_date, world.status
-    assert world.backend.local_definitions[f"{world.name}-mysqld-0"] == DEFINITIONS
+    assert cluster.up_to_date, cluster.status
+    assert cluster.backend.local_definitions[f"{cluster.name}-mysqld-0"] == DEFINITIONS

@@ -15,95 +15,97 @@ def request_of(claim):
     return claim["spec"]["resources"]["requests"]["storage"]
 
 
-def requests(world):
-    return [request_of(claim.to_dict()) for claim in data_claims(world)]
+def requests(cluster):
+    return [request_of(claim.to_dict()) for claim in data_claims(cluster)]
 
 
-def warnings(world):
-    return [event.message for event in world.events if event.reason == "VolumeRequestKept"]
+def warnings(cluster):
+    return [event.message for event in cluster.events if event.reason == "VolumeRequestKept"]
 
 
-def refuse_lowering(world, field=STORAGE):
+def refuse_lowering(cluster, field=STORAGE):
     """Refuses to lower a claim's request, as Kubernetes 1.29 does. Returns the admission hook."""
 
     def admit(request, new):
         if (request.verb, request.resource) == ("patch", PERSISTENT_VOLUME_CLAIMS):
-            old = world.manifest(PERSISTENT_VOLUME_CLAIMS, request.name)
+            old = cluster.manifest(PERSISTENT_VOLUME_CLAIMS, request.name)
             if parse_quantity(request_of(new)) < parse_quantity(request_of(old)):
                 raise Invalid("not acceptable", code=422, fields=[field])
 
-    world.api.admission.append(admit)
+    cluster.api.admission.append(admit)
     return admit
 
 
 @pytest.fixture
-def world():
+def cluster():
     """A cluster whose volumes hold 1Gi, and whose claims ask for 100Gi in vain."""
-    world = running(**VOLUMES)
-    world.node._bind_claims = lambda: None
-    world.change(dataNode={"pvcSpec": sized("100Gi")})
-    assert requests(world) == ["100Gi"] * 2
-    return world
+    cluster = running(**VOLUMES)
+    cluster.node._bind_claims = lambda: None
+    cluster.change(dataNode={"pvcSpec": sized("100Gi")})
+    assert requests(cluster) == ["100Gi"] * 2
+    return cluster
 
 
-def test_the_request_is_lowered_where_the_server_allows_it(world):
-    world.change(dataNode={"pvcSpec": sized("10Gi")})
+def test_the_request_is_lowered_where_the_server_allows_it(cluster):
+    cluster.change(dataNode={"pvcSpec": sized("10Gi")})
 
-    assert world.up_to_date, world.status
-    assert (requests(world), warnings(world)) == (["10Gi"] * 2, [])
-
-
-def test_a_request_that_cannot_be_lowered_is_reported_once_and_holds_nothing_back(world):
-    refuse_lowering(world)
-
-    world.change(dataNode={"pvcSpec": sized("10Gi"), "config": {"DataMemory": "200M"}})
-
-    assert world.up_to_date, world.status
-    assert world.started == MANAGEMENT + DATA
-    assert requests(world) == ["100Gi"] * 2
-    assert ["still asks for 100Gi" in message for message in warnings(world)] == [True, True]
-    assert planned_steps(world) == []
-    world.clear()
-    world.restart()
-    world.settle()
-    assert world.writes == []
+    assert cluster.up_to_date, cluster.status
+    assert (requests(cluster), warnings(cluster)) == (["10Gi"] * 2, [])
 
 
-def test_such_a_claim_still_grows(world):
-    refuse_lowering(world)
-    world.change(dataNode={"pvcSpec": sized("10Gi")})
+def test_a_request_that_cannot_be_lowered_is_reported_once_and_holds_nothing_back(cluster):
+    refuse_lowering(cluster)
 
-    world.change(dataNode={"pvcSpec": sized("200Gi")})
+    cluster.change(dataNode={"pvcSpec": sized("10Gi"), "config": {"DataMemory": "200M"}})
 
-    assert requests(world) == ["200Gi"] * 2
-
-
-def test_it_is_tried_again_once_the_annotation_is_removed(world):
-    hook = refuse_lowering(world)
-    world.change(dataNode={"pvcSpec": sized("10Gi")})
-    world.api.admission.remove(hook)
-
-    for claim in world.list(PERSISTENT_VOLUME_CLAIMS):
-        world.patch(PERSISTENT_VOLUME_CLAIMS, claim.name, {"metadata": {"annotations": {KEPT_REQUEST: None}}})
-    world.settle()
-
-    assert requests(world) == ["10Gi"] * 2
+    assert cluster.up_to_date, cluster.status
+    assert cluster.started == MANAGEMENT + DATA
+    assert requests(cluster) == ["100Gi"] * 2
+    assert ["still asks for 100Gi" in message for message in warnings(cluster)] == [True, True]
+    assert planned_steps(cluster) == []
+    cluster.clear()
+    cluster.restart()
+    cluster.settle()
+    assert cluster.writes == []
 
 
-def test_a_refusal_of_another_field_is_a_failure(world):
-    refuse_lowering(world, field="metadata.labels")
+def test_such_a_claim_still_grows(cluster):
+    refuse_lowering(cluster)
+    cluster.change(dataNode={"pvcSpec": sized("10Gi")})
 
-    world.change(dataNode={"pvcSpec": sized("10Gi")})
+    cluster.change(dataNode={"pvcSpec": sized("200Gi")})
 
-    assert "not acceptable" in world.condition()["message"]
-    assert warnings(world) == []
+    assert requests(cluster) == ["200Gi"] * 2
 
 
-def test_a_refused_growth_is_a_failure(world):
+def test_it_is_tried_again_once_the_annotation_is_removed(cluster):
+    hook = refuse_lowering(cluster)
+    cluster.change(dataNode={"pvcSpec": sized("10Gi")})
+    cluster.api.admission.remove(hook)
+
+    for claim in cluster.list(PERSISTENT_VOLUME_CLAIMS):
+        cluster.patch(
+            PERSISTENT_VOLUME_CLAIMS, claim.name, {"metadata": {"annotations": {KEPT_REQUEST: None}}}
+        )
+    cluster.settle()
+
+    assert requests(cluster) == ["10Gi"] * 2
+
+
+def test_a_refusal_of_another_field_is_a_failure(cluster):
+    refuse_lowering(cluster, field="metadata.labels")
+
+    cluster.change(dataNode={"pvcSpec": sized("10Gi")})
+
+    assert "not acceptable" in cluster.condition()["message"]
+    assert warnings(cluster) == []
+
+
+def test_a_refused_growth_is_a_failure(cluster):
     refusal = Invalid("not acceptable", code=422, fields=[STORAGE])
-    world.fail("patch", PERSISTENT_VOLUME_CLAIMS, refusal, times=float("inf"))
+    cluster.fail("patch", PERSISTENT_VOLUME_CLAIMS, refusal, times=float("inf"))
 
-    world.change(dataNode={"pvcSpec": sized("200Gi")})
+    cluster.change(dataNode={"pvcSpec": sized("200Gi")})
 
-    assert "not acceptable" in world.condition()["message"]
-    assert warnings(world) == []
+    assert "not acceptable" in cluster.condition()["message"]
+    assert warnings(cluster) == []
