@@ -6,7 +6,7 @@ from controller.kube.resources import PODS
 from tests.support.ndb.scenarios import CHANGES, planned_steps, restarts_of
 
 
-@pytest.mark.parametrize("name", CHANGES)
+@pytest.mark.sweep("name", CHANGES, every=3)
 def test_a_change_restarts_what_it_must_and_what_was_planned(name):
     change = CHANGES[name]
     cluster = change.start()

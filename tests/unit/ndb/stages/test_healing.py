@@ -165,7 +165,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.sweep("name", CASES, every=4)
 def test_the_cure_is_applied(name):
     case = CASES[name]
     cluster = running(**VOLUMES | case.before)

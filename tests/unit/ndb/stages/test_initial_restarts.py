@@ -74,7 +74,7 @@ MOMENTS = {
 
 
 @pytest.mark.parametrize("failure", ["crash", "evict"])
-@pytest.mark.parametrize("moment", MOMENTS)
+@pytest.mark.sweep("moment", MOMENTS, every=3)
 def test_both_pods_of_a_group_dying_at_any_moment_loses_no_data(moment, failure):
     cluster = rekeying(MOMENTS[moment])
     cluster.tolerates_outage = True

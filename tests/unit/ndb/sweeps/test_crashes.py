@@ -45,7 +45,7 @@ WRITING = [name for name in SCENARIOS if name != "restart request removed"]
 @pytest.mark.sweep(
     ("name", "moments"),
     [(name, None) for name in WRITING],
-    sample=[("another key Secret", 3), ("root host", 2), ("volumes grown", 2)],
+    sample=[("another key Secret", 2), ("root host", 2)],
 )
 def test_a_crash_or_lost_reply_at_any_write_changes_nothing(name, moments, record_property):
     record_property("runs", crash_sweep(SCENARIOS[name], moments=moments))

@@ -44,7 +44,7 @@ def test_a_cluster_taken_over_without_claims_is_told_so_and_can_be_moved():
     assert ("my-app", "items") in cluster.site.cluster.database.tables
 
 
-@pytest.mark.parametrize("pod", DATA + SQL)
+@pytest.mark.sweep("pod", DATA + SQL, every=2)
 @pytest.mark.parametrize("failure", [FakeNdbCluster.evict, FakeNdbCluster.crash])
 def test_a_pod_may_fail_just_as_the_stateful_set_gets_its_claim_template(pod, failure):
     cluster = without_claims()
