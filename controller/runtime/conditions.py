@@ -65,18 +65,3 @@ def drop_condition(status: Manifest, type: str) -> None:
         status["conditions"] = [
             condition for condition in status["conditions"] if condition.get("type") != type
         ]
-
-
-def merge_patch(old: Mapping[str, Any], new: Mapping[str, Any]) -> Manifest:
-    """The JSON merge patch that turns `old` into `new`; empty if they are the same. None means absent."""
-    patch: Manifest = {
-        name: None for name, value in old.items() if value is not None and new.get(name) is None
-    }
-    for name, value in new.items():
-        before = old.get(name)
-        if isinstance(value, Mapping) and isinstance(before, Mapping):
-            if inner := merge_patch(before, value):
-                patch[name] = inner
-        elif value is not None and value != before:
-            patch[name] = value
-    return patch

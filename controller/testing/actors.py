@@ -7,8 +7,9 @@ from typing import Any
 
 import msgspec
 
+from controller.kube.jsondiff import merge_patch
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS, STATEFUL_SETS
-from controller.runtime.conditions import find_condition, holds, merge_patch, put_condition, stored_status
+from controller.runtime.conditions import find_condition, holds, put_condition, stored_status
 from controller.testing.cluster import FakeCluster
 from informers import Manifest, Object
 

@@ -9,8 +9,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from controller.kube.jsondiff import round_trip
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
-from controller.testing.server.patches import copied
 from informers import Invalid, InvalidSelector, Manifest, Resource, Selector
 
 _NAME = re.compile(r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
@@ -95,7 +95,7 @@ def _conform(value: Any, schema: Mapping[str, Any], keep: tuple[str, ...] = ()) 
                 del value[name]
         for name, inner in properties.items():
             if "default" in inner and name not in value:
-                value[name] = copied(inner["default"])
+                value[name] = round_trip(inner["default"])
         for name in value.keys() - keep:
             if isinstance(inner := properties.get(name, schema.get("additionalProperties")), Mapping):
                 _conform(value[name], inner)

@@ -9,11 +9,12 @@ import msgspec
 
 from controller.kube import resources
 from controller.kube.client import Request
+from controller.kube.jsondiff import round_trip
 from controller.kube.times import timestamp
 from controller.runtime.effects.environment import Clock
 from controller.testing.clock import FakeClock
 from controller.testing.server.admission import admit
-from controller.testing.server.patches import copied, json_patched, merged
+from controller.testing.server.patches import json_patched, merged
 from controller.testing.server.unknown_fields import refuse_unknown_fields
 from informers import (
     AlreadyExists,
@@ -100,7 +101,7 @@ class FakeApi:
 
     def load(self, resource: Resource, manifest: Mapping[str, Any]) -> Object:
         """Stores an object as if it had always been there: its status, UID and other server-set fields stay."""
-        new = copied({"apiVersion": resource.api_version, "kind": resource.kind, **manifest})
+        new = round_trip({"apiVersion": resource.api_version, "kind": resource.kind, **manifest})
         new["metadata"] = {**self._initial_metadata(resource), **new["metadata"]}
         admit(resource, None, new, self._schemas.get((resource.group, resource.plural)))
         old = self.find(resource, new["metadata"].get("namespace", ""), _name(new))
@@ -131,7 +132,7 @@ class FakeApi:
         return {"metadata": {"resourceVersion": self.resource_version}, "items": items}
 
     def _create(self, request: Request) -> Manifest:
-        resource, new = request.resource, cast(Manifest, copied(request.body))
+        resource, new = request.resource, cast(Manifest, round_trip(request.body))
         if (request.query or {}).get("fieldValidation") == "Strict":
             refuse_unknown_fields(resource, new, self._schemas.get((resource.group, resource.plural)))
         metadata = new.setdefault("metadata", {})
@@ -169,7 +170,7 @@ class FakeApi:
         new, status_from = (current.to_dict(), wanted) if request.subresource else (wanted, old)
         new.pop("status", None)
         if "status" in status_from:
-            new["status"] = copied(status_from["status"])
+            new["status"] = round_trip(status_from["status"])
         metadata = {name: value for name, value in new["metadata"].items() if name not in _SET_BY_SERVER}
         new["metadata"] = metadata | {
             name: old["metadata"][name] for name in _SET_BY_SERVER if name in old["metadata"]
@@ -240,12 +241,12 @@ def _name(manifest: Manifest) -> str:
 
 
 def _wanted(request: Request, old: Manifest) -> Manifest:
-    body: Any = copied(request.body)
+    body: Any = round_trip(request.body)
     if request.verb == "replace":
         return cast(Manifest, body)
     if request.patch_type == "json":
         return cast(Manifest, json_patched(old, body))
-    return cast(Manifest, merged(copied(old), body, strategic=request.patch_type == "strategic"))
+    return cast(Manifest, merged(round_trip(old), body, strategic=request.patch_type == "strategic"))
 
 
 def _intent(manifest: Manifest) -> Manifest:

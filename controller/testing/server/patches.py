@@ -1,13 +1,10 @@
 """Merge, strategic merge and JSON patches for the fake API. The public functions never change their arguments."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import msgspec
-
+from controller.kube.jsondiff import round_trip
 from informers import Invalid
-
-T = TypeVar("T")
 
 # The lists that a strategic merge patch merges by a key, as far as controllers commonly patch them.
 _MERGE_KEYS = {
@@ -19,10 +16,6 @@ _MERGE_KEYS = {
     "volumeMounts": "mountPath",
     "volumes": "name",
 }
-
-
-def copied(value: T) -> T:
-    return cast(T, msgspec.json.decode(msgspec.json.encode(value)))
 
 
 def merged(target: Any, patch: Any, *, strategic: bool = False) -> Any:
@@ -50,7 +43,7 @@ def _merged_by_key(items: Sequence[Any], patches: Sequence[Any], key: str) -> li
 
 
 def json_patched(target: Any, operations: Sequence[Mapping[str, Any]]) -> Any:
-    result = copied(target)
+    result = round_trip(target)
     for operation in operations:
         try:
             _operate(result, operation)

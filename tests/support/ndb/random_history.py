@@ -7,6 +7,7 @@ import random
 from contextlib import suppress
 from typing import NamedTuple
 
+from controller.kube.jsondiff import round_trip
 from controller.kube.resources import (
     CONFIG_MAPS,
     POD_DISRUPTION_BUDGETS,
@@ -17,7 +18,7 @@ from controller.kube.resources import (
 )
 from controller.sandbox.ndb.model.state import Cause, Phase
 from controller.testing.fault_injector import changes_something
-from controller.testing.server.patches import copied, merged
+from controller.testing.server.patches import merged
 from informers import NotFound
 from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, FakeNdbCluster, ndb_cluster, secret
 from tests.support.ndb.scenarios import THROWAWAY
@@ -177,7 +178,7 @@ class Run:
             for manifest in secrets:
                 self.cluster.apply(manifest)
         else:
-            self.cluster = FakeNdbCluster.running(*secrets, options=options, **copied(history.start))
+            self.cluster = FakeNdbCluster.running(*secrets, options=options, **round_trip(history.start))
         self.cluster.create_table("shop", "items")
         self.database = self.cluster.site.cluster.database
         self.spec = self.cluster.manifest(NDB_CLUSTERS, self.cluster.name)["spec"]
@@ -186,12 +187,12 @@ class Run:
         self.blind_until = 0
 
     def change(self, patch):
-        self.spec = merged(self.spec, copied(patch), strategic=False)
+        self.spec = merged(self.spec, round_trip(patch), strategic=False)
         self._apply(self.spec)
 
     def mistake(self, patch):
         """Applies a faulty spec, which stays until the next change or mistake."""
-        self._apply(merged(copied(self.spec), copied(patch), strategic=False))
+        self._apply(merged(round_trip(self.spec), round_trip(patch), strategic=False))
 
     def add_node_group(self, _):
         if (count := self.spec["dataNode"]["nodeCount"]) < 8:
@@ -281,12 +282,12 @@ class Run:
             for obj in (*self.cluster.list(SECRETS), *self.cluster.list(CONFIG_MAPS))
             if not obj.labels
         ]
-        fresh = FakeNdbCluster.running(*theirs, options={"name": self.cluster.name}, **copied(self.spec))
+        fresh = FakeNdbCluster.running(*theirs, options={"name": self.cluster.name}, **round_trip(self.spec))
         fresh.create_table("shop", "items")
         return fresh
 
     def _apply(self, spec):
-        self.cluster.apply(ndb_cluster(self.cluster.name, **copied(spec)))
+        self.cluster.apply(ndb_cluster(self.cluster.name, **round_trip(spec)))
 
     def _can_spare(self, pod):
         """Whether the cluster survives this failure, so that any outage is the controller's doing."""
@@ -340,7 +341,7 @@ class Disaster(Run):
     """A run in which pods fail even if the cluster cannot bear it. It may go down, but must keep its data."""
 
     def __init__(self, history):
-        spec = merged(copied(history.start), data(pvcSpec=PVC_SPEC))
+        spec = merged(round_trip(history.start), data(pvcSpec=PVC_SPEC))
         super().__init__(history._replace(start=spec))
         self.cluster.tolerates_outage = True
 
