@@ -272,10 +272,7 @@ def decoration_controller() -> Controller[DecorationContext]:
             Watch(names.RESOURCE_CONTEXTS, to=lambda obj, listers: ()),
         ],
         rules=[
-            Rule(resource, ("get", "patch")),
-            Rule(resource, ("patch",), "status"),
-            Rule(resource, ("update",), "finalizers"),
-            Rule(CONTROLLER_REVISIONS, ("get", "create", "patch", "delete")),
+            Rule(CONTROLLER_REVISIONS, ("create", "patch", "delete")),
             Rule(PODS, ("create",)),  # for dry runs
         ],
     )

@@ -147,9 +147,5 @@ def rule_controller() -> Controller[RuleContext]:
             Watch(names.COLLA_SETS, to=_all_in_namespace, when=changed_beyond_status),
             Watch(resource, to=_all_in_namespace, when=changed_beyond_status),
         ],
-        rules=[
-            Rule(PODS, ("patch",)),
-            Rule(resource, ("get", "patch")),
-            Rule(resource, ("patch",), "status"),
-        ],
+        rules=[Rule(PODS, ("patch",)), Rule(resource, ("patch",))],
     )
