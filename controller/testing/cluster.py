@@ -15,7 +15,7 @@ from controller.testing.clock import FakeClock
 from controller.testing.fault_injector import Act, FaultInjector, Killed
 from controller.testing.operator import FakeOperator
 from controller.testing.server.api import FakeApi
-from informers import ApiError, Manifest, Object, Resource, Selector
+from informers import ApiError, Lister, Manifest, Object, Resource, Selector
 from informers.objects import key_of
 from informers.selectors import SelectorLike
 
@@ -130,15 +130,30 @@ class FakeCluster:
 
     # Running the controllers. `controller` names one of them, and defaults to the first.
 
-    def context(self, name: str, *, controller: str = "", proposed: Mapping[str, Any] | None = None) -> Any:
-        """The context that a sync would get now. To test a `plan` hook, pass the new manifest as `proposed`."""
+    def context(
+        self,
+        name: str,
+        *,
+        controller: str = "",
+        proposed: Mapping[str, Any] | None = None,
+        listers: Iterable[Lister] = (),
+    ) -> Any:
+        """The context that a sync would get now. To test a `plan` hook, pass the new manifest as `proposed`.
+
+        Each of `listers`, such as a `FakeLister`, takes the place of the cache of its resource.
+        """
         self.catch_up()
         reconciler = self._reconciler(controller)
         resource = reconciler.controller.resource
         obj = self.get(resource, name) if proposed is None else self.apply(proposed, dry_run=True)
         if obj is None:
             raise LookupError(f"there is no {resource.kind} {name}")
-        return reconciler.controller.context(reconciler.dependencies_for(obj, proposed=proposed is not None))
+        dependencies = reconciler.dependencies_for(obj, proposed=proposed is not None)
+        dependencies.snapshot.listers = {
+            **reconciler.caches.listers,
+            **{new.resource: new for new in listers},
+        }
+        return reconciler.controller.context(dependencies)
 
     def run_stage(self, stage: Stage[C], name: str, *, controller: str = "") -> StageResult:
         """Runs one stage alone. Its errors are raised, and the status is not stored."""

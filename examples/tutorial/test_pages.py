@@ -1,4 +1,4 @@
-from controller.runtime import Stop, resources
+from controller.runtime import Continue, Stop, resources
 from controller.testing import (
     FakeCluster,
     Kubelet,
@@ -9,6 +9,7 @@ from controller.testing import (
     stale_reads,
 )
 from examples.tutorial.pages import CONTROLLER, PAGES, readiness
+from informers import FakeLister
 
 
 def page(html, **more):
@@ -24,6 +25,14 @@ def serving():
 def test_readiness_waits_for_a_missing_pod():
     result = FakeCluster(CONTROLLER, [page("old")]).run_stage(readiness, "home")
     assert isinstance(result, Stop) and result.reason == "PodNotReady"
+
+
+def test_readiness_reports_the_pod_that_is_ready():
+    cluster, pods = FakeCluster(CONTROLLER, [page("old")]), FakeLister(resources.PODS)
+    ctx = cluster.context("home", listers=[pods])
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+    pods.add({"metadata": {"name": ctx.edition, "namespace": "default"}, "status": ready})
+    assert readiness(ctx) == Continue() and ctx.status["pod"] == ctx.edition
 
 
 def test_the_old_pod_serves_until_the_new_one_is_ready():

@@ -19,7 +19,7 @@ class Snapshot:
     """
 
     def __init__(self, listers: Listers) -> None:
-        self._listers = listers
+        self.listers = listers
         self._lock = threading.Lock()
         self._asked: set[Hashable] = set()
         self._current: dict[Resource, dict[str, Object | None]] = {}  # None: known to be absent
@@ -28,7 +28,7 @@ class Snapshot:
         self.write_count = 0
 
     def has_cache(self, resource: Resource) -> bool:
-        return resource in self._listers
+        return resource in self.listers
 
     def get(self, resource: Resource, namespace: str, name: str) -> Object | None:
         key = key_of(namespace, name)
@@ -90,7 +90,7 @@ class Snapshot:
                 self.inputs.append(obj)
 
     def _lister(self, resource: Resource) -> Lister:
-        if resource not in self._listers:
+        if resource not in self.listers:
             # An empty answer would read as "nothing exists", and the stage would create it all again.
             raise LookupError(f"this controller does not watch {resource}: add it to its `watches`")
-        return self._listers[resource]
+        return self.listers[resource]

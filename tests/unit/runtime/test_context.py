@@ -19,7 +19,7 @@ from controller.runtime import (
 )
 from controller.runtime.effects.jobs import join_jobs
 from controller.testing import FakeCluster
-from informers import AlreadyExists, Conflict, Invalid, Selector
+from informers import AlreadyExists, Conflict, FakeLister, Invalid, Selector
 from tests.support.runtime.widgets import (
     OURS,
     WIDGETS,
@@ -198,6 +198,15 @@ def test_a_lasting_fault_gets_one_event_and_one_more_when_it_returns(end):
         cluster.sync("a")
         told.append("".join(event.message for event in cluster.events))
     assert told == ["disk", "", "", "", "", "disk", "fan", "disk"]
+
+
+def test_a_fake_lister_takes_the_place_of_a_cache(cluster):
+    cluster.settle()
+    lister = FakeLister(CONFIG_MAPS)
+    ctx = cluster.context("a", listers=[lister])
+    lister.add({"metadata": {"name": "b", "namespace": "default"}})
+    assert names(ctx.list(CONFIG_MAPS)) == ["b"]
+    assert names(cluster.context("a").list(CONFIG_MAPS)) == ["a-0"]
 
 
 def with_threads(cluster):
