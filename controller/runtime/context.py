@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import builtins
+import json
 import random
 import secrets
 from collections.abc import Callable, Iterable, Mapping
@@ -11,7 +12,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from controller.kube.client import Patch, PatchType, Propagation
+from controller.kube.client import Patch, PatchType, Propagation, Request
 from controller.kube.jsondiff import merge_patch, round_trip
 from controller.kube.resources import SECRETS
 from controller.runtime.conditions import (
@@ -109,6 +110,22 @@ class SyncContext:
         """
         live = self.read(self.object.resource, self.name)
         return live is not None and live.uid == self.object.uid and not live.deleting
+
+    def was_applied(self, *path: str) -> bool:
+        """Asks the API server whether a server-side apply set this field, in this version of the object."""
+
+        def look() -> bool:
+            # The caches drop `managedFields`, so only the answer goes into the journal.
+            request = Request("get", self.object.resource, self.namespace, self.name)
+            live = json.loads(self._gateway.unrecorded_reader.api.send(request))["metadata"]
+            sets = [
+                entry["fieldsV1"] for entry in live.get("managedFields", ()) if entry["operation"] == "Apply"
+            ]
+            for step in path:
+                sets = [fields[f"f:{step}"] for fields in sets if f"f:{step}" in fields]
+            return bool(sets) and live["resourceVersion"] == self.object.resource_version
+
+        return self._gateway.interceptor.observe(f"applied {'.'.join(path)}", bool, look)
 
     def referenced(self, resource: Resource, name: str) -> Object | None:
         """An object of a kind that is watched with `references`. It is fetched again only when it changes."""

@@ -10,7 +10,6 @@ from controller.collaset.api.spec import deleting_fields
 from controller.collaset.context import SetContext
 from controller.runtime import Continue, StageResult
 from controller.runtime.conditions import SYNCED
-from controller.runtime.managed_fields import was_applied
 from informers import MalformedObject, Object
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -52,7 +51,7 @@ def unproven_deletes(ctx: SetContext) -> list[str]:
     return [
         field
         for field in sorted(fields)
-        if not was_applied(ctx, "spec", "scaleStrategy", RETENTION_POLICY, field)
+        if not ctx.was_applied("spec", "scaleStrategy", RETENTION_POLICY, field)
     ]
 
 
