@@ -63,22 +63,27 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
         context=SetContext,
         settings=settings,
         stages=[
+            # Protect the data first, even if the spec is invalid.
             correct_retention,
             independent(protect_claims),
+            # Settle what is wanted, and which pods and IDs the set has. All later stages rely on these.
             check_spec,
             record_revision,
             independent(keep_replicas),
             await_decorations,
             sync_pods,
             sync_ids,
+            # Prepare for changes to pods.
             independent(screen_decorations),
             independent(record_consent),
             independent(clear_away),
             independent(compare_admission),
+            # Create, delete and update pods.
             independent(replace),
             independent(scale),
             independent(drain_labelled),
             independent(update),
+            # Remove what is no longer needed, and wait until all pods serve.
             independent(tidy),
             await_pods,
         ],

@@ -86,7 +86,10 @@ def first_proposal(ctx: NdbContext) -> Proposal:
 
 
 def next_proposal(ctx: NdbContext, copies: passwords.Values | None = None) -> Proposal:
-    """The plan that should follow `ctx.plan`. It makes no request. `copies` are keys that are not stored yet."""
+    """The next plan, or why the spec is refused. It is empty if nothing changed, and costs no request.
+
+    `copies` replaces the stored passwords and encryption keys, for a caller that has not stored them yet.
+    """
     plan = ctx.plan
     wanted, keys, problems = _look_up(ctx, plan, copies)
     if wanted is None:

@@ -36,7 +36,7 @@ class Watch:
 
     @property
     def index(self) -> str:
-        """The name under which the controller's own objects are indexed by what they name."""
+        """The name of the index from a referenced object to the controller's objects that refer to it."""
         return f"names {self.resource} by {id(self.named_by):x}"  # lambdas share a name
 
 

@@ -48,8 +48,8 @@ def _headline(found):
         f"a ReplicaSet in {seconds(scale['go seconds'])}. "
         f"{fleet['large']} NdbClusters at rest take {mebibytes(fleet['large memory'])} in all, and "
         f"{fleet['rest requests'] or 'no'} requests besides watches and the lease. "
-        f"A watch event costs {number(min(shares))}x to {number(max(shares))}x the CPU that it "
-        "costs kopf and the official Python informer."
+        f"A watch event takes {number(100 * min(shares))}% to {number(100 * max(shares))}% of the CPU that "
+        "kopf and the official Python informer need."
     )
 
 

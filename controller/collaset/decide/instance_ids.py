@@ -65,7 +65,7 @@ def recorded_again(state: SetState) -> Edits:
 
 
 def remembered_mounts(state: SetState) -> Edits:
-    """Records which claims a pod mounts where its ID has more, so that the next pod gets the same ones."""
+    """For each ID with several claims, an edit that records which its pod mounts, for the ID's next pod."""
     edits: Edits = {}
     for instance in state.instances.values():
         # Once an update has been recorded for the ID, the entry names the claims that go with that.

@@ -1,4 +1,4 @@
-"""config.ini: written from a plan, and read back where the Go operator wrote it."""
+"""Renders config.ini from a plan, and parses one that the Go operator wrote."""
 
 from collections.abc import Iterator, Mapping
 

@@ -57,7 +57,7 @@ def accept_correction(ctx: NdbContext) -> StageResult:
 
 
 def patch_config(ctx: NdbContext) -> StageResult:
-    """Marks the plan complete, since every earlier stage has passed, and accepts the next spec if there is one."""
+    """Writes the next spec, if there is one, into the ConfigMap. First it marks the present plan complete."""
     if not ctx.plan.complete:
         credentials.drop_unused_keys(ctx)
         completed = planning.completed(ctx.plan)

@@ -17,7 +17,10 @@ from controller.runtime.conditions import stored_status
 
 
 def keep_pods_during_move(ctx: NdbContext) -> StageResult:
-    """Creates and removes the pods that the StatefulSet controller is stuck on. Like that, it runs while paused."""
+    """Creates and removes the pods that the StatefulSet controller is stuck on.
+
+    Like that controller, it also runs while the cluster is paused.
+    """
     for node_type in ctx.plan.moving if ctx.has_plan else ():
         nodes = ctx.nodes(node_type)
         stateful_set = nodes.stateful_set

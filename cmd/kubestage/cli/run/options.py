@@ -128,7 +128,11 @@ OPTIONS = (
     _option("--run-as-group", type=_ID, default=27, metavar="ID", help="ndb: their group."),
     _option("--fs-group", type=_ID, default=27, metavar="ID", help="ndb: the group of their volumes."),
     _option(
-        "--feature-gates", "--xset-feature-gates", multiple=True, metavar="GATE=BOOL,...", help="collaset."
+        "--feature-gates",
+        "--xset-feature-gates",
+        multiple=True,
+        metavar="GATE=BOOL,...",
+        help="collaset: turn feature gates on or off.",
     ),
     _option(
         "--datadogSLOEnabled/--no-datadogSLOEnabled",
@@ -159,7 +163,7 @@ OPTIONS = (
 
 @dataclass(frozen=True)
 class RunOptions:
-    """The parsed flags. One that is named like a field of a controller's `Settings` sets that field."""
+    """The parsed flags. One that is named like a field of NdbCluster's or DatadogSLO's `Settings` sets it."""
 
     connection: Connection
     controllers: tuple[str, ...] | None

@@ -175,7 +175,7 @@ class Cluster:
         return any(server.host.answers_to(name) for server in self.frozen_servers for name in names[:1])
 
     def connected(self, node: SqlNode) -> bool:
-        """Whether the SQL server can use the engine: every data node has to know its slots."""
+        """Whether the SQL server can use NDB: every data node's configuration must list its node IDs."""
         if node.exit or node.config is None or self.database is None:
             return False
         return all(self.known(node_id, API) for node_id in node.node_ids)
