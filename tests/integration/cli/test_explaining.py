@@ -66,7 +66,7 @@ def test_a_cluster_is_planned_explained_and_replayed(
 
     sandbox.kubelet.hold(namespace, "db-ndbmtd-3")
     apply([key("first-key"), ndb(DataMemory="200M")])
-    eventually(lambda: "ndbmtd-3" in cluster.pods() and "data" in cluster.condition("Synced")["message"], 120)
+    eventually(lambda: cluster.pods() and "db-ndbmtd-3" in cluster.condition("Synced")["message"], 120)
     shown = kubestage("status", "ndb/db", code=3)
     assert all(
         part in shown for part in ("waiting for", "✓ ensure resources", "…", "· patch config", "GROUP")
