@@ -7,13 +7,14 @@ import builtins
 import json
 import random
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar, cast
 
 from controller.kube.client import Patch, PatchType, Propagation, Request
-from controller.kube.jsondiff import merge_patch, round_trip
+from controller.kube.jsondiff import includes, merge_patch, round_trip
 from controller.kube.resources import SECRETS
 from controller.runtime.conditions import (
     SYNCED,
@@ -22,6 +23,7 @@ from controller.runtime.conditions import (
     put_condition,
     stored_status,
 )
+from controller.runtime.effects import children
 from controller.runtime.effects.dependencies import SyncDependencies
 from controller.runtime.effects.environment import PendingEvent
 from controller.runtime.effects.jobs import Job
@@ -44,11 +46,22 @@ class _SecretData(View, frozen=True):
     data: dict[str, bytes] | None = None
 
 
+@contextmanager
+def _conflict_if_recreated(obj: Object | None) -> Iterator[None]:
+    """The server takes a patch with another object's UID for an attempt to change that field. It is a conflict."""
+    try:
+        yield
+    except Invalid as error:
+        if obj is None or "metadata.uid" not in error.fields:
+            raise
+        raise Conflict(f"{obj.resource.kind} {obj.name} was deleted and made again") from None
+
+
 class SyncContext:
     """A stage's access to the cluster during one sync of one object. Subclass it to add properties.
 
-    Names are in the object's namespace. A failed request raises an `ApiError`, which a stage may leave to the
-    runtime: the sync ends, the status tells the cause, and it is tried again with backoff.
+    Names are in the object's namespace, unless `namespace` gives another. A failed request raises an `ApiError`,
+    which a stage may leave to the runtime: the sync ends, the status tells the cause, and it is retried with backoff.
     """
 
     def __init__(self, dependencies: SyncDependencies) -> None:
@@ -70,8 +83,9 @@ class SyncContext:
 
     # Reading. `get`, `list` and `owned` cost no request.
 
-    def get(self, resource: Resource, name: str) -> Object | None:
-        return self._snapshot.get(resource, self._namespace_of(resource), name)
+    def get(self, resource: Resource, name: str, *, namespace: str = "") -> Object | None:
+        """An object from the cache of a watched kind, or None."""
+        return self._snapshot.get(resource, self._namespace_for(resource, name, namespace), name)
 
     def list(
         self, resource: Resource, selector: SelectorLike = None, *, all_namespaces: bool = False
@@ -87,9 +101,9 @@ class SyncContext:
     def controls(self, obj: Object) -> bool:
         return obj.controller is not None and obj.controller.uid == self.object.uid
 
-    def read(self, resource: Resource, name: str) -> Object | None:
+    def read(self, resource: Resource, name: str, *, namespace: str = "") -> Object | None:
         """Reads an object from the API server, for decisions that must not rest on a cache."""
-        return self._gateway.reader.get(resource, self._namespace_of(resource), name)
+        return self._gateway.reader.get(resource, self._namespace_for(resource, name, namespace), name)
 
     def read_all(self, resource: Resource, selector: SelectorLike = None) -> builtins.list[Object]:
         return self._gateway.reader.list(resource, self._namespace_of(resource), selector)
@@ -127,13 +141,15 @@ class SyncContext:
 
         return self._gateway.interceptor.observe(f"applied {'.'.join(path)}", bool, look)
 
-    def referenced(self, resource: Resource, name: str) -> Object | None:
+    def referenced(self, resource: Resource, name: str, *, namespace: str = "") -> Object | None:
         """An object of a kind that is watched with `references`. It is fetched again only when it changes."""
-        return self._dependencies.references.get(resource, self._namespace_of(resource), name)
+        return self._dependencies.references.get(
+            resource, self._namespace_for(resource, name, namespace), name
+        )
 
-    def secret(self, name: str, key: str) -> Sensitive | None:
+    def secret(self, name: str, key: str, *, namespace: str = "") -> Sensitive | None:
         """One value of a Secret; None if the Secret or the key is missing."""
-        secret = self.referenced(SECRETS, name)
+        secret = self.referenced(SECRETS, name, namespace=namespace)
         value = (secret.view(_SecretData).data or {}).get(key) if secret else None
         return None if value is None else Sensitive(value.decode(errors="surrogateescape"))
 
@@ -177,32 +193,70 @@ class SyncContext:
             self._gateway.write(None, lambda client: client.create(resource, body, strict=strict))
         )
 
-    def ensure(self, resource: Resource, manifest: Mapping[str, Any], *, owned: bool = True) -> Object:
-        """Gets the object, or creates it if it is missing. Raises `NameTaken` if it belongs to someone else.
+    def apply(self, resource: Resource, manifest: Mapping[str, Any], *, owned: bool = True) -> Object:
+        """Makes a child match the manifest, by server-side apply. Raises `NameTaken` if it is someone else's.
 
-        An object that is not `owned` counts as ours if it has the manifest's labels and no other controller.
+        It creates the child, corrects it, and removes the fields that it set before and the manifest now lacks.
+        Others' fields stay. It sends nothing if neither the manifest nor the child has changed.
         """
-        name, labels = manifest["metadata"]["name"], manifest["metadata"].get("labels", {})
-        namespace = manifest["metadata"].get("namespace", self.namespace) if resource.namespaced else ""
-        references = self._dependencies.references
-        cache = references if references.is_only_way_to(resource) else self._snapshot
-        found = cache.get(resource, namespace, name)
+        wanted = children.stamped(resource, self._with_metadata(resource, manifest, owned=owned))
+        self._require_watch(resource, wanted)
+        # An apply would take over an object that a label-filtered cache cannot see, so ask the server too.
+        found = self._cached_child(resource, wanted) or self._live_child(resource, wanted)
+        if found is None:
+            if self._was_in_sync or self.may_be_recreating:
+                self._refuse_if_deleted()
+        else:
+            self._require_ours(found, wanted, owned=owned)
+            if found.deleting:
+                raise Conflict(f"{resource.kind} {found.name} is still being deleted")
+            if includes(found.to_dict(), wanted) or self._is_as_last_applied(found, wanted):
+                return found
+        body = {**wanted, "metadata": {**wanted["metadata"], "uid": found.uid}} if found else wanted
+        manager = f"kubestage-{self._dependencies.event_source}"
+        with _conflict_if_recreated(found):
+            child = self._gateway.write(found, lambda client: client.apply(resource, body, manager=manager))
+        self._dependencies.state.applied[resource, child.key] = children.fingerprint(wanted, child)
+        return self._after_write(child)
+
+    def prune(self, resource: Resource, *, keep: Iterable[Object]) -> None:
+        """Deletes this object's children of a kind, apart from those in `keep`, which `apply` returned."""
+        kept = {child.uid for child in keep}
+        for child in self.owned(resource):
+            if child.uid not in kept and not child.deleting:
+                self.delete(child)
+
+    def ensure(
+        self,
+        resource: Resource,
+        manifest: Mapping[str, Any],
+        *,
+        owned: bool = True,
+        keep_existing: bool = False,
+    ) -> Object:
+        """Creates a child that is missing, and never updates one. Raises `NameTaken` if it is someone else's.
+
+        If the child differs from the manifest, and this sync goes on to neither write nor delete it, the sync
+        fails at its end. Pass `keep_existing` where a difference is expected, as for a generated password.
+        """
+        wanted = dict(manifest)
+        found = self._cached_child(resource, wanted)
         if found is None:
             if self._was_in_sync:
                 self._refuse_if_deleted()
             try:
-                return self.create(resource, manifest, owned=owned)
+                return self.create(resource, wanted, owned=owned)
             except AlreadyExists:
-                # A label-filtered cache cannot see it.
-                found = self._gateway.reader.get(resource, namespace, name)
+                found = self._live_child(resource, wanted)  # a label-filtered cache cannot see it
         if found is None:
-            raise Conflict(f"{resource.kind} {name} came and went")
-        labelled = labels.items() <= found.labels.items()
-        if not self.controls(found) and (owned or found.controller or not labelled):
-            problem = f"{resource.kind} {name} already exists and does not belong to this {self.object.resource.kind}"
-            self.event("ResourceExists", problem, action="None", warning=True)
-            raise NameTaken(problem)
-        return found if labelled else self.patch(found, {"metadata": {"labels": labels}})
+            raise Conflict(f"{resource.kind} {wanted['metadata']['name']} came and went")
+        self._require_ours(found, wanted, owned=owned)
+        labels = wanted["metadata"].get("labels", {})
+        if not labels.items() <= found.labels.items():
+            found = self.patch(found, {"metadata": {"labels": labels}})
+        if not keep_existing and (path := children.first_difference(wanted, found)):
+            self._dependencies.output.outdated_children[resource, found.key] = path
+        return found
 
     def patch(
         self,
@@ -223,18 +277,13 @@ class SyncContext:
         else:
             # Setting the field is a precondition, and fails with a 409 where a `test` would give a 422.
             patch, type = [{"op": "replace", "path": f"/metadata/{field}", "value": value}, *patch], "json"
-        try:
+        with _conflict_if_recreated(None if if_unchanged else obj):
             after = self._gateway.write(
                 obj,
                 lambda client: client.patch(
                     obj.resource, obj.namespace, obj.name, patch, type=type, subresource=subresource
                 ),
             )
-        except Invalid as error:
-            # The server takes a patch with another object's UID for an attempt to change that field.
-            if if_unchanged or "metadata.uid" not in error.fields:
-                raise
-            raise Conflict(f"{obj.resource.kind} {obj.name} was deleted and made again") from None
         return self._after_write(after, own=if_unchanged)
 
     def replace(self, obj: Object, manifest: Mapping[str, Any]) -> Object:
@@ -258,6 +307,8 @@ class SyncContext:
         With `if_unchanged`, it is deleted only if it has not changed. `grace_seconds` overrides a pod's grace period.
         """
         version = obj.resource_version if if_unchanged else ""
+        self._dependencies.state.applied.pop((obj.resource, obj.key), None)
+        self._dependencies.output.outdated_children.pop((obj.resource, obj.key), None)
         self._gateway.delete(
             obj,
             lambda client: client.delete(
@@ -445,10 +496,61 @@ class SyncContext:
     def _namespace_of(self, resource: Resource) -> str:
         return self.namespace if resource.namespaced else ""
 
+    def _namespace_for(self, resource: Resource, name: str, given: str) -> str:
+        """The namespace in which to look for a name."""
+        if resource.namespaced and not (given or self.namespace):
+            raise ValueError(
+                f"a {self.object.resource.kind} has no namespace, so give that of {resource.kind} {name}"
+            )
+        return (given or self.namespace) if resource.namespaced else ""
+
+    def _place_of(self, resource: Resource, manifest: Manifest) -> tuple[str, str]:
+        metadata = manifest["metadata"]
+        return self._namespace_for(resource, metadata["name"], metadata.get("namespace", "")), metadata[
+            "name"
+        ]
+
+    def _cached_child(self, resource: Resource, manifest: Manifest) -> Object | None:
+        references = self._dependencies.references
+        cache = references if references.is_only_way_to(resource) else self._snapshot
+        return cache.get(resource, *self._place_of(resource, manifest))
+
+    def _live_child(self, resource: Resource, manifest: Manifest) -> Object | None:
+        return self._gateway.reader.get(resource, *self._place_of(resource, manifest))
+
+    def _require_watch(self, resource: Resource, manifest: Manifest) -> None:
+        """Refuses a child that its watch would not see, since an edit of it would never be corrected."""
+        watches = (watch for watch in self._dependencies.watches if not watch.metadata_only)
+        selector = next((watch.selector for watch in watches if watch.resource == resource), None)
+        if selector is not None and not selector.matches(manifest["metadata"].get("labels", {})):
+            name = manifest["metadata"]["name"]
+            raise ValueError(f"{resource.kind} {name} needs the labels that its watch selects: {selector}")
+
+    def _require_ours(self, child: Object, manifest: Manifest, *, owned: bool) -> None:
+        """A child that is not `owned` counts as ours if it has the manifest's labels and no other controller."""
+        labelled = manifest["metadata"].get("labels", {}).items() <= child.labels.items()
+        if not self.controls(child) and (owned or child.controller or not labelled):
+            owner = self.object.resource.kind
+            problem = f"{child.resource.kind} {child.name} already exists and does not belong to this {owner}"
+            self.event("ResourceExists", problem, action="None", warning=True)
+            raise NameTaken(problem)
+
+    def _is_as_last_applied(self, child: Object, wanted: Manifest) -> bool:
+        """Whether the child is what the server made of this manifest, although a webhook may have changed it."""
+        last = self._dependencies.state.applied.get((child.resource, child.key))
+        return self._gateway.interceptor.observe(
+            f"unchanged {child.resource.kind} {child.key}",
+            bool,
+            lambda: last == children.fingerprint(wanted, child),
+        )
+
     def _with_metadata(self, resource: Resource, manifest: Mapping[str, Any], *, owned: bool) -> Manifest:
         metadata = dict(manifest["metadata"])
         if resource.namespaced:
             metadata.setdefault("namespace", self.namespace)
+        if owned and self.namespace and metadata.get("namespace") != self.namespace:
+            # The garbage collector would not find the owner, and would delete the child.
+            raise ValueError(f"a {resource.kind} outside its owner's namespace needs owned=False")
         owners = metadata.get("ownerReferences") or ()
         if owned and not any(owner["uid"] == self.object.uid for owner in owners):
             metadata["ownerReferences"] = [self.owner_reference, *owners]
@@ -459,4 +561,5 @@ class SyncContext:
         if own and written.uid == self.object.uid:
             self.object = written
         self._dependencies.references.wrote(written)
+        self._dependencies.output.outdated_children.pop((written.resource, written.key), None)
         return written

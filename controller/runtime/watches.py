@@ -27,6 +27,8 @@ class Watch:
     # Given the old and the new state, whether an update matters. Adds and deletes always do.
     when: Predicate | None = None
     indexers: Mapping[str, Indexer] = field(default_factory=dict)
+    # Set by `owns`. It gives the controller the rights to write this kind.
+    owned: bool = False
     # Set by `references`.
     named_by: Callable[[Object], Iterable[str]] | None = None
 
@@ -41,14 +43,18 @@ class Watch:
 
 
 def owns(resource: Resource, selector: SelectorLike = None, *, when: Predicate | None = None) -> Watch:
-    """Watches objects that the controller creates. Without a selector, every object of the kind is cached."""
-    return Watch(resource, Selector.of(selector), when=when)
+    """Watches objects that the controller creates, and lets it create, patch and delete them.
+
+    Without a selector, every object of the kind is cached.
+    """
+    return Watch(resource, Selector.of(selector), when=when, owned=True)
 
 
 def references(resource: Resource, names: Callable[[Object], Iterable[str]]) -> Watch:
-    """Watches users' objects, such as Secrets, that the controller's objects refer to. `names` lists the references.
+    """Watches users' objects, such as Secrets, that the controller's objects refer to.
 
-    Only their names, UIDs and versions are cached. Stages read them with `ctx.referenced` and `ctx.secret`.
+    `names` lists an object's references: each a name in its own namespace, or `namespace/name`. Only their names,
+    UIDs and versions are cached. Stages read them with `ctx.referenced` and `ctx.secret`.
     """
     return Watch(resource, named_by=names)
 
@@ -57,7 +63,8 @@ def references(resource: Resource, names: Callable[[Object], Iterable[str]]) -> 
 def keys_named_by(names: Callable[[Object], Iterable[str]], resource: Resource) -> Indexer:
     def index(obj: Object) -> list[str]:
         try:
-            return [key_of(obj.namespace if resource.namespaced else "", name) for name in names(obj) if name]
+            namespace = obj.namespace if resource.namespaced else ""
+            return [name if "/" in name else key_of(namespace, name) for name in names(obj) if name]
         except MalformedObject:
             return []  # the object's own sync reports the error
 

@@ -37,6 +37,8 @@ def enforce_rights(cluster: FakeCluster) -> None:
             return
         found = cluster.api.find(request.resource, request.namespace, request.name)
         old = found.to_dict() if found and request.verb != "create" else None
+        if found is None:  # an apply that creates needs both verbs
+            demand(request, Rule(request.resource, ("create",)))
         demand(request, *rules_for_owners(request.resource, old, new, cluster.resource_of))
 
     cluster.injector.interceptors.append(authorize)

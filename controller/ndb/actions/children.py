@@ -39,7 +39,8 @@ class _WithSpec(View, frozen=True):
 def ensure(ctx: NdbContext, resource: Resource, manifest: Manifest, *, owned: bool = True) -> Object:
     """Creates the object, or adopts one with our labels and no owner. Raises `NameTaken` if it is someone else's."""
     owners = {"ownerReferences": [ctx.owner_reference]} if owned else {}
-    found = ctx.ensure(resource, manifest | {"metadata": manifest["metadata"] | owners}, owned=False)
+    with_owners = manifest | {"metadata": manifest["metadata"] | owners}
+    found = ctx.ensure(resource, with_owners, owned=False, keep_existing=True)
     return set_owned(ctx, found, owned=owned)
 
 

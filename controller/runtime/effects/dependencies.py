@@ -1,5 +1,6 @@
 """The parts that a SyncContext is built from. Some last for one sync, and some are kept between syncs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +13,8 @@ from controller.runtime.effects.memory import Memory
 from controller.runtime.effects.referenced import Known, References
 from controller.runtime.effects.snapshot import Snapshot
 from controller.runtime.effects.task_pool import TaskPool
-from informers import Object
+from controller.runtime.watches import Watch
+from informers import Object, Resource
 
 
 @dataclass(slots=True)
@@ -23,6 +25,8 @@ class ObjectState:
     jobs: Jobs
     memory: dict[str, Any] = field(default_factory=dict)
     referenced: Known = field(default_factory=dict)
+    # For each child, its fingerprint after the last `ctx.apply`. It is kept out of `memory`, which journals record.
+    applied: dict[tuple[Resource, str], str] = field(default_factory=dict)
     # The stage, reason and message last logged, so that a lasting wait or failure is logged only once.
     logged: tuple[str, str, str] | None = None
 
@@ -33,11 +37,14 @@ class SyncOutput(msgspec.Struct):
     events: list[PendingEvent] = []
     wake_in: float | None = None
     wake_is_urgent: bool = False
+    # The children that `ctx.ensure` found to differ from their manifests, by kind and key, with the first field.
+    outdated_children: dict[tuple[Resource, str], str] = {}
 
 
 class SyncDependencies(msgspec.Struct):
     event_source: str
     settings: Any
+    watches: Sequence[Watch]
     object: Object
     environment: Environment
     snapshot: Snapshot

@@ -144,6 +144,7 @@ class Reconciler:
         return SyncDependencies(
             event_source=self.controller.event_source or self.controller.name,
             settings=self.controller.settings,
+            watches=self.controller.watches,
             object=obj,
             environment=self._environment,
             snapshot=snapshot,

@@ -24,11 +24,15 @@ def rules_of(controller: Controller[Any]) -> Iterator[Rule]:
         yield Rule(controller.resource, ("patch",), "status")
     if controller.finalizer:
         yield Rule(controller.resource, ("patch",))
-    if any("create" in rule.verbs and not rule.subresource for rule in controller.rules):
+    writes = [
+        Rule(watch.resource, ("create", "patch", "delete")) for watch in controller.watches if watch.owned
+    ]
+    writes += controller.rules
+    if any("create" in rule.verbs and not rule.subresource for rule in writes):
         # Some clusters, such as OpenShift, require this to set `blockOwnerDeletion` on an owner reference.
         yield Rule(controller.resource, ("update",), "finalizers")
     yield Rule(EVENTS, ("create", "patch"))
-    yield from controller.rules
+    yield from writes
 
 
 def rules_for_owners(

@@ -14,6 +14,7 @@ from controller.kube.times import timestamp
 from controller.runtime.effects.environment import Clock
 from controller.testing.clock import FakeClock
 from controller.testing.server.admission import admit
+from controller.testing.server.apply import applied
 from controller.testing.server.patches import json_patched, merged
 from controller.testing.server.unknown_fields import refuse_unknown_fields
 from informers import (
@@ -38,6 +39,10 @@ _WITHOUT_GENERATION = {
     resources.NODES,
     resources.PERSISTENT_VOLUME_CLAIMS,
     resources.PERSISTENT_VOLUMES,
+    resources.RESOURCE_QUOTAS,
+    resources.CLUSTER_ROLES,
+    resources.ROLES,
+    resources.ROLE_BINDINGS,
     resources.SECRETS,
     resources.SERVICE_ACCOUNTS,
     resources.SERVICES,
@@ -66,7 +71,8 @@ class FakeApi:
     """Implements versions, generations, preconditions, finalizers, graceful pod deletion, `/status` and dry runs.
 
     A strict create refuses unknown fields. Other writes to a built-in kind keep them, where a real server drops them.
-    It lacks server-side apply, paging, namespaces as objects, RBAC, and most validation. Not thread-safe.
+    A server-side apply is always forced. It lacks paging, namespaces as objects, RBAC, and most validation.
+    Not thread-safe.
     """
 
     def __init__(
@@ -79,6 +85,8 @@ class FakeApi:
         self._chance = random.Random(seed)
         self._objects: dict[Resource, dict[str, Object]] = {}
         self._schemas: dict[tuple[str, str], Mapping[str, Any]] = {}
+        # What each manager last applied, by the object's UID and the manager with its subresource.
+        self._applied: dict[tuple[str, tuple[str, str]], Manifest] = {}
         for crd in crds:
             self.install(crd)
 
@@ -108,13 +116,15 @@ class FakeApi:
         return self._store(resource, old, new)
 
     def send(self, request: Request, timeout: float | None = None) -> bytes:
-        if request.subresource not in ("", "status") or request.patch_type == "apply":
+        if request.subresource not in ("", "status"):
             raise BadRequest(f"the fake API does not implement this: {request!r}", code=400)
         if request.verb == "list":
             return msgspec.json.encode(self._list(request))
         if request.verb == "create":
             return msgspec.json.encode(self._create(request))
         current = self.find(request.resource, request.namespace, request.name)
+        if request.patch_type == "apply" and (current or not request.subresource):
+            return msgspec.json.encode(self._apply(request, current))
         if current is None:
             raise NotFound(f'{request.resource} "{request.name}" not found', code=404)
         if request.verb == "get":
@@ -154,9 +164,25 @@ class FakeApi:
             self._store(resource, None, new)
         return new
 
-    def _update(self, request: Request, current: Object) -> Manifest:
+    def _apply(self, request: Request, current: Object | None) -> Manifest:
+        body, resource = round_trip(request.body), request.resource
+        manager = (request.query or {})["fieldManager"], request.subresource
+        if current is None and body["metadata"].get("uid"):
+            raise Conflict(f'{resource} "{request.name}": uid mismatch: no such object', code=409)
+        if current is None:
+            new = self._create(request)
+        else:
+            last = self._applied.get((current.uid, manager), {})
+            schema = self._schemas.get((resource.group, resource.plural))
+            new = self._update(request, current, applied(current.to_dict(), last, round_trip(body), schema))
+        if request.writes:
+            body["metadata"] = {k: value for k, value in body["metadata"].items() if k not in _SET_BY_SERVER}
+            self._applied[new["metadata"]["uid"], manager] = body
+        return new
+
+    def _update(self, request: Request, current: Object, wanted: Manifest | None = None) -> Manifest:
         old = current.to_dict()
-        wanted = _wanted(request, old)
+        wanted = wanted or _wanted(request, old)
         if wanted["metadata"].get("resourceVersion", current.resource_version) != current.resource_version:
             raise Conflict(f'{request.resource} "{request.name}": the object has been modified', code=409)
         if wanted["metadata"].get("uid", current.uid) != current.uid:

@@ -7,7 +7,7 @@ from controller.kube.jsondiff import round_trip
 from informers import Invalid
 
 # The lists that a strategic merge patch merges by a key, as far as controllers commonly patch them.
-_MERGE_KEYS = {
+MERGE_KEYS = {
     "conditions": "type",
     "containers": "name",
     "env": "name",
@@ -25,8 +25,8 @@ def merged(target: Any, patch: Any, *, strategic: bool = False) -> Any:
     for name, value in patch.items():
         if value is None:
             result.pop(name, None)
-        elif strategic and name in _MERGE_KEYS:
-            result[name] = _merged_by_key(result.get(name, []), value, _MERGE_KEYS[name])
+        elif strategic and name in MERGE_KEYS:
+            result[name] = _merged_by_key(result.get(name, []), value, MERGE_KEYS[name])
         else:
             result[name] = merged(result.get(name), value, strategic=strategic)
     return result

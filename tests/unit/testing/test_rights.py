@@ -1,7 +1,7 @@
 import pytest
 
 from controller.kube.resources import CONFIG_MAPS
-from controller.runtime import Continue, Rule
+from controller.runtime import Continue, Rule, Watch
 from controller.testing import FakeCluster, enforce_rights
 from tests.support.runtime.widgets import config_map, widget, widgets
 
@@ -22,7 +22,8 @@ def adopt(ctx):
 
 
 def sync(stage, *verbs):
-    cluster = FakeCluster(widgets(stage, rules=[Rule(CONFIG_MAPS, verbs)]), [widget(), config_map("part")])
+    controller = widgets(stage, watches=[Watch(CONFIG_MAPS)], rules=[Rule(CONFIG_MAPS, verbs)])
+    cluster = FakeCluster(controller, [widget(), config_map("part")])
     enforce_rights(cluster)
     return cluster.sync("a")
 

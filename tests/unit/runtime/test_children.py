@@ -1,0 +1,160 @@
+"""`apply`, `prune` and `ensure`: children stay as their manifests say."""
+
+import base64
+
+import pytest
+
+from controller.kube.resources import CONFIG_MAPS, DEPLOYMENTS, NAMESPACES, PODS, ROLE_BINDINGS, SECRETS
+from controller.runtime import Continue, Controller, NameTaken, Sensitive, owns, references
+from controller.testing import FakeCluster, enforce_rights
+from informers import Resource
+
+pytest_plugins = ["controller.testing.fixtures"]
+
+SITES = Resource("example.com", "v1", "sites", "Site")
+TENANTS = Resource("example.com", "v1", "tenants", "Tenant", namespaced=False)
+OURS = {"made-by": "sites"}
+KINDS = (CONFIG_MAPS, DEPLOYMENTS, PODS, ROLE_BINDINGS, SECRETS)
+
+
+def child(name="a", **body):
+    return {"metadata": {"name": name, "labels": OURS}, **body}
+
+
+def site(**spec):
+    return {"kind": "Site", "metadata": {"name": "s"}, "spec": spec}
+
+
+def keep_maps(ctx):
+    spec = ctx.object.to_dict()["spec"]
+    ctx.prune(
+        CONFIG_MAPS, keep=[ctx.apply(CONFIG_MAPS, child(name, data=data)) for name, data in spec.items()]
+    )
+    return Continue()
+
+
+SITE = Controller(name="sites", resource=SITES, stages=[keep_maps], watches=[owns(k, OURS) for k in KINDS])
+
+
+@pytest.fixture
+def cluster(fake_cluster):
+    cluster = fake_cluster(SITE, [site(a={"x": "1", "y": "2"})])
+    enforce_rights(cluster)
+    cluster.settle()
+    return cluster
+
+
+def data(cluster, name="a"):
+    return cluster.manifest(CONFIG_MAPS, name).get("data")
+
+
+def requests_at_rest(cluster):
+    cluster.settle()
+    cluster.clear()
+    cluster.resync()
+    cluster.settle()
+    assert cluster.outcomes
+    return cluster.requests
+
+
+def test_apply_corrects_its_own_fields_and_leaves_others(cluster):
+    cluster.patch(CONFIG_MAPS, "a", {"data": {"x": "edited", "y": None, "theirs": "stays"}})
+    cluster.settle()
+    assert data(cluster) == {"x": "1", "y": "2", "theirs": "stays"}
+
+
+def test_apply_removes_a_dropped_field_even_after_a_restart(cluster):
+    cluster.restart()
+    cluster.apply(site(a={"x": "1"}))
+    cluster.settle()
+    assert data(cluster) == {"x": "1"}
+
+
+def test_apply_sends_nothing_at_rest_or_after_a_restart(cluster):
+    assert requests_at_rest(cluster) == []
+    cluster.restart()
+    cluster.settle()
+    assert cluster.requests == []
+
+
+def test_apply_sends_nothing_at_rest_although_a_webhook_rewrites_the_child(cluster):
+    def shout(request, new):
+        if request.resource == CONFIG_MAPS:
+            new["data"]["x"] = new["data"]["x"].upper()
+
+    cluster.api.admission.append(shout)
+    for text in ("quiet", "soft"):
+        cluster.apply(site(a={"x": text}))
+        assert requests_at_rest(cluster) == []
+        assert data(cluster) == {"x": text.upper()}
+
+
+def test_apply_restores_a_deleted_child_and_one_that_lost_its_labels(cluster):
+    cluster.delete(CONFIG_MAPS, "a")
+    cluster.settle()
+    cluster.patch(CONFIG_MAPS, "a", {"metadata": {"labels": None}})
+    cluster.settle()
+    assert (data(cluster), cluster.get(CONFIG_MAPS, "a").labels) == ({"x": "1", "y": "2"}, OURS)
+
+
+def test_apply_leaves_an_object_of_somebody_elses_alone(cluster):
+    cluster.load({"kind": "ConfigMap", "metadata": {"name": "b"}, "data": {"x": "theirs"}})
+    with pytest.raises(NameTaken):
+        cluster.context("s").apply(CONFIG_MAPS, child("b", data={"x": "ours"}))
+    assert data(cluster, "b") == {"x": "theirs"}
+
+
+def test_prune_deletes_only_our_unwanted_children(cluster):
+    cluster.load({"kind": "ConfigMap", **child("theirs")})
+    cluster.apply(site(b={"x": "1"}))
+    cluster.settle()
+    assert [found.name for found in cluster.list(CONFIG_MAPS)] == ["b", "theirs"]
+
+
+def test_a_secrets_dropped_key_goes_and_its_annotation_does_not_depend_on_the_values(cluster):
+    def stored(**values):
+        cluster.context("s").apply(SECRETS, child(stringData=values))
+        secret = cluster.manifest(SECRETS, "a")
+        return {key: base64.b64decode(text) for key, text in secret["data"].items()}, secret["metadata"]
+
+    stored(old="1", key="2")
+    first, second = stored(key=Sensitive("one")), stored(key="two")
+    assert (first[0], second[0]) == ({"key": b"one"}, {"key": b"two"})
+    assert first[1]["annotations"] == second[1]["annotations"]
+
+
+def test_a_child_that_its_watch_would_miss_or_the_collector_would_delete_is_refused(cluster):
+    ctx = cluster.context("s")
+    with pytest.raises(ValueError, match="labels that its watch selects: made-by=sites"):
+        ctx.apply(CONFIG_MAPS, {"metadata": {"name": "b"}})
+    for write in (ctx.apply, ctx.create):
+        with pytest.raises(ValueError, match="owned=False"):
+            write(CONFIG_MAPS, {"metadata": {"name": "b", "namespace": "other", "labels": OURS}})
+
+
+def test_a_cluster_scoped_object_reads_by_namespace_and_wakes_for_its_reference():
+    seen = []
+
+    def look(ctx):
+        seen.append(ctx.secret("pull", "key", namespace="platform").reveal())
+        return Continue()
+
+    watches = [references(SECRETS, lambda tenant: ["platform/pull"]), owns(CONFIG_MAPS), owns(NAMESPACES)]
+    metadata = {"name": "pull", "namespace": "platform"}
+    cluster = FakeCluster(
+        Controller(name="tenants", resource=TENANTS, stages=[look], watches=watches),
+        [
+            {"kind": "Tenant", "metadata": {"name": "t"}},
+            {"kind": "Secret", "metadata": metadata, "stringData": {"key": "old"}},
+            {"kind": "ConfigMap", "metadata": metadata},
+        ],
+    )
+    cluster.settle()
+    cluster.patch(SECRETS, "platform/pull", {"stringData": {"key": "new"}})
+    cluster.settle()
+    assert (seen[0], seen[-1]) == ("old", "new")
+    ctx = cluster.context("t")
+    for read in (ctx.get, ctx.read):
+        assert read(CONFIG_MAPS, "pull", namespace="platform").key == "platform/pull"
+        with pytest.raises(ValueError, match="give that of ConfigMap pull"):
+            read(CONFIG_MAPS, "pull")
