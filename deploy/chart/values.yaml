@@ -1,8 +1,24 @@
 # No image is published: build one as docs/install.md shows, and name it here.
-image: localhost/kubestage:0.1.0
+# `image` may also be one string, such as registry.example.com/kubestage:0.1.0.
+image:
+  repository: localhost/kubestage
+  # The chart's appVersion if empty.
+  tag: ""
+  # Such as sha256:0123...
+  digest: ""
+  # `imagePullPolicy` if empty.
+  pullPolicy: ""
 imagePullPolicy: IfNotPresent
-# Used by the operator and by the initializer in NDB pods, so it must exist in their namespaces too.
+# Such as [{name: registry}]. The initializer in NDB pods uses them too, so they must also exist in those namespaces.
+imagePullSecrets: []
+# One more such Secret, as in the Go ndb-operator's chart.
 imagePullSecretName: ""
+
+# Objects are named RELEASE-kubestage. The first replaces "kubestage" in that, and the second the whole name.
+nameOverride: ""
+fullnameOverride: ""
+# For the operator's pods and for every object but the CRDs.
+commonLabels: {}
 
 # Only these get CRDs and rights.
 controllers: [ndb, collaset, slo]
@@ -20,6 +36,21 @@ watchNamespace: ""
 crds:
   # Set to false in every release but one. Uninstalling never deletes them.
   install: true
+
+serviceAccount:
+  create: true
+  # Named like the other objects if empty. Required if `create` is false.
+  name: ""
+  annotations: {}
+
+rbac:
+  # If false, the release makes no role and no binding. generated/rules.yaml lists what to grant.
+  create: true
+  # Lets the built-in roles view, edit and admin use the controllers' resources. By default the release does so
+  # only if it installs CRDs or a ClusterRole.
+  # aggregate: true
+  # Lets edit and admin write DatadogSLOs too. Whoever may write one can take over any SLO of your organisation.
+  editDatadogSLOs: false
 
 logLevel: info
 logFormat: text
@@ -64,6 +95,9 @@ datadog:
 # The operator's own pods. With usePlatformAssignedIDs these two are left to the platform.
 operatorRunAsUser: 27
 operatorRunAsGroup: 27
+# Each field replaces that field of the pod's or the container's default, which meets the `restricted` standard.
+podSecurityContext: {}
+securityContext: {}
 resources:
   requests:
     cpu: 100m
@@ -74,6 +108,11 @@ nodeSelector: {}
 tolerations: []
 # Replaces the default, which prefers to keep the replicas on different nodes.
 affinity: {}
+# A constraint without a labelSelector selects the operator's pods.
+topologySpreadConstraints: []
+podDisruptionBudget:
+  # With two or more replicas, evictions take one ready replica at a time.
+  enabled: true
 # If empty, the release makes a class of its own, which ranks above ordinary pods and never preempts one.
 priorityClassName: ""
 # By default it does so only if it installs CRDs or a ClusterRole, since the class needs cluster-wide rights too.
@@ -82,10 +121,17 @@ podAnnotations: {}
 podLabels: {}
 extraArgs: []
 extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
 
 # Who may read /metrics, as the `from` of a NetworkPolicy. If this is empty, either switch below admits the pods
 # of Prometheus, vmagent, Alloy and the OpenTelemetry collector. With neither, /metrics listens on loopback only.
 metricsFrom: []
+networkPolicy:
+  # By default there is a policy only if /metrics is open or `egress` has rules.
+  # enabled: true
+  # As in a NetworkPolicy. If there are any, the operator may connect nowhere else.
+  egress: []
 
 # Both need the Prometheus operator's CRDs.
 serviceMonitor:

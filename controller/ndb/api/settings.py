@@ -8,6 +8,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     #: The image that runs `ndb-pod-initializer` in every pod.
     operator_image: str = "kubestage:latest"
+    #: One name, or several separated by commas.
     operator_image_pull_secret: str = ""
     operator_namespace: str = ""
     #: Each cluster's NetworkPolicy admits the pods of `operator_namespace` with these labels; with {}, all of them.

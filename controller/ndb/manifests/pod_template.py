@@ -73,7 +73,8 @@ class _Builder:
 
     def template(self) -> Manifest:
         spec = self.plan.spec
-        pull_secrets = dict.fromkeys((spec.image_pull_secret_name, self.settings.operator_image_pull_secret))
+        for_initializer = self.settings.operator_image_pull_secret.split(",")
+        pull_secrets = dict.fromkeys((spec.image_pull_secret_name, *map(str.strip, for_initializer)))
         init_containers, main = self._containers()
         pod = {
             "serviceAccountName": self.names.service_account,

@@ -1,8 +1,16 @@
+{{/*
+`helm upgrade --reuse-values` leaves out the defaults of values that the installed chart lacked. So the templates
+read nested values that are newer than 0.1.0 with `dig`, which takes a default.
+*/}}
+
 {{- define "kubestage.name" -}}
-{{- if contains "kubestage" .Release.Name -}}
+{{- $name := .Values.nameOverride | default "kubestage" -}}
+{{- if .Values.fullnameOverride -}}
+{{ .Values.fullnameOverride }}
+{{- else if contains $name .Release.Name -}}
 {{ .Release.Name }}
 {{- else -}}
-{{ .Release.Name }}-kubestage
+{{ .Release.Name }}-{{ $name }}
 {{- end -}}
 {{- end }}
 
@@ -17,8 +25,15 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
 {{- define "kubestage.labels" -}}
-{{ include "kubestage.selector" . }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{ include "kubestage.labelsWith" (list . dict) }}
+{{- end }}
+
+{{/* Takes the root and an object's own labels. Those win over commonLabels, and the selector wins over both. */}}
+{{- define "kubestage.labelsWith" -}}
+{{- $root := first . -}}
+{{- $version := dict "app.kubernetes.io/version" $root.Chart.AppVersion -}}
+{{- $selector := include "kubestage.selector" $root | fromYaml -}}
+{{ mergeOverwrite $version ($root.Values.commonLabels | default dict) (last . | default dict) $selector | toYaml }}
 {{- end }}
 
 {{- define "kubestage.metadata" -}}
@@ -26,6 +41,61 @@ name: {{ include "kubestage.name" . | quote }}
 namespace: {{ .Release.Namespace | quote }}
 labels:
   {{- include "kubestage.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "kubestage.image" -}}
+{{- $image := .Values.image -}}
+{{- if kindIs "string" $image -}}
+{{ $image }}
+{{- else -}}
+{{- $tag := $image.tag | default (ternary .Chart.AppVersion "" (empty $image.digest)) -}}
+{{- /* Helm reads a number in a file as a float, and would print a long one with an exponent. */ -}}
+{{ $image.repository }}{{ with $tag }}:{{ kindIs "string" . | ternary . (int64 .) }}{{ end }}{{ with $image.digest }}@{{ . }}{{ end }}
+{{- end -}}
+{{- end }}
+
+{{- define "kubestage.pullPolicy" -}}
+{{ and (kindIs "map" .Values.image) .Values.image.pullPolicy | default .Values.imagePullPolicy }}
+{{- end }}
+
+{{/* The names of the pull Secrets, separated by commas. */}}
+{{- define "kubestage.pullSecrets" -}}
+{{- $names := list .Values.imagePullSecretName -}}
+{{- range .Values.imagePullSecrets -}}
+{{- $names = append $names .name -}}
+{{- end -}}
+{{ $names | compact | uniq | join "," }}
+{{- end }}
+
+{{/* Takes defaults and the user's fields. Unlike `merge`, it replaces each field whole, even with 0 or false. */}}
+{{- define "kubestage.overridden" -}}
+{{- $fields := first . -}}
+{{- range $name, $value := last . -}}
+{{- $fields = set $fields $name $value -}}
+{{- end -}}
+{{ toYaml $fields }}
+{{- end }}
+
+{{- define "kubestage.podSecurityContext" -}}
+runAsNonRoot: true
+{{- if not .Values.usePlatformAssignedIDs }}
+runAsUser: {{ .Values.operatorRunAsUser | int64 }}
+runAsGroup: {{ .Values.operatorRunAsGroup | int64 }}
+fsGroup: {{ .Values.operatorRunAsGroup | int64 }}
+{{- end }}
+{{- if and .Values.journal.enabled .Values.journal.existingClaim }}
+# Otherwise the kubelet lets the group read every journal on the claim, at each mount.
+fsGroupChangePolicy: OnRootMismatch
+{{- end }}
+seccompProfile:
+  type: RuntimeDefault
+{{- end }}
+
+{{- define "kubestage.securityContext" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities:
+  drop: [ALL]
 {{- end }}
 
 {{/* The watched namespaces, separated by commas; nothing for all of them. */}}
@@ -47,18 +117,34 @@ labels:
 {{ $chosen | uniq | toYaml }}
 {{- end }}
 
+{{/* It never falls back to the account `default`, which would give the operator's rights to other pods. */}}
+{{- define "kubestage.serviceAccount" -}}
+{{- $name := dig "serviceAccount" "name" "" .Values.AsMap -}}
+{{- if dig "serviceAccount" "create" true .Values.AsMap -}}
+{{ $name | default (include "kubestage.name" .) }}
+{{- else -}}
+{{ required "serviceAccount.name is required when serviceAccount.create is false" $name }}
+{{- end -}}
+{{- end }}
+
 {{- define "kubestage.subjects" -}}
 - kind: ServiceAccount
-  name: {{ include "kubestage.name" . | quote }}
+  name: {{ include "kubestage.serviceAccount" . | quote }}
   namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 
 {{/*
-The release's own PriorityClass; nothing if it makes none. Whoever installs neither CRDs nor a ClusterRole
-may have no right to make one.
+Not empty if the release installs CRDs or a ClusterRole. Whoever installs neither may have no right to make
+other objects outside a namespace.
 */}}
+{{- define "kubestage.clusterWide" -}}
+{{- $clusterRole := and (dig "rbac" "create" true .Values.AsMap) (empty (include "kubestage.namespaces" .)) -}}
+{{- if or .Values.crds.install $clusterRole }}true{{ end -}}
+{{- end }}
+
+{{/* The release's own PriorityClass; nothing if it makes none. */}}
 {{- define "kubestage.ownPriorityClass" -}}
-{{- $wanted := or .Values.crds.install (empty (include "kubestage.namespaces" .)) -}}
+{{- $wanted := include "kubestage.clusterWide" . -}}
 {{- if kindIs "bool" .Values.createPriorityClass -}}
 {{- $wanted = .Values.createPriorityClass -}}
 {{- end -}}

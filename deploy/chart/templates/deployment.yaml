@@ -1,6 +1,7 @@
 {{- $ndb := has "ndb" .Values.controllers }}
 {{- $slo := has "slo" .Values.controllers }}
 {{- $journal := .Values.journal }}
+{{- $pullSecrets := include "kubestage.pullSecrets" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -13,13 +14,13 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "kubestage.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- include "kubestage.labelsWith" (list . .Values.podLabels) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: {{ include "kubestage.name" . | quote }}
+      serviceAccountName: {{ include "kubestage.serviceAccount" . | quote }}
       {{- if .Values.goOperatorHostname }}
       hostname: ndb-operator-pod
       subdomain: ndb-operator-svc
@@ -29,22 +30,12 @@ spec:
       # A Service named kubestage-something would otherwise set KUBESTAGE_* variables.
       enableServiceLinks: false
       securityContext:
-        runAsNonRoot: true
-        {{- if not .Values.usePlatformAssignedIDs }}
-        runAsUser: {{ .Values.operatorRunAsUser | int64 }}
-        runAsGroup: {{ .Values.operatorRunAsGroup | int64 }}
-        fsGroup: {{ .Values.operatorRunAsGroup | int64 }}
-        {{- end }}
-        {{- if and $journal.enabled $journal.existingClaim }}
-        # Otherwise the kubelet lets the group read every journal on the claim, at each mount.
-        fsGroupChangePolicy: OnRootMismatch
-        {{- end }}
-        seccompProfile:
-          type: RuntimeDefault
+        {{- $defaults := include "kubestage.podSecurityContext" . | fromYaml }}
+        {{- include "kubestage.overridden" (list $defaults .Values.podSecurityContext) | nindent 8 }}
       containers:
         - name: kubestage
-          image: {{ .Values.image | quote }}
-          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          image: {{ include "kubestage.image" . | quote }}
+          imagePullPolicy: {{ include "kubestage.pullPolicy" . }}
           command: [kubestage]
           args:
             - run
@@ -89,8 +80,8 @@ spec:
                 fieldRef: {fieldPath: metadata.name}
             {{- if $ndb }}
             - name: NDB_OPERATOR_IMAGE
-              value: {{ .Values.initializerImage | default .Values.image | quote }}
-            {{- with .Values.imagePullSecretName }}
+              value: {{ .Values.initializerImage | default (include "kubestage.image" .) | quote }}
+            {{- with $pullSecrets }}
             - name: NDB_OPERATOR_IMAGE_PULL_SECRET_NAME
               value: {{ . | quote }}
             {{- end }}
@@ -130,11 +121,9 @@ spec:
             {{- toYaml .Values.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
-          {{- if or $slo $journal.enabled }}
+            {{- $defaults = include "kubestage.securityContext" . | fromYaml }}
+            {{- include "kubestage.overridden" (list $defaults .Values.securityContext) | nindent 12 }}
+          {{- if or $slo $journal.enabled .Values.extraVolumeMounts }}
           volumeMounts:
             {{- if $slo }}
             - name: datadog
@@ -145,6 +134,11 @@ spec:
             - name: journal
               mountPath: /var/lib/kubestage
             {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- end }}
+      {{- if or $slo $journal.enabled .Values.extraVolumes }}
       volumes:
         {{- if $journal.enabled }}
         - name: journal
@@ -168,10 +162,15 @@ spec:
               - key: {{ .Values.datadog.appKeyField | quote }}
                 path: app-key
         {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       {{- end }}
-      {{- with .Values.imagePullSecretName }}
+      {{- with $pullSecrets }}
       imagePullSecrets:
+        {{- range splitList "," . }}
         - name: {{ . | quote }}
+        {{- end }}
       {{- end }}
       {{- with .Values.priorityClassName | default (include "kubestage.ownPriorityClass" .) }}
       priorityClassName: {{ . | quote }}
@@ -183,6 +182,13 @@ spec:
       {{- with .Values.tolerations }}
       tolerations:
         {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- range . }}
+        {{- $ownPods := dict "labelSelector" (dict "matchLabels" (include "kubestage.selector" $ | fromYaml)) }}
+        - {{- include "kubestage.overridden" (list $ownPods .) | nindent 10 }}
+        {{- end }}
       {{- end }}
       affinity:
         {{- if .Values.affinity }}

@@ -1,10 +1,20 @@
 {{- $name := include "kubestage.name" . }}
 {{- $namespaces := include "kubestage.namespaces" . }}
 {{- $kind := ternary "ClusterRole" "Role" (empty $namespaces) }}
+{{- if dig "serviceAccount" "create" true .Values.AsMap }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "kubestage.metadata" . | nindent 2 }}
+  name: {{ include "kubestage.serviceAccount" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "kubestage.labels" . | nindent 4 }}
+  {{- with dig "serviceAccount" "annotations" dict .Values.AsMap }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+{{- if dig "rbac" "create" true .Values.AsMap }}
 {{- range $namespace := splitList "," $namespaces }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -66,3 +76,4 @@ roleRef:
   name: {{ $name }}-lease
 subjects:
   {{- include "kubestage.subjects" . | nindent 2 }}
+{{- end }}

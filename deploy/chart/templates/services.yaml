@@ -19,8 +19,10 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "kubestage.metadata" . | nindent 2 }}
-    app.kubernetes.io/component: metrics
+  name: {{ include "kubestage.name" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "kubestage.labelsWith" (list . (dict "app.kubernetes.io/component" "metrics")) | nindent 4 }}
 spec:
   clusterIP: None
   # Metrics matter most when the pods are not ready.

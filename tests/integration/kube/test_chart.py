@@ -2,13 +2,11 @@
 
 import json
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
-from controller.kube.client import Request
 from controller.kube.resources import (
     CUSTOM_RESOURCE_DEFINITIONS,
     DEPLOYMENTS,
@@ -16,15 +14,14 @@ from controller.kube.resources import (
     PERSISTENT_VOLUME_CLAIMS,
     PODS,
     SECRETS,
-    SERVICE_ACCOUNTS,
 )
 from controller.ndb.api.names import CLUSTER_LABEL, NDB_CLUSTERS
 from controller.runtime.manifests.rbac import rules_of
 from controller.sandbox import audit
 from controller.sandbox.datadog.server import DatadogServer
-from deploy.generate import CHART, generated, helm, render
+from deploy.generate import CHART, generated
 from kubestage.cli.registry import NAMES, operator
-from kubestage.cli.run.command import run
+from tests.support.chart import account_of_release, flags_for, flags_of, grants, of_kind, pod_of, rendered
 from tests.support.ndb.sandbox_cluster import VOLUME, WAIT_TIMEOUT, Running
 from tests.support.sandbox.polling import eventually
 
@@ -38,49 +35,6 @@ EVERYTHING_ON = {
     "goOperatorHostname": True,
     "imagePullSecretName": "pull",
 }
-
-
-def flags_for(**values):
-    values = {"crds": {"install": False}} | values
-    return [f"--set-json={name}={json.dumps(value)}" for name, value in values.items()]
-
-
-def rendered(**values):
-    return [obj for obj in yaml.safe_load_all(render(*flags_for(**values), namespace="ops")) if obj]
-
-
-def of_kind(objects, *kinds):
-    return [obj for obj in objects if obj["kind"] in kinds]
-
-
-def pod_of(objects):
-    return of_kind(objects, "Deployment")[0]["spec"]["template"]["spec"]
-
-
-def flags_of(objects):
-    """The container's arguments, as `kubestage run` parses them."""
-    return run.make_context("run", pod_of(objects)["containers"][0]["args"][1:]).params
-
-
-def grants(role):
-    return {
-        (group, resource, verb)
-        for rule in role["rules"]
-        for group in rule["apiGroups"]
-        for resource in rule["resources"]
-        for verb in rule["verbs"]
-    }
-
-
-@pytest.fixture
-def helm_run(sandbox, namespace):
-    def call(*arguments):
-        command = [helm(), f"--kubeconfig={sandbox.kubeconfig}", f"--namespace={namespace}", *arguments]
-        finished = subprocess.run(command, capture_output=True, text=True, check=False)
-        assert finished.returncode == 0, finished.stderr
-        return finished.stdout
-
-    return call
 
 
 def test_the_generated_files_are_up_to_date():
@@ -97,7 +51,7 @@ def test_a_release_has_the_rights_of_its_controllers_and_no_others(name):
         for rule in rules_of(controller)
         for verb in rule.verbs
     }
-    (role,) = of_kind(rendered(controllers=[name]), "ClusterRole")
+    (role,) = of_kind(rendered(controllers=[name], rbac={"aggregate": False}), "ClusterRole")
     assert grants(role) == needed
     assert "*" not in json.dumps(role["rules"])
     assert any(resource == "secrets" for _, resource, _ in needed) == (name == "ndb")
@@ -119,7 +73,7 @@ def test_rights_reach_exactly_as_far_as_the_watch(values, watched):
     roles = [
         role
         for role in of_kind(objects, "Role", "ClusterRole")
-        if role["metadata"]["name"] != "kubestage-lease"
+        if role["metadata"]["name"] == "kubestage:ops"
     ]
     assert flags_of(objects)["watch_namespace"] == watched
     assert [role["metadata"].get("namespace") for role in roles] == (
@@ -299,22 +253,10 @@ def test_the_pods_pass_the_restricted_level(helm_run, client, namespace):
 
 
 @pytest.fixture
-def release(helm_run, sandbox, client, namespace, kubectl, tmp_path):
+def release(helm_run, sandbox, namespace, tmp_path):
     """The user of a release that has rights in this namespace only, and a kubeconfig for it."""
     helm_run("install", "kubestage", CHART, *flags_for(clusterScoped=False, replicas=0))
-    request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {}}
-    reply = client.api.send(Request("create", SERVICE_ACCOUNTS, namespace, "kubestage", "token", request))
-    kubeconfig = sandbox.control_plane.credentials.write_kubeconfig(
-        tmp_path / "config",
-        server=sandbox.control_plane.url,
-        token=json.loads(reply)["status"]["token"],
-        namespace=namespace,
-    )
-    user = f"system:serviceaccount:{namespace}:kubestage"
-    eventually(
-        lambda: kubectl("auth", "can-i", "create", "leases", f"--as={user}", check=False).strip() == "yes"
-    )
-    return user, kubeconfig
+    return account_of_release(sandbox, namespace, tmp_path / "config")
 
 
 def test_the_controllers_work_with_a_releases_namespaced_rights(

@@ -106,8 +106,8 @@ OPTIONS = (
         "--initializer-pull-secret",
         "operator_image_pull_secret",
         envvar="NDB_OPERATOR_IMAGE_PULL_SECRET_NAME",
-        metavar="NAME",
-        help="ndb: the Secret to pull that image with.",
+        metavar="NAME,...",
+        help="ndb: the Secrets to pull that image with.",
     ),
     _option(
         "--cluster-domain", default="cluster.local", metavar="NAME", help="ndb: the cluster's DNS domain."
