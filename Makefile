@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INTEGRATION := $(BIN)/pytest -q tests/integration --numprocesses=4 --dist=loadfile --no-loadscope-reorder
+# The oldest Kubernetes that kubestage supports, and the newest on conda-forge.
+VERSIONS ?= 1.29 1.34
 
-.PHONY: demo test lint e2e e2e-ndb e2e-ndb-long acceptance bench sweep soak fuzz manifests clean
+.PHONY: demo test test-versions lint e2e e2e-ndb e2e-ndb-long acceptance bench sweep soak fuzz manifests clean
 
 demo: .venv/installed
 	$(BIN)/kubestage demo
@@ -9,7 +12,14 @@ demo: .venv/installed
 # Two runs, since each process's sandbox would otherwise idle beside the unit tests and halve their speed.
 test: .venv/installed
 	$(BIN)/pytest -q tests/unit examples --numprocesses=auto --maxprocesses=8 --dist=loadfile
-	$(BIN)/pytest -q tests/integration --numprocesses=4 --dist=loadfile --no-loadscope-reorder
+	$(INTEGRATION)
+
+test-versions: .venv/installed
+	@failed=; for version in $(VERSIONS); do \
+		echo "Kubernetes $$version"; \
+		KUBESTAGE_KUBERNETES_VERSION=$$version $(INTEGRATION) $(ARGS) || failed="$$failed $$version"; \
+	done; \
+	if [ -n "$$failed" ]; then echo "Failed on Kubernetes$$failed" >&2; exit 1; fi
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -34,12 +34,14 @@ class Sandbox:
     `controllers` names the controller-manager's controllers: None for the usual ones, empty for no
     controller-manager. Without `kubelet` there are no nodes and no volumes. `workloads` may claim a pod
     before the simulated NDB daemons do. `environment` is added to `directory/sandbox.env`.
+    Without `kubernetes_version`, the version is that of `servers.kubernetes_version`.
     """
 
     def __init__(
         self,
         directory: Path,
         *,
+        kubernetes_version: str | None = None,
         crds: Sequence[Manifest] = (),
         nodes: int = 3,
         scheduler: bool = True,
@@ -52,6 +54,7 @@ class Sandbox:
     ) -> None:
         self.directory = directory.absolute()
         self.kubeconfig = self.directory / "kubeconfig"
+        self.kubernetes_version = servers.kubernetes_version(kubernetes_version)
         self._crds = crds
         self._nodes = nodes if kubelet else 0
         self._scheduler = scheduler
@@ -112,7 +115,7 @@ class Sandbox:
 
     def _start(self) -> None:
         self.state = self._stack.enter_context(lock_directory(self.directory))
-        programs = servers.kubernetes_prefix() / "bin"
+        programs = servers.kubernetes_prefix(self.kubernetes_version) / "bin"
         for bundle in self._prefetch:
             servers.fetch(bundle)
         self.kubectl_path = programs / "kubectl"

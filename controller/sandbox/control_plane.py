@@ -1,4 +1,8 @@
-"""Runs the real etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback."""
+"""Runs the real etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback.
+
+etcd and the API server keep their default behaviour, since a flag that suits us would hide faults that users meet.
+A flag of theirs either says where something is, or has a comment that says why it is needed.
+"""
 
 from __future__ import annotations
 
@@ -73,10 +77,6 @@ class ControlPlane:
             "listen-peer-urls": peer_url,
             "initial-advertise-peer-urls": peer_url,
             "initial-cluster": f"default={peer_url}",
-            "unsafe-no-fsync": "true",
-            "heartbeat-interval": "20",
-            "election-timeout": "100",
-            "quota-backend-bytes": str(8 << 30),
             # Without it, a watch that starts at "now" can be refused as coming from the future.
             "experimental-watch-progress-notify-interval": "1s",
         }
@@ -86,11 +86,10 @@ class ControlPlane:
     def start_api_server(self) -> None:
         keys = self.credentials
         tokens = f"{self.token},sandbox-admin,sandbox-admin,system:masters\n"
-        # These plug-ins need a controller that is not running, to lift the taint or to create the account.
-        disabled = ["TaintNodesByCondition", *([] if self._service_accounts else ["ServiceAccount"])]
         flags = {
             "bind-address": "127.0.0.1",
             "advertise-address": "127.0.0.1",
+            # The default reconciler refuses a loopback address.
             "endpoint-reconciler-type": "none",
             "secure-port": str(self._api_port.number),
             "tls-cert-file": keys.cert_file,
@@ -100,17 +99,19 @@ class ControlPlane:
             "etcd-certfile": keys.cert_file,
             "etcd-keyfile": keys.key_file,
             "token-auth-file": write_private(self.directory / "tokens.csv", tokens.encode()),
-            "anonymous-auth": "false",
+            # By default, every account would have all rights.
             "authorization-mode": "RBAC",
+            # It does not start without an issuer and its keys.
             "service-account-issuer": "https://kubernetes.default.svc.cluster.local",
             "service-account-key-file": keys.service_account_key_file,
             "service-account-signing-key-file": keys.service_account_key_file,
             "service-cluster-ip-range": "10.96.0.0/16",
-            "allow-privileged": "true",
             # Strict clusters enable this, so RBAC rules that suffice here also suffice there.
             "enable-admission-plugins": "OwnerReferencesPermissionEnforcement",
-            "disable-admission-plugins": ",".join(disabled),
         }
+        if not self._service_accounts:
+            # It would refuse every pod, since no controller creates the namespaces' default accounts.
+            flags["disable-admission-plugins"] = "ServiceAccount"
         self._start("kube-apiserver", flags | (audit.flags(self.audit_log) if self.audit_log else {}))
         self.wait_until("the API server is ready", lambda: self._is_healthy(self._api_port, "/readyz"))
 

@@ -7,6 +7,7 @@ import hashlib
 import importlib.util
 import os
 import platform
+import re
 import shlex
 import shutil
 import sys
@@ -21,6 +22,8 @@ OTHER_CLUSTERS = (
     "Use kind or any other cluster instead: `kubestage crds | kubectl apply --server-side -f -`, "
     "then `kubestage run`."
 )
+DEFAULT_KUBERNETES = "1.34"
+OLDEST_KUBERNETES = "1.29"
 
 
 @dataclass(frozen=True)
@@ -44,12 +47,6 @@ class Bundle:
         return all(path.exists() for path in wanted)
 
 
-KUBERNETES = Bundle(
-    "kubernetes",
-    "etcd and Kubernetes",
-    ("etcd >=3.4,<3.7", "kubernetes-server 1.34.*", "kubernetes-client 1.34.*"),
-    ("etcd", "etcdctl", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"),
-)
 MYSQL = Bundle("mysql", "MySQL", ("mysql-server 9.*",), ("mysqld",))
 
 
@@ -59,8 +56,33 @@ def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "kubestage"
 
 
-def kubernetes_prefix() -> Path:
-    return fetch(KUBERNETES)
+def kubernetes_version(chosen: str | None = None) -> str:
+    """The version to run: `chosen`, or else the one in KUBESTAGE_KUBERNETES_VERSION, or else the default."""
+    text = chosen or os.environ.get("KUBESTAGE_KUBERNETES_VERSION") or DEFAULT_KUBERNETES
+    version = text.removeprefix("v")
+    if not re.fullmatch(r"1(\.[0-9]{1,3}){1,2}", version) or is_older(version, OLDEST_KUBERNETES):
+        raise SandboxError(
+            f"The sandbox cannot run Kubernetes {text!r}. Set --kubernetes-version or "
+            f"KUBESTAGE_KUBERNETES_VERSION to {OLDEST_KUBERNETES} or later, such as {DEFAULT_KUBERNETES}."
+        )
+    return version
+
+
+def is_older(version: str, than: str) -> bool:
+    return [*map(int, version.split("."))] < [*map(int, than.split("."))]
+
+
+def kubernetes(version: str) -> Bundle:
+    return Bundle(
+        "kubernetes",
+        f"etcd and Kubernetes {version}",
+        ("etcd >=3.4,<3.7", f"kubernetes-server {version}.*", f"kubernetes-client {version}.*"),
+        ("etcd", "etcdctl", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"),
+    )
+
+
+def kubernetes_prefix(version: str | None = None) -> Path:
+    return fetch(kubernetes(kubernetes_version(version)))
 
 
 def mysql_prefix() -> Path:
@@ -130,7 +152,8 @@ def _install(bundle: Bundle) -> None:
         cause = " ".join(str(error).split())[:400]
         raise SandboxError(
             f"Cannot fetch {bundle.title} for {platform.machine()} from conda-forge: {cause}\n"
-            "Check the network and HTTPS_PROXY, or set KUBESTAGE_CONDA_CHANNEL to a mirror of conda-forge."
+            "If conda-forge has that version, check the network and HTTPS_PROXY, or set "
+            "KUBESTAGE_CONDA_CHANNEL to a mirror."
         ) from error
 
 

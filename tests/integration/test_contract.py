@@ -11,6 +11,7 @@ from controller.runtime.manifests.crd import custom_resource_definition
 from controller.testing.server.api import FakeApi
 from informers import AlreadyExists, BadRequest, Conflict, Invalid, NotFound, Resource, ServerError, View
 from tests.support.sandbox.polling import eventually
+from tests.support.sandbox.versions import needs_kubernetes
 
 GADGETS = Resource("contract.example.com", "v1", "gadgets", "Gadget")
 
@@ -213,9 +214,15 @@ def test_a_pods_image_may_change_and_its_command_may_not(api):
     pod = api.create(PODS, spec=POD_SPEC)
     assert pod.to_dict()["status"]["phase"] == "Pending"
     patched = api.patch(pod, {"spec": {"containers": [{"name": "app", "image": "app:2"}]}}, type="strategic")
-    assert (patched.generation, patched.to_dict()["spec"]["containers"][0]["image"]) == (2, "app:2")
+    assert patched.to_dict()["spec"]["containers"][0]["image"] == "app:2"
     with pytest.raises(Invalid):
         api.patch(pod, {"spec": {"containers": [{"name": "app", "command": ["x"]}]}}, type="strategic")
+
+
+@needs_kubernetes("1.33", "A pod's generation")
+def test_a_new_image_moves_a_pods_generation(api):
+    image = {"spec": {"containers": [{"name": "app", "image": "app:2"}]}}
+    assert api.patch(api.create(PODS, spec=POD_SPEC), image, type="strategic").generation == 2
 
 
 def test_only_a_pod_on_a_node_is_deleted_gracefully(api):

@@ -28,19 +28,26 @@ directory_option = click.option(
     metavar="DIR",
     help="Where to put the kubeconfig and the logs.  [default: a temporary folder]",
 )
+version_option = click.option(
+    "--kubernetes-version",
+    metavar="VERSION",
+    help="The version of Kubernetes to run, such as 1.29. Also KUBESTAGE_KUBERNETES_VERSION.",
+)
 
 
 @click.command()
 @directory_option
-def sandbox(directory: Path | None) -> None:
+@version_option
+def sandbox(directory: Path | None, kubernetes_version: str | None) -> None:
     """Run a local cluster, with the CRDs and without the operator, until interrupted.
 
     DIR/kubeconfig appears when all is ready. The cluster's contents last only as long as this command.
     """
     try:
-        with local_cluster(directory) as (cluster, _):
+        with local_cluster(directory, kubernetes_version) as (cluster, _):
             click.echo(
-                f"The sandbox is ready. Ctrl-C stops it.\n  Real:      {REAL}\n  Simulated: {SIMULATED}\n"
+                f"The sandbox is ready, with Kubernetes {cluster.kubernetes_version}. Ctrl-C stops it.\n"
+                f"  Real:      {REAL}\n  Simulated: {SIMULATED}\n"
             )
             click.echo(f"In another terminal:\n{instructions(cluster)}\n  kubestage run")
             serve(cluster)
@@ -49,7 +56,7 @@ def sandbox(directory: Path | None) -> None:
 
 
 @contextmanager
-def local_cluster(directory: Path | None) -> Iterator[tuple[Sandbox, DatadogServer]]:
+def local_cluster(directory: Path | None, version: str | None) -> Iterator[tuple[Sandbox, DatadogServer]]:
     """A sandbox with our CRDs, and the Datadog stand-in. SIGTERM and SIGHUP end it as Ctrl-C does."""
     from controller.sandbox import servers
     from controller.sandbox.errors import SandboxError
@@ -59,7 +66,7 @@ def local_cluster(directory: Path | None) -> Iterator[tuple[Sandbox, DatadogServ
         servers.require_extra()
         _interrupt_on_signals()
         with ExitStack() as stack:
-            yield _start(stack, directory)
+            yield _start(stack, directory, version)
     except SandboxError as error:
         raise click.ClickException(str(error)) from None
 
@@ -83,7 +90,7 @@ def serve(cluster: Sandbox, operator: Process | None = None) -> NoReturn:
                 click.echo(f"Fault: {fault}", err=True)
 
 
-def _start(stack: ExitStack, directory: Path | None) -> tuple[Sandbox, DatadogServer]:
+def _start(stack: ExitStack, directory: Path | None, version: str | None) -> tuple[Sandbox, DatadogServer]:
     from controller.runtime.logs import configure_logs
     from controller.sandbox import servers
     from controller.sandbox.cluster import Sandbox
@@ -95,7 +102,13 @@ def _start(stack: ExitStack, directory: Path | None) -> tuple[Sandbox, DatadogSe
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kubestage-")))
     datadog = stack.enter_context(DatadogServer())
     # Only the first SQL pod needs MySQL, but a failed download should show at the start.
-    cluster = Sandbox(directory, crds=all_crds(), environment=datadog.environment, prefetch=[servers.MYSQL])
+    cluster = Sandbox(
+        directory,
+        kubernetes_version=version,
+        crds=all_crds(),
+        environment=datadog.environment,
+        prefetch=[servers.MYSQL],
+    )
     return stack.enter_context(cluster), datadog
 
 

@@ -11,14 +11,14 @@ from datetime import UTC, datetime
 from functools import partial
 
 from controller.kube.client import Client
-from controller.kube.resources import CONFIG_MAPS, EVENTS, NODES, PODS, SECRETS
+from controller.kube.resources import CONFIG_MAPS, EVENTS, PODS, SECRETS
 from controller.kube.times import micro_time
 from controller.sandbox.errors import SandboxError
 from controller.sandbox.files import Volume
 from controller.sandbox.network import AddressBlock
 from controller.sandbox.node.containers import Timing
 from controller.sandbox.node.pods import PodEnvironment, RunningPod
-from controller.sandbox.node.registration import node_manifest
+from controller.sandbox.node.registration import register
 from controller.sandbox.node.status import already_reported, pod_status
 from controller.sandbox.node.storage import Provisioner
 from controller.sandbox.node.workers import Workers
@@ -64,7 +64,7 @@ class Kubelet:
 
     def start(self) -> None:
         for index, (name, address) in enumerate(self.nodes.items()):
-            self._client.create(NODES, node_manifest(name, address, f"zone-{'abc'[index % 3]}"))
+            register(self._client, name, address, f"zone-{'abc'[index % 3]}")
         self.workers.start()
 
     def crash(self, namespace: str, pod: str, container: str | None = None, code: int = 137) -> None:

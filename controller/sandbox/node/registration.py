@@ -1,10 +1,12 @@
-"""Builds the Node objects of the simulated nodes."""
+"""Registers the simulated nodes with the API server."""
 
 from __future__ import annotations
 
 import time
 from typing import Any
 
+from controller.kube.client import Client
+from controller.kube.resources import NODES
 from controller.kube.times import timestamp
 
 # Large enough for any pod in a test, unless it is meant to be unschedulable.
@@ -17,7 +19,13 @@ _CONDITIONS = {
 }
 
 
-def node_manifest(name: str, address: str, zone: str) -> dict[str, Any]:
+def register(client: Client, name: str, address: str, zone: str) -> None:
+    client.create(NODES, _manifest(name, address, zone))
+    # The API server taints a new node as not ready. The controller that would lift the taint is not running.
+    client.patch(NODES, "", name, {"spec": {"taints": None}})
+
+
+def _manifest(name: str, address: str, zone: str) -> dict[str, Any]:
     now = timestamp(time.time())
     labels = {
         "kubernetes.io/hostname": name,
@@ -30,7 +38,7 @@ def node_manifest(name: str, address: str, zone: str) -> dict[str, Any]:
             "capacity": _CAPACITY,
             "allocatable": _CAPACITY,
             "addresses": [{"type": "InternalIP", "address": address}],
-            "nodeInfo": {"operatingSystem": "linux", "kubeletVersion": "v1.34.0-simulated"},
+            "nodeInfo": {"operatingSystem": "linux", "kubeletVersion": "simulated"},
             "conditions": [
                 {
                     "type": kind,

@@ -17,7 +17,8 @@ def pod_status(running: RunningPod, now: float) -> dict[str, Any]:
     """The kubelet's part of the status. Conditions that others own, such as readiness gates, are left out."""
     node = running.node
     status: dict[str, Any] = {
-        "observedGeneration": running.pod["metadata"].get("generation", 1),
+        # Pods have no generation before Kubernetes 1.33.
+        "observedGeneration": running.pod["metadata"].get("generation"),
         "phase": _phase(running),
         "hostIP": node.host_ip,
         "hostIPs": [{"ip": node.host_ip}],
@@ -113,5 +114,5 @@ def _condition(pod: Manifest, kind: str, unmet: UnmetReason, now: float) -> dict
         "reason": reason,
         "message": message,
         "lastTransitionTime": since or timestamp(now),
-        "observedGeneration": pod["metadata"].get("generation", 1),
+        "observedGeneration": pod["metadata"].get("generation"),
     }

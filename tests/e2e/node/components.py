@@ -86,18 +86,21 @@ def write_configuration(config, tools):
 
 
 def storage_and_api(config):
-    """What starts first: none of it needs the API server."""
+    """What starts first: none of it needs the API server.
+
+    As in the sandbox, a flag of etcd or the API server either says where something is, or has its reason.
+    """
     return {
         "containerd": [f"--config={config}/containerd.toml"],
         "etcd": [
             "--data-dir=/var/lib/etcd",
-            "--unsafe-no-fsync",
             "--experimental-watch-progress-notify-interval=250ms",
         ],
         "kube-apiserver": [
             "--etcd-servers=http://127.0.0.1:2379",
             f"--advertise-address={NODE_IP}",
             f"--service-cluster-ip-range={SERVICE_RANGE}",
+            # By default, the operator would have all rights, and not only the chart's.
             "--authorization-mode=RBAC",
             f"--audit-policy-file={config}/audit-policy.json",
             f"--audit-log-path={config.parent}/logs/audit.json",
@@ -106,6 +109,7 @@ def storage_and_api(config):
             f"--client-ca-file={config}/ca.crt",
             f"--tls-cert-file={config}/server.crt",
             f"--tls-private-key-file={config}/server.key",
+            # It does not start without an issuer and its keys.
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={config}/accounts.key",
             f"--service-account-signing-key-file={config}/accounts.key",

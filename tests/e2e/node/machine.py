@@ -11,7 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from controller.sandbox.servers import KUBERNETES, Bundle, fetch
+from controller.sandbox.servers import DEFAULT_KUBERNETES, Bundle, fetch, kubernetes
 from tests.e2e import debian
 from tests.e2e.cluster import Cluster
 from tests.e2e.node import components, keeper
@@ -21,6 +21,7 @@ DEBIAN_PACKAGES = (
     *("containerd", "runc", "containernetworking-plugins", "buildah"),
     *("nftables", "iptables", "conntrack", "iproute2"),
 )
+KUBERNETES = kubernetes(DEFAULT_KUBERNETES)
 ADDONS = Bundle("e2e-addons", "CoreDNS and Helm", ("coredns", "kubernetes-helm"), ("coredns", "helm"))
 START_SECONDS = 180
 

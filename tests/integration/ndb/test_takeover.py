@@ -14,6 +14,7 @@ from tests.support.ndb.sandbox_cluster import EXAMPLES, WAIT_TIMEOUT, Running, s
 from tests.support.ndb.upstream_crd import UPSTREAM_CRD
 from tests.support.ndb.upstream_objects import OPERATOR_NAME, upstream_objects
 from tests.support.sandbox.polling import consistently, eventually
+from tests.support.sandbox.versions import needs_kubernetes
 
 RESOURCES = {resource.kind: resource for resource in BUILT_IN}
 # What the recorded `full` cluster asks of its machines.
@@ -156,6 +157,7 @@ def deleted_pods(operator, cluster):
     ]
 
 
+@needs_kubernetes("1.30", "ValidatingAdmissionPolicy")
 def test_the_example_policy_protects_the_crd_and_no_other(sandbox):
     def deletion_refused(name):
         try:

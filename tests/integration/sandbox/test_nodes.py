@@ -14,6 +14,7 @@ from controller.kube.resources import (
 )
 from controller.sandbox.errors import SandboxError
 from tests.support.sandbox.polling import consistently, eventually
+from tests.support.sandbox.versions import needs_kubernetes
 
 PROBE = {"readinessProbe": {"exec": {"command": ["true"]}}}
 
@@ -94,10 +95,17 @@ def test_ready_follows_a_readiness_gate_that_survives_an_in_place_update(pods):
     pods.patch({"spec": {"containers": [{"name": "main", "image": "shop:v2"}]}})
     eventually(lambda: pods.main()["restartCount"] == 1 and pods.ready())
     assert pods.main()["image"] == "docker.io/library/shop:v2"
-    assert (pods.status()["podIP"], pods.status()["observedGeneration"]) == (address, 2)
+    assert pods.status()["podIP"] == address
 
     set_gate("False")
     eventually(lambda: not pods.ready())
+
+
+@needs_kubernetes("1.34", "A pod's observedGeneration")
+def test_a_pods_status_names_the_generation_that_it_describes(pods):
+    pods.create()
+    pods.patch({"spec": {"containers": [{"name": "main", "image": "shop:v2"}]}})
+    eventually(lambda: pods.status().get("observedGeneration") == 2)
 
 
 def test_a_missing_secret_holds_the_pod_until_it_comes(pods, client, namespace):

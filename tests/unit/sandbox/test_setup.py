@@ -60,6 +60,20 @@ def test_an_unusable_cache_names_the_variable_that_moves_it(cache):
         servers.fetch(BUNDLE, install)
 
 
+def test_the_version_of_kubernetes_is_the_chosen_one_or_the_variables_or_the_default(monkeypatch):
+    monkeypatch.delenv("KUBESTAGE_KUBERNETES_VERSION", raising=False)
+    assert servers.kubernetes_version() == servers.DEFAULT_KUBERNETES
+    monkeypatch.setenv("KUBESTAGE_KUBERNETES_VERSION", "v1.29.4")
+    assert (servers.kubernetes_version(), servers.kubernetes_version("1.100")) == ("1.29.4", "1.100")
+    assert servers.kubernetes("1.29").prefix != servers.kubernetes("1.30").prefix
+
+
+@pytest.mark.parametrize("version", ["1.28", "1.3", "1", "latest", "1.29.*", "1.29\n"])
+def test_a_version_that_is_too_old_or_no_version_names_its_option(version):
+    with pytest.raises(SandboxError, match=r"--kubernetes-version .* 1\.29 or later"):
+        servers.kubernetes_version(version)
+
+
 def test_other_systems_are_pointed_to_kind(monkeypatch):
     monkeypatch.setattr("platform.system", lambda: "Darwin")
     with pytest.raises(SandboxError, match=r"needs Linux, and this is Darwin\. Use kind"):

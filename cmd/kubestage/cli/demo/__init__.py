@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from kubestage.cli.sandbox import directory_option
+from kubestage.cli.sandbox import directory_option, version_option
 
 
 @click.command()
@@ -18,8 +18,9 @@ from kubestage.cli.sandbox import directory_option
     help="Have the operator write its journal to FILE, for `kubestage replay`.",
 )
 @directory_option
-def demo(keep: bool, journal: Path | None, directory: Path | None) -> None:
+@version_option
+def demo(keep: bool, journal: Path | None, directory: Path | None, kubernetes_version: str | None) -> None:
     """Show the controllers at work on a local cluster. Exits 0 only if everything converged."""
     from kubestage.cli.demo.program import run_demo
 
-    run_demo(directory, keep=keep, journal=journal)
+    run_demo(directory, kubernetes_version, keep=keep, journal=journal)

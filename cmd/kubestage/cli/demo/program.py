@@ -20,12 +20,14 @@ if TYPE_CHECKING:
 _NOT_INHERITED = ("DD_", "KUBESTAGE_", "KUBERNETES_", "NDB_", "WATCH_NAMESPACE")
 
 
-def run_demo(directory: Path | None, *, keep: bool, journal: Path | None) -> None:
+def run_demo(
+    directory: Path | None, kubernetes_version: str | None, *, keep: bool, journal: Path | None
+) -> None:
     narrator = Narrator()
     narrator.heading("A local Kubernetes cluster")
     narrator.fact("Real", f"the operator, {REAL}")
     narrator.fact("Simulated", SIMULATED)
-    with local_cluster(directory) as (sandbox, datadog), ExitStack() as stack:
+    with local_cluster(directory, kubernetes_version) as (sandbox, datadog), ExitStack() as stack:
         # Imported late: these need the sandbox's dependencies, which `local_cluster` has just checked.
         from kubestage.cli.demo import collaset, ndb, slo
         from kubestage.cli.demo.scene import Scene
