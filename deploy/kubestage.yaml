@@ -13,12 +13,29 @@ kind: PriorityClass
 metadata:
   name: kubestage.kubestage.kubestage
   labels:
-    app.kubernetes.io/name: kubestage
     app.kubernetes.io/instance: kubestage
+    app.kubernetes.io/name: kubestage
     app.kubernetes.io/version: 0.1.0
 description: While kubestage is down, lost CollaSet pods are not replaced.
 value: 1000000
 preemptionPolicy: Never
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: kubestage
+  namespace: kubestage
+  labels:
+    app.kubernetes.io/instance: kubestage
+    app.kubernetes.io/name: kubestage
+    app.kubernetes.io/version: 0.1.0
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kubestage
+      app.kubernetes.io/instance: kubestage
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -26,8 +43,8 @@ metadata:
   name: kubestage
   namespace: kubestage
   labels:
-    app.kubernetes.io/name: kubestage
     app.kubernetes.io/instance: kubestage
+    app.kubernetes.io/name: kubestage
     app.kubernetes.io/version: 0.1.0
 ---
 apiVersion: apiextensions.k8s.io/v1
@@ -1952,8 +1969,8 @@ kind: ClusterRole
 metadata:
   name: kubestage:kubestage
   labels:
-    app.kubernetes.io/name: kubestage
     app.kubernetes.io/instance: kubestage
+    app.kubernetes.io/name: kubestage
     app.kubernetes.io/version: 0.1.0
 rules:
 - apiGroups:
@@ -2122,12 +2139,95 @@ rules:
   - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubestage:kubestage:view
+  labels:
+    app.kubernetes.io/instance: kubestage
+    app.kubernetes.io/name: kubestage
+    app.kubernetes.io/version: 0.1.0
+    rbac.authorization.k8s.io/aggregate-to-admin: 'true'
+    rbac.authorization.k8s.io/aggregate-to-edit: 'true'
+    rbac.authorization.k8s.io/aggregate-to-view: 'true'
+rules:
+- apiGroups:
+  - mysql.oracle.com
+  resources:
+  - ndbclusters
+  - ndbclusters/scale
+  - ndbclusters/status
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - apps.kusionstack.io
+  resources:
+  - collasets
+  - collasets/scale
+  - collasets/status
+  - poddecorations
+  - poddecorations/status
+  - podtransitionrules
+  - podtransitionrules/status
+  - resourcecontexts
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - datadoghq.com
+  resources:
+  - datadogslos
+  - datadogslos/status
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubestage:kubestage:edit
+  labels:
+    app.kubernetes.io/instance: kubestage
+    app.kubernetes.io/name: kubestage
+    app.kubernetes.io/version: 0.1.0
+    rbac.authorization.k8s.io/aggregate-to-admin: 'true'
+    rbac.authorization.k8s.io/aggregate-to-edit: 'true'
+rules:
+- apiGroups:
+  - mysql.oracle.com
+  resources:
+  - ndbclusters
+  - ndbclusters/scale
+  verbs:
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+- apiGroups:
+  - apps.kusionstack.io
+  resources:
+  - collasets
+  - collasets/scale
+  - poddecorations
+  - podtransitionrules
+  verbs:
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: kubestage:kubestage
   labels:
-    app.kubernetes.io/name: kubestage
     app.kubernetes.io/instance: kubestage
+    app.kubernetes.io/name: kubestage
     app.kubernetes.io/version: 0.1.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -2144,8 +2244,8 @@ metadata:
   name: kubestage-lease
   namespace: kubestage
   labels:
-    app.kubernetes.io/name: kubestage
     app.kubernetes.io/instance: kubestage
+    app.kubernetes.io/name: kubestage
     app.kubernetes.io/version: 0.1.0
 rules:
 - apiGroups:
@@ -2170,8 +2270,8 @@ metadata:
   name: kubestage-lease
   namespace: kubestage
   labels:
-    app.kubernetes.io/name: kubestage
     app.kubernetes.io/instance: kubestage
+    app.kubernetes.io/name: kubestage
     app.kubernetes.io/version: 0.1.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -2188,8 +2288,8 @@ metadata:
   name: kubestage
   namespace: kubestage
   labels:
-    app.kubernetes.io/name: kubestage
     app.kubernetes.io/instance: kubestage
+    app.kubernetes.io/name: kubestage
     app.kubernetes.io/version: 0.1.0
 spec:
   replicas: 2
@@ -2208,10 +2308,10 @@ spec:
       terminationGracePeriodSeconds: 40
       enableServiceLinks: false
       securityContext:
+        fsGroup: 27
+        runAsGroup: 27
         runAsNonRoot: true
         runAsUser: 27
-        runAsGroup: 27
-        fsGroup: 27
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -2274,10 +2374,10 @@ spec:
         terminationMessagePolicy: FallbackToLogsOnError
         securityContext:
           allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
           capabilities:
             drop:
             - ALL
+          readOnlyRootFilesystem: true
         volumeMounts:
         - name: datadog
           mountPath: /etc/kubestage/datadog
