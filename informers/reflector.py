@@ -6,11 +6,12 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Protocol
 
 from loguru import logger
 
-from informers.errors import ApiError, Expired, Unreachable
+from informers.errors import ApiError, Expired, TooManyRequests, Unreachable
 from informers.objects import Object
 from informers.source import ListWatch, Scope, WatchStream
 from informers.wire import PAGE_SIZE, ChangeType, Garbled, decode_change, lines, pages
@@ -21,16 +22,27 @@ class Tuning:
     page_size: int = PAGE_SIZE
     # Each watch lasts a random time in this range, so that many watches do not reconnect together.
     watch_seconds: tuple[int, int] = (300, 600)
-    # Bookmarks come about once a minute; a link that is quiet for longer is dead, whatever keepalives say.
+    # A watch that is silent for this long is reopened, since a dead connection looks like a quiet one.
+    # Where the server sends bookmarks, they come once a minute. With etcd's defaults a quiet kind gets none.
     silence: float = 70.0
     first_backoff: float = 0.8
     longest_backoff: float = 30.0
     # The backoff resets only after this long without a failure, since a server may accept a watch and then drop it.
     quiet_period: float = 120.0
-    # A watch that closes empty sooner than this has failed.
+    # A watch has failed if it breaks, or closes empty, sooner than this.
     shortest_watch: float = 1.0
     # How often the cache is replayed to the handlers, give or take a tenth. It is done between two watches.
     resync: float = 36_000.0
+
+
+class State(Enum):
+    """What the reflector does next."""
+
+    LISTING = auto()
+    WATCHING = auto()
+    # The server is away. It is tried with watches, which cost it little, and listed once it accepts one: it may
+    # return with a restored etcd, and would then accept our version in silence although its history is another.
+    RECONNECTING = auto()
 
 
 class Sink(Protocol):
@@ -46,7 +58,7 @@ class Sink(Protocol):
 class Reflector:
     """Feeds a sink from `run`, on one thread. Any thread may call `relist` and `stop`, and read the attributes.
 
-    The lock guards the open stream and the request to relist.
+    The lock guards the open stream, the state and the cause of the next list.
     """
 
     def __init__(
@@ -68,7 +80,8 @@ class Reflector:
         self._lock = threading.Lock()
         self._stopping = threading.Event()
         self._stream: WatchStream | None = None
-        self._list_cause: str | None = "start"  # why the next step is a list; None while watching will do
+        self._state = State.LISTING
+        self._list_cause = "start"
         self._resume_at = ""
         self._failures = 0
         self._failed_at = 0.0
@@ -79,26 +92,25 @@ class Reflector:
         self.last_error: str | None = None
 
     def run(self) -> None:
+        steps = {State.LISTING: self._list, State.WATCHING: self._watch, State.RECONNECTING: self._reconnect}
         while not self._stopping.is_set():
             if self._clock() >= self._resync_at:
                 self._sink.resync()
                 self._resync_at = self._next_resync()
-            verb = "list" if self._list_cause else "watch"
+            state = self._state
             try:
-                if verb == "list":
-                    self._list()
-                else:
-                    self._watch()
+                steps[state]()
             except (ApiError, Garbled) as error:
                 if not self._stopping.is_set():
-                    self.pause(self._recover(verb, error))
+                    self.pause(self._recover("list" if state is State.LISTING else "watch", error))
 
     def pause(self, seconds: float) -> None:
         self._stopping.wait(seconds)
 
     def relist(self, cause: str) -> None:
         with self._lock:
-            self._list_cause = self._list_cause or cause
+            if self._state is not State.LISTING:
+                self._state, self._list_cause = State.LISTING, cause
             stream = self._stream
         if stream is not None:
             stream.close()
@@ -112,7 +124,7 @@ class Reflector:
 
     def _list(self) -> None:
         with self._lock:
-            cause, self._list_cause = self._list_cause or "retry", None
+            cause, self._state = self._list_cause, State.WATCHING
             self._sink.begin_list()
         objects: list[Object] = []
         try:
@@ -132,32 +144,48 @@ class Reflector:
         return self._source.list_page(self._scope, limit=self._tuning.page_size, token=token)
 
     def _watch(self) -> None:
-        began, resumed_at, last_contact = self._clock(), self._resume_at, self.last_contact
-        seconds = self._chance.randint(*self._tuning.watch_seconds)
-        stream = self._source.watch(
-            self._scope, resource_version=resumed_at, seconds=seconds, silence=self._tuning.silence
-        )
+        resumed_at, last_contact = self._resume_at, self.last_contact
+        stream = self._open_watch()
+        opened = self._clock()
+        broken: Unreachable | None = None
         try:
             with self._lock:
                 self._stream = stream
-                if self._list_cause:
+                if self._state is State.LISTING:
                     return
             self._in_contact()
             self._follow(stream)
-        except Unreachable:
-            if not self._list_cause:  # otherwise we closed it ourselves
-                raise
+        except Unreachable as error:
+            broken = error
         finally:
             with self._lock:
                 self._stream = None
             stream.close()
-            closed_empty = (
-                self._clock() - began < self._tuning.shortest_watch and self._resume_at == resumed_at
-            )
-            if closed_empty:
+            brief = self._clock() - opened < self._tuning.shortest_watch
+            empty = self._resume_at == resumed_at
+            if brief and empty:
                 self.last_contact = last_contact  # or a cache that gets nothing would pass for current
-        if closed_empty and not self._list_cause:
-            raise Unreachable("the server closed the watch at once")
+        # A watch that lasted is reopened at once, even if it fell silent or a load balancer cut it for being
+        # idle. If the server is really gone, that attempt fails.
+        if brief and (broken or empty) and self._state is State.WATCHING:
+            raise broken or Unreachable("the server closed the watch at once")
+
+    def _reconnect(self) -> None:
+        self._open_watch().close()
+        self.relist("outage")
+
+    def _open_watch(self) -> WatchStream:
+        seconds = self._chance.randint(*self._tuning.watch_seconds)
+        try:
+            return self._source.watch(
+                self._scope, resource_version=self._resume_at, seconds=seconds, silence=self._tuning.silence
+            )
+        except ApiError as error:
+            with self._lock:
+                # A server that asks us to wait is there, and a list would add to its load.
+                if self._state is State.WATCHING and not isinstance(error, TooManyRequests):
+                    self._state = State.RECONNECTING
+            raise
 
     def _follow(self, stream: WatchStream) -> None:
         for line in lines(stream):

@@ -107,10 +107,10 @@ def test_a_cut_watch_resumes_where_it_was_without_a_list(follow, put, remove, pr
     follower = follow()
     put("before")
     follower.reaches({"before": "1"})
-    proxy.refuse()
-    put("during")
-    remove("before")
-    proxy.resume()
+    with proxy.hold_watch("configmaps"):
+        put("during")
+        remove("before")
+        proxy.cut()
     follower.tells([("added", "before"), ("added", "during"), ("deleted", "before")])
     assert proxy.count("list") == 1
 
@@ -123,6 +123,17 @@ def test_no_change_is_lost_or_repeated_however_often_the_line_is_cut(follow, put
             proxy.cut()
     eventually(lambda: len(follower.events) >= 30)
     assert [event.object.to_dict()["data"]["value"] for event in follower.events] == list(map(str, range(30)))
+
+
+def test_a_quiet_watch_is_reopened_with_no_warning_no_wait_and_no_list(
+    follow, put, proxy, namespace, warnings
+):
+    # A backoff would outlast the test.
+    follower = follow(silence=1.0, shortest_watch=0.1, first_backoff=600, longest_backoff=600)
+    eventually(lambda: proxy.count("watch") >= 3)
+    put("a")
+    follower.reaches({"a": "1"})
+    assert (proxy.count("list"), [line for line in warnings if namespace in line]) == (1, [])
 
 
 def test_a_silent_connection_is_given_up(follow, put, proxy):
@@ -248,4 +259,4 @@ def test_a_restarted_server_that_has_forgotten_history_is_listed_again(follow, p
     sandbox.control_plane.start_api_server()
     proxy.resume()
     follower.reaches({"new": "1"})
-    assert follower.informer.reflector.lists_by_cause["expired"] >= 1
+    assert follower.informer.reflector.lists_by_cause["outage"] >= 1

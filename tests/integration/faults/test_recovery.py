@@ -238,7 +238,7 @@ def test_kills_during_creates_leave_one_slo_for_each_resource(harness):
 
 def test_connections_that_go_silent_are_given_up(stalled):
     assert_recovers(stalled)
-    assert any("no answer in time" in line for line in stalled.log("warning"))
+    assert not [line for line in stalled.log("warning") if "cannot watch" in line]
 
 
 def test_the_api_server_restarted_in_mid_change_with_etcd_compacted(harness, sandbox):

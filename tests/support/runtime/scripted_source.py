@@ -33,7 +33,7 @@ def line(type, obj):
 
 
 class Stream:
-    """Gives its chunks, raises those that are errors, ends at None, and otherwise waits for more."""
+    """Gives its chunks, raises errors and calls functions among them, ends at None, and otherwise waits."""
 
     def __init__(self, *chunks):
         self.chunks = SimpleQueue()
@@ -44,7 +44,10 @@ class Stream:
         while (chunk := self.chunks.get(timeout=60)) is not None:
             if isinstance(chunk, Exception):
                 raise chunk
-            yield chunk
+            if callable(chunk):
+                chunk()
+            else:
+                yield chunk
 
     def close(self):
         self.chunks.put(None)

@@ -20,9 +20,9 @@ from tests.support.runtime.scripted_source import THINGS, Server, Stream, line, 
 class Run:
     """Runs a reflector on this thread, with a fake clock, until the server is out of answers."""
 
-    def __init__(self, *answers, scope=None):
+    def __init__(self, *answers, scope=None, clock=None):
         scope = scope or Scope(THINGS)
-        self.server, self.clock, self.pauses, self.errors = Server(*answers), FakeClock(), [], []
+        self.server, self.clock, self.pauses, self.errors = Server(*answers), clock or FakeClock(), [], []
         self.informer = SharedInformer(scope, self.server)
         self.reflector = Reflector(
             scope,
@@ -88,6 +88,33 @@ def test_an_expired_version_lists_again_at_once_and_is_no_error(expiry):
 def test_an_expiry_at_the_end_of_an_outage_lists_again_at_once():
     run = Run(page(9), *[Unreachable("away")] * 7, Expired(""), page(50))
     assert run.pauses[-2] >= 30 and run.pauses[-1] == 0
+
+
+@pytest.mark.parametrize("seconds", [Tuning().silence, 50], ids=["silent", "cut for being idle"])
+def test_a_quiet_watch_is_reopened_at_once_and_is_no_error(seconds):
+    clock = FakeClock()
+    quiet = [Stream(lambda: clock.advance(seconds), Unreachable("nothing came")) for _ in range(9)]
+    run = Run(page(9), *quiet, Stream(lambda: clock.advance(1), None), clock=clock)
+    assert run.asked == ["list", *["watch 9"] * 11]
+    assert (run.pauses, run.reflector.last_error) == ([], None)
+    assert run.reflector.last_contact == 9 * seconds
+
+
+def test_a_silent_watch_that_cannot_be_reopened_is_an_error_and_no_contact():
+    clock = FakeClock()
+    silent = Stream(lambda: clock.advance(70), Unreachable("nothing came"))
+    run = Run(page(9), silent, Unreachable("away"), clock=clock)
+    assert (run.errors, run.reflector.last_contact) == (["cannot watch things.example.com: away"], 0)
+
+
+@pytest.mark.parametrize("version", [5, 9, 50], ids=["behind ours", "at ours", "past ours"])
+@pytest.mark.parametrize("away", [Unreachable("refused"), ServerError("503 from a load balancer")])
+def test_a_server_that_returns_is_listed_once_since_its_data_may_be_restored(away, version):
+    run = Run(
+        page(9, manifest("a", 8), manifest("b", 9)), away, away, Stream(), page(version, manifest("a", 4))
+    )
+    assert run.asked == ["list", *["watch 9"] * 3, "list", f"watch {version}"]
+    assert (run.versions, run.reflector.lists_by_cause["outage"]) == ({"a": "4"}, 1)
 
 
 def test_expiry_that_repeats_backs_off():
