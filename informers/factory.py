@@ -46,6 +46,10 @@ class InformerFactory:
             if not informer.wait_for_sync(max(0.0, deadline - time.monotonic())):
                 raise CacheNotSynced.of(informer)
 
+    def relist(self, cause: str) -> None:
+        for informer in self.informers:
+            informer.relist(cause)
+
     def stop(self, timeout: float = 2.0) -> None:
         deadline = time.monotonic() + timeout
         for informer in self.informers:

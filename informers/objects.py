@@ -88,6 +88,11 @@ def split_key(key: str) -> tuple[str, str]:
     return namespace, name
 
 
+def is_earlier(version: str, other: str) -> bool:
+    """Whether one resourceVersion comes before another. False unless both are numbers."""
+    return version.isdecimal() and other.isdecimal() and int(version) < int(other)
+
+
 class Object:
     """One version of one API object. Any thread may read it; nobody can change it."""
 
@@ -219,6 +224,10 @@ class Object:
             "metadata": msgspec.json.decode(_encode(self._meta)),
             **msgspec.json.decode(self._body),
         }
+
+    def is_same_as(self, other: "Object") -> bool:
+        """Whether both have the same content. A restored etcd uses versions again, so these cannot tell."""
+        return self._meta == other._meta and self._body == other._body
 
     def identity(self) -> "Object":
         """A copy with only name, namespace, UID and version. Even a Secret's annotations can hold its data."""

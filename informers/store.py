@@ -112,7 +112,7 @@ class Store:
         events: list[Event] = []
         for entry in entries:
             known = before.get(entry.object.key)
-            if known and _same_version(known.object, entry.object):
+            if known and known.object.is_same_as(entry.object):
                 fresh._link(known)
                 continue
             fresh._link(entry)
@@ -139,10 +139,6 @@ class Store:
             if not members:
                 del self._buckets[bucket]
         return entry.object
-
-
-def _same_version(one: Object, other: Object) -> bool:
-    return one.uid == other.uid and one.resource_version == other.resource_version
 
 
 def _events_for(old: Object | None, new: Object, *, routine: bool = False) -> list[Event]:

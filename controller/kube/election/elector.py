@@ -34,9 +34,12 @@ from controller.kube.election.leaders import (
 from controller.kube.resources import LEASES
 from controller.kube.times import micro_time
 from informers import AlreadyExists, ApiError, Conflict, Manifest, NotFound, Object, ServerError
+from informers.objects import is_earlier
 
 # An installed operator starts without asking, so both may work for this long before we notice it.
 _COMPETITOR_POLL_SECONDS = 0.5
+# How often a leader whose renewal failed tries in each retry period.
+_TRIES_A_PERIOD = 4
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,7 @@ class Elector:
     """Acquires and renews a Lease for one term. A lost term is final, since another leader may have acted.
 
     One thread calls `step`; any may read `leading`. `on_change` is called when the term begins or ends.
+    `on_restore` is called when the Lease's version goes back, which means that etcd was restored.
     `controllers` gives the namespaces of each controller that the leader runs; none means all.
     """
 
@@ -81,15 +85,19 @@ class Elector:
         clock: Callable[[], float] = _uptime,
         *,
         controllers: Mapping[str, Sequence[str]] | None = None,
+        on_restore: Callable[[], None] = lambda: None,
     ) -> None:
         self.election = election
         self._api = api
         self._on_change = on_change
+        self._on_restore = on_restore
         self._clock = clock
         self._stopping = threading.Event()
         self._lease: Object | None = None
         self._seen = LeaderRecord()
         self._seen_at = 0.0
+        self._version = ""  # of the server's last reply
+        self._restored_at = -math.inf
         self._may_hold_lease = False
         self._term_ends: float | None = None
         self._loss: str | None = None
@@ -136,6 +144,7 @@ class Elector:
         """Tries once to acquire or renew the Lease. Returns the seconds until the next try."""
         if self.loss:
             return 0.0
+        began = self._clock()
         try:
             if self._term_ends is None:
                 self._try_acquire()
@@ -149,7 +158,7 @@ class Elector:
             if str(error) != self.last_error:
                 logger.warning("Will keep trying for {}: {}", self.election, error)
             self.last_error = str(error)
-        return self._pause()
+        return self._pause(began)
 
     def _run(self) -> None:
         while not self.loss:
@@ -157,9 +166,12 @@ class Elector:
                 return
         self._on_change()
 
-    def _pause(self) -> float:
+    def _pause(self, began: float) -> float:
         period, now = self.election.retry_period, self._clock()
         if self._term_ends is not None:
+            # The time that a try took counts as waiting, so a hung request is followed by another at once.
+            failed = self._lease is None
+            period = max(0.0, began + (period / _TRIES_A_PERIOD if failed else period) - now)
             period = min(period, _COMPETITOR_POLL_SECONDS) if self._defers else period
             return 0.0 if self.loss else min(period, self._term_ends - now)
         # Keep the jitter small and try at the moment of expiry, since both add to the failover time.
@@ -169,8 +181,10 @@ class Elector:
     @property
     def _expires_at(self) -> float:
         if self._seen.holder_identity in ("", self.election.identity):
-            return -math.inf
-        return self._seen_at + (self._seen.lease_duration_seconds or self.election.lease_duration)
+            # A restored Lease may look free while the leader that it has forgotten still works.
+            return self._restored_at + self.election.lease_duration
+        lasts = self._seen.lease_duration_seconds or self.election.lease_duration
+        return max(self._seen_at + lasts, self._restored_at + self.election.lease_duration)
 
     def _try_acquire(self) -> None:
         lease = self._fetch()
@@ -300,4 +314,9 @@ class Elector:
             lease.view(Lease)
         except ValueError as error:
             raise ServerError(f"the reply is no Lease: {error}") from None
+        if is_earlier(lease.resource_version, self._version):
+            logger.warning("The version of {} went back, so etcd was probably restored", self.election)
+            self._restored_at = self._clock()
+            self._on_restore()
+        self._version = lease.resource_version
         return lease

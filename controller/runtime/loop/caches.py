@@ -8,6 +8,7 @@ from controller.runtime.definition import Controller
 from controller.runtime.watches import Watch, controller_key, keys_named_by
 from informers import Event, Informer, Lister, Object, Resource, Scope
 from informers.listers import label_indexers
+from informers.objects import is_earlier
 
 AnyInformer = TypeVar("AnyInformer", bound=Informer)
 
@@ -59,7 +60,9 @@ class Caches(Generic[AnyInformer]):
     def _keys(self, watch: Watch, event: Event) -> set[str]:
         if event.old is None or event.routine:
             return set(self._map(watch, event.object))
-        if watch.when and not watch.when(event.old, event.object):
+        ignored = watch.when and not watch.when(event.old, event.object)
+        # A restore of etcd may undo only our own status write, which a filter would ignore.
+        if ignored and not is_earlier(event.object.resource_version, event.old.resource_version):
             return set()
         return {*self._map(watch, event.old), *self._map(watch, event.object)}
 

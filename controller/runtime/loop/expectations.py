@@ -1,6 +1,7 @@
 """Read-your-own-writes: a key's next sync starts only when the caches show what its last one wrote."""
 
 import functools
+import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from sortedcontainers import SortedSet
 
 from controller.kube.client import Client, Request
 from informers import Informer, Object, Resource
+from informers.objects import is_earlier
 from informers.store import Store
 
 # A watch normally lags by milliseconds. After this many seconds we assume that it is broken, and relist.
@@ -29,6 +31,8 @@ class _PendingDeletion(NamedTuple):
     key: str
     uid: str
     accept_terminating: bool
+    #: The version of a write that took the object out of the selector. It may return with a later one.
+    left_at: str = ""
 
 
 @dataclass
@@ -54,7 +58,20 @@ class _PendingWrites:
 
 def _shows_deletion(store: Store, deletion: _PendingDeletion) -> bool:
     cached = store.get(deletion.key)
-    return cached is None or cached.uid != deletion.uid or (deletion.accept_terminating and cached.deleting)
+    if cached is None or cached.uid != deletion.uid or is_earlier(deletion.left_at, cached.resource_version):
+        return True
+    return deletion.accept_terminating and cached.deleting
+
+
+def _went_back(cache: Informer, before: Object | None, after: Object) -> bool:
+    """Whether a write got a version that the server had given out before, as after a restore of etcd."""
+    if before and is_earlier(after.resource_version, before.resource_version):
+        return True
+    if not (is_earlier(after.resource_version, cache.store.resource_version) and cache.scope.covers(after)):
+        return False
+    # The cache is past the write, so it must show it. If a new object was deleted at once, we list for nothing.
+    cached = cache.store.get(after.key)
+    return is_earlier(cached.resource_version, after.resource_version) if cached else before is None
 
 
 class _Waiters:
@@ -119,16 +136,21 @@ class Expectations:
             if not after.finalizers:  # removing the last finalizer deletes it, and returns the old version
                 self._expect_deletion(key, before, accept_terminating=False)
             return
-        numbered = after.resource_version.isdecimal()
         # A cache never sees a write if its selector matches neither the old object nor the new one.
         for cache in self._covering(before, after):
-            with self._lock:
-                pending = self._pending_for(key, cache)
-                pending.version = max(
-                    pending.version, int(after.resource_version) if numbered else float("inf")
-                )
-            if not numbered:
-                cache.relist("opaque version")
+            if not after.resource_version.isdecimal():
+                self._expect_list(key, cache, "opaque version")
+            elif _went_back(cache, before, after):
+                for each in self._waiters:
+                    self._expect_list(key, each, "restored")
+            elif before and before.resource_version.isdecimal() and not cache.scope.covers(after):
+                # If another writer took it out of the selector first, no event has this write's version.
+                self._expect_version(key, cache, int(before.resource_version))
+                with self._lock:
+                    departure = _PendingDeletion(before.key, before.uid, False, after.resource_version)
+                    self._pending_for(key, cache).deletions.append(departure)
+            else:
+                self._expect_version(key, cache, int(after.resource_version))
 
     def deleted(self, key: str, obj: Object) -> None:
         self._expect_deletion(key, obj, accept_terminating=True)
@@ -182,6 +204,15 @@ class Expectations:
         scopes = (cache.scope for cache in self._caches[resource])
         selectors = dict.fromkeys(scope.selector for scope in scopes if scope.namespace in ("", namespace))
         return [obj for selector in selectors for obj in client.list(resource, namespace, selector)]
+
+    def _expect_version(self, key: str, cache: Informer, version: float) -> None:
+        with self._lock:
+            pending = self._pending_for(key, cache)
+            pending.version = max(pending.version, version)
+
+    def _expect_list(self, key: str, cache: Informer, cause: str) -> None:
+        self._expect_version(key, cache, math.inf)
+        cache.relist(cause)
 
     def _expect_deletion(self, key: str, obj: Object, *, accept_terminating: bool) -> None:
         for cache in self._covering(obj):

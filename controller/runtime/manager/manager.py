@@ -75,7 +75,13 @@ class Manager:
         self.events = EventRecorder(self._event_transport)
         scopes = {controller.name: list(_namespaces_of(controller, namespaces)) for controller in controllers}
         self.elector = (
-            Elector(self._lease_transport, election, self._term_changed, controllers=scopes)
+            Elector(
+                self._lease_transport,
+                election,
+                self._term_changed,
+                controllers=scopes,
+                on_restore=lambda: self.factory.relist("restored"),
+            )
             if election
             else None
         )

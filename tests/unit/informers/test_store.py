@@ -112,3 +112,11 @@ def test_a_malformed_object_is_cached_and_fails_only_when_viewed():
     obj = FakeLister(THINGS).add({**manifest("a", 1), "spec": {"size": "big"}})
     with pytest.raises(MalformedObject, match=r"Thing ns/a: Expected `int`, got `str` - at `\$.spec.size`"):
         obj.view(Whole)
+
+
+def test_a_version_that_a_restored_etcd_used_again_for_other_content_is_a_change():
+    store = Store()
+    store.replace([store.entry(thing("a", 7, labels={"history": "lost"}))], "9")
+    events = store.replace([store.entry(thing("a", 7, labels={"history": "new"}))], "8")
+    assert [event.type for event in events] == ["updated"]
+    assert (store.get("ns/a").labels, store.resource_version) == ({"history": "new"}, "8")

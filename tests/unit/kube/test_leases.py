@@ -48,8 +48,8 @@ class LeaseServer:
     def holder(self):
         return self.lease["spec"]["holderIdentity"]
 
-    def elector(self, identity):
-        return Elector(self, Election("ops", "lock", identity=identity), clock=lambda: self.now)
+    def elector(self, identity, **options):
+        return Elector(self, Election("ops", "lock", identity=identity), clock=lambda: self.now, **options)
 
     def seconds_to_win(self, elector):
         began = self.now
@@ -119,6 +119,57 @@ def test_a_brief_outage_is_survived_but_a_lost_term_is_never_won_back(server, le
     leader.step()
     assert leader.loss == "the lease ops/lock was not renewed within 10 s: down"
     assert not leader.leading
+
+
+@pytest.mark.parametrize("lands", ["never", "at once", "after the next read"])
+def test_one_renewal_that_gets_no_answer_does_not_end_the_term(server, leader, lands):
+    send, hung = server.send, []
+
+    def slow(request, timeout):
+        if not hung:
+            hung.append(request)
+            if lands == "at once":
+                send(request)
+            server.now += timeout
+            raise Unreachable("no answer in time")
+        if lands == "after the next read" and request.verb == "replace" and len(hung) == 1:
+            hung.append(send(hung[0]))
+        server.now += 0.6
+        return send(request)
+
+    server.send, server.now = slow, 2
+    while server.now < 30 and leader.leading:
+        pause = leader.step()
+        server.now += pause
+    assert leader.loss is None
+
+
+def test_a_failed_renewal_is_tried_again_soon_but_not_in_a_busy_loop(server, leader):
+    server.down = True
+    assert leader.step() == 0.5
+
+
+def test_a_leader_reports_a_restored_lease_once_and_goes_on(server):
+    restores = []
+    leader = server.elector("first", on_restore=lambda: restores.append(server.version))
+    leader.step()
+    copy = server.lease, server.version
+    for _ in range(5):
+        leader.step()
+    server.lease, server.version = copy
+    for _ in range(5):
+        leader.step()
+    assert (restores, leader.leading) == ([1], True)
+
+
+def test_a_lease_that_is_restored_as_free_is_not_taken_while_its_leader_may_work(server, leader):
+    leader.stop(release=True)
+    copy = server.lease, server.version
+    server.elector("second").step()
+    standby = server.elector("third")
+    standby.step()
+    server.lease, server.version = copy
+    assert server.seconds_to_win(standby) == pytest.approx(15)
 
 
 def test_another_holder_ends_the_term_at_once(server, leader):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller.kube.resources import CONFIG_MAPS
+from controller.kube.resources import CONFIG_MAPS, SECRETS
 from controller.runtime import Continue
 from controller.runtime.loop.expectations import CACHE_LAG_TIMEOUT, Expectations, _PendingWrites
 from controller.testing import FakeCluster
@@ -146,6 +146,63 @@ def test_a_write_that_leaves_the_selector_is_waited_for(cluster):
     assert cluster.sync("a") is None
     cluster.release()
     assert cluster.sync("a").converged
+
+
+def test_a_write_that_no_event_will_show_needs_no_bookmark(cluster):
+    ctx = cluster.context("a")
+    part = ctx.owned(CONFIG_MAPS)[0]
+    cluster.patch(CONFIG_MAPS, part.name, {"metadata": {"labels": None}})
+    ctx.patch(part, {"data": {"late": "yes"}}, if_unchanged=False)
+    cluster.catch_up()
+    assert cluster.sync("a").converged
+
+
+def test_an_object_that_leaves_the_selector_and_returns_is_not_waited_for(cluster):
+    ctx = cluster.context("a")
+    cluster.hold(CONFIG_MAPS)
+    part = ctx.patch(ctx.owned(CONFIG_MAPS)[0], {"metadata": {"labels": None}})
+    cluster.patch(CONFIG_MAPS, part.name, {"metadata": {"labels": OURS}})
+    cluster.release()
+    cluster.catch_up()
+    assert cluster.sync("a").converged
+
+
+def at(name, version):
+    return Object.from_dict(CONFIG_MAPS, {"metadata": {"name": name, "resourceVersion": str(version)}})
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "restored"),
+    [
+        (None, at("new", 50), True),
+        (at("old", 10), at("old", 50), True),
+        (at("recent", 90), at("recent", 50), True),
+        (at("old", 10), at("old", 10), False),
+        (at("recent", 40), at("recent", 50), False),
+    ],
+    ids=["created", "patched", "patched after a lost write", "unchanged", "already overwritten"],
+)
+def test_a_write_with_a_version_from_the_past_has_every_cache_listed_first(before, after, restored):
+    caches = [FakeInformer(Scope(resource), FakeApi()) for resource in (CONFIG_MAPS, SECRETS)]
+    for cache in caches:
+        cache.catch_up()
+    caches[0].replace([at("old", 10), at("recent", 90)], "100")
+    expectations = Expectations(caches, release=lambda key: None, clock=lambda: 0.0)
+    expectations.wrote("key", before, after)
+    assert [cache.wants_list for cache in caches] == [restored, restored]
+    assert expectations.admit("key", client=None) != restored
+    for cache in caches:
+        cache.catch_up()
+    assert expectations.admit("key", client=None)
+
+
+def test_a_status_that_a_restore_undid_starts_a_sync(cluster):
+    informer = cluster.operators[0].reconcilers[0].caches.informers[0]
+    (cached,) = informer.store.all()
+    undone = {**cached.to_dict(), "status": {}}
+    undone["metadata"]["resourceVersion"] = "0"
+    informer.replace([Object.from_dict(cached.resource, undone)], "0")
+    assert len(cluster.operators[0].reconcilers[0].queue) == 1
 
 
 def test_removing_the_last_finalizer_counts_as_a_delete(cluster):
