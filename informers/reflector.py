@@ -31,6 +31,8 @@ class Tuning:
     quiet_period: float = 120.0
     # A watch has failed if it breaks, or closes empty, sooner than this.
     shortest_watch: float = 1.0
+    # No restore of etcd is this quick, so after a shorter outage the watch is resumed without a list.
+    shortest_outage: float = 2.0
     # How often the cache is replayed to the handlers, give or take a tenth. It is done between two watches.
     resync: float = 36_000.0
 
@@ -83,6 +85,7 @@ class Reflector:
         self._state = State.LISTING
         self._list_cause = "start"
         self._resume_at = ""
+        self._away_since = 0.0
         self._failures = 0
         self._failed_at = 0.0
         self._expired_last = False
@@ -172,10 +175,14 @@ class Reflector:
 
     def _reconnect(self) -> None:
         self._open_watch().close()
-        self.relist("outage")
+        if self._clock() - self._away_since >= self._tuning.shortest_outage:
+            self.relist("outage")
+        with self._lock:
+            if self._state is State.RECONNECTING:
+                self._state = State.WATCHING
 
     def _open_watch(self) -> WatchStream:
-        seconds = self._chance.randint(*self._tuning.watch_seconds)
+        began, seconds = self._clock(), self._chance.randint(*self._tuning.watch_seconds)
         try:
             return self._source.watch(
                 self._scope, resource_version=self._resume_at, seconds=seconds, silence=self._tuning.silence
@@ -184,7 +191,7 @@ class Reflector:
             with self._lock:
                 # A server that asks us to wait is there, and a list would add to its load.
                 if self._state is State.WATCHING and not isinstance(error, TooManyRequests):
-                    self._state = State.RECONNECTING
+                    self._state, self._away_since = State.RECONNECTING, began
             raise
 
     def _follow(self, stream: WatchStream) -> None:

@@ -10,7 +10,7 @@ from controller.kube.resources import CONFIG_MAPS, SECRETS
 from informers import CacheNotSynced, InformerFactory, Scope, Selector, Tuning
 from tests.support.sandbox.polling import consistently, eventually
 
-QUICK = {"first_backoff": 0.02, "longest_backoff": 0.1}
+QUICK = {"first_backoff": 0.02, "longest_backoff": 0.1, "shortest_outage": 600}
 OURS = {"suite": "informer"}
 
 
@@ -259,4 +259,4 @@ def test_a_restarted_server_that_has_forgotten_history_is_listed_again(follow, p
     sandbox.control_plane.start_api_server()
     proxy.resume()
     follower.reaches({"new": "1"})
-    assert follower.informer.reflector.lists_by_cause["outage"] >= 1
+    assert follower.informer.reflector.lists_by_cause["expired"] >= 1

@@ -117,6 +117,10 @@ def test_a_server_that_returns_is_listed_once_since_its_data_may_be_restored(awa
     assert (run.versions, run.reflector.lists_by_cause["outage"]) == ({"a": "4"}, 1)
 
 
+def test_one_refused_connection_costs_no_list():
+    assert Run(page(9), Unreachable("reset"), Stream()).asked == ["list", *["watch 9"] * 3]
+
+
 def test_expiry_that_repeats_backs_off():
     run = Run(page(9), Expired(""), page(9), Expired(""), page(9))
     assert run.pauses[0] == 0
