@@ -1,11 +1,12 @@
 """The real etcd is put back to a copy of its data while the operator runs."""
 
 import shutil
+import time
 
 from controller.kube.resources import CONFIG_MAPS
 from controller.runtime import Continue, Controller
 from controller.sandbox.cluster import Sandbox
-from informers import Selector
+from informers import Selector, Tuning
 from tests.support.sandbox.operators import OperatorThread
 from tests.support.sandbox.polling import eventually
 
@@ -48,6 +49,7 @@ def test_changes_after_a_restore_are_seen_and_lost_objects_are_forgotten(request
         plane._processes.pop("etcd").kill()
         shutil.rmtree(data)
         copy.rename(data)
+        time.sleep(Tuning().shortest_outage)  # a real restore takes minutes
         plane.start_etcd()
         plane.start_api_server()
 
