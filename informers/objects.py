@@ -8,6 +8,8 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
+from informers.nesting import MAX_DEPTH, at_any_depth, cut_below, deepest_path, is_too_deep
+
 T = TypeVar("T")
 
 Manifest = dict[str, Any]
@@ -115,7 +117,7 @@ class Object:
 
     @classmethod
     def from_json(cls, resource: Resource, document: bytes) -> "Object":
-        return cls.from_fields(resource, _decode_fields(document))
+        return cls.from_fields(resource, at_any_depth(_decode_fields, document))
 
     @classmethod
     def from_dict(cls, resource: Resource, manifest: Mapping[str, Any]) -> "Object":
@@ -193,12 +195,28 @@ class Object:
         return self._body
 
     def view(self, shape: type[T]) -> T:
-        """The body decoded as `shape`, once for this version. Fields that `shape` lacks are skipped."""
+        """The body decoded as `shape`, once for this version. Fields that `shape` lacks are skipped.
+
+        Raises `MalformedObject` if the body does not fit, or if the view would be nested too deeply.
+        """
         memo = self._memo
         if memo is not None and shape in memo:
             return cast(T, memo[shape])
+        if is_too_deep(self._body):
+            self._refuse_if_too_deep(shape)
+        return self._keep(shape, self.decode(shape))
+
+    def _refuse_if_too_deep(self, shape: type[T]) -> None:
+        """Raises only if the deep part is in a field that `shape` has."""
+        shallow = Object(self._resource, self._meta, cut_below(self._body, MAX_DEPTH + 1))
+        if is_too_deep(kept := _encode(shallow.decode(shape))):
+            problem = f"{deepest_path(msgspec.json.decode(kept))} is nested more than {MAX_DEPTH} levels deep"
+            raise MalformedObject(f"{self._resource.kind} {self._key}", problem)
+
+    def decode(self, shape: type[T]) -> T:
+        """A private copy of the body as `shape`. Raises `MalformedObject` if it does not fit."""
         try:
-            return self._keep(shape, msgspec.json.decode(self._body, type=shape))
+            return at_any_depth(lambda body: msgspec.json.decode(body, type=shape), self._body)
         except msgspec.ValidationError as error:
             raise MalformedObject(f"{self._resource.kind} {self._key}", str(error)) from None
 
@@ -222,7 +240,7 @@ class Object:
             "apiVersion": self._resource.api_version,
             "kind": self._resource.kind,
             "metadata": msgspec.json.decode(_encode(self._meta)),
-            **msgspec.json.decode(self._body),
+            **self.decode(Manifest),
         }
 
     def is_same_as(self, other: "Object") -> bool:

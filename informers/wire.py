@@ -1,22 +1,17 @@
 """Decoding list pages and watch streams."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from informers.errors import error_from
+from informers.nesting import at_any_depth
 from informers.objects import Fields, Object, Resource
 
 PAGE_SIZE = 500
 # etcd stores at most 1.5 MiB an object by default; JSON escapes can make that six times as long.
 MAX_LINE_BYTES = 16 * 2**20
-# The server stores 10,000 levels in a free-form field, and Python's decoders stop at about 1,000.
-_MAX_DEPTH = 400
-_TEXT_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[][{}]')
-
-T = TypeVar("T")
 
 ChangeType = Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK"]
 
@@ -54,7 +49,7 @@ _decode_line = msgspec.json.Decoder(_Line).decode
 
 def decode_page(resource: Resource, body: bytes) -> Page:
     try:
-        page = _at_any_depth(_decode_list, body)
+        page = at_any_depth(_decode_list, body)
         items = [Object.from_fields(resource, fields) for fields in page.items or ()]
     except _UNREADABLE as error:
         raise Garbled(f"unreadable list: {error}") from None
@@ -73,7 +68,7 @@ def pages(resource: Resource, fetch: Callable[[str], bytes]) -> Iterator[Page]:
 def decode_change(resource: Resource, line: bytes) -> tuple[ChangeType, Object]:
     """One watch event. An ERROR event is raised as the `ApiError` that it carries."""
     try:
-        event = _at_any_depth(_decode_line, line)
+        event = at_any_depth(_decode_line, line)
         if event.type == "ERROR":
             raise error_from(msgspec.json.encode(event.object))
         obj = Object.from_fields(resource, event.object)
@@ -99,29 +94,6 @@ def lines(chunks: Iterable[bytes], limit: int = MAX_LINE_BYTES) -> Iterator[byte
         if rest:
             unfinished += rest
             _check_length(len(unfinished), limit)
-
-
-def _at_any_depth(decode: Callable[[bytes], T], document: bytes) -> T:
-    """Decodes a document, dropping parts nested too deeply, so that one object cannot block its whole cache."""
-    try:
-        return decode(document)
-    except RecursionError:
-        return decode(b"".join(_shallow_parts(document)))
-
-
-def _shallow_parts(document: bytes) -> Iterator[bytes]:
-    depth = kept_from = 0
-    for token in _TEXT_OR_BRACKET.finditer(document):
-        if token[0] in (b"[", b"{"):
-            depth += 1
-            if depth == _MAX_DEPTH + 1:
-                yield document[kept_from : token.start()] + b'"nested too deeply"'
-        elif token[0] in (b"]", b"}"):
-            if depth == _MAX_DEPTH + 1:
-                kept_from = token.end()
-            depth -= 1
-    if depth <= _MAX_DEPTH:
-        yield document[kept_from:]
 
 
 def _check_length(size: int, limit: int) -> None:

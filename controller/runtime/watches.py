@@ -92,6 +92,6 @@ def _intent(obj: Object) -> tuple[object, ...]:
 
 
 def _without_status(obj: Object) -> dict[str, msgspec.Raw]:
-    fields = msgspec.json.decode(obj.body, type=dict[str, msgspec.Raw])
+    fields = obj.decode(dict[str, msgspec.Raw])
     fields.pop("status", None)
     return fields

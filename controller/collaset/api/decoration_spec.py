@@ -11,6 +11,7 @@ from controller.collaset.api.fields import Count, Json, LabelSelector, about
 from controller.collaset.api.spec import InvalidSpec
 from controller.runtime.schema import INT32, NO_DEFAULT, cel
 from informers import InvalidSelector, MalformedObject, Object, View
+from informers.stored_json import decode_stored
 
 #: The name goes into a label's key, after "pd-".
 MAX_NAME = 60
@@ -136,10 +137,8 @@ def _metadata_problems(spec: DecorationSpec) -> Iterator[str]:
             if labels:
                 yield "metadata: MergePatchJson applies to annotations only"
             for key, value in (patch.annotations or {}).items():
-                try:
-                    msgspec.json.decode(value)
-                except msgspec.DecodeError:
-                    yield f"metadata: the patch for annotation {key!r} is not JSON"
+                if decode_stored(value, object, msgspec.UNSET) is msgspec.UNSET:
+                    yield f"metadata: the patch for annotation {key!r} is not JSON, or is nested too deeply"
         for key in labels.keys() & names.REMOVAL_LABELS:
             yield f"metadata: the label {key} would remove every decorated pod"
         for requirement in requirements:

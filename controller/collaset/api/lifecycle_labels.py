@@ -59,7 +59,8 @@ def stamp(now: float) -> str:
 
 def time_of(value: str | None) -> float:
     """A label's timestamp in Unix seconds, or 0 (long ago) if the value is not a timestamp."""
-    return int(value) / 1e9 if value and value.isascii() and value.isdigit() else 0.0
+    is_number = value and value.isascii() and value.isdigit() and len(value) <= 19  # as many as an int64 has
+    return int(value) / 1e9 if value and is_number else 0.0
 
 
 def latest_step(steps: Steps) -> str:

@@ -10,6 +10,7 @@ from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.kube.pod_status import PodStatus
 from informers import Object, View
+from informers.stored_json import decode_stored
 
 #: Sorted pairs of decoration name and revision name.
 Decorations = tuple[tuple[str, str], ...]
@@ -173,12 +174,9 @@ def version_of(revision: str, decorations: str | None) -> Version:
 
 
 def parse_decorations(text: str | None) -> Decorations:
-    if not text or text == "[]":
+    if text == "[]":
         return ()
-    try:
-        listed = msgspec.json.decode(text, type=list[_DecorationRevision])
-    except msgspec.DecodeError:
-        return ()
+    listed = decode_stored(text, list[_DecorationRevision], ())
     return tuple(sorted({item.name: item.revision for item in listed}.items()))
 
 

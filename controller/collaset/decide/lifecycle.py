@@ -19,6 +19,7 @@ from controller.collaset.api.rule_spec import RuleSet
 from controller.collaset.decide import transition_rules
 from controller.kube.jsondiff import merge_patch
 from informers import Object
+from informers.stored_json import decode_stored
 
 #: How long a drain waits for the kubelet to turn Ready false. A node that is down never will.
 UNREADY_WAIT = 10.0
@@ -33,10 +34,8 @@ def expected_finalizers(pod: Pod) -> dict[str, str] | None:
     text = pod.annotations.get(names.AVAILABLE_CONDITIONS)
     if not text:
         return {}
-    try:
-        return msgspec.json.decode(text, type=_AvailableConditions).expected_finalizers or {}
-    except msgspec.DecodeError:
-        return None
+    conditions = decode_stored(text, _AvailableConditions, None)
+    return None if conditions is None else conditions.expected_finalizers or {}
 
 
 def missing_finalizers(pod: Pod) -> dict[str, str]:

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import msgspec
-
 from controller.collaset.api.names import COLLA_SETS
 from controller.collaset.api.spec import deleting_fields
 from controller.collaset.templates.hashing import go_json
 from controller.runtime import Hider, Privacy, PrivateText
 from informers import MalformedObject, Object
+from informers.stored_json import decode_stored
 
 # A decoration sets it to the name of a container.
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
@@ -34,9 +33,10 @@ def _stand_in(text: PrivateText, hider: Hider) -> str | None:
 
 def _applied_retention(manifest: str, hider: Hider) -> str | None:
     """Reduces kubectl's last-applied manifest to the fields that say `Delete`, which `correct_retention` reads."""
+    applied = decode_stored(manifest, dict[str, object], None) or {}
     try:
-        fields = deleting_fields(Object.from_json(COLLA_SETS, manifest.encode()))
-    except (msgspec.DecodeError, MalformedObject, RecursionError):
+        fields = deleting_fields(Object.from_dict(COLLA_SETS, {"spec": applied.get("spec")}))
+    except MalformedObject:
         return None
     strategy = {"persistentVolumeClaimRetentionPolicy": dict.fromkeys(fields, "Delete")}
     kept = {"metadata": {"name": hider.pseudonym(manifest)}, "spec": {"scaleStrategy": strategy}}
@@ -45,13 +45,10 @@ def _applied_retention(manifest: str, hider: Hider) -> str | None:
 
 def _hidden_json(text: str, hider: Hider) -> str | None:
     """Hides the names and values of a JSON annotation but keeps its shape, since decorations merge into it."""
-    try:
-        parsed = msgspec.json.decode(text)
-        if not isinstance(parsed, dict | list):
-            return None
-        hidden = go_json(_hidden(parsed, hider)).decode()
-    except (msgspec.DecodeError, RecursionError):
+    parsed = decode_stored(text, object, None)
+    if not isinstance(parsed, dict | list):
         return None
+    hidden = go_json(_hidden(parsed, hider)).decode()
     if go_json(parsed).decode() == text:
         return hidden
     # Respelt JSON changes the pod, so it must differ when hidden. Trailing blanks do that and keep it valid.

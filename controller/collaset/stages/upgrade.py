@@ -11,6 +11,7 @@ from controller.collaset.context import SetContext
 from controller.runtime import Continue, StageResult
 from controller.runtime.conditions import SYNCED
 from informers import MalformedObject, Object
+from informers.stored_json import decode_stored
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 RETENTION_POLICY = "persistentVolumeClaimRetentionPolicy"
@@ -45,8 +46,9 @@ def unproven_deletes(ctx: SetContext) -> list[str]:
     if checked or not (ctx.condition(SYNCED) and _is_older(ctx)):
         return []
     fields = set(deleting_fields(ctx.object))
-    with suppress(KeyError, msgspec.DecodeError, MalformedObject):
-        manifest = Object.from_json(names.COLLA_SETS, ctx.object.annotations[_LAST_APPLIED].encode())
+    applied = decode_stored(ctx.object.annotations.get(_LAST_APPLIED), dict[str, object], None) or {}
+    with suppress(MalformedObject):
+        manifest = Object.from_dict(names.COLLA_SETS, {"spec": applied.get("spec")})
         fields -= set(deleting_fields(manifest))
     return [
         field

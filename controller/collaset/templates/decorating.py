@@ -4,8 +4,6 @@ import copy
 from collections.abc import Collection, Iterable
 from typing import Any
 
-import msgspec
-
 from controller.collaset.api.decoration_spec import (
     AffinityPatch,
     DecorationTemplate,
@@ -17,6 +15,7 @@ from controller.collaset.templates.decoration_revisions import template_in
 from controller.collaset.templates.hashing import go_json, go_value
 from controller.collaset.templates.revisions import Revision
 from controller.kube.jsondiff import patched
+from informers.stored_json import decode_stored
 
 #: Pairs of a decoration's name and its revision.
 Applied = tuple[tuple[str, Revision], ...]
@@ -85,10 +84,7 @@ def _patch_metadata(metadata: Json, patch: MetadataPatch) -> None:
 
 
 def _json(text: str) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except msgspec.DecodeError:
-        return {}
+    return decode_stored(text, object, {})
 
 
 def targets(containers: list[Json], patch: PrimaryContainerPatch, own: Collection[str]) -> list[Json]:

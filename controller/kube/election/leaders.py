@@ -5,7 +5,6 @@ from the arguments of its Deployment, which has the Lease's name.
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from datetime import datetime
 from enum import IntEnum
 from typing import NamedTuple
@@ -15,6 +14,7 @@ import msgspec
 from controller.kube.client import Api, Request
 from controller.kube.resources import DEPLOYMENTS, LEASES
 from informers import Forbidden, NotFound, Object, ServerError, View
+from informers.stored_json import decode_stored
 from informers.wire import decode_page
 
 DUTIES_ANNOTATION = "kubestage.io/duties"
@@ -99,10 +99,9 @@ class LeaderLister:
         ]
 
     def _scope(self, lease: Object, holder: str, timeout: float | None) -> LeaderScope:
-        with suppress(msgspec.DecodeError):
-            scope = msgspec.json.decode(lease.annotations.get(DUTIES_ANNOTATION, ""), type=LeaderScope)
-            if holder in ("", scope.holder):
-                return scope
+        scope = decode_stored(lease.annotations.get(DUTIES_ANNOTATION), LeaderScope, None)
+        if scope and holder in ("", scope.holder):
+            return scope
         if (lease.key, holder) not in self._deployed:
             self._deployed[lease.key, holder] = self._deployed_scope(lease, timeout)
         return self._deployed[lease.key, holder]

@@ -237,7 +237,7 @@ class Takeover:
 
     def _template(self, node_type: NodeType) -> Manifest | None:
         stateful_set = self.observed[node_type].stateful_set
-        return msgspec.json.decode(stateful_set.object.body)["spec"]["template"] if stateful_set else None
+        return stateful_set.object.to_dict()["spec"]["template"] if stateful_set else None
 
     def _sections(self, header: str) -> list[dict[str, str]]:
         sections = config_ini.parse(self.data.get(config_map.CONFIG_INI, ""))
@@ -261,4 +261,4 @@ def _annotations(template: Manifest) -> dict[str, str]:
 
 
 def _number(text: str | None, otherwise: int) -> int:
-    return int(text) if text and text.isdecimal() else otherwise
+    return int(text) if text and text.isdecimal() and len(text) <= 10 else otherwise

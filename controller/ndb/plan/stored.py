@@ -15,6 +15,7 @@ from controller.ndb.api.names import NodeType
 from controller.ndb.api.spec import Spec
 from controller.runtime import replayable_digest
 from informers import View
+from informers.stored_json import decode_stored
 
 FORMAT = 1
 PLAN_KEY = "plan.json"
@@ -157,12 +158,18 @@ class _Header(msgspec.Struct):
 
 def decode(text: str) -> Plan | None:
     """Reads a stored plan. Returns None if the text is not one, so that the caller can try the backup copy."""
-    try:
-        if (found := msgspec.json.decode(text, type=_Header).format) > FORMAT:
-            raise NewerFormat(f"the stored plan has format {found}, and this kubestage reads only {FORMAT}")
-        return msgspec.json.decode(text, type=Plan)
-    except msgspec.DecodeError:
-        return None
+    header = decode_stored(text, _Header, None)
+    if header and header.format > FORMAT:
+        raise NewerFormat(
+            f"the stored plan has format {header.format}, and this kubestage reads only {FORMAT}"
+        )
+    plan = decode_stored(text, Plan, None) if header else None
+    return plan if plan and _is_whole(plan) else None
+
+
+def _is_whole(plan: Plan) -> bool:
+    """Whether the plan has the entries that every release has written, and that the stages look up."""
+    return plan.config_version in plan.served and plan.inputs.keys() == set(NodeType)
 
 
 @replayable_digest

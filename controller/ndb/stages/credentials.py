@@ -13,6 +13,7 @@ from controller.ndb.decide import data_loss
 from controller.ndb.manifests import pod_template
 from controller.ndb.passwords import APPLIED_ROOT, GENERATED_ROOT, OPERATOR
 from controller.runtime import Continue, Sensitive, StageResult, Terminal
+from informers.stored_json import decode_stored
 
 
 def ensure_secrets(ctx: NdbContext) -> StageResult:
@@ -138,11 +139,7 @@ def _move_root(ctx: NdbContext, host: str, password: Sensitive) -> None:
 
 
 def _hosts(annotation: str) -> list[str]:
-    try:
-        hosts = json.loads(annotation)
-    except ValueError:
-        return []
-    return [host for host in hosts if isinstance(host, str)] if isinstance(hosts, list) else []
+    return [host for host in decode_stored(annotation, list[object], ()) if isinstance(host, str)]
 
 
 def _has_accounts(ctx: NdbContext) -> bool:

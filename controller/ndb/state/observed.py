@@ -78,7 +78,7 @@ class _PodSpec(View, frozen=True):
             for variable in init.env
             if variable.name == POOL_SIZE
         )
-        return next((int(value) for value in values if value.isdecimal()), 1)
+        return next((int(value) for value in values if value.isdecimal() and len(value) <= 10), 1)
 
 
 class _PodView(View, frozen=True):

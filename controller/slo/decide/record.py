@@ -14,6 +14,7 @@ from msgspec import Meta
 from controller.slo.api.spec import RECORD_ANNOTATION
 from controller.slo.datadog.port import ID_PATTERN
 from informers import Object
+from informers.stored_json import decode_stored
 
 AwareDatetime = Annotated[datetime, Meta(tz=True)]
 
@@ -82,10 +83,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
 
 def stored_record(obj: Object) -> Record | None:
     """The record in the annotation, whichever resource wrote it. None if it is missing or unreadable."""
-    try:
-        return msgspec.json.decode(obj.annotations.get(RECORD_ANNOTATION, ""), type=Record)
-    except (msgspec.DecodeError, RecursionError):
-        return None
+    return decode_stored(obj.annotations.get(RECORD_ANNOTATION), Record, None)
 
 
 def has_own_record(obj: Object) -> bool:

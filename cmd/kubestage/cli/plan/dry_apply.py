@@ -1,6 +1,5 @@
 """Asks the API server, by a dry run, what `kubectl apply` would store."""
 
-import json
 import secrets
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -11,6 +10,8 @@ import msgspec
 
 from controller.kube.client import Api, Client, PatchType, Request, Verb
 from informers import AlreadyExists, ApiError, BadRequest, Invalid, Manifest, NotFound, Object, Resource
+from informers.nesting import at_any_depth
+from informers.stored_json import decode_stored
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
@@ -27,7 +28,7 @@ class _Manager(msgspec.Struct, rename="camel"):
     manager: str = ""
     operation: str = ""
     subresource: str = ""
-    fields_v1: dict[str, Any] = {}
+    fields_v1: msgspec.Raw = msgspec.Raw(b"{}")
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -94,11 +95,8 @@ def _update(api: Api, stored: Object, manifest: Manifest) -> Object:
     Each kind of apply has its own record of the fields to remove.
     """
     wanted = _in_namespace(manifest, stored.namespace)
-    try:
-        last = json.loads(stored.annotations.get(LAST_APPLIED, "null"))
-    except json.JSONDecodeError:
-        last = None
-    if not isinstance(last, dict):
+    last = decode_stored(stored.annotations.get(LAST_APPLIED), Manifest, None)
+    if last is None or not isinstance(last.get("metadata", {}), dict):
         return _send(api, "patch", stored.resource, wanted, wanted, "apply", _last_applier(api, stored))
     # A real apply keeps kubectl's annotation, so the patch must not remove the whole map.
     last = _in_namespace({"metadata": {}, **last}, stored.namespace)
@@ -110,8 +108,8 @@ def _last_applier(api: Api, stored: Object) -> str:
     """The field manager that applied the object, such as Helm or Flux. An apply removes only its fields."""
     reply = api.send(Request("get", stored.resource, stored.namespace, stored.name))
     appliers = {
-        entry.manager: len(msgspec.json.encode(entry.fields_v1))
-        for entry in msgspec.json.decode(reply, type=_Managed).metadata.managed_fields
+        entry.manager: len(entry.fields_v1)
+        for entry in at_any_depth(msgspec.json.Decoder(_Managed).decode, reply).metadata.managed_fields
         if entry.operation == "Apply" and not entry.subresource
     }
     # The manager with the most fields applied the whole manifest; the others set a field or two.
