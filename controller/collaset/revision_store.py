@@ -1,6 +1,6 @@
 """Writing the ControllerRevisions of a CollaSet or a PodDecoration."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from controller.collaset.api import names
 from controller.collaset.templates import revisions
@@ -10,6 +10,8 @@ from controller.runtime import SyncContext
 from informers import Invalid
 
 _FROZEN = "frozen revision"
+# Numbers are 64-bit. One this high was written by someone else, and counting on from it could overflow.
+_HIGHEST_NUMBER = 2**62
 
 
 def owned_revisions(ctx: SyncContext) -> list[Revision]:
@@ -21,8 +23,11 @@ def unstored_revision(ctx: SyncContext, content: Content) -> tuple[Revision, int
     collisions = ctx.status.get("collisionCount") or 0
     while ctx.get(CONTROLLER_REVISIONS, name := revisions.name_for(ctx.name, content, collisions)):
         collisions += 1
-    number = max((revision.number for revision in owned_revisions(ctx)), default=0) + 1
-    return Revision(name, content, number), collisions
+    return Revision(name, content, _number_after(owned_revisions(ctx))), collisions
+
+
+def _number_after(history: Iterable[Revision]) -> int:
+    return max((revision.number for revision in history if revision.number < _HIGHEST_NUMBER), default=0) + 1
 
 
 def record(ctx: SyncContext, content: Content, found: Revision | None, labels: Mapping[str, str]) -> Revision:
@@ -35,8 +40,8 @@ def record(ctx: SyncContext, content: Content, found: Revision | None, labels: M
         obj = ctx.create(CONTROLLER_REVISIONS, revisions.manifest(new, labels, collisions))
         ctx.status["collisionCount"] = collisions
     else:
-        others = (revision.number for revision in owned_revisions(ctx) if revision.name != found.name)
-        number = max(found.number, max(others, default=0) + 1)
+        others = (revision for revision in owned_revisions(ctx) if revision.name != found.name)
+        number = max(found.number, _number_after(others))
         if (number != found.number or not found.stands_for) and ctx.recall(_FROZEN, str) != obj.uid:
             annotations = {names.STANDS_FOR: found.stands_for or content.digest}
             try:

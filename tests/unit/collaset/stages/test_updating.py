@@ -381,3 +381,17 @@ def test_a_taken_revision_name_raises_the_collision_count():
     cluster = running(m.colla_set(1), objects=[squatter])
     assert cluster.status()["collisionCount"] == 1 and cluster.status()["updatedRevision"] != taken
     cluster.assert_at_rest()
+
+
+def test_a_revision_with_the_highest_number_blocks_no_update_and_no_rollback():
+    cluster = running(m.colla_set(1))
+    cluster.change(m.image("v2"))
+    cluster.patch(CONTROLLER_REVISIONS, cluster.status()["updatedRevision"], {"revision": 2**63 - 1})
+    for tag in ("v3", "v1"):
+        cluster.change(m.image(tag))
+        assert cluster.tags() == [tag]
+    assert sorted(obj.to_dict()["revision"] for obj in cluster.list(CONTROLLER_REVISIONS)) == [
+        2,
+        3,
+        2**63 - 1,
+    ]
