@@ -14,8 +14,11 @@ class AvailablePolicy(View, frozen=True):
 
     max_unavailable_value: Annotated[Share | None, about("A number, or a percentage rounded up.")] = None
     min_available_value: Annotated[Share | None, about("A number, or a percentage rounded down.")] = None
-    max_unavailable_func: Annotated[Json | None, about("Not implemented: it holds the pods.")] = None
-    min_available_func: Annotated[Json | None, about("Not implemented: it holds the pods.")] = None
+    max_unavailable_policy: Annotated[Json | None, about("Not implemented: it holds the pods.")] = None
+    min_available_policy: Annotated[Json | None, about("Not implemented: it holds the pods.")] = None
+    # Release 0.1.0 stored these two names. Without them here, the API server would prune them from such a rule.
+    max_unavailable_func: Annotated[Json | None, about("The same as maxUnavailablePolicy.")] = None
+    min_available_func: Annotated[Json | None, about("The same as minAvailablePolicy.")] = None
 
 
 class LabelCheck(View, frozen=True):
@@ -25,7 +28,7 @@ class LabelCheck(View, frozen=True):
 
 
 class Filter(View, frozen=True):
-    """Narrows a rule to some of the selected pods."""
+    """Picks the pods that the rule holds. A budget still counts all selected pods."""
 
     label_selector: LabelSelector | None = None
 
@@ -36,7 +39,7 @@ class RuleSpec(View, frozen=True):
     name: Annotated[str, about("Names the rule in messages.")] = ""
     disabled: Annotated[bool, about("A disabled rule holds nothing.")] = False
     stage: Annotated[Stage, about("Before the pod is drained, or before it gets traffic again.")] = "PreCheck"
-    conditions: Annotated[tuple[str, ...], about("Accepted; the rule applies to every operation.")] = ()
+    conditions: Annotated[tuple[str, ...], about("None is defined, so a rule with any holds no pod.")] = ()
     filter: Filter = Filter()
     available_policy: AvailablePolicy | None = None
     label_check: LabelCheck | None = None
@@ -66,6 +69,8 @@ class RuleSet:
     name: str
     selector: Selector | None
     rules: tuple[Rule, ...]
+    #: The names of the rules that hold no pod because they have `conditions`.
+    conditional: tuple[str, ...] = ()
 
 
 class _Body(View, frozen=True):
@@ -83,12 +88,16 @@ class _SelectorBody(View, frozen=True):
 def rule_set_of(obj: Object) -> RuleSet:
     """Parses a PodTransitionRule. An invalid one holds its pods, since it may be all that limits a rollout."""
     selector: Selector | None = Selector()
+    conditional: tuple[str, ...] = ()
     try:
         selector = _compiled(obj.view(_SelectorBody).spec.selector)
-        rules = tuple(_rule(spec) for spec in obj.view(_Body).spec.rules if not spec.disabled)
+        enabled = [spec for spec in obj.view(_Body).spec.rules if not spec.disabled]
+        # Conditions are Go functions that a build of Kuperator registers, and its releases register none.
+        conditional = tuple(spec.name for spec in enabled if spec.conditions)
+        rules = tuple(_rule(spec) for spec in enabled if not spec.conditions)
     except (MalformedObject, InvalidSelector) as error:
         rules = (Rule("", "PreCheck", unusable=f"its spec is invalid: {error}"),)
-    return RuleSet(obj.name, None if obj.deleting else selector, rules)
+    return RuleSet(obj.name, None if obj.deleting else selector, rules, conditional)
 
 
 def _compiled(selector: LabelSelector | None) -> Selector | None:
@@ -106,7 +115,12 @@ def _unusable(spec: RuleSpec) -> str:
     policy = spec.available_policy
     if spec.webhook is not None:
         return f"webhook {remedy}"
-    if policy is not None and (policy.max_unavailable_func or policy.min_available_func):
+    if policy is not None and (
+        policy.max_unavailable_policy
+        or policy.min_available_policy
+        or policy.max_unavailable_func
+        or policy.min_available_func
+    ):
         return f"an availablePolicy given as a function {remedy}"
     if policy is not None and policy.max_unavailable_value is None and policy.min_available_value is None:
         return "availablePolicy has neither maxUnavailableValue nor minAvailableValue"

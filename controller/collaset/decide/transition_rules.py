@@ -31,14 +31,6 @@ class Hold:
         return f"PodTransitionRule {self.rule_set}{rule} holds it: {self.reason}"
 
 
-@dataclass(frozen=True)
-class Shortfall:
-    """Pods that a set should have and does not."""
-
-    labels: Mapping[str, str]
-    count: int
-
-
 class _Skipped(msgspec.Struct, rename="camel"):
     skip_rules: list[str] = []
 
@@ -73,12 +65,13 @@ def holds(pod: Pod, stage: Stage, rule_sets: Sequence[RuleSet]) -> list[Hold]:
     return found
 
 
-def grants(
-    rule_set: RuleSet, rule_sets: Sequence[RuleSet], pods: Sequence[Pod], shortfalls: Sequence[Shortfall]
-) -> list[Pod]:
-    """The waiting pods that may be drained now, longest waiting first. `pods` are those the rules select."""
+def grants(rule_set: RuleSet, rule_sets: Sequence[RuleSet], pods: Sequence[Pod], missing: int) -> list[Pod]:
+    """The waiting pods that may be drained now, longest waiting first.
+
+    `pods` are those that the rules select, and `missing` is how many more their sets should have.
+    """
     spare = {
-        rule: _spare(rule_set.name, rule, rule.budget, pods, shortfalls)
+        rule: _spare(rule_set.name, rule.budget, pods, missing)
         for rule in rule_set.rules
         if rule.budget and rule.stage == "PreCheck"
     }
@@ -95,7 +88,7 @@ def grants(
         if own and all(spare[rule] > 0 for rule in own):
             granted.append(pod)
             for rule in spare:
-                spare[rule] -= _covers(rule, pod.labels)
+                spare[rule] -= 1
     return granted
 
 
@@ -107,7 +100,7 @@ def most_at_once(rule_sets: Sequence[RuleSet], draining: Sequence[Pod], everyone
         for rule in rule_set.rules:
             if rule.budget:
                 exempt = sum(rule not in _applying(rule_set, pod, "PreCheck") for pod in draining)
-                most = min(most, exempt + max(_spare(rule_set.name, rule, rule.budget, selected, ()), 0))
+                most = min(most, exempt + max(_spare(rule_set.name, rule.budget, selected, 0), 0))
     return most
 
 
@@ -118,17 +111,15 @@ def _queued(pod: Pod) -> tuple[float, int, str]:
     return since, pod.id or 0, pod.name
 
 
-def _spare(
-    name: str, rule: Rule, policy: AvailablePolicy, pods: Sequence[Pod], shortfalls: Sequence[Shortfall]
-) -> int:
-    covered = [pod for pod in pods if _covers(rule, pod.labels)]
-    total = len(covered) + sum(shortfall.count for shortfall in shortfalls if _covers(rule, shortfall.labels))
+def _spare(name: str, policy: AvailablePolicy, pods: Sequence[Pod], missing: int) -> int:
+    """How many more pods may go. A rule's filter picks the pods that must ask, but all selected pods count."""
+    total = len(pods) + missing
     floor = 0
     if policy.max_unavailable_value is not None:
         floor = total - share_of(policy.max_unavailable_value, total, round_up=True)
     if policy.min_available_value is not None:
         floor = max(floor, share_of(policy.min_available_value, total, round_up=False))
-    return sum(pod.available and name not in granted_by(pod) for pod in covered) - floor
+    return sum(pod.available and name not in granted_by(pod) for pod in pods) - floor
 
 
 def _covers(rule: Rule, labels: Mapping[str, str]) -> bool:

@@ -29,7 +29,11 @@ from controller.runtime import (
 )
 from informers import Object, View
 
-_KUPERATOR_FINALIZER = "podtransitionrule.kusionstack.io/need-clean-up"
+# Kuperator sets the first since its release 0.2.0, and set the second before.
+_KUPERATOR_FINALIZERS = (
+    "finalizer.operating.kusionstack.io/protected",
+    "podtransitionrule.kusionstack.io/need-clean-up",
+)
 # The status is rewritten for each pod that passes, so it must not grow with the queue.
 _MOST_DETAILS = 100
 
@@ -74,6 +78,10 @@ def check_rules(ctx: RuleContext) -> StageResult:
             message = f"rule {rule.name!r} holds every pod that reaches it: {rule.unusable}"
             ctx.event("UnusableRule", message, warning=True, once=True)
             return Terminal("UnusableRule", message)
+    for name in ctx.rule_set.conditional:
+        message = f"rule {name!r} holds no pod, because no pod meets its conditions; remove them to apply it"
+        ctx.event("UnusableRule", message, warning=True, once=True)
+        return Terminal("UnusableRule", message)
     return Continue()
 
 
@@ -84,12 +92,12 @@ def grant_budget(ctx: RuleContext) -> StageResult:
     not_deleting = (obj for obj in ctx.list(names.COLLA_SETS) if not obj.deleting)
     sets = {obj.uid: valid for obj in not_deleting if (valid := checked_or_none(obj))}
     live = Counter(obj.controller.uid for obj in ctx.list(PODS) if obj.controller and obj.derive(Pod).live)
-    shortfalls = [
-        transition_rules.Shortfall(valid.template_labels, valid.spec.replicas - live[uid])
+    missing = sum(
+        valid.spec.replicas - live[uid]
         for uid, valid in sets.items()
         if valid.spec.replicas > live[uid] and transition_rules.selects(ctx.rule_set, valid.template_labels)
-    ]
-    # Leave out a set's terminating pods: each is counted in the set's shortfall, or has a successor.
+    )
+    # Leave out a set's terminating pods: each is counted as missing, or has a successor.
     pods = [
         pod
         for obj in selected.values()
@@ -101,13 +109,13 @@ def grant_budget(ctx: RuleContext) -> StageResult:
         ctx.patch(selected[pod.name], {"metadata": {"annotations": {names.GRANTED_BY: granted}}})
 
     writes = Writes(ctx)
-    writes.each(transition_rules.grants(ctx.rule_set, ctx.rule_sets, pods, shortfalls), grant)
+    writes.each(transition_rules.grants(ctx.rule_set, ctx.rule_sets, pods, missing), grant)
     return writes.result("GrantFailed")
 
 
 def drop_old_finalizer(ctx: RuleContext) -> StageResult:
-    if _KUPERATOR_FINALIZER in ctx.object.finalizers:
-        kept = [name for name in ctx.object.finalizers if name != _KUPERATOR_FINALIZER]
+    kept = [name for name in ctx.object.finalizers if name not in _KUPERATOR_FINALIZERS]
+    if len(kept) < len(ctx.object.finalizers):
         ctx.patch(ctx.object, {"metadata": {"finalizers": kept}})
     return Continue()
 
