@@ -102,6 +102,7 @@ class Client:
         resource_version: str = "",
         propagation: Propagation = "Background",
         grace_seconds: int | None = None,
+        dry_run: bool = False,
     ) -> Object | None:
         """Deletes an object, and returns its last state if the server sends it. May raise `NotFound`."""
         wanted = {"uid": uid, "resourceVersion": resource_version}
@@ -111,7 +112,10 @@ class Client:
         }
         if grace_seconds is not None:
             options["gracePeriodSeconds"] = grace_seconds
-        reply = self.api.send(Request("delete", resource, namespace, name, body=options))
+        if dry_run:
+            options["dryRun"] = ["All"]  # the API server ignores the query of a delete that has a body
+        query = {"dryRun": "All"} if dry_run else None
+        reply = self.api.send(Request("delete", resource, namespace, name, body=options, query=query))
         last_state = Object.from_json(resource, reply)
         return last_state if last_state.uid else None  # otherwise the reply is a Status
 

@@ -330,6 +330,16 @@ class SyncContext:
         body = self._with_metadata(resource, manifest, owned=True)
         return self._gateway.reader.create(resource, body, dry_run=True, strict=strict)
 
+    def check_patch(self, obj: Object, patch: Mapping[str, Any], *, subresource: str = "") -> Object:
+        """Dry-runs a merge patch, and returns the object as the API server would store it."""
+        return self._gateway.reader.patch(
+            obj.resource, obj.namespace, obj.name, patch, subresource=subresource, dry_run=True
+        )
+
+    def check_delete(self, obj: Object) -> None:
+        """Dry-runs a delete, and raises what the API server would answer."""
+        self._gateway.reader.delete(obj.resource, obj.namespace, obj.name, uid=obj.uid, dry_run=True)
+
     def concurrently(self, tasks: Iterable[Callable[[], T]]) -> builtins.list[T | Exception]:
         """Runs tasks in parallel. Returns each one's result, or its `ApiError`, `PortError` or `NameTaken`."""
 

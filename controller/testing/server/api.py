@@ -219,6 +219,8 @@ class FakeApi:
         for field, value in options.get("preconditions", {}).items():
             if metadata[field] != value:
                 raise Conflict(f'{request.resource} "{request.name}": Precondition failed: {field}', code=409)
+        if options.get("dryRun"):
+            return new
         finalizer = _PROPAGATION_FINALIZERS.get(options.get("propagationPolicy", ""))
         if finalizer and finalizer not in current.finalizers:
             metadata["finalizers"] = [*current.finalizers, finalizer]
