@@ -21,6 +21,7 @@ from controller.collaset.stages.delete import drain_labelled
 from controller.collaset.stages.dry_runs import compare_admission
 from controller.collaset.stages.finalize import delete_pods, delete_remaining_claims, free_ids, release_claims
 from controller.collaset.stages.ids import clear_away, sync_ids
+from controller.collaset.stages.lifecycle_checks import check_lifecycle
 from controller.collaset.stages.membership import sync_pods
 from controller.collaset.stages.prepare import await_decorations, check_spec, keep_replicas, record_revision
 from controller.collaset.stages.prune import await_pods, tidy
@@ -83,6 +84,7 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
             independent(scale),
             independent(drain_labelled),
             independent(update),
+            independent(check_lifecycle),
             # Remove what is no longer needed, and wait until all pods serve.
             independent(tidy),
             await_pods,
@@ -104,8 +106,16 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
             Watch(names.POD_TRANSITION_RULES, to=_all_in_namespace, when=changed_beyond_status),
         ],
         rules=[
-            Rule(resource, ("create", "patch", "delete"))
-            for resource in (names.RESOURCE_CONTEXTS, PODS, PERSISTENT_VOLUME_CLAIMS, CONTROLLER_REVISIONS)
+            *(
+                Rule(resource, ("create", "patch", "delete"))
+                for resource in (
+                    names.RESOURCE_CONTEXTS,
+                    PODS,
+                    PERSISTENT_VOLUME_CLAIMS,
+                    CONTROLLER_REVISIONS,
+                )
+            ),
+            Rule(PODS, ("patch",), "status"),
         ],
     )
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from controller.collaset.decide import quotas
 from controller.kube.resources import PODS
 from controller.ndb.checks import option_rules, validation
 from controller.ndb.clients.mgm import commands
@@ -112,6 +113,12 @@ def watch_streams(data):
             assert obj.identity().uid == obj.uid
 
 
+def quota_refusals(data):
+    text = data.decode(errors="replace")
+    small, large = ({"spec": {"overhead": {"cpu": cpu}}} for cpu in ("1", "8"))
+    assert quotas.stays_full(text, small) >= quotas.stays_full(text, large)
+
+
 def pieces(data):
     """Cut at places that the data itself chooses."""
     ends = itertools.accumulate(byte % 23 + 1 for byte in data[:16])
@@ -187,6 +194,10 @@ TARGETS = {
         [b"result: ", b"-1", b"9" * 20, *_ODD_TEXT],
     ),
     "management-config": Target(packed_configs, [_PACKED, _PACKED[12:-4]]),
+    "quota-refusals": Target(
+        quota_refusals,
+        [b"exceeded quota: q, requested: cpu=2,pods=1, used: cpu=3,pods=3, limited: cpu=3,pods=3"],
+    ),
     "watch-framing": Target(
         watch_streams, _watch_seeds(), [b"null", b"[]", b"{}", b"1e999", b"\\ud800", b'"BOOKMARK"', b"\xff"]
     ),

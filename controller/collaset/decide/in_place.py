@@ -11,6 +11,9 @@ from controller.collaset.templates.render import Difference
 
 T = TypeVar("T")
 
+# Within this time a kubelet has stopped a container whose image changed, given the default grace period.
+_DOUBT_SECONDS = 60.0
+
 
 class _State(msgspec.Struct, omit_defaults=True):
     latest_image: str = msgspec.field(default="", name="latestImage")
@@ -26,10 +29,21 @@ class _Before(msgspec.Struct):
 
     id: str
     image: str
+    #: When the image was changed, in whole Unix seconds. Release 0.1.0 did not record it.
+    changed: int = 0
 
 
 def in_flight(pod: Pod) -> bool:
     return names.LAST_POD_STATUS in pod.annotations
+
+
+def recorded(pod: Pod) -> bool:
+    """Whether the pod records the images that an update replaced: while that runs, or after it was undone."""
+    return names.LAST_CONTAINERS in pod.annotations
+
+
+def images_replaced(pod: Pod) -> dict[str, str]:
+    return {name: was.image for name, was in _before(pod).items()}
 
 
 def metadata_patch(pod: Pod, difference: Difference) -> Json:
@@ -41,20 +55,21 @@ def metadata_patch(pod: Pod, difference: Difference) -> Json:
     return metadata
 
 
-def update_patch(pod: Pod, containers: list[Json], difference: Difference) -> Json:
+def update_patch(pod: Pod, containers: list[Json], difference: Difference, now: float) -> Json:
     """One patch with the new images, the revision and the restarts to await. `containers` are the live pod's."""
     live = {container.name: container.image for container in pod.containers}
     images = {name: image for name, image in difference.images.items() if live.get(name, image) != image}
     statuses = {status.name: status for status in pod.status.container_statuses}
-    recorded = _last_status(pod)
+    last = _last_status(pod)
     # If an earlier update is still in flight, keep waiting for the containers that it has not replaced.
-    before = {name: was for name, was in _before(pod).items() if not _replaced(pod, name, was.id)}
+    earlier = _before(pod) if in_flight(pod) else {}
+    before = {name: was for name, was in earlier.items() if not _replaced(pod, name, was)}
     for name in images:
         status = statuses.get(name)
-        before.setdefault(name, _Before(status.container_id if status else "", live[name]))
+        before.setdefault(name, _Before(status.container_id if status else "", live[name], int(now)))
     states = {}
     for name, image in (live | images).items():
-        states[name] = _State(image, recorded.get(name, _State()).last_image_id if name in before else "")
+        states[name] = _State(image, last.get(name, _State()).last_image_id if name in before else "")
         if name in images and name in statuses:
             states[name].last_image_id = statuses[name].image_id
     metadata = metadata_patch(pod, difference)
@@ -71,11 +86,11 @@ def update_patch(pod: Pod, containers: list[Json], difference: Difference) -> Js
 
 def awaited(pod: Pod) -> list[str]:
     """The containers that do not yet run their new image."""
-    recorded, before = _last_status(pod), _before(pod)
+    last, before = _last_status(pod), _before(pod)
     statuses = {status.name: status for status in pod.status.container_statuses}
     waiting = []
     for container in pod.containers:
-        state, was = recorded.get(container.name), before.get(container.name)
+        state, was = last.get(container.name), before.get(container.name)
         status = statuses.get(container.name)
         # A container that we changed must restart, also if a webhook has rewritten its image's name.
         if state is None or (was is None and state.latest_image != container.image):
@@ -95,9 +110,36 @@ def awaited(pod: Pod) -> list[str]:
     return waiting
 
 
-def _replaced(pod: Pod, name: str, container_id: str) -> bool:
+def in_doubt_until(pod: Pod) -> float:
+    """Until when a restarted container may be one that crashed on its old image, and was reported late. Else 0.
+
+    It may also have a new tag for the same digest, on a node whose clock is behind. Only waiting tells them apart.
+    """
+    before = _before(pod)
+    times = (
+        was.changed + _DOUBT_SECONDS
+        for container in pod.containers
+        if (was := before.get(container.name)) and container.image != was.image
+        if _restarted_too_early(pod, container.name, was)
+    )
+    return max(times, default=0.0)
+
+
+def _restarted_too_early(pod: Pod, name: str, was: _Before) -> bool:
+    last_image_id = _last_status(pod).get(name, _State()).last_image_id
     return any(
-        status.name == name and status.container_id != container_id and status.state.running is not None
+        status.name == name
+        and last_image_id in ("", status.image_id)
+        and (running := status.state.running) is not None
+        and running.started_at is not None
+        and running.started_at.timestamp() < was.changed
+        for status in pod.status.container_statuses
+    )
+
+
+def _replaced(pod: Pod, name: str, was: _Before) -> bool:
+    return not _restarted_too_early(pod, name, was) and any(
+        status.name == name and status.container_id != was.id and status.state.running is not None
         for status in pod.status.container_statuses
     )
 

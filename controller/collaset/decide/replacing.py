@@ -62,6 +62,7 @@ def _next_step(rollout: Rollout, origin: Instance, new: Instance) -> Edits:
         finish[new.id] = replace(new.entry, former=former)
     cancel: Edits = {origin.id: alone, new.id: replace(new.entry, origin=None, discarded=True)}
     serving = new.pod is not None and rollout.state.is_stable(new.pod)
+    serving = serving and all(origin is not other for other, _ in rollout.undone_replacements)
     if origin.pod is None:
         # Until the new pod has served, the old ID and its claims are all that is known to work.
         return finish if serving else cancel

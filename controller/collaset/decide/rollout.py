@@ -8,9 +8,9 @@ import msgspec
 
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
-from controller.collaset.api.pods import Pod, Version
+from controller.collaset.api.pods import Container, Pod, Version
 from controller.collaset.api.spec import Policy
-from controller.collaset.decide import claim_changes, metadata_restarts
+from controller.collaset.decide import claim_changes, in_place, metadata_restarts, rewrites
 from controller.collaset.state.decoration_choice import Choice
 from controller.collaset.state.ordering import NO_POD, Rank, least_valuable
 from controller.collaset.state.set_state import Instance, SetState
@@ -35,6 +35,8 @@ class Change(msgspec.Struct, frozen=True, gc=False):
     difference: Difference | None = None
     #: The method is provisional: no dry run has yet shown how admission treats the new metadata.
     uncompared: bool = False
+    #: The pod has the target version already, but something has set an image back.
+    again: bool = False
 
     @property
     def blocked(self) -> bool:
@@ -54,6 +56,8 @@ class Rollout:
         self.staying = [instance for instance in state.counted if instance.id not in surplus_ids]
         self._scope = self._scope_ids()
         self._undecorated = Choice(Version(state.history.updated))
+        #: By UID, the pods that have an earlier image in place of their version's, with the images that they lack.
+        self.undone = rewrites.undone(state, state.pods)
         #: The change for each outdated pod that an update may touch, by ID.
         self.changes = {change.instance.id: change for change in self._changes()}
 
@@ -107,6 +111,16 @@ class Rollout:
             and not (instance.pod.operations or instance.entry.discarded or self._serves(instance))
         ]
 
+    @per_sync
+    def undone_replacements(self) -> list[tuple[Instance, Pod]]:
+        """The IDs that an update replaces with a pod which did not get the new image, each with that pod."""
+        return [
+            (origin, new.pod)
+            for origin in (self.staying if self.undone else ())
+            if origin.pod and origin.pod.replace_update is not None and not origin.entry.discarded
+            if (new := self.state.replacement_of(origin)) and new.pod and new.pod.uid in self.undone
+        ]
+
     def order(self, instance: Instance) -> tuple[Rank, int]:
         """A sort key, lowest for the instance to update first. Begun updates lead, to keep the scope stable."""
         state, pod = self.state, instance.pod
@@ -153,22 +167,38 @@ class Rollout:
         return {instance.id for instance in heapq.nsmallest(size, self.staying, key=self.order)}
 
     def _changes(self) -> Iterator[Change]:
-        # Pods with the same version and target change in the same way, unless the claim templates differ.
-        alike: dict[tuple[Version, Version, bool], Change] = {}
+        # Pods with the same version, images and target change in the same way, unless the claim templates differ.
+        alike: dict[tuple[Version, Version, tuple[Container, ...], bool, bool], Change] = {}
         for instance in self.staying:
             pod = instance.pod
-            if pod is None or (target := self.target(instance)) == pod.version:
+            if pod is None or (
+                (target := self.target(instance)) == pod.version and pod.uid not in self.undone
+            ):
                 continue
             leaving = pod.to_delete or pod.to_replace or self.state.named_for_deletion(pod)
             if leaving or instance.replacement_id is not None or pod.undergoing == ops.SCALE_IN:
                 continue
-            kind = (pod.version, target, may_be_misread(pod))
+            if target == pod.version:
+                yield from self._again(instance, pod)
+                continue
+            kind = (pod.version, target, pod.containers, may_be_misread(pod), in_place.in_flight(pod))
             known = alike.get(kind)
             if known is None:
                 known = change_for(self.state, instance, pod, target)
                 if not _claim_templates_differ(self.state, pod.version, target):
                     alike[kind] = known
             yield Change(instance, pod, target, known.method, known.cause, known.difference, known.uncompared)
+
+    def _again(self, instance: Instance, pod: Pod) -> Iterator[Change]:
+        """The change that repeats an undone update. After its rollout, an earlier image may be a person's choice."""
+        state, images = self.state, self.undone[pod.uid]
+        if pod.version.revision == state.history.current and not in_place.recorded(pod):
+            return
+        method = _method(state.spec.policy, needs_new_pod=False, new_images=True)
+        if method != "replace":  # the pod has its own claims by now, which a replacement would give up
+            field = str(rewrites.Kept("images", min(images)))
+            found = Difference({}, {}, (), (), images, "", field, ())
+            yield Change(instance, pod, pod.version, method, field, found, again=True)
 
 
 def _claim_templates_differ(state: SetState, *versions: Version) -> bool:
@@ -208,12 +238,17 @@ def change_for(state: SetState, instance: Instance, pod: Pod, target: Version) -
                 cause = f"{unknown} changes; add a checksum/ annotation to have the pod replaced for it"
                 return Change(instance, pod, target, "refuse", cause)
     cause = immutable or (found.first if found else "")
-    method = _method(
-        state.spec.policy, needs_new_pod=bool(immutable), new_images=bool(found and found.images)
-    )
+    new_images = found is not None and bool(found.images) and not _runs_already(pod, found)
+    method = _method(state.spec.policy, needs_new_pod=bool(immutable), new_images=new_images)
     if method == "refuse":
         cause = f"InPlaceOnly cannot change {cause.rstrip(',')}"
     return Change(instance, pod, target, method, cause, found, uncompared)
+
+
+def _runs_already(pod: Pod, found: Difference) -> bool:
+    """Whether the pod has the new images, as when an update that was undone is rolled back."""
+    live = {container.name: container.image for container in pod.containers}
+    return not in_place.in_flight(pod) and found.images.items() <= live.items() and not found.metadata
 
 
 def _method(policy: Policy, *, needs_new_pod: bool, new_images: bool) -> Method:

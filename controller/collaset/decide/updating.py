@@ -1,6 +1,6 @@
 """Updating: the next step for each outdated pod, within the set's limits."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from controller.collaset.decide import (
     claim_changes,
     claim_deletion,
     in_place,
+    lifecycle,
     replacing,
     template_checks,
     transition_rules,
@@ -22,13 +23,16 @@ from controller.collaset.state.claims import Claim, amendment
 from controller.collaset.state.id_pool import Edits, Entry
 from controller.collaset.state.set_state import Instance, SetState
 
+# With no traffic controller to wait for, a drain ends well before this unless its writes fail.
+_STALLED_AFTER = lifecycle.UNREADY_WAIT + 5.0
+
 
 @dataclass(frozen=True)
 class UpdateRestrictions:
     """The API server's refusals that restrict an update."""
 
     refused_versions: Collection[Version] = ()
-    #: IDs whose claims could not be grown or made.
+    #: IDs whose claims could not be grown or made, or whose pods the API server does not let us change.
     held: Collection[int] = ()
     #: A quota has no room for one more pod, so a deleted pod might not come back.
     quota_is_full: bool = False
@@ -44,7 +48,14 @@ class UpdateActions:
     apply: list[Change] = field(default_factory=list)
     finish: list[Pod] = field(default_factory=list)
     cancel: list[Pod] = field(default_factory=list)
+    #: Pods whose replacement is cancelled, because it did not get the new image.
+    call_off: list[Pod] = field(default_factory=list)
+    #: Drains that make no progress. If a dry run shows why, they are cancelled.
+    stalled: list[Change] = field(default_factory=list)
     wake_in: float | None = None
+
+    def wake_within(self, seconds: float) -> None:
+        self.wake_in = min(seconds, self.wake_in or seconds)
 
 
 def ending(pod: Pod) -> str:
@@ -102,6 +113,44 @@ def targets_to_dry_run(rollout: Rollout) -> set[Version]:
     return {change.target for change in changes if change.method != "relabel" or change.cause}
 
 
+def targets_in_play(rollout: Rollout) -> set[Version]:
+    """The versions that pods are updated to, and those of the IDs that wait for a pod."""
+    return (
+        targets_to_dry_run(rollout) | {target for _, target in placeholder_targets(rollout)} | unborn(rollout)
+    )
+
+
+def unborn(rollout: Rollout) -> set[Version]:
+    """The versions of the IDs whose pod was deleted for an update, and whose next pod could not be made."""
+    return {instance.entry.version for instance in _without_successor(rollout)}
+
+
+def _without_successor(rollout: Rollout) -> list[Instance]:
+    state = rollout.state
+    if not any(instance.pod is None and instance.entry.recreating for instance in rollout.staying):
+        return []
+    waiting = (instance for instance in needing_pods(rollout) if instance.entry.recreating)
+    return [instance for instance in waiting if state.recipe(instance.entry.version)]
+
+
+def fallbacks(rollout: Rollout, refused: Collection[Version]) -> dict[int, Entry]:
+    """Entries that return IDs to the revision which their deleted pods had, where the new one is refused.
+
+    That revision is certain only if no other came between the two, and safe only with the same claim templates.
+    """
+    state, entries = rollout.state, {}
+    history = state.history.revisions
+    for instance in _without_successor(rollout) if refused else ():
+        version = instance.entry.version
+        old, new = history[state.history.current], history[version.revision]
+        earlier = max((other.number for other in history.values() if other.number < new.number), default=None)
+        same_claims = old.content.claim_templates == new.content.claim_templates
+        if version in refused and old.number == earlier and same_claims:
+            previous = state.buildable(version._replace(revision=old.name))
+            entries[instance.id] = replace(instance.entry, version=previous, recreating=False)
+    return entries
+
+
 def consent_needed(rollout: Rollout) -> str:
     """The message that asks for consent if the update is held, or ""."""
     for change in (change for change in rollout.changes.values() if change.method == "hold"):
@@ -110,20 +159,21 @@ def consent_needed(rollout: Rollout) -> str:
     return ""
 
 
-def lack_of_room(rollout: Rollout, restrictions: UpdateRestrictions) -> str:
+def lack_of_room(rollout: Rollout, over_quota: Mapping[Version, str]) -> str:
     """The message for an update that needs a surge pod which a quota refuses, or ""."""
     state = rollout.state
-    if state.spec.max_unavailable or not restrictions.quota_is_full:
+    if state.spec.max_unavailable or not over_quota:
         return ""
     needed = any(change.drains and change.pod.serving for change in rollout.changes.values())
     if not needed or any(instance.entry.surge for instance in state.instances.values()):
         return ""
-    return "a quota has no room for a surge pod, and maxUnavailable is 0: raise one of the two"
+    answer = next(iter(over_quota.values()))
+    return f"a quota has no room for a surge pod, and maxUnavailable is 0; raise one of the two: {answer}"
 
 
 def update_actions(rollout: Rollout, restrictions: UpdateRestrictions) -> UpdateActions:
     state = rollout.state
-    actions = UpdateActions()
+    actions = UpdateActions(call_off=[origin.pod for origin, _ in rollout.undone_replacements if origin.pod])
     changes = {
         instance_id: change
         for instance_id, change in rollout.changes.items()
@@ -180,20 +230,27 @@ def _moves(instance: Instance, target: Version) -> bool:
 
 def _continue_update(actions: UpdateActions, rollout: Rollout, pod: Pod, change: Change | None) -> bool:
     """Adds the next step for a pod that is being updated. False if it may be relabelled or replaced."""
+    state = rollout.state
     if change is None or not change.drains:
         step = ending(pod)
-        if step:
+        if step == "finish" and (left := in_place.in_doubt_until(pod) - state.now) > 0:
+            actions.wake_within(left)
+        elif step:
             (actions.finish if step == "finish" else actions.cancel).append(pod)
         return bool(step)
     drained = pod.drained_at(ops.SET_ID)
     if drained is not None or ops.PRE_CHECKED in pod.operations[ops.SET_ID]:
         _record(actions, rollout, change.instance, change)
     if drained is not None:
-        state = rollout.state
         if (left := drained + state.spec.update_strategy.operation_delay_seconds - state.now) > 0:
-            actions.wake_in = min(left, actions.wake_in or left)
+            actions.wake_within(left)
         else:
             actions.apply.append(change)
+    elif (began := pod.operations[ops.SET_ID].get(ops.PREPARING)) and not pod.traffic_finalizers:
+        if (left := ops.time_of(began) + _STALLED_AFTER - state.now) > 0:
+            actions.wake_within(left)
+        else:
+            actions.stalled.append(change)
     return True
 
 

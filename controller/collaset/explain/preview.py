@@ -22,8 +22,16 @@ from controller.collaset.decide import (
     updating,
 )
 from controller.collaset.decide.rollout import Change, Rollout, change_for
+from controller.collaset.explain.refused_pods import refused_pods
 from controller.collaset.stages.decorations import refusals, rejected_decorations
-from controller.collaset.stages.dry_runs import DryRunResult, admission_effects, dry_run_version, uncompared
+from controller.collaset.stages.dry_runs import (
+    DryRunResult,
+    admission_effects,
+    dry_run_target,
+    dry_run_version,
+    short_of_room,
+    uncompared,
+)
 from controller.collaset.stages.membership import (
     adoptable_claims,
     joining_pods,
@@ -69,9 +77,11 @@ def preview(ctx: SetContext) -> list[Step]:
         (state.buildable(instance.entry.version), template_checks.is_strict(state, instance))
         for instance in scaling.needing_pods(rollout)
     }
-    targets |= {(state.buildable(target), True) for target in updating.targets_to_dry_run(rollout)}
-    for version, strict in sorted(targets):
+    updates = {state.buildable(target) for target in updating.targets_to_dry_run(rollout)}
+    for version, strict in sorted(targets - {(version, True) for version in updates}):
         dry_run_version(ctx, state, version, dry_run, strict=strict)
+    for version in sorted(updates):
+        dry_run_target(ctx, rollout, version, dry_run)
     if ctx.updated.name != ctx.status.get("updatedRevision"):
         steps += [Step("warn", _SET, ctx.name, text) for text in template_checks.unmounted_claims(state)]
     for version, answer in dry_run.refusals.items():
@@ -82,7 +92,7 @@ def preview(ctx: SetContext) -> list[Step]:
     steps += _later_losses(rollout, dry_run)
     if not state.spec.paused:
         everyone = [obj.derive(Pod) for obj in ctx.list(PODS)] if state.rule_sets else []
-        steps += _updates(rollout, dry_run, everyone)
+        steps += _updates(ctx, rollout, dry_run, everyone)
     elif rollout.changes or len(state.counted) != state.spec.replicas:
         steps.append(Step("wait", _SET, ctx.name, "spec.paused holds back scaling and updating"))
     return _each_deletion_once(corrections + steps)
@@ -208,7 +218,9 @@ def _later_losses(rollout: Rollout, dry_run: DryRunResult) -> Iterator[Step]:
         yield from map(_deleted, claim_deletion.foreseen(state, instance, mounts))
 
 
-def _updates(rollout: Rollout, dry_run: DryRunResult, everyone: Sequence[Pod]) -> Iterator[Step]:
+def _updates(
+    ctx: SetContext, rollout: Rollout, dry_run: DryRunResult, everyone: Sequence[Pod]
+) -> Iterator[Step]:
     state = rollout.state
     changes = [change for change in rollout.changes.values() if change.target not in dry_run.refusals]
     for instance, claim, patch in updating.claim_amendments(rollout):
@@ -218,9 +230,12 @@ def _updates(rollout: Rollout, dry_run: DryRunResult, everyone: Sequence[Pod]) -
             yield Step("update", _CLAIM, claim.name, f"grown to {size}" if size else other)
     if not dry_run.refusals and (request := updating.consent_needed(rollout)):
         yield Step("refuse", _SET, state.name, request)
-    restrictions = updating.UpdateRestrictions(quota_is_full=dry_run.quota_is_full)
-    if lack := updating.lack_of_room(rollout, restrictions):
+    short = short_of_room(ctx, rollout, dry_run)
+    if lack := next(iter(short.values()), "") or updating.lack_of_room(rollout, dry_run.over_quota):
         yield Step("wait", _SET, state.name, lack)
+    refused, messages = refused_pods(ctx, rollout, changes)
+    yield from (Step("refuse", _SET, state.name, message) for message in messages)
+    changes = [change for change in changes if change.instance.id not in refused]
     if patched := [change for change in changes if change.method == "relabel" and change.cause]:
         reason = f"{patched[0].cause} is patched into {len(patched)} pods, with no drain and no restart"
         yield Step("update", _SET, state.name, reason)

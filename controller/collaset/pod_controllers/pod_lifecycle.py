@@ -11,8 +11,8 @@ from controller.collaset.api.pods import Pod
 from controller.collaset.api.spec import DRAIN_DELAY, checked_or_none
 from controller.collaset.context import LifecycleContext
 from controller.collaset.decide import lifecycle, transition_rules
+from controller.collaset.pod_writes import patch_pod, set_gate
 from controller.kube.resources import PODS, SERVICES
-from controller.kube.times import timestamp
 from controller.runtime import (
     Continue,
     Controller,
@@ -24,7 +24,6 @@ from controller.runtime import (
     changed_beyond_status,
     controller_key,
 )
-from controller.runtime.conditions import stored_status
 from informers import NotFound, Object, View
 
 # Services are polled, not watched, since only a pod that lacks an expected finalizer needs one.
@@ -95,7 +94,7 @@ def advance(ctx: PodContext) -> StageResult:
     with contextlib.suppress(NotFound):
         _move_labels(ctx)
         if (gate := lifecycle.wanted_gate(ctx.pod)) is not None:
-            _set_gate(ctx, gate)
+            set_gate(ctx, ctx.object, is_open=gate)
         _move_labels(ctx)
         _warn_and_wait(ctx)
         return Continue()
@@ -113,20 +112,7 @@ def _move_labels(ctx: PodContext) -> None:
     elif deletion and not pod.to_delete:
         handshake.undo(ops.DELETE_ID)
     if patch := handshake.advance().patch():
-        ctx.patch(ctx.object, patch)
-
-
-def _set_gate(ctx: PodContext, is_open: bool) -> None:
-    gate = {
-        "type": names.READINESS_GATE,
-        "status": str(is_open),
-        "message": "updated by PodOpsLifecycle",
-        "lastTransitionTime": timestamp(ctx.now()),
-    }
-    conditions = stored_status(ctx.object).get("conditions", ())
-    # The patch replaces the whole list. Its resourceVersion check protects the kubelet's conditions.
-    others = [condition for condition in conditions if condition["type"] != names.READINESS_GATE]
-    ctx.patch(ctx.object, {"status": {"conditions": [gate, *others]}}, subresource="status")
+        patch_pod(ctx, ctx.object, patch)
 
 
 def _warn_and_wait(ctx: PodContext) -> None:

@@ -13,6 +13,7 @@ from controller.collaset.api.spec import checked_or_none
 from controller.collaset.batches import Writes
 from controller.collaset.context import LifecycleContext
 from controller.collaset.decide import transition_rules
+from controller.collaset.pod_writes import patch_pod
 from controller.kube.resources import PODS
 from controller.runtime import (
     Conditions,
@@ -106,7 +107,7 @@ def grant_budget(ctx: RuleContext) -> StageResult:
 
     def grant(pod: Pod) -> None:
         granted = ",".join([*transition_rules.granted_by(pod), ctx.name])
-        ctx.patch(selected[pod.name], {"metadata": {"annotations": {names.GRANTED_BY: granted}}})
+        patch_pod(ctx, selected[pod.name], {"metadata": {"annotations": {names.GRANTED_BY: granted}}})
 
     writes = Writes(ctx)
     writes.each(transition_rules.grants(ctx.rule_set, ctx.rule_sets, pods, missing), grant)

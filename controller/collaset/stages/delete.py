@@ -5,13 +5,15 @@ from controller.collaset.api.pods import Pod
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
 from controller.collaset.decide import scaling
+from controller.collaset.pod_writes import patch_pod
 from controller.runtime import Continue, StageResult, Stop
 
 
 def drain_labelled(ctx: SetContext) -> StageResult:
     def begin(pod: Pod) -> None:
         handshake = ctx.handshake(pod).begin(ops.DELETE_ID, ops.DELETE, deletes=True)
-        ctx.patch(ctx.object_of(pod), handshake.advance().patch())
+        ctx.check_delete(ctx.object_of(pod))  # a pod that cannot be deleted stays in service
+        patch_pod(ctx, ctx.object_of(pod), handshake.advance().patch())
 
     if not any(pod.awaits_deletion for pod in ctx.pods):
         return Continue()

@@ -7,10 +7,11 @@ from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Version
 from controller.collaset.context import SetContext
-from controller.collaset.decide import metadata_restarts, template_checks
+from controller.collaset.decide import metadata_restarts, quotas, rewrites, template_checks
 from controller.collaset.decide.rollout import Rollout
 from controller.collaset.pod_manifests import pod_manifest
-from controller.collaset.state.claims import claim_manifest
+from controller.collaset.pod_writes import Rewritten
+from controller.collaset.state.claims import best_for, claim_manifest
 from controller.collaset.state.set_state import SetState
 from controller.collaset.templates import render
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
@@ -28,9 +29,54 @@ class DryRunResult:
     """The API server's objections to dry runs of pods and claims."""
 
     refusals: dict[Version, str] = field(default_factory=dict)
-    quota_is_full: bool = False
+    #: The first message of a quota for each version whose pod or claims it refuses.
+    over_quota: dict[Version, str] = field(default_factory=dict)
+    #: The same for the pod alone.
+    pods_over_quota: dict[Version, str] = field(default_factory=dict)
     #: The quota's message for each refused claim, by version and template name.
     claims_over_quota: dict[tuple[Version, str], str] = field(default_factory=dict)
+    #: The pod of each version, as admission left it.
+    admitted: dict[Version, Json] = field(default_factory=dict)
+
+    @property
+    def quota_is_full(self) -> bool:
+        return bool(self.over_quota)
+
+
+def dry_run_target(ctx: SetContext, rollout: Rollout, version: Version, dry_run: DryRunResult) -> bool:
+    """Dry-runs a version that pods are updated to. It also counts as refused if new pods would get an old image."""
+    accepted = dry_run_version(ctx, rollout.state, version, dry_run)
+    if admitted := dry_run.admitted.get(version):
+        pods = (change.pod for change in rollout.changes.values() if change.target == version)
+        for pod in {(pod.version, pod.containers): pod for pod in pods}.values():
+            if kept := rewrites.kept_on_creation(rollout.state, pod, version, admitted):
+                dry_run.refusals[version] = str(Rewritten("new pods", kept))
+                return False
+    return accepted
+
+
+def short_of_room(ctx: SetContext, rollout: Rollout, dry_run: DryRunResult) -> dict[int, str]:
+    """The IDs whose next pod or claim a quota would refuse even with the old pod gone, each with the message."""
+    state, short = rollout.state, {}
+    for instance_id, change in rollout.changes.items() if dry_run.quota_is_full else ():
+        if change.method != "recreate":
+            continue
+        answer = dry_run.pods_over_quota.get(change.target)
+        if answer and quotas.stays_full(answer, ctx.object_of(change.pod).to_dict()):
+            short[instance_id] = f"no pod is deleted while its successor would not fit: {answer}"
+        for name, template in state.content(change.target.revision).claim_templates.items():
+            own = (claim for claim in change.instance.claims if claim.template(state.name) == name)
+            if (answer := dry_run.claims_over_quota.get((change.target, name))) and not best_for(
+                template, own, ()
+            ):
+                short[instance_id] = f"no pod is deleted while its new claim is refused: {answer}"
+    return short
+
+
+def admitted_pod(ctx: SetContext, state: SetState, version: Version) -> Json:
+    """A new pod of this version, as admission would leave it."""
+    (_, pod), *_ = _sample_manifests(state, version)
+    return ctx.check(PODS, pod, strict=False).to_dict()
 
 
 def dry_run_version(
@@ -44,7 +90,9 @@ def dry_run_version(
     try:
         for resource, manifest in _sample_manifests(state, version):
             try:
-                ctx.check(resource, manifest, strict=strict)
+                admitted = ctx.check(resource, manifest, strict=strict)
+                if resource == PODS:
+                    dry_run.admitted[version] = admitted.to_dict()
             except AlreadyExists:
                 pass  # names are checked last, so all else was in order
             except NotFound:
@@ -53,8 +101,11 @@ def dry_run_version(
                 if not _is_quota(error):
                     raise
                 # Not a refusal: deleting the old pod frees the quota, unless the new pod is larger.
-                dry_run.quota_is_full, accepted = True, False
-                if resource == PERSISTENT_VOLUME_CLAIMS:
+                accepted = False
+                dry_run.over_quota.setdefault(version, str(error))
+                if resource == PODS:
+                    dry_run.pods_over_quota[version] = str(error)
+                else:
                     template = manifest["metadata"]["labels"][names.CLAIM_TEMPLATE]
                     dry_run.claims_over_quota[version, template] = str(error)
     except (Invalid, Forbidden, BadRequest) as error:

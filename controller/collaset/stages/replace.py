@@ -4,6 +4,7 @@ from controller.collaset.api import names
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
 from controller.collaset.decide import replacing
+from controller.collaset.pod_writes import patch_pod
 from controller.runtime import Continue, StageResult, Stop
 
 
@@ -13,7 +14,10 @@ def replace(ctx: SetContext) -> StageResult:
     ctx.save_pool(replacing.new_pairs(ctx.rollout))
     writes = Writes(ctx)
     changes = list(replacing.label_changes(ctx.rollout))
-    for pod, labels in writes.each(changes, lambda change: ctx.set_labels(*change)):
+    written = writes.each(
+        changes, lambda change: patch_pod(ctx, ctx.object_of(change[0]), {"metadata": {"labels": change[1]}})
+    )
+    for pod, labels in written:
         if pod.to_replace and names.TO_REPLACE in labels:
             ctx.event("UpdatePodCanceled", "its replacement is no longer wanted", about=ctx.object_of(pod))
     result = writes.result("ReplaceFailed")

@@ -147,7 +147,9 @@ class CollaSetCluster(FakeCluster):
         return [event.reason for event in self.events]
 
     def count(self, verb, resource):
-        return sum((request.verb, request.resource) == (verb, resource) for request in self.requests)
+        """How many such requests were made. A dry run of a delete does not count as one."""
+        requests = self.writes if verb == "delete" else self.requests
+        return sum((request.verb, request.resource) == (verb, resource) for request in requests)
 
     def created(self, resource):
         """How many objects of this resource were created, not counting dry runs."""

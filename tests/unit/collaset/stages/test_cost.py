@@ -30,5 +30,7 @@ def test_an_update_in_place_costs_at_most_eight_writes_a_pod_and_one_of_the_pool
     cluster = running(m.colla_set(20, m.AT_ONCE))
     cluster.change(m.image("v2"))
     assert (cluster.tags(), cluster.created(PODS)) == (["v2"] * 20, 0)
-    assert cluster.count("patch", PODS) <= 8 * 20
+    written = sum(request.resource == PODS for request in cluster.writes)
+    assert written <= 8 * 20
+    assert cluster.count("patch", PODS) - written <= 20 + 1  # dry runs of each change, and of one gate
     assert cluster.count("patch", names.RESOURCE_CONTEXTS) <= 1

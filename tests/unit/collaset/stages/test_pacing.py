@@ -21,8 +21,10 @@ def watch_delays(cluster):
     delays = []
 
     def watch(request):
-        if request.resource == PODS and (
-            request.verb == "delete" or (request.verb == "patch" and "spec" in request.body)
+        if (
+            request.resource == PODS
+            and request.writes
+            and (request.verb == "delete" or (request.verb == "patch" and "spec" in request.body))
         ):
             pod = cluster.get(PODS, request.name).derive(Pod)
             drained = max(filter(None, map(pod.drained_at, pod.operations)))

@@ -175,9 +175,11 @@ def test_a_template_that_cannot_be_created_costs_no_pod_and_a_valid_one_then_rol
 def test_ids_deleted_for_a_revision_that_then_fails_follow_the_next_template(fix, expected):
     cluster = running(m.colla_set(3, m.policy("Recreate"), m.partition(1), m.AT_ONCE))
     cluster.edit(m.image("v2"))
-    cluster.step()
+    cluster.settle(until=lambda: cluster.count("delete", PODS) and len(cluster.pods()) == 1)
     cluster.refuse_pods("v2")
+    cluster.refuse_pods("v1")
     cluster.run_for(30)
+    cluster.api.admission.pop()
     assert cluster.tags() == ["v1"]
     cluster.change(m.image(fix))
     assert sorted(cluster.tags()) == expected

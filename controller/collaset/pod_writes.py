@@ -1,0 +1,50 @@
+"""Patches of pods that are judged by what the API server returns, since admission may drop a part of them."""
+
+from collections.abc import Callable, Iterable
+
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import Pod
+from controller.collaset.decide import rewrites
+from controller.kube.times import timestamp
+from controller.runtime import SyncContext
+from controller.runtime.conditions import stored_status
+from informers import BadRequest, Forbidden, Invalid, Object
+
+#: The errors with which admission refuses a request.
+REFUSALS = (Invalid, Forbidden, BadRequest)
+
+
+class Rewritten(Forbidden):
+    """The API server accepted a write, but returned the object without it."""
+
+    def __init__(self, name: str, fields: Iterable[object]) -> None:
+        super().__init__(f"admission keeps the old value of {min(map(str, fields))} in {name}")
+
+
+def patch_pod(ctx: SyncContext, obj: Object, patch: Json, *, dry_run: bool = False) -> Object:
+    """Patches a pod. Raises `Rewritten` if a label or annotation keeps its old value."""
+    after = _sender(ctx, dry_run)(obj, patch)
+    if kept := rewrites.kept(obj.derive(Pod), patch, after.derive(Pod)):
+        raise Rewritten(f"pod {obj.name}", kept)
+    return after
+
+
+def set_gate(ctx: SyncContext, obj: Object, *, is_open: bool, dry_run: bool = False) -> None:
+    """Sets the condition of the readiness gate. Raises `Rewritten` if the pod comes back without that value."""
+    gate = {
+        "type": names.READINESS_GATE,
+        "status": str(is_open),
+        "message": "updated by PodOpsLifecycle",
+        "lastTransitionTime": timestamp(ctx.now()),
+    }
+    conditions = stored_status(obj).get("conditions", ())
+    # The patch replaces the whole list. Its resourceVersion check protects the kubelet's conditions.
+    others = [condition for condition in conditions if condition["type"] != names.READINESS_GATE]
+    after = _sender(ctx, dry_run)(obj, {"status": {"conditions": [gate, *others]}}, subresource="status")
+    if after.derive(Pod).gate is not is_open:
+        raise Rewritten(f"pod {obj.name}", [f"status.conditions[{names.READINESS_GATE}]"])
+
+
+def _sender(ctx: SyncContext, dry_run: bool) -> Callable[..., Object]:
+    return ctx.check_patch if dry_run else ctx.patch

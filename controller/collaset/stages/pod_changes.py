@@ -1,0 +1,166 @@
+"""The writes that update one pod, and their dry runs."""
+
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import Pod
+from controller.collaset.context import SetContext, owners_without
+from controller.collaset.decide import in_place, rewrites
+from controller.collaset.decide.rollout import Change
+from controller.collaset.pod_manifests import decoration_owners
+from controller.collaset.pod_writes import REFUSALS, Rewritten, patch_pod, set_gate
+from controller.collaset.stages.dry_runs import admitted_pod
+from controller.collaset.state.set_state import SetState
+from controller.collaset.templates import render
+from controller.kube.jsondiff import patched
+from informers import AlreadyExists, Object
+
+_CLEAR_IN_PLACE_ANNOTATIONS = dict.fromkeys((names.LAST_POD_STATUS, names.LAST_CONTAINERS))
+
+
+def dry_run(ctx: SetContext, state: SetState, change: Change, *, with_gate: bool) -> None:
+    """Raises the API server's objection to draining and changing the pod, or `Rewritten`. It stores nothing."""
+    pod, obj = change.pod, ctx.object_of(change.pod)
+    patch: Json = {"metadata": {"labels": {}}}
+    if change.method == "relabel":
+        patch = _relabel_patch(change)
+    elif change.method == "in-place":
+        patch = _in_place_patch(state, obj, change)
+    elif change.method == "replace":
+        patch["metadata"]["labels"] |= _replacement_labels(ctx, change)
+    if change.drains:
+        drain = ctx.handshake(pod).begin(ops.SET_ID, ops.UPDATE, deletes=change.method == "recreate")
+        patch["metadata"]["labels"] |= drain.advance().patch().get("metadata", {}).get("labels", {})
+        patch["metadata"]["labels"][ops.label(ops.OPERATE, ops.SET_ID)] = ops.stamp(ctx.time)
+    if kept := _lost(ctx, state, change, patch, ctx.check_patch(obj, patch)):
+        raise Rewritten(f"pod {pod.name}", kept)
+    if change.method in ("recreate", "replace"):
+        ctx.check_delete(obj)
+    if with_gate and change.drains and pod.gated:
+        set_gate(ctx, obj, is_open=False, dry_run=True)
+
+
+def _lost(
+    ctx: SetContext, state: SetState, change: Change, patch: Json, after: Object
+) -> list[rewrites.Kept]:
+    """The fields that keep their old value, except where a new pod would get that value for the new one too."""
+    kept = rewrites.kept(change.pod, patch, after.derive(Pod))
+    if not kept or any(map(_is_bookkeeping, kept)):
+        return kept
+    try:
+        when_new = rewrites.values_of(admitted_pod(ctx, state, change.target))
+    except (*REFUSALS, AlreadyExists):
+        return kept
+    wanted = rewrites.values_of(patch)
+    return [
+        field
+        for field in kept
+        if when_new.get(field) != (value := rewrites.value_in(change.pod, field))
+        or (field.part == "images" and not rewrites.may_stand_for(str(value), str(wanted[field])))
+    ]
+
+
+def _is_bookkeeping(field: rewrites.Kept) -> bool:
+    return render.is_ours(field.key) or "kusionstack.io/" in field.key or field.key == names.LAST_CONTAINERS
+
+
+def begin(ctx: SetContext, change: Change) -> None:
+    handshake = ctx.handshake(change.pod).begin(ops.SET_ID, ops.UPDATE, deletes=change.method == "recreate")
+    patch = handshake.advance().patch(annotations=_to_clear(undone=change.again))
+    patch_pod(ctx, ctx.object_of(change.pod), patch)
+
+
+def apply(ctx: SetContext, state: SetState, change: Change) -> None:
+    obj, revision = ctx.object_of(change.pod), change.target.revision
+    if change.method == "recreate" or change.difference is None:
+        ctx.delete(obj)
+        ctx.event("PodDeleted", f"deleted pod {obj.name} to make it again as {revision}, for {change.cause}")
+        return
+    _move_to_target(ctx, state, change, _in_place_patch(state, obj, change))
+    ctx.event("WaitingUpdateReady", f"updated in place to {revision}, for {change.cause}", about=obj)
+
+
+def relabel(ctx: SetContext, state: SetState, change: Change) -> None:
+    obj = _move_to_target(ctx, state, change, _relabel_patch(change))
+    ctx.event("UpdatePodFinished", f"now on {change.target.revision}, which needed no restart", about=obj)
+
+
+def _in_place_patch(state: SetState, obj: Object, change: Change) -> Json:
+    assert change.difference is not None
+    containers = obj.to_dict()["spec"]["containers"] if change.difference.images else []
+    return in_place.update_patch(change.pod, containers, change.difference, state.now)
+
+
+def _relabel_patch(change: Change) -> Json:
+    assert change.difference is not None
+    metadata = in_place.metadata_patch(change.pod, change.difference)
+    metadata["labels"][names.UPDATE_INCLUDED] = None
+    if change.difference.images:
+        metadata["annotations"][names.LAST_CONTAINERS] = None
+    return {"metadata": metadata}
+
+
+def _move_to_target(ctx: SetContext, state: SetState, change: Change, patch: Json) -> Object:
+    """Patches the pod to its target version. If admission drops a part of that, the pod keeps its old version."""
+    pod, before = change.pod, ctx.object_of(change.pod)
+    if change.target.decorations != pod.version.decorations:
+        others = owners_without(before, names.POD_DECORATIONS)
+        patch["metadata"]["ownerReferences"] = others + decoration_owners(state, change.target.decorations)
+    after = ctx.patch(before, patch)
+    lost = _lost(ctx, state, change, patch, after)
+    if not lost:
+        return after
+    # Where another container did get its image, the pod is neither version, and counts as undone instead.
+    if after.derive(Pod).containers == pod.containers or any(field.part != "images" for field in lost):
+        _restore_metadata(ctx, before, after, patch)
+    raise Rewritten(f"pod {pod.name}", lost)
+
+
+def _restore_metadata(ctx: SetContext, before: Object, after: Object, patch: Json) -> None:
+    was, sent = before.to_dict()["metadata"], patch["metadata"]
+    restored = {field: was.get(field) for field in sent}
+    for part in ("labels", "annotations"):
+        restored[part] = {key: was.get(part, {}).get(key) for key in sent[part]}
+    if after.derive(Pod).containers != before.derive(Pod).containers:
+        for key in _CLEAR_IN_PLACE_ANNOTATIONS:  # its restarts are still to be awaited
+            del restored["annotations"][key]
+    metadata = after.to_dict()["metadata"]
+    if patched(metadata, restored) != metadata:
+        ctx.patch(after, {"metadata": restored})
+
+
+def _replacement_labels(ctx: SetContext, change: Change) -> dict[str, str]:
+    return {names.TO_REPLACE: ops.stamp(ctx.time), names.REPLACE_UPDATE: change.target.revision}
+
+
+def ask_for_replacement(ctx: SetContext, change: Change) -> None:
+    patch_pod(ctx, ctx.object_of(change.pod), {"metadata": {"labels": _replacement_labels(ctx, change)}})
+
+
+def call_off_replacement(ctx: SetContext, pod: Pod) -> None:
+    labels = (names.TO_REPLACE, names.OLD_TO_REPLACE, names.REPLACE_UPDATE, names.OLD_REPLACE_UPDATE)
+    obj = patch_pod(ctx, ctx.object_of(pod), {"metadata": {"labels": dict.fromkeys(labels)}})
+    ctx.event("UpdatePodCanceled", "its replacement did not get the new image", about=obj)
+
+
+def finish(ctx: SetContext, pod: Pod, *, undone: bool = False) -> None:
+    # Keep the update-included label if a newer revision than the one just applied is waiting.
+    served = not undone and ctx.updated is not None and pod.version.revision == ctx.updated.name
+    labels = {names.UPDATE_INCLUDED: None} if served else {}
+    patch = ctx.handshake(pod).finish(ops.SET_ID).advance().patch(labels, _to_clear(undone=undone))
+    obj = patch_pod(ctx, ctx.object_of(pod), patch)
+    if undone:
+        ctx.event("UpdatePodCanceled", "put back into service with its earlier image", about=obj)
+    else:
+        ctx.event("UpdatePodFinished", f"now runs {pod.version.revision}", about=obj)
+
+
+def cancel(ctx: SetContext, pod: Pod, *, undone: bool = False) -> None:
+    patch = ctx.handshake(pod).undo(ops.SET_ID).advance().patch(annotations=_to_clear(undone=undone))
+    obj = patch_pod(ctx, ctx.object_of(pod), patch)
+    ctx.event("UpdatePodCanceled", "put back into service unchanged", about=obj)
+
+
+def _to_clear(*, undone: bool) -> dict[str, None]:
+    """A pod whose update was undone keeps the record of its old images, by which it is recognised."""
+    return {names.LAST_POD_STATUS: None} if undone else _CLEAR_IN_PLACE_ANNOTATIONS
