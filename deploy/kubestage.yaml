@@ -1505,10 +1505,10 @@ spec:
                       type: array
                       items:
                         type: string
-                      description: Accepted; the rule applies to every operation.
+                      description: None is defined, so a rule with any holds no pod.
                     filter:
                       type: object
-                      description: Narrows a rule to some of the selected pods.
+                      description: Picks the pods that the rule holds. A budget still counts all selected pods.
                       properties:
                         labelSelector:
                           type: object
@@ -1565,14 +1565,22 @@ spec:
                           - type: integer
                           - type: string
                           description: A number, or a percentage rounded down.
+                        maxUnavailablePolicy:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: 'Not implemented: it holds the pods.'
+                        minAvailablePolicy:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: 'Not implemented: it holds the pods.'
                         maxUnavailableFunc:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
-                          description: 'Not implemented: it holds the pods.'
+                          description: The same as maxUnavailablePolicy.
                         minAvailableFunc:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
-                          description: 'Not implemented: it holds the pods.'
+                          description: The same as minAvailablePolicy.
                     labelCheck:
                       type: object
                       description: Holds a pod until its labels match.
