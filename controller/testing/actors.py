@@ -11,7 +11,7 @@ from controller.kube.jsondiff import merge_patch
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS, STATEFUL_SETS
 from controller.runtime.conditions import find_condition, holds, put_condition, stored_status
 from controller.testing.cluster import FakeCluster
-from informers import Manifest, Object
+from informers import Forbidden, Manifest, Object
 
 _REVISION = "controller-revision-hash"
 
@@ -160,11 +160,14 @@ def _container(pod: Object, spec: Manifest, before: Manifest, probes_pass: bool)
     return {**status, "ready": ready, "started": started, "state": {"running": {}}}
 
 
-def stateful_sets(cluster: FakeCluster) -> None:
-    """Keeps each StatefulSet's pods, claims and status. New pods always get the latest template."""
-    for stateful_set in cluster.list(STATEFUL_SETS):
-        if not stateful_set.deleting:
-            _StatefulSet(cluster, stateful_set).step()
+def stateful_sets(cluster: FakeCluster) -> bool:
+    """Keeps each StatefulSet's pods, claims and status. New pods always get the latest template.
+
+    Returns whether a create was forbidden, as by a quota. The next step tries it again.
+    """
+    live = [obj for obj in cluster.list(STATEFUL_SETS) if not obj.deleting]
+    refused = [obj for obj in live if not _StatefulSet(cluster, obj).step()]
+    return bool(refused)
 
 
 class _StatefulSet:
@@ -177,7 +180,17 @@ class _StatefulSet:
         self._revision = f"{obj.name}-{_digest(self._spec['template'])[:10]}"
         self._reference = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": obj.name, "uid": obj.uid}
 
-    def step(self) -> None:
+    def step(self) -> bool:
+        """Returns False if a create was forbidden."""
+        try:
+            self._keep_pods()
+        except Forbidden:
+            return False
+        finally:
+            self._report(list(self._pods().values()))
+        return True
+
+    def _keep_pods(self) -> None:
         pods = self._pods()
         ordered = self._spec.get("podManagementPolicy", "OrderedReady") == "OrderedReady"
         healthy = {ordinal for ordinal, pod in pods.items() if is_ready(pod) and not pod.deleting}
@@ -186,7 +199,6 @@ class _StatefulSet:
                 self._create(ordinal)
             elif ordinal in pods and not self._provide_claims(pods[ordinal]):
                 # Kubernetes tries to add the volume to the pod, is refused, and ends its sync there.
-                self._report(list(self._pods().values()))
                 return
             if ordered and ordinal not in healthy:
                 break
@@ -195,7 +207,6 @@ class _StatefulSet:
                 self._cluster.delete(PODS, pod.key)
         if self._strategy == "RollingUpdate" and (not ordered or healthy >= set(range(self._replicas))):
             self._roll(pods, healthy)
-        self._report(list(self._pods().values()))
 
     def _pods(self) -> dict[int, Object]:
         pods = {}

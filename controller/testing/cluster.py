@@ -59,6 +59,8 @@ class FakeCluster:
         self.events: builtins.list[PendingEvent] = []
         self.outcomes: builtins.list[tuple[str, Outcome]] = []  # by key, oldest first
         self.raise_bugs = True
+        # Each is called after every sync, and may fail the test.
+        self.after_sync: builtins.list[Callable[[SyncReport], None]] = []
         self._recorder = recorder
         self._chance = random.Random(seed)
         self._held: dict[Resource, float] = {}
@@ -263,6 +265,8 @@ class FakeCluster:
         for run in report.outcome.runs:
             if run.bug and self.raise_bugs:
                 raise run.bug
+        for check in self.after_sync:
+            check(report)
 
     def forgotten(self, controller: Controller[Any], key: str) -> None:
         pass

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from controller.kube.client import Api, Request
 from controller.runtime.ports import Port, PortCall, PortError, proxy
-from informers import Unreachable
+from informers import ApiError, Unreachable
 
 Act = Request | PortCall
 Fault = Literal["die before", "die after", "lose reply"]
@@ -25,6 +25,8 @@ class FaultInjector:
         self.effects = 0  # outside effects that succeeded
         # Each is called before every request and port call. It may raise an error or return a fault to inject.
         self.interceptors: list[Callable[[Act], Fault | None]] = []
+        # Each is told of every request that fails, with the error.
+        self.on_error: list[Callable[[Request, ApiError], None]] = []
         # Makes the error that a controller gets when a port's reply is lost.
         self.lost_reply: Callable[[PortCall], PortError] = lambda call: PortError("no reply came")
         self.ports = {port: proxy(port, self._call) for port in ports}
@@ -32,7 +34,12 @@ class FaultInjector:
         self._ports = ports
 
     def send(self, request: Request, timeout: float | None = None) -> bytes:
-        reply: bytes = self._perform(request, lambda: self._api.send(request))
+        try:
+            reply: bytes = self._perform(request, lambda: self._api.send(request))
+        except ApiError as error:
+            for tell in self.on_error:
+                tell(request, error)
+            raise
         return reply
 
     def _call(self, call: PortCall) -> Any:

@@ -4,58 +4,58 @@ Each check raises `AssertionError`, naming the fault and showing the difference,
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
 from itertools import product
-from typing import Any, NamedTuple, get_args
+from typing import get_args
 
+from controller.kube.client import Request
 from controller.testing.cluster import FakeCluster
-from controller.testing.end_state import difference, end_state, turnover
 from controller.testing.fault_injector import Act, Fault, changes_something
-from informers import Manifest, Object, Resource
+from controller.testing.runs import End, Scenario, compare, compare_with_limit, finish, naming_fault, spread
+from informers import ApiError, Manifest, Object, Resource, ServerError
 
 # Long enough for several retries on stale data, but below `CACHE_LAG_TIMEOUT`, which would force a relist.
 _HOLD_SECONDS = 10.0
-
-
-@dataclass(frozen=True, kw_only=True)
-class Scenario:
-    # Builds a new cluster, with new fake servers behind its ports. Work that it leaves unsettled is disturbed too.
-    start: Callable[[], FakeCluster]
-    # What the user does. It may call `settle` between several steps.
-    change: Callable[[FakeCluster], object] = lambda cluster: None
-    # What the servers behind the ports hold, as a value to compare. It may also assert invariants.
-    outside: Callable[[FakeCluster], Any] = lambda cluster: None
-    # Blanks other fields that may differ by chance, such as an outside id. Returning None omits the object.
-    mask: Callable[[Manifest], Manifest | None] = lambda manifest: manifest
-    # For `settle`: how long the controller may wait with nothing written.
-    patience: float = 150.0
-
-
-class _End(NamedTuple):
-    objects: list[str]
-    outside: Any
-    turnover: Counter[str] | None
+# A late write lands just after its retry, or when most changes are over. An API server gives up after a minute.
+_LATE_SECONDS = (2.0, 30.0)
 
 
 def crash_sweep(scenario: Scenario, *, moments: int | None = None) -> int:
     """Crashes before, crashes after and loses the reply of each write and outside effect, or of `moments` of them."""
     expected, acts = _undisturbed(scenario)
-    runs = list(product(_spread(moments, acts), get_args(Fault)))
+    runs = list(product(spread(moments, acts), get_args(Fault)))
     for number, fault in runs:
-        with _naming_fault(f"{fault}: {acts[number]!r}, number {number + 1} of {len(acts)}"):
-            _compare(expected, _run(scenario, _at(number, _answering(fault))))
+        with naming_fault(f"{fault}: {acts[number]!r}, number {number + 1} of {len(acts)}"):
+            compare(expected, _run(scenario, _at(number, _answering(fault))))
+    return len(runs)
+
+
+def late_writes(scenario: Scenario, *, moments: int | None = None) -> int:
+    """Answers each write, or `moments` of them, with a timeout, and lets it reach the server 2 s or 30 s later.
+
+    The end state must be the same. A late create may make a second object, which the controller must remove.
+    """
+    expected, acts = _undisturbed(scenario)
+    writes = [(number, act) for number, act in enumerate(acts) if isinstance(act, Request)]
+    if not writes:
+        raise AssertionError("the scenario writes nothing to the API server, so nothing can be late")
+    runs = list(product((writes[index] for index in spread(moments, writes)), _LATE_SECONDS))
+    for (number, write), seconds in runs:
+        kind = write.resource.kind
+        spare = Counter([f"{kind} created", f"{kind} deleted"] if write.verb == "create" else [])
+        with naming_fault(f"{seconds:g} s late: {write!r}, number {number + 1} of {len(acts)}"):
+            compare_with_limit(expected, _run(scenario, _at(number, _delaying(seconds))), spare)
     return len(runs)
 
 
 def stale_reads(scenario: Scenario, *, moments: int = 3) -> int:
     """Delays each resource's watch in turn, starting at `moments` points spread over the run."""
     expected, acts = _undisturbed(scenario)
-    runs = list(product(_watched(scenario.start()), _spread(moments, acts)))
+    runs = list(product(_watched(scenario.start()), spread(moments, acts)))
     for resource, number in runs:
-        with _naming_fault(f"{resource} held back from write {number + 1} of {len(acts)}"):
-            _compare(expected, _run(scenario, _at(number, _holding(resource))))
+        with naming_fault(f"{resource} held back from write {number + 1} of {len(acts)}"):
+            compare(expected, _run(scenario, _at(number, _holding(resource))))
     return len(runs)
 
 
@@ -65,7 +65,7 @@ def recreated_owner(scenario: Scenario) -> int:
     The end state must be the same as if the user had waited in between. The cluster needs a `garbage_collector`.
     """
 
-    def run(held: Resource | None) -> _End:
+    def run(held: Resource | None) -> End:
         cluster = scenario.start()
         scenario.change(cluster)
         cluster.settle(scenario.patience)
@@ -80,13 +80,13 @@ def recreated_owner(scenario: Scenario) -> int:
             cluster.resync()  # so that syncs do run on what the caches held before
         for owner in owners:
             cluster.apply(_as_written(owner))
-        return _finish(scenario, cluster, since=None)
+        return finish(scenario, cluster, since=None)
 
     expected = run(None)
     watched = _watched(scenario.start())
     for resource in watched:
-        with _naming_fault(f"the owner made again while {resource} is held back"):
-            _compare(expected, run(resource))
+        with naming_fault(f"the owner made again while {resource} is held back"):
+            compare(expected, run(resource))
     return len(watched)
 
 
@@ -96,7 +96,7 @@ def unobserved_states(scenario: Scenario, *, undo: Callable[[FakeCluster], objec
     With `undo`, another run makes the change and undoes it within the gap. That must have no effect at all.
     """
 
-    def run(*steps: Callable[[FakeCluster], object], blind: bool) -> _End:
+    def run(*steps: Callable[[FakeCluster], object], blind: bool) -> End:
         cluster = scenario.start()
         cluster.settle(scenario.patience)
         for resource in _watched(cluster) if blind else ():
@@ -107,18 +107,18 @@ def unobserved_states(scenario: Scenario, *, undo: Callable[[FakeCluster], objec
         if len(steps) > 1:
             since = len(cluster.api.history)
         cluster.release(expired=blind)
-        return _finish(scenario, cluster, since)
+        return finish(scenario, cluster, since)
 
-    with _naming_fault("the change made inside a gap of the watches"):
-        _compare(run(scenario.change, blind=False), run(scenario.change, blind=True))
+    with naming_fault("the change made inside a gap of the watches"):
+        compare(run(scenario.change, blind=False), run(scenario.change, blind=True))
     if undo is None:
         return 1
-    with _naming_fault("the change and its undoing inside a gap of the watches"):
-        _compare(run(blind=False), run(scenario.change, undo, blind=True))
+    with naming_fault("the change and its undoing inside a gap of the watches"):
+        compare(run(blind=False), run(scenario.change, undo, blind=True))
     return 2
 
 
-def _undisturbed(scenario: Scenario) -> tuple[_End, list[Act]]:
+def _undisturbed(scenario: Scenario) -> tuple[End, list[Act]]:
     """The end to expect, and the writes and outside effects on the way there."""
     acts: list[Act] = []
     expected = _run(scenario, lambda cluster: cluster.injector.interceptors.append(acts.append))
@@ -128,41 +128,12 @@ def _undisturbed(scenario: Scenario) -> tuple[_End, list[Act]]:
     return expected, changes
 
 
-def _spread(moments: int | None, acts: list[Act]) -> list[int]:
-    """The numbers of `moments` evenly spaced acts, from the first. None stands for all."""
-    count = len(acts) if moments is None else moments
-    if count < 1:
-        raise ValueError(f"moments must be at least 1, not {moments}")
-    return sorted({len(acts) * step // count for step in range(count)})
-
-
-def _run(scenario: Scenario, prepare: Callable[[FakeCluster], object]) -> _End:
+def _run(scenario: Scenario, prepare: Callable[[FakeCluster], object]) -> End:
     cluster = scenario.start()
     since = len(cluster.api.history)
     prepare(cluster)
     scenario.change(cluster)
-    return _finish(scenario, cluster, since)
-
-
-def _finish(scenario: Scenario, cluster: FakeCluster, since: int | None) -> _End:
-    cluster.settle(scenario.patience)
-    counts = None if since is None else turnover(cluster.api.history[since:])
-    end = _End(end_state(cluster, scenario.mask), scenario.outside(cluster), counts)
-    cluster.clear()
-    cluster.resync()
-    cluster.step()
-    if extra := [act for act in cluster.injector.acts if changes_something(act)]:
-        raise AssertionError(f"one more sync still changes something: {extra}")
-    return end
-
-
-def _compare(expected: _End, found: _End) -> None:
-    if found.objects != expected.objects:
-        raise AssertionError(f"the objects differ:\n{difference(expected.objects, found.objects)}")
-    if found.outside != expected.outside:
-        raise AssertionError(f"the outside differs: {found.outside!r}, not {expected.outside!r}")
-    if found.turnover != expected.turnover:
-        raise AssertionError(f"other creates and deletes: {found.turnover}, not {expected.turnover}")
+    return finish(scenario, cluster, since)
 
 
 def _at(number: int, disturb: Callable[[FakeCluster], Fault | None]) -> Callable[[FakeCluster], None]:
@@ -185,16 +156,26 @@ def _answering(fault: Fault) -> Callable[[FakeCluster], Fault]:
     return lambda cluster: fault
 
 
+def _delaying(seconds: float) -> Callable[[FakeCluster], None]:
+    def delay(cluster: FakeCluster) -> None:
+        request, due = cluster.injector.acts[-1], cluster.clock.monotonic() + seconds
+        assert isinstance(request, Request), "the scenario does not repeat its writes in the same order"
+        on_the_way = [request]
+
+        def deliver(cluster: FakeCluster) -> bool:
+            if on_the_way and cluster.clock.monotonic() >= due:
+                with suppress(ApiError):  # its precondition may have failed by now
+                    cluster.api.send(on_the_way.pop())
+            return bool(on_the_way)
+
+        cluster.actors.append(deliver)
+        raise ServerError("the server was unable to return a response in the time allotted", code=504)
+
+    return delay
+
+
 def _holding(resource: Resource) -> Callable[[FakeCluster], None]:
     return lambda cluster: cluster.hold(resource, _HOLD_SECONDS)
-
-
-@contextmanager
-def _naming_fault(fault: str) -> Iterator[None]:
-    try:
-        yield
-    except AssertionError as error:
-        raise AssertionError(f"[{fault}] {error}") from error
 
 
 def _watched(cluster: FakeCluster) -> list[Resource]:

@@ -213,7 +213,8 @@ class FakeNdbCluster(FakeCluster):
         if self._quiet_at != len(self.api.history):
             self._quiet_at = len(self.api.history)
             garbage_collector(self)
-            stateful_sets(self)
+            if stateful_sets(self):
+                self._quiet_at = 0
 
     def _watch_for_harm(self, cluster):
         for container in self.daemons.containers.values():
