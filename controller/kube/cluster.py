@@ -39,7 +39,7 @@ def connect(
     pod_access: PodAccessMode = "auto",
     qps: float | None = None,
     burst: int | None = None,
-    strict_tls: bool = True,
+    strict_tls: bool = False,
 ) -> Cluster:
     """Finds the cluster as kubectl does, or raises `ConfigError`. Nothing is sent yet."""
     config = load_config(kubeconfig, context, master)

@@ -20,6 +20,7 @@ from informers.selectors import InvalidSelector
 from informers.wire import Garbled, decode_change, decode_page, lines
 from tests.support.ndb.generated_configs import is_accepted_by_simulator, spec_with
 from tests.support.ndb.wire import config_reply, pack, sealed, session, status_reply, words
+from tests.support.runtime import yaml_properties
 
 
 class Target(NamedTuple):
@@ -197,6 +198,11 @@ TARGETS = {
     "quota-refusals": Target(
         quota_refusals,
         [b"exceeded quota: q, requested: cpu=2,pods=1, used: cpu=3,pods=3, limited: cpu=3,pods=3"],
+    ),
+    "yaml": Target(
+        yaml_properties.check_any_input,
+        yaml_properties.SEEDS,
+        [token.encode() for token in yaml_properties.TOKENS],
     ),
     "watch-framing": Target(
         watch_streams, _watch_seeds(), [b"null", b"[]", b"{}", b"1e999", b"\\ud800", b'"BOOKMARK"', b"\xff"]

@@ -24,8 +24,8 @@ _OPTIONS = (
     ),
     click.option(
         "--strict-tls/--no-strict-tls",
-        default=True,
-        help="Python 3.13 refuses some older cluster authorities; relaxed, they are still verified.",
+        default=False,
+        help="Also refuse certificates that break RFC 5280's formal rules. Default: verify as kubectl does.",
     ),
 )
 

@@ -20,6 +20,8 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 RELOAD_SECONDS = 60.0
 # While the server refuses everything, a burst of requests must not run a plugin once for each.
 MIN_RELOAD_SECONDS = 1.0
+# Twenty times the size of a bundle of all public authorities.
+_MAX_FILE_MEBIBYTES = 4
 
 
 class ConfigError(Exception):
@@ -133,10 +135,22 @@ class ClusterConfig:
 
 
 def read_file(path: str | Path, what: str) -> bytes:
+    """A token, a certificate or a key. Errors say `what` and not the path, where people paste the secret itself."""
+    limit = _MAX_FILE_MEBIBYTES * 2**20
+    content = read_start(path, what, limit + 1)
+    if len(content) > limit:
+        raise ConfigError(f"{what} is too large: the limit is {_MAX_FILE_MEBIBYTES} MiB")
+    return content
+
+
+def read_start(path: str | Path, what: str, size: int) -> bytes:
     try:
-        return Path(path).read_bytes()
+        with Path(path).open("rb") as file:
+            return file.read(size)
     except OSError as error:
-        raise ConfigError(f"cannot read the {what} {path}: {error.strerror}") from None
+        raise ConfigError(f"cannot read {what}: {error.strerror}") from None
+    except ValueError:
+        raise ConfigError(f"cannot read {what}: its path has a NUL character") from None
 
 
 def bearer(token: str | bytes, origin: str) -> tuple[str, str]:
@@ -157,7 +171,7 @@ def service_account_config(
     host, port = environ.get("KUBERNETES_SERVICE_HOST"), environ.get("KUBERNETES_SERVICE_PORT", "443")
     if not host:
         return None
-    token = folder / "token"
+    token, authority = folder / "token", folder / "ca.crt"
     if not token.exists():
         raise ConfigError(
             f"this pod has no service account token at {token}: "
@@ -165,8 +179,8 @@ def service_account_config(
         )
 
     def load(refused: bool) -> Identity:
-        header = bearer(read_file(token, "token file"), str(token))
-        return Identity((header,), Tls(read_file(folder / "ca.crt", "certificate authority")))
+        header = bearer(read_file(token, f"the token file {token}"), str(token))
+        return Identity((header,), Tls(read_file(authority, f"the certificate authority {authority}")))
 
     namespace = folder / "namespace"
     return ClusterConfig(

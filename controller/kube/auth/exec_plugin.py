@@ -5,19 +5,24 @@ The `kubernetes` package runs them without a time limit and carries on anonymous
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+import threading
 import time
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
+from loguru import logger
 
 from controller.kube.auth.credentials import ConfigError, Identity, Tls, bearer
+from controller.kube.yaml_files import Budget, YamlError, parse_values
 
-TIMEOUT_SECONDS = 30.0
-# A person may have to log in with a browser first.
-INTERACTIVE_TIMEOUT_SECONDS = 300.0
+# A person may have to log in with a browser first, even without a terminal. Device codes last this long.
+TIMEOUT_SECONDS = 900.0
+_WARN_AFTER_SECONDS = 30.0
+_MAX_MEBIBYTES = 1
 # A credential must still be good when the request arrives.
 EXPIRY_MARGIN_SECONDS = 10.0
 
@@ -30,18 +35,18 @@ class _Variable(msgspec.Struct, frozen=True):
 class ExecConfig(msgspec.Struct, frozen=True, rename="camel"):
     command: str
     api_version: str
-    args: tuple[str, ...] | None = None
-    env: tuple[_Variable, ...] | None = None
-    install_hint: str | None = None
+    args: tuple[str | None, ...] = ()
+    env: tuple[_Variable, ...] = ()
+    install_hint: str = ""
     provide_cluster_info: bool = False
-    interactive_mode: str = "IfAvailable"
+    interactive_mode: Literal["Never", "IfAvailable", "Always", ""] = "IfAvailable"
 
 
 class _Status(msgspec.Struct, rename="camel"):
     token: str | None = None
     client_certificate_data: str | None = None
     client_key_data: str | None = None
-    expiration_timestamp: datetime | None = None
+    expiration_timestamp: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
 
 
 class _Reply(msgspec.Struct, rename="camel"):
@@ -52,7 +57,7 @@ class _Reply(msgspec.Struct, rename="camel"):
 class ExecPlugin:
     """Runs a plugin and keeps its answer until that expires or is refused. The caller holds a lock."""
 
-    def __init__(self, config: ExecConfig, cluster: dict[str, Any], timeout: float | None = None) -> None:
+    def __init__(self, config: ExecConfig, cluster: dict[str, Any], timeout: float = TIMEOUT_SECONDS) -> None:
         self.config = config
         self._cluster = cluster
         self._timeout = timeout
@@ -71,39 +76,67 @@ class ExecPlugin:
         interactive = config.interactive_mode != "Never" and sys.stdin is not None and sys.stdin.isatty()
         if config.interactive_mode == "Always" and not interactive:
             raise ConfigError(f"{self._name} needs a terminal, and there is none")
-        timeout = self._timeout or (INTERACTIVE_TIMEOUT_SECONDS if interactive else TIMEOUT_SECONDS)
+        # Like kubectl, search our own PATH, and not one that the kubeconfig sets for the plugin.
+        program = shutil.which(config.command) or config.command
         try:
-            finished = subprocess.run(
-                [config.command, *(config.args or ())],
+            # Standard error stays ours, since that is where a plugin tells a person how to log in.
+            process = subprocess.Popen(
+                [program, *(argument or "" for argument in config.args)],
                 env=self._environment(interactive),
                 stdin=None if interactive else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                stderr=None if interactive else subprocess.PIPE,
-                timeout=timeout,
-                check=False,
             )
-        except subprocess.TimeoutExpired:
-            raise ConfigError(f"{self._name} did not answer within {timeout:g} s") from None
         except OSError as error:
-            hint = " ".join((config.install_hint or "").split())
+            hint = " ".join(config.install_hint.split())
             raise ConfigError(f"cannot run {self._name}: {error.strerror}. {hint}".strip()) from None
-        if finished.returncode != 0:
-            complaint = " ".join((finished.stderr or b"").decode(errors="replace").split())[-300:]
-            raise ConfigError(f"{self._name} exited with {finished.returncode}: {complaint}".rstrip(": "))
-        return finished.stdout
+        except ValueError:
+            raise ConfigError(f"cannot run {self._name}: its args or env have an illegal character") from None
+        try:
+            return self._output_of(process)
+        finally:
+            process.kill()
+            process.wait()
+
+    def _output_of(self, process: subprocess.Popen[bytes]) -> bytes:
+        limit, printed = _MAX_MEBIBYTES * 2**20, bytearray()
+
+        def read() -> None:
+            assert process.stdout is not None
+            with process.stdout as output:
+                printed.extend(output.read(limit + 1))
+            if len(printed) <= limit:
+                process.wait()
+
+        # A thread, because `communicate` has no limit on size, and a read from a pipe has none on time.
+        reader = threading.Thread(target=read, name="credential-plugin", daemon=True)
+        reader.start()
+        reader.join(min(self._timeout, _WARN_AFTER_SECONDS))
+        if reader.is_alive() and self._timeout > _WARN_AFTER_SECONDS:
+            logger.warning("Waiting for {}, for up to {:g} s", self._name, self._timeout)
+            reader.join(self._timeout - _WARN_AFTER_SECONDS)
+        if reader.is_alive():
+            raise ConfigError(f"{self._name} did not answer within {self._timeout:g} s")
+        if len(printed) > limit:
+            raise ConfigError(f"{self._name} printed too much: the limit is {_MAX_MEBIBYTES} MiB")
+        if process.returncode != 0:
+            raise ConfigError(f"{self._name} exited with {process.returncode}")
+        return bytes(printed)
 
     def _environment(self, interactive: bool) -> dict[str, str]:
         spec: dict[str, Any] = {"interactive": interactive}
         if self.config.provide_cluster_info:
             spec["cluster"] = self._cluster
         request = {"apiVersion": self.config.api_version, "kind": "ExecCredential", "spec": spec}
-        added = {variable.name: variable.value for variable in self.config.env or ()}
-        return {**os.environ, **added, "KUBERNETES_EXEC_INFO": json.dumps(request, default=str)}
+        added = {variable.name: variable.value for variable in self.config.env}
+        return {**os.environ, **added, "KUBERNETES_EXEC_INFO": json.dumps(request)}
 
     def _parse(self, output: bytes) -> Identity:
         try:
-            reply = msgspec.json.decode(output, type=_Reply)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            documents = parse_values(
+                output, "its output", Budget("a plugin's output", _MAX_MEBIBYTES), most=1
+            )
+            reply = msgspec.convert(documents[0] if documents else None, _Reply)
+        except (YamlError, msgspec.ValidationError) as error:
             raise ConfigError(f"{self._name} did not print an ExecCredential: {error}") from None
         if reply.api_version != self.config.api_version:
             raise ConfigError(f"{self._name} answered in {reply.api_version}, not {self.config.api_version}")

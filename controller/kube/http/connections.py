@@ -4,14 +4,16 @@ urllib3's pool connects and sends in one call. We need the moment between the tw
 not to have landed, and that is when the lease is checked.
 """
 
+import re
 import ssl
 import tempfile
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.util import make_headers
@@ -23,8 +25,9 @@ from controller.kube.http.exchange import is_timeout
 _CONNECT_SECONDS = 10.0
 # Shorter than the minute after which load balancers commonly forget a connection without telling anyone.
 IDLE_SECONDS = 50.0
-# OpenSSL's codes for the checks that Python 3.13 turned on.
+# OpenSSL's codes for the checks that only strict verification makes.
 _STRICT_CHECKS = range(78, 95)
+_PEM_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]*+-----END CERTIFICATE-----")
 
 
 def keepalive_options() -> Any:
@@ -43,19 +46,17 @@ def dial(
     server_name: str | None = None,
 ) -> HTTPConnection:
     """A connection on which nothing has been sent, so any failure here is safe to retry."""
-    peer = proxy or server
     options: dict[str, Any] = {"timeout": min(timeout, _CONNECT_SECONDS), "socket_options": keepalive}
-    connection: HTTPConnection
     if server.scheme == "https":
         options |= {"ssl_context": context(), "server_hostname": server_name or server.host}
-        connection = HTTPSConnection(peer.host, peer.port, **options)
-    else:
-        connection = HTTPConnection(peer.host, peer.port, **options)
-    connection.auto_open = 0  # once closed, it would reconnect without its tunnel
+    peer = proxy or server
+    kind = HTTPSConnection if server.scheme == "https" else HTTPConnection
+    connection = kind(peer.host, peer.port, **options)
     if proxy:
         connection.set_tunnel(
             server.url_host, server.port, make_headers(proxy_basic_auth=proxy.login or None)
         )
+    connection.auto_open = 0  # once closed, it would reconnect without its tunnel
     try:
         connection.connect()
     except BaseException:
@@ -83,12 +84,12 @@ def cause_of(error: BaseException) -> str:
 class Dialer:
     """Connects to the API server with the given certificates, directly or through a proxy. Safe for any thread."""
 
-    def __init__(self, config: ClusterConfig, *, strict_tls: bool = True) -> None:
+    def __init__(self, config: ClusterConfig, *, strict_tls: bool = False) -> None:
         self._config = config
         self._strict_tls = strict_tls
         self._keepalive = keepalive_options()
         try:
-            self.address = Address.parse(f"the server address {config.server}", config.server)
+            self.address = Address.parse("the API server's address", config.server)
             self._proxy = _proxy_for(config, self.address)
         except ValueError as error:
             raise ConfigError(str(error)) from None
@@ -141,26 +142,46 @@ class Pool:
 
 
 def _ssl_context(tls: Tls, verify: bool, strict: bool) -> ssl.SSLContext:
-    try:
-        authority = tls.authority.decode("ascii", "ignore") if tls.authority else None
-        context = ssl.create_default_context(cadata=authority)
-    except (ssl.SSLError, ValueError):
-        raise ConfigError("the cluster's certificate authority is not a PEM certificate") from None
-    if not strict:
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if tls.authority:
+        _trust(context, tls.authority)
+    else:
+        context.load_default_certs()
+    # Like kubectl, trust whatever certificate is given: also an intermediate authority's, or the server's own.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if strict:
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
     if not verify:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
     if tls.certificate and tls.key:
-        try:
-            # The ssl module takes a key only from a file.
-            with tempfile.TemporaryDirectory() as scratch:
-                chain = Path(scratch, "client.pem")
-                chain.write_bytes(tls.certificate + b"\n" + tls.key)
-                context.load_cert_chain(chain, password="")
-        except OSError as error:
-            raise ConfigError(f"cannot use the client certificate and its key: {error}") from None
+        _present(context, tls.certificate, tls.key)
     return context
+
+
+def _trust(context: ssl.SSLContext, bundle: bytes) -> None:
+    """Trusts each certificate of a bundle. Like kubectl, it skips the damaged ones and any other text."""
+    for certificate in _PEM_CERTIFICATE.findall(bundle.decode("ascii", "ignore")):
+        with suppress(ssl.SSLError):
+            context.load_verify_locations(cadata=certificate)
+    if not context.cert_store_stats()["x509"]:
+        raise ConfigError("the cluster's certificate authority is not a PEM certificate")
+
+
+def _present(context: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
+    def refuse_passphrase() -> NoReturn:
+        raise ConfigError("the client key is encrypted with a passphrase, which is not supported")
+
+    try:
+        # The ssl module takes a key only from a file.
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "certificate").write_bytes(certificate)
+            Path(scratch, "key").write_bytes(key)
+            context.load_cert_chain(Path(scratch, "certificate"), Path(scratch, "key"), refuse_passphrase)
+    except OSError as error:
+        # OpenSSL gives no reason for text that it cannot read.
+        cause = (error.reason or "they are not PEM") if isinstance(error, ssl.SSLError) else error.strerror
+        raise ConfigError(f"cannot use the client certificate and its key: {cause}") from None
 
 
 def _proxy_for(config: ClusterConfig, server: Address) -> Address | None:

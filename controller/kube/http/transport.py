@@ -58,7 +58,7 @@ class Transport:
         *,
         qps: float | None = None,
         burst: int | None = None,
-        strict_tls: bool = True,
+        strict_tls: bool = False,
     ) -> None:
         self.config = config
         self.dialer = Dialer(config, strict_tls=strict_tls)

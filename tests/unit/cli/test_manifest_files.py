@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from controller.kube.yaml_files import Budget
 from kubestage.cli.plan.files import ManifestError, parse_documents, read_documents
 
 YAML = """\
@@ -27,10 +28,8 @@ MANIFEST = {
 
 
 def parse(content):
-    return [
-        document.manifest
-        for document in parse_documents(content.encode() if isinstance(content, str) else content, "f")
-    ]
+    content = content.encode() if isinstance(content, str) else content
+    return [document.manifest for document in parse_documents(content, "f", Budget("manifests", 1))]
 
 
 @pytest.mark.parametrize(
@@ -94,15 +93,52 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("a: 1\nb: hunter2 é".encode("cp1252"), "line 2 is not UTF-8"),
         (b"PK\x03\x04hunter2", "control characters"),
         ("a: !!python/object/apply:os.getcwd []", "not valid YAML"),
-        ("a: !!binary aHVudGVyMg==", "JSON has no form"),
+        ("a: !!binary /2h1bnRlcjI=", "JSON has no form"),
         ("a: &a [*a]", "nested too deeply"),
-        (BOMB, "aliases expand too far"),
+        (BOMB, "aliases of f expand too far"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause_and_never_quoted(content, cause):
     with pytest.raises(ManifestError, match=cause) as refusal:
         parse(content)
     assert "hunter2" not in refusal.value.message
+
+
+HEAD = "apiVersion: v1\nkind: ConfigMap\n"
+
+
+def with_aliases(anchored, count):
+    return f"{HEAD}a: &a {anchored}\nb: [{'*a,' * count}]\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "limit"),
+    [
+        (with_aliases("x" * 40_000, 3000), "32 MiB"),
+        (with_aliases("é" * 10_000, 2000), "32 MiB"),
+        ("---\n".join([with_aliases("x" * 10_000, 1000)] * 4), "32 MiB"),
+        ("---\n".join([with_aliases([0] * 500, 500)] * 400), "1,000,000 values"),
+    ],
+    ids=["one long text", "bytes and not letters", "text in several documents", "values in many documents"],
+)
+def test_aliases_count_in_full_over_all_documents(tmp_path, content, limit):
+    (tmp_path / "f").write_text(content, encoding="utf-8")
+    with pytest.raises(ManifestError, match=f"expand too far: the limit for manifests is {limit} in all"):
+        read_documents([str(tmp_path / "f")])
+
+
+def test_the_limit_counts_files_folders_and_standard_input_together(tmp_path, monkeypatch):
+    content = with_aliases("x" * 12_000, 1000)
+    (folder := tmp_path / "folder").mkdir()
+    for path in (tmp_path / "a.yaml", folder / "b.yaml"):
+        path.write_text(content)
+    sources = [str(tmp_path / "a.yaml"), str(folder)]
+    assert len(read_documents(sources)) == 2
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content.encode())))
+    with pytest.raises(ManifestError, match=r"aliases of standard input .* 32 MiB in all"):
+        read_documents([*sources, "-"])
+    with pytest.raises(ManifestError, match=r"/dev/zero is too large: .* 32 MiB in all"):
+        read_documents([*sources, "/dev/zero"])
 
 
 def test_a_missing_or_empty_source_is_an_error_and_not_an_empty_plan(tmp_path):
@@ -128,7 +164,7 @@ def test_any_text_gives_manifests_or_a_refusal(parts):
         assert json.loads(json.dumps(manifests)) == manifests
 
 
-@pytest.mark.parametrize("password", ["*hunter2", "!hunter2", "!hunter2!x", "&hunter2 a\nagain: &hunter2 b"])
+@pytest.mark.parametrize("password", ["*hunter2", "!hunter2", "!hunter2!x", "!!int hunter2", "{{ hunter2 }}"])
 def test_a_password_that_yaml_takes_for_syntax_is_not_repeated(password):
     with pytest.raises(ManifestError, match="is not valid YAML") as refusal:
         parse(f"kind: Secret\npassword: {password}")

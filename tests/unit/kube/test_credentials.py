@@ -1,17 +1,19 @@
 """The credentials that a TLS server receives, for each way of configuring them."""
 
 import json
+import os
 import select
 import socket
-import ssl
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import ClassVar
 
 import pytest
 from cryptography import x509
 
 from controller.kube.addresses import bypasses_proxy
-from controller.kube.auth import credentials
+from controller.kube.auth import credentials, exec_plugin
 from controller.kube.auth.credentials import ConfigError, Credentials, Identity, service_account_config
 from controller.kube.auth.exec_plugin import ExecConfig, ExecPlugin
 from controller.kube.auth.kubeconfig import load_config
@@ -238,8 +240,10 @@ def test_a_plugins_expired_certificate_is_renewed(server, authority, configure, 
 @pytest.mark.parametrize(
     ("script", "complaint"),
     [
-        ("echo please log in >&2; exit 3", "exited with 3: please log in"),
+        ("echo hunter2 >&2; exit 3", "exited with 3"),
         ("echo hunter2", "did not print an ExecCredential"),
+        ("exec yes hunter2", "printed too much: the limit is 1 MiB"),
+        (f"echo 'a: &a {'x' * 2000}'; echo 'b: [{'*a,' * 600}]'", "aliases .* output is 1 MiB in all"),
         (f"""echo '{{"apiVersion": "{VERSION}", "status": {{}}}}'""", "neither a token nor a certificate"),
         ("""echo '{"apiVersion": "v0", "status": {"token": "hunter2"}}'""", "answered in v0"),
     ],
@@ -252,6 +256,39 @@ def test_a_failed_plugin_is_an_error_and_never_an_anonymous_request(
         connect(configure(plugin.user)).transport.send(READ)
     assert "hunter2" not in str(caught.value)
     assert server.seen == []
+
+
+@pytest.mark.parametrize("mode", ["Never", "IfAvailable"])
+def test_a_plugins_prompt_shows_while_it_waits_for_the_login(
+    server, configure, plugin, capfd, tmp_path, mode
+):
+    os.mkfifo(browser := tmp_path / "browser")
+    plugin.issue(token="t")
+    plugin.script('echo type CODE-42 >&2; cat "$AT/browser" "$AT/answer"')
+    transport = connect(configure({"exec": {**plugin.user["exec"], "interactiveMode": mode}})).transport
+    with ThreadPoolExecutor() as pool:
+        sent = pool.submit(transport.send, READ)
+        with browser.open("w"):  # opens when the plugin has begun to wait
+            shown = capfd.readouterr().err
+        sent.result()
+    assert (shown, tokens(server)) == ("type CODE-42\n", ["Bearer t"])
+
+
+def test_a_slow_login_is_logged_and_not_cut_off(server, configure, plugin, tmp_path, monkeypatch):
+    os.mkfifo(browser := tmp_path / "browser")
+    warnings = []
+
+    def log_in(text, *arguments):
+        warnings.append(text.format(*arguments))
+        browser.write_text("")
+
+    monkeypatch.setattr(exec_plugin, "_WARN_AFTER_SECONDS", 0.0)
+    monkeypatch.setattr(exec_plugin, "logger", SimpleNamespace(warning=log_in))
+    plugin.issue(token="t")
+    plugin.script('cat "$AT/browser" "$AT/answer"')
+    connect(configure(plugin.user)).transport.send(READ)
+    assert warnings == [f"Waiting for the credential plugin {tmp_path}/plugin, for up to 900 s"]
+    assert tokens(server) == ["Bearer t"]
 
 
 def test_a_plugin_that_hangs_or_is_missing_is_named(tmp_path):
@@ -282,7 +319,7 @@ def test_a_server_is_verified_unless_the_kubeconfig_says_otherwise(tmp_path, ser
     assert len(server.seen) == 1
 
 
-def test_a_certificate_that_only_a_newer_python_refuses_is_explained(tmp_path, configure, monkeypatch):
+def test_an_older_authority_is_refused_only_under_strict_tls(tmp_path, configure):
     class OldAuthority(Authority):
         def _sign(self, name, key, *extensions):
             kept = (
@@ -292,18 +329,12 @@ def test_a_certificate_that_only_a_newer_python_refuses_is_explained(tmp_path, c
             )
             return super()._sign(name, key, *kept)
 
-    def as_in_python_3_13(create=ssl.create_default_context, **options):
-        context = create(**options)
-        context.verify_flags |= ssl.VERIFY_X509_STRICT
-        return context
-
-    monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
     old = OldAuthority(tmp_path)
     with old.server() as server:
         kubeconfig = configure(url=server.url, certificate_authority_data=encoded(old.pem))
         with pytest.raises(Unreachable, match=r"Missing Authority Key Identifier.*--no-strict-tls"):
-            connect(kubeconfig).transport.send(READ)
-        assert connect(kubeconfig, strict_tls=False).transport.send(READ) == b"{}"
+            connect(kubeconfig, strict_tls=True).transport.send(READ)
+        assert connect(kubeconfig).transport.send(READ) == b"{}"
 
 
 def test_the_server_name_can_differ_from_its_address(authority, configure):
@@ -384,16 +415,19 @@ def test_pods_are_dialled_directly_only_where_that_can_work(configure):
     ("text", "complaint"),
     [
         ("", "no current context"),
-        ("users:\n- token: hunter2: [", r"not valid YAML \(line 2\)"),
+        ("users:\n- token: hunter2: [", "line 2 is not valid YAML"),
         ("- hunter2", "not a kubeconfig"),
         ("current-context: gone", "no context 'gone'"),
         (kubeconfig_text(None, {"token": "hunter2"}), "has no server"),
         (kubeconfig_text("ftp://a.test"), "not an http:// or https:// URL"),
         (kubeconfig_text("https://a.test", {"token": "hunter2\nx"}), "characters that no token can have"),
-        (kubeconfig_text("https://a.test", {"tokenFile": "absent"}), "cannot read the token file"),
-        (kubeconfig_text("https://a.test", {"client-key-data": "hunter2"}), "cannot load the certificates"),
+        (kubeconfig_text("https://a.test", {"tokenFile": "absent"}), "cannot read the tokenFile"),
+        (
+            kubeconfig_text("https://a.test", {"client-certificate-data": "hunter2"}),
+            "data of .* is not base64",
+        ),
         (kubeconfig_text("https://a.test", {"auth-provider": {"name": "gcp"}}), "use an exec plugin"),
-        (kubeconfig_text("https://a.test", {"exec": {"args": ["hunter2"]}}), "bad exec entry"),
+        (kubeconfig_text("https://a.test", {"exec": {"args": ["hunter2"]}}), r"bad user .*`\$.exec`"),
     ],
 )
 def test_a_bad_kubeconfig_is_explained_in_a_line_without_its_secrets(tmp_path, text, complaint):
@@ -402,6 +436,60 @@ def test_a_bad_kubeconfig_is_explained_in_a_line_without_its_secrets(tmp_path, t
         connect(tmp_path / "config").config.credentials.current()
     assert "hunter2" not in str(caught.value)
     assert "\n" not in str(caught.value)
+
+
+def test_the_size_limit_counts_all_kubeconfigs_together_and_stops_an_endless_one(tmp_path):
+    for name in ("one", "two"):
+        aliases = f"a: &a {'x' * 2**16}\nb: [{'*a,' * 150}]\n"
+        (tmp_path / name).write_text(kubeconfig_text("https://a.test") + aliases)
+    assert load_config(tmp_path / "two").server == "https://a.test"
+    with pytest.raises(ConfigError, match="two expand too far: the limit for kubeconfigs is 16 MiB in all"):
+        load_config(environ={"KUBECONFIG": f"{tmp_path}/one:{tmp_path}/two"})
+    with pytest.raises(ConfigError, match="is too large: the limit for kubeconfigs is 16 MiB"):
+        load_config("/dev/zero")
+
+
+@pytest.mark.parametrize("field", ["tokenFile", "client-certificate"])
+def test_an_endless_file_that_a_kubeconfig_names_is_refused(configure, field):
+    with pytest.raises(ConfigError, match=f"the {field} .* is too large: the limit is 4 MiB"):
+        load_config(configure({field: "/dev/zero"})).credentials.current()
+
+
+def test_a_kubeconfig_from_a_pipe_outlasts_reloads(server, configure, no_pause, monkeypatch):
+    monkeypatch.setattr(credentials, "RELOAD_SECONDS", 0.0)
+    reading, writing = os.pipe()
+    with os.fdopen(reading), os.fdopen(writing, "w") as pipe:
+        pipe.write(configure({"token": "t"}).read_text())
+        pipe.close()
+        transport = connect(f"/dev/fd/{reading}").transport
+        transport.send(READ)
+        transport.send(READ)
+    assert tokens(server) == ["Bearer t"] * 2
+
+
+def test_a_pod_with_an_empty_default_kubeconfig_uses_its_own_account(tmp_path, monkeypatch):
+    (tmp_path / ".kube").mkdir()
+    (tmp_path / ".kube/config").write_text("apiVersion: v1\nkind: Config\nclusters: null\n")
+    (tmp_path / "token").write_text("t")
+    monkeypatch.setattr(
+        "controller.kube.auth.kubeconfig.service_account_config",
+        lambda environ: service_account_config(environ, tmp_path),
+    )
+    environ = {"HOME": str(tmp_path), "KUBERNETES_SERVICE_HOST": "127.0.0.1"}
+    assert load_config(environ=environ).in_cluster
+    assert load_config(master="http://api.test", environ=environ).credentials.current() == Identity()
+    with pytest.raises(ConfigError, match="no current context"):
+        load_config(tmp_path / ".kube/config", environ=environ)
+
+
+def test_a_server_without_a_scheme_gets_credentials_over_tls(server, configure):
+    connect(configure({"token": "t"}, url=server.url.removeprefix("https://"))).transport.send(READ)
+    assert tokens(server) == ["Bearer t"]
+
+
+def test_impersonation_is_kept_where_credentials_are_dropped(tmp_path):
+    (tmp_path / "config").write_text(kubeconfig_text("http://api.test", {"token": "t", "as": "ada"}))
+    assert load_config(tmp_path / "config").credentials.current().headers == (("Impersonate-User", "ada"),)
 
 
 def test_a_named_kubeconfig_that_is_missing_never_falls_back_to_the_pods_cluster(tmp_path):

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import click
 
-from controller.kube.yaml_files import YamlError, parse_values
+from controller.kube.yaml_files import Budget, YamlError, parse_values
 from informers import Manifest
 
-MAX_FILE_BYTES = 32 * 2**20
+_MAX_MEBIBYTES = 32
 _SUFFIXES = (".json", ".yaml", ".yml")
 
 
@@ -24,22 +24,21 @@ class Document(NamedTuple):
 
 
 def read_documents(sources: Iterable[str], *, recursive: bool = False) -> list[Document]:
+    budget = Budget("manifests", _MAX_MEBIBYTES)
     found = [
         document
         for source in sources
-        for origin, content in _contents(source, recursive)
-        for document in parse_documents(content, origin)
+        for origin, content in _contents(source, recursive, budget)
+        for document in parse_documents(content, origin, budget)
     ]
     if not found:
         raise ManifestError(f"no manifest found in {', '.join(sources)}")
     return found
 
 
-def parse_documents(content: bytes, origin: str) -> list[Document]:
-    if len(content) > MAX_FILE_BYTES:
-        raise ManifestError(f"{origin} is larger than {MAX_FILE_BYTES // 2**20} MiB")
+def parse_documents(content: bytes, origin: str, budget: Budget) -> list[Document]:
     try:
-        values = parse_values(content, origin)
+        values = parse_values(content, origin, budget)
     except YamlError as error:
         raise ManifestError(str(error)) from None
     manifests = [value for value in values if value is not None]
@@ -50,9 +49,10 @@ def parse_documents(content: bytes, origin: str) -> list[Document]:
     ]
 
 
-def _contents(source: str, recursive: bool) -> Iterator[tuple[str, bytes]]:
+def _contents(source: str, recursive: bool, budget: Budget) -> Iterator[tuple[str, bytes]]:
+    """Each file's name and content. A file is read only far enough to show that it is over the budget."""
     if source == "-":
-        yield "standard input", sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+        yield "standard input", sys.stdin.buffer.read(budget.bytes + 1)
         return
     if source.startswith(("http://", "https://")):
         raise ManifestError("a URL is not fetched: pipe it in, as in `curl -fsSL URL | kubestage plan -f -`")
@@ -64,7 +64,7 @@ def _contents(source: str, recursive: bool) -> Iterator[tuple[str, bytes]]:
         )
         for path in files:
             with path.open("rb") as file:
-                yield str(path), file.read(MAX_FILE_BYTES + 1)
+                yield str(path), file.read(budget.bytes + 1)
     except OSError as error:
         raise ManifestError(f"cannot read {path}: {error.strerror}") from None
 
