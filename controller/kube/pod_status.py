@@ -7,6 +7,8 @@ from msgspec import field
 from informers import View
 
 _STARTING = ("", "ContainerCreating", "PodInitializing")
+_CRASH_LOOP = "CrashLoopBackOff"
+_LASTING = (_CRASH_LOOP, "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 
 
 class PodCondition(View, frozen=True, gc=False):
@@ -20,6 +22,14 @@ class PodCondition(View, frozen=True, gc=False):
 class Waiting(View, frozen=True, gc=False):
     reason: str = ""
     message: str = ""
+
+    @property
+    def is_crash_loop(self) -> bool:
+        return self.reason == _CRASH_LOOP
+
+    def quotes(self, image: str) -> bool:
+        """Whether a failed pull is that of this image. The kubelet names it nowhere but in the message."""
+        return f'"{image}"' in self.message.replace("'", '"')
 
 
 class Running(View, frozen=True, gc=False):
@@ -53,6 +63,16 @@ class ContainerStatus(View, frozen=True, gc=False):
         """Why the container waits, unless that is a normal step of starting."""
         waiting = self.state.waiting
         return waiting if waiting and waiting.reason not in _STARTING else None
+
+    def lasting_failure(self, *, was_stalled: bool) -> Waiting | None:
+        """Why the container waits, if it crashes again and again or its image cannot be had.
+
+        A single failed pull may be a passing error. It counts only with `was_stalled`, since retries show it too.
+        """
+        waiting = self.state.waiting
+        if waiting and (waiting.reason in _LASTING or (was_stalled and waiting.reason == "ErrImagePull")):
+            return waiting
+        return None
 
 
 class PodStatus(View, frozen=True, gc=False):

@@ -96,7 +96,7 @@ class NdbContext(SyncContext):
 
     @property
     def may_be_recreating(self) -> bool:
-        return self.was_up or bool(self.status and not self.config)
+        return self.was_up or bool(self.status.get("conditions") and not self.config)
 
     @property
     def password_copies(self) -> passwords.Values:

@@ -36,6 +36,7 @@ from controller.ndb.stages import (
     services,
     stopping,
 )
+from controller.ndb.stages.readiness import readiness
 from controller.ndb.stages.status import HEALTHY, report
 from controller.runtime import (
     Controller,
@@ -121,6 +122,7 @@ def controllers(settings: Settings) -> list[Controller[NdbContext]]:
             plan=preview,
             describe=describe,
             trouble={HEALTHY: False, DATA_AT_RISK: True},
+            readiness=readiness,
             rules=RULES,
             event_source="ndb-controller",
             # A pod's start brings several events at once. This is also the shortest poll, so it slows none.

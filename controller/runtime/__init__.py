@@ -17,6 +17,7 @@ from controller.runtime.manifests.crd import AGE, Column, Conditions, Scale, cus
 from controller.runtime.ports import Port, PortError, Sensitive, effect, query
 from controller.runtime.privacy import Hider, Privacy, PrivateText
 from controller.runtime.properties import per_sync, per_write
+from controller.runtime.readiness import Readiness
 from controller.runtime.results import (
     Continue,
     Done,
@@ -49,6 +50,7 @@ __all__ = [
     "PortError",
     "Privacy",
     "PrivateText",
+    "Readiness",
     "RequeueAfter",
     "Retry",
     "Rule",

@@ -11,6 +11,10 @@ from informers import Manifest, Object
 
 # The condition that the runtime keeps on every resource.
 SYNCED = "Synced"
+# The conditions that deploy tools read.
+READY, RECONCILING, STALLED = READY_CONDITIONS = ("Ready", "Reconciling", "Stalled")
+# A generated CRD defaults this status field to true if the runtime, not the controller, sets `observedGeneration`.
+KEEPS_GENERATION = "autoObservedGeneration"
 
 # The API server's own limit for a condition's message is 32,768.
 LONGEST_MESSAGE = 8192

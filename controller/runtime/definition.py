@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, cast
 from controller.runtime.context import SyncContext
 from controller.runtime.explain import Step, Table
 from controller.runtime.privacy import Privacy
+from controller.runtime.readiness import Readiness
 from controller.runtime.results import Outcome
 from controller.runtime.stages import C, Stage
 from controller.runtime.watches import Predicate, Watch, changed_beyond_status
@@ -50,8 +51,12 @@ class Controller(Generic[C]):
     report: Callable[[C, Outcome], None] | None = None
     # Turn it off for a resource whose status is not ours to extend, such as a pod.
     synced_condition: bool = True
-    # Conditions that `kubestage status` reports even if all stages pass. Maps each type to its bad status.
+    # Turn it off to have `Synced` without `Ready`, `Reconciling` and `Stalled`.
+    ready_conditions: bool = True
+    # Conditions that mean trouble even if all stages pass, each with its bad status. They make `Ready` false.
     trouble: Mapping[str, bool] = field(default_factory=dict)
+    # Runs after `report`, to overrule what the outcome would tell deploy tools. It returns None to leave that.
+    readiness: Callable[[C, Outcome], Readiness | None] | None = None
 
     # Hooks for `kubestage plan` and `kubestage status`. Their context cannot write. In `plan`, its object is the
     # proposed one, which may be new.

@@ -29,6 +29,8 @@ class PortError(Exception):
     """
 
     retry_after: float | None = None
+    #: Whether the call will go on failing until a person acts. Deploy tools then report a failure.
+    stalled: bool = False
 
 
 class Sensitive:

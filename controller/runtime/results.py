@@ -36,11 +36,15 @@ class RequeueAfter(msgspec.Struct, frozen=True, tag=True):
 
 
 class Retry(msgspec.Struct, frozen=True, tag=True):
-    """The stage failed. Retry with backoff, and no sooner than `at_least` seconds unless something changes."""
+    """The stage failed. Retry with backoff, and no sooner than `at_least` seconds unless something changes.
+
+    `stalled` says that it will go on failing until a person changes something that no watch reports.
+    """
 
     reason: str
     message: str = ""
     at_least: float = 0.0
+    stalled: bool = False
 
 
 class Terminal(msgspec.Struct, frozen=True, tag=True):

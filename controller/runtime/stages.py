@@ -9,7 +9,7 @@ from controller.runtime.errors import DeadlineExceeded, NameTaken, NotLeading
 from controller.runtime.logs import running_stage
 from controller.runtime.ports import PortError
 from controller.runtime.results import CONFLICT, Continue, Done, Retry, StageResult, StageRun, Terminal
-from informers import AlreadyExists, ApiError, Conflict, MalformedObject
+from informers import AlreadyExists, ApiError, BadRequest, Conflict, Invalid, MalformedObject
 
 C = TypeVar("C", bound=SyncContext)
 
@@ -70,7 +70,9 @@ def result_of(error: Exception) -> Retry | Terminal:
     if isinstance(error, ApiError | PortError):
         # A condition's reason must begin with a letter, and a private class means nothing to users.
         reason = next(kind.__name__ for kind in type(error).__mro__ if not kind.__name__.startswith("_"))
-        return Retry(reason, str(error), at_least=error.retry_after or 0.0)
+        # Not `Forbidden`: a quota frees up, and new rights or a new service account take a moment to arrive.
+        stalled = error.stalled if isinstance(error, PortError) else isinstance(error, Invalid | BadRequest)
+        return Retry(reason, str(error), at_least=error.retry_after or 0.0, stalled=stalled)
     if isinstance(error, DeadlineExceeded | NotLeading):
         return Retry(type(error).__name__, str(error))
     if isinstance(error, MalformedObject):

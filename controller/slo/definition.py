@@ -12,6 +12,7 @@ from controller.slo.stages.check import fetch, validate
 from controller.slo.stages.create import create, recover
 from controller.slo.stages.delete import await_create, delete, delete_duplicates
 from controller.slo.stages.identify import confirm, identify
+from controller.slo.stages.readiness import readiness
 from controller.slo.stages.status import report
 from controller.slo.stages.sweep import sweep
 from controller.slo.stages.update import update
@@ -31,6 +32,7 @@ def controllers(settings: Settings) -> list[Controller[SloContext]]:
             cleanup=[identify, await_create, delete_duplicates, delete],
             report=report,
             trouble={DUPLICATE: True, OWNED: False},
+            readiness=readiness,
             plan=plan,
             describe=describe,
             event_source="DatadogSLO",

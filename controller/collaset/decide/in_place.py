@@ -137,6 +137,15 @@ def _restarted_too_early(pod: Pod, name: str, was: _Before) -> bool:
     )
 
 
+def shows_former_image(pod: Pod) -> bool:
+    """Whether the pod's status still describes an image that an update has changed."""
+    last = _last_status(pod)
+    return any(
+        status.image_id and status.image_id == last.get(status.name, _State()).last_image_id
+        for status in pod.status.container_statuses
+    )
+
+
 def _replaced(pod: Pod, name: str, was: _Before) -> bool:
     return not _restarted_too_early(pod, name, was) and any(
         status.name == name and status.container_id != was.id and status.state.running is not None

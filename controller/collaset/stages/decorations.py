@@ -27,7 +27,7 @@ def screen_decorations(ctx: SetContext) -> StageResult:
     message = "; ".join(map(str, found))
     ctx.event(REFUSED_BY_SET, message, warning=True, once=True)
     # No watch tells when an admission policy changes.
-    return Retry(REFUSED_BY_SET, message) if rejected else Terminal(REFUSED_BY_SET, message)
+    return Retry(REFUSED_BY_SET, message, stalled=True) if rejected else Terminal(REFUSED_BY_SET, message)
 
 
 def refusals(rollout: Rollout) -> list[Clash]:

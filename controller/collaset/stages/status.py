@@ -7,7 +7,7 @@ from controller.collaset.api.spec import checked_or_none
 from controller.collaset.context import SetContext
 from controller.collaset.decide import blockers, displacement
 from controller.runtime import Conditions, Outcome
-from controller.runtime.conditions import SYNCED
+from controller.runtime.conditions import READY_CONDITIONS, SYNCED
 from informers import View
 
 _REPAIRED = "InstanceIDsRepaired"
@@ -45,7 +45,8 @@ def report(ctx: SetContext, outcome: Outcome) -> None:
         ctx.remove_condition(_REPAIRED)
     if ctx.condition(SYNCED) is None:
         ctx.set_condition(SYNCED, outcome.converged, outcome.reason)  # takes its place in the order
-    ctx.status["conditions"].sort(key=lambda condition: condition["type"])
+    # The runtime appends the conditions for deploy tools. Moving them later would cost a write.
+    ctx.status["conditions"].sort(key=lambda each: (each["type"] in READY_CONDITIONS, each["type"]))
 
 
 def _count(ctx: SetContext) -> None:

@@ -237,9 +237,8 @@ class _Update:
     def _obstacle(self, rollout: Rollout) -> Retry | Terminal | None:
         # No watch tells when an admission policy changes, so its refusals are retried.
         for version, answer in self._dry_run.refusals.items():
-            return Retry(
-                "UpdateFailed", f"no pod is updated to {version.revision}, which is refused: {answer}"
-            )
+            message = f"no pod is updated to {version.revision}, which is refused: {answer}"
+            return Retry("UpdateFailed", message, stalled=True)
         if messages := self._setbacks.messages:
             return Retry("UpdateFailed", first_few(messages))
         if message := update_waits.left_as_is(rollout):

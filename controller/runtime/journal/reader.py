@@ -29,6 +29,7 @@ class RecordedSync:
     objects: Mapping[int, Object]  # by id; includes all that `record` names
     digests: Mapping[str, str]  # the pairs of `Digests`
     own_texts: OwnTexts  # what replays have learned so far; the syncs after one header share it
+    format: int  # of the run that recorded it
 
     @property
     def object(self) -> Object:
@@ -104,4 +105,5 @@ def _syncs(records: Iterator[tuple[int, Record]], path: Path) -> Iterator[Record
             count += 1
             if format == 1:
                 record = replace(record, memory=migrated_memory(record.memory))
-            yield RecordedSync(count, record, settings.get(record.controller), objects, digests, own_texts)
+            own_settings = settings.get(record.controller)
+            yield RecordedSync(count, record, own_settings, objects, digests, own_texts, format)

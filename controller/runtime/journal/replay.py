@@ -24,7 +24,7 @@ from controller.runtime.loop.offline import offline_reconciler
 from controller.runtime.loop.reconciler import SyncReport
 from controller.runtime.loop.sync import sync
 from controller.runtime.ports import PortCall
-from controller.runtime.results import Continue
+from controller.runtime.results import Continue, Retry
 from controller.runtime.stopped_stages import STOPPED_STAGES
 from informers import Object, Resource
 from informers.objects import Metadata
@@ -118,6 +118,8 @@ def replay(recorded: RecordedSync, controller: Controller[Any]) -> list[str]:
         controller = dataclasses.replace(
             controller, settings=round_trip(recorded.settings, type(controller.settings))
         )
+    if recorded.format == 1:  # release 0.1.0 did not write these conditions
+        controller = dataclasses.replace(controller, ready_conditions=False)
     keeps_own_texts = controller.privacy is not None and controller.privacy.stand_in is not None
     known = {} if keeps_own_texts else recorded.own_texts
     while True:
@@ -210,12 +212,17 @@ def _differences(
 
 def _stage_changes(was: list[StageRecord], now: list[StageRecord]) -> Iterator[str]:
     """Reports stages that now stop differently. Adding, dropping or renaming one that continues is no change."""
-    stops = [[run for run in stages if run.result != Continue()] for stages in (was, now)]
+    stops = [[_without_stalled(run) for run in stages if run.result != Continue()] for stages in (was, now)]
     if stops[0] != stops[1]:
         before, after = (
             "; ".join(f"{run.stage}: {run.result!r}" for run in side) or "in sync" for side in stops
         )
         yield f"was {before}, now {after}"
+
+
+def _without_stalled(run: StageRecord) -> StageRecord:
+    """Drops a retry's `stalled`, which is compared as part of the status. Format 1 journals lack it."""
+    return replace(run, result=replace(run.result, stalled=False)) if isinstance(run.result, Retry) else run
 
 
 def _without_stopped_stages(body: Any) -> Any:

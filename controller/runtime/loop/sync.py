@@ -5,12 +5,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Generic
 
 from controller.runtime.context import SyncContext
 from controller.runtime.definition import Controller
 from controller.runtime.effects.dependencies import SyncDependencies
-from controller.runtime.loop import outcome_status
+from controller.runtime.loop import outcome_status, ready_conditions
+from controller.runtime.readiness import Readiness
 from controller.runtime.results import Continue, Outcome, StageResult
 from controller.runtime.stages import C, Stage, attempt, run_stages
 from informers import NotFound, Object
@@ -42,8 +43,9 @@ def sync(controller: Controller[C], ctx: C, dependencies: SyncDependencies, fail
         return outcome if isinstance(run.result, Continue) else Outcome([*outcome.runs, run])
 
     def after_status(outcome: Outcome) -> Outcome:
-        return after(outcome, "write status", partial(_write_status, controller, ctx, outcome))
+        return after(outcome, "write status", partial(status.write, outcome))
 
+    status = _Status(controller, ctx)
     finalizer, deleting, outcome = controller.finalizer, ctx.object.deleting, _NOTHING_YET
     if finalizer and not deleting:
         outcome = after(outcome, "add finalizer", partial(_set_finalizer, ctx, finalizer, present=True))
@@ -53,8 +55,8 @@ def sync(controller: Controller[C], ctx: C, dependencies: SyncDependencies, fail
         )
     if outcome.lost_a_race and failures < _MAX_UNREPORTED_CONFLICTS:
         return outcome
-    if controller.report:
-        outcome = after(outcome, _REPORT, partial(controller.report, ctx, outcome))
+    if controller.report or controller.readiness:
+        outcome = after(outcome, _REPORT, partial(status.report, outcome))
     if dependencies.state.memory:
         stages_run = {_REPORT, *(run.stage for run in outcome.runs)}
         dependencies.memory.forget_ended_events(stages_run, converged=outcome.converged)
@@ -77,14 +79,34 @@ def _as_stage(step: Callable[[], None], ctx: SyncContext) -> StageResult:
     return Continue()
 
 
-def _write_status(controller: Controller[C], ctx: C, outcome: Outcome) -> None:
-    if controller.synced_condition:
-        outcome_status.record(ctx, outcome)
-    try:
-        ctx.save_status()
-    except NotFound:
-        if ctx.refresh():
-            raise  # the object is there, so its CRD has no status subresource
+class _Status(Generic[C]):
+    """Fills in and writes one sync's status. These are two steps, so that a failure of the first is written too."""
+
+    def __init__(self, controller: Controller[C], ctx: C) -> None:
+        self._controller = controller
+        self._ctx = ctx
+        self._keeps_ready = ready_conditions.are_kept_by(controller)
+        self._readiness: Readiness | None = None
+
+    def report(self, outcome: Outcome) -> None:
+        controller, ctx = self._controller, self._ctx
+        if controller.report:
+            controller.report(ctx, outcome)
+        is_decided = ctx.object.deleting or ready_conditions.refusal(outcome)
+        if controller.readiness and self._keeps_ready and not is_decided:
+            self._readiness = controller.readiness(ctx, outcome)
+
+    def write(self, outcome: Outcome) -> None:
+        controller, ctx = self._controller, self._ctx
+        if controller.synced_condition:
+            outcome_status.record(ctx, outcome)
+        if self._keeps_ready:
+            ready_conditions.record(controller, ctx, outcome, self._readiness)
+        try:
+            ctx.save_status()
+        except NotFound:
+            if ctx.refresh():
+                raise  # the object is there, so its CRD has no status subresource
 
 
 def _set_finalizer(ctx: SyncContext, finalizer: str, *, present: bool) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from controller.runtime.conditions import KEEPS_GENERATION
 from controller.runtime.schema import LIST_ATOMIC, Schema, Timestamp, list_map, structural_schema
 from controller.runtime.stopped_stages import STOPPED_STAGES, StoppedStage
 from informers import Resource
@@ -33,6 +34,8 @@ Conditions = Annotated[
 _StoppedStages = Annotated[
     tuple[StoppedStage, ...], Meta(description="The stages that did not pass in the last sync."), LIST_ATOMIC
 ]
+_ObservedGeneration = Annotated[int, Meta(description="The generation that this status describes.")]
+_KeepsGeneration = Annotated[bool, Meta(description="Every sync sets observedGeneration.")]
 
 
 @dataclass(frozen=True)
@@ -135,12 +138,25 @@ def _root_schema(description: str, spec: Any, status: Any, rules: Sequence[Mappi
 
 
 def _status_schema(status: Any) -> Schema:
-    """The controller's own fields, and the one that the runtime writes."""
-    # No defaults: the server would fill them in, and every sync would see a status that it did not write.
+    """The controller's own fields, and those that the runtime writes."""
+    # No defaults for its fields: the server would fill them in, and syncs would see values they did not write.
     schema = structural_schema(status, defaults=False)
     if "properties" in schema:
         schema["properties"][STOPPED_STAGES] = structural_schema(_StoppedStages, defaults=False)
+        if "conditions" in schema["properties"]:
+            _add_observed_generation(schema)
     return schema
+
+
+def _add_observed_generation(schema: Schema) -> None:
+    """Makes a resource that has had no sync differ from its generation. Deploy tools would take it for ready."""
+    properties = schema["properties"]
+    if "observedGeneration" not in properties:
+        properties["observedGeneration"] = structural_schema(_ObservedGeneration)
+        properties[KEEPS_GENERATION] = structural_schema(_KeepsGeneration) | {"default": True}
+    # The API server refuses a default that breaks the schema's own rules.
+    if not schema.keys() & {"required", "x-kubernetes-validations"}:
+        schema["default"] = {"observedGeneration": 0}
 
 
 def _subresources(has_status: bool, scale: Scale | None) -> dict[str, Any]:

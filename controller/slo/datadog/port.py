@@ -73,7 +73,8 @@ class DatadogError(PortError):
 class NotDone(DatadogError): ...
 
 
-class NoKeys(NotDone): ...
+class NoKeys(NotDone):
+    stalled = True
 
 
 class NoConnection(NotDone): ...
@@ -88,6 +89,7 @@ class RateLimited(NotDone):
 
 class KeysRefused(NotDone):
     retry_after = 30.0
+    stalled = True
 
 
 class InUse(NotDone):
@@ -96,6 +98,7 @@ class InUse(NotDone):
 
 class Rejected(NotDone):
     retry_after = 300.0
+    stalled = True
 
 
 class NoAnswer(DatadogError): ...

@@ -20,7 +20,8 @@ def adopt(ctx: SloContext) -> StageResult:
         message = f"cannot adopt SLO {ctx.id_to_adopt}: {objection}. Correct or remove {ADOPT_ANNOTATION}"
         ctx.event("AdoptionRefused", message, action="Adopt", warning=True)
         # Without an id, going on would make the second SLO that the annotation is there to prevent.
-        return Continue() if ctx.known.id else Retry("AdoptionRefused", message, at_least=_RETRY_SECONDS)
+        refused = Retry("AdoptionRefused", message, at_least=_RETRY_SECONDS, stalled=True)
+        return Continue() if ctx.known.id else refused
     # Stored first: with no record, an id in the status would look like one that came with a backup.
     ctx.save_record(ctx.record)
     record_identity(ctx, slo)

@@ -113,7 +113,7 @@ class Database:
         kind = {"apiVersion": "mysql.oracle.com/v1", "kind": "NdbCluster"}
         self.cluster.create("ndbclusters", {**kind, "metadata": {"name": NAME}, "spec": spec})
         eventually(
-            lambda: self.resource().get("status"),
+            lambda: self.resource().get("status", {}).get("conditions"),
             f"an operator that watches the namespace {self.cluster.namespace} has written a status",
             timeout=180,
         )

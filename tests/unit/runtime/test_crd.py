@@ -149,4 +149,5 @@ def test_a_definition_has_names_columns_subresources_and_our_marks():
     assert version["subresources"]["scale"]["labelSelectorPath"] == ".status.selector"
     assert [column.get("priority") for column in version["additionalPrinterColumns"]] == [1, None]
     assert status["properties"]["conditions"]["x-kubernetes-list-map-keys"] == ["type"]
-    assert '"default"' not in json.dumps(status)
+    assert status["default"] == {"observedGeneration": 0}
+    assert '"default"' not in json.dumps([status["properties"][name] for name in ("replicas", "conditions")])

@@ -147,7 +147,10 @@ def test_the_creates_of_one_batch_really_run_at_once():
 def test_conditions_are_sorted_and_stable():
     cluster = running(m.colla_set(1))
     before = cluster.status()["conditions"]
-    assert [condition["type"] for condition in before] == ["Scale", "Stuck", "Synced", "Update"]
+    assert [condition["type"] for condition in before] == [
+        *("Scale", "Stuck", "Synced", "Update"),
+        *("Ready", "Reconciling", "Stalled"),
+    ]
     cluster.clock.advance(100)
     cluster.assert_at_rest()
     assert cluster.status()["conditions"] == before
