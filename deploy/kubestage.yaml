@@ -469,6 +469,16 @@ spec:
                   - verb
                 x-kubernetes-list-type: atomic
                 description: The stages that did not pass in the last sync.
+              observedGeneration:
+                type: integer
+                format: int64
+                description: The generation that this status describes.
+              autoObservedGeneration:
+                type: boolean
+                description: Every sync sets observedGeneration.
+                default: true
+            default:
+              observedGeneration: 0
         required:
         - spec
         x-kubernetes-validations:
@@ -902,6 +912,8 @@ spec:
                   - verb
                 x-kubernetes-list-type: atomic
                 description: The stages that did not pass in the last sync.
+            default:
+              observedGeneration: 0
         required:
         - spec
         x-kubernetes-validations:
@@ -1383,6 +1395,8 @@ spec:
                   - verb
                 x-kubernetes-list-type: atomic
                 description: The stages that did not pass in the last sync.
+            default:
+              observedGeneration: 0
         x-kubernetes-validations:
         - rule: size(self.metadata.name) <= 60
           message: the name may have at most 60 characters, since it goes into a label
@@ -1729,6 +1743,8 @@ spec:
                   - verb
                 x-kubernetes-list-type: atomic
                 description: The stages that did not pass in the last sync.
+            default:
+              observedGeneration: 0
     subresources:
       status: {}
 ---
@@ -1957,6 +1973,8 @@ spec:
                   - verb
                 x-kubernetes-list-type: atomic
                 description: The stages that did not pass in the last sync.
+            default:
+              observedGeneration: 0
         required:
         - spec
     subresources:

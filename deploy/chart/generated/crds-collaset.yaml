@@ -389,6 +389,8 @@ spec:
                   - verb
                 x-kubernetes-list-type: atomic
                 description: The stages that did not pass in the last sync.
+            default:
+              observedGeneration: 0
         required:
         - spec
         x-kubernetes-validations:
@@ -870,6 +872,8 @@ spec:
                   - verb
                 x-kubernetes-list-type: atomic
                 description: The stages that did not pass in the last sync.
+            default:
+              observedGeneration: 0
         x-kubernetes-validations:
         - rule: size(self.metadata.name) <= 60
           message: the name may have at most 60 characters, since it goes into a label
@@ -1216,5 +1220,7 @@ spec:
                   - verb
                 x-kubernetes-list-type: atomic
                 description: The stages that did not pass in the last sync.
+            default:
+              observedGeneration: 0
     subresources:
       status: {}

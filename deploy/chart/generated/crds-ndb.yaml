@@ -421,6 +421,16 @@ spec:
                   - verb
                 x-kubernetes-list-type: atomic
                 description: The stages that did not pass in the last sync.
+              observedGeneration:
+                type: integer
+                format: int64
+                description: The generation that this status describes.
+              autoObservedGeneration:
+                type: boolean
+                description: Every sync sets observedGeneration.
+                default: true
+            default:
+              observedGeneration: 0
         required:
         - spec
         x-kubernetes-validations:

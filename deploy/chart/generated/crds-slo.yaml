@@ -224,6 +224,8 @@ spec:
                   - verb
                 x-kubernetes-list-type: atomic
                 description: The stages that did not pass in the last sync.
+            default:
+              observedGeneration: 0
         required:
         - spec
     subresources:
