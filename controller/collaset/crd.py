@@ -15,6 +15,8 @@ from controller.runtime.schema import cel
 
 _SCALE, _UPDATE = "self.scaleStrategy", "self.updateStrategy"
 _ROLLING = f"{_UPDATE}.rollingUpdate"
+# The API server refuses an object whose rule takes a million steps, so longer lists are left to the controller.
+_MOST_COMPARISONS = 500_000
 
 
 def _has(path: str) -> str:
@@ -52,6 +54,7 @@ _SPEC_RULES = (
     *(
         cel(
             f"!{_has(f'{_SCALE}.{first}')} || !{_has(f'{_SCALE}.{second}')} || "
+            f"size({_SCALE}.{first}) * size({_SCALE}.{second}) > {_MOST_COMPARISONS} || "
             f"!{_SCALE}.{first}.exists(name, name in {_SCALE}.{second})",
             f"no pod may be named in both {first} and {second}",
         )

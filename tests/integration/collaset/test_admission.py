@@ -51,6 +51,12 @@ def test_a_wrong_spec_is_refused_by_name(client, patch, complaint):
         m.merged(m.partition(99), m.BY_LABEL),
         m.merged(m.policy("ReCreate"), {"replicas": None}),
         m.replicas(MAX_REPLICAS),
+        *(
+            m.scaling(
+                podToDelete=[f"a{n}" for n in range(1000)], podToExclude=[f"b{n}" for n in range(count)]
+            )
+            for count in (500, 1000)
+        ),
     ],
 )
 def test_what_is_admitted_also_passes_the_controllers_checks(client, patch):
