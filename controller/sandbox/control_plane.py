@@ -77,8 +77,6 @@ class ControlPlane:
             "listen-peer-urls": peer_url,
             "initial-advertise-peer-urls": peer_url,
             "initial-cluster": f"default={peer_url}",
-            # Without it, a watch that starts at "now" can be refused as coming from the future.
-            "experimental-watch-progress-notify-interval": "1s",
         }
         self._start("etcd", flags | tls | {f"peer-{flag}": value for flag, value in tls.items()})
         self.wait_until("etcd is healthy", lambda: self._is_healthy(self._etcd_port, "/health"))

@@ -36,7 +36,8 @@ class PodHistory:
         self._thread.join(10)
 
     def _watch(self):
-        version = ""
+        # "0" starts from the server's cache. With no version, a watch fails unless etcd reports its progress often.
+        version = "0"
         while not self._ending.is_set():
             path = f"pods?watch=true&labelSelector={self.selector}&resourceVersion={version}"
             ended = contextlib.suppress(OSError, ValueError, http.client.HTTPException)

@@ -92,10 +92,7 @@ def storage_and_api(config):
     """
     return {
         "containerd": [f"--config={config}/containerd.toml"],
-        "etcd": [
-            "--data-dir=/var/lib/etcd",
-            "--experimental-watch-progress-notify-interval=250ms",
-        ],
+        "etcd": ["--data-dir=/var/lib/etcd"],
         "kube-apiserver": [
             "--etcd-servers=http://127.0.0.1:2379",
             f"--advertise-address={NODE_IP}",
