@@ -231,16 +231,16 @@ spec:
                 && size(self.scaleStrategy.podToInclude) > 0))'
               message: podToExclude and podToInclude cannot be used with PersistentSequence names
             - rule: '!(has(self.scaleStrategy) && has(self.scaleStrategy.podToDelete)) || !(has(self.scaleStrategy)
-                && has(self.scaleStrategy.podToExclude)) || !self.scaleStrategy.podToDelete.exists(name, name in
-                self.scaleStrategy.podToExclude)'
+                && has(self.scaleStrategy.podToExclude)) || size(self.scaleStrategy.podToDelete) * size(self.scaleStrategy.podToExclude)
+                > 500000 || !self.scaleStrategy.podToDelete.exists(name, name in self.scaleStrategy.podToExclude)'
               message: no pod may be named in both podToDelete and podToExclude
             - rule: '!(has(self.scaleStrategy) && has(self.scaleStrategy.podToDelete)) || !(has(self.scaleStrategy)
-                && has(self.scaleStrategy.podToInclude)) || !self.scaleStrategy.podToDelete.exists(name, name in
-                self.scaleStrategy.podToInclude)'
+                && has(self.scaleStrategy.podToInclude)) || size(self.scaleStrategy.podToDelete) * size(self.scaleStrategy.podToInclude)
+                > 500000 || !self.scaleStrategy.podToDelete.exists(name, name in self.scaleStrategy.podToInclude)'
               message: no pod may be named in both podToDelete and podToInclude
             - rule: '!(has(self.scaleStrategy) && has(self.scaleStrategy.podToExclude)) || !(has(self.scaleStrategy)
-                && has(self.scaleStrategy.podToInclude)) || !self.scaleStrategy.podToExclude.exists(name, name in
-                self.scaleStrategy.podToInclude)'
+                && has(self.scaleStrategy.podToInclude)) || size(self.scaleStrategy.podToExclude) * size(self.scaleStrategy.podToInclude)
+                > 500000 || !self.scaleStrategy.podToExclude.exists(name, name in self.scaleStrategy.podToInclude)'
               message: no pod may be named in both podToExclude and podToInclude
             - rule: '!((has(self.updateStrategy) && has(self.updateStrategy.podUpgradePolicy)) && self.updateStrategy.podUpgradePolicy
                 == ''Replace'') || !((has(self.updateStrategy) && has(self.updateStrategy.rollingUpdate) && has(self.updateStrategy.rollingUpdate.maxSurge))
