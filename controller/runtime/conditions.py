@@ -26,7 +26,7 @@ class _WithStatus(msgspec.Struct):
 
 def stored_status(obj: Object) -> Manifest:
     """A copy of the object's status, which the caller may edit."""
-    return msgspec.json.decode(obj.body, type=_WithStatus).status or {}
+    return obj.decode(_WithStatus).status or {}
 
 
 def find_condition(status: Mapping[str, Any], type: str) -> Manifest | None:

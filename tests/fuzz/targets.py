@@ -17,6 +17,7 @@ from controller.ndb.manifests import config_ini
 from controller.ndb.sizing import memory
 from informers import ApiError, FakeLister, Selector
 from informers.selectors import InvalidSelector
+from informers.stored_json import decode_stored
 from informers.wire import Garbled, decode_change, decode_page, lines
 from tests.support.ndb.generated_configs import is_accepted_by_simulator, spec_with
 from tests.support.ndb.wire import config_reply, pack, sealed, session, status_reply, words
@@ -38,6 +39,12 @@ def selectors(data):
     assert again == selector
     labels = {"a": "1", "tier": "web"}
     assert again.matches(labels) == selector.matches(labels)
+
+
+def stored_json(data):
+    text = data.decode(errors="replace")
+    value = decode_stored(text, object, ...)
+    assert value is ... or value == json.loads(text)
 
 
 def option_files(data):
@@ -203,6 +210,11 @@ TARGETS = {
         yaml_properties.check_any_input,
         yaml_properties.SEEDS,
         [token.encode() for token in yaml_properties.TOKENS],
+    ),
+    "stored-json": Target(
+        stored_json,
+        [b'[{"name":"a","revision":"b"}]', b"[" * 100 + b"]" * 100],
+        [b"[" * 500, b"]" * 500, b'\\"', b"1e999", b"\\ud800"],
     ),
     "watch-framing": Target(
         watch_streams, _watch_seeds(), [b"null", b"[]", b"{}", b"1e999", b"\\ud800", b'"BOOKMARK"', b"\xff"]

@@ -1,15 +1,12 @@
 """Builds the patch that updates a running pod, and tells when its containers have restarted."""
 
-from typing import TypeVar
-
 import msgspec
 
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod
 from controller.collaset.templates.render import Difference
-
-T = TypeVar("T")
+from informers.stored_json import decode_stored
 
 # Within this time a kubelet has stopped a container whose image changed, given the default grace period.
 _DOUBT_SECONDS = 60.0
@@ -154,18 +151,12 @@ def _replaced(pod: Pod, name: str, was: _Before) -> bool:
 
 
 def _last_status(pod: Pod) -> dict[str, _State]:
-    return _read(pod, names.LAST_POD_STATUS, _LastStatus).container_states or {}
+    stored = decode_stored(pod.annotations.get(names.LAST_POD_STATUS), _LastStatus, _LastStatus())
+    return stored.container_states or {}
 
 
 def _before(pod: Pod) -> dict[str, _Before]:
-    return _read(pod, names.LAST_CONTAINERS, dict[str, _Before])
-
-
-def _read(pod: Pod, annotation: str, shape: type[T]) -> T:
-    try:
-        return msgspec.json.decode(pod.annotations.get(annotation, "{}"), type=shape)
-    except msgspec.DecodeError:
-        return msgspec.json.decode("{}", type=shape)
+    return decode_stored(pod.annotations.get(names.LAST_CONTAINERS), dict[str, _Before], None) or {}
 
 
 def _text(value: object) -> str:

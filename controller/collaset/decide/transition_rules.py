@@ -14,6 +14,7 @@ from controller.collaset.api import names
 from controller.collaset.api.fields import share_of
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.rule_spec import AvailablePolicy, Rule, RuleSet, Stage
+from informers.stored_json import decode_stored
 
 
 @dataclass(frozen=True)
@@ -135,8 +136,5 @@ def _applying(rule_set: RuleSet, pod: Pod, stage: Stage) -> Iterator[Rule]:
 
 
 def _skipped(pod: Pod) -> list[str]:
-    text = pod.annotations.get(names.SKIPPED_RULES)
-    try:
-        return msgspec.json.decode(text, type=_Skipped).skip_rules if text else []
-    except msgspec.DecodeError:
-        return []
+    skipped = decode_stored(pod.annotations.get(names.SKIPPED_RULES), _Skipped, None)
+    return skipped.skip_rules if skipped else []

@@ -25,6 +25,7 @@ from controller.runtime import (
     controller_key,
 )
 from informers import NotFound, Object, View
+from informers.stored_json import decode_stored
 
 # Services are polled, not watched, since only a pod that lacks an expected finalizer needs one.
 _SERVICE_RECHECK = 15.0
@@ -72,10 +73,11 @@ def check_expectations(ctx: PodContext) -> StageResult:
     if len(stale) < len(services):
         ctx.wake_after(_SERVICE_RECHECK)
     if stale:
-        conditions = msgspec.json.decode(ctx.object.annotations[names.AVAILABLE_CONDITIONS])
-        for source in stale:
-            del conditions["expectedFinalizers"][source]
-        text = msgspec.json.encode(conditions).decode()
+        stored = ctx.object.annotations[names.AVAILABLE_CONDITIONS]
+        others = decode_stored(stored, dict[str, msgspec.Raw], None) or {}
+        expected = lifecycle.expected_finalizers(ctx.pod) or {}
+        kept = {source: name for source, name in expected.items() if source not in stale}
+        text = msgspec.json.encode({**others, "expectedFinalizers": kept}).decode()
         ctx.patch(ctx.object, {"metadata": {"annotations": {names.AVAILABLE_CONDITIONS: text}}})
     return Continue()
 
