@@ -7,7 +7,8 @@ from urllib.parse import unquote
 
 from urllib3.util import parse_url
 
-_PORTS = {"http": 80, "https": 443}
+_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
+SOCKS_SCHEMES = ("socks5", "socks5h")
 
 
 @dataclass(frozen=True)
@@ -17,20 +18,21 @@ class Address:
     port: int
     #: Without a final slash.
     path: str = ""
-    #: `user:password`, used for a proxy only.
+    #: `user:password`.
     login: str = field(default="", repr=False, compare=False)
 
     @classmethod
-    def parse(cls, what: str, url: str) -> Self:
+    def parse(cls, what: str, url: str, schemes: tuple[str, ...] = ("http", "https")) -> Self:
         """Raises `ValueError`, which names `what`. It does not quote the URL, which may hold a password."""
-        refusal = ValueError(f"{what} is not an http:// or https:// URL with a valid host and port")
+        kinds = " or ".join(f"{scheme}://" for scheme in schemes)
+        refusal = ValueError(f"{what} is not an {kinds} URL with a valid host and port")
         try:
             parts = parse_url(url)
             host = (parts.host or "").strip("[]")
             host.encode("idna")  # as the resolver will: it refuses an empty or overlong label
         except ValueError:
             raise refusal from None
-        if parts.scheme not in _PORTS or not host or parts.port == 0:
+        if parts.scheme is None or parts.scheme not in schemes or not host or parts.port == 0:
             raise refusal
         user, _, password = (parts.auth or "").partition(":")
         login = unquote(f"{user}:{password}") if user else ""
@@ -40,10 +42,11 @@ class Address:
 
     @classmethod
     def parse_proxy(cls, what: str, url: str) -> Self:
-        proxy = cls.parse(what, url if "://" in url else f"http://{url}")
-        if proxy.scheme != "http":
-            raise ValueError(f"{what} must be an http:// URL: TLS to the proxy itself is not supported")
-        return proxy
+        if url.lower().startswith("https://"):
+            raise ValueError(
+                f"{what} must be an http:// or socks5:// URL: TLS to the proxy itself is not supported"
+            )
+        return cls.parse(what, url if "://" in url else f"http://{url}", ("http", *SOCKS_SCHEMES))
 
     @property
     def url_host(self) -> str:

@@ -16,13 +16,15 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from urllib3.connection import HTTPConnection, HTTPSConnection
+from urllib3.exceptions import NewConnectionError
 from urllib3.util import make_headers
 
-from controller.kube.addresses import Address, bypasses_proxy
+from controller.kube.addresses import SOCKS_SCHEMES, Address, bypasses_proxy
 from controller.kube.auth.credentials import ClusterConfig, ConfigError, Tls
 from controller.kube.http.exchange import is_timeout
 
 _CONNECT_SECONDS = 10.0
+_SOCKS5 = 2  # PySocks' number for it
 # Shorter than the minute after which load balancers commonly forget a connection without telling anyone.
 IDLE_SECONDS = 50.0
 # OpenSSL's codes for the checks that only strict verification makes.
@@ -49,13 +51,16 @@ def dial(
     options: dict[str, Any] = {"timeout": min(timeout, _CONNECT_SECONDS), "socket_options": keepalive}
     if server.scheme == "https":
         options |= {"ssl_context": context(), "server_hostname": server_name or server.host}
-    peer = proxy or server
-    kind = HTTPSConnection if server.scheme == "https" else HTTPConnection
-    connection = kind(peer.host, peer.port, **options)
-    if proxy:
-        connection.set_tunnel(
-            server.url_host, server.port, make_headers(proxy_basic_auth=proxy.login or None)
-        )
+    if proxy and proxy.scheme in SOCKS_SCHEMES:
+        connection = _through_socks(server, proxy, options)
+    else:
+        peer = proxy or server
+        kind = HTTPSConnection if server.scheme == "https" else HTTPConnection
+        connection = kind(peer.host, peer.port, **options)
+        if proxy:
+            connection.set_tunnel(
+                server.url_host, server.port, make_headers(proxy_basic_auth=proxy.login or None)
+            )
     connection.auto_open = 0  # once closed, it would reconnect without its tunnel
     try:
         connection.connect()
@@ -65,10 +70,28 @@ def dial(
     return connection
 
 
+def _through_socks(server: Address, proxy: Address, options: dict[str, Any]) -> HTTPConnection:
+    from urllib3.contrib.socks import SOCKSConnection, SOCKSHTTPSConnection
+
+    user, _, password = proxy.login.partition(":")
+    socks: Any = {
+        "socks_version": _SOCKS5,
+        "proxy_host": proxy.host,
+        "proxy_port": proxy.port,
+        "username": user or None,
+        "password": password or None,
+        "rdns": True,  # as with kubectl, the proxy resolves the server's name
+    }
+    kind = SOCKSHTTPSConnection if server.scheme == "https" else SOCKSConnection
+    return kind(socks, server.host, server.port, **options)
+
+
 def cause_of(error: BaseException) -> str:
     """A few words that stay the same while the cause does, so that an outage is logged once."""
     while error.__cause__ is not None and not is_timeout(error):
         error = error.__cause__
+    if isinstance(error, NewConnectionError) and error.__context__:  # urllib3 gives a SOCKS error no cause
+        error = error.__context__
     if is_timeout(error):
         return "no answer in time"
     if isinstance(error, ssl.SSLCertVerificationError):

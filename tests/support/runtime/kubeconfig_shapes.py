@@ -5,6 +5,7 @@ A shape is a function of a `Site`. What it returns, if anything, is saved as ~/.
 
 import base64
 import json
+import socket
 import textwrap
 
 import yaml
@@ -233,6 +234,12 @@ def named_server(site, proxy, variable=None):
     )
 
 
+def closed_proxy(site):
+    reserved = site.enter_context(socket.socket())
+    reserved.bind(("127.0.0.1", 0))
+    return f"socks5://ada:{SECRET}@127.0.0.1:{reserved.getsockname()[1]}"
+
+
 def binary_tag(site):
     return site.config(certificate_authority_data=b64(site.ca.pem).encode())
 
@@ -342,7 +349,10 @@ ACCEPTED = {
     ),
     "disable-compression": lambda s: s.config(disable_compression=True),
     "an HTTP proxy": lambda s: named_server(s, s.proxy("http", f"ada:{SECRET}%40@")),
+    "a SOCKS proxy": lambda s: named_server(s, s.proxy("socks5")),
+    "a SOCKS proxy with a password": lambda s: s.config(proxy_url=s.proxy("socks5", f"ada:{SECRET}@")),
     "HTTPS_PROXY": lambda s: named_server(s, s.proxy("http"), "HTTPS_PROXY"),
+    "HTTPS_PROXY with SOCKS": lambda s: named_server(s, s.proxy("socks5h"), "HTTPS_PROXY"),
     # The user.
     "a token file": lambda s: s.user(tokenFile=s.file("token", f"{SECRET}\r\n")),
     "a token beside a token file": lambda s: s.user(token="other", tokenFile=s.file("token", SECRET)),
@@ -412,6 +422,7 @@ REFUSED = {
     "a quoted boolean": (lambda s: s.config(insecure_skip_tls_verify="true"), "insecure-skip-tls-verify"),
     "a bad address": (lambda s: s.config(server=f"https://ada:{SECRET}@127.0.0.1:x"), "valid host and port"),
     "a SOCKS4 proxy": (lambda s: s.config(proxy_url=s.proxy("socks4", f"a:{SECRET}@")), "proxy's address"),
+    "a SOCKS proxy that is down": (lambda s: s.config(proxy_url=closed_proxy(s)), "SOCKS5 proxy.*refused"),
     "another authority": (lambda s: trusting(s, certify("kubernetes", authority=True).pem), "not trusted"),
     "no authority": (lambda s: s.config(certificate_authority_data=None), "not trusted"),
     "a missing intermediate": (lambda s: root_authority(s, sent=False), "not trusted"),
