@@ -48,7 +48,8 @@ def follow(request, proxy, namespace):
         follower = Follower(factory, scope or Scope(CONFIG_MAPS, namespace, Selector.of(OURS)))
         if wait:
             factory.wait_for_sync()
-            eventually(lambda: proxy.count("watch"), what="watching")
+            # The request alone is not enough: a cut before its reply counts as an outage, and not as a broken watch.
+            eventually(lambda: follower.informer.reflector._stream, what="watching")
         return follower
 
     return start

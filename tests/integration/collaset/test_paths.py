@@ -14,6 +14,7 @@ from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CL
 from informers import Invalid
 from tests.support.collaset import manifests as m
 from tests.support.sandbox.polling import eventually
+from tests.support.sandbox.versions import needs_kubernetes
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "collaset"
 
@@ -236,22 +237,27 @@ def test_plan_and_status_explain_an_update_of_many_pods_made_at_once(web, apply,
     assert all(pod.name in shown for pod in before) and shown.count("(old)") == 30
 
 
+def with_tier(tier):
+    labels = {"tier": tier}
+    return m.colla_set(2, m.DATA, {"selector": {"matchLabels": labels}}, m.template_metadata(labels=labels))
+
+
 def test_a_forced_apply_with_a_timeout_changes_the_selector_and_keeps_the_claims(web, apply, kubectl):
     apply(m.colla_set(2, m.DATA))
     before = [pod.claims for pod in web.settled()]
-
-    def with_tier(tier):
-        labels = {"tier": tier}
-        return m.colla_set(
-            2, m.DATA, {"selector": {"matchLabels": labels}}, m.template_metadata(labels=labels)
-        )
 
     with pytest.raises(Invalid, match="kubectl apply --force --timeout=10m"):
         web.edit(with_tier("a")["spec"])
     kubectl("apply", "--force", "--timeout=10m", "-f-", input=json.dumps(with_tier("a")))
     assert [(pod.claims, pod.labels["tier"]) for pod in web.settled()] == [(old, "a") for old in before]
 
-    # Without a timeout kubectl does not wait for the drain, and so creates nothing. A second apply does.
+
+@needs_kubernetes("1.34", "kubectl that does not wait in a forced apply")
+def test_a_forced_apply_without_a_timeout_creates_nothing_and_a_second_one_keeps_the_claims(
+    web, apply, kubectl
+):
+    apply(m.colla_set(2, m.DATA))
+    before = [pod.claims for pod in web.settled()]
     kubectl("apply", "--force", "-f-", input=json.dumps(with_tier("b")), check=False)
     eventually(lambda: web.client.get(names.COLLA_SETS, web.namespace, "web") is None)
     apply(with_tier("b"))
