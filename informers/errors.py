@@ -5,6 +5,7 @@ ApiError
 ├── Unauthorized      401, or credentials that could not be loaded
 ├── Forbidden         403: no rights, a quota or an admission policy
 ├── NotFound          404
+│   └── NotServed     the whole kind is unknown, as when its CRD is missing
 ├── AlreadyExists     409 on create
 ├── Conflict          409: a precondition failed
 ├── Expired           410, or a resourceVersion from the future
@@ -54,6 +55,9 @@ class Forbidden(ApiError): ...
 class NotFound(ApiError): ...
 
 
+class NotServed(NotFound): ...
+
+
 class AlreadyExists(ApiError): ...
 
 
@@ -86,6 +90,8 @@ class Unreachable(ApiError):
 
 
 class _Details(msgspec.Struct, rename="camel"):
+    name: Any = None
+    kind: Any = None
     retry_after_seconds: float | None = None
     causes: list[dict[str, Any]] | None = None
 
@@ -117,6 +123,9 @@ def error_from(body: bytes, *, code: int = 0, retry_after: float | None = None) 
     code = code or status.code
     details = status.details or _Details()
     kind = _BY_CODE.get(code, ServerError if code >= 500 or code == 408 else BadRequest)
+    # A missing object gets a Status that names it. An unknown path gets plain text, or empty details.
+    if kind is NotFound and (not status.message or status.details == _Details()):
+        kind = NotServed
     if status.reason == "AlreadyExists":
         kind = AlreadyExists
     if any(cause.get("reason") == "ResourceVersionTooLarge" for cause in details.causes or ()):

@@ -24,7 +24,7 @@ from controller.kube.http.exchange import NETWORK_ERRORS, Exchange, is_timeout
 from controller.kube.http.watches import OpenWatches, Watch
 from controller.kube.retries import parse_retry_after, retrying_until
 from informers import ApiError, BadRequest, Scope, ServerError, TooManyRequests, Unauthorized, Unreachable
-from informers.errors import error_from
+from informers.errors import NotServed, error_from
 from informers.source import WatchStream
 from workqueue import Bucket
 
@@ -94,7 +94,10 @@ class Transport:
         return fork
 
     def send(self, request: Request, timeout: float | None = None) -> bytes:
-        body = self._fetch(request_call(request), timeout)
+        try:
+            body = self._fetch(request_call(request), timeout)
+        except NotServed as error:
+            raise NotServed(_not_served(request), code=error.code) from None
         if not body.startswith(b"{"):  # such as a proxy's login page
             raise ServerError(f"{self.host} does not answer like a Kubernetes API server")
         return body
@@ -242,6 +245,14 @@ class Transport:
             left = deadline - time.monotonic()
             if self._closing.wait(min(pause, left)) or pause >= left:
                 raise Unreachable("our own limit on requests a second left no turn in time", sent=False)
+
+
+def _not_served(request: Request) -> str:
+    resource = request.resource
+    part = f"the {request.subresource} of " if request.subresource else ""
+    # Only a custom resource's group has a dot.
+    remedy = f": is the CRD {resource.plural}.{resource.group} installed?" if "." in resource.group else ""
+    return f"the API server does not serve {part}the kind {resource.kind} in {resource.api_version}{remedy}"
 
 
 def _refusal(exchange: Exchange, body: bytes) -> ApiError:
