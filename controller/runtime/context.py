@@ -72,6 +72,7 @@ class SyncContext:
         self._gateway = dependencies.gateway
         self._memory = dependencies.memory
         self._status: Manifest | None = None
+        self._outdated_checks = 0
 
     @property
     def name(self) -> str:
@@ -124,6 +125,21 @@ class SyncContext:
         """
         live = self.read(self.object.resource, self.name)
         return live is not None and live.uid == self.object.uid and not live.deleting
+
+    def is_outdated(self) -> bool:
+        """Whether the cache has a newer spec of this object by now, or shows its deletion. It costs no request.
+
+        Ask between the steps of long work, and leave the rest to the sync that this change has queued.
+        """
+
+        def look() -> bool:
+            cached = self._snapshot.listers[self.object.resource].get(self.namespace, self.name)
+            return (
+                cached is None or cached.uid != self.object.uid or cached.generation > self.object.generation
+            )
+
+        self._outdated_checks += 1
+        return self._gateway.interceptor.noticed(f"outdated at check {self._outdated_checks}", look)
 
     def was_applied(self, *path: str) -> bool:
         """Asks the API server whether a server-side apply set this field, in this version of the object."""

@@ -56,6 +56,10 @@ class Interceptor:
         """Gets a value that a replay could not compute again, such as the time. `shape` is its type."""
         return look()
 
+    def noticed(self, label: str, look: Callable[[], bool]) -> bool:
+        """Like `observe`, for something that is seldom true. A journal records it only when it is."""
+        return look()
+
 
 @dataclass(frozen=True, kw_only=True)
 class Environment:

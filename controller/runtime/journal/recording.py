@@ -53,6 +53,9 @@ class RecordingInterceptor(Interceptor):
 
         return self._record(Exchange("fact", label), look, summarize)
 
+    def noticed(self, label: str, look: Callable[[], bool]) -> bool:
+        return look() and self.observe(label, bool, lambda: True)
+
     def _record(
         self,
         asked: Exchange,

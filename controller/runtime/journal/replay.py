@@ -80,6 +80,9 @@ class _ReplayInterceptor(Interceptor):
             return cast(T, self._objects[fact.objects[0]] if fact.objects else None)
         return cast(T, round_trip(fact.value, shape))
 
+    def noticed(self, label: str, look: Callable[[], bool]) -> bool:
+        return bool(self._unused[label])
+
     def _answer(self, asked: Exchange) -> Exchange:
         unused = self._unused[asked.label]
         if not unused:

@@ -118,7 +118,7 @@ class Journal:
         new: dict[int, Object] = {}
         for obj in sync.objects:
             # The version alone is not enough: a dry run, or removing the last finalizer, returns the old version.
-            content = hash((obj.body, *obj.labels.items(), None, *obj.annotations.items()))
+            content = hash((obj.body, obj.owners, *obj.labels.items(), None, *obj.annotations.items()))
             state = (redactor, obj.uid, obj.resource_version, obj.finalizers, content)
             if state not in self._ids:
                 self._last_id += 1
