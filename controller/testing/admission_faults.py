@@ -93,6 +93,7 @@ def rewriting_admission(
     """Lets a webhook add fields to all objects, undo the updates of each kind, or change a label that selects it.
 
     Added fields must hold nothing up. For the rest, a condition must name a rewritten object or the label.
+    One new object whose label was changed may be deleted again.
     """
     if unknown := set(rewrites) - set(get_args(Rewrite)):
         raise ValueError(f"rewrites must be among {get_args(Rewrite)}, not {sorted(unknown)}")
@@ -183,7 +184,7 @@ def _rewrite(resource: Resource, label: str, edit: _Edit, cluster: FakeCluster) 
             causes.add(new["metadata"]["name"])
 
     cluster.api.admission.append(admit)
-    return LastingFault(partial(cluster.api.admission.remove, admit), causes)
+    return LastingFault(partial(cluster.api.admission.remove, admit), causes, resource.kind if label else "")
 
 
 def _harmful_rewrites(expected: Baseline) -> Iterator[tuple[Rewrite, Resource, str, _Edit]]:

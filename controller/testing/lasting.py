@@ -41,6 +41,8 @@ class LastingFault:
     # Words of which the status must have one, in any case. Empty if the fault must hold nothing up, and None if it
     # keeps the status from being written.
     causes: Collection[str] | None
+    # The kind of which one more object may be created and deleted, since only the reply shows the fault.
+    undone_kind: str = ""
 
 
 def baseline(scenario: Scenario) -> Baseline:
@@ -65,8 +67,9 @@ def run_under(scenario: Scenario, expected: Baseline, begin: Callable[[FakeClust
     if fault.causes is not None:
         _check_status(scenario, cluster, expected, fault.causes)
     fault.end()
+    spare = Counter(f"{fault.undone_kind} {verb}" for verb in ("created", "deleted") if fault.undone_kind)
     try:
-        compare_with_limit(expected.end, finish(scenario, cluster, since))
+        compare_with_limit(expected.end, finish(scenario, cluster, since), spare)
     except AssertionError as error:
         raise AssertionError(f"after the fault ended: {error}") from error
 
