@@ -4,8 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
+from controller.collaset import admitted
+from controller.collaset.admitted import ChangedByAdmission
 from controller.runtime import Continue, RequeueAfter, Retry, StageResult, SyncContext, result_of
 from informers import AlreadyExists, Conflict, NotFound
+from informers.errors import NotServed
 
 T = TypeVar("T")
 
@@ -27,17 +30,31 @@ class Writes:
         #: Whether some writes met a conflict, or were left for the next sync.
         self.unfinished = False
 
-    def each(self, items: Sequence[T], write: Callable[[T], object], *, creates: bool = False) -> list[T]:
-        """Calls `write` on each item and returns those that succeeded. With `creates`, one refusal ends it."""
+    def each(
+        self,
+        items: Sequence[T],
+        write: Callable[[T], object],
+        *,
+        creates: bool = False,
+        progress: Callable[[], None] | None = None,
+    ) -> list[T]:
+        """Calls `write` on each item and returns those that succeeded. With `creates`, one refusal ends it.
+
+        It also ends once there is a newer spec. `progress` is called between batches of the largest size.
+        """
         written: list[T] = []
         start, size, refusals = 0, 1, 0
         while start < len(items) and refusals <= (0 if creates else _MAX_REFUSALS):
+            if start and self._ctx.is_outdated():
+                break
+            if progress and size == _LARGEST_BATCH:
+                progress()
             batch = items[start : start + size]
             results = self._ctx.concurrently(partial(write, item) for item in batch)
             for item, result in zip(batch, results, strict=True):
                 if not isinstance(result, Exception):
                     written.append(item)
-                elif isinstance(result, Conflict | NotFound) and not creates:
+                elif _lost_a_race(result) and not creates:
                     self.unfinished = True
                 else:
                     self.errors.append(result)
@@ -54,8 +71,16 @@ class Writes:
     def result(self, failure: str) -> StageResult:
         if self.errors:
             first = result_of(self.errors[0])
-            return Retry(failure, self.message, at_least=first.at_least if isinstance(first, Retry) else 0.0)
+            changed = any(isinstance(error, ChangedByAdmission) for error in self.errors)
+            at_least = first.at_least if isinstance(first, Retry) else 0.0
+            return Retry(
+                admitted.REASON if changed else failure, self.message, at_least=at_least, stalled=changed
+            )
         return WRITES_LEFT if self.unfinished else Continue()
+
+
+def _lost_a_race(error: Exception) -> bool:
+    return isinstance(error, Conflict | NotFound) and not isinstance(error, NotServed)
 
 
 def first_few(messages: Sequence[str]) -> str:

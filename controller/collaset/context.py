@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
 
 import msgspec
 
+from controller.collaset.admitted import patch_metadata, write_intact
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod, Version
@@ -144,7 +146,7 @@ class SetContext(LifecycleContext):
         return obj
 
     def set_labels(self, item: Pod | Claim, labels: Mapping[str, str | None]) -> None:
-        self.patch(self.object_of(item), {"metadata": {"labels": labels}})
+        patch_metadata(self, self.object_of(item), {"labels": labels})
 
     def save_pool(self, edits: Edits) -> None:
         """Stores edits of the ID pool. The resourceVersion check protects other sets that share the pool."""
@@ -163,13 +165,31 @@ class SetContext(LifecycleContext):
         if obj is None:
             self.create_pool(contexts)
         elif contexts or self.pool_is_needed(obj):
-            self.patch(obj, {"spec": {"contexts": contexts}})
+            self._patch_pool(obj, contexts)
         else:
             self.delete(obj, if_unchanged=True)
 
     def create_pool(self, contexts: list[Json]) -> Object:
         manifest = {"metadata": {"name": pool_name(self.object)}, "spec": {"contexts": contexts}}
-        return self.create(names.RESOURCE_CONTEXTS, manifest, owned=False)
+        return write_intact(
+            self,
+            f"ResourceContext {pool_name(self.object)}",
+            write=lambda: self.create(names.RESOURCE_CONTEXTS, manifest, owned=False),
+            dry_run=lambda: self.check(names.RESOURCE_CONTEXTS, manifest),
+            fault_of=partial(_pool_fault, contexts),
+            undo=lambda stored: self.delete(stored, if_unchanged=True),
+        )
+
+    def _patch_pool(self, obj: Object, contexts: list[Json]) -> None:
+        patch, before = {"spec": {"contexts": contexts}}, obj.derive(Pool)
+        write_intact(
+            self,
+            f"ResourceContext {obj.name}",
+            write=lambda: self.patch(obj, patch),
+            dry_run=lambda: self.check_patch(obj, patch),
+            fault_of=partial(_pool_fault, contexts),
+            undo=lambda stored: self.patch(stored, {"spec": {"contexts": before.edited(self.name, {})}}),
+        )
 
     def pool_is_needed(self, pool: Object) -> bool:
         claims = self.list(PERSISTENT_VOLUME_CLAIMS)
@@ -236,6 +256,11 @@ class SetContext(LifecycleContext):
                         )
                     )
         return rollout_slots
+
+
+def _pool_fault(contexts: list[Json], stored: Object) -> str:
+    lacking = stored.derive(Pool).first_lacking(contexts)
+    return "" if lacking is None else f"ID {lacking} in spec.contexts is not stored as it was sent"
 
 
 def reference_to(resource: Resource, name: str, uid: str) -> Json:

@@ -15,7 +15,7 @@ from controller.collaset.explain.privacy import PRIVACY
 from controller.collaset.pod_controllers.decoration import decoration_controller
 from controller.collaset.pod_controllers.pod_lifecycle import lifecycle_controller
 from controller.collaset.pod_controllers.transition_rule import rule_controller
-from controller.collaset.stages.claims import protect_claims, record_consent
+from controller.collaset.stages.claims import protect_claims, record_consent, record_pods
 from controller.collaset.stages.decorations import screen_decorations
 from controller.collaset.stages.delete import drain_labelled
 from controller.collaset.stages.dry_runs import compare_admission
@@ -26,6 +26,7 @@ from controller.collaset.stages.membership import sync_pods
 from controller.collaset.stages.prepare import await_decorations, check_spec, keep_replicas, record_revision
 from controller.collaset.stages.prune import await_pods, tidy
 from controller.collaset.stages.replace import replace
+from controller.collaset.stages.rewritten import check_pod_metadata
 from controller.collaset.stages.scale import scale
 from controller.collaset.stages.status import report
 from controller.collaset.stages.update import update
@@ -72,6 +73,7 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
             record_revision,
             independent(keep_replicas),
             await_decorations,
+            check_pod_metadata,
             sync_pods,
             sync_ids,
             # Prepare for changes to pods.
@@ -82,6 +84,7 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
             # Create, delete and update pods.
             independent(replace),
             independent(scale),
+            independent(record_pods),
             independent(drain_labelled),
             independent(update),
             independent(check_lifecycle),
@@ -90,7 +93,14 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
             await_pods,
         ],
         finalizer=names.SET_FINALIZER,
-        cleanup=[correct_retention, release_claims, delete_pods, delete_remaining_claims, free_ids],
+        cleanup=[
+            correct_retention,
+            release_claims,
+            independent(check_lifecycle),
+            delete_pods,
+            delete_remaining_claims,
+            free_ids,
+        ],
         report=report,
         trouble={"Stuck": True},
         plan=preview,

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
+from controller.collaset.admitted import metadata_fault, write_intact
 from controller.collaset.api import names
 from controller.collaset.templates import revisions
 from controller.collaset.templates.revisions import Content, Revision, revision_of
 from controller.kube.resources import CONTROLLER_REVISIONS
 from controller.runtime import SyncContext
-from informers import Invalid
+from informers import Invalid, Manifest, Object
 
 _FROZEN = "frozen revision"
 # Numbers are 64-bit. One this high was written by someone else, and counting on from it could overflow.
@@ -37,7 +38,7 @@ def record(ctx: SyncContext, content: Content, found: Revision | None, labels: M
     if found is None or obj is None:
         _clear_name(ctx, content)
         new, collisions = unstored_revision(ctx, content)
-        obj = ctx.create(CONTROLLER_REVISIONS, revisions.manifest(new, labels, collisions))
+        obj = _create(ctx, content, revisions.manifest(new, labels, collisions))
         ctx.status["collisionCount"] = collisions
     else:
         others = (revision for revision in owned_revisions(ctx) if revision.name != found.name)
@@ -51,6 +52,24 @@ def record(ctx: SyncContext, content: Content, found: Revision | None, labels: M
                 ctx.remember(_FROZEN, obj.uid)
     ctx.status["updatedRevision"] = obj.name
     return obj.derive(revision_of)
+
+
+def _create(ctx: SyncContext, content: Content, manifest: Manifest) -> Object:
+    """Creates a revision. One that the next sync would not recognise is deleted, or each sync would add another."""
+
+    def fault_of(obj: Object) -> str:
+        if revisions.matching([revision_of(obj)], content, "", observed=False) is None:
+            return f"it loses both its data and its annotation {names.STANDS_FOR}"
+        return metadata_fault({"ownerReferences": [ctx.owner_reference]}, obj)
+
+    return write_intact(
+        ctx,
+        "each new ControllerRevision",
+        write=lambda: ctx.create(CONTROLLER_REVISIONS, manifest),
+        dry_run=lambda: ctx.check(CONTROLLER_REVISIONS, manifest, strict=False),
+        fault_of=fault_of,
+        undo=ctx.delete,
+    )
 
 
 def _clear_name(ctx: SyncContext, content: Content) -> None:

@@ -77,6 +77,9 @@ class ContainerStatus(View, frozen=True, gc=False):
 
 class PodStatus(View, frozen=True, gc=False):
     phase: str = "Pending"
+    # Why the kubelet rejected or evicted the pod.
+    reason: str = ""
+    message: str = ""
     pod_ip: str = field(default="", name="podIP")
     conditions: tuple[PodCondition, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()

@@ -72,6 +72,11 @@ GIVEN_UP_FOR = "kubestage.io/given-up-for"
 GIVEN_UP_AS = "kubestage.io/given-up-as"
 #: On a claim or pod: how often its consent was withdrawn. It keeps an old consent from covering the edit again.
 TAKEN_BACK = "kubestage.io/taken-back"
+#: On a claim: the name of the pod that mounts it, or mounted it last.
+#: On a pod with claims: the pod that mounted them before it, if any.
+LAST_POD = "kubestage.io/last-pod"
+#: On a pod whose labels or owner admission changed: the UID of the set that is putting them back.
+REWRITTEN = "kubestage.io/rewritten"
 #: A label on a claim, in place of the ID that its replaced pod had.
 REPLACED_ID = "kubestage.io/replaced-instance-id"
 #: On a revision whose pods are made only if the API server knows every field.

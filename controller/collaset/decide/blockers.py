@@ -51,7 +51,7 @@ def _cause(pod: Pod) -> tuple[str, str]:
         held = f", held by finalizer {', '.join(pod.finalizers)}" if pod.finalizers else ""
         return "Terminating", f"it is terminating{held}"
     if pod.finished:
-        return "PodFinished", f"it has ended in phase {pod.status.phase}"
+        return "PodFinished", ending(pod)
     if any(ops.PREPARING in steps for steps in pod.operations.values()):
         if finalizers := ", ".join(pod.traffic_finalizers):
             return "Draining", f"finalizer {finalizers} still sends it traffic"
@@ -65,6 +65,18 @@ def _cause(pod: Pod) -> tuple[str, str]:
     if operating := sorted(name for name, steps in pod.operations.items() if ops.OPERATING in steps):
         return "Operating", f"operation {', '.join(operating)} has not finished"
     return _why_offline(pod)
+
+
+def ending(pod: Pod) -> str:
+    """How a finished pod ended, in the kubelet's words."""
+    status = pod.status
+    exits = (
+        f"container {container.name} exited with code {ended.exit_code}"
+        for container in status.all_containers
+        if (ended := container.state.terminated) and ended.exit_code
+    )
+    cause = ": ".join(filter(None, (status.reason, status.message))) or next(exits, "")
+    return f"it has ended in phase {status.phase}{f': {cause}' if cause else ''}"
 
 
 def _why_offline(pod: Pod) -> tuple[str, str]:

@@ -211,7 +211,7 @@ def _times_taken_back(pod: Pod) -> int:
 
 def token(state: SetState) -> str:
     """The value that the consenting annotation must have."""
-    claims = sorted(f"{claim.name}/{claim.times_taken_back}" for claim in needing_consent(state))
+    claims = sorted(f"{claim.uid}/{claim.times_taken_back}" for claim in needing_consent(state))
     pods = sorted(f"{pod.uid}/{_times_taken_back(pod)}" for pod in _displaced_pods(state))
     return hashing.digest([templates_digest(state, state.history.updated), *claims, *pods])[:_TOKEN_LENGTH]
 

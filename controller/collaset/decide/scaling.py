@@ -1,6 +1,6 @@
 """Scaling: which IDs to allocate, which pods to create, and which to remove."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
@@ -94,6 +94,9 @@ def why_pod_waits(state: SetState, instance: Instance) -> str:
         has_claims = state.mounted(other) or (other.claims and state.spec.replicas == 1)
         if not other.terminating or state.spec.sequential or (has_claims and not other.finished):
             return f"its last pod, {other.name}, has not gone yet"
+    if claim := _claim_being_deleted(state, instance):
+        held = f", held by finalizer {', '.join(claim.finalizers)}" if claim.finalizers else ""
+        return f"its claim {claim.name} is being deleted{held}"
     former = claim_changes.former_claims(state, instance, instance.entry.version.revision)
     for claim in former:
         if claim.id not in (None, instance.id) or claim.name in state.mounted_names:
@@ -101,6 +104,19 @@ def why_pod_waits(state: SetState, instance: Instance) -> str:
     if instance.claims or state.spec.volume_claim_templates:
         return state.outside.claim_conflict(instance.id, [*instance.claims, *former])
     return ""
+
+
+def _claim_being_deleted(state: SetState, instance: Instance) -> Claim | None:
+    """A claim that must go before its successor is made. The successor's name depends on which claims exist."""
+    needed = state.content(instance.entry.version.revision).claim_templates
+    staying = {claim.template(state.name) for claim in instance.claims if not claim.terminating}
+    lost = (claim for claim in instance.claims if claim.template(state.name) in needed.keys() - staying)
+    return next(lost, None)
+
+
+def unselected_labels(state: SetState, labels: Mapping[str, str]) -> list[str]:
+    """The keys for which the set's selector misses these labels."""
+    return [term.key for term in state.checked.selector.requirements if not term.matches(labels)]
 
 
 def lacking_consent(state: SetState, instance: Instance) -> claim_changes.LeftClaim | Displaced | None:

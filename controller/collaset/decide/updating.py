@@ -92,7 +92,9 @@ def placeholder_targets(rollout: Rollout) -> Iterator[tuple[Instance, Version]]:
     empty = [instance for instance in rollout.staying if instance.pod is None and not instance.entry.fresh]
     unfilled = {instance.id for instance in needing_pods(rollout)} if empty else set()
     for instance in empty:
-        if instance.removed or not (instance.entry.recreating or instance.id in unfilled):
+        if instance.removed or not (
+            instance.entry.recreating or instance.entry.failures or instance.id in unfilled
+        ):
             continue
         target = rollout.target(instance)
         if instance.entry.recreating and target.revision != state.history.updated:

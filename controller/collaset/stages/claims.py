@@ -1,15 +1,16 @@
-"""Stages that protect claims from the garbage collector, record consent on them, and delete them."""
+"""Stages that protect claims from the garbage collector, record consent and pods on them, and delete them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from loguru import logger
 
+from controller.collaset.admitted import patch_metadata
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext, owners_without
-from controller.collaset.decide import claim_changes, claim_deletion
+from controller.collaset.decide import claim_changes, claim_deletion, naming
 from controller.collaset.decide.claim_deletion import Deletion
 from controller.collaset.state.claims import Claim
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
@@ -36,14 +37,34 @@ def protect_claims(ctx: SetContext) -> StageResult:
     return writes.result("ProtectingClaimsFailed")
 
 
-def own(ctx: SetContext, obj: Object, labels: dict[str, str | None] | None = None) -> None:
+def own(
+    ctx: SetContext,
+    obj: Object,
+    labels: Mapping[str, str | None] | None = None,
+    *,
+    optional: Mapping[str, str] | None = None,
+) -> None:
+    """Gives a claim the set's owner references, and labels. Admission may change only the `optional` ones."""
     others = owners_without(obj, names.COLLA_SETS, names.RESOURCE_CONTEXTS)
     metadata = {
         "labels": labels or {},
         "annotations": {names.CLAIM_OF: ctx.name},
         "ownerReferences": [*ctx.claim_owners(), *others],
     }
-    ctx.patch(obj, {"metadata": metadata})
+    patch_metadata(ctx, obj, metadata, optional_labels=optional)
+
+
+def record_pods(ctx: SetContext) -> StageResult:
+    """Stores on each claim the pod that mounts it. The name of the ID's next pod follows from that."""
+
+    def record(item: tuple[Claim, str]) -> None:
+        claim, pod = item
+        # A new claim is being bound at this moment, so a version precondition would often fail.
+        patch_metadata(ctx, ctx.object_of(claim), {"annotations": {names.LAST_POD: pod}}, if_unchanged=False)
+
+    writes = Writes(ctx)
+    writes.each(list(naming.unrecorded_pods(ctx.state)), record)
+    return writes.result("RecordingPodsFailed")
 
 
 def record_consent(ctx: SetContext) -> StageResult:
@@ -54,7 +75,7 @@ def record_consent(ctx: SetContext) -> StageResult:
         *claim_changes.pod_marks(ctx.state, given),
     ]
     written = writes.each(
-        marks, lambda mark: ctx.patch(ctx.object_of(mark[0]), {"metadata": {"annotations": mark[1]}})
+        marks, lambda mark: patch_metadata(ctx, ctx.object_of(mark[0]), {"annotations": mark[1]})
     )
     if given_up := sum(bool(annotations[names.GIVEN_UP_FOR]) for _, annotations in written):
         ctx.event("ClaimsGivenUp", f"{names.GIVE_UP_CLAIMS} lets pods leave {given_up} volumes")
@@ -72,10 +93,7 @@ def set_aside_replaced(ctx: SetContext, writes: Writes) -> None:
     ]
     for claim in writes.each(
         replaced,
-        lambda claim: ctx.patch(
-            ctx.object_of(claim),
-            {"metadata": {"labels": {names.INSTANCE_ID: None, names.REPLACED_ID: str(claim.id)}}},
-        ),
+        lambda claim: ctx.set_labels(claim, {names.INSTANCE_ID: None, names.REPLACED_ID: str(claim.id)}),
     ):
         ctx.event(
             "ClaimKept", f"kept claim {claim.name} of replaced instance ID {claim.id}; no pod will get it"

@@ -1,5 +1,6 @@
 """The cleanup of a deleted set: release kept claims, drain and delete pods, delete other claims, free the IDs."""
 
+from controller.collaset.admitted import patch_metadata
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
@@ -29,7 +30,7 @@ def release_claims(ctx: SetContext) -> StageResult:
         if ctx.controls(obj):
             # The next set of this name finds its claims by this annotation.
             metadata["annotations"] = {names.CLAIM_OF: ctx.name}
-        ctx.patch(obj, {"metadata": metadata})
+        patch_metadata(ctx, obj, metadata)
 
     # The garbage collector may have taken our reference off already, leaving only the pool's.
     claims = [
@@ -61,7 +62,7 @@ def delete_pods(ctx: SetContext) -> StageResult:
         handshake = ctx.handshake(pod).begin(ops.DELETE_ID, ops.DELETE, deletes=True).advance()
         patch = handshake.patch({} if pod.to_delete else {names.TO_DELETE: ops.stamp(ctx.time)})
         owners = owners_without(obj, names.POD_DECORATIONS)
-        ctx.patch(obj, {"metadata": {**patch.get("metadata", {}), "ownerReferences": owners}})
+        patch_metadata(ctx, obj, {**patch.get("metadata", {}), "ownerReferences": owners})
 
     # All pods go at once: maxUnavailable only protects a service that is meant to continue.
     pods = [(obj, obj.derive(Pod)) for obj in ctx.owned(PODS) if not obj.deleting]

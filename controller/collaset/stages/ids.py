@@ -8,12 +8,10 @@ from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
 from controller.collaset.decide import claim_deletion, instance_ids
 from controller.collaset.stages.claims import delete_claims, set_aside_replaced
+from controller.collaset.stages.dead_pods import delete_dead_pods
 from controller.collaset.stages.membership import claims_of_own_pods
 from controller.collaset.state.id_pool import Edits, Entry
 from controller.runtime import Continue, StageResult, Stop
-
-# A pod that fails at once is recreated no sooner than this many seconds after its creation.
-_SHORTEST_LIFE = 5.0
 
 
 def sync_ids(ctx: SetContext) -> StageResult:
@@ -26,10 +24,7 @@ def sync_ids(ctx: SetContext) -> StageResult:
     claims_of_own_pods(ctx, writes)
     writes.each(
         list(instance_ids.misfiled_claims(ctx.state)),
-        lambda pair: ctx.patch(
-            ctx.object_of(pair[0]),
-            {"metadata": {"labels": {names.INSTANCE_ID: str(pair[1]), names.REPLACED_ID: None}}},
-        ),
+        lambda pair: ctx.set_labels(pair[0], {names.INSTANCE_ID: str(pair[1]), names.REPLACED_ID: None}),
     )
     ctx.save_pool(instance_ids.remembered_mounts(ctx.state))
     return writes.result("InstanceIDsNotRepaired")
@@ -71,7 +66,7 @@ def _correct_ids(ctx: SetContext, writes: Writes) -> None:
 
 
 def clear_away(ctx: SetContext) -> StageResult:
-    """Removes finished pods, duplicate pods and unused claims, and then frees the IDs that are left empty."""
+    """Removes dead pods, duplicate pods and unused claims, and then frees the IDs that are left empty."""
     writes = Writes(ctx)
     duplicate_pods = list(instance_ids.duplicate_pods(ctx.state))
     messages = [
@@ -86,21 +81,9 @@ def clear_away(ctx: SetContext) -> StageResult:
         ctx.set_condition(
             "InstanceIDsRepaired", True, "DuplicateInstanceID", f"{text}; {pod.name} was removed"
         )
-    for pod in writes.each(_finished(ctx), lambda pod: ctx.delete(ctx.object_of(pod))):
-        ctx.event("PodDeleted", f"deleted pod {pod.name}, which had ended in phase {pod.status.phase}")
+    delete_dead_pods(ctx, writes)
     delete_claims(ctx, writes, claim_deletion.due(ctx.state))
     set_aside_replaced(ctx, writes)
     ctx.save_pool(instance_ids.released(ctx.state))
     result = writes.result("ClearingFailed")
     return Stop("DuplicateInstanceID", messages[0]) if messages and isinstance(result, Continue) else result
-
-
-def _finished(ctx: SetContext) -> list[Pod]:
-    due = []
-    for pod in ctx.pods:
-        if pod.finished and not pod.terminating:
-            if (left := pod.created + _SHORTEST_LIFE - ctx.time) > 0:
-                ctx.wake_after(left)
-            else:
-                due.append(pod)
-    return due

@@ -1,5 +1,7 @@
 """Which pods and claims are the set's: excluding, including and adopting."""
 
+from controller.collaset import admitted
+from controller.collaset.admitted import patch_metadata, patch_together
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
@@ -8,14 +10,15 @@ from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext, owners_without
 from controller.collaset.decide import in_place
 from controller.collaset.stages.claims import own
+from controller.collaset.state.set_state import Instance
 from controller.collaset.templates import render
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import StageResult
 from informers import Conflict, Object
 
 _OUR_OWNERS = (names.COLLA_SETS, names.POD_DECORATIONS, names.RESOURCE_CONTEXTS)
-# No watch tells when a pod without the control label has gone.
-_UNCACHED_RECHECK = 10.0
+#: No watch wakes a set for another owner's pod or claim, or for a pod without the control label.
+OUTSIDE_RECHECK = 10.0
 
 
 def sync_pods(ctx: SetContext) -> StageResult:
@@ -31,20 +34,24 @@ def sync_pods(ctx: SetContext) -> StageResult:
         raise Conflict("the set has been deleted")
     for obj in writes.each(joining, lambda obj: _include(ctx, obj)):
         ctx.event("IncludePod", f"included pod {obj.name}")
-    labels: dict[str, str | None] = {**ctx.checked.selected_labels}
-    if adopted := writes.each(orphans, lambda obj: own(ctx, obj, labels)):
+    if adopted := writes.each(orphans, lambda obj: own(ctx, obj, optional=ctx.checked.selected_labels)):
         ctx.event("ClaimsAdopted", f"took in {len(adopted)} retained claims, among them {adopted[0].name}")
     return writes.result("ExcludeIncludeFailed")
 
 
+def missed_instances(ctx: SetContext) -> list[Instance]:
+    """The IDs whose pod may exist unseen. A new ID's may too, if admission has been changing new pods."""
+    changed = (ctx.condition("Stuck") or {}).get("reason") == admitted.REASON
+    return [
+        instance
+        for instance in ctx.state.instances.values()
+        if not (instance.pod or instance.removed) and (changed or not instance.entry.fresh)
+    ]
+
+
 def _restore_control_labels(ctx: SetContext) -> None:
     """Restores the control label where an ID's pod or claim seems lost. Without it, the caches hide an object."""
-    state = ctx.state
-    empty = [
-        instance
-        for instance in state.instances.values()
-        if not (instance.pod or instance.entry.fresh or instance.removed)
-    ]
+    state, empty = ctx.state, missed_instances(ctx)
     missed = {
         PODS: any(not instance.others for instance in empty),
         PERSISTENT_VOLUME_CLAIMS: any(
@@ -54,12 +61,12 @@ def _restore_control_labels(ctx: SetContext) -> None:
     for resource in (resource for resource, is_missed in missed.items() if is_missed):
         for obj in ctx.read_all(resource, f"{names.INSTANCE_ID},{names.CONTROL}!=true"):
             if ctx.controls(obj):
-                ctx.patch(obj, {"metadata": {"labels": {names.CONTROL: "true"}}})
+                patch_metadata(ctx, obj, {"labels": {names.CONTROL: "true"}})
                 message = f"put the label {names.CONTROL}=true back on {resource.kind} {obj.name}"
                 ctx.event("ControlLabelRestored", message, warning=True)
             elif resource == PODS and state.claims_by_name.keys() & obj.derive(Pod).claims.values():
                 ctx.uncached_pods = [*ctx.uncached_pods, obj]
-                ctx.wake_after(_UNCACHED_RECHECK)
+                ctx.wake_after(OUTSIDE_RECHECK)
 
 
 def leaving_pods(ctx: SetContext) -> list[Pod]:
@@ -113,6 +120,7 @@ def takes_claims_along(ctx: SetContext, pod: Pod) -> bool:
 
 
 def _exclude(ctx: SetContext, pod: Pod, still_used: set[str]) -> None:
+    patches: list[tuple[Object, Json]] = []
     # Claims first: while the pod is ours, they are taken back if the exclusion is withdrawn.
     for claim in template_claims(ctx, pod).values() if takes_claims_along(ctx, pod) else ():
         if ctx.controls(claim) and claim.name not in still_used:
@@ -120,10 +128,11 @@ def _exclude(ctx: SetContext, pod: Pod, still_used: set[str]) -> None:
                 "labels": {names.ORPHANED: "true"},
                 "ownerReferences": owners_without(claim, *_OUR_OWNERS),
             }
-            ctx.patch(claim, {"metadata": metadata})
+            patches.append((claim, metadata))
     obj = ctx.object_of(pod)
     labels = {names.ORPHANED: "true", names.TO_EXCLUDE: None}
-    ctx.patch(obj, release_patch(ctx, obj, labels, owners_without(obj, *_OUR_OWNERS)))
+    patches.append((obj, release_patch(ctx, obj, labels, owners_without(obj, *_OUR_OWNERS))["metadata"]))
+    patch_together(ctx, patches)
     ctx.event("ExcludePod", f"let go of pod {pod.name}")
 
 
@@ -190,7 +199,7 @@ def _include(ctx: SetContext, obj: Object) -> None:
     # With `orphaned` and no ID, the next stage gives it one and then takes in its claims.
     labels = {names.INSTANCE_ID: None, names.ORPHANED: "true", names.TO_EXCLUDE: None}
     owners = [ctx.owner_reference, *owners_without(obj, names.COLLA_SETS)]
-    ctx.patch(obj, {"metadata": {"labels": labels, "ownerReferences": owners}})
+    patch_together(ctx, [(obj, {"labels": labels, "ownerReferences": owners})])
 
 
 def adoptable_claims(ctx: SetContext) -> list[Object]:

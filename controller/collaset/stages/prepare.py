@@ -1,6 +1,7 @@
 """The first stages: validate the spec, record its revision, and wait for the decorations' revisions."""
 
 from controller.collaset import revision_store
+from controller.collaset.admitted import ChangedByAdmission, patch_metadata
 from controller.collaset.api.spec import InvalidSpec, has_replicas
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
@@ -45,7 +46,8 @@ def record_revision(ctx: SetContext) -> StageResult:
 def keep_replicas(ctx: SetContext) -> StageResult:
     """Stores the present count where `replicas` is left out, since `/scale` cannot be read without it."""
     if not has_replicas(ctx.object):
-        ctx.patch(ctx.object, {"spec": {"replicas": ctx.spec.replicas}})
+        if not has_replicas(ctx.patch(ctx.object, {"spec": {"replicas": ctx.spec.replicas}})):
+            raise ChangedByAdmission.of(f"CollaSet {ctx.name}", "it loses spec.replicas")
         ctx.event("ReplicasKept", f"spec.replicas was left out; set it to {ctx.spec.replicas}")
     return Continue()
 
@@ -59,7 +61,7 @@ def _adopt_revisions(ctx: SetContext) -> None:
     if orphans and not ctx.still_exists():
         raise Conflict("the set has been deleted")
     for obj in orphans:
-        ctx.patch(obj, {"metadata": {"ownerReferences": [ctx.owner_reference]}})
+        patch_metadata(ctx, obj, {"ownerReferences": [ctx.owner_reference]})
 
 
 def await_decorations(ctx: SetContext) -> StageResult:

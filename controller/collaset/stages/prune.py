@@ -3,6 +3,7 @@
 import msgspec
 
 from controller.collaset import revision_store
+from controller.collaset.admitted import ChangedByAdmission
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.batches import Writes
@@ -37,7 +38,11 @@ def _reclaim_names(ctx: SetContext, writes: Writes) -> None:
     listed: Json = msgspec.to_builtins(strategy)
     if edits := {field: list(kept) or None for field, kept in wanted.items() if kept != tuple(listed[field])}:
         # After a conflict, the next sync computes the lists again from the newer spec.
-        ctx.patch(ctx.object, {"spec": {"scaleStrategy": edits}})
+        stored = ctx.patch(ctx.object, {"spec": {"scaleStrategy": edits}}).to_dict()["spec"]["scaleStrategy"]
+        for field, kept in edits.items():
+            if set(stored.get(field) or ()) & (set(listed[field]) - set(kept or ())):
+                fault = f"spec.scaleStrategy.{field} keeps a name that has been handled"
+                raise ChangedByAdmission.of(f"CollaSet {ctx.name}", fault)
     successors = (pod for pod in state.pods if names.SUCCESSOR in pod.annotations)
     writes.each(
         [pod for pod in successors if pod.name not in wanted["podToDelete"]],

@@ -2,22 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 
 from msgspec.structs import replace
 
+from controller.collaset.admitted import patch_metadata
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod, Version
 from controller.collaset.batches import WRITES_LEFT, Writes
 from controller.collaset.context import PoolFull, SetContext
-from controller.collaset.decide import claim_changes, claim_deletion, in_place, scaling, template_checks
-from controller.collaset.pod_manifests import pod_manifest
-from controller.collaset.state.claims import claim_manifest
-from controller.collaset.state.set_state import Instance, SetState
-from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
+from controller.collaset.decide import blockers, claim_changes, claim_deletion, in_place, scaling
+from controller.collaset.stages.creating import PodMaker
+from controller.collaset.stages.membership import OUTSIDE_RECHECK
+from controller.collaset.state.set_state import Instance
 from controller.runtime import Continue, StageResult, Stop
-from informers import AlreadyExists, Invalid
+from informers import ApiError, Invalid, ServerError
 
 _MAX_LISTED = 5
 
@@ -34,11 +35,11 @@ def scale(ctx: SetContext) -> StageResult:
     before = str((ctx.condition("Scale") or {}).get("reason"))
     scaled_in = scaled_in or (not scaled_out and before.startswith("ScaleIn"))
     ctx.set_condition("Scale", True, "ScaleIn" if scaled_in else "ScaleOut")
-    return WRITES_LEFT if inward.unfinished or outward.unfinished else _remaining_wait(ctx.state)
+    return WRITES_LEFT if inward.unfinished or outward.unfinished else _remaining_wait(ctx)
 
 
-def _remaining_wait(state: SetState) -> StageResult:
-    spec = state.spec
+def _remaining_wait(ctx: SetContext) -> StageResult:
+    state, spec = ctx.state, ctx.spec
     if spec.paused and len(state.counted) != spec.replicas:
         return Stop("Paused", f"spec.paused holds the set at {len(state.counted)} of {spec.replicas} pods")
     for instance in state.instances.values():
@@ -49,16 +50,30 @@ def _remaining_wait(state: SetState) -> StageResult:
             return Stop("ScalingIn", f"instance ID {instance.id} waits for claim {claim.name} to go{by}")
     extra = sum(instance.origin_id is None for instance in state.instances.values()) - spec.replicas
     if extra > 0:
-        return Stop("ScalingIn", f"{extra} instance IDs beyond {spec.replicas} are still in use")
+        return Stop(
+            "ScalingIn", f"{extra} instance IDs beyond {spec.replicas} are still in use{_first_leaving(ctx)}"
+        )
     empty = [
         instance for instance in state.counted if instance.pod is None and instance.replacement_id is None
     ]
+    if any(not instance.others for instance in empty):
+        ctx.wake_after(OUTSIDE_RECHECK)
     for instance in empty:
         if cause := scaling.why_pod_waits(state, instance):
             return Stop("ScalingOut", f"instance ID {instance.id} waits for its pod: {cause}")
     if missing := len(empty) + spec.replicas - len(state.counted):
-        return Stop("ScalingOut", f"{missing} pods wait for their predecessors to go")
+        return Stop("ScalingOut", f"{missing} pods are still to be created{_first_leaving(ctx)}")
     return Continue()
+
+
+def _first_leaving(ctx: SetContext) -> str:
+    """What holds up the first ID that is on its way out, as the end of a sentence."""
+    for instance in (*ctx.rollout.surplus, *(each for each in ctx.state.instances.values() if each.removed)):
+        for pod in filter(None, (instance.pod, *instance.others)):
+            if not pod.serving:
+                cause = blockers.blocker(pod, ctx.rule_sets, ctx.time).cause
+                return f"; instance ID {instance.id} waits for pod {pod.name}: {cause}"
+    return ""
 
 
 def _scale_out(ctx: SetContext, writes: Writes) -> bool:
@@ -82,12 +97,23 @@ def _scale_out(ctx: SetContext, writes: Writes) -> bool:
     made: dict[int, str] = {}
     # One version at a time, so that a refused version does not keep other pods from being recreated.
     for version, instances in by_version.items():
-        for instance in writes.each(instances, _PodMaker(ctx, state, version, made), creates=True):
+        maker = PodMaker(ctx, state, version)
+        for instance in writes.each(instances, maker, creates=True, progress=lambda: _save_count(ctx)):
+            if instance.id not in maker.made:
+                continue
+            made[instance.id] = maker.made[instance.id]
             for warning in scaling.passed_over(state, instance):
                 ctx.event("ClaimPassedOver", warning, warning=True)
     if made:
         ctx.event("ScaleOut", f"created {_some([made[instance_id] for instance_id in sorted(made)])}")
     return bool(made)
+
+
+def _save_count(ctx: SetContext) -> None:
+    """Shows how far a long scale-out has come. The rest of the status is written when the sync ends."""
+    ctx.status["replicas"] = sum(pod.live for pod in ctx.pods)
+    with suppress(ApiError):  # the status write at the end reports any failure
+        ctx.save_status()
 
 
 def _record_substitutes(ctx: SetContext, by_version: Mapping[Version, list[Instance]]) -> None:
@@ -107,48 +133,6 @@ def _record_substitutes(ctx: SetContext, by_version: Mapping[Version, list[Insta
         ctx.event("RevisionNotFound", message, warning=True)
 
 
-class _PodMaker:
-    """Creates the claims and the pod of one ID. Several threads call it, each for another ID."""
-
-    def __init__(self, ctx: SetContext, state: SetState, version: Version, made: dict[int, str]) -> None:
-        self._ctx, self._state, self._version, self._made = ctx, state, version, made
-        self._claim_owners = ctx.claim_owners()
-        self._stamp = ops.stamp(state.now)
-
-    def __call__(self, instance: Instance) -> None:
-        ctx, state = self._ctx, self._state
-        strict = template_checks.is_strict(state, instance)
-        if strict and (refusal := template_checks.unknown_field(state, self._version)):
-            raise Invalid(refusal)
-        claims = scaling.claims_for(state, instance, self._version)
-        if not all(claim for _, claim in claims):
-            # Create no claims for a pod whose name is taken: they would displace the claims of the pod that has it.
-            name = pod_manifest(state, self._version, instance.id, {})["metadata"].get("name")
-            if name and ctx.get(PODS, name):
-                raise AlreadyExists(f"pod {name} already exists and does not belong to this set")
-        mounts = {}
-        for template, claim in claims:
-            if claim is None:
-                manifest = claim_manifest(template, state.name, instance.id, state.checked.selected_labels)
-                manifest["metadata"]["ownerReferences"] = self._claim_owners
-                mounts[template.name] = ctx.create(PERSISTENT_VOLUME_CLAIMS, manifest, strict=strict).name
-            else:
-                mounts[template.name] = claim.name
-        pod = pod_manifest(state, self._version, instance.id, mounts)
-        metadata = pod["metadata"]
-        metadata["labels"][names.CREATING if instance.entry.fresh else names.COMPLETING] = self._stamp
-        origin = None if instance.origin_id is None else state.instances[instance.origin_id].pod
-        if origin is not None:
-            metadata["labels"][names.PAIR_ORIGIN_NAME] = origin.name
-        if metadata.get("name") in state.spec.scale_strategy.pod_to_delete:
-            metadata["annotations"][names.SUCCESSOR] = "true"
-        self._made[instance.id] = name = ctx.create(PODS, pod, strict=strict).name
-        if origin is not None:
-            ctx.event(
-                "ReplacePod", f"created pod {name} to replace {origin.name}", about=ctx.object_of(origin)
-            )
-
-
 def _scale_in(ctx: SetContext, writes: Writes) -> bool:
     actions = scaling.scale_in_actions(ctx.rollout)
     ctx.save_pool(actions.entries)
@@ -156,8 +140,10 @@ def _scale_in(ctx: SetContext, writes: Writes) -> bool:
         ctx.wake_after(actions.wake_in)
 
     def begin(pod: Pod) -> None:
+        with suppress(ServerError):  # only a refusal is a reason to leave the pod in service
+            ctx.check_delete(ctx.object_of(pod))
         patch = ctx.handshake(pod).begin(ops.SET_ID, ops.SCALE_IN, deletes=True).advance().patch()
-        obj = ctx.patch(ctx.object_of(pod), patch)
+        obj = patch_metadata(ctx, ctx.object_of(pod), patch.get("metadata", {}))
         ctx.event("BeginScaleInLifecycle", "draining it to scale in", about=obj)
 
     def delete(pod: Pod) -> None:

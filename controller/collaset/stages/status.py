@@ -2,11 +2,12 @@
 
 from typing import Annotated
 
+from controller.collaset import admitted
 from controller.collaset.api.fields import Count, about
 from controller.collaset.api.spec import checked_or_none
 from controller.collaset.context import SetContext
-from controller.collaset.decide import blockers, displacement
-from controller.runtime import Conditions, Outcome
+from controller.collaset.decide import blockers, dead_pods, displacement
+from controller.runtime import Conditions, Outcome, Retry
 from controller.runtime.conditions import READY_CONDITIONS, SYNCED
 from informers import View
 
@@ -36,7 +37,8 @@ class Status(View, frozen=True):
 def report(ctx: SetContext, outcome: Outcome) -> None:
     ctx.status["observedGeneration"] = ctx.object.generation
     _count(ctx)
-    _report_stuck(ctx)
+    if not (_report_admission(ctx, outcome) or _report_dead_pods(ctx)):
+        _report_stuck(ctx, blockers.worst(ctx.pods, ctx.rule_sets, ctx.time))
     if ctx.object.deleting:
         reason = "Deleted" if outcome.converged else outcome.reason
         ctx.set_condition("Terminating", outcome.converged, reason, outcome.message)
@@ -73,8 +75,27 @@ def _count(ctx: SetContext) -> None:
         status["currentRevision"] = revision if settled else ctx.state.history.current
 
 
-def _report_stuck(ctx: SetContext) -> None:
-    blocker = blockers.worst(ctx.pods, ctx.rule_sets, ctx.time)
+def _report_admission(ctx: SetContext, outcome: Outcome) -> bool:
+    for result in (run.result for run in outcome.runs):
+        if isinstance(result, Retry) and result.reason == admitted.REASON:
+            ctx.set_condition("Stuck", True, result.reason, result.message)
+            ctx.event(result.reason, result.message, warning=True, once=True)
+            return True
+    return False
+
+
+def _report_dead_pods(ctx: SetContext) -> bool:
+    if ctx.updated is None:
+        return False
+    if blocker := dead_pods.blocker(ctx.state):
+        _report_stuck(ctx, blocker)
+        return True
+    # The condition stays while the next pod is tried. Otherwise it would turn False for a moment each time.
+    was_failing = (ctx.condition("Stuck") or {}).get("reason") == dead_pods.KEEP_FAILING
+    return was_failing and dead_pods.is_trying_again(ctx.state) and not any(pod.trouble for pod in ctx.pods)
+
+
+def _report_stuck(ctx: SetContext, blocker: blockers.Blocker | None) -> None:
     left = 0.0 if blocker is None or blocker.definite else blocker.since + blockers.STUCK_AFTER - ctx.time
     if blocker is not None and left <= 0:
         ctx.set_condition("Stuck", True, blocker.reason, str(blocker))

@@ -32,6 +32,7 @@ class Claim:
     def __init__(self, obj: Object) -> None:
         body = obj.view(_Body)
         self.name = obj.name
+        self.uid = obj.uid
         self.labels = obj.labels
         self.annotations = obj.annotations
         self.terminating = obj.deleting
@@ -43,6 +44,7 @@ class Claim:
         self.bound = body.status.phase == "Bound"
         #: It has never had a volume, so it holds no data.
         self.blank = body.status.phase in ("", "Pending") and not body.spec.get("volumeName")
+        self.last_pod = obj.annotations.get(names.LAST_POD, "")
         self.given_up_for = obj.annotations.get(names.GIVEN_UP_FOR, "")
         self.given_up_as = obj.annotations.get(names.GIVEN_UP_AS, "")
         self.times_taken_back = parse_number(obj.annotations.get(names.TAKEN_BACK)) or 0

@@ -22,7 +22,18 @@ _FLAGS = {
 }
 _OWNER, _REVISION, _DECORATIONS = "Owner", "Revision", "PodDecorationRevisions"
 _REPLACEMENT, _ORIGIN, _CLAIMS = "ReplaceNewPodID", "ReplaceOriginPodID", "kubestage.io/Claims"
-_FORMER = "kubestage.io/FormerClaims"
+_FORMER, _FAILURES = "kubestage.io/FormerClaims", "kubestage.io/Failures"
+_KEYS = {
+    *_FLAGS.values(),
+    _OWNER,
+    _REVISION,
+    _DECORATIONS,
+    _REPLACEMENT,
+    _ORIGIN,
+    _CLAIMS,
+    _FORMER,
+    _FAILURES,
+}
 
 
 class StoredEntry(View, frozen=True, omit_defaults=True):
@@ -64,6 +75,8 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     mounted: tuple[str, ...] = ()
     #: Claims that this ID's replaced predecessors gave up, each as `<digest of their templates>/<name>`.
     former: tuple[str, ...] = ()
+    #: How many of the ID's pods in a row had to be deleted before they had served.
+    failures: int = 0
 
     def is_replica(self, entries: Mapping[int, "Entry"]) -> bool:
         """Whether the ID counts towards `replicas`. A replace pair counts once, as its origin."""
@@ -100,6 +113,20 @@ class Pool:
     def owner_of(self, instance_id: int) -> str:
         return self._stored[instance_id].get(_OWNER, "")
 
+    def first_lacking(self, contexts: list[Json]) -> int | None:
+        """The first ID that is not stored as in `contexts`. Added keys that mean nothing to us do not count."""
+
+        def is_stored(instance_id: int, data: Mapping[str, str]) -> bool:
+            stored = self._stored.get(instance_id, {})
+            return (
+                stored == data
+                or {key: value for key, value in stored.items() if key in data or key in _KEYS} == data
+            )
+
+        wanted = {entry["id"]: entry["data"] for entry in contexts}
+        lacking = (key for key, data in wanted.items() if not is_stored(key, data))
+        return min((*lacking, *(self._stored.keys() - wanted.keys())), default=None)
+
     def edited(self, owner: str, edits: Edits) -> list[Json]:
         """The new `spec.contexts`. Other entries, and keys that we do not know, stay as they are."""
         stored = dict(self._stored)
@@ -123,6 +150,7 @@ def _entry(instance_id: int, data: Mapping[str, str]) -> Entry:
         origin=parse_number(data.get(_ORIGIN)),
         mounted=tuple(filter(None, data.get(_CLAIMS, "").split(","))),
         former=tuple(filter(None, data.get(_FORMER, "").split(","))),
+        failures=parse_number(data.get(_FAILURES)) or 0,
         **{field: data.get(key) == "true" for field, key in _FLAGS.items()},
     )
 
@@ -137,5 +165,6 @@ def _data(owner: str, entry: Entry) -> dict[str, str]:
         _ORIGIN: "" if entry.origin is None else str(entry.origin),
         _CLAIMS: ",".join(entry.mounted),
         _FORMER: ",".join(entry.former),
+        _FAILURES: str(entry.failures or ""),
         **{key: "true" if getattr(entry, field) else "" for field, key in _FLAGS.items()},
     }

@@ -130,6 +130,11 @@ class SetState:
     def mounted_names(self) -> set[str]:
         return {name for pod in self.pods for name in pod.claims.values()}
 
+    @per_sync
+    def referenced_claims(self) -> set[str]:
+        """The names of replaced pods' claims that an ID may return to. No new claim may take one."""
+        return {item.partition("/")[2] for entry in self.entries.values() for item in entry.former}
+
     def holders_of_claims(self) -> Iterator[Instance]:
         """The IDs that have claims, including idle ones whose claims were retained."""
         for instance_id, claims in self.claims_by_id.items():

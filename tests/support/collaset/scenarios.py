@@ -6,6 +6,7 @@ from functools import cached_property
 
 from controller.collaset.api import names
 from controller.collaset.explain.preview import preview
+from controller.kube.resources import PODS
 from controller.testing import Scenario
 from tests.support.collaset import manifests as m
 from tests.support.collaset.fake_cluster import CollaSetCluster, running, token_in, with_spec
@@ -87,6 +88,11 @@ def _deleting(resource, name, **options):
     return lambda cluster: cluster.delete(resource, name, **options)
 
 
+def _evicting(cluster):
+    status = {"phase": "Failed", "reason": "Evicted"}
+    cluster.patch(PODS, cluster.pod(0).name, {"status": status}, subresource="status")
+
+
 STRANGER = {
     "kind": "Pod",
     "metadata": {"name": "stranger", "labels": {"app": "web", names.CONTROL: "true"}},
@@ -133,6 +139,7 @@ CHANGES = {
         _set(2), act=lambda cluster: [cluster.label(pod, names.TO_DELETE) for pod in cluster.pods()]
     ),
     "lose a pod": Change(_set(1, m.DATA), act=lambda cluster: cluster.delete_pod(cluster.pod(0))),
+    "evict a pod": Change(_set(1, m.DATA), act=_evicting),
     "decorate": Change(_set(1), act=lambda cluster: cluster.apply(m.decoration())),
     "refuse a decoration": Change(
         _set(1, m.DATA),

@@ -192,7 +192,7 @@ def test_a_pod_named_for_deletion_goes_and_its_name_leaves_the_list(count, namin
     assert named.uid not in cluster.uids() and set(others) <= set(cluster.uids())
     assert "podToDelete" not in cluster.spec()["scaleStrategy"]
     assert [pod.claims for pod in cluster.pods() if pod.id == 0] == ([] if count == 2 else [named.claims])
-    assert cluster.count("delete", PODS) == 1
+    assert [request.name for request in cluster.writes if request.verb == "delete"] == [named.name]
     cluster.assert_whole()
 
 

@@ -123,7 +123,14 @@ def test_later_updates_and_deletions_keep_the_claims(claim_size):
     cluster.delete_pod(cluster.pod(0))
     cluster.change(m.env("fast"))
     assert [pod.claims["data"] for pod in cluster.pods()] == ["web-data-x0", "web-data-x1"]
-    assert PERSISTENT_VOLUME_CLAIMS not in touched(cluster)
+    # Only the names of the new pods are added to them.
+    recorded = [request for request in cluster.writes if "ownerReferences" not in str(request.body)]
+    assert {
+        (request.verb, *request.body, *request.body["metadata"], *request.body["metadata"]["annotations"])
+        for request in recorded
+        if request.resource == PERSISTENT_VOLUME_CLAIMS
+    } == {("patch", "metadata", "annotations", "uid", names.LAST_POD)}
+    assert cluster.created(PERSISTENT_VOLUME_CLAIMS) == 0
 
 
 @pytest.mark.parametrize("propagation", ["Background", "Foreground"])
