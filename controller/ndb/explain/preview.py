@@ -10,6 +10,7 @@ from controller.ndb.config import parameters
 from controller.ndb.context import NdbContext
 from controller.ndb.decide import consent, data_loss, restarts, volumes
 from controller.ndb.decide.restarts import Restart
+from controller.ndb.explain.risks import risky_changes
 from controller.ndb.manifests import objects, pod_template
 from controller.ndb.passwords import APPLIED_ROOT
 from controller.ndb.plan import inputs
@@ -68,6 +69,8 @@ def _creation(ctx: NdbContext) -> Iterator[Step]:
 
 def _change(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
     """The steps that lead from the old plan to the new one, in the order of the stages."""
+    for risk in risky_changes(old.spec, new.spec) if old.started else ():
+        yield Step("warn", "NdbCluster", ctx.name, risk, "availability")
     yield from _unchecked(ctx, old, new)
     yield from _resources(ctx, old, new)
     for node_type in (NodeType.SQL, NodeType.DATA):

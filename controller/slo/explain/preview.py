@@ -41,7 +41,7 @@ def _calls(ctx: SloContext, stored: Object | None) -> list[Step]:
             reason = "the resource is restored from a backup: it takes its SLO, unless the former owner lives"
             return [Step("call", "Datadog", f"PUT {_COLLECTION}/{record.id}", reason)]
     if not has_slo:
-        post = Step("call", "Datadog", f"POST {_COLLECTION}", "no SLO is known for this resource")
+        post = Step("call", "Datadog", f"POST {_COLLECTION}", f"no SLO is known for {ctx.name}")
         wait = _about(
             ctx, "wait", "an earlier create may have reached Datadog; if so, its SLO is used instead"
         )

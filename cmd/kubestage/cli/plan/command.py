@@ -127,8 +127,8 @@ def _summary(found: Plan) -> Text:
     steps = [planned.step for planned in found.steps]
     if not steps:
         return Text("No changes.", "green")
-    if refused := len({(step.kind, step.name) for step in steps if step.action == "refuse"}):
-        return Text(f"Refused: {_count(refused, 'resource')}. Nothing was changed.", "bold red")
+    if refused := {(place, step.kind, step.name) for place, step in found.steps if step.action == "refuse"}:
+        return Text(f"Refused: {_count(len(refused), 'resource')}. Nothing was changed.", "bold red")
     pods = sum(step.kind == "Pod" and step.action not in ("create", "delete", "wait") for step in steps)
     return Text(f"{_count(len(steps), 'step')}, {_count(pods, 'pod restart')}. Nothing was changed.")
 

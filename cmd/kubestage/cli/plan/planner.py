@@ -73,7 +73,7 @@ class Planner:
                     PlannedStep(place, step) for step in self._controller_steps(controller, place, here)
                 ]
         ignored = sorted({document.manifest["kind"] for resource, document in wanted if resource is None})
-        return Plan(list(dict.fromkeys(steps)), ignored)
+        return Plan(steps, ignored)
 
     def send(self, request: Request, timeout: float | None = None) -> bytes:
         """Serves the hooks' API requests. A Secret or ConfigMap in the manifests reads as if applied."""
@@ -133,9 +133,9 @@ class Planner:
             if obj is None or controller.plan is None:
                 continue
             try:
-                yield from controller.plan(
-                    controller.context(reconciler.dependencies_for(obj, proposed=obj is not stored))
-                )
+                ctx = controller.context(reconciler.dependencies_for(obj, proposed=obj is not stored))
+                # Only one resource's repeats are dropped. Equal steps of two resources both happen.
+                yield from dict.fromkeys(controller.plan(ctx))
             except MalformedObject as error:
                 yield Step("refuse", obj.resource.kind, obj.name, str(error))
 
