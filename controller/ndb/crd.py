@@ -31,6 +31,7 @@ def crds() -> list[dict[str, Any]]:
             AGE,
             Column("Up-To-Date", ".status.conditions[?(@.type=='UpToDate')].status"),
             Column("Storage", ".status.conditions[?(@.type=='DataAtRisk')].reason"),
+            Column("Health", ".status.conditions[?(@.type=='Healthy')].reason"),
             Column("Healthy", ".status.conditions[?(@.type=='Healthy')].status", priority=1),
             Column("Reason", ".status.conditions[?(@.type=='Synced')].reason", priority=1),
         ],

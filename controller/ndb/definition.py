@@ -17,6 +17,7 @@ from controller.ndb.api.names import CLUSTER_LABEL, NDB_CLUSTERS, Names
 from controller.ndb.api.settings import Settings
 from controller.ndb.api.spec import NdbCluster
 from controller.ndb.context import NdbContext
+from controller.ndb.decide.health import RESTARTING
 from controller.ndb.explain.describe import describe
 from controller.ndb.explain.preview import preview
 from controller.ndb.explain.privacy import PRIVACY
@@ -123,6 +124,7 @@ def controllers(settings: Settings) -> list[Controller[NdbContext]]:
             describe=describe,
             trouble={HEALTHY: False, DATA_AT_RISK: True},
             readiness=readiness,
+            planned_reasons=(RESTARTING,),
             rules=RULES,
             event_source="ndb-controller",
             # A pod's start brings several events at once. This is also the shortest poll, so it slows none.

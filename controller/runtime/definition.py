@@ -1,10 +1,11 @@
 """The definition of a controller: its resource, stages, watches and RBAC rules."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, cast
 
+from controller.runtime.conditions import find_condition
 from controller.runtime.context import SyncContext
 from controller.runtime.explain import Step, Table
 from controller.runtime.privacy import Privacy
@@ -12,7 +13,7 @@ from controller.runtime.readiness import Readiness
 from controller.runtime.results import Outcome
 from controller.runtime.stages import C, Stage
 from controller.runtime.watches import Predicate, Watch, changed_beyond_status
-from informers import Resource, Selector
+from informers import Manifest, Resource, Selector
 from informers.selectors import EVERYTHING
 from informers.store import Indexer
 
@@ -55,6 +56,8 @@ class Controller(Generic[C]):
     ready_conditions: bool = True
     # Conditions that mean trouble even if all stages pass, each with its bad status. They make `Ready` false.
     trouble: Mapping[str, bool] = field(default_factory=dict)
+    # Reasons with which such a condition raises no alarm, since the controller caused it on purpose.
+    planned_reasons: Collection[str] = ()
     # Runs after `report`, to overrule what the outcome would tell deploy tools. It returns None to leave that.
     readiness: Callable[[C, Outcome], Readiness | None] | None = None
 
@@ -81,3 +84,13 @@ class Controller(Generic[C]):
                 raise ValueError(
                     f"{self.name} watches {resource} with different selectors; `ctx.get` needs one"
                 )
+
+    def trouble_in(self, status: Mapping[str, Any]) -> list[Manifest]:
+        """The conditions that report unplanned trouble, in the order of `trouble`."""
+        return [
+            condition
+            for type, bad in self.trouble.items()
+            if (condition := find_condition(status, type))
+            and condition.get("status") == str(bad)
+            and condition.get("reason") not in self.planned_reasons
+        ]

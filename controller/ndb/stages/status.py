@@ -8,9 +8,9 @@ from controller.ndb import proposal
 from controller.ndb.actions import storage_status, waiting
 from controller.ndb.api.names import ALLOW_DISRUPTION, UNCHECKED_PARAMETERS, NodeType
 from controller.ndb.api.spec import NodeHealth, Spec
-from controller.ndb.clients.mgm.port import ManagementError
+from controller.ndb.clients.mgm.port import ClusterStatus, ManagementError
 from controller.ndb.context import NdbContext
-from controller.ndb.decide import consent, health, repairs, restarts
+from controller.ndb.decide import consent, health, planned_downtime, repairs, restarts
 from controller.ndb.stages import network
 from controller.ndb.stages.accept_spec import REFUSED
 from controller.ndb.state.observed import Nodes
@@ -44,7 +44,7 @@ def report(ctx: NdbContext, outcome: Outcome) -> None:
         _report_counts(ctx, spec)
     _report_progress(ctx, outcome, errors)
     if ctx.has_plan and ctx.was_up:
-        _report_health(ctx)
+        _report_health(ctx, outcome)
     if ctx.has_plan:
         storage_status.report_risk(ctx)
         _report_consent(ctx)
@@ -150,22 +150,24 @@ def _report_progress(ctx: NdbContext, outcome: Outcome, errors: list[str]) -> No
         )
 
 
-def _report_health(ctx: NdbContext) -> None:
+def _report_health(ctx: NdbContext, outcome: Outcome) -> None:
     before = reported_nodes(ctx)
     faults = ctx.faults()
     fault_lines = [_describe_fault(ctx, fault) for fault in faults]
     try:
         server, status = ctx.management_answer()
     except ManagementError as error:
-        ctx.set_condition(HEALTHY, False, "ManagementUnreachable", "\n".join([str(error), *fault_lines]))
+        reason, lines = _without_a_report(ctx, outcome)
+        ctx.set_condition(HEALTHY, False, reason, "\n".join([*lines, str(error), *fault_lines]))
         unknown = [msgspec.structs.replace(node, state="UNKNOWN") for node in before]
         ctx.status["nodes"] = msgspec.to_builtins(unknown)
         return
-    found = health.assess(ctx.names, ctx.plan, server.name, status, ctx.nodes(NodeType.DATA), before)
+    data, restarting = ctx.nodes(NodeType.DATA), _restarting(ctx, outcome, status)
+    found = health.assess(ctx.names, ctx.plan, server.name, status, data, before, restarting)
     found = health.with_empty_start(found, ctx.names, ctx.plan)
     ctx.status["nodes"] = msgspec.to_builtins(list(found.nodes))
     if faults:
-        reason = found.reason if found.reason == "ClusterDown" else faults[0].kind.value
+        reason = health.reason_with_faults(found, faults, restarting)
         ctx.set_condition(
             HEALTHY, False, reason, "\n".join(fault_lines if found.healthy else [found.message, *fault_lines])
         )
@@ -173,6 +175,28 @@ def _report_health(ctx: NdbContext) -> None:
         ctx.set_condition(HEALTHY, found.healthy, found.reason, found.message)
     if not found.healthy and found.nodes != before:
         ctx.wake_after(_RECHECK_SECONDS)
+
+
+def _without_a_report(ctx: NdbContext, outcome: Outcome) -> tuple[str, list[str]]:
+    """The reason of `Healthy`, and what the pods show, when no management server answers."""
+    if not ctx.nodes(NodeType.DATA).ready:
+        return health.CLUSTER_DOWN, ["No data pod is ready"]
+    restarting = _restarting(ctx, outcome, None)
+    unready = {
+        ctx.names.pod(node_type, ordinal)
+        for node_type, nodes in ctx.observed.items()
+        for ordinal in nodes.unready(ctx.plan.spec.count(node_type))
+    }
+    is_planned = restarting >= unready | ctx.reports.errors.keys()
+    return health.RESTARTING if is_planned else "ManagementUnreachable", []
+
+
+def _restarting(ctx: NdbContext, outcome: Outcome, status: ClusterStatus | None) -> set[str]:
+    is_advancing = outcome.lost_a_race or not (outcome.failed or ctx.requests.paused)
+    pods = planned_downtime.restarting_pods(
+        ctx.names, ctx.plan, ctx.observed, status, ctx.now(), is_advancing=is_advancing
+    )
+    return set(pods)
 
 
 def _describe_fault(ctx: NdbContext, fault: repairs.Fault) -> str:

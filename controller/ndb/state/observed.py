@@ -104,6 +104,8 @@ class Pod:
     #: Whether its main container has ever run, and so may have written files.
     has_run: bool
     running: bool
+    #: Whether the kubelet has restarted its main container.
+    has_restarted: bool
     failures: tuple[str, ...]
     revision: str
     #: None for a pod that the Go operator made.
@@ -156,6 +158,7 @@ def read_pod(pod: Object) -> Pod:
         fails_readiness=not ready and not pod.deleting and any(map(_fails_readiness, main)),
         has_run=ready or any(map(_has_run, view.status.container_statuses)),
         running=any(container.state.running for container in view.status.container_statuses),
+        has_restarted=any(container.restart_count for container in main),
         failures=() if ready or pod.deleting else tuple(_errors(view, node_type)),
         revision=pod.labels.get("controller-revision-hash", ""),
         inputs=None if annotation is None else inputs.decode(annotation),

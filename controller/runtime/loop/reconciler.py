@@ -24,6 +24,7 @@ from controller.runtime.logs import running_sync
 from controller.runtime.loop.caches import Caches
 from controller.runtime.loop.expectations import CACHE_LAG_TIMEOUT, Expectations
 from controller.runtime.loop.sync import has_work, sync
+from controller.runtime.loop.trouble import announce_changes
 from controller.runtime.results import Continue, Outcome, RequeueAfter, Retry
 from controller.runtime.stopped_stages import stopped_in
 from informers import ApiError, Event, Object
@@ -178,6 +179,7 @@ class Reconciler:
         failures = self.queue.failures(obj.key)
         with closing(dependencies.tasks):
             outcome = sync(self.controller, ctx, dependencies, failures)
+        announce_changes(self.controller, dependencies, ctx.object)
         seconds = time.perf_counter() - began
         return SyncReport(
             self.controller,

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from controller.runtime.loop.reconciler import SyncReport
 from controller.runtime.manager.server import Page
 from controller.runtime.manager.workers import ControllerRunner
 from controller.runtime.results import Continue, Done, RequeueAfter, Retry, Stop, Terminal
-from informers import SharedInformer
+from informers import MalformedObject, SharedInformer, View
 from informers.objects import split_key
 from workqueue.queue import QueueObserver
 
@@ -55,6 +56,20 @@ class Observed(NamedTuple):
     waiting: Iterable[str]  # the controllers that wait for a CRD
     elector: Elector | None
     events: EventRecorder
+
+
+class _Condition(View, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str | None = None
+
+
+class _Status(View, frozen=True):
+    conditions: tuple[_Condition, ...] | None = None
+
+
+class _WithConditions(View, frozen=True):
+    status: _Status | None = None
 
 
 class _QueueTimes(NamedTuple):
@@ -142,9 +157,11 @@ class Metrics:
         self._in_sync.pop((controller.name, controller.resource.kind, key), None)
 
     def page(self, observed: Observed) -> Page:
+        # A former leader's caches have stopped, and its series would contradict the new leader's.
+        is_leading = observed.elector is None or observed.elector.leading
         families = [
             *map(_without_creation_times, self._registry.collect()),
-            self._resources(),
+            *((self._resources(), _conditions(observed.runners)) if is_leading else ()),
             *_queues(observed.runners),
             *_informers(observed.informers),
             *_process(observed),
@@ -186,6 +203,26 @@ def _result_of(report: SyncReport) -> str:
         isinstance(r.result, RequeueAfter) for r in outcome.runs
     )
     return "requeue_after" if returns else "success"
+
+
+def _conditions(runners: Sequence[ControllerRunner]) -> Metric:
+    """The stored conditions, read from the caches, so that a series ends with its condition or its resource."""
+    series = {}
+    for runner in runners:
+        controller = runner.controller
+        if not (controller.synced_condition or controller.trouble):
+            continue
+        for obj in runner.caches.listers[controller.resource].list():
+            where = (controller.name, controller.resource.kind, obj.namespace, obj.name)
+            with suppress(MalformedObject):  # one damaged status must not fail the whole scrape
+                for condition in (obj.view(_WithConditions).status or _Status()).conditions or ():
+                    series[*where, condition.type, condition.status, condition.reason or ""] = 1
+    return _gauge(
+        "kubestage_resource_condition",
+        "1 for each condition of a resource, with its present status and reason.",
+        ("controller", "kind", "namespace", "name", "type", "status", "reason"),
+        series,
+    )
 
 
 def _queues(runners: Sequence[ControllerRunner]) -> Iterator[Metric]:

@@ -28,7 +28,10 @@ def report(ctx: SloContext, outcome: Outcome) -> None:
     if outcome.failed and not outcome.lost_a_race:
         verb = _failed_verb(ctx, outcome)
         ctx.status["syncStatus"] = f"error {verb} SLO"
-        ctx.set_condition(_ERROR, True, f"{verb.title()}SLO", outcome.message)
+        reason = f"{verb.title()}SLO"
+        if (ctx.condition(_ERROR) or {}).get("reason") != reason:
+            ctx.event("SyncError", outcome.message, action="Sync", warning=True)
+        ctx.set_condition(_ERROR, True, reason, outcome.message)
     elif outcome.converged and not ctx.object.deleting:
         _report_success(ctx)
     elif ctx.known.sync_status == _INVALID:

@@ -9,8 +9,10 @@ import yaml
 
 from controller.kube.resources import PODS, SECRETS
 from controller.ndb.api.names import NDB_CLUSTERS
+from tests.support.collaset import manifests as m
 from tests.support.ndb.sandbox_cluster import VOLUME, Running, start_operator
 from tests.support.sandbox.polling import eventually
+from tests.support.slo.fake_cluster import manifest as slo_manifest
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
@@ -116,7 +118,7 @@ def test_troubled_resources_come_first_and_a_watch_follows_them(
     finally:
         watch.kill()
         watch.communicate()
-    _, troubled, fine = kubestage("status", code=3).splitlines()
+    _, troubled, fine = kubestage("status", code=4).splitlines()
     assert "key" in troubled and fine.split()[:4] == ["CollaSet", "web", "in", "sync"]
     assert "Secret key" in kubectl("describe", "ndb", "db").replace('"', "").replace("'", "")
     assert all(f"  {id}  " in kubestage("status", "cls", "web") for id in range(3))
@@ -124,6 +126,21 @@ def test_troubled_resources_come_first_and_a_watch_follows_them(
     web["spec"]["template"]["spec"]["containers"][0]["image"] = "nginx:1.28"
     shown = kubestage("plan", "-f", "-", input=json.dumps(web).encode())
     assert shown.count("update-in-place") == 3 and "3 pod restarts" in shown
+
+
+def test_a_plan_counts_each_call_and_only_the_restarts_that_happen(
+    kubestage, operator_process, apply, kubectl
+):
+    slos = [slo_manifest(name=name) for name in "abc"]
+    assert [step["action"] for step in steps_of(kubestage, *slos)] == ["create"] * 3 + ["call"] * 3
+
+    operator_process("--controllers=collaset", "--no-leader-elect")
+    apply(m.colla_set(2))
+    kubectl("wait", "collaset/web", "--for=condition=Synced", "--timeout=120s")
+    for annotation, count in (("checksum/config", 2), ("example.com/note", 0)):
+        edited = m.colla_set(2, m.template_metadata(annotations={annotation: "abc"}))
+        shown = kubestage("plan", "-f-", input=json.dumps(edited).encode())
+        assert f" {count} pod restarts" in shown and ("no restart" in shown) == (count == 0)
 
 
 def test_mistakes_get_a_cause_and_never_the_exit_code_for_changes(kubestage):

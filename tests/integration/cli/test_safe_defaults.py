@@ -26,11 +26,11 @@ def test_with_the_operator_down_lost_pods_are_not_in_sync(
     for pod in client.list(PODS, namespace)[:2]:
         client.delete(PODS, namespace, pod.name)
     for words in ((), ("collaset/web",), ("collaset", "-A")):
-        shown = kubestage("status", *words, code=3)
+        shown = kubestage("status", *words, code=4)
         ours = next(line for line in shown.splitlines() if namespace in line) if "-A" in words else shown
         assert "in sync" not in ours
         assert all(part in ours for part in ("degraded", "1 of 3 pods is ready", "no operator holds a lease"))
-    shown = kubestage("status", "collaset/web", code=3)
+    shown = kubestage("status", "collaset/web", code=4)
     assert all(claim.name in shown for claim in client.list(PERSISTENT_VOLUME_CLAIMS, namespace))
 
 

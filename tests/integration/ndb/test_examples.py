@@ -18,7 +18,7 @@ def test_every_example_comes_up_as_it_says(sandbox, namespace, operator_process,
 
     minimal = clusters["minimal"]
     header, row = kubectl("get", "ndb", "minimal").splitlines()
-    columns = "NAME REPLICA MANAGEMENT NODES DATA NODES MYSQL SERVERS AGE UP-TO-DATE STORAGE"
+    columns = "NAME REPLICA MANAGEMENT NODES DATA NODES MYSQL SERVERS AGE UP-TO-DATE STORAGE HEALTH"
     assert " ".join(header.split()) == columns
     assert row.split()[1:5] + row.split()[6:] == [
         "2",
@@ -27,6 +27,7 @@ def test_every_example_comes_up_as_it_says(sandbox, namespace, operator_process,
         "Ready:1/1",
         "True",
         "OnVolumes",
+        "AllNodesUp",
     ]
     assert minimal.get()["status"]["generatedRootPasswordSecretName"] == "minimal-mysqld-root-password"
     assert minimal.sql("SELECT 1") == [(1,)]

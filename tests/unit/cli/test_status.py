@@ -3,11 +3,11 @@ from datetime import timedelta
 import click
 import pytest
 
-from controller.runtime import Continue, Done, Retry, Stop, independent
+from controller.runtime import Continue, Done, Retry, Stop, Terminal, independent
 from controller.testing import FakeCluster
 from informers import Forbidden
 from kubestage.cli import terminal
-from kubestage.cli.status.render import details
+from kubestage.cli.status.render import details, summary_row
 from kubestage.cli.status.summary import summarize
 from kubestage.cli.targets import parse_target, shipped_controllers
 from tests.support.runtime.widgets import WIDGETS, widget, widgets
@@ -100,6 +100,29 @@ def test_trouble_is_shown_once_whatever_the_stages_do(result):
     found = summary(after_a_sync(stage("a", result), report=report, trouble={"Healthy": False}))
     lines = [str(part) for part in details(found, found.since)]
     assert lines.count("ClusterDown: the others wait for node 3") == 1
+    assert (found.state, found.is_troubled) == ("unhealthy", True)
+
+
+def test_trouble_outranks_an_unseen_spec_and_does_not_hide_a_refusal():
+    def report(ctx, outcome):
+        ctx.set_condition("Healthy", False, "ClusterDown", "no node\nis started")
+
+    cluster = after_a_sync(stage("a", Terminal("Bad", "too big")), report=report, trouble={"Healthy": False})
+    row = summary_row(summary(cluster), cluster.clock.now())
+    assert row[-1] == "ClusterDown: no node; a refused: too big"
+    cluster.apply(widget(size=2))
+    assert summary(cluster).state == "unhealthy"
+
+
+def test_a_wait_is_trouble_only_if_it_has_stalled():
+    cluster = after_a_sync(stage("a", Stop("Slow")))
+    assert (summary(cluster).state, summary(cluster).is_troubled) == ("waiting", False)
+    conditions = cluster.manifest(WIDGETS, "a")["status"]["conditions"]
+    others = [condition for condition in conditions if condition["type"] != "Stalled"]
+    stalled = {"type": "Stalled", "status": "True", "reason": "Overdue"}
+    cluster.patch(WIDGETS, "a", {"status": {"conditions": [*others, stalled]}}, subresource="status")
+    found = summary(cluster)
+    assert (found.state, found.reason, found.is_troubled) == ("stalled", "Overdue", True)
 
 
 @pytest.mark.parametrize("colour", [True, False])

@@ -22,7 +22,7 @@ from kubestage.cli.targets import parse_target, shipped_controllers
 
 # The minimum makes one redraw of a burst of events. The maximum keeps the ages moving.
 _MIN_REDRAW_SECONDS, _MAX_REDRAW_SECONDS = 0.2, 2.0
-_NOT_IN_SYNC = 3  # 1 is an error, and 2 a mistyped flag
+_NOT_IN_SYNC, _IN_TROUBLE = 3, 4  # 1 is an error, and 2 a mistyped flag
 
 
 @click.command()
@@ -44,7 +44,8 @@ def status(
 
     Without a name: one line for each resource, the troubled ones first.
 
-    It exits with 0 if all that it shows is in sync, with 3 if not, and with 1 for an error.
+    It exits with 4 if a resource is in trouble, with 3 if one is only not in sync yet, as in a rollout, with 0 if
+    all are in sync, and with 1 for an error.
     """
     if namespace and all_namespaces:
         raise click.UsageError("give -n or -A, not both.")
@@ -65,6 +66,8 @@ def status(
             terminal.show_json({"resources": summaries})
         else:
             terminal.show(*_rendered(collector, summaries))
+    if any(summary.is_troubled for summary in summaries):
+        return _IN_TROUBLE
     return 0 if all(summary.state == "in sync" for summary in summaries) else _NOT_IN_SYNC
 
 

@@ -30,15 +30,24 @@ def _state(summary: ResourceSummary) -> Text:
     return Text(summary.state, _STYLES.get(summary.state, "bold red"))
 
 
+def _brief(subject: str, message: str) -> str:
+    return ": ".join(filter(None, (subject, message.partition("\n")[0])))
+
+
 def summary_row(summary: ResourceSummary, now: datetime) -> list[str | Text]:
-    why = ": ".join(filter(None, (summary.stage, summary.message.partition("\n")[0] or summary.reason)))
+    why = [_brief(summary.stage, summary.message or summary.reason)]
+    if summary.state == "unhealthy":
+        why = [_brief(summary.reason, summary.message)]
+        # Lasting trouble must not hide that a new spec was refused.
+        failures = (item for item in summary.stages if item.mark in ("refused", "failed"))
+        why += [_brief(f"{item.stage} {item.mark}", item.message or item.reason) for item in failures]
     return [
         summary.namespace,
         summary.kind,
         summary.name,
         _state(summary),
         terminal.age(summary.since, now),
-        "; ".join(filter(None, (why, summary.operator))),
+        "; ".join(filter(None, (*why, summary.operator))),
     ]
 
 

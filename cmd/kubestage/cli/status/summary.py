@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec.structs import replace
 
 from controller.runtime import Controller, Table, independent
-from controller.runtime.conditions import SYNCED, find_condition, stored_status
+from controller.runtime.conditions import STALLED, SYNCED, find_condition, stored_status
 from controller.runtime.loop.sync import REMOVE_FINALIZER, stages_for
 from controller.runtime.stages import stage_name
 from controller.runtime.stopped_stages import StoppedStage, stored_in
 from informers import Object
 
 # Most troubled first.
-State = Literal[
-    "refused", "failed", "unhealthy", "degraded", "unseen", "deleting", "waiting", "unverified", "in sync"
-]
+TroubledState = Literal["unhealthy", "degraded", "refused", "failed", "stalled"]
+State = Literal[TroubledState, "unseen", "deleting", "waiting", "unverified", "in sync"]
 Mark = Literal["passed", "finished", "waits", "failed", "refused", "not reached"]
 
 _STATES: dict[str, State] = {"refused": "refused", "failed": "failed", "waits": "waiting"}
@@ -44,7 +43,7 @@ class ResourceSummary(msgspec.Struct, frozen=True, kw_only=True):
     reason: str = ""
     message: str = ""
     since: datetime | None = None
-    #: Set if one of the controller's `trouble` conditions holds, even when all stages pass.
+    #: The first of the controller's `trouble` conditions that holds.
     trouble: Trouble | None = None
     #: The pods that are missing or unready right now, whatever the last sync recorded.
     shortfall: str = ""
@@ -53,13 +52,17 @@ class ResourceSummary(msgspec.Struct, frozen=True, kw_only=True):
     stages: tuple[StageItem, ...] = ()
     tables: tuple[Table, ...] = ()
 
+    @property
+    def is_troubled(self) -> bool:
+        return self.state in get_args(TroubledState)
+
 
 def summarize(controller: Controller[Any], obj: Object) -> ResourceSummary:
     status = stored_status(obj)
     synced = find_condition(status, SYNCED)
     entries = stored_in(status)
     items = tuple(_checklist(controller, obj, entries)) if synced else ()
-    condition = _troubled_condition(controller, status)
+    condition = next(iter(controller.trouble_in(status)), {})
     trouble = Trouble(condition.get("reason", ""), condition.get("message", "")) if condition else None
 
     def with_state(state: State, stage: str, reason: str, message: str, since: Any) -> ResourceSummary:
@@ -80,6 +83,9 @@ def summarize(controller: Controller[Any], obj: Object) -> ResourceSummary:
     if obj.deleting and not stages_for(controller, obj):
         message = f"waits for the finalizers {', '.join(obj.finalizers)}"
         return with_state("deleting", "", "Finalizers", message, obj.deletion_timestamp)
+    if trouble:
+        since = condition.get("lastTransitionTime")
+        return with_state("unhealthy", "", trouble.reason, trouble.message, since)
     if synced is None:
         return with_state(
             "unseen", "", "NotSynced", "no sync has been recorded: is kubestage running for it?", obj.created
@@ -92,12 +98,13 @@ def summarize(controller: Controller[Any], obj: Object) -> ResourceSummary:
         )
         return with_state("unseen", "", "NotSynced", message, None)
     since = synced.get("lastTransitionTime")
-    for verb, state in _STATES.items():
-        for entry in entries:
-            if entry.verb == verb:
-                return with_state(state, entry.stage, entry.reason, entry.message, since)
-    if condition and trouble:
-        return with_state("unhealthy", "", trouble.reason, trouble.message, condition["lastTransitionTime"])
+    stop = next((entry for verb in _STATES for entry in entries if entry.verb == verb), None)
+    stalled = find_condition(status, STALLED) or {}
+    if stalled.get("status") == "True" and (stop is None or stop.verb == "waits"):
+        reason, message = stalled.get("reason", ""), stalled.get("message", "")
+        return with_state("stalled", "", reason, message, stalled.get("lastTransitionTime"))
+    if stop:
+        return with_state(_STATES[stop.verb], stop.stage, stop.reason, stop.message, since)
     last = entries[-1] if entries else StoppedStage("", "finished")
     return with_state("in sync", last.stage, last.reason, last.message, since)
 
@@ -114,18 +121,6 @@ def downgraded(summary: ResourceSummary, state: State, reason: str, message: str
     if summary.state != "in sync":
         return summary
     return replace(summary, state=state, stage="", reason=reason, message=message, since=None)
-
-
-def _troubled_condition(controller: Controller[Any], status: dict[str, Any]) -> dict[str, Any] | None:
-    found = (find_condition(status, type) or {} for type in controller.trouble)
-    return next(
-        (
-            condition
-            for condition in found
-            if condition and condition["status"] == str(controller.trouble[condition["type"]])
-        ),
-        None,
-    )
 
 
 def _checklist(

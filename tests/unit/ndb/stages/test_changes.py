@@ -18,6 +18,7 @@ def test_a_change_restarts_what_it_must_and_what_was_planned(name):
 
     assert cluster.up_to_date, cluster.status
     assert cluster.condition("Healthy")["status"] == "True"
+    assert [event.reason for event in cluster.events if event.action == "Report"] in ([], ["Moving"])
     assert cluster.started[: len(change.restarts)] == change.restarts == restarts_of(steps)
     assert sorted(cluster.started[len(change.restarts) :]) == change.new_pods
     assert ("my-app", "items") in cluster.site.cluster.database.tables
