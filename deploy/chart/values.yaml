@@ -142,3 +142,14 @@ serviceMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+  # Where your copy of the on-call page is. Each alert links to its own section there.
+  runbookUrl: docs/on-call.md
+
+# A Grafana dashboard, as a ConfigMap for Grafana's sidecar. It covers every release, so enable it in one.
+grafanaDashboard:
+  enabled: false
+  # Where the sidecar looks; the release's namespace if empty.
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}

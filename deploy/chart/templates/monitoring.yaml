@@ -1,3 +1,14 @@
+{{/*
+A query for the resources that have a condition. It takes the job's matcher and the condition's matchers.
+It drops the reason and the pod, so that neither a new reason nor a new leader starts an alert afresh.
+While a resource has no series at all, as between two leaders, its last two minutes count.
+*/}}
+{{- define "kubestage.condition" -}}
+{{- $any := printf "kubestage_resource_condition{%s}" (first .) -}}
+{{- $wanted := printf "kubestage_resource_condition{%s}" (join ", " .) -}}
+max by (kind, namespace, name) ({{ $wanted }} or (max_over_time({{ $wanted }}[2m]) unless on (kind, namespace, name) {{ $any }}))
+{{- end }}
+
 {{- if .Values.serviceMonitor.enabled }}
 {{- $byPod := .Values.goOperatorHostname }}
 apiVersion: monitoring.coreos.com/v1
@@ -25,6 +36,7 @@ spec:
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
 {{- $job := printf "job=%q" (include "kubestage.job" .) }}
+{{- $runbook := dig "runbookUrl" "docs/on-call.md" .Values.prometheusRule }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -35,6 +47,51 @@ metadata:
     {{- end }}
 spec:
   groups:
+    - name: kubestage-resources
+      rules:
+        - alert: KubestageNdbClusterDown
+          expr: {{ include "kubestage.condition" (list $job `kind="NdbCluster", type="Healthy", status="False", reason=~"ClusterDown|SQLServersDown"`) }}
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: {{ "NdbCluster {{ $labels.namespace }}/{{ $labels.name }} is down." | quote }}
+            runbook_url: {{ print $runbook "#the-cluster-is-down" | quote }}
+        - alert: KubestageNdbDataLost
+          expr: {{ include "kubestage.condition" (list $job `kind="NdbCluster", type="Healthy", status="False", reason="StartedEmpty"`) }}
+          labels: {severity: critical}
+          annotations:
+            summary: {{ "NdbCluster {{ $labels.namespace }}/{{ $labels.name }} has started empty, so its data is lost." | quote }}
+            runbook_url: {{ print $runbook "#a-volume-is-lost" | quote }}
+        - alert: KubestageNdbRedundancyLost
+          expr: {{ include "kubestage.condition" (list $job `kind="NdbCluster", type="Healthy", status="False", reason!~"ClusterDown|SQLServersDown|StartedEmpty|Restarting"`) }}
+          for: 3m
+          labels: {severity: warning}
+          annotations:
+            summary: {{ "NdbCluster {{ $labels.namespace }}/{{ $labels.name }} has a node down or out of reach, and the next failure may stop it." | quote }}
+            runbook_url: {{ print $runbook "#redundancy-is-lost" | quote }}
+        - alert: KubestageCollaSetStuck
+          expr: {{ include "kubestage.condition" (list $job `kind="CollaSet", type="Stuck", status="True"`) }}
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: {{ "CollaSet {{ $labels.namespace }}/{{ $labels.name }} has a pod that does not come into service." | quote }}
+            runbook_url: {{ print $runbook "#a-collaset-is-stuck" | quote }}
+        - alert: KubestageSloFailing
+          expr: {{ include "kubestage.condition" (list $job `kind="DatadogSLO", type="Error", status="True"`) }}
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: {{ "DatadogSLO {{ $labels.namespace }}/{{ $labels.name }} cannot be synced with Datadog." | quote }}
+            runbook_url: {{ print $runbook "#a-datadogslo-is-failing" | quote }}
+        - alert: KubestageResourceStalled
+          expr: >-
+            {{ include "kubestage.condition" (list $job `type="Stalled", status="True"`) }}
+            unless {{ include "kubestage.condition" (list $job `type=~"Stuck|Error", status="True"`) }}
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: {{ "{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} will not get further without a person." | quote }}
+            runbook_url: {{ print $runbook "#reasons-that-wait-for-you" | quote }}
     - name: kubestage
       rules:
         - alert: KubestageNoLeader
@@ -43,34 +100,40 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: No replica holds the lease, so no change is being applied.
+            runbook_url: {{ print $runbook "#the-operator-is-down" | quote }}
         - alert: KubestageCacheSilent
           expr: kubestage_informer_silence_seconds{ {{- $job -}} } > 180
           for: 2m
           labels: {severity: critical}
           annotations:
             summary: {{ "The API server has said nothing about {{ $labels.resource }} for minutes." | quote }}
+            runbook_url: {{ print $runbook "#alerts-about-the-operator" | quote }}
         - alert: KubestageSyncStuck
           expr: workqueue_longest_running_processor_seconds{ {{- $job -}} } > 330
           for: 1m
           labels: {severity: warning}
           annotations:
             summary: {{ "A sync of the {{ $labels.controller }} controller is past its deadline." | quote }}
+            runbook_url: {{ print $runbook "#alerts-about-the-operator" | quote }}
         - alert: KubestageSyncsFailing
           expr: rate(controller_runtime_reconcile_errors_total{ {{- $job -}} }[5m]) > 0
           for: 15m
           labels: {severity: warning}
           annotations:
             summary: {{ "Syncs of the {{ $labels.controller }} controller keep failing." | quote }}
+            runbook_url: {{ print $runbook "#alerts-about-the-operator" | quote }}
         - alert: KubestageResourceOutOfSync
           expr: min by (kind, namespace, name) (kubestage_resource_in_sync{ {{- $job -}} }) == 0
           for: 1h
           labels: {severity: warning}
           annotations:
             summary: {{ "{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} has not been in sync for an hour." | quote }}
+            runbook_url: {{ print $runbook "#alerts-about-the-operator" | quote }}
         - alert: KubestageControllerWaiting
           expr: kubestage_controller_waiting{ {{- $job -}} } == 1
           for: 15m
           labels: {severity: warning}
           annotations:
             summary: {{ "The {{ $labels.controller }} controller waits for its CRD." | quote }}
+            runbook_url: {{ print $runbook "#alerts-about-the-operator" | quote }}
 {{- end }}

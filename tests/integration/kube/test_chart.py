@@ -111,7 +111,7 @@ def test_monitoring_scrapes_the_metrics_service_and_each_alert_is_explained():
     assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
     job = monitor["spec"]["endpoints"][0]["relabelings"][0]["replacement"]
     manual = (CHART.parents[1] / "docs/on-call.md").read_text(encoding="utf-8")
-    for alert in rules["spec"]["groups"][0]["rules"]:
+    for alert in (rule for group in rules["spec"]["groups"] for rule in group["rules"]):
         assert f'job="{job}"' in alert["expr"]
         assert f"`{alert['alert']}`" in manual
 
