@@ -513,6 +513,9 @@ spec:
     - name: Storage
       type: string
       jsonPath: .status.conditions[?(@.type=='DataAtRisk')].reason
+    - name: Health
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Healthy')].reason
     - name: Healthy
       type: string
       jsonPath: .status.conditions[?(@.type=='Healthy')].status
