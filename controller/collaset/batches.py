@@ -72,10 +72,9 @@ class Writes:
         if self.errors:
             first = result_of(self.errors[0])
             changed = any(isinstance(error, ChangedByAdmission) for error in self.errors)
-            at_least = first.at_least if isinstance(first, Retry) else 0.0
-            return Retry(
-                admitted.REASON if changed else failure, self.message, at_least=at_least, stalled=changed
-            )
+            retry = first if isinstance(first, Retry) else Retry(failure)
+            reason = admitted.REASON if changed else failure
+            return Retry(reason, self.message, at_least=retry.at_least, stalled=changed or retry.stalled)
         return WRITES_LEFT if self.unfinished else Continue()
 
 

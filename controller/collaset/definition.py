@@ -13,6 +13,7 @@ from controller.collaset.explain.describe import describe
 from controller.collaset.explain.preview import preview
 from controller.collaset.explain.privacy import PRIVACY
 from controller.collaset.pod_controllers.decoration import decoration_controller
+from controller.collaset.pod_controllers.decoration_readiness import decoration_readiness
 from controller.collaset.pod_controllers.pod_lifecycle import lifecycle_controller
 from controller.collaset.pod_controllers.transition_rule import rule_controller
 from controller.collaset.stages.claims import protect_claims, record_consent, record_pods
@@ -25,6 +26,7 @@ from controller.collaset.stages.lifecycle_checks import check_lifecycle
 from controller.collaset.stages.membership import sync_pods
 from controller.collaset.stages.prepare import await_decorations, check_spec, keep_replicas, record_revision
 from controller.collaset.stages.prune import await_pods, tidy
+from controller.collaset.stages.readiness import readiness
 from controller.collaset.stages.replace import replace
 from controller.collaset.stages.rewritten import check_pod_metadata
 from controller.collaset.stages.scale import scale
@@ -52,7 +54,7 @@ def controllers(settings: Settings) -> list[Controller[Any]]:
     parts: list[Controller[Any]] = [
         set_controller(settings),
         lifecycle_controller(),
-        decoration_controller(),
+        with_fields(decoration_controller(), readiness=decoration_readiness),
         rule_controller(),
     ]
     return [with_fields(controller, privacy=PRIVACY) for controller in parts]
@@ -103,6 +105,7 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
         ],
         report=report,
         trouble={"Stuck": True},
+        readiness=readiness,
         plan=preview,
         describe=describe,
         min_interval=MIN_INTERVAL,

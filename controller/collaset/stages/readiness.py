@@ -1,0 +1,39 @@
+"""What deploy tools are told about a set, where the stages' results do not say enough."""
+
+from controller.collaset.context import SetContext
+from controller.collaset.decide import blockers, stalls
+from controller.runtime import Outcome, Readiness
+from controller.runtime.readiness import PROGRESS_DEADLINE, is_stalled, unready_for
+
+
+def readiness(ctx: SetContext, outcome: Outcome) -> Readiness | None:
+    if outcome.converged or ctx.updated is None:
+        return None
+    was_stalled = is_stalled(ctx)
+    for pod in ctx.pods:
+        cause = pod.trouble and stalls.failure(pod, was_stalled=was_stalled)
+        if cause and not stalls.is_due_for_change(ctx.rollout, pod):
+            return Readiness("stalled", "PodFailing", cause)
+    if outcome.failed:
+        return None
+    blocker = blockers.worst(ctx.pods, ctx.rule_sets, ctx.time)
+    if ctx.spec.paused and blocker is None:
+        return Readiness("ready", "Paused", "All pods serve, and spec.paused holds back further changes")
+    if not _is_overdue(ctx):
+        return None
+    return Readiness("stalled", "ProgressDeadlineExceeded", str(blocker or outcome.message))
+
+
+def _is_overdue(ctx: SetContext) -> bool:
+    """Whether nothing has happened to the pods for too long. If not, asks for a sync at the deadline."""
+    strategy = ctx.spec.update_strategy
+    delays = strategy.min_ready_seconds + max(strategy.operation_delay_seconds, ctx.spec.deletion_delay)
+    left = PROGRESS_DEADLINE + delays - unready_for(ctx)
+    if left <= 0:
+        # A terminating pod has until its deletion timestamp, which is the end of its grace period.
+        ends = (ctx.object_of(pod).deletion_timestamp for pod in ctx.pods if pod.terminating)
+        since = max([stalls.last_progress(ctx.pods, ctx.time), *(end.timestamp() for end in ends if end)])
+        left = since + PROGRESS_DEADLINE + delays - ctx.time
+    if left > 0:
+        ctx.wake_after(left, routine=True)
+    return left <= 0 and not any(map(stalls.is_starting, ctx.pods))
