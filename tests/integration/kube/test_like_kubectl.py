@@ -15,7 +15,7 @@ from controller.kube.auth.credentials import ConfigError
 from controller.kube.client import Request
 from controller.kube.cluster import connect
 from controller.kube.resources import PODS
-from controller.sandbox.servers import kubernetes_prefix
+from controller.sandbox.servers import DEFAULT_KUBERNETES, kubernetes_prefix
 from informers import ApiError
 from kubestage.cli.errors import explain
 from kubestage.cli.plan.files import ManifestError, read_documents
@@ -29,7 +29,8 @@ def site(tmp_path, monkeypatch):
     """Both clients see only this site: its home folder, its plugins, and no proxy or pod of the machine's."""
     with Site(tmp_path) as site, WireServer() as nothing:
         nothing.default = answer(404)
-        site.kubectl = kubernetes_prefix() / "bin/kubectl"
+        # An older kubectl accepts less: that of 1.29 takes the scheme `socks5h` for a host name.
+        site.kubectl = kubernetes_prefix(DEFAULT_KUBERNETES) / "bin/kubectl"
         for name in list(os.environ):
             if name.upper().startswith(("KUBE", "SSL_", "PROFILE")) or name.upper().endswith("_PROXY"):
                 monkeypatch.delenv(name)
