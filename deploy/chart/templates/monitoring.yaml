@@ -14,10 +14,10 @@ max by (kind, namespace, name) ({{ $wanted }} or (max_over_time({{ $wanted }}[2m
 apiVersion: monitoring.coreos.com/v1
 kind: {{ ternary "PodMonitor" "ServiceMonitor" $byPod }}
 metadata:
-  {{- include "kubestage.metadata" . | nindent 2 }}
-    {{- with .Values.serviceMonitor.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  name: {{ include "kubestage.name" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "kubestage.labelsWith" (list . .Values.serviceMonitor.labels) | nindent 4 }}
 spec:
   selector:
     matchLabels:
@@ -41,10 +41,10 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "kubestage.metadata" . | nindent 2 }}
-    {{- with .Values.prometheusRule.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  name: {{ include "kubestage.name" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "kubestage.labelsWith" (list . .Values.prometheusRule.labels) | nindent 4 }}
 spec:
   groups:
     - name: kubestage-resources

@@ -1,6 +1,7 @@
 """The values that charts commonly have, the roles for users, and the operator's disruption budget."""
 
 import json
+import re
 
 import pytest
 
@@ -10,7 +11,7 @@ from controller.kube.cluster import connect
 from controller.kube.resources import POD_DISRUPTION_BUDGETS, PODS
 from controller.ndb.api.names import NDB_CLUSTERS
 from controller.sandbox.users import username
-from deploy.generate import CHART
+from deploy.generate import CHART, render
 from informers import Forbidden, TooManyRequests
 from kubestage.cli.registry import all_crds
 from tests.support.chart import flags_for, grants, of_kind, pod_of, rendered
@@ -107,6 +108,13 @@ def test_common_labels_are_on_every_object_and_change_no_selector():
     for obj in objects:
         assert obj["metadata"]["labels"].items() >= (SELECTOR | {"team": "platform"}).items(), obj["kind"]
     assert of_kind(objects, "Deployment")[0]["spec"]["selector"] == {"matchLabels": SELECTOR}
+
+
+def test_a_monitors_own_label_replaces_a_common_one_and_is_not_written_twice():
+    own = {"enabled": True, "labels": {"release": "own"}}
+    text = render(*flags_for(commonLabels={"release": "common"}, serviceMonitor=own, prometheusRule=own))
+    monitors = [part for part in text.split("\n---") if "monitoring.coreos.com" in part]
+    assert [re.findall(r"release: (\w+)", part) for part in monitors] == [["own"], ["own"]]
 
 
 def test_extra_volumes_need_no_volume_of_the_charts_own():
