@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from controller.collaset.admitted import ChangedByAdmission
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod
@@ -15,23 +16,21 @@ from informers import BadRequest, Forbidden, Invalid, Object
 REFUSALS = (Invalid, Forbidden, BadRequest)
 
 
-class Rewritten(Forbidden):
-    """The API server accepted a write, but returned the object without it."""
-
-    def __init__(self, name: str, fields: Iterable[object]) -> None:
-        super().__init__(f"admission keeps the old value of {min(map(str, fields))} in {name}")
+def not_changed(subject: str, fields: Iterable[object]) -> ChangedByAdmission:
+    """The error for a write that the API server accepted, but that left these fields as they were."""
+    return ChangedByAdmission.of(subject, f"{min(map(str, fields))} keeps its old value")
 
 
 def patch_pod(ctx: SyncContext, obj: Object, patch: Json, *, dry_run: bool = False) -> Object:
-    """Patches a pod. Raises `Rewritten` if a label or annotation keeps its old value."""
+    """Patches a pod. Raises `ChangedByAdmission` if a label or annotation keeps its old value."""
     after = _sender(ctx, dry_run)(obj, patch)
     if kept := rewrites.kept(obj.derive(Pod), patch, after.derive(Pod)):
-        raise Rewritten(f"pod {obj.name}", kept)
+        raise not_changed(f"pod {obj.name}", kept)
     return after
 
 
 def set_gate(ctx: SyncContext, obj: Object, *, is_open: bool, dry_run: bool = False) -> None:
-    """Sets the condition of the readiness gate. Raises `Rewritten` if the pod comes back without that value."""
+    """Sets the condition of the readiness gate. Raises `ChangedByAdmission` if that has no effect."""
     gate = {
         "type": names.READINESS_GATE,
         "status": str(is_open),
@@ -43,7 +42,7 @@ def set_gate(ctx: SyncContext, obj: Object, *, is_open: bool, dry_run: bool = Fa
     others = [condition for condition in conditions if condition["type"] != names.READINESS_GATE]
     after = _sender(ctx, dry_run)(obj, {"status": {"conditions": [gate, *others]}}, subresource="status")
     if after.derive(Pod).gate is not is_open:
-        raise Rewritten(f"pod {obj.name}", [f"status.conditions[{names.READINESS_GATE}]"])
+        raise not_changed(f"pod {obj.name}", [f"status.conditions[{names.READINESS_GATE}]"])
 
 
 def _sender(ctx: SyncContext, dry_run: bool) -> Callable[..., Object]:

@@ -50,7 +50,7 @@ class UpdateActions:
     cancel: list[Pod] = field(default_factory=list)
     #: Pods whose replacement is cancelled, because it did not get the new image.
     call_off: list[Pod] = field(default_factory=list)
-    #: Drains that make no progress. If a dry run shows why, they are cancelled.
+    #: A drain that makes no progress, to cancel if a dry run shows why. One is enough, as all may only be slow.
     stalled: list[Change] = field(default_factory=list)
     wake_in: float | None = None
 
@@ -251,7 +251,7 @@ def _continue_update(actions: UpdateActions, rollout: Rollout, pod: Pod, change:
     elif (began := pod.operations[ops.SET_ID].get(ops.PREPARING)) and not pod.traffic_finalizers:
         if (left := ops.time_of(began) + _STALLED_AFTER - state.now) > 0:
             actions.wake_within(left)
-        else:
+        elif not actions.stalled:
             actions.stalled.append(change)
     return True
 

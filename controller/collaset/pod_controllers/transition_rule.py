@@ -146,6 +146,8 @@ def rule_controller() -> Controller[RuleContext]:
     return Controller(
         name="pod-transition-rule",
         resource=resource,
+        # Its status too: a write of it that lands late would otherwise stay, and name pods that no longer wait.
+        when=lambda old, new: True,
         context=RuleContext,
         stages=[independent(check_rules), grant_budget],
         cleanup=[drop_old_finalizer],

@@ -3,20 +3,21 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from controller.collaset.admitted import ChangedByAdmission, metadata_fault
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Version
 from controller.collaset.context import SetContext
-from controller.collaset.decide import metadata_restarts, quotas, rewrites, template_checks
+from controller.collaset.decide import metadata_restarts, quotas, rewrites, scaling, template_checks
 from controller.collaset.decide.rollout import Rollout
 from controller.collaset.pod_manifests import pod_manifest
-from controller.collaset.pod_writes import Rewritten
+from controller.collaset.pod_writes import not_changed
 from controller.collaset.state.claims import best_for, claim_manifest
 from controller.collaset.state.set_state import SetState
 from controller.collaset.templates import render
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import Continue, StageResult
-from informers import AlreadyExists, BadRequest, Forbidden, Invalid, Manifest, NotFound, Resource
+from informers import AlreadyExists, BadRequest, Forbidden, Invalid, Manifest, NotFound, Object, Resource
 
 _COMPARED = "compared versions"
 _RETRY_AFTER = 30.0
@@ -36,7 +37,7 @@ class DryRunResult:
     #: The quota's message for each refused claim, by version and template name.
     claims_over_quota: dict[tuple[Version, str], str] = field(default_factory=dict)
     #: The pod of each version, as admission left it.
-    admitted: dict[Version, Json] = field(default_factory=dict)
+    admitted: dict[Version, Object] = field(default_factory=dict)
 
     @property
     def quota_is_full(self) -> bool:
@@ -44,15 +45,27 @@ class DryRunResult:
 
 
 def dry_run_target(ctx: SetContext, rollout: Rollout, version: Version, dry_run: DryRunResult) -> bool:
-    """Dry-runs a version that pods are updated to. It also counts as refused if new pods would get an old image."""
+    """Dry-runs a version that pods are updated to. It also counts as refused if admission spoils its pods."""
     accepted = dry_run_version(ctx, rollout.state, version, dry_run)
-    if admitted := dry_run.admitted.get(version):
-        pods = (change.pod for change in rollout.changes.values() if change.target == version)
-        for pod in {(pod.version, pod.containers): pod for pod in pods}.values():
-            if kept := rewrites.kept_on_creation(rollout.state, pod, version, admitted):
-                dry_run.refusals[version] = str(Rewritten("new pods", kept))
-                return False
+    if (admitted := dry_run.admitted.get(version)) and (error := _spoilt(rollout, version, admitted)):
+        dry_run.refusals[version] = str(error)
+        return False
     return accepted
+
+
+def _spoilt(rollout: Rollout, version: Version, admitted: Object) -> ChangedByAdmission | None:
+    """The error for a new pod that would not belong to the set, or would get an old image."""
+    state = rollout.state
+    changes = [change for change in rollout.changes.values() if change.target == version]
+    if any(change.method in ("recreate", "replace") for change in changes):
+        sent = pod_manifest(state, version, 0, {})["metadata"]["labels"]
+        needed = (*scaling.unselected_labels(state, admitted.labels), names.CONTROL, names.REVISION)
+        if fault := metadata_fault({"labels": {key: sent.get(key) for key in needed}}, admitted):
+            return ChangedByAdmission.of("new pods", fault)
+    for pod in {(change.pod.version, change.pod.containers): change.pod for change in changes}.values():
+        if kept := rewrites.kept_on_creation(state, pod, version, admitted.to_dict()):
+            return not_changed("new pods", kept)
+    return None
 
 
 def short_of_room(ctx: SetContext, rollout: Rollout, dry_run: DryRunResult) -> dict[int, str]:
@@ -92,7 +105,7 @@ def dry_run_version(
             try:
                 admitted = ctx.check(resource, manifest, strict=strict)
                 if resource == PODS:
-                    dry_run.admitted[version] = admitted.to_dict()
+                    dry_run.admitted[version] = admitted
             except AlreadyExists:
                 pass  # names are checked last, so all else was in order
             except NotFound:

@@ -31,7 +31,8 @@ def check_lifecycle(ctx: SetContext) -> StageResult:
         with contextlib.suppress(NotFound):
             _dry_run_next_write(ctx, pod)
     except (*REFUSALS, ServerError) as error:
-        return Retry("LifecycleRefused", f"pod {pod.name} cannot take its next lifecycle step: {error}")
+        message = f"pod {pod.name} cannot take its next lifecycle step: {error}"
+        return Retry("LifecycleRefused", message, stalled=isinstance(error, REFUSALS))
     return Continue()
 
 

@@ -8,7 +8,7 @@ from controller.collaset.context import SetContext, owners_without
 from controller.collaset.decide import in_place, rewrites
 from controller.collaset.decide.rollout import Change
 from controller.collaset.pod_manifests import decoration_owners
-from controller.collaset.pod_writes import REFUSALS, Rewritten, patch_pod, set_gate
+from controller.collaset.pod_writes import REFUSALS, not_changed, patch_pod, set_gate
 from controller.collaset.stages.dry_runs import admitted_pod
 from controller.collaset.state.set_state import SetState
 from controller.collaset.templates import render
@@ -19,7 +19,7 @@ _CLEAR_IN_PLACE_ANNOTATIONS = dict.fromkeys((names.LAST_POD_STATUS, names.LAST_C
 
 
 def dry_run(ctx: SetContext, state: SetState, change: Change, *, with_gate: bool) -> None:
-    """Raises the API server's objection to draining and changing the pod, or `Rewritten`. It stores nothing."""
+    """Dry-runs the pod's drain and change. Raises the API server's refusal, or `ChangedByAdmission`."""
     pod, obj = change.pod, ctx.object_of(change.pod)
     patch: Json = {"metadata": {"labels": {}}}
     if change.method == "relabel":
@@ -33,7 +33,7 @@ def dry_run(ctx: SetContext, state: SetState, change: Change, *, with_gate: bool
         patch["metadata"]["labels"] |= drain.advance().patch().get("metadata", {}).get("labels", {})
         patch["metadata"]["labels"][ops.label(ops.OPERATE, ops.SET_ID)] = ops.stamp(ctx.time)
     if kept := _lost(ctx, state, change, patch, ctx.check_patch(obj, patch)):
-        raise Rewritten(f"pod {pod.name}", kept)
+        raise not_changed(f"pod {pod.name}", kept)
     if change.method in ("recreate", "replace"):
         ctx.check_delete(obj)
     if with_gate and change.drains and pod.gated:
@@ -113,7 +113,7 @@ def _move_to_target(ctx: SetContext, state: SetState, change: Change, patch: Jso
     # Where another container did get its image, the pod is neither version, and counts as undone instead.
     if after.derive(Pod).containers == pod.containers or any(field.part != "images" for field in lost):
         _restore_metadata(ctx, before, after, patch)
-    raise Rewritten(f"pod {pod.name}", lost)
+    raise not_changed(f"pod {pod.name}", lost)
 
 
 def _restore_metadata(ctx: SetContext, before: Object, after: Object, patch: Json) -> None:

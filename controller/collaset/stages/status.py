@@ -6,7 +6,7 @@ from controller.collaset import admitted
 from controller.collaset.api.fields import Count, about
 from controller.collaset.api.spec import checked_or_none
 from controller.collaset.context import SetContext
-from controller.collaset.decide import blockers, dead_pods, displacement
+from controller.collaset.decide import blockers, dead_pods, displacement, rewrites
 from controller.runtime import Conditions, Outcome, Retry
 from controller.runtime.conditions import READY_CONDITIONS, SYNCED
 from informers import View
@@ -56,6 +56,8 @@ def _count(ctx: SetContext) -> None:
     pods = [pod for pod in everyone if pod.live or (valid and valid.spec.sequential)]
     revision = status.get("updatedRevision")
     updated = [pod for pod in pods if pod.version.revision == revision]
+    if valid is not None and ctx.updated is not None and (undone := rewrites.undone(ctx.state, updated)):
+        updated = [pod for pod in updated if pod.uid not in undone]
     status.update(
         replicas=len(pods),
         terminatingReplicas=sum(pod.terminating for pod in everyone),

@@ -6,6 +6,7 @@ from functools import partial
 import msgspec
 
 from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod, Version
 from controller.collaset.batches import Writes, first_few
@@ -14,7 +15,7 @@ from controller.collaset.decide import template_checks, update_waits, updating
 from controller.collaset.decide.rollout import Change, Rollout
 from controller.collaset.decide.setbacks import Setbacks
 from controller.collaset.decide.updating import UpdateActions, UpdateRestrictions
-from controller.collaset.pod_writes import REFUSALS, Rewritten
+from controller.collaset.pod_writes import REFUSALS, not_changed
 from controller.collaset.stages import pod_changes
 from controller.collaset.stages.dry_runs import DryRunResult, dry_run_target, dry_run_version, short_of_room
 from controller.collaset.stages.scale import cancel_scale_in_patch
@@ -240,7 +241,10 @@ class _Update:
             message = f"no pod is updated to {version.revision}, which is refused: {answer}"
             return Retry("UpdateFailed", message, stalled=True)
         if messages := self._setbacks.messages:
-            return Retry("UpdateFailed", first_few(messages))
+            waits = (
+                bool(self._setbacks.refusals) or self._setbacks.next_attempt(rollout.state.now) is not None
+            )
+            return Retry("UpdateFailed", first_few(messages), stalled=waits)
         if message := update_waits.left_as_is(rollout):
             return Terminal("UpdateFailed", message)
         if request := updating.consent_needed(rollout):
@@ -268,9 +272,15 @@ def _amend_claims(ctx: SetContext, writes: Writes, dry_run: DryRunResult) -> set
 
 
 def _amend(ctx: SetContext, claim: Claim, patch: Json) -> None:
-    after = ctx.patch(ctx.object_of(claim), patch).derive(Claim)
-    if "resources" in patch.get("spec", ()) and after.spec.get("resources") == claim.spec.get("resources"):
-        raise Rewritten(f"claim {claim.name}", ["spec.resources"])
+    """Patches a claim. The dry run comes first, since a patch that half succeeds would not be repeated."""
+    for send in (ctx.check_patch, ctx.patch):
+        after = send(ctx.object_of(claim), patch).derive(Claim)
+        if "resources" in patch.get("spec", ()) and after.spec.get("resources") == claim.spec.get(
+            "resources"
+        ):
+            raise not_changed(f"claim {claim.name}", ["spec.resources"])
+        if after.hash != patch["metadata"]["labels"][names.CLAIM_HASH]:
+            raise not_changed(f"claim {claim.name}", [f"metadata.labels[{names.CLAIM_HASH}]"])
 
 
 def return_to_service(ctx: SetContext, writes: Writes, pods: Sequence[Pod]) -> None:

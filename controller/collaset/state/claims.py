@@ -121,9 +121,10 @@ def is_large_enough(claim: Claim, template: ClaimTemplate) -> bool:
 
 def amendment(claim: Claim, template: ClaimTemplate) -> Json:
     """The merge patch that brings a fitting claim up to its template; empty if it needs none."""
-    if claim.hash == template.hash or mismatched_field(claim, template):
-        return {}
+    # The hash does not prove the size: admission may have taken the new size out of an earlier patch.
     grows = not is_large_enough(claim, template)
+    if (claim.hash == template.hash and not grows) or mismatched_field(claim, template):
+        return {}
     attributes = template.manifest["spec"].get(_ATTRIBUTES)
     spec: Json = {_ATTRIBUTES: attributes} if attributes and attributes != claim.spec.get(_ATTRIBUTES) else {}
     if (grows or spec) and not claim.bound:

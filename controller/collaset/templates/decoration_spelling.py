@@ -8,6 +8,9 @@ from controller.kube.resources import PODS
 from controller.runtime import SyncContext
 from informers import AlreadyExists, BadRequest, Forbidden, Invalid, NotFound
 
+# No watch reports when admission stops refusing the sample pod.
+_RECHECK = 60.0
+
 
 def misspellings(ctx: SyncContext, name: str, template: DecorationTemplate) -> str:
     """The API server's complaint about unknown fields in a pod with this template, or "".
@@ -25,6 +28,8 @@ def misspellings(ctx: SyncContext, name: str, template: DecorationTemplate) -> s
     # An admission webhook denies with the same code, but it would deny the lenient request too.
     if complaint and not _bad_request(ctx, sample, strict=False):
         return f"spec.template has a field that no pod has: {complaint}"
+    if complaint:
+        ctx.wake_after(_RECHECK, routine=True)
     return ""
 
 
@@ -33,6 +38,8 @@ def _bad_request(ctx: SyncContext, pod: Json, *, strict: bool) -> str:
         ctx.check(PODS, pod, strict=strict)
     except BadRequest as error:
         return str(error)
-    except (Invalid, Forbidden, AlreadyExists, NotFound):
+    except (AlreadyExists, NotFound):
         pass
+    except (Invalid, Forbidden):
+        ctx.wake_after(_RECHECK, routine=True)
     return ""

@@ -9,7 +9,7 @@ from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
 from controller.collaset.decide import quotas, rewrites
 from controller.collaset.explain.preview import preview
-from controller.kube.resources import PODS
+from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.kube.times import timestamp
 from controller.testing import Kubelet
 from informers import Forbidden, ServerError
@@ -153,7 +153,7 @@ def test_a_failure_that_no_dry_run_shows_is_retried_ever_more_slowly_on_one_pod(
     assert (cluster.available(), min(available) >= 2) == (3, True)
     assert max(len(drained(cluster)), cluster.created(PODS)) <= 3
     assert cluster.ids() == [0, 1, 2] and cluster.pod(0).restarts == cluster.pod(1).restarts == 0
-    assert cluster.verdict("Update")[0] == "False"
+    assert (cluster.verdict("Update")[0], cluster.status()["updatedReplicas"]) == ("False", 0)
     assert "tried again on one pod" in cluster.condition("Synced")["message"]
     assert_ends(cluster, lift, 300)
 
@@ -232,6 +232,7 @@ def test_an_image_that_is_set_back_later_is_not_reported_as_updated_and_stops_th
     cluster.edit(V2)
     cluster.run_for(150)
     assert (drained(cluster), cluster.available()) == ([cluster.pod(2).name] * 2, 3)
+    assert cluster.status()["updatedReplicas"] == 0
     assert "earlier image app:v1 in place of app:v2" in cluster.condition("Update")["message"]
     assert_ends(cluster, lambda: cluster.actors.remove(set_back))
 
@@ -253,7 +254,7 @@ def test_an_image_that_is_set_back_after_the_rollout_is_reported_and_left_alone(
     cluster.change(V2)
     set_image(cluster, cluster.pod(0), "app:v1")
     cluster.settle()
-    assert cluster.tags() == ["v1"]
+    assert (cluster.tags(), cluster.status()["updatedReplicas"]) == (["v1"], 0)
     assert "label the pod to-delete" in cluster.condition("Synced")["message"]
     assert_ends(cluster, lambda: cluster.label(cluster.pod(0), names.TO_DELETE))
 
@@ -291,6 +292,22 @@ def test_a_gate_that_cannot_be_opened_again_is_named_in_the_status():
     cluster.run_for(30)
     assert "cannot take its next lifecycle step: policy frozen" in cluster.condition("Synced")["message"]
     assert_ends(cluster, lift)
+
+
+def test_a_size_that_admission_keeps_is_not_reported_as_grown():
+    def keep(request, new):
+        if request.resource == PERSISTENT_VOLUME_CLAIMS:
+            new["spec"]["resources"]["requests"]["storage"] = "1Gi"
+
+    cluster = running(m.colla_set(1, m.DATA))
+    cluster.api.admission.append(keep)
+    cluster.edit(m.claims(m.claim(size="2Gi")))
+    cluster.run_for(10)
+    assert (
+        cluster.status()["updatedReplicas"] == 0
+        and "spec.resources" in cluster.condition("Update")["message"]
+    )
+    assert_ends(cluster, cluster.api.admission.pop)
 
 
 def test_a_new_tag_that_admission_pins_to_the_same_digest_is_rolled_out():
