@@ -161,7 +161,7 @@ def test_malformed_labels_and_annotations_give_warnings_and_no_drain():
     }
     cluster.patch(PODS, cluster.pod(0).name, {"metadata": metadata})
     cluster.settle()
-    assert (cluster.available(), cluster.reasons()) == (1, ["MalformedLifecycle"] * 2)
+    assert (cluster.available(), cluster.reasons()) == (1, ["Operating", *["MalformedLifecycle"] * 2])
 
 
 def test_a_terminating_pod_is_reported_since_its_deletion_began():
