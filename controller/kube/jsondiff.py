@@ -50,6 +50,17 @@ def includes(whole: Any, part: Any, *, any_order: bool = False) -> bool:
     return bool(whole == part)
 
 
+def missing_parts(wanted: Any, stored: Any, path: str = "") -> Iterator[str]:
+    """The path of each field in which `stored` lacks something that is wanted. More fields or items do not count."""
+
+    def is_within(part: Any, whole: Any) -> bool:
+        if isinstance(part, list) and isinstance(whole, list):
+            return all(any(includes(item, each) for item in whole) for each in part)
+        return part is None or (whole is None and part in ({}, []))  # the API server drops what is empty
+
+    return (found for found, part, whole in differences(wanted, stored, path) if not is_within(part, whole))
+
+
 def merge_patch(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
     """The merge patch that turns `old` into `new`; empty if they are the same. None means absent."""
     patch: dict[str, Any] = {
@@ -64,6 +75,22 @@ def merge_patch(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any
         elif inner := merge_patch(before, value):
             patch[name] = inner
     return patch
+
+
+def extra_differences(base: Any, one: Any, other: Any, path: str = "") -> Iterator[str]:
+    """The path of each field in which `one` differs from `base`, and `other` does not."""
+    shared = {found for found, _, _ in differences(base, other, path)}
+    return (found for found, _, _ in differences(base, one, path) if found not in shared)
+
+
+def unapplied(patch: Mapping[str, Any], old: Any, new: Any, path: str = "") -> Iterator[str]:
+    """The path of each field that a merge patch would change in `old`, but that `new` has as it was."""
+    for name, value in patch.items():
+        was, now = (side.get(name) if isinstance(side, Mapping) else None for side in (old, new))
+        if isinstance(value, Mapping):
+            yield from unapplied(value, was, now, f"{path}{name}.")
+        elif value != was == now:
+            yield f"{path}{name}"
 
 
 def patched(target: Any, patch: Any) -> Any:

@@ -8,7 +8,7 @@ from controller.runtime.context import SyncContext
 from controller.runtime.definition import Controller, Rule
 from controller.runtime.digests import replayable_digest
 from controller.runtime.effects.jobs import Job
-from controller.runtime.errors import NameTaken
+from controller.runtime.errors import NameTaken, Rewritten
 from controller.runtime.explain import Step, Table
 from controller.runtime.journal.writer import Journal
 from controller.runtime.logs import configure_logs
@@ -53,6 +53,7 @@ __all__ = [
     "Readiness",
     "RequeueAfter",
     "Retry",
+    "Rewritten",
     "Rule",
     "Scale",
     "Sensitive",

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from controller.kube.client import Patch, PatchType, Propagation, Request
-from controller.kube.jsondiff import includes, merge_patch, round_trip
+from controller.kube.jsondiff import extra_differences, includes, merge_patch, round_trip, unapplied
 from controller.kube.resources import SECRETS
 from controller.runtime.conditions import (
     SYNCED,
@@ -27,11 +27,23 @@ from controller.runtime.effects import children
 from controller.runtime.effects.dependencies import SyncDependencies
 from controller.runtime.effects.environment import PendingEvent
 from controller.runtime.effects.jobs import Job
-from controller.runtime.errors import NameTaken
+from controller.runtime.errors import NameTaken, Rewritten
 from controller.runtime.logs import running_stage
 from controller.runtime.ports import Port, PortError, Sensitive, proxy
 from controller.runtime.properties import forget_computed, per_sync
-from informers import AlreadyExists, ApiError, Conflict, Invalid, Manifest, Object, Resource, Selector, View
+from informers import (
+    AlreadyExists,
+    ApiError,
+    BadRequest,
+    Conflict,
+    Forbidden,
+    Invalid,
+    Manifest,
+    Object,
+    Resource,
+    Selector,
+    View,
+)
 from informers.selectors import SelectorLike
 
 T = TypeVar("T")
@@ -40,6 +52,9 @@ P = TypeVar("P", bound=Port)
 # The alphabet of Kubernetes' generated names. It has no vowels, so it spells no words.
 _TOKEN_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
 _PRUNED_STATUS = "kubestage/pruned status"
+# The last versions of objects, as `uid@version`, whose labels a patch could not put right.
+_OVERRIDDEN_LABELS = "kubestage/overridden labels"
+_MOST_OVERRIDDEN = 100
 
 
 class _SecretData(View, frozen=True):
@@ -214,6 +229,7 @@ class SyncContext:
 
         It creates the child, corrects it, and removes the fields that it set before and the manifest now lacks.
         Others' fields stay. It sends nothing if neither the manifest nor the child has changed.
+        Raises `Rewritten` if admission undoes the update, or changes a label that the watch selects by.
         """
         wanted = children.stamped(resource, self._with_metadata(resource, manifest, owned=owned))
         self._require_watch(resource, wanted)
@@ -232,8 +248,11 @@ class SyncContext:
         manager = f"kubestage-{self._dependencies.event_source}"
         with _conflict_if_recreated(found):
             child = self._gateway.write(found, lambda client: client.apply(resource, body, manager=manager))
+        self._require_selected(self._after_write(child), wanted)
+        if found and (path := self._undone_field(wanted, found, child)):
+            raise Rewritten(resource.kind, child.name, path)
         self._dependencies.state.applied[resource, child.key] = children.fingerprint(wanted, child)
-        return self._after_write(child)
+        return child
 
     def prune(self, resource: Resource, *, keep: Iterable[Object]) -> None:
         """Deletes this object's children of a kind, apart from those in `keep`, which `apply` returned."""
@@ -254,6 +273,7 @@ class SyncContext:
 
         If the child differs from the manifest, and this sync goes on to neither write nor delete it, the sync
         fails at its end. Pass `keep_existing` where a difference is expected, as for a generated password.
+        Raises `Rewritten` if admission changes a label that the watch selects by.
         """
         wanted = dict(manifest)
         found = self._cached_child(resource, wanted)
@@ -261,7 +281,7 @@ class SyncContext:
             if self._was_in_sync:
                 self._refuse_if_deleted()
             try:
-                return self.create(resource, wanted, owned=owned)
+                return self._require_selected(self.create(resource, wanted, owned=owned), wanted)
             except AlreadyExists:
                 found = self._live_child(resource, wanted)  # a label-filtered cache cannot see it
         if found is None:
@@ -269,7 +289,7 @@ class SyncContext:
         self._require_ours(found, wanted, owned=owned)
         labels = wanted["metadata"].get("labels", {})
         if not labels.items() <= found.labels.items():
-            found = self.patch(found, {"metadata": {"labels": labels}})
+            found = self._require_selected(self._relabelled(found, labels), wanted)
         if not keep_existing and (path := children.first_difference(wanted, found)):
             self._dependencies.output.outdated_children[resource, found.key] = path
         return found
@@ -282,11 +302,20 @@ class SyncContext:
         type: PatchType = "merge",
         subresource: str = "",
         if_unchanged: bool = True,
+        verify: bool = False,
     ) -> Object:
         """Patches an object.
 
         Raises `Conflict` if it was deleted and recreated or, with `if_unchanged`, if it has changed at all.
+        With `verify`, raises `Rewritten` if a field that a merge patch changes comes back with its old value.
         """
+        if verify:
+            if not isinstance(patch, Mapping) or type != "merge":
+                raise ValueError("only a merge patch can be verified")
+            after = self.patch(obj, patch, subresource=subresource, if_unchanged=if_unchanged)
+            if path := next(unapplied(round_trip(patch), obj.to_dict(), after.to_dict()), ""):
+                raise Rewritten(obj.resource.kind, obj.name, path)
+            return after
         field, value = ("resourceVersion", obj.resource_version) if if_unchanged else ("uid", obj.uid)
         if isinstance(patch, Mapping):
             patch = {**patch, "metadata": {**patch.get("metadata", {}), field: value}}
@@ -345,6 +374,16 @@ class SyncContext:
         """
         body = self._with_metadata(resource, manifest, owned=True)
         return self._gateway.reader.create(resource, body, dry_run=True, strict=strict)
+
+    def check_as_new(self, resource: Resource, manifest: Mapping[str, Any]) -> Object | None:
+        """What admission makes of the manifest in a new object, although its name is taken. None if it is refused."""
+        metadata = dict(manifest["metadata"])
+        metadata["generateName"] = f"{metadata.pop('name')}-"
+        body = self._with_metadata(resource, {**manifest, "metadata": metadata}, owned=False)
+        try:
+            return self._gateway.reader.create(resource, body, dry_run=True)
+        except (BadRequest, Forbidden, Invalid):
+            return None
 
     def check_patch(self, obj: Object, patch: Mapping[str, Any], *, subresource: str = "") -> Object:
         """Dry-runs a merge patch, and returns the object as the API server would store it."""
@@ -513,6 +552,41 @@ class SyncContext:
         """Refuses to recreate a child that the garbage collector removed while the cache still shows its owner."""
         if self._is_deleted:
             raise Conflict(f"{self.object.resource.kind} {self.name} has been deleted")
+
+    def _relabelled(self, obj: Object, labels: Mapping[str, str]) -> Object:
+        """Restores the labels, unless that has been tried in vain on this version of the object."""
+        tried = self.recall(_OVERRIDDEN_LABELS, builtins.list[str]) or []
+        is_hidden = bool(self._lost_selected(obj, labels))
+        if f"{obj.uid}@{obj.resource_version}" in tried and not is_hidden:
+            return obj
+        after = self.patch(obj, {"metadata": {"labels": labels}})
+        if not labels.items() <= after.labels.items() and not is_hidden:
+            tried.append(f"{after.uid}@{after.resource_version}")
+            self.remember(_OVERRIDDEN_LABELS, tried[-_MOST_OVERRIDDEN:])
+        return after
+
+    def _undone_field(self, wanted: Manifest, before: Object, after: Object) -> str:
+        """A field that an apply left as it was, although a new object would get the wanted value."""
+        # A replay could not compare hidden texts.
+        kept = self._gateway.interceptor.observe(
+            f"kept {after.resource.kind} {after.key}",
+            builtins.list[str],
+            lambda: sorted(children.kept_fields(wanted, before, after)),
+        )
+        as_new = self.check_as_new(after.resource, wanted) if kept else None
+        undone = extra_differences(wanted, after.to_dict(), as_new.to_dict()) if as_new else ()
+        return next((path for path in undone if path in kept), "").lstrip(".")
+
+    def _require_selected(self, child: Object, manifest: Manifest) -> Object:
+        if lost := self._lost_selected(child, manifest["metadata"].get("labels", {})):
+            raise Rewritten(child.resource.kind, child.name, f"the label {lost[0]}")
+        return child
+
+    def _lost_selected(self, obj: Object, labels: Mapping[str, str]) -> builtins.list[str]:
+        """Those of `labels` that a watch selects by, and that the object lacks or has with another value."""
+        watches = (watch for watch in self._dependencies.watches if watch.resource == obj.resource)
+        selected = {term.key for watch in watches for term in watch.selector.requirements}
+        return [key for key in labels if key in selected and obj.labels.get(key) != labels[key]]
 
     def _unpruned_status(self) -> Manifest:
         stored = stored_status(self.object)

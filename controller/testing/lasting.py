@@ -22,6 +22,7 @@ _SPARE_CHANGES = 100
 # The runtime's backoff makes about 14 quick tries. After those, a write may be repeated this often.
 _QUICK_TRIES = 20
 _SECONDS_BETWEEN_TRIES = 5
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,11 @@ def run_under(scenario: Scenario, expected: Baseline, begin: Callable[[FakeClust
     cluster, since = _changed(scenario)
     enforce_waits(cluster)
     fault = begin(cluster)
-    cluster.actors.append(_Limits(cluster, expected))
-    cluster.settle(scenario.patience)
+    limits = _Limits(cluster, expected)
+    cluster.actors.append(limits)
+    # Not `settle`, which never ends while each retry repeats an outside effect. With backoff, that is allowed.
+    while (left := limits.last_change + scenario.patience - cluster.clock.monotonic()) > _ROUNDING:
+        cluster.run_for(left)
     if fault.causes is not None:
         _check_status(scenario, cluster, expected, fault.causes)
     fault.end()
@@ -140,7 +144,7 @@ class _Limits:
         self._most_creates = 3 * len(_creates(expected.history)) + _SPARE_CREATES
         self._most_changes = 3 * len(expected.history) + _SPARE_CHANGES
         self._since = self._seen = len(cluster.api.history)
-        self._last_change = cluster.clock.monotonic()
+        self.last_change = cluster.clock.monotonic()
         # For each write, the syncs that have tried it since the last change.
         self._tries: defaultdict[str, set[object]] = defaultdict(set)
         cluster.injector.interceptors.insert(0, self._note)
@@ -152,14 +156,14 @@ class _Limits:
     def __call__(self, cluster: FakeCluster) -> None:
         now = cluster.clock.monotonic()
         if self._seen != len(cluster.api.history):
-            self._seen, self._last_change = len(cluster.api.history), now
+            self._seen, self.last_change = len(cluster.api.history), now
             self._tries.clear()
             history = cluster.api.history[self._since :]
             if len(creates := _creates(history)) > self._most_creates:
                 raise AssertionError(f"objects are made without end: {dict(Counter(creates))}")
             if len(history) > self._most_changes:
                 raise AssertionError(f"writes go on without end; last: {cluster.writes[-5:]}")
-        seconds = now - self._last_change
+        seconds = now - self.last_change
         for write, syncs in self._tries.items():
             if len(syncs) > _QUICK_TRIES + seconds / _SECONDS_BETWEEN_TRIES:
                 raise AssertionError(

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from controller.kube.jsondiff import differences
 from controller.kube.quantity import QuantityError, parse_quantity
 from controller.kube.resources import CONFIG_MAPS, PODS, SECRETS
 from controller.runtime.ports import Sensitive
@@ -53,6 +54,16 @@ def first_difference(manifest: Mapping[str, Any], child: Object) -> str:
         wanted["data"] = dict.fromkeys(live.get("data", ())) | wanted["data"]  # so that a dropped key differs
     # Kubernetes adds volumes, mounts and tolerations to every pod.
     return _first_unmet(live, wanted, "", extra_items=child.resource == PODS).lstrip(".")
+
+
+def kept_fields(wanted: Manifest, before: Object, after: Object) -> set[str]:
+    """The paths at which the manifest sets another value than the child had, and the child still has that one."""
+    old = {path: value for path, _, value in differences(wanted, before.to_dict())}
+    return {
+        path
+        for path, sent, value in differences(wanted, after.to_dict())
+        if sent is not None and path in old and old[path] == value
+    }
 
 
 def _first_unmet(live: Any, wanted: Any, path: str, *, extra_items: bool) -> str:
