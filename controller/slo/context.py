@@ -3,10 +3,10 @@
 import msgspec
 from msgspec.structs import replace
 
-from controller.runtime import Retry, SyncContext, per_sync
+from controller.runtime import Retry, Rewritten, SyncContext, per_sync
 from controller.runtime.results import CONFLICT
 from controller.slo.api.settings import Settings
-from controller.slo.api.spec import DATADOG_SLOS, RECORD_ANNOTATION, Status, WithSpec
+from controller.slo.api.spec import DATADOG_SLOS, DUPLICATE, RECORD_ANNOTATION, Status, WithSpec
 from controller.slo.datadog.port import Datadog, Definition, Slo
 from controller.slo.datadog.tags import MAX_TAGS, Marker
 from controller.slo.decide import ownership
@@ -15,11 +15,12 @@ from controller.slo.decide.desired import definition_of, digest
 from controller.slo.decide.migration import record_of
 from controller.slo.decide.record import OwnerState, Record, stored_record
 from controller.slo.decide.schedule import until_force_sync
-from informers import MalformedObject, Object
+from informers import BadRequest, Forbidden, Invalid, MalformedObject, Object
 
 START_OVER = Retry(CONFLICT, "the resource changed during the sync")
 
 _CHECKED = "checked"
+_REFUSED_RECORD = "refused record"
 
 
 class SloContext(SyncContext):
@@ -65,8 +66,29 @@ class SloContext(SyncContext):
             period = max(period, record.check_period)  # the former owner may check less often than we do
         record = replace(record, check_period=period)
         if record != self.object.derive(stored_record):
-            annotations = {RECORD_ANNOTATION: msgspec.json.encode(record).decode()}
-            self.patch(self.object, {"metadata": {"annotations": annotations}})
+            text = msgspec.json.encode(record).decode()
+            try:
+                self.patch(self.object, {"metadata": {"annotations": {RECORD_ANNOTATION: text}}}, verify=True)
+            except (BadRequest, Forbidden, Invalid, Rewritten):
+                self.remember(_REFUSED_RECORD, text)
+                raise
+
+    def retry_refused_record(self) -> None:
+        """Dry-runs a record that admission did not let through, and raises if it still does not.
+
+        Otherwise each retry would store in the status what precedes the record, and then take that back.
+        """
+        text = self.recall(_REFUSED_RECORD, str)
+        if text is None or self.object.deleting:
+            return
+        admitted = self.check_patch(self.object, {"metadata": {"annotations": {RECORD_ANNOTATION: text}}})
+        if (
+            text
+            != admitted.annotations.get(RECORD_ANNOTATION)
+            == self.object.annotations.get(RECORD_ANNOTATION)
+        ):
+            raise Rewritten(DATADOG_SLOS.kind, self.name, f"metadata.annotations.{RECORD_ANNOTATION}")
+        self.remember(_REFUSED_RECORD, None)
 
     @property
     def resources(self) -> list[Object]:
@@ -130,7 +152,10 @@ class SloContext(SyncContext):
         return ownership.other_manager(self.object, slo.id, Marker.OWNER.on(slo), self.resources)
 
     def _subject_of_check(self) -> tuple[str, ...]:
-        return self.known.id, self.wanted_digest, self.id_to_adopt
+        subject = self.known.id, self.wanted_digest, self.id_to_adopt
+        # If the status write that reports duplicates is lost, this differs, and the check is made again.
+        duplicates = self.condition(DUPLICATE)
+        return (*subject, duplicates["message"]) if duplicates else subject
 
     def _basis(self) -> tuple[object, ...]:
         obj = self.object

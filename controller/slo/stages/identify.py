@@ -18,6 +18,7 @@ from controller.slo.stages.status import AWAITING_OWNER, forget_identity, record
 
 def identify(ctx: SloContext) -> StageResult:
     """Gives a restored resource its id back, and makes a copy forget the original's."""
+    ctx.retry_refused_record()
     if ctx.record.standing == OwnerState.COPY:
         _forget_original(ctx)
     if ctx.record.id and not ctx.known.id:

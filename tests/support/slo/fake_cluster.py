@@ -7,7 +7,7 @@ from controller.slo.api.spec import DATADOG_SLOS, FINALIZER
 from controller.slo.datadog.client import DatadogClient
 from controller.slo.datadog.keys import KeySource
 from controller.slo.datadog.port import Datadog, NoAnswer
-from controller.testing import FakeClock, FakeCluster, enforce_rights
+from controller.testing import FakeClock, FakeCluster, enforce_rights, enforce_waits
 from tests.support.slo.wiring import KEYS, METRIC, Wire, payload, spec_dict
 
 NAME = "checkout"
@@ -63,6 +63,7 @@ class SloCluster(FakeCluster):
             recorder=self.journal,
         )
         enforce_rights(self)
+        enforce_waits(self)
         self.injector.lost_reply = lambda call: NoAnswer("the reply was lost")
 
     @classmethod

@@ -1,6 +1,14 @@
 import pytest
 
-from controller.testing import crash_sweep, recreated_owner, stale_reads, unobserved_states
+from controller.testing import (
+    crash_sweep,
+    late_writes,
+    recreated_owner,
+    refusing_admission,
+    rewriting_admission,
+    stale_reads,
+    unobserved_states,
+)
 from tests.support.slo.fake_cluster import manifest
 from tests.support.slo.scenarios import EDITS, SCENARIOS
 
@@ -10,6 +18,14 @@ QUIET = {"apply unchanged"}
 SINGLE_STEPS = [*EDITS, "take over from upstream", "delete", "delete with a duplicate", "delete by force"]
 #: A recreated resource would be refused if its adopt annotation names no SLO, so those are left out.
 REPEATABLE = [name for name in EDITS if "annotation" not in name]
+#: Their work is over when the change returns, which is when a lasting fault begins.
+WITHIN_THE_CHANGE = {
+    "undo an edit made in Datadog",
+    "make a deleted SLO again",
+    "restore from a backup",
+    "lose the SLO to another",
+    "report a copy",
+}
 
 
 @pytest.mark.sweep("name", [name for name in SCENARIOS if name not in QUIET], every=4)
@@ -35,3 +51,19 @@ def test_a_change_that_no_watch_showed_is_not_missed(name, record_property):
         else None
     )
     record_property("runs", unobserved_states(SCENARIOS[name], undo=undo))
+
+
+# The controller creates no object, so no quota can get in its way.
+@pytest.mark.parametrize("check", [refusing_admission, rewriting_admission])
+@pytest.mark.sweep(
+    "name",
+    [name for name in SCENARIOS if name not in QUIET | WITHIN_THE_CHANGE],
+    sample=["take from another cluster by annotation", "sweep a duplicate and keep its copy"],
+)
+def test_admission_that_refuses_or_rewrites_is_reported_and_outlasted(name, check, record_property):
+    record_property("runs", check(SCENARIOS[name]))
+
+
+@pytest.mark.sweep("name", [name for name in SCENARIOS if name not in QUIET], sample=["create metric"])
+def test_a_write_that_lands_late_changes_nothing_in_the_end(name, record_property):
+    record_property("runs", late_writes(SCENARIOS[name]))
