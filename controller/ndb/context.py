@@ -16,7 +16,7 @@ from controller.ndb.plan.stored import PLAN_KEY, NewerFormat, Plan
 from controller.ndb.state.node_groups import NodeGroups
 from controller.ndb.state.observed import Nodes, Observed, Pod, observe
 from controller.ndb.state.reports import Reports
-from controller.runtime import SyncContext, per_sync, per_write
+from controller.runtime import Rewritten, SyncContext, per_sync, per_write
 from informers import Object, Resource, Selector
 
 
@@ -36,6 +36,11 @@ class NdbContext(SyncContext):
     @per_sync
     def requests(self) -> Requests:
         return Requests.read(self.object.annotations)
+
+    @per_sync
+    def overridden(self) -> dict[str, Rewritten]:
+        """By object, this sync's writes that admission overrode, and that the later stages can do without."""
+        return {}
 
     def child(self, resource: Resource, name: str) -> Object | None:
         """A cached child of this cluster, by name. One with no owner counts: it was retained or orphaned."""

@@ -76,6 +76,7 @@ STAGES: tuple[Stage[NdbContext], ...] = (
     add_nodes.add_node_groups,
     redistribution.redistribute_tables,
     credentials.reconcile_root_account,
+    independent(resources.check_resources),
     accept_spec.patch_config,
 )
 

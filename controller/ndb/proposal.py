@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 
 from controller.kube.resources import (
     NETWORK_POLICIES,
@@ -38,6 +39,9 @@ from informers import (
 )
 
 _REJECTED = "plan that the API server rejected"
+_REJECTED_AT = "time of that rejection"
+# A policy may be lifted at any time. This is just under the period of the health check, which starts a sync.
+_REJECTION_LASTS = timedelta(seconds=25)
 
 
 @dataclass(frozen=True)
@@ -85,10 +89,13 @@ def first_proposal(ctx: NdbContext) -> Proposal:
     return Proposal(refusals=tuple(problems)) if problems else Proposal(plan, keys=keys)
 
 
-def next_proposal(ctx: NdbContext, copies: passwords.Values | None = None) -> Proposal:
+def next_proposal(
+    ctx: NdbContext, copies: passwords.Values | None = None, *, to_check: bool = False
+) -> Proposal:
     """The next plan, or why the spec is refused. It is empty if nothing changed, and costs no request.
 
     `copies` replaces the stored passwords and encryption keys, for a caller that has not stored them yet.
+    A caller that goes on to `dry_run_checked` passes `to_check`, and is then given a rejected plan again in time.
     """
     plan = ctx.plan
     wanted, keys, problems = _look_up(ctx, plan, copies)
@@ -107,8 +114,14 @@ def next_proposal(ctx: NdbContext, copies: passwords.Values | None = None) -> Pr
         plan, successor, ctx.object, observed
     )
     rejected = ctx.recall(_REJECTED, dict[str, list[str]]) or {}
-    problems = problems or rejected.get(digest(successor.encode()), [])
+    if not (to_check and rejected and _is_rejection_old(ctx)):
+        problems = problems or rejected.get(digest(successor.encode()), [])
     return Proposal(refusals=tuple(problems)) if problems else Proposal(successor, keys=keys)
+
+
+def _is_rejection_old(ctx: NdbContext) -> bool:
+    rejected_at = ctx.recall(_REJECTED_AT, datetime)
+    return rejected_at is not None and abs(ctx.now() - rejected_at) >= _REJECTION_LASTS
 
 
 def dry_run_checked(ctx: NdbContext, proposal: Proposal) -> Proposal:
@@ -121,6 +134,7 @@ def dry_run_checked(ctx: NdbContext, proposal: Proposal) -> Proposal:
     if successor.spec.ndb_clients != ctx.plan.spec.ndb_clients:
         problems += _rejected_clients(ctx, successor.spec)
     ctx.remember(_REJECTED, {digest(successor.encode()): problems} if problems else None)
+    ctx.remember(_REJECTED_AT, ctx.now() if problems else None)
     # These are not remembered, since they can be fixed without changing the spec.
     problems = problems or [
         problem for node_type in changed for problem in _obstacles_to_move(ctx, successor, node_type)

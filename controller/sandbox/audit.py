@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 # The control plane and the kubelet use no service account, so only the programs under test are logged.
 _POLICY = {
@@ -24,6 +25,7 @@ class AuditedRequest:
     namespace: str
     name: str
     code: int
+    dry_run: bool = False
 
     @property
     def writes(self) -> bool:
@@ -54,6 +56,7 @@ def requests(log: Path, username: str) -> list[AuditedRequest]:
                 namespace=target.get("namespace", ""),
                 name=target.get("name", ""),
                 code=entry.get("responseStatus", {}).get("code", 0),
+                dry_run="dryRun" in parse_qs(urlsplit(entry["requestURI"]).query),
             )
             found.setdefault(entry["auditID"], request)
     return list(found.values())

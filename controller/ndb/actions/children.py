@@ -1,11 +1,11 @@
 """Writing a cluster's child objects: the ConfigMap with its plan, the Secrets, and their owner references."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgspec import field
 
-from controller.kube.jsondiff import merge_patch
+from controller.kube.jsondiff import extra_differences, includes, merge_patch, missing_parts
 from controller.kube.resources import (
     CONFIG_MAPS,
     NETWORK_POLICIES,
@@ -19,8 +19,8 @@ from controller.ndb.api.names import PASSWORD_KEY, PLAN_COPY, USED_BY, NodeType
 from controller.ndb.context import NdbContext
 from controller.ndb.decide import data_loss
 from controller.ndb.manifests import config_map, objects
-from controller.ndb.plan.stored import Plan
-from controller.runtime import Sensitive
+from controller.ndb.plan.stored import Plan, digest
+from controller.runtime import Rewritten, Sensitive
 from informers import Conflict, Manifest, Object, Resource, View
 
 # The spec fields that `keep` restores. The rest are the API server's or the user's, such as load balancer settings.
@@ -30,6 +30,10 @@ _KEPT_AS_WRITTEN = {
     SERVICES: ("type", "ports", "selector", "publishNotReadyAddresses"),
 }
 _KEPT_IF_WRITTEN = {"externalTrafficPolicy"}
+# A port's other fields are the API server's or a service mesh's, such as `nodePort` and `appProtocol`.
+_PORT_FIELDS = ("name", "protocol", "port", "targetPort")
+# By object, a digest of the wanted spec and of what admission makes of it. A patch would change nothing.
+_ADMITTED = "specs that admission adds to"
 
 
 class _WithSpec(View, frozen=True):
@@ -45,16 +49,38 @@ def ensure(ctx: NdbContext, resource: Resource, manifest: Manifest, *, owned: bo
 
 
 def keep(ctx: NdbContext, resource: Resource, manifest: Manifest) -> Object:
-    """Creates or adopts the object as `ensure` does, and undoes edits of its spec."""
+    """Creates or adopts the object as `ensure` does, and undoes edits of its spec.
+
+    What admission adds is left alone. What it overrides goes into `ctx.overridden`, and holds up no stage.
+    """
     found = ensure(ctx, resource, manifest)
-    live, wanted = found.view(_WithSpec).spec, manifest["spec"]
-    have = {name: live.get(name) for name in (*_KEPT_AS_WRITTEN[resource], *wanted.keys() & _KEPT_IF_WRITTEN)}
-    if have.get("ports"):
-        have["ports"] = [
-            {name: value for name, value in port.items() if name != "nodePort"} for port in live["ports"]
-        ]
-    patch = merge_patch(have, {name: wanted.get(name) for name in have})
-    return ctx.patch(found, {"spec": patch}, if_unchanged=False) if patch else found
+    fields = (*_KEPT_AS_WRITTEN[resource], *manifest["spec"].keys() & _KEPT_IF_WRITTEN)
+    wanted, have = _kept_part(manifest["spec"], fields), _kept_part(found.view(_WithSpec).spec, fields)
+    if not (patch := merge_patch(have, wanted)):
+        return found
+    admitted, key = ctx.recall(_ADMITTED, dict[str, str]) or {}, f"{resource.kind} {found.name}"
+    if admitted.get(key) == digest([wanted, have]):
+        return found
+    found = ctx.patch(found, {"spec": patch}, if_unchanged=False)
+    if (have := _kept_part(found.view(_WithSpec).spec, fields)) == wanted:
+        return found
+    overridden = next(missing_parts(wanted, have, "spec"), "")
+    if not overridden and (as_new := ctx.check_as_new(resource, manifest)):
+        overridden = next(
+            extra_differences(wanted, have, _kept_part(as_new.view(_WithSpec).spec, fields), "spec"), ""
+        )
+    if overridden:
+        ctx.overridden[key] = Rewritten(resource.kind, found.name, overridden)
+    else:
+        ctx.remember(_ADMITTED, admitted | {key: digest([wanted, have])})
+    return found
+
+
+def _kept_part(spec: Mapping[str, Any], fields: Iterable[str]) -> Manifest:
+    part = {name: spec[name] for name in fields if spec.get(name) is not None}
+    if "ports" in part:
+        part["ports"] = [{name: port.get(name) for name in _PORT_FIELDS} for port in part["ports"]]
+    return part
 
 
 def set_owned(ctx: NdbContext, obj: Object, *, owned: bool) -> Object:
@@ -64,12 +90,14 @@ def set_owned(ctx: NdbContext, obj: Object, *, owned: bool) -> Object:
     references = obj.to_dict()["metadata"].get("ownerReferences", ())
     others = [reference for reference in references if reference["uid"] != ctx.object.uid]
     owners = [*others, ctx.owner_reference] if owned else others
-    return ctx.patch(obj, {"metadata": {"ownerReferences": owners}})
+    return ctx.patch(obj, {"metadata": {"ownerReferences": owners}}, verify=True)
 
 
 def annotate(ctx: NdbContext, obj: Object, annotations: Mapping[str, str | None]) -> Object:
     changed = {name: value for name, value in annotations.items() if obj.annotations.get(name) != value}
-    return ctx.patch(obj, {"metadata": {"annotations": changed}}, if_unchanged=False) if changed else obj
+    if not changed:
+        return obj
+    return ctx.patch(obj, {"metadata": {"annotations": changed}}, if_unchanged=False, verify=True)
 
 
 def save_plan(ctx: NdbContext, plan: Plan) -> None:
@@ -82,8 +110,8 @@ def save_plan(ctx: NdbContext, plan: Plan) -> None:
     metadata = objects.metadata(ctx.names, ctx.names.config_map, "ndb-configmap")
     stored = ensure(ctx, CONFIG_MAPS, {"metadata": metadata, "data": patch})
     if was_cached and patch:
-        ctx.patch(stored, {"data": patch})
-    elif not was_cached and config_map.data_of(stored) != patch:
+        ctx.patch(stored, {"data": patch}, verify=True)
+    elif not was_cached and not includes(config_map.data_of(stored), patch):
         raise Conflict(f"ConfigMap {stored.name} was there after all")
     ctx.plan = plan
     if holder := ctx.child(STATEFUL_SETS, ctx.names.workload(NodeType.MANAGEMENT)):
@@ -124,4 +152,4 @@ def save_secret(
     wanted = {**mark, **(annotations or {})}
     notes = {key: value for key, value in wanted.items() if stored.annotations.get(key) != value}
     if changed or notes:
-        ctx.patch(stored, {"metadata": {"annotations": notes}, "data": changed})
+        ctx.patch(stored, {"metadata": {"annotations": notes}, "data": changed}, verify=True)

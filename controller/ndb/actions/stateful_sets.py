@@ -1,5 +1,6 @@
 """Writing StatefulSets. None of this restarts a pod."""
 
+from controller.kube.jsondiff import extra_differences, missing_parts
 from controller.kube.resources import STATEFUL_SETS
 from controller.ndb.actions.children import annotate, ensure, set_owned
 from controller.ndb.api.names import KEPT_REQUEST, REFUSED_SIZE, WRITTEN, NodeType
@@ -8,8 +9,8 @@ from controller.ndb.decide import data_loss, volumes
 from controller.ndb.manifests import objects
 from controller.ndb.plan.stored import digest
 from controller.ndb.state.observed import Claim, StatefulSet
-from controller.runtime import Continue, StageResult, Stop
-from informers import Forbidden, Invalid, Manifest
+from controller.runtime import Continue, Rewritten, StageResult, Stop
+from informers import Forbidden, Invalid, Manifest, Object
 
 _MUTABLE = ("replicas", "updateStrategy", "template")
 _REQUEST_FIELD = "spec.resources.requests.storage"
@@ -67,9 +68,39 @@ def write(ctx: NdbContext, node_type: NodeType, replicas: int) -> None:
         values = {f"/spec/{name}": manifest["spec"][name] for name in _MUTABLE}
         values["/metadata/annotations"] = expected
         operations = [{"op": "add", "path": path, "value": value} for path, value in values.items()]
-        obj = ctx.patch(obj, operations, if_unchanged=False)
+        generation, obj = obj.generation, ctx.patch(obj, operations, if_unchanged=False)
+        if field := _overridden_field(ctx, manifest, obj, has_changed=obj.generation != generation):
+            if obj.generation != generation:  # the stamp would say that all was written
+                annotate(ctx, obj, {WRITTEN: None})
+            raise Rewritten(STATEFUL_SETS.kind, obj.name, field)
         annotations[WRITTEN] = _stamp(manifest, obj.generation)
     annotate(ctx, obj, annotations)
+
+
+def _overridden_field(ctx: NdbContext, manifest: Manifest, stored: Object, *, has_changed: bool) -> str:
+    """A field that admission kept from being updated. Pods would be restarted in vain, or run without the change."""
+
+    wanted, have = _mutable_part(manifest), _mutable_part(stored.to_dict())
+    # The annotations tell which pods are outdated. Other fields may be rewritten, such as an image for a mirror.
+    annotations = wanted["template"]["metadata"]["annotations"]
+    needed = {"replicas": wanted["replicas"], "template": {"metadata": {"annotations": annotations}}}
+    if field := next(missing_parts(needed, have, "spec"), ""):
+        return field
+    if has_changed and _images(wanted) <= _images(have):
+        return ""
+    as_new = ctx.check_as_new(STATEFUL_SETS, manifest)
+    return (
+        next(extra_differences(_mutable_part(as_new.to_dict()), have, wanted, "spec"), "") if as_new else ""
+    )
+
+
+def _mutable_part(manifest: Manifest) -> Manifest:
+    return {name: manifest["spec"].get(name) for name in _MUTABLE}
+
+
+def _images(spec: Manifest) -> set[tuple[str, str]]:
+    pod = spec["template"]["spec"]
+    return {(each["name"], each["image"]) for each in (*pod.get("initContainers", ()), *pod["containers"])}
 
 
 def _apply_claims(ctx: NdbContext, node_type: NodeType) -> None:
@@ -109,7 +140,8 @@ def _try_to_grow(ctx: NdbContext, claim: Claim, wanted: volumes.ClaimSpec) -> No
 def _resize(ctx: NdbContext, claim: Claim, wanted: volumes.ClaimSpec) -> None:
     size = volumes.request(wanted)
     try:
-        ctx.patch(claim.object, {"spec": {"resources": {"requests": {"storage": size}}}}, if_unchanged=False)
+        patch = {"spec": {"resources": {"requests": {"storage": size}}}}
+        ctx.patch(claim.object, patch, if_unchanged=False, verify=True)
     except Invalid as error:
         if volumes.size(wanted) > volumes.size(claim.spec) or _REQUEST_FIELD not in error.fields:
             raise

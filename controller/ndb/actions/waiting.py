@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 
-from controller.kube.resources import PODS
+from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.ndb import proposal
 from controller.ndb.api.names import NodeType
 from controller.ndb.context import NdbContext
 from controller.ndb.decide import data_loss, restarts
 from controller.ndb.manifests import objects
 from controller.ndb.state.node_groups import NodeGroups
+from controller.ndb.state.observed import StatefulSet
 from controller.runtime import RequeueAfter, Retry, StageResult, Stop
+from informers import ApiError
 
 LAST_COPY = "KeepingLastCopy"
 
@@ -29,13 +31,28 @@ def for_pods(ctx: NdbContext, node_type: NodeType, ordinals: Sequence[int]) -> S
     if missing and nodes.stateful_set:
         name = ctx.names.pod(node_type, missing[0])
         waited = ctx.elapsed(f"{name} from generation {nodes.stateful_set.object.generation}")
-        sample = objects.sample_pod(ctx.names, ctx.plan, node_type, ctx.settings)
-        # The StatefulSet gives the cause only in events. A dry run hits the same quota or admission rule.
-        # It is not strict, since a misspelt field never reaches the StatefulSet and cannot be the cause.
-        if waited >= _CREATION_SECONDS and (error := proposal.dry_run(ctx, PODS, sample, strict=False)):
+        if waited >= _CREATION_SECONDS and (
+            error := _refusal(ctx, nodes.stateful_set, node_type, missing[0])
+        ):
             return Retry("PodRejected", f"{name} cannot be created: {error}", at_least=_CREATION_SECONDS)
     pods = [ctx.names.pod(node_type, ordinal) for ordinal in ordinals]
     return Stop(_REASONS[node_type], f"not ready: {listed(pods)}")
+
+
+def _refusal(
+    ctx: NdbContext, stateful_set: StatefulSet, node_type: NodeType, ordinal: int
+) -> ApiError | None:
+    """Why a pod or its claim cannot be created. The StatefulSet gives the cause only in events.
+
+    A dry run hits the same quota or admission rule. It is not strict, since a misspelt field never reaches the
+    StatefulSet and cannot be the cause.
+    """
+    if stateful_set.claim and ctx.get(PERSISTENT_VOLUME_CLAIMS, ctx.names.claim(node_type, ordinal)) is None:
+        claim = objects.claim_of(ctx.names, stateful_set, node_type, ordinal)
+        if error := proposal.dry_run(ctx, PERSISTENT_VOLUME_CLAIMS, claim, strict=False):
+            return error
+    sample = objects.sample_pod(ctx.names, ctx.plan, node_type, ctx.settings)
+    return proposal.dry_run(ctx, PODS, sample, strict=False)
 
 
 def for_kubernetes(ctx: NdbContext, node_type: NodeType) -> StageResult:

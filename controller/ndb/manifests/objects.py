@@ -73,7 +73,7 @@ def sample_pod(names: Names, plan: Plan, node_type: NodeType, settings: Settings
 def claim_of(names: Names, stateful_set: StatefulSet, node_type: NodeType, ordinal: int) -> Manifest:
     """The claim that Kubernetes would make for one pod of the StatefulSet as it stands."""
     template = stateful_set.object.to_dict()["spec"]["volumeClaimTemplates"][0]
-    labels = template["metadata"]["labels"] | names.pod_labels(node_type)
+    labels = template["metadata"].get("labels", {}) | names.pod_labels(node_type)
     return {"metadata": {"name": names.claim(node_type, ordinal), "labels": labels}, "spec": template["spec"]}
 
 

@@ -3,11 +3,11 @@
 from datetime import datetime, timedelta
 
 from controller.ndb import proposal
-from controller.ndb.actions import storage_status
+from controller.ndb.actions import storage_status, waiting
 from controller.ndb.actions.children import save_plan
 from controller.ndb.api.names import PAUSED, NodeType
 from controller.ndb.context import NdbContext
-from controller.ndb.decide import consent, planning, restarts
+from controller.ndb.decide import consent, initial_restart, planning, restarts
 from controller.ndb.proposal import Proposal
 from controller.ndb.stages import credentials
 from controller.ndb.stages.redistribution import REDISTRIBUTING
@@ -50,7 +50,7 @@ def ensure_plan(ctx: NdbContext) -> StageResult:
 
 def accept_correction(ctx: NdbContext) -> StageResult:
     """Lets a new spec interrupt a stuck rollout, since it may be the fix."""
-    proposed = proposal.next_proposal(ctx)
+    proposed = proposal.next_proposal(ctx, to_check=True)
     if proposed.plan is not None and _is_stuck(ctx):
         _accept(ctx, proposed)
     return Continue()
@@ -59,12 +59,17 @@ def accept_correction(ctx: NdbContext) -> StageResult:
 def patch_config(ctx: NdbContext) -> StageResult:
     """Writes the next spec, if there is one, into the ConfigMap. First it marks the present plan complete."""
     if not ctx.plan.complete:
+        # If the end of an initial restart could not be recorded, the plan still names the key that it has retired.
+        pods = ctx.nodes(NodeType.DATA).ready
+        if open_orders := [pod.name for pod in pods if pod.order.startswith(initial_restart.INITIAL)]:
+            message = f"the initial restart of {waiting.listed(open_orders)} is not recorded yet"
+            return waiting.poll(ctx, "AwaitingDataNodes", message)
         credentials.drop_unused_keys(ctx)
         completed = planning.completed(ctx.plan)
         # A consent that this rollout did not need lapses, unless it was given for a spec that is waiting.
         is_awaited = proposal.next_proposal(ctx).plan is not None
         save_plan(ctx, completed if is_awaited else consent.spent(completed, ctx.requests))
-    proposed = _accept(ctx, proposal.next_proposal(ctx))
+    proposed = _accept(ctx, proposal.next_proposal(ctx, to_check=True))
     if proposed.refusals:
         return Terminal(REFUSED, proposed.refusal)
     if proposed.plan is not None:

@@ -7,13 +7,14 @@ partner of the first, neither could ever go on, so the operator makes it.
 
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.ndb.actions import deleting
-from controller.ndb.api.names import NodeType
+from controller.ndb.api.names import CLUSTER_LABEL, NodeType
 from controller.ndb.context import NdbContext
 from controller.ndb.decide import data_loss
 from controller.ndb.manifests import objects
 from controller.ndb.state.observed import StatefulSet
-from controller.runtime import Continue, StageResult
+from controller.runtime import Continue, Rewritten, StageResult
 from controller.runtime.conditions import stored_status
+from informers import Manifest, Object, Resource
 
 
 def keep_pods_during_move(ctx: NdbContext) -> StageResult:
@@ -45,6 +46,16 @@ def _ensure_pod(ctx: NdbContext, node_type: NodeType, stateful_set: StatefulSet,
     claim = objects.claim_of(ctx.names, stateful_set, node_type, ordinal)
     found = ctx.get(PERSISTENT_VOLUME_CLAIMS, claim["metadata"]["name"])
     if found is None:
-        found = ctx.create(PERSISTENT_VOLUME_CLAIMS, claim, owned=False)
+        found = _create(ctx, PERSISTENT_VOLUME_CLAIMS, claim)
     if not found.deleting and ctx.get(PODS, ctx.names.pod(node_type, ordinal)) is None:
-        ctx.create(PODS, objects.pod_of(ctx.names, stateful_set, node_type, ordinal), owned=False)
+        _create(ctx, PODS, objects.pod_of(ctx.names, stateful_set, node_type, ordinal))
+
+
+def _create(ctx: NdbContext, resource: Resource, manifest: Manifest) -> Object:
+    """Creates a pod or claim, unless admission would change the label by which the cluster finds it."""
+    # A dry run adds the cluster as controller, and a pod already has its StatefulSet.
+    metadata = {name: value for name, value in manifest["metadata"].items() if name != "ownerReferences"}
+    admitted = ctx.check(resource, manifest | {"metadata": metadata}, strict=False)
+    if admitted.labels.get(CLUSTER_LABEL) != ctx.name:
+        raise Rewritten(resource.kind, admitted.name, f"the label {CLUSTER_LABEL}")
+    return ctx.create(resource, manifest, owned=False)

@@ -8,7 +8,7 @@ from controller.ndb.context import NdbContext
 from controller.ndb.manifests import objects
 from controller.ndb.stages import credentials, rollout
 from controller.ndb.stages.services import keep_services
-from controller.runtime import Continue, StageResult
+from controller.runtime import Continue, StageResult, result_of
 
 
 def ensure_resources(ctx: NdbContext) -> StageResult:
@@ -22,6 +22,11 @@ def ensure_resources(ctx: NdbContext) -> StageResult:
     keep_services(ctx)
     _ensure_stateful_sets(ctx)
     return Continue()
+
+
+def check_resources(ctx: NdbContext) -> StageResult:
+    """Fails if admission overrides a Service, budget or policy. It runs last, so that no repair waits for that."""
+    return next(map(result_of, ctx.overridden.values()), Continue())
 
 
 def _ensure_stateful_sets(ctx: NdbContext) -> None:

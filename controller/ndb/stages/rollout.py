@@ -138,7 +138,7 @@ def _lower_replicas(ctx: NdbContext, node_type: NodeType) -> StageResult:
         return Continue()
     surplus = [pod for pod in nodes.pods if pod.ordinal >= count and not pod.deleting]
     if isinstance(result := own_tables.allow_removal(ctx, surplus), Continue):
-        ctx.patch(nodes.stateful_set.object, {"spec": {"replicas": count}}, if_unchanged=False)
+        ctx.patch(nodes.stateful_set.object, {"spec": {"replicas": count}}, if_unchanged=False, verify=True)
         for pod in surplus:
             deleting.report_lost_files(ctx, pod)
     return result
@@ -197,9 +197,12 @@ def _restart_next_wave(ctx: NdbContext, groups: NodeGroups, due: list[Restart]) 
     # Also checked here, before the budget is closed, since that write would wake the next sync at once.
     if deleting.has_unseen_failure(ctx, NodeType.DATA):
         return deleting.await_cache(NodeType.DATA)
+    wave = restarts.next_wave(due, groups)
+    # If admission refuses the deletion, no node must be stopped for it, nor the budget be closed at each try.
+    for restart in wave:
+        ctx.check_delete(deleting.pod_object(ctx, restart.pod))
     if evicted := _close_budget(ctx):
         return waiting.poll(ctx, "AwaitingDataNodes", f"{waiting.listed(evicted)} is being evicted")
-    wave = restarts.next_wave(due, groups)
     # A node in no group has no transactions, and would hang in an orderly stop.
     if all(restarts.stops_itself(restart.pod) or restart.pod.ordinal in groups.ungrouped for restart in wave):
         return deleting.restart_running(ctx, wave)
@@ -217,7 +220,7 @@ def _close_budget(ctx: NdbContext) -> list[str]:
         raise Conflict("the data nodes' disruption budget is gone")
     if not (evicted := _admitted_evictions(budget)):
         closed = {"spec": {"minAvailable": ctx.plan.spec.count(NodeType.DATA)}}
-        evicted = _admitted_evictions(ctx.patch(budget, closed, if_unchanged=False))
+        evicted = _admitted_evictions(ctx.patch(budget, closed, if_unchanged=False, verify=True))
     return evicted
 
 

@@ -35,4 +35,4 @@ def keep_services(ctx: NdbContext) -> None:
 
 
 def _label(ctx: NdbContext, pod: Object, serving: str) -> None:
-    ctx.patch(pod, {"metadata": {"labels": {SERVING_LABEL: serving}}}, if_unchanged=False)
+    ctx.patch(pod, {"metadata": {"labels": {SERVING_LABEL: serving}}}, if_unchanged=False, verify=True)

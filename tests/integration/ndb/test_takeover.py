@@ -153,7 +153,7 @@ def deleted_pods(operator, cluster):
     return [
         request.name.removeprefix(f"{cluster.name}-")
         for request in operator.requests()
-        if (request.verb, request.resource, request.code) == ("delete", "pods", 200)
+        if (request.verb, request.resource, request.code) == ("delete", "pods", 200) and not request.dry_run
     ]
 
 

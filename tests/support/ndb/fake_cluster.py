@@ -15,7 +15,14 @@ from controller.ndb.clients.mgm.client import ManagementClient
 from controller.ndb.clients.mgm.port import Management, ManagementUnreachable
 from controller.ndb.clients.sql.port import Sql, SqlUnreachable
 from controller.sandbox.ndb.management.requests import create_nodegroup
-from controller.testing import FakeCluster, Scenario, enforce_rights, garbage_collector, stateful_sets
+from controller.testing import (
+    FakeCluster,
+    Scenario,
+    enforce_rights,
+    enforce_waits,
+    garbage_collector,
+    stateful_sets,
+)
 from informers import Resource
 from tests.support.ndb.fake_node import Daemons, Node
 from tests.support.ndb.fake_servers import Backend, ManagementAccess, MemorySql
@@ -56,6 +63,7 @@ class FakeNdbCluster(FakeCluster):
             **options,
         )
         enforce_rights(self)
+        enforce_waits(self)
         self.injector.lost_reply = lambda call: (
             SqlUnreachable if call.port is Sql else ManagementUnreachable
         )("no reply")

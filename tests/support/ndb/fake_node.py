@@ -40,10 +40,13 @@ class Daemons:
         return is_ndb_pod(pod)
 
     def start(self, container):
-        self._holding(container).start(container)
+        if container.argv:  # a sidecar has no command, and just runs
+            self._holding(container).start(container)
 
     def stop(self, container):
         self._ending(container).stop(container)
+        if not container.argv:
+            container.exit(0)
 
     def kill(self, container):
         self._ending(container).kill(container)

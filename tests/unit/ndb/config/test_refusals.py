@@ -171,7 +171,9 @@ def test_a_pod_spec_that_the_api_server_rejects_is_refused_before_any_restart():
 
     assert "spec.mysqlNode: the API server rejects it: spec.tolerations" in cluster.condition()["message"]
     assert {pod.to_dict()["spec"]["containers"][0]["image"] for pod in cluster.list(PODS)} != {"other"}
-    assert cluster.requests == []
+    assert cluster.writes == []
+    # The dry runs of three StatefulSets and three pods are repeated every 30 s, in case a policy is lifted.
+    assert len(cluster.requests) == 3 * 6
 
 
 def test_one_bad_cluster_does_not_stop_another():

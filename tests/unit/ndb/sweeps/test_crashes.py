@@ -6,7 +6,7 @@ import pytest
 
 from controller.kube.resources import PODS
 from controller.testing import crash_sweep, recreated_owner, stale_reads, unobserved_states
-from tests.support.ndb.fake_cluster import FakeNdbCluster, ndb_cluster, scenario
+from tests.support.ndb.fake_cluster import scenario
 from tests.support.ndb.scenarios import (
     CHANGES,
     DOWNTIME,
@@ -16,30 +16,9 @@ from tests.support.ndb.scenarios import (
     VOLUMES,
     harm,
     running,
-    users_objects,
     with_old_pods,
 )
-
-
-def without_history(manifest):
-    """Leaves out the StatefulSets' stamp, whose generation counts the writes."""
-    manifest["metadata"].get("annotations", {}).pop("kubestage.io/written", None)
-    return manifest
-
-
-def of(start, change=lambda cluster: None):
-    return scenario(start, change, mask=without_history, patience=65)
-
-
-SCENARIOS = {name: of(change.start, change.make) for name, change in CHANGES.items()} | {
-    "creation": of(
-        lambda: FakeNdbCluster(users_objects()), lambda cluster: cluster.apply(ndb_cluster(**ENCRYPTED))
-    ),
-    "takeover": of(lambda: FakeNdbCluster.made_by_upstream("full")),
-}
-
-# Removing a restart request rightly writes nothing, so there is nothing to interrupt.
-WRITING = [name for name in SCENARIOS if name != "restart request removed"]
+from tests.support.ndb.sweeps import SCENARIOS, WRITING, of
 
 
 @pytest.mark.sweep(

@@ -89,7 +89,7 @@ def test_a_refused_my_cnf_is_refused_alike(path):
 def test_a_dry_run_that_is_refused_replays_from_memory(path):
     with recorded(path, mysqlNode=SECRET_SQL) as cluster:
         refusal = Invalid(f'spec.x: Invalid value: "{canary("refused")}": no', code=422)
-        cluster.fail("create", STATEFUL_SETS, refusal)
+        cluster.fail("create", STATEFUL_SETS, refusal, times=float("inf"))
         cluster.change(mysqlNode={"myCnf": MY_CNF.replace("-plain", "-other")})
         cluster.sync("db")
         assert canaries.MARK in json.dumps(cluster.status)
