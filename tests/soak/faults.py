@@ -6,8 +6,12 @@ from contextlib import contextmanager
 
 from controller.kube.resources import PODS
 from controller.sandbox.datadog.api import Fault
+from tests.soak import admission
+from tests.support.sandbox.polling import eventually
 
 FAULTS = []
+# How long the operator may take to run into a fault, and to say so.
+TIMEOUT = 120
 
 
 def fault(function):
@@ -109,3 +113,37 @@ def lost_pods(harness):
     resources.client.delete(PODS, resources.namespace, resources.pods()[0].name)
     resources.sandbox.kubelet.crash(resources.namespace, "db-mysqld-0")
     yield
+
+
+@fault
+def refusing_policy(harness):
+    resources = harness.resources
+    with admission.refusing_policy(resources.client, resources.namespace) as policy:
+        yield
+        eventually(lambda: resources.sets_say(policy), TIMEOUT)
+
+
+@fault
+def full_quota(harness):
+    resources = harness.resources
+    with admission.no_new_pods(resources.client, resources.namespace):
+        yield
+        eventually(lambda: resources.sets_say("quota"), TIMEOUT)
+
+
+@fault
+def rewriting_webhook(harness):
+    resources = harness.resources
+    with admission.rewriting_webhook(resources.sandbox, resources.namespace) as rewritten:
+        yield
+        eventually(lambda: "Pod" in rewritten, TIMEOUT)
+
+
+@fault
+def late_writes(harness):
+    writes = [("create", "pods"), ("patch", "configmaps"), ("patch", "statefulsets"), ("delete", "pods")]
+    # A pod's name is generated, so nothing can keep a late create from landing beside its retry.
+    with harness.resources.tolerating_duplicate_ids():
+        rules = [harness.proxy.delay(*write, seconds=2) for write in writes]
+        yield
+        eventually(lambda: all(rule.forwarded for rule in rules), TIMEOUT)

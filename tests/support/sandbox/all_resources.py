@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from contextlib import contextmanager
 
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
@@ -135,6 +136,24 @@ class AllResources:
             assert cluster.data_node_values("DataMemory") == {memory << 20}
         return True
 
+    def sets_say(self, word):
+        """Whether a condition of any CollaSet has this word in its message."""
+        statuses = (
+            obj.to_dict().get("status", {}) for obj in self.client.list(names.COLLA_SETS, self.namespace)
+        )
+        return any(
+            word in each.get("message", "") for status in statuses for each in status.get("conditions", ())
+        )
+
+    @contextmanager
+    def tolerating_duplicate_ids(self):
+        """Within the block, two pods may share an ID. At its end, wait until the sets have removed the extra ones."""
+        self.assert_invariants()
+        yield
+        eventually(self.sets_converged, CONVERGE_TIMEOUT)
+        eventually(lambda: not self._ids_in_use_twice(), CONVERGE_TIMEOUT)
+        self._duplicate_ids.clear()
+
     def assert_invariants(self):
         """Assert that there has never been an outage, an unsafe stop, a duplicate pod ID or a duplicate SLO."""
         faults = [fault for fault in self.sandbox.faults() if fault not in self._known_faults]
@@ -156,6 +175,9 @@ class AllResources:
         return found
 
     def _record_duplicate_ids(self, _event):
+        self._duplicate_ids += self._ids_in_use_twice()
+
+    def _ids_in_use_twice(self):
         live = [pod for pod in self._pods.lister.list() if not pod.deleting]
         ids = Counter((pod.labels["app"], pod.labels[names.INSTANCE_ID]) for pod in live)
-        self._duplicate_ids += [id for id, count in ids.items() if count > 1]
+        return [id for id, count in ids.items() if count > 1]

@@ -49,6 +49,8 @@ class Rule:
     code: int | None = None  # None: forward the request and drop the reply.
     headers: dict = field(default_factory=dict)
     body: bytes = b""
+    late: float | None = None  # with a code: forward the request all the same, this many seconds later.
+    forwarded: int = 0  # how many late requests have reached the API server
 
 
 class FaultProxy:
@@ -121,6 +123,10 @@ class FaultProxy:
         """Forward the next matching requests, wait for the reply, and close the connection instead."""
         return self._add(Rule(verb, resource, times))
 
+    def delay(self, verb=None, resource=None, *, seconds, times=1):
+        """Answer the next matching requests with a timeout, and forward each of them `seconds` later."""
+        return self._add(Rule(verb, resource, times, 504, body=_status(504), late=seconds))
+
     @contextlib.contextmanager
     def hold_watch(self, resource):
         """Within the block, one resource's events wait in the proxy. Afterwards they all arrive."""
@@ -146,6 +152,19 @@ class FaultProxy:
         with self._changed:
             self._rules.append(rule)
         return rule
+
+    def _forward_late(self, rule, *request):
+        def forward():
+            upstream = http.client.HTTPSConnection("127.0.0.1", self._upstream, context=self._as_client)
+            with contextlib.closing(upstream):
+                upstream.request(*request)
+                upstream.getresponse().read()
+            with self._changed:
+                rule.forwarded += 1
+
+        timer = threading.Timer(rule.late, forward)
+        timer.daemon = True
+        timer.start()
 
     def _take_rule(self, request):
         with self._changed:
@@ -209,6 +228,8 @@ class _Connection(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self._wait_while_held(None)
         rule = self.proxy._take_rule(request)
+        if rule and rule.late is not None:
+            self.proxy._forward_late(rule, self.command, self.path, body or None, _end_to_end(self.headers))
         if rule and rule.code:
             self._reply(rule.code, {"Content-Type": "application/json", **rule.headers}, [rule.body], None)
             return
