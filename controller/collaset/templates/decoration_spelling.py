@@ -8,7 +8,7 @@ from controller.kube.resources import PODS
 from controller.runtime import SyncContext
 from informers import AlreadyExists, BadRequest, Forbidden, Invalid, NotFound
 
-# No watch reports when admission stops refusing the sample pod.
+# No watch reports when admission stops refusing the sample pod, or when an upgraded API server knows a field.
 _RECHECK = 60.0
 
 
@@ -25,11 +25,11 @@ def misspellings(ctx: SyncContext, name: str, template: DecorationTemplate) -> s
     ]
     sample = {"metadata": {"name": f"{name}-dry-run"}, "spec": hashing.go_value(pod["spec"])}
     complaint = _bad_request(ctx, sample, strict=True)
+    if complaint:
+        ctx.wake_after(_RECHECK, routine=True)
     # An admission webhook denies with the same code, but it would deny the lenient request too.
     if complaint and not _bad_request(ctx, sample, strict=False):
         return f"spec.template has a field that no pod has: {complaint}"
-    if complaint:
-        ctx.wake_after(_RECHECK, routine=True)
     return ""
 
 

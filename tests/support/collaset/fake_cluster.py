@@ -6,7 +6,7 @@ from controller.collaset import Settings, controllers, crds
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
-from controller.testing import FakeCluster, Kubelet, enforce_rights, garbage_collector
+from controller.testing import FakeCluster, Kubelet, enforce_rights, enforce_waits, garbage_collector
 from informers import Forbidden, Invalid
 from tests.support.collaset.manifests import merged
 
@@ -20,6 +20,7 @@ class CollaSetCluster(FakeCluster):
         actors = [kubelet or Kubelet(), garbage_collector]
         super().__init__(controllers(settings or Settings()), objects, actors=actors, crds=crds, **options)
         enforce_rights(self)
+        enforce_waits(self)
         for manifest in manifests:
             self.apply(manifest)
 
