@@ -3,17 +3,20 @@
 from collections.abc import Callable, Iterable
 
 from controller.collaset.admitted import ChangedByAdmission
-from controller.collaset.api import names
+from controller.collaset.api import failed_deletion, names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod
+from controller.collaset.context import LifecycleContext
 from controller.collaset.decide import rewrites
 from controller.kube.times import timestamp
 from controller.runtime import SyncContext
 from controller.runtime.conditions import stored_status
-from informers import BadRequest, Forbidden, Invalid, Object
+from informers import ApiError, BadRequest, Conflict, Forbidden, Invalid, NotFound, Object, ServerError
 
 #: The errors with which admission refuses a request.
 REFUSALS = (Invalid, Forbidden, BadRequest)
+#: A drained pod returns to service when its change has failed for this long, as it does while a webhook is down.
+LONGEST_OVERDUE = 30.0
 
 
 def not_changed(subject: str, fields: Iterable[object]) -> ChangedByAdmission:
@@ -43,6 +46,32 @@ def set_gate(ctx: SyncContext, obj: Object, *, is_open: bool, dry_run: bool = Fa
     after = _sender(ctx, dry_run)(obj, {"status": {"conditions": [gate, *others]}}, subresource="status")
     if after.derive(Pod).gate is not is_open:
         raise not_changed(f"pod {obj.name}", [f"status.conditions[{names.READINESS_GATE}]"])
+
+
+def held_deletions(ctx: LifecycleContext, pods: Iterable[Pod]) -> dict[str, Exception]:
+    """An error by name for each pod that waits after a failed deletion. Sets a timer for the end of the wait."""
+    held: dict[str, Exception] = {}
+    for pod in pods:
+        if failure := failed_deletion.holding(pod, ctx.time):
+            held[pod.name] = Forbidden(failure.message(pod))
+            ctx.wake_after(failure.until - ctx.time)
+    return held
+
+
+def check_deletion(ctx: SyncContext, obj: Object) -> None:
+    """Dry-runs a pod's deletion. A server error is raised only if a deletion of this pod has failed before."""
+    try:
+        ctx.check_delete(obj)
+    except ServerError:
+        if names.FAILED_DELETION in obj.annotations:
+            raise
+
+
+def ends_drain(error: ApiError, overdue: float) -> bool:
+    """Whether a drained pod returns to service for this error of its deletion, which is `overdue` seconds late."""
+    if isinstance(error, Conflict | NotFound):
+        return False
+    return isinstance(error, REFUSALS) or overdue >= LONGEST_OVERDUE
 
 
 def _sender(ctx: SyncContext, dry_run: bool) -> Callable[..., Object]:

@@ -55,6 +55,8 @@ DECORATION_FINALIZER = "finalizer.operating.kusionstack.io/protected"
 LAST_CONTAINERS = "kubestage.io/last-containers"
 #: On a pod waiting to be drained: the PodTransitionRules whose budget it has been given.
 GRANTED_BY = "kubestage.io/granted-by"
+#: On a pod whose deletion failed after its drain: the server's answer, and when to try again.
+FAILED_DELETION = "kubestage.io/failed-deletion"
 #: On a pod that was made while `podToDelete` still named its predecessor.
 SUCCESSOR = "kubestage.io/successor-of-deleted"
 #: On a set: the user's consent to one change of its claim templates. The value identifies the change.

@@ -286,7 +286,7 @@ def _surplus(state: SetState) -> list[Instance]:
         order = (
             not any(map(state.named_for_deletion, halves)),
             not any(map(state.asked_to_exclude, halves)),
-            pod is None or pod.undergoing != ops.SCALE_IN,
+            pod is None or not (pod.undergoing == ops.SCALE_IN or instance.entry.scaling_in),
         )
         if by_id:
             # An ID whose pod was excluded, and took its claims along, has nothing left to keep.

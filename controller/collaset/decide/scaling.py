@@ -1,6 +1,6 @@
 """Scaling: which IDs to allocate, which pods to create, and which to remove."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
@@ -162,17 +162,20 @@ def versions_for_deletions(rollout: Rollout) -> list[Version]:
     return [state.buildable(pod.version) for _, pod in queue]
 
 
-def due_for_draining(rollout: Rollout) -> list[Pod]:
-    """The pods labelled `to-delete` whose drain may begin now, within the same limit as updates."""
+def due_for_draining(rollout: Rollout, *, without: Collection[str]) -> list[Pod]:
+    """The pods labelled `to-delete` whose drain may begin now, within the same limit as updates.
+
+    The pods named in `without` give their turn to others.
+    """
     state, queue = rollout.state, rollout.queued_for_deletion
-    queued = {pod.name for _, pod in queue}
+    queued = {*without, *(pod.name for _, pod in queue)}
     # Replaced, duplicate and surplus pods do not count towards `replicas`, so they need not wait.
     uncounted = [pod for pod in state.pods if pod.awaits_deletion and pod.name not in queued]
     if not queue:
         return uncounted
     # Updates count the queued pods as gone already, so the two never spend the same budget.
     spare = rollout.spare_pods(state.spec.max_deleted) + len(queue)
-    return uncounted + [pod for _, pod in queue[: max(spare, 0)]]
+    return uncounted + [pod for _, pod in queue if pod.name not in without][: max(spare, 0)]
 
 
 def to_scale_in(rollout: Rollout) -> list[Instance]:
@@ -218,6 +221,8 @@ class ScaleInActions:
     cancel: list[Pod] = field(default_factory=list)
     #: Pods named in `podToDelete` while `replicas` stays the same. They are deleted and created again.
     restart: list[Pod] = field(default_factory=list)
+    #: Pods that have the record of a failed deletion, and are no longer to be deleted.
+    forget: list[Pod] = field(default_factory=list)
     wake_in: float | None = None
 
 
@@ -236,6 +241,8 @@ def scale_in_actions(rollout: Rollout) -> ScaleInActions:
                 actions.cancel.append(pod)
             elif _restarts(state, instance, pod):
                 actions.restart.append(pod)
+            elif names.FAILED_DELETION in pod.annotations and not pod.to_delete:
+                actions.forget.append(pod)
     return actions
 
 

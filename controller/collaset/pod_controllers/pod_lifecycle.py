@@ -5,13 +5,20 @@ from collections.abc import Iterable
 
 import msgspec
 
+from controller.collaset.api import failed_deletion, names
 from controller.collaset.api import lifecycle_labels as ops
-from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.spec import DRAIN_DELAY, checked_or_none
 from controller.collaset.context import LifecycleContext
 from controller.collaset.decide import lifecycle, transition_rules
-from controller.collaset.pod_writes import patch_pod, set_gate
+from controller.collaset.pod_writes import (
+    REFUSALS,
+    check_deletion,
+    ends_drain,
+    held_deletions,
+    patch_pod,
+    set_gate,
+)
 from controller.kube.resources import PODS, SERVICES
 from controller.runtime import (
     Continue,
@@ -24,11 +31,13 @@ from controller.runtime import (
     changed_beyond_status,
     controller_key,
 )
-from informers import NotFound, Object, View
+from informers import ApiError, NotFound, Object, ServerError, View
 from informers.stored_json import decode_stored
 
 # Services are polled, not watched, since only a pod that lacks an expected finalizer needs one.
 _SERVICE_RECHECK = 15.0
+# No watch reports when admission stops refusing a deletion.
+_REFUSAL_RECHECK = 30.0
 
 
 class _ServiceSpec(View, frozen=True):
@@ -51,6 +60,11 @@ class PodContext(LifecycleContext):
         if reference is None or not controller_key(self.object, names.COLLA_SETS):
             return None
         return self.get(names.COLLA_SETS, reference.name)
+
+    @property
+    def set_is_ending(self) -> bool:
+        """Whether the pod's set is being deleted, so that there is no service to keep the pod in."""
+        return self.owner is not None and self.owner.deleting
 
 
 def skip_idle(ctx: PodContext) -> StageResult:
@@ -94,7 +108,7 @@ def _selects(ctx: PodContext, source: str) -> bool:
 
 def advance(ctx: PodContext) -> StageResult:
     with contextlib.suppress(NotFound):
-        _move_labels(ctx)
+        _move_labels(ctx, begin_deletion=_may_begin_deletion(ctx))
         if (gate := lifecycle.wanted_gate(ctx.pod)) is not None:
             set_gate(ctx, ctx.object, is_open=gate)
         _move_labels(ctx)
@@ -103,15 +117,33 @@ def advance(ctx: PodContext) -> StageResult:
     return Done("PodGone")
 
 
-def _move_labels(ctx: PodContext) -> None:
+def _may_begin_deletion(ctx: PodContext) -> bool:
+    pod = ctx.pod
+    if not pod.to_delete or ops.OPERATING in pod.operations.get(ops.DELETE_ID, {}):
+        return False
+    # A set begins the drain of its serving pods itself, as its maxUnavailable allows.
+    if pod.awaits_deletion and controller_key(ctx.object, names.COLLA_SETS):
+        return False
+    if ctx.set_is_ending:
+        return True
+    if held_deletions(ctx, [pod]):
+        return False
+    try:
+        check_deletion(ctx, ctx.object)
+    except (*REFUSALS, ServerError) as error:
+        message = f"not drained, since it cannot be deleted: {error}"
+        ctx.event("DeletingFailed", message, warning=True, once=True)
+        ctx.wake_after(_REFUSAL_RECHECK)
+        return False
+    return True
+
+
+def _move_labels(ctx: PodContext, *, begin_deletion: bool = False) -> None:
     pod = ctx.pod
     handshake = ctx.handshake(pod)
-    deletion = pod.operations.get(ops.DELETE_ID, {})
-    if pod.to_delete and ops.OPERATING not in deletion:
-        # A set begins the drain of its serving pods itself, as its maxUnavailable allows.
-        if not (pod.awaits_deletion and controller_key(ctx.object, names.COLLA_SETS)):
-            handshake.begin(ops.DELETE_ID, ops.DELETE, deletes=True)
-    elif deletion and not pod.to_delete:
+    if begin_deletion:
+        handshake.begin(ops.DELETE_ID, ops.DELETE, deletes=True)
+    elif ops.DELETE_ID in pod.operations and not pod.to_delete:
         handshake.undo(ops.DELETE_ID)
     if patch := handshake.advance().patch():
         patch_pod(ctx, ctx.object, patch)
@@ -140,9 +172,20 @@ def delete_by_label(ctx: PodContext) -> StageResult:
     valid = checked_or_none(ctx.owner) if ctx.owner else None
     if (left := drained + (valid.spec.deletion_delay if valid else DRAIN_DELAY) - ctx.time) > 0:
         ctx.wake_after(left)
-    else:
+        return Continue()
+    try:
         ctx.delete(ctx.object, if_unchanged=True)  # the label may have been taken off meanwhile
-        ctx.event("PodDeleted", "drained, and deleted for its to-delete label")
+    except ApiError as error:
+        if ctx.set_is_ending or not ends_drain(error, overdue=-left):
+            raise
+        record = failed_deletion.annotation_after(ctx.pod, str(error), ctx.time)
+        undo = ctx.handshake(ctx.pod).undo(ops.DELETE_ID).advance()
+        patch_pod(ctx, ctx.object, undo.patch(annotations=record))
+        ctx.event(
+            "DeletingFailed", f"put back into service, since it cannot be deleted: {error}", warning=True
+        )
+        return advance(ctx)
+    ctx.event("PodDeleted", "drained, and deleted for its to-delete label")
     return Continue()
 
 

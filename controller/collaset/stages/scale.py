@@ -7,18 +7,19 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from controller.collaset.admitted import patch_metadata
+from controller.collaset.api import failed_deletion, names
 from controller.collaset.api import lifecycle_labels as ops
-from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod, Version
 from controller.collaset.batches import WRITES_LEFT, Writes
 from controller.collaset.context import PoolFull, SetContext
 from controller.collaset.decide import blockers, claim_changes, claim_deletion, in_place, scaling
+from controller.collaset.pod_writes import check_deletion, ends_drain, held_deletions, patch_pod
 from controller.collaset.stages.creating import PodMaker
 from controller.collaset.stages.membership import OUTSIDE_RECHECK
 from controller.collaset.state.set_state import Instance
 from controller.runtime import Continue, StageResult, Stop
-from informers import ApiError, Invalid, ServerError
+from informers import ApiError, Invalid
 
 _MAX_LISTED = 5
 
@@ -140,21 +141,33 @@ def _scale_in(ctx: SetContext, writes: Writes) -> bool:
         ctx.wake_after(actions.wake_in)
 
     def begin(pod: Pod) -> None:
-        with suppress(ServerError):  # only a refusal is a reason to leave the pod in service
-            ctx.check_delete(ctx.object_of(pod))
+        check_deletion(ctx, ctx.object_of(pod))
         patch = ctx.handshake(pod).begin(ops.SET_ID, ops.SCALE_IN, deletes=True).advance().patch()
         obj = patch_metadata(ctx, ctx.object_of(pod), patch.get("metadata", {}))
         ctx.event("BeginScaleInLifecycle", "draining it to scale in", about=obj)
 
     def delete(pod: Pod) -> None:
         obj = ctx.object_of(pod)
-        ctx.delete(obj)
+        try:
+            ctx.delete(obj)
+        except ApiError as error:
+            due = (pod.drained_at(ops.SET_ID) or 0.0) + ctx.spec.deletion_delay
+            if ends_drain(error, ctx.time - due):
+                record = failed_deletion.annotation_after(pod, str(error), ctx.time)
+                patch_pod(ctx, obj, cancel_scale_in_patch(ctx, pod, record))
+            raise
         ctx.event("PodScaleInLifecycle", "drained, and deleted to scale in", about=obj)
 
+    def forget(pod: Pod) -> None:
+        ctx.patch(ctx.object_of(pod), {"metadata": {"annotations": {names.FAILED_DELETION: None}}})
+
+    held = held_deletions(ctx, actions.begin)
+    writes.errors += held.values()
     marked = {names.TO_DELETE: ops.stamp(ctx.time)}
     writes.each(actions.cancel, lambda pod: ctx.patch(ctx.object_of(pod), cancel_scale_in_patch(ctx, pod)))
     writes.each(actions.restart, lambda pod: ctx.set_labels(pod, marked))
-    begun = writes.each(actions.begin, begin)
+    writes.each(actions.forget, forget)
+    begun = writes.each([pod for pod in actions.begin if pod.name not in held], begin)
     deleted = writes.each(actions.delete, delete)
     if begun:
         ctx.event("ScaleIn", f"draining {_some([pod.name for pod in begun])}")
@@ -163,12 +176,12 @@ def _scale_in(ctx: SetContext, writes: Writes) -> bool:
     return bool(begun or deleted)
 
 
-def cancel_scale_in_patch(ctx: SetContext, pod: Pod) -> Json:
+def cancel_scale_in_patch(ctx: SetContext, pod: Pod, annotations: Mapping[str, str] | None = None) -> Json:
     """The patch that cancels a scale-in. If that had interrupted an in-place update, the update resumes."""
     handshake = ctx.handshake(pod)
     if in_place.in_flight(pod) and pod.drained_at(ops.SET_ID) is not None:
-        return handshake.begin(ops.SET_ID, ops.UPDATE, deletes=False).advance().patch()
-    return handshake.undo(ops.SET_ID).advance().patch()
+        return handshake.begin(ops.SET_ID, ops.UPDATE, deletes=False).advance().patch(annotations=annotations)
+    return handshake.undo(ops.SET_ID).advance().patch(annotations=annotations)
 
 
 def _some(pods: list[str]) -> str:

@@ -15,7 +15,7 @@ from controller.collaset.decide import template_checks, update_waits, updating
 from controller.collaset.decide.rollout import Change, Rollout
 from controller.collaset.decide.setbacks import Setbacks
 from controller.collaset.decide.updating import UpdateActions, UpdateRestrictions
-from controller.collaset.pod_writes import REFUSALS, not_changed
+from controller.collaset.pod_writes import LONGEST_OVERDUE, REFUSALS, not_changed
 from controller.collaset.stages import pod_changes
 from controller.collaset.stages.dry_runs import DryRunResult, dry_run_target, dry_run_version, short_of_room
 from controller.collaset.stages.scale import cancel_scale_in_patch
@@ -28,8 +28,6 @@ _ACCEPTED = "accepted versions"
 _SETBACKS = "update setbacks"
 # Once the dry runs of more pods than this are refused, the other pods wait for the next sync.
 _MAX_REFUSED_PODS = 3
-# A drained pod returns to service when its change has failed for this long, as it does while a webhook is down.
-_LONGEST_OVERDUE = 30.0
 
 
 def update(ctx: SetContext) -> StageResult:
@@ -255,7 +253,7 @@ class _Update:
 def _is_overdue(rollout: Rollout, change: Change) -> bool:
     state, drained = rollout.state, change.pod.drained_at(ops.SET_ID)
     delay = state.spec.update_strategy.operation_delay_seconds
-    return drained is not None and state.now >= drained + delay + _LONGEST_OVERDUE
+    return drained is not None and state.now >= drained + delay + LONGEST_OVERDUE
 
 
 def _amend_claims(ctx: SetContext, writes: Writes, dry_run: DryRunResult) -> set[int]:
