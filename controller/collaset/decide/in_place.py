@@ -21,13 +21,15 @@ class _LastStatus(msgspec.Struct, omit_defaults=True, rename="camel"):
     container_states: dict[str, _State] | None = None
 
 
-class _Before(msgspec.Struct):
+class _Before(msgspec.Struct, omit_defaults=True):
     """A container as it was when its image was changed."""
 
     id: str
     image: str
     #: When the image was changed, in whole Unix seconds. Release 0.1.0 did not record it.
     changed: int = 0
+    #: The image that the latest patch replaced, if the container has been changed again without a restart.
+    latest: str = ""
 
 
 def in_flight(pod: Pod) -> bool:
@@ -40,7 +42,8 @@ def recorded(pod: Pod) -> bool:
 
 
 def images_replaced(pod: Pod) -> dict[str, str]:
-    return {name: was.image for name, was in _before(pod).items()}
+    """The images that the latest patch replaced. Not the first one's: a rollback returns to those."""
+    return {name: was.latest or was.image for name, was in _before(pod).items()}
 
 
 def metadata_patch(pod: Pod, difference: Difference) -> Json:
@@ -63,7 +66,10 @@ def update_patch(pod: Pod, containers: list[Json], difference: Difference, now: 
     before = {name: was for name, was in earlier.items() if not _replaced(pod, name, was)}
     for name in images:
         status = statuses.get(name)
-        before.setdefault(name, _Before(status.container_id if status else "", live[name], int(now)))
+        if name in before:
+            before[name].latest = live[name]
+        else:
+            before[name] = _Before(status.container_id if status else "", live[name], int(now))
     states = {}
     for name, image in (live | images).items():
         states[name] = _State(image, last.get(name, _State()).last_image_id if name in before else "")

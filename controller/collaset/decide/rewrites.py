@@ -113,6 +113,14 @@ def undone(state: SetState, pods: Iterable[Pod]) -> dict[str, Images]:
     return found
 
 
+def undoes_rollout(state: SetState, pod: Pod, lacking: Images) -> bool:
+    """Whether the pod lacks an image that the rollout under way brings. Other images may be a person's choice."""
+    if in_place.recorded(pod):
+        return True
+    current = _images_of(state.recipe(pod.version._replace(revision=state.history.current)))
+    return not lacking.items() <= current.items()
+
+
 def _lacking(state: SetState, pod: Pod) -> Images:
     own = _images_of(state.recipe(pod.version))
     differing = [

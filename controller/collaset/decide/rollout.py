@@ -169,6 +169,8 @@ class Rollout:
     def _changes(self) -> Iterator[Change]:
         # Pods with the same version, images and target change in the same way, unless the claim templates differ.
         alike: dict[tuple[Version, Version, tuple[Container, ...], bool, bool], Change] = {}
+        set_back: list[tuple[Instance, Pod]] = []
+        goes_on = False
         for instance in self.staying:
             pod = instance.pod
             if pod is None or (
@@ -179,8 +181,9 @@ class Rollout:
             if leaving or instance.replacement_id is not None or pod.undergoing == ops.SCALE_IN:
                 continue
             if target == pod.version:
-                yield from self._again(instance, pod)
+                set_back.append((instance, pod))
                 continue
+            goes_on = True
             kind = (pod.version, target, pod.containers, may_be_misread(pod), in_place.in_flight(pod))
             known = alike.get(kind)
             if known is None:
@@ -188,11 +191,19 @@ class Rollout:
                 if not _claim_templates_differ(self.state, pod.version, target):
                     alike[kind] = known
             yield Change(instance, pod, target, known.method, known.cause, known.difference, known.uncompared)
+        # A rollout that rests at its partition, or waits for labels, has ended for the pods that it has reached.
+        rests = bool(set_back) and not goes_on and not all(map(self._is_on_updated, self.staying))
+        for instance, pod in set_back:
+            if not rests or in_place.recorded(pod):
+                yield from self._again(instance, pod)
+
+    def _is_on_updated(self, instance: Instance) -> bool:
+        return instance.version.revision == self.state.history.updated
 
     def _again(self, instance: Instance, pod: Pod) -> Iterator[Change]:
         """The change that repeats an undone update. After its rollout, an earlier image may be a person's choice."""
         state, images = self.state, self.undone[pod.uid]
-        if pod.version.revision == state.history.current and not in_place.recorded(pod):
+        if not rewrites.undoes_rollout(state, pod, images):
             return
         method = _method(state.spec.policy, needs_new_pod=False, new_images=True)
         if method != "replace":  # the pod has its own claims by now, which a replacement would give up

@@ -47,16 +47,22 @@ def _lost(
     kept = rewrites.kept(change.pod, patch, after.derive(Pod))
     if not kept or any(map(_is_bookkeeping, kept)):
         return kept
+    wanted = rewrites.values_of(patch)
+    values = {field: rewrites.value_in(change.pod, field) for field in kept}
+    respelt = {
+        field
+        for field, value in values.items()
+        if field.part == "images" and rewrites.may_stand_for(str(value), str(wanted[field]))
+    }
     try:
         when_new = rewrites.values_of(admitted_pod(ctx, state, change.target))
     except (*REFUSALS, AlreadyExists):
-        return kept
-    wanted = rewrites.values_of(patch)
+        # A full quota refuses every new pod, but must not hold up an update in place.
+        return [field for field in kept if field not in respelt]
     return [
         field
-        for field in kept
-        if when_new.get(field) != (value := rewrites.value_in(change.pod, field))
-        or (field.part == "images" and not rewrites.may_stand_for(str(value), str(wanted[field])))
+        for field, value in values.items()
+        if when_new.get(field) != value or (field.part == "images" and field not in respelt)
     ]
 
 

@@ -17,11 +17,19 @@ def readiness(ctx: SetContext, outcome: Outcome) -> Readiness | None:
     if outcome.failed:
         return None
     blocker = blockers.worst(ctx.pods, ctx.rule_sets, ctx.time)
-    if ctx.spec.paused and blocker is None:
+    if ctx.spec.paused and blocker is None and not _has_lost_a_pod(ctx):
         return Readiness("ready", "Paused", "All pods serve, and spec.paused holds back further changes")
     if not _is_overdue(ctx):
         return None
     return Readiness("stalled", "ProgressDeadlineExceeded", str(blocker or outcome.message))
+
+
+def _has_lost_a_pod(ctx: SetContext) -> bool:
+    """Whether an ID that had a pod has none. A pause holds back only the pods of new IDs."""
+    return any(
+        not (instance.pod or instance.entry.fresh or instance.removed) and instance.replacement_id is None
+        for instance in ctx.rollout.staying
+    )
 
 
 def _is_overdue(ctx: SetContext) -> bool:

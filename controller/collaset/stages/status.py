@@ -55,9 +55,14 @@ def _count(ctx: SetContext) -> None:
     status, valid, everyone = ctx.status, checked_or_none(ctx.object), ctx.pods
     pods = [pod for pod in everyone if pod.live or (valid and valid.spec.sequential)]
     revision = status.get("updatedRevision")
-    updated = [pod for pod in pods if pod.version.revision == revision]
+    updated = reached = [pod for pod in pods if pod.version.revision == revision]
     if valid is not None and ctx.updated is not None and (undone := rewrites.undone(ctx.state, updated)):
         updated = [pod for pod in updated if pod.uid not in undone]
+        reached = [
+            pod
+            for pod in reached
+            if pod.uid not in undone or not rewrites.undoes_rollout(ctx.state, pod, undone[pod.uid])
+        ]
     status.update(
         replicas=len(pods),
         terminatingReplicas=sum(pod.terminating for pod in everyone),
@@ -72,7 +77,7 @@ def _count(ctx: SetContext) -> None:
     if valid is not None and ctx.updated is not None:
         status["selector"] = str(valid.selector)
         # A pod that is being updated in place has the new label while its old container is still ready.
-        settled = sum(pod.ready and pod.live and not pod.undergoing for pod in updated) >= ctx.spec.replicas
+        settled = sum(pod.ready and pod.live and not pod.undergoing for pod in reached) >= ctx.spec.replicas
         settled = settled and not displacement.awaits_pods(ctx.state)
         status["currentRevision"] = revision if settled else ctx.state.history.current
 

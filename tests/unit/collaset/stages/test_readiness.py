@@ -104,6 +104,14 @@ def test_a_set_that_is_held_on_purpose_is_current(hold, reason):
     assert "v1" in cluster.tags() and verdict(cluster) == ("Current", reason)
 
 
+def test_a_pause_does_not_hide_a_lost_pod():
+    cluster = running(m.colla_set(2, m.DATA))
+    cluster.change(m.PAUSED)
+    cluster.label(cluster.pod(0), "app", "debug")  # it leaves the set, and keeps its successor off the claim
+    cluster.run_for(30)
+    assert (cluster.ids(), cluster.verdict("Ready")[0]) == ([1], "False")
+
+
 def test_a_pause_does_not_hide_a_failing_pod():
     cluster = running(m.colla_set(2))
     cluster.change(m.image("crashing"))

@@ -259,6 +259,29 @@ def test_an_image_that_is_set_back_after_the_rollout_is_reported_and_left_alone(
     assert_ends(cluster, lambda: cluster.label(cluster.pod(0), names.TO_DELETE))
 
 
+@pytest.mark.parametrize("policy", ["InPlaceIfPossible", "Recreate"])
+def test_a_new_label_restarts_no_pod_whose_image_a_person_has_set_back(policy):
+    cluster = running(m.colla_set(2, m.policy(policy)))
+    cluster.change(V2)
+    set_image(cluster, cluster.pod(0), "app:v1")
+    cluster.settle()
+    cluster.clear()
+    cluster.edit(TIER)
+    cluster.run_for(100)
+    assert (drained(cluster), cluster.tags(), cluster.pod(0).labels["tier"]) == ([], ["v1", "v2"], "a")
+    assert cluster.status()["currentRevision"] == cluster.status()["updatedRevision"]
+
+
+def test_a_canary_whose_image_a_person_has_set_back_is_reported_and_left_alone():
+    cluster = running(m.colla_set(2))
+    cluster.change(m.partition(1), V2)
+    set_image(cluster, cluster.pod(1), "app:v1")
+    cluster.clear()
+    cluster.run_for(100)
+    assert (drained(cluster), cluster.tags(), cluster.status()["updatedReplicas"]) == ([], ["v1"] * 2, 0)
+    assert "label the pod to-delete" in cluster.condition("Synced")["message"]
+
+
 def test_drain_labels_that_are_removed_again_are_not_put_back_at_once():
     def strip(cluster):
         for pod in cluster.pods():
@@ -310,7 +333,8 @@ def test_a_size_that_admission_keeps_is_not_reported_as_grown():
     assert_ends(cluster, cluster.api.admission.pop)
 
 
-def test_a_new_tag_that_admission_pins_to_the_same_digest_is_rolled_out():
+@pytest.mark.parametrize("quota", [2, pytest.param(1, id="full quota")])
+def test_a_new_tag_that_admission_pins_to_the_same_digest_is_rolled_out(quota):
     def pin(pod):
         pod["spec"]["containers"][0]["image"] = "app@sha256:1"
 
@@ -318,7 +342,21 @@ def test_a_new_tag_that_admission_pins_to_the_same_digest_is_rolled_out():
     rewrite(cluster, pin), rewrite(cluster, pin, verb="create")
     cluster.apply(m.colla_set(1))
     cluster.settle()
+    cluster.limit_pods(quota)
     assert_ends(cluster, lambda: cluster.edit(V2))
+
+
+def test_a_bad_image_is_rolled_back_although_a_mirror_renames_images():
+    def rename(pod):
+        container = pod["spec"]["containers"][0]
+        container["image"] = f"mirror/team-{container['image'].removeprefix('mirror/team-')}"
+
+    cluster = running()
+    rewrite(cluster, rename), rewrite(cluster, rename, verb="create")
+    cluster.apply(m.colla_set(1))
+    cluster.settle()
+    cluster.change(m.image("unpullable"))
+    assert_ends(cluster, lambda: cluster.edit(m.image("v1")))
 
 
 @pytest.mark.parametrize(
