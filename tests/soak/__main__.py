@@ -75,7 +75,7 @@ def report(harness, samples):
         f"{len(samples)} rounds, {syncs:.0f} syncs, {requests:.0f} requests, {len(harness.log())} log lines"
     )
     print(f"{len(harness.resources.database.site.cluster.history)} starts of NDB daemons, and no outage")
-    print(f"{harness.resources.slos_created} DatadogSLOs, each with one SLO; no CollaSet ID was doubled")
+    print(f"{harness.resources.slos_created} DatadogSLOs, each with one SLO; no CollaSet ID stayed doubled")
     for name, before, after in zip(early._fields, early, late, strict=True):
         print(f"{name}: {before:.1f} in the second quarter, {after:.1f} in the last")
 

@@ -21,6 +21,7 @@ class CollaSetCluster(FakeCluster):
         super().__init__(controllers(settings or Settings()), objects, actors=actors, crds=crds, **options)
         enforce_rights(self)
         enforce_waits(self)
+        enforce_waits(self)
         for manifest in manifests:
             self.apply(manifest)
 
