@@ -190,7 +190,8 @@ def test_a_read_only_server_gets_a_warning_and_holds_nothing_up():
     cluster.run_for(10)
 
     assert cluster.up_to_date
-    assert {event.reason for event in cluster.events if event.warning} == {"AccountsNotMade"}
+    # This cluster has no volumes, which is the other warning.
+    assert {event.reason for event in cluster.events if event.warning} == {"AccountsNotMade", "DataAtRisk"}
 
 
 def test_a_login_that_is_refused_shows_at_takeover_with_its_cause_and_remedy():
