@@ -44,6 +44,7 @@ from informers import (
     Selector,
     View,
 )
+from informers.nesting import at_any_depth
 from informers.selectors import SelectorLike
 
 T = TypeVar("T")
@@ -162,7 +163,7 @@ class SyncContext:
         def look() -> bool:
             # The caches drop `managedFields`, so only the answer goes into the journal.
             request = Request("get", self.object.resource, self.namespace, self.name)
-            live = json.loads(self._gateway.unrecorded_reader.api.send(request))["metadata"]
+            live = at_any_depth(json.loads, self._gateway.unrecorded_reader.api.send(request))["metadata"]
             sets = [
                 entry["fieldsV1"] for entry in live.get("managedFields", ()) if entry["operation"] == "Apply"
             ]

@@ -81,6 +81,10 @@ class ControlPlane:
         self._start("etcd", flags | tls | {f"peer-{flag}": value for flag, value in tls.items()})
         self.wait_until("etcd is healthy", lambda: self._is_healthy(self._etcd_port, "/health"))
 
+    def stop_etcd(self) -> None:
+        """Kill etcd. Its data stays in `directory/etcd`, where it can be copied or replaced."""
+        self._processes.pop("etcd").kill()
+
     def start_api_server(self) -> None:
         keys = self.credentials
         tokens = f"{self.token},sandbox-admin,sandbox-admin,system:masters\n"

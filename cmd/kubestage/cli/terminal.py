@@ -26,8 +26,12 @@ output_option = click.option(
 
 
 def text(content: str, style: str = "") -> Text:
-    """Wraps untrusted text so that markup and escape sequences in it have no effect."""
-    return Text("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in content), style)
+    """Wraps untrusted text so that markup and escape sequences in it have no effect.
+
+    A line break may be ours or a user's, so each further line is quoted, and cannot pass for other output.
+    """
+    shown = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in content)
+    return Text(shown.replace("\n", "\n> "), style)
 
 
 def table(rows: Iterable[Sequence[str | Text]], columns: Sequence[str] = (), *, indent: int = 0) -> Padding:

@@ -6,10 +6,15 @@ import sys
 from pathlib import Path
 
 import yaml
+from msgspec import Raw
+from msgspec.json import encode
 
+from controller.collaset.api.names import COLLA_SETS
 from controller.kube.resources import PODS, SECRETS
 from controller.ndb.api.names import NDB_CLUSTERS
+from kubestage.cli.plan.dry_apply import LAST_APPLIED
 from tests.support.collaset import manifests as m
+from tests.support.damage import DEEP_MAP, nested_text
 from tests.support.ndb.sandbox_cluster import VOLUME, Running, start_operator
 from tests.support.sandbox.polling import eventually
 from tests.support.slo.fake_cluster import manifest as slo_manifest
@@ -220,3 +225,15 @@ def test_the_tutorials_controller_runs_on_a_real_api_server(command, client, nam
     finally:
         program.kill()
         program.wait()
+
+
+def test_deeply_nested_data_gives_no_traceback(kubestage, client, namespace):
+    def deep_set(depth):
+        manifest = m.colla_set(0, {"template": {"spec": {"free": Raw(nested_text(depth).encode())}}})
+        manifest["metadata"] |= {"namespace": namespace, "annotations": {LAST_APPLIED: DEEP_MAP}}
+        return manifest
+
+    client.create(COLLA_SETS, deep_set(3000))
+    assert "CollaSet" in kubestage("status", "collaset/web", code=3)
+    assert "spec.template.spec.free" in kubestage("plan", "-f", "-", input=encode(deep_set(150)), code=1)
+    assert "update" in kubestage("plan", "-f", "-", input=encode(m.colla_set(0, m.image("v2"))), code=1)

@@ -46,7 +46,7 @@ def test_changes_after_a_restore_are_seen_and_lost_objects_are_forgotten(request
         eventually(lambda: echoed("lost") == "199")
 
         plane.stop_api_server()
-        plane._processes.pop("etcd").kill()
+        plane.stop_etcd()
         shutil.rmtree(data)
         copy.rename(data)
         time.sleep(Tuning().shortest_outage)  # a real restore takes minutes
