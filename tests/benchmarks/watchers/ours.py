@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -58,7 +59,8 @@ def latency(cluster):
 
     def resync(number, frame):
         resyncs.append(number)
-        runner.caches.informers[0].resync()
+        # The next signal may come before this resync ends, and would deadlock on the informer's lock.
+        threading.Thread(target=runner.caches.informers[0].resync, daemon=True).start()
 
     def tell_depth(number, frame):
         report("queued", len(runner.queue) if runner.has_synced else None)
