@@ -43,31 +43,37 @@ class ApiError(Exception):
         return False
 
 
-class BadRequest(ApiError): ...
+class BadRequest(ApiError):
+    """The API server could not understand the request."""
 
 
 class Unauthorized(ApiError): ...
 
 
-class Forbidden(ApiError): ...
+class Forbidden(ApiError):
+    """RBAC, a quota or an admission check refused the request."""
 
 
-class NotFound(ApiError): ...
+class NotFound(ApiError):
+    """There is no such object."""
 
 
 class NotServed(NotFound): ...
 
 
-class AlreadyExists(ApiError): ...
+class AlreadyExists(ApiError):
+    """An object of that name exists."""
 
 
-class Conflict(ApiError): ...
+class Conflict(ApiError):
+    """The object changed since it was read."""
 
 
 class Expired(ApiError): ...
 
 
-class Invalid(ApiError): ...
+class Invalid(ApiError):
+    """The object breaks a rule of its kind. `fields` names the fields."""
 
 
 class TooManyRequests(ApiError): ...

@@ -12,6 +12,7 @@ from informers.nesting import MAX_DEPTH, at_any_depth, cut_below, deepest_path, 
 
 T = TypeVar("T")
 
+# An object as plain JSON values.
 Manifest = dict[str, Any]
 
 
@@ -82,6 +83,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def key_of(namespace: str, name: str) -> str:
+    """The key of an object: `namespace/name`, or the bare name without a namespace."""
     return f"{namespace}/{name}" if namespace else name
 
 
@@ -217,6 +219,16 @@ class Object:
         """A private copy of the body as `shape`. Raises `MalformedObject` if it does not fit."""
         try:
             return at_any_depth(lambda body: msgspec.json.decode(body, type=shape), self._body)
+        except msgspec.ValidationError as error:
+            raise MalformedObject(f"{self._resource.kind} {self._key}", str(error)) from None
+
+    def model(self, shape: type[T]) -> T:
+        """The whole object as a type such as lightkube's `Pod`. Each call decodes it anew, since those are mutable.
+
+        It lacks the fields that `shape` does not know, so never write it back.
+        """
+        try:
+            return msgspec.convert(self.to_dict(), shape)
         except msgspec.ValidationError as error:
             raise MalformedObject(f"{self._resource.kind} {self._key}", str(error)) from None
 

@@ -15,6 +15,8 @@ class PodAddress(msgspec.Struct, frozen=True):
 
 
 class PodAccess(Protocol):
+    """Opens connections to pods, by their IP address or by port-forwarding."""
+
     def connect(self, pod: PodAddress, port: int, timeout: float) -> socket.socket:
         """A connected stream socket with `timeout` set, which the caller closes.
 

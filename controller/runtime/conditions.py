@@ -30,6 +30,7 @@ def stored_status(obj: Object) -> Manifest:
 
 
 def find_condition(status: Mapping[str, Any], type: str) -> Manifest | None:
+    """The condition of this type in a status, or None."""
     return next(
         (condition for condition in status.get("conditions") or () if condition.get("type") == type), None
     )

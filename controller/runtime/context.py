@@ -13,6 +13,8 @@ from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar, cast
 
+import msgspec
+
 from controller.kube.client import Patch, PatchType, Propagation, Request
 from controller.kube.jsondiff import extra_differences, includes, merge_patch, round_trip, unapplied
 from controller.kube.resources import SECRETS
@@ -49,6 +51,8 @@ from informers.selectors import SelectorLike
 
 T = TypeVar("T")
 P = TypeVar("P", bound=Port)
+# A manifest: a mapping, or a model such as one of lightkube's.
+Body = Mapping[str, Any] | msgspec.Struct
 
 # The alphabet of Kubernetes' generated names. It has no vowels, so it spells no words.
 _TOKEN_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
@@ -60,6 +64,10 @@ _MOST_OVERRIDDEN = 100
 
 class _SecretData(View, frozen=True):
     data: dict[str, bytes] | None = None
+
+
+def _as_dict(manifest: Body) -> Manifest:
+    return dict(manifest) if isinstance(manifest, Mapping) else cast(Manifest, round_trip(manifest))
 
 
 @contextmanager
@@ -212,7 +220,7 @@ class SyncContext:
         }
 
     def create(
-        self, resource: Resource, manifest: Mapping[str, Any], *, owned: bool = True, strict: bool = False
+        self, resource: Resource, manifest: Body, *, owned: bool = True, strict: bool = False
     ) -> Object:
         """Creates an object, with this one as its controller unless `owned` is off.
 
@@ -225,7 +233,7 @@ class SyncContext:
             self._gateway.write(None, lambda client: client.create(resource, body, strict=strict))
         )
 
-    def apply(self, resource: Resource, manifest: Mapping[str, Any], *, owned: bool = True) -> Object:
+    def apply(self, resource: Resource, manifest: Body, *, owned: bool = True) -> Object:
         """Makes a child match the manifest, by server-side apply. Raises `NameTaken` if it is someone else's.
 
         It creates the child, corrects it, and removes the fields that it set before and the manifest now lacks.
@@ -265,7 +273,7 @@ class SyncContext:
     def ensure(
         self,
         resource: Resource,
-        manifest: Mapping[str, Any],
+        manifest: Body,
         *,
         owned: bool = True,
         keep_existing: bool = False,
@@ -276,7 +284,7 @@ class SyncContext:
         fails at its end. Pass `keep_existing` where a difference is expected, as for a generated password.
         Raises `Rewritten` if admission changes a label that the watch selects by.
         """
-        wanted = dict(manifest)
+        wanted = _as_dict(manifest)
         found = self._cached_child(resource, wanted)
         if found is None:
             if self._was_in_sync:
@@ -368,7 +376,7 @@ class SyncContext:
             ),
         )
 
-    def check(self, resource: Resource, manifest: Mapping[str, Any], *, strict: bool = True) -> Object:
+    def check(self, resource: Resource, manifest: Body, *, strict: bool = True) -> Object:
         """Dry-runs a create: the API server validates the object and fills in defaults, but stores nothing.
 
         A field that the server does not know raises a `BadRequest` that names it, unless `strict` is off.
@@ -645,7 +653,8 @@ class SyncContext:
             lambda: last == children.fingerprint(wanted, child),
         )
 
-    def _with_metadata(self, resource: Resource, manifest: Mapping[str, Any], *, owned: bool) -> Manifest:
+    def _with_metadata(self, resource: Resource, manifest: Body, *, owned: bool) -> Manifest:
+        manifest = _as_dict(manifest)
         metadata = dict(manifest["metadata"])
         if resource.namespaced:
             metadata.setdefault("namespace", self.namespace)

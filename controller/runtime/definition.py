@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, cast
 from controller.runtime.conditions import find_condition
 from controller.runtime.context import SyncContext
 from controller.runtime.explain import Step, Table
+from controller.runtime.ports import Port
 from controller.runtime.privacy import Privacy
 from controller.runtime.readiness import Readiness
 from controller.runtime.results import Outcome
@@ -24,10 +25,14 @@ class Rule(NamedTuple):
     resource: Resource
     verbs: tuple[str, ...]
     subresource: str = ""
+    #: If given, the rule covers only the objects with these names.
+    names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Controller(Generic[C]):
+    """A controller: the kind that it syncs, its stages, and what else it watches."""
+
     name: str
     resource: Resource
     stages: Sequence[Stage[C]]
@@ -50,7 +55,7 @@ class Controller(Generic[C]):
 
     # Edits `ctx.status` after every sync, failed ones too.
     report: Callable[[C, Outcome], None] | None = None
-    # Turn it off for a resource whose status is not ours to extend, such as a pod.
+    # Turn it off for another project's kind, whose status is not yours to extend. It is off for built-in kinds.
     synced_condition: bool = True
     # Turn it off to have `Synced` without `Ready`, `Reconciling` and `Stalled`.
     ready_conditions: bool = True
@@ -66,6 +71,8 @@ class Controller(Generic[C]):
     plan: Callable[[C], Sequence[Step]] | None = None
     describe: Callable[[C], Sequence[Table]] | None = None
 
+    # Makes the real implementations of its ports, when it starts to run. A test passes fakes to `FakeCluster`.
+    ports: Callable[[], Mapping[type[Port], Port]] = dict
     rules: Sequence[Rule] = ()
     # The name that its events are reported under, if not `name`.
     event_source: str = ""
@@ -75,6 +82,9 @@ class Controller(Generic[C]):
     min_interval: float = 0.0
 
     def __post_init__(self) -> None:
+        if "." not in self.resource.group or self.resource.group.endswith(".k8s.io"):
+            # A built-in kind's status is Kubernetes' own. On a pod or a node, `Ready` decides who gets traffic.
+            object.__setattr__(self, "synced_condition", False)
         if not 0 <= self.min_interval < math.inf:
             raise ValueError(f"the min_interval of {self.name} must be 0 or more seconds, and finite")
         whole = [self.resource, *(watch.resource for watch in self.watches if not watch.metadata_only)]

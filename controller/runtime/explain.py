@@ -20,6 +20,8 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Table(msgspec.Struct, frozen=True):
+    """A table that a controller's `describe` hook gives to `kubestage status`."""
+
     title: str
     columns: tuple[str, ...]
     rows: tuple[tuple[str, ...], ...]

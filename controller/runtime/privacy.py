@@ -30,6 +30,8 @@ class PrivateText(NamedTuple):
 
 
 class Hider(Protocol):
+    """What a `stand_in` function can use to hide parts of a text."""
+
     def pseudonym(self, secret: str) -> str:
         """A pseudonym for a text. Equal texts get equal ones. Empty text, "true" and "false" stay as they are."""
 

@@ -54,6 +54,7 @@ class Terminal(msgspec.Struct, frozen=True, tag=True):
     message: str = ""
 
 
+# What a stage returns.
 StageResult = Continue | Done | Stop | RequeueAfter | Retry | Terminal
 
 # The reason of a `Retry` for a write that lost a race. It is routine: the next sync decides afresh.

@@ -38,13 +38,18 @@ def list_map(*keys: str) -> Meta:
     return keywords({"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": list(keys)})
 
 
+# Marks a list whose items are unique, so that an apply merges them.
 LIST_SET = keywords({"x-kubernetes-list-type": "set"})
+# Marks a list that an apply replaces whole.
 LIST_ATOMIC = keywords({"x-kubernetes-list-type": "atomic"})
+# Limits an integer to 32 bits.
 INT32 = keywords({"format": "int32"})
 #: Keeps a field's Python default out of the schema, so that the API server does not fill it in.
 NO_DEFAULT = keywords({"default": None})
 
+# A field that holds an amount, such as `500Mi`.
 Quantity = Annotated[int | str, keywords({"pattern": quantity.PATTERN})]
+# A field that holds a time, as in RFC 3339.
 Timestamp = Annotated[str, keywords({"format": "date-time"})]
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+from controller.runtime import tracing
 from controller.runtime.context import SyncContext
 from controller.runtime.errors import DeadlineExceeded, NameTaken, NotLeading
 from controller.runtime.logs import running_stage
@@ -13,6 +14,7 @@ from informers import AlreadyExists, ApiError, BadRequest, Conflict, Invalid, Ma
 
 C = TypeVar("C", bound=SyncContext)
 
+# A function that takes the context and returns a result.
 Stage = Callable[[C], StageResult]
 
 INTERNAL_ERROR = "InternalError"
@@ -48,16 +50,19 @@ def run_stages(stages: Sequence[Stage[C]], ctx: C, check_deadline: Callable[[], 
 def attempt(name: str, stage: Stage[C], ctx: C, check_deadline: Callable[[], object]) -> StageRun:
     began, bug = time.perf_counter(), None
     token = running_stage.set(name)
-    try:
-        check_deadline()
-        result = stage(ctx)
-        if not isinstance(result, StageResult):
-            raise TypeError(f"the stage returned {result!r}, not a result such as Continue()")
-    except Exception as error:  # the boundary between a controller's code and the worker
-        result = result_of(error)
-        bug = error if result.reason == INTERNAL_ERROR else None
-    finally:
-        running_stage.reset(token)
+    with tracing.span(name):
+        try:
+            check_deadline()
+            result = stage(ctx)
+            if not isinstance(result, StageResult):
+                raise TypeError(f"the stage returned {result!r}, not a result such as Continue()")
+        except Exception as error:  # the boundary between a controller's code and the worker
+            result = result_of(error)
+            bug = error if result.reason == INTERNAL_ERROR else None
+        finally:
+            running_stage.reset(token)
+        if isinstance(result, Retry | Terminal):
+            tracing.mark_failed(result.reason)
     return StageRun(name, result, time.perf_counter() - began, bug)
 
 

@@ -19,6 +19,8 @@ Predicate = Callable[[Object, Object], bool]
 
 @dataclass(frozen=True)
 class Watch:
+    """A kind that a controller caches, and which of its objects a change to one of that kind wakes."""
+
     resource: Resource
     selector: Selector = EVERYTHING
     # Maps an object to the keys (`namespace/name`) to sync. For an update, the old and new objects are both mapped.
@@ -72,6 +74,7 @@ def keys_named_by(names: Callable[[Object], Iterable[str]], resource: Resource) 
 
 
 def controller_key(obj: Object, owner: Resource) -> list[str]:
+    """The key of the object's controlling owner, if that is of the kind `owner`. Use it in a watch's `to`."""
     reference = obj.controller
     if reference is None or reference.kind != owner.kind:
         return []

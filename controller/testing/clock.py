@@ -4,6 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 
 class FakeClock:
+    """A clock that moves only when told to."""
+
     def __init__(self, start: datetime = datetime(2030, 1, 1, tzinfo=UTC)) -> None:
         self._start = start
         self._seconds = 0.0

@@ -29,7 +29,7 @@ def enforce_rights(cluster: FakeCluster) -> None:
         if isinstance(act, Request):
             latest = act
             verb = "update" if act.verb == "replace" else act.verb
-            demand(act, Rule(act.resource, (verb,), act.subresource))
+            demand(act, Rule(act.resource, (verb,), act.subresource, () if verb == "create" else (act.name,)))
 
     def admit(request: Request, new: Manifest) -> None:
         # Admission also sees the requests of the test and its actors.

@@ -14,6 +14,8 @@ from informers import Manifest
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
+    """A starting state and a change, which the fault checks run many times."""
+
     # Builds a new cluster, with new fake servers behind its ports. Work that it leaves unsettled is disturbed too.
     start: Callable[[], FakeCluster]
     # What the user does. It may call `settle` between several steps.

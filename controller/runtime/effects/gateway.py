@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from controller.kube.client import Client, Request
+from controller.runtime import tracing
 from controller.runtime.effects.environment import Environment, Interceptor
 from controller.runtime.effects.jobs import in_job
 from controller.runtime.effects.snapshot import Snapshot
@@ -96,7 +97,8 @@ class EffectGateway:
                 self.check_deadline()
             if call.is_effect:
                 self._environment.check_lease()
-            return getattr(self._environment.ports[call.port], call.method)(*call.args, **call.kwargs)
+            with tracing.span(repr(call)):
+                return getattr(self._environment.ports[call.port], call.method)(*call.args, **call.kwargs)
 
         return self.interceptor.call(call, invoke)
 
@@ -118,4 +120,5 @@ class EffectGateway:
         timeout = min(self.check_deadline(), _REQUEST_TIMEOUT)
         if request.writes:
             self._environment.check_lease()
-        return self._environment.api.send(request, timeout)
+        with tracing.span(f"{request.verb} {request.resource.kind}", name=request.name):
+            return self._environment.api.send(request, timeout)

@@ -17,6 +17,8 @@ in_job = contextvars.ContextVar("in_job", default=False)
 
 
 class Job(msgspec.Struct, frozen=True):
+    """The state of the background work that `ctx.job` started."""
+
     done: bool = False
     error: str | None = None
     note: str = ""  # what the work returned, if that is text

@@ -23,10 +23,7 @@ _ROLLED_OUT = "The spec is rolled out"
 
 
 def are_kept_by(controller: Controller[Any]) -> bool:
-    # A built-in kind is nobody's own, and on a pod or a node `Ready` decides who gets traffic.
-    group = controller.resource.group
-    is_built_in = "." not in group or group.endswith(".k8s.io")
-    return controller.synced_condition and controller.ready_conditions and not is_built_in
+    return controller.synced_condition and controller.ready_conditions
 
 
 def refusal(outcome: Outcome) -> StageRun | None:

@@ -11,6 +11,7 @@ import msgspec
 from loguru import logger
 
 from controller.kube.client import Client
+from controller.runtime import tracing
 from controller.runtime.definition import Controller
 from controller.runtime.effects.dependencies import ObjectState, SyncDependencies, SyncOutput
 from controller.runtime.effects.environment import Environment, Interceptor
@@ -177,8 +178,10 @@ class Reconciler:
         dependencies = self.dependencies_for(obj)
         ctx = self.controller.context(dependencies)
         failures = self.queue.failures(obj.key)
-        with closing(dependencies.tasks):
+        with closing(dependencies.tasks), tracing.span(f"sync {self.controller.name}", key=obj.key):
             outcome = sync(self.controller, ctx, dependencies, failures)
+            if outcome.failed:
+                tracing.mark_failed(outcome.reason)
         announce_changes(self.controller, dependencies, ctx.object)
         seconds = time.perf_counter() - began
         return SyncReport(

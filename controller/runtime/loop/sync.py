@@ -12,7 +12,7 @@ from controller.runtime.definition import Controller
 from controller.runtime.effects.dependencies import SyncDependencies
 from controller.runtime.loop import outcome_status, ready_conditions
 from controller.runtime.readiness import Readiness
-from controller.runtime.results import Continue, Outcome, StageResult
+from controller.runtime.results import Continue, Outcome, StageResult, StageRun, Terminal
 from controller.runtime.stages import C, Stage, attempt, run_stages
 from informers import NotFound, Object
 
@@ -20,6 +20,7 @@ from informers import NotFound, Object
 _MAX_UNREPORTED_CONFLICTS = 5
 REMOVE_FINALIZER = "remove finalizer"
 _REPORT = "report"
+_NO_STATUS = "kubestage/no status"
 _NOTHING_YET = Outcome(())
 
 
@@ -50,9 +51,7 @@ def sync(controller: Controller[C], ctx: C, dependencies: SyncDependencies, fail
     if finalizer and not deleting:
         outcome = after(outcome, "add finalizer", partial(_set_finalizer, ctx, finalizer, present=True))
     if outcome.converged:
-        outcome = Outcome(
-            run_stages(stages_for(controller, ctx.object), ctx, dependencies.gateway.check_deadline)
-        )
+        outcome = _run(stages_for(controller, ctx.object), ctx, dependencies)
     if outcome.lost_a_race and failures < _MAX_UNREPORTED_CONFLICTS:
         return outcome
     if controller.report or controller.readiness:
@@ -72,6 +71,19 @@ def sync(controller: Controller[C], ctx: C, dependencies: SyncDependencies, fail
             if (status_waits or outcome.failed) and not outcome.lost_a_race:
                 outcome = after_status(outcome)
     return outcome
+
+
+def _run(stages: Sequence[Stage[C]], ctx: C, dependencies: SyncDependencies) -> Outcome:
+    """Runs the stages. Even if all pass, the sync fails for a child that `ctx.ensure` left with old content."""
+    outcome = Outcome(run_stages(stages, ctx, dependencies.gateway.check_deadline))
+    if not (outcome.converged and dependencies.output.outdated_children):
+        return outcome
+    (resource, key), field = next(iter(dependencies.output.outdated_children.items()))
+    remedy = "use ctx.apply to update it, or pass keep_existing=True to ctx.ensure"
+    result = Terminal(
+        "ChildOutdated", f"{resource.kind} {key} differs from its manifest in {field}: {remedy}"
+    )
+    return Outcome([*outcome.runs, StageRun("compare children", result)])
 
 
 def _as_stage(step: Callable[[], None], ctx: SyncContext) -> StageResult:
@@ -98,6 +110,9 @@ class _Status(Generic[C]):
 
     def write(self, outcome: Outcome) -> None:
         controller, ctx = self._controller, self._ctx
+        has_own_status = not controller.synced_condition or bool(ctx.status)
+        if not has_own_status and ctx.recall(_NO_STATUS, bool):
+            return
         if controller.synced_condition:
             outcome_status.record(ctx, outcome)
         if self._keeps_ready:
@@ -105,8 +120,12 @@ class _Status(Generic[C]):
         try:
             ctx.save_status()
         except NotFound:
-            if ctx.refresh():
-                raise  # the object is there, so its CRD has no status subresource
+            if not ctx.refresh():
+                return
+            # The object is there, so its kind has no status. That is a fault only if the controller wants one.
+            if has_own_status:
+                raise
+            ctx.remember(_NO_STATUS, True)
 
 
 def _set_finalizer(ctx: SyncContext, finalizer: str, *, present: bool) -> None:

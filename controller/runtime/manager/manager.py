@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from loguru import logger
 
@@ -25,6 +25,9 @@ from controller.runtime.manager.startup import ControllerStarter, StartBlocker
 from controller.runtime.manager.workers import ControllerRunner
 from controller.runtime.ports import Port
 from informers import Forbidden, InformerFactory, SharedInformer, Tuning
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer
 
 # Leaves time to release the lease and send the last events within a pod's default 30 s grace period.
 GRACE_SECONDS = 20.0
@@ -54,6 +57,7 @@ class Manager:
         recorder: SyncRecorder | None = None,
         observers: Sequence[SyncObserver] = (),
         start_blocker: StartBlocker | None = None,
+        tracer: "Tracer | None" = None,
         tuning: Tuning | None = None,
         sync_deadline: float = Environment.sync_deadline,
     ) -> None:
@@ -89,7 +93,8 @@ class Manager:
         self._environment = Environment(
             api=self._transport,
             record_event=self._record_event,
-            ports=ports or {},
+            ports={kind: port for part in controllers for kind, port in part.ports().items()}
+            | dict(ports or {}),
             check_lease=self._check_lease,
             sync_deadline=sync_deadline,
         )
@@ -102,6 +107,7 @@ class Manager:
                 namespaces=_namespaces_of(controller, namespaces),
                 observers=[*observers, *([metrics] if metrics else [])],
                 recorder=recorder,
+                tracer=tracer,
                 queue_observer=metrics.for_controller(controller.name) if metrics else None,
             )
             for controller in controllers

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from loguru import logger
 
@@ -11,9 +11,13 @@ from controller.runtime.definition import Controller
 from controller.runtime.effects.environment import Environment
 from controller.runtime.loop.caches import Caches
 from controller.runtime.loop.reconciler import Reconciler, SyncObserver, SyncRecorder
+from controller.runtime.tracing import current_tracer
 from informers import CacheNotSynced, InformerFactory
 from workqueue import ShutDown
 from workqueue.queue import QueueObserver
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer
 
 _STOP_POLL = 0.1
 # controller-runtime gives up on its caches after this long. We log the cause and keep waiting.
@@ -38,11 +42,13 @@ class ControllerRunner:
         observers: Sequence[SyncObserver] = (),
         recorder: SyncRecorder | None = None,
         queue_observer: QueueObserver | None = None,
+        tracer: "Tracer | None" = None,
     ) -> None:
         if workers < 1:
             raise ValueError("a controller needs at least one worker")
         self.controller = controller
         self.workers = workers
+        self._tracer = tracer
         self.caches = Caches(controller, factory.informer, namespaces)
         self.reconciler = Reconciler(
             controller,
@@ -88,6 +94,7 @@ class ControllerRunner:
         return self.queue.shut_down(grace)
 
     def _work(self, number: int) -> None:
+        current_tracer.set(self._tracer)
         if number == 0:
             self._await_caches()
         while not self._synced.wait(_STOP_POLL):

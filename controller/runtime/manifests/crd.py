@@ -28,6 +28,7 @@ class Condition(msgspec.Struct, frozen=True, rename="camel", kw_only=True):
     observed_generation: Annotated[int | None, Meta(description="The generation that it describes.")] = None
 
 
+# The type of a status's `conditions` field. Declare one, so that the runtime's conditions are kept.
 Conditions = Annotated[
     tuple[Condition, ...], Meta(description="The resource's state, one entry a type."), list_map("type")
 ]
@@ -49,6 +50,7 @@ class Column:
     priority: int = 0
 
 
+# The usual last column of `kubectl get`.
 AGE = Column("Age", ".metadata.creationTimestamp", "date")
 
 

@@ -2,13 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from controller.kube.resources import EVENTS
 from controller.runtime.definition import Controller, Rule
 from informers import Manifest, Resource
 
 _VERB_ORDER = ("get", "list", "watch", "create", "update", "patch", "delete")
+
+
+class _Right(NamedTuple):
+    group: str
+    resource: str
+    name: str  # empty for every object
+    verb: str
 
 
 def watched_by(controller: Controller[Any]) -> list[Resource]:
@@ -51,28 +58,31 @@ def rules_for_owners(
 
 def missing(needed: Iterable[Rule], granted: Iterable[Rule]) -> list[str]:
     """The rights that are needed and not granted, each as "delete on secrets"."""
-    return [f"{verb} on {name}" for _, name, verb in sorted(_rights(needed) - _rights(granted))]
+    have = _rights(granted)
+    lacking = (right for right in _rights(needed) - have if right._replace(name="") not in have)
+    return [f"{right.verb} on {right.resource}" for right in sorted(lacking)]
 
 
-def _rights(rules: Iterable[Rule]) -> set[tuple[str, str, str]]:
-    """Expands rules into (API group, resource, verb) triples."""
+def _rights(rules: Iterable[Rule]) -> set[_Right]:
     return {
-        (resource.group, f"{resource.plural}/{subresource}".rstrip("/"), verb)
-        for resource, verbs, subresource in rules
+        _Right(resource.group, f"{resource.plural}/{subresource}".rstrip("/"), name, verb)
+        for resource, verbs, subresource, names in rules
+        for name in names or [""]
         for verb in verbs
     }
 
 
 def policy_rules(rules: Iterable[Rule]) -> list[Manifest]:
-    """The `rules` of a Role, with one entry for each group and set of verbs."""
-    verbs: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for group, name, verb in _rights(rules):
-        verbs[group, name].add(verb)
-    resources: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
-    for (group, name), allowed in sorted(verbs.items()):
+    """The `rules` of a Role, with one entry for each group, object name and set of verbs."""
+    verbs: dict[tuple[str, str, str], set[str]] = defaultdict(set)
+    for group, resource, name, verb in _rights(rules):
+        verbs[group, resource, name].add(verb)
+    resources: dict[tuple[str, str, tuple[str, ...]], list[str]] = defaultdict(list)
+    for (group, resource, name), allowed in sorted(verbs.items()):
         ordered = [verb for verb in _VERB_ORDER if verb in allowed] + sorted(allowed.difference(_VERB_ORDER))
-        resources[group, tuple(ordered)].append(name)
+        resources[group, name, tuple(ordered)].append(resource)
     return [
-        {"apiGroups": [group], "resources": names, "verbs": list(ordered)}
-        for (group, ordered), names in resources.items()
+        {"apiGroups": [group], "resources": plurals, "verbs": list(ordered)}
+        | ({"resourceNames": [name]} if name else {})
+        for (group, name, ordered), plurals in resources.items()
     ]

@@ -1,7 +1,7 @@
 """What the fake API checks, fills in and drops before it stores an object.
 
 It knows names, labels, the immutable parts of the built-in kinds that controllers most often get wrong, and the
-defaults and pruning of CRDs. It does not validate against schemas or CEL rules, nor default built-in kinds.
+defaults and pruning of CRDs. It does not default built-in kinds.
 """
 
 import base64

@@ -17,6 +17,7 @@ from controller.testing.server.admission import admit
 from controller.testing.server.apply import applied
 from controller.testing.server.patches import json_patched, merged
 from controller.testing.server.unknown_fields import refuse_unknown_fields
+from controller.testing.server.validation import validate
 from informers import (
     AlreadyExists,
     BadRequest,
@@ -81,10 +82,13 @@ class FakeApi:
         self.history: list[Change] = []
         # Admission hooks. Each sees every object before it is stored or dry-run, and may edit it or raise `ApiError`.
         self.admission: list[Callable[[Request, Manifest], None]] = []
+        # Turn it off to let through what a laxer CRD would, and so to test a controller's own checks.
+        self.checks_schemas = True
         self._clock = clock or FakeClock()
         self._chance = random.Random(seed)
         self._objects: dict[Resource, dict[str, Object]] = {}
         self._schemas: dict[tuple[str, str], Mapping[str, Any]] = {}
+        self._without_status: set[tuple[str, str]] = set()
         # What each manager last applied, by the object's UID and the manager with its subresource.
         self._applied: dict[tuple[str, tuple[str, str]], Manifest] = {}
         for crd in crds:
@@ -95,10 +99,12 @@ class FakeApi:
         return str(len(self.history) + 1)
 
     def install(self, crd: Mapping[str, Any]) -> None:
-        """Applies the CRD's defaults and pruning to later writes."""
+        """Applies the CRD's defaults, pruning and schema to later writes."""
         spec = crd["spec"]
         schema = spec["versions"][0]["schema"]["openAPIV3Schema"]
         self._schemas[spec["group"], spec["names"]["plural"]] = schema
+        if "status" not in schema.get("properties", {"status": {}}):
+            self._without_status.add((spec["group"], spec["names"]["plural"]))
 
     def find(self, resource: Resource, namespace: str, name: str) -> Object | None:
         return self._objects.get(resource, {}).get(key_of(namespace if resource.namespaced else "", name))
@@ -118,6 +124,8 @@ class FakeApi:
     def send(self, request: Request, timeout: float | None = None) -> bytes:
         if request.subresource not in ("", "status"):
             raise BadRequest(f"the fake API does not implement this: {request!r}", code=400)
+        if request.subresource and (request.resource.group, request.resource.plural) in self._without_status:
+            raise NotFound("the server could not find the requested resource", code=404)
         if request.verb == "list":
             return msgspec.json.encode(self._list(request))
         if request.verb == "create":
@@ -243,7 +251,10 @@ class FakeApi:
 
     def _admit(self, request: Request, old: Manifest | None, new: Manifest) -> None:
         resource = request.resource
-        admit(resource, old, new, self._schemas.get((resource.group, resource.plural)))
+        schema = self._schemas.get((resource.group, resource.plural))
+        admit(resource, old, new, schema)
+        if schema and self.checks_schemas:
+            validate(old, new, schema)
         for hook in self.admission:
             hook(request, new)
 

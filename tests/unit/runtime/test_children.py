@@ -1,11 +1,20 @@
 """`apply`, `prune` and `ensure`: children stay as their manifests say."""
 
 import base64
+from dataclasses import replace
 
 import pytest
 
 from controller.kube.resources import CONFIG_MAPS, DEPLOYMENTS, NAMESPACES, PODS, ROLE_BINDINGS, SECRETS
-from controller.runtime import Continue, Controller, NameTaken, Sensitive, owns, references
+from controller.runtime import (
+    Continue,
+    Controller,
+    NameTaken,
+    Sensitive,
+    custom_resource_definition,
+    owns,
+    references,
+)
 from controller.testing import FakeCluster, enforce_rights
 from informers import Resource
 
@@ -158,3 +167,64 @@ def test_a_cluster_scoped_object_reads_by_namespace_and_wakes_for_its_reference(
         assert read(CONFIG_MAPS, "pull", namespace="platform").key == "platform/pull"
         with pytest.raises(ValueError, match="give that of ConfigMap pull"):
             read(CONFIG_MAPS, "pull")
+
+
+def binding(*groups):
+    return child(subjects=[{"kind": "Group", "name": group} for group in groups])
+
+
+def after_ensuring(resource, *manifests, then=lambda ctx, found: None, **options):
+    """The outcome of the last of several syncs, each of which ensures the next manifest."""
+    wanted = iter(manifests)
+
+    def stage(ctx):
+        then(ctx, ctx.ensure(resource, next(wanted), **options))
+        return Continue()
+
+    cluster = FakeCluster(replace(SITE, stages=[stage]), [site()])
+    cluster.api.admission.append(as_kubernetes_does)
+    return [cluster.sync("s") for _ in manifests][-1]
+
+
+def as_kubernetes_does(request, pod):
+    if request.resource == PODS:
+        pod["spec"]["volumes"].insert(0, {"name": "token"})
+        pod["spec"]["containers"][0]["resources"]["limits"]["cpu"] = "1"
+        del pod["spec"]["hostNetwork"]
+
+
+@pytest.mark.parametrize(
+    ("resource", "old", "new", "field"),
+    [
+        (ROLE_BINDINGS, binding("old"), binding("new"), "subjects[0]"),
+        (ROLE_BINDINGS, binding("kept", "revoked"), binding("kept"), "subjects"),
+        (SECRETS, child(stringData={"key": "old"}), child(stringData={"key": "new"}), "data.key"),
+        (SECRETS, child(stringData={"a": "1", "b": "2"}), child(stringData={"a": "1"}), "data.b"),
+    ],
+)
+def test_a_sync_fails_if_ensure_leaves_a_child_with_old_content(resource, old, new, field):
+    outcome = after_ensuring(resource, old, new)
+    assert outcome.reason == "ChildOutdated" and f"in {field}:" in outcome.message
+    assert after_ensuring(resource, old, new, keep_existing=True).converged
+
+
+def test_a_sync_may_still_update_an_ensured_child_itself():
+    def update(ctx, found):
+        ctx.patch(found, {"data": {"x": "new"}})
+
+    assert after_ensuring(
+        CONFIG_MAPS, child(data={"x": "old"}), child(data={"x": "newer"}), then=update
+    ).converged
+
+
+def test_ensure_accepts_what_the_server_adds_to_a_pod():
+    container = {"name": "app", "image": "app:1", "resources": {"limits": {"cpu": "1000m"}}}
+    pod = child(spec={"containers": [container], "volumes": [{"name": "data"}], "hostNetwork": False})
+    assert after_ensuring(PODS, pod, pod).converged
+
+
+def test_a_kind_without_a_status_syncs_and_is_tried_only_once():
+    crd = custom_resource_definition(SITES, description="No status.", spec=dict[str, dict[str, str]])
+    cluster = FakeCluster(SITE, [site(a={"x": "1"})], crds=[crd])
+    assert cluster.sync("s").converged
+    assert requests_at_rest(cluster) == []

@@ -52,7 +52,11 @@ class FakeVault(Vault):
 def open_account(ctx):
     """A stage that uses all that a journal must keep: a Secret, a port, the clock, randomness, memory and settings."""
     password = ctx.secret("given", "password")
-    ctx.ensure(SECRETS, {"metadata": {"name": "copy"}, "stringData": {"password": password.reveal()}})
+    ctx.ensure(
+        SECRETS,
+        {"metadata": {"name": "copy"}, "stringData": {"password": password.reveal()}},
+        keep_existing=True,
+    )
     ctx.status["rotated"] = password != ctx.secret("copy", "password")
     if "account" not in ctx.status:
         ctx.status["account"] = ctx.port(Vault).open(ctx.name, password).number

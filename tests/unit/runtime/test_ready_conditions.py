@@ -18,7 +18,6 @@ from controller.runtime import (
     independent,
     result_of,
 )
-from controller.runtime.conditions import find_condition
 from controller.testing import FakeCluster
 from informers import Forbidden, Invalid, ServerError, View
 from tests.support.readiness import kstatus, verdicts
@@ -177,7 +176,7 @@ def test_a_kind_that_is_not_the_authors_gets_none_of_them():
     pod = {"kind": "Pod", "metadata": {"name": "a"}, "spec": {"containers": []}}
     cluster = FakeCluster(Controller(name="pods", resource=PODS, stages=[lambda ctx: Continue()]), [pod])
     cluster.settle()
-    assert find_condition(cluster.manifest(PODS, "a")["status"], "Ready") is None
+    assert cluster.writes == []
     cluster = start(lambda ctx: Continue(), synced_condition=False)
     cluster.settle()
     assert cluster.writes == []

@@ -63,7 +63,7 @@ def drop_extra_parts(ctx):
 def publish_size(*, verify):
     def publish(ctx):
         wanted = {"size": str(size(ctx))}
-        stored = ctx.ensure(CONFIG_MAPS, config_map("size", **wanted))
+        stored = ctx.ensure(CONFIG_MAPS, config_map("size", **wanted), keep_existing=True)
         if stored.to_dict()["data"]["size"] != wanted["size"]:
             stored = ctx.patch(stored, {"data": wanted})
         if verify and stored.to_dict()["data"]["size"] != wanted["size"]:
@@ -131,7 +131,7 @@ def test_a_status_that_counts_the_tries_is_caught():
 def test_a_comparison_of_whole_objects_is_caught():
     def keep_data(ctx):
         wanted = config_map("size", size=str(size(ctx)))
-        stored = ctx.ensure(CONFIG_MAPS, wanted)
+        stored = ctx.ensure(CONFIG_MAPS, wanted, keep_existing=True)
         if stored.to_dict()["data"] != wanted["data"]:
             ctx.replace(stored, stored.to_dict() | {"data": wanted["data"]})
         return Continue()

@@ -201,6 +201,7 @@ def test_claims_go_with_the_set_unless_retained(earlier):
 
 def test_a_misspelt_policy_is_refused_and_deletes_nothing():
     cluster = running(m.colla_set(2, m.DATA))
+    cluster.api.checks_schemas = False
     cluster.change(m.merged(m.retention(whenScaled="retain", whenDeleted="retain"), m.replicas(0)))
     assert (len(cluster.pods()), cluster.verdict("Synced")) == (2, ("False", "InvalidSpec"))
     cluster.delete(names.COLLA_SETS, "web")

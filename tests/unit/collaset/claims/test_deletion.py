@@ -68,6 +68,7 @@ def test_orphaning_keeps_the_claims_whatever_the_policy():
 
 def test_claims_are_protected_although_the_spec_is_invalid():
     cluster = running(m.colla_set(1, m.DATA, m.DELETE))
+    cluster.api.checks_schemas = False
     cluster.change(m.replicas(-1), m.retention(whenDeleted=None))
     delete_set("Foreground")(cluster)
     cluster.settle()

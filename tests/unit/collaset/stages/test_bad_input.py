@@ -42,6 +42,7 @@ def quota(cluster, most):
 )
 def test_an_invalid_spec_is_told_and_harms_no_pod_and_no_other_set(patch, word):
     cluster = running(m.colla_set(2), m.colla_set(1, name="api"))
+    cluster.api.checks_schemas = False
     uids = cluster.uids()
     cluster.change(patch)
     assert (

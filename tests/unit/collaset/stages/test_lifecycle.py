@@ -274,7 +274,10 @@ def test_a_label_check_holds_its_stage_until_the_label_comes(stage, tag, availab
     ],
 )
 def test_a_rule_that_we_cannot_run_holds_the_pods_and_says_so_until_it_is_deleted(rule, word):
-    cluster = running(m.colla_set(1), m.transition_rule({"name": "ask", **rule}))
+    cluster = running(m.colla_set(1))
+    cluster.api.checks_schemas = False
+    cluster.apply(m.transition_rule({"name": "ask", **rule}))
+    cluster.settle()
     cluster.edit(m.image("v2"))
     cluster.run_for(1)
     assert (cluster.tags(), cluster.available()) == (["v1"], 1)

@@ -96,6 +96,7 @@ def shared_cluster():
 @pytest.mark.parametrize(("edit", "cause"), REFUSED, ids=[cause for _, cause in REFUSED])
 def test_a_bad_spec_touches_nothing_and_its_correction_is_accepted(shared_cluster, edit, cause):
     cluster, good = shared_cluster
+    cluster.api.checks_schemas = False
     cluster.clear()
     steps = planned_steps(cluster, **edit)
 
@@ -178,6 +179,7 @@ def test_a_pod_spec_that_the_api_server_rejects_is_refused_before_any_restart():
 
 def test_one_bad_cluster_does_not_stop_another():
     cluster = FakeNdbCluster()
+    cluster.api.checks_schemas = False
     cluster.apply(ndb_cluster("bad", freeAPISlots=-1))
     cluster.apply(ndb_cluster("db"))
 
