@@ -11,7 +11,7 @@ import yaml
 
 from controller.runtime.manifests.rbac import policy_rules, rules_of
 from controller.sandbox.servers import Bundle, fetch
-from kubestage.cli.crds import crds_yaml
+from kubestage.cli.printing import as_yaml
 from kubestage.cli.registry import NAMES, operator
 
 DEPLOY = Path(__file__).resolve().parent
@@ -56,7 +56,7 @@ def generated() -> Iterator[tuple[Path, str]]:
     for name in NAMES:
         controllers = operator(name).controllers(operator(name).defaults)
         rules[name] = policy_rules(rule for controller in controllers for rule in rules_of(controller))
-        yield CHART / "generated" / f"crds-{name}.yaml", _NOTICE + crds_yaml([name])
+        yield CHART / "generated" / f"crds-{name}.yaml", _NOTICE + as_yaml(operator(name).crds())
     listing = yaml.safe_dump(rules, sort_keys=False, default_flow_style=None, width=110)
     yield CHART / "generated" / "rules.yaml", _NOTICE + listing
     # Helm's versions differ in the blank lines and comments that they leave between documents.

@@ -20,6 +20,8 @@ COMMANDS = {
     "plan": _Command("plan.command", "Say what applying manifests would do, and change nothing."),
     "replay": _Command("replay", "Run a journal's syncs again, and show the timeline."),
     "crds": _Command("crds", "Print the CRDs, for `kubectl apply --server-side -f -`."),
+    "new": _Command("new.command", "Write a project for a controller of your own."),
+    "manifests": _Command("manifests", "Print what installs your own controllers in a cluster."),
     "sandbox": _Command("sandbox", "Run a local cluster until interrupted."),
     "demo": _Command("demo", "Show the controllers at work on a local cluster."),
 }
@@ -58,7 +60,7 @@ class _LazyGroup(click.Group):
 )
 @click.version_option(package_name="kubestage", message="kubestage %(version)s")
 def kubestage() -> None:
-    """Kubernetes controllers for NdbCluster, CollaSet and DatadogSLO resources."""
+    """Kubernetes controllers for NdbCluster, CollaSet and DatadogSLO resources, and for your own."""
 
 
 def main() -> None:

@@ -1,25 +1,19 @@
 """`kubestage crds`."""
 
-from collections.abc import Iterable
-
 import click
 
-from kubestage.cli.registry import NAMES, ControllerNames, all_crds
+from kubestage.cli.printing import as_yaml
+from kubestage.cli.registry import ControllerNames, Registry, load_option
 
 
 @click.command()
-@click.option(
-    "--controllers", type=ControllerNames(), default=",".join(NAMES), help="Only these controllers' CRDs."
-)
-def crds(controllers: tuple[str, ...]) -> None:
+@load_option
+@click.option("--controllers", type=ControllerNames(), help="Only these controllers' CRDs.")
+def crds(registry: Registry, controllers: tuple[str, ...] | None) -> None:
     """Print the CRDs, for `kubestage crds | kubectl apply --server-side -f -`."""
-    click.echo(crds_yaml(controllers), nl=False)
-
-
-def crds_yaml(controllers: Iterable[str]) -> str:
-    import yaml
-
-    from controller.kube.jsondiff import round_trip
-
-    # Through JSON, so that shared parts of a schema do not become YAML anchors.
-    return yaml.safe_dump_all(round_trip(all_crds(controllers)), sort_keys=False, width=110)
+    names = controllers or registry.default_names
+    if not (found := registry.crds(names)):
+        raise click.ClickException(
+            f"there is no CRD for {', '.join(names)}: assign a custom_resource_definition(...) at the top level"
+        )
+    click.echo(as_yaml(found), nl=False)

@@ -15,7 +15,8 @@ from controller.runtime.journal.replay import replay as differences_of
 from controller.runtime.results import Outcome, StageRun
 from controller.runtime.stopped_stages import stopped_in
 from kubestage.cli import terminal
-from kubestage.cli.targets import parse_target, shipped_controllers
+from kubestage.cli.registry import Registry, load_option
+from kubestage.cli.targets import parse_target
 
 _MAX_OBJECTS_NAMED = 4
 
@@ -40,15 +41,18 @@ class _TimelineEntry(msgspec.Struct, frozen=True):
 @click.option(
     "--all", "every", is_flag=True, help="Also show syncs that did nothing and ended as the one before."
 )
+@load_option
 @terminal.output_option
-def replay(file: Path, words: tuple[str, ...], namespace: str | None, every: bool, output: str) -> int:
+def replay(
+    file: Path, words: tuple[str, ...], namespace: str | None, every: bool, registry: Registry, output: str
+) -> int:
     """Run a journal's syncs again, with no cluster, and show the timeline.
 
     It flags each decision that this release makes differently, and then exits with 1.
     """
     configure_logs("error")
-    controllers = shipped_controllers()
-    target = parse_target(words, controllers)
+    controllers = registry.controllers()
+    target = parse_target(words, controllers, registry)
     chosen = (
         recorded
         for recorded in read_journal(file)
@@ -82,7 +86,7 @@ def _timeline(
         if record.controller not in controllers:
             raise click.ClickException(
                 f"the journal is of a controller {record.controller!r}, which this program does not have; "
-                "load it with controller.testing.Incident"
+                "give its module with --load"
             )
         versions = {f"{seen.resource.kind} {seen.name}": seen.resource_version for seen in recorded.inputs}
         stops = stopped_in(Outcome([StageRun(stage.stage, stage.result) for stage in record.stages]))

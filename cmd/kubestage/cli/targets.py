@@ -6,12 +6,7 @@ import click
 
 from controller.runtime import Controller
 from informers import Object, Resource
-from kubestage.cli.registry import NAMES, all_crds, operator
-
-
-def shipped_controllers() -> list[Controller[Any]]:
-    """All our controllers, with default settings, for the commands that change nothing."""
-    return [controller for each in map(operator, NAMES) for controller in each.controllers(each.defaults)]
+from kubestage.cli.registry import Registry
 
 
 class Target(NamedTuple):
@@ -22,7 +17,7 @@ class Target(NamedTuple):
         return self.resource in (None, obj.resource) and self.name in ("", obj.name)
 
 
-def parse_target(words: tuple[str, ...], controllers: list[Controller[Any]]) -> Target:
+def parse_target(words: tuple[str, ...], controllers: list[Controller[Any]], registry: Registry) -> Target:
     """Parses nothing, `KIND`, `KIND/NAME` or `KIND NAME`. A kind may be spelt as for kubectl."""
     if not words:
         return Target()
@@ -30,7 +25,8 @@ def parse_target(words: tuple[str, ...], controllers: list[Controller[Any]]) -> 
     if "/" in name:
         raise click.UsageError("give one resource, as KIND/NAME; the namespace goes after -n.")
     short_names = {
-        crd["spec"]["names"]["kind"]: crd["spec"]["names"].get("shortNames", ()) for crd in all_crds()
+        crd["spec"]["names"]["kind"]: crd["spec"]["names"].get("shortNames", ())
+        for crd in registry.crds(registry.names)
     }
     for resource in (controller.resource for controller in controllers):
         spellings = (resource.kind.lower(), resource.plural, *short_names.get(resource.kind, ()))

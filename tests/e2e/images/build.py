@@ -50,14 +50,18 @@ def load_busybox_images(node):
 
 
 def build_operator(node, source=layers.REPOSITORY, name=OPERATOR):
-    """deploy/Dockerfile as it is, on a base image made of Debian's packages."""
+    build(node, name, source / "deploy/Dockerfile", source)
+
+
+def build(node, name, dockerfile, context, *options):
+    """A Dockerfile as it is, on a base image made of Debian's packages."""
     folder = scratch(node)
     base = write_image(folder / "base", "base", [Layer(layers.base() / "layer.tar")], Env=[SYSTEM_PATH])
     base_id = node.run("buildah", "pull", "--quiet", f"oci:{base}").strip()
     node.run(
         *("buildah", "bud", "--pull-never", "--isolation=chroot", f"--volume={layers.wheels()}:/wheels:ro"),
         *(f"--build-arg=BASE={base_id}", f"--tag={name}"),
-        *(f"--file={source}/deploy/Dockerfile", source),
+        *(*options, f"--file={dockerfile}", context),
     )
     import_from_buildah(node, name, name)
 

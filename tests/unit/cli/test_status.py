@@ -7,9 +7,10 @@ from controller.runtime import Continue, Done, Retry, Stop, Terminal, independen
 from controller.testing import FakeCluster
 from informers import Forbidden
 from kubestage.cli import terminal
+from kubestage.cli.registry import Registry
 from kubestage.cli.status.render import details, summary_row
 from kubestage.cli.status.summary import summarize
-from kubestage.cli.targets import parse_target, shipped_controllers
+from kubestage.cli.targets import parse_target
 from tests.support.runtime.widgets import WIDGETS, widget, widgets
 
 
@@ -144,10 +145,10 @@ def test_a_message_cannot_steer_the_terminal_and_no_color_is_honoured(capsys, mo
 
 @pytest.mark.parametrize("words", ["ndb/a", "NdbCluster a", "ndbclusters.mysql.oracle.com/a", "ndbc/a"])
 def test_a_kind_is_taken_in_any_spelling(words):
-    target = parse_target(tuple(words.split()), shipped_controllers())
+    target = parse_target(tuple(words.split()), Registry().controllers(), Registry())
     assert (target.resource.kind, target.name) == ("NdbCluster", "a")
 
 
 def test_a_bare_name_gets_a_hint():
     with pytest.raises(click.UsageError, match="such as ndb/shop"):
-        parse_target(("shop",), shipped_controllers())
+        parse_target(("shop",), Registry().controllers(), Registry())

@@ -11,7 +11,7 @@ from kubestage.cli import terminal
 from kubestage.cli.connection import Connection, connection_options
 from kubestage.cli.plan.files import read_documents
 from kubestage.cli.plan.planner import Plan, PlannedStep, Planner
-from kubestage.cli.targets import shipped_controllers
+from kubestage.cli.registry import Registry, load_option
 
 _STYLES = {
     "refuse": "bold red",
@@ -48,6 +48,7 @@ class _Command(click.Command):
     is_flag=True,
     help="Exit with 0 for no changes, 1 for an error, 2 for changes, 3 for changes that risk data.",
 )
+@load_option
 @terminal.output_option
 @connection_options
 def plan(
@@ -55,6 +56,7 @@ def plan(
     recursive: bool,
     namespace: str | None,
     detailed_exitcode: bool,
+    registry: Registry,
     output: str,
     connection: Connection,
 ) -> int:
@@ -64,7 +66,7 @@ def plan(
     """
     documents = read_documents(sources, recursive=recursive)
     with connection.open() as cluster:
-        planner = Planner(cluster.transport, shipped_controllers())
+        planner = Planner(cluster.transport, registry.controllers())
         found = planner.plan(
             documents, namespace or cluster.config.namespace, namespace_given=bool(namespace)
         )
@@ -73,6 +75,10 @@ def plan(
         terminal.show_json({"steps": steps, "risks": [step for step in steps if "risk" in step]})
     else:
         _show(found)
+        if silent := [part.name for part in registry.controllers(registry.loaded) if part.plan is None]:
+            terminal.show(
+                terminal.text(f"Not shown: what {', '.join(silent)} would write, for lack of a plan hook.")
+            )
     if any(planned.step.action == "refuse" for planned in found.steps):
         return 1
     if not (detailed_exitcode and found.steps):

@@ -106,8 +106,8 @@ class Planner:
             or not isinstance(metadata["name"], str)
         ):
             raise ManifestError(f"{document.origin} has no metadata.name")
-        own = str(metadata.get("namespace") or namespace)
-        if namespace_given and own != namespace:
+        own = str(metadata.get("namespace") or namespace) if resource.namespaced else ""
+        if namespace_given and own not in ("", namespace):
             raise ManifestError(f"{document.origin} is for the namespace {own!r}, not {namespace!r}")
         if not self._is_served(resource):
             remedy = "kubestage crds | kubectl apply --server-side -f -"

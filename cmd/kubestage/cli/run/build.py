@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from loguru import logger
@@ -14,21 +14,26 @@ from controller.runtime.errors import ConfigurationError, FlagError
 from controller.runtime.journal.writer import DEFAULT_BYTES, Journal
 from controller.runtime.operator import Launch, Ports
 from informers import ServerError, TooManyRequests, Unreachable
-from kubestage.cli.registry import operator
 from kubestage.cli.run import local_election, preflight
 from kubestage.cli.run.crd_ownership import CrdCheck
 from kubestage.cli.run.options import RunOptions, bind_address
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer
 
 
 @contextmanager
 def build_manager(options: RunOptions, cluster: Cluster, environ: Mapping[str, str]) -> Iterator[Manager]:
     """Yields a manager that is ready to run. Configuration errors are raised before anything is logged."""
     in_pod = cluster.config.in_cluster
+    tracer = _tracer() if options.trace else None
     home = environ.get("CURRENT_NAMESPACE") or cluster.config.namespace
     chosen = options.chosen(environ)
     scopes = {name: options.namespaces(name, environ, home if in_pod else None) for name in chosen}
     parts = {name: settings_and_ports(name, options, cluster, environ, home) for name in chosen}
-    groups = {name: operator(name).controllers(settings) for name, (settings, _) in parts.items()}
+    groups = {
+        name: options.registry.operator(name).controllers(settings) for name, (settings, _) in parts.items()
+    }
     controllers = [controller for group in groups.values() for controller in group]
     crd_check = CrdCheck(cluster, groups, named=[name for name, named in chosen.items() if named])
     watched = next(iter(scopes.values()))
@@ -58,6 +63,7 @@ def build_manager(options: RunOptions, cluster: Cluster, environ: Mapping[str, s
             metrics_address=bind_address(options.metrics_bind_address, 8080, in_pod),
             probe_address=bind_address(options.health_probe_bind_address, 8081, in_pod),
             recorder=journal,
+            tracer=tracer,
             start_blocker=crd_check.start_blocker,
         )
         manager.listen()
@@ -72,7 +78,7 @@ def settings_and_ports(
 ) -> tuple[Any, Ports]:
     """One controller package's settings, and its ports to outside systems."""
     try:
-        return operator(name).configure(Launch(vars(options), environ, cluster, home))
+        return options.registry.operator(name).configure(Launch(vars(options), environ, cluster, home))
     except FlagError as error:
         raise click.UsageError(str(error)) from None
     except ConfigurationError as error:
@@ -85,12 +91,22 @@ def election_of(options: RunOptions, default_namespace: str) -> Election | None:
     duration = options.leader_election_lease_duration
     return Election(
         options.leader_election_namespace or default_namespace,
-        options.leader_election_id,
+        options.lease_name,
         lease_duration=duration,
         renew_deadline=duration * 2 / 3,
         # A longer lease must not slow the handover after a clean stop.
         retry_period=min(2.0, duration * 2 / 15),
     )
+
+
+def _tracer() -> "Tracer":
+    try:
+        from opentelemetry import trace
+    except ModuleNotFoundError:
+        raise click.ClickException(
+            "--trace needs opentelemetry-api, from kubestage's extra `tracing`"
+        ) from None
+    return trace.get_tracer("kubestage", version("kubestage"))
 
 
 def _journal(

@@ -13,6 +13,7 @@ from controller.runtime import Controller
 from controller.runtime.manifests.crd import is_ours
 from controller.runtime.stopped_stages import STOPPED_STAGES
 from informers import Forbidden, NotFound, Resource, ServerError
+from kubestage.cli.registry import NAMES
 
 # The CRDs of release 0.1.0 lack `status.stoppedStages`, and are known by the descriptions that they had.
 _DESCRIPTIONS_OF_0_1_0 = {
@@ -58,9 +59,8 @@ class CrdCheck:
         name = self._group_of[controller.name]
         resource = self._resources[name]
         if not is_served(self._cluster.transport, resource):
-            return (
-                f"the CRD {resource} is not installed (`kubestage crds | kubectl apply --server-side -f -`)"
-            )
+            crds = "kubestage crds" if name in NAMES else "kubestage crds --load ..."
+            return f"the CRD {resource} is not installed (`{crds} | kubectl apply --server-side -f -`)"
         if name in self._named or self._is_ours(resource):
             return None
         return (

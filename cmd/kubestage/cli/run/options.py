@@ -1,6 +1,5 @@
 """The flags of `kubestage run`, and the controllers and namespaces that they select."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +8,10 @@ from typing import Any, Literal
 import click
 
 from kubestage.cli.connection import Connection
-from kubestage.cli.registry import NAMES, ControllerNames
+from kubestage.cli.names import DNS_LABEL
+from kubestage.cli.registry import ControllerNames, Registry, load_option
 from kubestage.cli.run.go_flags import Duration
 
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _ID = click.IntRange(0, 2**31 - 1)
 
 
@@ -25,10 +24,11 @@ def _switch(name: str, *aliases: str, **details: Any) -> Callable[[Any], Any]:
 
 
 OPTIONS = (
+    load_option,
     _option(
         "--controllers",
         type=ControllerNames(),
-        help="Default: those whose installed CRD is ours. One with upstream's CRD must be named.",
+        help="Default: the loaded ones, or those whose installed CRD is ours. Name one that has upstream's CRD.",
     ),
     _option("--workers", type=click.IntRange(1, 1024), default=4, metavar="N", help="For each controller."),
     _option("--watch-namespace", metavar="A,B", help="Watch only these namespaces. Default: all."),
@@ -49,7 +49,11 @@ OPTIONS = (
         metavar="NAME",
         help="Default: the pod's own; outside a pod the first watched one, or the context's.",
     ),
-    _option("--leader-election-id", default="kubestage", metavar="NAME", help="The Lease's name."),
+    _option(
+        "--leader-election-id",
+        metavar="NAME",
+        help="The Lease's name. Default: kubestage, or that of the first loaded controller.",
+    ),
     _option(
         "--leader-election-lease-duration",
         type=Duration(),
@@ -92,6 +96,9 @@ OPTIONS = (
         type=click.IntRange(1),
         metavar="MIB",
         help="For all its files together. Default: 256.",
+    ),
+    _option(
+        "--trace", is_flag=True, help="Make OpenTelemetry spans. It needs the extra `tracing`, and an SDK."
     ),
     _option("--v", "verbosity", type=click.IntRange(0), default=0, hidden=True),
     _option(
@@ -166,13 +173,14 @@ class RunOptions:
     """The parsed flags. One that is named like a field of NdbCluster's or DatadogSLO's `Settings` sets it."""
 
     connection: Connection
+    registry: Registry
     controllers: tuple[str, ...] | None
     workers: int
     watch_namespace: str | None
     cluster_scoped: bool | None
     leader_elect: bool
     leader_election_namespace: str | None
-    leader_election_id: str
+    leader_election_id: str | None
     leader_election_lease_duration: float
     metrics_bind_address: str | None
     health_probe_bind_address: str | None
@@ -182,6 +190,7 @@ class RunOptions:
     log_format: Literal["text", "json"]
     journal: Path | None
     journal_size: int | None
+    trace: bool
     verbosity: int
     operator_image: str | None
     operator_image_pull_secret: str | None
@@ -204,11 +213,18 @@ class RunOptions:
         if self.journal_size and not self.journal:
             raise click.UsageError("--journal-size needs --journal.")
 
+    @property
+    def lease_name(self) -> str:
+        """A user's controllers get a Lease of their own, or they would stand by for an installed kubestage."""
+        loaded = (name for name in self.controllers or self.registry.loaded if name in self.registry.loaded)
+        return self.leader_election_id or next(loaded, "kubestage")
+
     def chosen(self, environ: Mapping[str, str]) -> dict[str, bool]:
         """The controllers to run, each with whether the user named it."""
-        chosen = dict.fromkeys(self.controllers or NAMES, self.controllers is not None)
+        named = self.controllers or tuple(self.registry.loaded)
+        chosen = dict.fromkeys(named or self.registry.default_names, bool(named))
         slo = self.slo_enabled
-        if slo is None and self.controllers is None and (text := environ.get("DD_SLO_CONTROLLER_ENABLED")):
+        if slo is None and not named and (text := environ.get("DD_SLO_CONTROLLER_ENABLED")):
             try:
                 slo = click.BOOL.convert(text, None, None)
             except click.BadParameter:
@@ -253,7 +269,7 @@ def _namespaces(text: str, origin: str) -> tuple[str, ...]:
     # A list of nothing but commas must not come to mean every namespace.
     names = [name.strip() for name in text.split(",") if name.strip()] or [text]
     for name in names:
-        if not _NAMESPACE.fullmatch(name):
+        if not DNS_LABEL.fullmatch(name):
             raise click.UsageError(f"{name!r} in {origin} cannot be the name of a namespace.")
     return tuple(dict.fromkeys(names))
 

@@ -49,7 +49,8 @@ class StatusCollector:
         """Summarizes the resources, the most troubled first. Raises `Forbidden` if no kind may be listed."""
         known = len(self._forbidden)
         summaries = []
-        scopes = [Scope(controller.resource, self.namespace) for controller in self._controllers]
+        kinds = [controller.resource for controller in self._controllers]
+        scopes = [Scope(kind, self.namespace if kind.namespaced else "") for kind in kinds]
         leaders, now = self._list_leaders(), datetime.now(UTC)
         for controller, scope in zip(self._controllers, scopes, strict=True):
             reconciler_for = functools.cache(functools.partial(self._reconciler, controller, fetch))

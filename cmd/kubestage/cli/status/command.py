@@ -15,10 +15,11 @@ from controller.runtime.loop.offline import list_once
 from informers import InformerFactory, Object, Scope
 from kubestage.cli import terminal
 from kubestage.cli.connection import Connection, connection_options
+from kubestage.cli.registry import Registry, load_option
 from kubestage.cli.status.collect import StatusCollector
 from kubestage.cli.status.render import details, summary_row
 from kubestage.cli.status.summary import ResourceSummary
-from kubestage.cli.targets import parse_target, shipped_controllers
+from kubestage.cli.targets import parse_target
 
 # The minimum makes one redraw of a burst of events. The maximum keeps the ages moving.
 _MIN_REDRAW_SECONDS, _MAX_REDRAW_SECONDS = 0.2, 2.0
@@ -30,6 +31,7 @@ _NOT_IN_SYNC, _IN_TROUBLE = 3, 4  # 1 is an error, and 2 a mistyped flag
 @click.option("-n", "--namespace", metavar="NS", help="Default: the context's.")
 @click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")
 @click.option("-w", "--watch", is_flag=True, help="Go on showing changes until interrupted.")
+@load_option
 @terminal.output_option
 @connection_options
 def status(
@@ -37,6 +39,7 @@ def status(
     namespace: str | None,
     all_namespaces: bool,
     watch: bool,
+    registry: Registry,
     output: str,
     connection: Connection,
 ) -> int:
@@ -50,8 +53,8 @@ def status(
     if namespace and all_namespaces:
         raise click.UsageError("give -n or -A, not both.")
     configure_logs("warning")
-    controllers = [controller for controller in shipped_controllers() if controller.synced_condition]
-    target = parse_target(words, controllers)
+    controllers = [controller for controller in registry.controllers() if controller.synced_condition]
+    target = parse_target(words, controllers, registry)
     with connection.open() as cluster:
         where = "" if all_namespaces else namespace or cluster.config.namespace
         collector = StatusCollector(cluster.transport, controllers, target, where)
