@@ -25,6 +25,7 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy examples/tenant/tenants.py examples/tutorial/pages.py examples/howto/accounts.py examples/howto/budgets.py
 	$(BIN)/lint-imports
 
 e2e: .venv/installed
@@ -56,6 +57,7 @@ fuzz: .venv/installed
 
 manifests: .venv/installed
 	$(BIN)/python deploy/generate.py
+	$(BIN)/python docs/generate.py
 
 clean:
 	rm -rf .venv build dist .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache

@@ -2,9 +2,21 @@
 
 import hashlib
 
-from controller import runtime
-from controller.runtime import Continue, StageResult, Stop, SyncContext, holds, owns, per_sync, resources
-from informers import Resource, View
+from kubestage import (
+    Conditions,
+    Continue,
+    Controller,
+    Resource,
+    StageResult,
+    Stop,
+    SyncContext,
+    View,
+    custom_resource_definition,
+    holds,
+    owns,
+    per_sync,
+    resources,
+)
 
 PAGES = Resource("example.com", "v1", "pages", "Page")
 LABELS = {"app.kubernetes.io/managed-by": "pages"}
@@ -17,7 +29,7 @@ class Spec(View, frozen=True):
 
 class Status(View, frozen=True):
     pod: str = ""
-    conditions: runtime.Conditions = ()
+    conditions: Conditions = ()
 
 
 class Page(View, frozen=True):
@@ -36,14 +48,13 @@ class Context(SyncContext):
 
 
 def ensure_resources(ctx: Context) -> StageResult:
-    metadata = {"name": ctx.edition, "labels": {**LABELS, "page": ctx.name}}
-    ctx.ensure(resources.CONFIG_MAPS, {"metadata": metadata, "data": {"index.html": ctx.spec.html}})
+    metadata = {"name": ctx.edition, "labels": {**LABELS, "edition": ctx.edition}}
+    ctx.apply(resources.CONFIG_MAPS, {"metadata": metadata, "data": {"index.html": ctx.spec.html}})
     mount = {"name": "html", "mountPath": "/usr/share/nginx/html"}
     container = {"name": "web", "image": ctx.spec.image, "volumeMounts": [mount]}
     volume = {"name": "html", "configMap": {"name": ctx.edition}}
-    ctx.ensure(
-        resources.PODS, {"metadata": metadata, "spec": {"containers": [container], "volumes": [volume]}}
-    )
+    pod = {"metadata": metadata, "spec": {"containers": [container], "volumes": [volume]}}
+    ctx.ensure(resources.PODS, pod, keep_existing=True)
     return Continue()
 
 
@@ -55,6 +66,12 @@ def readiness(ctx: Context) -> StageResult:
     return Continue()
 
 
+def route_traffic(ctx: Context) -> StageResult:
+    spec = {"selector": {"edition": ctx.edition}, "ports": [{"port": 80}]}
+    ctx.apply(resources.SERVICES, {"metadata": {"name": ctx.name, "labels": LABELS}, "spec": spec})
+    return Continue()
+
+
 def remove_old_editions(ctx: Context) -> StageResult:
     for child in (*ctx.owned(resources.PODS), *ctx.owned(resources.CONFIG_MAPS)):
         if child.name != ctx.edition and not child.deleting:
@@ -62,17 +79,11 @@ def remove_old_editions(ctx: Context) -> StageResult:
     return Continue()
 
 
-CRD = runtime.custom_resource_definition(PAGES, description="One web page.", spec=Spec, status=Status)
-CONTROLLER = runtime.Controller(
+CRD = custom_resource_definition(PAGES, description="One web page.", spec=Spec, status=Status)
+CONTROLLER = Controller(
     name="pages",
     resource=PAGES,
     context=Context,
-    stages=[ensure_resources, readiness, remove_old_editions],
-    watches=[owns(resources.PODS, LABELS), owns(resources.CONFIG_MAPS, LABELS)],
+    stages=[ensure_resources, readiness, route_traffic, remove_old_editions],
+    watches=[owns(kind, LABELS) for kind in (resources.PODS, resources.CONFIG_MAPS, resources.SERVICES)],
 )
-
-if __name__ == "__main__":
-    runtime.configure_logs()
-    with runtime.connect() as cluster:
-        cluster.client.apply(resources.CUSTOM_RESOURCE_DEFINITIONS, CRD)
-        runtime.Manager(cluster, [CONTROLLER]).run()

@@ -1,6 +1,8 @@
-from controller.runtime import Continue, Stop, resources
-from controller.testing import (
+from examples.tutorial.pages import CONTROLLER, PAGES, readiness
+from kubestage import Continue, Stop, resources
+from kubestage.testing import (
     FakeCluster,
+    FakeLister,
     Kubelet,
     Scenario,
     crash_sweep,
@@ -8,8 +10,6 @@ from controller.testing import (
     recreated_owner,
     stale_reads,
 )
-from examples.tutorial.pages import CONTROLLER, PAGES, readiness
-from informers import FakeLister
 
 
 def page(html, **more):
@@ -41,10 +41,12 @@ def test_the_old_pod_serves_until_the_new_one_is_ready():
     cluster.apply(page("new", image="unpullable"))
     cluster.settle()
     assert cluster.manifest(PAGES, "home")["status"]["pod"] == old.name
+    assert cluster.manifest(resources.SERVICES, "home")["spec"]["selector"] == {"edition": old.name}
     cluster.apply(page("new"))
     cluster.settle()
     (new,) = cluster.list(resources.PODS)
     assert cluster.manifest(PAGES, "home")["status"]["pod"] == new.name != old.name
+    assert cluster.manifest(resources.SERVICES, "home")["spec"]["selector"] == {"edition": new.name}
 
 
 def test_an_edit_survives_a_crash_at_every_write_and_stale_caches():
