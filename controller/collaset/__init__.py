@@ -4,6 +4,7 @@ Start with `definition.py`, which lists the stages. Each line imports only those
 
 explain/                    `plan`, `status` and the journal
 stages/, pod_controllers/   everything that acts
+actions/                    the writes that those share
 context                     what one sync knows
 decide/                     the decisions, as pure functions
 state/                      the set as the caches show it

@@ -14,8 +14,8 @@ from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod, Version
 from controller.collaset.api.rule_spec import RuleSet, rule_set_of
 from controller.collaset.api.spec import Checked, Spec, checked, checked_or_none, has_replicas, pool_name
-from controller.collaset.decide import claim_deletion, displacement
-from controller.collaset.decide.lifecycle import Handshake
+from controller.collaset.decide.claims import claim_deletion, displacement
+from controller.collaset.decide.pod.lifecycle import Handshake
 from controller.collaset.decide.rollout import Rollout
 from controller.collaset.state.adoption import Outside
 from controller.collaset.state.claims import Claim

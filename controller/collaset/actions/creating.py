@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 
+from controller.collaset.actions.pod_manifests import pod_manifest
 from controller.collaset.admitted import metadata_fault, patch_metadata, write_intact
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod, Version
 from controller.collaset.context import SetContext, owners_without
-from controller.collaset.decide import naming, scaling, template_checks
-from controller.collaset.pod_manifests import pod_manifest
+from controller.collaset.decide import scaling, template_checks
+from controller.collaset.decide.claims import naming
 from controller.collaset.state.claims import Claim, claim_manifest
 from controller.collaset.state.set_state import Instance, SetState
 from controller.collaset.templates.revisions import ClaimTemplate

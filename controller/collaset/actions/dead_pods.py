@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from controller.collaset.api.pods import Pod
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
-from controller.collaset.decide import blockers, dead_pods
+from controller.collaset.decide.pod import blockers, dead_pods
 from controller.collaset.state.id_pool import Edits
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
 

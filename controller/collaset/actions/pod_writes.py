@@ -7,7 +7,7 @@ from controller.collaset.api import failed_deletion, names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod
 from controller.collaset.context import LifecycleContext
-from controller.collaset.decide import rewrites
+from controller.collaset.decide.pod import rewrites
 from controller.kube.times import timestamp
 from controller.runtime import SyncContext
 from controller.runtime.conditions import stored_status

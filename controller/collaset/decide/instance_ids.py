@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod, parse_number
-from controller.collaset.decide import claim_deletion
+from controller.collaset.decide.claims import claim_deletion
 from controller.collaset.state.claims import Claim
 from controller.collaset.state.id_pool import Edits, Entry
 from controller.collaset.state.set_state import SetState

@@ -10,7 +10,8 @@ from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.pods import Container, Pod, Version
 from controller.collaset.api.spec import Policy
-from controller.collaset.decide import claim_changes, in_place, metadata_restarts, rewrites
+from controller.collaset.decide.claims import claim_changes
+from controller.collaset.decide.pod import in_place, metadata_restarts, rewrites
 from controller.collaset.state.decoration_choice import Choice
 from controller.collaset.state.ordering import NO_POD, Rank, least_valuable
 from controller.collaset.state.set_state import Instance, SetState

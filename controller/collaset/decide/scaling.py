@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod, Version
-from controller.collaset.decide import claim_changes, claim_deletion, displacement
-from controller.collaset.decide.displacement import Displaced
+from controller.collaset.decide.claims import claim_changes, claim_deletion, displacement
+from controller.collaset.decide.claims.displacement import Displaced
 from controller.collaset.decide.rollout import Rollout
 from controller.collaset.state.claims import Claim
 from controller.collaset.state.id_pool import Edits, Entry

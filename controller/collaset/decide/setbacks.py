@@ -7,7 +7,7 @@ import msgspec
 
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api.pods import Pod, Version
-from controller.collaset.decide import rewrites
+from controller.collaset.decide.pod import rewrites
 from controller.collaset.decide.rollout import Change, Rollout
 from controller.kube.times import timestamp
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from controller.collaset.api.pods import Pod
-from controller.collaset.decide import in_place
+from controller.collaset.decide.pod import in_place
 from controller.collaset.decide.rollout import Rollout
 
 

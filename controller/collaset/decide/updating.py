@@ -8,15 +8,9 @@ from msgspec.structs import replace
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod, Version
-from controller.collaset.decide import (
-    claim_changes,
-    claim_deletion,
-    in_place,
-    lifecycle,
-    replacing,
-    template_checks,
-    transition_rules,
-)
+from controller.collaset.decide import replacing, template_checks
+from controller.collaset.decide.claims import claim_changes, claim_deletion
+from controller.collaset.decide.pod import in_place, lifecycle, transition_rules
 from controller.collaset.decide.rollout import Change, Rollout
 from controller.collaset.decide.scaling import needing_pods, next_ids, versions_for_deletions
 from controller.collaset.state.claims import Claim, amendment

@@ -4,7 +4,7 @@ from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.spec import checked_or_none
 from controller.collaset.context import SetContext
-from controller.collaset.decide import blockers
+from controller.collaset.decide.pod import blockers
 from controller.collaset.state.claims import Claim
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import Table

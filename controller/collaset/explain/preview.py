@@ -10,17 +10,9 @@ from controller.collaset.api.decoration_spec import checked_decoration
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.spec import InvalidSpec
 from controller.collaset.context import SetContext
-from controller.collaset.decide import (
-    claim_changes,
-    claim_deletion,
-    displacement,
-    instance_ids,
-    replacing,
-    scaling,
-    template_checks,
-    transition_rules,
-    updating,
-)
+from controller.collaset.decide import instance_ids, replacing, scaling, template_checks, updating
+from controller.collaset.decide.claims import claim_changes, claim_deletion, displacement
+from controller.collaset.decide.pod import transition_rules
 from controller.collaset.decide.rollout import Change, Rollout, change_for
 from controller.collaset.explain.refused_pods import refused_pods
 from controller.collaset.stages.decorations import refusals, rejected_decorations

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from functools import partial
 
+from controller.collaset.actions.pod_writes import REFUSALS
 from controller.collaset.context import SetContext
 from controller.collaset.decide import updating
 from controller.collaset.decide.rollout import Change, Rollout
-from controller.collaset.pod_writes import REFUSALS
 from controller.collaset.stages import pod_changes
 from informers import Forbidden
 

@@ -5,13 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from controller.collaset.api import failed_deletion, names
-from controller.collaset.api import lifecycle_labels as ops
-from controller.collaset.api.pods import Pod
-from controller.collaset.api.spec import DRAIN_DELAY, checked_or_none
-from controller.collaset.context import LifecycleContext
-from controller.collaset.decide import lifecycle, transition_rules
-from controller.collaset.pod_writes import (
+from controller.collaset.actions.pod_writes import (
     REFUSALS,
     check_deletion,
     ends_drain,
@@ -19,6 +13,12 @@ from controller.collaset.pod_writes import (
     patch_pod,
     set_gate,
 )
+from controller.collaset.api import failed_deletion, names
+from controller.collaset.api import lifecycle_labels as ops
+from controller.collaset.api.pods import Pod
+from controller.collaset.api.spec import DRAIN_DELAY, checked_or_none
+from controller.collaset.context import LifecycleContext
+from controller.collaset.decide.pod import lifecycle, transition_rules
 from controller.kube.resources import PODS, SERVICES
 from controller.runtime import (
     Continue,

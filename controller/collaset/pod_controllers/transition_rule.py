@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated
 
+from controller.collaset.actions.pod_writes import patch_pod
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json, about
 from controller.collaset.api.pods import Pod
@@ -12,8 +13,7 @@ from controller.collaset.api.settings import MIN_INTERVAL
 from controller.collaset.api.spec import checked_or_none
 from controller.collaset.batches import Writes
 from controller.collaset.context import LifecycleContext
-from controller.collaset.decide import transition_rules
-from controller.collaset.pod_writes import patch_pod
+from controller.collaset.decide.pod import transition_rules
 from controller.kube.resources import PODS
 from controller.runtime import (
     Conditions,

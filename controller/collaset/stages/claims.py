@@ -10,8 +10,8 @@ from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext, owners_without
-from controller.collaset.decide import claim_changes, claim_deletion, naming
-from controller.collaset.decide.claim_deletion import Deletion
+from controller.collaset.decide.claims import claim_changes, claim_deletion, naming
+from controller.collaset.decide.claims.claim_deletion import Deletion
 from controller.collaset.state.claims import Claim
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
 from controller.runtime import StageResult

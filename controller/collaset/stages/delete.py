@@ -1,11 +1,11 @@
 """Begins the drain of pods that are labelled `to-delete`. The pod lifecycle controller then deletes them."""
 
+from controller.collaset.actions.pod_writes import held_deletions, patch_pod
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api.pods import Pod
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
 from controller.collaset.decide import scaling
-from controller.collaset.pod_writes import held_deletions, patch_pod
 from controller.runtime import Continue, StageResult, Stop
 
 # A refused pod gives its turn to another, this many times in a sync.

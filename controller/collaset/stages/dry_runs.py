@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from controller.collaset.actions.pod_manifests import pod_manifest
+from controller.collaset.actions.pod_writes import not_changed
 from controller.collaset.admitted import ChangedByAdmission, metadata_fault
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Version
 from controller.collaset.context import SetContext
-from controller.collaset.decide import metadata_restarts, quotas, rewrites, scaling, template_checks
+from controller.collaset.decide import quotas, scaling, template_checks
+from controller.collaset.decide.pod import metadata_restarts, rewrites
 from controller.collaset.decide.rollout import Rollout
-from controller.collaset.pod_manifests import pod_manifest
-from controller.collaset.pod_writes import not_changed
 from controller.collaset.state.claims import best_for, claim_manifest
 from controller.collaset.state.set_state import SetState
 from controller.collaset.templates import render

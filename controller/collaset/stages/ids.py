@@ -1,14 +1,15 @@
 """Stages that make pods, claims and the pool agree about IDs, and free the IDs that are no longer used."""
 
+from controller.collaset.actions.dead_pods import delete_dead_pods
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.spec import pool_name
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
-from controller.collaset.decide import claim_deletion, instance_ids
+from controller.collaset.decide import instance_ids
+from controller.collaset.decide.claims import claim_deletion
 from controller.collaset.stages.claims import delete_claims, set_aside_replaced
-from controller.collaset.stages.dead_pods import delete_dead_pods
 from controller.collaset.stages.membership import claims_of_own_pods
 from controller.collaset.state.id_pool import Edits, Entry
 from controller.runtime import Continue, StageResult, Stop

@@ -2,11 +2,11 @@
 
 import contextlib
 
+from controller.collaset.actions.pod_writes import REFUSALS, patch_pod, set_gate
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api.pods import Pod
 from controller.collaset.context import SetContext
-from controller.collaset.decide import lifecycle
-from controller.collaset.pod_writes import REFUSALS, patch_pod, set_gate
+from controller.collaset.decide.pod import lifecycle
 from controller.runtime import Continue, Retry, StageResult
 from informers import NotFound, ServerError
 

@@ -8,7 +8,7 @@ from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext, owners_without
-from controller.collaset.decide import in_place
+from controller.collaset.decide.pod import in_place
 from controller.collaset.stages.claims import own
 from controller.collaset.state.set_state import Instance
 from controller.collaset.templates import render

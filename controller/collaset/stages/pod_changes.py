@@ -1,14 +1,14 @@
 """The writes that update one pod, and their dry runs."""
 
+from controller.collaset.actions.pod_manifests import decoration_owners
+from controller.collaset.actions.pod_writes import REFUSALS, not_changed, patch_pod, set_gate
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod
 from controller.collaset.context import SetContext, owners_without
-from controller.collaset.decide import in_place, rewrites
+from controller.collaset.decide.pod import in_place, rewrites
 from controller.collaset.decide.rollout import Change
-from controller.collaset.pod_manifests import decoration_owners
-from controller.collaset.pod_writes import REFUSALS, not_changed, patch_pod, set_gate
 from controller.collaset.stages.dry_runs import admitted_pod
 from controller.collaset.state.set_state import SetState
 from controller.collaset.templates import render

@@ -8,7 +8,7 @@ from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
-from controller.collaset.decide import blockers
+from controller.collaset.decide.pod import blockers
 from controller.kube.resources import PODS
 from controller.runtime import Continue, StageResult, Stop
 

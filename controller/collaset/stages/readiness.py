@@ -1,7 +1,8 @@
 """What deploy tools are told about a set, where the stages' results do not say enough."""
 
 from controller.collaset.context import SetContext
-from controller.collaset.decide import blockers, stalls
+from controller.collaset.decide import stalls
+from controller.collaset.decide.pod import blockers
 from controller.runtime import Outcome, Readiness
 from controller.runtime.readiness import PROGRESS_DEADLINE, is_stalled, unready_for
 

@@ -1,10 +1,10 @@
 """Starts and advances replace pairs. `scale` creates their pods, and the pod lifecycle deletes them."""
 
+from controller.collaset.actions.pod_writes import patch_pod
 from controller.collaset.api import names
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
 from controller.collaset.decide import replacing
-from controller.collaset.pod_writes import patch_pod
 from controller.runtime import Continue, StageResult, Stop
 
 

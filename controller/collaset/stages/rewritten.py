@@ -7,6 +7,7 @@ make another, and admission would change that one too. Dry runs tell the two cas
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from controller.collaset.actions.pod_manifests import pod_manifest
 from controller.collaset.admitted import ChangedByAdmission, metadata_fault, patch_metadata
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
@@ -14,7 +15,6 @@ from controller.collaset.api.pods import Pod
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext, owners_without
 from controller.collaset.decide import instance_ids, scaling
-from controller.collaset.pod_manifests import pod_manifest
 from controller.collaset.stages.membership import missed_instances
 from controller.collaset.stages.update import return_to_service
 from controller.kube.resources import PODS

@@ -6,6 +6,8 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from controller.collaset.actions.creating import PodMaker
+from controller.collaset.actions.pod_writes import check_deletion, ends_drain, held_deletions, patch_pod
 from controller.collaset.admitted import patch_metadata
 from controller.collaset.api import failed_deletion, names
 from controller.collaset.api import lifecycle_labels as ops
@@ -13,9 +15,9 @@ from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod, Version
 from controller.collaset.batches import WRITES_LEFT, Writes
 from controller.collaset.context import PoolFull, SetContext
-from controller.collaset.decide import blockers, claim_changes, claim_deletion, in_place, scaling
-from controller.collaset.pod_writes import check_deletion, ends_drain, held_deletions, patch_pod
-from controller.collaset.stages.creating import PodMaker
+from controller.collaset.decide import scaling
+from controller.collaset.decide.claims import claim_changes, claim_deletion
+from controller.collaset.decide.pod import blockers, in_place
 from controller.collaset.stages.membership import OUTSIDE_RECHECK
 from controller.collaset.state.set_state import Instance
 from controller.runtime import Continue, StageResult, Stop

@@ -6,7 +6,8 @@ from controller.collaset import admitted
 from controller.collaset.api.fields import Count, about
 from controller.collaset.api.spec import checked_or_none
 from controller.collaset.context import SetContext
-from controller.collaset.decide import blockers, dead_pods, displacement, rewrites
+from controller.collaset.decide.claims import displacement
+from controller.collaset.decide.pod import blockers, dead_pods, rewrites
 from controller.runtime import Conditions, Outcome, Retry
 from controller.runtime.conditions import READY_CONDITIONS, SYNCED
 from informers import View

@@ -5,6 +5,7 @@ from functools import partial
 
 import msgspec
 
+from controller.collaset.actions.pod_writes import LONGEST_OVERDUE, REFUSALS, not_changed
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
@@ -15,7 +16,6 @@ from controller.collaset.decide import template_checks, update_waits, updating
 from controller.collaset.decide.rollout import Change, Rollout
 from controller.collaset.decide.setbacks import Setbacks
 from controller.collaset.decide.updating import UpdateActions, UpdateRestrictions
-from controller.collaset.pod_writes import LONGEST_OVERDUE, REFUSALS, not_changed
 from controller.collaset.stages import pod_changes
 from controller.collaset.stages.dry_runs import DryRunResult, dry_run_target, dry_run_version, short_of_room
 from controller.collaset.stages.scale import cancel_scale_in_patch

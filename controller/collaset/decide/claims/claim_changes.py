@@ -11,8 +11,8 @@ from typing import NamedTuple
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod, parse_number
-from controller.collaset.decide import displacement
-from controller.collaset.decide.displacement import Displaced
+from controller.collaset.decide.claims import displacement
+from controller.collaset.decide.claims.displacement import Displaced
 from controller.collaset.state.claims import (
     Claim,
     best_for,

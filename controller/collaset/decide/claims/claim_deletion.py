@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from controller.collaset.api.spec import deleting_fields, stored_retention
-from controller.collaset.decide import claim_changes
+from controller.collaset.decide.claims import claim_changes
 from controller.collaset.state.claims import Claim
 from controller.collaset.state.set_state import Instance, SetState
 from informers import Object

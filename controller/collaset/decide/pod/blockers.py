@@ -7,7 +7,7 @@ from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.rule_spec import RuleSet
-from controller.collaset.decide import in_place, lifecycle, transition_rules
+from controller.collaset.decide.pod import in_place, lifecycle, transition_rules
 from controller.kube.times import timestamp
 
 #: A wait with no definite cause counts as stuck after this many seconds.

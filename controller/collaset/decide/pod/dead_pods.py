@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from controller.collaset.api.pods import Pod
-from controller.collaset.decide import blockers
-from controller.collaset.decide.blockers import Blocker
+from controller.collaset.decide.pod import blockers
+from controller.collaset.decide.pod.blockers import Blocker
 from controller.collaset.state.claims import Claim
 from controller.collaset.state.id_pool import Edits, Entry
 from controller.collaset.state.set_state import Instance, SetState

@@ -16,7 +16,7 @@ from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.rule_spec import RuleSet
-from controller.collaset.decide import transition_rules
+from controller.collaset.decide.pod import transition_rules
 from controller.kube.jsondiff import merge_patch
 from informers import Object
 from informers.stored_json import decode_stored

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Container, Pod, Version
-from controller.collaset.decide import in_place
+from controller.collaset.decide.pod import in_place
 from controller.collaset.state.set_state import SetState
 from controller.collaset.templates.render import Recipe, rendered
 

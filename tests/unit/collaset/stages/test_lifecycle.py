@@ -7,7 +7,7 @@ import pytest
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
-from controller.collaset.decide import lifecycle
+from controller.collaset.decide.pod import lifecycle
 from controller.kube.resources import PODS, SERVICES
 from controller.testing import Kubelet
 from informers import Object

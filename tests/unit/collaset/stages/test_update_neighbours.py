@@ -7,7 +7,8 @@ import pytest
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
-from controller.collaset.decide import quotas, rewrites
+from controller.collaset.decide import quotas
+from controller.collaset.decide.pod import rewrites
 from controller.collaset.explain.preview import preview
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.kube.times import timestamp

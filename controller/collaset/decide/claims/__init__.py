@@ -1,0 +1,1 @@
+"""Decisions about claims: their names, which ones a pod mounts, and whether one may be deleted."""
