@@ -56,7 +56,7 @@ class _WaitCheck:
                 raise AssertionError(f"{where}: the stage {run.stage!r} does not say why: {run.result!r}")
         got_answer = self._sync and self._sync[:2] == (report.controller.name, report.object.key)
         self._sync = None
-        has_timer = report.output.wake_in is not None or any(
+        has_timer = (report.output.wake_in is not None and not report.output.wake_is_fallback) or any(
             isinstance(run.result, RequeueAfter | Retry) for run in outcome.runs
         )
         if got_answer and not outcome.converged and not has_timer:

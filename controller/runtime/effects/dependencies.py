@@ -37,6 +37,7 @@ class SyncOutput(msgspec.Struct):
     events: list[PendingEvent] = []
     wake_in: float | None = None
     wake_is_urgent: bool = False
+    wake_is_fallback: bool = False  # no stage set a timer, so the runtime did
     # The children that `ctx.ensure` found to differ from their manifests, by kind and key, with the first field.
     outdated_children: dict[tuple[Resource, str], str] = {}
 

@@ -45,6 +45,8 @@ class EffectGateway:
         interceptor: Interceptor,
     ) -> None:
         self.interceptor = interceptor
+        # Whether the sync got an answer that no cache holds: a live read, a dry run, a failed write or a port's reply.
+        self.asked_a_server = False
         self._key = key
         self._environment = environment
         self._snapshot = snapshot
@@ -100,6 +102,7 @@ class EffectGateway:
             with tracing.span(repr(call)):
                 return getattr(self._environment.ports[call.port], call.method)(*call.args, **call.kwargs)
 
+        self.asked_a_server = True
         return self.interceptor.call(call, invoke)
 
     def _writer(self, before: Object | None) -> Client:
@@ -107,6 +110,7 @@ class EffectGateway:
             try:
                 return self._send(request)
             except ApiError as error:
+                self.asked_a_server = True
                 if error.may_have_landed:
                     self._tracker.record_unknown_outcome(self._key, request, before)
                 raise
@@ -114,6 +118,7 @@ class EffectGateway:
         return Client(_Sender(send))
 
     def _send(self, request: Request) -> bytes:
+        self.asked_a_server |= not request.writes
         return self.interceptor.request(request, lambda: self._transmit(request))
 
     def _transmit(self, request: Request) -> bytes:

@@ -12,12 +12,14 @@ from controller.runtime.definition import Controller
 from controller.runtime.effects.dependencies import SyncDependencies
 from controller.runtime.loop import outcome_status, ready_conditions
 from controller.runtime.readiness import Readiness
-from controller.runtime.results import Continue, Outcome, StageResult, StageRun, Terminal
+from controller.runtime.results import Continue, Outcome, RequeueAfter, Retry, StageResult, StageRun, Terminal
 from controller.runtime.stages import C, Stage, attempt, run_stages
 from informers import NotFound, Object
 
 # A status write after a conflict would probably conflict too, so skip it until this many occur in a row.
 _MAX_UNREPORTED_CONFLICTS = 5
+# A wait with no timer is checked again this often if its sync asked a server, whose answer may change with no event.
+_RECHECK_SECONDS = 300.0
 REMOVE_FINALIZER = "remove finalizer"
 _REPORT = "report"
 _NO_STATUS = "kubestage/no status"
@@ -70,7 +72,16 @@ def sync(controller: Controller[C], ctx: C, dependencies: SyncDependencies, fail
             outcome = after(outcome, REMOVE_FINALIZER, partial(_set_finalizer, ctx, finalizer, present=False))
             if (status_waits or outcome.failed) and not outcome.lost_a_race:
                 outcome = after_status(outcome)
+    _set_fallback_timer(outcome, dependencies)
     return outcome
+
+
+def _set_fallback_timer(outcome: Outcome, dependencies: SyncDependencies) -> None:
+    output = dependencies.output
+    if outcome.converged or output.wake_in is not None or not dependencies.gateway.asked_a_server:
+        return
+    if not any(isinstance(run.result, RequeueAfter | Retry) for run in outcome.runs):
+        output.wake_in, output.wake_is_fallback = _RECHECK_SECONDS, True
 
 
 def _run(stages: Sequence[Stage[C]], ctx: C, dependencies: SyncDependencies) -> Outcome:
