@@ -42,4 +42,5 @@ def test_a_new_project_runs_in_a_pod_with_only_its_generated_rights(node, cluste
     eventually(is_as_wanted, "the edit is undone")
     namespace.kubectl("wait", "--for=condition=Ready", "greeter/hello")
     (pod,) = namespace.list("pods")
-    assert "forbidden" not in namespace.logs(pod).lower()
+    # RBAC names the account when it refuses. Admission may refuse too, until it has learnt of the new CRD.
+    assert "system:serviceaccount:" not in namespace.logs(pod)

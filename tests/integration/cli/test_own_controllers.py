@@ -80,7 +80,6 @@ def test_a_tenant_is_kept_explained_planned_and_replayed(
 
     def on_children():
         requests = sandbox.requests("tenants", admin=False)
-        assert [request for request in requests if request.code == 403 and request.writes] == []
         return [request for request in requests if request.namespace == "acme"]
 
     before = on_children()
@@ -90,4 +89,6 @@ def test_a_tenant_is_kept_explained_planned_and_replayed(
 
     assert operator.terminate() == 0
     assert kubestage("replay", LOAD, journal).endswith("all decided the same.\n")
+    # RBAC names the account when it refuses. Admission may refuse too, until it has learnt of the new CRD.
+    assert "system:serviceaccount:" not in operator.log()
     assert "canary" not in journal.read_text() + operator.log()
