@@ -67,7 +67,9 @@ def test_a_name_that_would_not_work_is_refused(tmp_path, arguments):
 )
 def test_the_project_depends_on_where_kubestage_came_from(tmp_path, monkeypatch, record, url, line):
     installed = SimpleNamespace(read_text=lambda name: json.dumps(record))
-    monkeypatch.setattr(origin, "distribution", lambda name: installed)
+    monkeypatch.setattr(
+        origin, "distributions", lambda name: [SimpleNamespace(read_text=lambda name: None), installed]
+    )
     new("greeter", "--dir", tmp_path)
     assert requirements(tmp_path) == [f"kubestage @ {url}"]
     assert line in (tmp_path / "Dockerfile").read_text().splitlines()

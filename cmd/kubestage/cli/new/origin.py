@@ -1,7 +1,7 @@
 """Where this kubestage was installed from. It is on no package index, so a new project must name that place."""
 
 import json
-from importlib.metadata import distribution
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -25,7 +25,9 @@ class Origin(NamedTuple):
 
 def installed_origin() -> Origin:
     """Reads the record that pip keeps of an install from a path or URL. It holds no password."""
-    text = distribution("kubestage").read_text("direct_url.json")
+    # In a checkout, the build's own .egg-info comes first, and has no such record.
+    records = (found.read_text("direct_url.json") for found in distributions(name="kubestage"))
+    text = next(filter(None, records), None)
     if text is None:
         raise click.ClickException(
             "cannot tell where kubestage was installed from: name that with --kubestage"
