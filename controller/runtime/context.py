@@ -26,6 +26,7 @@ from controller.runtime.conditions import (
     stored_status,
 )
 from controller.runtime.effects import children
+from controller.runtime.effects.child_lookup import ChildLookup
 from controller.runtime.effects.dependencies import SyncDependencies
 from controller.runtime.effects.environment import PendingEvent
 from controller.runtime.effects.jobs import Job
@@ -241,9 +242,10 @@ class SyncContext:
         Raises `Rewritten` if admission undoes the update, or changes a label that the watch selects by.
         """
         wanted = children.stamped(resource, self._with_metadata(resource, manifest, owned=owned))
-        self._require_watch(resource, wanted)
+        lookup = self._lookup(resource, wanted)
+        lookup.require_watch()
         # An apply would take over an object that a label-filtered cache cannot see, so ask the server too.
-        found = self._cached_child(resource, wanted) or self._live_child(resource, wanted)
+        found = lookup.cached() or lookup.live()
         if found is None:
             if self._was_in_sync or self.may_be_recreating:
                 self._refuse_if_deleted()
@@ -251,16 +253,16 @@ class SyncContext:
             self._require_ours(found, wanted, owned=owned)
             if found.deleting:
                 raise Conflict(f"{resource.kind} {found.name} is still being deleted")
-            if includes(found.to_dict(), wanted) or self._is_as_last_applied(found, wanted):
+            if includes(found.to_dict(), wanted) or lookup.is_as_last_applied(found):
                 return found
         body = {**wanted, "metadata": {**wanted["metadata"], "uid": found.uid}} if found else wanted
         manager = f"kubestage-{self._dependencies.event_source}"
         with _conflict_if_recreated(found):
             child = self._gateway.write(found, lambda client: client.apply(resource, body, manager=manager))
-        self._require_selected(self._after_write(child), wanted)
-        if found and (path := self._undone_field(wanted, found, child)):
+        lookup.require_selected(self._after_write(child))
+        if found and (path := self._undone_field(wanted, child, lookup.kept_fields(found, child))):
             raise Rewritten(resource.kind, child.name, path)
-        self._dependencies.state.applied[resource, child.key] = children.fingerprint(wanted, child)
+        lookup.note_applied(child)
         return child
 
     def prune(self, resource: Resource, *, keep: Iterable[Object]) -> None:
@@ -271,12 +273,7 @@ class SyncContext:
                 self.delete(child)
 
     def ensure(
-        self,
-        resource: Resource,
-        manifest: Body,
-        *,
-        owned: bool = True,
-        keep_existing: bool = False,
+        self, resource: Resource, manifest: Body, *, owned: bool = True, keep_existing: bool = False
     ) -> Object:
         """Creates a child that is missing, and never updates one. Raises `NameTaken` if it is someone else's.
 
@@ -285,20 +282,20 @@ class SyncContext:
         Raises `Rewritten` if admission changes a label that the watch selects by.
         """
         wanted = _as_dict(manifest)
-        found = self._cached_child(resource, wanted)
+        lookup = self._lookup(resource, wanted)
+        found = lookup.cached()
         if found is None:
             if self._was_in_sync:
                 self._refuse_if_deleted()
             try:
-                return self._require_selected(self.create(resource, wanted, owned=owned), wanted)
+                return lookup.require_selected(self.create(resource, wanted, owned=owned))
             except AlreadyExists:
-                found = self._live_child(resource, wanted)  # a label-filtered cache cannot see it
+                found = lookup.live()  # a label-filtered cache cannot see it
         if found is None:
             raise Conflict(f"{resource.kind} {wanted['metadata']['name']} came and went")
         self._require_ours(found, wanted, owned=owned)
-        labels = wanted["metadata"].get("labels", {})
-        if not labels.items() <= found.labels.items():
-            found = self._require_selected(self._relabelled(found, labels), wanted)
+        if not lookup.labels.items() <= found.labels.items():
+            found = lookup.require_selected(self._relabelled(found, lookup))
         if not keep_existing and (path := children.first_difference(wanted, found)):
             self._dependencies.output.outdated_children[resource, found.key] = path
         return found
@@ -562,10 +559,10 @@ class SyncContext:
         if self._is_deleted:
             raise Conflict(f"{self.object.resource.kind} {self.name} has been deleted")
 
-    def _relabelled(self, obj: Object, labels: Mapping[str, str]) -> Object:
+    def _relabelled(self, obj: Object, lookup: ChildLookup) -> Object:
         """Restores the labels, unless that has been tried in vain on this version of the object."""
         tried = self.recall(_OVERRIDDEN_LABELS, builtins.list[str]) or []
-        is_hidden = bool(self._lost_selected(obj, labels))
+        labels, is_hidden = dict(lookup.labels), bool(lookup.lost_labels(obj))
         if f"{obj.uid}@{obj.resource_version}" in tried and not is_hidden:
             return obj
         after = self.patch(obj, {"metadata": {"labels": labels}})
@@ -574,28 +571,11 @@ class SyncContext:
             self.remember(_OVERRIDDEN_LABELS, tried[-_MOST_OVERRIDDEN:])
         return after
 
-    def _undone_field(self, wanted: Manifest, before: Object, after: Object) -> str:
-        """A field that an apply left as it was, although a new object would get the wanted value."""
-        # A replay could not compare hidden texts.
-        kept = self._gateway.interceptor.observe(
-            f"kept {after.resource.kind} {after.key}",
-            builtins.list[str],
-            lambda: sorted(children.kept_fields(wanted, before, after)),
-        )
+    def _undone_field(self, wanted: Manifest, after: Object, kept: builtins.list[str]) -> str:
+        """The first field that an apply `kept` as it was, although a new object would get the wanted value."""
         as_new = self.check_as_new(after.resource, wanted) if kept else None
         undone = extra_differences(wanted, after.to_dict(), as_new.to_dict()) if as_new else ()
         return next((path for path in undone if path in kept), "").lstrip(".")
-
-    def _require_selected(self, child: Object, manifest: Manifest) -> Object:
-        if lost := self._lost_selected(child, manifest["metadata"].get("labels", {})):
-            raise Rewritten(child.resource.kind, child.name, f"the label {lost[0]}")
-        return child
-
-    def _lost_selected(self, obj: Object, labels: Mapping[str, str]) -> builtins.list[str]:
-        """Those of `labels` that a watch selects by, and that the object lacks or has with another value."""
-        watches = (watch for watch in self._dependencies.watches if watch.resource == obj.resource)
-        selected = {term.key for watch in watches for term in watch.selector.requirements}
-        return [key for key in labels if key in selected and obj.labels.get(key) != labels[key]]
 
     def _unpruned_status(self) -> Manifest:
         stored = stored_status(self.object)
@@ -613,27 +593,10 @@ class SyncContext:
             )
         return (given or self.namespace) if resource.namespaced else ""
 
-    def _place_of(self, resource: Resource, manifest: Manifest) -> tuple[str, str]:
+    def _lookup(self, resource: Resource, manifest: Manifest) -> ChildLookup:
         metadata = manifest["metadata"]
-        return self._namespace_for(resource, metadata["name"], metadata.get("namespace", "")), metadata[
-            "name"
-        ]
-
-    def _cached_child(self, resource: Resource, manifest: Manifest) -> Object | None:
-        references = self._dependencies.references
-        cache = references if references.is_only_way_to(resource) else self._snapshot
-        return cache.get(resource, *self._place_of(resource, manifest))
-
-    def _live_child(self, resource: Resource, manifest: Manifest) -> Object | None:
-        return self._gateway.reader.get(resource, *self._place_of(resource, manifest))
-
-    def _require_watch(self, resource: Resource, manifest: Manifest) -> None:
-        """Refuses a child that its watch would not see, since an edit of it would never be corrected."""
-        watches = (watch for watch in self._dependencies.watches if not watch.metadata_only)
-        selector = next((watch.selector for watch in watches if watch.resource == resource), None)
-        if selector is not None and not selector.matches(manifest["metadata"].get("labels", {})):
-            name = manifest["metadata"]["name"]
-            raise ValueError(f"{resource.kind} {name} needs the labels that its watch selects: {selector}")
+        namespace = self._namespace_for(resource, metadata["name"], metadata.get("namespace", ""))
+        return ChildLookup(self._dependencies, resource, namespace, manifest)
 
     def _require_ours(self, child: Object, manifest: Manifest, *, owned: bool) -> None:
         """A child that is not `owned` counts as ours if it has the manifest's labels and no other controller."""
@@ -643,15 +606,6 @@ class SyncContext:
             problem = f"{child.resource.kind} {child.name} already exists and does not belong to this {owner}"
             self.event("ResourceExists", problem, action="None", warning=True)
             raise NameTaken(problem)
-
-    def _is_as_last_applied(self, child: Object, wanted: Manifest) -> bool:
-        """Whether the child is what the server made of this manifest, although a webhook may have changed it."""
-        last = self._dependencies.state.applied.get((child.resource, child.key))
-        return self._gateway.interceptor.observe(
-            f"unchanged {child.resource.kind} {child.key}",
-            bool,
-            lambda: last == children.fingerprint(wanted, child),
-        )
 
     def _with_metadata(self, resource: Resource, manifest: Body, *, owned: bool) -> Manifest:
         manifest = _as_dict(manifest)
