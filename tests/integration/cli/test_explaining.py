@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import yaml
@@ -201,30 +200,27 @@ def test_status_shows_what_the_user_may_see(kubestage, sandbox, namespace, apply
     assert "you may not list pods" in kubestage("status", "ndb/db", *limited, code=3)
 
 
-def test_the_tutorials_controller_runs_on_a_real_api_server(command, client, namespace, apply, kubectl):
-    program = subprocess.Popen([sys.executable, EXAMPLES / "tutorial" / "pages.py"], env=command()["env"])
-    try:
-        eventually(
-            lambda: "pages.example.com" in kubectl("api-resources", "--api-group=example.com", "-o=name"), 120
+def test_the_tutorials_controller_runs_on_a_real_api_server(
+    kubestage, operator_process, client, namespace, apply, kubectl
+):
+    load = f"--load={EXAMPLES / 'tutorial' / 'pages.py'}"
+    apply(kubestage("crds", load))
+    kubectl("wait", "--for=condition=Established", "crd/pages.example.com")
+    program = operator_process(load)
+    for html in ("one", "two"):
+        apply(
+            {
+                "apiVersion": "example.com/v1",
+                "kind": "Page",
+                "metadata": {"name": "a"},
+                "spec": {"html": html},
+            }
         )
-        for html in ("one", "two"):
-            apply(
-                {
-                    "apiVersion": "example.com/v1",
-                    "kind": "Page",
-                    "metadata": {"name": "a"},
-                    "spec": {"html": html},
-                }
-            )
-            kubectl("wait", "page/a", "--for=condition=Synced", "--timeout=120s")
-        serving = kubectl("get", "page/a", "-o=jsonpath={.status.pod}")
-        eventually(lambda: [pod.name for pod in client.list(PODS, namespace)] == [serving])
-        assert "two" in kubectl("get", "configmap", serving, "-o=jsonpath={.data}")
-        program.terminate()
-        assert program.wait(60) == 0
-    finally:
-        program.kill()
-        program.wait()
+        kubectl("wait", "page/a", "--for=condition=Ready", "--timeout=120s")
+    serving = kubectl("get", "page/a", "-o=jsonpath={.status.pod}")
+    eventually(lambda: [pod.name for pod in client.list(PODS, namespace)] == [serving])
+    assert "two" in kubectl("get", "configmap", serving, "-o=jsonpath={.data}")
+    assert program.terminate() == 0
 
 
 def test_deeply_nested_data_gives_no_traceback(kubestage, client, namespace):

@@ -26,7 +26,16 @@ def test_a_cluster_is_created_rolled_and_repaired(sandbox, namespace, operator, 
     ]
     assert 0 < len([report for report in reports if report.code < 300]) <= 8
     row = kubectl("get", "ndb", "db", "--no-headers").split()
-    assert row[:5] + row[6:] == ["db", "2", "Ready:2/2", "Ready:4/4", "Ready:1/1", "True", "OnVolumes"]
+    assert row[:5] + row[6:] == [
+        "db",
+        "2",
+        "Ready:2/2",
+        "Ready:4/4",
+        "Ready:1/1",
+        "True",
+        "OnVolumes",
+        "AllNodesUp",
+    ]
     cluster.write_row()
 
     started = cluster.change(dataNode={"config": {"DataMemory": "200M"}})
