@@ -24,7 +24,8 @@ def test_a_cluster_is_created_rolled_and_repaired(sandbox, namespace, operator, 
         for request in requests
         if request.verb != "watch" and request.resource.startswith(("events", "ndbclusters/"))
     ]
-    assert 0 < len([report for report in reports if report.code < 300]) <= 8
+    # Each of the seven pods may change the status when it is made and when it is ready. Two more writes end it.
+    assert 0 < len([report for report in reports if report.code < 300]) <= 2 * 7 + 2
     row = kubectl("get", "ndb", "db", "--no-headers").split()
     assert row[:5] + row[6:] == [
         "db",
