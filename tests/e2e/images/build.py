@@ -50,16 +50,22 @@ def load_busybox_images(node):
 
 
 def build_operator(node, source=layers.REPOSITORY, name=OPERATOR):
-    build(node, name, source / "deploy/Dockerfile", source)
+    build(node, name, source / "deploy/Dockerfile", source, source=source)
 
 
-def build(node, name, dockerfile, context, *options):
-    """A Dockerfile as it is, on a base image made of Debian's packages."""
+def build(node, name, dockerfile, context, *options, source=layers.REPOSITORY):
+    """A Dockerfile as it is, on a base image made of Debian's packages, with the wheels that `source` needs."""
     folder = scratch(node)
     base = write_image(folder / "base", "base", [Layer(layers.base() / "layer.tar")], Env=[SYSTEM_PATH])
     base_id = node.run("buildah", "pull", "--quiet", f"oci:{base}").strip()
     node.run(
-        *("buildah", "bud", "--pull-never", "--isolation=chroot", f"--volume={layers.wheels()}:/wheels:ro"),
+        *(
+            "buildah",
+            "bud",
+            "--pull-never",
+            "--isolation=chroot",
+            f"--volume={layers.wheels(source)}:/wheels:ro",
+        ),
         *(f"--build-arg=BASE={base_id}", f"--tag={name}"),
         *(*options, f"--file={dockerfile}", context),
     )

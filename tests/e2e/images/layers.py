@@ -61,11 +61,11 @@ def _fill_base(folder):
     shutil.rmtree(root)
 
 
-def wheels():
-    """What building and installing kubestage needs, for the base image's Python."""
+def wheels(source=REPOSITORY):
+    """What building and installing that kubestage needs, for the base image's Python."""
     setup = configparser.ConfigParser()
-    setup.read(REPOSITORY / "setup.cfg")
-    build = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["build-system"]["requires"]
+    setup.read(source / "setup.cfg")
+    build = tomllib.loads((source / "pyproject.toml").read_text())["build-system"]["requires"]
     requirements = [*setup["options"]["install_requires"].strip().splitlines(), *build]
     python = (base() / "python-version").read_text()
 
