@@ -3,10 +3,10 @@
 import contextlib
 import os
 import platform
+import secrets
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -104,7 +104,9 @@ def running_node(lifetime=3600):
 @contextlib.contextmanager
 def _kept(tools, lifetime):
     # Not under TMPDIR: that may be a folder that the node hides, and socket paths must be short.
-    state = Path(tempfile.mkdtemp(prefix="kubestage-e2e-", dir="/tmp"))
+    # Not by mkdtemp either: buildah names an image after its path, which underscores can make invalid.
+    state = Path("/tmp", f"kubestage-e2e-{secrets.token_hex(4)}")
+    state.mkdir(mode=0o700)
     process = None
     try:
         (state / "logs").mkdir()
