@@ -12,7 +12,7 @@ from tests.e2e.node.machine import NodeError, check_machine
 from tests.e2e.shell import CommandFailed, run
 
 SOURCE_PACKAGE = "mysql-9.7"
-PROGRAMS = ("ndb_mgmd", "ndbmtd", "ndb_mgm", "ndb_config")
+PROGRAMS = ("ndb_mgmd", "ndbmtd", "ndb_mgm", "ndb_config", "ndb_restore")
 BUILD_PACKAGES = (
     *("g++", "cmake", "ninja-build", "bison", "pkg-config", "rpcsvc-proto"),
     *("libssl-dev", "libncurses-dev", "libtirpc-dev", "zlib1g-dev"),
