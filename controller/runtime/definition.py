@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, cast
 from controller.runtime.conditions import find_condition
 from controller.runtime.context import SyncContext
 from controller.runtime.explain import Step, Table
+from controller.runtime.monitoring import Gauge
 from controller.runtime.ports import Port
 from controller.runtime.privacy import Privacy
 from controller.runtime.readiness import Readiness
@@ -70,6 +71,8 @@ class Controller(Generic[C]):
     # proposed one, which may be new.
     plan: Callable[[C], Sequence[Step]] | None = None
     describe: Callable[[C], Sequence[Table]] | None = None
+    # Metrics of its own, with a series for each resource.
+    gauges: Sequence[Gauge] = ()
 
     # Makes the real implementations of its ports, when it starts to run. A test passes fakes to `FakeCluster`.
     ports: Callable[[], Mapping[type[Port], Port]] = dict

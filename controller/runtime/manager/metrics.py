@@ -23,8 +23,9 @@ from controller.runtime.definition import Controller
 from controller.runtime.loop.reconciler import SyncReport
 from controller.runtime.manager.server import Page
 from controller.runtime.manager.workers import ControllerRunner
+from controller.runtime.monitoring import is_monitored
 from controller.runtime.results import Continue, Done, RequeueAfter, Retry, Stop, Terminal
-from informers import MalformedObject, SharedInformer, View
+from informers import MalformedObject, Object, SharedInformer, View
 from informers.objects import split_key
 from workqueue.queue import QueueObserver
 
@@ -150,8 +151,10 @@ class Metrics:
         if outcome.failed:
             self._count_failure(report)
         # A controller of other people's objects, such as pods, would add a series for each.
-        if report.controller.synced_condition:
+        if report.controller.synced_condition and is_monitored(report.object.labels):
             self._in_sync[name, report.controller.resource.kind, report.object.key] = outcome.converged
+        else:
+            self.forgotten(report.controller, report.object.key)
 
     def forgotten(self, controller: Controller[Any], key: str) -> None:
         self._in_sync.pop((controller.name, controller.resource.kind, key), None)
@@ -162,6 +165,7 @@ class Metrics:
         families = [
             *map(_without_creation_times, self._registry.collect()),
             *((self._resources(), _conditions(observed.runners)) if is_leading else ()),
+            *(_own_gauges(observed.runners) if is_leading else ()),
             *_queues(observed.runners),
             *_informers(observed.informers),
             *_process(observed),
@@ -212,7 +216,7 @@ def _conditions(runners: Sequence[ControllerRunner]) -> Metric:
         controller = runner.controller
         if not (controller.synced_condition or controller.trouble):
             continue
-        for obj in runner.caches.listers[controller.resource].list():
+        for obj in _monitored(runner):
             where = (controller.name, controller.resource.kind, obj.namespace, obj.name)
             with suppress(MalformedObject):  # one damaged status must not fail the whole scrape
                 for condition in (obj.view(_WithConditions).status or _Status()).conditions or ():
@@ -223,6 +227,22 @@ def _conditions(runners: Sequence[ControllerRunner]) -> Metric:
         ("controller", "kind", "namespace", "name", "type", "status", "reason"),
         series,
     )
+
+
+def _own_gauges(runners: Sequence[ControllerRunner]) -> Iterator[Metric]:
+    for runner in runners:
+        for gauge in runner.controller.gauges:
+            series = {}
+            for obj in _monitored(runner):
+                with suppress(MalformedObject):
+                    if (value := gauge.value(obj)) is not None:
+                        series[obj.resource.kind, obj.namespace, obj.name] = value
+            yield _gauge(gauge.name, gauge.description, ("kind", "namespace", "name"), series)
+
+
+def _monitored(runner: ControllerRunner) -> list[Object]:
+    cached = runner.caches.listers[runner.controller.resource].list()
+    return [obj for obj in cached if is_monitored(obj.labels)]
 
 
 def _queues(runners: Sequence[ControllerRunner]) -> Iterator[Metric]:
