@@ -21,7 +21,7 @@ BASE_PACKAGES = (
 MYSQL = Bundle(
     "e2e-mysql", "MySQL's server and clients", ("mysql-server 9.*", "mysql-client 9.*"), ("mysqld", "mysql")
 )
-MYSQL_PROGRAMS = ("mysqld", "mysql", "mysqladmin", "mysql_tzinfo_to_sql")
+MYSQL_PROGRAMS = ("mysqld", "mysql", "mysqladmin", "mysqldump", "mysqlbinlog", "mysql_tzinfo_to_sql")
 
 
 def base():

@@ -8,10 +8,11 @@ from tests.e2e.images.oci import Layer
 
 NDB_IMAGE = "localhost/ndb:e2e"
 
-NDB_PROGRAMS = ("usr/sbin/ndb_mgmd", "usr/sbin/ndbmtd", "usr/bin/ndb_mgm")
+NDB_PROGRAMS = ("usr/sbin/ndb_mgmd", "usr/sbin/ndbmtd", "usr/bin/ndb_mgm", "usr/bin/ndb_restore")
 # The whole PATH. Oracle's image is known to have these, so a script that calls anything else fails here.
 ON_PATH = {
-    **{name: f"/usr/bin/{name}" for name in ("bash", "getent", "awk", "sed", "grep", "cat", "rm", "ndb_mgm")},
+    **{name: f"/usr/bin/{name}" for name in ("bash", "getent", "awk", "sed", "grep", "cat", "rm")},
+    **{name: f"/usr/bin/{name}" for name in ("ndb_mgm", "ndb_restore")},
     **{name: f"/opt/mysql/bin/{name}" for name in layers.MYSQL_PROGRAMS},
 }
 MY_CNF = """\
