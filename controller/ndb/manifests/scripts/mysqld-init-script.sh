@@ -7,6 +7,7 @@
 set -euo pipefail
 shopt -s nullglob inherit_errexit
 source servers.bash
+source own_server.bash
 source definitions.bash
 source applying.bash
 source record.bash
@@ -15,39 +16,6 @@ source joining.bash
 readonly server=("$@")
 readonly init_scripts=(/docker-entrypoint-initdb.d/*.sql)
 readonly last_failure=/var/lib/ndb/run/failed-init-script
-# With the NDB engine a server first waits for the cluster, by default for up to four minutes.
-readonly start_seconds=600
-
-# Without a termination message Kubernetes would put the end of the log into the pod's status.
-fail() {
-  echo "$1" >&2
-  { echo "$1" >/dev/termination-log; } 2>/dev/null || true
-  exit 1
-}
-
-# Usage: pause SECONDS. Reads a pipe that nobody writes to.
-pause() {
-  read -rt "$1" <> <(:) || true
-}
-
-setting() {
-  awk -v name="$1" '$1 == name && /^[^ ]/ { sub(/^[^ ]+ +/, ""); value = $0 } END { print value }' <<<"$settings"
-}
-
-# An option file reads this form as one string, and so does SQL while sql_mode is empty.
-quoted() {
-  local text=$1 backslash='\'
-  text=${text//"$backslash"/"$backslash$backslash"}
-  text=${text//\'/"$backslash'"}
-  text=${text//$'\n'/"${backslash}n"}
-  text=${text//$'\r'/"${backslash}r"}
-  printf "'%s'" "$text"
-}
-
-# Usage: client_options USER PASSWORD
-client_options() {
-  printf '[client]\nuser=%s\npassword=%s\nsocket=%s\n' "$1" "$(quoted "$2")" "$(quoted "$socket")"
-}
 
 as_root() {
   client <(client_options root "$root_password") "$@"
@@ -70,11 +38,6 @@ to start afresh, delete the volume."
     [[ $entry == */lost+found ]] || rm -rf -- "$entry"
   done
   : >"$begun"
-}
-
-# Leaves no termination message, so that the status shows the server's own error.
-require_running_server() {
-  kill -0 "$server_pid" 2>/dev/null || { echo "The server stopped while starting; its log is above." >&2 && exit 1; }
 }
 
 # Root's Secret may have changed since an init script failed.
@@ -100,31 +63,11 @@ start_server() {
   done
 }
 
-stop_server() {
-  [[ -n $server_pid ]] || return 0
-  local pid=$server_pid
-  server_pid=
-  kill "$pid" 2>/dev/null || true
-  wait "$pid"
-}
-
 create_health_function() {
   as_root --execute="
     CREATE DEFINER = 'root'@'localhost' FUNCTION mysql.IsNdbclusterSetupComplete() RETURNS BOOLEAN READS SQL DATA
     RETURN (SELECT COUNT(*) = 1 FROM information_schema.PROCESSLIST
             WHERE USER = 'system user' AND STATE = 'Waiting for event from ndbcluster')"
-}
-
-# Until then the server may lack tables and accounts that NDB has, and would take the cluster for a new one.
-wait_for_engine() {
-  local deadline=$((SECONDS + start_seconds))
-  until [[ $(here --execute="
-    SELECT COUNT(*) > 0 FROM information_schema.PROCESSLIST WHERE USER = 'system user'
-    AND STATE IN ('Waiting for event from ndbcluster', 'Processing events', 'Committing events to binlog')") == 1 ]]; do
-    require_running_server
-    ((SECONDS < deadline)) || fail "The server could not join the data nodes within $start_seconds s."
-    pause 0.2
-  done
 }
 
 # Accounts with all rights are stored in the cluster, so another server may have made them already.
