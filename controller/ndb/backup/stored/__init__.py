@@ -1,0 +1,1 @@
+"""The stored format of a backup, and the bucket or claim that holds it."""
