@@ -352,6 +352,72 @@ spec:
                 description: Whether deleting the cluster keeps its volumes and the generated Secrets that open
                   them.
                 default: Retain
+              backup:
+                type: object
+                description: Where the cluster's backups go. An NdbBackup takes one.
+                properties:
+                  storage:
+                    type: object
+                    description: Where backups are kept.
+                    properties:
+                      s3:
+                        type: object
+                        description: A bucket of Amazon S3, or of a server that is compatible with it.
+                        properties:
+                          bucket:
+                            type: string
+                            pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                            maxLength: 255
+                          prefix:
+                            type: string
+                            pattern: ^/?([-A-Za-z0-9_=][-A-Za-z0-9_=.]*(/|$))*$
+                            maxLength: 256
+                            description: A folder, under which each cluster has namespace/name.
+                          endpoint:
+                            type: string
+                            pattern: ^(https?://[^\s@?#/][^\s@?#]*)?$
+                            maxLength: 512
+                            description: The server's URL, unless it is Amazon's.
+                          region:
+                            type: string
+                            pattern: ^[-A-Za-z0-9_]+$
+                            maxLength: 64
+                            default: us-east-1
+                          credentialsSecretName:
+                            type: string
+                            description: A Secret with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and
+                              AWS_SESSION_TOKEN if needed. Without it the pods use their own identity.
+                          caSecretName:
+                            type: string
+                            description: A Secret whose key `ca.crt` is the authority of the server's certificate.
+                        required:
+                        - bucket
+                      claim:
+                        type: object
+                        description: A PersistentVolumeClaim in the cluster's namespace.
+                        properties:
+                          name:
+                            type: string
+                            minLength: 1
+                            maxLength: 253
+                          prefix:
+                            type: string
+                            pattern: ^/?([-A-Za-z0-9_=][-A-Za-z0-9_=.]*(/|$))*$
+                            maxLength: 256
+                            description: A folder, under which each cluster has namespace/name.
+                        required:
+                        - name
+                    x-kubernetes-validations:
+                    - rule: has(self.s3) != has(self.claim)
+                      message: give either s3 or claim
+                  serviceAccountName:
+                    type: string
+                    description: The identity of the pods that use the storage, if no Secret holds keys.
+                  encryptionSecretName:
+                    type: string
+                    description: A Secret whose key `password` encrypts backups. The default is tdeSecretName.
+                required:
+                - storage
             required:
             - dataNode
             x-kubernetes-validations:
@@ -523,6 +589,393 @@ spec:
     - name: Reason
       type: string
       jsonPath: .status.conditions[?(@.type=='Synced')].reason
+      priority: 1
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: ndbbackups.kubestage.io
+  annotations:
+    kubestage.io/crd: 'true'
+    helm.sh/resource-policy: keep
+spec:
+  group: kubestage.io
+  names:
+    kind: NdbBackup
+    listKind: NdbBackupList
+    plural: ndbbackups
+    singular: ndbbackup
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: One backup of an NdbCluster.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            description: The backup that is wanted.
+            properties:
+              clusterName:
+                type: string
+                minLength: 1
+                maxLength: 63
+                description: An NdbCluster in this namespace.
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot change; create another NdbBackup
+              storage:
+                type: object
+                description: The default is the cluster's backup.storage.
+                properties:
+                  s3:
+                    type: object
+                    description: A bucket of Amazon S3, or of a server that is compatible with it.
+                    properties:
+                      bucket:
+                        type: string
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                        maxLength: 255
+                      prefix:
+                        type: string
+                        pattern: ^/?([-A-Za-z0-9_=][-A-Za-z0-9_=.]*(/|$))*$
+                        maxLength: 256
+                        description: A folder, under which each cluster has namespace/name.
+                      endpoint:
+                        type: string
+                        pattern: ^(https?://[^\s@?#/][^\s@?#]*)?$
+                        maxLength: 512
+                        description: The server's URL, unless it is Amazon's.
+                      region:
+                        type: string
+                        pattern: ^[-A-Za-z0-9_]+$
+                        maxLength: 64
+                        default: us-east-1
+                      credentialsSecretName:
+                        type: string
+                        description: A Secret with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and AWS_SESSION_TOKEN
+                          if needed. Without it the pods use their own identity.
+                      caSecretName:
+                        type: string
+                        description: A Secret whose key `ca.crt` is the authority of the server's certificate.
+                    required:
+                    - bucket
+                  claim:
+                    type: object
+                    description: A PersistentVolumeClaim in the cluster's namespace.
+                    properties:
+                      name:
+                        type: string
+                        minLength: 1
+                        maxLength: 253
+                      prefix:
+                        type: string
+                        pattern: ^/?([-A-Za-z0-9_=][-A-Za-z0-9_=.]*(/|$))*$
+                        maxLength: 256
+                        description: A folder, under which each cluster has namespace/name.
+                    required:
+                    - name
+                x-kubernetes-validations:
+                - rule: has(self.s3) != has(self.claim)
+                  message: give either s3 or claim
+              deletionPolicy:
+                type: string
+                enum:
+                - Delete
+                - Retain
+                description: Whether deleting this resource keeps the stored backup.
+                default: Retain
+              deadlines:
+                type: object
+                description: How long each phase may take before the backup fails.
+                properties:
+                  waitingSeconds:
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 604800
+                    description: For the cluster, a rollout or another backup.
+                    default: 3600
+                  startingSeconds:
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 604800
+                    description: For the pods, the definitions and the checks.
+                    default: 600
+                  snapshotSeconds:
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 604800
+                    description: For the data nodes to write their files.
+                    default: 21600
+                  uploadSeconds:
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 604800
+                    description: For copying those files to the storage.
+                    default: 21600
+                  cleanUpSeconds:
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 604800
+                    description: For removing files.
+                    default: 300
+            required:
+            - clusterName
+          status:
+            type: object
+            description: The backup as it is.
+            properties:
+              phase:
+                type: string
+                enum:
+                - Waiting
+                - Starting
+                - Snapshotting
+                - Uploading
+                - CleaningUp
+                - Completed
+                - Failed
+              phaseSince:
+                type: string
+                format: date-time
+              progress:
+                type: integer
+                format: int32
+                description: An estimate, in percent.
+              id:
+                type: string
+                description: The backup's name in the storage.
+              location:
+                type: string
+              storage:
+                type: object
+                description: Where it is kept, whatever the specs say by now.
+                properties:
+                  s3:
+                    type: object
+                    description: A bucket of Amazon S3, or of a server that is compatible with it.
+                    properties:
+                      bucket:
+                        type: string
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                        maxLength: 255
+                      prefix:
+                        type: string
+                        pattern: ^/?([-A-Za-z0-9_=][-A-Za-z0-9_=.]*(/|$))*$
+                        maxLength: 256
+                        description: A folder, under which each cluster has namespace/name.
+                      endpoint:
+                        type: string
+                        pattern: ^(https?://[^\s@?#/][^\s@?#]*)?$
+                        maxLength: 512
+                        description: The server's URL, unless it is Amazon's.
+                      region:
+                        type: string
+                        pattern: ^[-A-Za-z0-9_]+$
+                        maxLength: 64
+                      credentialsSecretName:
+                        type: string
+                        description: A Secret with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and AWS_SESSION_TOKEN
+                          if needed. Without it the pods use their own identity.
+                      caSecretName:
+                        type: string
+                        description: A Secret whose key `ca.crt` is the authority of the server's certificate.
+                    required:
+                    - bucket
+                  claim:
+                    type: object
+                    description: A PersistentVolumeClaim in the cluster's namespace.
+                    properties:
+                      name:
+                        type: string
+                        minLength: 1
+                        maxLength: 253
+                      prefix:
+                        type: string
+                        pattern: ^/?([-A-Za-z0-9_=][-A-Za-z0-9_=.]*(/|$))*$
+                        maxLength: 256
+                        description: A folder, under which each cluster has namespace/name.
+                    required:
+                    - name
+              serviceAccountName:
+                type: string
+                description: The identity that wrote it.
+              encryptionSecretName:
+                type: string
+                description: The Secret whose key encrypted it.
+              startTime:
+                type: string
+                format: date-time
+              snapshotTime:
+                type: string
+                format: date-time
+                description: The moment whose data it holds.
+              completionTime:
+                type: string
+                format: date-time
+                description: When it completed or failed.
+              bytes:
+                type: integer
+                format: int64
+                description: Its size in the storage.
+              sources:
+                type: array
+                items:
+                  type: object
+                  description: A data node whose files the backup reads.
+                  properties:
+                    nodeId:
+                      type: integer
+                      format: int64
+                    pod:
+                      type: string
+                    host:
+                      type: string
+                    claim:
+                      type: string
+                  required:
+                  - nodeId
+                  - pod
+                  - host
+                  - claim
+                x-kubernetes-list-type: atomic
+              leftOut:
+                type: array
+                items:
+                  type: string
+                x-kubernetes-list-type: atomic
+                description: The first of the things that it does not hold.
+              leftOutCount:
+                type: integer
+                format: int64
+                description: How many there are. The manifest names all.
+              cause:
+                type: object
+                description: Why something failed.
+                properties:
+                  reason:
+                    type: string
+                    description: One word for programs.
+                  message:
+                    type: string
+                required:
+                - reason
+              conditions:
+                type: array
+                items:
+                  type: object
+                  description: One aspect of the resource's state.
+                  properties:
+                    type:
+                      type: string
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      description: Whether it holds.
+                    reason:
+                      type: string
+                      description: Why, as one word for programs.
+                    message:
+                      type: string
+                      description: Why, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When status last changed.
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                      description: The generation that it describes.
+                  required:
+                  - type
+                  - status
+                x-kubernetes-list-type: map
+                description: The resource's state, one entry a type.
+                x-kubernetes-list-map-keys:
+                - type
+              stoppedStages:
+                type: array
+                items:
+                  type: object
+                  description: A stage that did not pass in the last sync.
+                  properties:
+                    stage:
+                      type: string
+                      description: The stage's name.
+                    verb:
+                      type: string
+                      enum:
+                      - failed
+                      - finished
+                      - refused
+                      - waits
+                      description: What the stage did.
+                    reason:
+                      type: string
+                      description: Why, as one word for programs.
+                    message:
+                      type: string
+                      description: Why, for people.
+                  required:
+                  - stage
+                  - verb
+                x-kubernetes-list-type: atomic
+                description: The stages that did not pass in the last sync.
+              observedGeneration:
+                type: integer
+                format: int64
+                description: The generation that this status describes.
+              autoObservedGeneration:
+                type: boolean
+                description: Every sync sets observedGeneration.
+                default: true
+            default:
+              observedGeneration: 0
+        required:
+        - spec
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Cluster
+      type: string
+      jsonPath: .spec.clusterName
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Progress
+      type: integer
+      jsonPath: .status.progress
+      description: In percent
+    - name: Bytes
+      type: integer
+      jsonPath: .status.bytes
+    - name: Cause
+      type: string
+      jsonPath: .status.cause.reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Location
+      type: string
+      jsonPath: .status.location
       priority: 1
 ---
 apiVersion: apiextensions.k8s.io/v1

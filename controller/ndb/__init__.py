@@ -2,6 +2,7 @@
 
 Each layer imports only the layers below it:
 
+backup/             taking and restoring backups
 explain/, in_pod/   `plan`, `status` and the journal; the pods' initializer
 stages/, actions/   everything that acts
 context, proposal   what one sync knows, and the plan that the resource asks for next
@@ -16,6 +17,7 @@ from msgspec.structs import replace
 
 from controller.kube.pods import PodAccess
 from controller.ndb.api.settings import Settings
+from controller.ndb.backup.jobs.progress import HelperClient, Helpers
 from controller.ndb.clients.mgm.client import ManagementClient
 from controller.ndb.clients.mgm.port import Management
 from controller.ndb.clients.sql.client import SqlClient
@@ -28,7 +30,7 @@ __all__ = ["OPERATOR", "Settings", "controllers", "crds", "ports"]
 
 
 def ports(pods: PodAccess) -> Ports:
-    return {Management: ManagementClient(pods), Sql: SqlClient(pods)}
+    return {Management: ManagementClient(pods), Sql: SqlClient(pods), Helpers: HelperClient(pods)}
 
 
 def _configure(launch: Launch) -> tuple[Settings, Ports]:

@@ -1,7 +1,8 @@
-"""The NdbCluster CRD. Its rules cover only what is wrong in any state; the controller checks the rest."""
+"""The CRDs. Their rules cover only what is wrong in any state; the controller checks the rest."""
 
 from typing import Annotated, Any
 
+from controller.ndb.api.backup_spec import NDB_BACKUPS, NdbBackupSpec, NdbBackupStatus
 from controller.ndb.api.names import NDB_CLUSTERS
 from controller.ndb.api.spec import Spec, Status
 from controller.ndb.checks.validation import NAME_PATTERN, NAME_RULE
@@ -38,4 +39,22 @@ def crds() -> list[dict[str, Any]]:
         scale=Scale(".spec.mysqlNode.nodeCount", ".status.mysqlServers", ".status.mysqlSelector"),
         rules=[{"rule": f"self.metadata.name.matches('{NAME_PATTERN}')", "message": NAME_RULE}],
     )
-    return [definition]
+    return [definition, _backups()]
+
+
+def _backups() -> dict[str, Any]:
+    return custom_resource_definition(
+        NDB_BACKUPS,
+        description="One backup of an NdbCluster.",
+        spec=NdbBackupSpec,
+        status=NdbBackupStatus,
+        columns=[
+            Column("Cluster", ".spec.clusterName"),
+            Column("Phase", ".status.phase"),
+            Column("Progress", ".status.progress", "integer", "In percent"),
+            Column("Bytes", ".status.bytes", "integer"),
+            Column("Cause", ".status.cause.reason"),
+            AGE,
+            Column("Location", ".status.location", priority=1),
+        ],
+    )

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
+from controller.ndb.api.backup_spec import BackupSpec
 from controller.ndb.api.names import (
     ALLOW_DISRUPTION,
     EPHEMERAL,
@@ -155,6 +156,7 @@ class Spec(View, frozen=True):
         Literal["Retain", "Delete"],
         _about("Whether deleting the cluster keeps its volumes and the generated Secrets that open them."),
     ] = "Retain"
+    backup: BackupSpec | None = None
 
     def count(self, node_type: NodeType) -> int:
         if node_type is NodeType.MANAGEMENT:

@@ -1,0 +1,1 @@
+"""How the operator builds a Job, and learns its progress and its result."""
