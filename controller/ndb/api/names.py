@@ -10,6 +10,13 @@ NDB_CLUSTERS = Resource("mysql.oracle.com", "v1", "ndbclusters", "NdbCluster")
 MANAGEMENT_PORT = 1186
 SQL_PORT = 3306
 DATA_DIRECTORY = "/var/lib/ndb/data"
+NDB_TLS_DIRECTORY = "/var/lib/ndb/ndb-tls"
+SQL_TLS_DIRECTORY = "/var/lib/ndb/sql-tls"
+# The file names under which NDB API programs look for their certificate.
+NDB_API_CERTIFICATE = "ndb-api-cert"
+NDB_API_KEY = "ndb-api-private-key"
+# The authorities by which the cluster's pods verify a SQL server. Absent while a server may lack its certificate.
+PEERS_AUTHORITY = "peers-ca.crt"
 
 CLUSTER_LABEL = "mysql.oracle.com/v1"
 NODE_TYPE_LABEL = "mysql.oracle.com/node-type"
@@ -31,8 +38,12 @@ UNCHECKED_PARAMETERS = "kubestage.io/unchecked-parameters"
 ALLOW_DISRUPTION = "kubestage.io/allow-disruption"
 EPHEMERAL = "kubestage.io/ephemeral"
 ACKNOWLEDGE_EMPTY_START = "kubestage.io/acknowledge-empty-start"
+RENEW_CERTIFICATES = "kubestage.io/renew-certificates"
+REPLACE_AUTHORITY = "kubestage.io/replace-authority"
+REPLACE_SQL_AUTHORITY = "kubestage.io/replace-sql-authority"
 
 # Set by the operator.
+TLS = "kubestage.io/tls"
 PLAN_COPY = "kubestage.io/plan"
 WRITTEN = "kubestage.io/written"
 INPUTS = "kubestage.io/inputs"
@@ -110,6 +121,36 @@ class Names:
     @property
     def keys_secret(self) -> str:
         return f"{self.cluster}-ndb-filesystem-keys"
+
+    @property
+    def certificates_secret(self) -> str:
+        return f"{self.cluster}-ndb-certificates"
+
+    @property
+    def certificates_copy_secret(self) -> str:
+        return f"{self.cluster}-ndb-certificates-copy"
+
+    @property
+    def api_certificate_secret(self) -> str:
+        return f"{self.cluster}-ndb-api-certificate"
+
+    @property
+    def sql_certificate_secret(self) -> str:
+        return f"{self.cluster}-mysqld-certificate"
+
+    @property
+    def sql_authority_secret(self) -> str:
+        return f"{self.cluster}-mysqld-authority"
+
+    @property
+    def tls_secrets(self) -> tuple[str, ...]:
+        for_clients = self.api_certificate_secret, self.sql_authority_secret
+        return (
+            *for_clients,
+            self.sql_certificate_secret,
+            self.certificates_secret,
+            self.certificates_copy_secret,
+        )
 
     @property
     def network_policy(self) -> str:

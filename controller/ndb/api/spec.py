@@ -14,6 +14,7 @@ from controller.ndb.api.names import (
     UNCHECKED_PARAMETERS,
     NodeType,
 )
+from controller.ndb.api.tls_spec import Certificates, NodeTls, SqlTls
 from controller.runtime import Conditions
 from controller.runtime.schema import INT32, LIST_ATOMIC, Quantity, cel, keywords
 from informers import View
@@ -114,6 +115,7 @@ class MysqlNode(View, frozen=True):
             "each with its keys or with an empty list for all of them."
         ),
     ] = field(default_factory=dict)
+    tls: SqlTls = SqlTls()
     ndb_pod_spec: PodSpec = PodSpec()
     pvc_spec: ClaimSpec = None
     enable_load_balancer: LoadBalancer = False
@@ -152,6 +154,7 @@ class Spec(View, frozen=True):
     tde_secret_name: Annotated[
         str, _about("A Secret whose key `password` encrypts the data nodes' files. A new value rekeys them.")
     ] = ""
+    tls: NodeTls = NodeTls()
     volume_retention: Annotated[
         Literal["Retain", "Delete"],
         _about("Whether deleting the cluster keeps its volumes and the generated Secrets that open them."),
@@ -226,6 +229,7 @@ class Status(View, frozen=True):
     mysql_servers: Annotated[int, _about("SQL server pods, for the scale subresource."), INT32] = 0
     mysql_selector: Annotated[str, _about("Selects those pods, for the scale subresource.")] = ""
     nodes: Annotated[tuple[NodeHealth, ...], LIST_ATOMIC] = ()
+    certificates: Certificates = ()
     conditions: Conditions = ()
 
 

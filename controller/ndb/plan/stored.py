@@ -6,7 +6,7 @@ and raise `FORMAT` for anything that an older reader would get wrong.
 
 import hashlib
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import field
@@ -62,6 +62,32 @@ class Repair(View, frozen=True):
     count: int
 
 
+class Tls(View, frozen=True, omit_defaults=True):
+    """How the pods of one rollout use TLS."""
+
+    #: On the way to `required` the nodes have certificates and are `offered` TLS. On the way back it is `relaxed`.
+    mode: Literal["off", "offered", "required", "relaxed"] = "off"
+    #: The number of the nodes' certificate; 0 for none.
+    certificate: int = 0
+    #: The number of another certificate whose authority the nodes trust too, while one replaces the other.
+    also_trusts: int = 0
+    #: Whether the SQL servers have a certificate for their clients.
+    sql: bool = False
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        return tuple(number for number in (self.certificate, self.also_trusts) if number)
+
+    @property
+    def bundle(self) -> str:
+        """The stored entry with the certificate, followed by the authorities to trust."""
+        return f"nodes-{'-'.join(map(str, self.numbers))}.pem"
+
+    @property
+    def key(self) -> str:
+        return f"nodes-{self.certificate}.key"
+
+
 class Plan(View, frozen=True, kw_only=True):
     format: int = FORMAT
     generation: int
@@ -108,6 +134,10 @@ class Plan(View, frozen=True, kw_only=True):
     #: The highest key number ever used. No name is used twice, so a stale mount cannot give a wrong key.
     last_key: int = 0
 
+    tls: Tls = Tls()
+    #: The other values of `tls` that pods may still have, until this plan is complete.
+    earlier_tls: tuple[Tls, ...] = ()
+
     #: The node types whose claims the operator sizes.
     sized: tuple[NodeType, ...] = ()
     #: The node types that ran without claims, until the plan that gives them claims is complete.
@@ -140,6 +170,11 @@ class Plan(View, frozen=True, kw_only=True):
     @property
     def keys(self) -> set[str]:
         return {files.key for files in (self.files, *self.old_files.values()) if files.key}
+
+    @property
+    def has_sql_certificates(self) -> bool:
+        """Whether every SQL server has a certificate of ours, and is to keep it."""
+        return all(tls.sql for tls in (self.tls, *self.earlier_tls))
 
     def but(self, **changes: Any) -> "Plan":
         return msgspec.structs.replace(self, **changes)

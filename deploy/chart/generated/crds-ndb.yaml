@@ -207,6 +207,24 @@ spec:
                         type: string
                     description: 'SQL that runs once, when the cluster is new: ConfigMap names, or secret/NAME for
                       a Secret, each with its keys or with an empty list for all of them.'
+                  tls:
+                    type: object
+                    description: TLS for SQL clients. The servers have a certificate if the nodes use TLS, or if
+                      any of these fields is set.
+                    properties:
+                      required:
+                        type: boolean
+                        description: Refuses clients that do not use TLS.
+                      secretName:
+                        type: string
+                        description: A Secret with `tls.crt`, `tls.key` and `ca.crt`, as cert-manager writes it.
+                          Generated if unset.
+                      dnsNames:
+                        type: array
+                        items:
+                          type: string
+                        maxItems: 32
+                        description: Names that clients use besides the Services', such as a load balancer's.
                   ndbPodSpec:
                     type: object
                     description: Where the pods run, and with what resources.
@@ -296,6 +314,18 @@ spec:
               tdeSecretName:
                 type: string
                 description: A Secret whose key `password` encrypts the data nodes' files. A new value rekeys them.
+              tls:
+                type: object
+                description: TLS between the nodes.
+                properties:
+                  enabled:
+                    type: boolean
+                    description: Whether the nodes require TLS. If unset, a new cluster does, and a running one
+                      stays as it is. A change takes two rolling restarts.
+                  secretName:
+                    type: string
+                    description: A Secret with `tls.crt`, `tls.key` and `ca.crt`, as cert-manager writes it. Generated
+                      if unset.
               volumeRetention:
                 type: string
                 enum:
@@ -421,6 +451,36 @@ spec:
                   - id
                   - pod
                   - state
+                x-kubernetes-list-type: atomic
+              certificates:
+                type: array
+                items:
+                  type: object
+                  description: The oldest certificate that is still in use for one purpose.
+                  properties:
+                    use:
+                      type: string
+                      enum:
+                      - nodes
+                      - sql
+                    expires:
+                      type: string
+                      format: date-time
+                    renewalDue:
+                      type: string
+                      format: date-time
+                    authorityExpires:
+                      type: string
+                      format: date-time
+                    clientSecretName:
+                      type: string
+                      description: The Secret that clients mount.
+                  required:
+                  - use
+                  - expires
+                  - renewalDue
+                  - authorityExpires
+                  - clientSecretName
                 x-kubernetes-list-type: atomic
               conditions:
                 type: array
