@@ -7,8 +7,7 @@ import builtins
 import json
 import random
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -16,7 +15,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from controller.kube.client import Patch, PatchType, Propagation, Request
-from controller.kube.jsondiff import extra_differences, includes, merge_patch, round_trip, unapplied
+from controller.kube.jsondiff import merge_patch, round_trip, unapplied
 from controller.kube.resources import SECRETS
 from controller.runtime.conditions import (
     SYNCED,
@@ -27,15 +26,15 @@ from controller.runtime.conditions import (
 )
 from controller.runtime.effects import children
 from controller.runtime.effects.child_lookup import ChildLookup
+from controller.runtime.effects.child_writer import ChildWriter
 from controller.runtime.effects.dependencies import SyncDependencies
 from controller.runtime.effects.environment import PendingEvent
 from controller.runtime.effects.jobs import Job
-from controller.runtime.errors import NameTaken, Rewritten
+from controller.runtime.errors import NameTaken, Rewritten, conflict_if_recreated
 from controller.runtime.logs import running_stage
 from controller.runtime.ports import Port, PortError, Sensitive, proxy
 from controller.runtime.properties import forget_computed, per_sync
 from informers import (
-    AlreadyExists,
     ApiError,
     BadRequest,
     Conflict,
@@ -58,9 +57,6 @@ Body = Mapping[str, Any] | msgspec.Struct
 # The alphabet of Kubernetes' generated names. It has no vowels, so it spells no words.
 _TOKEN_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
 _PRUNED_STATUS = "kubestage/pruned status"
-# The last versions of objects, as `uid@version`, whose labels a patch could not put right.
-_OVERRIDDEN_LABELS = "kubestage/overridden labels"
-_MOST_OVERRIDDEN = 100
 
 
 class _SecretData(View, frozen=True):
@@ -69,17 +65,6 @@ class _SecretData(View, frozen=True):
 
 def _as_dict(manifest: Body) -> Manifest:
     return dict(manifest) if isinstance(manifest, Mapping) else cast(Manifest, round_trip(manifest))
-
-
-@contextmanager
-def _conflict_if_recreated(obj: Object | None) -> Iterator[None]:
-    """The server takes a patch with another object's UID for an attempt to change that field. It is a conflict."""
-    try:
-        yield
-    except Invalid as error:
-        if obj is None or "metadata.uid" not in error.fields:
-            raise
-        raise Conflict(f"{obj.resource.kind} {obj.name} was deleted and made again") from None
 
 
 class SyncContext:
@@ -234,36 +219,29 @@ class SyncContext:
             self._gateway.write(None, lambda client: client.create(resource, body, strict=strict))
         )
 
-    def apply(self, resource: Resource, manifest: Body, *, owned: bool = True) -> Object:
+    def apply(
+        self,
+        resource: Resource,
+        manifest: Body,
+        *,
+        owned: bool = True,
+        exact: Collection[str] = (),
+        adopt: bool = False,
+    ) -> Object:
         """Makes a child match the manifest, by server-side apply. Raises `NameTaken` if it is someone else's.
 
         It creates the child, corrects it, and removes the fields that it set before and the manifest now lacks.
-        Others' fields stay. It sends nothing if neither the manifest nor the child has changed.
+        It sends nothing if neither the manifest nor the child has changed.
         Raises `Rewritten` if admission undoes the update, or changes a label that the watch selects by.
+
+        Others' fields stay, except under the paths in `exact`, such as `spec.selector` or `spec.ports.port`.
+        What the manifest lacks there is removed, whoever set it, and a value that admission replaces is `Rewritten`.
+        With `adopt`, a child with no controller is taken over if it has the manifest's values of the labels that the
+        watch selects by. One that was made in another way is then written only once it differs, so name in `exact`
+        those of its fields that you may drop.
         """
         wanted = children.stamped(resource, self._with_metadata(resource, manifest, owned=owned))
-        lookup = self._lookup(resource, wanted)
-        lookup.require_watch()
-        # An apply would take over an object that a label-filtered cache cannot see, so ask the server too.
-        found = lookup.cached() or lookup.live()
-        if found is None:
-            if self._was_in_sync or self.may_be_recreating:
-                self._refuse_if_deleted()
-        else:
-            self._require_ours(found, wanted, owned=owned)
-            if found.deleting:
-                raise Conflict(f"{resource.kind} {found.name} is still being deleted")
-            if includes(found.to_dict(), wanted) or lookup.is_as_last_applied(found):
-                return found
-        body = {**wanted, "metadata": {**wanted["metadata"], "uid": found.uid}} if found else wanted
-        manager = f"kubestage-{self._dependencies.event_source}"
-        with _conflict_if_recreated(found):
-            child = self._gateway.write(found, lambda client: client.apply(resource, body, manager=manager))
-        lookup.require_selected(self._after_write(child))
-        if found and (path := self._undone_field(wanted, child, lookup.kept_fields(found, child))):
-            raise Rewritten(resource.kind, child.name, path)
-        lookup.note_applied(child)
-        return child
+        return self._child_writer(resource, wanted, owned=owned).apply(exact=exact, adopt=adopt)
 
     def prune(self, resource: Resource, *, keep: Iterable[Object]) -> None:
         """Deletes this object's children of a kind, apart from those in `keep`, which `apply` returned."""
@@ -281,24 +259,8 @@ class SyncContext:
         fails at its end. Pass `keep_existing` where a difference is expected, as for a generated password.
         Raises `Rewritten` if admission changes a label that the watch selects by.
         """
-        wanted = _as_dict(manifest)
-        lookup = self._lookup(resource, wanted)
-        found = lookup.cached()
-        if found is None:
-            if self._was_in_sync:
-                self._refuse_if_deleted()
-            try:
-                return lookup.require_selected(self.create(resource, wanted, owned=owned))
-            except AlreadyExists:
-                found = lookup.live()  # a label-filtered cache cannot see it
-        if found is None:
-            raise Conflict(f"{resource.kind} {wanted['metadata']['name']} came and went")
-        self._require_ours(found, wanted, owned=owned)
-        if not lookup.labels.items() <= found.labels.items():
-            found = lookup.require_selected(self._relabelled(found, lookup))
-        if not keep_existing and (path := children.first_difference(wanted, found)):
-            self._dependencies.output.outdated_children[resource, found.key] = path
-        return found
+        writer = self._child_writer(resource, _as_dict(manifest), owned=owned)
+        return writer.ensure(keep_existing=keep_existing)
 
     def patch(
         self,
@@ -328,7 +290,7 @@ class SyncContext:
         else:
             # Setting the field is a precondition, and fails with a 409 where a `test` would give a 422.
             patch, type = [{"op": "replace", "path": f"/metadata/{field}", "value": value}, *patch], "json"
-        with _conflict_if_recreated(None if if_unchanged else obj):
+        with conflict_if_recreated(None if if_unchanged else obj):
             after = self._gateway.write(
                 obj,
                 lambda client: client.patch(
@@ -559,24 +521,6 @@ class SyncContext:
         if self._is_deleted:
             raise Conflict(f"{self.object.resource.kind} {self.name} has been deleted")
 
-    def _relabelled(self, obj: Object, lookup: ChildLookup) -> Object:
-        """Restores the labels, unless that has been tried in vain on this version of the object."""
-        tried = self.recall(_OVERRIDDEN_LABELS, builtins.list[str]) or []
-        labels, is_hidden = dict(lookup.labels), bool(lookup.lost_labels(obj))
-        if f"{obj.uid}@{obj.resource_version}" in tried and not is_hidden:
-            return obj
-        after = self.patch(obj, {"metadata": {"labels": labels}})
-        if not labels.items() <= after.labels.items() and not is_hidden:
-            tried.append(f"{after.uid}@{after.resource_version}")
-            self.remember(_OVERRIDDEN_LABELS, tried[-_MOST_OVERRIDDEN:])
-        return after
-
-    def _undone_field(self, wanted: Manifest, after: Object, kept: builtins.list[str]) -> str:
-        """The first field that an apply `kept` as it was, although a new object would get the wanted value."""
-        as_new = self.check_as_new(after.resource, wanted) if kept else None
-        undone = extra_differences(wanted, after.to_dict(), as_new.to_dict()) if as_new else ()
-        return next((path for path in undone if path in kept), "").lstrip(".")
-
     def _unpruned_status(self) -> Manifest:
         stored = stored_status(self.object)
         pruned = self.recall(_PRUNED_STATUS, dict[str, Manifest])
@@ -593,19 +537,15 @@ class SyncContext:
             )
         return (given or self.namespace) if resource.namespaced else ""
 
-    def _lookup(self, resource: Resource, manifest: Manifest) -> ChildLookup:
+    def _child_writer(self, resource: Resource, manifest: Manifest, *, owned: bool) -> ChildWriter:
+        def require_owner() -> None:
+            if self._was_in_sync or self.may_be_recreating:
+                self._refuse_if_deleted()
+
         metadata = manifest["metadata"]
         namespace = self._namespace_for(resource, metadata["name"], metadata.get("namespace", ""))
-        return ChildLookup(self._dependencies, resource, namespace, manifest)
-
-    def _require_ours(self, child: Object, manifest: Manifest, *, owned: bool) -> None:
-        """A child that is not `owned` counts as ours if it has the manifest's labels and no other controller."""
-        labelled = manifest["metadata"].get("labels", {}).items() <= child.labels.items()
-        if not self.controls(child) and (owned or child.controller or not labelled):
-            owner = self.object.resource.kind
-            problem = f"{child.resource.kind} {child.name} already exists and does not belong to this {owner}"
-            self.event("ResourceExists", problem, action="None", warning=True)
-            raise NameTaken(problem)
+        lookup = ChildLookup(self._dependencies, resource, namespace, manifest)
+        return ChildWriter(self, self._dependencies, lookup, owned, require_owner)
 
     def _with_metadata(self, resource: Resource, manifest: Body, *, owned: bool) -> Manifest:
         manifest = _as_dict(manifest)
@@ -624,6 +564,5 @@ class SyncContext:
         # The reply to a write with no version precondition may hold edits that no stage has seen, so ignore it.
         if own and written.uid == self.object.uid:
             self.object = written
-        self._dependencies.references.wrote(written)
-        self._dependencies.output.outdated_children.pop((written.resource, written.key), None)
+        self._dependencies.note_write(written)
         return written

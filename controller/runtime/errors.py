@@ -1,6 +1,9 @@
 """Failures that the runtime raises inside a stage, and settings with which it must not start."""
 
-from informers import ApiError
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from informers import ApiError, Conflict, Invalid, Object
 
 
 class NameTaken(Exception):
@@ -30,3 +33,14 @@ class ConfigurationError(ValueError):
 
 class FlagError(ConfigurationError):
     """A `ConfigurationError` that comes from the command line."""
+
+
+@contextmanager
+def conflict_if_recreated(obj: Object | None) -> Iterator[None]:
+    """The server takes a patch with another object's UID for an attempt to change that field. It is a conflict."""
+    try:
+        yield
+    except Invalid as error:
+        if obj is None or "metadata.uid" not in error.fields:
+            raise
+        raise Conflict(f"{obj.resource.kind} {obj.name} was deleted and made again") from None

@@ -1,11 +1,8 @@
-"""Writing a cluster's child objects: the ConfigMap with its plan, the Secrets, and their owner references."""
+"""Writing a cluster's children: the plain ones, the ConfigMap with its plan, the Secrets, and owner references."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
-from msgspec import field
-
-from controller.kube.jsondiff import extra_differences, includes, merge_patch, missing_parts
+from controller.kube.jsondiff import includes
 from controller.kube.resources import (
     CONFIG_MAPS,
     NETWORK_POLICIES,
@@ -19,25 +16,17 @@ from controller.ndb.api.names import PASSWORD_KEY, PLAN_COPY, USED_BY, NodeType
 from controller.ndb.context import NdbContext
 from controller.ndb.decide import data_loss
 from controller.ndb.manifests import config_map, objects
-from controller.ndb.plan.stored import Plan, digest
+from controller.ndb.plan.stored import Plan
 from controller.runtime import Rewritten, Sensitive
-from informers import Conflict, Manifest, Object, Resource, View
+from informers import Conflict, Manifest, Object, Resource
 
-# The spec fields that `keep` restores. The rest are the API server's or the user's, such as load balancer settings.
-_KEPT_AS_WRITTEN = {
+# The fields in which an edit is undone even if it only adds, and which release 0.1.0 or the Go operator may have set.
+# The rest are the API server's or the user's, such as a port's `nodePort` and a service mesh's `appProtocol`.
+_EXACT = {
     NETWORK_POLICIES: ("podSelector", "policyTypes", "ingress", "egress"),
     POD_DISRUPTION_BUDGETS: ("minAvailable", "maxUnavailable", "selector"),
-    SERVICES: ("type", "ports", "selector", "publishNotReadyAddresses"),
+    SERVICES: ("type", "ports.port", "ports.targetPort", "selector", "publishNotReadyAddresses"),
 }
-_KEPT_IF_WRITTEN = {"externalTrafficPolicy"}
-# A port's other fields are the API server's or a service mesh's, such as `nodePort` and `appProtocol`.
-_PORT_FIELDS = ("name", "protocol", "port", "targetPort")
-# By object, a digest of the wanted spec and of what admission makes of it. A patch would change nothing.
-_ADMITTED = "specs that admission adds to"
-
-
-class _WithSpec(View, frozen=True):
-    spec: dict[str, Any] = field(default_factory=dict)
 
 
 def ensure(ctx: NdbContext, resource: Resource, manifest: Manifest, *, owned: bool = True) -> Object:
@@ -48,39 +37,17 @@ def ensure(ctx: NdbContext, resource: Resource, manifest: Manifest, *, owned: bo
     return set_owned(ctx, found, owned=owned)
 
 
-def keep(ctx: NdbContext, resource: Resource, manifest: Manifest) -> Object:
-    """Creates or adopts the object as `ensure` does, and undoes edits of its spec.
-
-    What admission adds is left alone. What it overrides goes into `ctx.overridden`, and holds up no stage.
-    """
-    found = ensure(ctx, resource, manifest)
-    fields = (*_KEPT_AS_WRITTEN[resource], *manifest["spec"].keys() & _KEPT_IF_WRITTEN)
-    wanted, have = _kept_part(manifest["spec"], fields), _kept_part(found.view(_WithSpec).spec, fields)
-    if not (patch := merge_patch(have, wanted)):
-        return found
-    admitted, key = ctx.recall(_ADMITTED, dict[str, str]) or {}, f"{resource.kind} {found.name}"
-    if admitted.get(key) == digest([wanted, have]):
-        return found
-    found = ctx.patch(found, {"spec": patch}, if_unchanged=False)
-    if (have := _kept_part(found.view(_WithSpec).spec, fields)) == wanted:
-        return found
-    overridden = next(missing_parts(wanted, have, "spec"), "")
-    if not overridden and (as_new := ctx.check_as_new(resource, manifest)):
-        overridden = next(
-            extra_differences(wanted, have, _kept_part(as_new.view(_WithSpec).spec, fields), "spec"), ""
-        )
-    if overridden:
-        ctx.overridden[key] = Rewritten(resource.kind, found.name, overridden)
-    else:
-        ctx.remember(_ADMITTED, admitted | {key: digest([wanted, have])})
-    return found
-
-
-def _kept_part(spec: Mapping[str, Any], fields: Iterable[str]) -> Manifest:
-    part = {name: spec[name] for name in fields if spec.get(name) is not None}
-    if "ports" in part:
-        part["ports"] = [{name: port.get(name) for name in _PORT_FIELDS} for port in part["ports"]]
-    return part
+def apply(ctx: NdbContext, resource: Resource, manifest: Manifest) -> None:
+    """Applies a child. Neither a child that is being deleted nor one that admission overrides holds up a stage."""
+    name = manifest["metadata"]["name"]
+    if (found := ctx.child(resource, name)) and found.deleting:
+        return  # Its removal starts a sync.
+    try:
+        ctx.apply(resource, manifest, exact=[f"spec.{path}" for path in _EXACT.get(resource, ())], adopt=True)
+    except Rewritten as error:
+        if ctx.child(resource, name) is None:
+            raise  # It lost the label by which the other stages find it.
+        ctx.overridden[f"{resource.kind} {name}"] = error
 
 
 def set_owned(ctx: NdbContext, obj: Object, *, owned: bool) -> Object:

@@ -1,7 +1,7 @@
 """Closing the management and data ports, without cutting off a client that already uses them."""
 
 from controller.kube.resources import NETWORK_POLICIES, PODS
-from controller.ndb.actions.children import annotate, keep
+from controller.ndb.actions.children import annotate, apply
 from controller.ndb.api.names import OPEN_TO, NodeType
 from controller.ndb.context import NdbContext
 from controller.ndb.manifests import network_policy
@@ -59,11 +59,10 @@ def _keep_open(ctx: NdbContext, open_to: OpenTo, cause: str) -> None:
 
 
 def _keep_policy(ctx: NdbContext, open_to: OpenTo | None) -> None:
-    policy = keep(
-        ctx, NETWORK_POLICIES, network_policy.build(ctx.names, ctx.plan.spec, ctx.settings, open_to)
-    )
+    apply(ctx, NETWORK_POLICIES, network_policy.build(ctx.names, ctx.plan.spec, ctx.settings, open_to))
     if open_to is None:
-        annotate(ctx, policy, {OPEN_TO: None})
+        if policy := ctx.child(NETWORK_POLICIES, ctx.names.network_policy):
+            annotate(ctx, policy, {OPEN_TO: None})  # An apply leaves it if a user has set it too.
         ctx.remove_condition(PORTS_OPEN)
         ctx.plan = ctx.plan.but(ports_closed=True)  # The next stage stores the plan.
     else:

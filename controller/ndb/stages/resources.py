@@ -2,7 +2,7 @@
 
 from controller.kube.resources import POD_DISRUPTION_BUDGETS, SERVICE_ACCOUNTS
 from controller.ndb.actions import stateful_sets
-from controller.ndb.actions.children import ensure, keep, save_plan
+from controller.ndb.actions.children import apply, save_plan
 from controller.ndb.api.names import NodeType
 from controller.ndb.context import NdbContext
 from controller.ndb.manifests import objects
@@ -13,12 +13,12 @@ from controller.runtime import Continue, StageResult, result_of
 
 def ensure_resources(ctx: NdbContext) -> StageResult:
     for node_type in NodeType:
-        keep(ctx, POD_DISRUPTION_BUDGETS, objects.budget(ctx.names, ctx.plan, node_type))
+        apply(ctx, POD_DISRUPTION_BUDGETS, objects.budget(ctx.names, ctx.plan, node_type))
     save_plan(ctx, ctx.plan)
     secrets = credentials.ensure_secrets(ctx)
     if not isinstance(secrets, Continue):
         return secrets
-    ensure(ctx, SERVICE_ACCOUNTS, objects.service_account(ctx.names))
+    apply(ctx, SERVICE_ACCOUNTS, objects.service_account(ctx.names))
     keep_services(ctx)
     _ensure_stateful_sets(ctx)
     return Continue()

@@ -2,7 +2,7 @@
 
 from controller.kube.resources import PODS, SERVICES
 from controller.ndb.actions import wanted_services
-from controller.ndb.actions.children import keep
+from controller.ndb.actions.children import apply
 from controller.ndb.api.names import SERVING_LABEL, NodeType
 from controller.ndb.context import NdbContext
 from controller.runtime import Continue, StageResult
@@ -31,7 +31,7 @@ def keep_services(ctx: NdbContext) -> None:
         if pod and not pod.deleting and pod.labels.get(SERVING_LABEL, "" if withdrawn else value) != value:
             _label(ctx, pod, value)
     for service in wanted_services.wanted(ctx, ctx.plan):
-        keep(ctx, SERVICES, service)
+        apply(ctx, SERVICES, service)
 
 
 def _label(ctx: NdbContext, pod: Object, serving: str) -> None:

@@ -15,33 +15,38 @@ class ChildLookup:
         self, dependencies: SyncDependencies, resource: Resource, namespace: str, wanted: Manifest
     ) -> None:
         self._dependencies = dependencies
-        self._resource = resource
+        self.resource = resource
         self._place = namespace, wanted["metadata"]["name"]
-        self._wanted = wanted
+        self.wanted = wanted
         self._watches = [watch for watch in dependencies.watches if watch.resource == resource]
         self.labels: Mapping[str, str] = wanted["metadata"].get("labels", {})
 
     def cached(self) -> Object | None:
         references = self._dependencies.references
-        cache = references if references.is_only_way_to(self._resource) else self._dependencies.snapshot
-        return cache.get(self._resource, *self._place)
+        cache = references if references.is_only_way_to(self.resource) else self._dependencies.snapshot
+        return cache.get(self.resource, *self._place)
 
     def live(self) -> Object | None:
-        return self._dependencies.gateway.reader.get(self._resource, *self._place)
+        return self._dependencies.gateway.reader.get(self.resource, *self._place)
 
     def require_watch(self) -> None:
         """Refuses a manifest that its watch would not select, since an edit of the child would never be corrected."""
         for watch in self._watches:
             if not watch.selector.matches(self.labels):
-                child = f"{self._resource.kind} {self._place[1]}"
+                child = f"{self.resource.kind} {self._place[1]}"
                 raise ValueError(f"{child} needs the labels that its watch selects: {watch.selector}")
 
     def lost_labels(self, child: Object) -> list[str]:
         """The manifest's labels that a watch selects by, and that the child lacks or has with another value."""
+        return [key for key in self._selected_labels() if child.labels.get(key) != self.labels[key]]
+
+    def is_selected_orphan(self, child: Object) -> bool:
+        """Whether the child has no controller, and has those of the manifest's labels that a watch selects by."""
+        return not child.controller and bool(self._selected_labels()) and not self.lost_labels(child)
+
+    def _selected_labels(self) -> list[str]:
         selected = {term.key for watch in self._watches for term in watch.selector.requirements}
-        return [
-            key for key, value in self.labels.items() if key in selected and child.labels.get(key) != value
-        ]
+        return [key for key in self.labels if key in selected]
 
     def require_selected(self, child: Object) -> Object:
         if lost := self.lost_labels(child):
@@ -49,9 +54,7 @@ class ChildLookup:
         return child
 
     def note_applied(self, child: Object) -> None:
-        self._dependencies.state.applied[child.resource, child.key] = children.fingerprint(
-            self._wanted, child
-        )
+        self._dependencies.state.applied[child.resource, child.key] = children.fingerprint(self.wanted, child)
 
     def is_as_last_applied(self, child: Object) -> bool:
         """Whether the child is what the server made of this manifest, although a webhook may have changed it."""
@@ -59,7 +62,7 @@ class ChildLookup:
         return self._dependencies.gateway.interceptor.observe(
             f"unchanged {child.resource.kind} {child.key}",
             bool,
-            lambda: last == children.fingerprint(self._wanted, child),
+            lambda: last == children.fingerprint(self.wanted, child),
         )
 
     def kept_fields(self, before: Object, after: Object) -> list[str]:
@@ -67,5 +70,5 @@ class ChildLookup:
         return self._dependencies.gateway.interceptor.observe(
             f"kept {after.resource.kind} {after.key}",
             list[str],
-            lambda: sorted(children.kept_fields(self._wanted, before, after)),
+            lambda: sorted(children.kept_fields(self.wanted, before, after)),
         )

@@ -56,6 +56,10 @@ class SyncDependencies(msgspec.Struct):
     tasks: TaskPool
     output: SyncOutput = msgspec.field(default_factory=SyncOutput)
 
+    def note_write(self, written: Object) -> None:
+        self.references.wrote(written)
+        self.output.outdated_children.pop((written.resource, written.key), None)
+
     def forget_unused(self) -> None:
         """Drops the markers and referenced objects that this sync did not use. Call it only if it converged."""
         if self.state.memory:

@@ -5,7 +5,15 @@ from dataclasses import replace
 
 import pytest
 
-from controller.kube.resources import CONFIG_MAPS, DEPLOYMENTS, NAMESPACES, PODS, ROLE_BINDINGS, SECRETS
+from controller.kube.resources import (
+    CONFIG_MAPS,
+    DEPLOYMENTS,
+    NAMESPACES,
+    PODS,
+    ROLE_BINDINGS,
+    SECRETS,
+    SERVICES,
+)
 from controller.runtime import (
     Continue,
     Controller,
@@ -228,3 +236,40 @@ def test_a_kind_without_a_status_syncs_and_is_tried_only_once():
     cluster = FakeCluster(SITE, [site(a={"x": "1"})], crds=[crd])
     assert cluster.sync("s").converged
     assert requests_at_rest(cluster) == []
+
+
+SERVICE = child(spec={"selector": {"app": "a"}, "ports": [{"name": "web", "port": 80}]})
+
+
+def keep_service(ctx):
+    exact = ("spec.selector", "spec.ports.port", "spec.externalName")
+    ctx.apply(SERVICES, SERVICE, exact=exact, adopt=True)
+    return Continue()
+
+
+STRICT = replace(SITE, stages=[keep_service], watches=[owns(SERVICES, OURS)])
+
+
+def test_exact_fields_lose_what_others_add_and_the_rest_keep_it(fake_cluster):
+    cluster = fake_cluster(STRICT, [site()])
+    cluster.settle()
+    port = {"name": "web", "port": 80, "appProtocol": "http"}
+    edit = {"selector": {"more": "1"}, "ports": [port], "externalName": "x", "sessionAffinity": "ClientIP"}
+
+    cluster.patch(SERVICES, "a", {"spec": edit})
+    cluster.settle()
+    expected = {"selector": {"app": "a"}, "ports": [port], "sessionAffinity": "ClientIP"}
+    assert cluster.manifest(SERVICES, "a")["spec"] == expected
+
+    cluster.patch(SERVICES, "a", {"spec": {"ports": [{"name": "web", "port": 81}]}})
+    cluster.settle()
+    assert cluster.manifest(SERVICES, "a")["spec"]["ports"] == SERVICE["spec"]["ports"]
+    assert requests_at_rest(cluster) == []
+
+
+@pytest.mark.parametrize(("labels", "is_adopted"), [(OURS, True), ({"made-by": "hand"}, False)])
+def test_only_an_orphan_with_the_watched_labels_is_adopted(fake_cluster, labels, is_adopted):
+    orphan = SERVICE | {"kind": "Service", "metadata": {"name": "a", "labels": labels}}
+    cluster = fake_cluster(STRICT, [site(), orphan])
+    cluster.settle()
+    assert (cluster.get(SERVICES, "a").controller is not None) == is_adopted

@@ -55,7 +55,9 @@ def test_node_types_start_in_turn_and_root_can_log_in(copies, management):
 
 
 def test_what_pods_need_is_created_before_them():
-    kinds = [request.resource for request in created().writes if request.verb == "create"]
+    kinds = [
+        write.resource for write in created().writes if write.verb == "create" or write.patch_type == "apply"
+    ]
 
     assert list(dict.fromkeys(kinds)) == [
         NETWORK_POLICIES,
@@ -73,7 +75,10 @@ def test_creation_reads_each_named_secret_once_and_reports_at_most_eight_times()
     cluster = created(dataNode={"nodeCount": 6}, mysqlNode=sql, tdeSecretName="key-a")
 
     reads = sorted(request.name for request in cluster.requests if request.verb in ("get", "list"))
-    assert reads == ["key-a", "root"]
+    # An apply looks for the name first, so that it never takes over somebody else's object.
+    applied = [write.name for write in cluster.writes if write.patch_type == "apply"]
+    assert len(applied) == 10
+    assert reads == sorted([*applied, "key-a", "root"])
     assert sum(request.subresource == "status" for request in cluster.writes) + len(cluster.events) <= 8
     assert [(event.reason, event.action) for event in cluster.events] == [("SyncSuccess", "Synced")]
 
@@ -148,7 +153,9 @@ def test_somebody_elses_object_is_reported_and_left_alone(kind, name):
 
     assert f"{kind} {name} already exists" in cluster.condition()["message"]
     assert any(event.reason == "ResourceExists" and event.warning for event in cluster.events)
-    assert not [write for write in cluster.writes if write.name == name and write.verb != "create"]
+    assert {write.verb for write in cluster.writes if (write.resource, write.name) == (resource, name)} <= {
+        "create"
+    }
     cluster.delete(resource, name)
     cluster.settle()
     assert cluster.up_to_date

@@ -119,7 +119,7 @@ def test_the_policy_is_there_before_the_first_pod():
     cluster.apply(ndb_cluster())
     cluster.settle()
 
-    created = [write.resource for write in cluster.writes if write.verb == "create"]
+    created = [change.new.resource for change in cluster.api.history if change.old is None]
     assert created.index(NETWORK_POLICIES) < created.index(STATEFUL_SETS)
 
 

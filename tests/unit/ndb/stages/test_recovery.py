@@ -191,8 +191,12 @@ def test_no_data_pod_can_be_evicted_in_the_moment_that_another_is_restarted():
 
     steps = [write.resource for write in cluster.writes if write.resource in (PODS, POD_DISRUPTION_BUDGETS)]
     assert steps == [POD_DISRUPTION_BUDGETS, PODS, POD_DISRUPTION_BUDGETS] * 2
-    budgets = [write.body["spec"] for write in cluster.writes if write.resource == POD_DISRUPTION_BUDGETS]
-    assert budgets == [{"minAvailable": 2}, {"minAvailable": 1}] * 2
+    budgets = [
+        write.body["spec"]["minAvailable"]
+        for write in cluster.writes
+        if write.resource == POD_DISRUPTION_BUDGETS
+    ]
+    assert budgets == [2, 1] * 2
 
 
 def test_an_eviction_that_was_admitted_but_does_not_show_yet_stops_a_restart():

@@ -12,8 +12,10 @@ import pytest
 from controller.kube.resources import (
     CONFIG_MAPS,
     PERSISTENT_VOLUME_CLAIMS,
+    POD_DISRUPTION_BUDGETS,
     PODS,
     SECRETS,
+    SERVICE_ACCOUNTS,
     SERVICES,
     STATEFUL_SETS,
 )
@@ -157,3 +159,26 @@ def test_what_the_cluster_owned_follows_the_newest_retention_even_while_paused(r
     cluster.settle()
 
     assert identities(cluster) == (before if retention == "Retain" else set())
+
+
+def test_children_that_already_match_are_not_written(cluster):
+    kinds = (SERVICES, POD_DISRUPTION_BUDGETS, SERVICE_ACCOUNTS)
+    old = {obj.name for kind in kinds for obj in cluster.list(kind)}
+
+    cluster.settle()
+
+    assert [act for act in cluster.requests if act.resource in kinds and act.name in old] == []
+
+
+def test_a_field_that_the_release_set_is_removed_and_a_users_own_stays(cluster):
+    left = {"selector": {"kubestage.io/serving": "true"}, "sessionAffinity": "ClientIP"}
+    cluster.patch(SERVICES, "db-mysqld-ready", {"metadata": {"annotations": {"team": "a"}}, "spec": left})
+
+    cluster.settle()
+
+    service = cluster.manifest(SERVICES, "db-mysqld-ready")
+    assert "kubestage.io/serving" not in service["spec"]["selector"]
+    assert (service["spec"]["sessionAffinity"], service["metadata"]["annotations"]) == (
+        "ClientIP",
+        {"team": "a"},
+    )

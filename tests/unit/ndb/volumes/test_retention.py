@@ -144,7 +144,7 @@ def lose_the_operators_password(cluster):
 
 def refuse_budgets(cluster):
     cluster.delete(POD_DISRUPTION_BUDGETS, "db-pdb-mgmd")
-    cluster.fail("create", POD_DISRUPTION_BUDGETS, REFUSAL, times=float("inf"))
+    cluster.fail("patch", POD_DISRUPTION_BUDGETS, REFUSAL, times=float("inf"))
 
 
 @pytest.mark.parametrize("trouble", [refuse_secrets, lose_the_operators_password, refuse_budgets])
