@@ -9,8 +9,9 @@ from typing import NamedTuple, Protocol
 
 from cachetools import TTLCache
 
-from workqueue.lanes import Lanes, Priority
+from workqueue.lanes import Priority
 from workqueue.limiters import Backoff, Bucket, MaxOf, RateLimiter
+from workqueue.scheduler import Scheduler
 from workqueue.timers import Timers
 
 
@@ -38,6 +39,9 @@ class WorkQueue:
 
     A key is in at most one of `_ready`, `_dirty` and `_timers`, and never in both `_ready` and `_processing`.
     A key that would become ready within `min_interval` of the end of its last turn waits in `_timers` instead.
+
+    `workers` is how many threads take keys; without it, no worker is kept free for healthy keys. `group_of` names
+    the group in which a key shares its namespace's turns. It is called under the lock, so it must not block.
     """
 
     def __init__(
@@ -47,6 +51,8 @@ class WorkQueue:
         clock: Callable[[], float] = time.monotonic,
         observer: QueueObserver | None = None,
         min_interval: float = 0.0,
+        workers: int | None = None,
+        group_of: Callable[[str], str] = lambda key: "",
     ) -> None:
         self._limiter = limiter or MaxOf(Backoff(), Bucket(clock=clock))
         self._clock = clock
@@ -55,7 +61,7 @@ class WorkQueue:
         self._lock = threading.Lock()
         self._work_to_do = threading.Condition(self._lock)
         self._work_done = threading.Condition(self._lock)
-        self._ready = Lanes()
+        self._ready = Scheduler(workers, group_of)
         self._timers = Timers()
         self._processing: dict[str, tuple[Priority, float]] = {}  # with a worker, and since when
         self._dirty: dict[str, Priority] = {}  # added while with a worker
@@ -66,7 +72,7 @@ class WorkQueue:
         self._retries = 0
 
     def __len__(self) -> int:
-        """How many keys a worker could take now."""
+        """How many keys wait for a worker."""
         with self._lock:
             self._expire_timers()
             return len(self._ready)
@@ -88,12 +94,15 @@ class WorkQueue:
             failures = self._failures.get(key, 0)
             self._failures[key] = failures + 1
             self._retries += 1
+            if key in self._processing:
+                self._ready.failed(key, self._clock() - self._processing[key][1])
             self._delay(key, max(self._limiter.delay(failures), at_least), None)
 
     def forget(self, key: str) -> None:
-        """Resets the key's count of failures, and nothing else."""
+        """Forgets the key's failures, and nothing else."""
         with self._lock:
-            self._failures.pop(key, None)
+            if self._failures.pop(key, None):
+                self._ready.recovered(key)
 
     def failures(self, key: str) -> int:
         with self._lock:
@@ -166,14 +175,14 @@ class WorkQueue:
                     self._expire_timers()
                     if self._shutting_down:
                         raise ShutDown
-                    if self._ready:
+                    if ready := self._ready.pop():
                         break
                     self._work_to_do.wait(self._longest_sleep(deadline))
             finally:
-                # This worker may have been the one that slept until the next timer.
-                if self._timers.earliest is not None:
+                # This worker may have been the one that slept until the next timer, or until a limit was lifted.
+                if self._timers.earliest is not None or self._ready:
                     self._work_to_do.notify()
-            key, priority, ready_since = self._ready.pop()
+            key, priority, ready_since = ready
             now = self._clock()
             self._processing[key] = (priority, now)
             return key, now - ready_since
@@ -189,6 +198,9 @@ class WorkQueue:
         with self._lock:
             now = self._clock()
             _, since = self._processing.pop(key)
+            self._ready.finished(key)
+            if self._ready:
+                self._work_to_do.notify()  # a limit may have held a key back
             if self._min_interval:
                 self._not_before[key] = now + self._min_interval
             if key in self._dirty:

@@ -83,6 +83,7 @@ class Reconciler:
         observers: Sequence[SyncObserver] = (),
         recorder: SyncRecorder | None = None,
         queue_observer: QueueObserver | None = None,
+        workers: int | None = None,
     ) -> None:
         self.controller = controller
         self.caches = caches
@@ -91,7 +92,12 @@ class Reconciler:
             Backoff(cap=controller.longest_backoff, chance=environment.chance), Bucket(clock=clock)
         )
         self.queue = WorkQueue(
-            limiter=limiter, clock=clock, observer=queue_observer, min_interval=controller.min_interval
+            limiter=limiter,
+            clock=clock,
+            observer=queue_observer,
+            min_interval=controller.min_interval,
+            workers=workers,
+            group_of=self._owner_of,
         )
         self.expectations = Expectations(caches.informers, release=self.queue.add, clock=clock)
         self._environment = environment
@@ -161,6 +167,11 @@ class Reconciler:
         priority = Priority.ROUTINE if event.routine else Priority.FRESH
         for key in sorted(keys_of(event)):
             self.queue.add(key, priority)
+
+    def _owner_of(self, key: str) -> str:
+        """The queue's group for a key, so that the pods of a large set do not hold up those of a small one."""
+        obj = self.caches.listers[self.controller.resource].get(*split_key(key))
+        return owner.uid if obj and (owner := obj.controller) else ""
 
     def _admit(self, key: str) -> bool:
         try:

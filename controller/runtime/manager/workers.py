@@ -57,6 +57,7 @@ class ControllerRunner:
             observers=observers,
             recorder=recorder,
             queue_observer=queue_observer,
+            workers=workers,
         )
         self.queue = self.reconciler.queue
         # The worker threads. The liveness probe expects all to be alive until `stop`.

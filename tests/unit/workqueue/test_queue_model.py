@@ -1,6 +1,7 @@
 """The queue against a model made of plain lists, over seeded sequences of operations."""
 
 import random
+from collections import Counter
 from contextlib import ExitStack
 
 import pytest
@@ -13,7 +14,8 @@ class Model:
     def __init__(self):
         self.ready = []  # (key, priority), in order of arrival in its lane
         self.taken, self.again, self.timers, self.failures = {}, {}, {}, {}
-        self.now = self.overtaken = 0
+        self.now, self.taken_at, self.overtaken = 0, {}, Counter()
+        self.failing, self.queued_as_slow = set(), set()
 
     def add(self, key, priority):
         priority = max(priority, self.timers.pop(key, (0, priority))[1])
@@ -21,6 +23,7 @@ class Model:
             self.again[key] = max(priority, self.again.get(key, priority))
         elif priority > dict(self.ready).get(key, -1000):
             self.ready = [entry for entry in self.ready if entry[0] != key] + [(key, priority)]
+            self.queued_as_slow |= self.failing & {key}
 
     def add_after(self, key, seconds):
         priority = self.taken.get(key, Priority.FRESH)
@@ -37,17 +40,24 @@ class Model:
                 self.add(key, self.timers[key][1])
 
     def take(self):
-        fresh, routine = ([entry for entry in self.ready if entry[1] == lane] for lane in (0, -100))
-        chosen = routine[0] if routine and (not fresh or self.overtaken == 9) else fresh[0]
-        self.overtaken = self.overtaken + 1 if routine and chosen in fresh else 0
+        entries, is_slow = self.choose("health", self.ready, lambda entry: entry[0] in self.queued_as_slow)
+        (chosen, *_), _ = self.choose(is_slow, entries, lambda entry: entry[1] == Priority.ROUTINE)
         self.ready.remove(chosen)
-        self.taken[chosen[0]] = chosen[1]
+        self.queued_as_slow.discard(chosen[0])
+        self.taken[chosen[0]], self.taken_at[chosen[0]] = chosen[1], self.now
         return chosen[0]
+
+    def choose(self, counter, entries, gives_way):
+        first, second = [each for each in entries if not gives_way(each)], [*filter(gives_way, entries)]
+        is_second = bool(second) and (not first or self.overtaken[counter] == 9)
+        self.overtaken[counter] = self.overtaken[counter] + 1 if second and not is_second else 0
+        return second if is_second else first, is_second
 
     def done(self, key):
         del self.taken[key]
         if key in self.again:
             self.ready.append((key, self.again.pop(key)))
+            self.queued_as_slow |= self.failing & {key}
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -69,11 +79,14 @@ def test_the_queue_hands_out_what_the_model_does(seed):
                 model.add_after(key, seconds)
             case "retry":
                 queue.retry(key)
+                if key in model.taken and model.now - model.taken_at[key] >= 1:
+                    model.failing.add(key)
                 model.add_after(key, min(2 ** model.failures.get(key, 0), 8))
                 model.failures[key] = model.failures.get(key, 0) + 1
             case "forget":
                 queue.forget(key)
                 model.failures.pop(key, None)
+                model.failing.discard(key)
             case "tick":
                 clock.advance(seconds)
                 model.advance(seconds)
