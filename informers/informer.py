@@ -69,9 +69,7 @@ class Informer:
     def resync(self) -> None:
         """Replays the cache as routine updates. It asks the server nothing, so it cannot mend a wrong cache."""
         for key in self.store.keys():  # noqa: SIM118 (a store is no dict)
-            with self._lock:
-                if obj := self.store.get(key):
-                    self._notify([Event("updated", obj, obj, routine=True)], key)
+            self._replay(key)
 
     def begin_list(self) -> None:
         self.lists_begun += 1
@@ -95,6 +93,11 @@ class Informer:
                 events = self.store.put(self.store.entry(obj))
             self._notify(events, obj.key)
 
+    def _replay(self, key: str) -> None:
+        with self._lock:
+            if obj := self.store.get(key):
+                self._notify([Event("updated", obj, obj, routine=True)], key)
+
     def _notify(self, events: list[Event], changed_key: str | None) -> None:
         for listener in self._progress_listeners:
             listener(changed_key)
@@ -108,7 +111,9 @@ class SharedInformer(Informer):
 
     def __init__(self, scope: Scope, source: ListWatch, *, tuning: Tuning | None = None) -> None:
         super().__init__(scope)
-        self.reflector = Reflector(scope, source, self, tuning=tuning or Tuning())
+        self._tuning = tuning or Tuning()
+        self._resyncing = threading.Lock()
+        self.reflector = Reflector(scope, source, self, tuning=self._tuning)
         self.thread = threading.Thread(target=self.reflector.run, name=f"reflector of {scope}", daemon=True)
         self._listed = threading.Event()
 
@@ -141,6 +146,20 @@ class SharedInformer(Informer):
     def relist(self, cause: str) -> None:
         self.reflector.relist(cause)
 
+    def resync(self) -> None:
+        """Begins to replay the cache at a steady rate, unless a replay is under way. The watch goes on meanwhile."""
+        if self._resyncing.acquire(blocking=False):
+            threading.Thread(target=self._replay_all, name=f"resync of {self.scope}", daemon=True).start()
+
     def replace(self, objects: list[Object], resource_version: str) -> None:
         super().replace(objects, resource_version)
         self._listed.set()
+
+    def _replay_all(self) -> None:
+        try:
+            for key in self.store.keys():  # noqa: SIM118 (a store is no dict)
+                self._replay(key)
+                if self.reflector.stops_within(1 / self._tuning.resync_rate):
+                    return
+        finally:
+            self._resyncing.release()

@@ -33,8 +33,10 @@ class Tuning:
     shortest_watch: float = 1.0
     # No restore of etcd is this quick, so after a shorter outage the watch is resumed without a list.
     shortest_outage: float = 2.0
-    # How often the cache is replayed to the handlers, give or take a tenth. It is done between two watches.
+    # How often the cache is replayed to the handlers, give or take a tenth. It begins between two watches.
     resync: float = 36_000.0
+    # Objects a second. Nothing waits for a resync, and all at once it would take the CPU from fresh changes.
+    resync_rate: float = 50.0
 
 
 class State(Enum):
@@ -109,6 +111,9 @@ class Reflector:
 
     def pause(self, seconds: float) -> None:
         self._stopping.wait(seconds)
+
+    def stops_within(self, seconds: float) -> bool:
+        return self._stopping.wait(seconds)
 
     def relist(self, cause: str) -> None:
         with self._lock:

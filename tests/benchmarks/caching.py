@@ -14,7 +14,6 @@ from tests.benchmarks.watchers.ours import REPLICA_SETS
 _PYTHON_PEERS = {"kopf": "with_kopf", "official": "official"}
 _EVENT_ROUNDS = 10
 _WRITES = 200
-_MOST_WRITES = 2000
 _WRITE_PAUSE = 0.005
 
 
@@ -134,7 +133,7 @@ def latency(population, plan):
 
 
 def time_writes(directory, kubeconfig, write, keys, repeats):
-    """From before a write is sent. The writes of a busy run begin with its resync."""
+    """From before a write is sent. The writes of a busy run are made during a resync."""
     figures = defaultdict(list)
     with watcher("ours", directory, kubeconfig, "latency") as ours:
         ours.until("it takes signals", lambda: ours.reports("listening"))
@@ -144,14 +143,12 @@ def time_writes(directory, kubeconfig, write, keys, repeats):
             if state == "busy":
                 ours.signal(signal.SIGUSR1)
             syncs = _timed_writes(ours, write)
-            # A large resync is still filling the queue when the first writes end.
-            while state == "busy" and (deepest := max(sync["queued"] for sync in syncs)) <= keys / 2:
-                require(len(syncs) < _MOST_WRITES, f"the resync queued {deepest} of {keys} keys")
-                syncs += _timed_writes(ours, write)
+            resynced = syncs[-1]["resynced"] - syncs[0]["resynced"]
+            require(state == "idle" or resynced, f"none of {keys} keys was resynced during the writes")
             seconds = sorted(sync["seconds"] for sync in syncs)
             figures[f"{state} p50"].append(median(seconds))
             figures[f"{state} p99"].append(seconds[round(0.99 * len(seconds)) - 1])
-            figures[f"{state} queued"].append(median(sync["queued"] for sync in syncs))
+            figures[f"{state} resynced"].append(resynced)
     return figures
 
 

@@ -33,14 +33,14 @@ class Caches(Generic[AnyInformer]):
             for watch in controller.watches
             if watch.named_by
         }
-        own = Watch(
+        self._own = Watch(
             controller.resource,
             controller.selector,
             to=lambda obj, listers: [obj.key],
             when=controller.when,
             indexers={**controller.indexers, **by_name},
         )
-        for watch in (own, *controller.watches):
+        for watch in (self._own, *controller.watches):
             places = dict.fromkeys(namespaces) if namespaces and watch.resource.namespaced else [""]
             informers = [
                 informer_for(Scope(watch.resource, at, watch.selector, watch.metadata_only)) for at in places
@@ -58,6 +58,8 @@ class Caches(Generic[AnyInformer]):
         return list(dict.fromkeys(informer for informer, _ in self.feeds))
 
     def _keys(self, watch: Watch, event: Event) -> set[str]:
+        if event.routine and event.old is not None and watch is not self._own:
+            return set()  # the resync of the controller's own kind reaches every key, and only once
         if event.old is None or event.routine:
             return set(self._map(watch, event.object))
         ignored = watch.when and not watch.when(event.old, event.object)

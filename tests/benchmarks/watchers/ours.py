@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-import threading
 import time
 from pathlib import Path
 
@@ -44,14 +43,15 @@ def events(cluster, namespace, step, journal=None):
 
 def latency(cluster):
     """SIGUSR1 starts a resync, each of whose syncs keeps the interpreter busy for a millisecond."""
-    seen, resyncs = set(), []
+    seen, resyncs, resynced = set(), [], []
 
     def clock_or_work(ctx):
         now, stamp = time.monotonic(), ctx.object.annotations.get(STAMP, "")
         if stamp.startswith("at ") and stamp not in seen:
             seen.add(stamp)
-            report("sync", {"seconds": now - float(stamp[3:]), "queued": len(runner.queue)})
+            report("sync", {"seconds": now - float(stamp[3:]), "resynced": len(resynced)})
         elif resyncs:
+            resynced.append(ctx.object.key)
             until = time.thread_time() + _ROUTINE_SYNC_SECONDS
             while time.thread_time() < until:
                 ctx.object.to_dict()
@@ -59,8 +59,7 @@ def latency(cluster):
 
     def resync(number, frame):
         resyncs.append(number)
-        # The next signal may come before this resync ends, and would deadlock on the informer's lock.
-        threading.Thread(target=runner.caches.informers[0].resync, daemon=True).start()
+        runner.caches.informers[0].resync()
 
     def tell_depth(number, frame):
         report("queued", len(runner.queue) if runner.has_synced else None)

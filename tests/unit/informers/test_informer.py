@@ -95,6 +95,21 @@ def test_a_resync_replays_the_cache_as_routine():
     ]
 
 
+def test_a_resync_is_paced_on_its_own_thread_and_changes_pass_it():
+    informer, heard = SharedInformer(Scope(THINGS), Server(), tuning=Tuning(resync_rate=1e-6)), Heard()
+    informer.replace([thing("a"), thing("b")], "1")
+    informer.add_handler(heard)
+    informer.resync()
+    informer.resync()
+    assert heard.next(3)[2] == ("updated", "a", True)
+    (thread,) = (each for each in threading.enumerate() if each.name == f"resync of {informer.scope}")
+    informer.change("ADDED", thing("c"))
+    assert heard.next(1) == [("added", "c", False)]
+    informer.reflector.stop()
+    thread.join(60)
+    assert not thread.is_alive() and heard.events.empty()
+
+
 def test_informers_are_shared_by_scope():
     factory = InformerFactory(Server())
     one = factory.informer(Scope(THINGS, "ns", Selector.parse("a=1,b")))
