@@ -11,6 +11,11 @@ def timestamp(moment: datetime | float) -> str:
     return utc.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def epoch_seconds(text: str) -> float:
+    """Reads a Kubernetes Time. An empty one is the epoch, and so older than any other."""
+    return datetime.fromisoformat(text).timestamp() if text else 0.0
+
+
 def micro_time(moment: datetime) -> str:
     """A Kubernetes MicroTime, which must have exactly six decimals."""
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -13,6 +13,7 @@ from controller.slo.stages.create import create, recover
 from controller.slo.stages.delete import await_create, delete, delete_duplicates
 from controller.slo.stages.identify import confirm, identify
 from controller.slo.stages.readiness import readiness
+from controller.slo.stages.sli import read_sli
 from controller.slo.stages.status import report
 from controller.slo.stages.sweep import sweep
 from controller.slo.stages.update import update
@@ -27,7 +28,18 @@ def controllers(settings: Settings) -> list[Controller[SloContext]]:
             when=_edited,
             context=SloContext,
             settings=settings,
-            stages=[validate, identify, fetch, adopt, confirm, recover, create, independent(update), sweep],
+            stages=[
+                validate,
+                identify,
+                read_sli,
+                fetch,
+                adopt,
+                confirm,
+                recover,
+                create,
+                independent(update),
+                sweep,
+            ],
             finalizer=FINALIZER,
             cleanup=[identify, await_create, delete_duplicates, delete],
             report=report,

@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from controller.sandbox.datadog.history import Events, history
 from controller.sandbox.datadog.payload import InvalidPayload, stored_form
 
 Slo = dict[str, Any]
@@ -22,7 +23,7 @@ API_KEY = "sandbox-api-key"
 APP_KEY = "sandbox-app-key"
 USER = "sandbox@example.com"
 
-_PATH = re.compile(r"/api/v1/slo(?:/([^/]+))?")
+_PATH = re.compile(r"/api/v1/slo(?:/([^/]+)(/history)?)?")
 _DEFAULT_PAGE = 1000
 
 
@@ -91,6 +92,7 @@ class Datadog:
         self.peak = 0
         self._clock = clock
         self._slos: dict[str, Slo] = {}
+        self._events: dict[str, list[Events]] = {}
         self._listed_from: dict[str, float] = {}
         self._deleted_but_listed: list[tuple[float, Slo]] = []
         self._delayed_calls: list[tuple[float, Call]] = []
@@ -142,6 +144,10 @@ class Datadog:
         self._deleted_but_listed.append((self._clock() + self.list_lag, self._slos.pop(slo_id)))
         del self._listed_from[slo_id]
 
+    def count(self, slo_id: str, *, good: float, total: float) -> None:
+        """Records events of this moment for the SLO's history. No query is evaluated."""
+        self._events.setdefault(slo_id, []).append(Events(self._clock(), good, total))
+
     def handle(self, call: Call) -> Outcome:
         self._apply_delayed_calls()
         self._calls.append(call)
@@ -182,6 +188,8 @@ class Datadog:
         path = _PATH.fullmatch(call.path)
         if path is None:
             return _error(404, "Not found")
+        if path[2] and path[1] in self._slos:
+            return self._on_history(call, path[1])
         try:
             return self._on_slo(call, path[1]) if path[1] else self._on_collection(call, user)
         except InvalidPayload as problem:
@@ -202,6 +210,14 @@ class Datadog:
         hits = [slo for slo in listed if not wanted or any(tag.startswith(wanted) for tag in slo["tags"])]
         page = hits[int(offset) : int(offset) + int(limit)]
         return _ok(page, metadata={"page": {"total_count": len(listed), "total_filtered_count": len(hits)}})
+
+    def _on_history(self, call: Call, slo_id: str) -> Reply:
+        if call.method != "GET":
+            return _error(405, "Method Not Allowed")
+        start, end = call.query.get("from_ts", ""), call.query.get("to_ts", "")
+        if not (start.isdecimal() and end.isdecimal() and int(start) < int(end)):
+            return _error(400, "Invalid from_ts or to_ts")
+        return _ok(history(self._slos[slo_id], self._events.get(slo_id, []), int(start), int(end)))
 
     def _on_slo(self, call: Call, slo_id: str) -> Reply:
         if slo_id not in self._slos:

@@ -16,6 +16,8 @@ ADOPT_ANNOTATION = "kubestage.io/adopt-slo-id"
 FORCE_DELETE_ANNOTATION = "kubestage.io/force-delete"
 POLICY_ANNOTATION = "kubestage.io/deletion-policy"
 RETAIN, DELETE = "Retain", "Delete"
+#: Followed by a reader's name. The value, `FROM/TO`, is the window for which that reader wants the SLI.
+SLI_REQUEST_PREFIX = "sli.kubestage.io/"
 #: Written by the operator.
 RECORD_ANNOTATION = "kubestage.io/slo-record"
 
@@ -74,6 +76,18 @@ class Spec(View, frozen=True):
     controller_options: ControllerOptions = ControllerOptions()
 
 
+class Reading(View, frozen=True, omit_defaults=True):
+    """The SLI in a window that a rollout has asked for."""
+
+    reader: Annotated[str, Meta(description="Who asked: the name of a CollaSet.")]
+    start: Annotated[Timestamp, Meta(description="The start of the window.")] = field(name="from")
+    end: Annotated[Timestamp, Meta(description="The end of the window.")] = field(name="to")
+    data_until: Annotated[Timestamp, Meta(description="The end of Datadog's data in the window.")] = ""
+    sli: Annotated[float | None, Meta(description="The SLI, in percent.")] = None
+    burn_rate: Annotated[float | None, Meta(description="(100 - sli) / (100 - targetThreshold).")] = None
+    problem: Annotated[str, Meta(description="Why there is no SLI.")] = ""
+
+
 class Status(View, frozen=True):
     """What the operator last found."""
 
@@ -86,6 +100,7 @@ class Status(View, frozen=True):
         Timestamp, Meta(description="When the SLO was last made, updated or checked successfully.")
     ] = ""
     observed_generation: Annotated[int, Meta(description="The generation that this status describes.")] = 0
+    readings: Annotated[tuple[Reading, ...], Meta(description="The last reading for each reader.")] = ()
     conditions: Conditions = ()
 
 

@@ -1,4 +1,4 @@
-"""The client for Datadog's SLO API. It maps HTTP statuses to errors, and pauses all calls after a 429."""
+"""The client for Datadog's SLO API. It maps HTTP statuses to errors, and pauses calls after a 429."""
 
 import math
 import threading
@@ -20,6 +20,7 @@ from controller.slo.datadog.port import (
     NoAnswer,
     RateLimited,
     Rejected,
+    Sli,
     Slo,
     SloId,
 )
@@ -52,6 +53,28 @@ class _Listed(msgspec.Struct):
     description: str | None = None
 
 
+class _Overall(msgspec.Struct):
+    sli_value: float | None = None
+    errors: list[msgspec.Raw] | None = None
+
+
+class _Events(msgspec.Struct):
+    values: list[float | None] = []
+
+
+class _Series(msgspec.Struct):
+    """Only a metric SLO has one. Its buckets start at `times`, in milliseconds, and last `interval` seconds."""
+
+    times: list[float] = []
+    interval: float = 0
+    denominator: _Events = msgspec.field(default_factory=_Events)
+
+
+class _History(msgspec.Struct):
+    overall: _Overall
+    series: _Series | None = None
+
+
 _Page = _Reply[list[_Listed]]
 _Created = _Reply[Annotated[list[Slo], msgspec.Meta(min_length=1, max_length=1)]]
 
@@ -66,7 +89,8 @@ class DatadogClient(Datadog):
         self._keys = keys
         self._clock = clock
         self._lock = threading.Lock()
-        self._paused_until = -math.inf
+        # Datadog limits histories apart from the other calls, and rollouts must not hold those up.
+        self._paused_until = {False: -math.inf, True: -math.inf}
 
     def find(self, uid: str, scan: bool) -> list[str]:
         filters = [{"tags_query": Marker.OWNER.text(uid)}, *([{}] if scan else [])]
@@ -83,6 +107,14 @@ class DatadogClient(Datadog):
             raise NoAnswer("Datadog answered with another SLO than the one asked for")
         return slo
 
+    def sli(self, slo_id: str, start: int, end: int) -> Sli | None:
+        path = f"{_COLLECTION}/{quote(slo_id, safe='')}/history"
+        try:
+            body = self._call("GET", path, {"from_ts": str(start), "to_ts": str(end)}, history=True)
+        except _NotFound:
+            return None
+        return _sli_in(_decode(body, _Reply[_History]), start, end)
+
     def create(self, definition: Definition) -> Slo:
         return _decode(self._call("POST", _COLLECTION, {}, definition), _Created)[0]
 
@@ -92,9 +124,9 @@ class DatadogClient(Datadog):
     def delete(self, slo_id: str, force: bool) -> bool:
         return _confirmed(self._call_on(slo_id, "DELETE", {"force": "true" if force else "false"}))
 
-    def _pause_left(self) -> float:
+    def _pause_left(self, history: bool) -> float:
         with self._lock:
-            return max(0.0, self._paused_until - self._clock())
+            return max(0.0, self._paused_until[history] - self._clock())
 
     def _list(self, filters: dict[str, str]) -> Iterator[_Listed]:
         # The counts in a reply are unreliable, so only a short page ends the list.
@@ -115,9 +147,15 @@ class DatadogClient(Datadog):
             return None
 
     def _call(
-        self, method: str, path: str, query: dict[str, str], definition: Definition | None = None
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str],
+        definition: Definition | None = None,
+        *,
+        history: bool = False,
     ) -> bytes:
-        if seconds := self._pause_left():
+        if seconds := self._pause_left(history):
             raise RateLimited(seconds)
         keys = self._keys.read()
         headers = {"Accept": "application/json", "DD-API-KEY": keys.api, "DD-APPLICATION-KEY": keys.app}
@@ -128,10 +166,12 @@ class DatadogClient(Datadog):
         response = self._transport.send(
             method, f"{path}?{urlencode(query)}" if query else path, headers, body
         )
-        if response.status == 429:
+        if response.status == 429 or (history and response.headers.get("x-ratelimit-remaining") == "0"):
             with self._lock:
-                self._paused_until = max(self._paused_until, self._clock() + _pause(response))
-            raise RateLimited(self._pause_left())
+                until = self._clock() + _pause(response)
+                self._paused_until[history] = max(self._paused_until[history], until)
+        if response.status == 429:
+            raise RateLimited(self._pause_left(history))
         if response.status != 200:
             raise _failure(response, keys, of_one=path != _COLLECTION)
         return response.body
@@ -146,6 +186,19 @@ def _decode(body: bytes, shape: type[_Reply[T]]) -> T:
         return msgspec.json.decode(body, type=shape).data
     except _UNREADABLE as error:
         raise NoAnswer(f"Datadog's reply is unreadable: {str(error)[:MAX_QUOTED]}") from None
+
+
+def _sli_in(history: _History, start: int, end: int) -> Sli:
+    value, series = history.overall.sli_value, history.series
+    if value is None:
+        return Sli(None, start)
+    if history.overall.errors or not 0 <= value <= 100:
+        raise NoAnswer("Datadog reports errors beside the SLI, or an SLI outside 0 to 100")
+    if series is None:
+        return Sli(value, end)
+    buckets = zip(series.times, series.denominator.values, strict=False)
+    last = max((time / 1000 + series.interval for time, events in buckets if events), default=start)
+    return Sli(value, int(min(max(last, start), end)))
 
 
 def _confirmed(body: bytes | None) -> bool:

@@ -61,6 +61,15 @@ class Slo(Definition, frozen=True, kw_only=True):
         return (self.creator and self.creator.email) or ""
 
 
+class Sli(msgspec.Struct, frozen=True):
+    """An SLO's history in one window."""
+
+    #: In percent. None if the window has no data.
+    value: float | None
+    #: The end of the last data, in seconds since the epoch.
+    data_until: int
+
+
 class DatadogError(PortError):
     """A failed call to Datadog.
 
@@ -119,6 +128,11 @@ class Datadog(Port):
     @abstractmethod
     def get(self, slo_id: str) -> Slo | None:
         """The SLO, with the alerts built on it; None for a 404."""
+
+    @query
+    @abstractmethod
+    def sli(self, slo_id: str, start: int, end: int) -> Sli | None:
+        """The SLI between two times, in seconds since the epoch; None for a 404."""
 
     @effect
     @abstractmethod

@@ -21,4 +21,15 @@ def describe(ctx: SloContext) -> list[Table]:
         tables.append(Table("On deletion", ("Note",), ((deletion_note(ctx),),)))
     if notes := [note for note in (_INTENT_NOTES.get(ctx.intent.phase), reported_duplicates(ctx)) if note]:
         tables.append(Table("Duplicates", ("Note",), tuple((note,) for note in notes)))
+    if known.readings:
+        rows = tuple(
+            (
+                each.reader,
+                each.start,
+                each.end,
+                each.problem or f"{each.sli:g}%, burn rate {each.burn_rate:g}",
+            )
+            for each in known.readings
+        )
+        tables.append(Table("Readings for rollouts", ("CollaSet", "From", "To", "SLI"), rows))
     return tables
