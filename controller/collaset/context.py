@@ -10,6 +10,7 @@ import msgspec
 
 from controller.collaset.admitted import patch_metadata, write_intact
 from controller.collaset.api import names
+from controller.collaset.api.canary import Progress
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod, Version
 from controller.collaset.api.rule_spec import RuleSet, rule_set_of
@@ -58,6 +59,7 @@ class LifecycleContext(SyncContext):
 
 class SetContext(LifecycleContext):
     #: The spec's revision. Set by the stage `record_revision`, before which `state` cannot be read.
+    #: After a rollback, `steer` replaces it with the last good one.
     updated: Revision | None = None
     #: Pods with an instance ID that the caches do not show, since they lack the control label. Set by `sync_pods`.
     uncached_pods: Sequence[Object] = ()
@@ -128,6 +130,15 @@ class SetContext(LifecycleContext):
     @per_write
     def rollout(self) -> Rollout:
         return Rollout(self.state)
+
+    @property
+    def progress(self) -> Progress | None:
+        return msgspec.convert(self.status.get("rollout"), Progress) if "rollout" in self.status else None
+
+    def steer(self, spec: Spec, revision: Revision) -> None:
+        """Makes the rest of this sync work towards another spec and revision than the stored spec's."""
+        self.checked, self.updated = replace(self.checked, spec=spec), revision
+        del self.state, self.rollout
 
     def learn_admission_effects(self, effects: Mapping[tuple[Version, Version], str | None]) -> None:
         self._admission_effects = effects
@@ -216,12 +227,16 @@ class SetContext(LifecycleContext):
         known.setdefault(self.updated.name, self.updated)
         current = self.status.get("currentRevision")
         displaces = current in known and displacement.between(known[current].content, self.updated.content)
-        if not pods and not displaces and all(entry.fresh for entry in entries.values()):
+        # Scaling to 0 must not make a revision good that is being judged, or has failed.
+        is_judged = "rollout" in self.status
+        if not (pods or displaces or is_judged) and all(entry.fresh for entry in entries.values()):
             current = self.updated.name  # nothing runs, so there is nothing to hold back
         elif current not in known:
             counts = Counter(pod.version.revision for pod in pods if pod.version.revision in known)
             current = max(counts, key=lambda name: counts[name], default=self.updated.name)
-        return History(known, str(current), self.updated.name, self.decoration_revision)
+        rolls_back = self.spec.update_strategy.rollback_on_failure and is_judged
+        rejected = self.status.get("failedRevisions", ()) if rolls_back else ()
+        return History(known, str(current), self.updated.name, self.decoration_revision, rejected)
 
     def decoration_revision(self, name: str) -> Revision | None:
         obj = self.get(CONTROLLER_REVISIONS, name) if name else None

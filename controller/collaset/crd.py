@@ -69,6 +69,10 @@ _SPEC_RULES = (
         f"({_has(_ROLLING + '.maxSurge')} && !{_is_zero(_ROLLING + '.maxSurge')})",
         "maxUnavailable can be 0 only with a maxSurge above 0",
     ),
+    cel(
+        f"!{_has(_UPDATE + '.canary')} || !{_has(_ROLLING + '.byLabel')}",
+        "canary and byLabel cannot be used together, since each chooses the pods to update",
+    ),
 )
 
 

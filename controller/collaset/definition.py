@@ -16,6 +16,7 @@ from controller.collaset.pod_controllers.decoration import decoration_controller
 from controller.collaset.pod_controllers.decoration_readiness import decoration_readiness
 from controller.collaset.pod_controllers.pod_lifecycle import lifecycle_controller
 from controller.collaset.pod_controllers.transition_rule import rule_controller
+from controller.collaset.stages.canary import await_rollout, steer_rollout
 from controller.collaset.stages.claims import protect_claims, record_consent, record_pods
 from controller.collaset.stages.decorations import screen_decorations
 from controller.collaset.stages.delete import drain_labelled
@@ -73,6 +74,7 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
             # Settle what is wanted, and which pods and IDs the set has. All later stages rely on these.
             check_spec,
             record_revision,
+            steer_rollout,
             independent(keep_replicas),
             await_decorations,
             check_pod_metadata,
@@ -92,7 +94,8 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
             independent(check_lifecycle),
             # Remove what is no longer needed, and wait until all pods serve.
             independent(tidy),
-            await_pods,
+            independent(await_pods),
+            await_rollout,
         ],
         finalizer=names.SET_FINALIZER,
         cleanup=[
@@ -129,6 +132,7 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
                 )
             ),
             Rule(PODS, ("patch",), "status"),
+            Rule(names.DATADOG_SLOS, ("get", "patch")),
         ],
     )
 

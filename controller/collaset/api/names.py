@@ -7,6 +7,7 @@ COLLA_SETS = Resource(_GROUP, "v1alpha1", "collasets", "CollaSet")
 RESOURCE_CONTEXTS = Resource(_GROUP, "v1alpha1", "resourcecontexts", "ResourceContext")
 POD_DECORATIONS = Resource(_GROUP, "v1alpha1", "poddecorations", "PodDecoration")
 POD_TRANSITION_RULES = Resource(_GROUP, "v1alpha1", "podtransitionrules", "PodTransitionRule")
+DATADOG_SLOS = Resource("datadoghq.com", "v1alpha1", "datadogslos", "DatadogSLO")
 
 _SET = "collaset.kusionstack.io/"
 _LIFECYCLE = "podopslifecycle.kusionstack.io/"
@@ -61,6 +62,11 @@ FAILED_DELETION = "kubestage.io/failed-deletion"
 SUCCESSOR = "kubestage.io/successor-of-deleted"
 #: On a set: the user's consent to one change of its claim templates. The value identifies the change.
 GIVE_UP_CLAIMS = "kubestage.io/give-up-claims"
+#: On a set, until it has acted on them. The value is a revision's name, followed for a promotion by `/STEP`.
+PROMOTE, ABORT, RETRY = "kubestage.io/promote", "kubestage.io/abort", "kubestage.io/retry"
+ROLLOUT_REQUESTS = (PROMOTE, ABORT, RETRY)
+#: On a DatadogSLO, followed by a set's name: the window for which that set wants the SLI.
+SLI_REQUEST_PREFIX = "sli.kubestage.io/"
 #: On a set: the name of another set, whose retained claims it takes in.
 ADOPT_CLAIMS_OF = "kubestage.io/adopt-claims-of"
 #: On a set: the retention policy's fields in which a `Delete` from release 0.1.0 was changed to `Retain`.

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from controller.collaset.api import names
+from controller.collaset.api.canary import Canary, SloGate
 from controller.collaset.api.fields import Count, Json, LabelSelector, Share, about, share_of
 from controller.kube.quantity import QuantityError, parse_quantity
 from controller.runtime.schema import INT32, NO_DEFAULT, cel
@@ -103,6 +104,14 @@ class UpdateStrategy(View, frozen=True):
         about("How long a new or restarted pod must serve before the next one goes. Default: 5."),
     ] = 5
     rolling_update: RollingUpdate = RollingUpdate()
+    progress_deadline_seconds: Annotated[
+        Annotated[int, Meta(ge=1), INT32] | None,
+        about("A rollout fails after this long with no progress. Default: 600 with a canary or a rollback."),
+    ] = None
+    rollback_on_failure: Annotated[
+        bool, about("Return the pods of a failed rollout to the last good revision. The spec stays as it is.")
+    ] = False
+    canary: Canary | None = None
 
 
 class Spec(View, frozen=True, kw_only=True):
@@ -148,6 +157,16 @@ class Spec(View, frozen=True, kw_only=True):
     @property
     def partition(self) -> int:
         return self.update_strategy.rolling_update.by_partition.partition
+
+    @property
+    def judges_rollouts(self) -> bool:
+        strategy = self.update_strategy
+        return bool(strategy.canary or strategy.progress_deadline_seconds or strategy.rollback_on_failure)
+
+    @property
+    def slo_gate(self) -> SloGate | None:
+        canary = self.update_strategy.canary
+        return canary.slo if canary else None
 
     @property
     def deletion_delay(self) -> int:
@@ -357,6 +376,8 @@ def _check_scaling(spec: Spec, name: str) -> None:
 
 def _check_limits(spec: Spec) -> None:
     rolling = spec.update_strategy.rolling_update
+    if spec.by_label and spec.update_strategy.canary:
+        raise InvalidSpec("canary and byLabel cannot be used together, since each chooses the pods to update")
     no_surge, no_loss = (_is_zero(share) for share in (rolling.max_surge, rolling.max_unavailable))
     if spec.policy == "Replace":
         if no_surge:

@@ -74,7 +74,7 @@ class Rollout:
         in_scope = self.in_scope(instance)
         if in_scope and not state.decorator.decorations:
             return self._undecorated
-        revision = state.history.updated if in_scope else had.revision
+        revision = state.history.updated if in_scope else state.history.kept(had.revision)
         labels = state.labels_on(revision, instance.id, instance.pod)
         wanted = Version(revision, state.decorator.wanted(instance.id, labels, had.decorations))
         if revision == had.revision and revision not in state.history.revisions:

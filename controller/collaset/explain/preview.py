@@ -8,13 +8,16 @@ from controller.collaset import revision_store
 from controller.collaset.api import names
 from controller.collaset.api.decoration_spec import checked_decoration
 from controller.collaset.api.pods import Pod
-from controller.collaset.api.spec import InvalidSpec
+from controller.collaset.api.spec import Checked, InvalidSpec
 from controller.collaset.context import SetContext
 from controller.collaset.decide import instance_ids, replacing, scaling, template_checks, updating
+from controller.collaset.decide.canary import messages as rollout_messages
+from controller.collaset.decide.canary import steering
 from controller.collaset.decide.claims import claim_changes, claim_deletion, displacement
 from controller.collaset.decide.pod import transition_rules
 from controller.collaset.decide.rollout import Change, Rollout, change_for
 from controller.collaset.explain.refused_pods import refused_pods
+from controller.collaset.stages.canary import current_progress, follow
 from controller.collaset.stages.decorations import refusals, rejected_decorations
 from controller.collaset.stages.dry_runs import (
     DryRunResult,
@@ -54,13 +57,14 @@ def preview(ctx: SetContext) -> list[Step]:
     except InvalidSpec as error:
         return [Step("refuse", _SET, ctx.name, str(error))]
     ctx.updated = matching_revision(ctx) or revision_store.unstored_revision(ctx, content)[0]
+    notes, at_step = _steered(ctx)
     steps, state = _membership(ctx)
     given = ctx.object.annotations.get(names.GIVE_UP_CLAIMS)
     consented = {claim.name for claim in claim_changes.consented(state, given)}
     consented |= {pod.uid for pod in claim_changes.consented_pods(state, given)}
     state = replace(state, consented=frozenset(consented))
     state = replace(state, rejected_decorations=rejected_decorations(ctx, Rollout(state)))
-    state = state.edited(scaling.allocated(state))
+    state = state.edited(scaling.allocated(replace(state, checked=at_step)))
     effects = admission_effects(ctx, state, uncompared(Rollout(state)), {})
     state = replace(state, admission_effects=effects)
     rollout, dry_run = Rollout(state), DryRunResult()
@@ -87,7 +91,23 @@ def preview(ctx: SetContext) -> list[Step]:
         steps += _updates(ctx, rollout, dry_run, everyone)
     elif rollout.changes or len(state.counted) != state.spec.replicas:
         steps.append(Step("wait", _SET, ctx.name, "spec.paused holds back scaling and updating"))
-    return _each_deletion_once(corrections + steps)
+    return _each_deletion_once(corrections + notes + steps)
+
+
+def _steered(ctx: SetContext) -> tuple[list[Step], Checked]:
+    """The notes on a judged rollout, and the spec at its present step, which new pods follow.
+
+    Updates are listed as they happen if every step passes, so that no risk is hidden behind a pause.
+    """
+    progress = current_progress(ctx)
+    if progress is None:
+        return [], ctx.checked
+    if progress.failed:
+        message = rollout_messages.failure(progress, ctx.spec, ctx.name, ctx.state.history.current)
+        follow(ctx, progress)
+        return [Step("warn", _SET, ctx.name, message)], ctx.checked
+    note = Step("update", _SET, ctx.name, rollout_messages.course(ctx.spec, progress.step))
+    return [note], replace(ctx.checked, spec=steering.limited(ctx.spec, progress))
 
 
 def _corrected_retention(ctx: SetContext) -> Iterator[Step]:

@@ -58,9 +58,7 @@ def await_pods(ctx: SetContext) -> StageResult:
         or len(state.pods) > ctx.spec.replicas
         or state.claims
         or ctx.rollout.queued_for_deletion
-    ):
-        waits = (state.time_until_stable(pod) for pod in state.pods if pod.serving)
-        if shortest := min((wait for wait in waits if wait > 0), default=0):
-            ctx.wake_after(shortest)
+    ) and (wait := state.time_until_next_stable()):
+        ctx.wake_after(wait)
     blocker = blockers.worst(ctx.pods, ctx.rule_sets, ctx.time)
     return Continue() if blocker is None else Stop("AwaitingPods", str(blocker))

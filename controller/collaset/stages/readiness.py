@@ -2,9 +2,10 @@
 
 from controller.collaset.context import SetContext
 from controller.collaset.decide import stalls
+from controller.collaset.decide.canary.steps import allowed_wait
 from controller.collaset.decide.pod import blockers
 from controller.runtime import Outcome, Readiness
-from controller.runtime.readiness import PROGRESS_DEADLINE, is_stalled, unready_for
+from controller.runtime.readiness import is_stalled, unready_for
 
 
 def readiness(ctx: SetContext, outcome: Outcome) -> Readiness | None:
@@ -20,7 +21,8 @@ def readiness(ctx: SetContext, outcome: Outcome) -> Readiness | None:
     blocker = blockers.worst(ctx.pods, ctx.rule_sets, ctx.time)
     if ctx.spec.paused and blocker is None and not _has_lost_a_pod(ctx):
         return Readiness("ready", "Paused", "All pods serve, and spec.paused holds back further changes")
-    if not _is_overdue(ctx):
+    # A rollout that is judged has a deadline of its own, which stops for its pauses.
+    if (ctx.progress and ctx.progress.phase != "Resting") or not _is_overdue(ctx):
         return None
     return Readiness("stalled", "ProgressDeadlineExceeded", str(blocker or outcome.message))
 
@@ -35,14 +37,12 @@ def _has_lost_a_pod(ctx: SetContext) -> bool:
 
 def _is_overdue(ctx: SetContext) -> bool:
     """Whether nothing has happened to the pods for too long. If not, asks for a sync at the deadline."""
-    strategy = ctx.spec.update_strategy
-    delays = strategy.min_ready_seconds + max(strategy.operation_delay_seconds, ctx.spec.deletion_delay)
-    left = PROGRESS_DEADLINE + delays - unready_for(ctx)
+    left = allowed_wait(ctx.spec) - unready_for(ctx)
     if left <= 0:
         # A terminating pod has until its deletion timestamp, which is the end of its grace period.
         ends = (ctx.object_of(pod).deletion_timestamp for pod in ctx.pods if pod.terminating)
         since = max([stalls.last_progress(ctx.pods, ctx.time), *(end.timestamp() for end in ends if end)])
-        left = since + PROGRESS_DEADLINE + delays - ctx.time
+        left = since + allowed_wait(ctx.spec) - ctx.time
     if left > 0:
         ctx.wake_after(left, routine=True)
     return left <= 0 and not any(map(stalls.is_starting, ctx.pods))

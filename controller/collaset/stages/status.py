@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from controller.collaset import admitted
+from controller.collaset.api.canary import Progress
 from controller.collaset.api.fields import Count, about
 from controller.collaset.api.spec import checked_or_none
 from controller.collaset.context import SetContext
@@ -32,6 +33,13 @@ class Status(View, frozen=True):
     updated_replicas: Annotated[Count, about("Pods on the updated revision.")] = 0
     updated_ready_replicas: Annotated[Count, about("Of those, the ready ones.")] = 0
     updated_available_replicas: Annotated[Count, about("Of those, the available ones.")] = 0
+    rollout: Progress | None = None
+    failed_revisions: Annotated[
+        tuple[str, ...], about("The stored revisions whose last rollout failed.")
+    ] = ()
+    never_served: Annotated[bool, about("No pod of this new set has served, so no rollout is judged.")] = (
+        False
+    )
     conditions: Conditions = ()
 
 
@@ -79,7 +87,7 @@ def _count(ctx: SetContext) -> None:
         status["selector"] = str(valid.selector)
         # A pod that is being updated in place has the new label while its old container is still ready.
         settled = sum(pod.ready and pod.live and not pod.undergoing for pod in reached) >= ctx.spec.replicas
-        settled = settled and not displacement.awaits_pods(ctx.state)
+        settled = settled and "rollout" not in status and not displacement.awaits_pods(ctx.state)
         status["currentRevision"] = revision if settled else ctx.state.history.current
 
 

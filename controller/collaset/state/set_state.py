@@ -1,7 +1,7 @@
 """A snapshot of one set. Every decision in `decide/` is a function of it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -58,6 +58,12 @@ class History:
     current: str
     updated: str
     decoration_revision: Callable[[str], Revision | None]
+    #: Revisions that have failed. Their pods go on returning to `current` while a later template is tried.
+    rejected: Collection[str] = ()
+
+    def kept(self, revision: str) -> str:
+        """The revision for a pod that has this one, and is outside the update's scope."""
+        return self.current if revision in self.rejected else revision
 
 
 @dataclass
@@ -146,6 +152,11 @@ class SetState:
         """Seconds until the pod has served for `minReadySeconds`. A crashing pod is Ready for a moment too."""
         wait = self.spec.update_strategy.min_ready_seconds
         return pod.serving_since(self.now) + wait - self.now if wait else 0.0
+
+    def time_until_next_stable(self) -> float:
+        """Seconds until one more pod has served for `minReadySeconds`; 0 if none is on the way."""
+        waits = (self.time_until_stable(pod) for pod in self.pods if pod.serving)
+        return min((wait for wait in waits if wait > 0), default=0.0)
 
     def is_stable(self, pod: Pod) -> bool:
         return pod.serving and self.time_until_stable(pod) <= 0

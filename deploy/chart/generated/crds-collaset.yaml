@@ -217,6 +217,64 @@ spec:
                         - type: integer
                         - type: string
                         description: 'How many pods an update may add beyond replicas: a number or a percentage.'
+                  progressDeadlineSeconds:
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    description: 'A rollout fails after this long with no progress. Default: 600 with a canary or
+                      a rollback.'
+                  rollbackOnFailure:
+                    type: boolean
+                    description: Return the pods of a failed rollout to the last good revision. The spec stays as
+                      it is.
+                  canary:
+                    type: object
+                    description: Steps in which a new template reaches the first pods. The rest are updated after
+                      the last.
+                    properties:
+                      steps:
+                        type: array
+                        items:
+                          type: object
+                          description: Some pods are updated, and then the rollout waits.
+                          properties:
+                            replicas:
+                              minimum: 1
+                              pattern: ^([1-9][0-9]?|100)%$
+                              x-kubernetes-int-or-string: true
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              description: 'How many pods run the new revision: a number or a percentage.'
+                            pause:
+                              type: string
+                              pattern: ^(manual|([0-9]{1,5}[hms]){1,3})$
+                              description: 'How long they must serve, such as 5m, or manual. Default: none, or 1m
+                                with an SLO.'
+                          required:
+                          - replicas
+                        minItems: 1
+                        maxItems: 50
+                        description: The steps, in order.
+                      slo:
+                        type: object
+                        description: The SLO that judges each step.
+                        properties:
+                          name:
+                            type: string
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            maxLength: 253
+                            description: A DatadogSLO in the same namespace.
+                          maxBurnRate:
+                            type: number
+                            minimum: 0
+                            exclusiveMinimum: true
+                            description: The rollout fails above this. At 1, the error budget lasts its timeframe.
+                        required:
+                        - name
+                        - maxBurnRate
+                    required:
+                    - steps
             required:
             - selector
             - template
@@ -256,6 +314,9 @@ spec:
                 && (type(self.updateStrategy.rollingUpdate.maxSurge) == int ? self.updateStrategy.rollingUpdate.maxSurge
                 == 0 : self.updateStrategy.rollingUpdate.maxSurge == ''0%'')))'
               message: maxUnavailable can be 0 only with a maxSurge above 0
+            - rule: '!(has(self.updateStrategy) && has(self.updateStrategy.canary)) || !(has(self.updateStrategy)
+                && has(self.updateStrategy.rollingUpdate) && has(self.updateStrategy.rollingUpdate.byLabel))'
+              message: canary and byLabel cannot be used together, since each chooses the pods to update
           status:
             type: object
             description: What the controller last saw. Counts leave out finished and terminating pods, unless names
@@ -324,6 +385,104 @@ spec:
                 format: int32
                 minimum: 0
                 description: Of those, the available ones.
+              rollout:
+                type: object
+                description: The rollout that is under way or has failed, in a set with a canary, a deadline or
+                  a rollback.
+                properties:
+                  revision:
+                    type: string
+                    description: The revision that it brings.
+                  phase:
+                    type: string
+                    enum:
+                    - Failed
+                    - Paused
+                    - Resting
+                    - RolledBack
+                    - Updating
+                    description: Paused is a step's pause. Resting is a wait for the partition, for labels or for
+                      replicas.
+                  step:
+                    type: integer
+                    format: int32
+                    minimum: 0
+                    description: The step, from 1. The one after the canary's last updates the rest.
+                  promotedThrough:
+                    type: integer
+                    format: int32
+                    minimum: 0
+                    description: The last step that a person has promoted.
+                  servedPods:
+                    type: integer
+                    format: int32
+                    minimum: 0
+                    description: The most updated pods that have served. More is progress.
+                  waitingSince:
+                    type: string
+                    format: date-time
+                    description: Since when the time to the deadline has been running.
+                  waitedSeconds:
+                    type: integer
+                    format: int32
+                    minimum: 0
+                    description: How long it had run before that, with no progress since.
+                  pausedAt:
+                    type: string
+                    format: date-time
+                    description: When the step's pause began.
+                  judgedSince:
+                    type: string
+                    format: date-time
+                    description: From when the SLI counts for this step.
+                  slo:
+                    type: object
+                    description: The last question to the DatadogSLO, and its last answer.
+                    properties:
+                      name:
+                        type: string
+                        description: The DatadogSLO.
+                      askedUntil:
+                        type: string
+                        format: date-time
+                        description: The end of the window that was last asked for.
+                      readUntil:
+                        type: string
+                        format: date-time
+                        description: The end of the window that was last answered.
+                      dataUntil:
+                        type: string
+                        format: date-time
+                        description: The end of the data in that answer.
+                      sli:
+                        type: number
+                        description: The SLI in that window, in percent.
+                      burnRate:
+                        type: number
+                        description: How fast that SLI spends the error budget.
+                      problem:
+                        type: string
+                        description: Why there is no SLI.
+                    required:
+                    - name
+                  reason:
+                    type: string
+                    description: 'Why it failed: ProgressDeadlineExceeded, SLOBurning or Aborted.'
+                  message:
+                    type: string
+                    description: The step at which it failed, and the evidence.
+                required:
+                - revision
+                - phase
+                - step
+              failedRevisions:
+                type: array
+                items:
+                  type: string
+                description: The stored revisions whose last rollout failed.
+              neverServed:
+                type: boolean
+                description: No pod of this new set has served, so no rollout is judged.
               conditions:
                 type: array
                 items:

@@ -159,6 +159,41 @@ spec:
                 type: integer
                 format: int64
                 description: The generation that this status describes.
+              readings:
+                type: array
+                items:
+                  type: object
+                  description: The SLI in a window that a rollout has asked for.
+                  properties:
+                    reader:
+                      type: string
+                      description: 'Who asked: the name of a CollaSet.'
+                    from:
+                      type: string
+                      format: date-time
+                      description: The start of the window.
+                    to:
+                      type: string
+                      format: date-time
+                      description: The end of the window.
+                    dataUntil:
+                      type: string
+                      format: date-time
+                      description: The end of Datadog's data in the window.
+                    sli:
+                      type: number
+                      description: The SLI, in percent.
+                    burnRate:
+                      type: number
+                      description: (100 - sli) / (100 - targetThreshold).
+                    problem:
+                      type: string
+                      description: Why there is no SLI.
+                  required:
+                  - reader
+                  - from
+                  - to
+                description: The last reading for each reader.
               conditions:
                 type: array
                 items:

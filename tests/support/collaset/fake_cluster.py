@@ -16,9 +16,10 @@ TRAFFIC = "prot.podopslifecycle.kusionstack.io/balancer"
 
 
 class CollaSetCluster(FakeCluster):
-    def __init__(self, *manifests, settings=None, kubelet=None, objects=(), crds=CRDS, **options):
+    def __init__(self, *manifests, settings=None, kubelet=None, objects=(), crds=CRDS, others=(), **options):
         actors = [kubelet or Kubelet(), garbage_collector]
-        super().__init__(controllers(settings or Settings()), objects, actors=actors, crds=crds, **options)
+        running = [*controllers(settings or Settings()), *others]
+        super().__init__(running, objects, actors=actors, crds=crds, **options)
         enforce_rights(self)
         enforce_waits(self)
         enforce_waits(self)
@@ -35,6 +36,10 @@ class CollaSetCluster(FakeCluster):
 
     def annotate(self, key, value, name="web"):
         self.patch(names.COLLA_SETS, name, {"metadata": {"annotations": {key: value}}})
+
+    def request(self, key, step=None):
+        """Asks for a promotion, an abort or a retry of the present template's rollout."""
+        self.annotate(key, self.status()["updatedRevision"] + (f"/{step}" if step else ""))
 
     def consent(self, name="web"):
         """Sets the consent annotation that the status asks for, and returns its value."""

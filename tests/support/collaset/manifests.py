@@ -50,6 +50,16 @@ def partition(count):
     return rolling(byPartition={"partition": count})
 
 
+def canary(*steps, **fields):
+    """Each step is its replicas and its pause."""
+    listed = [{"replicas": pods} | ({"pause": pause} if pause else {}) for pods, pause in steps]
+    return {"updateStrategy": {"canary": {"steps": listed, **fields}}}
+
+
+def deadline(seconds):
+    return {"updateStrategy": {"progressDeadlineSeconds": seconds}}
+
+
 def scaling(**fields):
     return {"scaleStrategy": fields}
 
@@ -73,6 +83,7 @@ def claims(*templates):
 
 BY_LABEL = rolling(byLabel={})
 SEQUENTIAL = {"namingStrategy": {"podNamingSuffixPolicy": "PersistentSequence"}}
+ROLLBACK = {"updateStrategy": {"rollbackOnFailure": True}}
 PAUSED = {"paused": True}
 DATA = claims(claim())
 RETAIN = retention(whenScaled="Retain", whenDeleted="Retain")

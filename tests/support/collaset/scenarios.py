@@ -72,6 +72,10 @@ def _without_history(manifest):
     return manifest
 
 
+def _requesting(key, step=None):
+    return lambda cluster: cluster.request(key, step)
+
+
 def _set(*arguments):
     return (m.colla_set(*arguments),)
 
@@ -100,6 +104,10 @@ STRANGER = {
 }
 FAST = m.claims(m.claim(storageClassName="fast"))
 REPLACING = _set(1, m.DATA, m.policy("Replace"))
+MANUAL_CANARY = _set(2, m.canary((1, "manual")))
+AT_MANUAL_STEP = Change(MANUAL_CANARY, m.image("v2"))
+ROLLING_BACK = _set(2, m.canary((1, None)), m.deadline(30), m.ROLLBACK)
+NEVER_READY = Change(ROLLING_BACK, m.image("unready"))
 
 CHANGES = {
     "create": Change((), act=lambda cluster: cluster.apply(m.colla_set(2, m.DATA))),
@@ -122,6 +130,12 @@ CHANGES = {
     "update under a rule": Change(
         (*_set(1), m.transition_rule(m.budget(maxUnavailableValue=1))), m.image("v2")
     ),
+    "pass a canary": Change(_set(2, m.canary((1, "30s"))), m.image("v2")),
+    "promote a canary": Change(MANUAL_CANARY, act=_requesting(names.PROMOTE, 1), after=AT_MANUAL_STEP),
+    "abort a canary": Change(MANUAL_CANARY, act=_requesting(names.ABORT), after=AT_MANUAL_STEP),
+    "roll back at the deadline": Change(ROLLING_BACK, act=NEVER_READY.make),
+    "retry a rollout": Change(ROLLING_BACK, act=_requesting(names.RETRY), after=NEVER_READY),
+    "scale out after a rollback": Change(ROLLING_BACK, m.replicas(3), after=NEVER_READY),
     "recreate": Change(_set(1, m.DATA), m.env("fast")),
     "refuse to recreate": Change(_set(1, m.policy("InPlaceOnly")), m.env("fast")),
     "replace by policy": Change(_set(1, m.DATA, m.policy("Replace")), m.image("v2")),
