@@ -62,6 +62,7 @@ STAGES: tuple[Stage[NdbContext], ...] = (
     accept_spec.accept_correction,
     independent(network.close_ports),
     resources.ensure_resources,
+    independent(resources.label_pods),
     independent(accounts.check_accounts),
     repair.repair_nodes,
     stopping.stop_data_nodes,

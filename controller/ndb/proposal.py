@@ -1,41 +1,32 @@
 """Works out the next plan from the NdbCluster, or the reasons why its spec is refused."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from controller.kube.resources import (
-    NETWORK_POLICIES,
     PERSISTENT_VOLUME_CLAIMS,
-    PODS,
     SECRETS,
-    SERVICE_ACCOUNTS,
-    STATEFUL_SETS,
 )
-from controller.ndb import passwords
+from controller.ndb import dry_runs, passwords
 from controller.ndb.api import init_scripts
 from controller.ndb.api.names import PASSWORD_KEY, NodeType
 from controller.ndb.api.spec import NdbCluster, Spec
 from controller.ndb.checks import validation
 from controller.ndb.context import NdbContext
-from controller.ndb.decide import allowed_changes, data_loss, default_claims, planning, volumes
+from controller.ndb.decide import allowed_changes, data_loss, default_claims, planning, reserved, volumes
 from controller.ndb.decide.planning import Wanted
 from controller.ndb.decide.takeover import Takeover
-from controller.ndb.manifests import config_map, network_policy, objects
+from controller.ndb.manifests import config_map
 from controller.ndb.plan import inputs
 from controller.ndb.plan.stored import Plan, digest
 from controller.ndb.state.observed import read_claim
 from controller.runtime import Sensitive
 from informers import (
-    AlreadyExists,
-    ApiError,
     BadRequest,
     Forbidden,
     Invalid,
     MalformedObject,
-    Manifest,
-    NotFound,
-    Resource,
 )
 
 _REJECTED = "plan that the API server rejected"
@@ -72,7 +63,9 @@ def first_proposal(ctx: NdbContext) -> Proposal:
     wanted, keys, problems = _look_up(ctx, None)
     if wanted is None:
         return Proposal(refusals=tuple(problems))
-    if rejected := _rejected_clients(ctx, wanted.spec):
+    if rejected := dry_runs.rejected_clients(ctx, wanted.spec) + dry_runs.rejected_services(
+        ctx, None, wanted.spec
+    ):
         return Proposal(refusals=tuple(rejected))
     observed = ctx.observed
     if any(nodes.stateful_set for nodes in observed.values()):
@@ -85,7 +78,8 @@ def first_proposal(ctx: NdbContext) -> Proposal:
     if problems:
         return Proposal(refusals=tuple(problems))
     plan = planning.first_plan(wanted)
-    problems = validation.size_problems(plan) or _rejections(ctx, plan, NodeType)
+    problems = validation.size_problems(plan) or reserved.refusals(ctx.names, plan, ctx.settings)
+    problems = problems or dry_runs.rejected_pods(ctx, plan, NodeType)
     return Proposal(refusals=tuple(problems)) if problems else Proposal(plan, keys=keys)
 
 
@@ -113,6 +107,7 @@ def next_proposal(
     problems = validation.size_problems(successor) or allowed_changes.refusals(
         plan, successor, ctx.object, observed
     )
+    problems = problems or reserved.refusals(ctx.names, successor, ctx.settings)
     rejected = ctx.recall(_REJECTED, dict[str, list[str]]) or {}
     if not (to_check and rejected and _is_rejection_old(ctx)):
         problems = problems or rejected.get(digest(successor.encode()), [])
@@ -130,9 +125,10 @@ def dry_run_checked(ctx: NdbContext, proposal: Proposal) -> Proposal:
     if successor is None:
         return proposal
     changed = [node_type for node_type in NodeType if _changes_objects(ctx.plan, successor, node_type)]
-    problems = _rejections(ctx, successor, changed)
+    problems = dry_runs.rejected_pods(ctx, successor, changed)
     if successor.spec.ndb_clients != ctx.plan.spec.ndb_clients:
-        problems += _rejected_clients(ctx, successor.spec)
+        problems += dry_runs.rejected_clients(ctx, successor.spec)
+    problems += dry_runs.rejected_services(ctx, ctx.plan.spec, successor.spec)
     ctx.remember(_REJECTED, {digest(successor.encode()): problems} if problems else None)
     ctx.remember(_REJECTED_AT, ctx.now() if problems else None)
     # These are not remembered, since they can be fixed without changing the spec.
@@ -145,29 +141,6 @@ def dry_run_checked(ctx: NdbContext, proposal: Proposal) -> Proposal:
 def _changes_objects(plan: Plan, successor: Plan, node_type: NodeType) -> bool:
     same_pods = inputs.template_sources(successor, node_type) == inputs.template_sources(plan, node_type)
     return not same_pods or not volumes.same(successor.spec.claim(node_type), plan.spec.claim(node_type))
-
-
-def _rejections(ctx: NdbContext, plan: Plan, node_types: Iterable[NodeType]) -> list[str]:
-    problems = []
-    for node_type in node_types:
-        stateful_set = objects.stateful_set(ctx.names, plan, node_type, ctx.settings, 1)
-        pod = objects.sample_pod(ctx.names, plan, node_type, ctx.settings)
-        if ctx.child(SERVICE_ACCOUNTS, ctx.names.service_account) is None:
-            # The API server would forbid a pod whose account is missing, before it checks anything else.
-            del pod["spec"]["serviceAccountName"]
-        error = dry_run(ctx, STATEFUL_SETS, stateful_set) or dry_run(ctx, PODS, pod)
-        # Forbidden is ignored: the old pod may still use up the quota, which is no fault of the spec.
-        if isinstance(error, Invalid | BadRequest):
-            problems.append(f"spec.{node_type.field}: the API server rejects it: {error}")
-    return problems
-
-
-def _rejected_clients(ctx: NdbContext, spec: Spec) -> list[str]:
-    if spec.ndb_clients:
-        error = dry_run(ctx, NETWORK_POLICIES, network_policy.build(ctx.names, spec, ctx.settings))
-        if isinstance(error, Invalid | BadRequest):
-            return [f"spec.ndbClients: the API server rejects it: {error}"]
-    return []
 
 
 def _obstacles_to_move(ctx: NdbContext, successor: Plan, node_type: NodeType) -> Iterator[str]:
@@ -197,20 +170,6 @@ def root_password_problem(ctx: NdbContext, secret: str, password: Sensitive) -> 
         return ""
     problem = validation.root_password_problem(password)
     return problem and f"the password in Secret {secret} {problem}"
-
-
-def dry_run(
-    ctx: NdbContext, resource: Resource, manifest: Manifest, *, strict: bool = True
-) -> ApiError | None:
-    try:
-        ctx.check(resource, manifest, strict=strict)
-    except AlreadyExists:
-        return None  # The API server checks the name last, so everything else passed.
-    except NotFound:
-        return None  # `kubestage plan` may be asked about a namespace that is yet to be made.
-    except (Invalid, BadRequest, Forbidden) as error:
-        return error
-    return None
 
 
 def _look_up(

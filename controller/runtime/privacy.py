@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from informers import Resource
 
@@ -27,6 +27,8 @@ class PrivateText(NamedTuple):
     #: The name of the variable, header, annotation, ConfigMap entry or field.
     key: str
     subject: Subject
+    #: The JSON objects that enclose it, from the outermost in.
+    parents: tuple[Mapping[str, Any], ...] = ()
 
 
 class Hider(Protocol):

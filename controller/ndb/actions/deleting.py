@@ -20,8 +20,11 @@ def restart(ctx: NdbContext, wave: Sequence[Restart]) -> StageResult:
     if not isinstance(result := own_tables.allow_removal(ctx, [restart.pod for restart in wave]), Continue):
         return result
     for restart in wave:
+        # The pod may be older than the spec's grace period.
+        given = ctx.plan.spec.section(restart.pod.node_type).ndb_pod_spec
+        pod = pod_object(ctx, restart.pod)
         # Only if unchanged: a pod that was down may have come up, and must then wait for its turn.
-        ctx.delete(pod_object(ctx, restart.pod), if_unchanged=True)
+        ctx.delete(pod, if_unchanged=True, grace_seconds=given.termination_grace_period_seconds)
         report_lost_files(ctx, restart.pod)
     return announce(ctx, wave)
 
@@ -62,7 +65,7 @@ def has_unseen_failure(ctx: NdbContext, node_type: NodeType) -> bool:
     """Whether a pod that the cache shows as ready is no longer ready on the API server."""
     cached = {pod.uid for pod in ctx.nodes(node_type).ready}
     live = (pod for pod in ctx.read_all(PODS, ctx.names.pod_labels(node_type)) if pod.uid in cached)
-    return {pod.uid for pod in live if read_pod(pod).ready} != cached
+    return {pod.uid for pod in map(read_pod, live) if pod.ready or pod.only_sidecars_fail} != cached
 
 
 def await_cache(node_type: NodeType) -> StageResult:

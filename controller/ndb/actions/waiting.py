@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
-from controller.ndb import proposal
+from controller.ndb import dry_runs
 from controller.ndb.api.names import NodeType
 from controller.ndb.context import NdbContext
 from controller.ndb.decide import data_loss, restarts
@@ -49,10 +49,10 @@ def _refusal(
     """
     if stateful_set.claim and ctx.get(PERSISTENT_VOLUME_CLAIMS, ctx.names.claim(node_type, ordinal)) is None:
         claim = objects.claim_of(ctx.names, stateful_set, node_type, ordinal)
-        if error := proposal.dry_run(ctx, PERSISTENT_VOLUME_CLAIMS, claim, strict=False):
+        if error := dry_runs.dry_run(ctx, PERSISTENT_VOLUME_CLAIMS, claim, strict=False):
             return error
     sample = objects.sample_pod(ctx.names, ctx.plan, node_type, ctx.settings)
-    return proposal.dry_run(ctx, PODS, sample, strict=False)
+    return dry_runs.dry_run(ctx, PODS, sample, strict=False)
 
 
 def for_kubernetes(ctx: NdbContext, node_type: NodeType) -> StageResult:

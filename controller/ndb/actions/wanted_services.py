@@ -12,7 +12,7 @@ from msgspec import field
 from controller.kube.resources import SERVICES
 from controller.ndb.api.names import SERVING_LABEL, Names, NodeType
 from controller.ndb.context import NdbContext
-from controller.ndb.manifests import objects
+from controller.ndb.manifests import objects, service_settings
 from controller.ndb.plan.stored import Plan
 from controller.ndb.state.observed import Nodes
 from informers import Manifest, View
@@ -39,15 +39,15 @@ def wanted(ctx: NdbContext, plan: Plan) -> list[Manifest]:
     if NodeType.MANAGEMENT not in with_address:
         result.append(_ready(names, NodeType.MANAGEMENT))
     by_name = {service["metadata"]["name"]: service for service in result}
-    balanced = plan.spec.management_node.enable_load_balancer, plan.spec.mysql_node.enable_load_balancer
-    for node_type, is_balanced in zip(_FOR_CLIENTS, balanced, strict=True):
-        if is_balanced:
-            name = names.workload(node_type) if node_type in with_address else names.ready_service(node_type)
-            by_name[name]["spec"]["type"] = "LoadBalancer"
-            is_open_to_all = node_type in with_address and plan.spec.ndb_clients is None
-            if node_type is NodeType.MANAGEMENT and not is_open_to_all:
-                # The NetworkPolicy must see the client's address, and not that of a node.
-                by_name[name]["spec"]["externalTrafficPolicy"] = "Local"
+    for node_type, section in plan.spec.with_services().items():
+        service = by_name[
+            names.workload(node_type) if node_type in with_address else names.ready_service(node_type)
+        ]
+        service |= service_settings.added_to(service, section)
+        is_open_to_all = node_type in with_address and plan.spec.ndb_clients is None
+        if section.enable_load_balancer and node_type is NodeType.MANAGEMENT and not is_open_to_all:
+            # The NetworkPolicy must see the client's address, and not that of a node.
+            service["spec"]["externalTrafficPolicy"] = "Local"
     return result
 
 

@@ -51,6 +51,9 @@ START_ORDER = "kubestage.io/start"
 FILESYSTEM_KEY = "kubestage.io/filesystem-key"
 ROOT_HOSTS = "kubestage.io/root-hosts"
 OPEN_TO = "kubestage.io/open-to"
+# On pods: which labels and annotations, and which variables and sidecars, come from the spec.
+COPIED_METADATA = "kubestage.io/copied-metadata"
+ADDITIONS = "kubestage.io/additions"
 KEPT_REQUEST = "kubestage.io/kept-request"
 REFUSED_SIZE = "kubestage.io/refused-size"
 # The UID of the cluster whose node has started on this claim, or that manages this Secret.

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from controller.ndb.api.backup_spec import BackupSpec
 from controller.ndb.api.names import (
@@ -28,6 +29,9 @@ def _about(description: str) -> Meta:
     return Meta(description=description)
 
 
+InPlace = Annotated[dict[str, str], _about("Running pods are changed in place.")]
+
+
 class Resources(View, frozen=True):
     """Given to the main container and to every init container."""
 
@@ -37,7 +41,7 @@ class Resources(View, frozen=True):
 
 
 class PodSpec(View, frozen=True):
-    """Where the pods run, and with what resources."""
+    """Where the pods run, with what resources, and what is added to them."""
 
     resources: Resources = Resources()
     node_selector: dict[str, str] = field(default_factory=dict)
@@ -46,6 +50,28 @@ class PodSpec(View, frozen=True):
     )
     scheduler_name: str = ""
     tolerations: tuple[Embedded, ...] = ()
+    priority_class_name: str = ""
+    topology_spread_constraints: tuple[Embedded, ...] = ()
+    labels: InPlace = field(default_factory=dict)
+    annotations: InPlace = field(default_factory=dict)
+    env: Annotated[tuple[Embedded, ...], _about("Further variables of the node's container.")] = ()
+    volumes: Annotated[tuple[Embedded, ...], _about("Further volumes, for volumeMounts and sidecars.")] = ()
+    volume_mounts: Annotated[tuple[Embedded, ...], _about("Further mounts of the node's container.")] = ()
+    sidecars: Annotated[tuple[Embedded, ...], _about("Containers that run beside the node.")] = ()
+    termination_grace_period_seconds: Annotated[
+        int | None, _about("Only more than the default is accepted. A change restarts nothing."), INT32
+    ] = None
+
+
+class ServiceSettings(View, frozen=True):
+    """Settings of the Service that enableLoadBalancer acts on. A change restarts nothing."""
+
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    load_balancer_class: Annotated[str, _about("Cannot change while the load balancer is enabled.")] = ""
+    load_balancer_source_ranges: Annotated[
+        tuple[str, ...], _about("The CIDR ranges that the load balancer admits.")
+    ] = ()
 
 
 Config = Annotated[
@@ -69,6 +95,7 @@ class ManagementNode(View, frozen=True):
     config: Config = field(default_factory=dict)
     ndb_pod_spec: PodSpec = PodSpec()
     enable_load_balancer: LoadBalancer = False
+    service: ServiceSettings = ServiceSettings()
 
 
 class DataNode(View, frozen=True):
@@ -119,6 +146,7 @@ class MysqlNode(View, frozen=True):
     ndb_pod_spec: PodSpec = PodSpec()
     pvc_spec: ClaimSpec = None
     enable_load_balancer: LoadBalancer = False
+    service: ServiceSettings = ServiceSettings()
 
 
 class Spec(View, frozen=True):
@@ -172,6 +200,18 @@ class Spec(View, frozen=True):
         if node_type is NodeType.MANAGEMENT:
             return self.management_node
         return self.data_node if node_type is NodeType.DATA else self.mysql_node
+
+    def with_services(self) -> dict[NodeType, ManagementNode | MysqlNode]:
+        """The sections of the node types that clients connect to."""
+        return {NodeType.MANAGEMENT: self.management_node, NodeType.SQL: self.mysql_node}
+
+    def with_pod_spec(self, node_type: NodeType, pod_spec: PodSpec) -> "Spec":
+        name = {
+            NodeType.MANAGEMENT: "management_node",
+            NodeType.DATA: "data_node",
+            NodeType.SQL: "mysql_node",
+        }
+        return replace(self, **{name[node_type]: replace(self.section(node_type), ndb_pod_spec=pod_spec)})
 
     def claim(self, node_type: NodeType) -> Embedded | None:
         section = self.section(node_type)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from controller.kube.resources import NETWORK_POLICIES, POD_DISRUPTION_BUDGETS, SERVICES
 from controller.ndb import proposal
-from controller.ndb.actions import wanted_services
+from controller.ndb.actions import pod_metadata, wanted_services
 from controller.ndb.api.names import EPHEMERAL, PASSWORD_KEY, PAUSED, UNCHECKED_PARAMETERS, NodeType
 from controller.ndb.config import parameters
 from controller.ndb.context import NdbContext
@@ -112,9 +112,13 @@ def _resources(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
         yield Step("update", "ConfigMap", ctx.names.config_map, f"version {new.config_version} of config.ini")
     for before, after in zip(wanted_services.wanted(ctx, old), wanted_services.wanted(ctx, new), strict=True):
         if before != after:
-            yield Step(
-                "update", SERVICES.kind, after["metadata"]["name"], f"becomes a {after['spec']['type']}"
-            )
+            kind = after["spec"]["type"]
+            reason = "new settings" if before["spec"]["type"] == kind else f"becomes a {kind}"
+            yield Step("update", SERVICES.kind, after["metadata"]["name"], reason)
+    for pod, patch in pod_metadata.patches(ctx, new):
+        yield Step(
+            "update", "Pod", pod.name, f"{' and '.join(patch['metadata'])}, in place; it does not restart"
+        )
     for node_type in NodeType:
         is_remade = inputs.template_sources(old, node_type) != inputs.template_sources(new, node_type)
         if is_remade and old.inputs[node_type] == new.inputs[node_type]:

@@ -6,7 +6,7 @@ from controller.kube.resources import PODS
 from controller.ndb.api.names import CLUSTER_LABEL, POOL_SIZE, Names
 from controller.ndb.decide.takeover import as_the_shell_read
 from controller.ndb.explain.hidden_options import hidden_file, hidden_normalized
-from controller.ndb.manifests import config_map
+from controller.ndb.manifests import config_map, pod_settings
 from controller.ndb.plan.stored import PLAN_KEY
 from controller.ndb.state import exits
 from controller.runtime import Hider, Privacy, PrivateText
@@ -23,6 +23,11 @@ _EMBEDDED = {
     "affinity": "V1Affinity",
     "tolerations": "V1Toleration",
     "claims": "CoreV1ResourceClaim",
+    "topologySpreadConstraints": "V1TopologySpreadConstraint",
+    "env": "V1EnvVar",
+    "volumes": "V1Volume",
+    "volumeMounts": "V1VolumeMount",
+    "sidecars": "V1Container",
 }
 _INITIAL = " --initial"
 _PASSWORD_OPTION = " --filesystem-password="
@@ -30,6 +35,8 @@ _PASSWORD_OPTION = " --filesystem-password="
 
 def _stand_in(text: PrivateText, hider: Hider) -> str | None:
     match text.kind:
+        case "command" | "variable" if _is_from_the_spec(text):
+            return None
         case "command" | "variable" if _is_our_own(text):
             return text.value
         case "variable" if text.key == POOL_SIZE and text.value.isdecimal():
@@ -45,6 +52,19 @@ def _stand_in(text: PrivateText, hider: Hider) -> str | None:
         case "digested":
             return _digested(text.value, hider)
     return None
+
+
+def _is_from_the_spec(text: PrivateText) -> bool:
+    """Whether the text is in an `ndbPodSpec`, or in what a pod template has from one."""
+    for place, parent in enumerate(text.parents):
+        if "ndbPodSpec" in parent:
+            return True
+        added = pod_settings.additions(parent)
+        if text.kind == "variable" and f"env:{text.key}" in added:
+            return True
+        if any(f"sidecar:{inner.get('name')}" in added for inner in text.parents[place:]):
+            return True
+    return False
 
 
 def _is_our_own(text: PrivateText) -> bool:

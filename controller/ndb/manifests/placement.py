@@ -17,6 +17,11 @@ _NEIGHBOURS = {
     NodeType.SQL: (NodeType.MANAGEMENT, NodeType.DATA, NodeType.SQL),
 }
 _WEIGHTS = (5, 25, 50)
+# The default keeps the capabilities with which mysqld changes from root to its own user.
+_CONTAINER_SECURITY = {
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["AUDIT_WRITE", "MKNOD", "NET_RAW", "SETFCAP", "SYS_CHROOT"]},
+}
 
 
 def scheduling(names: Names, node_type: NodeType, pod_spec: PodSpec) -> Manifest:
@@ -29,6 +34,8 @@ def scheduling(names: Names, node_type: NodeType, pod_spec: PodSpec) -> Manifest
         "nodeSelector": pod_spec.node_selector,
         "schedulerName": pod_spec.scheduler_name,
         "tolerations": list(pod_spec.tolerations),
+        "priorityClassName": pod_spec.priority_class_name,
+        "topologySpreadConstraints": list(pod_spec.topology_spread_constraints),
     }
 
 
@@ -50,7 +57,7 @@ def pod_security(settings: Settings) -> Manifest:
 
 def container_security(settings: Settings, *, read_only: bool) -> Manifest:
     if not settings.enable_security_context:
-        return {}
+        return _CONTAINER_SECURITY
     return _identity(settings) | {
         "capabilities": {"drop": ["ALL"]},
         "privileged": False,

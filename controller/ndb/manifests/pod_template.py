@@ -20,7 +20,7 @@ from controller.ndb.api.names import (
 )
 from controller.ndb.api.settings import Settings
 from controller.ndb.api.spec import PROBE_NODE_ID
-from controller.ndb.manifests import config_map, placement
+from controller.ndb.manifests import config_map, placement, pod_settings
 from controller.ndb.plan import inputs
 from controller.ndb.plan.stored import Plan
 from controller.ndb.sizing import memory
@@ -39,16 +39,17 @@ _GRACE_SECONDS = {NodeType.MANAGEMENT: 120, NodeType.DATA: 300, NodeType.SQL: 60
 # A large node can take hours to start, and a kill would make it begin again. This is about a year.
 _DATA_NODE_PROBE_FAILURES = 15_000_000
 _WORK_MOUNT = {"name": "ndb-work-dir-vol", "mountPath": f"{_HOME}/run"}
-# The defaults, unless the operator's flags ask for more. They set no user, since existing volumes may belong to root,
-# and keep the capabilities with which mysqld changes from root to its own user.
+# The default, unless the operator's flags ask for more. It sets no user, since existing volumes may belong to root.
 _POD_SECURITY = {"seccompProfile": {"type": "RuntimeDefault"}}
-_CONTAINER_SECURITY = {
-    "allowPrivilegeEscalation": False,
-    "capabilities": {"drop": ["AUDIT_WRITE", "MKNOD", "NET_RAW", "SETFCAP", "SYS_CHROOT"]},
-}
 
 
 def build(names: Names, plan: Plan, node_type: NodeType, settings: Settings) -> Manifest:
+    given = plan.spec.section(node_type).ndb_pod_spec
+    return pod_settings.added_to(own(names, plan, node_type, settings), given, settings)
+
+
+def own(names: Names, plan: Plan, node_type: NodeType, settings: Settings) -> Manifest:
+    """The template without the user's additions. They may use no name or path that it has."""
     return _Builder(names, plan, node_type, settings).template()
 
 
@@ -208,8 +209,7 @@ class _Builder:
                 *environment,
             ],
             "resources": _present(round_trip(resources)),
-            "securityContext": placement.container_security(self.settings, read_only=read_only)
-            or _CONTAINER_SECURITY,
+            "securityContext": placement.container_security(self.settings, read_only=read_only),
             # So that the cause of a failed start reaches the cluster's status.
             "terminationMessagePolicy": "FallbackToLogsOnError",
         }

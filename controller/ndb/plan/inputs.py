@@ -60,6 +60,11 @@ def template_sources(plan: Plan, node_type: NodeType) -> str:
     """A digest of the inputs, and of the fields that new pods need but that restart nothing."""
     spec = plan.spec
     sources: list[object] = [plan.inputs[node_type], spec.image_pull_policy, spec.image_pull_secret_name]
+    pods = spec.section(node_type).ndb_pod_spec
+    sources += [
+        {"labels": pods.labels, "annotations": pods.annotations},
+        pods.termination_grace_period_seconds,
+    ]
     if node_type is NodeType.SQL:
         sources += [plan.init_scripts, spec.mysql_node.root_password_secret_name]
     return digest(sources)
@@ -111,8 +116,18 @@ def _normalized_my_cnf(text: str) -> str:
 def _placement(pod_spec: PodSpec) -> object:
     """A normalized ndbPodSpec, equal for those that the API server would store alike."""
     scheduler = pod_spec.scheduler_name
+    added = {
+        "priorityClassName": pod_spec.priority_class_name,
+        "topologySpreadConstraints": list(pod_spec.topology_spread_constraints),
+        "env": list(pod_spec.env),
+        "volumes": list(pod_spec.volumes),
+        "volumeMounts": list(pod_spec.volume_mounts),
+        "sidecars": list(pod_spec.sidecars),
+    }
     return _without_empties(
         {
+            # Under this key a journal knows that the values are the user's.
+            "ndbPodSpec": added,
             "requests": _amounts(pod_spec.resources.requests),
             "limits": _amounts(pod_spec.resources.limits),
             "claims": list(pod_spec.resources.claims),

@@ -1,7 +1,7 @@
 """Everything that the pods need, created if it is missing and repaired if it was edited."""
 
 from controller.kube.resources import POD_DISRUPTION_BUDGETS, SERVICE_ACCOUNTS
-from controller.ndb.actions import stateful_sets
+from controller.ndb.actions import pod_metadata, stateful_sets
 from controller.ndb.actions.children import apply, save_plan
 from controller.ndb.api.names import NodeType
 from controller.ndb.context import NdbContext
@@ -21,6 +21,13 @@ def ensure_resources(ctx: NdbContext) -> StageResult:
     apply(ctx, SERVICE_ACCOUNTS, objects.service_account(ctx.names))
     keep_services(ctx)
     _ensure_stateful_sets(ctx)
+    return Continue()
+
+
+def label_pods(ctx: NdbContext) -> StageResult:
+    """Gives running pods the spec's labels and annotations."""
+    for pod, patch in pod_metadata.patches(ctx, ctx.plan):
+        ctx.patch(pod, patch, if_unchanged=False, verify=True)
     return Continue()
 
 

@@ -1,7 +1,7 @@
 """What the caches say about one cluster's pods, StatefulSets and claims, cut down to what decisions need."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -101,6 +101,8 @@ class Pod:
     unready_since: datetime | None
     #: Its main container runs and has passed its startup probe, and the kubelet finds it not ready.
     fails_readiness: bool
+    #: Its main container is ready, and another is not.
+    only_sidecars_fail: bool
     #: Whether its main container has ever run, and so may have written files.
     has_run: bool
     running: bool
@@ -156,8 +158,11 @@ def read_pod(pod: Object) -> Pod:
         ready_since=changed if ready else None,
         unready_since=None if ready else down_since,
         fails_readiness=not ready and not pod.deleting and any(map(_fails_readiness, main)),
+        only_sidecars_fail=not pod.deleting
+        and any(container.ready for container in main)
+        and not all(container.ready for container in view.status.container_statuses),
         has_run=ready or any(map(_has_run, view.status.container_statuses)),
-        running=any(container.state.running for container in view.status.container_statuses),
+        running=any(container.state.running for container in main),
         has_restarted=any(container.restart_count for container in main),
         failures=() if ready or pod.deleting else tuple(_errors(view, node_type)),
         revision=pod.labels.get("controller-revision-hash", ""),
@@ -185,11 +190,14 @@ def _errors(pod: _PodView, node_type: NodeType) -> Iterator[str]:
     scheduling = pod.status.condition("PodScheduled")
     if scheduling and scheduling.reason == "Unschedulable":
         yield f"Unschedulable: {exits.cause(scheduling.message)}"
+    sidecars = {each.name for each in pod.status.container_statuses} - {f"{node_type}-container"}
     for container in pod.status.all_containers:
         waiting = container.stuck
         ended = container.state.terminated or container.last_state.terminated
         if waiting and waiting.reason != "CrashLoopBackOff":
             yield f"{container.name}: {waiting.reason}: {exits.cause(waiting.message)}".rstrip(": ")
+        elif ended and ended.reason == "OOMKilled" and container.name in sidecars:
+            yield f"{container.name}: OOMKilled"
         elif ended and ended.reason == "OOMKilled":
             yield f"{container.name}: {exits.out_of_memory(pod.spec.memory_limit, node_type.field)}"
         elif ended and ended.exit_code not in (0, _KILLED):
@@ -199,7 +207,12 @@ def _errors(pod: _PodView, node_type: NodeType) -> Iterator[str]:
             yield f"{container.name}: CrashLoopBackOff"
 
 
+class _Metadata(View, frozen=True):
+    annotations: dict[str, str] = field(default_factory=dict)
+
+
 class _Template(View, frozen=True):
+    metadata: _Metadata = _Metadata()
     spec: _PodSpec = _PodSpec()
 
 
@@ -230,6 +243,8 @@ class StatefulSet:
     #: Whether Kubernetes has seen this spec, so that a pod deleted now comes back from this template.
     observed: bool
     revision: str
+    #: The inputs of the pods that it makes now.
+    inputs: Inputs
     claim: dict[str, Any] | None
     mounted_keys: frozenset[str]
 
@@ -242,6 +257,7 @@ def read_stateful_set(stateful_set: Object) -> StatefulSet:
         replicas=view.spec.replicas,
         observed=view.status.observed_generation >= stateful_set.generation,
         revision=view.status.update_revision,
+        inputs=inputs.decode(view.spec.template.metadata.annotations.get(INPUTS, "")),
         claim=claims[0].spec if claims else None,
         mounted_keys=view.spec.template.spec.mounted_keys,
     )
@@ -318,11 +334,24 @@ def observe(
         return owned and _is_numbered(pod.name, workload) and pod.labels.get(NODE_TYPE_LABEL) == node_type
 
     claimed = (claim for claim in claims if _is_numbered(claim.name, f"{node_type.data_volume}-{workload}"))
+    workload_state = read_stateful_set(stateful_set) if stateful_set else None
+    found = (_excused(pod.derive(read_pod), workload_state) for pod in pods if is_ours(pod))
     return Nodes(
-        read_stateful_set(stateful_set) if stateful_set else None,
-        tuple(sorted((pod.derive(read_pod) for pod in pods if is_ours(pod)), key=lambda pod: pod.ordinal)),
+        workload_state,
+        tuple(sorted(found, key=lambda pod: pod.ordinal)),
         tuple(read_claim(claim) for claim in sorted(claimed, key=lambda claim: claim.name)),
     )
+
+
+def _excused(pod: Pod, stateful_set: StatefulSet | None) -> Pod:
+    """An outdated pod whose node serves counts as ready although a sidecar fails, since the change may be the fix.
+
+    It then restarts in its turn. A SQL pod does not count: it has left its Service, and is replaced first.
+    """
+    is_outdated = stateful_set and stateful_set.inputs and pod.inputs != stateful_set.inputs
+    if pod.only_sidecars_fail and is_outdated and pod.node_type is not NodeType.SQL:
+        return replace(pod, ready=True, unready_since=None, failures=())
+    return pod
 
 
 def _is_numbered(name: str, prefix: str) -> bool:

@@ -38,6 +38,7 @@ class Redactor:
         self._pseudonyms = pseudonyms
         self._messages = messages
         self._subject = _NO_SUBJECT
+        self._parents: list[Mapping[str, Any]] = []
 
     def object(self, obj: Object) -> Any:
         return self._about(Subject(obj.resource, obj.name, obj.labels))._manifest(obj.to_dict())
@@ -68,7 +69,11 @@ class Redactor:
         if isinstance(value, str):
             return self._text(value)
         if isinstance(value, dict):
-            return {name: self._member(name, item) for name, item in value.items()}
+            self._parents.append(value)
+            try:
+                return {name: self._member(name, item) for name, item in value.items()}
+            finally:
+                self._parents.pop()
         if isinstance(value, list):
             return [self._known(item) for item in value]
         return value
@@ -92,7 +97,7 @@ class Redactor:
 
     def _about(self, subject: Subject) -> "Redactor":
         redactor = copy.copy(self)
-        redactor._subject = subject
+        redactor._subject, redactor._parents = subject, []
         return redactor
 
     def _manifest(self, manifest: dict[str, Any]) -> Any:
@@ -211,4 +216,6 @@ class Redactor:
         return type(value)(int(self.pseudonym(str(value))[-8:], 16))
 
     def _declared(self, value: str, kind: TextKind, key: str) -> str | None:
-        return self._stand_in(PrivateText(value, kind, key, self._subject), self) if self._stand_in else None
+        if self._stand_in is None:
+            return None
+        return self._stand_in(PrivateText(value, kind, key, self._subject, tuple(self._parents)), self)

@@ -54,7 +54,7 @@ spec:
                     description: NDB parameters by name, as in config.ini. They are checked before any pod is touched.
                   ndbPodSpec:
                     type: object
-                    description: Where the pods run, and with what resources.
+                    description: Where the pods run, with what resources, and what is added to them.
                     properties:
                       resources:
                         type: object
@@ -96,6 +96,51 @@ spec:
                         items:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                      priorityClassName:
+                        type: string
+                      topologySpreadConstraints:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      labels:
+                        type: object
+                        additionalProperties:
+                          type: string
+                        description: Running pods are changed in place.
+                      annotations:
+                        type: object
+                        additionalProperties:
+                          type: string
+                        description: Running pods are changed in place.
+                      env:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Further variables of the node's container.
+                      volumes:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Further volumes, for volumeMounts and sidecars.
+                      volumeMounts:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Further mounts of the node's container.
+                      sidecars:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Containers that run beside the node.
+                      terminationGracePeriodSeconds:
+                        type: integer
+                        format: int32
+                        description: Only more than the default is accepted. A change restarts nothing.
                   pvcSpec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -121,7 +166,7 @@ spec:
                     description: NDB parameters by name, as in config.ini. They are checked before any pod is touched.
                   ndbPodSpec:
                     type: object
-                    description: Where the pods run, and with what resources.
+                    description: Where the pods run, with what resources, and what is added to them.
                     properties:
                       resources:
                         type: object
@@ -163,9 +208,74 @@ spec:
                         items:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                      priorityClassName:
+                        type: string
+                      topologySpreadConstraints:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      labels:
+                        type: object
+                        additionalProperties:
+                          type: string
+                        description: Running pods are changed in place.
+                      annotations:
+                        type: object
+                        additionalProperties:
+                          type: string
+                        description: Running pods are changed in place.
+                      env:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Further variables of the node's container.
+                      volumes:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Further volumes, for volumeMounts and sidecars.
+                      volumeMounts:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Further mounts of the node's container.
+                      sidecars:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Containers that run beside the node.
+                      terminationGracePeriodSeconds:
+                        type: integer
+                        format: int32
+                        description: Only more than the default is accepted. A change restarts nothing.
                   enableLoadBalancer:
                     type: boolean
                     description: Makes the Service a LoadBalancer.
+                  service:
+                    type: object
+                    description: Settings of the Service that enableLoadBalancer acts on. A change restarts nothing.
+                    properties:
+                      labels:
+                        type: object
+                        additionalProperties:
+                          type: string
+                      annotations:
+                        type: object
+                        additionalProperties:
+                          type: string
+                      loadBalancerClass:
+                        type: string
+                        description: Cannot change while the load balancer is enabled.
+                      loadBalancerSourceRanges:
+                        type: array
+                        items:
+                          type: string
+                        description: The CIDR ranges that the load balancer admits.
               mysqlNode:
                 type: object
                 description: The SQL servers.
@@ -227,7 +337,7 @@ spec:
                         description: Names that clients use besides the Services', such as a load balancer's.
                   ndbPodSpec:
                     type: object
-                    description: Where the pods run, and with what resources.
+                    description: Where the pods run, with what resources, and what is added to them.
                     properties:
                       resources:
                         type: object
@@ -269,6 +379,51 @@ spec:
                         items:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                      priorityClassName:
+                        type: string
+                      topologySpreadConstraints:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      labels:
+                        type: object
+                        additionalProperties:
+                          type: string
+                        description: Running pods are changed in place.
+                      annotations:
+                        type: object
+                        additionalProperties:
+                          type: string
+                        description: Running pods are changed in place.
+                      env:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Further variables of the node's container.
+                      volumes:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Further volumes, for volumeMounts and sidecars.
+                      volumeMounts:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Further mounts of the node's container.
+                      sidecars:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Containers that run beside the node.
+                      terminationGracePeriodSeconds:
+                        type: integer
+                        format: int32
+                        description: Only more than the default is accepted. A change restarts nothing.
                   pvcSpec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -278,6 +433,26 @@ spec:
                   enableLoadBalancer:
                     type: boolean
                     description: Makes the Service a LoadBalancer.
+                  service:
+                    type: object
+                    description: Settings of the Service that enableLoadBalancer acts on. A change restarts nothing.
+                    properties:
+                      labels:
+                        type: object
+                        additionalProperties:
+                          type: string
+                      annotations:
+                        type: object
+                        additionalProperties:
+                          type: string
+                      loadBalancerClass:
+                        type: string
+                        description: Cannot change while the load balancer is enabled.
+                      loadBalancerSourceRanges:
+                        type: array
+                        items:
+                          type: string
+                        description: The CIDR ranges that the load balancer admits.
                 default: {}
                 x-kubernetes-validations:
                 - rule: '!has(self.maxNodeCount) || self.maxNodeCount == 0 || self.maxNodeCount >= self.nodeCount'

@@ -30,6 +30,16 @@ DOWNTIME = {CONSENT: "downtime"}
 THROWAWAY = {"kubestage.io/ephemeral": "true"}
 MOVE = {"dataNode": {"pvcSpec": {}}, "mysqlNode": {"pvcSpec": {}}}
 OTHER_IMAGE = "mysql/community-cluster:9.7.1"
+POD_ADDITIONS = {
+    "priorityClassName": "database",
+    "topologySpreadConstraints": [
+        {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAnyway"}
+    ],
+    "env": [{"name": "TZ", "value": "Europe/Berlin"}],
+    "volumes": [{"name": "scratch", "emptyDir": {}}],
+    "volumeMounts": [{"name": "scratch", "mountPath": "/scratch"}],
+    "sidecars": [{"name": "exporter", "image": "exporter:1"}],
+}
 
 
 def config_map(name, **data):
@@ -126,7 +136,7 @@ def with_old_pods(**spec):
 
 def restarts_of(steps):
     suffixes = {"restart": "", "restart-initial": " --initial"}
-    return [step.name.partition("-")[2] + suffixes[step.action] for step in steps if step.kind == "Pod"]
+    return [step.name.partition("-")[2] + suffixes[step.action] for step in steps if step.action in suffixes]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -228,6 +238,15 @@ CHANGES = {
         edit=_data(ndbPodSpec={"resources": {"requests": {"cpu": "0.5"}}}),
     ),
     "SQL server placement": Change(edit=_sql(ndbPodSpec={"nodeSelector": {"pool": "sql"}}), restarts=SQL),
+    "pod labels and grace period": Change(
+        before=_data(ndbPodSpec={"labels": {"old": "1"}}),
+        edit=_data(ndbPodSpec={"labels": {"old": None, "new": "1"}, "terminationGracePeriodSeconds": 900}),
+    ),
+    "pod additions": Change(edit=_data(ndbPodSpec=POD_ADDITIONS), restarts=DATA),
+    "Service settings": Change(
+        before=_sql(enableLoadBalancer=True, service={"annotations": {"old": "1"}}),
+        edit=_sql(service={"annotations": None, "loadBalancerSourceRanges": ["192.0.2.0/24"]}),
+    ),
     "volumes grown": Change(before=VOLUMES, edit=_data(pvcSpec=sized("2Gi"))),
     "volumes grown with the configuration": Change(
         edit=_data(config={"DataMemory": "2G"}), restarts=MANAGEMENT + DATA
