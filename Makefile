@@ -4,7 +4,7 @@ INTEGRATION := $(BIN)/pytest -q tests/integration --numprocesses=4 --dist=loadfi
 # The oldest Kubernetes that kubestage supports, and the newest on conda-forge.
 VERSIONS ?= 1.29 1.34
 
-.PHONY: demo test test-versions lint e2e e2e-ndb e2e-ndb-long acceptance bench sweep soak fuzz manifests clean
+.PHONY: demo test test-versions lint e2e e2e-ndb e2e-ndb-long acceptance bench sweep shards soak fuzz manifests clean
 
 demo: .venv/installed
 	$(BIN)/kubestage demo
@@ -47,6 +47,9 @@ bench: .venv/installed
 
 sweep: .venv/installed
 	$(BIN)/pytest -q tests/unit -m sweep --full-sweeps --numprocesses=auto --dist=worksteal --timeout=0
+
+shards: .venv/installed
+	$(BIN)/pytest -q tests/integration/shards --full-sweeps --timeout=1800 $(ARGS)
 
 soak: .venv/installed
 	$(BIN)/python -m tests.soak $(ARGS)

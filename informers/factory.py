@@ -5,7 +5,7 @@ import time
 
 from informers.informer import SharedInformer
 from informers.reflector import Tuning
-from informers.source import ListWatch, Scope
+from informers.source import ListWatch, NamespaceFilter, Scope
 
 
 class CacheNotSynced(TimeoutError):
@@ -17,8 +17,11 @@ class CacheNotSynced(TimeoutError):
 class InformerFactory:
     """Makes, starts and stops shared informers. The lock guards the table of informers."""
 
-    def __init__(self, source: ListWatch, *, tuning: Tuning | None = None) -> None:
+    def __init__(
+        self, source: ListWatch, *, tuning: Tuning | None = None, namespaces: NamespaceFilter | None = None
+    ) -> None:
         self._source = source
+        self._namespaces = namespaces
         self._tuning = tuning
         self._lock = threading.Lock()
         self._informers: dict[Scope, SharedInformer] = {}
@@ -26,7 +29,9 @@ class InformerFactory:
     def informer(self, scope: Scope) -> SharedInformer:
         with self._lock:
             if scope not in self._informers:
-                self._informers[scope] = SharedInformer(scope, self._source, tuning=self._tuning)
+                self._informers[scope] = SharedInformer(
+                    scope, self._source, tuning=self._tuning, namespaces=self._namespaces
+                )
             return self._informers[scope]
 
     @property

@@ -16,7 +16,7 @@ from loguru import logger
 from informers.listers import Lister
 from informers.objects import Object
 from informers.reflector import Reflector, Tuning
-from informers.source import ListWatch, Scope
+from informers.source import ListWatch, NamespaceFilter, Scope
 from informers.store import Event, Indexer, Store
 from informers.wire import ChangeType
 
@@ -109,11 +109,18 @@ class Informer:
 class SharedInformer(Informer):
     """An informer that a reflector feeds from its own thread. A handler's exception is logged, and stops nothing."""
 
-    def __init__(self, scope: Scope, source: ListWatch, *, tuning: Tuning | None = None) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        source: ListWatch,
+        *,
+        tuning: Tuning | None = None,
+        namespaces: NamespaceFilter | None = None,
+    ) -> None:
         super().__init__(scope)
         self._tuning = tuning or Tuning()
         self._resyncing = threading.Lock()
-        self.reflector = Reflector(scope, source, self, tuning=self._tuning)
+        self.reflector = Reflector(scope, source, self, tuning=self._tuning, namespaces=namespaces)
         self.thread = threading.Thread(target=self.reflector.run, name=f"reflector of {scope}", daemon=True)
         self._listed = threading.Event()
 

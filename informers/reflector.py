@@ -5,16 +5,20 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
 from typing import Protocol
 
 from loguru import logger
 
 from informers.errors import ApiError, Expired, TooManyRequests, Unreachable
 from informers.objects import Object
-from informers.source import ListWatch, Scope, WatchStream
+from informers.source import ListWatch, NamespaceFilter, Scope, WatchStream
 from informers.wire import PAGE_SIZE, ChangeType, Garbled, decode_change, lines, pages
+
+# The longest names then make a URL of 440 kB. The API server takes 1 MB.
+_MOST_EXCLUDED = 5000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +76,7 @@ class Reflector:
         sink: Sink,
         *,
         tuning: Tuning,
+        namespaces: NamespaceFilter | None = None,
         clock: Callable[[], float] = time.monotonic,
         chance: random.Random | None = None,
     ) -> None:
@@ -79,6 +84,7 @@ class Reflector:
         self._source = source
         self._sink = sink
         self._tuning = tuning
+        self._namespaces = namespaces if scope.resource.namespaced else None
         self._clock = clock
         self._chance = chance or random.Random()
         self._lock = threading.Lock()
@@ -130,16 +136,27 @@ class Reflector:
     def _next_resync(self) -> float:
         return self._clock() + self._tuning.resync * self._chance.uniform(0.9, 1.1)
 
+    def _keeps(self, obj: Object) -> bool:
+        return self._namespaces is None or self._namespaces.keeps(obj.namespace)
+
+    def _narrowed(self) -> Scope:
+        """The scope to ask the server for."""
+        if (namespaces := self._namespaces) is None:
+            return self._scope
+        known = [self._scope.namespace] if self._scope.namespace else sorted(namespaces.known_namespaces())
+        excluded = [name for name in known if not namespaces.keeps(name)]
+        return replace(self._scope, excluded=tuple(excluded[:_MOST_EXCLUDED]))
+
     def _list(self) -> None:
         with self._lock:
             cause, self._state = self._list_cause, State.WATCHING
             self._sink.begin_list()
         objects: list[Object] = []
         try:
-            for page in pages(self._scope.resource, self._fetch_page):
+            for page in pages(self._scope.resource, partial(self._fetch_page, self._narrowed())):
                 if self._stopping.is_set():
                     return
-                objects += map(self._scope.trimmed, page.items)
+                objects += map(self._scope.trimmed, filter(self._keeps, page.items))
         except (ApiError, Garbled):
             self.relist(cause)
             raise
@@ -148,12 +165,13 @@ class Reflector:
         self.lists_by_cause[cause] += 1
         self._in_contact()
 
-    def _fetch_page(self, token: str) -> bytes:
-        return self._source.list_page(self._scope, limit=self._tuning.page_size, token=token)
+    def _fetch_page(self, scope: Scope, token: str) -> bytes:
+        return self._source.list_page(scope, limit=self._tuning.page_size, token=token)
 
     def _watch(self) -> None:
         resumed_at, last_contact = self._resume_at, self.last_contact
-        stream = self._open_watch()
+        scope = self._narrowed()
+        stream = self._open_watch(scope)
         opened = self._clock()
         broken: Unreachable | None = None
         try:
@@ -162,7 +180,7 @@ class Reflector:
                 if self._state is State.LISTING:
                     return
             self._in_contact()
-            self._follow(stream)
+            self._follow(stream, scope)
         except Unreachable as error:
             broken = error
         finally:
@@ -179,18 +197,18 @@ class Reflector:
             raise broken or Unreachable("the server closed the watch at once")
 
     def _reconnect(self) -> None:
-        self._open_watch().close()
+        self._open_watch(self._narrowed()).close()
         if self._clock() - self._away_since >= self._tuning.shortest_outage:
             self.relist("outage")
         with self._lock:
             if self._state is State.RECONNECTING:
                 self._state = State.WATCHING
 
-    def _open_watch(self) -> WatchStream:
+    def _open_watch(self, scope: Scope) -> WatchStream:
         began, seconds = self._clock(), self._chance.randint(*self._tuning.watch_seconds)
         try:
             return self._source.watch(
-                self._scope, resource_version=self._resume_at, seconds=seconds, silence=self._tuning.silence
+                scope, resource_version=self._resume_at, seconds=seconds, silence=self._tuning.silence
             )
         except ApiError as error:
             with self._lock:
@@ -199,12 +217,18 @@ class Reflector:
                     self._state, self._away_since = State.RECONNECTING, began
             raise
 
-    def _follow(self, stream: WatchStream) -> None:
+    def _follow(self, stream: WatchStream, scope: Scope) -> None:
+        review_at = self._clock() + self._tuning.shortest_watch
         for line in lines(stream):
             change, obj = decode_change(self._scope.resource, line)
-            self._sink.change(change, self._scope.trimmed(obj))
+            is_stray = change != "BOOKMARK" and not self._keeps(obj)
+            self._sink.change("BOOKMARK" if is_stray else change, self._scope.trimmed(obj))
             self._resume_at = obj.resource_version
             self.last_contact = self._clock()
+            if is_stray and self.last_contact >= review_at:
+                if self._narrowed() != scope:
+                    return  # the next watch excludes the namespaces that were made since this one began
+                review_at = self.last_contact + self._tuning.shortest_watch
 
     def _in_contact(self) -> None:
         self.last_contact = self._clock()

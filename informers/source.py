@@ -16,6 +16,9 @@ class Scope:
     namespace: str = ""  # empty for all
     selector: Selector = EVERYTHING
     metadata_only: bool = False  # keep only name, namespace, UID and version
+    excluded: tuple[
+        str, ...
+    ] = ()  # namespaces that the server should leave out; a reflector sets it for a request
 
     def covers(self, obj: Object) -> bool:
         return self.namespace in ("", obj.namespace) and self.selector.matches(obj.labels)
@@ -28,6 +31,15 @@ class Scope:
         where = f" in {self.namespace}" if self.namespace else ""
         which = f" with {self.selector}" if self.selector.requirements else ""
         return f"{self.resource}{where}{which}"
+
+
+class NamespaceFilter(Protocol):
+    """The namespaces that informers keep. Whoever changes the answers must then ask them to list again."""
+
+    def keeps(self, namespace: str) -> bool: ...
+
+    def known_namespaces(self) -> list[str]:
+        """Names to ask `keeps` about, for a request's filter. Objects of others are dropped on arrival."""
 
 
 class WatchStream(Protocol):

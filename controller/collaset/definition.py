@@ -58,7 +58,7 @@ def controllers(settings: Settings) -> list[Controller[Any]]:
         with_fields(decoration_controller(), readiness=decoration_readiness),
         rule_controller(),
     ]
-    return [with_fields(controller, privacy=PRIVACY) for controller in parts]
+    return [with_fields(controller, privacy=PRIVACY, sharded=True) for controller in parts]
 
 
 def set_controller(settings: Settings) -> Controller[SetContext]:

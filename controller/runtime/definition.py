@@ -83,6 +83,8 @@ class Controller(Generic[C]):
     longest_backoff: float = 60.0
     # Seconds from the end of an object's sync to the start of its next. Changes in between share that next sync.
     min_interval: float = 0.0
+    # Whether `--shards` may spread it over replicas. Its syncs must read and write only in their object's namespace.
+    sharded: bool = False
 
     def __post_init__(self) -> None:
         if "." not in self.resource.group or self.resource.group.endswith(".k8s.io"):
@@ -90,6 +92,10 @@ class Controller(Generic[C]):
             object.__setattr__(self, "synced_condition", False)
         if not 0 <= self.min_interval < math.inf:
             raise ValueError(f"the min_interval of {self.name} must be 0 or more seconds, and finite")
+        if self.sharded and not self.resource.namespaced:
+            raise ValueError(
+                f"{self.name} cannot be sharded, because a {self.resource.kind} has no namespace"
+            )
         whole = [self.resource, *(watch.resource for watch in self.watches if not watch.metadata_only)]
         for resource in whole:
             selectors = {w.selector for w in self.watches if w.resource == resource and not w.metadata_only}

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -26,6 +27,7 @@ class AuditedRequest:
     name: str
     code: int
     dry_run: bool = False
+    received: datetime | None = field(default=None, compare=False)
 
     @property
     def writes(self) -> bool:
@@ -57,6 +59,7 @@ def requests(log: Path, username: str) -> list[AuditedRequest]:
                 name=target.get("name", ""),
                 code=entry.get("responseStatus", {}).get("code", 0),
                 dry_run="dryRun" in parse_qs(urlsplit(entry["requestURI"]).query),
+                received=datetime.fromisoformat(entry["requestReceivedTimestamp"]),
             )
             found.setdefault(entry["auditID"], request)
     return list(found.values())

@@ -22,8 +22,10 @@ commonLabels: {}
 
 # Only these get CRDs and rights.
 controllers: [ndb, collaset, slo]
-# One replica works; the others stand by.
+# One replica works and the others stand by, unless there are shards.
 replicas: 2
+# If above 0, all replicas work, and share out this many shards of the namespaces. 64 suits up to ten replicas.
+shards: 0
 # Threads that sync resources, for each controller.
 workers: 4
 

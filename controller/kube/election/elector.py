@@ -31,6 +31,7 @@ from controller.kube.election.leaders import (
     Lease,
     Precedence,
 )
+from controller.kube.election.shard_table import MAX_SHARDS, group_name
 from controller.kube.resources import LEASES
 from controller.kube.times import micro_time
 from informers import AlreadyExists, ApiError, Conflict, Manifest, NotFound, Object, ServerError
@@ -53,18 +54,27 @@ class Election:
     retry_period: float = 2.0
     identity: str = field(default_factory=lambda: f"{socket.gethostname()}_{secrets.token_hex(4)}")
     precedence: Precedence = Precedence.INSTALLED
+    #: With 1 or more, all replicas work, and share out this many shards of the namespaces.
+    shards: int = 0
 
     def __post_init__(self) -> None:
+        if not 0 <= self.shards <= MAX_SHARDS:
+            raise ValueError(f"the number of shards must be from 0 to {MAX_SHARDS}")
         if not self.lease_duration > self.renew_deadline > 1.2 * self.retry_period > 0:
             raise ValueError(
                 "the lease duration must exceed the renew deadline, and that 1.2 times the retry period"
             )
 
+    @property
+    def holder(self) -> str:
+        """The Lease's holder during our term."""
+        return group_name(self.shards) if self.shards else self.identity
+
     def __str__(self) -> str:
         return f"the lease {self.namespace}/{self.name}"
 
 
-def _uptime() -> float:
+def uptime() -> float:
     """Seconds since boot. Unlike the monotonic clock, this counts the time that a laptop sleeps."""
     return time.clock_gettime(time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic()
 
@@ -82,7 +92,7 @@ class Elector:
         api: Api,
         election: Election,
         on_change: Callable[[], None] = lambda: None,
-        clock: Callable[[], float] = _uptime,
+        clock: Callable[[], float] = uptime,
         *,
         controllers: Mapping[str, Sequence[str]] | None = None,
         on_restore: Callable[[], None] = lambda: None,
@@ -93,6 +103,7 @@ class Elector:
         self._on_restore = on_restore
         self._clock = clock
         self._stopping = threading.Event()
+        self._wake = threading.Event()
         self._lease: Object | None = None
         self._seen = LeaderRecord()
         self._seen_at = 0.0
@@ -101,7 +112,8 @@ class Elector:
         self._may_hold_lease = False
         self._term_ends: float | None = None
         self._loss: str | None = None
-        self._scope = LeaderScope(controllers or {}, election.precedence, election.identity)
+        self._scope = LeaderScope(controllers or {}, election.precedence, election.holder)
+        self._duties = msgspec.json.encode(self._scope).decode()
         self._tracker = CompetitorTracker(
             LeaderLister(api), f"{election.namespace}/{election.name}", self._scope, clock
         )
@@ -125,12 +137,18 @@ class Elector:
     def leading(self) -> bool:
         return self._begun and self.loss is None
 
+    @property
+    def runs_unsharded(self) -> bool:
+        """Whether this is the one replica that runs the controllers which are not sharded."""
+        return self.leading
+
     def start(self) -> None:
         self.thread.start()
 
     def stop(self, *, release: bool) -> None:
         """Stops electing. Pass `release` only if nothing can write any more; otherwise let the Lease expire."""
         self._stopping.set()
+        self._wake.set()
         if release and self.thread.is_alive():
             self.thread.join(self.election.renew_deadline)
         self._loss = self.loss or f"{self.election} was given up"
@@ -162,7 +180,9 @@ class Elector:
 
     def _run(self) -> None:
         while not self.loss:
-            if self._stopping.wait(self.step()):
+            self._wake.wait(self.step())
+            self._wake.clear()
+            if self._stopping.is_set():
                 return
         self._on_change()
 
@@ -180,7 +200,7 @@ class Elector:
 
     @property
     def _expires_at(self) -> float:
-        if self._seen.holder_identity in ("", self.election.identity):
+        if self._seen.holder_identity in ("", self.election.holder):
             # A restored Lease may look free while the leader that it has forgotten still works.
             return self._restored_at + self.election.lease_duration
         lasts = self._seen.lease_duration_seconds or self.election.lease_duration
@@ -191,10 +211,10 @@ class Elector:
         self.has_looked = True
         # The holder of a deleted Lease still thinks that it leads, so the last record seen still applies.
         if lease is not None and (record := lease.view(Lease).spec) != self._seen:
-            if record.holder_identity not in ("", self._seen.holder_identity, self.election.identity):
+            if record.holder_identity not in ("", self._seen.holder_identity, self.election.holder):
                 logger.info("Standing by: {} holds {}", record.holder_identity, self.election)
             self._seen, self._seen_at = record, self._clock()
-        if self._clock() < self._expires_at or self._stopping.is_set():
+        if self._clock() < self._expires_at or self._stopping.is_set() or not self._may_acquire(lease):
             return
         if ahead := [
             competitor
@@ -206,13 +226,20 @@ class Elector:
         self._write_as_holder(lease)
         self._check_competitors()
 
+    def _may_acquire(self, lease: Object | None) -> bool:
+        """Whether we may write a Lease that is free, expired or already ours."""
+        return True
+
     def _hold(self) -> None:
         # Check first, so that a leader that cannot list its competitors also stops renewing.
         self._check_competitors()
-        assert self._term_ends is not None
-        since_renewal = self._clock() - (self._term_ends - self.election.renew_deadline)
-        if not self.loss and (not self._defers or since_renewal >= self.election.retry_period):
+        if not self.loss and (not self._defers or self._renewal_is_due):
             self._renew()
+
+    @property
+    def _renewal_is_due(self) -> bool:
+        assert self._term_ends is not None
+        return self._clock() - (self._term_ends - self.election.renew_deadline) >= self.election.retry_period
 
     def _check_competitors(self) -> None:
         """Begins the term if there is no competitor, and ends it if one outranks us.
@@ -229,8 +256,11 @@ class Elector:
             self._stand_by(competitors[0])
         else:
             self._begun = True
-            logger.info("Leading: {} holds {}", self.election.identity, self.election)
+            self._announce()
             self._on_change()
+
+    def _announce(self) -> None:
+        logger.info("Leading: {} holds {}", self.election.identity, self.election)
 
     @property
     def _defers(self) -> bool:
@@ -247,8 +277,8 @@ class Elector:
             return competitor.precedence > self.election.precedence
         return not self._begun and competitor.leader.key < f"{self.election.namespace}/{self.election.name}"
 
-    def _stand_by(self, competitor: Competitor) -> None:
-        if (awaited := str(competitor)) != self._awaited:
+    def _stand_by(self, reason: Competitor | str) -> None:
+        if (awaited := str(reason)) != self._awaited:
             self._awaited = awaited
             logger.info("Standing by: {}", awaited)
 
@@ -265,25 +295,30 @@ class Elector:
         return None
 
     def _write_as_holder(self, lease: Object | None) -> None:
+        self._may_hold_lease, sent_at = True, self._clock()
+        self._lease = self._write(lease, {}, **self._holder_spec(lease))
+        self._extend_term(sent_at)
+
+    def _holder_spec(self, lease: Object | None) -> dict[str, object]:
         record = lease.view(Lease).spec if lease else self._seen
-        ours = record.holder_identity == self.election.identity
-        now, sent_at = micro_time(datetime.now(UTC)), self._clock()
-        self._may_hold_lease = True
-        self._lease = self._write(
-            lease,
-            holderIdentity=self.election.identity,
-            leaseDurationSeconds=math.ceil(self.election.lease_duration),
-            acquireTime=record.acquire_time if ours else now,
-            renewTime=now,
-            leaseTransitions=record.lease_transitions + (lease is not None and not ours),
-        )
+        ours = record.holder_identity == self.election.holder
+        now = micro_time(datetime.now(UTC))
+        return {
+            "holderIdentity": self.election.holder,
+            "leaseDurationSeconds": math.ceil(self.election.lease_duration),
+            "acquireTime": record.acquire_time if ours else now,
+            "renewTime": now,
+            "leaseTransitions": record.lease_transitions + (lease is not None and not ours),
+        }
+
+    def _extend_term(self, sent_at: float) -> None:
         if not self.loss:
             self._term_ends = sent_at + self.election.renew_deadline
 
     def _release(self) -> None:
         lease = self._fetch()
         if lease is not None and lease.view(Lease).spec.holder_identity == self.election.identity:
-            self._write(lease, holderIdentity="", leaseDurationSeconds=1)
+            self._write(lease, {}, holderIdentity="", leaseDurationSeconds=1)
             logger.info("Released {}", self.election)
 
     def _fetch(self) -> Object | None:
@@ -292,12 +327,14 @@ class Elector:
         except NotFound:
             return None
 
-    def _write(self, lease: Object | None, **spec: object) -> Object:
+    def _write(self, lease: Object | None, annotations: Mapping[str, str | None], **spec: object) -> Object:
+        """Creates or replaces the Lease. An annotation that is given as None is removed."""
         namespace, name = self.election.namespace, self.election.name
         blank = {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": {"name": name}}
         manifest: Manifest = lease.to_dict() if lease else blank
-        scope = {DUTIES_ANNOTATION: msgspec.json.encode(self._scope).decode()}
-        metadata = {**manifest["metadata"], "annotations": {**(lease.annotations if lease else {}), **scope}}
+        merged = {**(lease.annotations if lease else {}), DUTIES_ANNOTATION: self._duties, **annotations}
+        kept = {key: text for key, text in merged.items() if text is not None}
+        metadata = {**manifest["metadata"], "annotations": kept}
         body = {**manifest, "metadata": metadata, "spec": {**manifest.get("spec", {}), **spec}}
         return self._send(Request("replace" if lease else "create", LEASES, namespace, name, body=body))
 

@@ -7,11 +7,13 @@ from the arguments of its Deployment, which has the Lease's name.
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import IntEnum
+from types import MappingProxyType
 from typing import NamedTuple
 
 import msgspec
 
 from controller.kube.client import Api, Request
+from controller.kube.election.shard_table import ShardTable, table_in
 from controller.kube.resources import DEPLOYMENTS, LEASES
 from informers import Forbidden, NotFound, Object, ServerError, View
 from informers.stored_json import decode_stored
@@ -70,6 +72,9 @@ class Leader(NamedTuple):
     key: str
     record: LeaderRecord
     scope: LeaderScope
+    #: Set if a group of replicas holds the Lease.
+    table: ShardTable | None = None
+    annotations: Mapping[str, str] = MappingProxyType({})
 
     def seconds_since_renewal(self, now: datetime) -> float:
         """Seconds since the last renewal. It compares two machines' clocks, so it is only roughly true."""
@@ -92,7 +97,13 @@ class LeaderLister:
         except ValueError as error:
             raise ServerError(f"the reply is no list of Leases: {error}") from None
         return [
-            Leader(lease.key, record, self._scope(lease, record.holder_identity, timeout))
+            Leader(
+                lease.key,
+                record,
+                self._scope(lease, record.holder_identity, timeout),
+                table_in(lease, record.holder_identity),
+                lease.annotations,
+            )
             for lease, record in records
             # The chart of 0.1.0 always has "kubestage" in its Lease's name.
             if DUTIES_ANNOTATION in lease.annotations or "kubestage" in lease.name

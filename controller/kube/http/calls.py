@@ -68,7 +68,9 @@ def group_path(resource: Resource) -> str:
 
 
 def _scope_call(scope: Scope, suffix: str, query: dict[str, str]) -> Call:
-    query = {key: value for key, value in (query | {"labelSelector": str(scope.selector)}).items() if value}
+    fields = ",".join(f"metadata.namespace!={namespace}" for namespace in scope.excluded)
+    selectors = {"labelSelector": str(scope.selector), "fieldSelector": fields}
+    query = {key: value for key, value in (query | selectors).items() if value}
     accept = _METADATA.format(suffix) if scope.metadata_only else JSON
     return Call("GET", _with_query(_collection(scope.resource, scope.namespace), query), {"Accept": accept})
 

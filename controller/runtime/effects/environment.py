@@ -69,6 +69,8 @@ class Environment:
     ports: Mapping[type[Port], Port] = field(default_factory=dict)
     # Called before every write and outside effect; raises `NotLeading` to forbid it.
     check_lease: Callable[[], None] = lambda: None
+    # Likewise, with the namespace that is written to. For an outside effect, that is the synced object's.
+    check_namespace: Callable[[str], None] = lambda namespace: None
     clock: Clock = field(default_factory=SystemClock)
     chance: random.Random = field(default_factory=random.SystemRandom)
     # Long enough to create some thousands of pods against a busy server.

@@ -11,6 +11,7 @@ from controller.runtime.effects.snapshot import Snapshot
 from controller.runtime.errors import DeadlineExceeded
 from controller.runtime.ports import PortCall
 from informers import ApiError, NotFound, Object
+from informers.objects import split_key
 
 _REQUEST_TIMEOUT = 30.0
 
@@ -98,12 +99,16 @@ class EffectGateway:
             if not in_job.get():
                 self.check_deadline()
             if call.is_effect:
-                self._environment.check_lease()
+                self._check_may_write()
             with tracing.span(repr(call)):
                 return getattr(self._environment.ports[call.port], call.method)(*call.args, **call.kwargs)
 
         self.asked_a_server = True
         return self.interceptor.call(call, invoke)
+
+    def _check_may_write(self, namespace: str = "") -> None:
+        self._environment.check_lease()
+        self._environment.check_namespace(namespace or split_key(self._key)[0])
 
     def _writer(self, before: Object | None) -> Client:
         def send(request: Request) -> bytes:
@@ -124,6 +129,6 @@ class EffectGateway:
     def _transmit(self, request: Request) -> bytes:
         timeout = min(self.check_deadline(), _REQUEST_TIMEOUT)
         if request.writes:
-            self._environment.check_lease()
+            self._check_may_write(request.namespace)
         with tracing.span(f"{request.verb} {request.resource.kind}", name=request.name):
             return self._environment.api.send(request, timeout)

@@ -36,6 +36,11 @@ class Jobs:
         self._lock = threading.Lock()
         self._jobs: dict[str, Job] = {}
 
+    @property
+    def are_running(self) -> bool:
+        with self._lock:
+            return not all(job.done for job in self._jobs.values())
+
     def poll(self, name: str, work: Callable[[], object]) -> Job:
         """Starts the job unless it is running. A finished job is reported once, and the next poll restarts it."""
         with self._lock:

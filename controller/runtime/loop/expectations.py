@@ -162,6 +162,12 @@ class Expectations:
             with self._lock:
                 self._unknown_outcomes.setdefault(key, {})[outcome] = None
 
+    def forget(self, key: str) -> None:
+        """Drops what a key waits for. Only a new list of every cache makes it safe to sync again."""
+        with self._lock:
+            for table in (self._pending, self._unknown_outcomes, self._parked):
+                table.pop(key, None)
+
     def admit(self, key: str, client: Client) -> bool:
         """Whether the key may be synced now. If not, it is parked and will be released. May raise `ApiError`."""
         with self._lock:

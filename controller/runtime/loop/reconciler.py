@@ -71,7 +71,8 @@ class SyncRecorder(SyncObserver, Protocol):
 class Reconciler:
     """Runs the syncs of one controller. Informers queue keys on their own threads, and workers call `process`.
 
-    It needs no lock, because only one worker has a key at a time.
+    It needs no lock, because only one worker has a key at a time. Keys outside the namespaces that it `serves`
+    are dropped, so whoever changes that answer calls `adopt` or `disown`.
     """
 
     def __init__(
@@ -84,6 +85,7 @@ class Reconciler:
         recorder: SyncRecorder | None = None,
         queue_observer: QueueObserver | None = None,
         workers: int | None = None,
+        serves: Callable[[str], bool] | None = None,
     ) -> None:
         self.controller = controller
         self.caches = caches
@@ -101,6 +103,7 @@ class Reconciler:
         )
         self.expectations = Expectations(caches.informers, release=self.queue.add, clock=clock)
         self._environment = environment
+        self._serves = serves
         self._observers = [*observers, *([recorder] if recorder else [])]
         self._recorder = recorder
         self._client = Client(environment.api)
@@ -115,7 +118,7 @@ class Reconciler:
 
     def process(self, key: str) -> Outcome | None:
         """Syncs a key that the caller has taken, and schedules its next turn. None if no sync was due."""
-        if not self._admit(key):
+        if not (self._is_served(key) and self._admit(key)):
             return None
         obj = self.caches.listers[self.controller.resource].get(*split_key(key))
         if key in self._states and (obj is None or obj.uid != self._states[key].uid):
@@ -133,6 +136,26 @@ class Reconciler:
         for observer in self._observers:
             observer.synced(report)
         return report.outcome
+
+    def adopt(self, is_new: Callable[[str], bool]) -> None:
+        """Queues the objects of the namespaces that it has begun to serve, as a first list does."""
+        for obj in self.caches.listers[self.controller.resource].list():
+            if is_new(obj.namespace):
+                self.queue.add(obj.key, Priority.ROUTINE)
+
+    def disown(self, is_gone: Callable[[str], bool]) -> None:
+        """Forgets the objects of the namespaces that it no longer serves. None of them may be in a sync."""
+        for key in list(self._states):
+            if is_gone(split_key(key)[0]):
+                self._forget(key)
+                self.expectations.forget(key)
+
+    def busy_namespaces(self, longer_than: float) -> set[str]:
+        """The namespaces with a running job, or with a sync that has run for at least so many seconds."""
+        # Syncs come first: one that ends meanwhile has started its jobs by then.
+        keys = [key for key, seconds in self.queue.stats().running.items() if seconds >= longer_than]
+        keys += [key for key, state in self._states.copy().items() if state.jobs.are_running]
+        return {split_key(key)[0] for key in keys}
 
     def dependencies_for(self, obj: Object, *, proposed: bool = False) -> SyncDependencies:
         """Builds the dependencies of a context for `obj`. With `proposed`, `ctx.get` still gives the stored object."""
@@ -165,8 +188,11 @@ class Reconciler:
 
     def _enqueue(self, keys_of: Callable[[Event], set[str]], event: Event) -> None:
         priority = Priority.ROUTINE if event.routine else Priority.FRESH
-        for key in sorted(keys_of(event)):
+        for key in filter(self._is_served, sorted(keys_of(event))):
             self.queue.add(key, priority)
+
+    def _is_served(self, key: str) -> bool:
+        return self._serves is None or self._serves(split_key(key)[0])
 
     def _owner_of(self, key: str) -> str:
         """The queue's group for a key, so that the pods of a large set do not hold up those of a small one."""

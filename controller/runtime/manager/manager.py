@@ -3,8 +3,9 @@
 import os
 import signal
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,6 +13,7 @@ from loguru import logger
 
 from controller.kube.cluster import Cluster
 from controller.kube.election.elector import Election, Elector
+from controller.kube.election.shard_elector import ShardElector
 from controller.kube.events import EventRecorder
 from controller.runtime.definition import Controller
 from controller.runtime.effects.environment import Environment, PendingEvent
@@ -21,6 +23,7 @@ from controller.runtime.loop.reconciler import SyncObserver, SyncRecorder
 from controller.runtime.manager import probes
 from controller.runtime.manager.metrics import Metrics, Observed
 from controller.runtime.manager.server import Endpoints, Route, bind
+from controller.runtime.manager.shards import ShardKeeper
 from controller.runtime.manager.startup import ControllerStarter, StartBlocker
 from controller.runtime.manager.workers import ControllerRunner
 from controller.runtime.ports import Port
@@ -41,6 +44,7 @@ class Manager:
 
     With an `election`, nothing is watched or written until the lease is won, so a new leader starts from fresh
     lists. An address is `host:port` or `:port`. `namespaces` is one list for all controllers, or a list by name.
+    If the election has `shards`, every replica runs the `sharded` controllers for its part of the namespaces.
     """
 
     def __init__(
@@ -78,17 +82,7 @@ class Manager:
         self._lease_transport = fork(observer=observer, limited=False)
         self.events = EventRecorder(self._event_transport)
         scopes = {controller.name: list(_namespaces_of(controller, namespaces)) for controller in controllers}
-        self.elector = (
-            Elector(
-                self._lease_transport,
-                election,
-                self._term_changed,
-                controllers=scopes,
-                on_restore=lambda: self.factory.relist("restored"),
-            )
-            if election
-            else None
-        )
+        self.elector = self._elector_for(election, controllers, scopes) if election else None
         self.factory = InformerFactory(self._transport, tuning=tuning)
         self._environment = Environment(
             api=self._transport,
@@ -98,21 +92,43 @@ class Manager:
             check_lease=self._check_lease,
             sync_deadline=sync_deadline,
         )
-        self.runners = [
-            ControllerRunner(
+
+        def make_runner(
+            controller: Controller[Any],
+            factory: InformerFactory,
+            environment: Environment,
+            serves: Callable[[str], bool] | None = None,
+        ) -> ControllerRunner:
+            return ControllerRunner(
                 controller,
-                self.factory,
-                self._environment,
+                factory,
+                environment,
                 workers=workers,
-                namespaces=_namespaces_of(controller, namespaces),
+                namespaces=scopes[controller.name],
                 observers=[*observers, *([metrics] if metrics else [])],
                 recorder=recorder,
                 tracer=tracer,
                 queue_observer=metrics.for_controller(controller.name) if metrics else None,
+                serves=serves,
             )
-            for controller in controllers
-        ]
-        self._starter = ControllerStarter(self.runners, self._transport, start_blocker)
+
+        make_starter = partial(ControllerStarter, transport=self._transport, start_blocker=start_blocker)
+        self._keeper: ShardKeeper | None = None
+        if isinstance(self.elector, ShardElector):
+            self._keeper = ShardKeeper(
+                self.elector,
+                [controller for controller in controllers if controller.sharded],
+                self._transport,
+                self._environment,
+                make_runner=make_runner,
+                make_starter=make_starter,
+                tuning=tuning,
+            )
+            controllers = [controller for controller in controllers if not controller.sharded]
+        unsharded = [make_runner(controller, self.factory, self._environment) for controller in controllers]
+        self.runners = [*unsharded, *(self._keeper.runners if self._keeper else ())]
+        self._starter = make_starter(unsharded)
+        self._starters = [self._starter, *([self._keeper.starter] if self._keeper else ())]
 
     def run(self) -> None:
         """Runs, on the main thread, until SIGTERM or SIGINT; a second signal ends the process at once.
@@ -179,9 +195,12 @@ class Manager:
         (self.elector or self._starter).start()
 
     def wait_until_running(self, timeout: float = 120.0) -> None:
-        """Waits until every controller's workers have begun, or raises `TimeoutError` with the cause."""
+        """Waits until the workers have begun, or raises `TimeoutError` with the cause.
+
+        With shards it waits only for the sharded controllers, since another replica may run the rest.
+        """
         deadline = time.monotonic() + timeout
-        for runner in self.runners:
+        for runner in (self._keeper or self).runners:
             while not runner.wait_for_sync(_POLL_SECONDS):
                 if time.monotonic() >= deadline:
                     causes = "; ".join(map(str, self.readiness()))
@@ -197,6 +216,8 @@ class Manager:
         self._stopped = True
         self._transport.close()
         self.factory.stop(timeout=0.5)
+        if self._keeper:
+            self._keeper.stop()
         for server in set(self.endpoints.values()):
             server.stop()
         self._released = self.yielded or not self._loss
@@ -219,13 +240,14 @@ class Manager:
 
     def liveness(self) -> list[probes.Check]:
         """The `/healthz` checks. An API outage alone fails none of them, since a restart would not help."""
-        runners = self._starter.started
+        runners = self._started
         threads = [
             self.events.thread,
-            self._starter.thread,
+            *(starter.thread for starter in self._starters),
             *(server.thread for server in self.endpoints.values()),
         ]
         threads += [self.elector.thread] if self.elector else []
+        threads += [self._keeper.thread] if self._keeper else []
         threads += [thread for runner in runners for thread in runner.threads]
         threads += [informer.thread for informer in self._informers]
         return [
@@ -235,13 +257,36 @@ class Manager:
         ]
 
     def readiness(self) -> list[probes.Check]:
-        waiting = self._starter.waiting
         return [
             probes.Check("shutdown", not self._stopping),
             *([probes.lease_reachable(self.elector)] if self.elector else []),
-            *waiting.values(),
-            *(probes.caches_current(runner, self._stale_after) for runner in self._starter.started),
+            *([self._keeper.readiness()] if self._keeper else []),
+            *self._waiting.values(),
+            *(probes.caches_current(runner, self._stale_after) for runner in self._started),
         ]
+
+    def _elector_for(
+        self, election: Election, controllers: Sequence[Controller[Any]], scopes: Mapping[str, Sequence[str]]
+    ) -> Elector:
+        api = self._lease_transport
+        if election.shards:
+            sharded = [controller.name for controller in controllers if controller.sharded]
+            return ShardElector(api, election, self._term_changed, controllers=scopes, sharded=sharded)
+        return Elector(
+            api,
+            election,
+            self._term_changed,
+            controllers=scopes,
+            on_restore=lambda: self.factory.relist("restored"),
+        )
+
+    @property
+    def _started(self) -> list[ControllerRunner]:
+        return [runner for starter in self._starters for runner in starter.started]
+
+    @property
+    def _waiting(self) -> dict[str, probes.Check]:
+        return {name: why for starter in self._starters for name, why in starter.waiting.items()}
 
     @property
     def _loss(self) -> str | None:
@@ -250,9 +295,7 @@ class Manager:
     @property
     def _informers(self) -> list[SharedInformer]:
         return list(
-            dict.fromkeys(
-                informer for runner in self._starter.started for informer in runner.caches.informers
-            )
+            dict.fromkeys(informer for runner in self._started for informer in runner.caches.informers)
         )
 
     def _check_lease(self) -> None:
@@ -275,20 +318,28 @@ class Manager:
             self._stop_workers(0.0)
             self._wake.put(None)
         elif not self._stopping:
-            self._starter.start()
+            if self._keeper:
+                self._keeper.follow()
+            if self.elector and self.elector.runs_unsharded:
+                self._starter.start()
 
     def _stop_workers(self, grace: float) -> bool:
-        self._starter.stop()
+        for starter in self._starters:
+            starter.stop()
+        for runner in self.runners:
+            runner.stop()
+        if self._keeper:
+            self._keeper.leave()
         deadline = time.monotonic() + grace
-        while not all([runner.stop() for runner in self.runners]):  # noqa: C419 (each must be told)
+        while not all(runner.stop() for runner in self.runners):
             if (self._loss and not self.yielded) or time.monotonic() >= deadline:
                 return False
             time.sleep(_POLL_SECONDS)
         return True
 
     def _observed(self) -> Observed:
-        waiting = [name for name, why in self._starter.waiting.items() if why.ok]
-        return Observed(self._starter.started, self._informers, waiting, self.elector, self.events)
+        waiting = [name for name, why in self._waiting.items() if why.ok]
+        return Observed(self._started, self._informers, waiting, self.elector, self.events)
 
 
 def _namespaces_of(

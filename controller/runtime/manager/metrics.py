@@ -18,6 +18,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from controller.kube.election.elector import Elector
+from controller.kube.election.shard_elector import ShardElector
 from controller.kube.events import EventRecorder
 from controller.runtime.definition import Controller
 from controller.runtime.loop.reconciler import SyncReport
@@ -288,12 +289,24 @@ def _informers(informers: Sequence[SharedInformer]) -> Iterator[Metric]:
 
 def _process(observed: Observed) -> Iterator[Metric]:
     if elector := observed.elector:
-        status = {(elector.election.name,): elector.leading}
+        status = {(elector.election.name,): elector.runs_unsharded}
         yield _gauge("leader_election_master_status", "1 if this process holds the lease.", ("name",), status)
+    if isinstance(elector, ShardElector):
+        yield from _shards(elector)
     waiting = {(name,): 1 for name in observed.waiting}
     yield _gauge("kubestage_controller_waiting", "1 while it waits for its CRD.", ("controller",), waiting)
     dropped = {(cause,): count for cause, count in observed.events.dropped.items()}
     yield _counter("kubestage_events_dropped", "Events that were never written.", ("cause",), dropped)
+
+
+def _shards(elector: ShardElector) -> Iterator[Metric]:
+    table = elector.table
+    held = {(str(shard),): 1 for shard in sorted(elector.held) if elector.leading}
+    yield _gauge("kubestage_shard_held", "1 for each shard that this replica holds.", ("shard",), held)
+    if elector.leading:
+        yield _gauge("kubestage_shards", "Shards in all.", (), {(): table.count})
+        yield _gauge("kubestage_shards_free", "Shards that no replica holds.", (), {(): len(table.free)})
+        yield _gauge("kubestage_shard_replicas", "Replicas in the group.", (), {(): len(table.members)})
 
 
 def _gauge(name: str, text: str, labels: Sequence[str], values: dict[Any, Any]) -> Metric:

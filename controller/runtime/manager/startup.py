@@ -43,6 +43,8 @@ class ControllerStarter:
         self._stopping = threading.Event()
 
     def start(self) -> None:
+        if self.thread.ident is not None:
+            return
         names = (runner.controller.name for runner in self._runners)
         self.waiting = {name: Check(f"caches-{name}", False, "starting") for name in names}
         self.thread.start()

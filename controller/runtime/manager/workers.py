@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from loguru import logger
@@ -43,6 +43,7 @@ class ControllerRunner:
         recorder: SyncRecorder | None = None,
         queue_observer: QueueObserver | None = None,
         tracer: "Tracer | None" = None,
+        serves: Callable[[str], bool] | None = None,
     ) -> None:
         if workers < 1:
             raise ValueError("a controller needs at least one worker")
@@ -58,6 +59,7 @@ class ControllerRunner:
             recorder=recorder,
             queue_observer=queue_observer,
             workers=workers,
+            serves=serves,
         )
         self.queue = self.reconciler.queue
         # The worker threads. The liveness probe expects all to be alive until `stop`.

@@ -42,6 +42,9 @@ spec:
             - --controllers={{ join "," .Values.controllers }}
             - --workers={{ .Values.workers }}
             - --leader-election-id={{ include "kubestage.name" . }}
+            {{- with .Values.shards }}
+            - --shards={{ . }}
+            {{- end }}
             - --log-level={{ .Values.logLevel }}
             - --log-format={{ .Values.logFormat }}
             {{- if not (include "kubestage.scrapers" .) }}

@@ -28,6 +28,12 @@ metadata:
     {{- include "kubestage.labels" $ | nindent 4 }}
 rules:
   {{- include "kubestage.rules" $ | nindent 2 }}
+  {{- if and $.Values.shards (empty $namespaces) }}
+  # A replica leaves the other replicas' namespaces out of its watches by name.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
@@ -61,7 +67,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [{{ $name | quote }}]
-    verbs: [get, update]
+    verbs: [get, update{{ if .Values.shards }}, patch{{ end }}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+import yaml
 
 from controller.collaset.api.names import COLLA_SETS, RESOURCE_CONTEXTS
 from controller.kube.client import Request
@@ -236,3 +237,20 @@ def test_evictions_spare_only_the_last_ready_replica_of_several(helm_run, sandbo
     assert evictable(ready=0) == [first, second]
     for values in ({"replicas": 1}, {"podDisruptionBudget": {"enabled": False}}):
         assert of_kind(rendered(**values), "PodDisruptionBudget") == []
+
+
+@pytest.mark.parametrize(
+    ("values", "flags", "rights"),
+    [
+        ([], [], set()),
+        (["--set=shards=64"], ["--shards=64"], {"leases", "namespaces"}),
+        (["--set=shards=8", "--set=watchNamespace=a"], ["--shards=8"], {"leases"}),
+    ],
+)
+def test_only_shards_need_their_flag_and_their_rights(values, flags, rights):
+    objects = [each for each in yaml.safe_load_all(render(*values)) if each]
+    assert [flag for flag in pod_of(objects)["containers"][0]["args"] if "shards" in flag] == flags
+    rules = [rule for each in objects for rule in each.get("rules") or ()]
+    extra = {("leases", "patch"), ("namespaces", "watch")}
+    granted = {(kind, verb) for rule in rules for kind in rule["resources"] for verb in rule["verbs"]}
+    assert {kind for kind, _ in granted & extra} == rights

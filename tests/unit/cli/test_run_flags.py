@@ -50,6 +50,14 @@ def test_the_go_operators_command_line_works_with_one_dash_or_two(dashes, monkey
     assert (ndb.operator_image, ndb.operator_image_pull_secret) == ("registry.test/kubestage:1", "pull")
 
 
+def test_shards_need_an_election_and_have_a_limit():
+    assert election_of(options("--leader-elect --shards 64"), "ops").shards == 64
+    assert election_of(options(), "ops").shards == 0
+    for line in ("--shards 4 --no-leader-elect", "--shards -1", "--shards 1025"):
+        with pytest.raises(click.UsageError, match=r"shards|range"):
+            options(line)
+
+
 def test_flags_that_are_left_out_or_empty_keep_the_default_settings(monkeypatch):
     monkeypatch.delenv("NDB_OPERATOR_IMAGE_PULL_SECRET_NAME", raising=False)
     assert settings("ndb", "--initializer-image=") == NdbSettings(

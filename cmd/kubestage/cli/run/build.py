@@ -46,6 +46,10 @@ def build_manager(options: RunOptions, cluster: Cluster, environ: Mapping[str, s
             with suppress(ServerError, TooManyRequests):
                 if crd_check.start_blocker(group[0]) is None:
                     preflight.check_watches(cluster, group, scopes[name])
+        if options.shards and any(
+            each.sharded and not scopes[name] for name in groups for each in groups[name]
+        ):
+            preflight.check_namespaces(cluster)
         if election and not in_pod:
             named = options.leader_election_namespace is not None
             election = local_election.for_local_run(election, cluster, scopes, named=named)
@@ -68,6 +72,8 @@ def build_manager(options: RunOptions, cluster: Cluster, environ: Mapping[str, s
         )
         manager.listen()
         _announce(options, cluster, scopes)
+        if options.shards and not any(controller.sharded for controller in controllers):
+            logger.warning("--shards spreads no work, because none of these controllers is sharded")
         if election is None and not in_pod:
             local_election.warn_of_leaders(cluster, scopes)
         yield manager
@@ -96,6 +102,7 @@ def election_of(options: RunOptions, default_namespace: str) -> Election | None:
         renew_deadline=duration * 2 / 3,
         # A longer lease must not slow the handover after a clean stop.
         retry_period=min(2.0, duration * 2 / 15),
+        shards=options.shards,
     )
 
 

@@ -62,6 +62,13 @@ OPTIONS = (
         help="How long a standby waits for a silent leader.",
     ),
     _option(
+        "--shards",
+        type=click.IntRange(0, 1024),
+        default=0,
+        metavar="N",
+        help="Let all replicas work: they share out N shards of the namespaces. 0 leaves all work to one.",
+    ),
+    _option(
         "--metrics-bind-address",
         "--metrics-addr",
         metavar="HOST:PORT",
@@ -182,6 +189,7 @@ class RunOptions:
     leader_election_namespace: str | None
     leader_election_id: str | None
     leader_election_lease_duration: float
+    shards: int
     metrics_bind_address: str | None
     health_probe_bind_address: str | None
     kube_api_qps: float | None
@@ -210,6 +218,8 @@ class RunOptions:
     def __post_init__(self) -> None:
         if self.kube_api_burst and not self.kube_api_qps:
             raise click.UsageError("--kube-api-burst needs --kube-api-qps.")
+        if self.shards and not self.leader_elect:
+            raise click.UsageError("--shards needs --leader-elect.")
         if self.journal_size and not self.journal:
             raise click.UsageError("--journal-size needs --journal.")
 

@@ -10,10 +10,12 @@ from controller.kube.cluster import Cluster
 from controller.kube.discovery import is_served
 from controller.kube.resources import LEASES
 from controller.runtime import Controller, Election
+from controller.runtime.manager.shards import NAMESPACE_NAMES
 from controller.runtime.manifests.rbac import watched_by
 from informers import (
     AlreadyExists,
     BadRequest,
+    Conflict,
     Forbidden,
     Invalid,
     NotFound,
@@ -44,12 +46,27 @@ def check_watches(
                 raise click.ClickException(f"{error}\n{remedy}") from None
 
 
+def check_namespaces(cluster: Cluster) -> None:
+    try:
+        with suppress(ServerError, TooManyRequests):
+            cluster.transport.list_page(NAMESPACE_NAMES, limit=1)
+    except Forbidden as error:
+        remedy = (
+            "--shards needs `list` and `watch` on namespaces, which the chart grants if you set `shards`."
+        )
+        raise click.ClickException(f"{error}\n{remedy}") from None
+
+
 def check_lease(cluster: Cluster, election: Election) -> None:
     try:
-        with suppress(AlreadyExists, ServerError, TooManyRequests):
+        with suppress(AlreadyExists, Conflict, ServerError, TooManyRequests):
             if cluster.client.get(LEASES, election.namespace, election.name) is None:
                 metadata = {"namespace": election.namespace, "name": election.name}
                 cluster.client.create(LEASES, {"metadata": metadata}, dry_run=True)
+            if election.shards:
+                with suppress(NotFound):
+                    cluster.client.patch(LEASES, election.namespace, election.name, {}, dry_run=True)
     except (Forbidden, NotFound, Invalid, BadRequest) as error:
         remedy = "Change --leader-election-namespace or --leader-election-id."
+        remedy += " With --shards, the right to patch the lease is needed too." if election.shards else ""
         raise click.ClickException(f"cannot use {election}: {error}\n{remedy}") from None

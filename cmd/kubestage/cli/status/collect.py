@@ -16,7 +16,8 @@ from controller.runtime import Controller
 from controller.runtime.loop.offline import Fetch, offline_reconciler
 from controller.runtime.loop.reconciler import Reconciler
 from informers import Forbidden, MalformedObject, Object, Scope
-from kubestage.cli.presence import missing_leader_warning
+from kubestage.cli.presence import missing_leader_warning, placement
+from kubestage.cli.status.replicas import Replica, replicas_of
 from kubestage.cli.status.summary import ResourceSummary, State, downgraded, summarize, with_tables
 from kubestage.cli.targets import Target
 
@@ -28,6 +29,7 @@ class StatusCollector:
         self.transport = transport
         self.target = target
         self.namespace = namespace
+        self.replicas: list[Replica] = []  # of sharded operators, as of the last `collect`
         self._is_served = functools.cache(functools.partial(is_served, transport))
         self._forbidden: dict[Scope, Forbidden] = {}
         self._leaders: LeaderLister | None = LeaderLister(transport)
@@ -52,6 +54,7 @@ class StatusCollector:
         kinds = [controller.resource for controller in self._controllers]
         scopes = [Scope(kind, self.namespace if kind.namespaced else "") for kind in kinds]
         leaders, now = self._list_leaders(), datetime.now(UTC)
+        self.replicas = replicas_of(leaders or (), now)
         for controller, scope in zip(self._controllers, scopes, strict=True):
             reconciler_for = functools.cache(functools.partial(self._reconciler, controller, fetch))
             for obj in filter(self.target.covers, self._visible(fetch, scope)):
@@ -65,6 +68,8 @@ class StatusCollector:
                     summary = replace(
                         summary, operator=missing_leader_warning(leaders, controller.name, obj.namespace, now)
                     )
+                    if placed := placement(leaders, controller.name, obj.namespace, now):
+                        summary = replace(summary, replica=placed.replica, shard=placed.shard)
                 summaries.append(summary)
         if all(scope in self._forbidden for scope in scopes):
             raise self._forbidden[scopes[0]]

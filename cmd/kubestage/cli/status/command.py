@@ -16,6 +16,7 @@ from informers import InformerFactory, Object, Scope
 from kubestage.cli import terminal
 from kubestage.cli.connection import Connection, connection_options
 from kubestage.cli.registry import Registry, load_option
+from kubestage.cli.status import replicas
 from kubestage.cli.status.collect import StatusCollector
 from kubestage.cli.status.render import details, summary_row
 from kubestage.cli.status.summary import ResourceSummary
@@ -66,7 +67,7 @@ def status(
         if target.name and not summaries:
             raise click.ClickException(f"there is {collector.nothing_found}")
         if output == "json":
-            terminal.show_json({"resources": summaries})
+            terminal.show_json(_document(collector, summaries))
         else:
             terminal.show(*_rendered(collector, summaries))
     if any(summary.is_troubled for summary in summaries):
@@ -89,14 +90,15 @@ def _watch(collector: StatusCollector, output: str) -> None:
     try:
         while True:
             summaries = collector.collect(cached)
+            document = _document(collector, summaries)
             if output == "text" and sys.stdout.isatty():
                 click.clear()
                 terminal.show(*_rendered(collector, summaries))
-            elif summaries != shown and output == "json":
-                terminal.show_json({"resources": summaries}, compact=True)
-            elif summaries != shown:
+            elif document != shown and output == "json":
+                terminal.show_json(document, compact=True)
+            elif document != shown:
                 terminal.show(*_rendered(collector, summaries), "")
-            shown = summaries
+            shown = document
             time.sleep(_MIN_REDRAW_SECONDS)
             changed.wait(_MAX_REDRAW_SECONDS)
             changed.clear()
@@ -104,7 +106,18 @@ def _watch(collector: StatusCollector, output: str) -> None:
         factory.stop()
 
 
+def _document(collector: StatusCollector, summaries: list[ResourceSummary]) -> dict[str, Any]:
+    return {"resources": summaries} | ({"replicas": collector.replicas} if collector.replicas else {})
+
+
 def _rendered(collector: StatusCollector, summaries: list[ResourceSummary]) -> list[Any]:
+    parts = _resources(collector, summaries)
+    if collector.replicas and not collector.target.name:
+        parts += ["", terminal.table((replica.row() for replica in collector.replicas), replicas.COLUMNS)]
+    return parts
+
+
+def _resources(collector: StatusCollector, summaries: list[ResourceSummary]) -> list[Any]:
     now = datetime.now(UTC)
     if not summaries:
         return [terminal.text(f"There is {collector.nothing_found}.")]

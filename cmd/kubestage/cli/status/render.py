@@ -65,6 +65,9 @@ def details(summary: ResourceSummary, now: datetime) -> Iterator[Any]:
         yield terminal.text(f"Now: {summary.shortfall}")
     if summary.operator:
         yield terminal.text(f"Warning: {summary.operator}", "bold red")
+    if summary.replica:
+        shard = "" if summary.shard is None else f", which holds its shard, {summary.shard}"
+        yield terminal.text(f"Synced by {summary.replica}{shard}")
     rows: list[list[str | Text]] = []
     for item in summary.stages:
         symbol, style = _MARKS[item.mark]

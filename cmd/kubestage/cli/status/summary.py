@@ -49,6 +49,9 @@ class ResourceSummary(msgspec.Struct, frozen=True, kw_only=True):
     shortfall: str = ""
     #: A warning if no operator is running for the resource.
     operator: str = ""
+    #: With shards: the replica that syncs it, and its shard unless its controller is unsharded.
+    replica: str = ""
+    shard: int | None = None
     stages: tuple[StageItem, ...] = ()
     tables: tuple[Table, ...] = ()
 
