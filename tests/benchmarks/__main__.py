@@ -13,7 +13,18 @@ import click
 from controller.sandbox import servers
 from controller.sandbox.errors import SandboxError
 from informers import ApiError
-from tests.benchmarks import caching, fleet, machine, page, recording, sets, tables, workers
+from tests.benchmarks import (
+    caching,
+    fleet,
+    machine,
+    neighbours,
+    page,
+    recording,
+    sets,
+    shards,
+    tables,
+    workers,
+)
 from tests.benchmarks.lab import Plan, Unfinished, cluster
 from tests.benchmarks.population import SET_COUNT, Population
 
@@ -24,7 +35,14 @@ _ON_SHARED_PODS = {
     "events": caching.events,
     "tenfold": recording.tenfold,
 }
-_ON_THEIR_OWN = {"scale": sets.scale, "update": sets.update, "workers": workers.workers, "fleet": fleet.fleet}
+_ON_THEIR_OWN = {
+    "scale": sets.scale,
+    "update": sets.update,
+    "workers": workers.workers,
+    "fleet": fleet.fleet,
+    "neighbours": neighbours.neighbours,
+    "shards": shards.shards,
+}
 ROWS = (*_ON_SHARED_PODS, *_ON_THEIR_OWN)
 
 

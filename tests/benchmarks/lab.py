@@ -111,8 +111,8 @@ def cluster(**options):
         require(not sandbox.faults(), "; ".join(sandbox.faults()))
 
 
-def new_namespace(sandbox):
-    return sandbox.client.create(NAMESPACES, {"metadata": {"name": f"bench-{next(_serial)}"}}).name
+def new_namespace(sandbox, name=None):
+    return sandbox.client.create(NAMESPACES, {"metadata": {"name": name or f"bench-{next(_serial)}"}}).name
 
 
 def in_parallel(function, items):
@@ -141,14 +141,14 @@ def replica_set_controller(sandbox):
 
 
 @contextmanager
-def operator(sandbox, *flags, **environment):
+def operator(sandbox, *flags, lease=None, **environment):
     """`kubestage run` as shipped, with its lease, probes and metrics. `requests()` gives what it has sent."""
     user = f"operator-{next(_serial)}"
     with closing(ReservedPort()) as port:
         argv = [
             *(sys.executable, "-m", "kubestage", "run", *flags),
             f"--kubeconfig={sandbox.kubeconfig_for(user)}",
-            f"--leader-election-id={user}",
+            f"--leader-election-id={lease or user}",
             f"--metrics-bind-address=127.0.0.1:{port.number}",
             f"--health-probe-bind-address=127.0.0.1:{port.number}",
         ]

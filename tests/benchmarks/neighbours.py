@@ -1,0 +1,147 @@
+"""What one tenant's work or trouble costs another."""
+
+import itertools
+import socket
+import time
+from collections import defaultdict
+
+from controller.collaset.api.names import COLLA_SETS
+from informers import InformerFactory, Resource, Scope
+from tests.benchmarks import manifests
+from tests.benchmarks.cells import seconds, times, verdict
+from tests.benchmarks.lab import cluster, in_parallel, new_namespace, operator, require
+
+_WEBHOOKS = Resource(
+    "admissionregistration.k8s.io",
+    "v1",
+    "validatingwebhookconfigurations",
+    "ValidatingWebhookConfiguration",
+    namespaced=False,
+)
+_ALL_AT_ONCE = {"operationDelaySeconds": 0, "minReadySeconds": 0, "rollingUpdate": {"maxUnavailable": "100%"}}
+_SMALL, _SICK_SETS, _WEBHOOK_SECONDS = 3, 20, 10
+# Longer than a set's `min_interval`, so that a change is synced at once.
+_REST_SECONDS = 0.5
+
+
+class Sets:
+    """Changes CollaSets, and follows their status by watching."""
+
+    def __init__(self, sandbox):
+        self._client, self._tags = sandbox.client, itertools.count(2)
+        self._factory = InformerFactory(sandbox.cluster.transport)
+        self._informer = self._factory.informer(Scope(COLLA_SETS))
+
+    def __enter__(self):
+        self._factory.start()
+        return self
+
+    def __exit__(self, *exception):
+        self._factory.stop()
+
+    def create(self, namespace, name, size):
+        manifest = manifests.set_of_pods(namespace, name, size)
+        manifest["spec"]["updateStrategy"] = _ALL_AT_ONCE
+        return self._client.create(COLLA_SETS, manifest)
+
+    def scale(self, obj, size):
+        return self._client.patch(COLLA_SETS, obj.namespace, obj.name, {"spec": {"replicas": size}})
+
+    def update(self, obj):
+        template = manifests.template(obj.name, f"registry.example.com/shop/web:{next(self._tags)}")
+        return self._client.patch(COLLA_SETS, obj.namespace, obj.name, {"spec": {"template": template}})
+
+    def has_reached(self, obj, count="updatedAvailableReplicas"):
+        """Whether the status is that of this version of the set, and counts all its replicas."""
+        cached = self._informer.store.get(obj.key)
+        status = cached.derive(_status) if cached else {}
+        is_counted = status.get(count, 0) == obj.derive(_replicas) and not status.get("operatingReplicas")
+        return is_counted and status.get("observedGeneration", 0) >= obj.generation
+
+
+def _status(obj):
+    return obj.to_dict().get("status", {})
+
+
+def _replicas(obj):
+    return obj.to_dict()["spec"]["replicas"]
+
+
+def _time(ours, sets, change, *count):
+    began, changed = time.monotonic(), change()
+    ours.until(f"{changed.key} is done", lambda: sets.has_reached(changed, *count), every=0.005)
+    return time.monotonic() - began
+
+
+def neighbours(plan):
+    figures = defaultdict(list, pods=plan.size(200))
+    with (
+        cluster(scheduler=True, kubelet=True) as sandbox,
+        operator(sandbox, "--controllers=collaset") as ours,
+        Sets(sandbox) as sets,
+    ):
+        _beside_a_rollout(sandbox, ours, sets, plan, figures)
+        _beside_a_hung_webhook(sandbox, ours, sets, plan, figures)
+    return figures
+
+
+def _beside_a_rollout(sandbox, ours, sets, plan, figures):
+    large = sets.create(new_namespace(sandbox), "large", figures["pods"])
+    small = sets.create(new_namespace(sandbox), "small", _SMALL)
+    ours.until("all pods are available", lambda: sets.has_reached(large) and sets.has_reached(small))
+    for _ in range(plan.repeats):
+        ours.cpu_at_rest()
+        figures["update alone"].append(_time(ours, sets, lambda: sets.update(small)))
+        rolling = sets.update(large)
+        time.sleep(_REST_SECONDS)
+        require(not sets.has_reached(rolling), "the large rollout was over before the small one began")
+        figures["update beside"].append(_time(ours, sets, lambda: sets.update(small)))
+        ours.until("the large set is updated", lambda rolling=rolling: sets.has_reached(rolling))
+
+
+def _beside_a_hung_webhook(sandbox, ours, sets, plan, figures):
+    well, sizes = sets.create(new_namespace(sandbox), "well", 0), itertools.count(_SMALL, _SMALL)
+    namespace = new_namespace(sandbox)
+
+    def scale_out():
+        time.sleep(_REST_SECONDS)
+        return _time(ours, sets, lambda: sets.scale(well, next(sizes)), "replicas")
+
+    # The kernel accepts its connections, and nothing ever answers them.
+    with socket.create_server(("127.0.0.1", 0), backlog=1024) as silent:
+        sandbox.client.create(_WEBHOOKS, _webhook(namespace, silent.getsockname()[1]))
+        scale_out()
+        for _ in range(plan.repeats):
+            ours.cpu_at_rest()
+            figures["scale alone"].append(scale_out())
+        sick = in_parallel(lambda n: sets.create(namespace, f"sick-{n}", 1), range(_SICK_SETS))
+        # The first is measured before any sync has failed, and the others while the retries go on.
+        for _ in range(plan.repeats):
+            figures["scale beside"].append(scale_out())
+            time.sleep(_WEBHOOK_SECONDS)
+        require(not any(sets.has_reached(each, "replicas") for each in sick), "the webhook let a pod through")
+
+
+def _webhook(namespace, port):
+    hook = {
+        "name": "hung.example.com",
+        "clientConfig": {"url": f"https://127.0.0.1:{port}/"},
+        "rules": [
+            {"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+        ],
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+        "timeoutSeconds": _WEBHOOK_SECONDS,
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+    return {"metadata": {"name": "hung"}, "webhooks": [hook]}
+
+
+def lines(f):
+    for kind, work in (
+        ("update", f"Update a set of {_SMALL} beside an unpaced rollout of {f['pods']} pods"),
+        ("scale", f"Add {_SMALL} pods to a set, beside {_SICK_SETS} sets whose namespace has a hung webhook"),
+    ):
+        beside, alone = f[f"{kind} beside"], f[f"{kind} alone"]
+        met = verdict(beside <= 2 * alone)
+        yield work, seconds(beside), f"alone: {seconds(alone)}", times(beside, alone), "2x", met

@@ -1,0 +1,125 @@
+"""Three replicas against one, and how long a key waits when its shard moves."""
+
+import signal
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+from controller.kube.election.leaders import Lease
+from controller.kube.election.shard_table import shard_of, table_in
+from controller.kube.resources import LEASES
+from tests.benchmarks.cells import mebibytes, seconds, times, verdict
+from tests.benchmarks.lab import cluster, in_parallel, new_namespace, operator, require
+from tests.benchmarks.neighbours import Sets
+
+_SHARDS, _PODS_A_SET = 64, 10
+_LEASE = "shared"
+_IDLE_SECONDS = 3
+# Each probe changes a set, so they are further apart than its `min_interval`.
+_PROBE_SECONDS = 0.3
+
+
+def shards(plan):
+    figures = defaultdict(list, namespaces=plan.size(200))
+    for count in (1, 3):
+        with (
+            cluster(scheduler=True, kubelet=True) as sandbox,
+            Sets(sandbox) as sets,
+            ExitStack() as stack,
+        ):
+            flags = ("--controllers=collaset", f"--shards={_SHARDS if count > 1 else 0}")
+
+            def start(flags=flags, sandbox=sandbox, stack=stack):
+                return stack.enter_context(operator(sandbox, *flags, lease=_LEASE))
+
+            namespaces = [new_namespace(sandbox, f"tenant-{n}") for n in range(figures["namespaces"])]
+            replicas = [start() for _ in range(count)]
+            if count > 1:
+                replicas[0].until("the shards are shared out", lambda box=sandbox: _is_even(box, 3))
+            cpu, memory = _cost(replicas, sets, namespaces)
+            figures |= {f"{count} cpu": max(cpu), f"{count} memory": max(memory), f"{count} total": sum(cpu)}
+            if count > 1:
+                figures |= _pauses(sandbox, replicas, start, sets, namespaces)
+    return figures
+
+
+def _is_even(sandbox, members):
+    lease = sandbox.client.get(LEASES, "default", _LEASE)
+    table = table_in(lease, lease.view(Lease).spec.holder_identity)
+    counts = [len(member.shards) for member in table.members.values()]
+    return len(counts) == members and not table.free and max(counts) - min(counts) <= 1
+
+
+def _cost(replicas, sets, namespaces):
+    """Each replica's CPU and memory above idle, for creating a set in each namespace and updating it."""
+    resting = [replica.cpu_at_rest() for replica in replicas]
+    time.sleep(_IDLE_SECONDS)
+    before, began = [(replica.cpu(), replica.memory()) for replica in replicas], time.monotonic()
+    made = in_parallel(lambda namespace: sets.create(namespace, "web", _PODS_A_SET), namespaces)
+    replicas[0].until("all pods are available", lambda: all(map(sets.has_reached, made)), every=0.3)
+    updated = in_parallel(sets.update, made)
+    replicas[0].until("all pods are updated", lambda: all(map(sets.has_reached, updated)), every=0.3)
+    after = [replica.cpu_at_rest() for replica in replicas]
+    idle_periods = (time.monotonic() - began) / _IDLE_SECONDS
+    cpu = [
+        end - start - (start - rest) * idle_periods
+        for rest, (start, _), end in zip(resting, before, after, strict=True)
+    ]
+    return cpu, [replica.memory() - memory for replica, (_, memory) in zip(replicas, before, strict=True)]
+
+
+def _pauses(sandbox, replicas, start, sets, namespaces):
+    """The longest wait from a change of an empty set to its status, with such a set in every fourth shard."""
+    by_shard = {shard_of(namespace, _SHARDS): namespace for namespace in namespaces}
+    probes = [sets.create(by_shard[shard], "probe", 0) for shard in sorted(by_shard)[::4]]
+
+    def probe_once():
+        changes = in_parallel(lambda probe: (time.monotonic(), sets.update(probe)), probes)
+        waits = []
+        while changes:
+            waits += [time.monotonic() - began for began, _ in changes]
+            require(waits[-1] < 120, "a key was never synced")
+            changes = [(began, changed) for began, changed in changes if not sets.has_reached(changed)]
+            time.sleep(0.01)
+        return max(waits)
+
+    def probe_until(has_moved):
+        longest = 0
+        while not has_moved():
+            replicas[0].check()
+            longest = max(longest, probe_once())
+            time.sleep(_PROBE_SECONDS)
+        return max(longest, probe_once())  # the new holders may still be listing
+
+    probe_once()
+    with ThreadPoolExecutor(1) as pool:
+        joining = pool.submit(start)
+        join = probe_until(lambda: joining.done() and _is_even(sandbox, 4))
+        replicas[1].signal(signal.SIGTERM)
+        leave = probe_until(lambda: _is_even(sandbox, 3))
+        replicas[2].signal(signal.SIGKILL)
+        return {"planned pause": max(join, leave), "killed pause": probe_until(lambda: _is_even(sandbox, 2))}
+
+
+def lines(f):
+    work = f"Create and update a set of {_PODS_A_SET} in each of {f['namespaces']} namespaces"
+    for text, ours, one, unit, limit in (
+        (f"{work}: CPU of the busiest of three replicas", "3 cpu", "1 cpu", seconds, 0.43),
+        ("The same: memory added to the largest", "3 memory", "1 memory", mebibytes, 0.43),
+        ("The same: CPU of all three", "3 total", "1 total", seconds, 1.2),
+    ):
+        met = verdict(f[ours] <= limit * f[one])
+        yield (
+            text,
+            unit(f[ours]),
+            f"one, unsharded: {unit(f[one])}",
+            times(f[ours], f[one]),
+            f"{limit:g}x",
+            met,
+        )
+    for text, name, limit in (
+        ("Longest pause of a key while a replica joins or stops", "planned pause", 2),
+        ("The same after SIGKILL", "killed pause", 20),
+    ):
+        yield text, seconds(f[name]), "", "", f"{limit} s", verdict(f[name] <= limit)
