@@ -19,6 +19,7 @@ COMMANDS = {
     "status": _Command("status.command", "Show why a resource waits: its stages as a checklist."),
     "plan": _Command("plan.command", "Say what applying manifests would do, and change nothing."),
     "replay": _Command("replay", "Run a journal's syncs again, and show the timeline."),
+    "backup": _Command("backup", "Take a backup of an NdbCluster, or list its backups."),
     "crds": _Command("crds", "Print the CRDs, for `kubectl apply --server-side -f -`."),
     "new": _Command("new.command", "Write a project for a controller of your own."),
     "manifests": _Command("manifests", "Print what installs your own controllers in a cluster."),

@@ -13,24 +13,38 @@ plan/, config/      the stored plan; NDB parameters and option files
 clients/, api/      the ports to the cluster's servers; the resource's fields and names
 """
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from controller.kube.pods import PodAccess
+from controller.ndb import definition
 from controller.ndb.api.settings import Settings
 from controller.ndb.backup.jobs.progress import HelperClient, Helpers
+from controller.ndb.backup.rehearsal.checks import Inspector, SqlInspector
+from controller.ndb.backup.schedule import definition as schedules
 from controller.ndb.clients.mgm.client import ManagementClient
 from controller.ndb.clients.mgm.port import Management
 from controller.ndb.clients.sql.client import SqlClient
 from controller.ndb.clients.sql.port import Sql
 from controller.ndb.crd import crds
-from controller.ndb.definition import controllers
+from controller.runtime import Controller
 from controller.runtime.operator import Launch, Operator, Ports
 
 __all__ = ["OPERATOR", "Settings", "controllers", "crds", "ports"]
 
 
+def controllers(settings: Settings) -> list[Controller[Any]]:
+    return [*definition.controllers(settings), schedules.controller(settings)]
+
+
 def ports(pods: PodAccess) -> Ports:
-    return {Management: ManagementClient(pods), Sql: SqlClient(pods), Helpers: HelperClient(pods)}
+    return {
+        Management: ManagementClient(pods),
+        Sql: SqlClient(pods),
+        Helpers: HelperClient(pods),
+        Inspector: SqlInspector(SqlClient(pods)),
+    }
 
 
 def _configure(launch: Launch) -> tuple[Settings, Ports]:

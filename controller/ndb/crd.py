@@ -4,6 +4,13 @@ from typing import Annotated, Any
 
 from controller.ndb.api.backup_spec import NDB_BACKUPS, NdbBackupSpec, NdbBackupStatus
 from controller.ndb.api.names import NDB_CLUSTERS
+from controller.ndb.api.schedule_spec import (
+    NDB_BACKUP_SCHEDULES,
+    SCHEDULE_NAME_PATTERN,
+    SCHEDULE_NAME_RULE,
+    ScheduleSpec,
+    ScheduleStatus,
+)
 from controller.ndb.api.spec import Spec, Status
 from controller.ndb.checks.validation import NAME_PATTERN, NAME_RULE
 from controller.runtime import AGE, Column, Scale, custom_resource_definition
@@ -39,7 +46,7 @@ def crds() -> list[dict[str, Any]]:
         scale=Scale(".spec.mysqlNode.nodeCount", ".status.mysqlServers", ".status.mysqlSelector"),
         rules=[{"rule": f"self.metadata.name.matches('{NAME_PATTERN}')", "message": NAME_RULE}],
     )
-    return [definition, _backups()]
+    return [definition, _backups(), _schedules()]
 
 
 def _backups() -> dict[str, Any]:
@@ -56,5 +63,27 @@ def _backups() -> dict[str, Any]:
             Column("Cause", ".status.cause.reason"),
             AGE,
             Column("Location", ".status.location", priority=1),
+        ],
+    )
+
+
+def _schedules() -> dict[str, Any]:
+    return custom_resource_definition(
+        NDB_BACKUP_SCHEDULES,
+        description="Takes backups of an NdbCluster at set times, removes old ones, and rehearses their restore.",
+        spec=ScheduleSpec,
+        status=ScheduleStatus,
+        columns=[
+            Column("Cluster", ".spec.clusterName"),
+            Column("Schedule", ".spec.schedule"),
+            Column("Suspend", ".spec.suspend", "boolean"),
+            Column("Next", ".status.nextScheduleTime"),
+            Column("Last Backup", ".status.lastGoodBackup.time", "date"),
+            Column("Last Rehearsal", ".status.lastGoodRehearsal.completionTime", "date"),
+            Column("Ready", ".status.conditions[?(@.type=='Ready')].status"),
+            AGE,
+        ],
+        rules=[
+            {"rule": f"self.metadata.name.matches('{SCHEDULE_NAME_PATTERN}')", "message": SCHEDULE_NAME_RULE}
         ],
     )

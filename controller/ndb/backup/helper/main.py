@@ -19,6 +19,7 @@ from controller.ndb.backup.jobs.contract import Report
 
 # Each command's module under `controller.ndb.backup`. Its `run(env)` returns a small result, or raises `Failure`.
 COMMANDS = {
+    "prune": "helper.prune",
     "discard": "helper.discard",
 }
 # JSON can take six bytes for a character.

@@ -120,7 +120,7 @@ def test_what_the_go_operator_owned_is_released_even_while_paused():
 
 
 def test_a_takeover_needs_the_right_to_delete_secrets():
-    (controller,) = ndb.controllers(ndb.Settings())
+    controller = ndb.controllers(ndb.Settings())[0]
     rules = [
         rule._replace(verbs=("get", "create", "patch")) if rule.resource == SECRETS else rule
         for rule in controller.rules

@@ -1,0 +1,1 @@
+"""Rehearsals: a schedule's newest backup is restored into a throwaway cluster, checked, and removed."""

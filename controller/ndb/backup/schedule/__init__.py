@@ -1,0 +1,1 @@
+"""The NdbBackupSchedule controller. Start with `definition.py`, which lists the stages."""

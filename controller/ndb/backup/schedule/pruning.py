@@ -1,0 +1,96 @@
+"""The stage that applies `spec.keep`, by one Job after each good backup."""
+
+from rich.filesize import decimal
+
+from controller.kube.resources import JOBS, PODS
+from controller.kube.times import timestamp
+from controller.ndb.api.backup_spec import SCHEDULE_LABEL, Phase
+from controller.ndb.api.names import NDB_CLUSTERS, Names
+from controller.ndb.api.schedule_spec import Keep, LastRetention
+from controller.ndb.api.spec import NdbCluster
+from controller.ndb.backup.jobs.builder import Builder, job_name
+from controller.ndb.backup.jobs.contract import Place
+from controller.ndb.backup.jobs.outcome import JobState, job_state
+from controller.ndb.backup.rehearsal.restoring import backup_in_use
+from controller.ndb.backup.schedule import runs
+from controller.ndb.backup.schedule.context import Record, ScheduleContext
+from controller.ndb.backup.schedule.retention import Pruned, PruneRequest
+from controller.runtime import Continue, StageResult, Stop
+from informers import Manifest, Object
+
+# On the Job: the id of the backup that it follows.
+_AFTER = "kubestage.io/after-backup"
+_DEADLINE_SECONDS = 3600
+
+
+def apply_retention(ctx: ScheduleContext) -> StageResult:
+    keep, last = ctx.spec.keep, ctx.state.last_retention
+    for job in ctx.owned(JOBS):
+        is_noted = last is not None and last.after == job.annotations.get(_AFTER)
+        if keep and not is_noted:
+            state = job_state(job, ctx.list(PODS, {SCHEDULE_LABEL: ctx.name}), Pruned)
+            if not state.ended:
+                return Stop("RemovingBackups", state.waiting or f"Job {job.name} is removing old backups")
+            _note(ctx, job, state)
+        if not job.deleting:
+            ctx.delete(job)
+    last, newest = ctx.state.last_retention, ctx.newest
+    if keep is None or newest is None or ctx.spec.suspend or (last and last.after >= newest.status.id):
+        return Continue()
+    job = ctx.create(JOBS, _job(ctx, keep, newest))
+    return Stop("RemovingBackups", f"Job {job.name} is removing old backups")
+
+
+def spared_ids(ctx: ScheduleContext) -> tuple[str, ...]:
+    """The backups that are being restored in this namespace, and the last that a rehearsal has proved."""
+    state = ctx.state
+    proved = state.last_good_rehearsal if ctx.spec.rehearsal else None
+    ids = {rehearsal.backup_id for rehearsal in (state.rehearsal, proved) if rehearsal}
+    ids |= {backup_in_use(cluster) for cluster in ctx.list(NDB_CLUSTERS)}
+    return tuple(sorted(ids - {""}))
+
+
+def _job(ctx: ScheduleContext, keep: Keep, newest: Record) -> Manifest:
+    backup, cluster = newest.status, ctx.spec.cluster_name
+    assert backup.storage, "a complete backup records its storage"
+    builder = Builder(
+        Names(ctx.namespace, cluster),
+        ctx.settings,
+        ctx.cluster.view(NdbCluster).spec if ctx.cluster else None,
+        backup.service_account_name,
+        {SCHEDULE_LABEL: ctx.name},
+    )
+    elsewhere = {record.status.id for record in ctx.records if record.status.storage != backup.storage}
+    recorded = tuple(id for id in runs.recorded_ids(ctx) if id not in elsewhere)
+    request = PruneRequest(ctx.name, keep, backup.id, spared_ids(ctx), recorded)
+    helper = builder.helper("prune", request, place=Place(backup.storage, f"{ctx.namespace}/{cluster}"))
+    pod = builder.pod("backup-retention", [helper])
+    job = builder.job(job_name(newest.name, "retention"), pod, seconds=_DEADLINE_SECONDS)
+    return job | {"metadata": job["metadata"] | {"annotations": {_AFTER: backup.id}}}
+
+
+def _note(ctx: ScheduleContext, job: Object, state: JobState[Pruned]) -> None:
+    """Stores the Job's result before the Job goes."""
+    after, now, result = job.annotations.get(_AFTER, ""), timestamp(ctx.now()), state.result
+    if state.failure:
+        cause = f"{state.failure.reason}: {state.failure.message}"
+        ctx.update(last_retention=LastRetention(after, now, cause=cause))
+        ctx.event("RetentionFailed", cause, action="Delete", warning=True)
+    elif result:
+        counts = result.kept, result.removed, result.removed_bytes, result.left_alone
+        ctx.update(last_retention=LastRetention(after, now, *counts))
+        runs.delete_records(ctx, [r for r in ctx.finished(Phase.COMPLETED) if r.status.id in result.gone])
+        if result.removed or result.log_files:
+            ctx.event("BackupsRemoved", _told(result), action="Delete")
+    else:
+        ctx.update(last_retention=LastRetention(after, now))
+    ctx.save_status()
+
+
+def _told(result: Pruned) -> str:
+    more = result.removed - len(result.examples)
+    backups = ", ".join(result.examples) + (f" and {more} more" if more else "")
+    parts = [backups, f"{result.log_files} log files" if result.log_files else ""]
+    return (
+        f"Removed {' and '.join(filter(None, parts))} from the store, {decimal(result.removed_bytes)} in all"
+    )
