@@ -48,4 +48,6 @@ data:
   resource.customizations.health.apps.kusionstack.io_PodDecoration: *check
   resource.customizations.health.apps.kusionstack.io_PodTransitionRule: *check
   resource.customizations.health.datadoghq.com_DatadogSLO: *check
+  resource.customizations.health.kubestage.io_NdbBackup: *check
+  resource.customizations.health.kubestage.io_NdbBackupSchedule: *check
   resource.customizations.health.mysql.oracle.com_NdbCluster: *check

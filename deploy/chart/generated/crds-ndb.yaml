@@ -1164,3 +1164,369 @@ spec:
       type: string
       jsonPath: .status.location
       priority: 1
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: ndbbackupschedules.kubestage.io
+  annotations:
+    kubestage.io/crd: 'true'
+    helm.sh/resource-policy: keep
+spec:
+  group: kubestage.io
+  names:
+    kind: NdbBackupSchedule
+    listKind: NdbBackupScheduleList
+    plural: ndbbackupschedules
+    singular: ndbbackupschedule
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Takes backups of an NdbCluster at set times, removes old ones, and rehearses their restore.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            description: When to back up a cluster, how long to keep the backups, and how to prove them.
+            properties:
+              clusterName:
+                type: string
+                minLength: 1
+                description: An NdbCluster in this namespace, which has spec.backup.
+              schedule:
+                type: string
+                maxLength: 200
+                description: 'Five cron fields: minute, hour, day of the month, month and day of the week.'
+              timeZone:
+                type: string
+                maxLength: 64
+                description: An IANA name, such as Europe/Berlin.
+                default: UTC
+              immediate:
+                type: boolean
+                description: Takes the first backup at once, without waiting for the first time.
+                default: true
+              suspend:
+                type: boolean
+                description: Starts no backup and no rehearsal.
+              keep:
+                type: object
+                description: Which of this schedule's backups stay in the store. With both fields, one that either
+                  keeps stays.
+                properties:
+                  count:
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    description: Keeps this many of the newest.
+                  age:
+                    type: string
+                    pattern: ^[1-9][0-9]{0,3}[hd]$
+                    description: Keeps what it takes to go back this many hours or days, such as 36h or 30d.
+              rehearsal:
+                type: object
+                description: Restores the newest backup into a throwaway cluster, checks it, and removes the cluster.
+                properties:
+                  schedule:
+                    type: string
+                    maxLength: 200
+                    description: When to rehearse, as five cron fields. By default each backup is rehearsed.
+                  query:
+                    type: string
+                    maxLength: 16384
+                    description: One SQL statement, whose first value must be a number other than zero.
+                  deadlineSeconds:
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    description: A rehearsal that takes longer fails, and its cluster is removed.
+                    default: 7200
+            required:
+            - clusterName
+            - schedule
+          status:
+            type: object
+            description: The schedule's past and next runs.
+            properties:
+              clusterName:
+                type: string
+                description: The cluster that this status is about.
+              lastScheduleTime:
+                type: string
+                format: date-time
+                description: The time of the last run.
+              nextScheduleTime:
+                type: string
+                format: date-time
+                description: Absent while suspended.
+              lastGoodBackup:
+                type: object
+                description: A backup that is complete.
+                properties:
+                  name:
+                    type: string
+                    description: Its NdbBackup.
+                  id:
+                    type: string
+                    description: Its id in the store.
+                  time:
+                    type: string
+                    format: date-time
+                    description: The moment whose data it holds.
+                required:
+                - name
+                - id
+                - time
+              lastRetention:
+                type: object
+                description: The last time that retention ran.
+                properties:
+                  after:
+                    type: string
+                    description: The id of the backup after which it ran.
+                  time:
+                    type: string
+                    format: date-time
+                  kept:
+                    type: integer
+                    format: int64
+                    description: This schedule's backups that stayed.
+                  removed:
+                    type: integer
+                    format: int64
+                    description: Backups that it removed. Events name them.
+                  removedBytes:
+                    type: integer
+                    format: int64
+                    description: The size of the backups and logs that it removed.
+                  leftAlone:
+                    type: integer
+                    format: int64
+                    description: Backups taken by hand, by another schedule, or of other data of this name.
+                  cause:
+                    type: string
+                    description: Why it failed, if it did.
+                required:
+                - after
+                - time
+              rehearsalsSince:
+                type: string
+                format: date-time
+                description: When rehearsals were turned on.
+              rehearsal:
+                type: object
+                description: The rehearsal whose cluster exists.
+                properties:
+                  clusterName:
+                    type: string
+                    description: The throwaway NdbCluster.
+                  backupName:
+                    type: string
+                  backupId:
+                    type: string
+                  startTime:
+                    type: string
+                    format: date-time
+                  generation:
+                    type: integer
+                    format: int64
+                    description: The schedule's generation at its start.
+                  phase:
+                    type: string
+                    enum:
+                    - Checking
+                    - Creating
+                    - Removing
+                    - Restoring
+                  waitingFor:
+                    type: string
+                required:
+                - clusterName
+                - backupName
+                - backupId
+                - startTime
+              lastRehearsal:
+                type: object
+                description: The result of a rehearsal.
+                properties:
+                  result:
+                    type: string
+                    enum:
+                    - Failed
+                    - Passed
+                  backupId:
+                    type: string
+                  startTime:
+                    type: string
+                    format: date-time
+                  completionTime:
+                    type: string
+                    format: date-time
+                  seconds:
+                    type: integer
+                    format: int64
+                    description: From its start to its result.
+                  generation:
+                    type: integer
+                    format: int64
+                    description: The schedule's generation at its start.
+                  message:
+                    type: string
+                    description: What was checked, or why it failed.
+                required:
+                - result
+                - backupId
+                - startTime
+                - completionTime
+                - seconds
+              lastGoodRehearsal:
+                type: object
+                description: The result of a rehearsal.
+                properties:
+                  result:
+                    type: string
+                    enum:
+                    - Failed
+                    - Passed
+                  backupId:
+                    type: string
+                  startTime:
+                    type: string
+                    format: date-time
+                  completionTime:
+                    type: string
+                    format: date-time
+                  seconds:
+                    type: integer
+                    format: int64
+                    description: From its start to its result.
+                  generation:
+                    type: integer
+                    format: int64
+                    description: The schedule's generation at its start.
+                  message:
+                    type: string
+                    description: What was checked, or why it failed.
+                required:
+                - result
+                - backupId
+                - startTime
+                - completionTime
+                - seconds
+              conditions:
+                type: array
+                items:
+                  type: object
+                  description: One aspect of the resource's state.
+                  properties:
+                    type:
+                      type: string
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      description: Whether it holds.
+                    reason:
+                      type: string
+                      description: Why, as one word for programs.
+                    message:
+                      type: string
+                      description: Why, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When status last changed.
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                      description: The generation that it describes.
+                  required:
+                  - type
+                  - status
+                x-kubernetes-list-type: map
+                description: The resource's state, one entry a type.
+                x-kubernetes-list-map-keys:
+                - type
+              stoppedStages:
+                type: array
+                items:
+                  type: object
+                  description: A stage that did not pass in the last sync.
+                  properties:
+                    stage:
+                      type: string
+                      description: The stage's name.
+                    verb:
+                      type: string
+                      enum:
+                      - failed
+                      - finished
+                      - refused
+                      - waits
+                      description: What the stage did.
+                    reason:
+                      type: string
+                      description: Why, as one word for programs.
+                    message:
+                      type: string
+                      description: Why, for people.
+                  required:
+                  - stage
+                  - verb
+                x-kubernetes-list-type: atomic
+                description: The stages that did not pass in the last sync.
+              observedGeneration:
+                type: integer
+                format: int64
+                description: The generation that this status describes.
+              autoObservedGeneration:
+                type: boolean
+                description: Every sync sets observedGeneration.
+                default: true
+            default:
+              observedGeneration: 0
+        required:
+        - spec
+        x-kubernetes-validations:
+        - rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,30}[a-z0-9])?$')
+          message: the name must start with a letter and have at most 32 lower-case letters, digits and dashes
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Cluster
+      type: string
+      jsonPath: .spec.clusterName
+    - name: Schedule
+      type: string
+      jsonPath: .spec.schedule
+    - name: Suspend
+      type: boolean
+      jsonPath: .spec.suspend
+    - name: Next
+      type: string
+      jsonPath: .status.nextScheduleTime
+    - name: Last Backup
+      type: date
+      jsonPath: .status.lastGoodBackup.time
+    - name: Last Rehearsal
+      type: date
+      jsonPath: .status.lastGoodRehearsal.completionTime
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Ready')].status
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp

@@ -69,6 +69,41 @@ spec:
           annotations:
             summary: {{ "NdbCluster {{ $labels.namespace }}/{{ $labels.name }} has a node down or out of reach, and the next failure may stop it." | quote }}
             runbook_url: {{ print $runbook "#redundancy-is-lost" | quote }}
+        - alert: KubestageBackupTooOld
+          expr: {{ include "kubestage.condition" (list $job `kind="NdbBackupSchedule", type="BackupsFailing", status="True", reason="Overdue"`) }}
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: {{ "NdbBackupSchedule {{ $labels.namespace }}/{{ $labels.name }} has had no good backup for two of its runs." | quote }}
+            runbook_url: {{ print $runbook "#backups-fail" | quote }}
+        - alert: KubestageBackupFailed
+          expr: {{ include "kubestage.condition" (list $job `kind="NdbBackupSchedule", type="BackupsFailing", status="True", reason="Failed"`) }}
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: {{ "NdbBackupSchedule {{ $labels.namespace }}/{{ $labels.name }} could not take its last backup." | quote }}
+            runbook_url: {{ print $runbook "#backups-fail" | quote }}
+        - alert: KubestageRetentionFailed
+          expr: {{ include "kubestage.condition" (list $job `kind="NdbBackupSchedule", type="RetentionFailing", status="True"`) }}
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: {{ "NdbBackupSchedule {{ $labels.namespace }}/{{ $labels.name }} cannot remove its old backups." | quote }}
+            runbook_url: {{ print $runbook "#backups-fail" | quote }}
+        - alert: KubestageRehearsalTooOld
+          expr: {{ include "kubestage.condition" (list $job `kind="NdbBackupSchedule", type="RehearsalsFailing", status="True", reason="Overdue"`) }}
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: {{ "NdbBackupSchedule {{ $labels.namespace }}/{{ $labels.name }} has had no good rehearsal for two of its runs." | quote }}
+            runbook_url: {{ print $runbook "#rehearsals-fail" | quote }}
+        - alert: KubestageRehearsalFailed
+          expr: {{ include "kubestage.condition" (list $job `kind="NdbBackupSchedule", type="RehearsalsFailing", status="True", reason="Failed"`) }}
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: {{ "NdbBackupSchedule {{ $labels.namespace }}/{{ $labels.name }} could not prove its last rehearsed backup." | quote }}
+            runbook_url: {{ print $runbook "#rehearsals-fail" | quote }}
         - alert: KubestageCollaSetStuck
           expr: {{ include "kubestage.condition" (list $job `kind="CollaSet", type="Stuck", status="True"`) }}
           for: 5m

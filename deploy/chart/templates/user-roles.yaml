@@ -26,6 +26,9 @@ rules:
   - apiGroups: [mysql.oracle.com]
     resources: [ndbclusters, ndbclusters/scale, ndbclusters/status]
     verbs: [get, list, watch]
+  - apiGroups: [kubestage.io]
+    resources: [ndbbackups, ndbbackups/status, ndbbackupschedules, ndbbackupschedules/status]
+    verbs: [get, list, watch]
   {{- end }}
   {{- if $collaset }}
   - apiGroups: [apps.kusionstack.io]
@@ -57,6 +60,9 @@ rules:
   {{- if $ndb }}
   - apiGroups: [mysql.oracle.com]
     resources: [ndbclusters, ndbclusters/scale]
+    verbs: [create, update, patch, delete, deletecollection]
+  - apiGroups: [kubestage.io]
+    resources: [ndbbackups, ndbbackupschedules]
     verbs: [create, update, patch, delete, deletecollection]
   {{- end }}
   {{- if $collaset }}

@@ -18,6 +18,7 @@ from tests.e2e import debian
 from tests.support.collaset import manifests as m
 from tests.support.collaset.fake_cluster import running as running_set
 from tests.support.ndb.fake_cluster import FakeNdbCluster, ndb_cluster
+from tests.support.ndb.fake_schedule import ScheduledCluster
 from tests.support.ndb.scenarios import RESTART, data_claims, running
 from tests.support.paths import REPOSITORY
 from tests.support.runtime.scraping import Scraper
@@ -152,6 +153,30 @@ def failing_slo():
     return recording.expect("SloFailing", "SyncsFailing", "ResourceOutOfSync")
 
 
+def failing_backups():
+    recording = Recording(cluster := ScheduledCluster.running(schedule="*/10 * * * *"))
+    cluster.backups_end = "Failed"
+    recording.run(16).expect("BackupFailed").run(60).expect("BackupTooOld")
+    cluster.backups_end = "Completed"
+    return recording.run(7).expect()
+
+
+def failing_rehearsals():
+    recording = Recording(cluster := ScheduledCluster.running(schedule="*/10 * * * *"))
+    cluster.restores_end = "RestoreRefused"
+    cluster.change(rehearsal={"deadlineSeconds": 60})
+    recording.run(6).expect("RehearsalFailed").run(71).expect("RehearsalTooOld")
+    cluster.restores_end = "Restored"
+    return recording.run(7).expect()
+
+
+def failing_retention():
+    recording = Recording(cluster := ScheduledCluster.running())
+    cluster.store.delete_folder("backups")
+    cluster.change(keep={"count": 1})
+    return recording.run(6).expect("RetentionFailed")
+
+
 def no_leader():
     recording = Recording(SloCluster.with_slo())
     recording.leading = False
@@ -171,6 +196,7 @@ def sick_operator():
 STORIES = (
     *(outage_with_a_change_of_leader, no_sql_server, lost_node, lost_data, slow_rolling_restart),
     *(slow_first_start, refused_spec, stuck_set, failing_slo, no_leader, sick_operator),
+    *(failing_backups, failing_rehearsals, failing_retention),
 )
 
 
