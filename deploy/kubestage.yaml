@@ -1078,15 +1078,9 @@ spec:
                       format: int64
                     pod:
                       type: string
-                    host:
-                      type: string
-                    claim:
-                      type: string
                   required:
                   - nodeId
                   - pod
-                  - host
-                  - claim
                 x-kubernetes-list-type: atomic
               leftOut:
                 type: array
@@ -1098,6 +1092,9 @@ spec:
                 type: integer
                 format: int64
                 description: How many there are. The manifest names all.
+              mayHaveFiles:
+                type: boolean
+                description: Files of the unfinished backup may lie on the data nodes or in the storage.
               cause:
                 type: object
                 description: Why something failed.
@@ -3286,6 +3283,7 @@ rules:
   - list
   - watch
   - create
+  - patch
   - delete
 - apiGroups:
   - events.k8s.io
@@ -3303,7 +3301,22 @@ rules:
   - list
   - watch
   - create
+  - patch
   - delete
+- apiGroups:
+  - kubestage.io
+  resources:
+  - ndbbackups/finalizers
+  - ndbbackupschedules/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - kubestage.io
+  resources:
+  - ndbbackups/status
+  - ndbbackupschedules/status
+  verbs:
+  - patch
 - apiGroups:
   - kubestage.io
   resources:
@@ -3312,18 +3325,6 @@ rules:
   - get
   - list
   - watch
-  - patch
-- apiGroups:
-  - kubestage.io
-  resources:
-  - ndbbackupschedules/finalizers
-  verbs:
-  - update
-- apiGroups:
-  - kubestage.io
-  resources:
-  - ndbbackupschedules/status
-  verbs:
   - patch
 - apiGroups:
   - mysql.oracle.com

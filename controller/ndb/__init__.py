@@ -23,6 +23,7 @@ from controller.ndb.api.settings import Settings
 from controller.ndb.backup.jobs.progress import HelperClient, Helpers
 from controller.ndb.backup.rehearsal.checks import Inspector, SqlInspector
 from controller.ndb.backup.schedule import definition as schedules
+from controller.ndb.backup.taking import definition as backups
 from controller.ndb.clients.mgm.client import ManagementClient
 from controller.ndb.clients.mgm.port import Management
 from controller.ndb.clients.sql.client import SqlClient
@@ -35,7 +36,7 @@ __all__ = ["OPERATOR", "Settings", "controllers", "crds", "ports"]
 
 
 def controllers(settings: Settings) -> list[Controller[Any]]:
-    return [*definition.controllers(settings), schedules.controller(settings)]
+    return [*definition.controllers(settings), backups.controller(settings), schedules.controller(settings)]
 
 
 def ports(pods: PodAccess) -> Ports:

@@ -152,8 +152,6 @@ class Source(View, frozen=True):
 
     node_id: int
     pod: str
-    host: str
-    claim: str
 
 
 class NdbBackupStatus(View, frozen=True, omit_defaults=True):
@@ -178,6 +176,9 @@ class NdbBackupStatus(View, frozen=True, omit_defaults=True):
         tuple[str, ...], Meta(description="The first of the things that it does not hold."), LIST_ATOMIC
     ] = ()
     left_out_count: Annotated[int, Meta(description="How many there are. The manifest names all.")] = 0
+    may_have_files: Annotated[
+        bool, Meta(description="Files of the unfinished backup may lie on the data nodes or in the storage.")
+    ] = False
     cause: Cause | None = None
     conditions: Conditions = ()
 

@@ -2,5 +2,6 @@
 
 stored/   the stored format, and the bucket or claim that holds it
 jobs/     how the operator builds a Job, and learns its progress and its result
+taking/   the NdbBackup controller
 helper/   `ndb-backup-helper`, the program in those Jobs
 """

@@ -2,12 +2,14 @@
 
 from datetime import datetime, timedelta
 
+from controller.kube.resources import CONFIG_MAPS
 from controller.ndb import proposal
 from controller.ndb.actions import storage_status, waiting
 from controller.ndb.actions.children import save_plan
 from controller.ndb.api.names import PAUSED, NodeType
 from controller.ndb.context import NdbContext
-from controller.ndb.decide import consent, initial_restart, planning, restarts
+from controller.ndb.decide import backup_turn, consent, initial_restart, planning, restarts
+from controller.ndb.decide.backup_turn import AWAITING_BACKUP
 from controller.ndb.proposal import Proposal
 from controller.ndb.stages import credentials
 from controller.ndb.stages.redistribution import REDISTRIBUTING
@@ -19,6 +21,8 @@ REFUSED = "SpecRefused"
 
 # A rollout with no error counts as stuck once it has waited this long for one thing.
 STUCK_AFTER = timedelta(minutes=3)
+# A backup that ends wakes the cluster. This is for one whose finalizer was removed by hand.
+_BACKUP_SECONDS = 30
 
 
 def check_pause(ctx: NdbContext) -> StageResult:
@@ -69,12 +73,23 @@ def patch_config(ctx: NdbContext) -> StageResult:
         # A consent that this rollout did not need lapses, unless it was given for a spec that is waiting.
         is_awaited = proposal.next_proposal(ctx).plan is not None
         save_plan(ctx, completed if is_awaited else consent.spent(completed, ctx.requests))
-    proposed = _accept(ctx, proposal.next_proposal(ctx, to_check=True))
+    proposed = proposal.next_proposal(ctx, to_check=True)
+    if backup := _backup_to_await(ctx, proposed):
+        message = f"the change is rolled out once the backup {backup} has ended; deleting it would cancel it"
+        return RequeueAfter(_BACKUP_SECONDS, AWAITING_BACKUP, message)
+    proposed = _accept(ctx, proposed)
     if proposed.refusals:
         return Terminal(REFUSED, proposed.refusal)
     if proposed.plan is not None:
         return RequeueAfter(0, "NewPlan", f"generation {proposed.plan.generation} is the plan now")
     return Continue()
+
+
+def _backup_to_await(ctx: NdbContext, proposed: Proposal) -> str:
+    """A correction does not ask this: a cluster in trouble goes before its backup."""
+    if proposed.plan is None or not backup_turn.disturbs(ctx.plan, proposed.plan):
+        return ""
+    return backup_turn.running_backup(ctx, ctx.child(CONFIG_MAPS, ctx.names.config_map))
 
 
 def _accept(ctx: NdbContext, proposed: Proposal) -> Proposal:
@@ -119,7 +134,8 @@ def _is_stuck(ctx: NdbContext) -> bool:
     ):
         return True  # No rollout is under way, and the node that is down may need this very change.
     synced = ctx.condition(SYNCED) or {}
-    last = [blocker for blocker in stored_in(ctx.status) if blocker.reason not in (REFUSED, "Paused")]
+    harmless = (REFUSED, "Paused", AWAITING_BACKUP)
+    last = [blocker for blocker in stored_in(ctx.status) if blocker.reason not in harmless]
     if any(blocker.verb in ("failed", "refused") for blocker in last):
         return True
     waits = any(blocker.reason != REDISTRIBUTING for blocker in last)

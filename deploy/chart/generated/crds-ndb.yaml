@@ -1030,15 +1030,9 @@ spec:
                       format: int64
                     pod:
                       type: string
-                    host:
-                      type: string
-                    claim:
-                      type: string
                   required:
                   - nodeId
                   - pod
-                  - host
-                  - claim
                 x-kubernetes-list-type: atomic
               leftOut:
                 type: array
@@ -1050,6 +1044,9 @@ spec:
                 type: integer
                 format: int64
                 description: How many there are. The manifest names all.
+              mayHaveFiles:
+                type: boolean
+                description: Files of the unfinished backup may lie on the data nodes or in the storage.
               cause:
                 type: object
                 description: Why something failed.

@@ -20,6 +20,10 @@ from controller.ndb.backup.jobs.contract import Report
 # Each command's module under `controller.ndb.backup`. Its `run(env)` returns a small result, or raises `Failure`.
 COMMANDS = {
     "prune": "helper.prune",
+    "take": "helper.take",
+    "serve": "helper.serve",
+    "clean": "helper.clean",
+    "settle": "helper.settle",
     "discard": "helper.discard",
 }
 # JSON can take six bytes for a character.
@@ -59,7 +63,11 @@ def _attempt(command: str, env: Environment) -> Report[Any]:
         cause = Cause("SystemError", str(error)[:_LONGEST_MESSAGE])
     except Exception as error:  # the boundary of the process
         traceback.print_exc()
-        cause = Cause("InternalError", f"{type(error).__name__}; the pod's log has the traceback")
+        # Not the error's text, which may quote a secret.
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        cause = Cause(
+            "InternalError", f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}"
+        )
     return Report(failure=cause)
 
 

@@ -10,7 +10,8 @@ from controller.ndb.api.settings import Settings
 from controller.ndb.api.spec import Spec
 from controller.ndb.backup.jobs import contract
 from controller.ndb.backup.jobs.contract import Place
-from controller.ndb.plan.stored import digest
+from controller.ndb.manifests import tls_access
+from controller.ndb.plan.stored import Plan, digest
 from informers import Manifest
 
 _HOME = "/var/lib/ndb-backup"
@@ -29,6 +30,8 @@ class Mount:
     variable: str
     source: Manifest
     read_only: bool = False
+    #: For a volume whose path is fixed elsewhere.
+    at: str = ""
 
     @property
     def name(self) -> str:
@@ -36,7 +39,7 @@ class Mount:
 
     @property
     def path(self) -> str:
-        return f"{_HOME}/{self.name}"
+        return self.at or f"{_HOME}/{self.name}"
 
 
 SCRATCH = Mount(contract.SCRATCH, {"emptyDir": {}})
@@ -94,6 +97,8 @@ class Builder:
     spec: Spec | None = None
     service_account: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
+    #: Give it if the pods talk to the cluster's servers. Each container then gets what their TLS needs.
+    plan: Plan | None = None
 
     def helper(
         self,
@@ -116,7 +121,7 @@ class Builder:
             "command": [contract.HELPER, command],
             "resources": _HELPER_RESOURCES,
         }
-        return _container(manifest, [*_store_mounts(place), *mounts], [*variables, *env])
+        return self._container(manifest, [*_store_mounts(place), *mounts], [*variables, *env])
 
     def tool(
         self, name: str, script: str, *, mounts: Sequence[Mount] = (), env: Sequence[Manifest] = ()
@@ -131,7 +136,7 @@ class Builder:
             "command": ["/bin/bash", "-c", script.replace("$", "$$"), name],
             "resources": _HELPER_RESOURCES,
         }
-        return _container(manifest, mounts, env)
+        return self._container(manifest, mounts, env)
 
     def pod(
         self, role: str, containers: Sequence[Container], *, init: Sequence[Container] = (), **fields: object
@@ -164,6 +169,20 @@ class Builder:
             "metadata": {"name": name, "labels": pod["metadata"]["labels"]},
             "spec": {"backoffLimit": 0, "activeDeadlineSeconds": seconds, "template": pod},
         }
+
+    def _container(self, manifest: Manifest, mounts: Sequence[Mount], env: Sequence[Manifest]) -> Container:
+        if self.plan is not None:
+            for variable, access in (
+                (contract.NDB_TLS, tls_access.for_ndb_tools(self.names, self.plan)),
+                (contract.SQL_TLS, tls_access.for_sql_clients(self.names, self.plan)),
+            ):
+                env = [*env, literal(f"{variable}_ARGUMENTS", " ".join(access.arguments))]
+                for volume, mount in zip(access.volumes, access.mounts, strict=True):
+                    mounts = [
+                        *mounts,
+                        Mount(variable, {"secret": volume["secret"]}, True, mount["mountPath"]),
+                    ]
+        return _container(manifest, mounts, env)
 
     def _identity(self) -> Manifest:
         identity: Manifest = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}

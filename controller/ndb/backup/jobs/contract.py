@@ -23,6 +23,9 @@ CREDENTIALS = "NDB_BACKUP_CREDENTIALS"
 AUTHORITY = "NDB_BACKUP_AUTHORITY"
 GIVEN_KEYS = "NDB_BACKUP_GIVEN_KEYS"
 KEPT_KEYS = "NDB_BACKUP_KEPT_KEYS"
+# Set only for a cluster with TLS. With `_ARGUMENTS` appended they are always set, to the options for the tools.
+NDB_TLS = "NDB_TLS"
+SQL_TLS = "SQL_TLS"
 
 
 class Place(View, frozen=True):

@@ -43,6 +43,11 @@ class JobState(Generic[T]):
     address: PodAddress | None = None
 
     @property
+    def has_volumes(self) -> bool:
+        """Whether the kubelet has mounted the pod's volumes, which it does before the pod gets an address."""
+        return self.pod is not None and bool(self.pod.view(_Pod).status.pod_ip)
+
+    @property
     def ended(self) -> bool:
         return self.succeeded or self.failure is not None
 

@@ -19,13 +19,12 @@ def load() -> dict[str, str]:
     return dict(_read())
 
 
+def whole(name: str) -> str:
+    """One script with its includes. A Job's script ends in `.bash`, which keeps it out of the ConfigMap."""
+    return _INCLUDE.sub(lambda line: whole(line[1]), (files(__name__) / name).read_text("utf-8"))
+
+
 @cache
 def _read() -> tuple[tuple[str, str], ...]:
-    folder = files(__name__)
-
-    def whole(name: str) -> str:
-        return _INCLUDE.sub(lambda line: whole(line[1]), (folder / name).read_text("utf-8"))
-
-    return tuple(
-        sorted((file.name, whole(file.name)) for file in folder.iterdir() if file.name.endswith(".sh"))
-    )
+    names = sorted(file.name for file in files(__name__).iterdir() if file.name.endswith(".sh"))
+    return tuple((name, whole(name)) for name in names)

@@ -1,0 +1,1 @@
+"""The NdbBackup controller. Start with `definition.py`."""
