@@ -35,7 +35,9 @@ class Scraper:
             SimpleNamespace(scope=scope, silence=self.silence, reflector=reflector)
             for scope in operator.informers
         ]
-        elector = SimpleNamespace(election=SimpleNamespace(name="kubestage"), leading=self.leading)
+        elector = SimpleNamespace(
+            election=SimpleNamespace(name="kubestage"), leading=self.leading, runs_unsharded=self.leading
+        )
         observed = Observed(runners, informers, self.waiting, elector, EventRecorder(self.cluster.api))
         page = self.metrics.page(observed).body.decode()
         return [sample for family in text_string_to_metric_families(page) for sample in family.samples]

@@ -62,6 +62,7 @@ def controller(settings: Settings) -> Controller[ScheduleContext]:
         plan=explain.preview,
         describe=explain.describe,
         rules=RULES,
+        sharded=True,
         # A backup's progress and a rehearsal's pods bring many changes, and none of them is urgent.
         min_interval=1.0,
     )
