@@ -2,6 +2,7 @@
 
 from controller.kube.resources import (
     CONFIG_MAPS,
+    JOBS,
     NETWORK_POLICIES,
     PERSISTENT_VOLUME_CLAIMS,
     POD_DISRUPTION_BUDGETS,
@@ -13,9 +14,13 @@ from controller.kube.resources import (
 )
 from controller.ndb.actions.storage_status import DATA_AT_RISK
 from controller.ndb.api import init_scripts
+from controller.ndb.api.backup_spec import NDB_BACKUPS
 from controller.ndb.api.names import CLUSTER_LABEL, NDB_CLUSTERS, Names
 from controller.ndb.api.settings import Settings
 from controller.ndb.api.spec import NdbCluster
+from controller.ndb.backup.restore import preview as restore_preview
+from controller.ndb.backup.restore import stages as restore
+from controller.ndb.backup.restore import status as restore_status
 from controller.ndb.context import NdbContext
 from controller.ndb.decide.health import RESTARTING
 from controller.ndb.explain.describe import describe
@@ -42,8 +47,10 @@ from controller.ndb.stages.status import HEALTHY, report
 from controller.runtime import (
     Controller,
     Listers,
+    Outcome,
     Rule,
     Stage,
+    Step,
     Watch,
     changed_beyond_status,
     independent,
@@ -60,6 +67,7 @@ STAGES: tuple[Stage[NdbContext], ...] = (
     accept_spec.check_pause,
     accept_spec.ensure_plan,
     accept_spec.accept_correction,
+    restore.plan_restore,
     independent(network.close_ports),
     resources.ensure_resources,
     independent(resources.label_pods),
@@ -72,6 +80,7 @@ STAGES: tuple[Stage[NdbContext], ...] = (
     rollout.scale_down,
     rollout.reconcile_management_nodes,
     rollout.reconcile_data_nodes,
+    restore.restore_backup,
     rollout.reconcile_sql_servers,
     add_nodes.note_ungrouped_nodes,
     add_nodes.add_node_groups,
@@ -100,6 +109,9 @@ RULES = (
     # Where OwnerReferencesPermissionEnforcement is on, changing an object's owners needs `delete`.
     # Pods and claims are created only in dry runs, and while nodes move onto claims.
     *(Rule(resource, ("create", "patch", "delete")) for resource in _CHILDREN),
+    Rule(JOBS, ("create", "delete")),
+    # Read and not watched, so that clusters are served where that CRD is not installed yet.
+    Rule(NDB_BACKUPS, ("get",)),
 )
 
 
@@ -108,6 +120,7 @@ def controllers(settings: Settings) -> list[Controller[NdbContext]]:
     labelled = Selector.parse(CLUSTER_LABEL)
     watches = (
         *(Watch(resource, labelled, to=_cluster_of, when=when) for resource, when in _CHILDREN.items()),
+        Watch(JOBS, labelled, to=_cluster_of),
         references(SECRETS, _secrets_named),
         references(CONFIG_MAPS, _config_maps_named),
     )
@@ -121,8 +134,8 @@ def controllers(settings: Settings) -> list[Controller[NdbContext]]:
             settings=settings,
             privacy=PRIVACY,
             watches=watches,
-            report=report,
-            plan=preview,
+            report=_report,
+            plan=_preview,
             describe=describe,
             trouble={HEALTHY: False, DATA_AT_RISK: True},
             readiness=readiness,
@@ -133,6 +146,15 @@ def controllers(settings: Settings) -> list[Controller[NdbContext]]:
             min_interval=0.25,
         )
     ]
+
+
+def _preview(ctx: NdbContext) -> list[Step]:
+    return restore_preview.with_restore(ctx, preview(ctx))
+
+
+def _report(ctx: NdbContext, outcome: Outcome) -> None:
+    report(ctx, outcome)
+    restore_status.report(ctx, outcome)
 
 
 def _cluster_of(obj: Object, listers: Listers) -> list[str]:

@@ -56,6 +56,8 @@ COPIED_METADATA = "kubestage.io/copied-metadata"
 ADDITIONS = "kubestage.io/additions"
 KEPT_REQUEST = "kubestage.io/kept-request"
 REFUSED_SIZE = "kubestage.io/refused-size"
+# On the Secret of applied passwords, which is retained with the claims, while those hold an unfinished restore.
+RESTORING = "kubestage.io/restoring"
 # The UID of the cluster whose node has started on this claim, or that manages this Secret.
 USED_BY = "kubestage.io/used-by"
 

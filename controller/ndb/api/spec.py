@@ -15,6 +15,7 @@ from controller.ndb.api.names import (
     UNCHECKED_PARAMETERS,
     NodeType,
 )
+from controller.ndb.api.restore_spec import RestoreSpec, RestoreStatus
 from controller.ndb.api.tls_spec import Certificates, NodeTls, SqlTls
 from controller.runtime import Conditions
 from controller.runtime.schema import INT32, LIST_ATOMIC, Quantity, cel, keywords
@@ -188,6 +189,7 @@ class Spec(View, frozen=True):
         _about("Whether deleting the cluster keeps its volumes and the generated Secrets that open them."),
     ] = "Retain"
     backup: BackupSpec | None = None
+    restore: RestoreSpec | None = None
 
     def count(self, node_type: NodeType) -> int:
         if node_type is NodeType.MANAGEMENT:
@@ -270,6 +272,7 @@ class Status(View, frozen=True):
     mysql_selector: Annotated[str, _about("Selects those pods, for the scale subresource.")] = ""
     nodes: Annotated[tuple[NodeHealth, ...], LIST_ATOMIC] = ()
     certificates: Certificates = ()
+    restore: RestoreStatus | None = None
     conditions: Conditions = ()
 
 

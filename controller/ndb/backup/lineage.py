@@ -11,4 +11,4 @@ def incarnation(cluster: Object, plan: Plan) -> str:
 
 def restored_from(cluster: Object, plan: Plan) -> str:
     """The incarnation of the backup that the cluster began with, or empty."""
-    return ""
+    return plan.restore.backup.incarnation if plan.restore and plan.restore.backup else ""

@@ -159,7 +159,7 @@ def claims_to_discard(plan: Plan, node_type: NodeType, nodes: Nodes) -> list[Cla
     return [
         claim
         for claim in nodes.claims
-        if _is_empty(claim) and not claim.object.deleting and not volumes.fits(claim, wanted, nodes)
+        if is_empty(claim) and not claim.object.deleting and not volumes.fits(claim, wanted, nodes)
     ]
 
 
@@ -170,12 +170,12 @@ def claims_deleted_with(cluster: Object, observed: Observed) -> list[Claim]:
         for nodes in observed.values()
         for claim in nodes.claims
         if is_used(claim, nodes, cluster)
-        or _is_empty(claim)
+        or is_empty(claim)
         or (is_younger(claim, cluster) and nodes.pod(claim.ordinal) is not None)
     ]
 
 
-def _is_empty(claim: Claim) -> bool:
+def is_empty(claim: Claim) -> bool:
     """Whether a claim has no volume and no data source. With a data source, someone is restoring into it."""
     return not claim.bound and not claim.spec.get("dataSource")
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from controller.kube.resources import PODS
-from controller.ndb.api.names import CLUSTER_LABEL, POOL_SIZE, Names
+from controller.ndb.api.names import CLUSTER_LABEL, NODE_TYPE_LABEL, POOL_SIZE, Names
 from controller.ndb.decide.takeover import as_the_shell_read
 from controller.ndb.explain.hidden_options import hidden_file, hidden_normalized
 from controller.ndb.manifests import config_map, pod_settings
@@ -43,6 +43,8 @@ def _stand_in(text: PrivateText, hider: Hider) -> str | None:
             return text.value
         case "command":
             return _command(text.value, hider)
+        case "output" if _is_report(text):
+            return text.value
         case "output":
             return exits.cause(text.value)  # the part that the status shows
         case "field" if text.key == "myCnf":
@@ -65,6 +67,13 @@ def _is_from_the_spec(text: PrivateText) -> bool:
         if any(f"sidecar:{inner.get('name')}" in added for inner in text.parents[place:]):
             return True
     return False
+
+
+def _is_report(text: PrivateText) -> bool:
+    """Whether it is the JSON with which a pod of a backup or a restore ends. That holds no secret."""
+    labels = text.subject.labels
+    is_job = CLUSTER_LABEL in labels and NODE_TYPE_LABEL not in labels
+    return is_job and text.value.startswith(('{"result":', '{"failure":'))
 
 
 def _is_our_own(text: PrivateText) -> bool:

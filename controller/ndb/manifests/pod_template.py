@@ -53,6 +53,11 @@ def own(names: Names, plan: Plan, node_type: NodeType, settings: Settings) -> Ma
     return _Builder(names, plan, node_type, settings).template()
 
 
+def connect_string(names: Names, plan: Plan) -> str:
+    servers = range(plan.spec.count(NodeType.MANAGEMENT))
+    return ",".join(f"{names.host(NodeType.MANAGEMENT, each, '.svc')}:{MANAGEMENT_PORT}" for each in servers)
+
+
 def root_secret(names: Names, plan: Plan) -> str:
     return plan.spec.mysql_node.root_password_secret_name or names.generated_root_secret
 
@@ -143,8 +148,8 @@ class _Builder:
 
     def _data_node(self) -> Manifest:
         command = (
-            f"/bin/bash {_SCRIPTS}/ndbmtd-start.sh /usr/sbin/ndbmtd -c {self._connect_string()} --foreground "
-            f"--ndb-nodeid={_NODE_ID}"
+            f"/bin/bash {_SCRIPTS}/ndbmtd-start.sh /usr/sbin/ndbmtd -c {connect_string(self.names, self.plan)} "
+            f"--foreground --ndb-nodeid={_NODE_ID}"
         )
         container = self._node("ndbmtd-container", command)
         needed = str(memory.data_node_memory(self.plan.spec, self.plan.sql_slots))
@@ -180,7 +185,7 @@ class _Builder:
         # The command line would win over myCnf.
         engine = "" if config_map.names_default_engine(self.plan) else " --default-storage-engine=ndbcluster"
         return (
-            f"mysqld{defaults} --ndbcluster --ndb-connectstring={self._connect_string()} --user=mysql "
+            f"mysqld{defaults} --ndbcluster --ndb-connectstring={connect_string(self.names, self.plan)} --user=mysql "
             f"--datadir={DATA_DIRECTORY}{engine} "
             f"--ndb-cluster-connection-pool={self.plan.spec.mysql_node.connection_pool_size} "
             f"--ndb-cluster-connection-pool-nodeids={_NODE_ID}"
@@ -205,7 +210,10 @@ class _Builder:
             "env": [
                 _field_variable("NDB_POD_IP", "status.podIP"),
                 _field_variable("NDB_POD_NAMESPACE", "metadata.namespace"),
-                {"name": "NDB_CONNECTSTRING", "value": f"nodeid={PROBE_NODE_ID},{self._connect_string()}"},
+                {
+                    "name": "NDB_CONNECTSTRING",
+                    "value": f"nodeid={PROBE_NODE_ID},{connect_string(self.names, self.plan)}",
+                },
                 *environment,
             ],
             "resources": _present(round_trip(resources)),
@@ -250,13 +258,6 @@ class _Builder:
     def _files(self, keys: dict[str, str], mode: int = 0o644) -> Manifest:
         items = [{"key": key, "path": path} for path, key in keys.items()]
         return {"configMap": {"name": self.names.config_map, "items": items, "defaultMode": mode}}
-
-    def _connect_string(self) -> str:
-        servers = range(self.plan.spec.count(NodeType.MANAGEMENT))
-        return ",".join(
-            f"{self.names.host(NodeType.MANAGEMENT, ordinal, '.svc')}:{MANAGEMENT_PORT}"
-            for ordinal in servers
-        )
 
     def _operator_password(self) -> Manifest:
         return _secret_variable("NDB_OPERATOR_PASSWORD", self.names.operator_secret)

@@ -11,7 +11,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import field
 
+from controller.ndb.api.backup_spec import Cause
 from controller.ndb.api.names import NodeType
+from controller.ndb.api.restore_spec import Ending, RestoredBackup
 from controller.ndb.api.spec import Spec
 from controller.runtime import replayable_digest
 from informers import View
@@ -88,6 +90,27 @@ class Tls(View, frozen=True, omit_defaults=True):
         return f"nodes-{self.certificate}.key"
 
 
+class FailedAttempt(View, frozen=True):
+    at: datetime
+    generation: int
+    cause: Cause
+
+
+class Restore(View, frozen=True):
+    """The restore that the cluster begins with. Times are in RFC 3339."""
+
+    start_time: str
+    failed_attempts: int = 0
+    #: The latest of those.
+    failure: FailedAttempt | None = None
+
+    #: None while the data nodes may hold a part of the backup.
+    ending: Ending | None = None
+    completion_time: str | None = None
+    backup: RestoredBackup | None = None
+    not_created: int = 0
+
+
 class Plan(View, frozen=True, kw_only=True):
     format: int = FORMAT
     generation: int
@@ -156,6 +179,8 @@ class Plan(View, frozen=True, kw_only=True):
 
     inherited: dict[NodeType, Inherited] = field(default_factory=dict)
 
+    restore: Restore | None = None
+
     stopping: Stopping | None = None
     #: By pod UID, since when the pod has hung or been out of contact.
     suspects: dict[str, datetime] = field(default_factory=dict)
@@ -166,6 +191,11 @@ class Plan(View, frozen=True, kw_only=True):
     def started(self) -> bool:
         """Whether the data nodes may hold data."""
         return self.members > 0
+
+    @property
+    def restoring(self) -> bool:
+        """Whether clients must be kept out, because the data is not complete."""
+        return self.restore is not None and self.restore.ending is None
 
     @property
     def keys(self) -> set[str]:

@@ -1,5 +1,7 @@
 """Closing the management and data ports, without cutting off a client that already uses them."""
 
+from msgspec.structs import replace
+
 from controller.kube.resources import NETWORK_POLICIES, PODS
 from controller.ndb.actions.children import annotate, apply
 from controller.ndb.api.names import OPEN_TO, NodeType
@@ -59,7 +61,8 @@ def _keep_open(ctx: NdbContext, open_to: OpenTo, cause: str) -> None:
 
 
 def _keep_policy(ctx: NdbContext, open_to: OpenTo | None) -> None:
-    apply(ctx, NETWORK_POLICIES, network_policy.build(ctx.names, ctx.plan.spec, ctx.settings, open_to))
+    spec = replace(ctx.plan.spec, ndb_clients=None) if ctx.plan.restoring else ctx.plan.spec
+    apply(ctx, NETWORK_POLICIES, network_policy.build(ctx.names, spec, ctx.settings, open_to))
     if open_to is None:
         if policy := ctx.child(NETWORK_POLICIES, ctx.names.network_policy):
             annotate(ctx, policy, {OPEN_TO: None})  # An apply leaves it if a user has set it too.

@@ -39,6 +39,8 @@ def check_resources(ctx: NdbContext) -> StageResult:
 def _ensure_stateful_sets(ctx: NdbContext) -> None:
     """Creates missing StatefulSets. In a new cluster each node type starts once the one before it is up."""
     for node_type in NodeType:
+        if node_type is NodeType.SQL and ctx.plan.restoring:
+            return
         if ctx.nodes(node_type).stateful_set is None:
             stateful_sets.create(ctx, node_type)
         count = ctx.plan.spec.count(node_type)

@@ -575,6 +575,97 @@ spec:
                     description: A Secret whose key `password` encrypts backups. The default is tdeSecretName.
                 required:
                 - storage
+              restore:
+                type: object
+                description: The backup that a new cluster begins with. It does nothing to a cluster that holds
+                  data.
+                properties:
+                  backupName:
+                    type: string
+                    pattern: ^([a-z0-9][-a-z0-9.]*)?$
+                    maxLength: 253
+                    description: An NdbBackup in this namespace, in place of storage, cluster and backupId.
+                  storage:
+                    type: object
+                    description: The default is backup.storage.
+                    properties:
+                      s3:
+                        type: object
+                        description: A bucket of Amazon S3, or of a server that is compatible with it.
+                        properties:
+                          bucket:
+                            type: string
+                            pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                            maxLength: 255
+                          prefix:
+                            type: string
+                            pattern: ^/?([-A-Za-z0-9_=][-A-Za-z0-9_=.]*(/|$))*$
+                            maxLength: 256
+                            description: A folder, under which each cluster has namespace/name.
+                          endpoint:
+                            type: string
+                            pattern: ^(https?://[^\s@?#/][^\s@?#]*)?$
+                            maxLength: 512
+                            description: The server's URL, unless it is Amazon's.
+                          region:
+                            type: string
+                            pattern: ^[-A-Za-z0-9_]+$
+                            maxLength: 64
+                            default: us-east-1
+                          credentialsSecretName:
+                            type: string
+                            description: A Secret with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and
+                              AWS_SESSION_TOKEN if needed. Without it the pods use their own identity.
+                          caSecretName:
+                            type: string
+                            description: A Secret whose key `ca.crt` is the authority of the server's certificate.
+                        required:
+                        - bucket
+                      claim:
+                        type: object
+                        description: A PersistentVolumeClaim in the cluster's namespace.
+                        properties:
+                          name:
+                            type: string
+                            minLength: 1
+                            maxLength: 253
+                          prefix:
+                            type: string
+                            pattern: ^/?([-A-Za-z0-9_=][-A-Za-z0-9_=.]*(/|$))*$
+                            maxLength: 256
+                            description: A folder, under which each cluster has namespace/name.
+                        required:
+                        - name
+                    x-kubernetes-validations:
+                    - rule: has(self.s3) != has(self.claim)
+                      message: give either s3 or claim
+                  cluster:
+                    type: string
+                    pattern: ^([a-z0-9][-a-z0-9]*/[a-z0-9][-a-z0-9]*)?$
+                    maxLength: 127
+                    description: The namespace/name of the cluster that was backed up. The default is this one's.
+                  backupId:
+                    type: string
+                    maxLength: 64
+                    description: The default is the newest complete backup.
+                  time:
+                    type: string
+                    pattern: ^(latest|[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+][0-9]{2}:[0-9]{2}))?$
+                    maxLength: 64
+                    description: Replays the archived log up to this RFC 3339 time, or to its end for `latest`.
+                  encryptionSecretName:
+                    type: string
+                    description: A Secret whose key `password` opens the backup. The default is that for backups.
+                  serviceAccountName:
+                    type: string
+                    description: The identity that reads the storage. The default is that for backups.
+                  ifNoBackup:
+                    type: string
+                    enum:
+                    - Fail
+                    - StartEmpty
+                    description: What to do if the storage answers, and has no backup of the cluster at all.
+                    default: Fail
             required:
             - dataNode
             x-kubernetes-validations:
@@ -657,6 +748,52 @@ spec:
                   - authorityExpires
                   - clientSecretName
                 x-kubernetes-list-type: atomic
+              restore:
+                type: object
+                description: The restore that the cluster began with. The condition `Restored` says how it is going.
+                properties:
+                  startTime:
+                    type: string
+                    format: date-time
+                  completionTime:
+                    type: string
+                    format: date-time
+                  failedAttempts:
+                    type: integer
+                    format: int32
+                  backup:
+                    type: object
+                    description: The backup that the cluster began with.
+                    properties:
+                      backupId:
+                        type: string
+                      cluster:
+                        type: string
+                        description: The namespace/name of the cluster that was backed up.
+                      incarnation:
+                        type: string
+                        description: Which life of that cluster's data it belongs to.
+                      recoveredTo:
+                        type: string
+                        format: date-time
+                        description: The moment whose data the cluster began with.
+                      leftOut:
+                        type: array
+                        items:
+                          type: string
+                        x-kubernetes-list-type: atomic
+                        description: The first of the things that the backup lacks.
+                      leftOutCount:
+                        type: integer
+                        format: int64
+                        description: How many there are.
+                    required:
+                    - backupId
+                    - cluster
+                    - incarnation
+                    - recoveredTo
+                required:
+                - startTime
               conditions:
                 type: array
                 items:

@@ -47,7 +47,7 @@ class Loopback:
         """Yields the process once it answers."""
         options = [f"--config-file={self.config}", "--initial", "--nodaemon", "--config-cache=0"]
         with self._running("ndb_mgmd", *options, "--ndb-nodeid=1", f"--bind-address={HOST}") as process:
-            self._wait(process, "ndb_mgmd", lambda: _listens(self.ports[0]) and "id=1" in self._ask("show"))
+            self._wait(process, "ndb_mgmd", lambda: _listens(self.ports[0]) and "id=1" in self.ask("show"))
             yield process
 
     @contextlib.contextmanager
@@ -58,7 +58,7 @@ class Loopback:
         if others:
             options += ["--initial-start", f"--nowait-nodes={','.join(map(str, others))}"]
         with self._running("ndbmtd", *options) as process:
-            self._wait(process, "ndbmtd", lambda: ": started" in self._ask(f"{first} status"))
+            self._wait(process, "ndbmtd", lambda: ": started" in self.ask(f"{first} status"))
             yield process
 
     @contextlib.contextmanager
@@ -80,7 +80,7 @@ class Loopback:
             assert time.monotonic() < deadline, f"{program} is not ready after {seconds} s"
             time.sleep(0.1)
 
-    def _ask(self, command):
+    def ask(self, command):
         options = ["-c", f"{HOST}:{self.ports[0]}", "--connect-retries=1", "-e", command]
         argv = [programs() / "ndb_mgm", "--no-defaults", *options]
         return subprocess.run(argv, capture_output=True, text=True, timeout=90).stdout

@@ -93,10 +93,11 @@ class SqlPod(ScriptPod):
 
     @contextmanager
     def serving(self):
-        (self.root / "mysqld.log").unlink(missing_ok=True)
-        server = Process("mysqld", self.command, log=self.root / "mysqld.log")
+        log = self.root / "mysqld.log"
+        log.unlink(missing_ok=True)
+        server = Process("mysqld", self.command, log=log)
         try:
-            eventually(lambda: "ready for connections" in server.log_tail(), timeout=180)
+            eventually(lambda: "ready for connections" in log.read_text(errors="replace"), timeout=180)
             yield
         finally:
             server.kill()

@@ -1,6 +1,7 @@
 """The NdbCluster scenarios that the fault sweeps run."""
 
 from tests.support.ndb.fake_cluster import FakeNdbCluster, ndb_cluster, scenario
+from tests.support.ndb.fake_restore import FROM_BUCKET, ready_to_restore
 from tests.support.ndb.scenarios import CHANGES, ENCRYPTED, users_objects
 
 
@@ -18,6 +19,7 @@ SCENARIOS = {name: of(change.start, change.make) for name, change in CHANGES.ite
     "creation": of(
         lambda: FakeNdbCluster(users_objects()), lambda cluster: cluster.apply(ndb_cluster(**ENCRYPTED))
     ),
+    "restore": of(ready_to_restore, lambda cluster: cluster.apply(ndb_cluster(**FROM_BUCKET))),
     "takeover": of(lambda: FakeNdbCluster.made_by_upstream("full")),
 }
 

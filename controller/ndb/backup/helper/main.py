@@ -25,6 +25,8 @@ COMMANDS = {
     "clean": "helper.clean",
     "settle": "helper.settle",
     "discard": "helper.discard",
+    "fetch": "restore.fetch",
+    "replay": "restore.replay",
 }
 # JSON can take six bytes for a character.
 _LONGEST_MESSAGE = 600

@@ -1,0 +1,47 @@
+# Telling a cluster that may be restored into from one that holds data, and emptying it after an attempt that failed.
+
+# Exists from before a restore's first write until after its last. It is a table, because NDB writes all earlier
+# commits to disk before it drops one.
+readonly unfinished=kubestage_restoring
+readonly users_tables="
+  ndbinfo.dictionary_tables WHERE database_name != 'sys' AND NOT (database_name = 'mysql' AND table_name IN (
+    '$unfinished', 'ndb_schema', 'ndb_schema_result', 'ndb_apply_status', 'ndb_sql_metadata',
+    'ndb_index_stat_head', 'ndb_index_stat_sample'))"
+readonly disk_files="information_schema.FILES WHERE ENGINE = 'ndbcluster'"
+
+# Prints "unfinished", "empty" or "in use".
+restore_state() {
+  here --execute="SELECT CASE
+    WHEN EXISTS (SELECT 1 FROM ndbinfo.dictionary_tables WHERE database_name = 'mysql' AND table_name = '$unfinished')
+      THEN 'unfinished'
+    WHEN EXISTS (SELECT 1 FROM $users_tables)
+      OR EXISTS (SELECT 1 FROM mysql.global_grants WHERE priv = 'NDB_STORED_USER') THEN 'in use'
+    ELSE 'empty' END"
+}
+
+begin_restore() {
+  here --execute="CREATE TABLE mysql.$unfinished (id INT, PRIMARY KEY USING HASH (id)) ENGINE=NDBCLUSTER"
+}
+
+end_restore() {
+  here --execute="DROP TABLE mysql.$unfinished"
+}
+
+drop_unfinished_restore() {
+  local present left
+  echo "Dropping what an earlier attempt has restored"
+  present=$(objects here)
+  drop "$(lines "$present" | awk -F '\t' '$1 == "DATABASE" || $1 == "USER"')"
+  here --raw --execute="
+    SELECT CONCAT('DROP TABLE ', $(identifier database_name . table_name), ';') FROM $users_tables;
+    SELECT CONCAT('ALTER TABLESPACE ', $(identifier TABLESPACE_NAME), ' DROP DATAFILE ', QUOTE(FILE_NAME), ';')
+      FROM $disk_files AND FILE_TYPE = 'DATAFILE';
+    SELECT CONCAT('DROP TABLESPACE ', $(identifier NAME), ';') FROM (
+      SELECT fq_name AS NAME FROM ndbinfo.dict_obj_info JOIN ndbinfo.dict_obj_types ON type = type_id
+      WHERE type_name = 'Tablespace') AS tablespaces;
+    SELECT DISTINCT CONCAT('DROP LOGFILE GROUP ', $(identifier LOGFILE_GROUP_NAME), ' ENGINE=NDBCLUSTER;')
+      FROM $disk_files AND FILE_TYPE = 'UNDO LOG'" >"$work/drop.sql"
+  here --init-command="$plain_session" <"$work/drop.sql"
+  left=$(here --execute="SELECT COUNT(*) FROM $users_tables")
+  ((left == 0)) || fail "$left tables of an earlier attempt could not be dropped."
+}
