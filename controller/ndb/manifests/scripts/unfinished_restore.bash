@@ -4,7 +4,8 @@
 # commits to disk before it drops one.
 readonly unfinished=kubestage_restoring
 readonly users_tables="
-  ndbinfo.dictionary_tables WHERE database_name != 'sys' AND NOT (database_name = 'mysql' AND table_name IN (
+  ndbinfo.dictionary_tables WHERE database_name != 'sys' AND table_name NOT LIKE 'NDB_BLOB%'
+  AND NOT (database_name = 'mysql' AND table_name IN (
     '$unfinished', 'ndb_schema', 'ndb_schema_result', 'ndb_apply_status', 'ndb_sql_metadata',
     'ndb_index_stat_head', 'ndb_index_stat_sample'))"
 readonly disk_files="information_schema.FILES WHERE ENGINE = 'ndbcluster'"
