@@ -5,6 +5,7 @@ import pytest
 from tests.e2e.cluster import eventually
 from tests.e2e.history import PodHistory
 from tests.e2e.images.build import WEB_V1, WEB_V2, WEB_V2_RETAGGED
+from tests.e2e.node.components import PAUSE_IMAGE
 from tests.e2e.releases import APPS_RELEASE
 
 pytestmark = pytest.mark.usefixtures("operator_log")
@@ -53,6 +54,21 @@ def restarts_between(before, after):
     return [count - earlier[name] for name, count in containers(after, "restartCount").items()]
 
 
+def images(namespace):
+    return [pod["spec"]["containers"][0]["image"] for pod in namespace.list("pods", "app=web")]
+
+
+def answers(namespace):
+    # The last line may be incomplete.
+    return namespace.log("client").split("\n")[:-1]
+
+
+def later_answers(namespace):
+    calls = len(answers(namespace))
+    eventually(lambda: len(answers(namespace)) > calls + 10, "the client has called again")
+    return answers(namespace)
+
+
 @pytest.fixture(scope="module")
 def operator_log(cluster):
     APPS_RELEASE.ready_pods(cluster)
@@ -71,6 +87,10 @@ def namespace(cluster):
         namespace.create("collasets", {**kind, "metadata": {"name": "web"}, "spec": spec})
         service = {"selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": 8080}]}
         namespace.create("services", {"metadata": {"name": "web"}, "spec": service})
+        # It calls the Service through all cases, and never retries.
+        client = {"name": "client", "image": WEB_V1, "command": ["sh", "-c", CALL_FOR_EVER]}
+        namespace.create("pods", {"metadata": {"name": "client"}, "spec": {"containers": [client]}})
+        eventually(lambda: answers(namespace), "the client has an answer")
         yield namespace
 
 
@@ -95,28 +115,54 @@ def test_a_retag_of_the_same_digest_finishes(namespace):
     assert identities(after) == identities(before)
 
 
-def test_a_client_of_the_service_sees_no_failed_request_during_a_rollout(namespace):
-    def answers():
-        # The last line may be incomplete.
-        return namespace.log("client").split("\n")[:-1]
+def test_a_client_sees_no_failed_request_through_plain_updates_and_a_good_canary(namespace):
+    def paused():
+        rollout = namespace.get("collasets", "web")["status"].get("rollout", {})
+        return rollout.get("phase") == "Paused" and rollout["revision"]
 
-    update(namespace, WEB_V2_RETAGGED)
-    client = {"name": "client", "image": WEB_V1, "command": ["sh", "-c", CALL_FOR_EVER]}
-    namespace.create("pods", {"metadata": {"name": "client"}, "spec": {"containers": [client]}})
-    eventually(answers, "the client has an answer")
-
+    _, pods = update(namespace, WEB_V2_RETAGGED)
+    first = len(answers(namespace))
+    strategy = {"canary": {"steps": [{"replicas": 1, "pause": "manual"}]}, "rollbackOnFailure": True}
     with PodHistory(namespace, "app=web") as history:
         mark = history.mark()
-        pods, _ = update(namespace, WEB_V1)
+        namespace.patch(
+            "collasets", "web", {"spec": {"template": template(WEB_V1), "updateStrategy": strategy}}
+        )
+        revision = eventually(paused, "the canary serves")
+        assert sorted(images(namespace)) == sorted([WEB_V1, WEB_V2_RETAGGED, WEB_V2_RETAGGED])
+        namespace.kubectl("annotate", "collaset/web", f"kubestage.io/promote={revision}/1")
+        settled_pods(namespace)
         history.mark()
         assert len(history.most_down_since(mark, pods)) == 1
-    calls = len(answers())
-    eventually(lambda: len(answers()) > calls + 10, "the client has called again")
-    seen = answers()
-    namespace.delete("pods", "client")
 
+    seen = later_answers(namespace)
     assert set(seen) == {"v1", "v2"}
-    assert (seen[0], seen[-1]) == ("v2", "v1")
+    assert (seen[first], seen[-1]) == ("v2", "v1")
+
+
+def test_a_client_sees_no_failed_request_through_a_canary_that_never_gets_ready(namespace):
+    def rolled_back():
+        status = namespace.get("collasets", "web")["status"]
+        assert status.get("rollout", {}).get("phase") == "RolledBack", status
+        return status["availableReplicas"] == REPLICAS and status
+
+    before, first = settled_pods(namespace), len(answers(namespace))
+    # The pause container runs, but serves nothing.
+    bad = {"template": template(PAUSE_IMAGE), "updateStrategy": {"progressDeadlineSeconds": 10}}
+    spec = namespace.patch("collasets", "web", {"spec": bad})["spec"]
+    status = eventually(rolled_back, "the canary is taken back and serves again")
+
+    after = {pod["metadata"]["name"]: pod for pod in namespace.list("pods", "app=web")}
+    assert set(later_answers(namespace)[first:]) == {"v1"}
+    assert (images(namespace), identities(after)) == ([WEB_V1] * REPLICAS, identities(before))
+    assert sorted(restarts_between(before, after)) == [0, 0, 2]
+    assert namespace.get("collasets", "web")["spec"] == spec
+    stalled = next(condition for condition in status["conditions"] if condition["type"] == "Stalled")
+    assert (stalled["status"], stalled["reason"]) == ("True", "ProgressDeadlineExceeded")
+
+    good = {"template": template(WEB_V1), "updateStrategy": None}
+    namespace.patch("collasets", "web", {"spec": good})
+    assert restarts_between(after, settled_pods(namespace)) == [0] * REPLICAS
 
 
 def test_the_charts_rights_were_enough(node, cluster, namespace):
