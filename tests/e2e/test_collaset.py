@@ -29,6 +29,8 @@ def settled_pods(namespace):
         status = resource.get("status", {})
         assert status.get("observedGeneration") == resource["metadata"]["generation"], status
         assert status.get("updatedAvailableReplicas") == status.get("replicas") == REPLICAS, status
+        # A revision becomes the one to return to only when its last pod has served for minReadySeconds.
+        assert "rollout" not in status, status
         return {pod["metadata"]["name"]: pod for pod in namespace.list("pods", "app=web")}
 
     return eventually(settled, "every pod is updated and available")
