@@ -27,6 +27,9 @@ def test_the_demo_shows_all_three_controllers_converge_and_its_journal_replays(t
         "Logged in as root@",
         "ready again, with nginx:1.28",
         "Datadog has one SLO",
+        "ready again, with checkout:1.1",
+        "ready again, with checkout:1.0",
+        "The other 3 pods never stopped serving",
         "Everything converged",
     ]
     assert re.search(".*".join(map(re.escape, story)), done.stdout, re.DOTALL), done.stdout

@@ -29,7 +29,7 @@ def run_demo(
     narrator.fact("Simulated", SIMULATED)
     with local_cluster(directory, kubernetes_version) as (sandbox, datadog), ExitStack() as stack:
         # Imported late: these need the sandbox's dependencies, which `local_cluster` has just checked.
-        from kubestage.cli.demo import collaset, ndb, slo
+        from kubestage.cli.demo import canary, collaset, ndb, slo
         from kubestage.cli.demo.scene import Scene
 
         narrator.success(f"The API server is up at {sandbox.control_plane.url}")
@@ -40,6 +40,7 @@ def run_demo(
         ndb.play(scene)
         collaset.play(scene)
         slo.play(scene, datadog)
+        canary.play(scene, datadog)
         scene.check()
         narrator.heading(f"Everything converged, in {narrator.elapsed:.0f} s")
         if not keep:
