@@ -18,6 +18,7 @@ COMMANDS = {
     "run": _Command("run.command", "Run the controllers, in a pod or against a kubeconfig."),
     "status": _Command("status.command", "Show why a resource waits: its stages as a checklist."),
     "plan": _Command("plan.command", "Say what applying manifests would do, and change nothing."),
+    "rollout": _Command("rollout.command", "Follow, undo, restart, promote or abort a CollaSet's rollout."),
     "replay": _Command("replay", "Run a journal's syncs again, and show the timeline."),
     "backup": _Command("backup", "Take a backup of an NdbCluster, or list its backups."),
     "crds": _Command("crds", "Print the CRDs, for `kubectl apply --server-side -f -`."),

@@ -53,6 +53,12 @@ class Content:
         spec: Json = self.data.get("spec") or {}
         return spec
 
+    @property
+    def templates(self) -> tuple[Json, list[Json]]:
+        """A set's pod template and claim templates, as they go into its spec."""
+        template = {key: value for key, value in (self.spec.get("template") or {}).items() if key != "$patch"}
+        return template, self.spec.get("volumeClaimTemplates") or []
+
     @cached_property
     def labels(self) -> Mapping[str, str]:
         """The labels of a set's pod template; empty if it cannot be read."""

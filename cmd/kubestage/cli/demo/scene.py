@@ -70,7 +70,7 @@ class Scene:
             latest = self._latest.get((obj.resource, obj.name))
             synced = (find_condition(stored_status(latest), SYNCED) if latest else None) or {}
             current = synced.get("status") == "True" and synced.get("observedGeneration", 0) >= obj.generation
-            return bool(latest and current and done(stored_status(latest)))
+            return bool(latest and latest.uid == obj.uid and current and done(stored_status(latest)))
 
         self.until(converged, f"{obj.resource.kind} {obj.name} to converge")
         return stored_status(self._latest[obj.resource, obj.name])

@@ -38,12 +38,8 @@ def limited(spec: Spec, progress: Progress) -> Spec:
 
 def reverted(spec: Spec, good: Revision) -> Spec:
     """The spec as if the last good templates had been applied again, for all pods."""
-    stored = good.content.spec
-    return replace(
-        _with_partition(spec, 0),
-        template={key: value for key, value in stored["template"].items() if key != "$patch"},
-        volume_claim_templates=tuple(stored.get("volumeClaimTemplates") or ()),
-    )
+    template, claims = good.content.templates
+    return replace(_with_partition(spec, 0), template=template, volume_claim_templates=tuple(claims))
 
 
 def _with_partition(spec: Spec, partition: int) -> Spec:

@@ -1,0 +1,1 @@
+"""`kubestage rollout`: what `kubectl rollout` does for built-in kinds, for CollaSets."""
