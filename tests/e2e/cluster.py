@@ -92,7 +92,7 @@ class Cluster:
             )
             yield self.within(name)
         finally:
-            self.delete("namespaces", name)
+            self.kubectl("delete", "namespaces", name, "--ignore-not-found", "--wait=false")
 
     def kubectl(self, *arguments, **options):
         scope = [f"--namespace={self.namespace}"] if self.namespace else []

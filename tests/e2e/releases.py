@@ -48,6 +48,14 @@ class Release:
     def lease_holder(self, cluster):
         return cluster.within(self.namespace).get("leases", "kubestage")["spec"].get("holderIdentity")
 
+    def kill_leader(self, node, cluster):
+        holder = self.lease_holder(cluster)
+        (leader,) = [p for p in self.ready_pods(cluster) if holder.startswith(p["metadata"]["name"])]
+        container = leader["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+        # Deleting the pod would let it hand the lease over.
+        node.run("ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL", container)
+        eventually(lambda: self.lease_holder(cluster) not in (holder, None, ""), "another leader")
+
     def log(self, cluster):
         own = cluster.within(self.namespace)
         return "".join(own.logs(pod) for pod in own.list("pods"))

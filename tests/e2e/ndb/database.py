@@ -208,7 +208,8 @@ class Database:
         print(f"all {len(self.acknowledged)} acknowledged rows are there")
 
     def pods(self):
-        return self.cluster.list("pods", SELECTOR)
+        """The nodes' pods, without those of backups and restores."""
+        return self.cluster.list("pods", f"{SELECTOR},mysql.oracle.com/node-type")
 
     def pod_names(self, node_type):
         names = (pod["metadata"]["name"] for pod in self.pods())

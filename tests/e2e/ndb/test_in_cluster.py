@@ -15,17 +15,7 @@ def uids(database):
 class TestInCluster(NdbCases):
     @pytest.fixture
     def disturb(self, node, cluster):
-        def kill_the_leader():
-            holder = NDB_RELEASE.lease_holder(cluster)
-            (leader,) = [
-                p for p in NDB_RELEASE.ready_pods(cluster) if holder.startswith(p["metadata"]["name"])
-            ]
-            container = leader["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
-            # Deleting the pod would let it hand the lease over.
-            node.run("ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL", container)
-            eventually(lambda: NDB_RELEASE.lease_holder(cluster) not in (holder, None, ""), "another leader")
-
-        return kill_the_leader
+        return lambda: NDB_RELEASE.kill_leader(node, cluster)
 
     def test_only_the_killed_replica_ever_restarted(self, cluster):
         pods = NDB_RELEASE.ready_pods(cluster)
