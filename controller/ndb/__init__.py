@@ -5,9 +5,11 @@ Each layer imports only the layers below it:
 backup/             taking and restoring backups
 explain/, in_pod/   `plan`, `status` and the journal; the pods' initializer
 stages/, actions/   everything that acts
-context, proposal   what one sync knows, and the plan that the resource asks for next
+proposal            the plan that the resource asks for next; `tls_choice` finds its certificates
+context             what one sync knows
 decide/             the decisions, as pure functions
 manifests/, state/  the objects that should exist, and those that do
+tls/                certificates, and the rounds in which the pods take them
 checks/, sizing/    what makes a spec invalid; memory and disk
 plan/, config/      the stored plan; NDB parameters and option files
 clients/, api/      the ports to the cluster's servers; the resource's fields and names

@@ -1,21 +1,26 @@
 """The SyncContext of an NdbCluster: its plan, its observed objects and its management servers' reports."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from controller.kube.resources import CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS, STATEFUL_SETS
 from controller.ndb import circuit_breaker, passwords
 from controller.ndb.api.names import APPLIED_GENERATION, CLUSTER_LABEL, PLAN_COPY, Names, NodeType
 from controller.ndb.api.settings import Settings
 from controller.ndb.api.spec import Requests
+from controller.ndb.api.tls_spec import Use
 from controller.ndb.clients.mgm.port import ClusterStatus, ManagementError
 from controller.ndb.decide import repairs
 from controller.ndb.decide.repairs import Fault
 from controller.ndb.manifests import config_map
 from controller.ndb.plan import stored as plans
-from controller.ndb.plan.stored import PLAN_KEY, NewerFormat, Plan
+from controller.ndb.plan.stored import PLAN_KEY, NewerFormat, Plan, Tls
 from controller.ndb.state.node_groups import NodeGroups
 from controller.ndb.state.observed import Nodes, Observed, Pod, observe
 from controller.ndb.state.reports import Reports
+from controller.ndb.tls import certificates, rounds
+from controller.ndb.tls.certificates import Facts, Identity
+from controller.ndb.tls.store import Store
 from controller.runtime import Rewritten, SyncContext, per_sync, per_write
 from informers import Object, Resource, Selector
 
@@ -88,9 +93,29 @@ class NdbContext(SyncContext):
         claims = self.list(PERSISTENT_VOLUME_CLAIMS, self._selector)
         mine = [claim for claim in claims if claim.controller is None or self.controls(claim)]
         return {
-            kind: observe(self.names, kind, self.child(STATEFUL_SETS, self.names.workload(kind)), pods, mine)
+            kind: self._with_credentials(
+                observe(self.names, kind, self.child(STATEFUL_SETS, self.names.workload(kind)), pods, mine)
+            )
             for kind in NodeType
         }
+
+    def _with_credentials(self, nodes: Nodes) -> Nodes:
+        store = self.certificates
+        return replace(nodes, pods=tuple(replace(pod, address=store.address_of(pod)) for pod in nodes.pods))
+
+    @per_write
+    def certificates(self) -> Store:
+        secrets = self.names.certificates_secret, self.names.certificates_copy_secret
+        return Store.of(*(self.child(SECRETS, name) for name in secrets))
+
+    def facts(self, use: Use, identities: Mapping[int, Identity] | None = None) -> dict[int, Facts]:
+        """The facts of these certificates, or of the stored ones."""
+        given = identities or self.certificates.identities(use)
+        label = f"facts of the certificates {sorted(given)} for {use}"
+        return self.computed(label, dict[int, Facts], lambda: certificates.inspect(given)) if given else {}
+
+    def is_usable(self, tls: Tls) -> bool:
+        return not tls.certificate or rounds.is_usable(tls, self.facts("nodes"), self.now())
 
     def nodes(self, node_type: NodeType) -> Nodes:
         return self.observed[node_type]

@@ -13,6 +13,7 @@ from controller.kube.resources import (
     STATEFUL_SETS,
 )
 from controller.ndb.actions.storage_status import DATA_AT_RISK
+from controller.ndb.actions.tls_status import CERTIFICATE_AT_RISK, GAUGES
 from controller.ndb.api import init_scripts
 from controller.ndb.api.backup_spec import NDB_BACKUPS
 from controller.ndb.api.names import CLUSTER_LABEL, NDB_CLUSTERS, Names
@@ -34,12 +35,14 @@ from controller.ndb.stages import (
     degraded,
     move_onto_claims,
     network,
+    node_certificates,
     redistribution,
     repair,
     resources,
     retention,
     rollout,
     services,
+    sql_certificates,
     stopping,
 )
 from controller.ndb.stages.readiness import readiness
@@ -71,7 +74,9 @@ STAGES: tuple[Stage[NdbContext], ...] = (
     independent(network.close_ports),
     resources.ensure_resources,
     independent(resources.label_pods),
+    independent(sql_certificates.reload_sql_certificate),
     independent(accounts.check_accounts),
+    node_certificates.check_certificates,
     repair.repair_nodes,
     stopping.stop_data_nodes,
     rollout.replace_failing_pods,
@@ -137,7 +142,8 @@ def controllers(settings: Settings) -> list[Controller[NdbContext]]:
             report=_report,
             plan=_preview,
             describe=describe,
-            trouble={HEALTHY: False, DATA_AT_RISK: True},
+            trouble={HEALTHY: False, DATA_AT_RISK: True, CERTIFICATE_AT_RISK: True},
+            gauges=GAUGES,
             readiness=readiness,
             planned_reasons=(RESTARTING,),
             rules=RULES,
@@ -166,7 +172,14 @@ def _secrets_named(cluster: Object) -> list[str]:
     spec, names = cluster.view(NdbCluster).spec, Names(cluster.namespace, cluster.name)
     root = spec.mysql_node.root_password_secret_name or names.generated_root_secret
     scripts = init_scripts.names_of(SECRETS, spec.mysql_node.init_scripts)
-    return [spec.tde_secret_name, root, names.operator_secret, *scripts]
+    return [
+        spec.tde_secret_name,
+        root,
+        names.operator_secret,
+        spec.tls.secret_name,
+        spec.mysql_node.tls.secret_name,
+        *scripts,
+    ]
 
 
 def _config_maps_named(cluster: Object) -> list[str]:

@@ -8,18 +8,18 @@ from controller.kube.resources import (
     PERSISTENT_VOLUME_CLAIMS,
     SECRETS,
 )
-from controller.ndb import dry_runs, passwords
+from controller.ndb import dry_runs, passwords, tls_choice
 from controller.ndb.api import init_scripts
 from controller.ndb.api.names import PASSWORD_KEY, NodeType
 from controller.ndb.api.spec import NdbCluster, Spec
-from controller.ndb.checks import validation
+from controller.ndb.checks import tls_rules, validation
 from controller.ndb.context import NdbContext
 from controller.ndb.decide import allowed_changes, data_loss, default_claims, planning, reserved, volumes
 from controller.ndb.decide.planning import Wanted
 from controller.ndb.decide.takeover import Takeover
 from controller.ndb.manifests import config_map
 from controller.ndb.plan import inputs
-from controller.ndb.plan.stored import Plan, digest
+from controller.ndb.plan.stored import Plan, Tls, digest
 from controller.ndb.state.observed import read_claim
 from controller.runtime import Sensitive
 from informers import (
@@ -43,6 +43,8 @@ class Proposal:
     refusals: tuple[str, ...] = ()
     #: Encryption keys that the plan names. They must be stored before the plan is.
     keys: passwords.Values = field(default_factory=dict)
+    #: The same for certificates.
+    certificates: passwords.Values = field(default_factory=dict)
 
     @property
     def refusal(self) -> str:
@@ -79,8 +81,9 @@ def first_proposal(ctx: NdbContext) -> Proposal:
         return Proposal(refusals=tuple(problems))
     plan = planning.first_plan(wanted)
     problems = validation.size_problems(plan) or reserved.refusals(ctx.names, plan, ctx.settings)
+    problems += tls_rules.refusals(plan, None, has_data=tls_choice.has_data(ctx))
     problems = problems or dry_runs.rejected_pods(ctx, plan, NodeType)
-    return Proposal(refusals=tuple(problems)) if problems else Proposal(plan, keys=keys)
+    return Proposal(refusals=tuple(problems)) if problems else _accepted(ctx, plan, None, keys)
 
 
 def next_proposal(
@@ -104,14 +107,19 @@ def next_proposal(
     data = observed[NodeType.DATA].stateful_set
     bound = [claim.ordinal for claim in observed[NodeType.DATA].claims if claim.bound]
     successor = planning.next_plan(plan, wanted, data_pods=data.replicas if data else 0, volumes=bound)
-    problems = validation.size_problems(successor) or allowed_changes.refusals(
-        plan, successor, ctx.object, observed
-    )
+    problems = validation.size_problems(successor) + tls_rules.refusals(successor, plan, has_data=True)
+    problems = problems or allowed_changes.refusals(plan, successor, ctx.object, observed)
     problems = problems or reserved.refusals(ctx.names, successor, ctx.settings)
     rejected = ctx.recall(_REJECTED, dict[str, list[str]]) or {}
     if not (to_check and rejected and _is_rejection_old(ctx)):
         problems = problems or rejected.get(digest(successor.encode()), [])
-    return Proposal(refusals=tuple(problems)) if problems else Proposal(successor, keys=keys)
+    return Proposal(refusals=tuple(problems)) if problems else _accepted(ctx, successor, plan, keys)
+
+
+def _accepted(ctx: NdbContext, plan: Plan, before: Plan | None, keys: passwords.Values) -> Proposal:
+    tls = tls_choice.wanted(ctx, plan.spec, before, plan.host_suffix)
+    is_named = tls.route.goal.certificate in plan.tls.numbers
+    return Proposal(plan, keys=keys, certificates=tls.entries if is_named else {})
 
 
 def _is_rejection_old(ctx: NdbContext) -> bool:
@@ -197,16 +205,27 @@ def _look_up(
                 problems.append(
                     f"spec.tdeSecretName: the password in Secret {spec.tde_secret_name} {problem}"
                 )
+    host_suffix = f".svc.{ctx.settings.cluster_domain}".rstrip(".")
     wanted = Wanted(
         generation=ctx.object.generation,
         spec=spec,
         requests=ctx.requests,
-        host_suffix=f".svc.{ctx.settings.cluster_domain}".rstrip("."),
+        host_suffix=host_suffix,
         key=key_name,
         sized=sized,
+        tls=_tls(ctx, spec, plan, plan.host_suffix if plan else host_suffix, problems),
         init_scripts=_init_scripts(ctx, spec, problems),
     )
     return wanted, keys, problems
+
+
+def _tls(ctx: NdbContext, spec: Spec, plan: Plan | None, host_suffix: str, problems: list[str]) -> Tls:
+    if plan is None and any(nodes.stateful_set for nodes in ctx.observed.values()):
+        return Tls()  # A takeover reads it from the pods.
+    wanted = tls_choice.wanted(ctx, spec, plan, host_suffix)
+    problems += wanted.problems
+    is_running = plan is not None and (plan.started or ctx.nodes(NodeType.MANAGEMENT).ready)
+    return wanted.route.next_for(plan) if plan and is_running else wanted.route.goal
 
 
 def _password(ctx: NdbContext, field: str, secret: str, problems: list[str]) -> Sensitive | None:

@@ -83,6 +83,7 @@ class SyncContext:
         self._memory = dependencies.memory
         self._status: Manifest | None = None
         self._outdated_checks = 0
+        self._results: dict[str, object] = {}
 
     @property
     def name(self) -> str:
@@ -481,6 +482,15 @@ class SyncContext:
 
     def new_password(self) -> Sensitive:
         return Sensitive(base64.urlsafe_b64encode(secrets.token_bytes(24)).decode())
+
+    def computed(self, label: str, shape: type[T], work: Callable[[], T]) -> T:
+        """The result of `work`, which reads or makes secrets. It runs once a sync for each label.
+
+        A journal has no secret to run it on again, so it records the result, without its `Sensitive` parts.
+        """
+        if label not in self._results:
+            self._results[label] = self._gateway.interceptor.observe(label, shape, work)
+        return cast(T, self._results[label])
 
     def remember(self, name: str, value: object) -> None:
         """Keeps a serialisable value for this object's later syncs, until a restart; None drops it."""

@@ -69,7 +69,7 @@ def problem(setting: Setting) -> str:
     if name == "socket" and not value.startswith("/"):
         return "must be an absolute path, or the probe would not find it"
     if name == "ndb-mgm-tls" and value != "relaxed":
-        return "needs TLS between the nodes, which is not supported"
+        return "is set by the operator; use spec.tls.enabled"
     return _path_problem(name, setting.value or "")
 
 

@@ -34,7 +34,7 @@ _UNLIMITED = 0xFFFFFFFF
 _MOST_OBJECTS = _UNLIMITED - 2
 _MOST_PARTITIONS_PER_THREAD = 16
 
-_NO_TLS = "needs TLS between the nodes, which is not supported"
+_NO_TLS = "is set by the operator; use spec.tls.enabled"
 _NO_ARBITRATOR = "takes the arbitrator away, without which a data node cannot be restarted safely"
 # Parameters that must keep their defaults, each with the harm that another value does.
 _KEEP_DEFAULT = {

@@ -10,7 +10,7 @@ from controller.kube.quantity import QuantityError, format_quantity, parse_quant
 from controller.ndb.api import init_scripts
 from controller.ndb.api.names import NodeType
 from controller.ndb.api.spec import HIGHEST_DATA_NODE_ID, HIGHEST_NODE_ID, PROBE_NODE_ID, Spec
-from controller.ndb.checks import option_rules, parameter_rules
+from controller.ndb.checks import option_rules, parameter_rules, tls_rules
 from controller.ndb.config import optionfile, parameters
 from controller.ndb.config.optionfile import MAX_MY_CNF_BYTES
 from controller.ndb.config.parameters import Config, Problem, Section
@@ -64,6 +64,7 @@ def _findings(name: str, spec: Spec, unchecked: tuple[str, ...]) -> list[_Findin
         *_counts(spec),
         *_root_host(spec),
         *_references(spec),
+        *tls_rules.malformed(spec),
         *(problem for node_type in NodeType for problem in _resources(spec, node_type)),
         *(problem for node_type in NodeType for problem in _claim(spec, node_type)),
     ]

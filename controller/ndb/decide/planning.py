@@ -1,7 +1,7 @@
 """How a spec becomes the next plan."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from controller.ndb.api.names import NodeType
 from controller.ndb.api.spec import Requests, Spec
@@ -9,7 +9,7 @@ from controller.ndb.config import parameters
 from controller.ndb.config.parameters import RestartKind
 from controller.ndb.passwords import key_number
 from controller.ndb.plan import inputs
-from controller.ndb.plan.stored import Files, Plan, digest
+from controller.ndb.plan.stored import Files, Plan, Tls, digest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +23,8 @@ class Wanted:
     key: str = ""
     init_scripts: dict[str, tuple[str, ...]]
     sized: tuple[NodeType, ...] = ()
+    #: The next round, which need not be the last.
+    tls: Tls = field(default_factory=Tls)
 
 
 def first_plan(wanted: Wanted) -> Plan:
@@ -37,6 +39,7 @@ def first_plan(wanted: Wanted) -> Plan:
         last_key=key_number(wanted.key),
         sized=wanted.sized,
         consent_spent=False,
+        tls=wanted.tls,
     )
     return with_inputs(plan)
 
@@ -46,6 +49,7 @@ def is_planned(plan: Plan, wanted: Wanted) -> bool:
         plan.generation == wanted.generation
         and plan.spec == wanted.spec
         and plan.sized == wanted.sized
+        and plan.tls == wanted.tls
         and plan.files.key == wanted.key
         and plan.init_scripts == wanted.init_scripts
         and plan.restarts == _restarts(plan, wanted.requests)
@@ -75,6 +79,16 @@ def next_plan(plan: Plan, wanted: Wanted, *, data_pods: int, volumes: Collection
         sized=wanted.sized,
         moving=_moving(plan, wanted.spec),
     )
+    return _following(plan, successor, wanted.tls)
+
+
+def with_tls(plan: Plan, tls: Tls) -> Plan:
+    return _following(plan, plan.but(complete=False), tls)
+
+
+def _following(plan: Plan, successor: Plan, tls: Tls) -> Plan:
+    earlier = dict.fromkeys((*plan.earlier_tls, plan.tls))
+    successor = successor.but(tls=tls, earlier_tls=tuple(each for each in earlier if each != tls))
     if inputs.config_sources(successor) != inputs.config_sources(plan):
         successor = successor.but(config_version=plan.config_version + 1)
     return with_inputs(successor, previous=plan)
@@ -95,6 +109,7 @@ def completed(plan: Plan) -> Plan:
         settled_sql_servers=0,
         settled_parameters={},
         moving=(),
+        earlier_tls=(),
     )
 
 

@@ -23,7 +23,7 @@ _SQL_PREREQUISITES = (
     inputs.CONFIG_NUMBER,
 )
 _OF_SQL_SERVERS_ALONE = {
-    *("mysqlNode.myCnf", "mysqlNode.ndbPodSpec", "mysqlNode.pvcSpec"),
+    *("mysqlNode.myCnf", "mysqlNode.ndbPodSpec", "mysqlNode.pvcSpec", "mysqlNode.tls"),
     f"{RESTART}-{NodeType.SQL}",
 }
 

@@ -20,6 +20,7 @@ from controller.ndb.api.names import (
     FILESYSTEM_KEY,
     INPUTS,
     ROOT_SECRET,
+    TLS,
     Names,
     NodeType,
 )
@@ -30,10 +31,11 @@ from controller.ndb.decide.planning import Wanted
 from controller.ndb.manifests import config_ini, config_map, placement
 from controller.ndb.manifests.pod_template import INIT_SCRIPTS_VOLUME
 from controller.ndb.passwords import GIVEN, Values, key_number, name_for
-from controller.ndb.plan.stored import Files, Inherited, Plan
+from controller.ndb.plan.stored import Files, Inherited, Plan, Tls
 from controller.ndb.state.observed import Observed
 from controller.runtime import Sensitive
 from informers import Manifest
+from informers.stored_json import decode_stored
 
 _MY_CNF_VERSION = "mysql.oracle.com/last-applied-my-cnf-config-version"
 _PASSWORD_OPTION = " --filesystem-password="
@@ -80,6 +82,7 @@ class Takeover:
             settled_pool_size=spec.mysql_node.connection_pool_size,
             served={},
             moving=self._moving(),
+            **self._tls(),
             **self._config_facts(),
             **self._membership(spec),
         )
@@ -88,6 +91,14 @@ class Takeover:
             node_type: found for node_type in NodeType if (found := self._inherited(plan, node_type))
         }
         return plan.but(inherited=inherited)
+
+    def _tls(self) -> dict[str, Any]:
+        """How the pods use TLS, in case the plan was lost. The management nodes are the first to change."""
+        templates = filter(None, map(self._template, NodeType))
+        found = [decode_stored(_annotations(template).get(TLS, ""), Tls, Tls()) for template in templates]
+        found += [pod.tls for nodes in self.observed.values() for pod in nodes.pods]
+        tls, *earlier = dict.fromkeys(found)
+        return {"tls": tls, "earlier_tls": tuple(earlier)}
 
     def _moving(self) -> tuple[NodeType, ...]:
         """The node types that are moving onto claims, in case the plan was lost during such a move."""
@@ -244,7 +255,9 @@ class Takeover:
         return [entries for name, entries in sections if name == header]
 
     def _defaults(self, header: str) -> dict[str, Any]:
-        return next(iter(self._sections(header)), {})
+        ours = config_ini.REQUIRE_TLS if self._tls()["tls"].certificate else ()
+        entries = next(iter(self._sections(header)), {})
+        return {name: value for name, value in entries.items() if name not in ours}
 
 
 def as_the_shell_read(text: str) -> str:

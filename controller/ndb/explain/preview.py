@@ -1,6 +1,7 @@
 """What applying a spec would do, for `kubestage plan`, from the decisions that the stages use."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from controller.kube.resources import NETWORK_POLICIES, POD_DISRUPTION_BUDGETS, SERVICES
 from controller.ndb import proposal
@@ -10,6 +11,7 @@ from controller.ndb.config import parameters
 from controller.ndb.context import NdbContext
 from controller.ndb.decide import consent, data_loss, restarts, volumes
 from controller.ndb.decide.restarts import Restart
+from controller.ndb.explain import tls_steps
 from controller.ndb.explain.risks import risky_changes
 from controller.ndb.manifests import objects, pod_template
 from controller.ndb.passwords import APPLIED_ROOT
@@ -33,7 +35,7 @@ def preview(ctx: NdbContext) -> list[Step]:
     )
     if proposed.refusals:
         return [Step("refuse", "NdbCluster", ctx.name, reason) for reason in proposed.refusals]
-    steps = list(_change(ctx, ctx.plan, proposed.plan or ctx.plan))
+    steps = list(_rounds(ctx, proposed.plan or ctx.plan))
     waits = list(_pause(ctx))
     if proposed.plan and first.plan is None and not ctx.plan.complete:
         reason = (
@@ -65,6 +67,21 @@ def _creation(ctx: NdbContext) -> Iterator[Step]:
         yield Step("create", "StatefulSet", name, reason)
     if ctx.plan.spec.volume_retention == "Delete":
         yield _retention(ctx, ctx.plan)
+
+
+def _rounds(ctx: NdbContext, new: Plan) -> Iterator[Step]:
+    """The change, and the rollouts that a change of TLS needs after it."""
+    plans = [new, *tls_steps.later_plans(ctx, new)]
+    first, *later = tls_steps.headings(ctx, [ctx.plan, *plans])
+    yield from tls_steps.for_sql_servers(ctx, new)
+    yield from first
+    yield from _change(ctx, ctx.plan, new)
+    for heading, (before, plan) in zip(later, pairwise(plans), strict=True):
+        yield from heading
+        for node_type, nodes in ctx.observed.items():
+            if fields := tuple(inputs.differences(before.inputs[node_type], plan.inputs[node_type])):
+                waves = _in_order(ctx, plan, node_type, [Restart(pod, fields) for pod in nodes.pods])
+                yield from (_restart(plan, restart) for wave in waves for restart in wave)
 
 
 def _change(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
@@ -154,8 +171,14 @@ def _waves(ctx: NdbContext, plan: Plan, node_type: NodeType) -> list[list[Restar
     nodes = ctx.nodes(node_type)
     broken = restarts.broken(plan, nodes, ctx.now())
     running = [restart for restart in restarts.outdated(plan, nodes) if restart.pod.ready]
+    return [broken, *_in_order(ctx, plan, node_type, running)]
+
+
+def _in_order(
+    ctx: NdbContext, plan: Plan, node_type: NodeType, running: list[Restart]
+) -> list[list[Restart]]:
     if node_type is not NodeType.DATA:
-        return [broken, *restarts.one_at_a_time(running)]
+        return restarts.one_at_a_time(running)
     # No server is asked: the groups are those last reported, or else those that the ids imply.
     reported = {node.pod: node.node_group for node in status.reported_nodes(ctx)}
     groups: dict[int, list[int]] = {}
@@ -163,7 +186,7 @@ def _waves(ctx: NdbContext, plan: Plan, node_type: NodeType) -> list[list[Restar
         group = reported.get(ctx.names.pod(node_type, ordinal))
         implied = ordinal // plan.spec.redundancy_level
         groups.setdefault(implied if group is None else group, []).append(ordinal)
-    return [broken, *restarts.one_per_group(running, dict(sorted(groups.items())))]
+    return restarts.one_per_group(running, dict(sorted(groups.items())))
 
 
 def _restart(plan: Plan, restart: Restart) -> Step:

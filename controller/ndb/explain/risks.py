@@ -1,16 +1,14 @@
 """Changes that the operator accepts, but that the nodes may not survive."""
 
-import re
 from collections.abc import Iterator
 
 from controller.ndb.api.spec import Spec
+from controller.ndb.checks.tls_rules import version_of
 from controller.ndb.config.parameters import Values
-
-_VERSION = re.compile(r"v?([0-9]{1,9}(?:\.[0-9]{1,9})*)(?:[-_].*)?")
 
 
 def risky_changes(old: Spec, new: Spec) -> Iterator[str]:
-    before, after = _version_of(old.image), _version_of(new.image)
+    before, after = version_of(old.image), version_of(new.image)
     # A tag such as 8.4 stands for the newest 8.4.x, so only the parts that both tags have are compared.
     shared = min(len(before), len(after))
     if after[:shared] < before[:shared]:
@@ -24,13 +22,6 @@ def risky_changes(old: Spec, new: Spec) -> Iterator[str]:
             f"dataNode.config: DataMemory is cut from {_size(had)} to {_size(gets)}; "
             "a node whose data does not fit will not start, and writes fail once it is full"
         )
-
-
-def _version_of(image: str) -> tuple[int, ...]:
-    """The version in an image's tag. Empty if the tag is missing or is no version, such as `latest`."""
-    tag = image.partition("@")[0].rpartition("/")[2].partition(":")[2]
-    match = _VERSION.fullmatch(tag)
-    return tuple(map(int, match[1].split("."))) if match else ()
 
 
 def _dotted(version: tuple[int, ...]) -> str:

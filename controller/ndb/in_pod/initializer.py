@@ -8,6 +8,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,16 +16,18 @@ from typing import NoReturn, TypeVar
 
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_fixed
 
-from controller.ndb.api.names import SQL_PORT
+from controller.ndb.api.names import NDB_TLS_DIRECTORY, PEERS_AUTHORITY, SQL_PORT, SQL_TLS_DIRECTORY
 from controller.ndb.api.spec import PROBE_NODE_ID
 from controller.ndb.clients.mgm import commands
 from controller.ndb.clients.mgm.port import (
     ClusterStatus,
     ManagementError,
+    ManagementRefused,
     ManagementUnreachable,
     WireNodeType,
 )
 from controller.ndb.clients.mgm.wire import Session
+from controller.ndb.clients.secure import Credentials, to_management_server
 from controller.ndb.clients.sql.connection import open_session
 from controller.ndb.clients.sql.port import SqlError
 
@@ -98,6 +101,7 @@ class Dependencies:
     def __init__(self, pod: Pod, password: str) -> None:
         self._pod = pod
         self._password = password
+        self._credentials = Credentials.read(Path(NDB_TLS_DIRECTORY))
 
     def now(self) -> float:
         return time.monotonic()
@@ -120,9 +124,13 @@ class Dependencies:
 
     def restart_status(self, id: int) -> str | None:
         """The restart status of this data node according to a MySQL server, or None if none can tell."""
+        authority = Path(SQL_TLS_DIRECTORY, PEERS_AUTHORITY)
         try:
+            trusted = authority.read_text() if authority.exists() else None
             connected = socket.create_connection((self._pod.host("mysqld", 0), SQL_PORT), 5)
-            with open_session(connected, self._password, login_timeout=5, timeout=5) as server:
+            with open_session(
+                connected, self._password, login_timeout=5, timeout=5, trusted=trusted
+            ) as server:
                 rows = server.run(
                     f"SELECT node_restart_status FROM ndbinfo.restart_info WHERE node_id = {id}"
                 )
@@ -134,8 +142,12 @@ class Dependencies:
         failures = []
         for address in self._pod.management_servers:
             try:
-                with socket.create_connection(address, 5) as connection:
-                    return command(Session(connection, 10))
+                with closing(Session(socket.create_connection(address, 5), 10)) as session:
+                    if self._credentials:
+                        # While TLS is being turned on or off, a server may have no certificate.
+                        with suppress(ManagementRefused):
+                            session.start_tls(partial(to_management_server, credentials=self._credentials))
+                    return command(session)
             except (OSError, ManagementError) as error:
                 failures.append(f"{address[0]}: {error}")
         raise ManagementUnreachable("; ".join(failures))

@@ -10,6 +10,8 @@ from controller.ndb.plan.stored import Plan
 
 Section = tuple[str, Mapping[str, object]]
 
+REQUIRE_TLS = {"RequireCertificate": "true", "RequireTls": "true"}
+
 
 def render(names: Names, plan: Plan) -> str:
     lines = ["# Written by kubestage from the NdbCluster. Edits are undone."]
@@ -32,15 +34,22 @@ def parse(text: str) -> list[tuple[str, dict[str, str]]]:
     return sections
 
 
+def _with_tls(plan: Plan, config: Mapping[str, object]) -> dict[str, object]:
+    """The user's parameters in order. Those for TLS may be there with their defaults, and then give way to ours."""
+    ours = REQUIRE_TLS if plan.tls.mode == "required" else {}
+    taken = {name.lower() for name in ours}
+    return {**{name: value for name, value in sorted(config.items()) if name.lower() not in taken}, **ours}
+
+
 def _sections(names: Names, plan: Plan) -> Iterator[Section]:
     spec = plan.spec
     yield "system", {"ConfigGenerationNumber": plan.config_version, "Name": names.cluster}
-    if spec.management_node.config:
-        yield "ndb_mgmd default", dict(sorted(spec.management_node.config.items()))
+    if management := _with_tls(plan, spec.management_node.config):
+        yield "ndb_mgmd default", management
     ours = {"NoOfReplicas": spec.redundancy_level, "ServerPort": MANAGEMENT_PORT}
     if plan.files.key:
         ours["EncryptedFileSystem"] = 1
-    yield "ndbd default", ours | dict(sorted(spec.data_node.config.items()))
+    yield "ndbd default", ours | _with_tls(plan, spec.data_node.config)
     # Most pods do not exist yet when a management server first reads the file.
     yield "tcp default", {"AllowUnresolvedHostnames": 1}
 

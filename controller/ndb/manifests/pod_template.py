@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import msgspec
+
 from controller.kube.jsondiff import round_trip
 from controller.ndb.api import init_scripts
 from controller.ndb.api.names import (
@@ -15,14 +17,15 @@ from controller.ndb.api.names import (
     POOL_SIZE,
     SERVING_LABEL,
     START_ORDER,
+    TLS,
     Names,
     NodeType,
 )
 from controller.ndb.api.settings import Settings
 from controller.ndb.api.spec import PROBE_NODE_ID
-from controller.ndb.manifests import config_map, placement, pod_settings
+from controller.ndb.manifests import config_map, placement, pod_settings, tls_access
 from controller.ndb.plan import inputs
-from controller.ndb.plan.stored import Plan
+from controller.ndb.plan.stored import Plan, Tls
 from controller.ndb.sizing import memory
 from informers import Manifest
 
@@ -109,6 +112,8 @@ class _Builder:
             INPUTS: inputs.encode(self.plan.inputs[self.node_type]),
             CONFIG_VERSION: str(self.plan.config_version),
         }
+        if self.plan.tls != Tls():
+            annotations[TLS] = msgspec.json.encode(self.plan.tls).decode()
         if self.node_type is NodeType.DATA and self.plan.files.key:
             annotations[FILESYSTEM_KEY] = self.plan.files.key
         if self.node_type is NodeType.DATA and self.plan.old_files:
@@ -131,7 +136,7 @@ class _Builder:
             "image": self.settings.operator_image,
             "imagePullPolicy": "IfNotPresent",
             "command": ["ndb-pod-initializer"],
-            "volumeMounts": [_WORK_MOUNT],
+            "volumeMounts": [_WORK_MOUNT, *self._tls().mounts],
         }
 
     def _management_node(self) -> Manifest:
@@ -193,10 +198,10 @@ class _Builder:
 
     def _node(self, name: str, command: str, environment: list[Manifest] | None = None) -> Manifest:
         """A container that runs the cluster's image. `command` never contains text from the user."""
-        return self._container(name, environment or []) | {
+        return self._container(name, [*(environment or []), *self._tls_environment()]) | {
             "image": self.plan.spec.image,
             "imagePullPolicy": self.plan.spec.image_pull_policy,
-            "command": ["/bin/bash", "-ec", f"exec {command}"],
+            "command": ["/bin/bash", "-ec", " ".join(["exec", command, *self._tls().arguments])],
             "ports": [{"containerPort": self.node_type.port}],
             "volumeMounts": [{"name": volume.name, "mountPath": volume.path} for volume in self._volumes()],
         }
@@ -230,11 +235,25 @@ class _Builder:
             _Volume(self.node_type.data_volume, DATA_DIRECTORY, None if is_claimed else {"emptyDir": {}}),
             _Volume("helper-scripts-vol", _SCRIPTS, scripts),
             _Volume(_WORK_MOUNT["name"], _WORK_MOUNT["mountPath"], {"emptyDir": {}}),
+            *(
+                _Volume(volume["name"], mount["mountPath"], {"secret": volume["secret"]})
+                for volume, mount in zip(self._tls().volumes, self._tls().mounts, strict=True)
+            ),
         ]
         if self.node_type is NodeType.MANAGEMENT:
             config = self._files({config_map.CONFIG_INI: config_map.config_key(self.plan)})
             return [*volumes, _Volume("mgmd-config-volume", f"{_HOME}/config", config)]
         return volumes + (self._data_volumes() if self.node_type is NodeType.DATA else self._sql_volumes())
+
+    def _tls(self) -> tls_access.Access:
+        links = tls_access.for_node(self.names, self.plan)
+        return links + tls_access.for_sql_port(self.names, self.plan, self.node_type)
+
+    def _tls_environment(self) -> list[Manifest]:
+        """The scripts pass the arguments to ndb_mgm. Run by hand, it looks for its certificate in $HOME/ndb-tls."""
+        arguments = " ".join(tls_access.for_node(self.names, self.plan).arguments)
+        variables = {"NDB_TLS_ARGUMENTS": arguments, "HOME": _HOME} if arguments else {}
+        return [{"name": name, "value": value} for name, value in variables.items()]
 
     def _data_volumes(self) -> list[_Volume]:
         items = [

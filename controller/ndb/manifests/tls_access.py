@@ -26,6 +26,11 @@ class Access:
     mounts: tuple[Manifest, ...] = ()
     arguments: tuple[str, ...] = ()
 
+    def __add__(self, other: "Access") -> "Access":
+        return Access(
+            self.volumes + other.volumes, self.mounts + other.mounts, self.arguments + other.arguments
+        )
+
 
 def for_ndb_tools(names: Names, plan: Plan) -> Access:
     """For ndb_restore, ndb_mgm and other NDB API programs."""

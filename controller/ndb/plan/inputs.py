@@ -30,6 +30,8 @@ def config_sources(plan: Plan) -> dict[str, object]:
         "freeAPISlots": spec.free_api_slots,
         "tdeSecretName": bool(plan.files.key),
         "cluster domain": plan.host_suffix,
+        # Left out otherwise, since the digests in `Plan.served` cover every name.
+        **({"required TLS": True} if plan.tls.mode == "required" else {}),
     }
 
 
@@ -91,6 +93,7 @@ def _sources(plan: Plan, node_type: NodeType) -> dict[str, object]:
         "image": spec.image,
         f"{node_type.field}.ndbPodSpec": _placement(spec.section(node_type).ndb_pod_spec),
         f"{node_type.field}.pvcSpec": spec.claim(node_type) is not None,
+        "TLS certificate": plan.tls.numbers,
         RESTART: restart_all,
         f"{RESTART}-{node_type}": restart_type,
     }
@@ -101,6 +104,9 @@ def _sources(plan: Plan, node_type: NodeType) -> dict[str, object]:
     return sources | {
         "mysqlNode.myCnf": _normalized_my_cnf(spec.mysql_node.my_cnf),
         "mysqlNode.connectionPoolSize": spec.mysql_node.connection_pool_size,
+        "mysqlNode.tls": plan.tls.sql and ("required" if spec.mysql_node.tls.required else "offered"),
+        # A server that started while TLS was required would refuse data nodes without certificates.
+        "optional TLS": plan.tls.mode == "relaxed",
         # A server opens its connections to the data nodes only when it starts.
         "dataNode.nodeCount": spec.data_node.node_count,
     }

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from controller.kube.resources import CONFIG_MAPS
 from controller.ndb import proposal
-from controller.ndb.actions import storage_status, waiting
+from controller.ndb.actions import certificate_store, storage_status, waiting
 from controller.ndb.actions.children import save_plan
 from controller.ndb.api.names import PAUSED, NodeType
 from controller.ndb.context import NdbContext
@@ -45,6 +45,8 @@ def ensure_plan(ctx: NdbContext) -> StageResult:
     ctx.plan = first.plan
     if first.keys or running:
         credentials.save_copies(ctx, first.keys)
+    if first.certificates:
+        certificate_store.save(ctx, first.certificates)
     if running:
         save_plan(ctx, first.plan)
         ctx.event("TakenOver", "The running cluster was taken over as it is")
@@ -97,6 +99,8 @@ def _accept(ctx: NdbContext, proposed: Proposal) -> Proposal:
     if proposed.plan is not None:
         if proposed.keys:
             credentials.save_copies(ctx, proposed.keys)
+        if proposed.certificates:
+            certificate_store.save(ctx, proposed.certificates)
         save_plan(ctx, consent.spent_by_new_spec(proposed.plan, ctx.requests))
     return proposed
 
@@ -123,7 +127,7 @@ def _note_first_start(ctx: NdbContext) -> None:
 
 def _is_stuck(ctx: NdbContext) -> bool:
     observed = ctx.observed
-    if storage_status.missing_classes(ctx):
+    if storage_status.missing_classes(ctx) or not ctx.is_usable(ctx.plan.tls):
         return True
     if any(
         restarts.is_failing_or_overdue(pod, ctx.now()) for nodes in observed.values() for pod in nodes.pods

@@ -6,7 +6,7 @@ from controller.ndb.actions.children import apply, save_plan
 from controller.ndb.api.names import NodeType
 from controller.ndb.context import NdbContext
 from controller.ndb.manifests import objects
-from controller.ndb.stages import credentials, rollout
+from controller.ndb.stages import credentials, node_certificates, rollout, sql_certificates
 from controller.ndb.stages.services import keep_services
 from controller.runtime import Continue, StageResult, result_of
 
@@ -18,6 +18,8 @@ def ensure_resources(ctx: NdbContext) -> StageResult:
     secrets = credentials.ensure_secrets(ctx)
     if not isinstance(secrets, Continue):
         return secrets
+    node_certificates.ensure_secrets(ctx)
+    sql_certificates.ensure_secrets(ctx)
     apply(ctx, SERVICE_ACCOUNTS, objects.service_account(ctx.names))
     keep_services(ctx)
     _ensure_stateful_sets(ctx)

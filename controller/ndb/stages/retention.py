@@ -76,7 +76,7 @@ def _is_orphaning(ctx: NdbContext) -> bool:
 def _secrets(ctx: NdbContext) -> list[Object]:
     names = ctx.names
     generated = (names.operator_secret, names.generated_root_secret, names.keys_secret, names.applied_secret)
-    return [found for name in generated if (found := ctx.child(SECRETS, name))]
+    return [found for name in (*generated, *names.tls_secrets) if (found := ctx.child(SECRETS, name))]
 
 
 def _delete(ctx: NdbContext, obj: Object, reason: str) -> None:

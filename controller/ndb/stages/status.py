@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import msgspec
 
 from controller.ndb import proposal
-from controller.ndb.actions import storage_status, waiting
+from controller.ndb.actions import storage_status, tls_status, waiting
 from controller.ndb.api.names import ALLOW_DISRUPTION, UNCHECKED_PARAMETERS, NodeType
 from controller.ndb.api.spec import NodeHealth, Spec
 from controller.ndb.clients.mgm.port import ClusterStatus, ManagementError
@@ -49,6 +49,7 @@ def report(ctx: NdbContext, outcome: Outcome) -> None:
         storage_status.report_risk(ctx)
         _report_consent(ctx)
         network.report_missing_policy(ctx)
+        tls_status.report(ctx, outcome, errors)
     _report_unchecked(ctx)
 
 
@@ -87,6 +88,8 @@ def _errors(ctx: NdbContext, outcome: Outcome) -> list[str]:
         errors += [f"Pod {pod.name}: {error}" for pod in nodes.pods for error in pod.errors(ctx.now())]
         if ctx.has_plan:
             errors += _suspected_change(ctx, nodes)
+    if ctx.has_plan:
+        errors += tls_status.hints(ctx)
     return errors[:_MOST_ERRORS]
 
 

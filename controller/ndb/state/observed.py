@@ -16,13 +16,15 @@ from controller.ndb.api.names import (
     NODE_TYPE_LABEL,
     POOL_SIZE,
     START_ORDER,
+    TLS,
     Names,
     NodeType,
 )
 from controller.ndb.plan import inputs
-from controller.ndb.plan.stored import Inputs
+from controller.ndb.plan.stored import Inputs, Tls
 from controller.ndb.state import exits
 from informers import Object, View
+from informers.stored_json import decode_stored
 
 _KILLED = 137
 _PROVISIONING = timedelta(minutes=1)
@@ -117,6 +119,7 @@ class Pod:
     mounted_keys: frozenset[str]
     #: How many node ids the pod takes.
     pool_size: int
+    tls: Tls
 
     def down_for(self, now: datetime) -> timedelta:
         return now - (self.unready_since or now)
@@ -170,6 +173,7 @@ def read_pod(pod: Object) -> Pod:
         order=pod.annotations.get(START_ORDER, ""),
         mounted_keys=view.spec.mounted_keys,
         pool_size=view.spec.pool_size,
+        tls=decode_stored(pod.annotations.get(TLS, ""), Tls, Tls()),
     )
 
 

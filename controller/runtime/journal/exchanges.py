@@ -19,6 +19,13 @@ def plain(value: object) -> Any:
     return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_placeholder))
 
 
+def from_plain(value: Any, shape: Any) -> Any:
+    """A recorded value as `shape`. Each `Sensitive` in it holds the placeholder."""
+    return msgspec.json.decode(
+        msgspec.json.encode(value), type=shape, dec_hook=lambda _, text: Sensitive(text)
+    )
+
+
 def _placeholder(value: object) -> object:
     if isinstance(value, Mapping):
         return dict(value)

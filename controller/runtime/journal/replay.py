@@ -16,7 +16,7 @@ from controller.runtime.definition import Controller
 from controller.runtime.digests import exchanging
 from controller.runtime.effects.environment import Interceptor
 from controller.runtime.journal import own_texts
-from controller.runtime.journal.exchanges import asked_of_api, asked_of_port, error_of, events_of
+from controller.runtime.journal.exchanges import asked_of_api, asked_of_port, error_of, events_of, from_plain
 from controller.runtime.journal.own_texts import OwnTexts
 from controller.runtime.journal.reader import RecordedSync
 from controller.runtime.journal.records import Exchange, StageRecord
@@ -78,7 +78,7 @@ class _ReplayInterceptor(Interceptor):
         fact = self._last_facts[label]
         if isinstance(shape, Resource):
             return cast(T, self._objects[fact.objects[0]] if fact.objects else None)
-        return cast(T, round_trip(fact.value, shape))
+        return cast(T, from_plain(fact.value, shape))
 
     def noticed(self, label: str, look: Callable[[], bool]) -> bool:
         return bool(self._unused[label])

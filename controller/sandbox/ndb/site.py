@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Literal, Protocol
 
 from controller.sandbox.ndb.model.cluster import Cluster
@@ -25,6 +26,7 @@ class Site:
     reorganized: list[str] = field(default_factory=list)  # tables, as the statements named them
 
     # For tests to set.
+    wall_clock: Callable[[], datetime] = lambda: datetime.now(UTC)  # by which certificates expire
     management_fault: dict[str, Literal["silent", "garbage"]] = field(default_factory=dict)  # by pod
     redistribution: Literal["runs", "hangs", "fails"] = "runs"
     client_name: str = ""  # what reverse DNS calls SQL clients; read when a SQL server starts

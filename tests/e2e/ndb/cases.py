@@ -9,6 +9,7 @@ import json
 import pytest
 
 from tests.e2e.cluster import eventually
+from tests.e2e.ndb import tls
 from tests.e2e.ndb.clients import Clients
 from tests.e2e.ndb.database import (
     DATA_PODS,
@@ -65,6 +66,18 @@ class NdbCases:
     def test_root_logs_in_over_the_network_with_the_password_of_its_secret(self, database):
         for pod in SQL_PODS:
             assert database.sql(pod, "SELECT CURRENT_USER()", host="$NDB_POD_IP") == "root@%"
+
+    def test_tls_encrypts_every_link_and_admits_only_holders_of_the_certificate(self, database):
+        tls.assert_every_link_is_encrypted(database)
+        assert tls.access_with(database, tls.api_certificate(database)) == (True, True)
+        assert tls.access_with(database, {}) == (False, False)
+        assert tls.access_with(database, tls.foreign_certificate(database)) == (False, False)
+        assert "[ndbd(NDB)]" in database.bash(MANAGEMENT_PODS[0], "ndb_mgm -c localhost -e show")
+
+    def test_tls_lets_a_sql_client_verify_the_services_name(self, database):
+        service, authority = f"{NAME}-mysqld-ready", tls.secret_data(database, f"{NAME}-mysqld-authority")
+        assert tls.verifies(database, service, authority)
+        assert not tls.verifies(database, service, {"ca.crt": tls.api_certificate(database)["ndb-api-cert"]})
 
     def test_a_new_cluster_shows_the_same_rows_on_every_server(self, database):
         with Clients(database) as clients:
@@ -183,7 +196,7 @@ class NdbCases:
             "operator log": operator_log(),
         }
         words = [password.split()[0] for password in (ROOT_PASSWORD, SECOND_KEY)]
-        words.append(database.operator_password())
+        words += [database.operator_password(), "PRIVATE KEY"]
         assert all(NAME in text for place, text in places.items() if place != "operator log")
         assert [(place, word) for place, text in places.items() for word in words if word in text] == []
 

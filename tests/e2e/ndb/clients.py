@@ -46,8 +46,8 @@ ABORTED_BY_DESIGN = {286, 1204}
 _numbers = itertools.count(1)
 
 
-def start_pod(database, name, script, environment):
-    """A pod beside the cluster, which runs a script in the cluster's image."""
+def start_pod(database, name, script, environment, secret=None):
+    """A pod beside the cluster, which runs a script in the cluster's image. `secret` is mounted at /certificate."""
     container = {
         "name": "clients",
         "image": database.resource()["spec"]["image"],
@@ -68,13 +68,17 @@ def start_pod(database, name, script, environment):
         "containers": [container],
         "volumes": [{"name": "tmp", "emptyDir": {}}],
     }
+    if secret:
+        spec["volumes"].append({"name": "certificate", "secret": {"secretName": secret}})
+        container["volumeMounts"].append({"name": "certificate", "mountPath": "/certificate"})
     database.cluster.create("pods", {"metadata": {"name": name}, "spec": spec})
 
 
 class Clients:
     """They run for the length of a `with` block, after which `database.acknowledged` has their rows too."""
 
-    def __init__(self, database):
+    def __init__(self, database, count=COUNT):
+        self.count = count
         self.database = database
         self.cluster = database.cluster
         self.name = f"clients-{next(_numbers)}"
@@ -82,7 +86,7 @@ class Clients:
         self.failures = []
 
     def __enter__(self):
-        first_ids = " ".join(str(next(_numbers) * 10**9) for _ in range(COUNT))
+        first_ids = " ".join(str(next(_numbers) * 10**9) for _ in range(self.count))
         environment = {"SERVER": f"{NAME}-mysqld-ready", "MYSQL_PWD": "clerk", "FIRST_IDS": first_ids}
         start_pod(self.database, self.name, SCRIPT, environment)
         self.wait_for_more(1000)
@@ -105,7 +109,7 @@ class Clients:
     def assert_only_ndb_aborted_writes(self, *, restarts):
         """At most the one write that each client had open, at each of the two moments of each restart."""
         assert {_code(failure) for failure in self.failures} <= ABORTED_BY_DESIGN, self.failures
-        assert len(self.failures) <= COUNT * 2 * restarts
+        assert len(self.failures) <= self.count * 2 * restarts
 
     def _finish(self):
         with contextlib.suppress(CommandFailed):  # the container's end may cut the command off

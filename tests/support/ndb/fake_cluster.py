@@ -25,7 +25,7 @@ from controller.testing import (
 )
 from informers import Resource
 from tests.support.ndb.fake_node import Daemons, Node
-from tests.support.ndb.fake_servers import Backend, ManagementAccess, MemorySql
+from tests.support.ndb.fake_servers import Backend, ManagementAccess, MemorySql, handshake
 from tests.support.ndb.upstream_objects import OPERATOR_NAME, upstream_objects
 
 NDB_CLUSTERS = Resource("mysql.oracle.com", "v1", "ndbclusters", "NdbCluster")
@@ -56,7 +56,7 @@ class FakeNdbCluster(FakeCluster):
             ndb.controllers(settings or ndb.Settings()) if controllers is None else controllers,
             objects,
             ports={
-                Management: ManagementClient(ManagementAccess(self.backend)),
+                Management: ManagementClient(ManagementAccess(self.backend), handshake=handshake),
                 Sql: MemorySql(self.backend),
             },
             crds=ndb.crds() if crds is None else crds,

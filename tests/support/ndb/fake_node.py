@@ -33,6 +33,7 @@ class Daemons:
     def of(self, namespace, name):
         if (namespace, name) not in self.containers:
             site = Site(namespace, name, Cluster(self._cluster.clock.monotonic, DAEMONS))
+            site.wall_clock = self._cluster.clock.now
             self.containers[namespace, name] = Containers(site, self._backend)
         return self.containers[namespace, name]
 

@@ -1,9 +1,12 @@
 """The controller's ports, answered in memory by the simulated cluster."""
 
+import hashlib
 import re
+import ssl
 from concurrent.futures import Future
 from fnmatch import fnmatchcase
 
+from controller.ndb.clients.secure import SqlAddress, first_certificate
 from controller.ndb.clients.sql.port import (
     LOCAL_USER,
     OPERATOR_USER,
@@ -15,9 +18,12 @@ from controller.ndb.clients.sql.port import (
     SqlDenied,
     SqlFailed,
     SqlUnreachable,
+    SqlUntrusted,
 )
+from controller.runtime import Sensitive
 from controller.sandbox.ndb.management.protocol import Session
-from controller.sandbox.ndb.model.state import RefusedError
+from controller.sandbox.ndb.model.state import Certificate, RefusedError
+from controller.sandbox.ndb.pods import tls
 from controller.sandbox.ndb.servers import engine
 from controller.sandbox.ndb.site import SqlStartError
 from tests.support.ndb.simulated_cluster import place_table
@@ -105,19 +111,33 @@ class ManagementAccess:
         if pod.ip not in self._backend.management:
             raise ConnectionRefusedError("Connection refused")
         site, server = self._backend.management[pod.ip]
-        return _Socket(Session(site.cluster, server), site.management_fault.get(server.host.pod))
+        return _Socket(site, server)
+
+
+def handshake(connection, credentials):
+    """Stands in for OpenSSL's, which would judge the certificates by the real clock."""
+    connection.secure(Certificate(credentials.bundle.reveal(), credentials.key.reveal()))
+    return connection
 
 
 class _Socket:
-    def __init__(self, session, fault):
-        self._session = session
-        self._fault = fault
+    def __init__(self, site, server):
+        self._site, self._server = site, server
+        self._session = Session(site.cluster, server)
+        self._fault = site.management_fault.get(server.host.pod)
         self._received = b""
 
-    def __enter__(self):
-        return self
+    def secure(self, clients):
+        servers, now = self._server.host.certificate, self._site.wall_clock()
+        if not tls.accepts(clients, servers, now):
+            error = ssl.SSLCertVerificationError()
+            error.verify_message = "expired, or of an unknown authority"
+            raise error
+        if not tls.accepts(servers, clients, now):
+            raise ssl.SSLError("tlsv1 alert unknown ca")
+        self._session.secure()
 
-    def __exit__(self, *exception):
+    def close(self):
         self._session.close()
 
     def settimeout(self, seconds):
@@ -132,6 +152,10 @@ class _Socket:
             raise TimeoutError("timed out")
         data, self._received = self._received[:size], self._received[size:]
         return data
+
+
+def _shown_by(node):
+    return node.client_tls and first_certificate(Sensitive(node.client_tls.loaded.chain))
 
 
 class MemorySql(Sql):
@@ -174,6 +198,12 @@ class MemorySql(Sql):
         for account in accounts.keys() & {("root", host.lower()), ("root", "localhost")}:
             accounts[account] = password.reveal()
 
+    def certificate(self, login):
+        return hashlib.sha256(ssl.PEM_cert_to_DER_cert(_shown_by(self._log_in(login)[1]))).hexdigest()
+
+    def reload_certificate(self, login):
+        self._log_in(login)[1].client_tls.reload()
+
     def tables(self, login):
         database = self._log_in(login)[0].cluster.database
         return tuple(
@@ -211,7 +241,12 @@ class MemorySql(Sql):
     def _server(self, login):
         if login.pod.ip not in self._backend.sql:
             raise SqlUnreachable(f"MySQL server {login.pod.name}: cannot connect (Connection refused)")
-        return self._backend.sql[login.pod.ip]
+        site, node = self._backend.sql[login.pod.ip]
+        if isinstance(login.pod, SqlAddress) and _shown_by(node) not in map(
+            first_certificate, login.pod.certificates
+        ):
+            raise SqlUntrusted(f"MySQL server {login.pod.name}: it does not show the cluster's certificate")
+        return site, node
 
     def _log_in(self, login):
         site, node = self._server(login)

@@ -20,7 +20,7 @@ OUR_REASONS = {
     "it can lose rows or stop the cluster": (
         *("keeps nothing on disk", "half of the cluster", "arbitrator", "starting slowly"),
     ),
-    "the operator relies on it": ("needs TLS", "would depend on its host"),
+    "the operator relies on it": ("use spec.tls", "would depend on its host"),
     "it is internal to NDB": ("is internal to NDB",),
     "NDB would read it as another value": ("octal",),
 }

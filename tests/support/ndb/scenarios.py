@@ -29,6 +29,9 @@ CONSENT = "kubestage.io/allow-disruption"
 DOWNTIME = {CONSENT: "downtime"}
 THROWAWAY = {"kubestage.io/ephemeral": "true"}
 MOVE = {"dataNode": {"pvcSpec": {}}, "mysqlNode": {"pvcSpec": {}}}
+OPEN = {"tls": {"enabled": False}}
+RENEW = "kubestage.io/renew-certificates"
+REPLACE = "kubestage.io/replace-authority"
 OTHER_IMAGE = "mysql/community-cluster:9.7.1"
 POD_ADDITIONS = {
     "priorityClassName": "database",
@@ -275,6 +278,17 @@ CHANGES = {
         restarts=MANAGEMENT + DATA + SQL,
         new_pods=["ndbmtd-2", "ndbmtd-3"],
     ),
+    "TLS on": Change(
+        before=OPEN, edit={"tls": {"enabled": True}}, restarts=MANAGEMENT + DATA + SQL + MANAGEMENT + DATA
+    ),
+    "TLS off": Change(edit=OPEN, restarts=(MANAGEMENT + DATA + SQL) * 2),
+    "TLS left as it is": Change(before=OPEN, edit={"tls": None}),
+    "certificates renewed": Change(edit={"annotations": {RENEW: "now"}}, restarts=MANAGEMENT + DATA + SQL),
+    "authority replaced": Change(
+        edit={"annotations": {REPLACE: "now"}}, restarts=(MANAGEMENT + DATA + SQL) * 3
+    ),
+    "TLS required of SQL clients": Change(edit=_sql(tls={"required": True}), restarts=SQL),
+    "another name in the SQL certificate": Change(edit=_sql(tls={"dnsNames": ["db.example.com"]})),
     "restart of everything": Change(
         edit={"annotations": {"kubestage.io/restart": "now"}}, restarts=MANAGEMENT + DATA + SQL
     ),

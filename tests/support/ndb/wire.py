@@ -37,10 +37,7 @@ class Playback:
         assert (pod, port) == (POD, 1186)
         return self
 
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
+    def close(self):
         self.closed = True
 
 

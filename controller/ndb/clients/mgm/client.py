@@ -1,7 +1,8 @@
 """The management port, over real connections to pods."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 
 from controller.kube.pods import PodAccess, PodAddress
 from controller.ndb.api.names import MANAGEMENT_PORT
@@ -14,12 +15,21 @@ from controller.ndb.clients.mgm.port import (
     RunningConfig,
 )
 from controller.ndb.clients.mgm.wire import Session
+from controller.ndb.clients.secure import Credentials, ManagementAddress, to_management_server
 
 
 class ManagementClient(Management):
     """The real client. `timeout` limits connecting, and then a query; `change_timeout` limits a change."""
 
-    def __init__(self, pods: PodAccess, *, timeout: float = 5, change_timeout: float = 60) -> None:
+    def __init__(
+        self,
+        pods: PodAccess,
+        *,
+        timeout: float = 5,
+        change_timeout: float = 60,
+        handshake: Callable[[socket.socket, Credentials], socket.socket] = to_management_server,
+    ) -> None:
+        self._handshake = handshake
         self._pods = pods
         self._timeout = timeout
         self._change_timeout = change_timeout
@@ -50,9 +60,11 @@ class ManagementClient(Management):
             connection = self._pods.connect(pod, MANAGEMENT_PORT, self._timeout)
         except OSError as error:
             raise ManagementUnreachable(f"management server {pod.name}: cannot connect ({error})") from error
-        with connection:
+        with closing(Session(connection, seconds)) as session:
             try:
-                yield Session(connection, seconds)
+                if isinstance(pod, ManagementAddress):
+                    session.start_tls(lambda plain: self._handshake(plain, pod.credentials))
+                yield session
             except ManagementError as error:
                 error.args = (f"management server {pod.name}: {error}",)
                 raise

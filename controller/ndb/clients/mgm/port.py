@@ -30,6 +30,10 @@ class ManagementProtocolError(ManagementError):
     """The reply was not the management protocol, or was too large."""
 
 
+class ManagementUntrusted(ManagementError):
+    """The TLS handshake failed, as it does when the server's certificate has expired."""
+
+
 class ManagementRefused(ManagementError):
     """The server understood the request and turned it down."""
 

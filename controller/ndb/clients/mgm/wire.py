@@ -1,6 +1,7 @@
 """The management protocol's framing: a header line, `name: value` lines and an empty line, both ways."""
 
 import socket
+import ssl
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -10,6 +11,7 @@ from controller.ndb.clients.mgm.port import (
     ManagementRefused,
     ManagementSilent,
     ManagementUnreachable,
+    ManagementUntrusted,
 )
 
 MAX_LINE_BYTES = 4096
@@ -73,6 +75,24 @@ class Session:
             raise refusal
         return fields
 
+    def start_tls(self, handshake: Callable[[socket.socket], socket.socket]) -> None:
+        """Goes on over the socket that `handshake` returns. Only `close` closes that one."""
+        self.ask("start tls", {}, "start tls reply")
+        if self._buffer:
+            raise ManagementProtocolError("plain text followed the reply to 'start tls'")
+        try:
+            self._connection.settimeout(self._remaining())
+            self._connection = handshake(self._connection)
+        except TimeoutError:
+            raise self._silence() from None
+        except ssl.SSLCertVerificationError as error:
+            raise ManagementUntrusted(f"its certificate is not accepted ({error.verify_message})") from None
+        except OSError as error:
+            raise ManagementUnreachable(f"the TLS handshake failed ({error})") from error
+
+    def close(self) -> None:
+        self._connection.close()
+
     def body(self, length: int) -> bytes:
         """Reads the bytes that follow a reply. NDB versions end them differently, so only the length is trusted."""
         if not 0 <= length <= MAX_BODY_BYTES:
@@ -90,7 +110,7 @@ class Session:
         if line == header:
             return
         if line == "Authorization failed":
-            raise ManagementRefused(f"authorization failed ({excerpt(self._line())}); TLS is not supported")
+            raise ManagementRefused(f"authorization failed ({excerpt(self._line())})")
         if line.startswith("result: "):
             raise ManagementRefused(
                 f"'{command}' was not understood: {excerpt(line.removeprefix('result: '))}"

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from controller.kube.pods import PodAccess
 from controller.ndb.api.names import SQL_PORT
+from controller.ndb.clients.secure import SqlAddress, first_certificate
 from controller.ndb.clients.sql.connection import (
     SqlSession,
     StatementFailed,
@@ -159,6 +160,14 @@ class SqlClient(Sql):
                     secret=secret,
                 )
 
+    def certificate(self, login: SqlLogin) -> str:
+        with self._session(login) as server:
+            return server.fingerprint
+
+    def reload_certificate(self, login: SqlLogin) -> None:
+        with self._session(login) as server:
+            server.run("ALTER INSTANCE RELOAD TLS")
+
     def tables(self, login: SqlLogin) -> tuple[NdbTable, ...]:
         with self._session(login) as server:
             names = server.run(_TABLES)
@@ -200,6 +209,12 @@ class SqlClient(Sql):
     @contextmanager
     def _session(self, login: SqlLogin) -> Iterator[SqlSession]:
         where = f"MySQL server {login.pod.name}"
+        # The very certificates and not their authority, which may be a user's that signs for other servers too.
+        trusted = (
+            "".join(map(first_certificate, login.pod.certificates))
+            if isinstance(login.pod, SqlAddress)
+            else None
+        )
         try:
             connected = self._pods.connect(login.pod, SQL_PORT, self._login_timeout)
         except OSError as error:
@@ -211,6 +226,7 @@ class SqlClient(Sql):
                 login_timeout=self._login_timeout,
                 timeout=self._timeout,
                 user=login.user,
+                trusted=trusted,
             ) as server:
                 yield server
         except SqlError as error:

@@ -1,6 +1,8 @@
 """A session with a MySQL server. It is limited in time and size, and keeps passwords out of its errors."""
 
+import hashlib
 import socket
+import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -8,7 +10,15 @@ from typing import Any
 
 import pymysql
 
-from controller.ndb.clients.sql.port import OPERATOR_USER, SqlDenied, SqlError, SqlFailed, SqlUnreachable
+from controller.ndb.clients import secure
+from controller.ndb.clients.sql.port import (
+    OPERATOR_USER,
+    SqlDenied,
+    SqlError,
+    SqlFailed,
+    SqlUnreachable,
+    SqlUntrusted,
+)
 
 # The largest reply that we ask for lists the tables: 20,320 at most, with two names of 64 characters each.
 MAX_REPLY_BYTES = 16 << 20
@@ -18,6 +28,7 @@ _FIX_QUOTING = "SET SESSION sql_mode = 'NO_BACKSLASH_ESCAPES'"
 _DENIED = {1044, 1045, 1129, 1130, 1862, 3118, 3159}
 _CLIENT_ERRORS = range(2000, 3000)
 _SYNTAX_ERROR = 1064
+_NO_TLS = 2026
 
 
 def literal(text: str) -> str:
@@ -64,6 +75,13 @@ class SqlSession:
             cursor.execute(statement)
             return list(cursor.fetchall())
 
+    @property
+    def fingerprint(self) -> str:
+        """Of the server's certificate; empty without TLS."""
+        connected = getattr(self._connection, "_sock", None)
+        shown = connected.getpeercert(binary_form=True) if isinstance(connected, ssl.SSLSocket) else None
+        return hashlib.sha256(shown).hexdigest() if shown else ""
+
     @contextmanager
     def exchange(self, seconds: float, secret: str) -> Iterator[None]:
         expired = threading.Event()
@@ -97,8 +115,12 @@ def open_session(
     login_timeout: float,
     timeout: float,
     user: str = OPERATOR_USER,
+    trusted: str | None = None,
 ) -> Iterator[SqlSession]:
-    """Logs in as the operator, with TLS if the server offers it, and closes `connected` afterwards."""
+    """Logs in as the operator, and closes `connected` afterwards.
+
+    The server must first prove itself by the `trusted` certificates. With None, TLS is used if the server offers it.
+    """
     # TLS takes the descriptor away from the socket that it wraps, so the timer needs one of its own.
     with connected, connected.dup() as duplicate:
         _keep_alive(connected)
@@ -108,6 +130,7 @@ def open_session(
             password=password.encode(errors="surrogateescape"),
             autocommit=True,
             defer_connect=True,
+            ssl=None if trusted is None else secure.for_sql_server(trusted),
         )
         session = SqlSession(connection, duplicate, timeout)
         with session.exchange(login_timeout, password):
@@ -132,6 +155,13 @@ def _explain(error: Exception, secret: str) -> SqlError:
     ):
         return SqlUnreachable("its reply is not the MySQL protocol")
     number, text = error.args[0], str(error.args[1])
+    if number == _NO_TLS or isinstance(
+        getattr(error, "original_exception", None), ssl.SSLCertVerificationError
+    ):
+        return SqlUntrusted(
+            "it does not show the cluster's certificate, and so was sent no password; if that certificate was "
+            "lost, delete the pod"
+        )
     if number in _CLIENT_ERRORS:
         return SqlUnreachable(f"the connection was closed or broke (error {number})")
     if secret and number == _SYNTAX_ERROR:

@@ -23,6 +23,10 @@ class SqlUnreachable(SqlError):
     """The connection was refused, closed early, stayed silent or did not speak MySQL."""
 
 
+class SqlUntrusted(SqlUnreachable):
+    """The server did not show the cluster's certificate, and so was sent no password."""
+
+
 class SqlDenied(SqlError):
     """The server does not accept the operator's account from this host with this password."""
 
@@ -102,6 +106,16 @@ class Sql(Port):
     @abstractmethod
     def set_root_password(self, login: SqlLogin, host: str, password: Sensitive) -> None:
         """Sets the password of root at `host` and at localhost. Each server has its own at localhost."""
+
+    @query
+    @abstractmethod
+    def certificate(self, login: SqlLogin) -> str:
+        """The SHA-256 fingerprint of the certificate that the server shows to clients; empty if it has none."""
+
+    @effect
+    @abstractmethod
+    def reload_certificate(self, login: SqlLogin) -> None:
+        """Has the server read its certificate's files again. Open connections go on."""
 
     @query
     @abstractmethod

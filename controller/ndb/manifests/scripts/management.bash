@@ -11,7 +11,7 @@ management_servers() {
 # Usage: ask SERVER COMMAND [SECONDS]
 ask() {
   local answer= pipe client
-  exec {pipe}< <(exec ndb_mgm -c "$1" -e "$2" --connect-retries=1 2>&1)
+  exec {pipe}< <(exec ndb_mgm -c "$1" -e "$2" --connect-retries=1 ${NDB_TLS_ARGUMENTS-} 2>&1)
   client=$!
   read -r -d '' -t "${3:-4}" -u "$pipe" answer || true
   { kill -KILL "$client" && wait "$client"; } 2>/dev/null || true

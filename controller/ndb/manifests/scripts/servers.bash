@@ -2,6 +2,8 @@
 
 # The operator's login. The init script writes it, and it goes with the pod.
 readonly operator_options=/var/lib/ndb/run/operator.cnf
+# It is there once every server has the cluster's certificate.
+readonly peers_authority=/var/lib/ndb/sql-tls/peers-ca.crt
 readonly cluster=${HOSTNAME%-mysqld-*} ordinal=${HOSTNAME##*-}
 # More would only make starts and stops slower.
 readonly most_peers=3
@@ -18,7 +20,9 @@ as_operator() {
 
 # Usage: on_peer ADDRESS [ARGUMENT...]
 on_peer() {
-  as_operator --protocol=tcp --host="$1" --connect-timeout=5 --get-server-public-key "${@:2}"
+  local trust=(--get-server-public-key)
+  [[ ! -e $peers_authority ]] || trust=(--ssl-mode=VERIFY_CA --ssl-ca="$peers_authority")
+  as_operator --protocol=tcp --host="$1" --connect-timeout=5 "${trust[@]}" "${@:2}"
 }
 
 # Prints "<pod> <address>" for other SQL servers that take connections. One that is being set up takes none.

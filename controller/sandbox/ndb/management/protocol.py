@@ -40,6 +40,8 @@ class Session:
     def __init__(self, cluster: Cluster, server: ManagementServer) -> None:
         assert server.config
         self.ended = False  # the server has closed the connection
+        self.awaits_handshake = False  # the caller must now start TLS, and then call `secure`
+        self._is_secure = False
         self._cluster = cluster
         self._server = server
         self._config: Config = server.config
@@ -63,6 +65,9 @@ class Session:
             sent += reply
         return sent.encode("latin-1")
 
+    def secure(self) -> None:
+        self.awaits_handshake, self._is_secure = False, True
+
     def close(self) -> None:
         if self._exit_on_close:
             self._cluster.end(self._server, Exit(0, "stopped on request"))
@@ -74,6 +79,9 @@ class Session:
                 return None
             if isinstance(request, Malformed):
                 return f"result: {request.kind}, '{request.token}'\n\n"
+            is_required = self._config.nodes[self._server.node_id].values["RequireTls"]
+            if is_required and not self._is_secure and request.command not in _BEFORE_TLS:
+                return _reply("Authorization failed", Error="Requires TLS")
             reply = _COMMANDS[request.command][1](self, request)
             if isinstance(reply, str):
                 return reply
@@ -103,6 +111,12 @@ class Session:
 
     def _get_mgmd_nodeid(self, _: Request) -> Reply:
         return f"get mgmd nodeid reply\nnodeid:{self._server.node_id}\n\n"
+
+    def _start_tls(self, _: Request) -> Reply:
+        if self._is_secure:
+            return _reply("start tls reply", result="Already Connected")
+        self.awaits_handshake = self._server.host.certificate is not None
+        return _reply("start tls reply", result="Ok" if self.awaits_handshake else "Failed")
 
     def _bye(self, _: Request) -> Reply:
         self.ended = True
@@ -253,8 +267,9 @@ def _always(text: str) -> Callable[[Session, Request], Reply]:
 
 _CLIENT_VERSION = ("major", "minor", "build")
 _CREDENTIALS = ("user", "password", "public key")
+_BEFORE_TLS = ("get version", "set clientversion", "get mgmd nodeid", "check connection", "start tls", "bye")
 
-# Backups, `restart node v2` and TLS are not simulated; they are answered as unknown commands.
+# Backups and `restart node v2` are not simulated; they are answered as unknown commands.
 _COMMANDS: dict[str, tuple[Syntax, Callable[[Session, Request], Reply]]] = {
     "get version": (Syntax(), Session._get_version),
     "set clientversion": (Syntax(_CLIENT_VERSION, required=_CLIENT_VERSION), Session._set_clientversion),
@@ -263,6 +278,7 @@ _COMMANDS: dict[str, tuple[Syntax, Callable[[Session, Request], Reply]]] = {
     "purge stale sessions": (Syntax(), _always(_reply("purge stale sessions reply", result="Ok"))),
     "end session": (Syntax(), _always("end session reply\n")),
     "bye": (Syntax(), Session._bye),
+    "start tls": (Syntax(), Session._start_tls),
     "get status": (Syntax(texts=("types",)), Session._get_status),
     "get config_v2": (
         Syntax(("version", "node", "nodetype", "from_node"), required=("version",)),

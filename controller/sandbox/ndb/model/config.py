@@ -65,6 +65,10 @@ class Config:
     def of_type(self, node_type: str) -> list[NodeConfig]:
         return [node for node in self.nodes.values() if node.type == node_type]
 
+    @property
+    def requires_tls(self) -> bool:
+        return any(node.values.get("RequireTls") for node in self.nodes.values())
+
     def has(self, node_id: int, node_type: str) -> bool:
         return node_id in self.nodes and self.nodes[node_id].type == node_type
 

@@ -1,6 +1,6 @@
 """The state of a simulated cluster: its processes, their files, and the history kept for tests."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum
 
@@ -25,6 +25,26 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class Certificate:
+    """The files that a program has loaded, in PEM. For NDB, `chain` ends with the authorities to trust."""
+
+    chain: str
+    key: str = field(repr=False)
+
+
+@dataclass(eq=False)
+class ClientTls:
+    """What a SQL server offers its clients."""
+
+    loaded: Certificate | None
+    read_files: Callable[[], Certificate | None]
+    is_required: bool
+
+    def reload(self) -> None:
+        self.loaded = self.read_files() or self.loaded
+
+
+@dataclass(frozen=True)
 class Host:
     """Where a process runs."""
 
@@ -33,6 +53,7 @@ class Host:
     address: str
     version: Version = (9, 7, 0)
     memory_limit: int | None = None  # bytes
+    certificate: Certificate | None = None  # for the links between the nodes
 
     def answers_to(self, name: str) -> bool:
         """Whether `name` resolves to this host, with or without the search path."""
@@ -124,6 +145,7 @@ class DataNode(Process):
 class SqlNode(Process):
     node_ids: tuple[int, ...]
     servers: tuple[str, ...]
+    client_tls: ClientTls | None = None
 
 
 class Cause(StrEnum):

@@ -5,7 +5,7 @@ import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from controller.sandbox.errors import SandboxError
 from controller.sandbox.ndb.management import requests
 from controller.sandbox.ndb.management.protocol import Session
 from controller.sandbox.ndb.model.state import Database, ManagementServer, RefusedError, SqlNode
-from controller.sandbox.ndb.servers import engine
+from controller.sandbox.ndb.servers import engine, tls
 from controller.sandbox.ndb.servers.listeners import Listeners
 from controller.sandbox.ndb.servers.mysql import Installation, MySql
 from controller.sandbox.ndb.servers.relay import relay
@@ -75,7 +75,7 @@ class SocketBackend:
             return servers.own_accounts(self._translate(site, node, statement))
 
         def handle(client: socket.socket) -> None:
-            relay(client, servers.mysql.port, user_suffix=servers.suffix, rewrite=rewrite)
+            relay(client, servers.mysql.port, node.client_tls, user_suffix=servers.suffix, rewrite=rewrite)
 
         return self._listeners.open(node.host.address, SQL_PORT, handle)
 
@@ -113,7 +113,7 @@ class SocketBackend:
         return self._pool.submit(guarded)
 
     def _serve_session(self, site: Site, server: ManagementServer, client: socket.socket) -> None:
-        session = Session(site.cluster, server)
+        session, secured = Session(site.cluster, server), ExitStack()
         try:
             while not session.ended:
                 readable = not session.waiting or _readable(client, _POLL)
@@ -125,13 +125,21 @@ class SocketBackend:
                     with self._hold(site):
                         reply = session.receive(data)
                     client.sendall(reply)
+                    if session.awaits_handshake and (certificate := server.host.certificate):
+                        client = secured.enter_context(tls.accept(client, certificate, as_ndb=True))
+                        session.secure()
                 elif fault == "garbage":
                     client.sendall(_GARBAGE)
         finally:
+            secured.close()
             with self._hold(site):
                 session.close()
 
     def _translate(self, site: Site, node: SqlNode, statement: str) -> str:
+        if node.client_tls and statement == "ALTER INSTANCE RELOAD TLS":
+            with self._hold(site):
+                node.client_tls.reload()
+            return "DO 0"
         if engine.asks_for_binlog_thread(statement):
             with self._hold(site):
                 is_set_up = site.cluster.connected(node) and self._sql(site).database is site.cluster.database

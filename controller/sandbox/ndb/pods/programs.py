@@ -7,7 +7,7 @@ from dataclasses import replace
 from controller.sandbox.ndb.management.status import status
 from controller.sandbox.ndb.model import failures
 from controller.sandbox.ndb.model.state import DataNode, Exit, Phase, Volume
-from controller.sandbox.ndb.pods import stopping
+from controller.sandbox.ndb.pods import stopping, tls
 from controller.sandbox.ndb.pods.launch import (
     Command,
     command_of,
@@ -65,7 +65,10 @@ def _management_server(run: Run, command: Command) -> Steps:
     config_ini = text(run.container, path) if path else None
     if config_ini is None:
         return Exit(1, f"Could not load configuration from '{path}'")
-    run.process = server = cluster.start_management(host_of(run.container), _node_id(command), config_ini)
+    host = yield from tls.join(run, command, "ndb-mgm-server", None)
+    if isinstance(host, Exit):
+        return host
+    run.process = server = cluster.start_management(host, _node_id(command), config_ini)
     with ExitStack() as sockets:
         if not server.exit:
             sockets.callback(run.backend.serve_management(run.site, server))
@@ -136,8 +139,11 @@ def _ndbmtd(run: Run, command: Command, *, initial: bool, password: str | None) 
         site.volumes[container.pod_name] = volume
     site.durable = is_on_a_claim(container, DATA_DIRECTORY)
     servers = servers_in(command.option("-c", "--ndb-connectstring"))
+    host = yield from tls.join(run, command, "ndb-data-node", site.cluster.fetch(servers))
+    if isinstance(host, Exit):
+        return host
     run.process = node = site.cluster.start_data_node(
-        host_of(container), _node_id(command), servers, volume, initial=initial, password=password
+        host, _node_id(command), servers, volume, initial=initial, password=password
     )
     run.delays_stop = container.files.read(_STOP_SCRIPT) is not None
     while node.frozen or not node.exit:

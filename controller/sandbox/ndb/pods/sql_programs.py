@@ -8,7 +8,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from controller.sandbox.ndb.model.state import Database, Exit
-from controller.sandbox.ndb.pods.launch import Command, host_of, is_on_a_claim, servers_in, text
+from controller.sandbox.ndb.pods import tls
+from controller.sandbox.ndb.pods.launch import Command, is_on_a_claim, servers_in, text
 from controller.sandbox.ndb.pods.run import DATA_DIRECTORY, DONE, Run, Steps, Wait
 from controller.sandbox.ndb.site import Account, FirstStart, SqlStartError
 from controller.sandbox.workload import Container
@@ -64,7 +65,11 @@ def sql_server(run: Run, command: Command) -> Steps:
     if len(node_ids) != (command.numbers("--ndb-cluster-connection-pool") or (1,))[0]:
         return Exit(1, "The size of the cluster connection pool must equal the number of node ids")
     servers = servers_in(command.option("--ndb-connectstring"))
-    run.process = node = site.cluster.start_sql_node(host_of(container), node_ids, servers)
+    host = yield from tls.join(run, command, "ndb-api", site.cluster.fetch(servers))
+    if isinstance(host, Exit):
+        return host
+    run.process = node = site.cluster.start_sql_node(host, node_ids, servers)
+    node.client_tls = tls.for_clients(run, command)
     while not node.exit and not site.cluster.connected(node):
         yield Wait.CLUSTER
     with ExitStack() as sockets:

@@ -137,7 +137,12 @@ class MySql:
     def _session(self) -> Iterator[Cursor]:
         try:
             connection = pymysql.connect(
-                host="127.0.0.1", port=self.port, user=_ADMIN, password=self._password, autocommit=True
+                host="127.0.0.1",
+                port=self.port,
+                user=_ADMIN,
+                password=self._password,
+                autocommit=True,
+                ssl_disabled=True,
             )
             with closing(connection):
                 yield connection.cursor()
@@ -175,7 +180,6 @@ class MySql:
             "--bind-address=127.0.0.1",
             "--socket=socket",  # relative, because the full path may be too long for a socket
             "--secure-file-priv=NULL",
-            "--tls-version=",
             # Otherwise every client would be `localhost`, which a client in another pod never is.
             "--skip-name-resolve",
             *_LOW_RESOURCE_OPTIONS,

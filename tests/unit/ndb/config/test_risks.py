@@ -41,7 +41,7 @@ def test_a_cut_in_data_memory_is_found_in_any_spelling(new, cut_to):
 
 def test_the_plan_lists_both_as_risks():
     cluster = running()
-    steps = planned_steps(cluster, image="ndb:8.0.30", dataNode={"config": {"DataMemory": "50M"}})
+    steps = planned_steps(cluster, image="ndb:8.4.3", dataNode={"config": {"DataMemory": "50M"}})
     downgrade, cut = (step for step in steps if step.risk)
     assert (downgrade.risk, cut.risk) == ("availability", "availability")
-    assert "to 8.0.30" in downgrade.reason and "from 98M to 50M" in cut.reason
+    assert "to 8.4.3" in downgrade.reason and "from 98M to 50M" in cut.reason

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from controller.kube.jsondiff import includes
 from controller.kube.resources import (
     CONFIG_MAPS,
     NETWORK_POLICIES,
@@ -60,10 +61,10 @@ def test_what_pods_need_is_created_before_them():
     ]
 
     assert list(dict.fromkeys(kinds)) == [
+        SECRETS,
         NETWORK_POLICIES,
         POD_DISRUPTION_BUDGETS,
         CONFIG_MAPS,
-        SECRETS,
         SERVICE_ACCOUNTS,
         SERVICES,
         STATEFUL_SETS,
@@ -201,8 +202,7 @@ def test_a_released_plan_is_read_whole_and_its_digests_outlive_the_code_that_mad
     text = (RELEASED / "plan-format-1.json").read_text()
     stored = plans.decode(text)
     written = json.loads(stored.encode())
-    assert written["spec"].pop("ndbClients") is None
-    assert json.loads(text).items() <= written.items()
+    assert includes(written, json.loads(text))
     foreign = {
         node_type: dict.fromkeys(fields, "made otherwise") for node_type, fields in stored.inputs.items()
     }

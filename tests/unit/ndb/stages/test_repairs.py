@@ -203,8 +203,13 @@ def test_deleting_a_cluster_keeps_its_data_and_a_new_one_of_its_name_opens_it():
     assert cluster.get(NDB_CLUSTERS, "db") is None
     assert {request.subresource for request in cluster.writes} <= {"status"}
     assert left_over(cluster) == [
+        "db-mysqld-authority",
+        "db-mysqld-certificate",
         "db-mysqld-root-password",
+        "db-ndb-api-certificate",
         "db-ndb-applied-passwords",
+        "db-ndb-certificates",
+        "db-ndb-certificates-copy",
         "db-ndb-filesystem-keys",
         "db-ndb-operator-password",
         "mysqld-data-vol-db-mysqld-0",
