@@ -1215,9 +1215,12 @@ spec:
                       format: int64
                     pod:
                       type: string
+                    podUid:
+                      type: string
                   required:
                   - nodeId
                   - pod
+                  - podUid
                 x-kubernetes-list-type: atomic
               leftOut:
                 type: array

@@ -14,6 +14,7 @@ from controller.sandbox import servers
 from controller.sandbox.errors import SandboxError
 from informers import ApiError
 from tests.benchmarks import (
+    backups,
     caching,
     fleet,
     machine,
@@ -42,6 +43,7 @@ _ON_THEIR_OWN = {
     "fleet": fleet.fleet,
     "neighbours": neighbours.neighbours,
     "shards": shards.shards,
+    "backup": backups.backup,
 }
 ROWS = (*_ON_SHARED_PODS, *_ON_THEIR_OWN)
 
@@ -62,7 +64,7 @@ def main(rows, scale, repeats, results, long, stored, rewrite):
         raise click.UsageError("The docs state the full sizes: leave out --scale.")
     directory = (results or servers.cache_directory() / "bench") / f"scale-{scale:g}"
     directory.mkdir(parents=True, exist_ok=True)
-    chosen = rows or ROWS
+    chosen = rows or [row for row in ROWS if row != "backup" or backups.can_run()]
     failed = [] if stored else _run(chosen, Plan(scale, repeats, long), directory)
     found = {
         row: json.loads(path.read_text()) for row in ROWS if (path := directory / f"{row}.json").exists()

@@ -5,7 +5,7 @@ from statistics import median
 from rich.console import Console
 from rich.table import Table as RichTable
 
-from tests.benchmarks import neighbours, shards
+from tests.benchmarks import backups, neighbours, shards
 from tests.benchmarks.cells import (
     TARGET_COLUMNS,
     Table,
@@ -121,6 +121,7 @@ def targets(found):
         "fleet": _fleet,
         "neighbours": neighbours.lines,
         "shards": shards.lines,
+        "backup": backups.lines,
     }
     lines = [line for row, lines_of in rows.items() if row in found for line in lines_of(found[row])]
     return Table("Results", ("Work", "kubestage", "Compared with", "Ratio", *TARGET_COLUMNS), lines)

@@ -2,14 +2,18 @@
 
 import itertools
 import json
+import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from controller.collaset.decide import quotas
 from controller.kube.resources import PODS
+from controller.ndb.backup.failure import Failure
+from controller.ndb.backup.stored import manifest
 from controller.ndb.checks import option_rules, validation
 from controller.ndb.clients.mgm import commands
+from controller.ndb.clients.mgm.events import EventSession
 from controller.ndb.clients.mgm.packed_config import unpack
 from controller.ndb.clients.mgm.port import ManagementError
 from controller.ndb.config import optionfile
@@ -21,6 +25,7 @@ from informers.stored_json import decode_stored
 from informers.wire import Garbled, decode_change, decode_page, lines
 from tests.support.ndb.generated_configs import is_accepted_by_simulator, spec_with
 from tests.support.ndb.wire import config_reply, pack, sealed, session, status_reply, words
+from tests.support.paths import RELEASED
 from tests.support.runtime import yaml_properties
 
 
@@ -45,6 +50,24 @@ def stored_json(data):
     text = data.decode(errors="replace")
     value = decode_stored(text, object, ...)
     assert value is ... or value == json.loads(text)
+
+
+def backup_manifests(data):
+    try:
+        found = manifest.decode(data, _BACKUP.name)
+    except Failure:
+        return
+    assert manifest.decode(manifest.encode(found), found.id) == found
+    assert all(part not in ("", ".", "..") for file in found.files for part in file.path.split("/"))
+
+
+def management_events(data):
+    ours, theirs = socket.socketpair()
+    with ours, theirs, suppress(ManagementError):
+        theirs.sendall(data[:65536])
+        theirs.shutdown(socket.SHUT_WR)
+        for event in EventSession(ours, 5).listen("261=15"):
+            assert all("=" not in name for name in event)
 
 
 def option_files(data):
@@ -158,8 +181,19 @@ def _watch_seeds():
 
 _PACKED = pack({2: 1, 3: "db"}, [{3: 3, 5: "host", 112: 1 << 40}, {3: 4, 185: 1}], defaults={185: 0})
 _ODD_TEXT = [each.encode() for each in ("\r\n", "\ufeff", "\u2028", "\x85", "\u0130", "\xa0")]
+_BACKUP = RELEASED / "backup-format-1/20260101T000000Z-aaa"
 
 TARGETS = {
+    "backup-manifest": Target(
+        backup_manifests,
+        [(_BACKUP / "manifest.json").read_bytes()],
+        [b"../", b"/", b"-1", b"null", b"\\n", b"\xff"],
+    ),
+    "management-events": Target(
+        management_events,
+        [b"listen event\nresult: 0\n\n<PING>\nlog event reply\ntype=56\nbackup_id=7\nstart_gci=35\n\n"],
+        [b"=", b"\n\n", *_ODD_TEXT],
+    ),
     "selectors": Target(
         selectors,
         [b"tier in (web, db), !legacy", b"a>1,x.io/b!=c", b"a notin (,b),c==d"],

@@ -152,6 +152,7 @@ class Source(View, frozen=True):
 
     node_id: int
     pod: str
+    pod_uid: str
 
 
 class NdbBackupStatus(View, frozen=True, omit_defaults=True):

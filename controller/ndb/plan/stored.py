@@ -147,6 +147,8 @@ class Plan(View, frozen=True, kw_only=True):
     marked: bool = False
     #: When an empty start was found; empty once the user has acknowledged it.
     started_empty_at: str = ""
+    #: How many have been found. Backups and logs from before one belong to other data.
+    empty_starts: int = 0
 
     #: Whether the NetworkPolicy has ever had no `OpenTo` exception. If so, a deleted one is recreated without any.
     ports_closed: bool = False

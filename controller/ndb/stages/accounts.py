@@ -102,7 +102,8 @@ def _ask(ctx: NdbContext, pod: Pod) -> _Answer:
 def _repair(ctx: NdbContext, answers: dict[str, _Answer]) -> None:
     if ctx.plan.marked and not any(answer.accounts.has_marker for answer in answers.values()):
         # Stored before the marker is made again, which removes the evidence.
-        save_plan(ctx, ctx.plan.but(marked=False, started_empty_at=f"{ctx.now():%Y-%m-%dT%H:%M:%SZ}"))
+        found = ctx.plan.but(marked=False, started_empty_at=f"{ctx.now():%Y-%m-%dT%H:%M:%SZ}")
+        save_plan(ctx, found.but(empty_starts=found.empty_starts + 1))
         message = health.empty_start_message(ctx.names, ctx.plan)
         ctx.event(health.STARTED_EMPTY, message, action="None", warning=True)
     pods = [pod for pod in ctx.nodes(NodeType.SQL).ready if pod.name in answers]

@@ -3,6 +3,7 @@
 import socket
 import ssl
 import time
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +12,7 @@ from controller.ndb.backup.helper import link
 from controller.ndb.backup.helper.environment import Environment
 from controller.ndb.backup.helper.reader import Reader
 from controller.ndb.backup.stored import catalog
+from controller.sandbox.credentials import Credentials
 from tests.support.ndb.backup_pods import (
     DEFINITIONS,
     ID,
@@ -87,6 +89,19 @@ def test_a_wrong_key_or_bucket_is_an_error_and_never_an_empty_store(s3, tmp_path
             catalog.backup_ids(store)
         assert "Canary" not in raised.value.message
         assert "\n" not in raised.value.message
+
+
+def test_a_server_with_a_private_authority_is_trusted_through_the_secret(tmp_path):
+    certificates = Credentials(Path(mounted(tmp_path / "certs", {})))
+    certificates.cert_file.rename(tmp_path / "certs/public.crt")
+    certificates.key_file.rename(tmp_path / "certs/private.key")
+    with S3Server(tmp_path) as server:
+        variables = store_variables(tmp_path, {"s3": bucket(server)["s3"] | {"caSecretName": "ca"}})
+        with pytest.raises(Failure, match=r"Secret ca has no value for ca\.crt"):
+            Environment(variables).store()
+        authority = mounted(tmp_path / "ca", {"ca.crt": certificates.ca_file.read_text()})
+        Environment(variables | {"NDB_BACKUP_AUTHORITY": authority}).store().put("a", [b"b"])
+        assert (server.endpoint[:6], server.paths()) == ("https:", ["ns/db/a"])
 
 
 def test_an_encrypted_backup_reaches_the_bucket_whole_and_leaves_the_nodes(s3, tmp_path):

@@ -185,7 +185,7 @@ def _without_times(manifest):
         status = manifest["status"]
         if status["phase"] == "Failed":
             status.pop("progress", None)
-        for name in ("id", "location", "startTime", "completionTime", "phaseSince"):
+        for name in ("id", "location", "startTime", "completionTime", "phaseSince", "sources"):
             status.pop(name, None)
     return manifest
 

@@ -21,7 +21,7 @@ _ABORT_SECONDS = 5
 _BACKUP_EVENTS = "261=15"
 _COMPLETED, _ABORTED = "56", "57"
 _ABORT_CAUSES = {
-    1321: "somebody aborted it",
+    1321: "it was aborted, by hand or because a data node's volume ran short of room",
     1324: "writes filled the log buffer; raise BackupLogBufferSize",
     1326: "a data node failed",
     2813: "a data node's volume is full",

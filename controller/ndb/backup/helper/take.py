@@ -32,6 +32,7 @@ from controller.ndb.backup.stored.store import CHUNK_BYTES
 _FILES_AT_ONCE = 4
 _POLL_SECONDS = 0.1
 _CHECK_SECONDS = 2
+_ABORT_SECONDS = 5
 # The snapshot's share of the progress. NDB paces it, so it takes longer than the upload.
 _SNAPSHOT_PERCENT = 70
 
@@ -178,8 +179,8 @@ class _Taking:
         parts = [(reader, path, size) for reader in readers for path, size in _whole_part(reader).items()]
         total = sum(size for _, _, size in parts)
         pool = ThreadPoolExecutor(_FILES_AT_ONCE, "upload")
+        copies = [pool.submit(self._copy, *part) for part in sorted(parts, key=lambda part: -part[2])]
         try:
-            copies = [pool.submit(self._copy, *part) for part in sorted(parts, key=lambda part: -part[2])]
             while True:
                 done, running = wait(copies, min(1, self._seconds_left()), FIRST_EXCEPTION)
                 files = [copy.result() for copy in done]
@@ -190,6 +191,8 @@ class _Taking:
         finally:
             self._stopped.set()
             pool.shutdown(wait=False, cancel_futures=True)
+            # So that they can abort their uploads, whose parts would stay hidden in the bucket.
+            wait([copy for copy in copies if not copy.cancelled()], _ABORT_SECONDS)
 
     def _copy(self, reader: Reader, path: str, size: int) -> File:
         stored = f"{manifests.node_folder(reader.node_id)}/{path}"

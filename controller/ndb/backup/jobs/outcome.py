@@ -71,14 +71,18 @@ def job_state(job: Object, pods: Iterable[Object], result: type[T]) -> JobState[
 
 def _pod_state(pod: Object, result: type[T]) -> JobState[T]:
     status, found = pod.view(_Pod).status, None
+    main = status.container_statuses
+    succeeded = bool(main) and all(
+        each.state.terminated and not each.state.terminated.exit_code for each in main
+    )
     for container in status.all_containers:
         if ended := container.state.terminated:
             report = decode_stored(ended.message, Report[result], None)  # type: ignore[valid-type]
-            if ended.exit_code:
+            # A sidecar that admission has added is killed once the others are done.
+            if ended.exit_code and not succeeded:
                 return JobState(pod, failure=(report and report.failure) or _crash(pod, status, container))
             found = report.result if report and report.result is not None else found
-    main = status.container_statuses
-    if main and all(container.state.terminated for container in main):
+    if succeeded:
         return JobState(pod, succeeded=True, result=found)
     if status.phase == "Failed":
         return JobState(pod, failure=Cause(POD_FAILED, f"{pod.name}: {exits.cause(status.message)}"))

@@ -72,7 +72,6 @@ class Summary(View, frozen=True):
 
     @classmethod
     def of(cls, manifest: BackupManifest) -> "Summary":
-        # Servers that were down come first, and are named in any case.
         named = (str(item).encode()[:_LONGEST_NAME] for item in manifest.left_out[:_MOST_NAMED])
         texts = tuple("".join(filter(str.isprintable, text.decode(errors="ignore"))) for text in named)
         return cls(manifest.snapshot_time, manifest.bytes, texts, len(manifest.left_out))

@@ -43,6 +43,7 @@ def controller(settings: Settings) -> Controller[BackupContext]:
             *(Rule(resource, ("patch",)) for resource in (NDB_BACKUPS, CONFIG_MAPS, PODS)),
             Rule(SECRETS, ("get", "create", "patch")),
         ),
+        sharded=True,
         event_source="ndb-controller",
         # The starts of a backup's pods bring several events at once.
         min_interval=0.25,

@@ -60,4 +60,4 @@ def delay(names: Names, cluster: Cluster, now: datetime) -> Cause | None:
 def sources(cluster: Cluster) -> tuple[Source, ...]:
     spec = cluster.plan.spec
     ready = cluster.observed[NodeType.DATA].ready
-    return tuple(Source(spec.node_id(NodeType.DATA, pod.ordinal), pod.name) for pod in ready)
+    return tuple(Source(spec.node_id(NodeType.DATA, pod.ordinal), pod.name, pod.uid) for pod in ready)

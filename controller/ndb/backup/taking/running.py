@@ -156,7 +156,7 @@ def follow_jobs(ctx: BackupContext) -> StageResult:
     if take.succeeded and take.result:
         return ending.complete(ctx, take.result)
     readers = {s.node_id: _state_of(ctx, manifests.name_of(ctx, "serve", s)) for s in ctx.state.sources}
-    if cause := _failure(take, list(readers.values())):
+    if cause := _failure(take, list(readers.values())) or _removed_source(ctx):
         return ending.fail(ctx, cause)
     if not take.waiting and not any(reader.waiting for reader in readers.values()):
         _introduce(ctx, take, readers)
@@ -182,6 +182,15 @@ def _failure(take: JobState[Summary], readers: list[JobState[Summary]]) -> Cause
         return Cause(POD_FAILED, "the pod was removed before its report was read")
     # A reader that gives up makes `take` fail too, and knows better why.
     return next((each.failure for each in (*readers, take) if each.failure), None)
+
+
+def _removed_source(ctx: BackupContext) -> Cause | None:
+    """A reader holds the data pod's claim on its host, and could keep that pod's successor from starting."""
+    for source in ctx.state.sources:
+        pod = ctx.get(PODS, source.pod)
+        if pod is None or pod.deleting or pod.uid != source.pod_uid:
+            return Cause("SnapshotFailed", f"{source.pod} has been deleted or evicted")
+    return None
 
 
 def _introduce(ctx: BackupContext, take: JobState[Summary], readers: dict[int, JobState[Summary]]) -> None:

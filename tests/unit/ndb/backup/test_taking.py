@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from controller.kube.resources import CONFIG_MAPS, JOBS, PODS, SECRETS
+from controller.kube.resources import CONFIG_MAPS, JOBS, PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS
 from controller.ndb.api.backup_spec import NDB_BACKUPS
 from informers import Forbidden
 from tests.support.ndb.fake_backups import SUMMARY, ndb_backup, run_until, status_of, with_backups
@@ -166,6 +166,15 @@ def test_a_data_node_that_dies_fails_the_backup_which_leaves_nothing(cluster, ph
     assert_tidy(cluster)
 
 
+def test_a_reader_gives_up_the_claim_of_a_pod_that_is_evicted(cluster):
+    begun(cluster, "Uploading")
+    cluster.backups.trouble = {"take": "hang"}
+    cluster.evict("ndbmtd-1")
+    cluster.settle()
+    assert status_of(cluster)["cause"]["message"] == "db-ndbmtd-1 has been deleted or evicted"
+    assert_tidy(cluster)
+
+
 def test_a_failure_is_told_to_deploy_tools_and_leaves_nothing(cluster):
     cluster.backups.trouble = {"take": DOWN}
     status = taken(cluster)
@@ -258,6 +267,26 @@ def test_a_namespace_that_is_being_deleted_is_not_held_up(cluster):
     cluster.delete(NDB_BACKUPS, "nightly")
     cluster.run_for(10)
     assert cluster.list(NDB_BACKUPS) == []
+
+
+def test_after_an_empty_start_no_backup_passes_for_one_of_the_lost_data(cluster):
+    begun(cluster)
+    before = request_of(cluster)["incarnation"]
+    cluster.settle()
+    cluster.tolerates_outage = True
+    for pod in DATA:
+        cluster.delete(PERSISTENT_VOLUME_CLAIMS, f"ndbmtd-data-vol-db-{pod}")
+        cluster.evict(pod)
+    cluster.settle()
+    cluster.apply(ndb_backup("second"))
+    cluster.run_for(20)
+    assert condition(cluster, name="second")["reason"] == "StartedEmpty"
+
+    found_at = cluster.condition("Healthy")["message"].rpartition("=")[2].split()[0]
+    cluster.edit({"kubestage.io/acknowledge-empty-start": found_at})
+    run_until(cluster, "Snapshotting", "second")
+
+    assert request_of(cluster, "second-take")["incarnation"] == f"{before}-1"
 
 
 def test_each_key_is_kept_beyond_the_cluster_and_none_is_shown():
