@@ -2,16 +2,19 @@
 
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 
 from controller.ndb.api.names import MANAGEMENT_PORT
 from controller.ndb.backup.failure import Failure
 from controller.ndb.backup.helper.environment import Environment
+from controller.ndb.backup.jobs.contract import NDB_TLS
 from controller.ndb.backup.jobs.taking_contract import Native
 from controller.ndb.clients.mgm import commands
 from controller.ndb.clients.mgm.events import EventSession
 from controller.ndb.clients.mgm.port import ClusterStatus, ManagementError, ManagementUnreachable
 from controller.ndb.clients.mgm.wire import integer
+from controller.ndb.clients.secure import Credentials, to_management_server
 
 _CONNECT_SECONDS = 3
 # A status can take 20 seconds while a data node is frozen.
@@ -32,6 +35,7 @@ class NativeBackup:
     def __init__(self, env: Environment, native: Native) -> None:
         self._env = env
         self._native = native
+        self._credentials = Credentials.read(env.path(NDB_TLS)) if NDB_TLS in env.variables else None
 
     def status(self) -> ClusterStatus:
         with self._session(_REPLY_SECONDS) as session:
@@ -70,8 +74,10 @@ class NativeBackup:
     @contextmanager
     def _session(self, seconds: float) -> Iterator[EventSession]:
         try:
-            with self._connect() as connection:
-                yield EventSession(connection, seconds)
+            with closing(EventSession(self._connect(), seconds)) as session:
+                if self._credentials:
+                    session.start_tls(partial(to_management_server, credentials=self._credentials))
+                yield session
         except ManagementError as error:
             raise Failure("SnapshotFailed", f"the management server: {error}") from None
 

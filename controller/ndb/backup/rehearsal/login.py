@@ -5,6 +5,7 @@ from controller.ndb import passwords
 from controller.ndb.api.names import Names, NodeType
 from controller.ndb.clients.sql.port import SqlLogin
 from controller.ndb.state.observed import read_pod
+from controller.ndb.tls.store import Store
 from controller.runtime import SyncContext
 from informers import Object
 
@@ -16,4 +17,5 @@ def operator_login(ctx: SyncContext, cluster: Object) -> SqlLogin | None:
     if found is None or not (pod := read_pod(found)).ready:
         return None
     password = passwords.values_of(ctx.read(SECRETS, names.applied_secret)).get(passwords.OPERATOR)
-    return SqlLogin(pod.address, password) if password else None
+    address = Store.of(ctx.read(SECRETS, names.certificates_secret)).address_of(pod)
+    return SqlLogin(address, password) if password else None
