@@ -14,7 +14,7 @@ from controller.runtime.journal.writer import Journal
 from controller.runtime.logs import configure_logs
 from controller.runtime.manager.manager import Manager
 from controller.runtime.manifests.crd import AGE, Column, Conditions, Scale, custom_resource_definition
-from controller.runtime.monitoring import Gauge
+from controller.runtime.monitoring import Gauge, Sample
 from controller.runtime.ports import Port, PortError, Sensitive, effect, query
 from controller.runtime.privacy import Hider, Privacy, PrivateText
 from controller.runtime.properties import per_sync, per_write
@@ -57,6 +57,7 @@ __all__ = [
     "Retry",
     "Rewritten",
     "Rule",
+    "Sample",
     "Scale",
     "Sensitive",
     "Stage",

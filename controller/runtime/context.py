@@ -32,6 +32,7 @@ from controller.runtime.effects.environment import PendingEvent
 from controller.runtime.effects.jobs import Job
 from controller.runtime.errors import NameTaken, Rewritten, conflict_if_recreated
 from controller.runtime.logs import running_stage
+from controller.runtime.monitoring import Sample
 from controller.runtime.ports import Port, PortError, Sensitive, proxy
 from controller.runtime.properties import forget_computed, per_sync
 from informers import (
@@ -434,6 +435,13 @@ class SyncContext:
         )
         self._dependencies.output.events.append(event)
         self._dependencies.environment.record_event(event)
+
+    def export(self, samples: Callable[[], Iterable[Sample]]) -> None:
+        """Puts series for this object on `/metrics`, until a later sync exports others or the object is gone.
+
+        Use it for values that are not stored in the object. Each scrape calls `samples`, so it must not use `ctx`.
+        """
+        self._dependencies.output.samples = samples
 
     # Time, randomness and memory. Stages must use no other source of these, so that a sync can be replayed.
 

@@ -6,7 +6,7 @@ import msgspec
 
 
 class Step(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One thing that applying a change would cause. Each restart is one step of kind `Pod`.
+    """One thing that applying a change would cause. Each restart is one step of kind `Pod`, where `update` is none.
 
     Actions are lower case: create, update, delete, restart, restart-initial, recreate, update-in-place,
     replace, call; `refuse` for a change that would not be applied, and `wait` for one that is held back.

@@ -1,7 +1,7 @@
 """What a controller adds to `/metrics` about its resources, and how it keeps one of them out."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from informers import Object
 
@@ -16,6 +16,16 @@ class Gauge:
     name: str
     description: str
     value: Callable[[Object], float | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One series of a gauge, for `ctx.export`. It also gets the labels `kind`, `namespace` and `name`."""
+
+    name: str
+    description: str
+    value: float
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 def is_monitored(labels: Mapping[str, str]) -> bool:

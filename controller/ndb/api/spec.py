@@ -258,6 +258,14 @@ class NodeHealth(View, frozen=True, omit_defaults=True):
     node_group: int | None = None
 
 
+class DataMemory(View, frozen=True):
+    """A data node's DataMemory, as last read."""
+
+    pod: str
+    used_percent: Annotated[int, _about("It is updated only when it is 3 or more off."), INT32]
+    size_bytes: int
+
+
 class Status(View, frozen=True):
     """The cluster as it is."""
 
@@ -271,6 +279,7 @@ class Status(View, frozen=True):
     mysql_servers: Annotated[int, _about("SQL server pods, for the scale subresource."), INT32] = 0
     mysql_selector: Annotated[str, _about("Selects those pods, for the scale subresource.")] = ""
     nodes: Annotated[tuple[NodeHealth, ...], LIST_ATOMIC] = ()
+    data_memory: Annotated[tuple[DataMemory, ...], LIST_ATOMIC] = ()
     certificates: Certificates = ()
     restore: RestoreStatus | None = None
     conditions: Conditions = ()

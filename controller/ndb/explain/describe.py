@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
+from controller.kube.quantity import format_quantity
 from controller.ndb.api.names import NodeType
-from controller.ndb.api.spec import NodeHealth
+from controller.ndb.api.spec import DataMemory, NodeHealth
 from controller.ndb.context import NdbContext
 from controller.ndb.decide import restarts
 from controller.ndb.plan.stored import Plan
-from controller.ndb.stages import status
+from controller.ndb.stages import database_metrics, status
 from controller.ndb.state.observed import Pod
 from controller.runtime import Table
 from controller.runtime.explain import ready_of
@@ -35,7 +36,9 @@ def describe(ctx: NdbContext) -> list[Table]:
         title = node_type.plural[0].upper() + node_type.plural[1:]
         if node_type is NodeType.DATA:
             rows.sort(key=lambda row: (len(row[0]), row[0]))
-            tables.append(Table(title, _COLUMNS, tuple(rows), shortfall))
+            memory = database_metrics.reported_memory(ctx)
+            with_memory = tuple((*row[:4], _memory(memory.get(row[2])), *row[4:]) for row in rows)
+            tables.append(Table(title, (*_COLUMNS[:4], "Memory", *_COLUMNS[4:]), with_memory, shortfall))
         else:
             tables.append(Table(title, _COLUMNS[1:], tuple(row[1:] for row in rows), shortfall))
     return tables
@@ -60,6 +63,10 @@ def _state(pod: Pod | None, node: NodeHealth | None) -> str:
     if not pod.ready:
         return "not ready"
     return node.state.lower().replace("_", " ") if node else "ready"
+
+
+def _memory(memory: DataMemory | None) -> str:
+    return f"{memory.used_percent}% of {format_quantity(memory.size_bytes, binary=True)}" if memory else ""
 
 
 def _note(plan: Plan, pod: Pod | None) -> str:

@@ -133,9 +133,7 @@ def _resources(ctx: NdbContext, old: Plan, new: Plan) -> Iterator[Step]:
             reason = "new settings" if before["spec"]["type"] == kind else f"becomes a {kind}"
             yield Step("update", SERVICES.kind, after["metadata"]["name"], reason)
     for pod, patch in pod_metadata.patches(ctx, new):
-        yield Step(
-            "update", "Pod", pod.name, f"{' and '.join(patch['metadata'])}, in place; it does not restart"
-        )
+        yield Step("update", "Pod", pod.name, f"{' and '.join(patch['metadata'])}; it does not restart")
     for node_type in NodeType:
         is_remade = inputs.template_sources(old, node_type) != inputs.template_sources(new, node_type)
         if is_remade and old.inputs[node_type] == new.inputs[node_type]:

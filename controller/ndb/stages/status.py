@@ -11,7 +11,7 @@ from controller.ndb.api.spec import NodeHealth, Spec
 from controller.ndb.clients.mgm.port import ClusterStatus, ManagementError
 from controller.ndb.context import NdbContext
 from controller.ndb.decide import consent, health, planned_downtime, repairs, restarts
-from controller.ndb.stages import network
+from controller.ndb.stages import database_metrics, network
 from controller.ndb.stages.accept_spec import REFUSED
 from controller.ndb.state.observed import Nodes
 from controller.runtime import Outcome
@@ -46,6 +46,7 @@ def report(ctx: NdbContext, outcome: Outcome) -> None:
     if ctx.has_plan and ctx.was_up:
         _report_health(ctx, outcome)
     if ctx.has_plan:
+        database_metrics.report(ctx, reported_nodes(ctx))
         storage_status.report_risk(ctx)
         _report_consent(ctx)
         network.report_missing_policy(ctx)

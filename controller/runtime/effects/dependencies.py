@@ -1,6 +1,6 @@
 """The parts that a SyncContext is built from. Some last for one sync, and some are kept between syncs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from controller.runtime.effects.memory import Memory
 from controller.runtime.effects.referenced import Known, References
 from controller.runtime.effects.snapshot import Snapshot
 from controller.runtime.effects.task_pool import TaskPool
+from controller.runtime.monitoring import Sample
 from controller.runtime.watches import Watch
 from informers import Object, Resource
 
@@ -40,6 +41,7 @@ class SyncOutput(msgspec.Struct):
     wake_is_fallback: bool = False  # no stage set a timer, so the runtime did
     # The children that `ctx.ensure` found to differ from their manifests, by kind and key, with the first field.
     outdated_children: dict[tuple[Resource, str], str] = {}
+    samples: Callable[[], Iterable[Sample]] | None = None
 
 
 class SyncDependencies(msgspec.Struct):

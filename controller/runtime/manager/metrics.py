@@ -1,7 +1,7 @@
 """Prometheus metrics, under client-go's and controller-runtime's names wherever those have one."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ from controller.runtime.definition import Controller
 from controller.runtime.loop.reconciler import SyncReport
 from controller.runtime.manager.server import Page
 from controller.runtime.manager.workers import ControllerRunner
-from controller.runtime.monitoring import is_monitored
+from controller.runtime.monitoring import Sample, is_monitored
 from controller.runtime.results import Continue, Done, RequeueAfter, Retry, Stop, Terminal
 from informers import MalformedObject, Object, SharedInformer, View
 from informers.objects import split_key
@@ -95,6 +95,7 @@ class Metrics:
         self._host = host
         self._sync_deadline = sync_deadline
         self._in_sync: dict[tuple[str, str, str], bool] = {}
+        self._samples: dict[tuple[str, str, str], Callable[[], Iterable[Sample]]] = {}
 
         # These return a cached `labels` method, since looking up a series costs more than updating it.
         def counter(name: str, text: str, *labels: str) -> Any:
@@ -151,14 +152,20 @@ class Metrics:
             return
         if outcome.failed:
             self._count_failure(report)
+        place = name, report.controller.resource.kind, report.object.key
         # A controller of other people's objects, such as pods, would add a series for each.
         if report.controller.synced_condition and is_monitored(report.object.labels):
-            self._in_sync[name, report.controller.resource.kind, report.object.key] = outcome.converged
+            self._in_sync[place] = outcome.converged
         else:
-            self.forgotten(report.controller, report.object.key)
+            self._in_sync.pop(place, None)
+        if not is_monitored(report.object.labels):
+            self._samples.pop(place, None)
+        elif report.output.samples:
+            self._samples[place] = report.output.samples
 
     def forgotten(self, controller: Controller[Any], key: str) -> None:
-        self._in_sync.pop((controller.name, controller.resource.kind, key), None)
+        for series in (self._in_sync, self._samples):
+            series.pop((controller.name, controller.resource.kind, key), None)
 
     def page(self, observed: Observed) -> Page:
         # A former leader's caches have stopped, and its series would contradict the new leader's.
@@ -167,6 +174,7 @@ class Metrics:
             *map(_without_creation_times, self._registry.collect()),
             *((self._resources(), _conditions(observed.runners)) if is_leading else ()),
             *(_own_gauges(observed.runners) if is_leading else ()),
+            *(self._exported() if is_leading else ()),
             *_queues(observed.runners),
             *_informers(observed.informers),
             *_process(observed),
@@ -182,6 +190,17 @@ class Metrics:
         }
         for failure in filter(happened.get, happened):
             self._failures[failure](report.controller.name).inc()
+
+    def _exported(self) -> Iterable[Metric]:
+        families: dict[str, Metric] = {}
+        for (_, kind, key), samples in self._samples.copy().items():
+            namespace, name = split_key(key)
+            for sample in samples():
+                if sample.name not in families:
+                    families[sample.name] = Metric(sample.name, sample.description, "gauge")
+                labels = {**sample.labels, "kind": kind, "namespace": namespace, "name": name}
+                families[sample.name].add_sample(sample.name, labels, float(sample.value))
+        return families.values()
 
     def _resources(self) -> Metric:
         return _gauge(

@@ -718,6 +718,26 @@ spec:
                   - pod
                   - state
                 x-kubernetes-list-type: atomic
+              dataMemory:
+                type: array
+                items:
+                  type: object
+                  description: A data node's DataMemory, as last read.
+                  properties:
+                    pod:
+                      type: string
+                    usedPercent:
+                      type: integer
+                      format: int32
+                      description: It is updated only when it is 3 or more off.
+                    sizeBytes:
+                      type: integer
+                      format: int64
+                  required:
+                  - pod
+                  - usedPercent
+                  - sizeBytes
+                x-kubernetes-list-type: atomic
               certificates:
                 type: array
                 items:

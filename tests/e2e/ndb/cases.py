@@ -85,6 +85,26 @@ class NdbCases:
         assert clients.failures == []
         database.assert_no_row_is_lost()
 
+    def test_the_status_has_the_metrics_of_the_data_memory(self, database):
+        shown = eventually(
+            lambda: database.resource()["status"].get("dataMemory"), "the memory is in the status"
+        )
+        assert [(entry["pod"], entry["sizeBytes"]) for entry in shown] == [
+            (pod, 100 << 20) for pod in DATA_PODS
+        ]
+        assert all(0 < entry["usedPercent"] < 50 for entry in shown)
+
+    def test_a_label_reaches_the_running_pods_and_restarts_nothing(self, database):
+        sections = ("managementNode", "dataNode", "mysqlNode")
+        for team in ("shop", None):
+            mark = database.change({name: {"ndbPodSpec": {"labels": {"team": team}}} for name in sections})
+            database.wait_until_up_to_date()
+            assert [pod["metadata"]["labels"].get("team") for pod in database.pods()] == [team] * len(
+                ALL_PODS
+            )
+            assert database.history.created_since(mark) == []
+        assert database.restarted_containers() == []
+
     def test_a_change_restarts_each_pod_once_in_order_and_keeps_the_rows(self, database, disturb):
         with Clients(database) as clients:
             mark = database.change(

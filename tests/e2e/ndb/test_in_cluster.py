@@ -1,10 +1,13 @@
 """NdbCluster under the chart's Deployment: two replicas, namespaced rights, `restricted` pods throughout."""
 
+import re
+from collections import defaultdict
+
 import pytest
 
 from tests.e2e.cluster import eventually
 from tests.e2e.ndb.cases import NdbCases
-from tests.e2e.ndb.database import NAME
+from tests.e2e.ndb.database import NAME, SQL_PODS
 from tests.e2e.releases import NDB_RELEASE
 
 
@@ -28,6 +31,31 @@ class TestInCluster(NdbCases):
         assert peer["namespaceSelector"]["matchLabels"].items() <= namespace["metadata"]["labels"].items()
         for pod in NDB_RELEASE.ready_pods(cluster):
             assert peer["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+
+    def test_the_leader_exports_the_databases_metrics(self, node, cluster, database):
+        holder = NDB_RELEASE.lease_holder(cluster)
+        (leader,) = [
+            pod for pod in NDB_RELEASE.ready_pods(cluster) if holder.startswith(pod["metadata"]["name"])
+        ]
+        address = leader["status"]["podIP"]
+        get = rf"exec 3<>/dev/tcp/{address}/8080; printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3; cat <&3"
+
+        def scrape():
+            page = node.run("bash", "-c", get)
+            values = defaultdict(list)
+            for name, value in re.findall(r"^kubestage_ndb_(\w+)\{.*\} (\S+)", page, re.MULTILINE):
+                values[name].append(float(value))
+            assert len(values["data_memory_used_bytes"]) == len(values["sql_connections"]) == 2, values
+            return values
+
+        values = eventually(scrape, "both data nodes and both SQL servers have been read", 90)
+        print(dict(values))
+        query = "SELECT DISTINCT total FROM ndbinfo.memoryusage WHERE memory_type = 'Data memory'"
+        size = values["data_memory_used_bytes"][0] + values["data_memory_free_bytes"][0]
+        assert size == int(database.sql(SQL_PODS[0], query))
+        assert values["redo_log_size_bytes"] == [16 * 16 * 2**20] * 2
+        assert min(values["redo_buffer_size_bytes"] + values["sql_connections"]) > 0
+        assert (values["node_state"], values["api_slots_used"]) == ([1] * 6, [4])
 
     def test_the_charts_rights_were_enough(self, node, cluster, database):
         NDB_RELEASE.assert_never_refused(node, cluster)

@@ -22,6 +22,7 @@ def test_sql_servers_change_with_the_fewest_restarts(sandbox, namespace, operato
     scaling_within_the_slots_restarts_nothing(cluster, kubectl)
     more_slots_restart_the_nodes_that_count_them(cluster)
     load_balancers_keep_their_addresses(cluster)
+    settings_come_and_go_without_a_restart(cluster)
     root_follows_its_host_and_its_secret(cluster)
 
 
@@ -76,6 +77,32 @@ def load_balancers_keep_their_addresses(cluster):
         switch = {"enableLoadBalancer": enabled}
         assert cluster.change(managementNode=switch, mysqlNode=switch) == []
         assert (services("type"), services("clusterIP")) == ([type, type], addresses)
+
+
+def settings_come_and_go_without_a_restart(cluster):
+    def service():
+        return cluster.get(SERVICES, "mysqld-ready")
+
+    before = service()["spec"]
+    balancer = {"loadBalancerClass": "example.com/lb", "loadBalancerSourceRanges": ["192.0.2.0/24"]}
+    settings = {
+        "service": balancer | {"annotations": {"internal": "true"}},
+        "ndbPodSpec": {"labels": {"team": "a"}},
+    }
+    assert cluster.change(mysqlNode=settings | {"enableLoadBalancer": True}) == []
+    assert service()["spec"].items() >= balancer.items()
+    assert cluster.get(PODS, "mysqld-0")["metadata"]["labels"]["team"] == "a"
+
+    edit = {"spec": {"ports": [before["ports"][0] | {"port": 1}], "selector": {"more": "1"}}}
+    cluster.client.patch(SERVICES, cluster.namespace, "db-mysqld-ready", edit)
+    eventually(lambda: [port["port"] for port in service()["spec"]["ports"]] == [3306])
+    with cluster.starts() as started:
+        cluster.patch(mysqlNode={"ndbPodSpec": {"priorityClassName": "missing"}})
+        cluster.fails_with("no PriorityClass with name missing")
+        cluster.change(mysqlNode={"enableLoadBalancer": False, "service": None, "ndbPodSpec": None})
+    assert (started, service()["spec"]) == ([], before)
+    assert "internal" not in service()["metadata"]["annotations"]
+    assert "team" not in cluster.get(PODS, "mysqld-0")["metadata"]["labels"]
 
 
 def root_follows_its_host_and_its_secret(cluster):

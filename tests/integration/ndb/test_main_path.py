@@ -18,14 +18,16 @@ def test_a_cluster_is_created_rolled_and_repaired(sandbox, namespace, operator, 
     kubectl("wait", "--for=condition=UpToDate", "--timeout=240s", "ndb/db")
 
     requests = running.requests()
-    assert [request for request in requests if request.verb == "get" and request.namespace == namespace] == []
+    reads = [request for request in requests if request.verb == "get" and request.namespace == namespace]
+    assert len(reads) == 10  # each Service, budget, policy and account, before it is first applied
     reports = [
         request
         for request in requests
         if request.verb != "watch" and request.resource.startswith(("events", "ndbclusters/"))
     ]
-    # Each of the seven pods may change the status when it is made and when it is ready. Two more writes end it.
-    assert 0 < len([report for report in reports if report.code < 300]) <= 2 * 7 + 2
+    # Each of the seven pods may change the status when it is made and when it is ready. Two more writes end it,
+    # and one adds the memory.
+    assert 0 < len([report for report in reports if report.code < 300]) <= 2 * 7 + 3
     row = kubectl("get", "ndb", "db", "--no-headers").split()
     assert row[:5] + row[6:] == [
         "db",
@@ -44,6 +46,9 @@ def test_a_cluster_is_created_rolled_and_repaired(sandbox, namespace, operator, 
     assert started[:2] == ["mgmd-1", "mgmd-0"]
     assert [sorted(started[2:4]), sorted(started[4:])] == [["ndbmtd-0", "ndbmtd-2"], ["ndbmtd-1", "ndbmtd-3"]]
     assert cluster.data_node_values("DataMemory") == {200 * 2**20}
+    eventually(
+        lambda: [node["sizeBytes"] for node in cluster.get()["status"]["dataMemory"]] == [200 * 2**20] * 4
+    )
     assert cluster.config_number(from_node=6) == 2
     assert cluster.has_row()
 

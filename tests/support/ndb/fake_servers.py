@@ -11,7 +11,9 @@ from controller.ndb.clients.sql.port import (
     LOCAL_USER,
     OPERATOR_USER,
     Accounts,
+    Fill,
     NdbTable,
+    NodeUsage,
     Obstacle,
     Refusal,
     Sql,
@@ -23,6 +25,7 @@ from controller.ndb.clients.sql.port import (
 from controller.runtime import Sensitive
 from controller.sandbox.ndb.management.protocol import Session
 from controller.sandbox.ndb.model.state import Certificate, RefusedError
+from controller.sandbox.ndb.model.usage import ndbinfo_rows
 from controller.sandbox.ndb.pods import tls
 from controller.sandbox.ndb.servers import engine
 from controller.sandbox.ndb.site import SqlStartError
@@ -177,6 +180,15 @@ class MemorySql(Sql):
             has_marker=site.cluster.database in self._backend.marked,
             has_local_user=(LOCAL_USER, host) in self._backend.local_accounts[site, login.pod.name],
         )
+
+    def data_node_usage(self, login):
+        tables = ndbinfo_rows(self._log_in(login)[0].cluster).values()
+        fills = [{row["node_id"]: Fill(row["used"], row["total"]) for row in rows} for rows in tables]
+        return tuple(NodeUsage(id, *(each[id] for each in fills)) for id in sorted(fills[0]))
+
+    def connections(self, login):
+        self._matching_host(self._server(login)[0], login)
+        return Fill(1, 151)
 
     def ensure_own_accounts(self, login):
         site, _ = self._log_in(login)

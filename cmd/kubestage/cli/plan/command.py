@@ -135,7 +135,9 @@ def _summary(found: Plan) -> Text:
         return Text("No changes.", "green")
     if refused := {(place, step.kind, step.name) for place, step in found.steps if step.action == "refuse"}:
         return Text(f"Refused: {_count(len(refused), 'resource')}. Nothing was changed.", "bold red")
-    pods = sum(step.kind == "Pod" and step.action not in ("create", "delete", "wait") for step in steps)
+    pods = sum(
+        step.kind == "Pod" and step.action not in ("create", "update", "delete", "wait") for step in steps
+    )
     return Text(f"{_count(len(steps), 'step')}, {_count(pods, 'pod restart')}. Nothing was changed.")
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from controller.kube.pods import PodAccess
 from controller.ndb.api.names import SQL_PORT
 from controller.ndb.clients.secure import SqlAddress, first_certificate
+from controller.ndb.clients.sql import usage
 from controller.ndb.clients.sql.connection import (
     SqlSession,
     StatementFailed,
@@ -18,7 +19,9 @@ from controller.ndb.clients.sql.port import (
     MARKER_USER,
     OPERATOR_USER,
     Accounts,
+    Fill,
     NdbTable,
+    NodeUsage,
     Obstacle,
     Refusal,
     Sql,
@@ -124,6 +127,14 @@ class SqlClient(Sql):
                 has_marker=bool(server.run(_MARKER)),
                 has_local_user=server.run(_OWN_HOST)[0] in server.run(_LOCAL_USER_HOSTS),
             )
+
+    def data_node_usage(self, login: SqlLogin) -> tuple[NodeUsage, ...]:
+        with self._session(login) as server:
+            return usage.of_data_nodes(server)
+
+    def connections(self, login: SqlLogin) -> Fill:
+        with self._session(login) as server:
+            return usage.connections(server)
 
     def ensure_own_accounts(self, login: SqlLogin) -> None:
         secret = login.password.reveal()

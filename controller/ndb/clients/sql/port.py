@@ -60,6 +60,20 @@ class NdbTable(msgspec.Struct, frozen=True, order=True):
     primaries: int
 
 
+class Fill(msgspec.Struct, frozen=True, array_like=True):
+    used: int
+    total: int
+
+
+class NodeUsage(msgspec.Struct, frozen=True):
+    """What one data node uses, in bytes. The redo figures are those of its fullest log part."""
+
+    id: int
+    data_memory: Fill
+    redo_log: Fill
+    redo_buffer: Fill
+
+
 class Obstacle(StrEnum):
     """Why a table was not redistributed."""
 
@@ -85,6 +99,16 @@ class Sql(Port):
     @query
     @abstractmethod
     def accounts(self, login: SqlLogin) -> Accounts: ...
+
+    @query
+    @abstractmethod
+    def data_node_usage(self, login: SqlLogin) -> tuple[NodeUsage, ...]:
+        """The data nodes that this server has contact with, by rising id."""
+
+    @query
+    @abstractmethod
+    def connections(self, login: SqlLogin) -> Fill:
+        """The server's clients, this one included, and how many it admits."""
 
     @effect
     @abstractmethod

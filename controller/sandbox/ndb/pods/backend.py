@@ -15,6 +15,7 @@ from controller.sandbox.errors import SandboxError
 from controller.sandbox.ndb.management import requests
 from controller.sandbox.ndb.management.protocol import Session
 from controller.sandbox.ndb.model.state import Database, ManagementServer, RefusedError, SqlNode
+from controller.sandbox.ndb.model.usage import ndbinfo_rows
 from controller.sandbox.ndb.servers import engine, tls
 from controller.sandbox.ndb.servers.listeners import Listeners
 from controller.sandbox.ndb.servers.mysql import Installation, MySql
@@ -144,6 +145,9 @@ class SocketBackend:
             with self._hold(site):
                 is_set_up = site.cluster.connected(node) and self._sql(site).database is site.cluster.database
             return f"SELECT {int(is_set_up)}"
+        if engine.asks_for_usage(statement):
+            with self._hold(site):
+                return engine.with_rows(statement, ndbinfo_rows(site.cluster))
         table = engine.reorganized_table(statement)
         while table and site.redistribution == "hangs":
             if self._closed.wait(_POLL) or node.exit:

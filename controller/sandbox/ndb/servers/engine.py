@@ -5,9 +5,10 @@ Only NDB-specific syntax is replaced, so names, quoting and privileges are still
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from controller.sandbox.ndb.model.state import RefusedError
+from controller.sandbox.ndb.model.usage import Row
 
 SCHEMA = (
     "CREATE DATABASE IF NOT EXISTS ndbinfo",
@@ -42,6 +43,7 @@ _REORGANIZE = re.compile(
 )
 _STORED_USER = re.compile(rf"(\bpriv = 'NDB_STORED_USER'|\bNDB_STORED_USER\b)|{_QUOTED}", _FLAGS)
 _BINLOG_THREAD = re.compile(r"\s*SELECT COUNT\(\*\) FROM \S+PROCESSLIST .*event from ndbcluster'", _FLAGS)
+_USAGE_TABLE = re.compile(r"\bFROM\s+ndbinfo\.(memoryusage|logspaces|logbuffers)\b", _FLAGS)
 _MAX_ROWS = re.compile(r"\bmax_rows=[1-9]", _FLAGS)
 _OWN_PARTITIONS = re.compile(r"\bPARTITIONS \d|\(PARTITION ", _FLAGS)
 _FIRST_WORD = re.compile(r"(?:\s|/\*.*?\*/|(?:\#|--\s)[^\n]*\n?)*+(\w*)", _FLAGS)
@@ -55,6 +57,25 @@ def reorganized_table(statement: str) -> str | None:
 
 def asks_for_binlog_thread(statement: str) -> bool:
     return bool(_BINLOG_THREAD.match(statement))
+
+
+def asks_for_usage(statement: str) -> bool:
+    return bool(_USAGE_TABLE.search(statement))
+
+
+def with_rows(statement: str, tables: Mapping[str, list[Row]]) -> str:
+    """Puts the rows of ndbinfo's usage tables in the place of their names."""
+
+    def derived(match: re.Match[str]) -> str:
+        rows = tables[match[1].lower()]
+        selects = (
+            "SELECT " + ", ".join(f"{value!r} AS {name}" for name, value in row.items()) for row in rows
+        )
+        return f"FROM ({' UNION ALL '.join(selects)}) AS {match[1]}"
+
+    if not all(tables.values()):
+        return failing(1296, "Got error 157 from NDBINFO")
+    return _USAGE_TABLE.sub(derived, statement)
 
 
 def refusal_to_reorganize(definition: str) -> tuple[int, str] | None:

@@ -1,6 +1,7 @@
 """Bringing a cluster up, what that costs, and what it costs once it is up."""
 
 import json
+from collections import Counter
 
 import pytest
 
@@ -92,8 +93,12 @@ def test_a_cluster_at_rest_costs_no_request_and_no_event_but_is_still_polled():
     cluster.run_for(300)
 
     assert (cluster.requests, cluster.events) == ([], [])
-    assert 2 * 9 <= len(cluster.calls) <= 2 * 11  # each management server is asked
-    assert {repr(call) for call in cluster.calls} == {"Management.status"}
+    calls = Counter(map(repr, cluster.calls))
+    assert calls.keys() == {"Management.status", "Sql.connections", "Sql.data_node_usage"}
+    readings = calls["Sql.data_node_usage"]
+    assert 4 <= readings <= 6
+    assert calls["Sql.connections"] == 2 * readings
+    assert 2 * 9 <= calls["Management.status"] <= 2 * (11 + readings)  # the end of a reading starts a sync
 
 
 def test_the_first_start_says_what_it_waits_for():
