@@ -44,7 +44,7 @@ _RELEASE_ATTEMPTS = 10
 
 
 class ShardElector(Elector):
-    """An elector whose term is its membership. `on_change` is also called after each later read of the table.
+    """An elector whose term is its membership. `on_change` is also called after each step of the term.
 
     Any thread may read `held`, `surplus` and `table`, and call `accept`, `leave` and `give`. The lock guards `held`.
     """
@@ -72,9 +72,8 @@ class ShardElector(Elector):
         self._accepting_since = math.inf
         self._leaving = False
         self._joined_at = math.inf
-        self._heard: dict[
-            str, tuple[int, float]
-        ] = {}  # each member's renewals, and when we first saw that count
+        # Each member's count of renewals, and when we first saw that count.
+        self._heard: dict[str, tuple[int, float]] = {}
 
     @property
     def runs_unsharded(self) -> bool:
@@ -127,8 +126,9 @@ class ShardElector(Elector):
         if self.loss:
             return
         # A renewal needs no read first, since its patch tests what it relies on.
-        lease = self._lease = self._lease if self._lease and self._renewal_is_due else self._fetch()
-        identity, table = self.election.identity, self._table_in(lease)
+        if self._lease is None or not self._renewal_is_due:
+            self._lease = self._fetch()
+        identity, lease, table = self.election.identity, self._lease, self._table_in(self._lease)
         if lease is None or table is None or identity not in table.members:
             self._loss = f"{self.election} no longer names this replica"
         elif (

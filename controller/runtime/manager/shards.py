@@ -147,6 +147,8 @@ class ShardKeeper:
         self._stopping = True
         self._wake.set()
         self.factory.stop(timeout=0.5)
+        if self.thread.is_alive():
+            self.thread.join(2 * _DRAIN_SECONDS)
 
     def readiness(self) -> Check:
         names = self._cached.namespaces

@@ -88,3 +88,29 @@ def test_checks_of_health_and_of_drift_are_routine(make):
     cluster = make()
     cluster.clock.advance_to(cluster.clock.monotonic() + 2 * PERIOD)
     assert cluster.operators[0].reconcilers[0].queue.stats().depth == {Priority.FRESH: 0, Priority.ROUTINE: 1}
+
+
+def test_the_children_of_one_owner_do_not_hold_up_those_of_another():
+    def child(owner, number):
+        reference = {"apiVersion": "v1", "kind": "Pod", "name": owner, "uid": owner, "controller": True}
+        manifest = widget(f"{owner}-{number}")
+        manifest["metadata"]["ownerReferences"] = [reference]
+        return manifest
+
+    cluster = FakeCluster(
+        widgets(lambda ctx: Continue()), [*(child("large", n) for n in range(9)), child("small", 0)]
+    )
+    cluster.step()
+    assert [key for key, _ in cluster.outcomes[:2]] == ["default/large-0", "default/small-0"]
+
+
+def test_a_resync_of_children_does_not_sync_their_owner_again():
+    cluster = FakeCluster(widgets(), [widget(size=3)])
+    cluster.settle()
+    (operator,) = cluster.operators
+    (reconciler,) = operator.reconcilers
+    own, children = reconciler.caches.informers
+    children.resync()
+    assert (len(children.store), len(reconciler.queue)) == (3, 0)
+    own.resync()
+    assert len(reconciler.queue) == 1
