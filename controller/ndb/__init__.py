@@ -15,6 +15,7 @@ plan/, config/      the stored plan; NDB parameters and option files
 clients/, api/      the ports to the cluster's servers; the resource's fields and names
 """
 
+from dataclasses import replace as with_fields
 from typing import Any
 
 from msgspec.structs import replace
@@ -38,7 +39,13 @@ __all__ = ["OPERATOR", "Settings", "controllers", "crds", "ports"]
 
 
 def controllers(settings: Settings) -> list[Controller[Any]]:
-    return [*definition.controllers(settings), backups.controller(settings), schedules.controller(settings)]
+    parts: list[Controller[Any]] = [
+        *definition.controllers(settings),
+        backups.controller(settings),
+        schedules.controller(settings),
+    ]
+    # All or none: otherwise two replicas would write in one namespace.
+    return [with_fields(controller, sharded=True) for controller in parts]
 
 
 def ports(pods: PodAccess) -> Ports:

@@ -11,6 +11,7 @@ from controller.kube.election.shard_table import SHARDS_ANNOTATION, renewal_key,
 from controller.kube.resources import LEASES
 from informers import Object
 from kubestage.cli.presence import missing_leader_warning, placement
+from kubestage.cli.registry import NAMES, Registry
 from kubestage.cli.status.replicas import replicas_of
 from tests.support.runtime.lease_server import LeaseServer
 
@@ -152,6 +153,11 @@ def test_status_names_the_holder_and_warns_of_a_silent_one(group):
     assert (
         missing_leader_warning([silent], "sets", "shop", now) == f"no live replica holds its shard, {shard}"
     )
+
+
+def test_only_the_slo_controller_stays_on_one_replica():
+    unsharded = {name for name in NAMES for each in Registry().controllers([name]) if not each.sharded}
+    assert unsharded == {"slo"}
 
 
 KINDS = {
