@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pymysql
 
-from controller.kube.pods import PodAddress, PodIpAccess
+from controller.kube.pods import PodIpAccess
 from controller.kube.resources import PODS, SECRETS
 from controller.ndb.api.names import NDB_CLUSTERS
 from controller.ndb.clients.mgm.client import ManagementClient
+from controller.ndb.state.observed import read_pod
+from controller.ndb.tls.store import Store
 from tests.support.sandbox.polling import eventually
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "ndbcluster"
@@ -103,7 +105,13 @@ class Running:
         return {name: pod["metadata"]["uid"] for name, pod in self.pods().items()}
 
     def address(self, pod):
-        return PodAddress(self.namespace, f"{self.name}-{pod}", self.get(PODS, pod)["status"]["podIP"])
+        store = Store.of(self.client.get(SECRETS, self.namespace, f"{self.name}-ndb-certificates"))
+        return store.address_of(read_pod(self.client.get(PODS, self.namespace, f"{self.name}-{pod}")))
+
+    def secret(self, suffix):
+        return {
+            key: base64.b64decode(value).decode() for key, value in self.get(SECRETS, suffix)["data"].items()
+        }
 
     def status(self):
         return MANAGEMENT.status(self.address("mgmd-0"))
@@ -122,7 +130,7 @@ class Running:
         return {node.volume.files.password for node in self.data_nodes().values()}
 
     def root_password(self):
-        return base64.b64decode(self.get(SECRETS, "mysqld-root-password")["data"]["password"]).decode()
+        return self.secret("mysqld-root-password")["password"]
 
     def sql(self, statement, *, pod="mysqld-0", password=None, source="127.0.0.1"):
         """Runs SQL as root from `source`. Returns the rows, or the error number if the login is refused."""
