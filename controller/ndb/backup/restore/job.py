@@ -47,7 +47,9 @@ def build(
         init.append(jobs.helper("fetch", source.request, place=source.place, mounts=[*keys, _MEMORY]))
         if source.request.time:
             main.append(jobs.helper("replay", place=source.place, mounts=keys))
-    job = jobs.job(name(names, attempt), jobs.pod(ROLE, main, init=init), seconds=_DEADLINE_SECONDS)
+    # An attempt that is stopped has nothing to save.
+    pod = jobs.pod(ROLE, main, init=init, terminationGracePeriodSeconds=2)
+    job = jobs.job(name(names, attempt), pod, seconds=_DEADLINE_SECONDS)
     return job | {"metadata": job["metadata"] | {"annotations": {INPUTS: inputs(plan)}}}
 
 

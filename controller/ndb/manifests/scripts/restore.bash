@@ -122,9 +122,10 @@ if [[ $state == 'in use' ]]; then
   result=$(recorded value "name = '$finished'")
   [[ -n $result ]] || result='{"ending":"DataKept"}'
 elif [[ $state == unfinished || -e $chosen ]]; then
+  began=$SECONDS
   if [[ $state == unfinished ]]; then drop_unfinished_restore; else begin_restore; fi
   [[ ! -e $chosen ]] || restore
-  end_restore
+  end_restore "$began"
 fi
 stop_server
 echo "{\"result\":$result}" >"$NDB_BACKUP_REPORT"

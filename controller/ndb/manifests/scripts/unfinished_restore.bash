@@ -24,7 +24,12 @@ begin_restore() {
   here --execute="CREATE TABLE mysql.$unfinished (id INT, PRIMARY KEY USING HASH (id)) ENGINE=NDBCLUSTER"
 }
 
+# Usage: end_restore SECONDS_AT_ITS_START
+# When all data nodes crash they lose their last commits, and a step that connects afterwards cannot tell.
 end_restore() {
+  local uptime
+  uptime=$(here --execute='SELECT MAX(uptime) FROM ndbinfo.nodes')
+  ((uptime >= SECONDS - $1)) || fail "Every data node has restarted during the restore, so rows may be missing."
   here --execute="DROP TABLE mysql.$unfinished"
 }
 

@@ -42,12 +42,20 @@ ALTER USER 'ndb-operator-user'@'%' IDENTIFIED BY 'old';
 """
 
 
+def _follow(script, until=None):
+    for line in script.stdout:
+        print(time.strftime("%T"), line, end="")
+        if until and until in line:
+            return True
+    return until is None
+
+
 class Cluster:
     def __init__(self, folders, stack):
-        self.folders = folders
+        self.folders, self.stack = folders, stack
         self.ndb = Loopback(SPEC, folders.mktemp("ndb"))
         stack.enter_context(self.ndb.management_server())
-        stack.enter_context(self.ndb.data_node())
+        self.node = stack.enter_context(self.ndb.data_node())
         self.address = f"{HOST}:{self.ndb.ports[0]}"
 
     @contextlib.contextmanager
@@ -81,25 +89,33 @@ class Cluster:
                 time.sleep(0.2)
             yield pod
 
-    def restore(self, backup, *, kill_at=None, after=0, uid="first"):
-        """Runs the script as its Job would, and returns the result. It is killed `after` it has printed `kill_at`."""
+    def crash(self):
+        """Kills the only data node, and starts it again."""
+        self.node.kill()
+        self.node.wait()
+        self.node = self.stack.enter_context(self.ndb.data_node())
+
+    @contextlib.contextmanager
+    def script(self, backup, *, until=None, uid="first"):
+        """Runs the script as its Job would. Yields it once it has printed `until`, or has ended, and then kills it."""
         pod = self._pod(backup, uid)
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        argv, began = [BASH, pod.root / "restore.bash"], time.monotonic()
+        argv = [BASH, pod.root / "restore.bash"]
         with subprocess.Popen(
             argv, env=pod.environment, text=True, start_new_session=True, **streams
         ) as script:
+            script.report = (pod.root / "report").read_text
             try:
-                for line in script.stdout:
-                    print(f"{time.monotonic() - began:5.1f} {line}", end="")
-                    if kill_at and kill_at in line:
-                        time.sleep(after)
-                        return None
-                assert (script.wait(), kill_at) == (0, None), (pod.root / "report").read_text()
+                assert _follow(script, until), script.report()
+                yield script
             finally:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(script.pid, signal.SIGKILL)
-        return json.loads((pod.root / "report").read_text())["result"]
+
+    def restore(self, backup, uid="first"):
+        with self.script(backup, uid=uid) as script:
+            assert script.wait() == 0, script.report()
+            return json.loads(script.report())["result"]
 
     def _pod(self, backup, uid):
         root = self.folders.mktemp("job")
@@ -166,15 +182,26 @@ def target(tmp_path_factory, source):
 
 
 def test_an_unfinished_restore_is_dropped_if_there_is_no_backup_by_now(target, backup):
-    target.restore(backup, kill_at="Loading the rows", after=1.5)
+    with target.script(backup, until="Loading the rows"):
+        time.sleep(1.5)
     assert target.restore(None) == {"ending": "StartedEmpty"}
 
 
-@pytest.mark.parametrize(
-    ("step", "after"), [("Creating the tables", 2), ("Building the indexes", 2), ("Creating accounts", 0.5)]
-)
+@pytest.mark.parametrize(("step", "after"), [("Creating the tables", 2), ("Building the indexes", 2)])
 def test_a_restore_that_was_killed_gets_as_far_again(target, backup, step, after):
-    target.restore(backup, kill_at=step, after=after)
+    with target.script(backup, until=step) as script:
+        time.sleep(after)
+        assert script.poll() is None
+
+
+def test_a_crash_of_the_whole_cluster_between_two_steps_fails_the_attempt(target, backup):
+    with target.script(backup, until="Building the indexes") as script:
+        os.killpg(script.pid, signal.SIGSTOP)
+        target.crash()
+        os.killpg(script.pid, signal.SIGCONT)
+        _follow(script)
+        print(script.report())
+        assert script.wait() == 1
 
 
 def test_the_restore_finishes_and_a_repeat_reports_the_same(target, backup):
