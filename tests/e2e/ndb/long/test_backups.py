@@ -1,6 +1,7 @@
 """Taking backups on the real engine, into a real S3 server and a claim, with failures in each phase."""
 
 import json
+import time
 
 import pytest
 
@@ -77,12 +78,17 @@ def test_a_backup_that_is_deleted_midway_leaves_nothing(namespace, database, s3)
     assert_left_nothing(database, s3, status | {"mayHaveFiles": False})
 
 
-def test_a_backup_outlasts_a_restart_of_the_store_and_of_the_operator(namespace, cluster, database, s3):
+def test_a_backup_outlasts_the_death_of_the_store_in_each_phase(namespace, database, s3):
+    s3.kill()
     backups.begin(namespace, "outage", deletionPolicy="Delete")
+    eventually(
+        lambda: namespace.get("ndbbackups", "outage").get("status", {}).get("mayHaveFiles"), "its pods run"
+    )
+    time.sleep(5)
+    s3.start()
     backups.wait_for(namespace, "outage", "Snapshotting")
     s3.kill()
     backups.wait_for(namespace, "outage", "Uploading")
-    cluster.within(NDB_RELEASE.namespace).kubectl("delete", "pods", "--all", "--wait=false")
     s3.start()
 
     status = backups.wait_for(namespace, "outage")
@@ -93,17 +99,46 @@ def test_a_backup_outlasts_a_restart_of_the_store_and_of_the_operator(namespace,
     assert_left_nothing(database, s3, status)
 
 
-def test_a_data_node_that_dies_fails_the_backup_which_leaves_nothing(namespace, database, s3):
-    backups.begin(namespace, "crashed")
-    eventually(lambda: backups.files_on(database, DATA_PODS[0]), "NDB writes")
-    database.signal(DATA_PODS[1], "KILL")
-
-    status = backups.wait_for(namespace, "crashed")
-
-    print(status["cause"])
-    assert (status["phase"], status["cause"]["reason"]) == ("Failed", "SnapshotFailed")
+@pytest.mark.parametrize(
+    ("victim", "phase", "ending"),
+    [
+        ("node", "Snapshotting", "Failed"),
+        ("operator", "Snapshotting", "Completed"),
+        ("node", "Uploading", "Completed"),
+        ("operator", "Starting", "Completed"),
+        ("operator", "Uploading", "Completed"),
+        ("node", "Starting", "Failed"),
+    ],
+)
+def test_a_backup_ends_whole_or_leaves_nothing_whoever_dies(
+    node, cluster, database, s3, victim, phase, ending
+):
+    namespace, name = database.cluster, f"{victim}-{phase.lower()}"
     database.wait_until_up_to_date()
-    assert_left_nothing(database, s3, status)
+    backups.begin(namespace, name)
+    backups.wait_for(namespace, name, "Starting" if phase == "Starting" else "Snapshotting")
+    if phase == "Snapshotting":
+        eventually(lambda: backups.files_on(database, DATA_PODS[0]), "NDB writes")
+    if phase == "Uploading":
+        s3.kill()  # This upload would otherwise be over in a second.
+        backups.wait_for(namespace, name, phase)
+
+    if victim == "node":
+        database.signal(DATA_PODS[1], "KILL")
+    else:
+        NDB_RELEASE.kill_leader(node, cluster)
+    if phase == "Uploading":
+        s3.start()
+
+    status = backups.wait_for(namespace, name)
+    print(status.get("cause"))
+    assert status["phase"] == ending, status
+    database.wait_until_up_to_date()
+    if ending == "Completed":
+        assert f"{backups.folder(status)}/manifest.json" in s3.paths()
+    else:
+        assert status["cause"]["reason"] == "SnapshotFailed"
+        assert_left_nothing(database, s3, status)
 
 
 def test_the_charts_rights_were_enough(node, cluster, database):
