@@ -21,6 +21,7 @@ GROUPS = {
     "leases": "apis/coordination.k8s.io/v1",
     "ndbclusters": "apis/mysql.oracle.com/v1",
     "ndbbackups": "apis/kubestage.io/v1alpha1",
+    "ndbbackupschedules": "apis/kubestage.io/v1alpha1",
     "jobs": "apis/batch/v1",
     "collasets": "apis/apps.kusionstack.io/v1alpha1",
     "customresourcedefinitions": "apis/apiextensions.k8s.io/v1",
