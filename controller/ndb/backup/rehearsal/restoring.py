@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
+from controller.ndb.api.restore_spec import RestoreSpec
+from controller.ndb.api.spec import NdbCluster
+from controller.ndb.backup.restore.status import RESTORED, RETRYING, RUNNING
 from controller.runtime import holds
 from controller.runtime.conditions import READY, STALLED, find_condition, stored_status
 from informers import Object
-
-_RESTORED = "Restored"
-# The reasons of that condition after which the restore goes on.
-_UNDER_WAY = ("Restoring", "RestoreRetrying")
 
 
 class Progress(NamedTuple):
@@ -19,19 +18,18 @@ class Progress(NamedTuple):
 
 def progress(cluster: Object) -> Progress:
     status = stored_status(cluster)
-    restored = find_condition(status, _RESTORED)
-    if holds(cluster, _RESTORED):
+    restored = find_condition(status, RESTORED)
+    if holds(cluster, RESTORED):
         if holds(cluster, READY):
             return Progress(done=True)
-    elif restored and restored.get("reason") not in _UNDER_WAY:
+    elif restored and restored.get("reason") not in (RUNNING, RETRYING):
         return Progress(refused=True, message=restored.get("message", ""))
     # A stalled cluster may yet come up, as when a node is added for it, so only the deadline ends that.
     told = find_condition(status, STALLED if holds(cluster, STALLED) else READY) or {}
     return Progress(message=told.get("message") or f"NdbCluster {cluster.name} has had no sync")
 
 
-def backup_in_use(cluster: Object) -> str:
-    """The id of the backup that the cluster is being restored from, or empty."""
-    status = stored_status(cluster)
-    is_restoring = (find_condition(status, _RESTORED) or {}).get("reason") in _UNDER_WAY
-    return str((status.get("restore") or {}).get("backupId", "")) if is_restoring else ""
+def under_way(cluster: Object) -> RestoreSpec | None:
+    """What the cluster is being restored from, if it is."""
+    reason = (find_condition(stored_status(cluster), RESTORED) or {}).get("reason")
+    return cluster.view(NdbCluster).spec.restore if reason in (RUNNING, RETRYING) else None

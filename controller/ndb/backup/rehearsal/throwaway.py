@@ -12,6 +12,7 @@ from controller.ndb.api.names import EPHEMERAL, UNCHECKED_PARAMETERS, Names, Nod
 from controller.ndb.api.schedule_spec import RunningRehearsal
 from controller.ndb.api.settings import Settings
 from controller.ndb.api.spec import NdbCluster
+from controller.ndb.checks.tls_rules import is_too_old
 from controller.ndb.manifests import network_policy
 from controller.runtime.monitoring import UNMONITORED
 from informers import Manifest, Object
@@ -36,15 +37,15 @@ def name_prefix(schedule: str) -> str:
 
 
 def cluster(source: Object, schedule: str, rehearsal: RunningRehearsal) -> Manifest:
-    given = source.to_dict()["spec"]
+    given, wanted = source.to_dict()["spec"], source.view(NdbCluster).spec
     spec = _only(given, _OF_THE_CLUSTER) | {
         kind.field: _section(given.get(kind.field) or {}) for kind in NodeType
     }
-    my_cnf = source.view(NdbCluster).spec.mysql_node.my_cnf
+    my_cnf = wanted.mysql_node.my_cnf
     spec["mysqlNode"] |= {"nodeCount": 1, "myCnf": f"{my_cnf}\n{_QUIET_SERVER}" if my_cnf else _QUIET_SERVER}
     spec |= {"volumeRetention": "Delete", "restore": {"backupName": rehearsal.backup_name}}
-    if "enabled" in (given.get("tls") or {}):
-        spec["tls"] = {"enabled": given["tls"]["enabled"]}
+    if wanted.tls.enabled is False or is_too_old(wanted.image):
+        spec["tls"] = {"enabled": False}
     metadata = {
         "name": rehearsal.cluster_name,
         "labels": {SCHEDULE_LABEL: schedule, UNMONITORED: "true"},

@@ -11,7 +11,7 @@ from controller.ndb.api.spec import NdbCluster
 from controller.ndb.backup.jobs.builder import Builder, job_name
 from controller.ndb.backup.jobs.contract import Place
 from controller.ndb.backup.jobs.outcome import JobState, job_state
-from controller.ndb.backup.rehearsal.restoring import backup_in_use
+from controller.ndb.backup.rehearsal import restoring
 from controller.ndb.backup.schedule import runs
 from controller.ndb.backup.schedule.context import Record, ScheduleContext
 from controller.ndb.backup.schedule.retention import Pruned, PruneRequest
@@ -42,11 +42,15 @@ def apply_retention(ctx: ScheduleContext) -> StageResult:
 
 
 def spared_ids(ctx: ScheduleContext) -> tuple[str, ...]:
-    """The backups that are being restored in this namespace, and the last that a rehearsal has proved."""
+    """The backups that restores in this namespace name, and the last that a rehearsal has proved."""
     state = ctx.state
     proved = state.last_good_rehearsal if ctx.spec.rehearsal else None
     ids = {rehearsal.backup_id for rehearsal in (state.rehearsal, proved) if rehearsal}
-    ids |= {backup_in_use(cluster) for cluster in ctx.list(NDB_CLUSTERS)}
+    for restore in filter(None, map(restoring.under_way, ctx.list(NDB_CLUSTERS))):
+        ids |= {
+            restore.backup_id,
+            *(each.status.id for each in ctx.records if each.name == restore.backup_name),
+        }
     return tuple(sorted(ids - {""}))
 
 

@@ -10,6 +10,7 @@ from controller.ndb.api.schedule_spec import LOG_BASE, NDB_BACKUP_SCHEDULES
 from controller.ndb.backup.jobs import contract
 from controller.ndb.backup.stored import catalog
 from controller.ndb.backup.stored.folder import FolderStore
+from tests.support.ndb.fake_cluster import ndb_cluster
 from tests.support.ndb.fake_schedule import STORAGE, ScheduledCluster, run_helper, schedule, store_backup
 
 
@@ -133,6 +134,18 @@ def test_a_new_schedule_of_the_same_name_goes_by_what_the_store_holds():
     cluster.apply(schedule(keep={"count": 2}))
     cluster.settle()
     assert cluster.stored_days == ["0103", "0104"]
+
+
+@pytest.mark.parametrize(("field", "key"), [("backupName", "name"), ("backupId", "id")])
+def test_a_backup_stays_while_a_cluster_is_restored_from_it(field, key):
+    cluster = ScheduledCluster.running(keep={"count": 1})
+    cluster.restores_end = None
+    cluster.apply(ndb_cluster("copy", restore={field: cluster.status["lastGoodBackup"][key]}))
+    cluster.run_days(2)
+    assert cluster.stored_days == ["0101", "0102"]
+    cluster.restores_end = "Restored"
+    cluster.run_days(1)
+    assert cluster.stored_days == ["0103"]
 
 
 def test_nothing_expires_while_backups_fail():
