@@ -621,6 +621,9 @@ spec:
                   encryptionSecretName:
                     type: string
                     description: A Secret whose key `password` encrypts backups. The default is tdeSecretName.
+                  archiveLogs:
+                    type: boolean
+                    description: Keeps the binary log there too, for a restore to a time. It restarts the SQL servers.
                 required:
                 - storage
               restore:
@@ -862,6 +865,44 @@ spec:
                     - recoveredTo
                 required:
                 - startTime
+              recovery:
+                type: object
+                description: The times that the archived log can recover, oldest first.
+                properties:
+                  windows:
+                    type: array
+                    items:
+                      type: object
+                      description: Any time in it can be recovered.
+                      properties:
+                        from:
+                          type: string
+                          format: date-time
+                        to:
+                          type: string
+                          format: date-time
+                          description: Absent while it lasts, and the archive is within a minute of now.
+                      required:
+                      - from
+                    x-kubernetes-list-type: atomic
+                  gaps:
+                    type: array
+                    items:
+                      type: object
+                      description: No time in it can be recovered.
+                      properties:
+                        from:
+                          type: string
+                          format: date-time
+                        to:
+                          type: string
+                          format: date-time
+                          description: Absent until there is a new backup.
+                        cause:
+                          type: string
+                      required:
+                      - from
+                    x-kubernetes-list-type: atomic
               conditions:
                 type: array
                 items:

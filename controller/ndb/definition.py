@@ -19,6 +19,8 @@ from controller.ndb.api.backup_spec import NDB_BACKUPS
 from controller.ndb.api.names import CLUSTER_LABEL, NDB_CLUSTERS, Names
 from controller.ndb.api.settings import Settings
 from controller.ndb.api.spec import NdbCluster
+from controller.ndb.backup.logs import stages as logs
+from controller.ndb.backup.logs import status as log_status
 from controller.ndb.backup.restore import preview as restore_preview
 from controller.ndb.backup.restore import stages as restore
 from controller.ndb.backup.restore import status as restore_status
@@ -76,6 +78,7 @@ STAGES: tuple[Stage[NdbContext], ...] = (
     independent(resources.label_pods),
     independent(sql_certificates.reload_sql_certificate),
     independent(accounts.check_accounts),
+    independent(logs.archive_logs),
     node_certificates.check_certificates,
     repair.repair_nodes,
     stopping.stop_data_nodes,
@@ -112,11 +115,11 @@ RULES = (
     # The NdbCluster itself is patched only to set its finalizer.
     Rule(NDB_CLUSTERS, ("patch",)),
     # Where OwnerReferencesPermissionEnforcement is on, changing an object's owners needs `delete`.
-    # Pods and claims are created only in dry runs, and while nodes move onto claims.
+    # Apart from the archiver, pods and claims are created only in dry runs, and while nodes move onto claims.
     *(Rule(resource, ("create", "patch", "delete")) for resource in _CHILDREN),
     Rule(JOBS, ("create", "delete")),
     # Read and not watched, so that clusters are served where that CRD is not installed yet.
-    Rule(NDB_BACKUPS, ("get",)),
+    Rule(NDB_BACKUPS, ("get", "list", "create", "delete")),
 )
 
 
@@ -142,10 +145,15 @@ def controllers(settings: Settings) -> list[Controller[NdbContext]]:
             report=_report,
             plan=_preview,
             describe=describe,
-            trouble={HEALTHY: False, DATA_AT_RISK: True, CERTIFICATE_AT_RISK: True},
+            trouble={
+                HEALTHY: False,
+                DATA_AT_RISK: True,
+                log_status.LOGS_ARCHIVED: False,
+                CERTIFICATE_AT_RISK: True,
+            },
             gauges=GAUGES,
             readiness=readiness,
-            planned_reasons=(RESTARTING,),
+            planned_reasons=(RESTARTING, log_status.STARTING),
             rules=RULES,
             event_source="ndb-controller",
             # A pod's start brings several events at once. This is also the shortest poll, so it slows none.
@@ -161,6 +169,7 @@ def _preview(ctx: NdbContext) -> list[Step]:
 def _report(ctx: NdbContext, outcome: Outcome) -> None:
     report(ctx, outcome)
     restore_status.report(ctx, outcome)
+    log_status.report(ctx)
 
 
 def _cluster_of(obj: Object, listers: Listers) -> list[str]:

@@ -91,6 +91,12 @@ class BackupSpec(View, frozen=True, omit_defaults=True):
     encryption_secret_name: Annotated[
         str, Meta(description="A Secret whose key `password` encrypts backups. The default is tdeSecretName.")
     ] = ""
+    archive_logs: Annotated[
+        bool,
+        Meta(
+            description="Keeps the binary log there too, for a restore to a time. It restarts the SQL servers."
+        ),
+    ] = False
 
 
 def _seconds(description: str) -> Meta:

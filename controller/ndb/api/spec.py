@@ -15,6 +15,7 @@ from controller.ndb.api.names import (
     UNCHECKED_PARAMETERS,
     NodeType,
 )
+from controller.ndb.api.recovery_spec import Recovery
 from controller.ndb.api.restore_spec import RestoreSpec, RestoreStatus
 from controller.ndb.api.tls_spec import Certificates, NodeTls, SqlTls
 from controller.runtime import Conditions
@@ -215,6 +216,10 @@ class Spec(View, frozen=True):
         }
         return replace(self, **{name[node_type]: replace(self.section(node_type), ndb_pod_spec=pod_spec)})
 
+    @property
+    def archives_logs(self) -> bool:
+        return self.backup is not None and self.backup.archive_logs
+
     def claim(self, node_type: NodeType) -> Embedded | None:
         section = self.section(node_type)
         return None if isinstance(section, ManagementNode) else section.pvc_spec
@@ -282,6 +287,7 @@ class Status(View, frozen=True):
     data_memory: Annotated[tuple[DataMemory, ...], LIST_ATOMIC] = ()
     certificates: Certificates = ()
     restore: RestoreStatus | None = None
+    recovery: Recovery | None = None
     conditions: Conditions = ()
 
 

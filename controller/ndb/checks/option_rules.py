@@ -42,6 +42,7 @@ _MUST_BE_OFF = {
     }.items()
     for name in names.split()
 }
+_LOG_FILTERS = ("binlog-do-db", "binlog-ignore-db", "ndb-log-row-slice-count")
 _ENGINES = ("ndbcluster", "ndbinfo")
 _ENGINE_NAMES = {"ndb", "ndbcluster", "ndbinfo", "innodb"}
 _DIRECTORIES = ("innodb-data-home-dir", "innodb-log-group-home-dir")
@@ -71,6 +72,15 @@ def problem(setting: Setting) -> str:
     if name == "ndb-mgm-tls" and value != "relaxed":
         return "is set by the operator; use spec.tls.enabled"
     return _path_problem(name, setting.value or "")
+
+
+def archiving_problem(setting: Setting) -> str:
+    """Like `problem`, for a cluster whose binary log is archived."""
+    name = setting.name
+    is_turned_off = name in ("log-bin", "ndb-log-bin", "server-id") and setting.is_off
+    if is_turned_off or name in _LOG_FILTERS:
+        return "would leave changes out of the log that backup.archiveLogs keeps"
+    return ""
 
 
 def _path_problem(name: str, value: str) -> str:

@@ -148,7 +148,8 @@ def _my_cnf(spec: Spec) -> Iterator[_Finding]:
         yield _Finding(f"{path}: {error}", (path, str(error)))
         return
     for setting in settings:
-        if problem := option_rules.problem(setting):
+        for_log = option_rules.archiving_problem(setting) if spec.archives_logs else ""
+        if problem := option_rules.problem(setting) or for_log:
             yield _Finding(f"{path}: {setting.name} {problem}", setting)
 
 

@@ -23,7 +23,7 @@ from controller.ndb.api.names import (
 )
 from controller.ndb.api.settings import Settings
 from controller.ndb.api.spec import PROBE_NODE_ID
-from controller.ndb.manifests import config_map, placement, pod_settings, tls_access
+from controller.ndb.manifests import binary_log, config_map, placement, pod_settings, tls_access
 from controller.ndb.plan import inputs
 from controller.ndb.plan.stored import Plan, Tls
 from controller.ndb.sizing import memory
@@ -177,11 +177,12 @@ class _Builder:
         )
 
     def _sql_server(self) -> Manifest:
-        probe = _script("mysqld-healthcheck.sh", DATA_DIRECTORY)
+        spec = self.plan.spec
+        probe = _script("mysqld-healthcheck.sh", DATA_DIRECTORY, *binary_log.probe_arguments(spec))
         return self._node("mysqld-container", self._mysqld()) | {
             "startupProbe": probe | _timing(period=2, timeout=10, failures=150),
             "readinessProbe": probe | _timing(period=5, timeout=10, failures=3),
-            "lifecycle": {"preStop": _script("mysqld-stop.sh")},
+            "lifecycle": {"preStop": _script("mysqld-stop.sh", *binary_log.stop_arguments(spec))},
         }
 
     def _mysqld(self) -> str:
@@ -189,11 +190,12 @@ class _Builder:
         defaults = f" --defaults-file={_HOME}/cnf/my.cnf" if config_map.my_cnf_key(self.plan) else ""
         # The command line would win over myCnf.
         engine = "" if config_map.names_default_engine(self.plan) else " --default-storage-engine=ndbcluster"
+        log = "".join(f" {option}" for option in binary_log.options(self.plan.spec))
         return (
             f"mysqld{defaults} --ndbcluster --ndb-connectstring={connect_string(self.names, self.plan)} --user=mysql "
             f"--datadir={DATA_DIRECTORY}{engine} "
             f"--ndb-cluster-connection-pool={self.plan.spec.mysql_node.connection_pool_size} "
-            f"--ndb-cluster-connection-pool-nodeids={_NODE_ID}"
+            f"--ndb-cluster-connection-pool-nodeids={_NODE_ID}{log}"
         )
 
     def _node(self, name: str, command: str, environment: list[Manifest] | None = None) -> Manifest:

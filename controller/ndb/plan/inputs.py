@@ -103,6 +103,7 @@ def _sources(plan: Plan, node_type: NodeType) -> dict[str, object]:
         return sources | data_node_config_sources(plan) | {"tdeSecretName": plan.files.key}
     return sources | {
         "mysqlNode.myCnf": _normalized_my_cnf(spec.mysql_node.my_cnf),
+        "backup.archiveLogs": spec.archives_logs,
         "mysqlNode.connectionPoolSize": spec.mysql_node.connection_pool_size,
         "mysqlNode.tls": plan.tls.sql and ("required" if spec.mysql_node.tls.required else "offered"),
         # A server that started while TLS was required would refuse data nodes without certificates.

@@ -13,6 +13,7 @@ from controller.ndb.explain.preview import preview
 from controller.ndb.manifests import config_map as config_map_module
 from controller.testing.actors import is_ready
 from controller.testing.server.patches import merged
+from tests.support.ndb.fake_archiver import ARCHIVING, FakeArchiver
 from tests.support.ndb.fake_cluster import NDB_CLUSTERS, PVC_SPEC, FakeNdbCluster, secret
 from tests.support.paths import RELEASED
 
@@ -181,6 +182,7 @@ CHANGES = {
     "data node parameter with three copies": Change(
         before={"redundancyLevel": 3}, edit=_MEMORY, restarts=[*MANAGEMENT, *DATA, "ndbmtd-2"]
     ),
+    "archiving the log": Change(act=FakeArchiver, edit=ARCHIVING, restarts=SQL),
     "parameter in other units": Change(
         before=_MEMORY, edit=_data(config={"DataMemory": None, "datamemory": 200 * 2**20})
     ),

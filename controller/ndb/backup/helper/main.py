@@ -19,6 +19,7 @@ from controller.ndb.backup.jobs.contract import Report
 
 # Each command's module under `controller.ndb.backup`. Its `run(env)` returns a small result, or raises `Failure`.
 COMMANDS = {
+    "archive": "logs.archiver",
     "prune": "helper.prune",
     "take": "helper.take",
     "serve": "helper.serve",

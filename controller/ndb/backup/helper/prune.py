@@ -1,16 +1,15 @@
 """`prune`: removes the backups that a schedule no longer keeps, and the logs that only those needed."""
 
-from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 from controller.ndb.backup.failure import Failure
 from controller.ndb.backup.helper.environment import Environment
+from controller.ndb.backup.logs.retention import remove_unneeded
 from controller.ndb.backup.schedule import retention
 from controller.ndb.backup.schedule.retention import Pruned, PruneRequest
 from controller.ndb.backup.stored import catalog
 from controller.ndb.backup.stored.inventory import Inventory
-from controller.ndb.backup.stored.manifest import BackupManifest, new_id
-from controller.ndb.backup.stored.store import Store
+from controller.ndb.backup.stored.manifest import new_id
 
 _EXAMPLES = 10
 # The deadlines of a backup's phases cannot add up to this, so no pod still writes to such a folder.
@@ -31,7 +30,7 @@ def run(env: Environment) -> Pruned:
         catalog.delete_backup(store, id)
         print(f"Removed {store.url}/{catalog.folder_of(id)}", flush=True)
     # What a backup with an unreadable manifest needs is not known.
-    logs = {} if found.unreadable else _remove_logs(store, [*choice.kept, *choice.left_alone])
+    logs = {} if found.unreadable else remove_unneeded(store, [*choice.kept, *choice.left_alone])
     remaining = {each.id for each in found.manifests}.union(found.unreadable) - set(removed)
     return Pruned(
         kept=len(choice.kept),
@@ -42,7 +41,3 @@ def run(env: Environment) -> Pruned:
         log_files=len(logs),
         gone=tuple(id for id in request.recorded if id not in remaining),
     )
-
-
-def _remove_logs(store: Store, remaining: Sequence[BackupManifest]) -> Mapping[str, int]:
-    return {}

@@ -1,6 +1,6 @@
 """Builds the Jobs and pods that take, restore and remove backups."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -15,6 +15,7 @@ from controller.ndb.plan.stored import Plan, digest
 from informers import Manifest
 
 _HOME = "/var/lib/ndb-backup"
+_CLAIM_LABEL = "kubestage.io/backup-claim"
 _REPORT_PATH = "/dev/termination-log"
 # Kubernetes puts a Job's name into a label.
 _LONGEST_NAME = 63
@@ -145,6 +146,7 @@ class Builder:
         mounts = {mount.name: mount for container in (*init, *containers) for mount in container.mounts}
         secrets = [self.spec.image_pull_secret_name if self.spec else ""]
         secrets += map(str.strip, self.settings.operator_image_pull_secret.split(","))
+        shared = _claim_label(mounts.values())
         spec = {
             "restartPolicy": "Never",
             "serviceAccountName": self.service_account,
@@ -153,13 +155,13 @@ class Builder:
             "initContainers": [container.manifest for container in init],
             "containers": [container.manifest for container in containers],
             "volumes": [{"name": name, **mount.source} for name, mount in mounts.items()],
-            **self._placement(),
+            **self._placement(shared),
             **fields,
         }
         present = {name: value for name, value in spec.items() if value}
         return {
             # The cluster's NetworkPolicy admits these labels, and no Service, StatefulSet or budget selects them.
-            "metadata": {"labels": self.names.labels(role) | dict(self.labels)},
+            "metadata": {"labels": self.names.labels(role) | dict(self.labels) | shared},
             "spec": present | {"automountServiceAccountToken": False, "enableServiceLinks": False},
         }
 
@@ -192,16 +194,21 @@ class Builder:
         ids = {"runAsUser": settings.run_as_user, "runAsGroup": settings.run_as_group}
         return identity | ids | {"fsGroup": settings.fs_group, "fsGroupChangePolicy": "OnRootMismatch"}
 
-    def _placement(self) -> Manifest:
+    def _placement(self, shared: Mapping[str, str]) -> Manifest:
         """These pods are clients of the data nodes, so they may run wherever the SQL servers may."""
+        # The archiver never lets go of its claim, and most claims can be mounted on only one host at a time.
+        beside = [{"labelSelector": {"matchLabels": shared}, "topologyKey": "kubernetes.io/hostname"}]
+        affinity = (
+            {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": beside}} if shared else {}
+        )
         if self.spec is None:
-            return {}
+            return {"affinity": affinity}
         given = self.spec.mysql_node.ndb_pod_spec
         nodes = given.affinity.get("nodeAffinity")
         return {
             "nodeSelector": given.node_selector,
             "tolerations": list(given.tolerations),
-            "affinity": {"nodeAffinity": nodes} if nodes else {},
+            "affinity": affinity | ({"nodeAffinity": nodes} if nodes else {}),
         }
 
 
@@ -216,6 +223,11 @@ def _container(manifest: Manifest, mounts: Sequence[Mount], env: Sequence[Manife
     return Container(
         manifest | {"env": [*standard, *env], "volumeMounts": volumes, "securityContext": _RESTRICTED}, mounts
     )
+
+
+def _claim_label(mounts: Iterable[Mount]) -> dict[str, str]:
+    claim = next((mount for mount in mounts if mount.variable == contract.CLAIM), None)
+    return {_CLAIM_LABEL: digest(claim.source)} if claim else {}
 
 
 def _store_mounts(place: Place | None) -> list[Mount]:

@@ -2,17 +2,21 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
 
-from controller.ndb.api.restore_spec import RestoredBackup
+from controller.ndb.api.restore_spec import LATEST, RestoredBackup
 from controller.ndb.backup.failure import Failure
 from controller.ndb.backup.helper.environment import Environment
+from controller.ndb.backup.logs import windows
+from controller.ndb.backup.logs.recovery import Recovery
 from controller.ndb.backup.restore import contract
 from controller.ndb.backup.restore.contract import Request
 from controller.ndb.backup.stored import catalog
 from controller.ndb.backup.stored.encryption import Keys
+from controller.ndb.backup.stored.inventory import Inventory
 from controller.ndb.backup.stored.manifest import EARLIER_KEYS, BackupManifest, File
 from controller.ndb.backup.stored.store import Store
 
@@ -32,7 +36,7 @@ def run(env: Environment) -> None:
         raise Failure(
             "NoBackup", f"{store.url} holds no backup; to start empty then, set ifNoBackup: StartEmpty"
         )
-    manifest, moment = _choose(store, newest, request)
+    manifest, moment = _choose(store, newest, request, env.passwords())
     keys = catalog.unlock(store, manifest.encryption, env.passwords()) if manifest.encryption else None
     print(f"Fetching backup {manifest.id}: {len(manifest.files)} files, {manifest.bytes} bytes", flush=True)
     _download(store, manifest, keys, env.scratch / contract.BACKUP)
@@ -58,11 +62,21 @@ def _newest(store: Store, backup_id: str) -> BackupManifest | None:
     raise Failure("BackupNotFound", f"{store.url} holds no complete backup {backup_id!r}{hint}")
 
 
-def _choose(store: Store, newest: BackupManifest, request: Request) -> tuple[BackupManifest, str]:
+def _choose(
+    store: Store, newest: BackupManifest, request: Request, passwords: list[bytes]
+) -> tuple[BackupManifest, str]:
     """The backup to start from, and the moment whose data the cluster will have, in RFC 3339."""
-    if request.time:
-        raise Failure("OutsideWindow", f"{store.url} holds no archived log")
-    return newest, f"{newest.snapshot_time:%FT%TZ}"
+    if not request.time:
+        return newest, f"{newest.snapshot_time:%FT%TZ}"
+    recovery = Recovery(store, passwords)
+    backups = [newest] if request.backup_id else Inventory.of(store).manifests
+    backup, until = recovery.choose(
+        backups, None if request.time == LATEST else datetime.fromisoformat(request.time)
+    )
+    # A changed file is refused before anything is written.
+    count = sum(1 for _ in recovery.records(backup, until))
+    print(f"The log has {count} epochs and statements from backup {backup.id} up to {windows.text(until)}")
+    return backup, windows.text(until)
 
 
 def _download(store: Store, manifest: BackupManifest, keys: Keys | None, folder: Path) -> None:

@@ -1,4 +1,6 @@
 #!/bin/bash
+# Usage: mysqld-stop.sh [fence]
+#
 # Runs before this SQL server is stopped. Its pod leaves the ready Service when it is deleted, but proxies and
 # load balancers send it new connections until they have heard of that.
 #
@@ -29,6 +31,12 @@ record_definitions() {
   done < <(peers)
   ((${#rows[@]} <= 2)) || store_servers "" "${rows[@]}"
 }
+
+# Marks the same place in every server's binary log, so that the archive can go on from a server that has just started.
+if [[ ${1-} == fence ]]; then
+  as_operator --comments --execute="SET SESSION sql_log_bin = 1;
+    CREATE DATABASE IF NOT EXISTS kubestage_log /* fence $ordinal-$RANDOM-$RANDOM-$RANDOM */" &>/dev/null &
+fi
 
 # Nothing is written to this pipe. It closes when the job has ended.
 exec {job}< <(
