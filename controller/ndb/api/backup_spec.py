@@ -3,10 +3,10 @@
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from controller.runtime import Conditions
-from controller.runtime.schema import INT32, LIST_ATOMIC, Timestamp, cel
+from controller.runtime.schema import INT32, LIST_ATOMIC, Quantity, Timestamp, cel
 from informers import Resource, View
 
 NDB_BACKUPS = Resource("kubestage.io", "v1alpha1", "ndbbackups", "NdbBackup")
@@ -91,6 +91,10 @@ class BackupSpec(View, frozen=True, omit_defaults=True):
     encryption_secret_name: Annotated[
         str, Meta(description="A Secret whose key `password` encrypts backups. The default is tdeSecretName.")
     ] = ""
+    limits: Annotated[
+        dict[str, Quantity],
+        Meta(description="For each container that moves backups, where a quota demands them."),
+    ] = field(default_factory=dict)
     archive_logs: Annotated[
         bool,
         Meta(

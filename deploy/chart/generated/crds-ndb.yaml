@@ -573,6 +573,15 @@ spec:
                   encryptionSecretName:
                     type: string
                     description: A Secret whose key `password` encrypts backups. The default is tdeSecretName.
+                  limits:
+                    type: object
+                    additionalProperties:
+                      pattern: ^([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                      anyOf:
+                      - type: integer
+                      - type: string
+                    description: For each container that moves backups, where a quota demands them.
                   archiveLogs:
                     type: boolean
                     description: Keeps the binary log there too, for a restore to a time. It restarts the SQL servers.

@@ -55,7 +55,7 @@ class FakeBackups(Helpers):
         self.store = {}
         #: The node ids whose volumes hold files.
         self.node_files = set()
-        #: By command, the failure that it reports, "hang", or "unschedulable".
+        #: By command, the failure that it reports, "hang", or "unschedulable". With "pods", Jobs get none.
         self.trouble = {}
         self.summary = SUMMARY
         self.reachable = True
@@ -76,7 +76,7 @@ class FakeBackups(Helpers):
 
     def __call__(self, cluster):
         for job in filter(_is_of_backup, cluster.list(JOBS)):
-            if job.uid not in self._served:
+            if job.uid not in self._served and "pods" not in self.trouble:
                 self._served.add(job.uid)
                 self._create_pod(job)
         return any([self._step(pod) for pod in self.pods()])  # noqa: C419 (each must get its step)

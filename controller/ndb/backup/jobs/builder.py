@@ -19,8 +19,7 @@ _CLAIM_LABEL = "kubestage.io/backup-claim"
 _REPORT_PATH = "/dev/termination-log"
 # Kubernetes puts a Job's name into a label.
 _LONGEST_NAME = 63
-# No limit is set, since the page cache of the files that it copies counts towards one.
-_HELPER_RESOURCES = {"requests": {"cpu": "100m", "memory": "128Mi"}}
+_REQUESTS = {"cpu": "100m", "memory": "128Mi"}
 _RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 
 
@@ -120,7 +119,7 @@ class Builder:
             "image": self.settings.operator_image,
             "imagePullPolicy": "IfNotPresent",
             "command": [contract.HELPER, command],
-            "resources": _HELPER_RESOURCES,
+            "resources": self._resources(),
         }
         return self._container(manifest, [*_store_mounts(place), *mounts], [*variables, *env])
 
@@ -135,7 +134,7 @@ class Builder:
             "image": self.spec.image,
             "imagePullPolicy": self.spec.image_pull_policy,
             "command": ["/bin/bash", "-c", script.replace("$", "$$"), name],
-            "resources": _HELPER_RESOURCES,
+            "resources": self._resources(),
         }
         return self._container(manifest, mounts, env)
 
@@ -185,6 +184,10 @@ class Builder:
                         Mount(variable, {"secret": volume["secret"]}, True, mount["mountPath"]),
                     ]
         return _container(manifest, mounts, env)
+
+    def _resources(self) -> Manifest:
+        limits = self.spec.backup.limits if self.spec and self.spec.backup else None
+        return {"requests": _REQUESTS} | ({"limits": limits} if limits else {})
 
     def _identity(self) -> Manifest:
         identity: Manifest = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}

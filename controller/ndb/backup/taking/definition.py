@@ -40,7 +40,9 @@ def controller(settings: Settings) -> Controller[BackupContext]:
         describe=explain.describe,
         readiness=ending.readiness,
         rules=(
-            *(Rule(resource, ("patch",)) for resource in (NDB_BACKUPS, CONFIG_MAPS, PODS)),
+            *(Rule(resource, ("patch",)) for resource in (NDB_BACKUPS, CONFIG_MAPS)),
+            # Pods are created only in dry runs.
+            Rule(PODS, ("create", "patch")),
             Rule(SECRETS, ("get", "create", "patch")),
         ),
         sharded=True,

@@ -124,7 +124,7 @@ def beside_node(ctx: BackupContext, cluster: Cluster, command: str, source: Sour
         env=[password_variable(LINK_SECRET, names.operator_secret)],
     )
     identity, own = _identity_of(theirs)
-    manifest = helper.manifest | {"resources": _BESIDE_NODE}
+    manifest = helper.manifest | {"resources": helper.manifest["resources"] | _BESIDE_NODE}
     manifest["securityContext"] = manifest["securityContext"] | own
     pod = builder.pod(
         _ROLE,

@@ -80,6 +80,22 @@ def test_only_one_pod_mounts_the_target_and_readers_run_beside_their_nodes(clust
     assert pod_spec(cluster, "nightly-serve-4")["nodeName"] == "node-0"
 
 
+def test_a_pod_that_a_quota_refuses_is_named_with_the_cause(cluster):
+    cluster.backups.trouble = {"pods": "refused"}
+    cluster.fail("create", PODS, Forbidden("must specify limits.memory"), times=99)
+    cluster.apply(ndb_backup())
+    cluster.run_for(20)
+    assert "cannot be created: must specify limits.memory" in condition(cluster)["message"]
+
+
+def test_every_container_gets_the_limits():
+    cluster = with_backups(backup={"storage": {"claim": {"name": "v"}}, "limits": {"memory": "1Gi"}})
+    begun(cluster)
+    specs = [pod.to_dict()["spec"] for pod in cluster.backups.pods()]
+    containers = [each for spec in specs for each in (*spec.get("initContainers", ()), *spec["containers"])]
+    assert [each["resources"]["limits"] for each in containers] == [{"memory": "1Gi"}] * 4
+
+
 def test_a_backup_completes_though_its_progress_cannot_be_read(cluster):
     cluster.backups.reachable = False
     assert taken(cluster)["phase"] == "Completed"
