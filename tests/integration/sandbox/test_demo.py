@@ -28,7 +28,7 @@ def test_the_demo_shows_all_three_controllers_converge_and_its_journal_replays(t
         "ready again, with nginx:1.28",
         "Datadog has one SLO",
         "ready again, with checkout:1.1",
-        "ready again, with checkout:1.0",
+        "failed at step 1 of 2: DatadogSLO checkout had an SLI of",
         "The other 3 pods never stopped serving",
         "Everything converged",
     ]

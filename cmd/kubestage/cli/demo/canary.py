@@ -42,9 +42,8 @@ def play(scene: Scene, datadog: DatadogServer) -> None:
         pod.resource_version for pod in scene.pods(f"{app.name}-")
     }
     scene.require(len(untouched) == _REPLICAS - 1, f"only {len(untouched)} pods were left alone")
-    narrator.success(
-        f"The burn rate was {rollout['slo']['burnRate']:.0f} at the first step, so all pods run {_GOOD} again"
-    )
+    narrator.stage(rollout["message"], failed=True)
+    narrator.success(f"It was taken back, and all pods run {_GOOD} again")
     narrator.success(
         f"The other {len(untouched)} pods never stopped serving, and the spec is as it was applied"
     )
