@@ -29,15 +29,20 @@ from tests.support.ndb.fake_restore import (
 )
 
 DAMAGED = fetch_fails("BackupDamaged", "ndb/3/BACKUP-1.3.log is missing")
+PATIENCE = 25
+
+
+def small(**spec):
+    return ndb_cluster(redundancyLevel=1, **spec)
 
 
 def restoring(*endings, objects=(), seconds=None, **spec):
     cluster = ready_to_restore(*endings, objects=objects)
-    cluster.apply(ndb_cluster(**FROM_BUCKET | spec))
+    cluster.apply(small(**FROM_BUCKET | spec))
     if seconds:
         cluster.run_for(seconds)
     else:
-        cluster.settle()
+        cluster.settle(PATIENCE)
     return cluster
 
 
@@ -64,16 +69,16 @@ def asked(cluster, variable):
 def delete_cluster(cluster, *claims):
     cluster.tolerates_outage = True
     cluster.delete(NDB_CLUSTERS, "db")
-    cluster.settle()
+    cluster.settle(PATIENCE)
     for claim in cluster.list(PERSISTENT_VOLUME_CLAIMS):
         if claim.name.startswith(claims):
             cluster.delete(PERSISTENT_VOLUME_CLAIMS, claim.name)
-    cluster.settle()
+    cluster.settle(PATIENCE)
 
 
 def create_again(cluster, **spec):
-    cluster.apply(ndb_cluster(**spec))
-    cluster.settle()
+    cluster.apply(small(**spec))
+    cluster.settle(PATIENCE)
 
 
 def test_clients_are_kept_out_until_the_data_is_complete():
@@ -87,7 +92,7 @@ def test_clients_are_kept_out_until_the_data_is_complete():
     assert "db-restore-1" in cluster.condition()["message"]
 
     cluster.jobs.endings = [reports()]
-    cluster.settle()
+    cluster.settle(PATIENCE)
     assert (restored(cluster), cluster.up_to_date, admitted()) == (("True", "Restored"), True, True)
     assert cluster.status["restore"]["backup"] == BACKUP
     assert asked(cluster, "PLACE")["cluster"] == "default/db"
@@ -110,7 +115,7 @@ def test_a_failed_attempt_is_begun_again_after_a_pause():
     assert not has_sql_servers(cluster)
 
     cluster.jobs.endings = [reports()]
-    cluster.settle()
+    cluster.settle(PATIENCE)
     assert cluster.up_to_date
     assert cluster.status["restore"]["failedAttempts"] == 2
 
@@ -139,7 +144,7 @@ def test_a_refusal_stands_until_the_user_acts(remedy):
         cluster.delete(JOBS, "db-restore-1")
     else:
         cluster.edit(restore={"backupId": "20250101T000000Z-old"})
-    cluster.settle()
+    cluster.settle(PATIENCE)
     assert cluster.up_to_date
 
 
@@ -148,7 +153,7 @@ def test_the_next_attempt_waits_for_the_last_ones_pod():
     [pod] = cluster.list(PODS, "mysql.oracle.com/resource-type=restore")
     cluster.patch(PODS, pod.name, {"metadata": {"finalizers": ["example.com/slow"]}})
     cluster.delete(JOBS, "db-restore-1")
-    cluster.settle()
+    cluster.settle(PATIENCE)
     assert (len(cluster.jobs.seen), cluster.condition("Restored")["message"]) == (
         1,
         f"{pod.name} of an earlier attempt has yet to stop",
@@ -208,23 +213,23 @@ def test_a_spec_that_cannot_be_restored_is_refused_before_any_pod(spec, field):
     cluster = restoring(**spec)
     assert field in cluster.condition()["message"]
     assert cluster.list(STATEFUL_SETS) == []
-    cluster.apply(ndb_cluster(**FROM_BUCKET))
-    cluster.settle()
+    cluster.apply(small(**FROM_BUCKET))
+    cluster.settle(PATIENCE)
     assert restored(cluster) == ("True", "Restored")
 
 
 def test_a_missing_secret_is_named_and_awaited():
-    cluster = restoring(restore={"encryptionSecretName": "old-key"}, seconds=200)
+    cluster = restoring(restore={"encryptionSecretName": "old-key"}, seconds=100)
     assert "'old-key'" in cluster.condition("Restored")["message"]
     cluster.load(secret("old-key", "key"))
-    cluster.settle(120)
+    cluster.settle(70)
     assert cluster.up_to_date
 
 
 def test_a_named_backup_is_awaited_and_gives_its_place_and_key():
     backup = {"apiVersion": "kubestage.io/v1alpha1", "kind": "NdbBackup", "metadata": {"name": "monday"}}
     objects = [secret("old-key", "key")]
-    cluster = restoring(objects=objects, backup=None, restore={"backupName": "monday"}, seconds=200)
+    cluster = restoring(objects=objects, backup=None, restore={"backupName": "monday"}, seconds=100)
     assert "there is no NdbBackup 'monday'" in cluster.condition("Restored")["message"]
 
     status = {
@@ -242,7 +247,7 @@ def test_a_named_backup_is_awaited_and_gives_its_place_and_key():
             "status": status,
         },
     )
-    cluster.settle(120)
+    cluster.settle(70)
     assert cluster.up_to_date
     assert (asked(cluster, "PLACE")["cluster"], asked(cluster, "REQUEST")) == (
         "default/old",
