@@ -9,6 +9,12 @@ While a resource has no series at all, as between two leaders, its last two minu
 max by (kind, namespace, name) ({{ $wanted }} or (max_over_time({{ $wanted }}[2m]) unless on (kind, namespace, name) {{ $any }}))
 {{- end }}
 
+{{/* The share of DataMemory in use on each cluster's fullest data node. It takes the job's matcher, and outlasts a change of leader. */}}
+{{- define "kubestage.dataMemory" -}}
+{{- $used := printf "last_over_time(kubestage_ndb_data_memory_used_bytes{%s}[2m])" . -}}
+max by (kind, namespace, name) ({{ $used }} / ({{ $used }} + last_over_time(kubestage_ndb_data_memory_free_bytes{ {{- . -}} }[2m])))
+{{- end }}
+
 {{- if .Values.serviceMonitor.enabled }}
 {{- $byPod := .Values.goOperatorHostname }}
 apiVersion: monitoring.coreos.com/v1
@@ -104,6 +110,29 @@ spec:
           annotations:
             summary: {{ "NdbBackupSchedule {{ $labels.namespace }}/{{ $labels.name }} could not prove its last rehearsed backup." | quote }}
             runbook_url: {{ print $runbook "#rehearsals-fail" | quote }}
+        - alert: KubestageNdbMemoryLow
+          expr: {{ include "kubestage.dataMemory" $job }} > 0.8
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: {{ "NdbCluster {{ $labels.namespace }}/{{ $labels.name }} has a data node with over 80% of its DataMemory in use." | quote }}
+            runbook_url: {{ print $runbook "#data-memory-is-running-out" | quote }}
+        - alert: KubestageNdbMemoryNearlyFull
+          expr: {{ include "kubestage.dataMemory" $job }} > 0.9
+          for: 3m
+          labels: {severity: critical}
+          annotations:
+            summary: {{ "NdbCluster {{ $labels.namespace }}/{{ $labels.name }} has a data node with over 90% of its DataMemory in use, and will soon refuse writes." | quote }}
+            runbook_url: {{ print $runbook "#data-memory-is-running-out" | quote }}
+        - alert: KubestageNdbMemoryUnknown
+          expr: >-
+            max by (kind, namespace, name) (last_over_time(kubestage_ndb_usage_readable{ {{- $job -}} }[2m])) == 0
+            and {{ include "kubestage.condition" (list $job `kind="NdbCluster", type="Healthy", status="True"`) }}
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: {{ "NdbCluster {{ $labels.namespace }}/{{ $labels.name }} is up, but its memory cannot be read, so the alerts about it cannot fire." | quote }}
+            runbook_url: {{ print $runbook "#data-memory-cannot-be-read" | quote }}
         - alert: KubestageCollaSetStuck
           expr: {{ include "kubestage.condition" (list $job `kind="CollaSet", type="Stuck", status="True"`) }}
           for: 5m

@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS
+from controller.ndb.clients.sql.port import SqlFailed
 from controller.sandbox.datadog.api import Fault
 from deploy.generate import render
 from tests.e2e import debian
@@ -135,6 +136,31 @@ def refused_spec():
     return recording.run(11).expect("ResourceStalled")
 
 
+def filling_memory():
+    recording = Recording(cluster := running(dataNode={"config": {"DataMemory": "100M"}}))
+    database = cluster.site.cluster.database
+    database.used_memory = 85 * 2**20
+    recording.run(8).expect().run(4).expect("NdbMemoryLow")
+    database.used_memory = 93 * 2**20
+    recording.run(5).expect("NdbMemoryLow", "NdbMemoryNearlyFull")
+    recording.leading = False
+    recording.expect("NdbMemoryLow", "NdbMemoryNearlyFull")
+    recording.leading, recording.instance = True, "second"
+    cluster.edit(dataNode={"config": {"DataMemory": "200M"}})
+    return recording.run(6).expect()
+
+
+def unreadable_memory():
+    recording = Recording(cluster := running())
+
+    def refuse(act):
+        if repr(act) == "Sql.data_node_usage":
+            raise SqlFailed("ndbinfo is offline")
+
+    cluster.injector.interceptors.append(refuse)
+    return recording.run(18).expect("NdbMemoryUnknown")
+
+
 def stuck_set():
     recording = Recording(cluster := running_set(m.colla_set(3)))
     cluster.edit(m.image("crashing"))
@@ -194,6 +220,7 @@ def sick_operator():
 
 
 STORIES = (
+    *(filling_memory, unreadable_memory),
     *(outage_with_a_change_of_leader, no_sql_server, lost_node, lost_data, slow_rolling_restart),
     *(slow_first_start, refused_spec, stuck_set, failing_slo, no_leader, sick_operator),
     *(failing_backups, failing_rehearsals, failing_retention),
@@ -299,7 +326,9 @@ def test_every_query_of_the_dashboard_finds_series(chart, recordings, tmp_path):
         }
         for query in queries
     ]
+    database = recordings["filling_memory"]
     series = recordings["failing_slo"].series(used_by=text)
+    series += [each for each in database.series(used_by=text) if each["series"].startswith("kubestage_ndb_")]
     run_tests(tmp_path, [{"interval": f"{INTERVAL}s", "input_series": series, "promql_expr_test": checks}])
     # A count falls back to zero, which would hide a misspelt metric or label.
-    assert labelled(queries) <= labelled(recordings["failing_slo"].values)
+    assert labelled(queries) <= labelled([*recordings["failing_slo"].values, *database.values])
