@@ -1,15 +1,15 @@
 """Reading memory, redo log and connection use in the background, so that no worker waits for a sick cluster."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 
 import msgspec
+from loguru import logger
 from msgspec.structs import replace
 
 from controller.ndb.actions import sql_servers
 from controller.ndb.api.names import NodeType
-from controller.ndb.clients.sql.port import Fill, NodeUsage, Sql, SqlError, SqlLogin
+from controller.ndb.clients.sql.port import Fill, NodeUsage, Sql, SqlError, SqlFailed, SqlLogin
 from controller.ndb.context import NdbContext
 from controller.ndb.passwords import OPERATOR
 from controller.ndb.plan.stored import digest
@@ -61,11 +61,15 @@ def latest(ctx: NdbContext) -> Usage:
 
 
 def _read(port: Sql, logins: Mapping[str, SqlLogin]) -> str:
-    """A server that fails is left out: `Healthy` and the check of the accounts say what is wrong with it."""
+    """A server that fails is left out. Why it cannot be reached or refuses the login is already in the status."""
     data_nodes: tuple[NodeUsage, ...] = ()
     connections = {}
     for name, login in logins.items():
-        with suppress(SqlError):
+        try:
             connections[name] = port.connections(login)
             data_nodes = data_nodes or port.data_node_usage(login)
+        except SqlError as error:
+            logger.log(
+                "INFO" if isinstance(error, SqlFailed) else "DEBUG", "The usage was not read: {}", error
+            )
     return msgspec.json.encode(Usage(data_nodes, connections)).decode()

@@ -32,16 +32,17 @@ class TestInCluster(NdbCases):
         for pod in NDB_RELEASE.ready_pods(cluster):
             assert peer["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
 
-    def test_the_leader_exports_the_databases_metrics(self, node, cluster, database):
+    def test_the_leader_exports_the_databases_metrics(self, cluster, database):
         holder = NDB_RELEASE.lease_holder(cluster)
         (leader,) = [
             pod for pod in NDB_RELEASE.ready_pods(cluster) if holder.startswith(pod["metadata"]["name"])
         ]
-        address = leader["status"]["podIP"]
-        get = rf"exec 3<>/dev/tcp/{address}/8080; printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3; cat <&3"
+        # With no scraper named, the chart serves the page only on the pod's loopback.
+        get = "import urllib.request as r; print(r.urlopen('http://127.0.0.1:8080/metrics').read().decode())"
+        own = cluster.within(NDB_RELEASE.namespace)
 
         def scrape():
-            page = node.run("bash", "-c", get)
+            page = own.kubectl("exec", leader["metadata"]["name"], "--", "python", "-c", get)
             values = defaultdict(list)
             for name, value in re.findall(r"^kubestage_ndb_(\w+)\{.*\} (\S+)", page, re.MULTILINE):
                 values[name].append(float(value))

@@ -4,9 +4,10 @@ from controller.ndb.clients.sql.connection import SqlSession
 from controller.ndb.clients.sql.port import Fill, NodeUsage
 
 _DATA_MEMORY = "SELECT node_id, used, total FROM ndbinfo.memoryusage WHERE memory_type = 'Data memory'"
-# Both have a row for each part of the redo log.
-_REDO_LOG = "SELECT node_id, used, total FROM ndbinfo.logspaces WHERE log_type = 'REDO'"
-_REDO_BUFFER = "SELECT node_id, used, total FROM ndbinfo.logbuffers WHERE log_type = 'REDO'"
+# Both have a row for each part of the redo log. Their `log_type` is a literal of the view, in a collation of its own,
+# which MySQL refuses to compare with a text in the connection's.
+_REDO_LOG = "SELECT node_id, used, total FROM ndbinfo.logspaces WHERE log_type = _binary'REDO'"
+_REDO_BUFFER = "SELECT node_id, used, total FROM ndbinfo.logbuffers WHERE log_type = _binary'REDO'"
 
 
 def of_data_nodes(server: SqlSession) -> tuple[NodeUsage, ...]:

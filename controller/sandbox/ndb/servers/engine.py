@@ -69,13 +69,19 @@ def with_rows(statement: str, tables: Mapping[str, list[Row]]) -> str:
     def derived(match: re.Match[str]) -> str:
         rows = tables[match[1].lower()]
         selects = (
-            "SELECT " + ", ".join(f"{value!r} AS {name}" for name, value in row.items()) for row in rows
+            "SELECT " + ", ".join(f"{_literal(name, value)} AS {name}" for name, value in row.items())
+            for row in rows
         )
         return f"FROM ({' UNION ALL '.join(selects)}) AS {match[1]}"
 
     if not all(tables.values()):
         return failing(1296, "Got error 157 from NDBINFO")
     return _USAGE_TABLE.sub(derived, statement)
+
+
+def _literal(column: str, value: int | str) -> str:
+    """As in the real views, `log_type` has the server's default collation and not the connection's."""
+    return f"_utf8mb4{value!r}" if column == "log_type" else repr(value)
 
 
 def refusal_to_reorganize(definition: str) -> tuple[int, str] | None:
