@@ -12,7 +12,7 @@ TURN_OFF = "set spec.tls.enabled to false"
 
 _VERSION = re.compile(r"v?([0-9]{1,9}(?:\.[0-9]{1,9})*)(?:[-_].*)?")
 _DNS_NAME = re.compile(r"(?=.{1,253}\Z)(\*\.)?([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.(?!\Z)|\Z))+")
-_CERTIFICATE_OPTIONS = ("ssl-cert", "ssl-key")
+_CERTIFICATE_OPTIONS = ("ssl-cert", "ssl-key", "ssl-ca")
 
 
 def version_of(image: str) -> tuple[int, ...]:

@@ -16,6 +16,8 @@ from informers import Manifest
 
 # NDB looks for a certificate and a key under a name that depends on the program.
 _PROGRAMS = ("ndb-mgm-server", "ndb-data-node", "ndb-api")
+# MySQL reloads only a certificate that its own list of authorities vouches for.
+_SERVER_FILES = {"cert": "tls.crt", "key": "tls.key", "ca": "ca.crt"}
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def for_sql_port(names: Names, plan: Plan, node_type: NodeType) -> Access:
         return _sql(
             _secret(names.sql_certificate_secret, {PEERS_AUTHORITY: PEERS_AUTHORITY}) | {"optional": True}
         )
-    files = (f"--ssl-cert={SQL_TLS_DIRECTORY}/tls.crt", f"--ssl-key={SQL_TLS_DIRECTORY}/tls.key")
+    files = (f"--ssl-{option}={SQL_TLS_DIRECTORY}/{file}" for option, file in _SERVER_FILES.items())
     demand = ("--require-secure-transport=ON",) if plan.spec.mysql_node.tls.required else ()
     return _sql({"secretName": names.sql_certificate_secret}, *files, *demand)
 

@@ -40,7 +40,7 @@ def ensure_secrets(ctx: NdbContext) -> None:
     number = _mounted(ctx) or min(stored)
     if choice.number and not _notice_left(ctx, number, choice.number):
         number = choice.number
-    files = {"tls.crt": stored[number].certificate, "tls.key": stored[number].key}
+    files = {"tls.crt": stored[number].certificate, "tls.key": stored[number].key, "ca.crt": authorities}
     for_peers = {PEERS_AUTHORITY: authorities if plan.has_sql_certificates else None}
     save_secret(ctx, names.sql_certificate_secret, files | for_peers)
 

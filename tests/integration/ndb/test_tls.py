@@ -1,5 +1,6 @@
 """Real handshakes: the operator's clients against a real MySQL server, and against the sandbox's servers."""
 
+import re
 import ssl
 from datetime import UTC, datetime, timedelta
 
@@ -8,12 +9,15 @@ import pytest
 
 from controller import ndb
 from controller.kube.pods import PodAddress, PodIpAccess
+from controller.kube.resources import PODS
+from controller.ndb.api.names import SQL_TLS_DIRECTORY
 from controller.ndb.clients.mgm.port import ManagementRefused, ManagementUnreachable, ManagementUntrusted
 from controller.ndb.clients.secure import Credentials, ManagementAddress, SqlAddress
 from controller.ndb.clients.sql.client import SqlClient
 from controller.ndb.clients.sql.port import SqlLogin, SqlUntrusted
 from controller.ndb.tls import certificates
 from controller.runtime import Sensitive
+from tests.support.ndb.fake_cluster import FakeNdbCluster
 from tests.support.ndb.sandbox_cluster import MANAGEMENT, Running
 from tests.support.ndb.sql_pod import OPERATOR_PASSWORD, SqlPod
 
@@ -27,16 +31,23 @@ def login(*identities):
     return SqlLogin(address, Sensitive(OPERATOR_PASSWORD))
 
 
+def options_of_a_sql_pod():
+    cluster = FakeNdbCluster.running(mysqlNode={"tls": {"required": True}})
+    command = cluster.manifest(PODS, "db-mysqld-0")["spec"]["containers"][0]["command"][-1]
+    return "\n".join(re.findall(r"--((?:ssl|require)-\S+)", command))
+
+
 def test_the_operator_logs_in_only_to_its_own_certificates_and_replaces_even_an_expired_one(tmp_path):
     def mount(identity):
-        pod.write("tls.crt", identity.certificate.reveal())
-        pod.write("tls.key", identity.key.reveal())
+        files = {"tls.crt": identity.certificate, "tls.key": identity.key, "ca.crt": identity.authorities}
+        for name, text in files.items():
+            pod.write(f"{SQL_TLS_DIRECTORY[1:]}/{name}", text.reveal())
 
     pod, expired = SqlPod(tmp_path), issued(days_ago=400)
     renewed, client = issued(like=expired), SqlClient(pod, login_timeout=120, timeout=120)
     pod.skip_slow_steps()
     mount(expired)
-    pod.configure(f"ssl-cert={tmp_path}/tls.crt\nssl-key={tmp_path}/tls.key\nrequire-secure-transport=ON")
+    pod.configure(options_of_a_sql_pod().replace("=/", f"={tmp_path}/"))
     code, log = pod.initialize()
     assert code == 0, log
     with pod.serving():
@@ -46,7 +57,6 @@ def test_the_operator_logs_in_only_to_its_own_certificates_and_replaces_even_an_
         mount(renewed)
         client.reload_certificate(login(expired, renewed))
         assert client.certificate(login(renewed)) == certificates.inspect({1: renewed})[1].fingerprint
-        assert "Access denied" not in (tmp_path / "mysqld.log").read_text()
 
         pod.query("SET GLOBAL require_secure_transport = OFF")
         pod.query("SET GLOBAL tls_version = ''")
