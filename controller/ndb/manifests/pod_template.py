@@ -1,6 +1,7 @@
 """The pod template of each node type."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 
@@ -136,7 +137,7 @@ class _Builder:
             "image": self.settings.operator_image,
             "imagePullPolicy": "IfNotPresent",
             "command": ["ndb-pod-initializer"],
-            "volumeMounts": [_WORK_MOUNT, *self._tls().mounts],
+            "volumeMounts": [_WORK_MOUNT, *self._tls.mounts],
         }
 
     def _management_node(self) -> Manifest:
@@ -203,7 +204,7 @@ class _Builder:
         return self._container(name, [*(environment or []), *self._tls_environment()]) | {
             "image": self.plan.spec.image,
             "imagePullPolicy": self.plan.spec.image_pull_policy,
-            "command": ["/bin/bash", "-ec", " ".join(["exec", command, *self._tls().arguments])],
+            "command": ["/bin/bash", "-ec", " ".join(["exec", command, *self._tls.arguments])],
             "ports": [{"containerPort": self.node_type.port}],
             "volumeMounts": [{"name": volume.name, "mountPath": volume.path} for volume in self._volumes()],
         }
@@ -239,7 +240,7 @@ class _Builder:
             _Volume(_WORK_MOUNT["name"], _WORK_MOUNT["mountPath"], {"emptyDir": {}}),
             *(
                 _Volume(volume["name"], mount["mountPath"], {"secret": volume["secret"]})
-                for volume, mount in zip(self._tls().volumes, self._tls().mounts, strict=True)
+                for volume, mount in zip(self._tls.volumes, self._tls.mounts, strict=True)
             ),
         ]
         if self.node_type is NodeType.MANAGEMENT:
@@ -247,6 +248,7 @@ class _Builder:
             return [*volumes, _Volume("mgmd-config-volume", f"{_HOME}/config", config)]
         return volumes + (self._data_volumes() if self.node_type is NodeType.DATA else self._sql_volumes())
 
+    @cached_property
     def _tls(self) -> tls_access.Access:
         links = tls_access.for_node(self.names, self.plan)
         return links + tls_access.for_sql_port(self.names, self.plan, self.node_type)

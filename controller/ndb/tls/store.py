@@ -5,8 +5,10 @@ Each has a number, and its entries never change: `nodes-2.crt`, `nodes-2.key` an
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import get_args
 
 from controller.kube.pods import PodAddress
 from controller.ndb import passwords
@@ -40,8 +42,15 @@ class Store:
     def numbers(self, use: Use) -> list[int]:
         return sorted({number for name in self.entries for number in _numbers_in(name, use)})
 
-    def identities(self, use: Use) -> dict[int, Identity]:
+    def identities(self, use: Use) -> Mapping[int, Identity]:
         """By rising number."""
+        return self._identities[use]
+
+    @cached_property
+    def _identities(self) -> dict[Use, dict[int, Identity]]:
+        return {use: self._read(use) for use in get_args(Use)}
+
+    def _read(self, use: Use) -> dict[int, Identity]:
         found = {}
         for number in self.numbers(use):
             names = {field: f"{use}-{number}.{suffix}" for field, suffix in _SUFFIXES.items()}

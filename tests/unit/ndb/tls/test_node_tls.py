@@ -73,7 +73,9 @@ def test_a_new_cluster_requires_tls_and_admits_the_certificate_for_api_programs(
 
 @pytest.mark.parametrize("earlier", ["release", "Go operator"])
 def test_an_earlier_cluster_stays_open_and_says_so_until_one_field_closes_it(earlier):
-    cluster = released("objects-0.1.0.jsonl") if earlier == "release" else FakeNdbCluster.made_by_upstream("full")
+    cluster = (
+        released("objects-0.1.0.jsonl") if earlier == "release" else FakeNdbCluster.made_by_upstream("full")
+    )
     cluster.settle()
     assert (cluster.started, cluster.condition("TLSRequired")["reason"]) == ([], "Open")
     assert not [secret for secret in cluster.list(SECRETS) if "certificate" in secret.name]
