@@ -75,6 +75,24 @@ spec:
           annotations:
             summary: {{ "NdbCluster {{ $labels.namespace }}/{{ $labels.name }} has a node down or out of reach, and the next failure may stop it." | quote }}
             runbook_url: {{ print $runbook "#redundancy-is-lost" | quote }}
+        {{- $atRisk := include "kubestage.condition" (list $job `kind="NdbCluster", type="CertificateAtRisk", status="True"`) }}
+        - alert: KubestageNdbCertificateAtRisk
+          expr: {{ $atRisk }}
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: {{ "NdbCluster {{ $labels.namespace }}/{{ $labels.name }} has a certificate that is not being renewed." | quote }}
+            runbook_url: {{ print $runbook "#a-certificate-is-at-risk" | quote }}
+        - alert: KubestageNdbCertificateExpiring
+          expr: >-
+            {{ $atRisk }} and on (kind, namespace, name) (
+            last_over_time(kubestage_ndb_node_certificate_expiry_timestamp_seconds{ {{- $job -}} }[2m]) - time() < 7 * 86400
+            or last_over_time(kubestage_ndb_sql_certificate_expiry_timestamp_seconds{ {{- $job -}} }[2m]) - time() < 7 * 86400)
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: {{ "NdbCluster {{ $labels.namespace }}/{{ $labels.name }} has a certificate that expires within a week, or has expired." | quote }}
+            runbook_url: {{ print $runbook "#a-certificate-is-at-risk" | quote }}
         - alert: KubestageBackupTooOld
           expr: {{ include "kubestage.condition" (list $job `kind="NdbBackupSchedule", type="BackupsFailing", status="True", reason="Overdue"`) }}
           for: 5m

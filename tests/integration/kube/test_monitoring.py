@@ -37,6 +37,7 @@ class Recording(Scraper):
         super().__init__(cluster)
         self.values = defaultdict(dict)
         self.scrapes = 0
+        self.began = cluster.clock.now().timestamp()
         self.instance = "first"
         #: By minute, the alerts that must be firing then. No other may ever fire.
         self.expected = {}
@@ -53,9 +54,11 @@ class Recording(Scraper):
 
     def scrape(self):
         for sample in self.samples():
+            # In promtool, time() counts from the first scrape.
+            shift = self.began if sample.name.endswith("_expiry_timestamp_seconds") else 0
             labels = sample.labels | {"job": JOB, "instance": self.instance}
             selector = ",".join(f"{name}={json.dumps(value)}" for name, value in labels.items())
-            self.values[f"{sample.name}{{{selector}}}"][self.scrapes] = sample.value
+            self.values[f"{sample.name}{{{selector}}}"][self.scrapes] = sample.value - shift
         self.scrapes += 1
 
     def series(self, used_by):
@@ -161,6 +164,16 @@ def unreadable_memory():
     return recording.run(18).expect("NdbMemoryUnknown")
 
 
+def paused_renewal():
+    cluster = running()
+    cluster.change({"kubestage.io/paused": "true"})
+    cluster.clock.advance_to((365 - 7) * 86400 - 8 * 60)
+    recording = Recording(cluster).run(6).expect("NdbCertificateAtRisk")
+    recording.run(10).expect("NdbCertificateAtRisk", "NdbCertificateExpiring")
+    cluster.change({"kubestage.io/paused": None})
+    return recording.run(3).expect()
+
+
 def stuck_set():
     recording = Recording(cluster := running_set(m.colla_set(3)))
     cluster.edit(m.image("crashing"))
@@ -221,6 +234,7 @@ def sick_operator():
 
 STORIES = (
     *(filling_memory, unreadable_memory),
+    paused_renewal,
     *(outage_with_a_change_of_leader, no_sql_server, lost_node, lost_data, slow_rolling_restart),
     *(slow_first_start, refused_spec, stuck_set, failing_slo, no_leader, sick_operator),
     *(failing_backups, failing_rehearsals, failing_retention),
