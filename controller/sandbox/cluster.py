@@ -168,7 +168,7 @@ class Sandbox:
         addresses = AddressBlock()
         self._stack.callback(addresses.close)
         self.ndb = NdbWorkload(self.state / "ndb", partial(is_deleted, self.client))
-        self._workloads.append(self.ndb)
+        self._workloads += [self.ndb.jobs, self.ndb]
         for workload in self._workloads:
             self._stack.callback(workload.close)
         informers = InformerFactory(self.cluster.transport, tuning=_FAST_RECONNECT)

@@ -41,18 +41,18 @@ class Files:
     """A container's files, by absolute path through its mounts. A directory exists only if it holds files."""
 
     def __init__(self, root: Volume, mounts: Iterable[Mount] = ()) -> None:
-        self._mounts = sorted([*mounts, Mount("/", root)], key=lambda mount: -len(mount.path.rstrip("/")))
+        self.mounts = sorted([*mounts, Mount("/", root)], key=lambda mount: -len(mount.path.rstrip("/")))
 
     def volume(self, path: str) -> Volume:
         """The volume that holds `path`."""
-        return self._locate(path)[0].volume
+        return self.locate(path)[0].volume
 
     def read(self, path: str) -> bytes | None:
-        mount, inner = self._locate(path)
+        mount, inner = self.locate(path)
         return mount.volume.contents().get(inner)
 
     def write(self, path: str, content: bytes) -> None:
-        mount, inner = self._locate(path)
+        mount, inner = self.locate(path)
         if mount.read_only or mount.volume.project is not None:
             raise PermissionError(f"{path}: Read-only file system")
         mount.volume.files[inner] = content
@@ -61,15 +61,16 @@ class Files:
         """The absolute paths of all files below `directory`, sorted."""
         paths = {
             posixpath.normpath(posixpath.join(mount.path, below))
-            for mount in self._mounts
+            for mount in self.mounts
             for name in list(mount.volume.contents())
             if (below := _relative(name, mount.sub_path)) is not None
         }
         inside = (path for path in paths if _relative(path, posixpath.normpath(directory)))
         return sorted(path for path in inside if self.read(path) is not None)
 
-    def _locate(self, path: str) -> tuple[Mount, str]:
-        for mount in self._mounts:
+    def locate(self, path: str) -> tuple[Mount, str]:
+        """The mount that holds `path`, and the path within its volume."""
+        for mount in self.mounts:
             below = _relative(posixpath.normpath(path), mount.path)
             if below is not None and path.startswith("/"):
                 return mount, posixpath.join(mount.sub_path, below).rstrip("/")

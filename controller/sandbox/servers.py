@@ -48,6 +48,9 @@ class Bundle:
 
 
 MYSQL = Bundle("mysql", "MySQL", ("mysql-server 9.*",), ("mysqld",))
+MYSQL_CLIENT = Bundle(
+    "mysql-client", "the MySQL client", ("mysql-client 9.*",), ("mysql", "mysql_tzinfo_to_sql")
+)
 
 
 def cache_directory() -> Path:

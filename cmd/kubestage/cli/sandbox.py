@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from controller.sandbox.datadog.server import DatadogServer
     from controller.sandbox.processes import Process
 
-REAL = "etcd, kube-apiserver, kube-controller-manager, kube-scheduler, MySQL"
-SIMULATED = "nodes, volumes, the NDB management and data node daemons, Datadog"
+REAL = "etcd, kube-apiserver, kube-controller-manager, kube-scheduler, MySQL, the backup helper"
+SIMULATED = "nodes, volumes, the NDB management and data node daemons, ndb_restore, Datadog"
 
 directory_option = click.option(
     "--dir",
@@ -107,7 +107,7 @@ def _start(stack: ExitStack, directory: Path | None, version: str | None) -> tup
         kubernetes_version=version,
         crds=all_crds(),
         environment=datadog.environment,
-        prefetch=[servers.MYSQL],
+        prefetch=[servers.MYSQL, servers.MYSQL_CLIENT],
     )
     return stack.enter_context(cluster), datadog
 

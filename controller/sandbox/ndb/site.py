@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal, Protocol
 
+from controller.sandbox.files import Files
 from controller.sandbox.ndb.model.cluster import Cluster
 from controller.sandbox.ndb.model.state import ManagementServer, SqlNode, Volume
 
@@ -18,6 +19,7 @@ class Site:
     name: str
     cluster: Cluster
     volumes: dict[str, Volume] = field(default_factory=dict)  # each data pod's latest volume
+    data_files: dict[str, Files] = field(default_factory=dict)  # what each data pod last started with
     durable: bool = False  # the data nodes' files are on claims
     sql_durable: bool = False  # the SQL servers' files are on claims
     my_cnf: dict[str, str] = field(default_factory=dict)  # what each SQL pod last started with

@@ -9,11 +9,10 @@ import pymysql
 
 from controller.sandbox.ndb.servers.mysql import Installation
 from controller.sandbox.processes import Process
-from controller.sandbox.servers import Bundle, fetch, mysql_prefix
+from controller.sandbox.servers import MYSQL_CLIENT, fetch, mysql_prefix
 from tests.support.ndb.shell import ScriptPod
 from tests.support.sandbox.polling import eventually
 
-CLIENT = Bundle("mysql-client", "the MySQL client", ("mysql-client 9.*",), ("mysql", "mysql_tzinfo_to_sql"))
 ROOT_PASSWORD = "r'o\"o\\t #;$(x) é€&\r\n"
 OPERATOR_PASSWORD = "op'\\é€"
 
@@ -47,7 +46,7 @@ class SqlPod(ScriptPod):
         super().__init__(
             root,
             HOSTNAME=f"my-db-mysqld-{ordinal}",
-            REAL_CLIENT=str(fetch(CLIENT) / "bin/mysql"),
+            REAL_CLIENT=str(fetch(MYSQL_CLIENT) / "bin/mysql"),
             NDB_POD_NAMESPACE="shop",
             NDB_OPERATOR_HOST="%",
             NDB_OPERATOR_PASSWORD=OPERATOR_PASSWORD,
@@ -55,7 +54,7 @@ class SqlPod(ScriptPod):
         )
         self.data = root / "var/lib/ndb/data"
         self.link("mysqld", mysql_prefix() / "bin/mysqld")
-        self.link("mysql_tzinfo_to_sql", fetch(CLIENT) / "bin/mysql_tzinfo_to_sql")
+        self.link("mysql_tzinfo_to_sql", fetch(MYSQL_CLIENT) / "bin/mysql_tzinfo_to_sql")
         self.program("mysql", CLIENT_WITHOUT_NDB)
         self.program("getent", "exit 2")
         self.address, self.port = f"127.0.0.{ordinal + 1}", port or free_port()

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Callable
 from itertools import takewhile
 
-from controller.sandbox.ndb.management import requests
+from controller.sandbox.ndb.management import backups, requests
 from controller.sandbox.ndb.management.framing import Malformed, Reader, Request, Syntax
 from controller.sandbox.ndb.management.packing import pack
 from controller.sandbox.ndb.management.status import NodeStatus, status
@@ -49,10 +49,11 @@ class Session:
         self._pending: Callable[[], str | None] | None = None
         self._client_version: Version = (0, 0, 0)
         self._exit_on_close = False
+        self._events: backups.EventStream | None = None
 
     @property
     def waiting(self) -> bool:
-        return self._pending is not None
+        return self._pending is not None or self._events is not None
 
     def receive(self, data: bytes = b"") -> bytes:
         if self._server.frozen:
@@ -63,6 +64,8 @@ class Session:
         sent = ""
         while not self.ended and (reply := self._next_reply()) is not None:
             sent += reply
+        if self._events and not self.ended:
+            sent += self._events.news()
         return sent.encode("latin-1")
 
     def secure(self) -> None:
@@ -223,6 +226,16 @@ class Session:
             return _reply("drop nodegroup reply", result=f"error: {refusal.code}")
         return _reply("drop nodegroup reply", result="Ok")
 
+    def _start_backup(self, request: Request) -> Reply:
+        return backups.start(self._cluster, request)
+
+    def _abort_backup(self, request: Request) -> Reply:
+        return backups.abort(self._cluster, request)
+
+    def _listen_event(self, _: Request) -> Reply:
+        self._events = backups.EventStream(self._cluster)
+        return _reply("listen event", result=0)
+
     def _stop(self, request: Request) -> Reply:
         node_ids = [int(word) if word.isdecimal() else 0 for word in request.texts["node"].split()]
         servers = [server for server in self._cluster.servers if server.node_id in node_ids]
@@ -269,7 +282,7 @@ _CLIENT_VERSION = ("major", "minor", "build")
 _CREDENTIALS = ("user", "password", "public key")
 _BEFORE_TLS = ("get version", "set clientversion", "get mgmd nodeid", "check connection", "start tls", "bye")
 
-# Backups and `restart node v2` are not simulated; they are answered as unknown commands.
+# `restart node v2` and `dump events` are not simulated; they are answered as unknown commands.
 _COMMANDS: dict[str, tuple[Syntax, Callable[[Session, Request], Reply]]] = {
     "get version": (Syntax(), Session._get_version),
     "set clientversion": (Syntax(_CLIENT_VERSION, required=_CLIENT_VERSION), Session._set_clientversion),
@@ -294,6 +307,9 @@ _COMMANDS: dict[str, tuple[Syntax, Callable[[Session, Request], Reply]]] = {
     ),
     "create nodegroup": (Syntax(texts=("nodes",), required=("nodes",)), Session._create_nodegroup),
     "drop nodegroup": (Syntax(("ng",), required=("ng",)), Session._drop_nodegroup),
+    "start backup": (backups.START, Session._start_backup),
+    "abort backup": (backups.ABORT, Session._abort_backup),
+    "listen event": (backups.LISTEN, Session._listen_event),
     "stop v2": (Syntax(("abort", "force"), ("node",), required=("node", "abort")), Session._stop),
     "stop all": (Syntax(("abort",), ("stop",), required=("abort",)), Session._stop_all),
 }

@@ -7,6 +7,7 @@ again. Not thread-safe.
 from collections.abc import Callable
 
 from controller.sandbox.ndb.model import failures
+from controller.sandbox.ndb.model.backups import Backups
 from controller.sandbox.ndb.model.config import API, DATA, MANAGEMENT, Config, ConfigError, parse
 from controller.sandbox.ndb.model.failures import error_exit
 from controller.sandbox.ndb.model.files import StartFailedError, cold_start, unreadable, write_files
@@ -52,6 +53,7 @@ class Cluster:
         self.lost_commits = 0  # how often the cluster went down before its last commits were on disk
         self.deleting = False  # the cluster is being deleted, so its shutdown is not an outage
         self.outages: list[Outage] = []
+        self.backups = Backups()
         self.risks: list[Risk] = []
         self.history: list[Start] = []
 

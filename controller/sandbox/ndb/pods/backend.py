@@ -10,13 +10,18 @@ from functools import partial
 from pathlib import Path
 
 from cachetools import LRUCache
+from loguru import logger
 
+from controller.sandbox.disks import Disks
 from controller.sandbox.errors import SandboxError
 from controller.sandbox.ndb.management import requests
 from controller.sandbox.ndb.management.protocol import Session
+from controller.sandbox.ndb.model.backups import Backup
 from controller.sandbox.ndb.model.state import Database, ManagementServer, RefusedError, SqlNode
 from controller.sandbox.ndb.model.usage import ndbinfo_rows
-from controller.sandbox.ndb.servers import engine, tls
+from controller.sandbox.ndb.pods import restoring
+from controller.sandbox.ndb.pods.run import DATA_DIRECTORY
+from controller.sandbox.ndb.servers import backup_files, engine, tls
 from controller.sandbox.ndb.servers.listeners import Listeners
 from controller.sandbox.ndb.servers.mysql import Installation, MySql
 from controller.sandbox.ndb.servers.relay import relay
@@ -28,6 +33,7 @@ MANAGEMENT_PORT, SQL_PORT = 1186, 3306
 _POLL = 0.05
 _GARBAGE = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n\x00\xff\xfe\n\n"
 _TABLE_FULL = 827
+_FILE_ERROR = 2813
 
 
 class SocketBackend:
@@ -38,6 +44,7 @@ class SocketBackend:
 
     def __init__(self, directory: Path, hold: Callable[[Site], AbstractContextManager[object]]) -> None:
         self.share_mysql = False
+        self.disks = Disks(directory)
         self._directory = directory
         self._hold = hold
         self._installation = Installation(directory)
@@ -79,6 +86,12 @@ class SocketBackend:
             relay(client, servers.mysql.port, node.client_tls, user_suffix=servers.suffix, rewrite=rewrite)
 
         return self._listeners.open(node.host.address, SQL_PORT, handle)
+
+    def restore(self, site: Site, scratch: Path, memory: Path) -> object:
+        """Unlike the other methods, this one blocks."""
+        if (database := site.cluster.database) is None:
+            raise SqlStartError("The server could not join the data nodes.")
+        return restoring.restore(self._sql(site), database, scratch, memory)
 
     def release(self, site: Site) -> None:
         self._submit(self._sql(site).release)
@@ -125,6 +138,7 @@ class SocketBackend:
                 if fault is None:
                     with self._hold(site):
                         reply = session.receive(data)
+                        self._begin_backup(site)
                     client.sendall(reply)
                     if session.awaits_handshake and (certificate := server.host.certificate):
                         client = secured.enter_context(tls.accept(client, certificate, as_ndb=True))
@@ -135,6 +149,26 @@ class SocketBackend:
             secured.close()
             with self._hold(site):
                 session.close()
+
+    def _begin_backup(self, site: Site) -> None:
+        if (backup := site.cluster.backups.running) and not backup.is_being_written:
+            backup.is_being_written = True
+            self._pool.submit(self._write_backup, site, backup)
+
+    def _write_backup(self, site: Site, backup: Backup) -> None:
+        path = f"{DATA_DIRECTORY}/BACKUP/BACKUP-{backup.id}"
+        folders = {
+            node.node_id: self.disks.path(site.data_files[node.host.pod], path) for node in backup.nodes
+        }
+        try:
+            with self._sql(site).mysql.session() as session:
+                backup_files.write(session, backup.id, backup.password, folders)
+        except (OSError, SqlStartError):
+            logger.exception("The simulated backup of {}/{} failed", site.namespace, site.name)
+            with self._hold(site):
+                site.cluster.backups.abort(backup.id, _FILE_ERROR)
+        with self._hold(site):
+            site.cluster.backups.finish(backup, gcp=int(site.cluster.now()))
 
     def _translate(self, site: Site, node: SqlNode, statement: str) -> str:
         if node.client_tls and statement == "ALTER INSTANCE RELOAD TLS":

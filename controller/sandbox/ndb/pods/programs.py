@@ -137,6 +137,7 @@ def _ndbmtd(run: Run, command: Command, *, initial: bool, password: str | None) 
     if previous is not volume:
         site.cluster.erase(previous, f"lost with the volume of {container.pod_name}")
         site.volumes[container.pod_name] = volume
+    site.data_files[container.pod_name] = container.files
     site.durable = is_on_a_claim(container, DATA_DIRECTORY)
     servers = servers_in(command.option("-c", "--ndb-connectstring"))
     host = yield from tls.join(run, command, "ndb-data-node", site.cluster.fetch(servers))

@@ -12,6 +12,7 @@ from loguru import logger
 from controller.sandbox.ndb.model.cluster import Cluster
 from controller.sandbox.ndb.pods.backend import SocketBackend
 from controller.sandbox.ndb.pods.containers import Containers
+from controller.sandbox.ndb.pods.jobs import BackupJobs
 from controller.sandbox.ndb.pods.launch import CLUSTER_LABEL, is_ndb_pod
 from controller.sandbox.ndb.site import Site
 from controller.sandbox.workload import Container, Manifest
@@ -36,6 +37,8 @@ class NdbWorkload:
         directory.mkdir(parents=True, exist_ok=True)
         self._is_deleted = is_deleted
         self._backend = SocketBackend(directory, lambda site: self.hold(site.namespace, site.name))
+        #: The workload for the pods of backups and restores. It must be asked first.
+        self.jobs = BackupJobs(directory.parent, self._backend.disks, self._restore)
         self._lock = threading.Lock()
         self._entries: dict[tuple[str, str], _Entry] = {}
         self._bugs: list[str] = []
@@ -98,6 +101,9 @@ class NdbWorkload:
             with entry.lock:
                 entry.containers.close()
         self._backend.close()
+
+    def _restore(self, container: Container, scratch: Path, memory: Path) -> object:
+        return self._backend.restore(self.site(*_key(container)), scratch, memory)
 
     def _end(self, container: Container, end: Callable[[Containers, Container], None]) -> None:
         key = _key(container)

@@ -20,6 +20,10 @@ SCHEMA = (
        WITH RECURSIVE node (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM node WHERE n < 144)
        SELECT table_id, n - 1 AS partition_id, n AS current_primary
        FROM ndbinfo.dictionary_tables JOIN node ON n <= fragments""",
+    """CREATE OR REPLACE VIEW ndbinfo.memoryusage AS
+       SELECT 'Data memory' AS memory_type, CAST(SUM(DATA_LENGTH) AS UNSIGNED) AS used
+       FROM information_schema.TABLES JOIN ndbinfo.dictionary_tables AS ndb
+       ON (TABLE_SCHEMA, TABLES.TABLE_NAME) = (ndb.database_name, ndb.table_name)""",
     """CREATE OR REPLACE SQL SECURITY INVOKER VIEW ndbinfo.all_tables AS
        SELECT TABLE_CATALOG, TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, TABLE_ROWS, TABLE_COMMENT,
               IF(SECONDARY_ENGINE_ATTRIBUTE->>'$.ndb_nodes' > 0, 'ndbcluster', ENGINE) AS ENGINE
@@ -37,7 +41,7 @@ _ENGINE = re.compile(rf"{_QUOTED}|(\bENGINE\s*=?\s*NDB(?:CLUSTER)?\b)", _FLAGS)
 _CREATE_TABLE = re.compile(r"(?:\s|/\*.*?\*/|(?:\#|--\s)[^\n]*\n)*+CREATE\s+TABLE\b", _FLAGS)
 _TABLE_SYNTAX = re.compile(rf"{_QUOTED}|([()]|\b(?:ENGINE|LIKE|SELECT)\b)", _FLAGS)
 _TABLES = re.compile(rf"{_QUOTED}|(\binformation_schema\.TABLES\b)", _FLAGS)
-_ASKS_FOR_NDB = re.compile(r"\s*SELECT\b.*\bENGINE\s*=\s*'ndbcluster'", _FLAGS)
+_ASKS_FOR_NDB = re.compile(r"\s*SELECT\b.*\bENGINE\s*(?:=|<=>)\s*'ndbcluster'", _FLAGS)
 _REORGANIZE = re.compile(
     r"\s*ALTER\s+TABLE\s+(.+?)\s+ALGORITHM\s*=\s*INPLACE\s*,\s*REORGANIZE\s+PARTITION[\s;]*", _FLAGS
 )

@@ -39,13 +39,13 @@ def relay(
         server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sequence, greeting = _read(server)
         _send(client, sequence, _without(greeting, _HIDDEN_CAPABILITIES | (0 if certificate else _TLS)))
-        sequence, login = _read(client)
+        sequence, login = _read_login(client)
         if certificate and len(login) == _USER_OFFSET:
             client = sockets.enter_context(tls.accept(client, certificate, as_ndb=False))
             # The client will send its password as it is, which the server takes only over TLS.
             _send(server, sequence, login)
             server = sockets.enter_context(_trusting_anyone().wrap_socket(server))
-            sequence, login = _read(client)
+            sequence, login = _read_login(client)
         elif offer and offer.is_required:
             _send(client, sequence + 1, _TLS_REQUIRED)
             return
@@ -87,6 +87,13 @@ def _without(payload: bytes, capabilities: int) -> bytes:
     for offset, mask in ((low, capabilities), (low + 5, capabilities >> 16)):
         struct.pack_into("<H", greeting, offset, struct.unpack_from("<H", greeting, offset)[0] & ~mask)
     return bytes(greeting)
+
+
+def _read_login(client: socket.socket) -> tuple[int, bytes]:
+    """`mysql` claims capabilities that it was not offered, and then does not use them."""
+    sequence, login = _read(client)
+    claimed = int.from_bytes(login[:4], "little") & ~_HIDDEN_CAPABILITIES
+    return sequence, claimed.to_bytes(4, "little") + login[4:]
 
 
 def _read(connection: socket.socket) -> tuple[int, bytes]:

@@ -2,8 +2,8 @@
 
 import re
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 
 from pymysql.cursors import Cursor
@@ -24,7 +24,7 @@ _NDB_TABLES = (
     "SELECT CONCAT(sys.quote_identifier(database_name), '.', sys.quote_identifier(table_name))"
     " FROM ndbinfo.dictionary_tables"
 )
-# Only these options of my.cnf are applied, since the server is shared and must stay reachable.
+# Only the event scheduler and these options of my.cnf are applied, since the server is shared and must stay reachable.
 _APPLIED = (
     "max_connections",
     "max_user_connections",
@@ -32,6 +32,7 @@ _APPLIED = (
     "wait_timeout",
     "long_query_time",
 )
+_SCHEDULER = re.compile(r"^[ \t]*event[-_]scheduler[ \t]*=\W*(\w+)", re.MULTILINE)
 _NUMERIC_OPTION = re.compile(r"^[ \t]*([\w-]+)[ \t]*=[ \t]*(\d+)([KMG]?)[ \t]*(?:#.*)?\r?$", re.MULTILINE)
 
 
@@ -68,6 +69,14 @@ class SqlServers:
             self.database = database
             if not self.suffix:
                 _apply(session, my_cnf)
+
+    @contextmanager
+    def attached(self, database: Database) -> Iterator[Cursor]:
+        """A session on `database`, for a restore, which comes before any SQL pod."""
+        with self._lock:
+            self._switch_database(database)
+            with self.mysql.session() as session:
+                yield session
 
     def release(self) -> None:
         """Stop MySQL once the cluster is deleted. Its data is kept if the cluster's files were on claims."""
@@ -140,3 +149,5 @@ def _apply(session: Cursor, my_cnf: str) -> None:
         for name, number, unit in _NUMERIC_OPTION.findall(my_cnf)
     }
     session.execute("SET " + ", ".join(f"GLOBAL {name} = {values.get(name, 'DEFAULT')}" for name in _APPLIED))
+    scheduler = ["ON", *_SCHEDULER.findall(my_cnf)][-1]
+    session.execute("SET GLOBAL event_scheduler = %s", ("ON" if scheduler.upper() in ("ON", "1") else "OFF",))
