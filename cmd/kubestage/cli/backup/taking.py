@@ -76,12 +76,19 @@ def _require_storage(cluster: Cluster, namespace: str, name: str) -> None:
 def _follow(cluster: Cluster, backup: Object) -> NdbBackupStatus:
     with _progress() as show, closing(_versions(cluster, backup)) as versions:
         for version in versions:
-            status, stops = version.view(NdbBackup).status, stored_in(stored_status(version))
+            status = version.view(NdbBackup).status
             if status.phase.is_final:
                 return status
-            unseen = "" if status.conditions else "no operator has seen it yet"
-            show(status, stops[0].message if stops else unseen)
+            show(status, _awaited(version, status))
     raise click.ClickException(f"NdbBackup {backup.name} was deleted before it ended")
+
+
+def _awaited(backup: Object, status: NdbBackupStatus) -> str:
+    """What it waits for, until the data nodes are at work."""
+    if status.phase is Phase.WAITING and not status.conditions:
+        return "no operator has seen it yet"
+    stops = stored_in(stored_status(backup))
+    return stops[0].message if stops and status.phase in (Phase.WAITING, Phase.STARTING) else ""
 
 
 def _versions(cluster: Cluster, backup: Object) -> Generator[Object, None, None]:

@@ -15,7 +15,7 @@ _SUCCESSES = {_GOOD: 100, _BAD: 90}
 
 def play(scene: Scene, datadog: DatadogServer) -> None:
     narrator = scene.narrator
-    narrator.heading("4. Together: a bad release burns its SLO, and is taken back")
+    narrator.heading("5. Together: a bad release burns its SLO, and is taken back")
     slo = scene.create(DATADOG_SLOS, "slo.yaml")
     slo_id = scene.converge(slo, lambda status: status.get("id"))["id"]
     app = scene.create(COLLA_SETS, "canary.yaml")

@@ -11,7 +11,7 @@ _NEW_IMAGE = "nginx:1.28"
 
 
 def play(scene: Scene) -> None:
-    scene.narrator.heading("2. CollaSet: pods drained, then updated in place")
+    scene.narrator.heading("3. CollaSet: pods drained, then updated in place")
     web = scene.create(COLLA_SETS, "collaset.yaml")
     scene.converge(web, _available)
     before = _identities(scene, web.name)

@@ -7,18 +7,19 @@ from typing import Any
 import pymysql
 
 from controller.kube.resources import SECRETS
-from controller.ndb.api.names import NDB_CLUSTERS
+from controller.ndb.api.names import NDB_CLUSTERS, Names
 from controller.runtime.conditions import stored_status
 from kubestage.cli.demo.scene import NAMESPACE, Scene
 
 _MEGABYTES = 200
 
 
-def play(scene: Scene) -> None:
+def play(scene: Scene) -> str:
+    """Returns the cluster's name."""
     narrator = scene.narrator
     narrator.heading("1. NdbCluster: a MySQL NDB Cluster with four data nodes")
     cluster = scene.create(NDB_CLUSTERS, "ndb.yaml")
-    status = scene.converge(cluster, _up_to_date)
+    scene.converge(cluster, _up_to_date)
     narrator.success(f"{cluster.name} is UpToDate, with {_node_groups(scene, cluster.name)}")
 
     cluster = scene.patch(cluster, {"spec": {"dataNode": {"config": {"DataMemory": f"{_MEGABYTES}M"}}}})
@@ -33,7 +34,9 @@ def play(scene: Scene) -> None:
         f"{cluster.name} is UpToDate: all data nodes run with {_MEGABYTES}M, and no node group was ever down"
     )
 
-    _log_in(scene, cluster.name, status["generatedRootPasswordSecretName"])
+    ((user, version),) = run_sql(scene, cluster.name, "SELECT CURRENT_USER(), VERSION()")
+    narrator.success(f"Logged in as {user} on MySQL {version}")
+    return cluster.name
 
 
 def _up_to_date(status: dict[str, Any]) -> bool:
@@ -52,18 +55,22 @@ def _node_groups(scene: Scene, name: str) -> str:
     return "node groups " + " and ".join(f"({', '.join(pods)})" for pods in members.values())
 
 
-def _log_in(scene: Scene, name: str, secret_name: str) -> None:
+def run_sql(scene: Scene, name: str, *statements: str) -> tuple[tuple[Any, ...], ...]:
+    """Runs the statements as root, with the generated password. Returns the rows of the last."""
+    secret_name = Names(NAMESPACE, name).generated_root_secret
     secret = scene.client.get(SECRETS, NAMESPACE, secret_name)
     password = base64.b64decode(secret.to_dict()["data"]["password"]) if secret else b""
     scene.require(password, f"the Secret {secret_name} has no password")
     address = stored_status(scene.pods(f"{name}-mysqld-")[0])["podIP"]
-    query = "SELECT CURRENT_USER(), VERSION()"
-    scene.narrator.action(f'mysql -h {address} -u root -p -e "{query}"    # password: Secret {secret_name}')
+    script = ";\n    ".join(statements)
+    scene.narrator.action(f'mysql -h {address} -u root -p -e "{script}"    # password: Secret {secret_name}')
     try:
-        with pymysql.connect(host=address, user="root", password=password, read_timeout=60) as connection:
+        with pymysql.connect(
+            host=address, user="root", password=password, read_timeout=60, autocommit=True
+        ) as connection:
             cursor = connection.cursor()
-            cursor.execute(query)
-            ((user, version),) = cursor.fetchall()
+            for statement in statements:
+                cursor.execute(statement)
     except pymysql.MySQLError as error:
-        scene.require(False, f"root cannot log in: {error}")
-    scene.narrator.success(f"Logged in as {user} on MySQL {version}")
+        scene.require(False, f"root cannot run SQL: {error}")
+    return tuple(cursor.fetchall())

@@ -29,7 +29,7 @@ def run_demo(
     narrator.fact("Simulated", SIMULATED)
     with local_cluster(directory, kubernetes_version) as (sandbox, datadog), ExitStack() as stack:
         # Imported late: these need the sandbox's dependencies, which `local_cluster` has just checked.
-        from kubestage.cli.demo import canary, collaset, ndb, slo
+        from kubestage.cli.demo import backup, canary, collaset, ndb, slo
         from kubestage.cli.demo.scene import Scene
 
         narrator.success(f"The API server is up at {sandbox.control_plane.url}")
@@ -37,7 +37,8 @@ def run_demo(
         operator = _start_operator(sandbox, datadog, journal)
         stack.callback(operator.stop, 5.0)
         scene = stack.enter_context(closing(Scene(sandbox, operator, narrator)))
-        ndb.play(scene)
+        database = ndb.play(scene)
+        backup.play(scene, database)
         collaset.play(scene)
         slo.play(scene, datadog)
         canary.play(scene, datadog)

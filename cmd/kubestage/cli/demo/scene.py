@@ -111,7 +111,8 @@ class Scene:
         obj = event.object
         self._latest[obj.resource, obj.name] = obj
         if obj.resource == PODS:
-            self._print_pod(obj)
+            if not (obj.controller and obj.controller.kind == "Job"):  # the stages tell how those fare
+                self._print_pod(obj)
         elif entries := stored_in(stored_status(obj)):
             self._print_stage(obj, entries[0])
 

@@ -12,7 +12,7 @@ _NEW_TARGET = "99.95"
 
 def play(scene: Scene, datadog: DatadogServer) -> None:
     narrator = scene.narrator
-    narrator.heading("3. DatadogSLO: one SLO, whatever fails")
+    narrator.heading("4. DatadogSLO: one SLO, whatever fails")
     narrator.say(
         "The simulated Datadog will create the SLO and then drop its reply. A blind retry would make two."
     )
