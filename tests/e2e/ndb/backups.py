@@ -59,4 +59,4 @@ def fill(database, megabytes, table="shop.filler"):
         f"SELECT CONCAT({', '.join(['RANDOM_BYTES(1000)'] * 4)}) FROM n;"
     )
     create = f"CREATE TABLE IF NOT EXISTS {table} (id INT AUTO_INCREMENT PRIMARY KEY, body VARBINARY(4000));"
-    database.sql(f"{NAME}-mysqld-0", create + batch * megabytes, timeout=900)
+    database.sql(f"{NAME}-mysqld-0", create + batch * megabytes)
