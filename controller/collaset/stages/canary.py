@@ -39,9 +39,10 @@ def current_progress(ctx: SetContext) -> Progress | None:
     if not (judged or progress or names.ABORT in annotations):
         return None
     history = ctx.state.history
-    if history.updated == history.current:
-        return None
-    progress = progress if progress and progress.revision == history.updated else steps.begun(history.updated)
+    if progress is None or progress.revision != history.updated:
+        if history.updated == history.current:
+            return None
+        progress = steps.begun(history.updated)
     progress = steps.as_requested(progress, ctx.spec, annotations)
     # A failure outlasts the fields that led to it. Otherwise removing them would roll the bad revision out.
     return progress if judged or progress.failed else None
@@ -52,7 +53,8 @@ def follow(ctx: SetContext, progress: Progress | None) -> None:
     if progress is None:
         return
     history = ctx.state.history
-    if progress.phase == "RolledBack":
+    # The two are the same if someone has deleted the good revision. The pods then stay as they are.
+    if progress.phase == "RolledBack" and history.current != history.updated:
         good = history.revisions[history.current]
         ctx.steer(steering.reverted(ctx.spec, good), good)
     else:

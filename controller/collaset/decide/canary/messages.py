@@ -7,7 +7,9 @@ from controller.kube.times import timestamp
 
 
 def failure(progress: Progress, spec: Spec, name: str, good: str) -> str:
-    if progress.phase == "Failed":
+    if good == progress.revision:
+        fate = "No more pods are updated, and none can return, since the last good ControllerRevision was deleted"
+    elif progress.phase == "Failed":
         fate = (
             f"No more pods are updated, and `kubestage rollout abort collaset/{name}` returns them to {good}"
         )

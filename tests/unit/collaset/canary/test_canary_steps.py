@@ -4,6 +4,7 @@ import pytest
 
 from controller.collaset.api import names
 from controller.collaset.explain.preview import preview
+from controller.kube.resources import CONTROLLER_REVISIONS
 from controller.testing import Kubelet
 from tests.support.collaset import manifests as m
 from tests.support.collaset.fake_cluster import running, with_spec
@@ -94,6 +95,25 @@ def test_a_missed_deadline_returns_the_pods_and_leaves_the_spec(strategy, image)
     assert f"rolled back to {status['currentRevision']}" in message
     cluster.assert_whole()
     cluster.assert_at_rest()
+
+
+def test_losing_the_good_revision_does_not_let_a_failed_one_roll_out():
+    cluster = running(m.colla_set(3, GUARDED))
+    cluster.change(m.image("unready"))
+    cluster.delete(CONTROLLER_REVISIONS, cluster.status()["currentRevision"])
+    cluster.settle()
+    assert cluster.tags() == ["v1"] * 3
+    assert "ControllerRevision was deleted" in cluster.condition("Stalled")["message"]
+    cluster.change(m.merged(m.image("v1"), m.canary((1, "1s"))))
+    assert (cluster.tags(), cluster.verdict("Ready")[0]) == (["v1"] * 3, "True")
+
+
+def test_losing_the_good_revision_skips_no_step():
+    cluster = running(m.colla_set(4, MANUAL))
+    cluster.change(m.image("v2"))
+    cluster.delete(CONTROLLER_REVISIONS, cluster.status()["currentRevision"])
+    cluster.settle()
+    assert (updated(cluster), cluster.verdict("Reconciling")) == (1, ("True", "AwaitingPromotion"))
 
 
 def test_without_a_rollback_a_failed_rollout_stops_until_it_is_aborted():
