@@ -3584,6 +3584,13 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - nodes
+  - services
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
   - persistentvolumeclaims
   - pods
   verbs:
@@ -3596,15 +3603,10 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - pods/resize
   - pods/status
   verbs:
   - patch
-- apiGroups:
-  - ''
-  resources:
-  - services
-  verbs:
-  - get
 - apiGroups:
   - apps
   resources:

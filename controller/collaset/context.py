@@ -63,9 +63,11 @@ class SetContext(LifecycleContext):
     updated: Revision | None = None
     #: Pods with an instance ID that the caches do not show, since they lack the control label. Set by `sync_pods`.
     uncached_pods: Sequence[Object] = ()
-    # Set by `compare_admission` and by `screen_decorations`, through the two methods below `rollout`.
+    # What stages have learnt from the API server, through the methods below `steer`.
     _admission_effects: Mapping[tuple[Version, Version], str | None] = MappingProxyType({})
     _rejected_decorations: Mapping[str, str] = MappingProxyType({})
+    _resize_obstacles: Mapping[str, str] = MappingProxyType({})
+    _node_labels: Mapping[str, Mapping[str, str]] = MappingProxyType({})
 
     @per_sync
     def checked(self) -> Checked:
@@ -125,6 +127,8 @@ class SetContext(LifecycleContext):
             ),
             admission_effects=self._admission_effects,
             rejected_decorations=self._rejected_decorations,
+            resize_obstacles=self._resize_obstacles,
+            node_labels=self._node_labels,
         )
 
     @per_write
@@ -142,6 +146,14 @@ class SetContext(LifecycleContext):
 
     def learn_admission_effects(self, effects: Mapping[tuple[Version, Version], str | None]) -> None:
         self._admission_effects = effects
+        del self.state, self.rollout
+
+    def learn_resize_obstacles(self, obstacles: Mapping[str, str]) -> None:
+        self._resize_obstacles = obstacles
+        del self.state, self.rollout
+
+    def learn_node_labels(self, labels: Mapping[str, Mapping[str, str]]) -> None:
+        self._node_labels = labels
         del self.state, self.rollout
 
     def reject_decorations(self, answers: Mapping[str, str]) -> None:

@@ -20,7 +20,7 @@ from controller.collaset.stages.canary import await_rollout, steer_rollout
 from controller.collaset.stages.claims import protect_claims, record_consent, record_pods
 from controller.collaset.stages.decorations import screen_decorations
 from controller.collaset.stages.delete import drain_labelled
-from controller.collaset.stages.dry_runs import compare_admission
+from controller.collaset.stages.dry_runs import check_resizes, compare_admission
 from controller.collaset.stages.finalize import delete_pods, delete_remaining_claims, free_ids, release_claims
 from controller.collaset.stages.ids import clear_away, sync_ids
 from controller.collaset.stages.lifecycle_checks import check_lifecycle
@@ -30,14 +30,14 @@ from controller.collaset.stages.prune import await_pods, tidy
 from controller.collaset.stages.readiness import readiness
 from controller.collaset.stages.replace import replace
 from controller.collaset.stages.rewritten import check_pod_metadata
-from controller.collaset.stages.scale import scale
+from controller.collaset.stages.scale import locate_pods, scale
 from controller.collaset.stages.status import report
 from controller.collaset.stages.update import update
 from controller.collaset.stages.upgrade import correct_retention
 from controller.collaset.state import adoption
 from controller.collaset.state.decoration_scope import decoration_of
 from controller.collaset.state.id_pool import Pool
-from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
+from controller.kube.resources import CONTROLLER_REVISIONS, NODES, PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import (
     Controller,
     Listers,
@@ -80,11 +80,13 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
             check_pod_metadata,
             sync_pods,
             sync_ids,
+            locate_pods,
             # Prepare for changes to pods.
             independent(screen_decorations),
             independent(record_consent),
             independent(clear_away),
             independent(compare_admission),
+            independent(check_resizes),
             # Create, delete and update pods.
             independent(replace),
             independent(scale),
@@ -132,6 +134,8 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
                 )
             ),
             Rule(PODS, ("patch",), "status"),
+            Rule(PODS, ("patch",), "resize"),
+            Rule(NODES, ("get",)),
             Rule(names.DATADOG_SLOS, ("get", "patch")),
         ],
     )

@@ -17,6 +17,7 @@ class PodCondition(View, frozen=True, gc=False):
     reason: str = ""
     message: str = ""
     last_transition_time: datetime | None = None
+    observed_generation: int = 0
 
 
 class Waiting(View, frozen=True, gc=False):
@@ -48,6 +49,10 @@ class ContainerState(View, frozen=True, gc=False):
     terminated: Terminated | None = None
 
 
+class Reported(View, frozen=True, gc=False):
+    """Stands for a field of which only the presence matters."""
+
+
 class ContainerStatus(View, frozen=True, gc=False):
     name: str
     image_id: str = field(default="", name="imageID")
@@ -57,6 +62,7 @@ class ContainerStatus(View, frozen=True, gc=False):
     ready: bool = False
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
+    resources: Reported | None = None
 
     @property
     def stuck(self) -> Waiting | None:

@@ -8,12 +8,14 @@ from typing import Any
 import msgspec
 
 from controller.kube.jsondiff import merge_patch
+from controller.kube.quantity import parse_quantity
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS, STATEFUL_SETS
-from controller.runtime.conditions import find_condition, holds, put_condition, stored_status
+from controller.runtime.conditions import drop_condition, find_condition, holds, put_condition, stored_status
 from controller.testing.cluster import FakeCluster
 from informers import Forbidden, Manifest, Object
 
 _REVISION = "controller-revision-hash"
+_NODE_SIZE = {"cpu": "1000", "memory": "4Ti"}
 
 
 def garbage_collector(cluster: FakeCluster) -> None:
@@ -59,16 +61,21 @@ class Kubelet:
     """Schedules pods, starts their containers, restarts those whose image changes, and ends deleted pods.
 
     An image whose name holds `unpullable` or `crashing` fails in that way, and one with `unready` never gets
-    ready. A tag that ends in `-alias` has the digest of the tag without it.
+    ready. A tag that ends in `-alias` has the digest of the tag without it. Native sidecars run like containers.
+    A resize to more than 1000 CPUs or 4Ti of memory is infeasible.
     """
 
     # Whether a pod's probes pass now.
     ready: Callable[[Object], bool] = lambda pod: True
     schedulable: Callable[[Object], bool] = lambda pod: True
+    # Whether the pod's node has room for its resize now. If not, that is deferred.
+    has_room: Callable[[Object], bool] = lambda pod: True
+    # The node for a new pod.
+    node: Callable[[Object], str] = lambda pod: "node-0"
     # Whether a claim with this spec gets a volume.
     binds: Callable[[Manifest], bool] = lambda spec: True
-    # By key: the pod's version and probe result that were handled last. Handling them again would change nothing.
-    _handled: dict[str, tuple[Object, bool]] = field(
+    # By key: the pod's version, probe result and room that were handled last. Handling them again would change nothing.
+    _handled: dict[str, tuple[Object, bool, bool]] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
 
@@ -86,26 +93,28 @@ class Kubelet:
                 continue
             elif not manifest["spec"].get("nodeName"):
                 self._schedule(cluster, pod)
-            elif self._handled.get(pod.key) != (seen := (pod, self.ready(pod))):
+            elif self._handled.get(pod.key) != (seen := (pod, self.ready(pod), self.has_room(pod))):
                 _set_status(cluster, pod, self._running(cluster, *seen))
                 self._handled[pod.key] = seen
 
     def _schedule(self, cluster: FakeCluster, pod: Object) -> None:
         status = stored_status(pod)
         if self.schedulable(pod):
-            cluster.patch(PODS, pod.key, {"spec": {"nodeName": "node-0"}})
+            cluster.patch(PODS, pod.key, {"spec": {"nodeName": self.node(pod)}})
             _put(cluster, status, "PodScheduled", True)
         else:
             _put(cluster, status, "PodScheduled", False, "Unschedulable", "0/1 nodes are available")
         _set_status(cluster, pod, status)
 
-    def _running(self, cluster: FakeCluster, pod: Object, probes_pass: bool) -> Manifest:
+    def _running(self, cluster: FakeCluster, pod: Object, probes_pass: bool, has_room: bool) -> Manifest:
         spec, status = pod.derive(Object.to_dict)["spec"], stored_status(pod)
-        known = {container["name"]: container for container in status.get("containerStatuses", ())}
-        containers = [
-            _container(pod, container, known.get(container["name"], {}), probes_pass)
-            for container in spec["containers"]
-        ]
+        reported = (*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ()))
+        known = {container["name"]: container for container in reported}
+        sidecars = [each for each in spec.get("initContainers", ()) if each.get("restartPolicy") == "Always"]
+        specs = _admitted(cluster, pod, status, [*spec["containers"], *sidecars], known, has_room)
+        containers = [_container(pod, each, known.get(each["name"], {}), probes_pass) for each in specs]
+        if sidecars:
+            status["initContainerStatuses"] = containers[-len(sidecars) :]
         gates = [
             find_condition(status, gate["conditionType"]) or {} for gate in spec.get("readinessGates", ())
         ]
@@ -117,7 +126,56 @@ class Kubelet:
         address = ".".join(["127", *(str(byte) for byte in bytes.fromhex(_digest(pod.uid))[:3])])
         began = all("containerID" in container for container in containers)
         phase = "Running" if began else "Pending"
-        return {"podIP": address, **status, "phase": phase, "containerStatuses": containers}
+        return {
+            "podIP": address,
+            **status,
+            "phase": phase,
+            "containerStatuses": containers[: len(spec["containers"])],
+        }
+
+
+def _admitted(
+    cluster: FakeCluster,
+    pod: Object,
+    status: Manifest,
+    specs: list[Manifest],
+    known: Manifest,
+    has_room: bool,
+) -> list[Manifest]:
+    """The containers with the resources that they get. A resize is admitted whole or not at all."""
+    had = [{**each, "resources": known.get(each["name"], each).get("resources", {})} for each in specs]
+    asked = [{**each, "resources": _with_requests(each.get("resources", {}))} for each in specs]
+    too_large = [
+        name
+        for name, size in _NODE_SIZE.items()
+        if sum(parse_quantity(each["resources"].get("requests", {}).get(name, 0)) for each in asked)
+        > parse_quantity(size)
+    ]
+    if not known or had == asked or (has_room and not too_large):
+        drop_condition(status, "PodResizePending")
+        return asked
+    reason, message = "Deferred", "Node didn't have enough resource"
+    if too_large:
+        reason, message = "Infeasible", f"Node didn't have enough capacity: {too_large[0]}"
+    condition = {"type": "PodResizePending", "status": "True", "reason": reason, "message": message}
+    put_condition(status, {**condition, "observedGeneration": pod.generation}, cluster.clock.now())
+    return had
+
+
+def _with_requests(resources: Manifest) -> Manifest:
+    requests = resources.get("limits", {}) | resources.get("requests", {})
+    return {**resources, "requests": requests} if requests else resources
+
+
+def _restarts_for_resize(spec: Manifest, before: Manifest) -> bool:
+    had = before.get("resources", spec["resources"])
+    return any(
+        had.get(part, {}).get(policy["resourceName"])
+        != spec["resources"].get(part, {}).get(policy["resourceName"])
+        for policy in spec.get("resizePolicy", ())
+        for part in ("requests", "limits")
+        if policy["restartPolicy"] == "RestartContainer"
+    )
 
 
 def _put(
@@ -130,9 +188,17 @@ def _put(
 def _container(pod: Object, spec: Manifest, before: Manifest, probes_pass: bool) -> Manifest:
     image = spec.get("image", "")
     common = {"name": spec["name"], "image": image, "imageID": "", "restartCount": 0}
+    common["resources"] = spec["resources"]
     if "unpullable" in image:
         waiting = {"reason": "ImagePullBackOff", "message": f"Back-off pulling image {image!r}"}
-        return {**common, **before, "ready": False, "started": False, "state": {"waiting": waiting}}
+        return {
+            **common,
+            **before,
+            "resources": spec["resources"],
+            "ready": False,
+            "started": False,
+            "state": {"waiting": waiting},
+        }
 
     def run_id(restarts: int) -> str:
         return f"fake://{_digest([pod.uid, spec['name'], image, restarts])[:16]}"
@@ -141,6 +207,7 @@ def _container(pod: Object, spec: Manifest, before: Manifest, probes_pass: bool)
     same_run = before.get("containerID") == run_id(restarts) and (
         "running" in before["state"] or "crashing" in image
     )
+    same_run = same_run and not _restarts_for_resize(spec, before)
     restarts += "containerID" in before and not same_run
     image_id = f"sha256:{_digest(image.removesuffix('-alias'))}"
     status = {

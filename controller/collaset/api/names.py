@@ -54,6 +54,8 @@ DECORATION_FINALIZER = "finalizer.operating.kusionstack.io/protected"
 
 #: On a pod being updated in place: the containers that must be replaced, and the images they run.
 LAST_CONTAINERS = "kubestage.io/last-containers"
+#: On a pod whose CPU or memory is being changed: which amounts, and since when.
+RESIZING = "kubestage.io/resizing"
 #: On a pod waiting to be drained: the PodTransitionRules whose budget it has been given.
 GRANTED_BY = "kubestage.io/granted-by"
 #: On a pod whose deletion failed after its drain: the server's answer, and when to try again.

@@ -8,6 +8,7 @@ import msgspec
 
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
+from controller.collaset.api.sizes import Sizes
 from controller.kube.pod_status import PodStatus
 from informers import Object, View
 from informers.stored_json import decode_stored
@@ -31,6 +32,10 @@ class Container(View, frozen=True, gc=False):
     image: str = ""
 
 
+class _InitContainer(Container, frozen=True, gc=False):
+    restart_policy: str = ""
+
+
 class _ClaimSource(View, frozen=True, gc=False):
     claim_name: str = ""
 
@@ -47,6 +52,7 @@ class _Gate(View, frozen=True, gc=False):
 class _Spec(View, frozen=True, gc=False):
     node_name: str = ""
     containers: tuple[Container, ...] = ()
+    init_containers: tuple[_InitContainer, ...] = ()
     volumes: tuple[_Volume, ...] = ()
     readiness_gates: tuple[_Gate, ...] = ()
 
@@ -69,8 +75,8 @@ class Pod:
         "annotations", "available", "awaits_deletion", "claims", "containers", "created", "deleted",
         "finalizers", "finished", "gate", "gated", "id", "labels", "live", "name", "node", "operations",
         "pair_labelled", "ready", "ready_changed", "replace_update", "restarts", "scheduled", "serving",
-        "status", "step_times", "terminating", "to_delete", "to_replace", "trouble", "uid", "undergoing",
-        "version",
+        "sizes", "status", "step_times", "terminating", "to_delete", "to_replace", "trouble", "uid",
+        "undergoing", "version",
     )  # fmt: skip
 
     def __init__(self, obj: Object) -> None:
@@ -95,7 +101,11 @@ class Pod:
         self.pair_labelled = names.PAIR_NEW_ID in labels or names.PAIR_ORIGIN_NAME in labels
 
         self.node = body.spec.node_name
-        self.containers = body.spec.containers
+        sidecars = (each for each in body.spec.init_containers if each.restart_policy == "Always")
+        #: With the native sidecars, whose images change in the same way.
+        self.containers: tuple[Container, ...] = (*body.spec.containers, *sidecars)
+        #: None unless a resize has begun.
+        self.sizes = obj.derive(Sizes) if names.RESIZING in self.annotations else None
         #: Claim names, by volume name.
         self.claims = {
             volume.name: volume.persistent_volume_claim.claim_name
@@ -130,7 +140,7 @@ class Pod:
 
     def serving_since(self, now: float) -> float:
         """When the pod last became available or restarted. Times well ahead of `now` are ignored as clock skew."""
-        running = (status.state.running for status in self.status.container_statuses)
+        running = (status.state.running for status in self.status.all_containers)
         times = [ops.time_of(self.labels.get(names.SERVICE_AVAILABLE)), self.ready_changed]
         times += [_seconds(container.started_at) for container in running if container]
         return max((time for time in times if time <= now + _CLOCK_SKEW), default=0.0)
@@ -141,6 +151,14 @@ class Pod:
         if ops.OPERATING in steps and ops.OPERATE in steps and ops.UNDO_TYPE not in steps:
             return ops.time_of(steps[ops.OPERATE])
         return None
+
+    @property
+    def on_old_kubelet(self) -> bool:
+        """Whether the kubelet is older than 1.33. Later ones report the resources of every running container."""
+        return any(
+            each.resources is None and each.state.running is not None
+            for each in self.status.container_statuses
+        )
 
     @property
     def traffic_finalizers(self) -> list[str]:

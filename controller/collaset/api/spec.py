@@ -142,6 +142,11 @@ class Spec(View, frozen=True, kw_only=True):
     update_strategy: UpdateStrategy = UpdateStrategy()
 
     @property
+    def scales_in_by_id(self) -> bool:
+        """Peers and users know such pods by their IDs, and expect the lowest to stay, as in a StatefulSet."""
+        return self.sequential or bool(self.volume_claim_templates)
+
+    @property
     def sequential(self) -> bool:
         return self.naming_strategy.pod_naming_suffix_policy == "PersistentSequence"
 

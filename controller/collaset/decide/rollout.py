@@ -1,27 +1,29 @@
 """Works out which instances are surplus, which are in an update's scope, and how each pod is updated."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Literal
 
 import msgspec
 
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
-from controller.collaset.api.pods import Container, Pod, Version
+from controller.collaset.api.fields import Json
+from controller.collaset.api.pods import Pod, Version
 from controller.collaset.api.spec import Policy
+from controller.collaset.decide import spread
 from controller.collaset.decide.claims import claim_changes
-from controller.collaset.decide.pod import in_place, metadata_restarts, rewrites
+from controller.collaset.decide.pod import in_place, metadata_restarts, resizing, rewrites
 from controller.collaset.state.decoration_choice import Choice
 from controller.collaset.state.ordering import NO_POD, Rank, least_valuable
 from controller.collaset.state.set_state import Instance, SetState
 from controller.collaset.templates.decoration_upgrade import may_be_misread, stale_decoration
-from controller.collaset.templates.render import Difference, Recipe, difference, rendered
+from controller.collaset.templates.render import Difference, Recipe, difference, field_of, rendered
 from controller.runtime import per_sync
 
-#: "relabel" patches only metadata, with no drain. "refuse" leaves the pod as it is. "hold" leaves it until
-#: the user consents to the loss of a claim.
-Method = Literal["relabel", "in-place", "recreate", "replace", "refuse", "hold"]
+#: "relabel" patches only metadata, with no drain, and "resize" changes CPU or memory before that. "refuse" leaves
+#: the pod as it is. "hold" leaves it until the user consents to the loss of a claim.
+Method = Literal["relabel", "resize", "in-place", "recreate", "replace", "refuse", "hold"]
 
 
 class Change(msgspec.Struct, frozen=True, gc=False):
@@ -34,10 +36,12 @@ class Change(msgspec.Struct, frozen=True, gc=False):
     #: The field that decides the method, or why the change is refused.
     cause: str
     difference: Difference | None = None
-    #: The method is provisional: no dry run has yet shown how admission treats the new metadata.
+    #: The method is provisional: no dry run has yet shown how the server treats the new metadata or size.
     uncompared: bool = False
     #: The pod has the target version already, but something has set an image back.
     again: bool = False
+    #: The new CPU and memory, which the pod gets before the rest of the change.
+    resize: resizing.Resize | None = None
 
     @property
     def blocked(self) -> bool:
@@ -131,7 +135,7 @@ class Rollout:
         elif claim_changes.obstacle(state, instance, state.history.updated):
             # Held pods go last, by ID alone, so that a drain for a decoration cannot bring one into scope.
             return (4,), -instance.id
-        elif (pod.undergoing == ops.UPDATE) if pod else instance.entry.recreating:
+        elif (pod.undergoing == ops.UPDATE or pod.sizes is not None) if pod else instance.entry.recreating:
             progress = 1
         else:
             progress = 2 if pod and pod.replace_update is not None else 3
@@ -169,29 +173,43 @@ class Rollout:
 
     def _changes(self) -> Iterator[Change]:
         # Pods with the same version, images and target change in the same way, unless the claim templates differ.
-        alike: dict[tuple[Version, Version, tuple[Container, ...], bool, bool], Change] = {}
+        alike: dict[Hashable, Change] = {}
         set_back: list[tuple[Instance, Pod]] = []
         goes_on = False
         for instance in self.staying:
             pod = instance.pod
             if pod is None or (
-                (target := self.target(instance)) == pod.version and pod.uid not in self.undone
+                (target := self.target(instance)) == pod.version
+                and pod.uid not in self.undone
+                and not pod.sizes
             ):
                 continue
             leaving = pod.to_delete or pod.to_replace or self.state.named_for_deletion(pod)
             if leaving or instance.replacement_id is not None or pod.undergoing == ops.SCALE_IN:
                 continue
+            if pod.sizes:
+                goes_on = True
+                yield change_for(self.state, instance, pod, target)
+                continue
             if target == pod.version:
                 set_back.append((instance, pod))
                 continue
             goes_on = True
-            kind = (pod.version, target, pod.containers, may_be_misread(pod), in_place.in_flight(pod))
+            in_cluster = (self.state.resize_obstacles.get(pod.uid), pod.on_old_kubelet)
+            kind = (
+                pod.version,
+                target,
+                pod.containers,
+                may_be_misread(pod),
+                in_place.in_flight(pod),
+                in_cluster,
+            )
             known = alike.get(kind)
             if known is None:
                 known = change_for(self.state, instance, pod, target)
                 if not _claim_templates_differ(self.state, pod.version, target):
                     alike[kind] = known
-            yield Change(instance, pod, target, known.method, known.cause, known.difference, known.uncompared)
+            yield msgspec.structs.replace(known, instance=instance, pod=pod)
         # A rollout that rests at its partition, or waits for labels, has ended for the pods that it has reached.
         rests = bool(set_back) and not goes_on and not all(map(self._is_on_updated, self.staying))
         for instance, pod in set_back:
@@ -206,7 +224,7 @@ class Rollout:
         state, images = self.state, self.undone[pod.uid]
         if not rewrites.undoes_rollout(state, pod, images):
             return
-        method = _method(state.spec.policy, needs_new_pod=False, new_images=True)
+        method = _method(state.spec.policy, needs_new_pod=False, changes_containers=True)
         if method != "replace":  # the pod has its own claims by now, which a replacement would give up
             field = str(rewrites.Kept("images", min(images)))
             found = Difference({}, {}, (), (), images, "", field, ())
@@ -225,20 +243,23 @@ def change_for(state: SetState, instance: Instance, pod: Pod, target: Version) -
     old, new = state.recipe(pod.version), state.recipe(target)
     if left := claim_changes.obstacle(state, instance, target.revision):
         return Change(instance, pod, target, "hold", left.field)
-    found, uncompared = None, False
+    found, resize, uncompared = None, None, False
     if old is None or new is None:
         lost = pod.version.revision not in state.history.revisions
         immutable = "its revision, which is unknown" if lost else "a decoration's revision, which is gone"
     else:
         try:
             found = difference(old, new)
+            resize = resizing.planned(pod, found, rendered(new)["spec"])
             immutable = (
                 found.immutable
                 or stale_decoration(pod, old, new)
                 or _changed_claim(state, instance, pod, old, new)
                 or metadata_restarts.needing_new_pod(rendered(new)["spec"], found)
+                or _unnoticed_image(pod, found, rendered(new)["spec"])
+                or (_unresizable(state, pod, resize) if resize else "")
             )
-        except (LookupError, TypeError, AttributeError, msgspec.ValidationError) as error:
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
             return Change(instance, pod, target, "refuse", f"its revision cannot be read ({error!r})")
         if found.metadata and not immutable:
             uncompared = (pod.version, target) not in state.admission_effects
@@ -249,12 +270,41 @@ def change_for(state: SetState, instance: Instance, pod: Pod, target: Version) -
                 # A replacement starts on empty claims: too high a price for a change that may need no restart.
                 cause = f"{unknown} changes; add a checksum/ annotation to have the pod replaced for it"
                 return Change(instance, pod, target, "refuse", cause)
-    cause = immutable or (found.first if found else "")
+    cause = immutable or (found.first if found else "") or (resize.field if resize else "")
     new_images = found is not None and bool(found.images) and not _runs_already(pod, found)
-    method = _method(state.spec.policy, needs_new_pod=bool(immutable), new_images=new_images)
+    method = _method(
+        state.spec.policy, needs_new_pod=bool(immutable), changes_containers=new_images or bool(resize)
+    )
+    if resize and method == "in-place":
+        uncompared |= pod.uid not in state.resize_obstacles and not resizing.is_sent(pod, resize)
+        method = method if new_images or resize.restarts or in_place.in_flight(pod) else "resize"
+        return Change(instance, pod, target, method, cause, found, uncompared, resize=resize)
     if method == "refuse":
         cause = f"InPlaceOnly cannot change {cause.rstrip(',')}"
     return Change(instance, pod, target, method, cause, found, uncompared)
+
+
+def _unnoticed_image(pod: Pod, found: Difference, spec: Json) -> str:
+    """The image of a native sidecar, if the kubelet may be too old to restart the sidecar for it; or ""."""
+    sidecars = [each["name"] for each in spec.get("initContainers", ()) if each["name"] in found.images]
+    if sidecars and pod.on_old_kubelet:
+        return f"{field_of(spec, sidecars[0])}.image, on a kubelet older than 1.33,"
+    return ""
+
+
+def _unresizable(state: SetState, pod: Pod, resize: resizing.Resize) -> str:
+    """The field for which a resize needs a new pod after all, with the reason; or ""."""
+    if resize.immutable:
+        return resize.immutable
+    if not resizing.is_sent(pod, resize):
+        obstacle = state.resize_obstacles.get(pod.uid)
+        return f"{resize.field}, whose resize is refused ({obstacle})," if obstacle else ""
+    # The kubelet goes on trying, and must not restart a container of a pod that is back in service.
+    if state.spec.policy == "InPlaceOnly" and resize.restarts and not resizing.is_infeasible(pod):
+        return ""
+    due = resizing.given_up_at(pod)
+    failed = due is not None and due <= state.now
+    return f"{resize.field}, whose resize has failed ({resizing.objection(pod)})," if failed else ""
 
 
 def _runs_already(pod: Pod, found: Difference) -> bool:
@@ -263,8 +313,8 @@ def _runs_already(pod: Pod, found: Difference) -> bool:
     return not in_place.in_flight(pod) and found.images.items() <= live.items() and not found.metadata
 
 
-def _method(policy: Policy, *, needs_new_pod: bool, new_images: bool) -> Method:
-    if not (needs_new_pod or new_images):
+def _method(policy: Policy, *, needs_new_pod: bool, changes_containers: bool) -> Method:
+    if not (needs_new_pod or changes_containers):
         return "relabel"
     if policy == "Replace":
         return "replace"
@@ -289,8 +339,7 @@ def _surplus(state: SetState) -> list[Instance]:
     excess = len(state.counted) - state.spec.replicas
     if excess <= 0 or state.spec.paused:
         return []
-    # Peers and users know such pods by their IDs, and expect the lowest to stay, as in a StatefulSet.
-    by_id = state.spec.sequential or bool(state.spec.volume_claim_templates)
+    by_id = state.spec.scales_in_by_id
 
     def rank(instance: Instance) -> tuple[Rank, int]:
         pod, new = instance.pod, state.replacement_of(instance)
@@ -307,4 +356,10 @@ def _surplus(state: SetState) -> list[Instance]:
         value = NO_POD if pod is None else least_valuable(pod)
         return (*order, not instance.entry.fresh or pod is not None, *value), -instance.id
 
-    return heapq.nsmallest(excess, state.counted, key=rank)
+    if by_id or not spread.topology_keys(state):
+        return heapq.nsmallest(excess, state.counted, key=rank)
+    # The spread chooses only among the pods that are ready, and that nothing else has picked.
+    ranked = sorted(state.counted, key=rank)
+    ready = {each.id: each for each in ranked if each.pod and each.pod.ready and all(rank(each)[0][:3])}
+    first = [instance for instance in ranked if instance.id not in ready]
+    return [*first, *spread.most_crowded_first(state, [*ready.values()])][:excess]

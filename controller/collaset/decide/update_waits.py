@@ -1,5 +1,6 @@
 """The messages that say what an update waits for."""
 
+from controller.collaset.decide.pod import resizing
 from controller.collaset.decide.rollout import Rollout
 from controller.collaset.decide.setbacks import why_undone
 
@@ -9,11 +10,19 @@ def progress(rollout: Rollout) -> str:
     spec, changes = rollout.state.spec, rollout.changes.values()
     count = f"{len(changes)} of {spec.replicas} pods are still to be updated"
     if any(change.uncompared for change in changes):
-        return f"{count}, once dry runs show how admission treats their new metadata"
+        return f"{count}, once dry runs show how admission treats their new metadata or size"
+    for pod in (change.pod for change in changes if change.resize and change.pod.sizes):
+        return (
+            f"{count}; pod {pod.name} waits for its kubelet to resize it: {resizing.objection(pod)}".rstrip(
+                ": "
+            )
+        )
     if any(change.method == "replace" for change in changes) and spec.max_surge is not None:
         return f"{count}; maxSurge lets {max(spec.max_surge, 1)} be replaced at a time"
     if any(change.drains for change in changes):
         return f"{count}; maxUnavailable lets {spec.max_unavailable} be out of service at a time"
+    if any(change.resize for change in changes):
+        return f"{count}; maxUnavailable lets {max(spec.max_unavailable, 1)} be resized at a time"
     return count
 
 

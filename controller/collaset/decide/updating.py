@@ -10,7 +10,7 @@ from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod, Version
 from controller.collaset.decide import replacing, template_checks
 from controller.collaset.decide.claims import claim_changes, claim_deletion
-from controller.collaset.decide.pod import in_place, lifecycle, transition_rules
+from controller.collaset.decide.pod import in_place, lifecycle, resizing, transition_rules
 from controller.collaset.decide.rollout import Change, Rollout
 from controller.collaset.decide.scaling import needing_pods, next_ids, versions_for_deletions
 from controller.collaset.state.claims import Claim, amendment
@@ -37,6 +37,8 @@ class UpdateActions:
     #: Pool edits, to store before any pod is touched.
     entries: Edits = field(default_factory=dict)
     relabel: list[Change] = field(default_factory=list)
+    #: Resizes that need no drain, to send or to complete.
+    resize: list[Change] = field(default_factory=list)
     replace: list[Change] = field(default_factory=list)
     begin: list[Change] = field(default_factory=list)
     apply: list[Change] = field(default_factory=list)
@@ -187,6 +189,8 @@ def update_actions(rollout: Rollout, restrictions: UpdateRestrictions) -> Update
         busy = instance.pod.undergoing == ops.UPDATE and _continue_update(
             actions, rollout, instance.pod, change
         )
+        if change and change.resize and (due := resizing.given_up_at(change.pod)) and due > state.now:
+            actions.wake_within(due - state.now)
         if change and not busy:
             waiting.append(change)
     if waiting:
@@ -259,6 +263,7 @@ def _start(
 ) -> None:
     state = rollout.state
     actions.relabel = [change for change in waiting if change.method == "relabel"]
+    actions.resize = _resizes(rollout, [change for change in waiting if change.method == "resize"])
     if replacements := [change for change in waiting if change.method == "replace"]:
         room = replacing.room_to_surge(state)
         if room is not None:
@@ -280,6 +285,23 @@ def _start(
     # With rules, a pod may wait long at its check, and should come back as it was if it is deleted there.
     for change in () if state.rule_sets else actions.begin:
         _record(actions, rollout, change.instance, change)
+
+
+def _resizes(rollout: Rollout, waiting: list[Change]) -> list[Change]:
+    """The resizes to send or complete now. Too little memory kills a pod, so they keep to `maxUnavailable` too."""
+    if not waiting:
+        return []
+    due = [
+        change
+        for change in waiting
+        if change.pod.sizes and change.resize
+        if resizing.is_done(change.pod, change.resize) or not resizing.is_sent(change.pod, change.resize)
+    ]
+    new = [change for change in waiting if not change.pod.sizes]
+    begun = sum(change.pod.serving and bool(change.pod.sizes) for change in rollout.changes.values())
+    spare = rollout.spare_pods(max(rollout.state.spec.max_unavailable, 1)) - begun
+    serving = in_order(rollout, [change for change in new if change.pod.serving])[: max(spare, 0)]
+    return due + _out_of_service(rollout, [change for change in new if not change.pod.serving]) + serving
 
 
 def _is_held(state: SetState, pod: Pod) -> bool:

@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import Literal
 
 from controller.collaset import revision_store
+from controller.collaset.actions import resizes
+from controller.collaset.actions.node_labels import node_labels
 from controller.collaset.api import names
 from controller.collaset.api.decoration_spec import checked_decoration
 from controller.collaset.api.pods import Pod
@@ -16,7 +18,7 @@ from controller.collaset.decide.canary import steering
 from controller.collaset.decide.claims import claim_changes, claim_deletion, displacement
 from controller.collaset.decide.pod import transition_rules
 from controller.collaset.decide.rollout import Change, Rollout, change_for
-from controller.collaset.explain.refused_pods import refused_pods
+from controller.collaset.explain.refused_pods import refused_pods, refuses
 from controller.collaset.stages.canary import current_progress, follow
 from controller.collaset.stages.decorations import refusals, rejected_decorations
 from controller.collaset.stages.dry_runs import (
@@ -44,7 +46,7 @@ from controller.collaset.templates.decoration_spelling import misspellings
 from controller.collaset.templates.revisions import Revision
 from controller.kube.resources import CONTROLLER_REVISIONS, PODS
 from controller.runtime import Step
-from informers import Object
+from informers import Forbidden, Object
 
 _SET, _POD, _CLAIM = "CollaSet", "Pod", "PersistentVolumeClaim"
 _ACTIONS = {"in-place": "update-in-place", "recreate": "recreate", "replace": "replace"}
@@ -65,8 +67,15 @@ def preview(ctx: SetContext) -> list[Step]:
     state = replace(state, consented=frozenset(consented))
     state = replace(state, rejected_decorations=rejected_decorations(ctx, Rollout(state)))
     state = state.edited(scaling.allocated(replace(state, checked=at_step)))
+    try:
+        state = replace(state, node_labels=node_labels(ctx, Rollout(state)))
+    except Forbidden:
+        steps.append(
+            Step("warn", _SET, ctx.name, "you may not get nodes, so other pods may be scaled in than these")
+        )
     effects = admission_effects(ctx, state, uncompared(Rollout(state)), {})
     state = replace(state, admission_effects=effects)
+    state = replace(state, resize_obstacles=resizes.obstacles(ctx, Rollout(state), counts=refuses))
     rollout, dry_run = Rollout(state), DryRunResult()
     steps += [Step("refuse", _SET, ctx.name, str(refusal)) for refusal in refusals(rollout)]
     targets = {
@@ -260,6 +269,9 @@ def _updates(
     for change in updating.in_order(rollout, changes):
         if change.method == "refuse":
             yield Step("refuse", _SET, state.name, f"pod {change.pod.name} is left as is: {change.cause}")
+        elif change.method == "resize":
+            reason = f"{change.cause} changes; resized with no drain and no restart, if its node has room"
+            yield Step("update", _POD, change.pod.name, reason)
         elif change.method in _ACTIONS:
             risky = fewest == 0 and change.drains
             reason = f"{change.cause} changes{'; no pod would serve meanwhile (see maxUnavailable)' * risky}"

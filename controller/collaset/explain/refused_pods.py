@@ -24,7 +24,7 @@ def refused_pods(ctx: SetContext, rollout: Rollout, changes: Sequence[Change]) -
         partial(pod_changes.dry_run, ctx, rollout.state, change, with_gate=change is tried[0])
         for change in tried
     )
-    refused = [(change, answer) for change, answer in zip(tried, answers, strict=True) if _refuses(answer)]
+    refused = [(change, answer) for change, answer in zip(tried, answers, strict=True) if refuses(answer)]
     if len(refused) == len(tried) > 1:
         message = f"none of the {len(wanted)} pods would be updated: {refused[0][1]}"
         return {change.instance.id for change in wanted}, [message]
@@ -32,7 +32,7 @@ def refused_pods(ctx: SetContext, rollout: Rollout, changes: Sequence[Change]) -
     return {change.instance.id for change, _ in refused}, messages
 
 
-def _refuses(answer: Exception | None) -> bool:
+def refuses(answer: Exception | None) -> bool:
     if isinstance(answer, Forbidden) and _NO_RIGHT.search(str(answer)):
         return False
     return isinstance(answer, REFUSALS)

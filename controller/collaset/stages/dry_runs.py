@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from controller.collaset.actions import resizes
 from controller.collaset.actions.pod_manifests import pod_manifest
 from controller.collaset.actions.pod_writes import not_changed
 from controller.collaset.admitted import ChangedByAdmission, metadata_fault
@@ -159,9 +160,24 @@ def compare_admission(ctx: SetContext) -> StageResult:
     return Continue()
 
 
+def check_resizes(ctx: SetContext) -> StageResult:
+    """Finds out which pods can be resized. The others are updated as for any change that needs a new pod."""
+    if obstacles := resizes.obstacles(ctx, ctx.rollout):
+        ctx.learn_resize_obstacles(obstacles)
+    if any(obstacles.values()):
+        message = f"pods cannot be resized in place: {max(obstacles.values())}"
+        ctx.event("ResizeRefused", message, warning=True, once=True)
+        ctx.wake_after(_RETRY_AFTER)
+    return Continue()
+
+
 def uncompared(rollout: Rollout) -> list[Pair]:
     return sorted(
-        {(change.pod.version, change.target) for change in rollout.changes.values() if change.uncompared}
+        {
+            (change.pod.version, change.target)
+            for change in rollout.changes.values()
+            if change.uncompared and change.difference and change.difference.metadata
+        }
     )
 
 

@@ -1,5 +1,6 @@
 """The writes that update one pod, and their dry runs."""
 
+from controller.collaset.actions import resizes
 from controller.collaset.actions.pod_manifests import decoration_owners
 from controller.collaset.actions.pod_writes import REFUSALS, not_changed, patch_pod, set_gate
 from controller.collaset.api import lifecycle_labels as ops
@@ -7,7 +8,7 @@ from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod
 from controller.collaset.context import SetContext, owners_without
-from controller.collaset.decide.pod import in_place, rewrites
+from controller.collaset.decide.pod import in_place, resizing, rewrites
 from controller.collaset.decide.rollout import Change
 from controller.collaset.stages.dry_runs import admitted_pod
 from controller.collaset.state.set_state import SetState
@@ -22,7 +23,9 @@ def dry_run(ctx: SetContext, state: SetState, change: Change, *, with_gate: bool
     """Dry-runs the pod's drain and change. Raises the API server's refusal, or `ChangedByAdmission`."""
     pod, obj = change.pod, ctx.object_of(change.pod)
     patch: Json = {"metadata": {"labels": {}}}
-    if change.method == "relabel":
+    if change.resize and not resizing.is_sent(pod, change.resize):
+        resizes.send(ctx, obj, change.resize.amounts, dry_run=True)
+    if change.method in ("relabel", "resize"):
         patch = _relabel_patch(change)
     elif change.method == "in-place":
         patch = _in_place_patch(state, obj, change)
@@ -82,6 +85,8 @@ def apply(ctx: SetContext, state: SetState, change: Change) -> None:
         ctx.delete(obj)
         ctx.event("PodDeleted", f"deleted pod {obj.name} to make it again as {revision}, for {change.cause}")
         return
+    if not _is_resized(ctx, change):
+        return
     _move_to_target(ctx, state, change, _in_place_patch(state, obj, change))
     ctx.event("WaitingUpdateReady", f"updated in place to {revision}, for {change.cause}", about=obj)
 
@@ -91,10 +96,29 @@ def relabel(ctx: SetContext, state: SetState, change: Change) -> None:
     ctx.event("UpdatePodFinished", f"now on {change.target.revision}, which needed no restart", about=obj)
 
 
+def resize(ctx: SetContext, state: SetState, change: Change) -> None:
+    if not _is_resized(ctx, change):
+        return
+    patch = _relabel_patch(change)
+    if change.pod.available:  # `minReadySeconds` counts from this label's time
+        patch["metadata"]["labels"][names.SERVICE_AVAILABLE] = ops.stamp(ctx.time)
+    obj = _move_to_target(ctx, state, change, patch)
+    ctx.event("UpdatePodFinished", f"resized for {change.target.revision}, with no restart", about=obj)
+
+
+def _is_resized(ctx: SetContext, change: Change) -> bool:
+    """Sends the change's resize, if that is due. The rest waits for it, so that a new image starts at its own size."""
+    if change.resize is None:
+        return True
+    if not resizing.is_sent(change.pod, change.resize):
+        resizes.send(ctx, ctx.object_of(change.pod), change.resize.amounts)
+    return resizing.is_done(change.pod, change.resize)
+
+
 def _in_place_patch(state: SetState, obj: Object, change: Change) -> Json:
     assert change.difference is not None
-    containers = obj.to_dict()["spec"]["containers"] if change.difference.images else []
-    return in_place.update_patch(change.pod, containers, change.difference, state.now)
+    spec = obj.to_dict()["spec"] if change.difference.images else {}
+    return in_place.update_patch(change.pod, spec, change.difference, state.now)
 
 
 def _relabel_patch(change: Change) -> Json:

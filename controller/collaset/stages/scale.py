@@ -7,6 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from controller.collaset.actions.creating import PodMaker
+from controller.collaset.actions.node_labels import node_labels
 from controller.collaset.actions.pod_writes import check_deletion, ends_drain, held_deletions, patch_pod
 from controller.collaset.admitted import patch_metadata
 from controller.collaset.api import failed_deletion, names
@@ -21,9 +22,20 @@ from controller.collaset.decide.pod import blockers, in_place
 from controller.collaset.stages.membership import OUTSIDE_RECHECK
 from controller.collaset.state.set_state import Instance
 from controller.runtime import Continue, StageResult, Stop
-from informers import ApiError, Invalid
+from informers import ApiError, Forbidden, Invalid
 
 _MAX_LISTED = 5
+
+
+def locate_pods(ctx: SetContext) -> StageResult:
+    """Finds the pods' zones before a scale-in. If a node cannot be read just now, no pod is chosen without it."""
+    try:
+        if labels := node_labels(ctx, ctx.rollout):
+            ctx.learn_node_labels(labels)
+    except Forbidden:
+        message = "scaling in without regard to zones, because the operator lacks the right to get nodes"
+        ctx.event("SpreadUnknown", message, warning=True, once=True)
+    return Continue()
 
 
 def scale(ctx: SetContext) -> StageResult:

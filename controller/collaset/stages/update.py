@@ -94,7 +94,7 @@ class _Update:
                 self._dry_run_targets(updating.targets_in_play(rollout) | stale, afresh=stale)
                 if self._dry_run.refusals or self._dry_run.quota_is_full:
                     continue
-            starting = (*actions.relabel, *actions.replace, *actions.begin, *actions.stalled)
+            starting = (*actions.relabel, *actions.resize, *actions.replace, *actions.begin, *actions.stalled)
             untried = [change for change in starting if change.instance.id not in passed]
             good, bad = self._dry_run_changes(rollout, untried)
             if len(good) == len(untried):
@@ -156,6 +156,7 @@ class _Update:
         setbacks.draining -= uids
         setbacks.undone -= uids
         self._change(rollout, actions.relabel, partial(pod_changes.relabel, ctx, state))
+        self._change(rollout, actions.resize, partial(pod_changes.resize, ctx, state))
         if len(applied) < len(actions.apply) and (writes.errors or setbacks.messages):
             return
         self._change(rollout, actions.replace, partial(pod_changes.ask_for_replacement, ctx))

@@ -90,6 +90,10 @@ class SetState:
     consented: frozenset[str] = frozenset()
     #: The API server's rejections, by the name of the decoration revision.
     rejected_decorations: Mapping[str, str] = field(default_factory=dict)
+    #: By UID, why a pod cannot be resized, or "". A pod is missing until the API server has been asked.
+    resize_obstacles: Mapping[str, str] = field(default_factory=dict)
+    #: The labels of the pods' nodes, by name. They are read only to choose pods for a scale-in.
+    node_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     instances: dict[int, Instance] = field(init=False)
     #: The instances that count towards `replicas`. A replace pair counts once, as its origin.

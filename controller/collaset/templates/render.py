@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import format_decorations
+from controller.collaset.api.sizes import RESIZABLE, Amount, amounts_in
 from controller.collaset.templates import hashing
 from controller.collaset.templates.decorating import decorate_all
 from controller.collaset.templates.decoration_upgrade import OWN_READING, misreadings
 from controller.collaset.templates.pod_defaults import with_defaults
 from controller.collaset.templates.revisions import Revision
-from controller.kube.jsondiff import first_difference, merge_patch
+from controller.kube.jsondiff import first_difference, merge_patch, patched
 from informers import Manifest
 
 _CACHE_SIZE = 512
@@ -42,6 +43,8 @@ class Difference:
     first: str
     #: The labels and annotations that differ, our own bookkeeping aside.
     metadata: tuple[str, ...]
+    #: The requests and limits of CPU and memory that differ.
+    amounts: tuple[Amount, ...] = ()
 
 
 @lru_cache(_CACHE_SIZE)
@@ -100,15 +103,18 @@ def difference(old: Recipe, new: Recipe) -> Difference:
     )
     fixed_notes = (f"metadata.annotations[{key}]" for key in sorted(annotations) if key.startswith(_APPARMOR))
     immutable = immutable or next(fixed_notes, "")
-    pairs = zip(before["spec"]["containers"], after["spec"]["containers"], strict=False)
+    pairs = zip(long_running(before["spec"]), long_running(after["spec"]), strict=False)
     images = {b["name"]: b.get("image", "") for a, b in pairs if a.get("image") != b.get("image")}
+    had, gets = (amounts_in(long_running(pod["spec"])) for pod in (before, after))
+    amounts = sorted(amount for amount in had.keys() | gets.keys() if had.get(amount) != gets.get(amount))
     metadata = (
         *(f"metadata.labels[{key}]" for key in sorted(labels) if not is_ours(key)),
         *(f"metadata.annotations[{key}]" for key in sorted(annotations) if not is_ours(key)),
     )
     fields = [
         immutable,
-        *(f"spec.containers[{name}].image" for name in images),
+        *(f"{field_of(after['spec'], name)}.image" for name in images),
+        *(f"{field_of(after['spec'], amount.container)}.resources" for amount in amounts),
         *metadata,
         "metadata.finalizers" if was["finalizers"] != now["finalizers"] else "",
     ]
@@ -121,7 +127,22 @@ def difference(old: Recipe, new: Recipe) -> Difference:
         immutable=immutable,
         first=next(filter(None, fields), ""),
         metadata=metadata,
+        amounts=tuple(amounts),
     )
+
+
+def long_running(spec: Json) -> list[Json]:
+    """A pod's containers and native sidecars. Only those can be changed while it runs."""
+    return [*spec.get("containers", ()), *filter(_is_sidecar, spec.get("initContainers", ()))]
+
+
+def field_of(spec: Json, name: str) -> str:
+    is_init = any(container["name"] == name for container in spec.get("initContainers", ()))
+    return f"spec.{'initContainers' if is_init else 'containers'}[{name}]"
+
+
+def _is_sidecar(container: Json) -> bool:
+    return container.get("restartPolicy") == "Always"
 
 
 def is_ours(key: str) -> bool:
@@ -132,5 +153,11 @@ def is_ours(key: str) -> bool:
 
 def _fixed(spec: Json, other: Json) -> Any:
     spec = with_defaults(spec, other)
-    containers = [{**container, "image": None} for container in spec["containers"]]
-    return hashing.normalized({**spec, "containers": containers})
+    containers = [_fixed_part(container) for container in spec["containers"]]
+    init = [_fixed_part(each) if _is_sidecar(each) else each for each in spec.get("initContainers", ())]
+    return hashing.normalized({**spec, "containers": containers, "initContainers": init})
+
+
+def _fixed_part(container: Json) -> Any:
+    amounts = dict.fromkeys(RESIZABLE)
+    return patched(container, {"image": None, "resources": {"requests": amounts, "limits": amounts}})

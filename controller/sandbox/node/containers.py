@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from controller.kube.times import timestamp
-from controller.sandbox.node import images
+from controller.sandbox.node import images, resizing
 from controller.sandbox.node.inputs import Missing
 from controller.sandbox.workload import Container, Manifest, Workload
 
@@ -43,6 +43,10 @@ class ContainerSlot:
         """The `terminated` state of the latest run, or None once another has begun."""
         self.waiting: dict[str, str] | None = None
         self.runs = 0
+        self.allocated: Manifest = spec.get("resources", {})
+        """The resources that the node has admitted."""
+        self.resources = self.allocated
+        """The resources that the container has."""
         self._workload = workload
         self._timing = timing
         self._image: str = spec["image"]
@@ -101,10 +105,12 @@ class ContainerSlot:
     def keep_running(
         self, spec: Manifest, now: float, *, grace: float, create: Callable[[], Container]
     ) -> float | None:
+        if self.run is None or not resizing.needs_restart(spec, self.resources, self.allocated):
+            self.resources = self.allocated
         if self.run is not None:
             # Once signalled, a container ends even if its image is changed back.
             outdated = self.run.image != spec["image"] or self._kill_at is not None
-            return self.stop(now, grace) if outdated else None
+            return self.stop(now, grace) if outdated or self.resources != self.allocated else None
         if self._crashes and spec["image"] == self._image and now < self._restart_at:
             self.waiting = self._crash_loop() if self._crashes > 1 else None
             return self._restart_at

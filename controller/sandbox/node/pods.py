@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from controller.sandbox.files import Volume
-from controller.sandbox.node import inputs
+from controller.sandbox.node import inputs, resizing
 from controller.sandbox.node.containers import ContainerSlot, Timing
 from controller.sandbox.node.images import PlainImages
 from controller.sandbox.workload import Container, Manifest, Workload
@@ -37,6 +37,8 @@ class RunningPod:
         self.held = False
         self.failing_readiness = False
         self.mount_failure: str | None = None
+        self.infeasible = ""
+        """Why the resize that the spec asks for is refused."""
         self.volumes: dict[str, Volume] | None = None
         self._now = now
         self._timers: list[tuple[float, Callable[[], None]]] = []
@@ -79,6 +81,7 @@ class RunningPod:
             action()
         for slot in self.slots:
             slot.reap(now)
+        self._admit_resize()
         wakes = self._stop_containers(now) if self._ending else self._start_containers(now)
         wakes.extend(moment for moment, _ in self._timers)
         return min((wake for wake in wakes if wake is not None), default=None)
@@ -97,6 +100,14 @@ class RunningPod:
     def _grace(self) -> float:
         usual = self.pod["spec"].get("terminationGracePeriodSeconds", 30)
         return float(self.pod["metadata"].get("deletionGracePeriodSeconds", usual))
+
+    def _admit_resize(self) -> None:
+        specs = {slot: self.spec_of(slot) for slot in self.slots if slot.sidecar or not slot.init}
+        asked = {slot: spec.get("resources", {}) for slot, spec in specs.items()}
+        changed = any(slot.allocated != resources for slot, resources in asked.items())
+        self.infeasible = resizing.infeasible(specs.values()) if changed else ""
+        for slot in () if self.infeasible else asked:
+            slot.allocated = asked[slot]
 
     def _start_containers(self, now: float) -> list[float | None]:
         if self.volumes is None:

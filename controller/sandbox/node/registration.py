@@ -10,7 +10,7 @@ from controller.kube.resources import NODES
 from controller.kube.times import timestamp
 
 # Large enough for any pod in a test, unless it is meant to be unschedulable.
-_CAPACITY = {"cpu": "1000", "memory": "4Ti", "ephemeral-storage": "64Ti", "pods": "10000"}
+CAPACITY = {"cpu": "1000", "memory": "4Ti", "ephemeral-storage": "64Ti", "pods": "10000"}
 _CONDITIONS = {
     "Ready": ("True", "KubeletReady"),
     "MemoryPressure": ("False", "KubeletHasSufficientMemory"),
@@ -35,8 +35,8 @@ def _manifest(name: str, address: str, zone: str) -> dict[str, Any]:
     return {
         "metadata": {"name": name, "labels": labels},
         "status": {
-            "capacity": _CAPACITY,
-            "allocatable": _CAPACITY,
+            "capacity": CAPACITY,
+            "allocatable": CAPACITY,
             "addresses": [{"type": "InternalIP", "address": address}],
             "nodeInfo": {"operatingSystem": "linux", "kubeletVersion": "simulated"},
             "conditions": [

@@ -25,7 +25,8 @@ def pod_status(running: RunningPod, now: float) -> dict[str, Any]:
         "startTime": timestamp(running.arrived),
         "conditions": [
             _condition(running.pod, kind, unmet, now) for kind, unmet in _unmet_reasons(running).items()
-        ],
+        ]
+        + _resize_conditions(running, now),
         "containerStatuses": [
             _container(running, slot) for slot in sorted(running.main, key=lambda s: s.name)
         ],
@@ -45,6 +46,20 @@ def already_reported(pod: Manifest, status: Manifest) -> bool:
     return all(_without_nulls(condition) in present for condition in status["conditions"])
 
 
+def _resize_conditions(running: RunningPod, now: float) -> list[dict[str, Any]]:
+    """Unlike the others, these conditions exist only while they are true."""
+    conditions = []
+    for kind, holds, details in (
+        ("PodResizePending", running.infeasible, {"reason": "Infeasible", "message": running.infeasible}),
+        ("PodResizeInProgress", any(slot.resources != slot.allocated for slot in running.slots), {}),
+    ):
+        if holds:
+            conditions.append(_condition(running.pod, kind, None, now) | details)
+        elif _stored_condition(running.pod, kind):
+            conditions.append({"type": kind, "$patch": "delete"})
+    return conditions
+
+
 def _without_nulls(condition: Manifest) -> Manifest:
     return {key: value for key, value in condition.items() if value is not None}
 
@@ -61,7 +76,9 @@ def _ready(running: RunningPod, slot: ContainerSlot) -> bool:
 
 def _container(running: RunningPod, slot: ContainerSlot) -> dict[str, Any]:
     not_begun = "PodInitializing" if running.init else "ContainerCreating"
-    return slot.status(running.spec_of(slot), not_begun=not_begun, ready=_ready(running, slot))
+    status = slot.status(running.spec_of(slot), not_begun=not_begun, ready=_ready(running, slot))
+    # Kubernetes 1.33 turned on both resizing and pods' generations. Older API servers drop this field.
+    return status | ({"resources": slot.resources} if "generation" in running.pod["metadata"] else {})
 
 
 def _unmet_reasons(running: RunningPod) -> dict[str, UnmetReason]:

@@ -16,6 +16,7 @@ from controller.testing.clock import FakeClock
 from controller.testing.server.admission import admit
 from controller.testing.server.apply import applied
 from controller.testing.server.patches import json_patched, merged
+from controller.testing.server.resize import resized
 from controller.testing.server.unknown_fields import refuse_unknown_fields
 from controller.testing.server.validation import validate
 from informers import (
@@ -69,7 +70,7 @@ class Change(NamedTuple):
 
 
 class FakeApi:
-    """Implements versions, generations, preconditions, finalizers, graceful pod deletion, `/status` and dry runs.
+    """Implements versions, generations, preconditions, finalizers, pod deletion and resizing, `/status` and dry runs.
 
     A strict create refuses unknown fields. Other writes to a built-in kind keep them, where a real server drops them.
     A server-side apply is always forced. It lacks paging, namespaces as objects, RBAC, and most validation.
@@ -122,7 +123,10 @@ class FakeApi:
         return self._store(resource, old, new)
 
     def send(self, request: Request, timeout: float | None = None) -> bytes:
-        if request.subresource not in ("", "status"):
+        if request.subresource not in ("", "status") and (request.resource, request.subresource) != (
+            resources.PODS,
+            "resize",
+        ):
             raise BadRequest(f"the fake API does not implement this: {request!r}", code=400)
         if request.subresource and (request.resource.group, request.resource.plural) in self._without_status:
             raise NotFound("the server could not find the requested resource", code=404)
@@ -201,7 +205,9 @@ class FakeApi:
                 code=422,
                 fields=["metadata.uid"],
             )
-        new, status_from = (current.to_dict(), wanted) if request.subresource else (wanted, old)
+        if request.subresource == "resize":
+            wanted = resized(old, wanted)
+        new, status_from = (current.to_dict(), wanted) if request.subresource == "status" else (wanted, old)
         new.pop("status", None)
         if "status" in status_from:
             new["status"] = round_trip(status_from["status"])
@@ -252,7 +258,7 @@ class FakeApi:
     def _admit(self, request: Request, old: Manifest | None, new: Manifest) -> None:
         resource = request.resource
         schema = self._schemas.get((resource.group, resource.plural))
-        admit(resource, old, new, schema)
+        admit(resource, None if request.subresource == "resize" else old, new, schema)
         if schema and self.checks_schemas:
             validate(old, new, schema)
         for hook in self.admission:

@@ -112,7 +112,13 @@ capabilities:
 {{- $rules := .Files.Get "generated/rules.yaml" | fromYaml -}}
 {{- $chosen := list -}}
 {{- range .Values.controllers -}}
-{{- $chosen = concat $chosen (get $rules .) -}}
+{{- range get $rules . -}}
+{{- /* A Role cannot grant nodes, and whoever installs one may have no right to name them. */ -}}
+{{- $resources := ternary .resources (without .resources "nodes") (empty (include "kubestage.namespaces" $)) -}}
+{{- if $resources -}}
+{{- $chosen = append $chosen (set (deepCopy .) "resources" $resources) -}}
+{{- end -}}
+{{- end -}}
 {{- end -}}
 {{ $chosen | uniq | toYaml }}
 {{- end }}

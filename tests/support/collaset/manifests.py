@@ -34,6 +34,15 @@ def env(value, tag="v1"):
     return image(tag, env=[{"name": "MODE", "value": value}])
 
 
+def cpu(amount, tag="v1", **container):
+    return image(tag, resources={"requests": {"cpu": amount}}, **container)
+
+
+def sidecar(tag, **container):
+    proxy = {"name": "proxy", "image": f"proxy:{tag}", "restartPolicy": "Always", **container}
+    return {"template": {"spec": {"initContainers": [proxy]}}}
+
+
 def template_metadata(**metadata):
     return {"template": {"metadata": metadata}}
 
@@ -81,6 +90,7 @@ def claims(*templates):
     return {"volumeClaimTemplates": list(templates)}
 
 
+RESTARTING = {"resizePolicy": [{"resourceName": "cpu", "restartPolicy": "RestartContainer"}]}
 BY_LABEL = rolling(byLabel={})
 SEQUENTIAL = {"namingStrategy": {"podNamingSuffixPolicy": "PersistentSequence"}}
 ROLLBACK = {"updateStrategy": {"rollbackOnFailure": True}}

@@ -7,7 +7,7 @@ from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.rule_spec import RuleSet
-from controller.collaset.decide.pod import in_place, lifecycle, transition_rules
+from controller.collaset.decide.pod import in_place, lifecycle, resizing, transition_rules
 from controller.kube.times import timestamp
 
 #: A wait with no definite cause counts as stuck after this many seconds.
@@ -62,6 +62,8 @@ def _cause(pod: Pod) -> tuple[str, str]:
         return "PodFailing", pod.trouble
     if pod.undergoing and (containers := in_place.awaited(pod)):
         return "Restarting", f"container {', '.join(containers)} does not run its new image yet"
+    if pod.undergoing and pod.sizes:
+        return "Resizing", f"its kubelet has not resized it yet: {resizing.objection(pod)}".rstrip(": ")
     if operating := sorted(name for name, steps in pod.operations.items() if ops.OPERATING in steps):
         return "Operating", f"operation {', '.join(operating)} has not finished"
     return _why_offline(pod)

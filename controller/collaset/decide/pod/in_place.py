@@ -49,17 +49,19 @@ def images_replaced(pod: Pod) -> dict[str, str]:
 def metadata_patch(pod: Pod, difference: Difference) -> Json:
     """A patch of only the metadata that differs between the versions, so that others' additions survive."""
     metadata: Json = {"labels": dict(difference.labels), "annotations": dict(difference.annotations)}
+    if pod.sizes:
+        metadata["annotations"][names.RESIZING] = None
     if difference.added_finalizers or difference.removed_finalizers:
         kept = [name for name in pod.finalizers if name not in difference.removed_finalizers]
         metadata["finalizers"] = kept + [name for name in difference.added_finalizers if name not in kept]
     return metadata
 
 
-def update_patch(pod: Pod, containers: list[Json], difference: Difference, now: float) -> Json:
-    """One patch with the new images, the revision and the restarts to await. `containers` are the live pod's."""
+def update_patch(pod: Pod, spec: Json, difference: Difference, now: float) -> Json:
+    """One patch with the new images, the revision and the restarts to await. `spec` is the live pod's."""
     live = {container.name: container.image for container in pod.containers}
     images = {name: image for name, image in difference.images.items() if live.get(name, image) != image}
-    statuses = {status.name: status for status in pod.status.container_statuses}
+    statuses = {status.name: status for status in pod.status.all_containers}
     last = _last_status(pod)
     # If an earlier update is still in flight, keep waiting for the containers that it has not replaced.
     earlier = _before(pod) if in_flight(pod) else {}
@@ -80,17 +82,21 @@ def update_patch(pod: Pod, containers: list[Json], difference: Difference, now: 
     metadata["annotations"][names.LAST_CONTAINERS] = _text(before) if before else None
     if not images:
         return {"metadata": metadata}
-    updated = [
-        {**container, "image": images[container["name"]]} if container["name"] in images else container
-        for container in containers
-    ]
-    return {"metadata": metadata, "spec": {"containers": updated}}
+    updated = {
+        group: [
+            {**each, "image": images[each["name"]]} if each["name"] in images else each
+            for each in spec[group]
+        ]
+        for group in ("containers", "initContainers")
+        if any(container["name"] in images for container in spec.get(group, ()))
+    }
+    return {"metadata": metadata, "spec": updated}
 
 
 def awaited(pod: Pod) -> list[str]:
     """The containers that do not yet run their new image."""
     last, before = _last_status(pod), _before(pod)
-    statuses = {status.name: status for status in pod.status.container_statuses}
+    statuses = {status.name: status for status in pod.status.all_containers}
     waiting = []
     for container in pod.containers:
         state, was = last.get(container.name), before.get(container.name)
@@ -136,7 +142,7 @@ def _restarted_too_early(pod: Pod, name: str, was: _Before) -> bool:
         and (running := status.state.running) is not None
         and running.started_at is not None
         and running.started_at.timestamp() < was.changed
-        for status in pod.status.container_statuses
+        for status in pod.status.all_containers
     )
 
 
@@ -145,14 +151,14 @@ def shows_former_image(pod: Pod) -> bool:
     last = _last_status(pod)
     return any(
         status.image_id and status.image_id == last.get(status.name, _State()).last_image_id
-        for status in pod.status.container_statuses
+        for status in pod.status.all_containers
     )
 
 
 def _replaced(pod: Pod, name: str, was: _Before) -> bool:
     return not _restarted_too_early(pod, name, was) and any(
         status.name == name and status.container_id != was.id and status.state.running is not None
-        for status in pod.status.container_statuses
+        for status in pod.status.all_containers
     )
 
 

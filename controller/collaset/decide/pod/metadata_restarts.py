@@ -31,8 +31,8 @@ def read_by_variable(spec: Json, difference: Difference) -> str:
 
 def _not_restarted(spec: Json, difference: Difference) -> list[Json]:
     """The containers that keep their image. The others restart anyway, and then see the new metadata."""
-    same_image = [container for container in spec["containers"] if container["name"] not in difference.images]
-    return [*same_image, *(spec.get("initContainers") or ())]
+    containers = (*spec["containers"], *(spec.get("initContainers") or ()))
+    return [container for container in containers if container["name"] not in difference.images]
 
 
 def _changed(difference: Difference) -> Iterator[tuple[str, str]]:

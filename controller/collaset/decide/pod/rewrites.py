@@ -11,7 +11,7 @@ from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Container, Pod, Version
 from controller.collaset.decide.pod import in_place
 from controller.collaset.state.set_state import SetState
-from controller.collaset.templates.render import Recipe, rendered
+from controller.collaset.templates.render import Recipe, long_running, rendered
 
 #: Images, by container name.
 Images = Mapping[str, str]
@@ -149,5 +149,5 @@ def _images_of(recipe: Recipe | None) -> Images:
 
 
 def _images(manifest: Json) -> Images:
-    containers = manifest.get("spec", {}).get("containers", ())
+    containers = long_running(manifest.get("spec", {}))
     return {container["name"]: str(container.get("image", "")) for container in containers}

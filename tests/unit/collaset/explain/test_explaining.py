@@ -26,8 +26,10 @@ def observe(cluster, pods, claims):
         for change in cluster.api.history
         if any("preparing." in key for key in change.new.labels)
     }
+    resized = {change.new.uid for change in cluster.api.history if names.RESIZING in change.new.annotations}
     for pod in pods:
         if pod.uid in now:
+            happened |= {("update", pod.name)} if pod.uid in resized - drained else set()
             happened |= {("update-in-place", pod.name)} if pod.uid in drained else set()
         elif pod.uid in replaced:
             happened.add(("replace", pod.name))

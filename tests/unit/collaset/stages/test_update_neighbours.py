@@ -399,7 +399,7 @@ def sized(cpu):
     ("pace", "created"), [({}, 1), (m.rolling(maxSurge=1), 0)], ids=["recreate", "surge"]
 )
 def test_no_pod_is_deleted_for_one_that_a_quota_has_no_room_for_and_the_quota_is_named(pace, created):
-    cluster = running(m.colla_set(2, sized(1), pace))
+    cluster = running(m.colla_set(2, sized(1), pace, m.policy("Recreate")))
     lift = limit_cpu(cluster, 3)
     cluster.edit(sized(2))
     cluster.run_for(100)
