@@ -159,8 +159,8 @@ def _finish(ctx: NdbContext, restore: Restore, result: Result) -> None:
     save_plan(ctx, ctx.plan.but(restore=finished))
     _keep_mark(ctx)
     lacks_something = bool(result.not_created or (result.backup and result.backup.left_out_count))
-    is_warning = result.ending is Ending.RESTORED and lacks_something
-    ctx.event(result.ending, status.describe_ending(finished), action="Restore", warning=is_warning)
+    reason = "Restored" if result.ending is Ending.RESTORED else "NothingRestored"
+    ctx.event(reason, status.describe_ending(finished), action="Restore", warning=lacks_something)
 
 
 def _now(ctx: NdbContext) -> str:

@@ -8,7 +8,8 @@ readonly users_tables="
   AND NOT (database_name = 'mysql' AND table_name IN (
     '$unfinished', 'ndb_schema', 'ndb_schema_result', 'ndb_apply_status', 'ndb_sql_metadata',
     'ndb_index_stat_head', 'ndb_index_stat_sample'))"
-readonly disk_files="information_schema.FILES WHERE ENGINE = 'ndbcluster'"
+readonly stored_accounts="mysql.global_grants WHERE priv = 'NDB_STORED_USER'"
+readonly ndb_objects="ndbinfo.dict_obj_info JOIN ndbinfo.dict_obj_types ON type = type_id"
 
 # Prints "unfinished", "empty" or "in use".
 restore_state() {
@@ -16,7 +17,7 @@ restore_state() {
     WHEN EXISTS (SELECT 1 FROM ndbinfo.dictionary_tables WHERE database_name = 'mysql' AND table_name = '$unfinished')
       THEN 'unfinished'
     WHEN EXISTS (SELECT 1 FROM $users_tables)
-      OR EXISTS (SELECT 1 FROM mysql.global_grants WHERE priv = 'NDB_STORED_USER') THEN 'in use'
+      OR EXISTS (SELECT 1 FROM $stored_accounts) THEN 'in use'
     ELSE 'empty' END"
 }
 
@@ -37,16 +38,15 @@ drop_unfinished_restore() {
   local present left
   echo "Dropping what an earlier attempt has restored"
   present=$(objects here)
-  drop "$(lines "$present" | awk -F '\t' '$1 == "DATABASE" || $1 == "USER"')"
+  drop "$(lines "$present" | awk -F '\t' '$1 == "DATABASE"')"
   here --raw --execute="
+    SELECT CONCAT('DROP USER ', $(identifier user @ host), ';') FROM $stored_accounts;
     SELECT CONCAT('DROP TABLE ', $(identifier database_name . table_name), ';') FROM $users_tables;
-    SELECT CONCAT('ALTER TABLESPACE ', $(identifier TABLESPACE_NAME), ' DROP DATAFILE ', QUOTE(FILE_NAME), ';')
-      FROM $disk_files AND FILE_TYPE = 'DATAFILE';
-    SELECT CONCAT('DROP TABLESPACE ', $(identifier NAME), ';') FROM (
-      SELECT fq_name AS NAME FROM ndbinfo.dict_obj_info JOIN ndbinfo.dict_obj_types ON type = type_id
-      WHERE type_name = 'Tablespace') AS tablespaces;
-    SELECT DISTINCT CONCAT('DROP LOGFILE GROUP ', $(identifier LOGFILE_GROUP_NAME), ' ENGINE=NDBCLUSTER;')
-      FROM $disk_files AND FILE_TYPE = 'UNDO LOG'" >"$work/drop.sql"
+    SELECT CONCAT('ALTER TABLESPACE ', $(identifier parent_name), ' DROP DATAFILE ', QUOTE(name), ';')
+      FROM ndbinfo.files WHERE type = 'Data file';
+    SELECT CONCAT('DROP TABLESPACE ', $(identifier fq_name), ';') FROM $ndb_objects WHERE type_name = 'Tablespace';
+    SELECT CONCAT('DROP LOGFILE GROUP ', $(identifier fq_name), ' ENGINE=NDBCLUSTER;')
+      FROM $ndb_objects WHERE type_name = 'Log file group'" >"$work/drop.sql"
   here --init-command="$plain_session" <"$work/drop.sql"
   left=$(here --execute="SELECT COUNT(*) FROM $users_tables")
   ((left == 0)) || fail "$left tables of an earlier attempt could not be dropped."

@@ -64,7 +64,9 @@ class Cluster:
         pod = SqlPod(self.folders.mktemp("sql"))
         pod.program("mysql", 'exec "$REAL_CLIENT" "$@"')
         pod.program("mysql_tzinfo_to_sql", "")
-        pod.configure(f"sql-mode=\nndbcluster\nndb-connectstring={self.address}\ninnodb-buffer-pool-size=32M")
+        pod.configure(
+            f"sql-mode=\nskip-name-resolve\nndbcluster\nndb-connectstring={self.address}\ninnodb-buffer-pool-size=32M"
+        )
         if init_script:
             pod.write("docker-entrypoint-initdb.d/first.sql", init_script)
         code, log = pod.initialize()
