@@ -1474,6 +1474,45 @@ spec:
               suspend:
                 type: boolean
                 description: Starts no backup and no rehearsal.
+              deadlines:
+                type: object
+                description: How long each phase may take before the backup fails.
+                properties:
+                  waitingSeconds:
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 604800
+                    description: For the cluster, a rollout or another backup.
+                    default: 3600
+                  startingSeconds:
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 604800
+                    description: For the pods, the definitions and the checks.
+                    default: 600
+                  snapshotSeconds:
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 604800
+                    description: For the data nodes to write their files.
+                    default: 21600
+                  uploadSeconds:
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 604800
+                    description: For copying those files to the storage.
+                    default: 21600
+                  cleanUpSeconds:
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 604800
+                    description: For removing files.
+                    default: 300
               keep:
                 type: object
                 description: Which of this schedule's backups stay in the store. With both fields, one that either

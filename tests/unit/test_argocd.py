@@ -5,12 +5,14 @@ import yaml
 from lupa.lua51 import LuaRuntime
 
 from controller.collaset.api import names
+from controller.ndb.api.schedule_spec import NDB_BACKUP_SCHEDULES
 from controller.sandbox.datadog.api import Fault
 from controller.slo.api.spec import DATADOG_SLOS
 from kubestage.cli.registry import all_crds
 from tests.support.collaset import manifests as m
 from tests.support.collaset.fake_cluster import running
 from tests.support.ndb.fake_cluster import NDB_CLUSTERS, FakeNdbCluster
+from tests.support.ndb.fake_schedule import ScheduledCluster
 from tests.support.ndb.upstream_crd import UPSTREAM_CRD
 from tests.support.paths import REPOSITORY
 from tests.support.readiness import versions
@@ -80,6 +82,14 @@ def test_a_cluster_that_is_down():
     cluster.run_for(120)
     assert cluster.condition("Reconciling")["status"] == "True"
     assert seen(cluster, NDB_CLUSTERS)[-1] == "Degraded"
+
+
+def test_a_backup_schedule():
+    cluster = ScheduledCluster.running()
+    assert seen(cluster, NDB_BACKUP_SCHEDULES) == PASSES
+    cluster.backups_end = "Failed"
+    cluster.run_days(1)
+    assert seen(cluster, NDB_BACKUP_SCHEDULES) == [*PASSES, "Degraded"]
 
 
 def test_an_slo():

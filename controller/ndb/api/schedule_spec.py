@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from controller.ndb.api.backup_spec import Deadlines
 from controller.runtime import Conditions
 from controller.runtime.schema import INT32, Timestamp
 from informers import Resource, View
@@ -83,6 +84,7 @@ class ScheduleSpec(View, frozen=True):
         bool, Meta(description="Takes the first backup at once, without waiting for the first time.")
     ] = True
     suspend: Annotated[bool, Meta(description="Starts no backup and no rehearsal.")] = False
+    deadlines: Deadlines | None = None
     keep: Keep | None = None
     rehearsal: Rehearsal | None = None
 

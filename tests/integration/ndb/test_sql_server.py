@@ -4,6 +4,7 @@ import pymysql
 import pytest
 
 from controller.kube.pods import PodAddress
+from controller.ndb.backup.rehearsal.checks import SqlInspector
 from controller.ndb.clients.sql.client import SqlClient
 from controller.ndb.clients.sql.port import NdbTable, Obstacle, SqlDenied, SqlFailed, SqlLogin
 from controller.runtime import Sensitive
@@ -199,3 +200,25 @@ def test_the_definitions_that_ndb_does_not_share_are_listed_and_the_servers_own_
         "trigger `own`.`g`",
         "event `own`.`e`",
     }
+
+
+@pytest.mark.parametrize(
+    ("query", "verdict"),
+    [
+        ("", "0 rows"),
+        ("SELECT 0.5; ", "and the query passed"),
+        ("SELECT LENGTH('é''%s$(x)') = 9 # a comment", "and the query passed"),
+        ("SELECT 1 FROM mysql.help_topic a, mysql.help_topic b", "and the query passed"),
+        ("SELECT 0", "but the query gave 0"),
+        ("SELECT 1 FROM DUAL WHERE FALSE", "but the query gave no row"),
+        ("SELECT NULL", "but the query's first value is NULL"),
+        ("SELECT 'private'", "but the query's first value is not a number"),
+        ("SELECT 1; SELECT 'private'", "but the query failed with error 1064: syntax error"),
+        ("SELECT 1 FROM `my-app`.gone", "error 1146: Table 'my-app.gone' doesn't exist"),
+    ],
+)
+def test_a_rehearsals_query_passes_only_with_a_number_other_than_zero(pod, query, verdict):
+    client = SqlClient(pod, login_timeout=120, timeout=120)
+    found = SqlInspector(client).inspect(LOGIN, Sensitive(query), 120)
+    assert found.message.endswith(verdict)
+    assert found.passed == (", but " not in found.message)

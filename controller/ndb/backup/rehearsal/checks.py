@@ -37,7 +37,7 @@ class SqlInspector(Inspector):
         self._client = client
 
     def inspect(self, login: SqlLogin, user_query: Sensitive, seconds: float) -> Verdict:
-        with self._client._session(login) as server:
+        with self._client.session(login) as server:
             tables = [f"{identifier(schema)}.{identifier(name)}" for schema, name in server.run(_TABLES)]
             rows = 0
             for table in tables:

@@ -3,8 +3,16 @@
 from collections.abc import Iterable
 from datetime import datetime
 
+from controller.kube.jsondiff import round_trip
 from controller.kube.times import timestamp
-from controller.ndb.api.backup_spec import NDB_BACKUPS, SCHEDULE_LABEL, NdbBackup, Phase
+from controller.ndb.api.backup_spec import (
+    NDB_BACKUPS,
+    SCHEDULE_LABEL,
+    Deadlines,
+    NdbBackup,
+    NdbBackupSpec,
+    Phase,
+)
 from controller.ndb.api.schedule_spec import SCHEDULED_AT, GoodBackup
 from controller.ndb.api.spec import NdbCluster
 from controller.ndb.backup.schedule.context import Record, ScheduleContext
@@ -81,7 +89,8 @@ def _create(ctx: ScheduleContext, due: datetime) -> None:
         "labels": {SCHEDULE_LABEL: ctx.name, UNMONITORED: "true"},
         "annotations": {SCHEDULED_AT: timestamp(due)},
     }
-    backup = ctx.create(NDB_BACKUPS, {"metadata": metadata, "spec": {"clusterName": ctx.spec.cluster_name}})
+    spec = round_trip(NdbBackupSpec(ctx.spec.cluster_name, deadlines=ctx.spec.deadlines or Deadlines()))
+    backup = ctx.create(NDB_BACKUPS, {"metadata": metadata, "spec": spec})
     ctx.update(last_schedule_time=timestamp(due))
     ctx.event("BackupCreated", f"Created NdbBackup {backup.name}", action="Create")
 
@@ -90,6 +99,9 @@ def delete_old_resources(ctx: ScheduleContext) -> StageResult:
     """Keeps the NdbBackups few. Their stored data stays until retention removes it."""
     for phase, most in MOST_RECORDS.items():
         delete_records(ctx, [record for record in ctx.records if record.status.phase is phase][:-most])
+    # A failure that a success has followed would keep `kubestage status` reporting trouble.
+    if newest := ctx.newest:
+        delete_records(ctx, [record for record in ctx.finished(Phase.FAILED) if record.name < newest.name])
     return Continue()
 
 

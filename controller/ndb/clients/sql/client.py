@@ -114,11 +114,11 @@ class SqlClient(Sql):
         self._timeout = timeout
 
     def root_hosts(self, login: SqlLogin) -> tuple[str, ...]:
-        with self._session(login) as server:
+        with self.session(login) as server:
             return _root_hosts(server)
 
     def accounts(self, login: SqlLogin) -> Accounts:
-        with self._session(login) as server:
+        with self.session(login) as server:
             if server.run(_ENGINE_IS_SET_UP) == [(0,)]:
                 return Accounts(are_current=False)
             return Accounts(
@@ -129,16 +129,16 @@ class SqlClient(Sql):
             )
 
     def data_node_usage(self, login: SqlLogin) -> tuple[NodeUsage, ...]:
-        with self._session(login) as server:
+        with self.session(login) as server:
             return usage.of_data_nodes(server)
 
     def connections(self, login: SqlLogin) -> Fill:
-        with self._session(login) as server:
+        with self.session(login) as server:
             return usage.connections(server)
 
     def ensure_own_accounts(self, login: SqlLogin) -> None:
         secret = login.password.reveal()
-        with self._session(login) as server:
+        with self.session(login) as server:
             ((host,),) = server.run(_OWN_HOST)
             # A replica of this cluster has accounts of its own, with another password.
             server.run("SET SESSION sql_log_bin = 0")
@@ -158,13 +158,13 @@ class SqlClient(Sql):
         self, login: SqlLogin, host: str, password: Sensitive, previous_hosts: tuple[str, ...] = ()
     ) -> None:
         secret = password.reveal()
-        with self._session(login) as server:
+        with self.session(login) as server:
             for statement in root_statements(_root_hosts(server), host, previous_hosts, secret):
                 server.run(statement, secret=secret)
 
     def set_root_password(self, login: SqlLogin, host: str, password: Sensitive) -> None:
         secret = password.reveal()
-        with self._session(login) as server:
+        with self.session(login) as server:
             for account_host in dict.fromkeys([host.lower(), _LOCAL]):
                 server.run(
                     f"ALTER USER IF EXISTS {_root(account_host)} IDENTIFIED BY {literal(secret)}",
@@ -172,15 +172,15 @@ class SqlClient(Sql):
                 )
 
     def certificate(self, login: SqlLogin) -> str:
-        with self._session(login) as server:
+        with self.session(login) as server:
             return server.fingerprint
 
     def reload_certificate(self, login: SqlLogin) -> None:
-        with self._session(login) as server:
+        with self.session(login) as server:
             server.run("ALTER INSTANCE RELOAD TLS")
 
     def tables(self, login: SqlLogin) -> tuple[NdbTable, ...]:
-        with self._session(login) as server:
+        with self.session(login) as server:
             names = server.run(_TABLES)
             primaries = {(schema, name): int(count) for schema, name, count in server.run(_PRIMARIES)}
         # A table that ndbinfo does not show under this name counts as not spread, so that it is not skipped.
@@ -189,12 +189,12 @@ class SqlClient(Sql):
         )
 
     def local_tables(self, login: SqlLogin) -> tuple[str, ...]:
-        with self._session(login) as server:
+        with self.session(login) as server:
             names = server.run(_LOCAL_TABLES)
         return tuple(sorted(f"{identifier(schema)}.{identifier(name)}" for schema, name in names))
 
     def local_definitions(self, login: SqlLogin) -> tuple[str, ...]:
-        with self._session(login) as server:
+        with self.session(login) as server:
             accounts = server.run(_LOCAL_ACCOUNTS)
             objects = [row for statement in _LOCAL_OBJECTS for row in server.run(statement)]
         found = [f"account {identifier(user)}@{identifier(host)}" for user, host in accounts]
@@ -203,7 +203,7 @@ class SqlClient(Sql):
 
     def redistribute(self, login: SqlLogin, table: NdbTable) -> Refusal | None:
         name = f"{identifier(table.schema)}.{identifier(table.name)}"
-        with self._session(login) as server:
+        with self.session(login) as server:
             try:
                 server.run(
                     f"ALTER TABLE {name} ALGORITHM=INPLACE, REORGANIZE PARTITION",
@@ -218,7 +218,7 @@ class SqlClient(Sql):
         return Refusal(Obstacle.OTHER, f"OPTIMIZE TABLE: {errors[0]}") if errors else None
 
     @contextmanager
-    def _session(self, login: SqlLogin) -> Iterator[SqlSession]:
+    def session(self, login: SqlLogin) -> Iterator[SqlSession]:
         where = f"MySQL server {login.pod.name}"
         # The very certificates and not their authority, which may be a user's that signs for other servers too.
         trusted = (

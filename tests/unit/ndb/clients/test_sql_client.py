@@ -48,7 +48,7 @@ def test_an_error_that_repeats_the_password_loses_it(number, text):
 def client_answered_with(monkeypatch, *replies):
     remaining = iter(replies)
     server = SimpleNamespace(run=lambda statement, **_: next(remaining))
-    monkeypatch.setattr(SqlClient, "_session", lambda self, login: nullcontext(server))
+    monkeypatch.setattr(SqlClient, "session", lambda self, login: nullcontext(server))
     return SqlClient(None)
 
 
@@ -74,5 +74,5 @@ def test_a_refusal_to_reorganize_is_told_by_its_number(monkeypatch, number, obst
         raise error
 
     server = SimpleNamespace(run=lambda statement, **_: refuse())
-    monkeypatch.setattr(SqlClient, "_session", lambda self, login: nullcontext(server))
+    monkeypatch.setattr(SqlClient, "session", lambda self, login: nullcontext(server))
     assert SqlClient(None).redistribute(None, NdbTable("a", "t", 2)) == Refusal(obstacle, "no")

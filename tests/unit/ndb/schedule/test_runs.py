@@ -74,6 +74,14 @@ def test_failures_are_told_then_become_overdue_and_end_with_a_good_backup():
     cluster.backups_end = "Completed"
     cluster.run_days(1)
     assert cluster.condition("Ready")[0] == "True"
+    assert cluster.backups == ["20300101-0000", "20300107-0200"]
+
+
+def test_its_backups_get_its_deadlines():
+    cluster = ScheduledCluster.running(deadlines={"uploadSeconds": 86400})
+    assert (
+        cluster.manifest(NDB_BACKUPS, "nightly-20300101-0000")["spec"]["deadlines"]["uploadSeconds"] == 86400
+    )
 
 
 def test_old_resources_go_while_their_data_stays(monkeypatch):
