@@ -23,6 +23,8 @@ from informers import ApiError, FakeLister, Selector
 from informers.selectors import InvalidSelector
 from informers.stored_json import decode_stored
 from informers.wire import Garbled, decode_change, decode_page, lines
+from tests.support.ndb import log_properties
+from tests.support.ndb.archived_logs import recorded
 from tests.support.ndb.generated_configs import is_accepted_by_simulator, spec_with
 from tests.support.ndb.wire import config_reply, pack, sealed, session, status_reply, words
 from tests.support.paths import RELEASED
@@ -236,6 +238,16 @@ TARGETS = {
         [b"result: ", b"-1", b"9" * 20, *_ODD_TEXT],
     ),
     "management-config": Target(packed_configs, [_PACKED, _PACKED[12:-4]]),
+    "binary-log": Target(log_properties.any_log, [recorded("second.000001"), recorded("first.000002")]),
+    "logged-statements": Target(
+        log_properties.any_statement,
+        [
+            b"/*!40000 RENAME TABLE `a`.b TO c */",
+            b"CREATE TABLE t (a INT) ENGINE='ndb'",
+            b"DROP USER 'a'@'b'",
+        ],
+        [b"/*", b"*/", b"-- ", b"``", b"\\", b" SELECT ", *_ODD_TEXT],
+    ),
     "quota-refusals": Target(
         quota_refusals,
         [b"exceeded quota: q, requested: cpu=2,pods=1, used: cpu=3,pods=3, limited: cpu=3,pods=3"],
