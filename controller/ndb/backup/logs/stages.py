@@ -26,7 +26,7 @@ def archive_logs(ctx: NdbContext) -> StageResult:
                 ctx.delete(pod)
         return Continue()
     _keep_archiver(ctx, backup)
-    if (ctx.condition(status.LOGS_ARCHIVED) or {}).get("reason") == status.NO_BACKUP:
+    if ctx.recall(status.WANTS_BACKUP, str):
         report = status.ask(ctx)
         if report and report.backup_wanted:
             ctx.remember(status.BACKUP_NOTE, _take_backup(ctx, report.backup_wanted))

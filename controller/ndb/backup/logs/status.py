@@ -1,6 +1,6 @@
 """The condition `LogsArchived` and `status.recovery`. Neither changes while the archive stays current."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 
@@ -17,10 +17,14 @@ from informers import Object, View
 
 LOGS_ARCHIVED = "LogsArchived"
 STARTING = "Starting"
-NO_BACKUP = "NoBackup"
+# What one sync remembers for the next.
+WANTS_BACKUP = "the log wants a backup"
 BACKUP_NOTE = "backup for the log"
 
 _SILENT = "ArchiverSilent"
+_NO_BACKUP = "NoBackup"
+_NORMAL_AT_FIRST = (_SILENT, _NO_BACKUP, "CatchingUp", "ServersUnreadable")
+_NEW_FOR = timedelta(minutes=5)
 _RECHECK_SECONDS = 5
 _LAST_HEARD = "archiver last heard"
 
@@ -43,6 +47,9 @@ def report(ctx: NdbContext) -> None:
     else:
         _close_window(ctx)
     reason, message = _verdict(ctx, told)
+    if reason in _NORMAL_AT_FIRST and not (told and told.recovery and told.recovery.gaps) and _is_new(ctx):
+        reason = STARTING
+    ctx.remember(WANTS_BACKUP, (told and told.backup_wanted) or None)
     ctx.set_condition(LOGS_ARCHIVED, reason == "Archiving", reason, message)
     if reason != "Archiving":
         ctx.wake_after(_RECHECK_SECONDS)
@@ -60,6 +67,11 @@ def has_ended(pod: Object) -> bool:
     return pod.view(_Pod).status.phase in ("Failed", "Succeeded")
 
 
+def _is_new(ctx: NdbContext) -> bool:
+    live = (pod for pod in pods.existing(ctx) if not pod.deleting)
+    return all(pod.created and ctx.now() - pod.created < _NEW_FOR for pod in live)
+
+
 def _verdict(ctx: NdbContext, told: Report | None) -> tuple[str, str]:
     if not ctx.was_up:
         return STARTING, "Archiving begins once the cluster is up"
@@ -70,7 +82,7 @@ def _verdict(ctx: NdbContext, told: Report | None) -> tuple[str, str]:
     if told.recovery and told.recovery.windows and told.recovery.windows[-1].end is None:
         return "Archiving", f"Any time from {told.recovery.windows[-1].start} on can be recovered"
     note = ctx.recall(BACKUP_NOTE, str) or "one will be taken"
-    return NO_BACKUP, f"The log is archived, but has no backup to start from; {note}"
+    return _NO_BACKUP, f"The log is archived, but has no backup to start from; {note}"
 
 
 def _why_silent(ctx: NdbContext) -> str:

@@ -94,7 +94,7 @@ def test_the_window_is_closed_while_the_archiver_cannot_vouch_for_it(report, rea
     cluster, archiver = archiving()
 
     archiver.report = report
-    cluster.run_for(60)
+    cluster.run_for(330)
 
     assert (verdict(cluster), cluster.up_to_date) == (reason, True)
     assert cluster.status["recovery"]["windows"][0]["to"] > EARLY
