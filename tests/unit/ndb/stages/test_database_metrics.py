@@ -28,6 +28,7 @@ def scrape(cluster):
         return {
             (name.removeprefix("kubestage_ndb_"), *filter(None, map(labels.get, ("ndb_pod", "state")))): value
             for name, labels, value, *_ in ours
+            if "certificate" not in name
         }
 
     return scrape
