@@ -78,8 +78,8 @@ def _malformed(given: PodSpec) -> Iterator[str]:
         if not sidecar.get("image"):
             yield f"sidecars[{index}].image: is required"
         for field in ("ports", "volumeMounts"):
-            entries = sidecar.get(field) or []
-            if not (isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)):
+            listed = sidecar.get(field) or []
+            if not (isinstance(listed, list) and all(isinstance(entry, dict) for entry in listed)):
                 yield f"sidecars[{index}].{field}: must be a list of objects"
 
 
