@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
+import certifi
 from obstore import exceptions
 from obstore.store import S3Store
 
@@ -31,8 +32,8 @@ class BucketStore(Store):
         if bucket.endpoint:
             config["endpoint"] = bucket.endpoint.rstrip("/")
             options["allow_http"] = bucket.endpoint.startswith("http://")
-        if authority:
-            options["root_certificate"] = authority
+        # Added to the image's own. The library refuses to work with none, even over plain HTTP.
+        options["root_certificate"] = authority or certifi.contents().encode()
         retries: Any = {"max_retries": 30, "retry_timeout": _RETRY_FOR}
         with self._errors():
             self._s3 = S3Store(
