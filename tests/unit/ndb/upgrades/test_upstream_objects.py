@@ -20,6 +20,8 @@ ADDED_OBJECTS = {
     ("Service", "mgmd-ready"),
     ("Service", "mysqld-ready"),
     ("Secret", "ndb-applied-passwords"),
+    *(("Secret", name) for name in ("ndb-certificates", "ndb-certificates-copy", "ndb-api-certificate")),
+    *(("Secret", name) for name in ("mysqld-certificate", "mysqld-authority")),
 }
 
 POD = r"StatefulSet/\w+/spec/template/spec"
@@ -34,6 +36,7 @@ DELIBERATE = {
     + r"/volumes/(helper-scripts-vol|(mgmd-config-volume|mysqld-cnf-vol)/.*/key)",
     "data pods are told how to start, and mount their key": POD
     + r".*/(start-order-vol|filesystem-keys-vol)/",
+    "pods mount their certificates": POD + r".*/((ndb|sql)-tls-vol|env/(NDB_TLS_ARGUMENTS|HOME))/",
     "the initializer needs no shell": POD + r"/initContainers/ndb-pod-init-container/command/",
     "pods have names under kube-dns too": r"Service/(mgmd|mysqld)/spec/clusterIP$",
     "a headless Service cannot be the load balancer": r"Service/(mgmd|mysqld)/spec/type$",
@@ -99,7 +102,7 @@ def leaves(value, path):
         for index, inner in enumerate(value):
             yield from leaves(inner, f"{path}/{inner['name'] if name in KEYED_BY_NAME else index}")
     elif name == "config.ini":
-        yield path, config_ini.parse(value)
+        yield path, config_without_tls(value)
     elif name == "my.cnf":
         yield path, optionfile.parse(value).normalized
     elif "/command/" in path:
@@ -108,12 +111,18 @@ def leaves(value, path):
         yield path, value
 
 
+def config_without_tls(text):
+    sections = config_ini.parse(text.replace("RequireCertificate=true\nRequireTls=true\n", ""))
+    return [section for section in sections if section != ("ndb_mgmd default", {})]
+
+
 def daemon_command(word):
     """Our shell does not trace, data nodes start through a script, and their password is not on the line.
 
-    Tables are made in NDB by default.
+    Tables are made in NDB by default, and the nodes use TLS.
     """
     word = word.replace(" --default-storage-engine=ndbcluster", "")
+    word = re.sub(r" --(ndb-tls-search-path|ndb-mgm-tls|ssl-cert|ssl-key|ssl-ca)=\S+", "", word)
     word = re.sub(r"^exec (/bin/bash /var/lib/ndb/scripts/ndbmtd-start\.sh )?", "", word)
     return "-ec" if word == "-ecx" else word.removesuffix(" --filesystem-password=example-tde-password")
 
@@ -177,4 +186,4 @@ def test_a_grown_cluster_has_the_go_operators_config_but_for_the_marker_of_new_n
     their_map = next(manifest for manifest in theirs if manifest["kind"] == "ConfigMap")
     our_map = cluster.manifest(cluster.resource_of(their_map), "grow-config")
     expected = their_map["data"]["config.ini"].replace("NodeGroup=65536", "")
-    assert config_ini.parse(our_map["data"]["config.ini"]) == config_ini.parse(expected)
+    assert config_without_tls(our_map["data"]["config.ini"]) == config_ini.parse(expected)
