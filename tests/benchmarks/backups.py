@@ -80,6 +80,8 @@ class _Bench:
         spec = {
             "dataNode": {"config": {"DataMemory": f"{100 + 3 * megabytes // 2}M"}},
             "mysqlNode": {"nodeCount": 1, "connectionPoolSize": None},
+            # So that no run of ndb_restore waits for the slot of the one before.
+            "freeAPISlots": 4,
             "backup": {"storage": self.s3.storage(self.namespace)},
         }
         with self._database(spec, "empty cluster") as database:

@@ -58,5 +58,13 @@ def fill(database, megabytes, table="shop.filler"):
         f"INSERT INTO {table} (body) WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 250) "
         f"SELECT CONCAT({', '.join(['RANDOM_BYTES(1000)'] * 4)}) FROM n;"
     )
+    server, count = f"{NAME}-mysqld-0", f"SELECT COUNT(*) DIV 250 FROM {table};"
     create = f"CREATE TABLE IF NOT EXISTS {table} (id INT AUTO_INCREMENT PRIMARY KEY, body VARBINARY(4000));"
-    database.sql(f"{NAME}-mysqld-0", create + batch * megabytes)
+    wanted = int(database.sql(server, create + count)) + megabytes
+
+    def top_up():
+        """NDB refuses writes for a while when its redo log is full."""
+        missing = wanted - int(database.sql(server, count))
+        return int(database.sql(server, batch * missing + count)) >= wanted
+
+    eventually(top_up, f"{table} has {wanted} MB", 900)
