@@ -250,7 +250,7 @@ CHANGES = {
     "pod additions": Change(edit=_data(ndbPodSpec=POD_ADDITIONS), restarts=DATA),
     "Service settings": Change(
         before=_sql(enableLoadBalancer=True, service={"annotations": {"old": "1"}}),
-        edit=_sql(service={"annotations": None, "loadBalancerSourceRanges": ["192.0.2.0/24"]}),
+        edit=_sql(service={"annotations": {"old": "2"}, "loadBalancerSourceRanges": ["192.0.2.0/24"]}),
     ),
     "volumes grown": Change(before=VOLUMES, edit=_data(pvcSpec=sized("2Gi"))),
     "volumes grown with the configuration": Change(
