@@ -1,5 +1,6 @@
 """Which stored backups a schedule removes. The helper decides by what the store holds, and `plan` by the NdbBackups."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -75,12 +76,17 @@ def choose(stored: Sequence[BackupManifest], intact: Collection[str], request: P
 def lineage_of(id: str, stored: Sequence[BackupManifest]) -> set[str]:
     """The backup's incarnation and those that it was restored from.
 
-    A cluster that began empty descends from none, so its backups never push out those of a lost one.
+    A cluster that began empty descends from none, so its backups never push out those of a lost one. An ancestor
+    that went on taking backups is left out too: it is alive elsewhere, and this cluster is only a copy.
     """
-    parents = {each.incarnation: each.restored_from for each in stored}
+    backups: dict[str, list[BackupManifest]] = defaultdict(list)
+    for each in stored:
+        backups[each.incarnation].append(each)
     incarnation = next(each.incarnation for each in stored if each.id == id)
-    lineage: set[str] = set()
-    while incarnation and incarnation not in lineage:
+    lineage = {incarnation}
+    while True:
+        first = backups[incarnation][0]
+        incarnation = first.restored_from
+        if not backups[incarnation] or backups[incarnation][-1].id >= first.id:
+            return lineage
         lineage.add(incarnation)
-        incarnation = parents.get(incarnation, "")
-    return lineage

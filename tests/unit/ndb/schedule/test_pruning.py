@@ -86,6 +86,12 @@ def test_a_restored_cluster_carries_on_with_the_backups_of_its_ancestors(stored)
     assert stored.prune(count=2) == [3, 4, 5]
 
 
+def test_a_copy_leaves_the_backups_of_an_original_that_lives_on(stored):
+    stored.add(1, 2, 4)
+    stored.add(3, 5, incarnation="copy", restored_from="first")
+    assert stored.prune(count=2) == [1, 2, 3, 4, 5]
+
+
 def test_a_logs_base_is_not_counted_and_stays_while_any_schedule_reaches_beyond_it(stored):
     stored.add(1, 3, 6, 7, schedule=LOG_BASE)
     stored.add(2, schedule="weekly")
