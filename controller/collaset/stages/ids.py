@@ -8,7 +8,7 @@ from controller.collaset.api.spec import pool_name
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
 from controller.collaset.decide import instance_ids
-from controller.collaset.decide.claims import claim_deletion
+from controller.collaset.decide.claims import claim_deletion, naming
 from controller.collaset.stages.claims import delete_claims, set_aside_replaced
 from controller.collaset.stages.membership import claims_of_own_pods
 from controller.collaset.state.id_pool import Edits, Entry
@@ -26,6 +26,10 @@ def sync_ids(ctx: SetContext) -> StageResult:
     writes.each(
         list(instance_ids.misfiled_claims(ctx.state)),
         lambda pair: ctx.set_labels(pair[0], {names.INSTANCE_ID: str(pair[1]), names.REPLACED_ID: None}),
+    )
+    writes.each(
+        list(naming.mislabelled_claims(ctx.state, ctx.object.uid)),
+        lambda pair: ctx.set_labels(pair[0], {names.CLAIM_TEMPLATE: pair[1]}),
     )
     ctx.save_pool(instance_ids.remembered_mounts(ctx.state))
     return writes.result("InstanceIDsNotRepaired")

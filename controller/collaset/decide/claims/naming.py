@@ -6,7 +6,7 @@ the same name, and the API server refuses the second create.
 
 import hashlib
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, islice
 
 from controller.collaset.api import names
 from controller.collaset.state.claims import Claim
@@ -23,9 +23,23 @@ _CLAIM_SUFFIX = 10
 
 def claim_names(state: SetState, set_uid: str, instance_id: int, template: ClaimTemplate) -> Iterator[str]:
     """The names for an ID's new claim. The first that no earlier claim holds is the one to use."""
-    seed = f"{set_uid}/{instance_id}/{template.name}/{template.hash}"
-    found = _names(f"{state.name}-{template.name}-", seed, _CLAIM_SUFFIX)
+    found = _claim_names(state.name, set_uid, instance_id, template)
     return (name for name in found if name not in state.referenced_claims)
+
+
+def mislabelled_claims(state: SetState, set_uid: str) -> Iterator[tuple[Claim, str]]:
+    """New claims whose label names an unknown template, each with the template that its name shows."""
+    templates = state.content(state.history.updated).claim_templates
+    for claim in state.claims:
+        if claim.id is None or has_served_before(claim) or claim.template(state.name) in templates:
+            continue
+        for template in templates.values():
+            # Each name that was passed over is held by another claim.
+            tried = islice(
+                _claim_names(state.name, set_uid, claim.id, template), len(state.claims_by_id[claim.id])
+            )
+            if claim.name in tried:
+                yield claim, template.name
 
 
 def pod_names(state: SetState, claim: Claim) -> Iterator[str]:
@@ -49,6 +63,11 @@ def unrecorded_pods(state: SetState) -> Iterator[tuple[Claim, str]]:
             for claim in state.mounted(instance.pod).values():
                 if claim.last_pod != instance.pod.name and claim.id == instance.id and not claim.terminating:
                     yield claim, instance.pod.name
+
+
+def _claim_names(set_name: str, set_uid: str, instance_id: int, template: ClaimTemplate) -> Iterator[str]:
+    seed = f"{set_uid}/{instance_id}/{template.name}/{template.hash}"
+    return _names(f"{set_name}-{template.name}-", seed, _CLAIM_SUFFIX)
 
 
 def _names(prefix: str, seed: str, length: int) -> Iterator[str]:

@@ -111,7 +111,7 @@ CLAIM_REWRITES = {
 }
 
 
-@pytest.mark.sweep("word", CLAIM_REWRITES, sample=[names.CONTROL])
+@pytest.mark.sweep("word", CLAIM_REWRITES, sample=[names.CLAIM_TEMPLATE])
 def test_a_claim_that_admission_keeps_changing_is_kept_and_no_other_is_made(word):
     cluster = CollaSetCluster(m.colla_set(2, m.DATA, m.DELETE))
     mend = rewrite(cluster, PERSISTENT_VOLUME_CLAIMS, BOTH, CLAIM_REWRITES[word])
