@@ -71,14 +71,17 @@ def _is_from_the_spec(text: PrivateText) -> bool:
 
 def _is_report(text: PrivateText) -> bool:
     """Whether it is the JSON with which a pod of a backup or a restore ends. That holds no secret."""
-    labels = text.subject.labels
-    is_job = CLUSTER_LABEL in labels and NODE_TYPE_LABEL not in labels
-    return is_job and text.value.startswith(('{"result":', '{"failure":'))
+    return _is_of_backup(text) and text.value.startswith(('{"result":', '{"failure":'))
+
+
+def _is_of_backup(text: PrivateText) -> bool:
+    return CLUSTER_LABEL in text.subject.labels and NODE_TYPE_LABEL not in text.subject.labels
 
 
 def _is_our_own(text: PrivateText) -> bool:
-    """Whether the controller wrote this text itself. Pods do not count: they copy a template that others can edit."""
-    return text.subject.is_sent and text.subject.resource != PODS and _PASSWORD_OPTION not in text.value
+    """Whether the controller wrote this text itself. A node's pod copies a template that others can edit."""
+    is_node = text.subject.resource == PODS and not _is_of_backup(text)
+    return text.subject.is_sent and not is_node and _PASSWORD_OPTION not in text.value
 
 
 def _entry(text: PrivateText, hider: Hider) -> str | None:

@@ -63,7 +63,7 @@ class _Session:
 
     def run(self, statement: str | bytes, values: Iterable[object] | None = None) -> tuple[Any, ...] | None:
         with self._connection.cursor() as cursor:
-            cursor.execute(statement, values and tuple(values))  # type: ignore[arg-type]
+            cursor.execute(statement, values and tuple(values))
             row: tuple[Any, ...] | None = cursor.fetchone()
             return row
 

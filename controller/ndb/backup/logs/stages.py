@@ -51,7 +51,7 @@ def _keep_archiver(ctx: NdbContext, backup: BackupSpec) -> None:
 
 
 def _is_overdue(ctx: NdbContext, pod: Object) -> bool:
-    return ctx.now() > datetime.fromisoformat(pod.to_dict()["metadata"]["deletionTimestamp"])
+    return pod.deletion_timestamp is not None and ctx.now() > pod.deletion_timestamp
 
 
 def _take_backup(ctx: NdbContext, wanted: str) -> str:
