@@ -3,7 +3,9 @@
 Start with `definition.py`, which lists the stages. Each line imports only those below it:
 
 explain/                    `plan`, `status` and the journal
-stages/, pod_controllers/   everything that acts
+stages/, pod_controllers/,
+operation_jobs/             everything that acts
+webhooks/                   the calls that transition rules make
 actions/                    the writes that those share
 context                     what one sync knows
 decide/                     the decisions, as pure functions
@@ -23,7 +25,7 @@ __all__ = ["OPERATOR", "Settings", "controllers", "crds"]
 
 def _configure(launch: Launch) -> tuple[Settings, Ports]:
     try:
-        return Settings.from_feature_gates(",".join(launch.flags["feature_gates"])), {}
+        return launch.with_flags(Settings.from_feature_gates(",".join(launch.flags["feature_gates"]))), {}
     except ValueError as error:
         raise FlagError(f"--feature-gates: {error}") from None
 

@@ -1,4 +1,4 @@
-"""The CRDs of CollaSet, ResourceContext, PodDecoration and PodTransitionRule."""
+"""The CRDs of CollaSet, ResourceContext, PodDecoration, PodTransitionRule and OperationJob."""
 
 from itertools import combinations
 from typing import Annotated, Any
@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from controller.collaset.api import decoration_spec, names
 from controller.collaset.api.rule_spec import RuleSetSpec
 from controller.collaset.api.spec import LONG_NAME, MAX_REPLICAS_WITH_LONG_NAME, Spec
+from controller.collaset.operation_jobs.definition import job_crd
 from controller.collaset.pod_controllers.decoration import DecorationStatus
 from controller.collaset.pod_controllers.transition_rule import RuleSetStatus
 from controller.collaset.stages.status import Status
@@ -77,7 +78,7 @@ _SPEC_RULES = (
 
 
 def crds() -> list[dict[str, Any]]:
-    return [_colla_set(), _resource_context(), _pod_decoration(), _pod_transition_rule()]
+    return [_colla_set(), _resource_context(), _pod_decoration(), _pod_transition_rule(), job_crd()]
 
 
 def _counts(**paths: str) -> list[Column]:

@@ -12,6 +12,7 @@ from controller.collaset.context import SetContext
 from controller.collaset.explain.describe import describe
 from controller.collaset.explain.preview import preview
 from controller.collaset.explain.privacy import PRIVACY
+from controller.collaset.operation_jobs.definition import job_controller
 from controller.collaset.pod_controllers.decoration import decoration_controller
 from controller.collaset.pod_controllers.decoration_readiness import decoration_readiness
 from controller.collaset.pod_controllers.pod_lifecycle import lifecycle_controller
@@ -51,12 +52,13 @@ from informers import Object, key_of
 
 
 def controllers(settings: Settings) -> list[Controller[Any]]:
-    """The four controllers that make up CollaSet. None of them works without the others."""
+    """The controllers that make up CollaSet. Only that of OperationJob may be left out."""
     parts: list[Controller[Any]] = [
         set_controller(settings),
         lifecycle_controller(),
         with_fields(decoration_controller(), readiness=decoration_readiness),
-        rule_controller(),
+        rule_controller(settings),
+        job_controller(),
     ]
     return [with_fields(controller, privacy=PRIVACY, sharded=True) for controller in parts]
 

@@ -85,6 +85,8 @@ class Controller(Generic[C]):
     min_interval: float = 0.0
     # Whether `--shards` may spread it over replicas. Its syncs must read and write only in their object's namespace.
     sharded: bool = False
+    # Without the rights to watch, `kubestage run` lets it wait and runs the other controllers. Otherwise it exits.
+    optional: bool = False
 
     def __post_init__(self) -> None:
         if "." not in self.resource.group or self.resource.group.endswith(".k8s.io"):

@@ -45,6 +45,7 @@ data:
       return { status = "Progressing", message = ready.message }
     end
     return { status = "Degraded", message = ready.message }
+  resource.customizations.health.apps.kusionstack.io_OperationJob: *check
   resource.customizations.health.apps.kusionstack.io_PodDecoration: *check
   resource.customizations.health.apps.kusionstack.io_PodTransitionRule: *check
   resource.customizations.health.datadoghq.com_DatadogSLO: *check

@@ -83,6 +83,18 @@ goOperatorHostname: false
 
 # CollaSet: feature gates, such as {ReclaimPodToDelete: false}.
 featureGates: {}
+# The webhooks of PodTransitionRules.
+ruleWebhooks:
+  # Hosts that they may call besides the cluster's Services, such as [gate.example.com, "*.ops.example.com"].
+  allowedHosts: []
+  # Lets pods pass a failing webhook unless its rule says failurePolicy: Fail.
+  failOpen: false
+# Refuses `kubectl delete pod` for a CollaSet's ready pods, and names the label that drains them first.
+# It needs Kubernetes 1.30, or 1.29 with the feature gate ValidatingAdmissionPolicy and its v1beta1 API.
+deletionGuard:
+  enabled: false
+  # Who else may delete such pods, such as system:serviceaccount:NAMESPACE:NAME.
+  exemptUsers: []
 
 # DatadogSLO.
 datadog:

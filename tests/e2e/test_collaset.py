@@ -167,6 +167,78 @@ def test_a_client_sees_no_failed_request_through_a_canary_that_never_gets_ready(
     assert restarts_between(after, settled_pods(namespace)) == [0] * REPLICAS
 
 
+def test_a_resize_and_a_native_sidecars_image_change_in_the_running_pod(namespace):
+    def spec(cpu, memory="32Mi", sidecar=WEB_V1):
+        idle = {"command": ["sh", "-c", "trap 'exit 0' TERM; sleep 86400 & wait"], "imagePullPolicy": "Never"}
+        app = {
+            "name": "app",
+            "image": WEB_V1,
+            "resources": {"limits": {"cpu": cpu, "memory": memory}},
+            "resizePolicy": [{"resourceName": "memory", "restartPolicy": "RestartContainer"}],
+        }
+        proxy = {"name": "proxy", "image": sidecar, "restartPolicy": "Always"}
+        pod = {"containers": [app | idle], "initContainers": [proxy | idle]}
+        return {"template": {"metadata": {"labels": {"app": "sized"}}, "spec": pod}}
+
+    def reaches(kind, status, word=""):
+        def check():
+            resource = namespace.get("collasets", "sized")
+            found = next(
+                (each for each in resource["status"].get("conditions", ()) if each["type"] == kind), {}
+            )
+            assert (found.get("observedGeneration"), found.get("status")) == (
+                resource["metadata"]["generation"],
+                status,
+            ), found
+            return word in found["message"]
+
+        eventually(check, f"{kind} is {status}")
+        (pod,) = namespace.list("pods", "app=sized")
+        return pod
+
+    def change(*arguments, **options):
+        """The restarts of the app and the sidecar so far, and whether this change drained the pod."""
+        before = namespace.list("pods", "app=sized")[0]
+        namespace.patch("collasets", "sized", {"spec": spec(*arguments, **options)})
+        pod = reaches("Synced", "True")
+        assert pod["metadata"]["uid"] == first["metadata"]["uid"]
+        counts = [
+            pod["status"][group][0]["restartCount"]
+            for group in ("containerStatuses", "initContainerStatuses")
+        ]
+        return *counts, ready_since(pod) != ready_since(before)
+
+    def ready_since(pod):
+        return next(
+            each["lastTransitionTime"] for each in pod["status"]["conditions"] if each["type"] == "Ready"
+        )
+
+    def read(container, *paths):
+        script = 'for path; do if [ -f "$path" ]; then read first rest < "$path"; echo "$first"; fi; done'
+        return namespace.kubectl(
+            "exec", first["metadata"]["name"], "-c", container, "--", "sh", "-c", script, "sh", *paths
+        ).strip()
+
+    strategy = {"podUpgradePolicy": "InPlaceOnly", "operationDelaySeconds": 0, "minReadySeconds": 0}
+    body = {"selector": {"matchLabels": {"app": "sized"}}, "updateStrategy": strategy, **spec("200m")}
+    kind = {"apiVersion": "apps.kusionstack.io/v1alpha1", "kind": "CollaSet"}
+    namespace.create("collasets", {**kind, "metadata": {"name": "sized"}, "spec": body})
+    first = reaches("Synced", "True")
+
+    namespace.patch("collasets", "sized", {"spec": spec("900")})
+    reaches("Update", "False", "Infeasible")
+    assert change("300m") == (0, 0, False)
+    assert read("app", "/sys/fs/cgroup/cpu.max", "/sys/fs/cgroup/cpu/cpu.cfs_quota_us") == "30000"
+
+    assert change("300m", "48Mi") == (1, 0, True)
+    assert read("app", "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes") == str(
+        48 * 2**20
+    )
+
+    assert change("300m", "48Mi", sidecar=WEB_V2) == (1, 1, True)
+    assert (read("app", "/www/index.html"), read("proxy", "/www/index.html")) == ("v1", "v2")
+
+
 def test_the_charts_rights_were_enough(node, cluster, namespace):
     settled_pods(namespace)
     pods = APPS_RELEASE.ready_pods(cluster)

@@ -7,6 +7,7 @@ COLLA_SETS = Resource(_GROUP, "v1alpha1", "collasets", "CollaSet")
 RESOURCE_CONTEXTS = Resource(_GROUP, "v1alpha1", "resourcecontexts", "ResourceContext")
 POD_DECORATIONS = Resource(_GROUP, "v1alpha1", "poddecorations", "PodDecoration")
 POD_TRANSITION_RULES = Resource(_GROUP, "v1alpha1", "podtransitionrules", "PodTransitionRule")
+OPERATION_JOBS = Resource(_GROUP, "v1alpha1", "operationjobs", "OperationJob")
 DATADOG_SLOS = Resource("datadoghq.com", "v1alpha1", "datadogslos", "DatadogSLO")
 
 _SET = "collaset.kusionstack.io/"
@@ -50,7 +51,8 @@ REVISION_HASH = "controller.kubernetes.io/hash"
 REVISION_COLLISION = "controller.kubernetes.io/collision"
 
 SET_FINALIZER = _GROUP + "/pre-reclaim"
-DECORATION_FINALIZER = "finalizer.operating.kusionstack.io/protected"
+DECORATION_FINALIZER = OPERATION_JOB_FINALIZER = "finalizer.operating.kusionstack.io/protected"
+REPLACE_FINALIZER = "finalizer.operationjob.kusionstack.io/replace-protected"
 
 #: On a pod being updated in place: the containers that must be replaced, and the images they run.
 LAST_CONTAINERS = "kubestage.io/last-containers"
@@ -58,6 +60,10 @@ LAST_CONTAINERS = "kubestage.io/last-containers"
 RESIZING = "kubestage.io/resizing"
 #: On a pod waiting to be drained: the PodTransitionRules whose budget it has been given.
 GRANTED_BY = "kubestage.io/granted-by"
+#: On a pod at a check: the webhook rules that have approved it.
+APPROVED_BY = "kubestage.io/approved-by"
+#: On a pod: the UID of the OperationJob that labelled it to-replace or to-delete.
+OPERATION_JOB = "kubestage.io/operation-job"
 #: On a pod whose deletion failed after its drain: the server's answer, and when to try again.
 FAILED_DELETION = "kubestage.io/failed-deletion"
 #: On a pod that was made while `podToDelete` still named its predecessor.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from controller.collaset.api.fields import Json, LabelSelector, Share, about
+from controller.collaset.api.webhook_spec import Webhook
 from informers import InvalidSelector, MalformedObject, Object, Selector, View
 
 Stage = Literal["PreCheck", "PostCheck"]
@@ -43,7 +44,7 @@ class RuleSpec(View, frozen=True):
     filter: Filter = Filter()
     available_policy: AvailablePolicy | None = None
     label_check: LabelCheck | None = None
-    webhook: Annotated[Json | None, about("Not implemented: it holds the pods.")] = None
+    webhook: Webhook | None = None
 
 
 class RuleSetSpec(View, frozen=True):
@@ -62,6 +63,7 @@ class Rule:
     requires: Selector | None = None
     #: Why the rule can never pass, if it cannot.
     unusable: str = ""
+    webhook: Webhook | None = None
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ def rule_set_of(obj: Object) -> RuleSet:
         enabled = [spec for spec in obj.view(_Body).spec.rules if not spec.disabled]
         # Conditions are Go functions that a build of Kuperator registers, and its releases register none.
         conditional = tuple(spec.name for spec in enabled if spec.conditions)
-        rules = tuple(_rule(spec) for spec in enabled if not spec.conditions)
+        rules = tuple(_rule(spec, enabled) for spec in enabled if not spec.conditions)
     except (MalformedObject, InvalidSelector) as error:
         rules = (Rule("", "PreCheck", unusable=f"its spec is invalid: {error}"),)
     return RuleSet(obj.name, None if obj.deleting else selector, rules, conditional)
@@ -104,17 +106,21 @@ def _compiled(selector: LabelSelector | None) -> Selector | None:
     return None if selector is None else selector.compiled()
 
 
-def _rule(spec: RuleSpec) -> Rule:
+def _rule(spec: RuleSpec, rules: list[RuleSpec]) -> Rule:
     requires = _compiled(spec.label_check.requires if spec.label_check else None)
     narrowed = _compiled(spec.filter.label_selector)
-    return Rule(spec.name, spec.stage, narrowed, spec.available_policy, requires, _unusable(spec))
+    return Rule(
+        spec.name, spec.stage, narrowed, spec.available_policy, requires, _unusable(spec, rules), spec.webhook
+    )
 
 
-def _unusable(spec: RuleSpec) -> str:
+def _unusable(spec: RuleSpec, rules: list[RuleSpec]) -> str:
     remedy = "is not implemented; disable or remove the rule"
     policy = spec.available_policy
-    if spec.webhook is not None:
-        return f"webhook {remedy}"
+    if spec.webhook and not spec.webhook.client_config.url:
+        return "its webhook has no clientConfig.url"
+    if spec.webhook and sum(other.name == spec.name for other in rules if other.webhook) > 1:
+        return "another webhook rule has the same name"
     if policy is not None and (
         policy.max_unavailable_policy
         or policy.min_available_policy
@@ -124,6 +130,6 @@ def _unusable(spec: RuleSpec) -> str:
         return f"an availablePolicy given as a function {remedy}"
     if policy is not None and policy.max_unavailable_value is None and policy.min_available_value is None:
         return "availablePolicy has neither maxUnavailableValue nor minAvailableValue"
-    if policy is None and spec.label_check is None:
-        return "it has neither availablePolicy nor labelCheck"
+    if policy is None and spec.label_check is None and spec.webhook is None:
+        return "it has neither availablePolicy, labelCheck nor webhook"
     return ""

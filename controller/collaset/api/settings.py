@@ -17,6 +17,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     reclaim_pod_to_delete: bool = True
     #: Take handled names out of `podToExclude` and `podToInclude`.
     reclaim_exclude_include: bool = False
+    #: Patterns for the hosts that rules' webhooks may call, besides the cluster's Services.
+    webhook_allowed_hosts: tuple[str, ...] = ()
+    #: Honour `failurePolicy: Ignore`. Kuperator stores it by default, but has always held pods on an error.
+    webhook_fail_open: bool = False
 
     @classmethod
     def from_feature_gates(cls, text: str) -> "Settings":
@@ -35,5 +39,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             elif name in _RECLAIM_ALL:
                 deleted = others = enabled
             elif enabled:
-                raise ValueError(f"Kuperator's feature gate {name} is not supported; leave it out")
+                instead = ", and set the chart's deletionGuard.enabled" * (name == "GraceDeleteWebhook")
+                raise ValueError(f"Kuperator's feature gate {name} is not supported; leave it out{instead}")
         return cls(reclaim_pod_to_delete=deleted, reclaim_exclude_include=others)

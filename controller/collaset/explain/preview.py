@@ -266,6 +266,7 @@ def _updates(
         reason = f"as few as {fewest} of {state.spec.replicas} pods will serve during the update"
         yield Step("update", _SET, state.name, reason)
         yield from _surge_claims(state, len(draining))
+    yield from _webhook_waits(state, [change.pod for change in changes if change.drains])
     for change in updating.in_order(rollout, changes):
         if change.method == "refuse":
             yield Step("refuse", _SET, state.name, f"pod {change.pod.name} is left as is: {change.cause}")
@@ -305,6 +306,13 @@ def _fewest_serving(rollout: Rollout, draining: Sequence[Pod], everyone: Sequenc
     serving = sum(instance.pod is not None and instance.pod.serving for instance in rollout.staying)
     by_rules = serving - transition_rules.most_at_once(state.rule_sets, draining, everyone)
     return max(by_rules, min(state.spec.replicas - state.spec.max_unavailable, serving))
+
+
+def _webhook_waits(state: SetState, draining: Sequence[Pod]) -> Iterator[Step]:
+    for stage, before in (("PreCheck", "they are drained"), ("PostCheck", "they serve again")):
+        for rule_set, rule in transition_rules.webhooks_of(draining, stage, state.rule_sets):
+            reason = f"pods wait for the webhook {rule!r} of PodTransitionRule {rule_set} before {before}"
+            yield Step("update", _SET, state.name, reason)
 
 
 def _surge_claims(state: SetState, draining: int) -> Iterator[Step]:

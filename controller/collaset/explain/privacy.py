@@ -63,4 +63,9 @@ def _hidden(value: Any, hider: Hider) -> Any:
     return None if value is None else hider.pseudonym(go_json(value).decode())
 
 
-PRIVACY = Privacy(embedded=_EMBEDDED, annotation_domains=("kusionstack.io",), stand_in=_stand_in)
+PRIVACY = Privacy(
+    fields=("url", "parameters"),
+    embedded=_EMBEDDED,
+    annotation_domains=("kusionstack.io",),
+    stand_in=_stand_in,
+)

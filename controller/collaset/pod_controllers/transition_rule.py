@@ -1,20 +1,23 @@
-"""The PodTransitionRule's controller. It grants the availability budget, and reports the pods that wait."""
+"""The PodTransitionRule's controller. It grants the budget, asks webhooks, and reports the pods that wait."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated
 
 from controller.collaset.actions.pod_writes import patch_pod
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json, about
 from controller.collaset.api.pods import Pod
-from controller.collaset.api.rule_spec import RuleSet, rule_set_of
-from controller.collaset.api.settings import MIN_INTERVAL
+from controller.collaset.api.rule_spec import RuleSet, Stage, rule_set_of
+from controller.collaset.api.settings import MIN_INTERVAL, Settings
 from controller.collaset.api.spec import checked_or_none
+from controller.collaset.api.webhook_spec import RuleState
 from controller.collaset.batches import Writes
 from controller.collaset.context import LifecycleContext
 from controller.collaset.decide.pod import transition_rules
-from controller.kube.resources import PODS
+from controller.collaset.webhooks import stage as webhooks
+from controller.collaset.webhooks.port import HttpWebhooks, Webhooks
+from controller.kube.resources import PODS, SERVICES
 from controller.runtime import (
     Conditions,
     Continue,
@@ -52,6 +55,7 @@ class Verdict(View, frozen=True):
     name: Annotated[str, about("The pod.")] = ""
     stage: Annotated[str, about("PreCheck or PostCheck.")] = ""
     passed: Annotated[bool, about("Whether these rules let it through.")] = False
+    passed_rules: Annotated[tuple[str, ...], about("The webhook rules that have approved it.")] = ()
     reject_info: Annotated[tuple[Rejection, ...], about("Why not.")] = ()
 
 
@@ -60,6 +64,7 @@ class RuleSetStatus(View, frozen=True):
 
     observed_generation: Annotated[int, about("The generation last handled.")] = 0
     details: Annotated[tuple[Verdict, ...], about(f"The first {_MOST_DETAILS} pods at a check.")] = ()
+    rule_states: Annotated[tuple[RuleState, ...], about("The tasks that webhooks have begun.")] = ()
     conditions: Conditions = ()
 
 
@@ -123,13 +128,32 @@ def drop_old_finalizer(ctx: RuleContext) -> StageResult:
 
 def report(ctx: RuleContext, outcome: Outcome) -> None:
     details: list[Json] = []
+    said = webhooks.last_messages(ctx)
     for pod in (obj.derive(Pod) for obj in ctx.selected()):
         if pod.live and (stage := transition_rules.stage_of(pod)) and len(details) < _MOST_DETAILS:
-            held = transition_rules.holds(pod, stage, [ctx.rule_set])
-            rejections = [{"ruleName": hold.rule.name, "reason": hold.reason} for hold in held]
-            verdict = {"name": pod.name, "stage": stage, "passed": not held}
-            details.append({**verdict, "rejectInfo": rejections} if held else verdict)
+            details.append(_verdict(ctx.rule_set, pod, stage, said))
     ctx.status.update(observedGeneration=ctx.object.generation, details=details or None)
+
+
+def _verdict(rule_set: RuleSet, pod: Pod, stage: Stage, said: Mapping[str, str]) -> Json:
+    held, approvals = transition_rules.holds(pod, stage, [rule_set]), transition_rules.approvals(pod)
+    lists = {
+        "passedRules": [
+            rule.name
+            for rule in rule_set.rules
+            if transition_rules.approval(rule_set.name, rule) in approvals
+        ],
+        "rejectInfo": [
+            {
+                "ruleName": hold.rule.name,
+                "reason": (hold.for_webhook and said.get(hold.rule.name)) or hold.reason,
+            }
+            for hold in held
+        ],
+    }
+    return {"name": pod.name, "stage": stage, "passed": not held} | {
+        key: items for key, items in lists.items() if items
+    }
 
 
 def _selecting(pod: Object, listers: Listers) -> Iterable[str]:
@@ -141,7 +165,7 @@ def _all_in_namespace(obj: Object, listers: Listers) -> Iterable[str]:
     return [rule_set.key for rule_set in listers[names.POD_TRANSITION_RULES].list(obj.namespace)]
 
 
-def rule_controller() -> Controller[RuleContext]:
+def rule_controller(settings: Settings) -> Controller[RuleContext]:
     resource = names.POD_TRANSITION_RULES
     return Controller(
         name="pod-transition-rule",
@@ -149,7 +173,10 @@ def rule_controller() -> Controller[RuleContext]:
         # Its status too: a write of it that lands late would otherwise stay, and name pods that no longer wait.
         when=lambda old, new: True,
         context=RuleContext,
-        stages=[independent(check_rules), grant_budget],
+        settings=settings,
+        stages=[independent(check_rules), independent(grant_budget), webhooks.ask_webhooks],
+        plan=webhooks.preview,
+        ports=lambda: {Webhooks: HttpWebhooks()},
         cleanup=[drop_old_finalizer],
         report=report,
         min_interval=MIN_INTERVAL,
@@ -158,5 +185,5 @@ def rule_controller() -> Controller[RuleContext]:
             Watch(names.COLLA_SETS, to=_all_in_namespace, when=changed_beyond_status),
             Watch(resource, to=_all_in_namespace, when=changed_beyond_status),
         ],
-        rules=[Rule(PODS, ("patch",)), Rule(resource, ("patch",))],
+        rules=[Rule(PODS, ("patch",)), Rule(resource, ("patch",)), Rule(SERVICES, ("get",))],
     )

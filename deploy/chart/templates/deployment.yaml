@@ -70,6 +70,12 @@ spec:
             {{- range $gate, $on := .Values.featureGates }}
             - {{ printf "--feature-gates=%s=%t" $gate $on | quote }}
             {{- end }}
+            {{- range dig "ruleWebhooks" "allowedHosts" list .Values.AsMap }}
+            - {{ printf "--webhook-allowed-host=%s" . | quote }}
+            {{- end }}
+            {{- if dig "ruleWebhooks" "failOpen" false .Values.AsMap }}
+            - --webhook-fail-open
+            {{- end }}
             {{- if $journal.enabled }}
             - --journal=/var/lib/kubestage/$(POD_NAME).journal
             - --journal-size={{ $journal.sizeMiB | int64 }}

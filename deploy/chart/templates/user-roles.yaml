@@ -36,6 +36,8 @@ rules:
       - collasets
       - collasets/scale
       - collasets/status
+      - operationjobs
+      - operationjobs/status
       - poddecorations
       - poddecorations/status
       - podtransitionrules
@@ -67,7 +69,7 @@ rules:
   {{- end }}
   {{- if $collaset }}
   - apiGroups: [apps.kusionstack.io]
-    resources: [collasets, collasets/scale, poddecorations, podtransitionrules]
+    resources: [collasets, collasets/scale, operationjobs, poddecorations, podtransitionrules]
     verbs: [create, update, patch, delete, deletecollection]
   {{- end }}
   {{- if $editSLOs }}

@@ -117,5 +117,10 @@ def transition_rule(*rules, name="guard"):
     return {"apiVersion": API_VERSION, "kind": "PodTransitionRule", "metadata": {"name": name}, "spec": spec}
 
 
+def operation_job(action, *pods, name="job", **spec):
+    spec = {"action": action, "targets": [{"name": pod} for pod in pods], **spec}
+    return {"apiVersion": API_VERSION, "kind": "OperationJob", "metadata": {"name": name}, "spec": spec}
+
+
 def budget(**policy):
     return {"name": "budget", "availablePolicy": policy}

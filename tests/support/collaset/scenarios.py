@@ -88,6 +88,10 @@ def _labelling(label):
     return lambda cluster: cluster.label(cluster.pod(0), label)
 
 
+def _by_job(action):
+    return lambda cluster: cluster.apply(m.operation_job(action, "web-0", TTLSecondsAfterFinished=30))
+
+
 def _deleting(resource, name, **options):
     return lambda cluster: cluster.delete(resource, name, **options)
 
@@ -153,6 +157,8 @@ CHANGES = {
     "pause": Change(_set(1), m.merged(m.PAUSED, m.image("v2"), m.replicas(0))),
     "replace by label": Change(_set(1, m.SEQUENTIAL), act=_labelling(names.TO_REPLACE)),
     "delete by label": Change(_set(1), act=_labelling(names.TO_DELETE)),
+    "replace by job": Change(_set(1, m.SEQUENTIAL), act=_by_job("Replace")),
+    "restart by job": Change(_set(1, m.SEQUENTIAL), act=_by_job("Restart")),
     "delete all by label": Change(
         _set(2), act=lambda cluster: [cluster.label(pod, names.TO_DELETE) for pod in cluster.pods()]
     ),

@@ -56,19 +56,27 @@ def build_manager(options: RunOptions, cluster: Cluster, environ: Mapping[str, s
         if election:
             preflight.check_lease(cluster, election)
 
+    namespaces = {controller.name: scopes[name] for name in groups for controller in groups[name]}
+
+    def start_blocker(controller: Controller[Any]) -> str | None:
+        optional = [controller] if controller.optional else []
+        return crd_check.start_blocker(controller) or preflight.refused_watch(
+            cluster, optional, namespaces[controller.name]
+        )
+
     with _journal(options, controllers) as journal:
         manager = Manager(
             cluster,
             controllers,
             ports={kind: port for _, ports in parts.values() for kind, port in ports.items()},
             workers=options.workers,
-            namespaces={controller.name: scopes[name] for name in groups for controller in groups[name]},
+            namespaces=namespaces,
             election=election,
             metrics_address=bind_address(options.metrics_bind_address, 8080, in_pod),
             probe_address=bind_address(options.health_probe_bind_address, 8081, in_pod),
             recorder=journal,
             tracer=tracer,
-            start_blocker=crd_check.start_blocker,
+            start_blocker=start_blocker,
         )
         manager.listen()
         _announce(options, cluster, scopes)

@@ -149,6 +149,18 @@ OPTIONS = (
         help="collaset: turn feature gates on or off.",
     ),
     _option(
+        "--webhook-allowed-host",
+        "webhook_allowed_hosts",
+        multiple=True,
+        metavar="HOST",
+        help="collaset: lets rules' webhooks call this host, or *.DOMAIN. Default: only the cluster's Services.",
+    ),
+    _switch(
+        "webhook-fail-open",
+        default=False,
+        help="collaset: let pods pass a failing webhook whose failurePolicy is Ignore.",
+    ),
+    _option(
         "--datadogSLOEnabled/--no-datadogSLOEnabled",
         "slo_enabled",
         default=None,
@@ -177,7 +189,7 @@ OPTIONS = (
 
 @dataclass(frozen=True)
 class RunOptions:
-    """The parsed flags. One that is named like a field of NdbCluster's or DatadogSLO's `Settings` sets it."""
+    """The parsed flags. One that is named like a field of a controller's `Settings` sets it."""
 
     connection: Connection
     registry: Registry
@@ -210,6 +222,8 @@ class RunOptions:
     run_as_group: int
     fs_group: int
     feature_gates: tuple[str, ...]
+    webhook_allowed_hosts: tuple[str, ...]
+    webhook_fail_open: bool
     slo_enabled: bool | None
     datadog_keys_dir: Path | None
     settle_window: float | None

@@ -33,6 +33,14 @@ def check_server(cluster: Cluster) -> None:
 def check_watches(
     cluster: Cluster, controllers: Sequence[Controller[Any]], namespaces: Sequence[str]
 ) -> None:
+    if refusal := refused_watch(cluster, [each for each in controllers if not each.optional], namespaces):
+        remedy = "Grant the rights that the chart grants, or narrow --watch-namespace or --controllers."
+        raise click.ClickException(f"{refusal}\n{remedy}")
+
+
+def refused_watch(
+    cluster: Cluster, controllers: Sequence[Controller[Any]], namespaces: Sequence[str]
+) -> str | None:
     resources = [resource for controller in controllers for resource in watched_by(controller)]
     for resource in dict.fromkeys(resources):
         for namespace in namespaces if namespaces and resource.namespaced else [""]:
@@ -40,10 +48,8 @@ def check_watches(
                 with suppress(NotFound):  # a missing CRD is waited for
                     cluster.transport.list_page(Scope(resource, namespace, metadata_only=True), limit=1)
             except Forbidden as error:
-                remedy = (
-                    "Grant the rights that the chart grants, or narrow --watch-namespace or --controllers."
-                )
-                raise click.ClickException(f"{error}\n{remedy}") from None
+                return str(error)
+    return None
 
 
 def check_namespaces(cluster: Cluster) -> None:

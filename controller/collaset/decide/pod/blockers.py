@@ -40,7 +40,7 @@ def blocker(pod: Pod, rule_sets: Sequence[RuleSet], now: float) -> Blocker:
     since = _since(pod, now)
     stage = transition_rules.stage_of(pod)
     if pod.live and stage and (held := transition_rules.holds(pod, stage, rule_sets)):
-        hold = min(held, key=lambda hold: (not hold.rule.unusable, hold.for_budget))
+        hold = min(held, key=lambda hold: (not hold.rule.unusable, hold.for_webhook, hold.for_budget))
         return Blocker(pod.name, "HeldByRule", str(hold), since, definite=bool(hold.rule.unusable))
     reason, cause = _cause(pod)
     return Blocker(pod.name, reason, cause, since, definite=reason == "PodFailing")

@@ -71,7 +71,9 @@ def needs_attention(obj: Object) -> bool:
         return True
     if any(ops.PREPARING in steps or ops.lacks_type(steps) for steps in pod.operations.values()):
         return True
-    if names.AVAILABLE_CONDITIONS in pod.annotations or names.GRANTED_BY in pod.annotations:
+    if not pod.annotations.keys().isdisjoint(
+        (names.AVAILABLE_CONDITIONS, names.GRANTED_BY, names.APPROVED_BY)
+    ):
         return True
     return bool(Handshake(pod, (), 0.0).advance().patch())
 
@@ -131,6 +133,10 @@ class Handshake:
             self._restore()
         if names.GRANTED_BY in self._pod.annotations and not self._any(ops.PRE_CHECK):
             self._annotations[names.GRANTED_BY] = None
+        if names.APPROVED_BY in self._pod.annotations and not (
+            self._any(ops.PRE_CHECK) or self._any(ops.POST_CHECK)
+        ):
+            self._annotations[names.APPROVED_BY] = None
         self._mark_availability()
         return self
 

@@ -26,6 +26,8 @@ class Hold:
     reason: str
     #: The pod waits only for budget, so the hold ends when other pods become available.
     for_budget: bool = False
+    #: The pod waits only for the rule's webhook, which is asked once all else has passed.
+    for_webhook: bool = False
 
     def __str__(self) -> str:
         rule = f", rule {self.rule.name!r}," if self.rule.name else ""
@@ -51,6 +53,28 @@ def granted_by(pod: Pod) -> list[str]:
     return [name for name in pod.annotations.get(names.GRANTED_BY, "").split(",") if name]
 
 
+def approvals(pod: Pod) -> list[str]:
+    return decode_stored(pod.annotations.get(names.APPROVED_BY), list[str], None) or []
+
+
+def approval(rule_set: str, rule: Rule) -> str:
+    return f"{rule_set}/{rule.stage}/{rule.name}"
+
+
+def check_of(pod: Pod) -> str:
+    """Tells this stay of this pod at a check from any other."""
+    steps = pod.operations.values()
+    began = (each[step] for each in steps for step in (ops.PRE_CHECK, ops.POST_CHECK) if step in each)
+    return f"{pod.uid}/{min(began, default='')}"
+
+
+def webhook_to_ask(pod: Pod, rule_sets: Sequence[RuleSet]) -> Hold | None:
+    """The first of the pod's holds, if all of them are webhooks. A server may act on the question."""
+    stage = stage_of(pod) if pod.live else None
+    held = holds(pod, stage, rule_sets) if stage else []
+    return held[0] if held and all(hold.for_webhook for hold in held) else None
+
+
 def holds(pod: Pod, stage: Stage, rule_sets: Sequence[RuleSet]) -> list[Hold]:
     found = []
     for rule_set in rule_sets:
@@ -63,6 +87,10 @@ def holds(pod: Pod, stage: Stage, rule_sets: Sequence[RuleSet]) -> list[Hold]:
                 rule.budget and stage == "PreCheck" and pod.available and rule_set.name not in granted_by(pod)
             ):
                 found.append(Hold(rule_set.name, rule, "too few pods would stay available", for_budget=True))
+            elif rule.webhook and approval(rule_set.name, rule) not in approvals(pod):
+                found.append(
+                    Hold(rule_set.name, rule, "its webhook has not approved the pod", for_webhook=True)
+                )
     return found
 
 
@@ -80,8 +108,8 @@ def grants(rule_set: RuleSet, rule_sets: Sequence[RuleSet], pods: Sequence[Pod],
     for pod in sorted((pod for pod in pods if pod.available and stage_of(pod) == "PreCheck"), key=_queued):
         if all(left <= 0 for left in spare.values()):
             break
-        held = holds(pod, "PreCheck", rule_sets)
-        # A pod takes budgets after its other checks, and in the order of their names. Otherwise two pods
+        held = [hold for hold in holds(pod, "PreCheck", rule_sets) if not hold.for_webhook]
+        # A pod takes budgets after its label checks, and in the order of their names. Otherwise two pods
         # could deadlock, each holding a budget that the other needs.
         if any(not hold.for_budget or hold.rule_set < rule_set.name for hold in held):
             continue
@@ -103,6 +131,14 @@ def most_at_once(rule_sets: Sequence[RuleSet], draining: Sequence[Pod], everyone
                 exempt = sum(rule not in _applying(rule_set, pod, "PreCheck") for pod in draining)
                 most = min(most, exempt + max(_spare(rule_set.name, rule.budget, selected, 0), 0))
     return most
+
+
+def webhooks_of(pods: Sequence[Pod], stage: str, rule_sets: Sequence[RuleSet]) -> list[tuple[str, str]]:
+    """The webhook rules that these pods must pass, each as the names of its rule set and itself."""
+    applying = (
+        (each.name, rule) for each in rule_sets for pod in pods for rule in _applying(each, pod, stage)
+    )
+    return sorted({(name, rule.name) for name, rule in applying if rule.webhook})
 
 
 def _queued(pod: Pod) -> tuple[float, int, str]:
@@ -127,7 +163,7 @@ def _covers(rule: Rule, labels: Mapping[str, str]) -> bool:
     return rule.filter is None or rule.filter.matches(labels)
 
 
-def _applying(rule_set: RuleSet, pod: Pod, stage: Stage) -> Iterator[Rule]:
+def _applying(rule_set: RuleSet, pod: Pod, stage: str) -> Iterator[Rule]:
     if selects(rule_set, pod.labels):
         skipped = _skipped(pod)
         for rule in rule_set.rules:

@@ -267,7 +267,7 @@ def test_a_label_check_holds_its_stage_until_the_label_comes(stage, tag, availab
 @pytest.mark.parametrize(
     ("rule", "word"),
     [
-        ({"webhook": {"clientConfig": {"url": "https://gate.invalid"}}}, "webhook is not implemented"),
+        ({"webhook": {}}, "no clientConfig.url"),
         ({"availablePolicy": {"maxUnavailableFunc": {"expFunc": {}}}}, "function is not implemented"),
         ({"availablePolicy": {"maxUnavailableValue": "many"}}, "invalid"),
         ({}, "neither"),

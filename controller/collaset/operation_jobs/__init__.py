@@ -1,0 +1,1 @@
+"""OperationJob: replaces or restarts named pods through their sets' labels, and reports on each."""

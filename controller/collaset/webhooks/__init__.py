@@ -1,0 +1,1 @@
+"""Webhook rules of PodTransitionRules: which servers may be called, the calls, and what their replies mean."""
