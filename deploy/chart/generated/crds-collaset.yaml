@@ -1274,8 +1274,78 @@ spec:
                       - requires
                     webhook:
                       type: object
-                      x-kubernetes-preserve-unknown-fields: true
-                      description: 'Not implemented: it holds the pods.'
+                      description: Holds a pod until a server approves it.
+                      properties:
+                        clientConfig:
+                          type: object
+                          description: Where to ask.
+                          properties:
+                            url:
+                              type: string
+                              description: Gets a POST with the waiting pods.
+                            caBundle:
+                              type: string
+                              description: 'The authorities to trust, as base64 of PEM. Default: the system''s.'
+                            poll:
+                              type: object
+                              description: Where to ask how far a task is.
+                              properties:
+                                url:
+                                  type: string
+                                  description: Gets a GET with the task's ID.
+                                caBundle:
+                                  type: string
+                                  description: 'The authorities to trust, as base64 of PEM. Default: the system''s.'
+                                rawQueryKey:
+                                  type: string
+                                  description: The query parameter for the task's ID.
+                                  default: task-id
+                                intervalSeconds:
+                                  type: integer
+                                  format: int32
+                                  minimum: 0
+                                  description: The time between two polls; at least 1.
+                                  default: 5
+                                timeoutSeconds:
+                                  type: integer
+                                  format: int32
+                                  minimum: 0
+                                  description: After this long, the task's pods are sent again.
+                                  default: 60
+                        failurePolicy:
+                          type: string
+                          enum:
+                          - Fail
+                          - Ignore
+                          description: Ignore takes effect only if the operator has --webhook-fail-open.
+                          default: Ignore
+                        parameters:
+                          type: array
+                          items:
+                            type: object
+                            description: A value that is sent with each pod.
+                            properties:
+                              key:
+                                type: string
+                                description: Its name.
+                              value:
+                                type: string
+                                description: A fixed value.
+                              valueFrom:
+                                type: object
+                                description: Where a parameter's value comes from.
+                                properties:
+                                  fieldRef:
+                                    type: object
+                                    description: A field of the pod.
+                                    properties:
+                                      fieldPath:
+                                        type: string
+                                        description: Such as status.podIP or metadata.labels['app'].
+                                      apiVersion:
+                                        type: string
+                                        description: Ignored.
+                          description: What to tell about each pod.
                 description: All must pass.
           status:
             type: object
@@ -1300,6 +1370,11 @@ spec:
                     passed:
                       type: boolean
                       description: Whether these rules let it through.
+                    passedRules:
+                      type: array
+                      items:
+                        type: string
+                      description: The webhook rules that have approved it.
                     rejectInfo:
                       type: array
                       items:
@@ -1314,6 +1389,92 @@ spec:
                             description: What it waits for.
                       description: Why not.
                 description: The first 100 pods at a check.
+              ruleStates:
+                type: array
+                items:
+                  type: object
+                  description: The state of one webhook rule.
+                  properties:
+                    name:
+                      type: string
+                      description: The rule.
+                    webhookStatus:
+                      type: object
+                      description: A webhook's tasks.
+                      properties:
+                        taskStates:
+                          type: array
+                          items:
+                            type: object
+                            description: Work that the server has begun for some pods.
+                            properties:
+                              taskId:
+                                type: string
+                                description: The server's name for it.
+                              processing:
+                                type: array
+                                items:
+                                  type: string
+                                description: The pods that still wait.
+                              approved:
+                                type: array
+                                items:
+                                  type: string
+                                description: The pods that have passed.
+                              checks:
+                                type: object
+                                additionalProperties:
+                                  type: string
+                                description: By name, each waiting pod's UID and when its check began.
+                              beginTime:
+                                type: string
+                                format: date-time
+                                description: When it began.
+                              lastTime:
+                                type: string
+                                format: date-time
+                                description: When it was last polled.
+                              message:
+                                type: string
+                                description: The server's last message.
+                          description: Those that are polled.
+                        history:
+                          type: array
+                          items:
+                            type: object
+                            description: Work that the server has begun for some pods.
+                            properties:
+                              taskId:
+                                type: string
+                                description: The server's name for it.
+                              processing:
+                                type: array
+                                items:
+                                  type: string
+                                description: The pods that still wait.
+                              approved:
+                                type: array
+                                items:
+                                  type: string
+                                description: The pods that have passed.
+                              checks:
+                                type: object
+                                additionalProperties:
+                                  type: string
+                                description: By name, each waiting pod's UID and when its check began.
+                              beginTime:
+                                type: string
+                                format: date-time
+                                description: When it began.
+                              lastTime:
+                                type: string
+                                format: date-time
+                                description: When it was last polled.
+                              message:
+                                type: string
+                                description: The server's last message.
+                          description: Those that ended in the last 10 minutes; at most 20.
+                description: The tasks that webhooks have begun.
               conditions:
                 type: array
                 items:
@@ -1383,3 +1544,266 @@ spec:
               observedGeneration: 0
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: operationjobs.apps.kusionstack.io
+  annotations:
+    kubestage.io/crd: 'true'
+    helm.sh/resource-policy: keep
+spec:
+  group: apps.kusionstack.io
+  names:
+    kind: OperationJob
+    listKind: OperationJobList
+    plural: operationjobs
+    singular: operationjob
+    shortNames:
+    - opj
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Replaces or restarts named pods of CollaSets, and reports on each.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            description: What to do, and to which pods.
+            properties:
+              action:
+                type: string
+                minLength: 1
+                maxLength: 253
+                description: Replace or Restart.
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: action cannot be changed
+              targets:
+                type: array
+                items:
+                  type: object
+                  description: A pod to act on.
+                  properties:
+                    name:
+                      type: string
+                      minLength: 1
+                      maxLength: 253
+                      description: A pod of a CollaSet.
+                    containers:
+                      type: array
+                      items:
+                        type: string
+                        minLength: 1
+                        maxLength: 253
+                      maxItems: 32
+                      description: Replace ignores it, and Restart refuses it.
+                  required:
+                  - name
+                minItems: 1
+                maxItems: 1000
+                x-kubernetes-list-type: map
+                description: The pods, in the order in which they start.
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: targets cannot be changed
+              partition:
+                type: integer
+                format: int32
+                minimum: 0
+                description: 'How many targets may start. Default: all.'
+              operationDelaySeconds:
+                type: integer
+                format: int32
+                minimum: 0
+                description: 'Ignored: the set''s own delay applies.'
+                default: 0
+              activeDeadlineSeconds:
+                type: integer
+                format: int32
+                minimum: 0
+                exclusiveMinimum: true
+                description: How long each target may take.
+                default: 10800
+              TTLSecondsAfterFinished:
+                type: integer
+                format: int32
+                minimum: 0
+                exclusiveMinimum: true
+                description: How long the job stays once it has ended.
+                default: 1800
+            required:
+            - action
+            - targets
+          status:
+            type: object
+            description: How far the job is.
+            properties:
+              observedGeneration:
+                type: integer
+                format: int64
+                description: The generation last handled.
+              progress:
+                type: string
+                enum:
+                - Failed
+                - Pending
+                - Processing
+                - Succeeded
+                description: Once all targets have ended, it is Failed if any failed.
+              startTime:
+                type: string
+                format: date-time
+                description: When the job was first handled.
+              endTime:
+                type: string
+                format: date-time
+                description: When its last target ended.
+              totalPodCount:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Targets.
+              succeededPodCount:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Targets that have succeeded.
+              failedPodCount:
+                type: integer
+                format: int32
+                minimum: 0
+                description: Targets that have failed.
+              targetDetails:
+                type: array
+                items:
+                  type: object
+                  description: How far one target is.
+                  properties:
+                    name:
+                      type: string
+                      description: The pod.
+                    progress:
+                      type: string
+                      enum:
+                      - Failed
+                      - Pending
+                      - Processing
+                      - Succeeded
+                      description: Its state.
+                    startTime:
+                      type: string
+                      format: date-time
+                      description: When it started.
+                    endTime:
+                      type: string
+                      format: date-time
+                      description: When it ended.
+                    error:
+                      type: object
+                      description: Why a target failed.
+                      properties:
+                        reason:
+                          type: string
+                          description: One word, for programs.
+                        message:
+                          type: string
+                          description: For people.
+                    extraInfo:
+                      type: object
+                      additionalProperties:
+                        type: string
+                      description: The pod's UID, set and instance ID, and its successor.
+                  required:
+                  - name
+                description: One entry for each target.
+              conditions:
+                type: array
+                items:
+                  type: object
+                  description: One aspect of the resource's state.
+                  properties:
+                    type:
+                      type: string
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      description: Whether it holds.
+                    reason:
+                      type: string
+                      description: Why, as one word for programs.
+                    message:
+                      type: string
+                      description: Why, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When status last changed.
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                      description: The generation that it describes.
+                  required:
+                  - type
+                  - status
+                x-kubernetes-list-type: map
+                description: The resource's state, one entry a type.
+                x-kubernetes-list-map-keys:
+                - type
+              stoppedStages:
+                type: array
+                items:
+                  type: object
+                  description: A stage that did not pass in the last sync.
+                  properties:
+                    stage:
+                      type: string
+                      description: The stage's name.
+                    verb:
+                      type: string
+                      enum:
+                      - failed
+                      - finished
+                      - refused
+                      - waits
+                      description: What the stage did.
+                    reason:
+                      type: string
+                      description: Why, as one word for programs.
+                    message:
+                      type: string
+                      description: Why, for people.
+                  required:
+                  - stage
+                  - verb
+                x-kubernetes-list-type: atomic
+                description: The stages that did not pass in the last sync.
+            default:
+              observedGeneration: 0
+        required:
+        - spec
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: PROGRESS
+      type: string
+      jsonPath: .status.progress
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp

@@ -3,13 +3,13 @@
 import contextlib
 
 import pytest
-import yaml
 
 from controller.collaset import Settings, controllers
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
 from controller.kube.resources import NODES, PODS
 from controller.runtime.conditions import find_condition, stored_status
+from controller.sandbox.errors import SandboxError
 from controller.sandbox.users import username
 from deploy.generate import render
 from informers import Invalid
@@ -33,8 +33,11 @@ class Web:
         pods = (Pod(obj) for obj in self._client.list(PODS, self._namespace))
         return sorted((pod for pod in pods if pod.live), key=lambda pod: pod.id)
 
-    def change(self, *patches):
+    def edit(self, *patches):
         self._client.patch(names.COLLA_SETS, self._namespace, "web", {"spec": m.merged(*patches)})
+
+    def change(self, *patches):
+        self.edit(*patches)
         return self.synced()
 
     def synced(self, resource=names.COLLA_SETS, name="web"):
@@ -68,13 +71,7 @@ def test_pods_change_in_place_exactly_where_the_server_can_resize(kubectl, opera
         assert (after.uid == before.uid) == kept, change
         assert not kept or [each.restart_count for each in after.status.all_containers] == restarts
         before = after
-    kubectl(
-        "patch",
-        "cls/web",
-        "--type=merge",
-        "-p",
-        yaml.safe_dump({"spec": m.merged(m.cpu("2k", **m.RESTARTING), m.policy("InPlaceOnly"))}),
-    )
+    web.edit(m.cpu("2k", **m.RESTARTING), m.policy("InPlaceOnly"))
     cause = "Infeasible" if in_place else "has no pods/resize"
     eventually(lambda: cause in kubectl("get", "cls/web", "-o", "jsonpath={.status.conditions}"))
     (after,) = web.change(m.cpu("300m", **m.RESTARTING))
@@ -135,7 +132,7 @@ def test_an_operator_with_a_role_that_lacks_the_new_rights_does_all_else(
 ):
     role = next(
         each
-        for each in of_kind(rendered(f"--set=watchNamespace={namespace}"), "Role")
+        for each in of_kind(rendered(watchNamespace=namespace), "Role")
         if "lease" not in each["metadata"]["name"]
     )
     assert not any("nodes" in rule["resources"] for rule in role["rules"])
@@ -157,7 +154,7 @@ def test_an_operator_with_a_role_that_lacks_the_new_rights_does_all_else(
     (before,) = web.synced()
     assert web.change(m.cpu("200m"))[0].uid != before.uid
     eventually(lambda: 'cannot patch resource "pods/resize"' in kubectl("get", "events"))
-    assert "The operation-job controller waits: operationjobs" in process.log
+    assert "The operation-job controller waits: operationjobs" in process.log()
 
 
 @contextlib.contextmanager
@@ -178,7 +175,7 @@ def test_the_guard_refuses_only_a_persons_deletion_of_a_ready_pod(
     def refusal(*flags):
         try:
             kubectl("delete", "pod", "web-0", "--dry-run=server", *flags)
-        except Exception as error:
+        except SandboxError as error:
             return str(error)
         return ""
 
