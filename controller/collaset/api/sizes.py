@@ -7,7 +7,7 @@ import msgspec
 
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
-from controller.kube.quantity import canonical_quantity
+from controller.kube.quantity import QuantityError, canonical_quantity
 from informers import Object, View
 from informers.stored_json import decode_stored
 
@@ -90,5 +90,12 @@ def _amounts(containers: Iterable[_Container]) -> dict[Amount, str]:
         # The API server sets a missing request to the limit.
         for part, given in (("limits", limits), ("requests", limits | (resources.requests or {}))):
             for resource in filter(given.__contains__, RESIZABLE):
-                found[Amount(container.name, part, resource)] = canonical_quantity(given[resource])
+                found[Amount(container.name, part, resource)] = _spelt(given[resource])
     return found
+
+
+def _spelt(quantity: str | float) -> str:
+    try:
+        return canonical_quantity(quantity)
+    except QuantityError:
+        return str(quantity)  # the API server's refusal will name the field

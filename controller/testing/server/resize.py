@@ -3,7 +3,7 @@
 from typing import Any
 
 from controller.kube.jsondiff import round_trip
-from controller.kube.quantity import parse_quantity
+from controller.kube.quantity import QuantityError, parse_quantity
 from informers import Invalid, Manifest
 
 _RESIZABLE = ("cpu", "memory")
@@ -19,7 +19,11 @@ def resized(old: Manifest, wanted: Manifest) -> Manifest:
             container["resources"] = resources
         else:
             container.pop("resources", None)
-    if problem := _problem(old, new):
+    try:
+        problem = _problem(old, new)
+    except QuantityError as error:
+        problem = str(error)
+    if problem:
         raise Invalid(f'Pod "{old["metadata"]["name"]}" is invalid: spec: {problem}', code=422)
     return new
 

@@ -9,7 +9,7 @@ from controller.collaset.api.sizes import Amount, Amounts, amounts_in
 from controller.collaset.templates.render import Difference, field_of, long_running
 from controller.kube.jsondiff import patched
 from controller.kube.pod_status import PodCondition
-from controller.kube.quantity import parse_quantity
+from controller.kube.quantity import QuantityError, parse_quantity
 
 #: How long a resize may stay deferred, or keep failing, before it is given up.
 PATIENCE = 60.0
@@ -83,11 +83,17 @@ def patch_for(live: Json, amounts: Amounts) -> Json:
 
 
 def unmet(amounts: Amounts, present: Mapping[Amount, str]) -> list[Amount]:
+    """The amounts that differ. They are compared by value, since 1Ki is also spelt 1024."""
     return [
-        amount
-        for amount, quantity in amounts.items()
-        if amount not in present or parse_quantity(present[amount]) != parse_quantity(quantity)
+        amount for amount, quantity in amounts.items() if not _is_equal(quantity, present.get(amount, ""))
     ]
+
+
+def _is_equal(one: str, other: str) -> bool:
+    try:
+        return parse_quantity(one) == parse_quantity(other)
+    except QuantityError:
+        return False
 
 
 def is_sent(pod: Pod, resize: Resize) -> bool:

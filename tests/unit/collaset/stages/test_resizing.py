@@ -145,6 +145,25 @@ def test_a_deferred_resize_is_awaited_for_a_minute(full_for, kept):
     assert (cpus(cluster), cluster.uids() == uids) == (["2"], kept)
 
 
+def test_a_quantity_that_is_none_changes_no_pod():
+    cluster = running(m.colla_set(1, m.cpu("1"), m.policy("InPlaceOnly")))
+    before = cluster.list(PODS)
+    cluster.change(m.cpu("lots"))
+    assert (
+        cluster.list(PODS) == before and "'lots' is not a quantity" in cluster.condition("Synced")["message"]
+    )
+
+
+def test_an_aborted_canary_of_a_resize_is_rolled_back_in_place():
+    cluster = running(m.colla_set(2, m.cpu("1"), m.canary((1, "manual")), m.ROLLBACK))
+    uids = cluster.uids()
+    cluster.change(m.cpu("2"))
+    assert sorted(cpus(cluster)) == ["1", "2"]
+    cluster.request(names.ABORT)
+    cluster.settle()
+    assert (cluster.uids(), cpus(cluster), restarts(cluster)) == (uids, ["1", "1"], [0, 0])
+
+
 def test_a_partition_limits_a_resize():
     cluster = running(m.colla_set(3, m.cpu("1"), m.partition(2)))
     cluster.change(m.cpu("2"))
