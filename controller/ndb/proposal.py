@@ -225,7 +225,8 @@ def _tls(ctx: NdbContext, spec: Spec, plan: Plan | None, host_suffix: str, probl
     wanted = tls_choice.wanted(ctx, spec, plan, host_suffix)
     problems += wanted.problems
     is_running = plan is not None and (plan.started or ctx.nodes(NodeType.MANAGEMENT).ready)
-    return wanted.route.next_for(plan) if plan and is_running else wanted.route.goal
+    serving = {pod.tls for pod in ctx.nodes(NodeType.DATA).ready}
+    return wanted.route.next_for(plan, serving) if plan and is_running else wanted.route.goal
 
 
 def _password(ctx: NdbContext, field: str, secret: str, problems: list[str]) -> Sensitive | None:

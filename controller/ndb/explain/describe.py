@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from controller.kube.quantity import format_quantity
+from controller.ndb.actions.tls_status import TLS_REQUIRED
 from controller.ndb.api.names import NodeType
 from controller.ndb.api.spec import DataMemory, NodeHealth
 from controller.ndb.context import NdbContext
@@ -41,6 +42,8 @@ def describe(ctx: NdbContext) -> list[Table]:
             tables.append(Table(title, (*_COLUMNS[:4], "Memory", *_COLUMNS[4:]), with_memory, shortfall))
         else:
             tables.append(Table(title, _COLUMNS[1:], tuple(row[1:] for row in rows), shortfall))
+    if (tls := ctx.condition(TLS_REQUIRED)) and tls["status"] == "False":
+        tables.append(Table("TLS between the nodes", ("State", "Note"), ((tls["reason"], tls["message"]),)))
     return tables
 
 

@@ -9,7 +9,7 @@ from controller.ndb.actions.children import save_secret
 from controller.ndb.api.names import PEERS_AUTHORITY, NodeType
 from controller.ndb.context import NdbContext
 from controller.ndb.state.observed import Pod
-from controller.ndb.tls import certificates
+from controller.ndb.tls import certificates, store
 from controller.runtime import Continue, RequeueAfter, StageResult
 
 # Clients get a new authority this long before they need it. A kubelet updates a mounted Secret within two minutes.
@@ -23,6 +23,7 @@ def ensure_secrets(ctx: NdbContext) -> None:
     plan, names = ctx.plan, ctx.names
     if not plan.tls.sql and not _servers(ctx):
         return
+    _recover(ctx)
     choice = tls_choice.for_sql_servers(ctx, plan.spec, plan.host_suffix)
     if choice.entries:
         certificate_store.save(ctx, choice.entries)
@@ -63,6 +64,16 @@ def reload_sql_certificate(ctx: NdbContext) -> StageResult:
     certificate_store.save(ctx, dict.fromkeys(ctx.certificates.entries_beyond("sql", [mounted])))
     ctx.event("CertificateRenewed", "The SQL servers have loaded a new certificate, without a restart")
     return Continue()
+
+
+def _recover(ctx: NdbContext) -> None:
+    """If the store is lost, takes the servers' certificate back into it, so that clients go on trusting them."""
+    if ctx.certificates.numbers("sql"):
+        return
+    files = passwords.values_of(ctx.child(SECRETS, ctx.names.sql_certificate_secret))
+    if files.keys() >= {"tls.crt", "tls.key", "ca.crt"}:
+        identity = certificates.Identity(files["tls.crt"], files["tls.key"], files["ca.crt"])
+        certificate_store.save(ctx, store.entries_of("sql", 1, identity))
 
 
 def _loads(ctx: NdbContext, pod: Pod, fingerprint: str) -> bool:

@@ -6,7 +6,7 @@ a new certificate   one round, if each side's authority vouches for the other
 a new authority     trust both, use the new certificate, stop trusting the old authority
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -22,10 +22,16 @@ class Route:
     facts: Mapping[int, Facts]
     now: datetime
 
-    def next_for(self, plan: Plan) -> Tls:
-        """The next round, unless some pods may still be in a round that cannot connect to it."""
+    def next_for(self, plan: Plan, serving: Collection[Tls]) -> Tls:
+        """The next round, unless some pods may still be in a round that cannot connect to it.
+
+        `serving` is what the ready data pods have.
+        """
         following = self._after(plan.tls)
         in_use = [tls for tls in (plan.tls, *plan.earlier_tls) if is_usable(tls, self.facts, self.now)]
+        for tls in in_use[1:]:
+            if tls in serving and not self._can_connect(tls, plan.tls):
+                return tls  # Their certificate was lost and is back, so they need not restart together after all.
         return following if all(self._can_connect(tls, following) for tls in in_use) else plan.tls
 
     def rounds_after(self, tls: Tls) -> Iterator[Tls]:

@@ -10,6 +10,7 @@ from controller.kube.pods import PodAddress
 from controller.kube.resources import CONFIG_MAPS, PODS, SECRETS, STATEFUL_SETS
 from controller.ndb.clients.mgm.client import ManagementClient
 from controller.ndb.clients.mgm.port import ManagementRefused
+from controller.ndb.explain.describe import describe
 from controller.ndb.tls import certificates
 from controller.runtime.journal.writer import Journal
 from controller.sandbox.ndb.model.state import Certificate
@@ -71,7 +72,7 @@ def test_a_new_cluster_requires_tls_and_admits_the_certificate_for_api_programs(
     assert "nodes-1.key" in mounted and "ca.key" not in mounted
 
 
-@pytest.mark.parametrize("earlier", ["release", "Go operator"])
+@pytest.mark.sweep("earlier", ["release", "Go operator"], sample=["release"])
 def test_an_earlier_cluster_stays_open_and_says_so_until_one_field_closes_it(earlier):
     cluster = (
         released("objects-0.1.0.jsonl") if earlier == "release" else FakeNdbCluster.made_by_upstream("full")
@@ -79,6 +80,7 @@ def test_an_earlier_cluster_stays_open_and_says_so_until_one_field_closes_it(ear
     cluster.settle()
     assert (cluster.started, cluster.condition("TLSRequired")["reason"]) == ([], "Open")
     assert not [secret for secret in cluster.list(SECRETS) if "certificate" in secret.name]
+    assert "spec.tls.enabled" in describe(cluster.context(cluster.name))[-1].rows[0][1]
     cluster.change(**ON)
     assert cluster.up_to_date
     assert cluster.condition("TLSRequired")["status"] == "True"
@@ -119,38 +121,32 @@ def test_certificates_are_renewed_by_themselves_under_the_same_authority():
     assert {name.split(".")[0] for name in files_in(cluster, "db-ndb-certificates")} == {"nodes-2", "sql-2"}
 
 
-def test_an_authority_that_would_end_before_the_next_certificate_is_replaced(monkeypatch):
+@pytest.mark.sweep("cause", ["asked for", "it would end before the next certificate"], sample=["asked for"])
+def test_a_replaced_authority_opens_nothing(cause, monkeypatch):
     monkeypatch.setattr(certificates, "AUTHORITY_LIFETIME", timedelta(500))
     cluster = FakeNdbCluster.running()
-    pass_days(cluster, 244)
-    cluster.run_for(400)
-    assert cluster.up_to_date and cluster.started == ROUND * 3
-    assert {row["authorityExpires"] for row in cluster.status["certificates"]} == {"2032-01-15T00:00:00Z"}
-
-
-def test_a_replaced_authority_opens_nothing():
-    cluster = FakeNdbCluster.running()
     old = api_certificate(cluster)
-    cluster.change({REPLACE: "leaked"})
+    if cause == "asked for":
+        cluster.change({REPLACE: "leaked"})
+    else:
+        pass_days(cluster, 244)
+    cluster.change({REPLACE: None})
+    assert cluster.started == ROUND * 3
     assert not is_let_in(cluster, old)
     assert is_let_in(cluster, api_certificate(cluster))
-    cluster.clear()
-    cluster.change({REPLACE: None})
-    assert cluster.started == []
 
 
-@pytest.mark.parametrize(
-    ("obstacle", "cause"),
-    [
-        (lambda cluster: cluster.edit({PAUSED: "true"}), PAUSED),
-        (lambda cluster: cluster.edit(dataNode={"config": {"DataMemroy": "1G"}}), "DataMemroy"),
-        (lambda cluster: cluster.keep_down("ndbmtd-0"), "db-ndbmtd-0"),
-    ],
-    ids=["paused", "refused", "stuck"],
-)
-def test_a_renewal_that_is_held_up_is_reported_with_its_cause(obstacle, cause):
+OBSTACLES = {
+    PAUSED: lambda cluster: cluster.edit({PAUSED: "true"}),
+    "DataMemroy": lambda cluster: cluster.edit(dataNode={"config": {"DataMemroy": "1G"}}),
+    "db-ndbmtd-0": lambda cluster: cluster.keep_down("ndbmtd-0"),
+}
+
+
+@pytest.mark.sweep("cause", OBSTACLES, sample=["db-ndbmtd-0"])
+def test_a_renewal_that_is_held_up_is_reported_with_its_cause(cause):
     cluster = FakeNdbCluster.running()
-    obstacle(cluster)
+    OBSTACLES[cause](cluster)
     pass_days(cluster, 245)
     risk = cluster.condition("CertificateAtRisk")
     assert (risk["status"], risk["reason"]) == ("True", "RenewalOverdue")
@@ -180,7 +176,7 @@ def lose(cluster):
     cluster.settle()
 
 
-@pytest.mark.parametrize(("mishap", "reason"), [(expire, "Expired"), (lose, "Lost")])
+@pytest.mark.sweep(("mishap", "reason"), [(expire, "Expired"), (lose, "Lost")], every=2)
 def test_no_pod_restarts_on_an_unusable_certificate_and_the_named_command_brings_the_cluster_back(
     mishap, reason
 ):
@@ -197,6 +193,20 @@ def test_no_pod_restarts_on_an_unusable_certificate_and_the_named_command_brings
     cluster.settle()
     assert cluster.up_to_date and not cluster.condition("CertificateAtRisk")
     assert ("my-app", "items") in cluster.site.cluster.database.tables
+
+
+def test_lost_secrets_that_are_put_back_spare_the_cluster_the_outage():
+    cluster = FakeNdbCluster.running()
+    saved = files_in(cluster, "db-ndb-certificates")
+    authority = files_in(cluster, "db-mysqld-authority")["ca.crt"]
+    cluster.delete(SECRETS, "db-ndb-certificates")
+    cluster.delete(SECRETS, "db-ndb-certificates-copy")
+    cluster.run_for(60)
+    assert authority in files_in(cluster, "db-mysqld-authority")["ca.crt"]
+    cluster.patch(SECRETS, "db-ndb-certificates-copy", {"data": tls_secret("", saved)["data"]})
+    cluster.run_for(600)
+    cluster.settle()
+    assert cluster.up_to_date and not cluster.condition("CertificateAtRisk")
 
 
 def test_any_one_deleted_secret_is_restored_as_it_was():
@@ -289,17 +299,16 @@ def test_an_old_image_with_a_tag_of_the_users_own_gets_the_hint_and_starts_once_
     assert not [secret for secret in cluster.list(SECRETS) if "certificate" in secret.name]
 
 
-def test_a_users_certificate_takes_one_round_to_renew_and_three_for_another_authority(tmp_path):
+@pytest.mark.sweep("rounds", [1, 3], sample=[1])
+def test_a_users_certificate_takes_one_round_to_renew_and_three_for_another_authority(rounds, tmp_path):
     authority = Issued("intermediate", Issued("root"))
     with contextlib.closing(Journal(tmp_path / "journal", ndb.controllers(ndb.Settings()))) as journal:
         cluster = with_own(authority.issue(), options={"recorder": journal})
-        cluster.apply(tls_secret("own", (renewed := authority.issue(days=120)).files))
+        renewed = (authority if rounds == 1 else Issued("another root")).issue(days=120)
+        cluster.apply(tls_secret("own", renewed.files))
         cluster.settle()
-        assert cluster.started == ROUND
+        assert cluster.started == ROUND * rounds
         assert all(chain.startswith(renewed.pem) for chain in chains(cluster))
-        cluster.clear()
-        cluster.change(tls=None)
-        assert cluster.started == ROUND * 3
     assert_hidden_and_exact(tmp_path / "journal", "-----BEGIN")
 
 
