@@ -2,7 +2,7 @@
 {{- $version := "admissionregistration.k8s.io/v1" }}
 {{- if semverCompare "<1.30-0" .Capabilities.KubeVersion.Version }}
 {{- $version = "admissionregistration.k8s.io/v1beta1" }}
-{{- if not (.Capabilities.APIVersions.Has $version) }}
+{{- if not (.Capabilities.APIVersions.Has (print $version "/ValidatingAdmissionPolicy")) }}
 {{- fail "On Kubernetes 1.29, deletionGuard needs an API server with --feature-gates=ValidatingAdmissionPolicy=true and --runtime-config=admissionregistration.k8s.io/v1beta1=true." }}
 {{- end }}
 {{- end }}

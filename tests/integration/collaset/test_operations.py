@@ -212,5 +212,10 @@ def test_the_guard_refuses_only_a_persons_deletion_of_a_ready_pod(
 
 
 def test_on_kubernetes_1_29_the_guard_says_what_it_needs():
+    flags = GUARD, "--kube-version=1.29.0", "--show-only=templates/deletion-guard.yaml"
     with pytest.raises(ValueError, match="--feature-gates=ValidatingAdmissionPolicy=true"):
-        render(GUARD, "--kube-version=1.29.0", "--show-only=templates/deletion-guard.yaml")
+        render(*flags)
+    beta = "admissionregistration.k8s.io/v1beta1"
+    assert (
+        render(*flags, f"--api-versions={beta}/ValidatingAdmissionPolicy").count(f"apiVersion: {beta}") == 2
+    )
