@@ -41,6 +41,8 @@ def _stand_in(text: PrivateText, hider: Hider) -> str | None:
             return text.value
         case "variable" if text.key == POOL_SIZE and text.value.isdecimal():
             return text.value
+        case "variable" if text.key == "NDB_CLUSTER_UID" and _is_of_backup(text):
+            return text.value  # a cluster that is restored from this one shows it in its status
         case "command":
             return _command(text.value, hider)
         case "output" if _is_report(text):

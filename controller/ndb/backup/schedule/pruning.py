@@ -1,5 +1,7 @@
 """The stage that applies `spec.keep`, by one Job after each good backup."""
 
+from datetime import timedelta
+
 from rich.filesize import decimal
 
 from controller.kube.resources import JOBS, PODS
@@ -21,24 +23,33 @@ from informers import Manifest, Object
 # On the Job: the id of the backup that it follows.
 _AFTER = "kubestage.io/after-backup"
 _DEADLINE_SECONDS = 3600
+# Its log names everything that it removed. Meanwhile its name also refuses a create that arrives late.
+_JOB_STAYS = timedelta(minutes=10)
 
 
 def apply_retention(ctx: ScheduleContext) -> StageResult:
-    keep, last = ctx.spec.keep, ctx.state.last_retention
+    keep = ctx.spec.keep
     for job in ctx.owned(JOBS):
-        is_noted = last is not None and last.after == job.annotations.get(_AFTER)
-        if keep and not is_noted:
+        if keep and job.annotations.get(_AFTER, "") > _applied_after(ctx):
             state = job_state(job, ctx.list(PODS, {SCHEDULE_LABEL: ctx.name}), Pruned)
             if not state.ended:
                 return Stop("RemovingBackups", state.waiting or f"Job {job.name} is removing old backups")
             _note(ctx, job, state)
-        if not job.deleting:
+        expires = (job.created or ctx.now()) + _JOB_STAYS
+        if keep and expires > ctx.now():
+            ctx.wake_at(expires)
+        elif not job.deleting:
             ctx.delete(job)
-    last, newest = ctx.state.last_retention, ctx.newest
-    if keep is None or newest is None or ctx.spec.suspend or (last and last.after >= newest.status.id):
+    newest = ctx.newest
+    if keep is None or newest is None or ctx.spec.suspend or newest.status.id <= _applied_after(ctx):
         return Continue()
     job = ctx.create(JOBS, _job(ctx, keep, newest))
     return Stop("RemovingBackups", f"Job {job.name} is removing old backups")
+
+
+def _applied_after(ctx: ScheduleContext) -> str:
+    last = ctx.state.last_retention
+    return last.after if last else ""
 
 
 def spared_ids(ctx: ScheduleContext) -> tuple[str, ...]:
@@ -74,7 +85,7 @@ def _job(ctx: ScheduleContext, keep: Keep, newest: Record) -> Manifest:
 
 
 def _note(ctx: ScheduleContext, job: Object, state: JobState[Pruned]) -> None:
-    """Stores the Job's result before the Job goes."""
+    """Stores the Job's result, which goes with its pod."""
     after, now, result = job.annotations.get(_AFTER, ""), timestamp(ctx.now()), state.result
     if state.failure:
         cause = f"{state.failure.reason}: {state.failure.message}"

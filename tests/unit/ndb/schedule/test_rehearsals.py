@@ -228,6 +228,7 @@ NEXT_RUN = Scenario(
     ),
     outside=outside,
     mask=masked,
+    patience=700,
 )
 
 
