@@ -42,7 +42,8 @@ class RestoreSpec(View, frozen=True, omit_defaults=True):
     time: Annotated[
         str,
         Meta(
-            description="Replays the archived log up to this RFC 3339 time, or to its end for `latest`.",
+            description="Replays the archived log up to this RFC 3339 time, or to its end for `latest`. "
+            "That is the default with backup.archiveLogs, unless a backup is named.",
             max_length=64,
             pattern=f"^({LATEST}|{_RFC_3339})?$",
         ),

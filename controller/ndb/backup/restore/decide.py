@@ -69,13 +69,12 @@ def source(names: Names, spec: Spec, backup: NdbBackup | None) -> Source | None:
     own = f"{names.namespace}/{backup.spec.cluster_name if backup else names.cluster}"
     key = backup.status.encryption_secret_name if backup else builder.encryption_secret(spec)
     account = backup.status if backup else spec.backup
+    backup_id = backup.status.id if backup else restore.backup_id
+    # Otherwise a lost cluster would come back without the changes that it archived after its last backup.
+    time = restore.time or (LATEST if spec.archives_logs and not backup_id else "")
     return Source(
         Place(storage, restore.cluster or own),
-        Request(
-            backup.status.id if backup else restore.backup_id,
-            restore.time,
-            may_be_missing=restore.if_no_backup == "StartEmpty",
-        ),
+        Request(backup_id, time, may_be_missing=restore.if_no_backup == "StartEmpty"),
         key_secret=restore.encryption_secret_name or key,
         service_account=restore.service_account_name or (account.service_account_name if account else ""),
     )

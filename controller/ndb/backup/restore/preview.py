@@ -26,6 +26,7 @@ def _source(ctx: NdbContext, restore: RestoreSpec) -> str:
     if source:
         backup = f"backup {restore.backup_id}" if restore.backup_id else "the newest backup"
         what = f"{backup} in {source.place.storage.url(source.place.cluster)}"
-    until = f", and replays the log up to {restore.time}" if restore.time else ""
+    time = source.request.time if source else restore.time
+    until = f", and replays the log up to {time}" if time else ""
     otherwise = "; if there is none, the cluster starts empty" if restore.if_no_backup == "StartEmpty" else ""
     return f"restores {what}{until}{otherwise}"

@@ -174,6 +174,16 @@ def test_the_same_manifest_serves_the_first_start_and_the_recovery():
     assert (restored(cluster), cluster.up_to_date) == (("True", "Restored"), True)
 
 
+@pytest.mark.parametrize(
+    ("archives", "restore", "time"),
+    [(True, {}, "latest"), (True, {"backupId": BACKUP["backupId"]}, None), (False, {}, None)],
+)
+def test_a_cluster_that_archives_its_log_comes_back_with_all_of_it(archives, restore, time):
+    cluster = restoring(None, backup={"storage": STORAGE, "archiveLogs": archives}, restore=restore)
+    assert asked(cluster, "REQUEST").get("time") == time
+    assert ("replay" in containers(cluster)) == bool(time)
+
+
 def test_the_field_does_nothing_to_a_cluster_that_runs():
     cluster = ready_to_restore()
     create_again(cluster)
