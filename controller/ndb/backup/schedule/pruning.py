@@ -17,7 +17,7 @@ from controller.ndb.backup.rehearsal import restoring
 from controller.ndb.backup.schedule import runs
 from controller.ndb.backup.schedule.context import Record, ScheduleContext
 from controller.ndb.backup.schedule.retention import Pruned, PruneRequest
-from controller.runtime import Continue, StageResult, Stop
+from controller.runtime import Continue, RequeueAfter, StageResult, Stop
 from informers import Manifest, Object
 
 # On the Job: the id of the backup that it follows.
@@ -25,6 +25,7 @@ _AFTER = "kubestage.io/after-backup"
 _DEADLINE_SECONDS = 3600
 # Its log names everything that it removed. Meanwhile its name also refuses a create that arrives late.
 _JOB_STAYS = timedelta(minutes=10)
+_LOOK_AGAIN_SECONDS = 300
 
 
 def apply_retention(ctx: ScheduleContext) -> StageResult:
@@ -43,6 +44,9 @@ def apply_retention(ctx: ScheduleContext) -> StageResult:
     newest = ctx.newest
     if keep is None or newest is None or ctx.spec.suspend or newest.status.id <= _applied_after(ctx):
         return Continue()
+    if reader := _restore_without_name(ctx):
+        message = f"No backup is removed until NdbCluster {reader} is restored"
+        return RequeueAfter(_LOOK_AGAIN_SECONDS, "AwaitingRestore", message)
     job = ctx.create(JOBS, _job(ctx, keep, newest))
     return Stop("RemovingBackups", f"Job {job.name} is removing old backups")
 
@@ -63,6 +67,18 @@ def spared_ids(ctx: ScheduleContext) -> tuple[str, ...]:
             *(each.status.id for each in ctx.records if each.name == restore.backup_name),
         }
     return tuple(sorted(ids - {""}))
+
+
+def _restore_without_name(ctx: ScheduleContext) -> str:
+    """A cluster that is being restored from these backups, where only its pod knows which one it has chosen."""
+    source = f"{ctx.namespace}/{ctx.spec.cluster_name}"
+    for cluster in ctx.list(NDB_CLUSTERS):
+        restore = restoring.under_way(cluster)
+        if restore is None or restore.backup_id or restore.backup_name:
+            continue
+        if (restore.cluster or cluster.key) == source:
+            return cluster.name
+    return ""
 
 
 def _job(ctx: ScheduleContext, keep: Keep, newest: Record) -> Manifest:

@@ -154,6 +154,21 @@ def test_a_backup_stays_while_a_cluster_is_restored_from_it(field, key):
     assert cluster.stored_days == ["0103"]
 
 
+@pytest.mark.parametrize(
+    ("source", "left"), [("default/db", ["0101", "0101", "0102"]), ("default/other", ["0102"])]
+)
+def test_all_backups_stay_while_a_cluster_is_restored_to_a_time(source, left):
+    cluster = ScheduledCluster.running(keep={"count": 1})
+    cluster.restores_end = None
+    restore = {"storage": STORAGE, "cluster": source, "time": "2030-01-01T01:00:00Z"}
+    cluster.apply(ndb_cluster("copy", restore=restore))
+    cluster.run_days(2)
+    assert cluster.stored_days == left
+    cluster.restores_end = "Restored"
+    cluster.run_days(1)
+    assert cluster.stored_days == ["0103"]
+
+
 def test_nothing_expires_while_backups_fail():
     cluster = ScheduledCluster.running(keep={"age": "2d"})
     cluster.run_days(1)
