@@ -141,10 +141,15 @@ class _Taking:
                 files.append(
                     upload(manifests.definitions_file(ordinal), iter(partial(file.read, CHUNK_BYTES), b""))
                 )
-        earlier = [password for name, password in self._passwords.items() if name != self._request.key]
-        if self._keys and earlier:
+        if self._keys and (earlier := self._earlier_passwords()):
             files.append(upload(manifests.EARLIER_KEYS, [catalog.encode_passwords(earlier)]))
         return files
+
+    def _earlier_passwords(self) -> list[bytes]:
+        """The kept Secret is lost with its namespace, and retention removes the backups that held its passwords."""
+        kept = list(self._passwords.values())
+        known = dict.fromkeys([*kept, *catalog.inherited_passwords(self._store, kept)])
+        return [password for password in known if password != self._passwords[self._request.key]]
 
     def _snapshot(self, readers: list[Reader], expected: int) -> _Snapshot:
         self._begin(Phase.SNAPSHOTTING, self._request.deadlines.snapshot_seconds, 0)

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import msgspec
 
@@ -112,8 +112,17 @@ def encode_passwords(passwords: Iterable[bytes]) -> bytes:
     return msgspec.json.encode(list(passwords))
 
 
+def inherited_passwords(store: Store, passwords: Sequence[bytes]) -> list[bytes]:
+    """The earlier passwords in the newest encrypted backup, if one of `passwords` opens it."""
+    for id in reversed(backup_ids(store)):
+        with _unless_unreadable():
+            if (manifest := read_manifest(store, id)) and manifest.encryption:
+                return _earlier_passwords(store, id, passwords)
+    return []
+
+
 def _earlier_passwords(store: Store, id: str, passwords: Sequence[bytes]) -> list[bytes]:
-    try:
+    with _unless_unreadable():
         manifest = read_manifest(store, id)
         if manifest and manifest.encryption and (keys := Keys.find(manifest.encryption, passwords)):
             for file in manifest.files:
@@ -121,8 +130,14 @@ def _earlier_passwords(store: Store, id: str, passwords: Sequence[bytes]) -> lis
                     with suppress(msgspec.DecodeError):
                         content = b"".join(download(store, folder_of(id), file, keys))
                         return msgspec.json.decode(content, type=list[bytes])
+    return []
+
+
+@contextmanager
+def _unless_unreadable() -> Iterator[None]:
+    try:
+        yield
     except Failure as failure:
         # Another backup may hold the same passwords.
         if failure.reason not in ("BackupDamaged", "NewerFormat"):
             raise
-    return []

@@ -47,6 +47,13 @@ def test_a_stored_backup_opens_with_its_key_or_a_later_one(store):
     assert keys.ndb_password == "e702db8f61fc100a4c35fc583e5dc3d2f1151cb15696a13418748cd91fd8b522"
 
 
+def test_the_next_backup_inherits_the_earlier_keys_from_the_newest_that_can_be_read(store):
+    store.put("backups/20260103T000000Z-ccc/manifest.json", [b"damaged"])
+    store.put("backups/20260104T000000Z-ddd/definitions/0.tsv", [b"unfinished"])
+    assert catalog.inherited_passwords(store, [b"new"]) == [b"old"]
+    assert catalog.inherited_passwords(store, [b"another"]) == []
+
+
 def test_no_other_key_opens_it(store):
     assert refusal(contents, store, NEWER, b"old") == "WrongKey"
     assert refusal(contents, store, NEWER) == "KeyMissing"
