@@ -29,6 +29,8 @@ ID_PATTERN = r"^[0-9]{8}T[0-9]{6}Z-[0-9a-z]{1,32}$"
 
 # No part begins with a dot, so a path cannot leave the folder that it is fetched into.
 _Path = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][-\w.]*(/[A-Za-z0-9][-\w.]*)*\Z", max_length=512)]
+# It names a folder of the log.
+_Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][-\w]*\Z", max_length=128)]
 _Hex = Annotated[str, Meta(pattern=r"\A([0-9a-f]{2}){16,64}\Z")]
 _Time = Annotated[datetime, Meta(tz=True)]
 
@@ -87,7 +89,7 @@ class BackupManifest(View, frozen=True, kw_only=True):
     #: "namespace/name".
     cluster: str
     #: One life of the cluster's data, and the one that it was restored from, if any.
-    incarnation: str
+    incarnation: _Name
     restored_from: str = ""
     #: The NdbBackup, and the schedule that made it, if any.
     name: str = ""

@@ -79,6 +79,7 @@ def test_a_sealed_file_that_is_cut_short_or_renamed_is_refused():
     [
         (lambda found: found.update(format=2, files=7), "NewerFormat"),
         (lambda found: found.update(id=NEWER), "BackupDamaged"),
+        (lambda found: found.update(incarnation="../../other/logs/a"), "BackupDamaged"),
         (lambda found: found["layout"]["nodeIds"].append(4), "BackupDamaged"),
         (lambda found: found["files"][0].update(path="definitions/../../a"), "BackupDamaged"),
         (lambda found: found["files"][0].update(path="/etc/a"), "BackupDamaged"),
