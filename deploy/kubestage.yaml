@@ -713,6 +713,7 @@ spec:
                     pattern: ^(latest|[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+][0-9]{2}:[0-9]{2}))?$
                     maxLength: 64
                     description: Replays the archived log up to this RFC 3339 time, or to its end for `latest`.
+                      That is the default with backup.archiveLogs, unless a backup is named.
                   encryptionSecretName:
                     type: string
                     description: A Secret whose key `password` opens the backup. The default is that for backups.
