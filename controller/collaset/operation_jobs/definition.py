@@ -117,7 +117,10 @@ def mark_pods(ctx: JobContext) -> StageResult:
     patches = [
         (obj, metadata)
         for detail in ctx.stored.target_details
-        if (obj := ctx.get(PODS, detail.name)) and obj.uid == detail.extra_info.get(targets.UID)
+        # Kuperator recorded no UID.
+        if detail.start_time and (obj := ctx.get(PODS, detail.name))
+        if obj.uid == detail.extra_info.get(targets.UID, obj.uid)
+        and not _is_left_to_another(ctx, detail, obj)
         if (
             metadata := targets.metadata_patch(
                 detail, obj.derive(Pod), ctx.spec, ctx.object.uid, withdrawn=ctx.object.deleting
@@ -131,6 +134,24 @@ def mark_pods(ctx: JobContext) -> StageResult:
                 f"{ctx.spec.action}OriginPod", f"asked its set to {ctx.spec.action.lower()} pod {obj.name}"
             )
     return writes.result("UpdateObjectFailed")
+
+
+def _is_left_to_another(ctx: JobContext, detail: Detail, pod: Object) -> bool:
+    """Whether the target has ended and another job works on its pod. The two would fight over the finalizer."""
+    if (
+        not detail.ended
+        or ctx.object.deleting
+        or pod.deleting
+        or pod.annotations.get(names.OPERATION_JOB) == ctx.object.uid
+    ):
+        return False
+    others = (job for job in ctx.list(names.OPERATION_JOBS) if job.uid != ctx.object.uid)
+    return any(pod.uid in job.derive(_pods_under_way) for job in others)
+
+
+def _pods_under_way(job: Object) -> set[str | None]:
+    details = job.view(Stored).status.target_details
+    return {detail.extra_info.get(targets.UID) for detail in details if detail.progress == "Processing"}
 
 
 def await_targets(ctx: JobContext) -> StageResult:
@@ -206,7 +227,8 @@ def _steps(ctx: JobContext, pod: Pod) -> Iterator[Step]:
 
 
 def _jobs_of_pod(pod: Object, listers: Listers) -> Iterable[str]:
-    return [job.key for job in listers[names.OPERATION_JOBS].list(pod.namespace) if job.derive(_is_under_way)]
+    jobs = listers[names.OPERATION_JOBS].list(pod.namespace)
+    return [job.key for job in jobs if names.REPLACE_FINALIZER in pod.finalizers or job.derive(_is_under_way)]
 
 
 def _is_under_way(job: Object) -> bool:

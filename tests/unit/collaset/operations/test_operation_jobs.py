@@ -163,6 +163,20 @@ def test_a_deleted_job_leaves_a_label_that_somebody_else_set():
     assert (cluster.pod(0).to_replace, cluster.pod(0).finalizers) == (True, ())
 
 
+def test_a_job_that_has_given_up_on_a_pod_does_not_fight_the_next_one():
+    cluster = running(m.colla_set(2, m.SEQUENTIAL))
+    cluster.change(m.PAUSED)
+    start(cluster, "Replace", "web-0", "web-1", partition=1, activeDeadlineSeconds=5)
+    start(cluster, "Replace", "web-0", name="second")
+    assert (details(cluster)[0]["progress"], cluster.pod(0).finalizers) == (
+        "Failed",
+        (names.REPLACE_FINALIZER,),
+    )
+    cluster.change({"paused": False})
+    assert cluster.status("second", JOBS)["progress"] == "Succeeded"
+    assert_no_marks(cluster)
+
+
 def test_the_new_half_of_a_pair_waits():
     cluster = stuck_replacement()
     start(cluster, "Replace", "web-1", name="second")
