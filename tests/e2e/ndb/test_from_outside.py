@@ -1,18 +1,26 @@
 """NdbCluster under `kubestage run` on a machine that reaches only the API server. Its pods start as root."""
 
+import base64
+
 import pytest
 
+from tests.e2e.cluster import eventually
 from tests.e2e.images.build import OPERATOR
+from tests.e2e.ndb import drill
 from tests.e2e.ndb.clients import Clients
 from tests.e2e.ndb.database import (
     DATA_PODS,
     FIRST_KEY,
     MANAGEMENT_PODS,
+    NAME,
     SECOND_KEY,
+    SMALL,
     SQL_PODS,
+    merged,
     running_database,
 )
 from tests.e2e.ndb.outside import operator_outside
+from tests.e2e.s3 import NodeS3
 from tests.e2e.shell import CommandFailed, run
 
 
@@ -68,3 +76,25 @@ def test_the_only_server_loses_its_disk_and_keeps_its_accounts_and_the_rows(data
 
     assert database.sql(SQL_PODS[0], query) == before
     database.assert_no_row_is_lost()
+
+
+def test_after_the_namespace_is_lost_the_bucket_alone_restores_the_rows(node, cluster, database, settings):
+    """The last case, since it ends the cluster. Another operator serves the new namespace."""
+    lost = database.cluster.namespace
+    with NodeS3(node) as store:
+        drill.fill(database)
+        _, expected = drill.back_up_under_writes(database, "last", storage=store.storage(database.cluster))
+        secret = database.cluster.get("secrets", database.resource()["spec"]["tdeSecretName"])
+        key = base64.b64decode(secret["data"]["password"]).decode()
+        cluster.delete("namespaces", lost)
+        eventually(lambda: not database.pods(), "the pods are gone", database.patience)
+
+        with (
+            cluster.own_namespace("restored-") as namespace,
+            operator_outside(namespace.namespace, OPERATOR, node.on_laptop, node.state),
+        ):
+            restore = {"storage": store.storage(namespace), "cluster": f"{lost}/{NAME}"}
+            spec = merged(SMALL, {"mysqlNode": {"nodeCount": 1}, "restore": restore})
+            with running_database(namespace, settings, spec, key) as restored:
+                drill.assert_restored(restored, expected)
+                assert "in_innodb" in restored.condition("Restored")["message"]
