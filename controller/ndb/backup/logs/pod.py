@@ -12,20 +12,19 @@ from controller.ndb.backup.logs.contract import Request, Server
 from controller.ndb.context import NdbContext
 from controller.ndb.manifests import binary_log
 from controller.ndb.plan.stored import digest
-from informers import Manifest, Object, Selector
+from informers import Manifest, Object
 
-ROLE = "ndb-log-archiver"
-#: On the pod: a digest of what it was made from.
-MADE_FROM = "kubestage.io/made-from"
+_ROLE = "ndb-log-archiver"
 
 _GRACE_SECONDS = 60
 
 
 def existing(ctx: NdbContext) -> list[Object]:
-    return [pod for pod in ctx.list(PODS, Selector.of(ctx.names.labels(ROLE))) if ctx.controls(pod)]
+    return [pod for pod in ctx.owned(PODS) if pod.name.startswith(f"{ctx.name}-archiver-")]
 
 
 def build(ctx: NdbContext, backup: BackupSpec) -> Manifest:
+    """Its name changes whenever the rest does."""
     names, plan = ctx.names, ctx.plan
     # A server that is being scaled away still takes statements that only it logs.
     count = max(plan.spec.count(NodeType.SQL), *(pod.ordinal + 1 for pod in ctx.nodes(NodeType.SQL).pods), 0)
@@ -43,6 +42,6 @@ def build(ctx: NdbContext, backup: BackupSpec) -> Manifest:
         place=Place(backup.storage, ctx.object.key),
         mounts=[login, *(builder.key_mounts(names, key) if key else ())],
     )
-    pod = pods.pod(ROLE, [container], restartPolicy="Always", terminationGracePeriodSeconds=_GRACE_SECONDS)
-    pod["metadata"] |= {"generateName": f"{names.cluster}-archiver-", "annotations": {MADE_FROM: digest(pod)}}
+    pod = pods.pod(_ROLE, [container], restartPolicy="Always", terminationGracePeriodSeconds=_GRACE_SECONDS)
+    pod["metadata"]["name"] = f"{names.cluster}-archiver-{digest(pod)[:6]}"
     return pod

@@ -1,6 +1,7 @@
 """The stage that keeps the archiver running, and takes a backup when the log has none to start from."""
 
 from datetime import datetime, timedelta
+from itertools import count
 
 from controller.kube.resources import PODS
 from controller.ndb.api.backup_spec import NDB_BACKUPS, SCHEDULE_LABEL, BackupSpec, NdbBackup, Phase
@@ -11,9 +12,10 @@ from controller.ndb.backup.logs import status
 from controller.ndb.context import NdbContext
 from controller.ndb.plan.stored import digest
 from controller.runtime import Continue, StageResult
-from informers import ApiError, Object
+from informers import ApiError, Manifest, Object
 
 _RETRY_AFTER = timedelta(minutes=5)
+_SHORTEST_LIFE = timedelta(seconds=30)
 _RESOURCES_KEPT = 3
 
 
@@ -37,17 +39,27 @@ def archive_logs(ctx: NdbContext) -> StageResult:
 
 def _keep_archiver(ctx: NdbContext, backup: BackupSpec) -> None:
     wanted, present = pods.build(ctx, backup), pods.existing(ctx)
-    made_from = wanted["metadata"]["annotations"][pods.MADE_FROM]
+    name = wanted["metadata"]["name"]
     live = [pod for pod in present if not pod.deleting]
-    fit = [
-        pod for pod in live if pod.annotations.get(pods.MADE_FROM) == made_from and not status.has_ended(pod)
-    ]
     for pod in live:
-        if not fit or pod.uid != fit[0].uid:
+        if not pod.name.startswith(name) or _is_due_to_go(ctx, pod):
             ctx.delete(pod)
+        else:
+            _ensure(ctx, wanted, pod.name)
     # The old one stores the end of its log first. One on a lost host never goes, and two at once do no harm.
     if not live and all(_is_overdue(ctx, pod) for pod in present):
-        ctx.create(PODS, wanted)
+        taken = {pod.name for pod in present}
+        _ensure(ctx, wanted, next(f"{name}{n}" for n in count() if f"{name}{n}" not in taken))
+
+
+def _ensure(ctx: NdbContext, pod: Manifest, name: str) -> None:
+    """For a pod that exists, this puts back its labels."""
+    ctx.ensure(PODS, pod | {"metadata": pod["metadata"] | {"name": name}}, keep_existing=True)
+
+
+def _is_due_to_go(ctx: NdbContext, pod: Object) -> bool:
+    """A host may reject each new pod at once."""
+    return status.has_ended(pod) and pod.created is not None and ctx.now() - pod.created >= _SHORTEST_LIFE
 
 
 def _is_overdue(ctx: NdbContext, pod: Object) -> bool:

@@ -71,9 +71,23 @@ def test_an_evicted_archiver_is_replaced():
     (before,) = archiver.pods()
 
     archiver.set_status(before, {"phase": "Failed"})
-    cluster.settle()
+    cluster.run_for(40)
 
     assert [pod.uid != before.uid for pod in archiver.pods()] == [True]
+
+
+def test_a_webhook_that_changes_its_label_does_not_cause_pods_without_end():
+    cluster, archiver = archiving()
+
+    def relabel(request, new):
+        if (request.verb, request.resource) == ("create", PODS):
+            new["metadata"]["labels"]["mysql.oracle.com/v1"] = "other"
+
+    cluster.api.admission.append(relabel)
+    cluster.edit(backup={"storage": {"claim": {"name": "other"}}})
+    cluster.run_for(60)
+
+    assert (len(archiver.pods()), verdict(cluster)) == (1, "Archiving")
 
 
 def test_turning_it_off_removes_the_archiver_and_its_status():
