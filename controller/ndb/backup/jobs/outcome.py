@@ -6,16 +6,20 @@ from typing import Generic, TypeVar
 
 from controller.kube.pod_status import ContainerStatus, PodCondition, PodStatus
 from controller.kube.pods import PodAddress
+from controller.kube.resources import PODS
 from controller.ndb.api.backup_spec import Cause
 from controller.ndb.backup.jobs.contract import Report
 from controller.ndb.state import exits
-from informers import Object, View
+from controller.runtime import SyncContext
+from informers import BadRequest, Forbidden, Invalid, Object, View
 from informers.stored_json import decode_stored
 
 T = TypeVar("T")
 
 #: The reason for a pod that ended without a report of its own.
 POD_FAILED = "PodFailed"
+# A Job makes its pod within a second or two, unless it cannot.
+_CREATION_SECONDS = 15
 
 
 class _JobStatus(View, frozen=True):
@@ -67,6 +71,23 @@ def job_state(job: Object, pods: Iterable[Object], result: type[T]) -> JobState[
     if ending:
         return JobState(pod, failure=Cause(POD_FAILED, f"the pod of Job {job.name} was removed"))
     return JobState(pod, succeeded=True) if "Complete" in conditions else state
+
+
+def follow(ctx: SyncContext, job: Object, pods: Iterable[Object], result: type[T]) -> JobState[T]:
+    """As `job_state`, but it also finds out why a Job has no pod."""
+    state = job_state(job, pods, result)
+    if state.pod or state.ended:
+        return state
+    ctx.wake_after(_CREATION_SECONDS)
+    if (ctx.now() - (job.created or ctx.now())).total_seconds() < _CREATION_SECONDS:
+        return state
+    # A Job gives the cause only in events. A dry run hits the same quota or admission rule.
+    pod = job.to_dict()["spec"]["template"]
+    try:
+        ctx.check(PODS, {"metadata": pod["metadata"] | {"name": job.name}, "spec": pod["spec"]})
+    except (BadRequest, Forbidden, Invalid) as error:
+        return JobState(waiting=f"the pod of Job {job.name} cannot be created: {error}")
+    return state
 
 
 def _pod_state(pod: Object, result: type[T]) -> JobState[T]:

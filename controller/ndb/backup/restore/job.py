@@ -44,13 +44,21 @@ def build(
     init, main = [], [_script(jobs, plan, uid)]
     if source:
         keys = _key_mounts(names, source)
-        init.append(jobs.helper("fetch", source.request, place=source.place, mounts=[*keys, _MEMORY]))
+        fetch = jobs.helper("fetch", source.request, place=source.place, mounts=[*keys, _MEMORY])
+        init.append(_limited(fetch, plan))
         if source.request.time:
-            main.append(jobs.helper("replay", place=source.place, mounts=keys))
+            main.append(_limited(jobs.helper("replay", place=source.place, mounts=keys), plan))
     # An attempt that is stopped has nothing to save.
     pod = jobs.pod(ROLE, main, init=init, terminationGracePeriodSeconds=2)
     job = jobs.job(name(names, attempt), pod, seconds=_DEADLINE_SECONDS)
     return job | {"metadata": job["metadata"] | {"annotations": {INPUTS: inputs(plan)}}}
+
+
+def _limited(helper: Container, plan: Plan) -> Container:
+    """A quota may demand limits of every container, and a cluster that is restored need not have `spec.backup`."""
+    limits = plan.spec.mysql_node.ndb_pod_spec.resources.limits
+    resources = ({"limits": limits} if limits else {}) | helper.manifest["resources"]
+    return Container(helper.manifest | {"resources": resources}, helper.mounts)
 
 
 def _key_mounts(names: Names, source: Source) -> list[Mount]:

@@ -8,7 +8,7 @@ from controller.ndb.actions.children import annotate, save_plan
 from controller.ndb.api.backup_spec import NDB_BACKUPS, Cause, NdbBackup, Phase
 from controller.ndb.api.names import INPUTS, RESTORING, NodeType
 from controller.ndb.api.restore_spec import Ending
-from controller.ndb.backup.jobs.outcome import POD_FAILED, job_state
+from controller.ndb.backup.jobs.outcome import POD_FAILED, follow
 from controller.ndb.backup.restore import decide, job, status
 from controller.ndb.backup.restore.contract import Result
 from controller.ndb.backup.restore.status import REFUSED, RETRYING, RUNNING
@@ -90,7 +90,7 @@ def restore_backup(ctx: NdbContext) -> StageResult:
 
 
 def _follow(ctx: NdbContext, restore: Restore, current: Object) -> StageResult:
-    state = job_state(current, _own(ctx, PODS), Result)
+    state = follow(ctx, current, _own(ctx, PODS), Result)
     if state.succeeded and state.result:
         _finish(ctx, restore, state.result)
         return Continue()

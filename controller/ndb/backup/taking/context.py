@@ -12,20 +12,18 @@ from controller.ndb.api.backup_spec import NdbBackup, NdbBackupSpec, NdbBackupSt
 from controller.ndb.api.names import CLUSTER_LABEL, NDB_CLUSTERS, Names, NodeType
 from controller.ndb.api.settings import Settings
 from controller.ndb.api.spec import NdbCluster, Spec
-from controller.ndb.backup.jobs.outcome import JobState, job_state
+from controller.ndb.backup.jobs.outcome import JobState, follow
 from controller.ndb.manifests import config_map
 from controller.ndb.plan import stored as plans
 from controller.ndb.plan.stored import PLAN_KEY, NewerFormat, Plan
 from controller.ndb.state.observed import Observed, observe
 from controller.runtime import SyncContext, per_sync
-from informers import BadRequest, Forbidden, Invalid, Object
+from informers import Object
 
 T = TypeVar("T")
 
 #: On the pods of a backup's Jobs: the NdbBackup's name, which may be too long for a label.
 BACKUP_NAME = "kubestage.io/backup-name"
-# A Job makes its pod within a second or two, unless it cannot.
-_CREATION_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -87,19 +85,7 @@ class BackupContext(SyncContext):
         return [pod for pod in pods if pod.annotations.get(BACKUP_NAME) == self.name]
 
     def state_of(self, job: Object, result: type[T]) -> JobState[T]:
-        state = job_state(job, self.pods, result)
-        if state.pod or state.ended:
-            return state
-        self.wake_after(_CREATION_SECONDS)
-        if self.seconds_left(_CREATION_SECONDS, job.created) > 0:
-            return state
-        # A Job gives the cause only in events. A dry run hits the same quota or admission rule.
-        pod = job.to_dict()["spec"]["template"]
-        try:
-            self.check(PODS, {"metadata": pod["metadata"] | {"name": job.name}, "spec": pod["spec"]})
-        except (BadRequest, Forbidden, Invalid) as error:
-            return JobState(waiting=f"the pod of Job {job.name} cannot be created: {error}")
-        return state
+        return follow(self, job, self.pods, result)
 
     def update(self, **fields: Any) -> None:
         """Edits the draft of the status."""

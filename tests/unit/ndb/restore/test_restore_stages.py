@@ -16,6 +16,7 @@ from controller.kube.resources import (
 )
 from controller.ndb.api.backup_spec import NDB_BACKUPS
 from controller.runtime.journal.writer import Journal
+from informers import Forbidden
 from tests.support.canaries import assert_hidden_and_exact
 from tests.support.ndb.fake_cluster import NDB_CLUSTERS, ndb_cluster, secret
 from tests.support.ndb.fake_restore import (
@@ -226,6 +227,22 @@ def test_a_spec_that_cannot_be_restored_is_refused_before_any_pod(spec, field):
     cluster.apply(small(**FROM_BUCKET))
     cluster.settle(PATIENCE)
     assert restored(cluster) == ("True", "Restored")
+
+
+def test_every_container_has_limits_if_the_sql_servers_do():
+    limits = {"cpu": "2", "memory": "2Gi"}
+    servers = {"ndbPodSpec": {"resources": {"limits": limits}}}
+    cluster = restoring(None, backup=None, restore={"storage": STORAGE, "time": "latest"}, mysqlNode=servers)
+    assert [each["resources"]["limits"] for each in containers(cluster).values()] == [limits] * 3
+
+
+def test_a_job_that_gets_no_pod_says_why():
+    cluster = restoring(None)
+    cluster.actors.remove(cluster.jobs)
+    cluster.fail("create", PODS, Forbidden("exceeded quota: small", code=403), times=float("inf"))
+    cluster.delete(JOBS, "db-restore-1")
+    cluster.run_for(20)
+    assert "exceeded quota: small" in cluster.condition("Restored")["message"]
 
 
 def test_a_missing_secret_is_named_and_awaited():
