@@ -118,7 +118,10 @@ class ChildWriter:
         if not (kept or left) or not (as_new := self.owner.check_as_new(after.resource, wanted)):
             return ""
         admitted = as_new.to_dict()
-        undone = [path.lstrip(".") for path in extra_differences(wanted, stored, admitted) if path in kept]
+        differing = extra_differences(
+            wanted, *(children.own_part(wanted, each) for each in (stored, admitted))
+        )
+        undone = [path.lstrip(".") for path in differing if path in kept]
         undone += [path for path in left if not exact_fields.surplus(wanted, admitted, [path])]
         return next(iter(undone), "")
 

@@ -16,6 +16,16 @@ from informers import Manifest, Object, Resource
 #: A digest of which fields the manifest had, to notice one that it drops. It covers no value, so it reveals none.
 FIELDS = "kubestage.io/fields"
 _QUANTITY_MAPS = ("requests", "limits", "hard")
+# The built-in lists that an apply merges item by item, with the fields that identify an item.
+_MERGED_LISTS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(
+        ("containers", "initContainers", "env", "volumes", "imagePullSecrets", "secrets"), ("name",)
+    ),
+    "volumeMounts": ("mountPath",),
+    "ports": ("port", "containerPort"),
+    "ownerReferences": ("uid",),
+    "finalizers": (),
+}
 
 
 def as_stored(resource: Resource, manifest: Mapping[str, Any]) -> Manifest:
@@ -58,12 +68,27 @@ def first_difference(manifest: Mapping[str, Any], child: Object) -> str:
 
 def kept_fields(wanted: Manifest, before: Object, after: Object) -> set[str]:
     """The paths at which the manifest sets another value than the child had, and the child still has that one."""
-    old = {path: value for path, _, value in differences(wanted, before.to_dict())}
+    old = {path: value for path, _, value in differences(wanted, own_part(wanted, before.to_dict()))}
     return {
         path
-        for path, sent, value in differences(wanted, after.to_dict())
+        for path, sent, value in differences(wanted, own_part(wanted, after.to_dict()))
         if sent is not None and path in old and old[path] == value
     }
+
+
+def own_part(wanted: Any, live: Any, name: str = "") -> Any:
+    """`live` without the items that others have added to merged lists, which an apply leaves where they are."""
+    if isinstance(wanted, dict) and isinstance(live, dict):
+        return {field: own_part(wanted.get(field), value, field) for field, value in live.items()}
+    if not (isinstance(wanted, list) and isinstance(live, list) and name in _MERGED_LISTS):
+        return live
+
+    def key(item: Any) -> Any:
+        return [item.get(field) for field in _MERGED_LISTS[name]] if isinstance(item, dict) else item
+
+    pairs = ((item, [other for other in live if key(other) == key(item)]) for item in wanted)
+    # Two ports may share a number, and differ in their protocol.
+    return [item if item in same else own_part(item, same[0]) for item, same in pairs if same]
 
 
 def _first_unmet(live: Any, wanted: Any, path: str, *, extra_items: bool) -> str:

@@ -273,3 +273,43 @@ def test_only_an_orphan_with_the_watched_labels_is_adopted(fake_cluster, labels,
     cluster = fake_cluster(STRICT, [site(), orphan])
     cluster.settle()
     assert (cluster.get(SERVICES, "a").controller is not None) == is_adopted
+
+
+def deployment(*variables):
+    container = {"name": "app", "image": "app:1", "env": [{"name": name, "value": "1"} for name in variables]}
+    return child(spec={"template": {"spec": {"containers": [container]}}})
+
+
+def keep_deployment(ctx):
+    ctx.apply(DEPLOYMENTS, deployment(*ctx.object.to_dict()["spec"]["names"]))
+    return Continue()
+
+
+def variables(cluster):
+    (container,) = cluster.manifest(DEPLOYMENTS, "a")["spec"]["template"]["spec"]["containers"]
+    return [variable["name"] for variable in container["env"]]
+
+
+def test_an_item_that_another_program_adds_to_a_merged_list_stays_and_fails_nothing(fake_cluster):
+    cluster = fake_cluster(replace(SITE, stages=[keep_deployment]), [site(names=["A", "B"])])
+    cluster.settle()
+    cluster.patch(DEPLOYMENTS, "a", {"spec": deployment("A", "B", "THEIRS")["spec"]})
+    assert cluster.sync("s").converged
+    cluster.apply(site(names=["A"]))
+    assert requests_at_rest(cluster) == []
+    cluster.restart()
+    assert cluster.sync("s").converged
+    assert variables(cluster) == ["A", "THEIRS"]
+
+
+def test_an_update_that_admission_undoes_fails_even_beside_an_item_of_another_program():
+    def keep_old_variables(request, new):
+        if request.verb == "patch" and request.resource == DEPLOYMENTS:
+            new["spec"] = deployment("A", "THEIRS")["spec"]
+
+    cluster = FakeCluster(replace(SITE, stages=[keep_deployment]), [site(names=["A"])])
+    cluster.settle()
+    cluster.patch(DEPLOYMENTS, "a", {"spec": deployment("A", "THEIRS")["spec"]})
+    cluster.api.admission.append(keep_old_variables)
+    cluster.apply(site(names=["B"]))
+    assert cluster.sync("s").reason == "Rewritten"
