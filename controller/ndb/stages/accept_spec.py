@@ -13,6 +13,7 @@ from controller.ndb.decide.backup_turn import AWAITING_BACKUP
 from controller.ndb.proposal import Proposal
 from controller.ndb.stages import credentials
 from controller.ndb.stages.redistribution import REDISTRIBUTING
+from controller.ndb.stages.sql_certificates import RENEWING
 from controller.runtime import Continue, RequeueAfter, StageResult, Stop, Terminal
 from controller.runtime.conditions import SYNCED
 from controller.runtime.stopped_stages import stored_in
@@ -138,7 +139,7 @@ def _is_stuck(ctx: NdbContext) -> bool:
     ):
         return True  # No rollout is under way, and the node that is down may need this very change.
     synced = ctx.condition(SYNCED) or {}
-    harmless = (REFUSED, "Paused", AWAITING_BACKUP)
+    harmless = (REFUSED, "Paused", AWAITING_BACKUP, RENEWING)
     last = [blocker for blocker in stored_in(ctx.status) if blocker.reason not in harmless]
     if any(blocker.verb in ("failed", "refused") for blocker in last):
         return True

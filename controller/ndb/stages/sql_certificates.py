@@ -15,7 +15,7 @@ from controller.runtime import Continue, RequeueAfter, StageResult
 # Clients get a new authority this long before they need it. A kubelet updates a mounted Secret within two minutes.
 NOTICE_SECONDS = 300
 
-_WAITING = "RenewingSqlCertificate"
+RENEWING = "RenewingSqlCertificate"
 
 
 def ensure_secrets(ctx: NdbContext) -> None:
@@ -56,10 +56,10 @@ def reload_sql_certificate(ctx: NdbContext) -> StageResult:
         message = (
             f"clients get {NOTICE_SECONDS} s to take a new authority from {ctx.names.sql_authority_secret}"
         )
-        return RequeueAfter(_notice_left(ctx, mounted, target), _WAITING, message)
+        return RequeueAfter(_notice_left(ctx, mounted, target), RENEWING, message)
     if behind := [pod.name for pod in _servers(ctx) if not _loads(ctx, pod, facts[mounted].fingerprint)]:
         return waiting.poll(
-            ctx, _WAITING, f"the new certificate has not yet reached {waiting.listed(behind)}"
+            ctx, RENEWING, f"the new certificate has not yet reached {waiting.listed(behind)}"
         )
     certificate_store.save(ctx, dict.fromkeys(ctx.certificates.entries_beyond("sql", [mounted])))
     ctx.event("CertificateRenewed", "The SQL servers have loaded a new certificate, without a restart")

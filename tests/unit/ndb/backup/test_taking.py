@@ -127,6 +127,15 @@ def test_a_rollout_waits_for_the_backup_however_long_and_then_goes_before_the_ne
     assert status_of(cluster)["phase"] == "Completed"
 
 
+def test_a_renewal_waits_for_the_backup_while_the_sql_servers_take_their_certificate(cluster):
+    begun(cluster)
+    cluster.backups.trouble = {"take": "hang"}
+    cluster.edit({"kubestage.io/renew-certificates": "now", "kubestage.io/replace-sql-authority": "now"})
+    cluster.run_for(100)
+    assert cluster.condition("Synced")["reason"] == "RenewingSqlCertificate"
+    assert cluster.started == []
+
+
 @pytest.mark.parametrize("first", ["ndb", "ndb-backup"])
 def test_of_a_backup_and_a_rollout_on_stale_caches_only_one_begins(cluster, first):
     cluster.hold(CONFIG_MAPS)
