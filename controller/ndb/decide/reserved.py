@@ -22,9 +22,10 @@ _STATEFUL_SET_LABELS = (
     "statefulset.kubernetes.io/pod-name",
     "apps.kubernetes.io/pod-index",
 )
-# No manifest shows these. They decide which programs the scripts and probes run, and how those connect.
+# No manifest shows these. They decide which programs the scripts and probes run, how those connect, and
+# which pod they take themselves for.
 _IMAGE_VARIABLES = (
-    *("PATH", "BASH_ENV", "SHELLOPTS", "NDB_HOME", "MYSQL_HOME", "MYSQL_GROUP_SUFFIX"),
+    *("PATH", "BASH_ENV", "SHELLOPTS", "HOSTNAME", "NDB_HOME", "MYSQL_HOME", "MYSQL_GROUP_SUFFIX"),
     *("MYSQL_HOST", "MYSQL_PWD", "MYSQL_TCP_PORT", "MYSQL_UNIX_PORT"),
 )
 _IMAGE_PATHS = ("/bin", "/usr/bin", "/usr/sbin", "/etc/my.cnf", "/etc/mysql/my.cnf")

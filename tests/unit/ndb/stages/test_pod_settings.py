@@ -95,6 +95,7 @@ def test_a_longer_grace_period_restarts_nothing_and_counts_in_the_next_restart()
         ({"labels": {"controller-revision-hash": "x"}}, "is reserved"),
         ({"annotations": {"kubestage.io/start": "initial 3"}}, "is reserved"),
         ({"env": [{"name": "MYSQL_PWD", "value": "x"}]}, "relies on MYSQL_PWD"),
+        ({"env": [{"name": "HOSTNAME", "value": "x"}]}, "relies on HOSTNAME"),
         ({"env": [{"name": "A=secret"}]}, "env[0].name: is required, and may hold only"),
         ({"env": [{"name": "A"}, {"name": "A"}]}, "A is given twice"),
         ({"volumes": [{"emptyDir": {}}]}, "volumes[0].name: is required"),
