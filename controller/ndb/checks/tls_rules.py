@@ -42,17 +42,20 @@ def refusals(plan: Plan, before: Plan | None, *, has_data: bool) -> list[str]:
         found.append(
             f"spec.image: TLS between the nodes needs NDB 8.3 or later; to do without, {TURN_OFF}{when}"
         )
-    if _is_exposed(plan) and not (_is_exposed(before) if before else has_data):
+    # A cluster that is older than the field has never been asked, and keeps the choice that it had.
+    is_asked = plan.spec.tls.enabled is not None
+    if is_asked and _is_exposed(plan) and not (_is_exposed(before) if before else has_data):
+        later = ", and add it once the condition TLSRequired is true" if before else ""
         found.append(
             "spec.managementNode.enableLoadBalancer: without TLS, whoever reaches the load balancer could stop the "
-            "cluster or read every row; remove it, or set spec.tls.enabled to true"
+            f"cluster or read every row; remove it, or set spec.tls.enabled to true{later}"
         )
     return found + (list(_my_cnf(plan.spec)) if plan.tls.sql else [])
 
 
 def _is_exposed(plan: Plan) -> bool:
-    # A cluster that is older than this field has never been asked, and keeps the choice that it had.
-    return plan.spec.management_node.enable_load_balancer and plan.spec.tls.enabled is False
+    is_closed = all(tls.mode == "required" for tls in (plan.tls, *plan.earlier_tls))
+    return plan.spec.management_node.enable_load_balancer and not is_closed
 
 
 def _my_cnf(spec: Spec) -> Iterator[str]:

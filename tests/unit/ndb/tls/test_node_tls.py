@@ -291,6 +291,20 @@ def test_a_running_cluster_cannot_lose_tls_to_an_old_image_or_behind_a_load_bala
     assert cluster.started == []
 
 
+def test_an_open_cluster_gets_no_load_balancer_with_its_first_round_but_keeps_one_and_can_go_back():
+    cluster = FakeNdbCluster.running(**OPEN)
+    (step,) = planned_steps(cluster, **ON, **BALANCED)
+    assert step.action == "refuse" and "once the condition TLSRequired is true" in step.reason
+    cluster.change(tls=None, **BALANCED)
+    cluster.keep_down("ndbmtd-0")
+    cluster.change(**ON)
+    assert cluster.condition("TLSRequired")["reason"] == "TurningOn"
+    cluster.edit(**OPEN)
+    cluster.let_start("ndbmtd-0")
+    cluster.settle()
+    assert cluster.up_to_date and cluster.condition("TLSRequired")["reason"] == "Open"
+
+
 def test_an_old_image_with_a_tag_of_the_users_own_gets_the_hint_and_starts_once_tls_is_off():
     cluster = created(image="registry.example.com/ndb:1.0.0")
     assert "If the image is older than NDB 8.3" in cluster.condition()["message"]
