@@ -29,6 +29,14 @@ def test_a_new_projects_tests_pass_as_they_are(tmp_path):
     assert "3 passed" in finished.stdout, finished.stdout
 
 
+@pytest.mark.parametrize(
+    ("name", "plural"), [("policy", "policies"), ("gateway", "gateways"), ("mesh", "meshes")]
+)
+def test_the_kind_gets_its_english_plural(tmp_path, name, plural):
+    new(name, "--dir", tmp_path)
+    assert f'"v1", "{plural}"' in (tmp_path / f"{name}.py").read_text()
+
+
 def test_nothing_is_written_if_one_file_exists(tmp_path):
     (tmp_path / "README.md").write_text("mine")
     result = new("greeter", "--dir", tmp_path)
@@ -39,7 +47,7 @@ def test_nothing_is_written_if_one_file_exists(tmp_path):
 @pytest.mark.parametrize(
     "arguments",
     [
-        *([name] for name in ("controller", "json", "class", "Greeter", "2fa", "../up", "a b", "")),
+        *([name] for name in ("controller", "slo", "json", "class", "Greeter", "2fa", "../up", "a b", "")),
         ["greeter", "--group=nodot"],
         ["greeter", "--kubestage=git+https://me:hunter2@git.example.com/kubestage"],
     ],

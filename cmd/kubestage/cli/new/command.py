@@ -2,6 +2,7 @@
 
 import json
 import keyword
+import re
 import shlex
 import sys
 from importlib.resources import files
@@ -13,6 +14,7 @@ import click
 
 from kubestage.cli.names import DNS_LABEL, dns_label
 from kubestage.cli.new.origin import Origin, given_origin, installed_origin
+from kubestage.cli.registry import NAMES
 
 # Each file of the project, with its template.
 _FILES = {
@@ -63,8 +65,10 @@ def _names(name: str) -> dict[str, str]:
         raise click.UsageError(f"{name!r} cannot be the name of a Python module. Choose another NAME.")
     if module in sys.stdlib_module_names or find_spec(module):
         raise click.UsageError(f"there is a Python module called {module} already. Choose another NAME.")
-    singular = name.replace("-", "")
-    plural = singular + ("es" if singular.endswith(("s", "x", "ch", "sh")) else "s")
+    if name in NAMES:
+        raise click.UsageError(f"kubestage has a controller called {name} already. Choose another NAME.")
+    stem = re.sub(r"(?<=[^aeiou])y\Z", "ie", name.replace("-", ""))
+    plural = stem + ("es" if stem.endswith(("s", "x", "ch", "sh")) else "s")
     return {"name": name, "module": module, "kind": name.title().replace("-", ""), "plural": plural}
 
 
