@@ -139,7 +139,7 @@ def _admitted(
     pod: Object,
     status: Manifest,
     specs: list[Manifest],
-    known: Manifest,
+    known: dict[str, Manifest],
     has_room: bool,
 ) -> list[Manifest]:
     """The containers with the resources that they get. A resize is admitted whole or not at all."""

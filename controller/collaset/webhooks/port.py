@@ -3,6 +3,7 @@
 import base64
 import ssl
 import time
+from abc import abstractmethod
 
 import msgspec
 from urllib3.util import make_headers, parse_url
@@ -44,10 +45,12 @@ class Reply(msgspec.Struct, frozen=True, rename="camel"):
 
 class Webhooks(Port):
     @effect
+    @abstractmethod
     def post(self, endpoint: Endpoint, body: Sensitive) -> Reply:
         """Asks about some pods. The server may begin work for them."""
 
     @query
+    @abstractmethod
     def poll(self, endpoint: Endpoint, query: str) -> Reply:
         """Asks how far a task is. `query` is added to the URL's."""
 
