@@ -232,17 +232,18 @@ def test_a_backup_whose_report_was_lost_is_found_complete(cluster):
     assert cluster.backups.store == {status["id"]: "complete"}
 
 
-@pytest.mark.parametrize(
-    ("spec", "trouble", "cause"),
-    [
-        ({"clusterName": "other"}, {}, "after waiting for 20 s, there is no NdbCluster other"),
-        ({"storage": {"s3": {"bucket": "b", "credentialsSecretName": "s"}}}, {}, "there is no Secret 's'"),
-        ({}, {"take": "unschedulable"}, "cannot be scheduled: no host has room"),
-        ({}, {"take": "hang"}, "has not ended within 120 s"),
-        ({}, {"take": "hang", "settle": "hang"}, "has not ended within 120 s"),
-    ],
-)
-def test_every_phase_ends_at_its_deadline(cluster, spec, trouble, cause):
+OVERDUE = {
+    "no cluster": ({"clusterName": "other"}, {}, "after waiting for 20 s, there is no NdbCluster other"),
+    "no Secret": ({"storage": {"s3": {"bucket": "b", "credentialsSecretName": "s"}}}, {}, "no Secret 's'"),
+    "no host": ({}, {"take": "unschedulable"}, "cannot be scheduled: no host has room"),
+    "silent pod": ({}, {"take": "hang"}, "has not ended within 120 s"),
+    "silent clean-up": ({}, {"take": "hang", "settle": "hang"}, "has not ended within 120 s"),
+}
+
+
+@pytest.mark.sweep("case", list(OVERDUE), sample=["no cluster", "silent clean-up"])
+def test_every_phase_ends_at_its_deadline(cluster, case):
+    spec, trouble, cause = OVERDUE[case]
     phases = ("waiting", "starting", "snapshot", "upload", "cleanUp")
     cluster.backups.trouble = trouble
     cluster.apply(ndb_backup(deadlines={f"{phase}Seconds": 20 for phase in phases}, **spec))
