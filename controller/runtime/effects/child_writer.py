@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from controller.kube.jsondiff import extra_differences, includes
-from controller.runtime.effects import children, exact_fields
+from controller.runtime.effects import children, exact_fields, field_ownership
 from controller.runtime.effects.child_lookup import ChildLookup
 from controller.runtime.effects.dependencies import SyncDependencies
 from controller.runtime.errors import NameTaken, Rewritten, conflict_if_recreated
@@ -98,15 +98,24 @@ class ChildWriter:
             found = self.owner.patch(found, surplus, if_unchanged=False)
             if self._matches(found, exact, adopt=adopt):
                 return found
+        manager = f"kubestage-{self.dependencies.event_source}"
+        if found and not adopt and children.FIELDS not in found.annotations:
+            found = self._handed_over(found, manager)
         if found:
             body = {**body, "metadata": {**body["metadata"], "uid": found.uid}}
-        manager = f"kubestage-{self.dependencies.event_source}"
         with conflict_if_recreated(found):
             child = self.dependencies.gateway.write(
                 found, lambda client: client.apply(resource, body, manager=manager)
             )
         self.dependencies.note_write(child)
         return child
+
+    def _handed_over(self, child: Object, manager: str) -> Object:
+        gateway = self.dependencies.gateway
+        if not (patch := field_ownership.handover(gateway, child, manager)):
+            return child
+        place = child.resource, child.namespace, child.name
+        return gateway.write(child, lambda client: client.patch(*place, patch, type="json"))
 
     def _overridden_field(self, before: Object | None, after: Object, exact: Collection[str]) -> str:
         """A field of `exact` that lacks its value, or one that stayed as it was although a new object would get it."""

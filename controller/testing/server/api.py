@@ -92,6 +92,8 @@ class FakeApi:
         self._without_status: set[tuple[str, str]] = set()
         # What each manager last applied, by the object's UID and the manager with its subresource.
         self._applied: dict[tuple[str, tuple[str, str]], Manifest] = {}
+        # The `managedFields` entry of the create that made each object, and what it sent. Only a GET shows the entry.
+        self._created: dict[str, tuple[Manifest, Manifest]] = {}
         for crd in crds:
             self.install(crd)
 
@@ -140,9 +142,15 @@ class FakeApi:
         if current is None:
             raise NotFound(f'{request.resource} "{request.name}" not found', code=404)
         if request.verb == "get":
-            return msgspec.json.encode(current.to_dict())
+            return msgspec.json.encode(self._with_creator(current))
         change = self._delete if request.verb == "delete" else self._update
         return msgspec.json.encode(change(request, current))
+
+    def _with_creator(self, obj: Object) -> Manifest:
+        manifest = obj.to_dict()
+        if obj.uid in self._created:
+            manifest["metadata"]["managedFields"] = [dict(self._created[obj.uid][0])]
+        return manifest
 
     def _list(self, request: Request) -> Manifest:
         selector = Selector.parse((request.query or {}).get("labelSelector", ""))
@@ -174,6 +182,9 @@ class FakeApi:
             raise AlreadyExists(f'{resource} "{_name(new)}" already exists', code=409)
         if request.writes:
             self._store(resource, None, new)
+        if request.writes and request.verb == "create":
+            entry = {"manager": (request.query or {}).get("fieldManager", ""), "operation": "Update"}
+            self._created[metadata["uid"]] = entry, round_trip(request.body)
         return new
 
     def _apply(self, request: Request, current: Object | None) -> Manifest:
@@ -194,7 +205,10 @@ class FakeApi:
 
     def _update(self, request: Request, current: Object, wanted: Manifest | None = None) -> Manifest:
         old = current.to_dict()
-        wanted = wanted or _wanted(request, old)
+        wanted = wanted or _wanted(
+            request, self._with_creator(current) if request.patch_type == "json" else old
+        )
+        (creator,) = wanted["metadata"].pop("managedFields", None) or [{}]
         if wanted["metadata"].get("resourceVersion", current.resource_version) != current.resource_version:
             raise Conflict(f'{request.resource} "{request.name}": the object has been modified', code=409)
         if wanted["metadata"].get("uid", current.uid) != current.uid:
@@ -216,6 +230,8 @@ class FakeApi:
             name: old["metadata"][name] for name in _SET_BY_SERVER if name in old["metadata"]
         }
         self._admit(request, old, new)
+        if request.writes and creator.get("operation") == "Apply":
+            self._applied[current.uid, (creator["manager"], "")] = self._created.pop(current.uid)[1]
         if current.generation and _intent(new) != _intent(old):
             new["metadata"]["generation"] += 1
         if new == old or not request.writes:
