@@ -1,6 +1,7 @@
 """The Secrets with the nodes' certificates, and what happens when those have expired or are lost."""
 
 from controller.kube.resources import SECRETS
+from controller.ndb import proposal
 from controller.ndb.actions import certificate_store, deleting, stateful_sets, waiting
 from controller.ndb.actions.children import save_secret
 from controller.ndb.api.names import CLUSTER_LABEL, NDB_API_CERTIFICATE, NDB_API_KEY, NodeType
@@ -22,7 +23,9 @@ def ensure_secrets(ctx: NdbContext) -> None:
         *(pod.tls for nodes in ctx.observed.values() for pod in nodes.pods),
     }
     if in_use == {Tls()}:
-        _delete(ctx, *names.tls_secrets)
+        # A certificate is stored before the plan that names it, and the operator may have stopped in between.
+        if not ctx.certificates.entries or proposal.next_proposal(ctx).plan is None:
+            _delete(ctx, *names.tls_secrets)
         return
     numbers = {number for tls in in_use for number in tls.numbers}
     if ctx.certificates.entries:
