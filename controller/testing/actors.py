@@ -168,7 +168,7 @@ def _with_requests(resources: Manifest) -> Manifest:
 
 
 def _restarts_for_resize(spec: Manifest, before: Manifest) -> bool:
-    had = before.get("resources", spec["resources"])
+    had = (spec | before)["resources"]
     return any(
         had.get(part, {}).get(policy["resourceName"])
         != spec["resources"].get(part, {}).get(policy["resourceName"])
