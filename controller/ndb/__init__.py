@@ -41,8 +41,9 @@ __all__ = ["OPERATOR", "Settings", "controllers", "crds", "ports"]
 def controllers(settings: Settings) -> list[Controller[Any]]:
     parts: list[Controller[Any]] = [
         *definition.controllers(settings),
-        backups.controller(settings),
-        schedules.controller(settings),
+        # An operator that lacks the rights for backups must still run the databases.
+        with_fields(backups.controller(settings), optional=True),
+        with_fields(schedules.controller(settings), optional=True),
     ]
     # All or none: otherwise two replicas would write in one namespace.
     return [with_fields(controller, sharded=True) for controller in parts]
