@@ -51,6 +51,8 @@ class LoggingServers:
             while self._unlogged:
                 self.run(1)
             self._ddl(Kind.FENCE, name)
+            while self._unlogged:
+                self.run(1)
             self.ddl_rate = rate
             self.run(self.chance.randint(5, 30))
             if self.joiner:

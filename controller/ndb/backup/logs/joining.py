@@ -138,7 +138,9 @@ class Joiner:
 
     def _decide(self, name: str, entry: Entry, is_last_chance: bool) -> _Step:
         if not self.is_open:
-            return _Step.TAKE if entry.kind is Kind.FENCE else _Step.SKIP
+            # A server that had not joined may still hold fences from before the last span's end.
+            is_start = entry.kind is Kind.FENCE and entry.time > self.head.through
+            return _Step.TAKE if is_start else _Step.SKIP
         is_old = entry.time < self.head.spans[-1].start
         match entry.kind:
             case Kind.EPOCH:
@@ -176,8 +178,9 @@ class Joiner:
             return _Step.SKIP
         if self._may_lead(name):
             return _Step.TAKE
-        # The archive has passed it, so it is one that has been forgotten, or that only this server logged.
-        return _Step.SKIP if entry.time < self.head.through - 5 * CLOCK_MARGIN else _Step.WAIT
+        # One that the archive has passed is from before its span, has been forgotten, or is only in this log.
+        is_passed = self._logs[name].has_fence(self.head.fences[-1])
+        return _Step.SKIP if is_passed or entry.time < self.head.through - 5 * CLOCK_MARGIN else _Step.WAIT
 
     def _use(self, name: str, *, is_taken: bool) -> None:
         log, head = self._logs[name], self.head

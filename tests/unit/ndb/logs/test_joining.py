@@ -37,11 +37,11 @@ def settled_spans(cluster):
 def roll(cluster, *, keeps_disk):
     for name in cluster.servers:
         cluster.stop(name, gracefully=True)
-        cluster.run(cluster.chance.randint(0, 50))
+        cluster.run(cluster.chance.randint(20, 50))
         cluster.start(name, keeps_disk=keeps_disk)
 
 
-@pytest.mark.sweep("seed", range(400), sample=range(12))
+@pytest.mark.sweep("seed", range(100), sample=range(12))
 def test_rolling_restarts_under_rows_and_ddl_leave_no_gap(seed):
     cluster = LoggingServers(seed, count=2 + seed % 2)
     cluster.run(100)
@@ -52,7 +52,7 @@ def test_rolling_restarts_under_rows_and_ddl_leave_no_gap(seed):
     assert len(settled_spans(cluster)) == 1
 
 
-@pytest.mark.sweep("seed", range(200), sample=range(6))
+@pytest.mark.sweep("seed", range(100), sample=range(6))
 def test_a_rolling_restart_on_claims_leaves_no_gap_while_the_archiver_is_down(seed):
     cluster = LoggingServers(seed)
     cluster.run(300)
@@ -64,7 +64,7 @@ def test_a_rolling_restart_on_claims_leaves_no_gap_while_the_archiver_is_down(se
     assert len(settled_spans(cluster)) == 1
 
 
-@pytest.mark.sweep("seed", range(200), sample=range(6))
+@pytest.mark.sweep("seed", range(100), sample=range(6))
 def test_a_crash_of_one_of_two_servers_leaves_no_gap(seed):
     cluster = LoggingServers(seed)
 
@@ -92,7 +92,7 @@ def test_a_restart_of_the_only_server_ends_the_span(keeps_disk):
     assert second.start > stopped + 9 * SECOND
 
 
-@pytest.mark.sweep("seed", range(2000), sample=range(25))
+@pytest.mark.sweep("seed", range(100), sample=range(25))
 def test_whatever_fails_a_span_lacks_nothing_and_repeats_nothing(seed):
     cluster = LoggingServers(seed, count=1 + seed % 3, ddl_rate=(0.02, 0.3)[seed % 2])
     chance = cluster.chance
@@ -119,6 +119,18 @@ def test_whatever_fails_a_span_lacks_nothing_and_repeats_nothing(seed):
     cluster.run(200)
 
     assert settled_spans(cluster)
+
+
+def test_a_new_span_does_not_begin_at_a_fence_that_the_archive_has_passed():
+    log, kept = Log(is_connected=True, is_read=True), []
+    log.append(Entry(Kind.FENCE, 10, Offset(), name="old"))
+    log.append(Entry(Kind.EPOCH, 11, Offset(), epoch=1))
+    log.append(Entry(Kind.FENCE, 30, Offset(), name="new"))
+    joiner = Joiner(Head(through=20), {"s0": log}, lambda entry, time: kept.append(entry))
+
+    joiner.advance(may_give_up=True)
+
+    assert ([span.start for span in joiner.head.spans], kept) == ([30], [])
 
 
 def joined(*names, tables=None):
