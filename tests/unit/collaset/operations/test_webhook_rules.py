@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+from urllib.parse import urlsplit
 
 import pytest
 
 from controller.collaset import Settings, controllers
 from controller.collaset.api import names
 from controller.collaset.explain.preview import preview
-from controller.collaset.webhooks import stage
+from controller.collaset.webhooks import destinations, stage
 from controller.collaset.webhooks.port import LONGEST_REPLY, Endpoint, HttpWebhooks, WebhookError, Webhooks
 from controller.collaset.webhooks.requests import field_text
 from controller.runtime import Sensitive
@@ -42,8 +43,14 @@ def hook(server, host="gate.default.svc", name="ask", poll=None, **fields):
 
 
 def updating(*rules, pods=1, **options):
+    urls = [rule["webhook"]["clientConfig"]["url"] for rule in rules if "webhook" in rule]
+    port, selector = {"port": urlsplit(urls[0]).port}, {"app": "gate"}
     services = [
-        service("gate", clusterIP="127.0.0.1"),
+        service("gate", clusterIP="127.0.0.1", selector=selector, ports=[port]),
+        service("manual", clusterIP="127.0.0.1", ports=[port]),
+        service(
+            "udp", clusterIP="127.0.0.1", selector=selector, ports=[{**port, "protocol": "UDP"}, {"port": 1}]
+        ),
         service("alias", type="ExternalName", externalName="localhost"),
         service("headless", clusterIP="None"),
     ]
@@ -199,6 +206,30 @@ def test_only_a_services_cluster_ip_is_called_even_when_failing_open(server, hos
     assert "--webhook-allowed-host" in reason(cluster)
     (step,) = stage.preview(cluster.context("guard", controller="pod-transition-rule"))
     assert "not a Service with a cluster IP" in step.reason
+
+
+@pytest.mark.parametrize(("host", "said"), [("manual", "has no selector"), ("udp", "has no TCP port")])
+def test_a_cluster_ip_is_called_only_where_it_leads_to_pods(server, host, said):
+    server.default = YES
+    cluster = updating(hook(server, host), settings=Settings(webhook_fail_open=True))
+    cluster.run_for(20)
+    assert (server.seen, cluster.tags()) == ([], ["v1"])
+    assert said in reason(cluster)
+
+
+@pytest.mark.parametrize(
+    ("url", "pattern", "allowed"),
+    [
+        ("http://Gate.ops.example.com", "*.OPS.example.com", True),
+        ("http://192.0.2.7:81", "192.0.2.*", True),
+        ("http://any.example", "*", True),
+        ("http://192.0.2.other.example", "192.0.2.*", False),
+        ("http://[2001:db8::1%25.ops.example.com]", "*.ops.example.com", False),
+        ("http://other.example#.ops.example.com", "*.ops.example.com", False),
+    ],
+)
+def test_a_pattern_allows_only_hosts_of_its_own_sort(url, pattern, allowed):
+    assert destinations.matches(destinations.server_in(url)[0], pattern) == allowed
 
 
 @pytest.mark.parametrize("host", ["gate", "gate.default", "gate.default.svc.cluster.local", "127.0.0.1"])
