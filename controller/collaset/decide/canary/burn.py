@@ -42,8 +42,12 @@ def hold(progress: Progress, pause_end: float, now: float) -> str:
     check = progress.slo
     if reason := doubt(check, now):
         return reason
-    covered = check is not None and epoch_seconds(check.read_until) >= pause_end
-    return "" if covered else "the end of the pause has not been read yet"
+    if check is None or epoch_seconds(check.read_until) < pause_end:
+        return "the end of the pause has not been read yet"
+    # Otherwise a few good seconds would pass a pause of minutes, while Datadog is late with the rest.
+    if epoch_seconds(check.data_until) < pause_end - INTERVAL:
+        return f"Datadog has no data after {check.data_until}"
+    return ""
 
 
 def next_question(progress: Progress, pause_end: float | None) -> float:

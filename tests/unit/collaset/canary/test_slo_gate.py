@@ -64,14 +64,18 @@ def test_no_data_holds_the_step_past_the_deadline_until_data_comes():
     assert cluster.tags() == ["v1"] * 2
 
 
-def test_data_that_has_stopped_coming_does_not_pass_the_step():
-    cluster = gated_cluster(2, gated((1, "7m")))
+@pytest.mark.parametrize("pause", ["3m", "7m"])
+def test_data_that_has_stopped_coming_does_not_pass_the_step(pause):
+    cluster = gated_cluster(2, gated((1, pause)))
     cluster.edit(m.image("v2"))
     cluster.run_for(40)
     cluster.has_traffic = False
     cluster.run_for(450)
     assert sorted(cluster.tags()) == ["v1", "v2"]
     assert "Datadog has no data after" in cluster.condition("Synced")["message"]
+    cluster.has_traffic = True
+    cluster.run_for(120)
+    assert cluster.tags() == ["v2"] * 2
 
 
 @pytest.mark.parametrize(
