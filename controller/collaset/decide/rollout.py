@@ -335,11 +335,24 @@ def _changed_claim(state: SetState, instance: Instance, pod: Pod, old: Recipe, n
     return next((f"volumeClaimTemplates[{name}].spec" for name in missing), "")
 
 
+def _canaries(state: SetState) -> set[int]:
+    """The IDs of the updated pods that a canary's step needs. They are the newest, so would be removed first."""
+    spec = state.spec
+    if not (spec.update_strategy.canary and spec.partition):
+        return set()
+    updated = [
+        (least_valuable(each.pod), each.id)
+        for each in state.counted
+        if each.pod and each.pod.ready and each.pod.version.revision == state.history.updated
+    ]
+    return {instance_id for _, instance_id in heapq.nlargest(spec.replicas - spec.partition, updated)}
+
+
 def _surplus(state: SetState) -> list[Instance]:
     excess = len(state.counted) - state.spec.replicas
     if excess <= 0 or state.spec.paused:
         return []
-    by_id = state.spec.scales_in_by_id
+    by_id, canaries = state.spec.scales_in_by_id, _canaries(state)
 
     def rank(instance: Instance) -> tuple[Rank, int]:
         pod, new = instance.pod, state.replacement_of(instance)
@@ -354,7 +367,8 @@ def _surplus(state: SetState) -> list[Instance]:
             emptied = pod is None and all(claim.given_up_for for claim in instance.claims)
             return (*order, state.spec.sequential or not emptied), -instance.id
         value = NO_POD if pod is None else least_valuable(pod)
-        return (*order, not instance.entry.fresh or pod is not None, *value), -instance.id
+        has_run = not instance.entry.fresh or pod is not None
+        return (*order, has_run, instance.id in canaries, *value), -instance.id
 
     if by_id or not spread.topology_keys(state):
         return heapq.nsmallest(excess, state.counted, key=rank)

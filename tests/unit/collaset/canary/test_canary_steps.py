@@ -77,6 +77,16 @@ def test_a_step_follows_the_replicas():
         assert (len(cluster.pods()), updated(cluster)) == (replicas, share)
 
 
+def test_a_scale_in_keeps_the_canary_and_its_pause():
+    cluster = running(m.colla_set(4, m.canary((1, "manual"))))
+    cluster.change(m.image("v2"))
+    paused_at = cluster.status()["rollout"]["pausedAt"]
+    (canary,) = (pod.uid for pod in cluster.pods() if pod.restarts)
+    cluster.change(m.replicas(2))
+    assert [pod.uid for pod in cluster.pods() if pod.restarts] == [canary]
+    assert (len(cluster.pods()), cluster.status()["rollout"]["pausedAt"]) == (2, paused_at)
+
+
 @pytest.mark.parametrize(
     "strategy", [m.policy("Recreate"), m.policy("Replace"), m.rolling(maxSurge=1), m.DATA]
 )
