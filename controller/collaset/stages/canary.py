@@ -10,6 +10,7 @@ from controller.collaset.decide.canary import burn, messages, steering, steps
 from controller.collaset.decide.pod import blockers
 from controller.kube.jsondiff import round_trip
 from controller.runtime import Continue, StageResult, Stop, Terminal
+from controller.runtime.conditions import stored_status
 
 
 def steer_rollout(ctx: SetContext) -> StageResult:
@@ -122,7 +123,7 @@ def _announce(ctx: SetContext, progress: Progress | None) -> None:
 
 def await_rollout(ctx: SetContext) -> StageResult:
     progress, spec = ctx.progress, ctx.spec
-    if handled := [key for key in names.ROLLOUT_REQUESTS if key in ctx.object.annotations]:
+    if handled := _handled_requests(ctx):
         ctx.patch(ctx.object, {"metadata": {"annotations": dict.fromkeys(handled)}})
     awaits_pods = ctx.status.get("neverServed") or (progress and progress.phase == "Updating")
     if awaits_pods and (wait := ctx.state.time_until_next_stable()):
@@ -140,6 +141,14 @@ def await_rollout(ctx: SetContext) -> StageResult:
     if progress.phase == "Resting":
         return Continue()
     return Stop(*messages.wait(progress, spec, ctx.name, ctx.time))
+
+
+def _handled_requests(ctx: SetContext) -> list[str]:
+    """Kuperator's CRD drops `status.rollout`, so there the annotation is all that stores an abort."""
+    annotations, progress = ctx.object.annotations, ctx.progress
+    is_aborted = progress is not None and annotations.get(names.ABORT) == progress.revision
+    stays = names.ABORT if is_aborted and "rollout" not in stored_status(ctx.object) else ""
+    return [key for key in names.ROLLOUT_REQUESTS if key in annotations and key != stays]
 
 
 def _keep_asking(ctx: SetContext, progress: Progress) -> Progress:

@@ -111,6 +111,24 @@ def test_restart_drains_and_recreates_every_pod_on_its_claims(rollout):
     assert (cluster.claim_names(), min(available)) == (claims, 2)
 
 
+def test_an_abort_outlasts_the_operator_under_a_crd_that_drops_its_status(rollout):
+    def prune(request, obj):
+        for field in ("rollout", "failedRevisions"):
+            (obj.get("status") or {}).pop(field, None)
+
+    cluster = running(m.colla_set(2))
+    cluster.api.admission.append(prune)
+    cluster.change(m.image("unready"))
+    rollout(cluster, "abort collaset/web")
+    cluster.restart()
+    cluster.settle()
+    assert cluster.tags() == ["v1"] * 2
+    assert "it was aborted" in rollout(cluster, "status collaset/web --watch=false", code=1)
+    cluster.change(m.image("v2"))
+    assert cluster.tags() == ["v2"] * 2
+    assert "successfully" in rollout(cluster, "status collaset/web --watch=false")
+
+
 def test_promote_and_abort_steer_a_canary(rollout):
     cluster = running(m.colla_set(3, GUARDED))
     cluster.change(m.image("v2"))

@@ -27,7 +27,9 @@ class Verdict(NamedTuple):
 def verdict(obj: Object) -> Verdict:
     status, progress = stored_status(obj), progress_of(obj)
     ready = find_condition(status, READY)
-    has_request = any(key in obj.annotations for key in names.ROLLOUT_REQUESTS)
+    # Under Kuperator's CRD, the request for an abort stays when it has been handled.
+    handled = names.ABORT if ready and ready["reason"] == "Aborted" else ""
+    has_request = any(key in obj.annotations for key in names.ROLLOUT_REQUESTS if key != handled)
     if ready is None or status.get("observedGeneration") != obj.generation or has_request:
         return Verdict("waiting", f"Waiting for the operator to see the change of {title(obj)}")
     if progress and progress.failed:
