@@ -150,4 +150,5 @@ def _service_names(names: Names, host_suffix: str) -> list[str]:
     services = [
         service + ending for service in (names.ready_service(NodeType.SQL), governing) for ending in endings
     ]
-    return [*services, *(f"*.{governing}{ending}" for ending in endings), "localhost"]
+    # OpenSSL ignores a wildcard that only one label follows.
+    return [*services, *(f"*.{governing}{ending}" for ending in endings if ending), "localhost"]

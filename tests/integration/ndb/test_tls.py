@@ -95,7 +95,8 @@ def test_the_sandboxs_servers_admit_only_clients_that_use_the_clusters_tls(sandb
 
     verifying = ssl.create_default_context(cadata=cluster.secret("mysqld-authority")["ca.crt"])
     verifying.verify_flags |= ssl.VERIFY_X509_STRICT
-    connect(f"db-mysqld-ready.{namespace}.svc", ssl=verifying)
+    for name in (f"db-mysqld-ready.{namespace}.svc", f"db-mysqld-0.db-mysqld.{namespace}"):
+        connect(name, ssl=verifying)
     with pytest.raises(pymysql.OperationalError, match="insecure transport"):
         connect("db-mysqld-ready", ssl_disabled=True)
     with pytest.raises(pymysql.OperationalError, match="Hostname mismatch"):

@@ -71,7 +71,7 @@ def test_the_tls_authority_is_replaced_in_three_rounds_and_the_old_one_opens_not
 
 
 def test_the_sql_servers_load_a_new_tls_certificate_without_a_restart(database):
-    pod = f"{SQL_PODS[0]}.{NAME}-mysqld"
+    pod = f"{SQL_PODS[0]}.{NAME}-mysqld.{database.cluster.namespace}"
     with Clients(database, count=1) as clients:
         mark = database.change({"mysqlNode": {"tls": {"dnsNames": ["db.example.com"]}}})
         database.wait_until_up_to_date()
