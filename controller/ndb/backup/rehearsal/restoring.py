@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from controller.ndb.api.restore_spec import RestoreSpec
 from controller.ndb.api.spec import NdbCluster
-from controller.ndb.backup.restore.status import RESTORED, RETRYING, RUNNING
+from controller.ndb.backup.restore.status import REFUSED, RESTORED, RETRYING, RUNNING
 from controller.runtime import holds
 from controller.runtime.conditions import READY, STALLED, find_condition, stored_status
 from informers import Object
@@ -31,5 +31,14 @@ def progress(cluster: Object) -> Progress:
 
 def under_way(cluster: Object) -> RestoreSpec | None:
     """What the cluster is being restored from, if it is."""
+    return _restore_if(cluster, RUNNING, RETRYING)
+
+
+def unfinished(cluster: Object) -> RestoreSpec | None:
+    """The same, or what a refused restore will read once its cause, such as a wrong key, is corrected."""
+    return _restore_if(cluster, RUNNING, RETRYING, REFUSED)
+
+
+def _restore_if(cluster: Object, *reasons: str) -> RestoreSpec | None:
     reason = (find_condition(stored_status(cluster), RESTORED) or {}).get("reason")
-    return cluster.view(NdbCluster).spec.restore if reason in (RUNNING, RETRYING) else None
+    return cluster.view(NdbCluster).spec.restore if reason in reasons else None

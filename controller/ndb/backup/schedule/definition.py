@@ -31,6 +31,8 @@ STAGES: tuple[Stage[ScheduleContext], ...] = (
 )
 
 RULES = (
+    # Pods are created only in dry runs.
+    Rule(PODS, ("create",)),
     Rule(NDB_BACKUP_SCHEDULES, ("patch",)),  # for its finalizer
     *(Rule(resource, ("create", "delete")) for resource in (NDB_BACKUPS, NDB_CLUSTERS, JOBS)),
     Rule(NETWORK_POLICIES, ("create",)),

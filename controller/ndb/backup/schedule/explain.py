@@ -83,7 +83,9 @@ def _removals(ctx: ScheduleContext) -> Iterator[Step]:
         return
     times = [datetime.fromisoformat(record.status.snapshot_time or "") for record in good]
     spared = pruning.spared_ids(ctx)
-    for record in good[oldest_kept(times, before) if before else 0 : oldest_kept(times, after)]:
+    created = good[-1].object.created
+    first = oldest_kept(times, before, created) if before else 0
+    for record in good[first : oldest_kept(times, after, created)]:
         if record.status.id not in spared:
             reason = (
                 "spec.keep no longer covers it, so it leaves the store, by the next good backup at the latest"

@@ -12,7 +12,7 @@ from controller.ndb.api.schedule_spec import Keep, LastRetention
 from controller.ndb.api.spec import NdbCluster
 from controller.ndb.backup.jobs.builder import Builder, job_name
 from controller.ndb.backup.jobs.contract import Place
-from controller.ndb.backup.jobs.outcome import JobState, job_state
+from controller.ndb.backup.jobs.outcome import JobState, follow
 from controller.ndb.backup.rehearsal import restoring
 from controller.ndb.backup.schedule import runs
 from controller.ndb.backup.schedule.context import Record, ScheduleContext
@@ -32,7 +32,7 @@ def apply_retention(ctx: ScheduleContext) -> StageResult:
     keep = ctx.spec.keep
     for job in ctx.owned(JOBS):
         if keep and job.annotations.get(_AFTER, "") > _applied_after(ctx):
-            state = job_state(job, ctx.list(PODS, {SCHEDULE_LABEL: ctx.name}), Pruned)
+            state = follow(ctx, job, ctx.list(PODS, {SCHEDULE_LABEL: ctx.name}), Pruned)
             if not state.ended:
                 return Stop("RemovingBackups", state.waiting or f"Job {job.name} is removing old backups")
             _note(ctx, job, state)
@@ -61,7 +61,7 @@ def spared_ids(ctx: ScheduleContext) -> tuple[str, ...]:
     state = ctx.state
     proved = state.last_good_rehearsal if ctx.spec.rehearsal else None
     ids = {rehearsal.backup_id for rehearsal in (state.rehearsal, proved) if rehearsal}
-    for restore in filter(None, map(restoring.under_way, ctx.list(NDB_CLUSTERS))):
+    for restore in filter(None, map(restoring.unfinished, ctx.list(NDB_CLUSTERS))):
         ids |= {
             restore.backup_id,
             *(each.status.id for each in ctx.records if each.name == restore.backup_name),
@@ -93,7 +93,7 @@ def _job(ctx: ScheduleContext, keep: Keep, newest: Record) -> Manifest:
     )
     elsewhere = {record.status.id for record in ctx.records if record.status.storage != backup.storage}
     recorded = tuple(id for id in runs.recorded_ids(ctx) if id not in elsewhere)
-    request = PruneRequest(ctx.name, keep, backup.id, spared_ids(ctx), recorded)
+    request = PruneRequest(ctx.name, keep, backup.id, spared_ids(ctx), recorded, newest.object.created)
     helper = builder.helper("prune", request, place=Place(backup.storage, f"{ctx.namespace}/{cluster}"))
     pod = builder.pod("backup-retention", [helper])
     job = builder.job(job_name(newest.name, "retention"), pod, seconds=_DEADLINE_SECONDS)

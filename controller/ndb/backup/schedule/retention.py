@@ -19,6 +19,8 @@ class PruneRequest(View, frozen=True):
     spared: tuple[str, ...] = ()
     #: The backups that have an NdbBackup.
     recorded: tuple[str, ...] = ()
+    #: When the newest backup's NdbBackup was created, by the API server's clock.
+    created: datetime | None = None
 
 
 class Pruned(View, frozen=True):
@@ -39,17 +41,19 @@ class Choice(NamedTuple):
     left_alone: list[BackupManifest]
 
 
-def oldest_kept(times: Sequence[datetime], keep: Keep) -> int:
+def oldest_kept(times: Sequence[datetime], keep: Keep, created: datetime | None) -> int:
     """The index of the oldest backup that stays, among these times, which are sorted.
 
     Age counts from the newest backup, so that backups do not expire while no new ones come. The last backup
-    before that span stays too, since going back to the span's start needs it.
+    before that span stays too, since going back to the span's start needs it. The newest counts as no later
+    than its resource was `created`, since its own time comes from a host whose clock may be far ahead.
     """
     by_count = len(times) - keep.count if keep.count else None
     by_age = None
     if keep.age:
         span = timedelta(hours=int(keep.age[:-1]) * (24 if keep.age.endswith("d") else 1))
-        by_age = sum(time <= times[-1] - span for time in times) - 1
+        newest = min(times[-1], created or times[-1])
+        by_age = sum(time <= newest - span for time in times) - 1
     return max(0, min((index for index in (by_count, by_age) if index is not None), default=0))
 
 
@@ -59,7 +63,8 @@ def choose(stored: Sequence[BackupManifest], intact: Collection[str], request: P
     related = [each for each in stored if each.incarnation in lineage]
     own = [each for each in related if each.schedule == request.schedule]
     counted = [each for each in own if each.id in intact and each.id <= request.newest]
-    limit = counted[oldest_kept([each.snapshot_time for each in counted], request.keep)].id
+    times = [each.snapshot_time for each in counted]
+    limit = counted[oldest_kept(times, request.keep, request.created)].id
     removed = {each.id for each in own if each.id < limit}
     # A log's base serves the times after a gap, so it stays as long as some schedule reaches back beyond it.
     reach = min(each.id for each in related if each.schedule not in ("", LOG_BASE) and each.id not in removed)

@@ -4,12 +4,14 @@ import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from msgspec.structs import replace
 
-from controller.kube.resources import JOBS
+from controller.kube.resources import JOBS, PODS
 from controller.ndb.api.schedule_spec import LOG_BASE, NDB_BACKUP_SCHEDULES
 from controller.ndb.backup.jobs import contract
 from controller.ndb.backup.stored import catalog
 from controller.ndb.backup.stored.folder import FolderStore
+from informers import Forbidden
 from tests.support.ndb.fake_cluster import ndb_cluster
 from tests.support.ndb.fake_schedule import STORAGE, ScheduledCluster, run_helper, schedule, store_backup
 
@@ -167,6 +169,36 @@ def test_all_backups_stay_while_a_cluster_is_restored_to_a_time(source, left):
     cluster.restores_end = "Restored"
     cluster.run_days(1)
     assert cluster.stored_days == ["0103"]
+
+
+def test_a_backup_stays_while_its_restore_is_refused():
+    cluster = ScheduledCluster.running(keep={"count": 1})
+    cluster.restores_end = "RestoreRefused"
+    cluster.apply(ndb_cluster("copy", restore={"backupId": cluster.status["lastGoodBackup"]["id"]}))
+    cluster.run_days(2)
+    assert cluster.stored_days == ["0101", "0102"]
+
+
+def test_a_backup_from_a_host_whose_clock_is_ahead_expires_no_others(monkeypatch):
+    cluster = ScheduledCluster.running(keep={"age": "7d"})
+    cluster.run_days(2)
+    write = catalog.write_manifest
+
+    def ahead(store, manifest):
+        write(store, replace(manifest, snapshot_time=manifest.snapshot_time + timedelta(days=400)))
+
+    monkeypatch.setattr(catalog, "write_manifest", ahead)
+    cluster.run_days(1)
+    assert cluster.message("RetentionFailing") == "Backups kept: 4; removed: 0; left alone: 0"
+
+
+def test_a_job_that_gets_no_pod_says_why():
+    cluster = ScheduledCluster.running()
+    cluster.actors.remove(cluster._run_jobs)
+    cluster.fail("create", PODS, Forbidden("must specify limits.cpu", code=403), times=float("inf"))
+    cluster.patch(NDB_BACKUP_SCHEDULES, "nightly", {"spec": {"keep": {"count": 1}}})
+    cluster.run_for(20)
+    assert "must specify limits.cpu" in cluster.message("Synced")
 
 
 def test_nothing_expires_while_backups_fail():
