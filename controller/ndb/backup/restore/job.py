@@ -29,7 +29,8 @@ def name(names: Names, attempt: int) -> str:
 def inputs(plan: Plan) -> str:
     """A digest of the fields that an attempt begins again for. A new release of the operator is no reason."""
     spec = plan.spec
-    place = (spec.backup.storage, spec.backup.service_account_name) if spec.backup else None
+    backup = spec.backup
+    place = (backup.storage, backup.service_account_name, backup.limits) if backup else None
     pods = spec.mysql_node.ndb_pod_spec
     placement = (pods.resources, pods.node_selector, pods.affinity, pods.tolerations)
     image = (spec.image, spec.image_pull_secret_name)

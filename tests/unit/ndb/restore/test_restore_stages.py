@@ -236,6 +236,13 @@ def test_every_container_has_limits_if_the_sql_servers_do():
     assert [each["resources"]["limits"] for each in containers(cluster).values()] == [limits] * 3
 
 
+def test_corrected_limits_replace_the_job():
+    cluster = restoring(None)
+    cluster.edit(backup={"limits": {"memory": "1Gi"}})
+    cluster.run_for(200)
+    assert containers(cluster)["fetch"]["resources"]["limits"] == {"memory": "1Gi"}
+
+
 def test_a_job_that_gets_no_pod_says_why():
     cluster = restoring(None)
     cluster.actors.remove(cluster.jobs)
