@@ -79,7 +79,8 @@ def _is_on(ctx: NdbContext, spec: Spec, plan: Plan | None) -> bool:
     if plan is not None:
         return plan.tls.mode != "off"
     # A manifest that once made this cluster must bring it back on its volumes.
-    return not (has_data(ctx) and tls_rules.is_too_old(spec.image))
+    had_own_options = any(tls_rules.my_cnf_problems(spec)) and not ctx.certificates.entries
+    return not (has_data(ctx) and (tls_rules.is_too_old(spec.image) or had_own_options))
 
 
 def _choose(ctx: NdbContext, use: Use, secret: str, dns_names: tuple[str, ...], plan: Plan | None) -> Choice:

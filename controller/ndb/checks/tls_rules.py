@@ -50,7 +50,7 @@ def refusals(plan: Plan, before: Plan | None, *, has_data: bool) -> list[str]:
             "spec.managementNode.enableLoadBalancer: without TLS, whoever reaches the load balancer could stop the "
             f"cluster or read every row; remove it, or set spec.tls.enabled to true{later}"
         )
-    return found + (list(_my_cnf(plan.spec)) if plan.tls.sql else [])
+    return found + (list(my_cnf_problems(plan.spec)) if plan.tls.sql else [])
 
 
 def _is_exposed(plan: Plan) -> bool:
@@ -58,14 +58,19 @@ def _is_exposed(plan: Plan) -> bool:
     return plan.spec.management_node.enable_load_balancer and not is_closed
 
 
-def _my_cnf(spec: Spec) -> Iterator[str]:
+def my_cnf_problems(spec: Spec) -> Iterator[str]:
+    """The options that do not go with a SQL certificate of the operator's."""
+    way_out = f"to keep the option, {TURN_OFF} and leave out spec.mysqlNode.tls"
     with suppress(optionfile.OptionFileError):  # The checks of myCnf report it.
         for setting in optionfile.parse(spec.mysql_node.my_cnf).settings:
             path = f"spec.mysqlNode.myCnf: {setting.name}"
             if setting.name in _CERTIFICATE_OPTIONS:
-                yield f"{path} is set by the operator; name your own certificate in spec.mysqlNode.tls.secretName"
+                yield (
+                    f"{path} is set by the operator; remove it and name your own certificate in "
+                    f"spec.mysqlNode.tls.secretName, or, {way_out}"
+                )
             elif _turns_tls_off(setting):
-                yield f"{path} would turn off TLS, without which the operator does not log in"
+                yield f"{path} would turn off TLS, without which the operator does not log in; remove it, or, {way_out}"
 
 
 def _turns_tls_off(setting: optionfile.Setting) -> bool:

@@ -1,7 +1,8 @@
 """The objects of a rehearsal.
 
 Its cluster gets only the fields that are listed here, so that it has no storage to write backups to, no load
-balancer, no label that a Service of the user's selects, and none of the source's passwords or certificates.
+balancer, no label that a Service of the user's selects, no volume that the source can write to, and none of the
+passwords or certificates that the operator keeps for the source.
 """
 
 from collections.abc import Mapping
@@ -11,8 +12,8 @@ from controller.ndb.api.backup_spec import SCHEDULE_LABEL
 from controller.ndb.api.names import EPHEMERAL, UNCHECKED_PARAMETERS, Names, NodeType
 from controller.ndb.api.schedule_spec import RunningRehearsal
 from controller.ndb.api.settings import Settings
-from controller.ndb.api.spec import NdbCluster
-from controller.ndb.checks.tls_rules import is_too_old
+from controller.ndb.api.spec import NdbCluster, PodSpec
+from controller.ndb.checks.tls_rules import is_too_old, my_cnf_problems
 from controller.ndb.manifests import network_policy
 from controller.runtime.monitoring import UNMONITORED
 from informers import Manifest, Object
@@ -25,6 +26,8 @@ _OF_A_SECTION = ("nodeCount", "config")
 _OF_A_POD = ("resources", "nodeSelector", "affinity", "schedulerName", "tolerations")
 # The others, such as `selector` and `dataSource`, could lead to a volume that holds data.
 _OF_A_CLAIM = ("accessModes", "resources", "storageClassName")
+# Kinds of volume through which a pod can change nothing outside itself.
+_PRIVATE_VOLUMES = {"configMap", "secret", "projected", "downwardAPI", "image", "emptyDir"}
 _ANNOTATIONS = (EPHEMERAL, UNCHECKED_PARAMETERS)
 # The last setting of an option wins.
 _QUIET_SERVER = "[mysqld]\nevent_scheduler=OFF\n"
@@ -43,8 +46,10 @@ def cluster(source: Object, schedule: str, rehearsal: RunningRehearsal) -> Manif
     }
     my_cnf = wanted.mysql_node.my_cnf
     spec["mysqlNode"] |= {"nodeCount": 1, "myCnf": f"{my_cnf}\n{_QUIET_SERVER}" if my_cnf else _QUIET_SERVER}
+    if needed := _needed_by_my_cnf(wanted.mysql_node.ndb_pod_spec):
+        spec["mysqlNode"]["ndbPodSpec"] |= needed
     spec |= {"volumeRetention": "Delete", "restore": {"backupName": rehearsal.backup_name}}
-    if wanted.tls.enabled is False or is_too_old(wanted.image):
+    if wanted.tls.enabled is False or is_too_old(wanted.image) or any(my_cnf_problems(wanted)):
         spec["tls"] = {"enabled": False}
     metadata = {
         "name": rehearsal.cluster_name,
@@ -69,6 +74,18 @@ def sql_policy(throwaway: Object, settings: Settings) -> Manifest:
         "metadata": {"name": f"{throwaway.name}-sql-port", "ownerReferences": [owner]},
         "spec": rules | {"podSelector": {"matchLabels": names.pod_labels(NodeType.SQL)}},
     }
+
+
+def _needed_by_my_cnf(pods: PodSpec) -> Manifest:
+    """The server's variables and mounts. An empty folder takes the place of a volume that the source may write to."""
+    mounted = {mount.get("name") for mount in pods.volume_mounts}
+    volumes = [
+        volume if volume.keys() & _PRIVATE_VOLUMES else {"name": volume["name"], "emptyDir": {}}
+        for volume in pods.volumes
+        if "name" in volume and volume["name"] in mounted
+    ]
+    fields = {"env": list(pods.env), "volumes": volumes, "volumeMounts": list(pods.volume_mounts)}
+    return {name: value for name, value in fields.items() if value}
 
 
 def _section(given: Mapping[str, Any]) -> Manifest:

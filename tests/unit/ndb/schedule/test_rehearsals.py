@@ -107,6 +107,27 @@ def test_the_throwaway_cluster_takes_nothing_that_reaches_the_outside_or_the_sou
     ]
 
 
+def test_the_throwaway_server_has_what_its_options_need_but_no_volume_that_the_source_writes_to():
+    volumes = [
+        {"name": "files", "secret": {"secretName": "files"}},
+        {"name": "logs", "persistentVolumeClaim": {"claimName": "logs"}},
+        {"name": "host", "hostPath": {"path": "/srv"}},
+    ]
+    pods = {
+        "resources": {"limits": {"cpu": "2", "memory": "2Gi"}},
+        "env": [{"name": "TZ", "value": "UTC"}],
+        "volumeMounts": [{"name": each["name"], "mountPath": f"/mnt/{each['name']}"} for each in volumes],
+    }
+    given = pods | {"volumes": [*volumes, {"name": "of-a-sidecar", "secret": {"secretName": "other"}}]}
+    source = {"mysqlNode": {"myCnf": "ssl-cert=/mnt/files/tls.crt", "ndbPodSpec": given}}
+    (throwaway,) = restoring(source).throwaways
+    spec = throwaway.to_dict()["spec"]
+    emptied = [{"name": name, "emptyDir": {}} for name in ("logs", "host")]
+    assert spec["mysqlNode"]["ndbPodSpec"] == pods | {"volumes": [volumes[0], *emptied]}
+    assert spec["tls"] == {"enabled": False}
+    assert validation.problems(throwaway.name, throwaway.view(NdbCluster).spec) == []
+
+
 def refuse(cluster):
     cluster.restores_end = "RestoreRefused"
 
