@@ -1,7 +1,7 @@
 """Works out the next plan from the NdbCluster, or the reasons why its spec is refused."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from controller.kube.resources import (
@@ -103,7 +103,25 @@ def next_proposal(
     running = plan if plan.started else None
     if problems := validation.problems(ctx.name, wanted.spec, ctx.requests.unchecked, running) + problems:
         return Proposal(refusals=tuple(problems))
-    observed = ctx.observed
+    proposed = _successor(ctx, wanted, keys, to_check=to_check)
+    if proposed.refusals and _renewal_needs_consent(ctx, wanted):
+        rest = replace(wanted, tls=plan.tls)
+        if not planning.is_planned(plan, rest):
+            without_renewal = _successor(ctx, rest, keys, to_check=to_check)
+            return without_renewal if without_renewal.plan else proposed
+    return proposed
+
+
+def _renewal_needs_consent(ctx: NdbContext, wanted: Wanted) -> bool:
+    """Whether the only copy of the data would restart for a certificate that no change of the spec asks for."""
+    plan, tls = ctx.plan, wanted.tls
+    is_renewal = tls != plan.tls and (tls.mode, tls.sql) == (plan.tls.mode, plan.tls.sql)
+    is_unasked = is_renewal and wanted.spec.tls == plan.spec.tls
+    return plan.spec.redundancy_level == 1 and is_unasked and ctx.is_usable(plan.tls)
+
+
+def _successor(ctx: NdbContext, wanted: Wanted, keys: passwords.Values, *, to_check: bool) -> Proposal:
+    plan, observed = ctx.plan, ctx.observed
     data = observed[NodeType.DATA].stateful_set
     bound = [claim.ordinal for claim in observed[NodeType.DATA].claims if claim.bound]
     successor = planning.next_plan(plan, wanted, data_pods=data.replicas if data else 0, volumes=bound)

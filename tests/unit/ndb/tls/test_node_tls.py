@@ -157,11 +157,17 @@ def test_a_renewal_that_is_held_up_is_reported_with_its_cause(cause):
     assert cluster.up_to_date and not cluster.condition("CertificateAtRisk")
 
 
-def test_with_one_copy_a_renewal_asks_for_consent():
+def test_with_one_copy_a_renewal_asks_for_consent_and_holds_up_no_other_change():
     cluster = FakeNdbCluster.running(redundancyLevel=1)
     pass_days(cluster, 245)
     assert cluster.started == []
-    assert "allow-disruption=downtime" in cluster.condition("CertificateAtRisk")["message"]
+    cluster.change(mysqlNode={"nodeCount": 2})
+    assert cluster.started == ["mysqld-1"]
+    assert "allow-disruption=downtime@1" in cluster.condition("CertificateAtRisk")["message"]
+
+    cluster.tolerates_outage = True
+    cluster.change({"kubestage.io/allow-disruption": "downtime@1"})
+    assert cluster.up_to_date and not cluster.condition("CertificateAtRisk")
 
 
 def expire(cluster):
@@ -257,6 +263,13 @@ def test_a_cluster_that_is_made_again_keeps_its_authorities_and_renews_what_has_
     ) == before
 
 
+def test_an_old_manifest_with_tls_options_of_its_own_brings_its_cluster_back():
+    options = {"mysqlNode": {"myCnf": "ssl-ca=ca.pem"}}
+    cluster = running(**options, **OPEN)
+    recreate(cluster, **options)
+    assert cluster.condition("TLSRequired")["reason"] == "Open"
+
+
 def test_an_old_manifest_brings_its_cluster_back_on_an_old_image():
     cluster = running(image=OLD_IMAGE, **OPEN)
     recreate(cluster, image=OLD_IMAGE, **BALANCED)
@@ -273,6 +286,7 @@ def test_an_old_manifest_brings_its_cluster_back_on_an_old_image():
         ({"mysqlNode": {"myCnf": "ssl_cert=/x.pem"}}, "name your own certificate"),
         ({"mysqlNode": {"myCnf": "tls_version=''"}}, "would turn off TLS"),
         ({"mysqlNode": {"myCnf": "skip-ssl"}}, "would turn off TLS"),
+        ({"mysqlNode": {"myCnf": "ssl-ca=ca.pem"}}, "to keep the option, set spec.tls.enabled to false"),
         ({"mysqlNode": {"tls": {"dnsNames": ["Bücher.example"]}}}, "is not a DNS name"),
     ],
 )
