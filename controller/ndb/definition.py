@@ -81,6 +81,7 @@ STAGES: tuple[Stage[NdbContext], ...] = (
     independent(logs.archive_logs),
     node_certificates.check_certificates,
     repair.repair_nodes,
+    accept_spec.resume_rollout,
     stopping.stop_data_nodes,
     rollout.replace_failing_pods,
     independent(degraded.change_sql_servers_early),

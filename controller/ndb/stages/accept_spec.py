@@ -9,7 +9,7 @@ from controller.ndb.actions.children import save_plan
 from controller.ndb.api.names import PAUSED, NodeType
 from controller.ndb.context import NdbContext
 from controller.ndb.decide import backup_turn, consent, initial_restart, planning, restarts
-from controller.ndb.decide.backup_turn import AWAITING_BACKUP
+from controller.ndb.decide.backup_turn import AWAITING_BACKUP, HELD
 from controller.ndb.proposal import Proposal
 from controller.ndb.stages import credentials
 from controller.ndb.stages.redistribution import REDISTRIBUTING
@@ -28,8 +28,33 @@ _BACKUP_SECONDS = 30
 
 def check_pause(ctx: NdbContext) -> StageResult:
     if ctx.requests.paused:
+        _offer_turn_to_backups(ctx)
         return Stop("Paused", f"nothing is changed until the annotation {PAUSED} is removed")
     return Continue()
+
+
+def _offer_turn_to_backups(ctx: NdbContext) -> None:
+    config = ctx.child(CONFIG_MAPS, ctx.names.config_map)
+    if config is None or HELD in config.annotations or not ctx.has_plan or ctx.plan.complete:
+        return
+    if not backup_turn.obstacle_in_rollout(ctx.plan, ctx.observed):
+        ctx.patch(config, {"metadata": {"annotations": {HELD: "true"}}})
+
+
+def resume_rollout(ctx: NdbContext) -> StageResult:
+    """Lets a backup that began during a pause end before the rollout goes on."""
+    config = ctx.child(CONFIG_MAPS, ctx.names.config_map)
+    if config is None or HELD not in config.annotations:
+        return Continue()
+    if backup := backup_turn.running_backup(ctx, config):
+        return _await_backup(backup)
+    ctx.patch(config, {"metadata": {"annotations": {HELD: None}}}, verify=True)
+    return Continue()
+
+
+def _await_backup(backup: str) -> StageResult:
+    message = f"the change is rolled out once the backup {backup} has ended; deleting it would cancel it"
+    return RequeueAfter(_BACKUP_SECONDS, AWAITING_BACKUP, message)
 
 
 def ensure_plan(ctx: NdbContext) -> StageResult:
@@ -78,8 +103,7 @@ def patch_config(ctx: NdbContext) -> StageResult:
         save_plan(ctx, completed if is_awaited else consent.spent(completed, ctx.requests))
     proposed = proposal.next_proposal(ctx, to_check=True)
     if backup := _backup_to_await(ctx, proposed):
-        message = f"the change is rolled out once the backup {backup} has ended; deleting it would cancel it"
-        return RequeueAfter(_BACKUP_SECONDS, AWAITING_BACKUP, message)
+        return _await_backup(backup)
     proposed = _accept(ctx, proposed)
     if proposed.refusals:
         return Terminal(REFUSED, proposed.refusal)

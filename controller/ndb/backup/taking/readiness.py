@@ -3,10 +3,11 @@
 from datetime import datetime, timedelta
 
 from controller.ndb.api.backup_spec import Cause, Source
-from controller.ndb.api.names import Names, NodeType
+from controller.ndb.api.names import PAUSED, Names, NodeType
+from controller.ndb.api.spec import Requests
 from controller.ndb.backup.taking.context import Cluster
 from controller.ndb.decide import restarts
-from controller.ndb.decide.backup_turn import AWAITING_BACKUP
+from controller.ndb.decide.backup_turn import AWAITING_BACKUP, HELD, obstacle_in_rollout
 from controller.runtime.conditions import SYNCED, find_condition, stored_status
 
 # A pod that has been down for longer is not just restarting, and a backup without it is better than none.
@@ -32,16 +33,25 @@ def wants_its_turn(cluster: Cluster) -> bool:
     return synced.get("reason") == AWAITING_BACKUP
 
 
+def is_held(cluster: Cluster) -> bool:
+    """Whether a rollout is paused at a point where a backup can be taken."""
+    is_offered = HELD in cluster.config_map.annotations and Requests.read(cluster.object.annotations).paused
+    return is_offered and not obstacle_in_rollout(cluster.plan, cluster.observed)
+
+
 def delay(names: Names, cluster: Cluster, now: datetime) -> Cause | None:
     plan, observed = cluster.plan, cluster.observed
-    if (
+    if not is_held(cluster) and (
         not plan.complete
         or plan.stopping
         or any(restarts.outdated(plan, nodes) for nodes in observed.values())
     ):
-        return Cause(
-            "AwaitingRollout", f"generation {plan.generation} of {names.cluster} is being rolled out"
-        )
+        message = f"generation {plan.generation} of {names.cluster} is being rolled out"
+        if obstacle := obstacle_in_rollout(plan, observed):
+            message += f", and {obstacle}"
+        elif not plan.complete:
+            message += f"; to back it up first, run: {names.annotate_command(PAUSED, 'true')}"
+        return Cause("AwaitingRollout", message)
     if plan.started_empty_at:
         message = f"{names.cluster} has started empty, and is not backed up until that is acknowledged"
         return Cause("StartedEmpty", message)

@@ -63,7 +63,7 @@ def _refusal(ctx: BackupContext, cluster: Cluster) -> Cause | None:
         return Cause("NoStorage", f"give spec.storage here, or spec.backup.storage in {ctx.names.cluster}")
     if storage.problem:
         return Cause("NoStorage", f"storage: {storage.problem}")
-    return readiness.refusal(cluster) if cluster.plan.complete else None
+    return readiness.refusal(cluster) if cluster.plan.complete or readiness.is_held(cluster) else None
 
 
 def _delay(ctx: BackupContext, cluster: Cluster | None) -> Cause | None:

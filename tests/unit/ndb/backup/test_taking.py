@@ -6,6 +6,7 @@ import pytest
 
 from controller.kube.resources import CONFIG_MAPS, JOBS, PERSISTENT_VOLUME_CLAIMS, PODS, SECRETS
 from controller.ndb.api.backup_spec import NDB_BACKUPS
+from controller.ndb.api.names import PAUSED
 from informers import Forbidden
 from tests.support.ndb.fake_backups import SUMMARY, ndb_backup, run_until, status_of, with_backups
 from tests.support.ndb.fake_cluster import NDB_CLUSTERS, secret
@@ -125,6 +126,41 @@ def test_a_rollout_waits_for_the_backup_however_long_and_then_goes_before_the_ne
     assert cluster.started == DATA
     assert cluster.up_to_date
     assert status_of(cluster)["phase"] == "Completed"
+
+
+def paused_in_a_rollout(cluster, **spec):
+    """One management server stays down, so the rollout gets no further."""
+    cluster.keep_down("mgmd-1")
+    cluster.edit(**spec)
+    cluster.run_for(20)
+    cluster.apply(ndb_backup())
+    cluster.run_for(20)
+    assert status_of(cluster)["phase"] == "Waiting"
+    cluster.edit({PAUSED: "true"})
+    return condition(cluster)["message"]
+
+
+def test_a_paused_rollout_lets_a_backup_begin_and_waits_for_it_afterwards(cluster):
+    assert f"{PAUSED}=true" in paused_in_a_rollout(cluster, freeAPISlots=3)
+    run_until(cluster, "Snapshotting")
+    cluster.backups.trouble = {"take": "hang"}
+    cluster.let_start("mgmd-1")
+    cluster.edit({PAUSED: None})
+    cluster.run_for(120)
+    assert cluster.condition("Synced")["reason"] == "AwaitingBackup"
+    assert not set(cluster.started) & set(DATA)
+
+    cluster.backups.trouble = {}
+    cluster.settle()
+    assert status_of(cluster)["phase"] == "Completed"
+    assert cluster.up_to_date and set(cluster.started) >= set(DATA)
+    assert "kubestage.io/rollout-held" not in cluster.get(CONFIG_MAPS, "db-config").annotations
+
+
+def test_a_pause_is_not_enough_while_the_image_changes(cluster):
+    paused_in_a_rollout(cluster, image="mysql/community-cluster:9.7.1")
+    cluster.run_for(30)
+    assert "the image is changing" in condition(cluster)["message"]
 
 
 def test_a_renewal_waits_for_the_backup_while_the_sql_servers_take_their_certificate(cluster):
