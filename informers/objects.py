@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from types import MappingProxyType
 from typing import Any, TypeVar, cast
 
 import msgspec
 
 from informers.nesting import MAX_DEPTH, at_any_depth, cut_below, deepest_path, is_too_deep
+from informers.sharing import SEPARATOR, Pieces, SharedParts
 
 T = TypeVar("T")
 
@@ -82,6 +84,12 @@ _decode_metadata = msgspec.json.Decoder(Metadata).decode
 _encode = msgspec.json.Encoder().encode
 
 
+@cache
+def parts_of(resource: Resource) -> SharedParts:
+    """The table through which all caches of one resource share their objects' parts."""
+    return SharedParts()
+
+
 def key_of(namespace: str, name: str) -> str:
     """The key of an object: `namespace/name`, or the bare name without a namespace."""
     return f"{namespace}/{name}" if namespace else name
@@ -102,7 +110,7 @@ class Object:
 
     __slots__ = ("_body", "_key", "_memo", "_meta", "_resource")
 
-    def __init__(self, resource: Resource, metadata: Metadata, body: bytes = b"{}") -> None:
+    def __init__(self, resource: Resource, metadata: Metadata, body: bytes | Pieces = b"{}") -> None:
         self._resource = resource
         self._meta = metadata
         self._body = body
@@ -194,7 +202,8 @@ class Object:
     @property
     def body(self) -> bytes:
         """Everything but `apiVersion`, `kind` and `metadata`, as JSON."""
-        return self._body
+        body = self._body
+        return body if isinstance(body, bytes) else SEPARATOR.join(body)
 
     def view(self, shape: type[T]) -> T:
         """The body decoded as `shape`, once for this version. Fields that `shape` lacks are skipped.
@@ -204,13 +213,13 @@ class Object:
         memo = self._memo
         if memo is not None and shape in memo:
             return cast(T, memo[shape])
-        if is_too_deep(self._body):
+        if is_too_deep(self.body):
             self._refuse_if_too_deep(shape)
         return self._keep(shape, self.decode(shape))
 
     def _refuse_if_too_deep(self, shape: type[T]) -> None:
         """Raises only if the deep part is in a field that `shape` has."""
-        shallow = Object(self._resource, self._meta, cut_below(self._body, MAX_DEPTH + 1))
+        shallow = Object(self._resource, self._meta, cut_below(self.body, MAX_DEPTH + 1))
         if is_too_deep(kept := _encode(shallow.decode(shape))):
             problem = f"{deepest_path(msgspec.json.decode(kept))} is nested more than {MAX_DEPTH} levels deep"
             raise MalformedObject(f"{self._resource.kind} {self._key}", problem)
@@ -218,7 +227,7 @@ class Object:
     def decode(self, shape: type[T]) -> T:
         """A private copy of the body as `shape`. Raises `MalformedObject` if it does not fit."""
         try:
-            return at_any_depth(lambda body: msgspec.json.decode(body, type=shape), self._body)
+            return at_any_depth(lambda body: msgspec.json.decode(body, type=shape), self.body)
         except msgspec.ValidationError as error:
             raise MalformedObject(f"{self._resource.kind} {self._key}", str(error)) from None
 
@@ -257,15 +266,33 @@ class Object:
 
     def is_same_as(self, other: "Object") -> bool:
         """Whether both have the same content. A restored etcd uses versions again, so these cannot tell."""
-        return self._meta == other._meta and self._body == other._body
+        return self._meta == other._meta and self.body == other.body
 
-    def identity(self) -> "Object":
+    def identity(self, *, with_owners: bool = False) -> "Object":
         """A copy with only name, namespace, UID and version. Even a Secret's annotations can hold its data."""
-        meta = self._meta
+        meta, parts = self._meta, parts_of(self._resource)
         bare = Metadata(
-            name=meta.name, namespace=meta.namespace, uid=meta.uid, resource_version=meta.resource_version
+            name=meta.name,
+            namespace=parts.value(meta.namespace),
+            uid=meta.uid,
+            resource_version=meta.resource_version,
+            owner_references=parts.value(meta.owner_references) if with_owners else (),
         )
         return Object(self._resource, bare)
+
+    def compacted(self) -> "Object":
+        """An equal object for a cache, which shares what it can with the others of its resource."""
+        meta, parts = self._meta, parts_of(self._resource)
+        shared = msgspec.structs.replace(
+            meta,
+            generate_name=parts.value(meta.generate_name),
+            namespace=parts.value(meta.namespace),
+            labels=parts.mapping(meta.labels),
+            annotations=parts.mapping(meta.annotations),
+            owner_references=parts.value(meta.owner_references),
+            finalizers=parts.value(meta.finalizers),
+        )
+        return Object(self._resource, shared, parts.json(self.body))
 
     def __repr__(self) -> str:
         # Never the body, which may be a Secret's.

@@ -222,7 +222,10 @@ class Reflector:
         for line in lines(stream):
             change, obj = decode_change(self._scope.resource, line)
             is_stray = change != "BOOKMARK" and not self._keeps(obj)
-            self._sink.change("BOOKMARK" if is_stray else change, self._scope.trimmed(obj))
+            if is_stray or change == "BOOKMARK":
+                self._sink.change("BOOKMARK", obj)
+            else:
+                self._sink.change(change, self._scope.trimmed(obj))
             self._resume_at = obj.resource_version
             self.last_contact = self._clock()
             if is_stray and self.last_contact >= review_at:

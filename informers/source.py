@@ -1,6 +1,6 @@
 """What an informer needs of an API server. Every failure is an `ApiError`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -16,16 +16,19 @@ class Scope:
     namespace: str = ""  # empty for all
     selector: Selector = EVERYTHING
     metadata_only: bool = False  # keep only name, namespace, UID and version
-    excluded: tuple[
-        str, ...
-    ] = ()  # namespaces that the server should leave out; a reflector sets it for a request
+    # Of the objects that fail this test, keep only those four and the owners.
+    keep: Callable[[Object], bool] | None = None
+    # Namespaces that the server should leave out. A reflector sets it for a request.
+    excluded: tuple[str, ...] = ()
 
     def covers(self, obj: Object) -> bool:
         return self.namespace in ("", obj.namespace) and self.selector.matches(obj.labels)
 
     def trimmed(self, obj: Object) -> Object:
         """As much of the object as the cache keeps."""
-        return obj.identity() if self.metadata_only else obj
+        if self.metadata_only:
+            return obj.identity()
+        return obj.compacted() if self.keep is None or self.keep(obj) else obj.identity(with_owners=True)
 
     def __str__(self) -> str:
         where = f" in {self.namespace}" if self.namespace else ""

@@ -4,9 +4,10 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple
 
+import msgspec
 from loguru import logger
 
-from informers.objects import Object
+from informers.objects import Object, parts_of
 
 Indexer = Callable[[Object], Iterable[str]]
 
@@ -24,7 +25,7 @@ class Event(NamedTuple):
     tombstone: bool = False  # the watch missed the deletion, so `object` may be out of date
 
 
-class Entry(NamedTuple):
+class Entry(msgspec.Struct, frozen=True, gc=False):
     """An object with its index values, which are worked out before any lock is taken."""
 
     object: Object
@@ -80,7 +81,7 @@ class Store:
                 buckets += [(name, value) for value in indexer(obj)]
             except Exception as error:  # one malformed object must not keep the others out of the cache
                 logger.warning("Left {!r} out of the index {}: {}", obj, name, error)
-        return Entry(obj, tuple(buckets))
+        return Entry(obj, parts_of(obj.resource).value(tuple(buckets)))
 
     def put(self, entry: Entry) -> list[Event]:
         obj = entry.object
