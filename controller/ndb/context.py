@@ -54,7 +54,7 @@ class NdbContext(SyncContext):
             return None
         return found if found.controller is None or self.controls(found) else None
 
-    @property
+    @per_write
     def config(self) -> dict[str, str]:
         """The data of the cluster's ConfigMap."""
         return config_map.data_of(self.child(CONFIG_MAPS, self.names.config_map))

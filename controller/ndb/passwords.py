@@ -29,7 +29,7 @@ class _Secret(View, frozen=True):
 
 
 def values_of(secret: Object | None) -> Values:
-    data = secret.view(_Secret).data if secret else None
+    data = secret.decode(_Secret).data if secret else None
     return {name: Sensitive(value.decode(errors="surrogateescape")) for name, value in (data or {}).items()}
 
 

@@ -28,11 +28,12 @@ class _ConfigMap(View, frozen=True):
 
 
 def data_of(config_map: Object | None) -> dict[str, str]:
-    return (config_map.view(_ConfigMap).data or {}) if config_map else {}
+    """Decoded anew each time. A view would keep a copy of all scripts for every cluster."""
+    return (config_map.decode(_ConfigMap).data or {}) if config_map else {}
 
 
 def keys_of(config_map: Object) -> list[str]:
-    return sorted({*data_of(config_map), *(config_map.view(_ConfigMap).binary_data or ())})
+    return sorted({*data_of(config_map), *(config_map.decode(_ConfigMap).binary_data or ())})
 
 
 def config_key(plan: Plan) -> str:

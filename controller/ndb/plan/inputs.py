@@ -4,6 +4,7 @@ The names are stored in plans and on pods, and compared across releases: a renam
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from controller.kube.quantity import QuantityError, parse_quantity
@@ -83,7 +84,13 @@ def encode(inputs: Inputs) -> str:
 
 
 def decode(annotation: str) -> Inputs:
-    return {name: value for name, _, value in (part.partition("=") for part in annotation.split(",")[1:])}
+    return dict(map(_pair, annotation.split(",")[1:]))
+
+
+@lru_cache(maxsize=256)  # so that cached pods share these strings
+def _pair(part: str) -> tuple[str, str]:
+    name, _, value = part.partition("=")
+    return name, value
 
 
 def _sources(plan: Plan, node_type: NodeType) -> dict[str, object]:

@@ -1,9 +1,10 @@
 """What the caches say about one cluster's pods, StatefulSets and claims, cut down to what decisions need."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache, partial
 from typing import Any
 
 from msgspec import field
@@ -64,9 +65,8 @@ class _PodSpec(View, frozen=True):
 
     @property
     def mounted_keys(self) -> frozenset[str]:
-        return frozenset(
-            item.key for volume in self.volumes if volume.config_map for item in volume.config_map.items
-        )
+        sources = (volume.config_map for volume in self.volumes if volume.config_map)
+        return _set_of(*(item.key for source in sources for item in source.items))
 
     @property
     def memory_limit(self) -> str:
@@ -81,6 +81,12 @@ class _PodSpec(View, frozen=True):
             if variable.name == POOL_SIZE
         )
         return next((int(value) for value in values if value.isdecimal() and len(value) <= 10), 1)
+
+
+@lru_cache(maxsize=64)
+def _set_of(*keys: str) -> frozenset[str]:
+    """Most pods mount the same keys, and so can share one set."""
+    return frozenset(keys)
 
 
 class _PodView(View, frozen=True):
@@ -135,7 +141,7 @@ class Pod:
 
 
 def read_pod(pod: Object) -> Pod:
-    view = pod.view(_PodView)
+    view = pod.decode(_PodView)  # not `view`: the cache keeps the far smaller result
     readiness = view.status.condition("Ready")
     ready = readiness is not None and readiness.status == "True" and not pod.deleting
     changed = readiness.last_transition_time if readiness else None
@@ -254,10 +260,15 @@ class StatefulSet:
 
 
 def read_stateful_set(stateful_set: Object) -> StatefulSet:
-    view = stateful_set.view(_SetView)
+    return stateful_set.derive(_set_fields)(object=stateful_set)
+
+
+def _set_fields(stateful_set: Object) -> Callable[..., StatefulSet]:
+    """All fields but `object`. The object caches the result, so a reference to it would be a cycle."""
+    view = stateful_set.decode(_SetView)
     claims = view.spec.volume_claim_templates
-    return StatefulSet(
-        object=stateful_set,
+    return partial(
+        StatefulSet,
         replicas=view.spec.replicas,
         observed=view.status.observed_generation >= stateful_set.generation,
         revision=view.status.update_revision,
@@ -288,7 +299,7 @@ class Claim:
 
 
 def read_claim(claim: Object) -> Claim:
-    view = claim.view(_ClaimView)
+    view = claim.decode(_ClaimView)
     return Claim(
         object=claim,
         ordinal=int(claim.name.rpartition("-")[2]),
