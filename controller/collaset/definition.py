@@ -17,6 +17,7 @@ from controller.collaset.pod_controllers.decoration import decoration_controller
 from controller.collaset.pod_controllers.decoration_readiness import decoration_readiness
 from controller.collaset.pod_controllers.pod_lifecycle import lifecycle_controller
 from controller.collaset.pod_controllers.transition_rule import rule_controller
+from controller.collaset.revision_store import may_be_ours
 from controller.collaset.stages.canary import await_rollout, steer_rollout
 from controller.collaset.stages.claims import protect_claims, record_consent, record_pods
 from controller.collaset.stages.decorations import screen_decorations
@@ -119,8 +120,7 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
         watches=[
             Watch(PODS, names.CONTROLLED, to=_sets_of_pod),
             Watch(PERSISTENT_VOLUME_CLAIMS, names.CONTROLLED, to=_sets_of_claim),
-            # No selector: every label on an older Kuperator's revisions can also be on a StatefulSet's.
-            Watch(CONTROLLER_REVISIONS, to=_users_of_revision),
+            Watch(CONTROLLER_REVISIONS, to=_users_of_revision, keep=may_be_ours),
             Watch(names.RESOURCE_CONTEXTS, to=_holders_of_ids),
             Watch(names.POD_DECORATIONS, to=_all_in_namespace, when=_rollout_changed),
             Watch(names.POD_TRANSITION_RULES, to=_all_in_namespace, when=changed_beyond_status),

@@ -15,6 +15,15 @@ _FROZEN = "frozen revision"
 _HIGHEST_NUMBER = 2**62
 
 
+def may_be_ours(revision: Object) -> bool:
+    """Whether a set or a decoration controls the revision, or could adopt it. Of any other, only the name matters.
+
+    No selector can tell: every label on an older Kuperator's revisions can also be on a StatefulSet's.
+    """
+    owner = revision.controller
+    return owner is None or owner.kind in (names.COLLA_SETS.kind, names.POD_DECORATIONS.kind)
+
+
 def owned_revisions(ctx: SyncContext) -> list[Revision]:
     return [obj.derive(revision_of) for obj in ctx.owned(CONTROLLER_REVISIONS)]
 

@@ -33,6 +33,9 @@ class Watch:
     owned: bool = False
     # Set by `references`.
     named_by: Callable[[Object], Iterable[str]] | None = None
+    # For what no selector can tell apart. Of an object that fails this test, only the name, UID, version and owners
+    # are cached. Watches share a cache only if they have the same function.
+    keep: Callable[[Object], bool] | None = None
 
     @property
     def metadata_only(self) -> bool:

@@ -32,7 +32,6 @@ from controller.runtime import (
     Stop,
     Terminal,
     Watch,
-    owns,
     per_sync,
 )
 from controller.runtime.manifests.crd import Conditions
@@ -266,7 +265,7 @@ def decoration_controller() -> Controller[DecorationContext]:
         min_interval=MIN_INTERVAL,
         plan=preview,
         watches=[
-            owns(CONTROLLER_REVISIONS),
+            Watch(CONTROLLER_REVISIONS, keep=revision_store.may_be_ours),
             Watch(PODS, names.CONTROLLED, to=_concerned),
             Watch(names.COLLA_SETS, to=_all_in_namespace, when=_set_changed),
             Watch(names.RESOURCE_CONTEXTS, to=lambda obj, listers: ()),

@@ -43,7 +43,8 @@ class Caches(Generic[AnyInformer]):
         for watch in (self._own, *controller.watches):
             places = dict.fromkeys(namespaces) if namespaces and watch.resource.namespaced else [""]
             informers = [
-                informer_for(Scope(watch.resource, at, watch.selector, watch.metadata_only)) for at in places
+                informer_for(Scope(watch.resource, at, watch.selector, watch.metadata_only, watch.keep))
+                for at in places
             ]
             # If a watch selects on a label's existence, stages will list by its value, so index that label.
             labels = [term.key for term in watch.selector.requirements if term.operator == "Exists"]
