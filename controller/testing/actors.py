@@ -174,7 +174,7 @@ def _restarts_for_resize(spec: Manifest, before: Manifest) -> bool:
         != spec["resources"].get(part, {}).get(policy["resourceName"])
         for policy in spec.get("resizePolicy", ())
         for part in ("requests", "limits")
-        if policy["restartPolicy"] == "RestartContainer"
+        if policy.get("restartPolicy") == "RestartContainer"
     )
 
 

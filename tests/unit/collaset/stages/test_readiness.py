@@ -11,6 +11,7 @@ from tests.support.readiness import kstatus, verdicts, versions
 
 SETS, DECORATIONS = names.COLLA_SETS, names.POD_DECORATIONS
 REFUSED = ("refuse to recreate", "hold an exchange", "refuse a decoration")
+ROLLED_BACK = ("abort a canary", "roll back at the deadline", "retry a rollout", "scale out after a rollback")
 
 
 def verdict(cluster, resource=SETS, name="web"):
@@ -27,13 +28,13 @@ def test_a_set_is_current_only_once_all_its_pods_serve_the_spec():
 
 
 @pytest.mark.sweep("name", list(CHANGES), every=12)
-def test_a_change_fails_a_deploy_only_if_it_is_refused(name):
+def test_a_change_fails_a_deploy_only_if_it_is_refused_or_rolled_back(name):
     cluster = CHANGES[name].start()
     before = len(versions(cluster, SETS))
     CHANGES[name].make(cluster)
     cluster.settle()
     seen = [kstatus(manifest)[0] for manifest in versions(cluster, SETS)[before:]]
-    assert ("Failed" in seen) == (name in REFUSED)
+    assert ("Failed" in seen) == (name in REFUSED + ROLLED_BACK)
 
 
 @pytest.mark.parametrize("tag", ["unpullable", "crashing"])
