@@ -14,6 +14,9 @@ from controller.collaset.decide.canary import burn
 from controller.kube.times import duration_seconds, epoch_seconds, timestamp
 from controller.runtime.readiness import PROGRESS_DEADLINE
 
+# A timer starts a sync at the deadline. One that comes this many seconds late means that the operator was away.
+_OUTAGE = 120
+
 
 class Counts(NamedTuple):
     #: Replicas on the new revision that have served for `minReadySeconds`.
@@ -116,6 +119,9 @@ def advanced(progress: Progress, spec: Spec, counts: Counts, now: float, blocker
     if progress.step > len(steps_of(spec)) and counts.complete and counts.serving >= spec.replicas:
         return None
     if (end := deadline(progress, spec)) is not None and now >= end:
+        if now >= end + _OUTAGE:
+            # The pods may have waited for the operator, which says nothing against the revision.
+            return replace(progress, waiting_since=timestamp(now), waited_seconds=0)
         goal = min(pods_at(spec, progress.step), counts.allowed)
         evidence = (
             f"{counts.serving} of {goal} updated pods served, with no progress for {allowed_wait(spec):.0f} s"

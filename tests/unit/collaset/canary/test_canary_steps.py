@@ -107,6 +107,16 @@ def test_a_missed_deadline_returns_the_pods_and_leaves_the_spec(strategy, image)
     cluster.assert_at_rest()
 
 
+def test_an_outage_of_the_operator_does_not_fail_a_good_rollout():
+    cluster = running(m.colla_set(3, m.deadline(60), m.ROLLBACK))
+    cluster.edit(m.image("v2"))
+    cluster.settle(until=lambda: cluster.status().get("rollout", {}).get("waitingSince"))
+    cluster.clock.advance(3600)
+    cluster.restart()
+    cluster.settle()
+    assert (cluster.tags(), cluster.verdict("Ready")[0]) == (["v2"] * 3, "True")
+
+
 def test_losing_the_good_revision_does_not_let_a_failed_one_roll_out():
     cluster = running(m.colla_set(3, GUARDED))
     cluster.change(m.image("unready"))
