@@ -34,7 +34,8 @@ class BucketStore(Store):
             options["allow_http"] = bucket.endpoint.startswith("http://")
         # Added to the image's own. The library refuses to work with none, even over plain HTTP.
         options["root_certificate"] = authority or certifi.contents().encode()
-        retries: Any = {"max_retries": 30, "retry_timeout": _RETRY_FOR}
+        # The pauses are random, and can stay near 0.1 s. So the count must not run out before the time.
+        retries: Any = {"max_retries": 1000, "retry_timeout": _RETRY_FOR}
         with self._errors():
             self._s3 = S3Store(
                 bucket.bucket, prefix=folder, config=config, client_options=options, retry_config=retries
