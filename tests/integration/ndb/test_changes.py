@@ -129,7 +129,7 @@ def root_follows_its_host_and_its_secret(cluster):
 def test_data_survives_every_change_to_the_data_nodes(sandbox, namespace, operator_process):
     operator = start_operator(operator_process)
     cluster = Running(sandbox, namespace)
-    cluster.create(image="registry.example/ndb:8.0.28", dataNode={"nodeCount": 2, "pvcSpec": VOLUME})
+    cluster.create(image="registry.example/ndb:8.4.5", dataNode={"nodeCount": 2, "pvcSpec": VOLUME})
     cluster.settle().write_row()
     for step in (
         mistakes_touch_no_pod_and_corrections_reach_the_nodes,
@@ -166,7 +166,7 @@ def mistakes_touch_no_pod_and_corrections_reach_the_nodes(cluster):
 
 
 def an_upgrade_restarts_each_node_once(cluster):
-    assert {node.version for node in cluster.status().data_nodes} == {"8.0.28"}
+    assert {node.version for node in cluster.status().data_nodes} == {"8.4.5"}
     assert cluster.change(image="registry.example/ndb:9.7.0") == [*MANAGEMENT, *DATA, "mysqld-0"]
     assert {node.version for node in cluster.status().data_nodes} == {"9.7.0"}
 
