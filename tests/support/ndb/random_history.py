@@ -173,7 +173,8 @@ class Run:
     def __init__(self, history):
         secrets = [secret(name, f"{name}-password") for name in SECRET_NAMES]
         options = {"mount_lag": history.mount_lag}
-        if isinstance(history.start, str):
+        self.was_taken_over = isinstance(history.start, str)
+        if self.was_taken_over:
             self.cluster = FakeNdbCluster.made_by_upstream(history.start, **options)
             for manifest in secrets:
                 self.cluster.apply(manifest)
@@ -261,6 +262,8 @@ class Run:
             cluster.run_for(40)
         assert cluster.site.cluster.database is self.database
         assert set(cluster.site.cluster.aborts) <= self.failed, "a planned stop aborted transactions"
+        if self.was_taken_over:
+            cluster.change(tls={"enabled": True})  # Only a new cluster has it by default.
         assert _observed(cluster) == _observed(self._afresh())
         root_secret = (
             self.spec["mysqlNode"].get("rootPasswordSecretName") or f"{cluster.name}-mysqld-root-password"
