@@ -13,7 +13,7 @@ from controller.ndb.clients.sql.port import Fill
 from controller.ndb.context import NdbContext
 from controller.runtime import Sample
 
-_HELP = {
+HELP = {
     "node_state": "1 for each node, with the state that a management node reports.",
     "usage_readable": "1 if a SQL server has lately told the data nodes' memory and redo use.",
     "data_memory_used_bytes": "DataMemory that rows and indexes take.",
@@ -98,4 +98,4 @@ def _samples(
 
 
 def _sample(name: str, value: float, **labels: str) -> Sample:
-    return Sample(f"kubestage_ndb_{name}", _HELP[name], value, labels)
+    return Sample(f"kubestage_ndb_{name}", HELP[name], value, labels)

@@ -55,8 +55,10 @@ def test_a_release_has_the_rights_of_its_controllers_and_no_others(name):
     assert grants(role) == needed
     assert "*" not in json.dumps(role["rules"])
     assert any(resource == "secrets" for _, resource, _ in needed) == (name == "ndb")
-    # Otherwise a release with namespaced rights could not work.
-    assert all(rule.resource.namespaced for controller in controllers for rule in rules_of(controller))
+    # A release with namespaced rights must work. Without nodes, a scale-in only ignores the spread.
+    rules = [rule for controller in controllers for rule in rules_of(controller)]
+    beyond = {(rule.resource.plural, *rule.verbs) for rule in rules if not rule.resource.namespaced}
+    assert beyond == ({("nodes", "get")} if name == "collaset" else set())
 
 
 @pytest.mark.parametrize(

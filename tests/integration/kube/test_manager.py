@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from controller import ndb
 from controller.kube.resources import CONFIG_MAPS, EVENTS, LEASES, SECRETS, SERVICE_ACCOUNTS
+from controller.ndb.stages import database_metrics
 from controller.runtime import Continue, Controller, Election, Retry, Stop, Terminal, references
 from controller.runtime.errors import NotLeading
 from informers import Selector, Tuning
@@ -144,7 +146,10 @@ def test_metrics_tell_each_outcome_and_cover_what_alerts_and_docs_name(operator,
         re.findall(r"\b(?:kubestage|workqueue|controller_runtime|rest_client|leader_election)_[a-z_]+", texts)
     )
     assert len(named) > 20
-    assert named - set(re.findall(r"# TYPE (\S+)", fetch(port, "/metrics")[1])) == set()
+    served = set(re.findall(r"# TYPE (\S+)", fetch(port, "/metrics")[1]))
+    of_databases = {gauge.name for part in ndb.controllers(ndb.Settings()) for gauge in part.gauges}
+    of_databases |= {f"kubestage_ndb_{name}" for name in database_metrics.HELP}
+    assert named - served - of_databases == set()
 
     client.delete(widgets, namespace, "ill")
     eventually(lambda: "ill" not in in_sync())
