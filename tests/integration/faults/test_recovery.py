@@ -238,7 +238,9 @@ def test_kills_during_creates_leave_one_slo_for_each_resource(harness):
 
 def test_connections_that_go_silent_are_given_up(stalled):
     assert_recovers(stalled)
-    assert not [line for line in stalled.log("warning") if "cannot watch" in line]
+    failed = [line for line in stalled.log("warning") if "cannot watch" in line]
+    # An earlier test deletes this CRD from the same server, which every operator rightly reports.
+    assert all(str(names.POD_DECORATIONS) in line and "404" in line for line in failed), failed
 
 
 def test_the_api_server_restarted_in_mid_change_with_etcd_compacted(harness, sandbox):
