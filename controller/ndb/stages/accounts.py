@@ -28,6 +28,8 @@ _LAST_CHECK = "last check of the accounts"
 # An empty start changes the pods, which triggers a check. These intervals catch the rest, such as a dropped account.
 _CHECK_SECONDS = 600
 _RETRY_SECONDS = 30
+# A server that runs is ready within seconds, unless it is broken.
+_JOIN_SECONDS = 30
 
 
 class _Check(View, frozen=True):
@@ -56,12 +58,15 @@ def check_accounts(ctx: NdbContext) -> StageResult:
     if last and last.pods == pods and ctx.monotonic() < last.valid_until:
         return Continue()
     answers, refusal = _ask_each(ctx, servers)
+    is_joining = _a_server_is_joining(ctx)
     if answers:
-        _repair(ctx, answers)
+        _detect_empty_start(ctx, answers)
+        if not is_joining:
+            _repair(ctx, answers)
     # An account that was just made again on one server reaches the others through NDB.
     if refusal and all(answer.user == OPERATOR_USER for answer in answers.values()):
         return Retry("SqlLoginRefused", refusal, at_least=_RETRY_SECONDS)
-    if len(answers) < len(servers):
+    if is_joining or len(answers) < len(servers):
         ctx.wake_after(waiting.poll(ctx, "", f"the accounts of {pods}").seconds)
     else:
         seconds = _CHECK_SECONDS if ctx.plan.marked else _RETRY_SECONDS
@@ -99,20 +104,30 @@ def _ask(ctx: NdbContext, pod: Pod) -> _Answer:
             raise error from None
 
 
-def _repair(ctx: NdbContext, answers: dict[str, _Answer]) -> None:
+def _a_server_is_joining(ctx: NdbContext) -> bool:
+    """A server can miss a change of a stored account while it joins. NDB then blocks all such changes for 2 min."""
+    joining = [
+        pod.uid for pod in ctx.nodes(NodeType.SQL).pods if pod.running and not (pod.ready or pod.deleting)
+    ]
+    return bool(joining) and ctx.elapsed("SQL servers joining", digest(joining)) < _JOIN_SECONDS
+
+
+def _detect_empty_start(ctx: NdbContext, answers: dict[str, _Answer]) -> None:
     if ctx.plan.marked and not any(answer.accounts.has_marker for answer in answers.values()):
         # Stored before the marker is made again, which removes the evidence.
         found = ctx.plan.but(marked=False, started_empty_at=f"{ctx.now():%Y-%m-%dT%H:%M:%SZ}")
         save_plan(ctx, found.but(empty_starts=found.empty_starts + 1))
         message = health.empty_start_message(ctx.names, ctx.plan)
         ctx.event(health.STARTED_EMPTY, message, action="None", warning=True)
+
+
+def _repair(ctx: NdbContext, answers: dict[str, _Answer]) -> None:
     pods = [pod for pod in ctx.nodes(NodeType.SQL).ready if pod.name in answers]
     complete = [_complete_own_accounts(ctx, pod, answers[pod.name]) for pod in pods]
     if any(complete) and not ctx.plan.marked:
         save_plan(ctx, ctx.plan.but(marked=True))
-    credentials.restore_root(
-        ctx, {host for answer in answers.values() for host in answer.accounts.root_hosts}
-    )
+    hosts = set.intersection(*(set(answer.accounts.root_hosts) for answer in answers.values()))
+    credentials.restore_root(ctx, pods, hosts)
 
 
 def _complete_own_accounts(ctx: NdbContext, pod: Pod, answer: _Answer) -> bool:

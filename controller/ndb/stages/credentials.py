@@ -8,10 +8,12 @@ from controller.ndb import passwords, proposal
 from controller.ndb.actions import sql_servers
 from controller.ndb.actions.children import annotate, save_secret
 from controller.ndb.api.names import PASSWORD_KEY, ROOT_HOST, ROOT_HOSTS, NodeType
+from controller.ndb.clients.sql.port import Sql, SqlLogin
 from controller.ndb.context import NdbContext
 from controller.ndb.decide import data_loss
 from controller.ndb.manifests import pod_template
 from controller.ndb.passwords import APPLIED_ROOT, GENERATED_ROOT, OPERATOR
+from controller.ndb.state.observed import Pod
 from controller.runtime import Continue, Sensitive, StageResult, Terminal
 from informers.stored_json import decode_stored
 
@@ -78,7 +80,7 @@ def reconcile_root_account(ctx: NdbContext) -> StageResult:
     if problem := proposal.root_password_problem(ctx, secret, password):
         return Terminal("RootPasswordRefused", problem)
     host = ctx.plan.spec.mysql_node.root_host or "%"
-    _move_root(ctx, host, password)
+    _move_root(ctx, ctx.nodes(NodeType.SQL).ready, host, password)
     if ctx.password_copies.get(APPLIED_ROOT) != password:
         rotating = APPLIED_ROOT in ctx.password_copies
         # Clear the copy first, so that all servers are set again if the Secret changes back half way.
@@ -105,8 +107,8 @@ def _retire_generated_root(ctx: NdbContext, applied: Sensitive) -> None:
     save_secret(ctx, names.applied_secret, {GENERATED_ROOT: None})
 
 
-def restore_root(ctx: NdbContext, hosts: Collection[str]) -> None:
-    """Recreates root's account if it was created before but is not among the `hosts` that the servers report."""
+def restore_root(ctx: NdbContext, servers: list[Pod], hosts: Collection[str]) -> None:
+    """Recreates root's account if it was created before but is not among the `hosts` that all `servers` report."""
     stateful_set = ctx.nodes(NodeType.SQL).stateful_set
     if stateful_set is None or not ctx.was_up:
         return
@@ -118,12 +120,12 @@ def restore_root(ctx: NdbContext, hosts: Collection[str]) -> None:
     # Clear the annotation first, so that the account still gets its rights if this is interrupted.
     annotate(ctx, stateful_set.object, {ROOT_HOST: None})
     host = ctx.plan.spec.mysql_node.root_host or "%"
-    _move_root(ctx, host, password)
+    _move_root(ctx, servers, host, password)
     if applied and host.lower() not in hosts:
         ctx.event("RootRestored", f"Root at {host!r} was gone, and has been made again")
 
 
-def _move_root(ctx: NdbContext, host: str, password: Sensitive) -> None:
+def _move_root(ctx: NdbContext, servers: list[Pod], host: str, password: Sensitive) -> None:
     """Moves our root account to `host`. Each host is first listed on a Secret that is retained with the volumes."""
     stateful_set = ctx.nodes(NodeType.SQL).stateful_set
     copies = ctx.child(SECRETS, ctx.names.applied_secret)
@@ -133,9 +135,24 @@ def _move_root(ctx: NdbContext, host: str, password: Sensitive) -> None:
     others = sorted({*_hosts(copies.annotations.get(ROOT_HOSTS, "")), applied or host} - {host})
     if applied != host or others:
         save_secret(ctx, copies.name, {}, {ROOT_HOSTS: json.dumps([*others, host])})
-        sql_servers.on_any(ctx, lambda port, login: port.ensure_root(login, host, password, tuple(others)))
+        _ensure_root(ctx, servers, host, password, tuple(others))
         annotate(ctx, stateful_set.object, {ROOT_HOST: host})
     save_secret(ctx, copies.name, {}, {ROOT_HOSTS: json.dumps([host])})
+
+
+def _ensure_root(
+    ctx: NdbContext, servers: list[Pod], host: str, password: Sensitive, previous: tuple[str, ...]
+) -> None:
+    def ensure(port: Sql, login: SqlLogin) -> None:
+        port.ensure_root(login, host, password, previous)
+
+    sql_servers.on_any(ctx, ensure)
+    # When NDB cannot pass the change on to the other servers, the statement succeeds all the same.
+    outdated = {old.lower() for old in previous} - {host.lower(), "localhost"}
+    for pod in servers:
+        found = sql_servers.on(ctx, pod, lambda port, login: port.root_hosts(login))
+        if host.lower() not in found or outdated.intersection(found):
+            sql_servers.on(ctx, pod, ensure)
 
 
 def _hosts(annotation: str) -> list[str]:

@@ -47,6 +47,7 @@ class Backend:
         self.marked = set()  # the databases that store the marker account
         self.local_accounts = {}  # by site and pod: the operator's, in that server's data directory
         self.read_only = set()  # pods
+        self.missed_root = set()  # pods to which NDB does not pass on root's account
         self.local_tables = {}  # by pod
         self.local_definitions = {}  # by pod: the accounts, views and routines that NDB does not share
 
@@ -166,7 +167,11 @@ class MemorySql(Sql):
         self._backend = backend
 
     def root_hosts(self, login):
-        site, _ = self._log_in(login)
+        return self._root_hosts(self._log_in(login)[0], login)
+
+    def _root_hosts(self, site, login):
+        if login.pod.name in self._backend.missed_root:
+            return ("localhost",)
         return tuple(sorted(host for user, host in self._backend.accounts(site) if user == "root"))
 
     def accounts(self, login):
@@ -176,7 +181,7 @@ class MemorySql(Sql):
         host = self._matching_host(site, login)
         return Accounts(
             are_current=True,
-            root_hosts=tuple(sorted(host for user, host in self._backend.accounts(site) if user == "root")),
+            root_hosts=self._root_hosts(site, login),
             has_marker=site.cluster.database in self._backend.marked,
             has_local_user=(LOCAL_USER, host) in self._backend.local_accounts[site, login.pod.name],
         )
@@ -204,6 +209,7 @@ class MemorySql(Sql):
         outdated = sorted({old.lower() for old in previous_hosts} - {host.lower(), "localhost"})
         kept = [accounts.pop(("root", old)) for old in outdated if ("root", old) in accounts]
         accounts.setdefault(("root", host.lower()), kept[0] if kept else password.reveal())
+        self._backend.missed_root.discard(login.pod.name)
 
     def set_root_password(self, login, host, password):
         accounts = self._backend.accounts(self._log_in(login)[0])

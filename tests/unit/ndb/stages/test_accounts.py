@@ -184,6 +184,35 @@ def test_a_root_account_that_was_dropped_comes_back_and_is_no_empty_start():
     assert [event.reason for event in cluster.events] == ["RootRestored"]
 
 
+def test_a_cluster_is_up_to_date_only_once_every_server_has_root():
+    cluster = FakeNdbCluster()
+    cluster.backend.missed_root.add("db-mysqld-1")
+    cluster.apply(ndb_cluster(mysqlNode={"nodeCount": 2}))
+    cluster.settle(until=lambda: cluster.status and cluster.up_to_date)
+
+    assert cluster.backend.missed_root == set()
+
+
+def test_root_comes_back_on_the_one_server_that_lacks_it():
+    cluster = running()
+    cluster.backend.missed_root.add("db-mysqld-1")
+    cluster.run_for(660)
+
+    assert cluster.backend.missed_root == set()
+    assert [event.reason for event in cluster.events] == ["RootRestored"]
+
+
+def test_stored_accounts_are_not_changed_while_a_server_joins_but_one_that_never_does_stops_nothing():
+    cluster = running()
+    cluster.backend.marked.clear()
+    cluster.node.fail_readiness("default/db-mysqld-1")
+    cluster.run_for(20)
+    assert not cluster.backend.marked and len(reports(cluster)) == 1
+
+    cluster.run_for(30)
+    assert cluster.backend.marked
+
+
 def test_a_read_only_server_gets_a_warning_and_holds_nothing_up():
     cluster = FakeNdbCluster.made_by_upstream("minimal")
     cluster.backend.read_only.add(f"{cluster.name}-mysqld-0")
