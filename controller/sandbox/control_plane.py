@@ -62,6 +62,13 @@ class ControlPlane:
     def ca_file(self) -> Path:
         return self.credentials.ca_file
 
+    @property
+    def etcdctl(self) -> list[str]:
+        """The command, with the flags that connect it to this etcd."""
+        keys = self.credentials
+        access = [f"--endpoints={self._etcd_url}", f"--cacert={keys.ca_file}", f"--cert={keys.cert_file}"]
+        return [str(self._programs / "etcdctl"), *access, f"--key={keys.key_file}"]
+
     def start_etcd(self) -> None:
         peer_url = f"https://127.0.0.1:{self._peer_port.number}"
         tls = {
@@ -186,10 +193,8 @@ class ControlPlane:
                 return False
 
     def _etcdctl(self, *arguments: str, tolerate: str | None = None) -> str:
-        keys = self.credentials
-        access = [f"--endpoints={self._etcd_url}", f"--cacert={keys.ca_file}", f"--cert={keys.cert_file}"]
-        argv = [str(self._programs / "etcdctl"), *access, f"--key={keys.key_file}", "--command-timeout=60s"]
-        done = subprocess.run([*argv, *arguments], capture_output=True, text=True, env={}, check=False)
+        argv = [*self.etcdctl, "--command-timeout=60s", *arguments]
+        done = subprocess.run(argv, capture_output=True, text=True, env={}, check=False)
         if done.returncode and not (tolerate and tolerate in done.stderr):
             raise SandboxError(f"etcdctl {arguments[0]} failed: {done.stderr.strip()}")
         return done.stdout

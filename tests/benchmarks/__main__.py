@@ -19,6 +19,7 @@ from tests.benchmarks import (
     fleet,
     machine,
     neighbours,
+    paced,
     page,
     recording,
     sets,
@@ -39,6 +40,7 @@ _ON_SHARED_PODS = {
 _ON_THEIR_OWN = {
     "scale": sets.scale,
     "update": sets.update,
+    "paced": paced.paced,
     "workers": workers.workers,
     "fleet": fleet.fleet,
     "neighbours": neighbours.neighbours,

@@ -25,6 +25,10 @@ def milliseconds(value):
     return f"{number(value * 1000)} ms"
 
 
+def kilobytes(value):
+    return f"{number(value / 1000)} kB"
+
+
 def mebibytes(value):
     return f"{number(value)} MiB"
 

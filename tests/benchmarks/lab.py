@@ -19,6 +19,9 @@ from kubestage.cli.registry import all_crds
 
 ROOT = Path(__file__).resolve().parents[2]
 
+# Two renewals of the lease.
+_IDLE_SECONDS = 4
+
 _serial = itertools.count(1)
 
 
@@ -63,6 +66,12 @@ class Subject(Process):
             if now - before < 0.025 and not self._waits_for_a_core():
                 return now
             before = now
+
+    def idle_cores(self):
+        """The share of a core that it uses at rest."""
+        before = self.cpu_at_rest()
+        time.sleep(_IDLE_SECONDS)
+        return (self.cpu() - before) / _IDLE_SECONDS
 
     def _waits_for_a_core(self):
         try:

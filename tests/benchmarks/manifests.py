@@ -32,6 +32,12 @@ def set_of_pods(namespace, name, replicas):
     }
 
 
+def without_delays(max_unavailable):
+    """A CollaSet's update strategy."""
+    rolling = {"maxUnavailable": max_unavailable}
+    return {"operationDelaySeconds": 0, "minReadySeconds": 0, "rollingUpdate": rolling}
+
+
 def pod(owner, number):
     manifest = template(owner.name)
     reference = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": owner.name, "uid": owner.uid}

@@ -5,10 +5,9 @@ import socket
 import time
 from collections import defaultdict
 
-from controller.collaset.api.names import COLLA_SETS
-from informers import InformerFactory, Resource, Scope
-from tests.benchmarks import manifests
+from informers import Resource
 from tests.benchmarks.cells import seconds, times, verdict
+from tests.benchmarks.collasets import Sets
 from tests.benchmarks.lab import cluster, in_parallel, new_namespace, operator, require
 
 _WEBHOOKS = Resource(
@@ -18,53 +17,9 @@ _WEBHOOKS = Resource(
     "ValidatingWebhookConfiguration",
     namespaced=False,
 )
-_ALL_AT_ONCE = {"operationDelaySeconds": 0, "minReadySeconds": 0, "rollingUpdate": {"maxUnavailable": "100%"}}
 _SMALL, _SICK_SETS, _WEBHOOK_SECONDS = 3, 20, 10
 # Longer than a set's `min_interval`, so that a change is synced at once.
 _REST_SECONDS = 0.5
-
-
-class Sets:
-    """Changes CollaSets, and follows their status by watching."""
-
-    def __init__(self, sandbox):
-        self._client, self._tags = sandbox.client, itertools.count(2)
-        self._factory = InformerFactory(sandbox.cluster.transport)
-        self._informer = self._factory.informer(Scope(COLLA_SETS))
-
-    def __enter__(self):
-        self._factory.start()
-        return self
-
-    def __exit__(self, *exception):
-        self._factory.stop()
-
-    def create(self, namespace, name, size):
-        manifest = manifests.set_of_pods(namespace, name, size)
-        manifest["spec"]["updateStrategy"] = _ALL_AT_ONCE
-        return self._client.create(COLLA_SETS, manifest)
-
-    def scale(self, obj, size):
-        return self._client.patch(COLLA_SETS, obj.namespace, obj.name, {"spec": {"replicas": size}})
-
-    def update(self, obj):
-        template = manifests.template(obj.name, f"registry.example.com/shop/web:{next(self._tags)}")
-        return self._client.patch(COLLA_SETS, obj.namespace, obj.name, {"spec": {"template": template}})
-
-    def has_reached(self, obj, count="updatedAvailableReplicas"):
-        """Whether the status is that of this version of the set, and counts all its replicas."""
-        cached = self._informer.store.get(obj.key)
-        status = cached.derive(_status) if cached else {}
-        is_counted = status.get(count, 0) == obj.derive(_replicas) and not status.get("operatingReplicas")
-        return is_counted and status.get("observedGeneration", 0) >= obj.generation
-
-
-def _status(obj):
-    return obj.to_dict().get("status", {})
-
-
-def _replicas(obj):
-    return obj.to_dict()["spec"]["replicas"]
 
 
 def _time(ours, sets, change, *count):

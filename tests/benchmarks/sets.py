@@ -11,7 +11,6 @@ from tests.benchmarks.watchers.ours import REPLICA_SETS
 
 _MOST_REPLICAS = 10_000
 _NEW_IMAGE = "registry.example.com/shop/web:1.28.0"
-_ALL_AT_ONCE = {"operationDelaySeconds": 0, "minReadySeconds": 0, "rollingUpdate": {"maxUnavailable": "100%"}}
 
 
 def scale(plan):
@@ -90,7 +89,7 @@ def _update(sandbox, size, repeats, figures, label, *flags):
     with operator(sandbox, "--controllers=collaset", f"--watch-namespace={namespace}", *flags) as ours:
         empty = ours.memory()
         manifest = manifests.set_of_pods(namespace, "web", size)
-        manifest["spec"]["updateStrategy"] = _ALL_AT_ONCE
+        manifest["spec"]["updateStrategy"] = manifests.without_delays("100%")
         client.create(COLLA_SETS, manifest)
         ours.until("all pods are available", lambda: rolled_out(1), every=0.2)
         uids = {pod.uid for pod in client.list(PODS, namespace)}

@@ -10,8 +10,8 @@ from controller.kube.election.leaders import Lease
 from controller.kube.election.shard_table import shard_of, table_in
 from controller.kube.resources import LEASES
 from tests.benchmarks.cells import mebibytes, seconds, times, verdict
+from tests.benchmarks.collasets import Sets
 from tests.benchmarks.lab import cluster, in_parallel, new_namespace, operator, require
-from tests.benchmarks.neighbours import Sets
 
 _SHARDS, _PODS_A_SET = 64, 10
 _LEASE = "shared"

@@ -5,7 +5,7 @@ from statistics import median
 from rich.console import Console
 from rich.table import Table as RichTable
 
-from tests.benchmarks import backups, neighbours, shards
+from tests.benchmarks import backups, neighbours, paced, shards
 from tests.benchmarks.cells import (
     TARGET_COLUMNS,
     Table,
@@ -118,6 +118,7 @@ def targets(found):
         "latency": _latency,
         "scale": _scale,
         "update": _update,
+        "paced": paced.lines,
         "fleet": _fleet,
         "neighbours": neighbours.lines,
         "shards": shards.lines,
