@@ -11,6 +11,7 @@ from controller.collaset.api.spec import checked_or_none, deleting_fields
 from controller.collaset.batches import Writes, first_few
 from controller.collaset.operation_jobs import targets
 from controller.collaset.operation_jobs.spec import REPLACE, Detail, Job, JobSpec, JobStatus, Stored
+from controller.collaset.state.id_pool import Pool
 from controller.kube.jsondiff import round_trip
 from controller.kube.resources import PODS
 from controller.kube.times import epoch_seconds, timestamp
@@ -74,11 +75,22 @@ def _next_details(ctx: JobContext) -> list[Detail]:
     }
     details = [targets.started(detail, ctx.pods, now) if detail.name in due else detail for detail in details]
     return [
-        targets.advanced(detail, spec, ctx.object.uid, ctx.pods, now)
+        _unless_scaled_in(ctx, targets.advanced(detail, spec, ctx.object.uid, ctx.pods, now))
         if detail.progress == "Processing"
         else detail
         for detail in details
     ]
+
+
+def _unless_scaled_in(ctx: JobContext, detail: Detail) -> Detail:
+    ids = targets.awaited_ids(detail, ctx.spec, ctx.pods)
+    if not ids:
+        return detail
+    # The failure is final, and the cache may not have a young ID yet, so the server has the last word.
+    for source in (ctx.list, ctx.read_all):
+        if targets.is_any_kept(detail, ids, (obj.derive(Pool) for obj in source(names.RESOURCE_CONTEXTS))):
+            return detail
+    return targets.scaled_in(detail, ids, ctx.time)
 
 
 def record_progress(ctx: JobContext) -> StageResult:
@@ -231,6 +243,12 @@ def _jobs_of_pod(pod: Object, listers: Listers) -> Iterable[str]:
     return [job.key for job in jobs if names.REPLACE_FINALIZER in pod.finalizers or job.derive(_is_under_way)]
 
 
+def _jobs_of_pool(pool: Object, listers: Listers) -> Iterable[str]:
+    return [
+        job.key for job in listers[names.OPERATION_JOBS].list(pool.namespace) if job.derive(_is_under_way)
+    ]
+
+
 def _is_under_way(job: Object) -> bool:
     return "endTime" not in stored_status(job)
 
@@ -247,7 +265,10 @@ def job_controller() -> Controller[JobContext]:
         plan=preview,
         optional=True,
         min_interval=MIN_INTERVAL,
-        watches=[Watch(PODS, names.CONTROLLED, to=_jobs_of_pod)],
+        watches=[
+            Watch(PODS, names.CONTROLLED, to=_jobs_of_pod),
+            Watch(names.RESOURCE_CONTEXTS, to=_jobs_of_pool),
+        ],
         rules=[Rule(PODS, ("patch",)), Rule(names.OPERATION_JOBS, ("delete",))],
     )
 

@@ -1,14 +1,15 @@
 """The progress of a job's targets, and the marks that their pods should have. Pure functions."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
-from controller.collaset.api.pods import Pod
+from controller.collaset.api.pods import Pod, parse_number
 from controller.collaset.operation_jobs.spec import REPLACE, RESTART, Detail, Error, JobSpec, Progress
+from controller.collaset.state.id_pool import Pool
 from controller.kube.times import epoch_seconds, timestamp
 
 # Keys of `extraInfo`. Unlike new fields, they are also kept by Kuperator's CRD.
@@ -99,6 +100,26 @@ def advanced(detail: Detail, spec: JobSpec, job_uid: str, pods: Pods, now: float
         detail = replace(detail, extra_info={**detail.extra_info, RELEASED: "true"})
         error = Error("Timeout", f"it did not end within {spec.active_deadline_seconds} s")
     return failed(detail, error, now) if error else detail
+
+
+def awaited_ids(detail: Detail, spec: JobSpec, pods: Pods) -> list[int]:
+    """The IDs whose next pod could end the target. Empty while it has a pod to follow."""
+    if detail.progress != "Processing" or pods.origin(detail) or successor_of(detail, spec, pods):
+        return []
+    ids = (parse_number(detail.extra_info.get(key)) for key in (ID, NEW_ID))
+    return [each for each in ids if each is not None]
+
+
+def is_any_kept(detail: Detail, ids: Sequence[int], pools: Iterable[Pool]) -> bool:
+    """Whether the target's set will make a pod for any of these IDs."""
+    entries = (pool.entries(detail.extra_info.get(SET, "")).get(each) for pool in pools for each in ids)
+    return any(entry and not entry.scaling_in for entry in entries)
+
+
+def scaled_in(detail: Detail, ids: Sequence[int], now: float) -> Detail:
+    owner = detail.extra_info.get(SET)
+    message = f"CollaSet {owner} has scaled in or given up instance ID {ids[0]}, so no pod follows this one"
+    return failed(detail, Error("ScaledIn", message), now)
 
 
 def deadline(detail: Detail, spec: JobSpec) -> float:

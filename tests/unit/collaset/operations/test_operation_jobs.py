@@ -7,6 +7,7 @@ from controller.collaset.operation_jobs.definition import preview
 from controller.kube.resources import PODS
 from controller.kube.times import timestamp
 from controller.testing import Kubelet
+from informers import Forbidden
 from tests.support.collaset import manifests as m
 from tests.support.collaset.fake_cluster import running
 
@@ -138,6 +139,51 @@ def test_a_replacement_that_is_given_up_is_taken_back(ending):
     assert cluster.ids() == [0]
     assert_no_marks(cluster)
     assert (details(cluster)[0]["error"]["reason"] if cluster.get(JOBS, "job") else "deleted") == ending
+
+
+@pytest.mark.parametrize("action", ["Restart", "Replace"])
+@pytest.mark.parametrize("cause", ["scale-in", "deletion"])
+def test_a_target_whose_id_goes_away_fails_at_once_and_says_why(action, cause):
+    ready = set()
+    kubelet = Kubelet(ready=lambda pod: not ready or pod.uid in ready)
+    cluster = running(m.colla_set(1, m.SEQUENTIAL), kubelet=kubelet)
+    ready.update(cluster.uids())
+    start(cluster, action, "web-0")
+    assert status(cluster)["progress"] == "Processing"
+    if cause == "scale-in":
+        cluster.edit(m.replicas(0))
+    else:
+        cluster.delete(names.COLLA_SETS, "web")
+    cluster.run_for(120)
+    error = details(cluster)[0]["error"]
+    assert (status(cluster)["progress"], error["reason"], cluster.all_pods()) == ("Failed", "ScaledIn", [])
+    assert "CollaSet web has scaled in or given up instance ID 0" in error["message"]
+
+
+def test_a_scale_in_fails_only_the_target_that_it_removes():
+    cluster = running(m.colla_set(2, m.SEQUENTIAL))
+    cluster.apply(m.operation_job("Restart", "web-0", "web-1"))
+    cluster.run_for(1)
+    cluster.edit(m.replicas(1))
+    cluster.run_for(120)
+    assert [each["progress"] for each in details(cluster)] == ["Succeeded", "Failed"]
+    assert details(cluster)[1]["error"]["reason"] == "ScaledIn"
+    assert_no_marks(cluster)
+
+
+def test_a_target_waits_for_a_pod_that_its_set_cannot_make_yet():
+    def refuse_pods(request, obj):
+        if (request.verb, request.resource) == ("create", PODS):
+            raise Forbidden("not now", code=403)
+
+    cluster = running(m.colla_set(1, m.SEQUENTIAL))
+    cluster.api.admission.append(refuse_pods)
+    cluster.apply(m.operation_job("Restart", "web-0"))
+    cluster.run_for(120)
+    assert (status(cluster)["progress"], cluster.all_pods()) == ("Processing", [])
+    cluster.api.admission.remove(refuse_pods)
+    cluster.run_for(600)
+    assert status(cluster)["progress"] == "Succeeded"
 
 
 def test_a_new_pod_that_vanishes_is_followed_by_its_id():
