@@ -7,12 +7,13 @@ import pytest
 from controller.collaset import Settings, controllers
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
-from controller.kube.resources import NODES, PODS
+from controller.kube.resources import CUSTOM_RESOURCE_DEFINITIONS, NODES, PODS
 from controller.runtime.conditions import find_condition, stored_status
 from controller.sandbox.errors import SandboxError
 from controller.sandbox.users import username
 from deploy.generate import render
 from informers import Invalid
+from kubestage.cli.registry import all_crds
 from tests.support.chart import of_kind, rendered
 from tests.support.collaset import manifests as m
 from tests.support.runtime.wire_server import WireServer, answer
@@ -155,6 +156,25 @@ def test_an_operator_with_a_role_that_lacks_the_new_rights_does_all_else(
     assert web.change(m.cpu("200m"))[0].uid != before.uid
     eventually(lambda: 'cannot patch resource "pods/resize"' in kubectl("get", "events"))
     assert "The operation-job controller waits: operationjobs" in process.log()
+
+
+def test_without_the_job_crd_the_operator_says_so_runs_sets_and_takes_up_jobs_later(
+    client, kubectl, operator_process, apply, web
+):
+    crd = next(each for each in all_crds() if each["metadata"]["name"] == str(names.OPERATION_JOBS))
+    kubectl("delete", "crd", str(names.OPERATION_JOBS))
+    try:
+        process = operator_process("--controllers=collaset", "--no-leader-elect")
+        apply(m.colla_set(1, m.SEQUENTIAL, m.NO_WAITS))
+        (before,) = web.synced()
+        missing = f"The operation-job controller waits: the CRD {names.OPERATION_JOBS} is not installed"
+        eventually(lambda: missing in process.log())
+    finally:
+        client.create(CUSTOM_RESOURCE_DEFINITIONS, crd)
+        kubectl("wait", "--for=condition=Established", f"crd/{names.OPERATION_JOBS}")
+    eventually(lambda: "created" in apply(m.operation_job("Restart", "web-0"), check=False))
+    assert web.synced(names.OPERATION_JOBS, "job")[0].uid != before.uid
+    assert process.log().count(missing) == 1
 
 
 @contextlib.contextmanager
