@@ -23,6 +23,7 @@ from informers import ApiError, FakeLister, Selector
 from informers.selectors import InvalidSelector
 from informers.stored_json import decode_stored
 from informers.wire import Garbled, decode_change, decode_page, lines
+from tests.support.collaset import field_paths
 from tests.support.ndb import log_properties
 from tests.support.ndb.archived_logs import recorded
 from tests.support.ndb.generated_configs import is_accepted_by_simulator, spec_with
@@ -251,6 +252,11 @@ TARGETS = {
     "quota-refusals": Target(
         quota_refusals,
         [b"exceeded quota: q, requested: cpu=2,pods=1, used: cpu=3,pods=3, limited: cpu=3,pods=3"],
+    ),
+    "field-paths": Target(
+        field_paths.check_any_path,
+        [path.encode() for path in field_paths.KNOWN],
+        [*(token.encode() for token in field_paths.TOKENS), *_ODD_TEXT],
     ),
     "yaml": Target(
         yaml_properties.check_any_input,
