@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
+    from controller.kube.auth.overrides import Overrides
     from controller.kube.cluster import Cluster, PodAccessMode
 
 _OPTIONS = (
@@ -38,18 +39,16 @@ class Connection:
     pod_access: "PodAccessMode"
     strict_tls: bool
 
-    def open(self, *, qps: float | None = None, burst: int | None = None) -> "Cluster":
-        from controller.kube.cluster import connect
+    def open(
+        self, *, qps: float | None = None, burst: int | None = None, overrides: "Overrides | None" = None
+    ) -> "Cluster":
+        from controller.kube.auth.kubeconfig import load_config
+        from controller.kube.auth.overrides import NO_OVERRIDES
+        from controller.kube.cluster import Cluster
+        from controller.kube.http.transport import Transport
 
-        return connect(
-            self.kubeconfig,
-            context=self.context,
-            master=self.master,
-            pod_access=self.pod_access,
-            strict_tls=self.strict_tls,
-            qps=qps,
-            burst=burst,
-        )
+        config = load_config(self.kubeconfig, self.context, self.master, overrides=overrides or NO_OVERRIDES)
+        return Cluster(Transport(config, qps=qps, burst=burst, strict_tls=self.strict_tls), self.pod_access)
 
 
 def connection_options(command: Callable[..., Any]) -> Callable[..., Any]:

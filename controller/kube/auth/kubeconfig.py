@@ -24,6 +24,7 @@ from controller.kube.auth.kubeconfig_files import (
     NoCurrentContext,
     UserEntry,
 )
+from controller.kube.auth.overrides import NO_OVERRIDES, Overrides
 from controller.kube.auth.user_credentials import authorization, basic, certificates, impersonation
 
 SANDBOX_EXTENSION = "kubestage.io/sandbox"
@@ -35,12 +36,18 @@ def load_config(
     context: str | None = None,
     master: str | None = None,
     environ: Mapping[str, str] = os.environ,
+    *,
+    overrides: Overrides = NO_OVERRIDES,
 ) -> ClusterConfig:
     """Loads the cluster's config. `master` replaces the server's address; alone, it needs no credentials."""
     master = _server_url(master, "https") if master else None
     named = [kubeconfig] if kubeconfig else environ.get("KUBECONFIG", "").split(os.pathsep)
     listed = [Path(os.path.expanduser(part)) for part in named if part]  # noqa: PTH111 (never raises)
     paths = listed or [Path(environ.get("HOME") or os.path.expanduser("~"), ".kube", "config")]  # noqa: PTH111
+    if overrides != NO_OVERRIDES:
+        # Never the pod's own account, to which a flag such as --as would not apply.
+        files = paths if kubeconfig else _existing(paths, required=not master)
+        return _Kubeconfig(files, context, master, overrides).config()
     try:
         return _Kubeconfig(paths if kubeconfig else _existing(paths), context, master).config()
     except NoCurrentContext:
@@ -55,8 +62,9 @@ def load_config(
     return replace(config, credentials=anonymous) if _is_remote_http(_address(master)) else config
 
 
-def _existing(paths: Sequence[Path]) -> list[Path]:
-    if found := [path for path in paths if os.path.exists(path)]:  # noqa: PTH110 (never raises)
+def _existing(paths: Sequence[Path], *, required: bool = True) -> list[Path]:
+    found = [path for path in paths if os.path.exists(path)]  # noqa: PTH110 (never raises)
+    if found or not required:
         return found
     raise NoCurrentContext(
         f"no kubeconfig at {', '.join(map(str, paths))}: pass --kubeconfig or set KUBECONFIG "
@@ -83,10 +91,20 @@ def _is_remote_http(address: Address) -> bool:
 class _Kubeconfig:
     """One context, pinned at the start: `kubectl config use-context` does not move a running process."""
 
-    def __init__(self, paths: Sequence[Path], context: str | None, master: str | None) -> None:
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        context: str | None,
+        master: str | None,
+        overrides: Overrides = NO_OVERRIDES,
+    ) -> None:
         self._files = KubeconfigFiles(paths)
-        self._first = first = self._files.context(context)
+        self._overrides = overrides
+        self._needs_context = overrides == NO_OVERRIDES or not (master or overrides.cluster)
+        self._first = first = self._context(context)
         self._where = f"the context {first.name!r} in {self._files.origin}"
+        if overrides != NO_OVERRIDES:
+            self._where = f"{self._where} with the flags given" if first.name else "the command line"
         if first.cluster is None and not master:
             raise ConfigError(f"{self._where} names the cluster {first.cluster_name!r}, which is missing")
         self._cluster = cluster = first.cluster or ClusterEntry()
@@ -116,6 +134,12 @@ class _Kubeconfig:
             proxy=self._cluster.proxy_url or None,
         )
 
+    def _context(self, name: str | None) -> Context:
+        flags = self._overrides
+        return flags.applied_to(
+            self._files.context(name, cluster=flags.cluster, user=flags.user, required=self._needs_context)
+        )
+
     def _user_of(self, context: Context) -> UserEntry:
         # Plain HTTP, as to `kubectl proxy`, needs no user.
         if context.user is None and context.user_name and self._address.scheme == "https":
@@ -123,7 +147,7 @@ class _Kubeconfig:
         return context.user or UserEntry()
 
     def _identity(self, refused: bool) -> Identity:
-        context = self._files.context(self._first.name)
+        context = self._context(self._first.name)
         cluster, user = context.cluster or ClusterEntry(), self._user_of(context)
         if (context.name, cluster.server) != (self._first.name, self._cluster.server):
             raise ConfigError(f"the context {context.name!r} now names another server; restart to use it")

@@ -116,26 +116,37 @@ class KubeconfigFiles:
         self._paths = list(dict.fromkeys(path.absolute() for path in paths))
         self._piped: dict[Path, bytes] = {}
 
-    def context(self, name: str | None) -> Context:
-        """The named context, or else the current one."""
+    def context(
+        self, name: str | None, *, cluster: str = "", user: str = "", required: bool = True
+    ) -> Context:
+        """The named context, or else the current one. `cluster` and `user` name entries in place of its own.
+
+        Unless one is `required`, files that choose no context give an empty one.
+        """
         budget = Budget("kubeconfigs", _MAX_MEBIBYTES)
         files = {path: self._parse(path, budget) for path in self._paths}
         name = name or next((file.current_context for file in files.values() if file.current_context), "")
         context = _entry(files, "context", name, _ContextEntry)
+        if context is None and not (name or required):
+            context = _ContextEntry()
         if context is None:
             names = {entry.name for file in files.values() for entry in file.entries("context")}
             known = ", ".join(map(repr, sorted(names))) or "none"
             if name:
                 raise ConfigError(f"{self.origin} has no context {name!r} (it has: {known})")
             raise NoCurrentContext(f"{self.origin} has no current context: pass --context (it has: {known})")
-        return Context(
+        found = Context(
             name,
             context.namespace or "default",
-            context.cluster,
-            _entry(files, "cluster", context.cluster, ClusterEntry),
-            context.user,
-            _entry(files, "user", context.user, UserEntry),
+            cluster or context.cluster,
+            _entry(files, "cluster", cluster or context.cluster, ClusterEntry),
+            user or context.user,
+            _entry(files, "user", user or context.user, UserEntry),
         )
+        for kind, wanted, entry in (("cluster", cluster, found.cluster), ("user", user, found.user)):
+            if wanted and entry is None:
+                raise ConfigError(f"{self.origin} has no {kind} {wanted!r}")
+        return found
 
     def _parse(self, path: Path, budget: Budget) -> _File:
         origin = f"the kubeconfig {path}"

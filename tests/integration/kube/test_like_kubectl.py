@@ -12,11 +12,13 @@ from urllib.parse import unquote
 import pytest
 
 from controller.kube.auth.credentials import ConfigError
+from controller.kube.auth.overrides import Overrides
 from controller.kube.client import Request
 from controller.kube.cluster import connect
 from controller.kube.resources import PODS
 from controller.sandbox.servers import DEFAULT_KUBERNETES, kubernetes_prefix
 from informers import ApiError
+from kubestage.cli.connection import Connection
 from kubestage.cli.errors import explain
 from kubestage.cli.plan.files import ManifestError, read_documents
 from tests.support.runtime.kubeconfig_shapes import ACCEPTED, REFUSED, TOLERATED, UNSUPPORTED
@@ -55,9 +57,18 @@ def outcomes(site, monkeypatch):
     return run
 
 
+def open_cluster(site):
+    if not site.overrides:
+        return connect(**site.flags)
+    chosen = dict.fromkeys(("kubeconfig", "context", "master")) | site.flags
+    return Connection(**chosen, pod_access="auto", strict_tls=False).open(
+        overrides=Overrides(**site.overrides)
+    )
+
+
 def ask_ourselves(site):
     try:
-        with connect(**site.flags) as cluster:
+        with open_cluster(site) as cluster:
             cluster.transport.send(Request("get", PODS, cluster.config.namespace, "web"))
     except (ConfigError, ApiError) as error:
         assert not any(server.seen for server in site.servers)
@@ -67,6 +78,9 @@ def ask_ourselves(site):
 
 def ask_kubectl(site):
     flags = [f"--{name.replace('master', 'server')}={value}" for name, value in site.flags.items()]
+    for name, value in site.overrides.items():
+        flag = {"as_user": "as", "as_groups": "as-group"}.get(name, name.replace("_", "-"))
+        flags += [f"--{flag}={each}" for each in (value if isinstance(value, tuple) else (value,))]
     done = kubectl(site, *flags, "get", "pod", "web", "--output=name")
     return done.stderr if done.returncode else take_what_was_seen(site)
 
@@ -137,6 +151,13 @@ def test_what_only_we_accept_means_what_it_seems_to(outcomes, name):
     ours, kubectls = outcomes(shape)
     assert isinstance(kubectls, str), "kubectl accepted it"
     assert ours["authorization"] == (token and f"Bearer {token}")
+
+
+def test_a_token_on_the_command_line_wins_over_a_token_file(site):
+    """kubectl 1.34 sends the file's token, and so acts as another user than the one asked for."""
+    site.file(".kube/config", site.user(tokenFile=site.file("token", SECRET)))
+    site.overrides["token"] = "other"
+    assert ask_ourselves(site)["authorization"] == "Bearer other"
 
 
 SPECS = {

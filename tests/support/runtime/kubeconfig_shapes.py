@@ -54,6 +54,11 @@ def flags(site, text, **chosen):
     return text
 
 
+def overridden(site, text, **fields):
+    site.overrides |= fields
+    return text
+
+
 def jwt(expires):
     parts = ({"alg": "none"}, {"exp": expires}, SECRET)
     return ".".join(
@@ -326,6 +331,40 @@ ACCEPTED = {
     "--master without the cluster": lambda s: flags(
         s, "current-context: one\ncontexts: [{name: one, context: {cluster: gone}}]", master=s.serve()
     ),
+    "--user": lambda s: overridden(s, s.split(s.config(), s.config({"token": "b"}, name="two")), user="two"),
+    "--cluster": lambda s: overridden(
+        s, s.split(s.config(server=s.serve()), s.config(name="two")), cluster="two"
+    ),
+    "--cluster and --user without a context": lambda s: overridden(
+        s, without(s, "current-context", "contexts"), cluster="one", user="one"
+    ),
+    "--token": lambda s: overridden(s, s.config(), token="other"),
+    "--token and a plugin": lambda s: overridden(s, s.config(s.plugin()), token="other"),
+    "--username": lambda s: overridden(s, s.config({}), **BASIC),
+    "--as": lambda s: overridden(s, s.config(), as_user="bob", as_uid="7", as_groups=("a", "b")),
+    "--as over the file's": lambda s: overridden(
+        s, s.user(token=SECRET, as_="eve", as_groups=["c"]), as_user="bob"
+    ),
+    "--as-group over the file's": lambda s: overridden(
+        s, s.user(token=SECRET, as_="eve", as_groups=["c"]), as_groups=("a",)
+    ),
+    "--client-certificate": lambda s: overridden(
+        s, s.config({}), client_certificate=s.file("c", s.ada.pem), client_key=s.file("k", s.ada.key)
+    ),
+    "--certificate-authority": lambda s: overridden(
+        s,
+        s.config(certificate_authority_data=b64(certify("other", authority=True).pem)),
+        certificate_authority=s.file("ca", s.ca.pem),
+    ),
+    "--insecure-skip-tls-verify": lambda s: overridden(
+        s, s.config(server=s.serve(certify("stranger"))), insecure_skip_tls_verify=True
+    ),
+    "--tls-server-name": lambda s: overridden(
+        s, s.config(server=s.serve(certify("server", s.ca, host="api.test"))), tls_server_name="api.test"
+    ),
+    "flags without a file": lambda s: overridden(
+        s, flags(s, None, master=s.url), token=SECRET, certificate_authority=s.file("ca", s.ca.pem)
+    ),
     # The server and its certificate.
     "a final slash": lambda s: s.config(server=f"{s.url}/prefix/"),
     "a query in the address": lambda s: s.config(server=f"{s.url}/prefix?a=b#c"),
@@ -398,6 +437,9 @@ ACCEPTED = {
 
 #: Each with what our message must say.
 REFUSED = {
+    "a missing --user": (lambda s: overridden(s, s.config(), user="two"), "has no user 'two'"),
+    "a missing --cluster": (lambda s: overridden(s, s.config(), cluster="two"), "has no cluster 'two'"),
+    "--as-group alone": (lambda s: overridden(s, s.config(), as_groups=("a",)), "names no user"),
     "an empty file": (lambda s: "", "no current context"),
     "no current context": (lambda s: without(s, "current-context"), "no current context.*it has: 'one'"),
     "an unknown context": (lambda s: flags(s, s.config(), context="two"), "no context 'two'"),

@@ -100,6 +100,8 @@ class Site(ExitStack):
         self.servers, self.proxied = [], []
         #: Variables, and the flags `kubeconfig`, `context` and `master`, for both clients.
         self.environ, self.flags = {}, {}
+        #: The flags that replace parts of the context, as fields of `Overrides`.
+        self.overrides = {}
         self.url = self.serve(certify("server", self.ca, host="127.0.0.1"))
 
     def serve(self, certificate=None, *chain):
