@@ -8,6 +8,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+from informers import Forbidden
 from kubestage.main import kubestage
 from tests.support.collaset import manifests as m
 from tests.support.collaset.fake_cluster import running
@@ -17,13 +18,14 @@ WEB = "collaset.apps.kusionstack.io/web"
 
 
 @pytest.fixture
-def rollout(monkeypatch):
+def rollout(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))  # all of this works without kubectl
     monkeypatch.setattr("kubestage.cli.rollout.command.configure_logs", lambda level: None)
 
     def run(cluster, words, *, code=0, input=None, settle=True):
         connected = SimpleNamespace(client=cluster.client, config=SimpleNamespace(namespace="default"))
         monkeypatch.setattr(
-            "kubestage.cli.connection.Connection.open", lambda _: contextlib.nullcontext(connected)
+            "kubestage.cli.connection.Connection.open", lambda _, overrides: contextlib.nullcontext(connected)
         )
         clock = SimpleNamespace(sleep=cluster.run_for, monotonic=cluster.clock.monotonic)
         monkeypatch.setattr("kubestage.cli.rollout.waiting.time", clock)
@@ -148,6 +150,65 @@ def test_one_set_that_fails_does_not_stop_the_others(rollout):
     assert cluster.spec()["paused"] is True
 
 
+def test_a_set_that_the_server_refuses_does_not_stop_the_others(rollout):
+    def refuse(request, obj):
+        if request.name == "api" and request.resource.kind == "CollaSet":
+            raise Forbidden("not this one", code=403)
+
+    cluster = running(m.colla_set(0, name="api"), m.colla_set(0))
+    cluster.api.admission.append(refuse)
+    assert "not this one" in rollout(cluster, "pause collasets", code=1, settle=False)
+    assert cluster.spec()["paused"] is True
+
+
+def test_labels_that_match_nothing_are_reported_and_are_no_failure(rollout):
+    cluster = running(m.colla_set(0))
+    assert rollout(cluster, "status collaset -l a=b") == "No resources found in default namespace.\n"
+
+
+def test_labels_choose_among_the_manifests(rollout):
+    sets = [m.colla_set(0, name="api"), m.colla_set(0)]
+    sets[1]["metadata"]["labels"] = {"tier": "front"}
+    cluster = running(*sets)
+    assert rollout(cluster, "pause -f - -l tier=front", input=yaml.safe_dump_all(sets)) == f"{WEB} paused\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("pause --dry-run collaset/web", f"{WEB} paused (dry run)"),
+        ("pause collaset web --dry-run=true", f"{WEB} paused (dry run)"),
+        ("pause collaset/web --dry-run=false", f"{WEB} paused"),
+        ("-n default --field-manager resume pause -o=name cls/web", WEB),
+        ("pause -n=default -R=false --show-managed-fields=True -v=4 -- cls web", f"{WEB} paused"),
+        ("pause collasets.v1alpha1.apps.kusionstack.io/web --request-timeout=5s", f"{WEB} paused"),
+    ],
+)
+def test_flags_are_spelt_as_for_kubectl(rollout, words, said):
+    cluster = running(m.colla_set(0))
+    assert rollout(cluster, words) == f"{said}\n"
+    assert cluster.spec().get("paused", False) is ("dry run" not in said)
+
+
+@pytest.mark.parametrize("words", ["undo", "undo --to-revision=2", "pause"])
+def test_a_client_dry_run_prints_the_spec_that_the_server_would_store(rollout, words):
+    cluster = running(m.colla_set(0))
+    cluster.change(m.image("v2"), m.DATA, m.env("fast"))
+    before = cluster.spec()
+    ours, servers = (
+        json.loads(rollout(cluster, f"{words} collaset/web -o json --dry-run={mode}"))["spec"]
+        for mode in ("client", "server")
+    )
+    assert (ours, cluster.spec()) == (servers, before)
+
+
+def test_several_sets_are_printed_as_several_yaml_documents(rollout):
+    cluster = running(m.colla_set(0, name="api"), m.colla_set(0))
+    printed = yaml.safe_load_all(rollout(cluster, "pause collasets -o yaml"))
+    assert [each["metadata"]["name"] for each in printed] == ["api", "web"]
+    assert len([*yaml.safe_load_all(rollout(cluster, "history collasets --revision=1"))]) == 2
+
+
 @pytest.mark.parametrize(
     ("spec", "words", "phrase"),
     [
@@ -155,7 +216,20 @@ def test_one_set_that_fails_does_not_stop_the_others(rollout):
         ({}, "status deployment/web", "kubectl's"),
         ({}, "status collaset/", "collaset/NAME"),
         ({}, "status collaset/api", "no CollaSet 'api'"),
-        ({}, "status collaset -l a=b", "no CollaSet found"),
+        ({}, "status -k . -R", "-k cannot be used"),
+        ({}, "status -k . collaset/web", "name the sets"),
+        ({}, "status collaset/web --watch=maybe", "true or false"),
+        ({}, "status collaset/web --timeout=-1s", "not a duration"),
+        ({}, "--bogus status collaset/web", "--bogus"),
+        ({}, "pause collaset/web --dry-run=maybe", "'maybe' is not one of"),
+        ({}, "pause collaset/web -o wide", "not one of name, yaml"),
+        ({}, "pause collaset/web -o json=x", "not one of name, yaml"),
+        ({}, "pause collaset/web -o jsonpath", "needs a template"),
+        ({}, "pause collaset/web -o jsonpath=a --template=b", "either"),
+        ({}, "pause collaset/web -o jsonpath-file=/no/such", "cannot read the template"),
+        ({}, "pause collaset/web -o templatefile=/dev/zero", "is over 127 KiB"),
+        ({}, "pause collaset/web -o jsonpath={.kind}", "needs kubectl, which is not on PATH"),
+        ({}, "pause -k .", "-k needs kubectl"),
         ({}, "status collaset -l (", "-l: "),
         ({}, "status collaset/web --timeout=soon", "not a duration"),
         ({}, "history collaset/web --revision=9", "no revision 9"),

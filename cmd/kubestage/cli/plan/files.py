@@ -23,8 +23,12 @@ class Document(NamedTuple):
     manifest: Manifest
 
 
+def manifest_budget() -> Budget:
+    return Budget("manifests", _MAX_MEBIBYTES)
+
+
 def read_documents(sources: Iterable[str], *, recursive: bool = False) -> list[Document]:
-    budget = Budget("manifests", _MAX_MEBIBYTES)
+    budget = manifest_budget()
     found = [
         document
         for source in sources

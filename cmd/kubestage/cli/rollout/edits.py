@@ -1,5 +1,6 @@
 """The patch for each command that changes a set, or the reason for which it is refused."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -10,9 +11,10 @@ from controller.collaset.api.canary import ALL_STEPS
 from controller.collaset.decide.canary.steps import steps_of
 from controller.collaset.templates.revisions import Revision
 from controller.kube.client import Patch
+from controller.kube.jsondiff import patched
 from controller.kube.times import micro_time
 from controller.runtime.conditions import stored_status
-from informers import Object
+from informers import Manifest, Object
 from kubestage.cli.rollout.stored import History, progress_of, title, valid_spec
 
 _RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
@@ -23,6 +25,18 @@ class Edit(NamedTuple):
     patch: Patch
     #: What to print after the set's name.
     done: str
+
+
+def result_of(stored: Manifest, patch: Patch) -> Manifest:
+    """The set with an edit's patch applied, without what the server would add."""
+    result: Manifest = patched(stored, patch if isinstance(patch, Mapping) else {})
+    for operation in () if isinstance(patch, Mapping) else patch:
+        # The JSON patch of `undo` only sets or removes whole fields of the spec.
+        field = operation["path"].removeprefix("/spec/")
+        result["spec"] = {key: value for key, value in result["spec"].items() if key != field}
+        if operation["op"] == "add":
+            result["spec"][field] = operation["value"]
+    return result
 
 
 def undo(obj: Object, history: History, number: int) -> Edit:
