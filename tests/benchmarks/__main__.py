@@ -38,6 +38,7 @@ _ON_SHARED_PODS = {
     "tenfold": recording.tenfold,
 }
 _ON_THEIR_OWN = {
+    "small": caching.small,
     "scale": sets.scale,
     "update": sets.update,
     "paced": paced.paced,
@@ -75,7 +76,7 @@ def main(rows, scale, repeats, results, long, stored, rewrite):
     if failed:
         raise click.ClickException(f"Unfinished: {', '.join(failed)}")
     if rewrite:
-        if missing := [row for row in ROWS if row not in (*found, "tenfold")]:
+        if missing := [row for row in ROWS if row not in (*found, "tenfold", "backup")]:
             raise click.ClickException(f"The docs need every row. Not measured yet: {', '.join(missing)}")
         page.rewrite(found)
 

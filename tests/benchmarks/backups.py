@@ -200,6 +200,9 @@ def lines(f):
     ):
         met = verdict(ours <= 1.25 * other)
         yield work, seconds(ours), f"{peer}: {seconds(other)}", times(ours, other), "1.25x", met
+    work = f"The same, less the {seconds(f['empty cluster'])} that an empty cluster takes"
+    ours, other = f["restored cluster"] - f["empty cluster"], f["copy down"] + f["bare restore"]
+    yield work, seconds(ours), f"a copy and `ndb_restore`: {seconds(other)}", times(ours, other), "", ""
     large, small = f["large memory"], f["small memory"]
     other = f"{f['small bytes'] / 1e6:.0f} MB: {mebibytes(small)}"
     met = verdict(large <= 1.25 * small)

@@ -7,8 +7,8 @@ from collections import defaultdict
 from contextlib import ExitStack
 from statistics import median
 
-from tests.benchmarks.lab import in_parallel, replica_set_controller, require, watcher
-from tests.benchmarks.population import SET_COUNT
+from tests.benchmarks.lab import cluster, in_parallel, replica_set_controller, require, watcher
+from tests.benchmarks.population import SET_COUNT, SmallPopulation
 from tests.benchmarks.watchers.ours import REPLICA_SETS
 
 _PYTHON_PEERS = {"kopf": "with_kopf", "official": "official"}
@@ -18,8 +18,18 @@ _WRITE_PAUSE = 0.005
 
 
 def cache(population, plan):
+    peers = dict.fromkeys(_PYTHON_PEERS, _fill_peer)
+    return _compare(population, plan, {"ours": _fill_ours, "go": _fill_go, **peers})
+
+
+def small(plan):
+    with cluster() as sandbox:
+        population = SmallPopulation(sandbox, plan.size(10_000, multiple_of=SET_COUNT))
+        return _compare(population, plan, {"ours": _fill_ours, "go": _fill_go})
+
+
+def _compare(population, plan, fills):
     """What each program has used once it is at rest, less the same with no pods."""
-    fills = {"ours": _fill_ours, "go": _fill_go} | dict.fromkeys(_PYTHON_PEERS, _fill_peer)
     runs = dict.fromkeys(fills, plan.repeats) | {"kopf": 1}  # by far the slowest
     empty = {name: [fill(population, name) for _ in range(runs[name])] for name, fill in fills.items()}
     population.seed()

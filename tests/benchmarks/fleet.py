@@ -2,11 +2,13 @@
 
 import time
 from collections import Counter
+from contextlib import ExitStack
 
 from controller.kube.resources import SERVICE_ACCOUNTS, STATEFUL_SETS
 from controller.ndb.api.names import NDB_CLUSTERS
 from informers import InformerFactory, Scope
 from tests.benchmarks import manifests
+from tests.benchmarks.copies import memory_of_copies
 from tests.benchmarks.lab import cluster, in_parallel, new_namespace, operator, require
 
 # Long enough for two checks of each cluster's health.
@@ -90,10 +92,13 @@ def fleet(plan):
     with (
         cluster(scheduler=True, kubelet=True, controllers=None, audit=True) as sandbox,
         sandbox.ndb.sharing_mysql(),
-        operator(sandbox, "--controllers=ndb") as ours,
     ):
+        # What the further managers take with nothing to look after: a real fleet needs only one.
+        one_empty, all_empty = memory_of_copies(sandbox, 0)
         factory = InformerFactory(sandbox.cluster.transport)
-        try:
+        with ExitStack() as stack:
+            ours = stack.enter_context(operator(sandbox, "--controllers=ndb"))
+            stack.callback(factory.stop)
             clusters = Fleet(sandbox, ours, factory)
             figures["empty memory"] = ours.memory()
             clusters.grow(1)
@@ -102,8 +107,9 @@ def fleet(plan):
             if plan.long:
                 tenfold = _grow_and_rest(clusters, 10 * batch, 10 * large, rest, additions)
                 figures |= {f"tenfold {name}": value for name, value in tenfold.items()}
-        finally:
-            factory.stop()
+        if not plan.long:
+            figures["one copy memory"], memory = memory_of_copies(sandbox, large)
+            figures["copies memory"] = memory - (all_empty - one_empty)
     return figures
 
 

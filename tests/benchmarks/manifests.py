@@ -20,6 +20,11 @@ def template(app, image="registry.example.com/shop/web:1.27.0"):
     }
 
 
+def small_template(app):
+    container = {"name": "web", "image": "registry.example.com/shop/web:1.27.0"}
+    return {"metadata": {"labels": {"app": app}}, "spec": {"containers": [container]}}
+
+
 def set_of_pods(namespace, name, replicas):
     """A ReplicaSet or a CollaSet."""
     return {
@@ -39,15 +44,23 @@ def without_delays(max_unavailable):
 
 
 def pod(owner, number):
-    manifest = template(owner.name)
+    manifest = _owned(template(owner.name), owner, number)
+    manifest["metadata"]["annotations"] = {"prometheus.io/scrape": "true", "prometheus.io/port": "8080"}
+    manifest["spec"]["nodeName"] = f"node-{number % 100}"
+    return manifest
+
+
+def small_pod(owner, number):
+    return _owned(small_template(owner.name), owner, number)
+
+
+def _owned(manifest, owner, number):
     reference = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": owner.name, "uid": owner.uid}
     manifest["metadata"] |= {
         "namespace": owner.namespace,
         "name": f"{owner.name}-{number:06}",
-        "annotations": {"prometheus.io/scrape": "true", "prometheus.io/port": "8080"},
         "ownerReferences": [{**reference, "controller": True, "blockOwnerDeletion": True}],
     }
-    manifest["spec"]["nodeName"] = f"node-{number % 100}"
     return manifest
 
 

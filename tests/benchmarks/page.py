@@ -9,17 +9,22 @@ from tests.benchmarks.cells import TARGET_COLUMNS, mebibytes, number, seconds
 from tests.benchmarks.lab import ROOT
 
 _PAGES = (ROOT / "docs" / "performance.md", ROOT / "README.md")
-_BLOCK = re.compile(r"(<!-- bench:(\w+) -->\n).*?(<!-- bench:end -->)", re.DOTALL)
+_BLOCK = re.compile(r"(<!-- bench:(\w+) -->\n)(.*?)(<!-- bench:end -->)", re.DOTALL)
 
 
 def rewrite(records):
     found = {row: tables.medians(record) for row, record in records.items()}
-    blocks = {build.__name__: markdown(build(found)) for build in tables.TABLES}
+    blocks = {build.__name__: markdown(table) for build in tables.TABLES if (table := build(found)).lines}
     for name, text in (("headline", _headline(found)), ("machine", _machine(records))):
         blocks[name] = textwrap.fill(text, 118, break_on_hyphens=False) + "\n"
     for page in _PAGES:
-        page.write_text(_BLOCK.sub(lambda match: match[1] + blocks[match[2]] + match[3], page.read_text()))
+        page.write_text(filled(page.read_text(), blocks))
     (ROOT / "docs" / "performance.svg").write_text(chart.draw(found))
+
+
+def filled(text, blocks):
+    """A block with no new figures keeps its old ones."""
+    return _BLOCK.sub(lambda match: match[1] + blocks.get(match[2], match[3]) + match[4], text)
 
 
 def markdown(table):

@@ -51,3 +51,10 @@ class Population:
             Request("patch", PODS, pod.namespace, pod.name, "status", patch, "merge", manager)
         )
         return pod.identity()
+
+
+class SmallPopulation(Population):
+    """Pods that have only a container's name and image, and are pending. A cache's overhead weighs most here."""
+
+    def _add_pod(self, number):
+        return self.client.create(PODS, manifests.small_pod(self.sets[number % SET_COUNT], number)).identity()

@@ -20,6 +20,7 @@ from tests.benchmarks.cells import (
 from tests.benchmarks.growth import tenfold
 from tests.benchmarks.workers import COUNTS
 
+_COMPARISON = ("Work", "kubestage", "Compared with", "Ratio", *TARGET_COLUMNS)
 NAMES = {
     "ours": "kubestage",
     "go": "kube-controller-manager",
@@ -44,8 +45,13 @@ def _cache(f):
     work = f"Fill a cache with {f['pods']:,} pods of {f['pod_bytes'] / 1000:.1f} kB"
     yield _beside(f"{work}: CPU added", f, "cpu", "go", seconds, 1)
     yield from (_beside("", f, "cpu", peer, seconds, 0.1) for peer in ("kopf", "official"))
-    yield _beside("The same: memory added", f, "memory", "go", mebibytes, 0.4)
+    yield _beside("The same: memory added", f, "memory", "go", mebibytes, 0.25)
     yield from (_beside("", f, "memory", peer, mebibytes) for peer in ("kopf", "official"))
+
+
+def _small(f):
+    work = f"Fill a cache with {f['pods']:,} small pods of {f['pod_bytes'] / 1000:.1f} kB"
+    yield _beside(f"{work}: memory added", f, "memory", "go", mebibytes, 0.25)
 
 
 def _events(f):
@@ -69,9 +75,12 @@ def _latency(f):
 
 def _scale(f):
     yield _beside(
-        f"A set from 0 to {f['pods']:,} pods: until its status says so", f, "seconds", "go", seconds, 1.5
+        f"A set from 0 to {f['pods']:,} pods: until its status says so", f, "seconds", "go", seconds, 1.25
     )
     yield _beside("The same: CPU", f, "cpu", "go", seconds)
+    if "ours crowded seconds" in f:
+        work = f"The same beside {10 * f['pods']:,} pods of another set: until its status says so"
+        yield _beside(work, f, "crowded seconds", "go", seconds, 1.25)
 
 
 def _update(f):
@@ -103,6 +112,14 @@ def _fleet(f):
     memory = f["large memory"]
     yield "The same: memory in all", mebibytes(memory), "", "", "130 MiB", verdict(memory <= 130)
     yield "The same: CPU", of_a_core(f["rest cores"]), "", "", "", ""
+    if memory := f.get("tenfold large memory"):
+        work = f"{10 * f['large']:,} NdbClusters at rest: memory in all"
+        yield work, mebibytes(memory), "", "", "240 MiB", verdict(memory <= 240)
+    elif memory := f.get("copies memory"):
+        work = (
+            f"{10 * f['large']:,} NdbClusters at rest, as ten copies of those in one process: memory in all"
+        )
+        yield work, mebibytes(memory), "", "", "240 MiB", verdict(memory <= 240)
     many, one = f["add to many"], f["add to one"]
     work, other = (
         "Add a SQL server to one of them: until its StatefulSet changes",
@@ -114,6 +131,7 @@ def _fleet(f):
 def targets(found):
     rows = {
         "cache": _cache,
+        "small": _small,
         "events": _events,
         "latency": _latency,
         "scale": _scale,
@@ -122,10 +140,14 @@ def targets(found):
         "fleet": _fleet,
         "neighbours": neighbours.lines,
         "shards": shards.lines,
-        "backup": backups.lines,
     }
     lines = [line for row, lines_of in rows.items() if row in found for line in lines_of(found[row])]
-    return Table("Results", ("Work", "kubestage", "Compared with", "Ratio", *TARGET_COLUMNS), lines)
+    return Table("Results", _COMPARISON, lines)
+
+
+def backup(found):
+    lines = list(backups.lines(found["backup"])) if "backup" in found else []
+    return Table("Backup and restore", _COMPARISON, lines)
 
 
 def workers(found):
@@ -183,7 +205,7 @@ def sizing(found):
     return Table("Sizing", ("For", "Memory"), lines)
 
 
-TABLES = (targets, tenfold, workers, journal, sizing)
+TABLES = (targets, backup, tenfold, workers, journal, sizing)
 
 
 def show(records):

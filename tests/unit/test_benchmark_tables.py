@@ -1,3 +1,5 @@
+from collections import defaultdict
+
 from tests.benchmarks import page, tables
 
 
@@ -8,8 +10,8 @@ def verdicts(row, **figures):
 
 def test_a_target_is_judged_by_medians_and_a_miss_is_shown():
     cpu = {"pods": 10, "ours cpu": 1, "go cpu": 1, "go seconds": [2, 2, 50]}
-    assert verdicts("scale", **cpu, **{"ours seconds": [1, 3, 90]}) == ["yes", ""]
-    assert verdicts("scale", **cpu, **{"ours seconds": [1, 3.1, 4]}) == ["**no**", ""]
+    assert verdicts("scale", **cpu, **{"ours seconds": [1, 2.5, 90]}) == ["yes", ""]
+    assert verdicts("scale", **cpu, **{"ours seconds": [1, 2.6, 4]}) == ["**no**", ""]
     assert verdicts("scale", **cpu, **{"ours seconds": [-0.1]}) == ["unknown", ""]
 
 
@@ -36,3 +38,20 @@ def test_the_page_has_the_figures_without_the_targets():
     head, _, seconds, _ = page.markdown(tables.targets({"scale": figures})).strip().splitlines()
     assert head == "| Work | kubestage | Compared with | Ratio |"
     assert seconds.endswith("| 4 s | kube-controller-manager: 2 s | 2x |")
+
+
+def test_a_block_of_the_page_without_new_figures_keeps_its_old_ones():
+    text = "<!-- bench:targets -->\nold\n<!-- bench:end -->\n<!-- bench:backup -->\nkept\n<!-- bench:end -->"
+    assert page.filled(text, {"targets": "new\n"}) == text.replace("old", "new")
+
+
+def test_the_fleets_memory_is_judged_by_a_real_fleet_or_by_copies_and_says_which():
+    fleet = defaultdict(lambda: 1, large=200)
+    for name, memory, label, met in (
+        ("tenfold large", 240, "rest:", "yes"),
+        ("copies", 241, "copies", "**no**"),
+    ):
+        lines = tables.targets({"fleet": fleet | {f"{name} memory": memory}}).lines
+        (line,) = (each for each in lines if each[0].startswith("2,000"))
+        assert label in line[0]
+        assert line[-2:] == ("240 MiB", met)

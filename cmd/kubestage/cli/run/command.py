@@ -19,6 +19,10 @@ def _run_options(command: Any) -> Any:
     return command
 
 
+# Caches are many objects that live long. At the default threshold, the collector walks them again and again.
+GC_THRESHOLD = 5000
+
+
 @click.command(cls=GoCommand)
 @_run_options
 @connection_options
@@ -42,8 +46,7 @@ def run(**flags: Any) -> None:
     configure_logs("debug" if options.verbosity >= 2 else options.log_level, options.log_format)
     for flag in ignored_klog_flags(click.get_current_context()):
         logger.warning("{} has no effect: see --log-level and --log-format", flag)
-    # Caches are many objects that live long. At the default threshold, the collector walks them again and again.
-    gc.set_threshold(5000)
+    gc.set_threshold(GC_THRESHOLD)
     with options.connection.open(qps=options.kube_api_qps, burst=options.kube_api_burst) as cluster:
         while True:
             with build_manager(options, cluster, os.environ) as manager:
