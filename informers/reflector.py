@@ -15,7 +15,7 @@ from loguru import logger
 from informers.errors import ApiError, Expired, TooManyRequests, Unreachable
 from informers.objects import Object
 from informers.source import ListWatch, NamespaceFilter, Scope, WatchStream
-from informers.wire import PAGE_SIZE, ChangeType, Garbled, decode_change, lines, pages
+from informers.wire import PAGE_SIZE, ChangeType, Garbled, decode_change, lines, sized_pages
 
 # The longest names then make a URL of 440 kB. The API server takes 1 MB.
 _MOST_EXCLUDED = 5000
@@ -23,7 +23,7 @@ _MOST_EXCLUDED = 5000
 
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
-    page_size: int = PAGE_SIZE
+    page_size: int = PAGE_SIZE  # at most; large objects come in smaller pages
     # Each watch lasts a random time in this range, so that many watches do not reconnect together.
     watch_seconds: tuple[int, int] = (300, 600)
     # A watch that is silent for this long is reopened, since a dead connection looks like a quiet one.
@@ -153,7 +153,8 @@ class Reflector:
             self._sink.begin_list()
         objects: list[Object] = []
         try:
-            for page in pages(self._scope.resource, partial(self._fetch_page, self._narrowed())):
+            fetch = partial(self._source.list_page, self._narrowed())
+            for page in sized_pages(self._scope.resource, fetch, self._tuning.page_size):
                 if self._stopping.is_set():
                     return
                 objects += map(self._scope.trimmed, filter(self._keeps, page.items))
@@ -164,9 +165,6 @@ class Reflector:
         self._resume_at = page.resource_version
         self.lists_by_cause[cause] += 1
         self._in_contact()
-
-    def _fetch_page(self, scope: Scope, token: str) -> bytes:
-        return self._source.list_page(scope, limit=self._tuning.page_size, token=token)
 
     def _watch(self) -> None:
         resumed_at, last_contact = self._resume_at, self.last_contact

@@ -1,7 +1,7 @@
 """Decoding list pages and watch streams."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
@@ -10,6 +10,12 @@ from informers.nesting import at_any_depth
 from informers.objects import Fields, Object, Resource
 
 PAGE_SIZE = 500
+# The allocator keeps the memory of each thread's largest page, and 500 large objects would take tens of MiB.
+PAGE_BYTES = 2**20
+# How many objects are asked for while their size is unknown.
+_FIRST_PAGE_SIZE = 50
+# A list must end before its continue token expires, so very large objects do not get a request each.
+_FEWEST_IN_A_PAGE = 10
 # etcd stores at most 1.5 MiB an object by default; JSON escapes can make that six times as long.
 MAX_LINE_BYTES = 16 * 2**20
 
@@ -26,6 +32,10 @@ class Page(NamedTuple):
     items: list[Object]
     resource_version: str
     token: str  # empty on the last page
+
+
+class PageFetcher(Protocol):
+    def __call__(self, *, limit: int, token: str) -> bytes: ...
 
 
 class _ListMetadata(msgspec.Struct):
@@ -63,6 +73,19 @@ def pages(resource: Resource, fetch: Callable[[str], bytes]) -> Iterator[Page]:
     while page.token:
         page = decode_page(resource, fetch(page.token))
         yield page
+
+
+def sized_pages(resource: Resource, fetch: PageFetcher, most: int) -> Iterator[Page]:
+    """The pages of one list, each of about `PAGE_BYTES` and at most `most` objects."""
+    limit, token = min(most, _FIRST_PAGE_SIZE), ""
+    while True:
+        body = fetch(limit=limit, token=token)
+        page = decode_page(resource, body)
+        yield page
+        if not (token := page.token):
+            return
+        if page.items:
+            limit = min(most, max(_FEWEST_IN_A_PAGE, PAGE_BYTES * len(page.items) // len(body)))
 
 
 def decode_change(resource: Resource, line: bytes) -> tuple[ChangeType, Object]:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from informers import ApiError, InvalidSelector, Selector
 from informers.errors import error_from
-from informers.wire import Garbled, decode_change, decode_page, lines
+from informers.wire import PAGE_BYTES, Garbled, decode_change, decode_page, lines, sized_pages
 from tests.support.runtime.scripted_source import THINGS
 
 LABELS = {"tier": "db", "example.com/zone": "", "rank": "7"}
@@ -142,3 +142,19 @@ def test_a_refusal_names_the_fields_at_fault():
     causes = [{"reason": "FieldValueForbidden", "field": "spec.replicas"}, {"reason": "Other"}, {"field": 7}]
     error = error_from(json.dumps({"code": 422, "details": {"causes": causes}}).encode())
     assert error.fields == ["spec.replicas"]
+
+
+@pytest.mark.parametrize(("size", "later_limit"), [(10, 500), (PAGE_BYTES // 41, 40), (PAGE_BYTES // 4, 10)])
+def test_larger_objects_are_listed_in_smaller_pages_and_none_is_lost(size, later_limit):
+    names, limits = [f"thing-{number}" for number in range(75)], []
+
+    def fetch(*, limit, token):
+        limits.append(limit)
+        start = int(token or 0)
+        items = [{"metadata": {"name": name}, "data": "x" * size} for name in names[start : start + limit]]
+        token = str(start + limit) if start + limit < len(names) else ""
+        return json.dumps({"metadata": {"resourceVersion": "1", "continue": token}, "items": items}).encode()
+
+    assert [obj.name for page in sized_pages(THINGS, fetch, 500) for obj in page.items] == names
+    assert limits[0] == 50
+    assert set(limits[1:]) == {later_limit}
