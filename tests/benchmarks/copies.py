@@ -3,11 +3,9 @@
 Ten managers in one process cache and sync the same fleet, which is at rest. They share no object.
 """
 
-import http.client
 import signal
-from contextlib import closing
 
-from tests.benchmarks.lab import require, watcher
+from tests.benchmarks.lab import require, total_of, watcher
 
 _COPIES = 10
 _USER = "copies"
@@ -43,7 +41,4 @@ def memory_of_copies(sandbox, clusters):
 
 
 def _in_sync(port):
-    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
-        connection.request("GET", "/metrics")
-        lines = connection.getresponse().read().splitlines()
-    return sum(line.startswith(b"kubestage_resource_in_sync{") and line.endswith(b" 1.0") for line in lines)
+    return total_of(port, "kubestage_resource_in_sync")

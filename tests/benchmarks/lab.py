@@ -1,5 +1,6 @@
 """What every row needs: a cluster, programs under measurement, and a way to wait."""
 
+import http.client
 import itertools
 import json
 import sys
@@ -7,6 +8,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -129,6 +131,14 @@ def in_parallel(function, items):
         return list(pool.map(function, items))
 
 
+def total_of(port, metric):
+    """The sum of a metric's series."""
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+        connection.request("GET", "/metrics")
+        lines = connection.getresponse().read().decode().splitlines()
+    return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(f"{metric}{{"))
+
+
 def watcher(program, directory, kubeconfig, *arguments):
     """One of the programs in `watchers/`."""
     argv = [sys.executable, "-m", f"tests.benchmarks.watchers.{program}", *map(str, arguments)]
@@ -151,7 +161,10 @@ def replica_set_controller(sandbox):
 
 @contextmanager
 def operator(sandbox, *flags, lease=None, **environment):
-    """`kubestage run` as shipped, with its lease, probes and metrics. `requests()` gives what it has sent."""
+    """`kubestage run` as shipped, with its lease, probes and metrics.
+
+    `requests()` gives what it has sent, and `total(name)` the sum of a metric.
+    """
     user = f"operator-{next(_serial)}"
     with closing(ReservedPort()) as port:
         argv = [
@@ -163,6 +176,8 @@ def operator(sandbox, *flags, lease=None, **environment):
         ]
         with Subject("kubestage", argv, sandbox.state, **environment) as subject:
             subject.requests = lambda: sandbox.requests(user)
+            subject.total = partial(total_of, port.number)
             subject.until("it begins", lambda: "controller begins" in subject.log.read_text())
             subject.cpu_at_rest()
             yield subject
+            subject.stop()  # or the next one would wait for its lease to expire

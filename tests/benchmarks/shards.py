@@ -9,13 +9,14 @@ from contextlib import ExitStack
 from controller.kube.election.leaders import Lease
 from controller.kube.election.shard_table import shard_of, table_in
 from controller.kube.resources import LEASES
-from tests.benchmarks.cells import mebibytes, seconds, times, verdict
+from tests.benchmarks.cells import mebibytes, number, seconds, times, verdict
 from tests.benchmarks.collasets import Sets
 from tests.benchmarks.lab import cluster, in_parallel, new_namespace, operator, require
 
 _SHARDS, _PODS_A_SET = 64, 10
 _LEASE = "shared"
-_IDLE_SECONDS = 3
+# Four renewals of the lease. An error in the cost at rest is multiplied by the length of the work.
+_IDLE_SECONDS = 8
 # Each probe changes a set, so they are further apart than its `min_interval`.
 _PROBE_SECONDS = 0.3
 
@@ -39,14 +40,28 @@ def shards(plan):
                 replicas[0].until("the shards are shared out", lambda box=sandbox: _is_even(box, 3))
             cpu, memory = _cost(replicas, sets, namespaces)
             figures |= {f"{count} cpu": max(cpu), f"{count} memory": max(memory), f"{count} total": sum(cpu)}
+            figures[f"{count} syncs"] = sum(
+                each.total("controller_runtime_reconcile_total") for each in replicas
+            )
             if count > 1:
+                figures["largest share"] = _largest_share(sandbox, namespaces)
                 figures |= _pauses(sandbox, replicas, start, sets, namespaces)
     return figures
 
 
-def _is_even(sandbox, members):
+def _table(sandbox):
     lease = sandbox.client.get(LEASES, "default", _LEASE)
-    table = table_in(lease, lease.view(Lease).spec.holder_identity)
+    return table_in(lease, lease.view(Lease).spec.holder_identity)
+
+
+def _largest_share(sandbox, namespaces):
+    places = [shard_of(namespace, _SHARDS) for namespace in namespaces]
+    counts = [sum(place in member.shards for place in places) for member in _table(sandbox).members.values()]
+    return max(counts) / len(namespaces)
+
+
+def _is_even(sandbox, members):
+    table = _table(sandbox)
     counts = [len(member.shards) for member in table.members.values()]
     return len(counts) == members and not table.free and max(counts) - min(counts) <= 1
 
@@ -118,6 +133,16 @@ def lines(f):
             f"{limit:g}x",
             met,
         )
+    syncs, alone = f["3 syncs"], f["1 syncs"]
+    yield (
+        "The same: syncs of all three",
+        number(syncs),
+        f"one, unsharded: {number(alone)}",
+        times(syncs, alone),
+        "",
+        "",
+    )
+    yield "The same: the largest share of the namespaces", f"{f['largest share']:.0%}", "", "", "", ""
     for text, name, limit in (
         ("Longest pause of a key while a replica joins or stops", "planned pause", 2),
         ("The same after SIGKILL", "killed pause", 20),
