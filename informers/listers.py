@@ -6,7 +6,7 @@ from typing import Any
 
 from informers.objects import Object, Resource, key_of
 from informers.selectors import Selector, SelectorLike
-from informers.store import NAMESPACE, OWNER, Indexer, Store
+from informers.store import NAMESPACE, OWNER, Changes, Indexer, Mark, Store
 
 
 def label_indexers(labels: Iterable[str]) -> dict[str, Indexer]:
@@ -52,6 +52,23 @@ class Lister:
 
     def by_index(self, index: str, value: str) -> list[Object]:
         return [obj for store in self._stores for obj in store.by_index(index, value)]
+
+    def index_values(self, index: str, obj: Object) -> Iterable[str]:
+        return self._stores[0].indexers[index](obj)
+
+    def marks(self) -> tuple[Mark, ...]:
+        """The present moment, for `changes`."""
+        return tuple(store.mark() for store in self._stores)
+
+    def changes(self, uid: str, since: Sequence[Mark]) -> Changes | None:
+        """What has become of the objects with an owner reference to `uid`. None if a store cannot tell."""
+        names: tuple[str, ...] = ()
+        total = 0
+        for store, mark in zip(self._stores, since, strict=True):
+            if (found := store.changes(OWNER, uid, mark)) is None:
+                return None
+            names, total = names + found.names, total + found.total
+        return Changes(names, total)
 
     def list(self, namespace: str = "", selector: SelectorLike = None) -> list[Object]:
         """The objects of one namespace, or of all, in no particular order."""

@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 import msgspec
 from loguru import logger
 
-from informers.objects import Object, parts_of
+from informers.objects import Object, is_earlier, parts_of
 
 Indexer = Callable[[Object], Iterable[str]]
 
@@ -25,6 +26,21 @@ class Event(NamedTuple):
     tombstone: bool = False  # the watch missed the deletion, so `object` may be out of date
 
 
+class Mark(NamedTuple):
+    """A moment in the life of one store."""
+
+    lists: int
+    resource_version: str
+
+
+class Changes(NamedTuple):
+    """What has become of the objects with one index value. A removal shows only in the count."""
+
+    #: Those that were added or changed since the mark.
+    names: tuple[str, ...]
+    total: int
+
+
 class Entry(msgspec.Struct, frozen=True, gc=False):
     """An object with its index values, which are worked out before any lock is taken."""
 
@@ -34,6 +50,9 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
 
 class Store:
     """Objects by key, indexed by namespace, by owner UID and by each given indexer.
+
+    The objects with one index value are kept in the order of their last change, so the latest changes are found
+    without a scan.
 
     One thread writes and any number read. The lock guards objects, indexes and version together, so each
     query sees one moment.
@@ -45,6 +64,7 @@ class Store:
         self._entries: dict[str, Entry] = {}
         self._buckets: dict[_Bucket, dict[str, Object]] = {}  # never holds an empty bucket
         self._resource_version = ""
+        self._lists = 0
 
     @property
     def resource_version(self) -> str:
@@ -72,6 +92,23 @@ class Store:
             raise LookupError(f"there is no index named {index!r}")
         with self._lock:
             return list(self._buckets.get((index, value), {}).values())
+
+    def mark(self) -> Mark:
+        with self._lock:
+            return Mark(self._lists, self._resource_version)
+
+    def changes(self, index: str, value: str, since: Mark) -> Changes | None:
+        """None if the store cannot tell: it has been listed anew since the mark, or versions have no order."""
+
+        def is_newer(obj: Object) -> bool:
+            return is_earlier(since.resource_version, obj.resource_version)
+
+        with self._lock:
+            if since.lists != self._lists or not since.resource_version.isdecimal():
+                return None
+            members = self._buckets.get((index, value), {})
+            changed = takewhile(is_newer, reversed(members.values()))
+            return Changes(tuple(obj.name for obj in changed), len(members))
 
     def entry(self, obj: Object) -> Entry:
         buckets = [(NAMESPACE, obj.namespace)]
@@ -121,6 +158,7 @@ class Store:
         gone = [entry.object for key, entry in before.items() if key not in fresh._entries]
         with self._lock:
             self._entries, self._buckets = fresh._entries, fresh._buckets
+            self._lists += 1
             self._resource_version = resource_version
         return [Event("deleted", obj, tombstone=True) for obj in gone] + events
 
@@ -128,7 +166,9 @@ class Store:
         obj, key = entry.object, entry.object.key
         self._entries[key] = entry
         for bucket in entry.buckets:
-            self._buckets.setdefault(bucket, {})[key] = obj
+            members = self._buckets.setdefault(bucket, {})
+            members.pop(key, None)  # so that it goes to the end
+            members[key] = obj
 
     def _unlink(self, key: str) -> Object | None:
         entry = self._entries.pop(key, None)

@@ -7,7 +7,7 @@ import builtins
 import json
 import random
 import secrets
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -49,6 +49,7 @@ from informers import (
 )
 from informers.nesting import at_any_depth
 from informers.selectors import SelectorLike
+from informers.store import Changes, Mark
 
 T = TypeVar("T")
 P = TypeVar("P", bound=Port)
@@ -58,6 +59,8 @@ Body = Mapping[str, Any] | msgspec.Struct
 # The alphabet of Kubernetes' generated names. It has no vowels, so it spells no words.
 _TOKEN_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
 _PRUNED_STATUS = "kubestage/pruned status"
+# Followed by a kind, it labels the answer of `changes` in a journal.
+CHANGES_OF = "changes of "
 
 
 class _SecretData(View, frozen=True):
@@ -94,7 +97,7 @@ class SyncContext:
     def namespace(self) -> str:
         return self.object.namespace
 
-    # Reading. `get`, `list` and `owned` cost no request.
+    # Reading. Only `read`, `read_all` and what builds on them cost a request.
 
     def get(self, resource: Resource, name: str, *, namespace: str = "") -> Object | None:
         """An object from the cache of a watched kind, or None."""
@@ -110,6 +113,22 @@ class SyncContext:
     def owned(self, resource: Resource) -> builtins.list[Object]:
         """The cached objects that this object controls, sorted by name. Owners are matched by UID."""
         return self._snapshot.controlled_by(resource, self.object.uid)
+
+    def indexed(self, resource: Resource, index: str, values: Iterable[str]) -> builtins.list[Object]:
+        """The cached objects that have one of the values in an index of the watch's `indexers`, sorted by name."""
+        return self._snapshot.indexed(resource, index, frozenset(values))
+
+    def marks(self, resource: Resource) -> tuple[Mark, ...]:
+        """The present moment in a cache. Take it before reading, and `remember` it for a later sync's `changes`."""
+        return self._snapshot.listers[resource].marks()
+
+    def changes(self, resource: Resource, since: Sequence[Mark]) -> Changes | None:
+        """The names of this object's children that are new or changed since the marks, and how many it has in all.
+
+        The cost grows with the changes, and not with the children. None if the cache cannot tell, as after a relist.
+        """
+        look = partial(self._snapshot.listers[resource].changes, self.object.uid, since)
+        return self._gateway.interceptor.observe(f"{CHANGES_OF}{resource.kind}", Changes | None, look)
 
     def controls(self, obj: Object) -> bool:
         return obj.controller is not None and obj.controller.uid == self.object.uid

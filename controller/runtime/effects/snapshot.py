@@ -53,6 +53,15 @@ class Snapshot:
             lambda obj: (owner := obj.controller) is not None and owner.uid == uid,
         )
 
+    def indexed(self, resource: Resource, index: str, values: frozenset[str]) -> list[Object]:
+        lister = self._lister(resource)
+        return self._query(
+            resource,
+            (resource, index, values),
+            lambda lister: [obj for value in sorted(values) for obj in lister.by_index(index, value)],
+            lambda obj: not values.isdisjoint(lister.index_values(index, obj)),
+        )
+
     def pin(self, obj: Object) -> None:
         """Fixes the version of the object that is being synced. Call it before any read."""
         self._current[obj.resource] = {obj.key: obj}

@@ -1,9 +1,10 @@
+import itertools
 import random
 
 import pytest
 
 from informers import FakeLister, MalformedObject, Object, View
-from informers.store import Store
+from informers.store import NAMESPACE, Store
 from tests.support.runtime.scripted_source import THINGS, manifest, thing
 
 
@@ -120,3 +121,23 @@ def test_a_version_that_a_restored_etcd_used_again_for_other_content_is_a_change
     events = store.replace([store.entry(thing("a", 7, labels={"history": "new"}))], "8")
     assert [event.type for event in events] == ["updated"]
     assert (store.get("ns/a").labels, store.resource_version) == ({"history": "new"}, "8")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_changes_since_a_mark_are_those_that_a_comparison_finds(seed):
+    chance, store, versions = random.Random(seed), Store({"colour": colours}), itertools.count(2)
+    store.replace([], "1")
+    for _ in range(20):
+        mark, before = store.mark(), store.all()
+        for _ in range(chance.randint(0, 4)):
+            obj = random_thing(
+                chance, f"{chance.choice(['default', 'other'])}/{chance.choice('abcdef')}", next(versions)
+            )
+            store.remove(obj) if chance.random() < 0.2 else store.put(store.entry(obj))
+        members = store.by_index(NAMESPACE, "default")
+        names, total = store.changes(NAMESPACE, "default", mark)
+        assert sorted(names) == sorted(obj.name for obj in members if not any(obj is old for old in before))
+        assert total == len(members)
+
+    store.replace([], "1000")
+    assert store.changes(NAMESPACE, "default", mark) is None
