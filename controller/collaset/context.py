@@ -23,6 +23,7 @@ from controller.collaset.state.claims import Claim
 from controller.collaset.state.decoration_scope import Decoration, Decorator, RolloutSlot, decoration_of
 from controller.collaset.state.id_pool import MAX_BYTES, Edits, Entry, Pool
 from controller.collaset.state.set_state import History, SetState, labels_of_new_pod
+from controller.collaset.state.working_set import BY_ID, LeftOut, Start, WorkingSet, index_value
 from controller.collaset.templates import revisions
 from controller.collaset.templates.revisions import Revision
 from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
@@ -63,6 +64,10 @@ class SetContext(LifecycleContext):
     updated: Revision | None = None
     #: Pods with an instance ID that the caches do not show, since they lack the control label. Set by `sync_pods`.
     uncached_pods: Sequence[Object] = ()
+    #: None while the sync walks the whole set. Otherwise `pods`, `state` and `rollout` hold only these IDs.
+    working_set: WorkingSet | None = None
+    #: The moment at which the sync began to read pods and claims. Set by `choose_working_set`.
+    start: Start | None = None
     # What stages have learnt from the API server, through the methods below `steer`.
     _admission_effects: Mapping[tuple[Version, Version], str | None] = MappingProxyType({})
     _rejected_decorations: Mapping[str, str] = MappingProxyType({})
@@ -88,9 +93,30 @@ class SetContext(LifecycleContext):
     def spec(self) -> Spec:
         return self.checked.spec
 
+    def in_working_set(self, resource: Resource) -> Sequence[Object]:
+        """The set's pods or claims that this sync looks at. Those without an ID are always among them."""
+        if self.working_set is None:
+            return self.owned(resource)
+        ids = (None, *self.working_set.ids)
+        return self.indexed(resource, BY_ID, (index_value(self.object.uid, each) for each in ids))
+
+    def ownerless(self, resource: Resource) -> Sequence[Object]:
+        """The namespace's pods or claims that have no controller."""
+        return self.indexed(resource, BY_ID, [self.namespace])
+
+    @property
+    def left_out(self) -> LeftOut:
+        return self.working_set.left_out if self.working_set else LeftOut()
+
+    def walk_all(self) -> None:
+        """Makes the rest of this sync look at every pod, claim and ID."""
+        if self.working_set is not None:
+            self.working_set = None
+            del self.pods, self.state, self.rollout
+
     @per_write
     def pods(self) -> Sequence[Pod]:
-        return [obj.derive(Pod) for obj in self.owned(PODS)]
+        return [obj.derive(Pod) for obj in self.in_working_set(PODS)]
 
     @per_sync
     def decorations(self) -> list[Decoration]:
@@ -108,28 +134,39 @@ class SetContext(LifecycleContext):
     @per_write
     def state(self) -> SetState:
         """The set's state, including this sync's writes so far."""
-        pods, entries = self.pods, self.pool.entries(self.name)
+        pods, stored = self.pods, self.pool.entries(self.name)
+        entries = stored
+        if self.working_set is not None:
+            entries = {key: stored[key] for key in sorted(self.working_set.ids) if key in stored}
         return SetState(
             name=self.name,
             checked=self.checked,
             now=self.time,
             history=self._history(pods, entries),
             pods=pods,
-            claims=[obj.derive(Claim) for obj in self.owned(PERSISTENT_VOLUME_CLAIMS)],
+            claims=[obj.derive(Claim) for obj in self.in_working_set(PERSISTENT_VOLUME_CLAIMS)],
             entries=entries,
             foreign=self.pool.foreign(self.name),
+            left_out=self.left_out,
+            stored_ids=stored.keys(),
             decorator=Decorator(self.name, self.decorations, self.rollout_slots),
             rule_sets=self.rule_sets,
             outside=Outside(
                 self.object,
-                lambda: [*self.list(PODS), *self.uncached_pods],
-                lambda: self.list(PERSISTENT_VOLUME_CLAIMS),
+                every=lambda kind: [*self.list(kind), *self._uncached(kind)],
+                ownerless=lambda kind: [
+                    *self.ownerless(kind),
+                    *(obj for obj in self._uncached(kind) if obj.controller is None),
+                ],
             ),
             admission_effects=self._admission_effects,
             rejected_decorations=self._rejected_decorations,
             resize_obstacles=self._resize_obstacles,
             node_labels=self._node_labels,
         )
+
+    def _uncached(self, resource: Resource) -> Sequence[Object]:
+        return self.uncached_pods if resource == PODS else ()
 
     @per_write
     def rollout(self) -> Rollout:
@@ -178,6 +215,8 @@ class SetContext(LifecycleContext):
         edits = {key: entry for key, entry in edits.items() if entry != own.get(key) or key in foreign}
         if not edits:
             return
+        if self.working_set is not None:  # a new ID joins it
+            self.working_set = replace(self.working_set, ids=self.working_set.ids.union(edits))
         contexts = pool.edited(self.name, edits)
         grows = any(entry is not None and key not in own for key, entry in edits.items())
         if grows and len(msgspec.json.encode(contexts)) > MAX_BYTES:
@@ -220,7 +259,7 @@ class SetContext(LifecycleContext):
 
     def delete_unused_pool(self) -> None:
         pool = self.pool_object
-        if pool is not None and not self.pool.owners and not self.pool_is_needed(pool):
+        if pool is not None and self.pool.is_empty and not self.pool_is_needed(pool):
             self.delete(pool, if_unchanged=True)
 
     def claim_owners(self) -> list[Json]:
@@ -241,7 +280,9 @@ class SetContext(LifecycleContext):
         displaces = current in known and displacement.between(known[current].content, self.updated.content)
         # Scaling to 0 must not make a revision good that is being judged, or has failed.
         is_judged = "rollout" in self.status
-        if not (pods or displaces or is_judged) and all(entry.fresh for entry in entries.values()):
+        if not (pods or self.left_out.count or displaces or is_judged) and all(
+            entry.fresh for entry in entries.values()
+        ):
             current = self.updated.name  # nothing runs, so there is nothing to hold back
         elif current not in known:
             counts = Counter(pod.version.revision for pod in pods if pod.version.revision in known)

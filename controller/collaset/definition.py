@@ -36,9 +36,11 @@ from controller.collaset.stages.scale import locate_pods, scale
 from controller.collaset.stages.status import report
 from controller.collaset.stages.update import update
 from controller.collaset.stages.upgrade import correct_retention
+from controller.collaset.stages.working_set import check_working_set, choose_working_set
 from controller.collaset.state import adoption
 from controller.collaset.state.decoration_scope import decoration_of
 from controller.collaset.state.id_pool import Pool
+from controller.collaset.state.working_set import BY_ID, index_by_id
 from controller.kube.resources import CONTROLLER_REVISIONS, NODES, PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import (
     Controller,
@@ -73,6 +75,7 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
         stages=[
             # Protect the data first, even if the spec is invalid.
             correct_retention,
+            choose_working_set,
             independent(protect_claims),
             # Settle what is wanted, and which pods and IDs the set has. All later stages rely on these.
             check_spec,
@@ -83,6 +86,7 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
             check_pod_metadata,
             sync_pods,
             sync_ids,
+            check_working_set,
             locate_pods,
             # Prepare for changes to pods.
             independent(screen_decorations),
@@ -118,8 +122,10 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
         describe=describe,
         min_interval=MIN_INTERVAL,
         watches=[
-            Watch(PODS, names.CONTROLLED, to=_sets_of_pod),
-            Watch(PERSISTENT_VOLUME_CLAIMS, names.CONTROLLED, to=_sets_of_claim),
+            Watch(PODS, names.CONTROLLED, to=_sets_of_pod, indexers={BY_ID: index_by_id}),
+            Watch(
+                PERSISTENT_VOLUME_CLAIMS, names.CONTROLLED, to=_sets_of_claim, indexers={BY_ID: index_by_id}
+            ),
             Watch(CONTROLLER_REVISIONS, to=_users_of_revision, keep=may_be_ours),
             Watch(names.RESOURCE_CONTEXTS, to=_holders_of_ids),
             Watch(names.POD_DECORATIONS, to=_all_in_namespace, when=_rollout_changed),

@@ -7,7 +7,8 @@ from controller.collaset.api import failed_deletion, names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod
 from controller.collaset.context import LifecycleContext
-from controller.collaset.decide.pod import rewrites
+from controller.collaset.decide.pod import in_place, rewrites
+from controller.kube.jsondiff import patched
 from controller.kube.times import timestamp
 from controller.runtime import SyncContext
 from controller.runtime.conditions import stored_status
@@ -30,6 +31,25 @@ def patch_pod(ctx: SyncContext, obj: Object, patch: Json, *, dry_run: bool = Fal
     if kept := rewrites.kept(obj.derive(Pod), patch, after.derive(Pod)):
         raise not_changed(f"pod {obj.name}", kept)
     return after
+
+
+def take_back(
+    ctx: SyncContext, before: Object, after: Object, patch: Json, lost: list[rewrites.Kept]
+) -> None:
+    """Gives a pod its old version's metadata back, after admission has dropped a part of an update's patch."""
+    has_new_image = after.derive(Pod).containers != before.derive(Pod).containers
+    if has_new_image and all(field.part == "images" for field in lost):
+        return  # the pod is neither version, and counts as undone instead
+    was, sent = before.to_dict()["metadata"], patch["metadata"]
+    restored = {field: was.get(field) for field in sent}
+    for part in ("labels", "annotations"):
+        restored[part] = {key: was.get(part, {}).get(key) for key in sent[part]}
+    restored["annotations"][names.UPDATE_TO] = None  # or the pod's own key would try again
+    for key in in_place.CLEARED if has_new_image else ():  # its restarts are still to be awaited
+        del restored["annotations"][key]
+    metadata = after.to_dict()["metadata"]
+    if patched(metadata, restored) != metadata:
+        ctx.patch(after, {"metadata": restored})
 
 
 def set_gate(ctx: SyncContext, obj: Object, *, is_open: bool, dry_run: bool = False) -> None:

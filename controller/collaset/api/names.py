@@ -56,6 +56,8 @@ REPLACE_FINALIZER = "finalizer.operationjob.kusionstack.io/replace-protected"
 
 #: On a pod being updated in place: the containers that must be replaced, and the images they run.
 LAST_CONTAINERS = "kubestage.io/last-containers"
+#: On a pod being updated in place: the revision that its own key is to put it on.
+UPDATE_TO = "kubestage.io/update-to"
 #: On a pod whose CPU or memory is being changed: which amounts, and since when.
 RESIZING = "kubestage.io/resizing"
 #: On a pod waiting to be drained: the PodTransitionRules whose budget it has been given.

@@ -66,6 +66,11 @@ class Rollout:
         #: The change for each outdated pod that an update may touch, by ID.
         self.changes = {change.instance.id: change for change in self._changes()}
 
+    @property
+    def outdated(self) -> int:
+        """How many pods have a change to come."""
+        return len(self.changes) + self.state.left_out.waiting.total()
+
     def in_scope(self, instance: Instance) -> bool:
         return self._scope is None or instance.id in self._scope
 
@@ -103,7 +108,8 @@ class Rollout:
         """How many more serving pods may be taken out of service, if `limit` may be unavailable."""
         state = self.state
         surge = (instance for instance in state.instances.values() if instance.entry.surge)
-        return sum(map(self._serves, (*self.staying, *surge))) - (state.spec.replicas - limit)
+        serving = state.left_out.count + sum(map(self._serves, (*self.staying, *surge)))
+        return serving - (state.spec.replicas - limit)
 
     @per_sync
     def queued_for_deletion(self) -> list[tuple[Instance, Pod]]:
@@ -168,7 +174,9 @@ class Rollout:
             }
         if not spec.partition:
             return None
-        size = max(spec.replicas - spec.partition, 0)
+        left_out, updated = self.state.left_out, self.state.history.updated
+        idle = sum(count for version, count in left_out.idle.items() if version.revision == updated)
+        size = max(spec.replicas - spec.partition - idle - left_out.waiting.total(), 0)
         return {instance.id for instance in heapq.nsmallest(size, self.staying, key=self.order)}
 
     def _changes(self) -> Iterator[Change]:
@@ -207,7 +215,7 @@ class Rollout:
             known = alike.get(kind)
             if known is None:
                 known = change_for(self.state, instance, pod, target)
-                if not _claim_templates_differ(self.state, pod.version, target):
+                if not claim_templates_differ(self.state, pod.version, target):
                     alike[kind] = known
             yield msgspec.structs.replace(known, instance=instance, pod=pod)
         # A rollout that rests at its partition, or waits for labels, has ended for the pods that it has reached.
@@ -231,7 +239,7 @@ class Rollout:
             yield Change(instance, pod, pod.version, method, field, found, again=True)
 
 
-def _claim_templates_differ(state: SetState, *versions: Version) -> bool:
+def claim_templates_differ(state: SetState, *versions: Version) -> bool:
     first, second = (state.history.revisions.get(version.revision) for version in versions)
     if first is None or second is None:
         return True
@@ -349,7 +357,7 @@ def _canaries(state: SetState) -> set[int]:
 
 
 def _surplus(state: SetState) -> list[Instance]:
-    excess = len(state.counted) - state.spec.replicas
+    excess = state.size - state.spec.replicas
     if excess <= 0 or state.spec.paused:
         return []
     by_id, canaries = state.spec.scales_in_by_id, _canaries(state)

@@ -27,7 +27,7 @@ def next_ids(state: SetState) -> Iterator[int]:
 
 def allocated(state: SetState) -> Edits:
     """Entries for the IDs that the set lacks, and the right version for every ID that has had no pod yet."""
-    missing = 0 if state.spec.paused else state.spec.replicas - len(state.counted)
+    missing = 0 if state.spec.paused else state.spec.replicas - state.size
     new_ids: list[int] = []
     if missing > 0:
         leaving = [
@@ -56,7 +56,7 @@ def _first_versions(state: SetState, ids: list[int]) -> Iterator[tuple[int, Vers
         )
         heading = (state.replacement_of(instance) or instance for instance in others)
         quota = spec.replicas - spec.partition
-        quota -= sum(instance.entry.version.revision == history.updated for instance in heading)
+        quota -= sum(instance.next_version.revision == history.updated for instance in heading)
     # While the update waits for consent, new pods get the old claim templates, so that undoing it is free.
     if displacement.awaits_pods(state) or any(
         (instance.pod and claim_changes.obstacle(state, instance, history.updated))

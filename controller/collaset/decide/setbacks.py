@@ -39,10 +39,13 @@ class Failure(msgspec.Struct):
 class Setbacks(msgspec.Struct, omit_defaults=True):
     refusals: list[Refusal] = []
     failures: list[Failure] = []
-    #: The UIDs of the pods whose drain has begun, and that are still to be changed.
-    draining: set[str] = set()
+    #: By UID, the versions of the pods whose drain has begun, and that are still to be changed.
+    draining: dict[str, Version] = {}
     #: The UIDs of the pods whose old image has been counted as a failure.
     undone: set[str] = set()
+
+    def end_drains(self, uids: set[str]) -> None:
+        self.draining = {uid: version for uid, version in self.draining.items() if uid not in uids}
 
     def refuse(self, change: Change, answer: str, now: float) -> None:
         for position, refusal in enumerate(self.refusals):
@@ -77,12 +80,15 @@ class Setbacks(msgspec.Struct, omit_defaults=True):
             for refusal in self.refusals
             if refusal.uid in changes and changes[refusal.uid].target == refusal.target
         ]
-        for change in (changes[uid] for uid in sorted(self.draining & changes.keys())):
+        # A pod with another version has been updated by its own key.
+        begun = [changes[uid] for uid in sorted(self.draining.keys() & changes.keys())]
+        begun = [change for change in begun if change.pod.version == self.draining[change.pod.uid]]
+        for change in begun:
             if not change.pod.undergoing:
                 cause = f"the labels that drain pod {change.pod.name} were removed"
                 self.fail(change.instance.id, change.target, cause, state.now)
         self.draining = {
-            uid for uid in self.draining & changes.keys() if changes[uid].pod.undergoing == ops.UPDATE
+            change.pod.uid: change.pod.version for change in begun if change.pod.undergoing == ops.UPDATE
         }
         self._note_undone(rollout)
         targets = {rollout.target(instance) for instance in rollout.staying} if self.failures else ()

@@ -8,7 +8,7 @@ from controller.collaset.decide.setbacks import why_undone
 def progress(rollout: Rollout) -> str:
     """How many pods are still to be updated, and which limit keeps the next one waiting."""
     spec, changes = rollout.state.spec, rollout.changes.values()
-    count = f"{len(changes)} of {spec.replicas} pods are still to be updated"
+    count = f"{rollout.outdated} of {spec.replicas} pods are still to be updated"
     if any(change.uncompared for change in changes):
         return f"{count}, once dry runs show how admission treats their new metadata or size"
     for pod in (change.pod for change in changes if change.resize and change.pod.sizes):

@@ -8,11 +8,12 @@ from msgspec.structs import replace
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod, Version
-from controller.collaset.decide import replacing, template_checks
+from controller.collaset.decide import replacing, template_checks, update_window
 from controller.collaset.decide.claims import claim_changes, claim_deletion
-from controller.collaset.decide.pod import in_place, lifecycle, resizing, transition_rules
+from controller.collaset.decide.pod import delegation, in_place, lifecycle, resizing, transition_rules
 from controller.collaset.decide.rollout import Change, Rollout
 from controller.collaset.decide.scaling import needing_pods, next_ids, versions_for_deletions
+from controller.collaset.decide.update_order import in_order, is_held, unheld_first
 from controller.collaset.state.claims import Claim, amendment
 from controller.collaset.state.id_pool import Edits, Entry
 from controller.collaset.state.set_state import Instance, SetState
@@ -201,6 +202,7 @@ def update_actions(rollout: Rollout, restrictions: UpdateRestrictions) -> Update
         if target not in restrictions.refused_versions:
             recreating = instance.entry.recreating or _moves(instance, target)
             actions.entries[instance.id] = replace(instance.entry, version=target, recreating=recreating)
+    actions.entries = update_window.edits(rollout, changes, actions.begin, actions.entries)
     return actions
 
 
@@ -212,13 +214,13 @@ def _record(actions: UpdateActions, rollout: Rollout, instance: Instance, change
         version = entry.version
     # `recreating` keeps an ID in the set's rollout while it has no pod. A decoration's change must not.
     recreating = change is not None and change.method == "recreate" and _moves(instance, version)
-    if entry.version != version or entry.recreating != recreating or entry.fresh:
+    if entry.version != version or entry.recreating != recreating or entry.fresh or entry.ahead:
         mounted = entry.mounted
         if len(instance.claims) > 1 and instance.pod is not None:
             mount_change = claim_changes.of_pod(rollout.state, instance, instance.pod, version.revision)
             mounted = instance.to_remember(mount_change.mounts.values())
         actions.entries[instance.id] = replace(
-            entry, version=version, recreating=recreating, fresh=False, mounted=mounted
+            entry, version=version, recreating=recreating, fresh=False, ahead=False, mounted=mounted
         )
     else:
         actions.entries.pop(instance.id, None)
@@ -228,12 +230,29 @@ def _moves(instance: Instance, target: Version) -> bool:
     return target.revision != instance.version.revision
 
 
+def may_delegate(state: SetState, change: Change) -> bool:
+    """Whether one patch makes the whole change, and the pool has its version already."""
+    is_plain = change.method == "in-place" and update_window.is_plain(state, change)
+    wanted = Version(state.history.updated, change.pod.version.decorations)
+    return is_plain and change.target == wanted == state.entries[change.instance.id].version
+
+
+def _time_delegated(state: SetState, pod: Pod, change: Change | None) -> float:
+    """Seconds for which to leave the pod's next step to its own key, if that would take the step that we would."""
+    given = delegation.of(pod)
+    revision = change.target.revision if change else pod.version.revision
+    if given is None or given.revision != revision or (change and not may_delegate(state, change)):
+        return 0.0
+    return delegation.time_left(pod, state.spec.update_strategy.operation_delay_seconds, state.now)
+
+
 def _continue_update(actions: UpdateActions, rollout: Rollout, pod: Pod, change: Change | None) -> bool:
     """Adds the next step for a pod that is being updated. False if it may be relabelled or replaced."""
     state = rollout.state
+    delegated = _time_delegated(state, pod, change)
     if change is None or not change.drains:
         step = ending(pod)
-        if step == "finish" and (left := in_place.in_doubt_until(pod) - state.now) > 0:
+        if step == "finish" and (left := delegated or in_place.in_doubt_until(pod) - state.now) > 0:
             actions.wake_within(left)
         elif step:
             (actions.finish if step == "finish" else actions.cancel).append(pod)
@@ -242,7 +261,9 @@ def _continue_update(actions: UpdateActions, rollout: Rollout, pod: Pod, change:
     if drained is not None or ops.PRE_CHECKED in pod.operations[ops.SET_ID]:
         _record(actions, rollout, change.instance, change)
     if drained is not None:
-        if (left := drained + state.spec.update_strategy.operation_delay_seconds - state.now) > 0:
+        if (
+            left := delegated or drained + state.spec.update_strategy.operation_delay_seconds - state.now
+        ) > 0:
             actions.wake_within(left)
         else:
             actions.apply.append(change)
@@ -252,10 +273,6 @@ def _continue_update(actions: UpdateActions, rollout: Rollout, pod: Pod, change:
         elif not actions.stalled:
             actions.stalled.append(change)
     return True
-
-
-def in_order(rollout: Rollout, changes: Collection[Change]) -> list[Change]:
-    return sorted(changes, key=lambda change: rollout.order(change.instance))
 
 
 def _start(
@@ -273,7 +290,7 @@ def _start(
     free = _out_of_service(rollout, [change for change in draining if not change.pod.serving])
     serving = [change for change in draining if change.pod.serving]
     spare = rollout.spare_pods(state.spec.max_unavailable) if serving else 0
-    actions.begin = free + (_unheld_first(rollout, serving)[:spare] if spare > 0 else [])
+    actions.begin = free + (unheld_first(rollout, serving)[:spare] if spare > 0 else [])
     if state.rule_sets:
         actions.cancel += _held_to_cancel(rollout, serving, spare)
     if restrictions.quota_is_full and any(change.method == "recreate" for change in actions.begin):
@@ -304,24 +321,15 @@ def _resizes(rollout: Rollout, waiting: list[Change]) -> list[Change]:
     return due + _out_of_service(rollout, [change for change in new if not change.pod.serving]) + serving
 
 
-def _is_held(state: SetState, pod: Pod) -> bool:
-    """Whether a rule holds the pod for something other than a budget, such as a label that a person sets."""
-    return any(not hold.for_budget for hold in transition_rules.holds(pod, "PreCheck", state.rule_sets))
-
-
-def _unheld_first(rollout: Rollout, changes: list[Change]) -> list[Change]:
-    return sorted(in_order(rollout, changes), key=lambda change: _is_held(rollout.state, change.pod))
-
-
 def _held_to_cancel(rollout: Rollout, serving: list[Change], spare: int) -> list[Pod]:
     """The held pods whose update is cancelled, so that pods which the rule lets through can take their turn."""
     state = rollout.state
-    short = sum(not _is_held(state, change.pod) for change in serving) - max(spare, 0)
+    short = sum(not is_held(state, change.pod) for change in serving) - max(spare, 0)
     waiting = (change.pod for change in rollout.changes.values() if change.pod.undergoing == ops.UPDATE)
     held = [
         pod
         for pod in waiting
-        if pod.available and transition_rules.stage_of(pod) == "PreCheck" and _is_held(state, pod)
+        if pod.available and transition_rules.stage_of(pod) == "PreCheck" and is_held(state, pod)
     ]
     return held[: max(short, 0)]
 
@@ -374,7 +382,7 @@ def _out_of_service(rollout: Rollout, changes: list[Change]) -> list[Change]:
         for instance in rollout.staying
     )
     if (
-        not unstable
+        not (unstable or state.left_out.count)
         and not any(pod.available for pod in state.pods)
         and all(pod.version.revision == history.current for pod in state.pods)
     ):

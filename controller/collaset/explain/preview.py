@@ -12,7 +12,14 @@ from controller.collaset.api.decoration_spec import checked_decoration
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.spec import Checked, InvalidSpec
 from controller.collaset.context import SetContext
-from controller.collaset.decide import instance_ids, replacing, scaling, template_checks, updating
+from controller.collaset.decide import (
+    instance_ids,
+    replacing,
+    scaling,
+    template_checks,
+    update_order,
+    updating,
+)
 from controller.collaset.decide.canary import messages as rollout_messages
 from controller.collaset.decide.canary import steering
 from controller.collaset.decide.claims import claim_changes, claim_deletion, displacement
@@ -267,7 +274,7 @@ def _updates(
         yield Step("update", _SET, state.name, reason)
         yield from _surge_claims(state, len(draining))
     yield from _webhook_waits(state, [change.pod for change in changes if change.drains])
-    for change in updating.in_order(rollout, changes):
+    for change in update_order.in_order(rollout, changes):
         if change.method == "refuse":
             yield Step("refuse", _SET, state.name, f"pod {change.pod.name} is left as is: {change.cause}")
         elif change.method == "resize":

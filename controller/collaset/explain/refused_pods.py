@@ -6,7 +6,7 @@ from functools import partial
 
 from controller.collaset.actions.pod_writes import REFUSALS
 from controller.collaset.context import SetContext
-from controller.collaset.decide import updating
+from controller.collaset.decide import update_order
 from controller.collaset.decide.rollout import Change, Rollout
 from controller.collaset.stages import pod_changes
 from informers import Forbidden
@@ -18,7 +18,7 @@ _NO_RIGHT = re.compile(r'User ".*" cannot \w+ resource ')
 
 def refused_pods(ctx: SetContext, rollout: Rollout, changes: Sequence[Change]) -> tuple[set[int], list[str]]:
     """Dry-runs the first changes. Returns the IDs that are refused, which is all if all those are, and why."""
-    wanted = updating.in_order(rollout, [change for change in changes if not change.blocked])
+    wanted = update_order.in_order(rollout, [change for change in changes if not change.blocked])
     tried = wanted[:_MOST_TRIED]
     answers = ctx.concurrently(
         partial(pod_changes.dry_run, ctx, rollout.state, change, with_gate=change is tried[0])

@@ -1,4 +1,4 @@
-"""The pod lifecycle controller. It runs the handshake on controlled pods, and deletes those labelled so."""
+"""The pod lifecycle controller. It runs each controlled pod's handshake, its delegated update and its deletion."""
 
 import contextlib
 from collections.abc import Iterable
@@ -17,9 +17,11 @@ from controller.collaset.api import failed_deletion, names
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.spec import DRAIN_DELAY, checked_or_none
-from controller.collaset.context import LifecycleContext
 from controller.collaset.decide.pod import lifecycle, transition_rules
-from controller.kube.resources import PODS, SERVICES
+from controller.collaset.pod_controllers.delegated_update import apply_update, finish_update
+from controller.collaset.pod_controllers.pod_context import PodContext
+from controller.collaset.revision_store import may_be_ours
+from controller.kube.resources import CONTROLLER_REVISIONS, PODS, SERVICES
 from controller.runtime import (
     Continue,
     Controller,
@@ -46,25 +48,6 @@ class _ServiceSpec(View, frozen=True):
 
 class _Service(View, frozen=True):
     spec: _ServiceSpec = _ServiceSpec()
-
-
-class PodContext(LifecycleContext):
-    @property
-    def pod(self) -> Pod:
-        return self.object.derive(Pod)
-
-    @property
-    def owner(self) -> Object | None:
-        """The set that controls the pod."""
-        reference = self.object.controller
-        if reference is None or not controller_key(self.object, names.COLLA_SETS):
-            return None
-        return self.get(names.COLLA_SETS, reference.name)
-
-    @property
-    def set_is_ending(self) -> bool:
-        """Whether the pod's set is being deleted, so that there is no service to keep the pod in."""
-        return self.owner is not None and self.owner.deleting
 
 
 def skip_idle(ctx: PodContext) -> StageResult:
@@ -208,10 +191,11 @@ def lifecycle_controller() -> Controller[PodContext]:
         selector=names.CONTROLLED,
         when=lambda old, new: new.derive(lifecycle.needs_attention),
         context=PodContext,
-        stages=[skip_idle, check_expectations, advance, delete_by_label],
+        stages=[skip_idle, check_expectations, finish_update, advance, apply_update, delete_by_label],
         watches=[
             Watch(names.POD_TRANSITION_RULES, to=_pods_at_a_check, when=changed_beyond_status),
             Watch(names.COLLA_SETS, to=_pods_to_delete, when=changed_beyond_status),
+            Watch(CONTROLLER_REVISIONS, to=lambda obj, listers: (), keep=may_be_ours),
         ],
         synced_condition=False,
         rules=[Rule(PODS, ("patch", "delete")), Rule(PODS, ("patch",), "status"), Rule(SERVICES, ("get",))],

@@ -22,9 +22,10 @@ _UNGUARDED = "claims that the garbage collector may delete"
 
 def protect_claims(ctx: SetContext) -> StageResult:
     """Adds the pool as a second owner of claims that must outlive the set. Works on an invalid spec."""
-    claims = [obj for obj in ctx.owned(PERSISTENT_VOLUME_CLAIMS) if not obj.deleting]
+    claims = [obj for obj in ctx.in_working_set(PERSISTENT_VOLUME_CLAIMS) if not obj.deleting]
     kept = claim_deletion.outlive_set(ctx.object)
-    ctx.remember(_UNGUARDED, None if kept else [obj.name for obj in claims] or None)
+    if ctx.working_set is None:
+        ctx.remember(_UNGUARDED, None if kept else [obj.name for obj in claims] or None)
     if claims and kept and ctx.pool_object is None:
         ctx.create_pool([])
     pools = [owner["uid"] for owner in ctx.claim_owners()[1:]]

@@ -7,7 +7,7 @@ from controller.collaset.api.pods import Pod
 from controller.collaset.api.spec import pool_name
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
-from controller.collaset.decide import instance_ids
+from controller.collaset.decide import instance_ids, update_window
 from controller.collaset.decide.claims import claim_deletion, naming
 from controller.collaset.stages.claims import delete_claims, set_aside_replaced
 from controller.collaset.stages.membership import claims_of_own_pods
@@ -21,7 +21,7 @@ def sync_ids(ctx: SetContext) -> StageResult:
     _correct_ids(ctx, writes)
     if writes.errors or writes.unfinished:
         return writes.result("InstanceIDsNotRepaired")
-    ctx.save_pool(instance_ids.recorded_again(ctx.state))
+    ctx.save_pool(instance_ids.recorded_again(ctx.state) | update_window.taken_back(ctx.state))
     claims_of_own_pods(ctx, writes)
     writes.each(
         list(instance_ids.misfiled_claims(ctx.state)),
@@ -87,7 +87,9 @@ def clear_away(ctx: SetContext) -> StageResult:
             "InstanceIDsRepaired", True, "DuplicateInstanceID", f"{text}; {pod.name} was removed"
         )
     delete_dead_pods(ctx, writes)
-    delete_claims(ctx, writes, claim_deletion.due(ctx.state))
+    if claim_deletion.due(ctx.state):
+        ctx.walk_all()  # no pod at all may mount a claim that is deleted
+        delete_claims(ctx, writes, claim_deletion.due(ctx.state))
     set_aside_replaced(ctx, writes)
     ctx.save_pool(instance_ids.released(ctx.state))
     result = writes.result("ClearingFailed")

@@ -139,7 +139,7 @@ def _exclude(ctx: SetContext, pod: Pod, still_used: set[str]) -> None:
 def release_patch(ctx: SetContext, obj: Object, labels: dict[str, str | None], owners: list[Json]) -> Json:
     """The patch that cancels the set's operation on a pod, so that it stays in service, and sets its owners."""
     pod = obj.derive(Pod)
-    notes = dict.fromkeys((names.LAST_POD_STATUS, names.LAST_CONTAINERS)) if in_place.in_flight(pod) else {}
+    notes = in_place.CLEARED if in_place.in_flight(pod) else {}
     patch = ctx.handshake(pod).undo(ops.SET_ID).patch(labels, notes)
     return {"metadata": {**patch.get("metadata", {}), "ownerReferences": owners}}
 
@@ -168,12 +168,13 @@ def _returning(ctx: SetContext) -> list[Object]:
     waiting = (
         instance for instance in state.instances.values() if instance.pod is None and not instance.removed
     )
-    mounting = (state.outside.mounts.get(claim.name) for instance in waiting for claim in instance.claims)
+    mounting = (
+        state.outside.ownerless_mounts.get(claim.name) for instance in waiting for claim in instance.claims
+    )
     found = {
         obj.name: obj
         for obj in mounting
         if obj is not None
-        and obj.controller is None
         and not obj.deleting
         and names.ORPHANED in obj.labels
         and names.CONTROLLED.matches(obj.labels)

@@ -2,21 +2,20 @@
 
 from controller.collaset.actions import resizes
 from controller.collaset.actions.pod_manifests import decoration_owners
-from controller.collaset.actions.pod_writes import REFUSALS, not_changed, patch_pod, set_gate
+from controller.collaset.actions.pod_writes import REFUSALS, not_changed, patch_pod, set_gate, take_back
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod
 from controller.collaset.context import SetContext, owners_without
+from controller.collaset.decide import updating
 from controller.collaset.decide.pod import in_place, resizing, rewrites
+from controller.collaset.decide.pod.delegation import Delegation
 from controller.collaset.decide.rollout import Change
 from controller.collaset.stages.dry_runs import admitted_pod
 from controller.collaset.state.set_state import SetState
 from controller.collaset.templates import render
-from controller.kube.jsondiff import patched
 from informers import AlreadyExists, Object
-
-_CLEAR_IN_PLACE_ANNOTATIONS = dict.fromkeys((names.LAST_POD_STATUS, names.LAST_CONTAINERS))
 
 
 def dry_run(ctx: SetContext, state: SetState, change: Change, *, with_gate: bool) -> None:
@@ -73,10 +72,12 @@ def _is_bookkeeping(field: rewrites.Kept) -> bool:
     return render.is_ours(field.key) or "kusionstack.io/" in field.key or field.key == names.LAST_CONTAINERS
 
 
-def begin(ctx: SetContext, change: Change) -> None:
+def begin(ctx: SetContext, state: SetState, change: Change) -> None:
     handshake = ctx.handshake(change.pod).begin(ops.SET_ID, ops.UPDATE, deletes=change.method == "recreate")
-    patch = handshake.advance().patch(annotations=_to_clear(undone=change.again))
-    patch_pod(ctx, ctx.object_of(change.pod), patch)
+    annotations: dict[str, str | None] = {**_to_clear(undone=change.again), names.UPDATE_TO: None}
+    if updating.may_delegate(state, change):
+        annotations |= Delegation(change.target.revision, ctx.object.generation).annotation()
+    patch_pod(ctx, ctx.object_of(change.pod), handshake.advance().patch(annotations=annotations))
 
 
 def apply(ctx: SetContext, state: SetState, change: Change) -> None:
@@ -133,6 +134,8 @@ def _relabel_patch(change: Change) -> Json:
 def _move_to_target(ctx: SetContext, state: SetState, change: Change, patch: Json) -> Object:
     """Patches the pod to its target version. If admission drops a part of that, the pod keeps its old version."""
     pod, before = change.pod, ctx.object_of(change.pod)
+    if names.UPDATE_TO in pod.annotations:
+        patch["metadata"]["annotations"][names.UPDATE_TO] = None
     if change.target.decorations != pod.version.decorations:
         others = owners_without(before, names.POD_DECORATIONS)
         patch["metadata"]["ownerReferences"] = others + decoration_owners(state, change.target.decorations)
@@ -140,23 +143,8 @@ def _move_to_target(ctx: SetContext, state: SetState, change: Change, patch: Jso
     lost = _lost(ctx, state, change, patch, after)
     if not lost:
         return after
-    # Where another container did get its image, the pod is neither version, and counts as undone instead.
-    if after.derive(Pod).containers == pod.containers or any(field.part != "images" for field in lost):
-        _restore_metadata(ctx, before, after, patch)
+    take_back(ctx, before, after, patch, lost)
     raise not_changed(f"pod {pod.name}", lost)
-
-
-def _restore_metadata(ctx: SetContext, before: Object, after: Object, patch: Json) -> None:
-    was, sent = before.to_dict()["metadata"], patch["metadata"]
-    restored = {field: was.get(field) for field in sent}
-    for part in ("labels", "annotations"):
-        restored[part] = {key: was.get(part, {}).get(key) for key in sent[part]}
-    if after.derive(Pod).containers != before.derive(Pod).containers:
-        for key in _CLEAR_IN_PLACE_ANNOTATIONS:  # its restarts are still to be awaited
-            del restored["annotations"][key]
-    metadata = after.to_dict()["metadata"]
-    if patched(metadata, restored) != metadata:
-        ctx.patch(after, {"metadata": restored})
 
 
 def _replacement_labels(ctx: SetContext, change: Change) -> dict[str, str]:
@@ -193,4 +181,4 @@ def cancel(ctx: SetContext, pod: Pod, *, undone: bool = False) -> None:
 
 def _to_clear(*, undone: bool) -> dict[str, None]:
     """A pod whose update was undone keeps the record of its old images, by which it is recognised."""
-    return {names.LAST_POD_STATUS: None} if undone else _CLEAR_IN_PLACE_ANNOTATIONS
+    return {names.LAST_POD_STATUS: None} if undone else in_place.CLEARED

@@ -19,6 +19,7 @@ def tidy(ctx: SetContext) -> StageResult:
     state = ctx.state
     in_use = {pod.version.revision for pod in state.pods}
     in_use |= {entry.version.revision for entry in state.entries.values()}
+    in_use |= {version.revision for version in state.left_out.versions}
     revision_store.prune(ctx, in_use | {state.history.current}, ctx.spec.history_limit)
     _reclaim_names(ctx, writes)
     return writes.result("TidyingFailed")
@@ -55,7 +56,7 @@ def await_pods(ctx: SetContext) -> StageResult:
     # Updates, replacements and the deletion of old claims wait for pods to have served long enough.
     if (
         ctx.rollout.changes
-        or len(state.pods) > ctx.spec.replicas
+        or len(state.pods) + state.left_out.count > ctx.spec.replicas
         or state.claims
         or ctx.rollout.queued_for_deletion
     ) and (wait := state.time_until_next_stable()):

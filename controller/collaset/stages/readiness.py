@@ -41,7 +41,8 @@ def _is_overdue(ctx: SetContext) -> bool:
     if left <= 0:
         # A terminating pod has until its deletion timestamp, which is the end of its grace period.
         ends = (ctx.object_of(pod).deletion_timestamp for pod in ctx.pods if pod.terminating)
-        since = max([stalls.last_progress(ctx.pods, ctx.time), *(end.timestamp() for end in ends if end)])
+        latest = stalls.last_progress(ctx.pods, ctx.time)
+        since = max([latest, ctx.left_out.last_progress, *(end.timestamp() for end in ends if end)])
         left = since + allowed_wait(ctx.spec) - ctx.time
     if left > 0:
         ctx.wake_after(left, routine=True)

@@ -95,8 +95,8 @@ def _ownerless(ctx: SetContext) -> list[Pod]:
     missed = {instance.id for instance in missed_instances(ctx)}
     return [
         pod
-        for obj in (ctx.list(PODS, ctx.checked.selector) if missed else ())
-        if obj.controller is None and names.ORPHANED not in obj.labels
+        for obj in (ctx.ownerless(PODS) if missed else ())
+        if ctx.checked.selector.matches(obj.labels) and names.ORPHANED not in obj.labels
         if (pod := obj.derive(Pod)).id in missed
     ]
 

@@ -55,15 +55,16 @@ def scale(ctx: SetContext) -> StageResult:
 
 def _remaining_wait(ctx: SetContext) -> StageResult:
     state, spec = ctx.state, ctx.spec
-    if spec.paused and len(state.counted) != spec.replicas:
-        return Stop("Paused", f"spec.paused holds the set at {len(state.counted)} of {spec.replicas} pods")
+    if spec.paused and state.size != spec.replicas:
+        return Stop("Paused", f"spec.paused holds the set at {state.size} of {spec.replicas} pods")
     for instance in state.instances.values():
         if not instance.removed or instance.others or not claim_deletion.with_id(state, instance):
             continue
         for claim in (claim for claim in instance.claims if claim.terminating):
             by = f", held by finalizer {', '.join(claim.finalizers)}" if claim.finalizers else ""
             return Stop("ScalingIn", f"instance ID {instance.id} waits for claim {claim.name} to go{by}")
-    extra = sum(instance.origin_id is None for instance in state.instances.values()) - spec.replicas
+    in_use = state.left_out.count + sum(instance.origin_id is None for instance in state.instances.values())
+    extra = in_use - spec.replicas
     if extra > 0:
         return Stop(
             "ScalingIn", f"{extra} instance IDs beyond {spec.replicas} are still in use{_first_leaving(ctx)}"
@@ -76,7 +77,7 @@ def _remaining_wait(ctx: SetContext) -> StageResult:
     for instance in empty:
         if cause := scaling.why_pod_waits(state, instance):
             return Stop("ScalingOut", f"instance ID {instance.id} waits for its pod: {cause}")
-    if missing := len(empty) + spec.replicas - len(state.counted):
+    if missing := len(empty) + spec.replicas - state.size:
         return Stop("ScalingOut", f"{missing} pods are still to be created{_first_leaving(ctx)}")
     return Continue()
 
@@ -126,7 +127,7 @@ def _scale_out(ctx: SetContext, writes: Writes) -> bool:
 
 def _save_count(ctx: SetContext) -> None:
     """Shows how far a long scale-out has come. The rest of the status is written when the sync ends."""
-    ctx.status["replicas"] = sum(pod.live for pod in ctx.pods)
+    ctx.status["replicas"] = ctx.left_out.count + sum(pod.live for pod in ctx.pods)
     with suppress(ApiError):  # the status write at the end reports any failure
         ctx.save_status()
 

@@ -9,6 +9,7 @@ from controller.collaset.api.spec import checked_or_none
 from controller.collaset.context import SetContext
 from controller.collaset.decide.claims import displacement
 from controller.collaset.decide.pod import blockers, dead_pods, rewrites
+from controller.collaset.stages.working_set import remember_working_set
 from controller.runtime import Conditions, Outcome, Retry
 from controller.runtime.conditions import READY_CONDITIONS, SYNCED
 from informers import View
@@ -44,6 +45,7 @@ class Status(View, frozen=True):
 
 
 def report(ctx: SetContext, outcome: Outcome) -> None:
+    remember_working_set(ctx, outcome)
     ctx.status["observedGeneration"] = ctx.object.generation
     _count(ctx)
     if not (_report_admission(ctx, outcome) or _report_dead_pods(ctx)):
@@ -72,22 +74,25 @@ def _count(ctx: SetContext) -> None:
             for pod in reached
             if pod.uid not in undone or not rewrites.undoes_rollout(ctx.state, pod, undone[pod.uid])
         ]
+    others, others_updated = ctx.left_out.count, ctx.left_out.on(revision)
     status.update(
-        replicas=len(pods),
+        replicas=others + len(pods),
         terminatingReplicas=sum(pod.terminating for pod in everyone),
-        scheduledReplicas=sum(pod.scheduled for pod in pods),
-        readyReplicas=sum(pod.ready for pod in pods),
-        availableReplicas=sum(pod.available for pod in pods),
+        scheduledReplicas=others + sum(pod.scheduled for pod in pods),
+        readyReplicas=others + sum(pod.ready for pod in pods),
+        availableReplicas=others + sum(pod.available for pod in pods),
         operatingReplicas=sum(bool(pod.undergoing) for pod in pods),
-        updatedReplicas=len(updated),
-        updatedReadyReplicas=sum(pod.ready for pod in updated),
-        updatedAvailableReplicas=sum(pod.available for pod in updated),
+        updatedReplicas=others_updated + len(updated),
+        updatedReadyReplicas=others_updated + sum(pod.ready for pod in updated),
+        updatedAvailableReplicas=others_updated + sum(pod.available for pod in updated),
     )
     if valid is not None and ctx.updated is not None:
         status["selector"] = str(valid.selector)
         # A pod that is being updated in place has the new label while its old container is still ready.
-        settled = sum(pod.ready and pod.live and not pod.undergoing for pod in reached) >= ctx.spec.replicas
-        settled = settled and "rollout" not in status and not displacement.awaits_pods(ctx.state)
+        done = others_updated + sum(pod.ready and pod.live and not pod.undergoing for pod in reached)
+        settled = (
+            done >= ctx.spec.replicas and "rollout" not in status and not displacement.awaits_pods(ctx.state)
+        )
         status["currentRevision"] = revision if settled else ctx.state.history.current
 
 

@@ -19,6 +19,7 @@ from controller.collaset.decide.updating import UpdateActions, UpdateRestriction
 from controller.collaset.stages import pod_changes
 from controller.collaset.stages.dry_runs import DryRunResult, dry_run_target, dry_run_version, short_of_room
 from controller.collaset.stages.scale import cancel_scale_in_patch
+from controller.collaset.stages.working_set import check_working_set
 from controller.collaset.state.claims import Claim
 from controller.collaset.state.id_pool import Edits
 from controller.runtime import Continue, Retry, StageResult, Stop, Terminal
@@ -31,6 +32,7 @@ _MAX_REFUSED_PODS = 3
 
 
 def update(ctx: SetContext) -> StageResult:
+    check_working_set(ctx)  # a drain that this sync has begun may have changed who is next
     setbacks = ctx.recall(_SETBACKS, Setbacks) or Setbacks()
     try:
         return _Update(ctx, setbacks).run()
@@ -153,19 +155,20 @@ class _Update:
         writes.each(actions.call_off, partial(pod_changes.call_off_replacement, ctx))
         applied = self._change(rollout, actions.apply, partial(pod_changes.apply, ctx, state))
         uids = {change.pod.uid for change in applied}
-        setbacks.draining -= uids
+        setbacks.end_drains(uids)
         setbacks.undone -= uids
         self._change(rollout, actions.relabel, partial(pod_changes.relabel, ctx, state))
         self._change(rollout, actions.resize, partial(pod_changes.resize, ctx, state))
         if len(applied) < len(actions.apply) and (writes.errors or setbacks.messages):
             return
         self._change(rollout, actions.replace, partial(pod_changes.ask_for_replacement, ctx))
-        begun = self._change(rollout, actions.begin, partial(pod_changes.begin, ctx))
-        setbacks.draining |= {change.pod.uid for change in begun}
+        recorded = ctx.state if actions.begin else state
+        begun = self._change(rollout, actions.begin, partial(pod_changes.begin, ctx, recorded))
+        setbacks.draining |= {change.pod.uid: change.pod.version for change in begun}
 
     def _end(self, rollout: Rollout, *, cancel: Sequence[Pod], finish: Sequence[Pod]) -> None:
         ctx, undone = self._ctx, rollout.undone
-        self._setbacks.draining -= {pod.uid for pod in (*cancel, *finish)}
+        self._setbacks.end_drains({pod.uid for pod in (*cancel, *finish)})
         self._writes.each(cancel, lambda pod: pod_changes.cancel(ctx, pod, undone=pod.uid in undone))
         self._writes.each(finish, lambda pod: pod_changes.finish(ctx, pod, undone=pod.uid in undone))
 
@@ -231,7 +234,7 @@ class _Update:
         if not rollout.changes or not isinstance(result, Continue):
             return result
         if ctx.spec.paused:
-            return Stop("Paused", f"spec.paused holds back the update of {len(rollout.changes)} pods")
+            return Stop("Paused", f"spec.paused holds back the update of {rollout.outdated} pods")
         return Stop("Updating", update_waits.progress(rollout))
 
     def _obstacle(self, rollout: Rollout) -> Retry | Terminal | None:

@@ -1,15 +1,18 @@
 """Claims and pods outside the set: which claims it adopts, and which IDs must wait for them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
 from controller.collaset.state.claims import Claim
+from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import per_sync
-from informers import Object
+from informers import Object, Resource
 
 # The API server cuts a generated name to this length before it adds its five characters.
 _LONGEST_PREFIX = 58
+
+Listing = Callable[[Resource], Sequence[Object]]
 
 
 def is_meant_for(obj: Object, owner: Object) -> bool:
@@ -29,23 +32,25 @@ def _is_from(obj: Object, set_name: str) -> bool:
 class Outside:
     """The pods and claims in the namespace that the set does not own. They are listed only on demand."""
 
-    def __init__(
-        self, owner: Object, pods: Callable[[], Sequence[Object]], claims: Callable[[], Sequence[Object]]
-    ) -> None:
-        self._owner, self._pods, self._claims = owner, pods, claims
+    def __init__(self, owner: Object, *, every: Listing, ownerless: Listing) -> None:
+        self._owner, self._every, self._ownerless = owner, every, ownerless
 
     @per_sync
     def mounts(self) -> dict[str, Object]:
         """The unfinished pods that the set does not own, by the names of the claims that they mount."""
-        others = (obj for obj in self._pods() if not self._is_ours(obj) and not obj.derive(Pod).finished)
-        return {name: obj for obj in others for name in obj.derive(Pod).claims.values()}
+        return _by_claim(obj for obj in self._every(PODS) if not self._is_ours(obj))
+
+    @per_sync
+    def ownerless_mounts(self) -> dict[str, Object]:
+        """The same for the pods that have no controller. Finding those takes no scan of the namespace."""
+        return _by_claim(self._ownerless(PODS))
 
     @per_sync
     def _meant_for_us(self) -> list[Object]:
         asked_of = self._owner.annotations.get(names.ADOPT_CLAIMS_OF)
         return [
             obj
-            for obj in self._claims()
+            for obj in (self._every if asked_of else self._ownerless)(PERSISTENT_VOLUME_CLAIMS)
             if (obj.controller is None or (obj.controller.name == asked_of and not self._is_ours(obj)))
             and not obj.deleting
             and obj.derive(Claim).id is not None
@@ -72,8 +77,7 @@ class Outside:
     def claim_conflict(self, instance_id: int, own: Sequence[Claim]) -> str:
         """Why the ID's pod must wait, or "": it would share a claim, or start without one that it will adopt."""
         for claim in own:
-            pod = self.mounts.get(claim.name)
-            if pod is not None and pod.controller is None:
+            if pod := self.ownerless_mounts.get(claim.name):
                 return f"pod {pod.name}, which has left the set, still mounts claim {claim.name}"
         return "" if own else self._awaited.get(instance_id, "")
 
@@ -91,6 +95,11 @@ class Outside:
 
     def _is_ours(self, obj: Object) -> bool:
         return obj.controller is not None and obj.controller.uid == self._owner.uid
+
+
+def _by_claim(pods: Iterable[Object]) -> dict[str, Object]:
+    running = (obj for obj in pods if not obj.derive(Pod).finished)
+    return {name: obj for obj in running for name in obj.derive(Pod).claims.values()}
 
 
 def _is_free(obj: Object) -> bool:

@@ -19,6 +19,7 @@ _FLAGS = {
     "scaling_in": "ScaleIn",
     "discarded": "kubestage.io/Discard",
     "surge": "kubestage.io/Surge",
+    "ahead": "kubestage.io/Ahead",
 }
 _OWNER, _REVISION, _DECORATIONS = "Owner", "Revision", "PodDecorationRevisions"
 _REPLACEMENT, _ORIGIN, _CLAIMS = "ReplaceNewPodID", "ReplaceOriginPodID", "kubestage.io/Claims"
@@ -69,6 +70,8 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     discarded: bool = False
     #: The ID belongs to a surge pod, and lasts only while an update runs.
     surge: bool = False
+    #: `version` and `recreating` were stored for a window of pods, before this pod's update began.
+    ahead: bool = False
     replacement: int | None = None
     origin: int | None = None
     #: The claims that the ID's pod mounts. Stored only while the ID has other claims too.
@@ -95,6 +98,11 @@ class Pool:
     def __init__(self, obj: Object | None = None) -> None:
         self._stored = {entry.id: entry.data or {} for entry in obj.view(_Body).spec.contexts} if obj else {}
         self._by_owner: dict[str, dict[int, Entry]] = {}
+        self._foreign: dict[str, frozenset[int]] = {}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._stored
 
     def entries(self, owner: str) -> Mapping[int, Entry]:
         if owner not in self._by_owner:
@@ -103,8 +111,9 @@ class Pool:
         return self._by_owner[owner]
 
     def foreign(self, owner: str) -> frozenset[int]:
-        own = self.entries(owner)
-        return frozenset(self._stored.keys() - own.keys() if len(own) < len(self._stored) else ())
+        if owner not in self._foreign:
+            self._foreign[owner] = frozenset(self._stored.keys() - self.entries(owner).keys())
+        return self._foreign[owner]
 
     @property
     def owners(self) -> set[str]:

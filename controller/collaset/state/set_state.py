@@ -17,6 +17,7 @@ from controller.collaset.state.decoration_choice import Choice, Chooser, with_de
 from controller.collaset.state.decoration_scope import Decorator
 from controller.collaset.state.id_pool import Edits, Entry
 from controller.collaset.state.ordering import healthiest
+from controller.collaset.state.working_set import LeftOut
 from controller.collaset.templates.render import Recipe
 from controller.collaset.templates.revisions import Content, Revision
 from controller.kube.jsondiff import merge_patch, patched
@@ -39,6 +40,12 @@ class Instance(msgspec.Struct, eq=False, gc=False):
     @property
     def version(self) -> Version:
         return self.entry.version if self.pod is None else self.pod.version
+
+    @property
+    def next_version(self) -> Version:
+        """The version in the entry, unless that was stored ahead of an update which has yet to begin."""
+        is_early = self.entry.ahead and self.pod is not None and not self.pod.undergoing
+        return self.version if is_early else self.entry.version
 
     @property
     def removed(self) -> bool:
@@ -68,7 +75,10 @@ class History:
 
 @dataclass
 class SetState:
-    """A set's spec, revisions, pods, claims and IDs at one moment."""
+    """A set's spec, revisions, pods, claims and IDs at one moment.
+
+    It may hold only the sync's working set. So whatever counts pods must add those that are `left_out`.
+    """
 
     name: str
     checked: Checked
@@ -79,6 +89,9 @@ class SetState:
     entries: Mapping[int, Entry]
     #: IDs that other sets hold in the same pool.
     foreign: frozenset[int]
+    left_out: LeftOut
+    #: All of the set's IDs in the pool, including those that are left out.
+    stored_ids: Collection[int]
     decorator: Decorator
     rule_sets: Sequence[RuleSet]
     outside: Outside
@@ -117,10 +130,16 @@ class SetState:
         self._recipes: dict[Version, Recipe | None] = {}
         self._choices: dict[tuple[Version, Version | None], Choice] = {}
 
+    @property
+    def size(self) -> int:
+        """How many IDs count towards `replicas`."""
+        return len(self.counted) + self.left_out.count
+
     def edited(self, edits: Edits) -> "SetState":
         """The state as it will be once the pool has these edits."""
         entries = {**self.entries, **edits}
-        return replace(self, entries={key: entry for key, entry in sorted(entries.items()) if entry})
+        kept = {key: entry for key, entry in sorted(entries.items()) if entry}
+        return replace(self, entries=kept, stored_ids={*self.stored_ids} - edits.keys())
 
     def replacement_of(self, instance: Instance) -> Instance | None:
         return None if instance.replacement_id is None else self.instances[instance.replacement_id]
@@ -167,7 +186,7 @@ class SetState:
 
     @property
     def ids_in_use(self) -> set[int | None]:
-        return {*self.entries, *self.foreign, *(pod.id for pod in self.unassigned_pods)}
+        return {*self.entries, *self.stored_ids, *self.foreign, *(pod.id for pod in self.unassigned_pods)}
 
     def unused_ids(self) -> Iterator[int]:
         """The IDs that are not in use and have no retained claim, lowest first."""
@@ -207,7 +226,7 @@ class SetState:
     @per_sync
     def versions_in_use(self) -> Counter[Version]:
         """Counts the versions of live pods, and of IDs that have lost their pod and wait for the next."""
-        return Counter(
+        return self.left_out.versions + Counter(
             instance.version
             for instance in self.instances.values()
             if instance.pod or not instance.entry.fresh

@@ -18,13 +18,15 @@ TRAFFIC = "prot.podopslifecycle.kusionstack.io/balancer"
 class CollaSetCluster(FakeCluster):
     def __init__(self, *manifests, settings=None, kubelet=None, objects=(), crds=CRDS, others=(), **options):
         actors = [kubelet or Kubelet(), garbage_collector]
-        running = [*controllers(settings or Settings()), *others]
+        running = [*self.own_controllers(settings or Settings()), *others]
         super().__init__(running, objects, actors=actors, crds=crds, **options)
         enforce_rights(self)
         enforce_waits(self)
-        enforce_waits(self)
         for manifest in manifests:
             self.apply(manifest)
+
+    def own_controllers(self, settings):
+        return controllers(settings)
 
     def edit(self, *patches, name="web"):
         for patch in patches:

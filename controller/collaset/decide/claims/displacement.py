@@ -43,7 +43,11 @@ def awaits_pods(state: SetState) -> bool:
     """
     before, after = state.content(state.history.current), state.content(state.history.updated)
     volumes = between(before, after)
-    if not volumes or any(instance.pod or not instance.entry.fresh for instance in state.counted):
+    if (
+        not volumes
+        or state.left_out.count
+        or any(instance.pod or not instance.entry.fresh for instance in state.counted)
+    ):
         return False
     return bool(volumes - {claim.template(state.name) for claim in state.claims if not claim.blank})
 

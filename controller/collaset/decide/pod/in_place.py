@@ -11,6 +11,9 @@ from informers.stored_json import decode_stored
 # Within this time a kubelet has stopped a container whose image changed, given the default grace period.
 _DOUBT_SECONDS = 60.0
 
+#: The edit of the annotations that removes the record of an update.
+CLEARED = dict.fromkeys((names.LAST_POD_STATUS, names.LAST_CONTAINERS))
+
 
 class _State(msgspec.Struct, omit_defaults=True):
     latest_image: str = msgspec.field(default="", name="latestImage")

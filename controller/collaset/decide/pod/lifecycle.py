@@ -72,7 +72,7 @@ def needs_attention(obj: Object) -> bool:
     if any(ops.PREPARING in steps or ops.lacks_type(steps) for steps in pod.operations.values()):
         return True
     if not pod.annotations.keys().isdisjoint(
-        (names.AVAILABLE_CONDITIONS, names.GRANTED_BY, names.APPROVED_BY)
+        (names.AVAILABLE_CONDITIONS, names.GRANTED_BY, names.APPROVED_BY, names.UPDATE_TO)
     ):
         return True
     return bool(Handshake(pod, (), 0.0).advance().patch())
@@ -137,6 +137,10 @@ class Handshake:
             self._any(ops.PRE_CHECK) or self._any(ops.POST_CHECK)
         ):
             self._annotations[names.APPROVED_BY] = None
+        own = self._operations.get(ops.SET_ID, {})
+        is_updating = ops.OPERATING in own and own.get(ops.TYPE) == ops.UPDATE
+        if names.UPDATE_TO in self._pod.annotations and not is_updating:
+            self._annotations[names.UPDATE_TO] = None
         self._mark_availability()
         return self
 

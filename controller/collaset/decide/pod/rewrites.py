@@ -121,13 +121,21 @@ def undoes_rollout(state: SetState, pod: Pod, lacking: Images) -> bool:
     return not lacking.items() <= current.items()
 
 
-def _lacking(state: SetState, pod: Pod) -> Images:
-    own = _images_of(state.recipe(pod.version))
-    differing = [
+def has_images_of(pod: Pod, recipe: Recipe) -> bool:
+    return not _differing(pod, _images_of(recipe))
+
+
+def _differing(pod: Pod, wanted: Images) -> list[Container]:
+    return [
         container
         for container in pod.containers
-        if container.name in own and not may_stand_for(container.image, own[container.name])
+        if container.name in wanted and not may_stand_for(container.image, wanted[container.name])
     ]
+
+
+def _lacking(state: SetState, pod: Pod) -> Images:
+    own = _images_of(state.recipe(pod.version))
+    differing = _differing(pod, own)
     if not differing:
         return {}
     history = state.history.revisions

@@ -9,7 +9,7 @@ import pytest
 from controller.collaset import Settings, controllers
 from controller.collaset.api import names
 from controller.collaset.templates import hashing, render
-from controller.kube.resources import CONTROLLER_REVISIONS, PODS
+from controller.kube.resources import CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import Journal
 from controller.testing import Incident
 from informers import Forbidden, Invalid
@@ -264,3 +264,26 @@ def test_code_that_treats_hidden_values_differently_is_flagged(path, monkeypatch
     change(monkeypatch)
     differences = Incident(path, CONTROLLERS).differences()
     assert any(flagged in text for texts in differences.values() for text in texts)
+
+
+def test_syncs_that_read_only_some_pods_replay_exactly_and_give_the_whole_set_as_a_fixture(path):
+    with recorded(path) as cluster:
+        cluster.apply(m.colla_set(10, m.rolling(maxUnavailable=1), m.NO_WAITS, m.DATA))
+        cluster.settle()
+        cluster.edit(m.image("v2"))
+        cluster.settle(until=lambda: cluster.tags().count("v2") == 7)
+    incident = Incident(path, CONTROLLERS)
+    assert incident.differences() == {}
+
+    def pods_read(sync):
+        return sum(obj.resource == PODS for obj in sync.inputs)
+
+    short = [
+        n
+        for n, sync in incident.syncs.items()
+        if sync.record.controller == "collaset" and pods_read(sync) < 5
+    ]
+    rebuilt = incident.cluster_at(short[-1])
+    assert 0 < pods_read(incident.syncs[short[-1]]) < 5
+    assert {pod.uid for pod in rebuilt.list(PODS)} == set(cluster.uids())
+    assert len(rebuilt.list(PERSISTENT_VOLUME_CLAIMS)) == 10

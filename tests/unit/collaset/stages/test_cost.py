@@ -1,11 +1,14 @@
-"""Upper bounds on the writes of a creation and an update, and that an unchanged pod is not decoded again.
+"""Upper bounds on the writes and reads of a creation and an update.
 
 How the time grows with the size of a set is measured by the benchmarks, not here.
 """
 
+import pytest
+
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
-from controller.kube.resources import PODS
+from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
+from controller.testing import Kubelet
 from tests.support.collaset import manifests as m
 from tests.support.collaset.fake_cluster import CollaSetCluster, running
 
@@ -34,3 +37,46 @@ def test_an_update_in_place_costs_at_most_eight_writes_a_pod_and_one_of_the_pool
     assert written <= 8 * 20
     assert cluster.count("patch", PODS) - written <= 20 + 1  # dry runs of each change, and of one gate
     assert cluster.count("patch", names.RESOURCE_CONTEXTS) <= 1
+
+
+def count_reads(cluster):
+    """A list that gets the number of pods and claims that each later sync of a set reads."""
+
+    def count(report):
+        if report.controller.name == "collaset":
+            reads.append(sum(obj.resource in (PODS, PERSISTENT_VOLUME_CLAIMS) for obj in report.inputs))
+
+    reads = []
+    cluster.after_sync.append(count)
+    return reads
+
+
+def test_a_pod_that_fails_and_returns_is_the_only_one_read():
+    cluster = running(m.colla_set(30, m.DATA), kubelet=Kubelet(ready=lambda pod: "unwell" not in pod.labels))
+    reads = count_reads(cluster)
+    cluster.label(cluster.pod(3), "warm-up")
+    cluster.settle()
+    cluster.label(cluster.pod(7), "unwell")
+    cluster.run_for(5)
+    assert (cluster.status()["readyReplicas"], cluster.status()["replicas"]) == (29, 30)
+    cluster.delete_pod(cluster.pod(7))
+    cluster.settle()
+
+    cluster.assert_whole()
+    assert max(reads[1:]) <= 3  # the old pod, the new one and their claim
+
+
+@pytest.mark.sweep("edit", [m.policy("InPlaceIfPossible"), m.merged(m.policy("Recreate"), m.DATA)], every=2)
+def test_a_rollout_of_one_pod_at_a_time_walks_the_set_and_writes_the_pool_once_a_window(edit):
+    size = 60
+    cluster = running(m.colla_set(size, m.rolling(maxUnavailable=1), m.NO_WAITS, edit))
+    reads = count_reads(cluster)
+    cluster.change(m.image("v2"))
+
+    assert cluster.tags() == ["v2"] * size
+    windows = (
+        10 + 7
+    )  # the first pods have none, the next windows are small, and the last write clears the marks
+    assert cluster.count("patch", names.RESOURCE_CONTEXTS) <= windows
+    assert sum(count >= size for count in reads) <= windows + 3  # and the rollout's start and end
+    assert max(count for count in reads if count < size) <= 8
