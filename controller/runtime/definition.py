@@ -15,7 +15,7 @@ from controller.runtime.readiness import Readiness
 from controller.runtime.results import Outcome
 from controller.runtime.stages import C, Stage
 from controller.runtime.watches import Predicate, Watch, changed_beyond_status
-from informers import Manifest, Resource, Selector
+from informers import Manifest, Object, Resource, Selector
 from informers.selectors import EVERYTHING
 from informers.store import Indexer
 
@@ -47,6 +47,8 @@ class Controller(Generic[C]):
     # Which objects of `resource` to sync, and which of their updates start a sync.
     selector: Selector = EVERYTHING
     when: Predicate = changed_beyond_status
+    # Whether an object needs no sync as it is. Such an object's creation, updates and resyncs queue nothing.
+    is_idle: Callable[[Object], bool] | None = None
     indexers: Mapping[str, Indexer] = field(default_factory=dict)
 
     # An object that is being deleted gets `cleanup` in place of `stages`. The runtime adds the finalizer

@@ -50,8 +50,12 @@ class _Service(View, frozen=True):
     spec: _ServiceSpec = _ServiceSpec()
 
 
+def _is_idle(pod: Object) -> bool:
+    return not pod.derive(lifecycle.needs_attention)
+
+
 def skip_idle(ctx: PodContext) -> StageResult:
-    return Continue() if ctx.object.derive(lifecycle.needs_attention) else Done()
+    return Done() if _is_idle(ctx.object) else Continue()
 
 
 def check_expectations(ctx: PodContext) -> StageResult:
@@ -189,7 +193,8 @@ def lifecycle_controller() -> Controller[PodContext]:
         name="pod-lifecycle",
         resource=PODS,
         selector=names.CONTROLLED,
-        when=lambda old, new: new.derive(lifecycle.needs_attention),
+        when=lambda old, new: True,
+        is_idle=_is_idle,
         context=PodContext,
         stages=[skip_idle, check_expectations, finish_update, advance, apply_update, delete_by_label],
         watches=[

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from controller.runtime.definition import Controller
 from controller.runtime.watches import Watch, controller_key, keys_named_by
-from informers import Event, Informer, Lister, Object, Resource, Scope
+from informers import Event, Informer, Lister, MalformedObject, Object, Resource, Scope
 from informers.listers import label_indexers
 from informers.objects import is_earlier
 
@@ -23,6 +24,7 @@ class Caches(Generic[AnyInformer]):
         namespaces: Sequence[str] = (),
     ) -> None:
         self._resource = controller.resource
+        self._is_idle = controller.is_idle
         self.listers: dict[Resource, Lister] = {}
         self.identities: dict[Resource, Lister] = {}
         # Each informer, with the function that gives the keys to sync for one of its events.
@@ -61,6 +63,10 @@ class Caches(Generic[AnyInformer]):
     def _keys(self, watch: Watch, event: Event) -> set[str]:
         if event.routine and event.old is not None and watch is not self._own:
             return set()  # the resync of the controller's own kind reaches every key, and only once
+        if watch is self._own and self._is_idle and event.type != "deleted":
+            with suppress(MalformedObject):  # its sync reports that
+                if self._is_idle(event.object):
+                    return set()
         if event.old is None or event.routine:
             return set(self._map(watch, event.object))
         ignored = watch.when and not watch.when(event.old, event.object)

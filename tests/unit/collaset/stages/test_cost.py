@@ -80,3 +80,12 @@ def test_a_rollout_of_one_pod_at_a_time_walks_the_set_and_writes_the_pool_once_a
     assert cluster.count("patch", names.RESOURCE_CONTEXTS) <= windows
     assert sum(count >= size for count in reads) <= windows + 3  # and the rollout's start and end
     assert max(count for count in reads if count < size) <= 8
+
+
+def test_pods_that_need_nothing_get_no_sync_of_their_own_at_a_start_or_a_resync():
+    cluster = running(m.colla_set(5))
+    cluster.restart()
+    cluster.settle()
+    cluster.resync()
+    cluster.settle()
+    assert [key for key, _ in cluster.outcomes] == ["default/web"] * 2
