@@ -33,7 +33,7 @@ def patch_pod(ctx: SyncContext, obj: Object, patch: Json, *, dry_run: bool = Fal
     return after
 
 
-def take_back(
+def restore_metadata(
     ctx: SyncContext, before: Object, after: Object, patch: Json, lost: list[rewrites.Kept]
 ) -> None:
     """Gives a pod its old version's metadata back, after admission has dropped a part of an update's patch."""
@@ -50,6 +50,12 @@ def take_back(
     metadata = after.to_dict()["metadata"]
     if patched(metadata, restored) != metadata:
         ctx.patch(after, {"metadata": restored})
+
+
+def end_delegation(ctx: SyncContext, obj: Object) -> None:
+    """Returns a delegated update to the set."""
+    if names.UPDATE_TO in obj.annotations:
+        patch_pod(ctx, obj, {"metadata": {"annotations": {names.UPDATE_TO: None}}})
 
 
 def set_gate(ctx: SyncContext, obj: Object, *, is_open: bool, dry_run: bool = False) -> None:

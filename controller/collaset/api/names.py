@@ -56,7 +56,7 @@ REPLACE_FINALIZER = "finalizer.operationjob.kusionstack.io/replace-protected"
 
 #: On a pod being updated in place: the containers that must be replaced, and the images they run.
 LAST_CONTAINERS = "kubestage.io/last-containers"
-#: On a pod being updated in place: the revision that its own key is to put it on.
+#: On a pod being updated in place: the update that its set has delegated to the lifecycle controller.
 UPDATE_TO = "kubestage.io/update-to"
 #: On a pod whose CPU or memory is being changed: which amounts, and since when.
 RESIZING = "kubestage.io/resizing"

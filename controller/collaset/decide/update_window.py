@@ -5,13 +5,13 @@ etcd stores the whole pool again at each write. So the entries of the next tenth
 and marked `ahead`. That makes about ten writes for a rollout of any size.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import takewhile
 
 from msgspec.structs import replace
 
 from controller.collaset.api import lifecycle_labels as ops
-from controller.collaset.api.pods import Pod
+from controller.collaset.api.pods import Pod, Version
 from controller.collaset.api.spec import Spec
 from controller.collaset.decide.rollout import Change, Rollout, claim_templates_differ
 from controller.collaset.decide.update_order import unheld_first
@@ -94,17 +94,28 @@ def _window(state: SetState, line: list[Change]) -> list[Change]:
     return list(alike) if size > turn else []
 
 
-def taken_back(state: SetState) -> Edits:
-    """Gives an ID its old version back, if its pod was lost before the update that is stored ahead began."""
+def for_lost_pods(state: SetState, leaving: Collection[Pod] = ()) -> Edits:
+    """Makes the entry exact again where the window's ID has lost its pod, or is about to let it go."""
     found: Edits = {}
     for instance in state.instances.values():
-        entry, lost = instance.entry, instance.others
-        if entry.ahead and lost and instance.pod is None and not any(_has_begun(entry, pod) for pod in lost):
-            last = max(lost, key=lambda pod: pod.created)
-            found[instance.id] = replace(entry, version=last.version, recreating=False, ahead=False)
+        entry, pod = instance.entry, instance.pod
+        if entry.ahead and (pod is None or pod in leaving):
+            version = _last_version(state, entry, [pod] if pod else instance.others)
+            if version is not None:
+                found[instance.id] = replace(entry, version=version, recreating=False, ahead=False)
     return found
 
 
-def _has_begun(entry: Entry, pod: Pod) -> bool:
+def _last_version(state: SetState, entry: Entry, lost: Sequence[Pod]) -> Version | None:
+    """The version to come back on. None leaves the entry's: an update to it is under way, or may have been made."""
+    history = state.history
+    if not lost:
+        is_undone = entry.version.revision != history.updated == history.current
+        return entry.version._replace(revision=history.current) if is_undone else None
+    last = max(lost, key=lambda pod: pod.created)
+    return last.version if last.version == entry.version or not _has_begun(last) else None
+
+
+def _has_begun(pod: Pod) -> bool:
     steps = pod.operations[ops.SET_ID] if pod.undergoing == ops.UPDATE else {}
-    return pod.version == entry.version or ops.PRE_CHECKED in steps or ops.OPERATE in steps
+    return ops.PRE_CHECKED in steps or ops.OPERATE in steps

@@ -45,6 +45,8 @@ class UpdateActions:
     apply: list[Change] = field(default_factory=list)
     finish: list[Pod] = field(default_factory=list)
     cancel: list[Pod] = field(default_factory=list)
+    #: Pods whose delegated update is no longer the one that is wanted.
+    take_over: list[Pod] = field(default_factory=list)
     #: Pods whose replacement is cancelled, because it did not get the new image.
     call_off: list[Pod] = field(default_factory=list)
     #: A drain that makes no progress, to cancel if a dry run shows why. One is enough, as all may only be slow.
@@ -94,7 +96,7 @@ def placeholder_targets(rollout: Rollout) -> Iterator[tuple[Instance, Version]]:
         ):
             continue
         target = rollout.target(instance)
-        if instance.entry.recreating and target.revision != state.history.updated:
+        if instance.may_go_back and target.revision != state.history.updated:
             # Its target revision has been abandoned before any pod of this ID ran it.
             target = target._replace(revision=state.history.current)
         if target != instance.version and not claim_changes.obstacle(state, instance, target.revision):
@@ -144,7 +146,7 @@ def fallbacks(rollout: Rollout, refused: Collection[Version]) -> dict[int, Entry
         old, new = history[state.history.current], history[version.revision]
         earlier = max((other.number for other in history.values() if other.number < new.number), default=None)
         same_claims = old.content.claim_templates == new.content.claim_templates
-        if version in refused and old.number == earlier and same_claims:
+        if version in refused and old.number == earlier and same_claims and instance.may_go_back:
             previous = state.buildable(version._replace(revision=old.name))
             entries[instance.id] = replace(instance.entry, version=previous, recreating=False)
     return entries
@@ -232,24 +234,27 @@ def _moves(instance: Instance, target: Version) -> bool:
 
 def may_delegate(state: SetState, change: Change) -> bool:
     """Whether one patch makes the whole change, and the pool has its version already."""
-    is_plain = change.method == "in-place" and update_window.is_plain(state, change)
+    # A pod that waits at a rule's check has its old version in the pool.
+    is_plain = change.method == "in-place" and update_window.is_plain(state, change) and not state.rule_sets
     wanted = Version(state.history.updated, change.pod.version.decorations)
     return is_plain and change.target == wanted == state.entries[change.instance.id].version
 
 
-def _time_delegated(state: SetState, pod: Pod, change: Change | None) -> float:
-    """Seconds for which to leave the pod's next step to its own key, if that would take the step that we would."""
-    given = delegation.of(pod)
-    revision = change.target.revision if change else pod.version.revision
-    if given is None or given.revision != revision or (change and not may_delegate(state, change)):
-        return 0.0
-    return delegation.time_left(pod, state.spec.update_strategy.operation_delay_seconds, state.now)
+def _is_delegated_wrongly(state: SetState, change: Change) -> bool:
+    given = delegation.of(change.pod)
+    return given is not None and not (
+        given.revision == change.target.revision and may_delegate(state, change)
+    )
 
 
 def _continue_update(actions: UpdateActions, rollout: Rollout, pod: Pod, change: Change | None) -> bool:
     """Adds the next step for a pod that is being updated. False if it may be relabelled or replaced."""
     state = rollout.state
-    delegated = _time_delegated(state, pod, change)
+    drained, delay = pod.drained_at(ops.SET_ID), state.spec.update_strategy.operation_delay_seconds
+    delegated = delegation.time_left(pod, delay, state.now)
+    if change and (drained is None or delegated) and _is_delegated_wrongly(state, change):
+        actions.take_over.append(pod)
+        return True
     if change is None or not change.drains:
         step = ending(pod)
         if step == "finish" and (left := delegated or in_place.in_doubt_until(pod) - state.now) > 0:
@@ -257,13 +262,10 @@ def _continue_update(actions: UpdateActions, rollout: Rollout, pod: Pod, change:
         elif step:
             (actions.finish if step == "finish" else actions.cancel).append(pod)
         return bool(step)
-    drained = pod.drained_at(ops.SET_ID)
     if drained is not None or ops.PRE_CHECKED in pod.operations[ops.SET_ID]:
         _record(actions, rollout, change.instance, change)
     if drained is not None:
-        if (
-            left := delegated or drained + state.spec.update_strategy.operation_delay_seconds - state.now
-        ) > 0:
+        if (left := delegated or drained + delay - state.now) > 0:
             actions.wake_within(left)
         else:
             actions.apply.append(change)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from controller.collaset.actions.pod_writes import patch_pod, take_back
+from controller.collaset.actions.pod_writes import end_delegation, patch_pod, restore_metadata
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
@@ -15,6 +15,7 @@ from controller.collaset.templates.render import Recipe, difference
 from controller.collaset.templates.revisions import revision_of
 from controller.kube.resources import CONTROLLER_REVISIONS
 from controller.runtime import Continue, Done, StageResult
+from controller.runtime.conditions import stored_status
 from informers import ApiError, Conflict, NotFound
 
 
@@ -60,8 +61,7 @@ def _or_hand_back(
     except ApiError:
         pass  # the set tries it again, and has a status to report the cause in
     with suppress(NotFound):
-        if names.UPDATE_TO in ctx.object.annotations:
-            ctx.patch(ctx.object, {"metadata": {"annotations": {names.UPDATE_TO: None}}})
+        end_delegation(ctx, ctx.object)
     return Continue()
 
 
@@ -69,8 +69,9 @@ def _is_still_wanted(ctx: PodContext, given: delegation.Delegation) -> bool:
     owner, pod = ctx.owner, ctx.pod
     if owner is None or owner.deleting or names.ABORT in owner.annotations:
         return False
+    has_failed = given.revision in stored_status(owner).get("failedRevisions", ())
     is_leaving = any(label in pod.labels for label in names.REMOVAL_LABELS)
-    return owner.generation == given.generation and not is_leaving
+    return owner.generation == given.generation and not (has_failed or is_leaving)
 
 
 def _recipe(ctx: PodContext, revision: str) -> Recipe | None:
@@ -91,7 +92,7 @@ def _apply(ctx: PodContext, target: Recipe) -> bool:
     patch = in_place.update_patch(pod, before.to_dict()["spec"], found, ctx.time)
     after = ctx.patch(before, patch)
     if lost := rewrites.kept(pod, patch, after.derive(Pod)):
-        take_back(ctx, before, after, patch, lost)
+        restore_metadata(ctx, before, after, patch, lost)
         return False
     ctx.event("WaitingUpdateReady", f"updated in place to {target.revision.name}, for {found.first}")
     return True

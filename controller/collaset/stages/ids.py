@@ -21,7 +21,7 @@ def sync_ids(ctx: SetContext) -> StageResult:
     _correct_ids(ctx, writes)
     if writes.errors or writes.unfinished:
         return writes.result("InstanceIDsNotRepaired")
-    ctx.save_pool(instance_ids.recorded_again(ctx.state) | update_window.taken_back(ctx.state))
+    ctx.save_pool(instance_ids.recorded_again(ctx.state) | update_window.for_lost_pods(ctx.state))
     claims_of_own_pods(ctx, writes)
     writes.each(
         list(instance_ids.misfiled_claims(ctx.state)),

@@ -8,6 +8,7 @@ from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext, owners_without
+from controller.collaset.decide import update_window
 from controller.collaset.decide.pod import in_place
 from controller.collaset.stages.claims import own
 from controller.collaset.state.set_state import Instance
@@ -25,6 +26,7 @@ def sync_pods(ctx: SetContext) -> StageResult:
     writes = Writes(ctx)
     _restore_control_labels(ctx)
     if leaving := leaving_pods(ctx):
+        ctx.save_pool(update_window.for_lost_pods(ctx.state, leaving))
         staying = (pod for pod in ctx.pods if pod.live and pod not in leaving)
         still_used = {name for pod in staying for name in pod.claims.values()}
         writes.each(leaving, lambda pod: _exclude(ctx, pod, still_used))

@@ -2,7 +2,13 @@
 
 from controller.collaset.actions import resizes
 from controller.collaset.actions.pod_manifests import decoration_owners
-from controller.collaset.actions.pod_writes import REFUSALS, not_changed, patch_pod, set_gate, take_back
+from controller.collaset.actions.pod_writes import (
+    REFUSALS,
+    not_changed,
+    patch_pod,
+    restore_metadata,
+    set_gate,
+)
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
@@ -143,7 +149,7 @@ def _move_to_target(ctx: SetContext, state: SetState, change: Change, patch: Jso
     lost = _lost(ctx, state, change, patch, after)
     if not lost:
         return after
-    take_back(ctx, before, after, patch, lost)
+    restore_metadata(ctx, before, after, patch, lost)
     raise not_changed(f"pod {pod.name}", lost)
 
 

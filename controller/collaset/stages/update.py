@@ -5,7 +5,7 @@ from functools import partial
 
 import msgspec
 
-from controller.collaset.actions.pod_writes import LONGEST_OVERDUE, REFUSALS, not_changed
+from controller.collaset.actions.pod_writes import LONGEST_OVERDUE, REFUSALS, end_delegation, not_changed
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.fields import Json
@@ -152,6 +152,7 @@ class _Update:
     def _act(self, rollout: Rollout, actions: UpdateActions) -> None:
         ctx, state, writes, setbacks = self._ctx, rollout.state, self._writes, self._setbacks
         self._end(rollout, cancel=actions.cancel, finish=actions.finish)
+        writes.each(actions.take_over, lambda pod: end_delegation(ctx, ctx.object_of(pod)))
         writes.each(actions.call_off, partial(pod_changes.call_off_replacement, ctx))
         applied = self._change(rollout, actions.apply, partial(pod_changes.apply, ctx, state))
         uids = {change.pod.uid for change in applied}

@@ -62,7 +62,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     version: Version
     #: No pod has had this ID yet.
     fresh: bool = False
-    #: The ID's pod is being deleted and recreated for an update.
+    #: The ID's pod is being deleted and recreated for an update. With `ahead`, that may be to come, or over.
     recreating: bool = False
     #: The ID is freed when its pod is gone. Its claims follow the retention policy.
     scaling_in: bool = False

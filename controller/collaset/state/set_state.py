@@ -48,6 +48,11 @@ class Instance(msgspec.Struct, eq=False, gc=False):
         return self.version if is_early else self.entry.version
 
     @property
+    def may_go_back(self) -> bool:
+        """Whether an ID whose pod was deleted for an update has no data that the new version may have written."""
+        return self.entry.recreating and not (self.entry.ahead and self.claims)
+
+    @property
     def removed(self) -> bool:
         """Whether the pod is gone for good, so that the ID only waits to be freed."""
         return self.pod is None and (self.entry.scaling_in or self.entry.discarded)

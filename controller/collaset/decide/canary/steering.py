@@ -17,15 +17,15 @@ def counts_of(state: SetState) -> Counts:
     pods = [instance.pod for instance in state.counted if instance.pod]
     updated = [pod for pod in pods if pod.version.revision == revision]
     undone = rewrites.undone(state, updated)
-    counted = state.left_out.on(revision)
+    at_rest = state.left_out.on(revision)
     allowed = max(spec.replicas - spec.partition, 0)
     if spec.by_label:
         labelled = (pod for pod in pods if names.UPDATE_INCLUDED in pod.labels)
-        allowed = counted + len(updated) + sum(pod.version.revision != revision for pod in labelled)
+        allowed = at_rest + len(updated) + sum(pod.version.revision != revision for pod in labelled)
     return Counts(
-        serving=counted + sum(state.is_stable(pod) and pod.uid not in undone for pod in updated),
+        serving=at_rest + sum(state.is_stable(pod) and pod.uid not in undone for pod in updated),
         allowed=allowed,
-        complete=counted + len(updated) == state.size and not displacement.awaits_pods(state),
+        complete=at_rest + len(updated) == state.size and not displacement.awaits_pods(state),
     )
 
 

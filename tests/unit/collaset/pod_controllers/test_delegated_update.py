@@ -5,7 +5,7 @@ import pytest
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.kube.resources import PODS
-from informers import Forbidden
+from informers import Forbidden, ServerError
 from tests.support.collaset import manifests as m
 from tests.support.collaset.fake_cluster import running
 
@@ -86,3 +86,35 @@ def test_an_edit_just_after_the_pods_key_has_finished_is_no_failure():
     run_the_pods_key(cluster, 14)
     cluster.change(m.image("v3"))
     assert cluster.tags() == ["v3"] and "UpdateFailed" not in cluster.reasons()
+
+
+def test_a_revision_that_has_failed_is_not_applied_even_if_the_set_could_not_cancel_the_drain():
+    cluster = drained()
+    cluster.request(names.ABORT)
+    cluster.fail("patch", PODS, ServerError("etcd is busy", code=500))
+    cluster.sync("web")
+    assert cluster.pod(0).undergoing and names.ABORT not in cluster.get(names.COLLA_SETS, "web").annotations
+
+    run_the_pods_key(cluster)
+    assert cluster.tags() == ["v1"]
+
+
+def test_a_pod_that_must_now_be_recreated_is_not_restarted_first():
+    cluster = drained()
+    cluster.apply(m.decoration())
+    cluster.sync("proxy", controller="pod-decoration")
+    cluster.sync("web")
+    run_the_pods_key(cluster)
+    assert cluster.tags() == ["v1"]
+
+    cluster.settle()
+    assert (cluster.tags(), cluster.tags("proxy")) == (["v2"], ["v1"])
+
+
+def test_under_a_rule_the_set_keeps_the_update_also_for_a_pod_of_the_window():
+    seen = set()
+    rule = m.transition_rule(m.budget(maxUnavailableValue=1))
+    cluster = running(m.colla_set(10, m.rolling(maxUnavailable=1), m.NO_WAITS), rule)
+    cluster.after_sync.append(lambda report: seen.update(*(pod.annotations for pod in cluster.pods())))
+    cluster.change(m.image("v2"))
+    assert cluster.tags() == ["v2"] * 10 and names.UPDATE_TO not in seen

@@ -85,3 +85,38 @@ def test_new_pods_take_the_places_that_a_partition_leaves_before_those_of_the_wi
     cluster.edit(m.replicas(40), m.partition(40 - begun - 5))
     cluster.settle(until=lambda: len(cluster.pods()) == 40)
     assert cluster.tags()[20:].count("v2") == 5
+
+
+def test_a_pod_that_leaves_the_set_before_its_turn_is_followed_by_one_of_its_own_version():
+    cluster = with_a_window(m.DATA)
+    released = ahead(cluster)[-1]
+    cluster.label(released, "app", "debug")
+    cluster.settle(until=lambda: released.id not in cluster.ids())
+    cluster.change(m.PAUSED)
+    cluster.delete_pod(released)
+    assert revision_of_next_pod(cluster) == released.version.revision
+
+
+def test_a_pod_that_vanishes_unseen_does_not_come_back_on_a_revision_that_was_undone():
+    cluster = with_a_window()
+    lost = ahead(cluster)[-1]
+    cluster.client.delete(PODS, "default", lost.name, grace_seconds=0)
+    cluster.edit(m.image("v1"))
+    assert revision_of_next_pod(cluster) == lost.version.revision
+
+
+@pytest.mark.parametrize("is_seen", [True, False])
+def test_data_that_the_new_version_has_written_never_gets_the_old_one_for_a_refusal(is_seen):
+    def done():
+        pool = cluster.pool()
+        marked = (pod for pod in cluster.pods() if pod.serving and AHEAD in pool[pod.id])
+        return [pod for pod in marked if pod.containers[0].image == "app:v2"]
+
+    cluster = with_a_window(m.DATA, m.policy("Recreate"))
+    cluster.settle(until=done)
+    lost = done()[0]
+    cluster.refuse_pods("v2")
+    cluster.client.delete(PODS, "default", lost.name, grace_seconds=None if is_seen else 0)
+    cluster.run_for(30)
+    assert lost.id not in cluster.ids()
+    assert "v2 is not allowed" in cluster.condition("Synced")["message"]
