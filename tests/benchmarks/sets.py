@@ -6,7 +6,7 @@ from collections import defaultdict
 from controller.collaset.api.names import COLLA_SETS
 from controller.kube.resources import PODS
 from tests.benchmarks import manifests
-from tests.benchmarks.lab import cluster, new_namespace, operator, replica_set_controller, require
+from tests.benchmarks.lab import cluster, new_namespace, operator, replica_set_controller, require, watcher
 from tests.benchmarks.watchers.ours import REPLICA_SETS
 
 _MOST_REPLICAS = 10_000
@@ -25,6 +25,7 @@ def scale(plan):
             with operator(sandbox, "--controllers=collaset") as ours:
                 _scale_up(sandbox, ours, COLLA_SETS, size, figures, "ours")
             _remove_all(sandbox)
+            _make_bare(sandbox, size, figures)
         if 10 * size <= _MOST_REPLICAS:
             with replica_set_controller(sandbox) as go:
                 _scale_up(sandbox, go, REPLICA_SETS, 10 * size, figures, "go large")
@@ -53,6 +54,16 @@ def _scale_up(sandbox, subject, resource, size, figures, label):
     figures[f"{label} cpu"].append(subject.cpu_at_rest() - cpu)
     figures[f"{label} memory"].append(subject.memory() - memory)
     require(len(client.list(PODS, namespace)) == size, f"{subject.name} did not make exactly {size} pods")
+
+
+def _make_bare(sandbox, size, figures):
+    namespace = new_namespace(sandbox)
+    with watcher("bare", sandbox.state, sandbox.kubeconfig_for("bare"), namespace, size) as bare:
+        (made,) = bare.until("all pods are made", lambda: bare.reports("made"), every=0.2, patience=300)
+    for measure, value in made.items():
+        figures[f"bare {measure}"].append(value)
+    require(len(sandbox.client.list(PODS, namespace)) == size, f"the bare script did not make {size} pods")
+    sandbox.kubectl("delete", f"--raw=/api/v1/namespaces/{namespace}/pods")
 
 
 def _remove_all(sandbox):
