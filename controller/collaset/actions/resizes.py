@@ -1,5 +1,6 @@
 """Resizes pods, and finds out beforehand whether the cluster allows it."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 from controller.collaset.actions.pod_writes import REFUSALS, not_changed, patch_pod
@@ -12,6 +13,8 @@ from informers import ApiError, Object
 from informers.errors import NotServed
 
 _OLD_KUBELET = "the pod's kubelet does not support it"
+# One refusal may be for that pod alone, and must not get the others recreated.
+_MOST_REFUSALS = 3
 
 
 def send(ctx: SetContext, obj: Object, amounts: Amounts, *, dry_run: bool = False) -> None:
@@ -35,8 +38,9 @@ def send(ctx: SetContext, obj: Object, amounts: Amounts, *, dry_run: bool = Fals
 def obstacles(
     ctx: SetContext, rollout: Rollout, *, counts: Callable[[ApiError], bool] = bool
 ) -> dict[str, str]:
-    """Why each pod that could be resized cannot be, or "", by UID. Each pair of versions costs one dry run.
+    """Why each pod that could be resized cannot be, or "", by UID.
 
+    For each pair of versions, pods are dry-run until one passes or a few are refused. The others get that last answer.
     A refusal that `counts` rejects is passed over.
     """
 
@@ -50,11 +54,12 @@ def obstacles(
             return str(error) if counts(error) else ""
         return ""
 
-    answers: dict[tuple[Version, Version], str] = {}
+    answers: dict[tuple[Version, Version], list[str]] = defaultdict(list)
     found = {}
     unasked = (change for change in rollout.changes.values() if change.resize and change.uncompared)
     for change in sorted(unasked, key=lambda change: change.pod.on_old_kubelet):
-        if (pair := (change.pod.version, change.target)) not in answers:
-            answers[pair] = answer(change)
-        found[change.pod.uid] = answers[pair] or (_OLD_KUBELET if change.pod.on_old_kubelet else "")
+        given = answers[change.pod.version, change.target]
+        if all(given) and len(given) < _MOST_REFUSALS:
+            given.append(answer(change))
+        found[change.pod.uid] = given[-1] or (_OLD_KUBELET if change.pod.on_old_kubelet else "")
     return found

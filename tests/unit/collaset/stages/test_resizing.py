@@ -206,3 +206,16 @@ def test_only_the_pod_on_an_old_kubelet_is_recreated(change):
     cluster.change(change)
     assert set(cluster.uids()) & {old.uid, new.uid} == {new.uid}
     assert cluster.status()["updatedAvailableReplicas"] == 2
+
+
+def test_only_the_pod_whose_resize_is_refused_is_recreated():
+    def refuse(request, new):
+        if request.subresource == "resize" and request.name == odd.name:
+            raise Forbidden("not this pod", code=403)
+
+    cluster = running(m.colla_set(3, m.cpu("100m")))
+    odd, *others = cluster.pods()
+    cluster.api.admission.append(refuse)
+    cluster.change(m.cpu("200m"))
+    assert cluster.uids()[1:] == [pod.uid for pod in others] and odd.uid not in cluster.uids()
+    assert cluster.verdict("Synced")[0] == "True"
