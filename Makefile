@@ -32,8 +32,8 @@ e2e: .venv/installed
 	$(BIN)/pytest -qx tests/e2e --ignore=tests/e2e/ndb --numprocesses=2 --dist=loadfile --timeout=900
 
 # One cluster at a time. ARCHIVE is an image from `docker save`, which takes the place of the built one.
-e2e-ndb: CASES = tests/e2e/ndb --ignore=tests/e2e/ndb/long
-e2e-ndb-long: CASES = tests/e2e/ndb/long
+e2e-ndb: CASES = tests/e2e/ndb --ignore=tests/e2e/ndb/long -m 'not long'
+e2e-ndb-long: CASES = tests/e2e/ndb/long tests/e2e/ndb/test_in_cluster.py
 e2e-ndb e2e-ndb-long: .venv/installed
 	$(if $(ARCHIVE),,$(BIN)/python -m tests.e2e.images.ndb_programs)
 	$(BIN)/pytest -vs $(CASES) --timeout=1800 $(if $(ARCHIVE),--ndb-archive='$(ARCHIVE)') $(ARGS)

@@ -16,6 +16,9 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line(
+        "markers", "long: a case on the real NDB engine that only `make e2e-ndb-long` runs"
+    )
+    config.addinivalue_line(
         "markers",
         "sweep(names, cases, sample=..., every=...): like parametrize, but without --full-sweeps it runs only "
         "the cases in `sample`, or every so many of `cases`",

@@ -134,6 +134,7 @@ class NdbCases:
         assert database.sql(SQL_PODS[0], query).split() == [str(120 << 20)] * 2
         database.assert_no_row_is_lost()
 
+    @pytest.mark.long
     def test_a_server_on_a_new_disk_copies_accounts_views_and_routines_and_keeps_the_rows(self, database):
         with Clients(database):
             database.sql(SQL_PODS[1], "CREATE USER by_hand; GRANT EXECUTE ON FUNCTION shop.twice TO by_hand")
@@ -159,12 +160,14 @@ class NdbCases:
             clients.wait_for_more(1000)
         database.assert_no_row_is_lost()
 
+    @pytest.mark.long
     def test_deleting_the_data_pods_under_running_servers_keeps_the_rows(self, database):
         with Clients(database) as clients:
             database.delete_pods(DATA_PODS)
             clients.wait_for_more(1000)
         database.assert_no_row_is_lost()
 
+    @pytest.mark.long
     def test_a_cluster_that_is_deleted_and_made_again_keeps_the_rows(self, database):
         spec = database.resource()["spec"]
         mark = database.history.mark()
@@ -177,6 +180,7 @@ class NdbCases:
         assert database.condition("Healthy")["status"] == "True"
         database.assert_no_row_is_lost()
 
+    @pytest.mark.long
     def test_encryption_wipes_one_data_node_at_a_time(self, database):
         with Clients(database) as clients:
             mark = database.change({"tdeSecretName": database.add_secret("second-key", SECOND_KEY)})
@@ -190,6 +194,7 @@ class NdbCases:
         assert all("--initial" in database.arguments(pod) for pod in DATA_PODS)
         database.assert_no_row_is_lost()
 
+    @pytest.mark.long
     def test_a_data_node_that_was_wiped_once_keeps_its_files_after_a_crash(self, database):
         versions = [event["object"] for event in database.history.events]
         data_pods = [pod for pod in versions if pod["metadata"]["name"] in DATA_PODS]
