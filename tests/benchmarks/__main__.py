@@ -78,7 +78,13 @@ def main(rows, scale, repeats, results, long, stored, rewrite):
     if rewrite:
         if missing := [row for row in ROWS if row not in (*found, "tenfold", "backup")]:
             raise click.ClickException(f"The docs need every row. Not measured yet: {', '.join(missing)}")
-        page.rewrite(found)
+        page.rewrite(_latest_backup(directory.parent) | found)
+
+
+def _latest_backup(results):
+    """Its lines state their own sizes, so a run at any scale will do."""
+    paths = sorted(results.glob("scale-*/backup.json"), key=lambda path: path.stat().st_mtime)
+    return {"backup": json.loads(paths[-1].read_text())} if paths else {}
 
 
 def _run(chosen, plan, directory):

@@ -9,6 +9,7 @@ from tests.benchmarks.lab import require, total_of, watcher
 
 _COPIES = 10
 _USER = "copies"
+_REPORTS = {"events", "ndbclusters/status", "selfsubjectaccessreviews"}
 
 
 def memory_of_copies(sandbox, clusters):
@@ -34,9 +35,7 @@ def memory_of_copies(sandbox, clusters):
                 ours.cpu_at_rest()  # with no sync to wait for, its watches may not have begun
             memory.append(ours.memory())
     writes = {each.resource for each in sandbox.requests(_USER) if each.writes and not each.dry_run}
-    require(
-        writes <= {"events", "selfsubjectaccessreviews"}, f"the copies were not at rest: they wrote {writes}"
-    )
+    require(writes <= _REPORTS, f"the copies were not at rest: they wrote {writes}")
     return memory[0], memory[-1]
 
 

@@ -41,7 +41,7 @@ def neighbours(plan):
                 time.sleep(_REST_SECONDS)
                 figures["update alone"].append(_time(ours, sets, lambda: sets.update(small)))
                 figures["update beside"].append(_beside_a_rollout(ours, ours, sets, small, large))
-        # With a process for each set, only the servers and the cores are shared. No queue could do better.
+        # With a process for each set, only the servers and the cores are shared.
         with (
             operator(sandbox, _CONTROLLERS, f"--watch-namespace={small.namespace}") as ours,
             operator(sandbox, _CONTROLLERS, f"--watch-namespace={large.namespace}") as other,

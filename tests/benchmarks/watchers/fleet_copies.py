@@ -16,14 +16,13 @@ from tests.benchmarks.watchers.tally import report
 
 
 def start_manager(stack, flags):
-    """Returns the port of its metrics."""
     parts_of.cache_clear()  # or the copies would share their objects' parts, which different clusters cannot
     with run.make_context("run", list(flags)) as context:
         options = connection_options(lambda **given: RunOptions(**given))(**context.params)
     cluster = stack.enter_context(options.connection.open())
     manager = stack.enter_context(build_manager(options, cluster, os.environ))
     manager.start()
-    return manager.endpoints["metrics"].port
+    return manager
 
 
 if __name__ == "__main__":
@@ -32,5 +31,9 @@ if __name__ == "__main__":
     gc.set_threshold(GC_THRESHOLD)
     with ExitStack() as managers:
         while True:
-            report("port", start_manager(managers, sys.argv[1:]))
+            latest = start_manager(managers, sys.argv[1:])
+            report("port", latest.endpoints["metrics"].port)
             signal.sigwait({signal.SIGUSR1})
+            # It keeps all that it holds. Its health checks would take the core from the next one.
+            for runner in latest.runners:
+                runner.stop(grace=30)
