@@ -1,5 +1,6 @@
 """Three replicas against one, and how long a key waits when its shard moves."""
 
+import math
 import signal
 import time
 from collections import defaultdict
@@ -13,8 +14,8 @@ from tests.benchmarks.cells import mebibytes, number, seconds, times, verdict
 from tests.benchmarks.collasets import Sets
 from tests.benchmarks.lab import cluster, in_parallel, new_namespace, operator, require
 
-_SHARDS, _PODS_A_SET = 64, 10
-_LEASE = "shared"
+_SHARDS, _PODS_A_SET, _PROBES = 64, 10, 16
+_LEASE, _RENEW_SECONDS = "shared", 2
 # Four renewals of the lease. An error in the cost at rest is multiplied by the length of the work.
 _IDLE_SECONDS = 8
 # Each probe changes a set, so they are further apart than its `min_interval`.
@@ -85,9 +86,10 @@ def _cost(replicas, sets, namespaces):
 
 
 def _pauses(sandbox, replicas, start, sets, namespaces):
-    """The longest wait from a change of an empty set to its status, with such a set in every fourth shard."""
+    """The longest wait from a change of an empty set to its status, with such sets spread over the shards."""
     by_shard = {shard_of(namespace, _SHARDS): namespace for namespace in namespaces}
-    probes = [sets.create(by_shard[shard], "probe", 0) for shard in sorted(by_shard)[::4]]
+    probed = sorted(by_shard)[:: math.ceil(len(by_shard) / _PROBES)]
+    probes = [sets.create(by_shard[shard], "probe", 0) for shard in probed]
 
     def probe_once():
         changes = in_parallel(lambda probe: (time.monotonic(), sets.update(probe)), probes)
@@ -114,7 +116,9 @@ def _pauses(sandbox, replicas, start, sets, namespaces):
         replicas[1].signal(signal.SIGTERM)
         leave = probe_until(lambda: _is_even(sandbox, 3))
         replicas[2].signal(signal.SIGKILL)
-        return {"planned pause": max(join, leave), "killed pause": probe_until(lambda: _is_even(sandbox, 2))}
+        killed = probe_until(lambda: _is_even(sandbox, 2))
+    require(killed > _RENEW_SECONDS, "no probe lay in a shard of the killed replica")
+    return {"planned pause": max(join, leave), "killed pause": killed}
 
 
 def lines(f):
