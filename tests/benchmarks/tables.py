@@ -78,11 +78,12 @@ def _scale(f):
         f"A set from 0 to {f['pods']:,} pods: until its status says so", f, "seconds", "go", seconds, 1.25
     )
     yield _beside("The same: CPU", f, "cpu", "go", seconds)
-    bare = f | {"ours seconds": f["bare seconds"], "ours cpu": f["bare cpu"]}
-    yield _beside(
-        "For comparison, a bare Python script that only sends the pods", bare, "seconds", "go", seconds
-    )
-    yield _beside("The same script: CPU", bare, "cpu", "go", seconds)
+    if "bare seconds" in f:
+        bare = f | {"ours seconds": f["bare seconds"], "ours cpu": f["bare cpu"]}
+        yield _beside(
+            "For comparison, a bare Python script that only sends the pods", bare, "seconds", "go", seconds
+        )
+        yield _beside("The same script: CPU", bare, "cpu", "go", seconds)
     if "ours crowded seconds" in f:
         work = f"A set from 0 to {f['pods']:,} pods beside {10 * f['pods']:,} of another set: until its status says so"
         yield _beside(work, f, "crowded seconds", "go", seconds, 1.25)
