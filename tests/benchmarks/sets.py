@@ -26,16 +26,16 @@ def scale(plan):
                 _scale_up(sandbox, ours, COLLA_SETS, size, figures, "ours")
             _remove_all(sandbox)
             _make_bare(sandbox, size, figures)
-        if 10 * size <= _MOST_REPLICAS:
-            with replica_set_controller(sandbox) as go:
-                _scale_up(sandbox, go, REPLICA_SETS, 10 * size, figures, "go large")
-                for _ in range(plan.repeats):
-                    _scale_up(sandbox, go, REPLICA_SETS, size, figures, "go crowded")
-            _remove_all(sandbox)
-            with operator(sandbox, "--controllers=collaset") as ours:
-                _scale_up(sandbox, ours, COLLA_SETS, 10 * size, figures, "large")
-                for _ in range(plan.repeats):
-                    _scale_up(sandbox, ours, COLLA_SETS, size, figures, "ours crowded")
+    if 10 * size <= _MOST_REPLICAS:
+        # A server each, since deleting this many pods takes longer than one request may.
+        with cluster() as sandbox, replica_set_controller(sandbox) as go:
+            _scale_up(sandbox, go, REPLICA_SETS, 10 * size, figures, "go large")
+            for _ in range(plan.repeats):
+                _scale_up(sandbox, go, REPLICA_SETS, size, figures, "go crowded")
+        with cluster() as sandbox, operator(sandbox, "--controllers=collaset") as ours:
+            _scale_up(sandbox, ours, COLLA_SETS, 10 * size, figures, "large")
+            for _ in range(plan.repeats):
+                _scale_up(sandbox, ours, COLLA_SETS, size, figures, "ours crowded")
     return figures
 
 
