@@ -16,7 +16,7 @@ from controller.collaset.api import names
 from controller.collaset.api.fields import Json
 from controller.collaset.api.pods import Pod
 from controller.collaset.api.rule_spec import RuleSet
-from controller.collaset.decide.pod import transition_rules
+from controller.collaset.decide.pod import in_place, transition_rules
 from controller.kube.jsondiff import merge_patch
 from informers import Object
 from informers.stored_json import decode_stored
@@ -72,7 +72,13 @@ def needs_attention(obj: Object) -> bool:
     if any(ops.PREPARING in steps or ops.lacks_type(steps) for steps in pod.operations.values()):
         return True
     if not pod.annotations.keys().isdisjoint(
-        (names.AVAILABLE_CONDITIONS, names.GRANTED_BY, names.APPROVED_BY, names.UPDATE_TO)
+        (names.AVAILABLE_CONDITIONS, names.GRANTED_BY, names.APPROVED_BY)
+    ):
+        return True
+    if (
+        names.UPDATE_TO in pod.annotations
+        and pod.drained_at(ops.SET_ID) is not None
+        and not in_place.awaited(pod)
     ):
         return True
     return bool(Handshake(pod, (), 0.0).advance().patch())
