@@ -70,7 +70,7 @@ class _DecorationRevision(msgspec.Struct):
 class Pod:
     """An immutable view of a pod. It does not refer to its Object, which caches it: that would be a cycle."""
 
-    # Slots keep the walk of a large set cache-friendly. Every sync makes that walk.
+    # Slots keep the walk of a large set cache-friendly.
     __slots__ = (
         "annotations", "available", "awaits_deletion", "claims", "containers", "created", "deleted",
         "finalizers", "finished", "gate", "gated", "id", "labels", "live", "name", "node", "operations",

@@ -2,7 +2,7 @@
 
 import msgspec
 
-#: For the controllers whose every sync reads many pods, each of which changes about ten times in an update.
+#: For the controllers that every change of a pod wakes. A pod changes about ten times in an update.
 #: A longer interval would slow a rollout that takes one pod at a time.
 MIN_INTERVAL = 0.25
 
