@@ -9,6 +9,7 @@ from controller.collaset.api.pods import Pod
 from controller.collaset.api.settings import MIN_INTERVAL, Settings
 from controller.collaset.api.spec import checked_or_none
 from controller.collaset.context import SetContext
+from controller.collaset.decide.pod.delegation import step_delay
 from controller.collaset.explain.describe import describe
 from controller.collaset.explain.preview import preview
 from controller.collaset.explain.privacy import PRIVACY
@@ -122,7 +123,7 @@ def set_controller(settings: Settings) -> Controller[SetContext]:
         describe=describe,
         min_interval=MIN_INTERVAL,
         watches=[
-            Watch(PODS, names.CONTROLLED, to=_sets_of_pod, indexers={BY_ID: index_by_id}),
+            Watch(PODS, names.CONTROLLED, to=_sets_of_pod, delay=step_delay, indexers={BY_ID: index_by_id}),
             Watch(
                 PERSISTENT_VOLUME_CLAIMS, names.CONTROLLED, to=_sets_of_claim, indexers={BY_ID: index_by_id}
             ),

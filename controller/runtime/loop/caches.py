@@ -1,6 +1,5 @@
 """The informers of one controller, and the mapping from their events to keys."""
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
@@ -27,8 +26,8 @@ class Caches(Generic[AnyInformer]):
         self._is_idle = controller.is_idle
         self.listers: dict[Resource, Lister] = {}
         self.identities: dict[Resource, Lister] = {}
-        # Each informer, with the function that gives the keys to sync for one of its events.
-        self.feeds: list[tuple[AnyInformer, Callable[[Event], set[str]]]] = []
+        # Each informer, with the watch that it serves.
+        self.feeds: list[tuple[AnyInformer, Watch]] = []
 
         by_name = {
             watch.index: keys_named_by(watch.named_by, watch.resource)
@@ -44,15 +43,13 @@ class Caches(Generic[AnyInformer]):
         )
         for watch in (self._own, *controller.watches):
             places = dict.fromkeys(namespaces) if namespaces and watch.resource.namespaced else [""]
-            informers = [
-                informer_for(Scope(watch.resource, at, watch.selector, watch.metadata_only, watch.keep))
-                for at in places
-            ]
+            kept = watch.metadata_only, watch.keep
+            informers = [informer_for(Scope(watch.resource, at, watch.selector, *kept)) for at in places]
             # If a watch selects on a label's existence, stages will list by its value, so index that label.
             labels = [term.key for term in watch.selector.requirements if term.operator == "Exists"]
             for informer in informers:
                 informer.add_indexers({**watch.indexers, **label_indexers(labels)})
-                self.feeds.append((informer, functools.partial(self._keys, watch)))
+                self.feeds.append((informer, watch))
             lister = Lister(watch.resource, [informer.store for informer in informers])
             (self.identities if watch.metadata_only else self.listers)[watch.resource] = lister
 
@@ -60,7 +57,8 @@ class Caches(Generic[AnyInformer]):
     def informers(self) -> list[AnyInformer]:
         return list(dict.fromkeys(informer for informer, _ in self.feeds))
 
-    def _keys(self, watch: Watch, event: Event) -> set[str]:
+    def keys_for(self, watch: Watch, event: Event) -> set[str]:
+        """The keys to sync for an event of that watch."""
         if event.routine and event.old is not None and watch is not self._own:
             return set()  # the resync of the controller's own kind reaches every key, and only once
         if watch is self._own and self._is_idle and event.type != "deleted":

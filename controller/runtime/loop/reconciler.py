@@ -28,6 +28,7 @@ from controller.runtime.loop.sync import has_work, sync
 from controller.runtime.loop.trouble import announce_changes
 from controller.runtime.results import Continue, Outcome, RequeueAfter, Retry
 from controller.runtime.stopped_stages import stopped_in
+from controller.runtime.watches import Watch
 from informers import ApiError, Event, Object
 from informers.objects import split_key
 from workqueue import Backoff, Bucket, MaxOf, Priority, WorkQueue
@@ -113,8 +114,8 @@ class Reconciler:
 
     def add_handlers(self) -> None:
         """Queues the keys of what the caches hold, and from now on those of each event."""
-        for informer, keys_of in self.caches.feeds:
-            informer.add_handler(functools.partial(self._enqueue, keys_of))
+        for informer, watch in self.caches.feeds:
+            informer.add_handler(functools.partial(self._enqueue, watch))
 
     def process(self, key: str) -> Outcome | None:
         """Syncs a key that the caller has taken, and schedules its next turn. None if no sync was due."""
@@ -186,10 +187,13 @@ class Reconciler:
             tasks=TaskPool(obj.key, threads=self._environment.threads),
         )
 
-    def _enqueue(self, keys_of: Callable[[Event], set[str]], event: Event) -> None:
+    def _enqueue(self, watch: Watch, event: Event) -> None:
         priority = Priority.ROUTINE if event.routine else Priority.FRESH
-        for key in filter(self._is_served, sorted(keys_of(event))):
-            self.queue.add(key, priority)
+        for key in filter(self._is_served, sorted(self.caches.keys_for(watch, event))):
+            if watch.delay and event.old and (seconds := watch.delay(event.old, event.object)) > 0:
+                self.queue.add_after(key, seconds, priority)
+            else:
+                self.queue.add(key, priority)
 
     def _is_served(self, key: str) -> bool:
         return self._serves is None or self._serves(split_key(key)[0])

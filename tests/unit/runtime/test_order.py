@@ -2,7 +2,8 @@
 
 import pytest
 
-from controller.runtime import Continue, Stop
+from controller.kube.resources import CONFIG_MAPS
+from controller.runtime import Continue, Stop, Watch
 from controller.testing import FakeCluster
 from tests.support.ndb.scenarios import running
 from tests.support.runtime.widgets import widget, widgets
@@ -60,6 +61,27 @@ def test_with_a_min_interval_a_lone_change_is_synced_at_once_and_a_burst_once_an
     cluster.apply(widget(size=99))
     cluster.settle()
     assert syncs == [(0, 1), (10, 10), (20, 15), (100, 16)]
+
+
+def test_updates_with_a_delay_share_a_sync_and_any_other_change_ends_their_wait():
+    syncs = []
+
+    def note(ctx):
+        syncs.append(ctx.monotonic())
+        return Continue()
+
+    def change(seconds):
+        labels = {"delay": str(seconds), "at": str(cluster.clock.monotonic())}
+        cluster.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a", "labels": labels}})
+
+    watch = Watch(
+        CONFIG_MAPS, to=lambda obj, listers: ["default/w"], delay=lambda old, new: int(new.labels["delay"])
+    )
+    cluster = FakeCluster(widgets(note, watches=[watch]), [widget("w")])
+    for seconds, pause in ((5, 10), (5, 1), (5, 9), (5, 1), (0, 60)):
+        change(seconds)
+        cluster.run_for(pause)
+    assert syncs == [0, 15, 21]
 
 
 def test_a_resync_of_the_fake_cluster_is_not_held_back_by_the_min_interval():

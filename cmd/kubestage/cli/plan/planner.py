@@ -159,10 +159,10 @@ def _keys_to_sync(reconciler: Reconciler, dry_run: DryRunResult) -> Iterator[str
     own = dry_run.resource == reconciler.controller.resource
     if not own and dry_run.stored and not _changed_fields(dry_run):
         return
-    for informer, keys_of in reconciler.caches.feeds:
+    for informer, watch in reconciler.caches.feeds:
         for state in (dry_run.stored, dry_run.proposed):
             if state and informer.scope.resource == state.resource and informer.scope.covers(state):
-                yield from keys_of(Event("added", state))
+                yield from reconciler.caches.keys_for(watch, Event("added", state))
 
 
 def _apply_step(dry_run: DryRunResult) -> Iterator[Step]:

@@ -9,10 +9,13 @@ import msgspec
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
+from informers import MalformedObject, Object
 from informers.stored_json import decode_stored
 
 # Counted from when the new image is due. It ends the set's wait if the pod's key cannot even hand the update back.
 _LONGEST_SECONDS = 30.0
+# The steps of a pod come in bursts: its kubelet reports a change, and its own key answers with a write or two.
+_BURST_SECONDS = 2.0
 
 
 class Delegation(msgspec.Struct, frozen=True):
@@ -34,3 +37,19 @@ def time_left(pod: Pod, delay: float, now: float) -> float:
     if drained is None or pod.undergoing != ops.UPDATE or of(pod) is None:
         return 0.0
     return max(drained + delay + _LONGEST_SECONDS - now, 0.0)
+
+
+def step_delay(old: Object, new: Object) -> float:
+    """For how long a pod's change may wait for its set's sync. Only a step that the set merely counts may wait."""
+    try:
+        is_step = old.owners == new.owners and all(_needs_no_decision(obj.derive(Pod)) for obj in (old, new))
+    except MalformedObject:
+        return 0.0  # the set's sync reports that
+    return _BURST_SECONDS if is_step else 0.0
+
+
+def _needs_no_decision(pod: Pod) -> bool:
+    """Whether the pod is out of service, and its own key and its kubelet are to bring it back."""
+    if not pod.live or pod.available or pod.trouble or pod.to_delete or pod.to_replace:
+        return False
+    return not pod.undergoing or of(pod) is not None

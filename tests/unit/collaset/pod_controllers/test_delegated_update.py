@@ -4,6 +4,7 @@ import pytest
 
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
+from controller.collaset.decide.pod.delegation import step_delay
 from controller.kube.resources import PODS
 from informers import Forbidden, ServerError
 from tests.support.collaset import manifests as m
@@ -33,6 +34,28 @@ def test_once_the_set_has_begun_it_the_update_needs_no_further_sync_of_the_set()
     run_the_pods_key(cluster)
     assert cluster.tags() == ["v2"] and cluster.pod(0).serving
     assert not [key for key in cluster.pod(0).annotations if key.startswith("kubestage.io/")]
+
+
+def test_the_steps_in_between_may_wait_for_the_set_but_not_the_first_and_the_last():
+    cluster = running(m.colla_set(1))
+    seen = len(cluster.api.history)
+    cluster.edit(m.image("v2"))
+    cluster.settle()
+    changes = [change for change in cluster.api.history[seen:] if change.new.resource == PODS]
+    first, *between, last = (step_delay(change.old, change.new) for change in changes)
+    assert (first, last, cluster.tags()) == (0, 0, ["v2"])
+    assert len(between) > 5 and all(between)
+
+
+def test_a_pod_that_is_handed_back_wakes_the_set_at_once():
+    cluster = drained()
+    before = cluster.get(PODS, cluster.pod(0).name)
+    cluster.clock.advance(6)
+    cluster.edit(m.PAUSED)
+    cluster.sync(before.name, controller="pod-lifecycle")
+    after = cluster.get(PODS, before.name)
+    assert names.UPDATE_TO not in after.annotations
+    assert step_delay(before, before) > 0 == step_delay(before, after)
 
 
 def test_the_set_does_not_race_the_pods_key():
