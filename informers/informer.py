@@ -9,7 +9,7 @@ Not promised: that every state is seen, any order between objects, or that the c
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from loguru import logger
 
@@ -32,9 +32,9 @@ class Informer:
     may read any store, but must not block or call its informer.
     """
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, store: Store | None = None) -> None:
         self.scope = scope
-        self.store = Store()
+        self.store = Store() if store is None else store
         self.lister = Lister(scope.resource, [self.store])
         self.lists_begun = 0
         self.last_list = 0  # the number of the list that the store is built on
@@ -54,7 +54,7 @@ class Informer:
 
     def add_handler(self, handler: Handler) -> None:
         with self._lock:
-            for obj in self.store.all():
+            for obj in filter(None, map(self.store.get, self.store.keys())):
                 handler(Event("added", obj, routine=True))
             self._handlers.append(handler)
 
@@ -74,8 +74,8 @@ class Informer:
     def begin_list(self) -> None:
         self.lists_begun += 1
 
-    def replace(self, objects: list[Object], resource_version: str) -> None:
-        """Stores the result of the list that was begun last."""
+    def replace(self, objects: Iterable[Object], resource_version: str) -> None:
+        """Stores the result of the list that was begun last. If `objects` raises, the store stays as it is."""
         entries = [self.store.entry(obj) for obj in objects]
         with self._lock:
             events = self.store.replace(entries, resource_version)
@@ -98,7 +98,7 @@ class Informer:
             if obj := self.store.get(key):
                 self._notify([Event("updated", obj, obj, routine=True)], key)
 
-    def _notify(self, events: list[Event], changed_key: str | None) -> None:
+    def _notify(self, events: Iterable[Event], changed_key: str | None) -> None:
         for listener in self._progress_listeners:
             listener(changed_key)
         for event in events:
@@ -117,7 +117,7 @@ class SharedInformer(Informer):
         tuning: Tuning | None = None,
         namespaces: NamespaceFilter | None = None,
     ) -> None:
-        super().__init__(scope)
+        super().__init__(scope, Store(compressed=scope.compressed))
         self._tuning = tuning or Tuning()
         self._resyncing = threading.Lock()
         self.reflector = Reflector(scope, source, self, tuning=self._tuning, namespaces=namespaces)
@@ -158,7 +158,7 @@ class SharedInformer(Informer):
         if self._resyncing.acquire(blocking=False):
             threading.Thread(target=self._replay_all, name=f"resync of {self.scope}", daemon=True).start()
 
-    def replace(self, objects: list[Object], resource_version: str) -> None:
+    def replace(self, objects: Iterable[Object], resource_version: str) -> None:
         super().replace(objects, resource_version)
         self._listed.set()
 

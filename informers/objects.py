@@ -133,6 +133,12 @@ class Object:
     def from_dict(cls, resource: Resource, manifest: Mapping[str, Any]) -> "Object":
         return cls.from_json(resource, _encode(manifest))
 
+    @classmethod
+    def from_bytes(cls, resource: Resource, document: bytes) -> "Object":
+        """The inverse of `to_bytes`."""
+        metadata, _, body = document.partition(b"\n")
+        return cls(resource, _decode_metadata(metadata), body)
+
     @property
     def resource(self) -> Resource:
         return self._resource
@@ -263,6 +269,10 @@ class Object:
             "metadata": msgspec.json.decode(_encode(self._meta)),
             **self.decode(Manifest),
         }
+
+    def to_bytes(self) -> bytes:
+        """The metadata as one line of JSON, and then the body."""
+        return b"\n".join((_encode(self._meta), self.body))
 
     def is_same_as(self, other: "Object") -> bool:
         """Whether both have the same content. A restored etcd uses versions again, so these cannot tell."""

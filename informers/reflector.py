@@ -4,10 +4,11 @@ import random
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
+from itertools import chain
 from typing import Protocol
 
 from loguru import logger
@@ -15,7 +16,7 @@ from loguru import logger
 from informers.errors import ApiError, Expired, TooManyRequests, Unreachable
 from informers.objects import Object
 from informers.source import ListWatch, NamespaceFilter, Scope, WatchStream
-from informers.wire import PAGE_SIZE, ChangeType, Garbled, decode_change, lines, sized_pages
+from informers.wire import PAGE_SIZE, ChangeType, Garbled, Page, decode_change, lines, sized_pages
 
 # The longest names then make a URL of 440 kB. The API server takes 1 MB.
 _MOST_EXCLUDED = 5000
@@ -56,7 +57,7 @@ class State(Enum):
 class Sink(Protocol):
     def begin_list(self) -> None: ...
 
-    def replace(self, objects: list[Object], resource_version: str) -> None: ...
+    def replace(self, objects: Iterable[Object], resource_version: str) -> None: ...
 
     def resync(self) -> None: ...
 
@@ -151,20 +152,23 @@ class Reflector:
         with self._lock:
             cause, self._state = self._list_cause, State.WATCHING
             self._sink.begin_list()
-        objects: list[Object] = []
         try:
             fetch = partial(self._source.list_page, self._narrowed())
-            for page in sized_pages(self._scope.resource, fetch, self._tuning.page_size):
-                if self._stopping.is_set():
-                    return
-                objects += map(self._scope.trimmed, filter(self._keeps, page.items))
+            pages = sized_pages(self._scope.resource, fetch, self._tuning.page_size)
+            first = next(pages)  # all pages have its version
+            self._sink.replace(self._objects_in(chain([first], pages)), first.resource_version)
         except (ApiError, Garbled):
             self.relist(cause)
             raise
-        self._sink.replace(objects, page.resource_version)
-        self._resume_at = page.resource_version
+        self._resume_at = first.resource_version
         self.lists_by_cause[cause] += 1
         self._in_contact()
+
+    def _objects_in(self, pages: Iterable[Page]) -> Iterator[Object]:
+        for page in pages:
+            if self._stopping.is_set():
+                raise Unreachable("the informer has been stopped")
+            yield from map(self._scope.trimmed, filter(self._keeps, page.items))
 
     def _watch(self) -> None:
         resumed_at, last_contact = self._resume_at, self.last_contact

@@ -1,6 +1,6 @@
 """Lets cached objects share their equal parts. Pods of one template differ in little but names, addresses and times.
 
-A compressor would save more. But zlib and zstd release the GIL, which a busy thread gives back only after 5 ms.
+Compression saves more, but is not the default: zstd releases the GIL, which a busy thread gives back only after 5 ms.
 """
 
 from collections.abc import Hashable, Sequence

@@ -18,6 +18,7 @@ class Scope:
     metadata_only: bool = False  # keep only name, namespace, UID and version
     # Of the objects that fail this test, keep only those four and the owners.
     keep: Callable[[Object], bool] | None = None
+    compressed: bool = False  # see `compression.py`
     # Namespaces that the server should leave out. A reflector sets it for a request.
     excluded: tuple[str, ...] = ()
 
@@ -28,7 +29,9 @@ class Scope:
         """As much of the object as the cache keeps."""
         if self.metadata_only:
             return obj.identity()
-        return obj.compacted() if self.keep is None or self.keep(obj) else obj.identity(with_owners=True)
+        if self.keep and not self.keep(obj):
+            return obj.identity(with_owners=True)
+        return obj if self.compressed else obj.compacted()
 
     def __str__(self) -> str:
         where = f" in {self.namespace}" if self.namespace else ""

@@ -1,14 +1,15 @@
 """The indexed cache of one informer, and the events that its changes produce."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from itertools import takewhile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, takewhile
 from typing import Literal, NamedTuple
 
 import msgspec
 from loguru import logger
 
-from informers.objects import Object, is_earlier, parts_of
+from informers.compression import Compressed, Compressor
+from informers.objects import Object, is_earlier, parts_of, split_key
 
 Indexer = Callable[[Object], Iterable[str]]
 
@@ -16,6 +17,7 @@ NAMESPACE = "namespace"
 OWNER = "owner"
 
 _Bucket = tuple[str, str]  # an index's name, and a value in it
+_Stored = Object | Compressed
 
 
 class Event(NamedTuple):
@@ -44,7 +46,7 @@ class Changes(NamedTuple):
 class Entry(msgspec.Struct, frozen=True, gc=False):
     """An object with its index values, which are worked out before any lock is taken."""
 
-    object: Object
+    stored: _Stored
     buckets: tuple[_Bucket, ...]
 
 
@@ -58,11 +60,12 @@ class Store:
     query sees one moment.
     """
 
-    def __init__(self, indexers: Mapping[str, Indexer] | None = None) -> None:
+    def __init__(self, indexers: Mapping[str, Indexer] | None = None, *, compressed: bool = False) -> None:
         self.indexers = dict(indexers or {})  # may grow until the first write
+        self._compressor = Compressor() if compressed else None
         self._lock = threading.Lock()
         self._entries: dict[str, Entry] = {}
-        self._buckets: dict[_Bucket, dict[str, Object]] = {}  # never holds an empty bucket
+        self._buckets: dict[_Bucket, dict[str, _Stored]] = {}  # never holds an empty bucket
         self._resource_version = ""
         self._lists = 0
 
@@ -77,7 +80,7 @@ class Store:
     def get(self, key: str) -> Object | None:
         with self._lock:
             entry = self._entries.get(key)
-        return entry.object if entry else None
+        return _opened(entry.stored) if entry else None
 
     def keys(self) -> list[str]:
         with self._lock:
@@ -85,13 +88,15 @@ class Store:
 
     def all(self) -> list[Object]:
         with self._lock:
-            return [entry.object for entry in self._entries.values()]
+            found = [entry.stored for entry in self._entries.values()]
+        return list(map(_opened, found))
 
     def by_index(self, index: str, value: str) -> list[Object]:
         if index not in (NAMESPACE, OWNER) and index not in self.indexers:
             raise LookupError(f"there is no index named {index!r}")
         with self._lock:
-            return list(self._buckets.get((index, value), {}).values())
+            found = list(self._buckets.get((index, value), {}).values())
+        return list(map(_opened, found))
 
     def mark(self) -> Mark:
         with self._lock:
@@ -100,7 +105,7 @@ class Store:
     def changes(self, index: str, value: str, since: Mark) -> Changes | None:
         """None if the store cannot tell: it has been listed anew since the mark, or versions have no order."""
 
-        def is_newer(obj: Object) -> bool:
+        def is_newer(obj: _Stored) -> bool:
             return is_earlier(since.resource_version, obj.resource_version)
 
         with self._lock:
@@ -108,9 +113,13 @@ class Store:
                 return None
             members = self._buckets.get((index, value), {})
             changed = takewhile(is_newer, reversed(members.values()))
-            return Changes(tuple(obj.name for obj in changed), len(members))
+            return Changes(tuple(split_key(obj.key)[1] for obj in changed), len(members))
 
     def entry(self, obj: Object) -> Entry:
+        """The present entry if the object has not changed, so that a new list takes memory only for what has."""
+        known = self._entries.get(obj.key)
+        if known and known.stored.is_same_as(obj):
+            return known
         buckets = [(NAMESPACE, obj.namespace)]
         buckets += [(OWNER, owner.uid) for owner in obj.owners]
         for name, indexer in self.indexers.items():
@@ -118,59 +127,64 @@ class Store:
                 buckets += [(name, value) for value in indexer(obj)]
             except Exception as error:  # one malformed object must not keep the others out of the cache
                 logger.warning("Left {!r} out of the index {}: {}", obj, name, error)
-        return Entry(obj, parts_of(obj.resource).value(tuple(buckets)))
+        stored = self._compressor.compress(obj) if self._compressor else obj
+        return Entry(stored, parts_of(obj.resource).value(tuple(buckets)))
 
     def put(self, entry: Entry) -> list[Event]:
-        obj = entry.object
+        new = entry.stored
         with self._lock:
-            known = self._entries.get(obj.key)
+            known = self._entries.get(new.key)
             # Most updates leave an object in the buckets that it is in.
-            old = known.object if known and known.buckets == entry.buckets else self._unlink(obj.key)
+            old = known.stored if known and known.buckets == entry.buckets else self._unlink(new.key)
             self._link(entry)
-            self._resource_version = obj.resource_version
-        return _events_for(old, obj)
+            self._resource_version = new.resource_version
+        return _events_for(old, new)
 
     def remove(self, obj: Object) -> list[Event]:
         with self._lock:
-            old = self._unlink(obj.key)
+            stored = self._unlink(obj.key)
             self._resource_version = obj.resource_version
-        if old is None:
+        if stored is None:
             return []
+        old = _opened(stored)
         return [Event("deleted", obj) if old.uid == obj.uid else Event("deleted", old, tombstone=True)]
 
     def advance(self, resource_version: str) -> None:
         with self._lock:
             self._resource_version = resource_version
 
-    def replace(self, entries: Iterable[Entry], resource_version: str) -> list[Event]:
-        """Swaps in a complete list at once. Objects that did not change stay, with their decoded views."""
+    def replace(self, entries: Iterable[Entry], resource_version: str) -> Iterator[Event]:
+        """Swaps in a complete list at once. Objects that did not change stay, with their decoded views.
+
+        The events are made one by one, so that a compressed list is never in memory as a whole.
+        """
         first = not self._resource_version
         before = self._entries
         fresh = Store()
-        events: list[Event] = []
+        changed: list[tuple[_Stored | None, _Stored]] = []
         for entry in entries:
-            known = before.get(entry.object.key)
-            if known and known.object.is_same_as(entry.object):
-                fresh._link(known)
-                continue
             fresh._link(entry)
-            events += _events_for(known.object if known else None, entry.object, routine=first)
-        gone = [entry.object for key, entry in before.items() if key not in fresh._entries]
+            if (known := before.get(entry.stored.key)) is not entry:
+                changed.append((known.stored if known else None, entry.stored))
+        gone = [entry.stored for key, entry in before.items() if key not in fresh._entries]
         with self._lock:
             self._entries, self._buckets = fresh._entries, fresh._buckets
             self._lists += 1
             self._resource_version = resource_version
-        return [Event("deleted", obj, tombstone=True) for obj in gone] + events
+        return chain(
+            (Event("deleted", _opened(old), tombstone=True) for old in gone),
+            (event for old, new in changed for event in _events_for(old, new, routine=first)),
+        )
 
     def _link(self, entry: Entry) -> None:
-        obj, key = entry.object, entry.object.key
+        stored, key = entry.stored, entry.stored.key
         self._entries[key] = entry
         for bucket in entry.buckets:
             members = self._buckets.setdefault(bucket, {})
             members.pop(key, None)  # so that it goes to the end
-            members[key] = obj
+            members[key] = stored
 
-    def _unlink(self, key: str) -> Object | None:
+    def _unlink(self, key: str) -> _Stored | None:
         entry = self._entries.pop(key, None)
         if entry is None:
             return None
@@ -179,12 +193,18 @@ class Store:
             del members[key]
             if not members:
                 del self._buckets[bucket]
-        return entry.object
+        return entry.stored
 
 
-def _events_for(old: Object | None, new: Object, *, routine: bool = False) -> list[Event]:
-    if old is None:
+def _opened(stored: _Stored) -> Object:
+    return stored if isinstance(stored, Object) else stored.decompress()
+
+
+def _events_for(before: _Stored | None, after: _Stored, *, routine: bool = False) -> list[Event]:
+    new = _opened(after)
+    if before is None:
         return [Event("added", new, routine=routine)]
+    old = _opened(before)
     if old.uid != new.uid:
         return [Event("deleted", old, tombstone=True), Event("added", new)]
     return [Event("updated", new, old)]

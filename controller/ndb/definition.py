@@ -128,7 +128,10 @@ def controllers(settings: Settings) -> list[Controller[NdbContext]]:
     # By label, not by owner: pods belong to StatefulSets, and retained objects have no owner.
     labelled = Selector.parse(CLUSTER_LABEL)
     watches = (
-        *(Watch(resource, labelled, to=_cluster_of, when=when) for resource, when in _CHILDREN.items()),
+        *(
+            Watch(resource, labelled, to=_cluster_of, when=when, compressed=True)
+            for resource, when in _CHILDREN.items()
+        ),
         Watch(JOBS, labelled, to=_cluster_of),
         references(SECRETS, _secrets_named),
         references(CONFIG_MAPS, _config_maps_named),

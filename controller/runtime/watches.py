@@ -36,6 +36,9 @@ class Watch:
     # For what no selector can tell apart. Of an object that fails this test, only the name, UID, version and owners
     # are cached. Watches share a cache only if they have the same function.
     keep: Callable[[Object], bool] | None = None
+    # Keeps the objects compressed. They take far less memory, but each sync decodes anew those that it reads.
+    # Watches share a cache only if they agree on this.
+    compressed: bool = False
     # Given the old and the new state, for how many seconds an update's sync may wait, to be shared with later changes.
     delay: Callable[[Object, Object], float] | None = None
 

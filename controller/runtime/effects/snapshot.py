@@ -32,7 +32,8 @@ class Snapshot:
 
     def get(self, resource: Resource, namespace: str, name: str) -> Object | None:
         key = key_of(namespace, name)
-        found = self._lister(resource).get(namespace, name)
+        lister = self._lister(resource)
+        found = None if key in self._current.get(resource, ()) else lister.get(namespace, name)
         with self._lock:
             self._admit(resource, [found] if found else [])
             return self._current[resource].setdefault(key, None)

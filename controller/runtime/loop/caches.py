@@ -43,7 +43,7 @@ class Caches(Generic[AnyInformer]):
         )
         for watch in (self._own, *controller.watches):
             places = dict.fromkeys(namespaces) if namespaces and watch.resource.namespaced else [""]
-            kept = watch.metadata_only, watch.keep
+            kept = watch.metadata_only, watch.keep, watch.compressed
             informers = [informer_for(Scope(watch.resource, at, watch.selector, *kept)) for at in places]
             # If a watch selects on a label's existence, stages will list by its value, so index that label.
             labels = [term.key for term in watch.selector.requirements if term.operator == "Exists"]

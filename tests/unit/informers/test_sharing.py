@@ -1,40 +1,12 @@
 """A compacted object equals its original, and the table of shared parts stays bounded."""
 
-import gc
 import random
-import tracemalloc
 
 import pytest
 
 from informers import Informer, Object, Resource, Scope
 from informers.sharing import SharedParts
-
-TEXTS = ("", "a", "b", '","', '\\","', "é", "x" * 300)
-
-
-def random_value(chance, depth=0):
-    kind = chance.random() if depth < 3 else 1
-    if kind < 0.3:
-        return {chance.choice(TEXTS): random_value(chance, depth + 1) for _ in range(chance.randrange(5))}
-    if kind < 0.5:
-        return [random_value(chance, depth + 1) for _ in range(chance.randrange(5))]
-    return chance.choice((*TEXTS, 1, None, True))
-
-
-def random_object(chance, resource):
-    def mapping():
-        return {key: chance.choice(TEXTS) for key in chance.sample(TEXTS, chance.randrange(3))}
-
-    owner = {"apiVersion": "v1", "kind": "K", "name": "o", "uid": chance.choice("uv")}
-    metadata = {
-        "name": chance.choice(TEXTS),
-        "namespace": chance.choice(TEXTS),
-        "labels": mapping(),
-        "annotations": mapping(),
-        "finalizers": chance.sample(TEXTS, chance.randrange(3)),
-        "ownerReferences": [{**owner, "controller": chance.choice((True, False, None))}],
-    }
-    return Object.from_dict(resource, {"metadata": metadata, "spec": random_value(chance)})
+from tests.support.runtime.random_objects import bytes_kept_by, random_object
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -45,16 +17,6 @@ def test_a_compacted_object_is_the_original_byte_for_byte(seed):
         assert compact.body == original.body and compact.is_same_as(original)
         assert compact.to_dict() == original.to_dict()
         assert list(compact.labels) == list(original.labels)
-
-
-def bytes_kept_by(make):
-    tracemalloc.start()
-    try:
-        kept = make()
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0], kept
-    finally:
-        tracemalloc.stop()
 
 
 def test_objects_of_one_template_take_less_than_half_of_their_json():

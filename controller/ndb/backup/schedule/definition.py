@@ -42,7 +42,7 @@ RULES = (
 
 
 def controller(settings: Settings) -> Controller[ScheduleContext]:
-    # The selectors are those of the other controllers here, so that they share the caches.
+    # The selectors and the compression are those of the other controllers here, so that they share the caches.
     labelled = Selector.parse(CLUSTER_LABEL)
     return Controller(
         name="ndb-backup-schedule",
@@ -56,7 +56,7 @@ def controller(settings: Settings) -> Controller[ScheduleContext]:
             Watch(NDB_CLUSTERS, to=_schedules_of_cluster),
             Watch(NDB_BACKUPS, to=_schedule_of),
             Watch(JOBS, labelled, to=_schedule_of),
-            Watch(PODS, labelled, to=_schedule_of),
+            Watch(PODS, labelled, to=_schedule_of, compressed=True),
         ),
         report=health.report,
         trouble=dict.fromkeys((BACKUPS_FAILING, REHEARSALS_FAILING, RETENTION_FAILING), True),

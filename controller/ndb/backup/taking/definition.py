@@ -34,7 +34,10 @@ def controller(settings: Settings) -> Controller[BackupContext]:
         watches=(
             owns(JOBS, labelled),
             Watch(NDB_CLUSTERS, to=lambda cluster, listers: _unfinished(cluster.key, listers)),
-            *(Watch(resource, labelled, to=_backups_of) for resource in (PODS, CONFIG_MAPS, STATEFUL_SETS)),
+            *(
+                Watch(resource, labelled, to=_backups_of, compressed=True)
+                for resource in (PODS, CONFIG_MAPS, STATEFUL_SETS)
+            ),
         ),
         plan=explain.preview,
         describe=explain.describe,
