@@ -3,9 +3,8 @@
 import math
 import signal
 import time
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 from controller.kube.election.leaders import Lease
 from controller.kube.election.shard_table import shard_of, table_in
@@ -23,31 +22,39 @@ _PROBE_SECONDS = 0.3
 
 
 def shards(plan):
-    figures = defaultdict(list, namespaces=plan.size(200))
-    for count in (1, 3):
-        with (
-            cluster(scheduler=True, kubelet=True) as sandbox,
-            Sets(sandbox) as sets,
-            ExitStack() as stack,
-        ):
-            flags = ("--controllers=collaset", f"--shards={_SHARDS if count > 1 else 0}")
-
-            def start(flags=flags, sandbox=sandbox, stack=stack):
-                return stack.enter_context(operator(sandbox, *flags, lease=_LEASE))
-
-            namespaces = [new_namespace(sandbox, f"tenant-{n}") for n in range(figures["namespaces"])]
-            replicas = [start() for _ in range(count)]
-            if count > 1:
-                replicas[0].until("the shards are shared out", lambda box=sandbox: _is_even(box, 3))
-            cpu, memory = _cost(replicas, sets, namespaces)
-            figures |= {f"{count} cpu": max(cpu), f"{count} memory": max(memory), f"{count} total": sum(cpu)}
-            figures[f"{count} syncs"] = sum(
-                each.total("controller_runtime_reconcile_total") for each in replicas
-            )
-            if count > 1:
-                figures["largest share"] = _largest_share(sandbox, namespaces)
-                figures |= _pauses(sandbox, replicas, start, sets, namespaces)
+    size = plan.size(200)
+    figures = {"namespaces": size}
+    with _replicas(3, size) as (sandbox, replicas, start, sets, namespaces):
+        figures |= _figures("3", replicas, sets, namespaces)
+        figures["largest share"] = _largest_share(sandbox, namespaces)
+        figures |= _pauses(sandbox, replicas, start, sets, namespaces)
+    for name, part in (("1", 1), ("part", figures["largest share"])):
+        with _replicas(1, round(size * part)) as (_, replicas, _, sets, namespaces):
+            figures |= _figures(name, replicas, sets, namespaces)
     return figures
+
+
+@contextmanager
+def _replicas(count, size):
+    """A new cluster with empty namespaces, its replicas, and a function that starts one more."""
+    with cluster(scheduler=True, kubelet=True) as sandbox, Sets(sandbox) as sets, ExitStack() as stack:
+        flags = ("--controllers=collaset", f"--shards={_SHARDS if count > 1 else 0}")
+
+        def start():
+            return stack.enter_context(operator(sandbox, *flags, lease=_LEASE))
+
+        namespaces = [new_namespace(sandbox, f"tenant-{n}") for n in range(size)]
+        replicas = [start() for _ in range(count)]
+        if count > 1:
+            replicas[0].until("the shards are shared out", lambda: _is_even(sandbox, count))
+        yield sandbox, replicas, start, sets, namespaces
+
+
+def _figures(name, replicas, sets, namespaces):
+    cpu, memory = _cost(replicas, sets, namespaces)
+    syncs = sum(each.total("controller_runtime_reconcile_total") for each in replicas)
+    found = {"cpu": max(cpu), "memory": max(memory), "total": sum(cpu), "syncs": syncs}
+    return {f"{name} {what}": value for what, value in found.items()}
 
 
 def _table(sandbox):
@@ -147,6 +154,12 @@ def lines(f):
         "",
     )
     yield "The same: the largest share of the namespaces", f"{f['largest share']:.0%}", "", "", "", ""
+    for text, what, unit in (
+        ("For comparison, an unsharded replica with only that share: CPU", "cpu", seconds),
+        ("The same replica: memory added", "memory", mebibytes),
+    ):
+        part, one = f[f"part {what}"], f[f"1 {what}"]
+        yield text, unit(part), f"with all: {unit(one)}", times(part, one), "", ""
     for text, name, limit in (
         ("Longest pause of a key while a replica joins or stops", "planned pause", 2),
         ("The same after SIGKILL", "killed pause", 20),
