@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from controller.kube.times import timestamp
-from informers import Manifest, Object
+from informers import MalformedObject, Manifest, Object, View
 
 # The condition that the runtime keeps on every resource.
 SYNCED = "Synced"
@@ -22,6 +22,28 @@ LONGEST_MESSAGE = 8192
 
 class _WithStatus(msgspec.Struct):
     status: dict[str, Any] | None = None
+
+
+class _Condition(View, frozen=True):
+    type: str = ""
+    observed_generation: int = 0
+
+
+class _Status(View, frozen=True):
+    conditions: tuple[_Condition, ...] = ()
+
+
+class _WithConditions(View, frozen=True):
+    status: _Status = _Status()
+
+
+def has_new_spec(obj: Object) -> bool:
+    """Whether the object's generation is later than the one that its `Synced` condition is about."""
+    try:
+        conditions = obj.decode(_WithConditions).status.conditions
+    except MalformedObject:
+        return False
+    return obj.generation > next((each.observed_generation for each in conditions if each.type == SYNCED), 0)
 
 
 def stored_status(obj: Object) -> Manifest:

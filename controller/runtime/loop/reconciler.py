@@ -12,6 +12,7 @@ from loguru import logger
 
 from controller.kube.client import Client
 from controller.runtime import tracing
+from controller.runtime.conditions import has_new_spec
 from controller.runtime.definition import Controller
 from controller.runtime.effects.dependencies import ObjectState, SyncDependencies, SyncOutput
 from controller.runtime.effects.environment import Environment, Interceptor
@@ -139,10 +140,10 @@ class Reconciler:
         return report.outcome
 
     def adopt(self, is_new: Callable[[str], bool]) -> None:
-        """Queues the objects of the namespaces that it has begun to serve, as a first list does."""
-        for obj in self.caches.listers[self.controller.resource].list():
-            if is_new(obj.namespace):
-                self.queue.add(obj.key, Priority.ROUTINE)
+        """Queues the objects of the namespaces that it has begun to serve. Those with a new spec go first."""
+        listed = self.caches.listers[self.controller.resource].list()
+        for obj in (each for each in listed if is_new(each.namespace) and not self.caches.is_idle(each)):
+            self.queue.add(obj.key, Priority.FRESH if has_new_spec(obj) else Priority.ROUTINE)
 
     def disown(self, is_gone: Callable[[str], bool]) -> None:
         """Forgets the objects of the namespaces that it no longer serves. None of them may be in a sync."""
