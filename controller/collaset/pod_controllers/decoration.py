@@ -14,6 +14,7 @@ from controller.collaset.api.settings import MIN_INTERVAL
 from controller.collaset.api.spec import InvalidSpec, checked_or_none
 from controller.collaset.batches import first_few
 from controller.collaset.context import LifecycleContext
+from controller.collaset.decide.pod.delegation import step_delay
 from controller.collaset.pod_controllers.decoration_progress import outdated, problems_in, summary_of
 from controller.collaset.state.decoration_scope import UNKNOWN_FIELD, Decoration, decoration_of
 from controller.collaset.state.id_pool import Pool
@@ -266,7 +267,7 @@ def decoration_controller() -> Controller[DecorationContext]:
         plan=preview,
         watches=[
             Watch(CONTROLLER_REVISIONS, keep=revision_store.may_be_ours),
-            Watch(PODS, names.CONTROLLED, to=_concerned),
+            Watch(PODS, names.CONTROLLED, to=_concerned, delay=step_delay),
             Watch(names.COLLA_SETS, to=_all_in_namespace, when=_set_changed),
             Watch(names.RESOURCE_CONTEXTS, to=lambda obj, listers: ()),
         ],

@@ -9,6 +9,7 @@ import msgspec
 from controller.collaset.api import lifecycle_labels as ops
 from controller.collaset.api import names
 from controller.collaset.api.pods import Pod
+from controller.collaset.decide.pod import transition_rules
 from informers import MalformedObject, Object
 from informers.stored_json import decode_stored
 
@@ -40,7 +41,7 @@ def time_left(pod: Pod, delay: float, now: float) -> float:
 
 
 def step_delay(old: Object, new: Object) -> float:
-    """For how long a pod's change may wait for its set's sync. Only a step that the set merely counts may wait."""
+    """For how long a pod's change may wait for a sync of its set or decoration. Only a step that they count may."""
     try:
         is_step = old.owners == new.owners and all(_needs_no_decision(obj.derive(Pod)) for obj in (old, new))
     except MalformedObject:
@@ -52,4 +53,4 @@ def _needs_no_decision(pod: Pod) -> bool:
     """Whether the pod is out of service, and its own key and its kubelet are to bring it back."""
     if not pod.live or pod.available or pod.trouble or pod.to_delete or pod.to_replace:
         return False
-    return not pod.undergoing or of(pod) is not None
+    return transition_rules.stage_of(pod) is None and (not pod.undergoing or of(pod) is not None)
