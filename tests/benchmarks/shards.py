@@ -19,6 +19,7 @@ _LEASE, _RENEW_SECONDS = "shared", 2
 _IDLE_SECONDS = 8
 # Each probe changes a set, so they are further apart than its `min_interval`.
 _PROBE_SECONDS = 0.3
+_COUNTED = {"syncs": "controller_runtime_reconcile_total", "requests": "rest_client_requests_total"}
 
 
 def shards(plan):
@@ -52,8 +53,8 @@ def _replicas(count, size):
 
 def _figures(name, replicas, sets, namespaces):
     cpu, memory = _cost(replicas, sets, namespaces)
-    syncs = sum(each.total("controller_runtime_reconcile_total") for each in replicas)
-    found = {"cpu": max(cpu), "memory": max(memory), "total": sum(cpu), "syncs": syncs}
+    found = {"cpu": max(cpu), "memory": max(memory), "total": sum(cpu)}
+    found |= {what: sum(each.total(metric) for each in replicas) for what, metric in _COUNTED.items()}
     return {f"{name} {what}": value for what, value in found.items()}
 
 
@@ -144,15 +145,16 @@ def lines(f):
             f"{limit:g}x",
             met,
         )
-    syncs, alone = f["3 syncs"], f["1 syncs"]
-    yield (
-        "The same: syncs of all three",
-        number(syncs),
-        f"one, unsharded: {number(alone)}",
-        times(syncs, alone),
-        "",
-        "",
-    )
+    for what in _COUNTED:
+        ours, one = f[f"3 {what}"], f[f"1 {what}"]
+        yield (
+            f"The same: {what} of all three",
+            number(ours),
+            f"one, unsharded: {number(one)}",
+            times(ours, one),
+            "",
+            "",
+        )
     yield "The same: the largest share of the namespaces", f"{f['largest share']:.0%}", "", "", "", ""
     for text, what, unit in (
         ("For comparison, an unsharded replica with only that share: CPU", "cpu", seconds),
