@@ -57,18 +57,14 @@ class Caches(Generic[AnyInformer]):
     def informers(self) -> list[AnyInformer]:
         return list(dict.fromkeys(informer for informer, _ in self.feeds))
 
-    def is_idle(self, obj: Object) -> bool:
-        """Whether one of the controller's own objects needs no sync as it is."""
-        with suppress(MalformedObject):  # its sync reports that
-            return self._is_idle is not None and self._is_idle(obj)
-        return False
-
     def keys_for(self, watch: Watch, event: Event) -> set[str]:
         """The keys to sync for an event of that watch."""
         if event.routine and event.old is not None and watch is not self._own:
             return set()  # the resync of the controller's own kind reaches every key, and only once
-        if watch is self._own and event.type != "deleted" and self.is_idle(event.object):
-            return set()
+        if watch is self._own and self._is_idle and event.type != "deleted":
+            with suppress(MalformedObject):  # its sync reports that
+                if self._is_idle(event.object):
+                    return set()
         if event.old is None or event.routine:
             return set(self._map(watch, event.object))
         ignored = watch.when and not watch.when(event.old, event.object)

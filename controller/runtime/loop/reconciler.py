@@ -120,7 +120,7 @@ class Reconciler:
 
     def process(self, key: str) -> Outcome | None:
         """Syncs a key that the caller has taken, and schedules its next turn. None if no sync was due."""
-        if not (self._is_served(key) and self._admit(key)):
+        if not (self.is_served(key) and self._admit(key)):
             return None
         obj = self.caches.listers[self.controller.resource].get(*split_key(key))
         if key in self._states and (obj is None or obj.uid != self._states[key].uid):
@@ -139,11 +139,15 @@ class Reconciler:
             observer.synced(report)
         return report.outcome
 
+    def is_served(self, key: str) -> bool:
+        return self._serves is None or self._serves(split_key(key)[0])
+
     def adopt(self, is_new: Callable[[str], bool]) -> None:
         """Queues the objects of the namespaces that it has begun to serve. Those with a new spec go first."""
-        listed = self.caches.listers[self.controller.resource].list()
-        for obj in (each for each in listed if is_new(each.namespace) and not self.caches.is_idle(each)):
-            self.queue.add(obj.key, Priority.FRESH if has_new_spec(obj) else Priority.ROUTINE)
+        for obj in self.caches.listers[self.controller.resource].list():
+            if is_new(obj.namespace):
+                is_fresh = self.controller.synced_condition and has_new_spec(obj)
+                self.queue.add(obj.key, Priority.FRESH if is_fresh else Priority.ROUTINE)
 
     def disown(self, is_gone: Callable[[str], bool]) -> None:
         """Forgets the objects of the namespaces that it no longer serves. None of them may be in a sync."""
@@ -190,14 +194,11 @@ class Reconciler:
 
     def _enqueue(self, watch: Watch, event: Event) -> None:
         priority = Priority.ROUTINE if event.routine else Priority.FRESH
-        for key in filter(self._is_served, sorted(self.caches.keys_for(watch, event))):
+        for key in filter(self.is_served, sorted(self.caches.keys_for(watch, event))):
             if watch.delay and event.old and (seconds := watch.delay(event.old, event.object)) > 0:
                 self.queue.add_after(key, seconds, priority)
             else:
                 self.queue.add(key, priority)
-
-    def _is_served(self, key: str) -> bool:
-        return self._serves is None or self._serves(split_key(key)[0])
 
     def _owner_of(self, key: str) -> str:
         """The queue's group for a key, so that the pods of a large set do not hold up those of a small one."""

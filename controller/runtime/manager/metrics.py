@@ -262,7 +262,7 @@ def _own_gauges(runners: Sequence[ControllerRunner]) -> Iterator[Metric]:
 
 def _monitored(runner: ControllerRunner) -> list[Object]:
     cached = runner.caches.listers[runner.controller.resource].list()
-    return [obj for obj in cached if is_monitored(obj.labels)]
+    return [obj for obj in cached if is_monitored(obj.labels) and runner.reconciler.is_served(obj.key)]
 
 
 def _queues(runners: Sequence[ControllerRunner]) -> Iterator[Metric]:

@@ -178,7 +178,7 @@ class ShardKeeper:
                 self._give_up(self._cached.numbers - self._busy())
             elif self._elector.surplus and time.monotonic() >= self._drain_at:
                 self._hand_over(self._elector.surplus)
-            elif time.monotonic() >= self._drop_at:
+            if not self._leaving and time.monotonic() >= self._drop_at:
                 self._list_again(())
             self._wake.wait(_POLL_SECONDS if self._leaving else None)
 

@@ -46,9 +46,10 @@ def test_a_wake_that_is_not_routine_is_fresh_although_a_first_list_caused_its_sy
     assert cluster.operators[0].reconcilers[0].queue.stats().depth == {Priority.FRESH: 1, Priority.ROUTINE: 0}
 
 
-def test_of_a_shard_that_is_taken_a_new_spec_goes_first_and_an_idle_object_gets_no_sync():
-    controller = widgets(lambda ctx: Continue(), is_idle=lambda obj: obj.name == "idle")
-    cluster = FakeCluster(controller, [widget(name) for name in ("as-it-was", "changed", "idle")])
+@pytest.mark.parametrize(("synced_condition", "fresh"), [(True, 1), (False, 0)])
+def test_in_a_shard_that_is_taken_all_objects_are_synced_and_a_new_spec_goes_first(synced_condition, fresh):
+    controller = widgets(lambda ctx: Continue(), synced_condition=synced_condition)
+    cluster = FakeCluster(controller, [widget("as-it-was"), widget("changed")])
     cluster.settle()
     cluster.apply(widget("changed", size=7))
     (operator,) = cluster.operators
@@ -59,9 +60,9 @@ def test_of_a_shard_that_is_taken_a_new_spec_goes_first_and_an_idle_object_gets_
         pass  # dropped, as while the shard is another replica's
 
     reconciler.adopt(lambda namespace: True)
-    assert reconciler.queue.stats().depth == {Priority.FRESH: 1, Priority.ROUTINE: 1}
+    assert reconciler.queue.stats().depth == {Priority.FRESH: fresh, Priority.ROUTINE: 2 - fresh}
     with reconciler.queue.take(timeout=0) as key:
-        assert key == "default/changed"
+        assert key == ("default/changed" if fresh else "default/as-it-was")
 
 
 def test_with_a_min_interval_a_lone_change_is_synced_at_once_and_a_burst_once_an_interval():
