@@ -41,16 +41,24 @@ def time_left(pod: Pod, delay: float, now: float) -> float:
 
 
 def step_delay(old: Object, new: Object) -> float:
-    """For how long a pod's change may wait for a sync of its set or decoration. Only a step that they count may."""
+    """Seconds that a pod's update may wait for a sync of its set or decoration. 0 unless they only count it."""
     try:
-        is_step = old.owners == new.owners and all(_needs_no_decision(obj.derive(Pod)) for obj in (old, new))
+        before, after = old.derive(Pod), new.derive(Pod)
     except MalformedObject:
-        return 0.0  # the set's sync reports that
-    return _BURST_SECONDS if is_step else 0.0
+        return 0.0  # the sync reports that
+    is_same_member = (old.owners, before.id) == (new.owners, after.id)
+    return (
+        _BURST_SECONDS if is_same_member and _needs_no_decision(before) and _needs_no_decision(after) else 0.0
+    )
 
 
 def _needs_no_decision(pod: Pod) -> bool:
     """Whether the pod is out of service, and its own key and its kubelet are to bring it back."""
-    if not pod.live or pod.available or pod.trouble or pod.to_delete or pod.to_replace:
+    if (
+        not pod.live
+        or pod.available
+        or pod.trouble
+        or any(label in pod.labels for label in names.REMOVAL_LABELS)
+    ):
         return False
     return transition_rules.stage_of(pod) is None and (not pod.undergoing or of(pod) is not None)

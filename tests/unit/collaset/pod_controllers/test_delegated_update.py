@@ -47,6 +47,14 @@ def test_the_steps_in_between_may_wait_for_the_set_but_not_the_first_and_the_las
     assert len(between) > 5 and all(between)
 
 
+@pytest.mark.parametrize("label", [*names.REMOVAL_LABELS, names.INSTANCE_ID])
+def test_a_label_that_the_set_acts_on_wakes_it_at_once(label):
+    cluster = drained()
+    before = cluster.get(PODS, cluster.pod(0).name)
+    cluster.label(cluster.pod(0), label)
+    assert step_delay(before, before) > 0 == step_delay(before, cluster.get(PODS, before.name))
+
+
 def test_a_pod_that_is_handed_back_wakes_the_set_at_once():
     cluster = drained()
     before = cluster.get(PODS, cluster.pod(0).name)
