@@ -9,11 +9,11 @@ from zstandard import DICT_TYPE_RAWCONTENT, ZstdCompressionDict, ZstdCompressor,
 
 from informers.objects import Object, Resource
 
-# How many objects make a dictionary. They are neighbours, so this must cover the kinds of child that one owner has.
+# How many objects make a dictionary. They are consecutive, so take enough for each variant that one owner has.
 _SAMPLES = 8
 # Each compression reads the whole dictionary first.
 _DICTIONARY_BYTES = 2**17
-# A dictionary lives as long as an object uses it, so each serves this many times as many objects as the last.
+# Old dictionaries stay in memory while objects use them, so they are renewed ever less often.
 _GROWTH = 8
 
 

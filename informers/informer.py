@@ -32,9 +32,9 @@ class Informer:
     may read any store, but must not block or call its informer.
     """
 
-    def __init__(self, scope: Scope, store: Store | None = None) -> None:
+    def __init__(self, scope: Scope) -> None:
         self.scope = scope
-        self.store = Store() if store is None else store
+        self.store = Store(compressed=scope.compressed)
         self.lister = Lister(scope.resource, [self.store])
         self.lists_begun = 0
         self.last_list = 0  # the number of the list that the store is built on
@@ -117,7 +117,7 @@ class SharedInformer(Informer):
         tuning: Tuning | None = None,
         namespaces: NamespaceFilter | None = None,
     ) -> None:
-        super().__init__(scope, Store(compressed=scope.compressed))
+        super().__init__(scope)
         self._tuning = tuning or Tuning()
         self._resyncing = threading.Lock()
         self.reflector = Reflector(scope, source, self, tuning=self._tuning, namespaces=namespaces)

@@ -116,7 +116,7 @@ class Store:
             return Changes(tuple(split_key(obj.key)[1] for obj in changed), len(members))
 
     def entry(self, obj: Object) -> Entry:
-        """The present entry if the object has not changed, so that a new list takes memory only for what has."""
+        """Builds the object's entry. Reuses the stored one if nothing changed, so a relist does not hold it twice."""
         known = self._entries.get(obj.key)
         if known and known.stored.is_same_as(obj):
             return known

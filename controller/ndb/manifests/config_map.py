@@ -28,7 +28,6 @@ class _ConfigMap(View, frozen=True):
 
 
 def data_of(config_map: Object | None) -> dict[str, str]:
-    """Decoded anew each time. A view would keep a copy of all scripts for every cluster."""
     return (config_map.decode(_ConfigMap).data or {}) if config_map else {}
 
 

@@ -4,7 +4,6 @@ The names are stored in plans and on pods, and compared across releases: a renam
 """
 
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any
 
 from controller.kube.quantity import QuantityError, parse_quantity
@@ -87,7 +86,6 @@ def decode(annotation: str) -> Inputs:
     return dict(map(_pair, annotation.split(",")[1:]))
 
 
-@lru_cache(maxsize=256)  # so that cached pods share these strings
 def _pair(part: str) -> tuple[str, str]:
     name, _, value = part.partition("=")
     return name, value

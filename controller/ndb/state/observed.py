@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 from msgspec import field
@@ -66,7 +66,7 @@ class _PodSpec(View, frozen=True):
     @property
     def mounted_keys(self) -> frozenset[str]:
         sources = (volume.config_map for volume in self.volumes if volume.config_map)
-        return _set_of(*(item.key for source in sources for item in source.items))
+        return frozenset(item.key for source in sources for item in source.items)
 
     @property
     def memory_limit(self) -> str:
@@ -81,12 +81,6 @@ class _PodSpec(View, frozen=True):
             if variable.name == POOL_SIZE
         )
         return next((int(value) for value in values if value.isdecimal() and len(value) <= 10), 1)
-
-
-@lru_cache(maxsize=64)
-def _set_of(*keys: str) -> frozenset[str]:
-    """Most pods mount the same keys, and so can share one set."""
-    return frozenset(keys)
 
 
 class _PodView(View, frozen=True):
@@ -141,7 +135,7 @@ class Pod:
 
 
 def read_pod(pod: Object) -> Pod:
-    view = pod.decode(_PodView)  # not `view`: the cache keeps the far smaller result
+    view = pod.decode(_PodView)
     readiness = view.status.condition("Ready")
     ready = readiness is not None and readiness.status == "True" and not pod.deleting
     changed = readiness.last_transition_time if readiness else None

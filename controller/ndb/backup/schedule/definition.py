@@ -18,6 +18,7 @@ from controller.ndb.backup.schedule.context import ScheduleContext
 from controller.ndb.explain.privacy import PRIVACY
 from controller.runtime import Controller, Listers, Rule, Stage, Watch, independent
 from informers import Object, Selector, View, key_of
+from informers.listers import label_indexers
 
 # Each is independent, so that trouble with retention or a rehearsal never keeps a backup from being taken.
 STAGES: tuple[Stage[ScheduleContext], ...] = (
@@ -56,7 +57,9 @@ def controller(settings: Settings) -> Controller[ScheduleContext]:
             Watch(NDB_CLUSTERS, to=_schedules_of_cluster),
             Watch(NDB_BACKUPS, to=_schedule_of),
             Watch(JOBS, labelled, to=_schedule_of),
-            Watch(PODS, labelled, to=_schedule_of, compressed=True),
+            Watch(
+                PODS, labelled, to=_schedule_of, indexers=label_indexers([SCHEDULE_LABEL]), compressed=True
+            ),
         ),
         report=health.report,
         trouble=dict.fromkeys((BACKUPS_FAILING, REHEARSALS_FAILING, RETENTION_FAILING), True),
