@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 from click.testing import CliRunner
+from loguru import logger
 
 from informers import Forbidden
 from kubestage.main import kubestage
@@ -36,7 +37,10 @@ def rollout(monkeypatch, tmp_path):
             cluster.settle()
         return result.output + (error.format_message() if error else "")
 
-    return run
+    # The fake operator runs inside the command, whose output would get its log if an earlier test has set one up.
+    logger.disable("controller.runtime")
+    yield run
+    logger.enable("controller.runtime")
 
 
 def test_status_shows_progress_until_the_end(rollout):
