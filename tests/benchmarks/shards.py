@@ -5,10 +5,16 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 
+from controller.collaset.api.settings import Settings
+from controller.collaset.definition import controllers
 from controller.kube.election.leaders import Lease
 from controller.kube.election.shard_table import shard_of, table_in
 from controller.kube.resources import LEASES
+from controller.runtime.loop.caches import Caches
+from informers import InformerFactory
 from tests.benchmarks.cells import mebibytes, number, seconds, times, verdict
 from tests.benchmarks.collasets import Sets
 from tests.benchmarks.lab import cluster, in_parallel, new_namespace, operator, require
@@ -19,6 +25,8 @@ _LEASE, _RENEW_SECONDS = "shared", 2
 _IDLE_SECONDS = 8
 # Each probe changes a set, so they are further apart than its `min_interval`.
 _PROBE_SECONDS = 0.3
+# The API server collects its garbage in about every third.
+_LIST_ROUNDS = 6
 _COUNTED = {"syncs": "controller_runtime_reconcile_total", "requests": "rest_client_requests_total"}
 
 
@@ -28,6 +36,7 @@ def shards(plan):
     with _replicas(3, size) as (sandbox, replicas, start, sets, namespaces):
         figures |= _figures("3", replicas, sets, namespaces)
         figures["largest share"] = _largest_share(sandbox, namespaces)
+        figures["bare lists"] = [_seconds_for_lists(sandbox, namespaces) for _ in range(_LIST_ROUNDS)]
         figures |= _pauses(sandbox, replicas, start, sets, namespaces)
     for name, part in (("1", 1), ("part", figures["largest share"])):
         with _replicas(1, round(size * part)) as (_, replicas, _, sets, namespaces):
@@ -93,6 +102,23 @@ def _cost(replicas, sets, namespaces):
     return cpu, [replica.memory() - memory for replica, (_, memory) in zip(replicas, before, strict=True)]
 
 
+def _seconds_for_lists(sandbox, namespaces):
+    """How long the API server takes for the lists of three replicas that take shards. No reply is decoded."""
+    transport = sandbox.cluster.transport
+    factory = InformerFactory(transport)
+    for controller in controllers(Settings()):
+        Caches(controller, factory.informer)
+    scopes = [
+        replace(informer.scope, excluded=tuple(sorted({*namespaces} - {*namespaces[replica::3]})))
+        for replica in range(3)
+        for informer in factory.informers
+    ]
+    began = time.monotonic()
+    with ThreadPoolExecutor(len(scopes)) as pool:
+        list(pool.map(partial(transport.list_page, limit=len(namespaces) * _PODS_A_SET), scopes))
+    return time.monotonic() - began
+
+
 def _pauses(sandbox, replicas, start, sets, namespaces):
     """The longest wait from a change of an empty set to its status, with such sets spread over the shards."""
     by_shard = {shard_of(namespace, _SHARDS): namespace for namespace in namespaces}
@@ -118,6 +144,8 @@ def _pauses(sandbox, replicas, start, sets, namespaces):
         return max(longest, probe_once())  # the new holders may still be listing
 
     probe_once()
+    time.sleep(_PROBE_SECONDS)
+    unmoved = probe_once()
     with ThreadPoolExecutor(1) as pool:
         joining = pool.submit(start)
         join = probe_until(lambda: joining.done() and _is_even(sandbox, 4))
@@ -126,7 +154,7 @@ def _pauses(sandbox, replicas, start, sets, namespaces):
         replicas[2].signal(signal.SIGKILL)
         killed = probe_until(lambda: _is_even(sandbox, 2))
     require(killed > _RENEW_SECONDS, "no probe lay in a shard of the killed replica")
-    return {"planned pause": max(join, leave), "killed pause": killed}
+    return {"planned pause": max(join, leave), "killed pause": killed, "no pause": unmoved}
 
 
 def lines(f):
@@ -167,3 +195,6 @@ def lines(f):
         ("The same after SIGKILL", "killed pause", 20),
     ):
         yield text, seconds(f[name]), "", "", f"{limit} s", verdict(f[name] <= limit)
+    yield "For comparison, the longest wait while no shard moves", seconds(f["no pause"]), "", "", "", ""
+    lists = f"{seconds(min(f['bare lists']))} to {seconds(max(f['bare lists']))}"
+    yield "For comparison, the API server's time for three replicas' lists", lists, "", "", "", ""
