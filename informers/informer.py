@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from loguru import logger
 
 from informers.listers import Lister
-from informers.objects import Object
+from informers.objects import Object, split_key
 from informers.reflector import Reflector, Tuning
 from informers.source import ListWatch, NamespaceFilter, Scope
 from informers.store import Event, Indexer, Store
@@ -26,7 +26,7 @@ ProgressListener = Callable[[str | None], None]
 
 
 class Informer:
-    """A store and its handlers, without threads. It changes only when `replace` or `change` is called.
+    """A store and its handlers, without threads. It changes only by `replace`, `change` and `retain`.
 
     Handlers run on the thread that made the change, under the lock that keeps their events in order. A handler
     may read any store, but must not block or call its informer.
@@ -92,6 +92,13 @@ class Informer:
             else:
                 events = self.store.put(self.store.entry(obj))
             self._notify(events, obj.key)
+
+    def retain(self, keeps: Callable[[str], bool]) -> None:
+        """Forgets the objects of the namespaces that fail the test. They still exist, so handlers are not told."""
+        with self._lock:
+            for key in self.store.keys():  # noqa: SIM118 (a store is no dict)
+                if (namespace := split_key(key)[0]) and not keeps(namespace):
+                    self.store.forget(key)
 
     def _replay(self, key: str) -> None:
         with self._lock:

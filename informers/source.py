@@ -40,7 +40,7 @@ class Scope:
 
 
 class NamespaceFilter(Protocol):
-    """The namespaces that informers keep. Whoever changes the answers must then ask them to list again."""
+    """The namespaces that informers keep. After adding one, call their `relist`; after removing one, `retain`."""
 
     def keeps(self, namespace: str) -> bool: ...
 

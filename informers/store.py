@@ -56,7 +56,7 @@ class Store:
     The objects with one index value are kept in the order of their last change, so the latest changes are found
     without a scan.
 
-    One thread writes and any number read. The lock guards objects, indexes and version together, so each
+    One thread writes at a time, and any number read. The lock guards objects, indexes and version together, so each
     query sees one moment.
     """
 
@@ -148,6 +148,10 @@ class Store:
             return []
         old = _opened(stored)
         return [Event("deleted", obj) if old.uid == obj.uid else Event("deleted", old, tombstone=True)]
+
+    def forget(self, key: str) -> None:
+        with self._lock:
+            self._unlink(key)
 
     def advance(self, resource_version: str) -> None:
         with self._lock:

@@ -4,7 +4,6 @@ A shard that was taken is added to the informers' filter, and opens for a contro
 listed again. A shard that must go is closed, and is given up once its syncs and jobs have ended.
 """
 
-import math
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -29,8 +28,6 @@ NAMESPACE_NAMES = Scope(NAMESPACES, metadata_only=True)
 # A closed shard's other keys wait too, so a shard whose syncs take longer than this stays here for now.
 _DRAIN_SECONDS = 0.5
 _DRAIN_AGAIN_SECONDS = 5.0
-# A new list drops the objects of the shards that were given up. It waits, so that the taker's lists come first.
-_DROP_AFTER_SECONDS = 5.0
 _POLL_SECONDS = 0.02
 
 
@@ -132,7 +129,7 @@ class ShardKeeper:
             self._cached.namespaces = self.factory.informer(NAMESPACE_NAMES)
         self._leaving = self._stopping = False
         self._drain_at = 0.0
-        self._drop_at = math.inf
+        self._may_hold_strays = False
         self.thread = threading.Thread(target=self._run, name="shards", daemon=True)
 
     def follow(self) -> None:
@@ -178,13 +175,20 @@ class ShardKeeper:
                 self._give_up(self._cached.numbers - self._busy())
             elif self._elector.surplus and time.monotonic() >= self._drain_at:
                 self._hand_over(self._elector.surplus)
-            if not self._leaving and time.monotonic() >= self._drop_at:
-                self._list_again(())
+            if self._may_hold_strays:
+                self._drop_strays()
             self._wake.wait(_POLL_SECONDS if self._leaving else None)
 
     def _wake_after_list(self, changed_key: str | None) -> None:
         if changed_key is None:
+            self._may_hold_strays = True  # a shard may have been given up while the list ran
             self._wake.set()
+
+    def _drop_strays(self) -> None:
+        """Frees the objects of other replicas' shards. A new list would do so too, but would slow the taker's."""
+        self._may_hold_strays = False
+        for informer in self._informers:
+            informer.retain(self._cached.keeps)
 
     def _take(self, shards: frozenset[int]) -> None:
         if shards:
@@ -193,7 +197,6 @@ class ShardKeeper:
             self._log("Took", shards)
 
     def _list_again(self, to_open: Collection[int]) -> None:
-        self._drop_at = math.inf
         for gate in self._gates:
             gate.await_lists(to_open)
         for informer in self._informers:
@@ -211,7 +214,7 @@ class ShardKeeper:
         while (kept := chosen & self._busy()) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
         self._give_up(chosen - kept)
-        self._drop_at = time.monotonic() + _DROP_AFTER_SECONDS
+        self._may_hold_strays = True
         if kept:
             self._list_again(kept)
             self._drain_at = time.monotonic() + _DRAIN_AGAIN_SECONDS

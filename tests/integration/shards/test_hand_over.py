@@ -94,6 +94,10 @@ def test_an_unsharded_controller_sees_all_of_a_kind_that_a_sharded_one_sees_part
     eventually(lambda: {("a", name, "both") for name in pair.names} <= set(seen))
     eventually(lambda: {*pair.heard("both", 0), *pair.heard("both", 1)} == {"a", "b"})
     eventually(lambda: sorted(cached(first, "maps") + cached(second, "maps")) == sorted(pair.names))
+    (giver,) = (each for each in first.manager.runners if each.controller.name == "maps")
+    assert all(each.reflector.lists_by_cause["shards"] == 1 for each in giver.caches.informers), (
+        "only to take"
+    )
     assert (cached(first, "all"), cached(second, "all")) == (sorted(pair.names), [])
 
     first.stop()

@@ -42,6 +42,16 @@ def informer(stream):
     assert not informer.thread.is_alive()
 
 
+def test_a_namespace_that_is_not_retained_leaves_the_store_and_its_indexes_with_no_event():
+    informer, events = Informer(Scope(THINGS)), []
+    informer.replace([thing("a", 3, namespace=name) for name in ("ours", "theirs", "")], "5")
+    informer.add_handler(events.append)
+    events.clear()
+    informer.retain(lambda namespace: namespace == "ours")
+    assert sorted(informer.store.keys()) == ["a", "ours/a"]
+    assert (informer.lister.list("theirs"), informer.store.resource_version, events) == ([], "5", [])
+
+
 def test_a_raising_handler_affects_nobody(informer, stream):
     heard, raised_on = Heard(), Heard()
 
