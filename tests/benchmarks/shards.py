@@ -36,7 +36,8 @@ def shards(plan):
     with _replicas(3, size) as (sandbox, replicas, start, sets, namespaces):
         figures |= _figures("3", replicas, sets, namespaces)
         figures["largest share"] = _largest_share(sandbox, namespaces)
-        figures["bare lists"] = [_seconds_for_lists(sandbox, namespaces) for _ in range(_LIST_ROUNDS)]
+        lists = [_seconds_for_lists(sandbox, namespaces) for _ in range(_LIST_ROUNDS)]
+        figures |= {"quickest lists": min(lists), "slowest lists": max(lists)}
         figures |= _pauses(sandbox, replicas, start, sets, namespaces)
     for name, part in (("1", 1), ("part", figures["largest share"])):
         with _replicas(1, round(size * part)) as (_, replicas, _, sets, namespaces):
@@ -190,11 +191,14 @@ def lines(f):
     ):
         part, one = f[f"part {what}"], f[f"1 {what}"]
         yield text, unit(part), f"with all: {unit(one)}", times(part, one), "", ""
+    whole = f["part cpu"] / f["largest share"]
+    text = "The same replica: CPU, extended to all namespaces"
+    yield text, seconds(whole), f"with all: {seconds(f['1 cpu'])}", times(whole, f["1 cpu"]), "", ""
     for text, name, limit in (
         ("Longest pause of a key while a replica joins or stops", "planned pause", 2),
         ("The same after SIGKILL", "killed pause", 20),
     ):
         yield text, seconds(f[name]), "", "", f"{limit} s", verdict(f[name] <= limit)
     yield "For comparison, the longest wait while no shard moves", seconds(f["no pause"]), "", "", "", ""
-    lists = f"{seconds(min(f['bare lists']))} to {seconds(max(f['bare lists']))}"
+    lists = f"{seconds(f['quickest lists'])} to {seconds(f['slowest lists'])}"
     yield "For comparison, the API server's time for three replicas' lists", lists, "", "", "", ""
