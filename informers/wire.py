@@ -12,9 +12,8 @@ from informers.objects import Fields, Object, Resource
 PAGE_SIZE = 500
 # The allocator keeps the memory of each thread's largest page, and 500 large objects would take tens of MiB.
 PAGE_BYTES = 2**20
-# How many objects are asked for while their size is unknown.
-_FIRST_PAGE_SIZE = 50
 # A list must end before its continue token expires, so very large objects do not get a request each.
+# It is also how many are asked for while their size is unknown.
 _FEWEST_IN_A_PAGE = 10
 # etcd stores at most 1.5 MiB an object by default; JSON escapes can make that six times as long.
 MAX_LINE_BYTES = 16 * 2**20
@@ -77,7 +76,7 @@ def pages(resource: Resource, fetch: Callable[[str], bytes]) -> Iterator[Page]:
 
 def sized_pages(resource: Resource, fetch: PageFetcher, most: int) -> Iterator[Page]:
     """The pages of one list, each of about `PAGE_BYTES` and at most `most` objects."""
-    limit, token = min(most, _FIRST_PAGE_SIZE), ""
+    limit, token = min(most, _FEWEST_IN_A_PAGE), ""
     while True:
         body = fetch(limit=limit, token=token)
         page = decode_page(resource, body)

@@ -156,5 +156,5 @@ def test_larger_objects_are_listed_in_smaller_pages_and_none_is_lost(size, later
         return json.dumps({"metadata": {"resourceVersion": "1", "continue": token}, "items": items}).encode()
 
     assert [obj.name for page in sized_pages(THINGS, fetch, 500) for obj in page.items] == names
-    assert limits[0] == 50
+    assert limits[0] == 10
     assert set(limits[1:]) == {later_limit}
