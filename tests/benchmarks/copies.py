@@ -12,7 +12,7 @@ _USER = "copies"
 _REPORTS = {"events", "ndbclusters/status", "selfsubjectaccessreviews"}
 
 
-def memory_of_copies(sandbox, clusters):
+def memory_of_copies(sandbox, clusters, *more_flags):
     """Resident MiB with one manager, and with all."""
     kubeconfig = sandbox.kubeconfig_for(_USER)
     flags = (
@@ -21,6 +21,7 @@ def memory_of_copies(sandbox, clusters):
         "--leader-elect=false",
         "--metrics-bind-address=127.0.0.1:0",
         "--health-probe-bind-address=0",
+        *more_flags,
     )
     memory = []
     with watcher("fleet_copies", sandbox.state, kubeconfig, *flags) as ours:

@@ -28,7 +28,7 @@ class Fleet:
         self.seconds = self.cpu = 0.0  # of all growth so far
         self._sandbox = sandbox
         self._client = sandbox.client
-        self._namespaces = []
+        self.namespaces = []
         self._clusters = factory.informer(Scope(NDB_CLUSTERS))
         self._sets = factory.informer(Scope(STATEFUL_SETS))
         self._notice = lambda event: None
@@ -46,17 +46,21 @@ class Fleet:
         seconds = time.monotonic() - began
         self.seconds += seconds
         self.cpu += self.subject.cpu() - cpu
+        # A new cluster's last status write, which follows the first reading of its data memory.
+        self.subject.until(
+            "all report their memory", lambda: all(map(_has_memory, self._clusters.lister.list())), every=1
+        )
         time.sleep(_TRAILING_SECONDS)
         return seconds
 
     def _place(self, number):
-        if number // _IN_A_NAMESPACE == len(self._namespaces):
+        if number // _IN_A_NAMESPACE == len(self.namespaces):
             namespace = new_namespace(self._sandbox)
             self.subject.until(
                 "pods can be made", lambda: self._client.get(SERVICE_ACCOUNTS, namespace, "default")
             )
-            self._namespaces.append(namespace)
-        return self._namespaces[number // _IN_A_NAMESPACE], f"db-{number}"
+            self.namespaces.append(namespace)
+        return self.namespaces[number // _IN_A_NAMESPACE], f"db-{number}"
 
     def up_to_date(self):
         clusters = self._clusters.lister.list()
@@ -110,6 +114,15 @@ def fleet(plan):
         if not plan.long:
             figures["one copy memory"], memory = memory_of_copies(sandbox, large)
             figures["copies memory"] = memory - (all_empty - one_empty)
+            if large > _IN_A_NAMESPACE:
+                # Each manager also has page buffers and dictionaries, which are as large for fewer clusters.
+                one, ten = memory_of_copies(
+                    sandbox, _IN_A_NAMESPACE, f"--watch-namespace={clusters.namespaces[0]}"
+                )
+                added = memory - figures["one copy memory"] - (ten - one)
+                figures["slope memory"] = figures["one copy memory"] + added * large / (
+                    large - _IN_A_NAMESPACE
+                )
     return figures
 
 
@@ -161,6 +174,10 @@ def _is_up_to_date(cluster):
         each["type"] == "UpToDate" and each["status"] == "True" for each in status.get("conditions", ())
     )
     return holds and status.get("processedGeneration") == cluster.generation
+
+
+def _has_memory(cluster):
+    return bool(cluster.to_dict()["status"].get("dataMemory"))
 
 
 def _replicas(stateful_set):

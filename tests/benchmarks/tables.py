@@ -126,6 +126,9 @@ def _fleet(f):
             f"{10 * f['large']:,} NdbClusters at rest, as ten copies of those in one process: memory in all"
         )
         yield work, mebibytes(memory), "", "", "240 MiB", verdict(memory <= 240)
+        if memory := f.get("slope memory"):
+            work = "The same for one manager, by the slope between two sizes of those copies"
+            yield work, mebibytes(memory), "", "", "240 MiB", verdict(memory <= 240)
     many, one = f["add to many"], f["add to one"]
     work, other = (
         "Add a SQL server to one of them: until its StatefulSet changes",
