@@ -27,6 +27,9 @@ class Sets:
         manifest["spec"]["updateStrategy"] = manifests.without_delays(max_unavailable)
         return self._client.create(COLLA_SETS, manifest)
 
+    def get(self, namespace, name):
+        return self._client.get(COLLA_SETS, namespace, name)
+
     def scale(self, obj, size):
         return self._client.patch(COLLA_SETS, obj.namespace, obj.name, {"spec": {"replicas": size}})
 

@@ -20,3 +20,9 @@ def describe():
         f"{subprocess.check_output(server, text=True).strip()}, "
         f"kopf {version('kopf')}, `kubernetes` {version('kubernetes')}"
     )
+
+
+def busy_seconds():
+    """The CPU time that all processes have used so far."""
+    user, nice, system, _idle, _waiting, hard, soft = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + hard + soft) / os.sysconf("SC_CLK_TCK")

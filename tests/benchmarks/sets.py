@@ -4,9 +4,11 @@ import time
 from collections import defaultdict
 
 from controller.collaset.api.names import COLLA_SETS
+from controller.collaset.api.settings import MIN_INTERVAL
 from controller.kube.resources import PODS
 from tests.benchmarks import manifests
 from tests.benchmarks.lab import cluster, new_namespace, operator, replica_set_controller, require, watcher
+from tests.benchmarks.machine import busy_seconds
 from tests.benchmarks.watchers.ours import REPLICA_SETS
 
 _MOST_REPLICAS = 10_000
@@ -43,7 +45,9 @@ def _scale_up(sandbox, subject, resource, size, figures, label):
     client, namespace = sandbox.client, new_namespace(sandbox)
     client.create(resource, manifests.set_of_pods(namespace, "web", 0))
     subject.until("the set is seen", lambda: status(client, resource, namespace).get("observedGeneration"))
-    cpu, memory, began = subject.cpu_at_rest(), subject.memory(), time.monotonic()
+    time.sleep(4 * MIN_INTERVAL)  # or the change would wait for the syncs that follow the set's creation
+    cpu, memory = subject.cpu_at_rest(), subject.memory()
+    others, began = busy_seconds() - subject.cpu(), time.monotonic()
     client.patch(resource, namespace, "web", {"spec": {"replicas": size}})
     subject.until(
         "its status has all pods",
@@ -51,6 +55,7 @@ def _scale_up(sandbox, subject, resource, size, figures, label):
         every=0.03,
     )
     figures[f"{label} seconds"].append(time.monotonic() - began)
+    figures[f"{label} servers"].append(busy_seconds() - subject.cpu() - others)
     figures[f"{label} cpu"].append(subject.cpu_at_rest() - cpu)
     figures[f"{label} memory"].append(subject.memory() - memory)
     require(len(client.list(PODS, namespace)) == size, f"{subject.name} did not make exactly {size} pods")
@@ -60,8 +65,7 @@ def _make_bare(sandbox, size, figures):
     namespace = new_namespace(sandbox)
     with watcher("bare", sandbox.state, sandbox.kubeconfig_for("bare"), namespace, size) as bare:
         (made,) = bare.until("all pods are made", lambda: bare.reports("made"), every=0.2, patience=300)
-    for measure, value in made.items():
-        figures[f"bare {measure}"].append(value)
+    figures["bare cpu"].append(made["cpu"])
     require(len(sandbox.client.list(PODS, namespace)) == size, f"the bare script did not make {size} pods")
     sandbox.kubectl("delete", f"--raw=/api/v1/namespaces/{namespace}/pods")
 

@@ -35,13 +35,16 @@ def shards(plan):
     figures = {"namespaces": size}
     with _replicas(3, size) as (sandbox, replicas, start, sets, namespaces):
         figures |= _figures("3", replicas, sets, namespaces)
+        figures |= _steady_figures("3", replicas, sets, namespaces)
         figures["largest share"] = _largest_share(sandbox, namespaces)
         lists = [_seconds_for_lists(sandbox, namespaces) for _ in range(_LIST_ROUNDS)]
         figures |= {"quickest lists": min(lists), "slowest lists": max(lists)}
         figures |= _pauses(sandbox, replicas, start, sets, namespaces)
-    for name, part in (("1", 1), ("part", figures["largest share"])):
-        with _replicas(1, round(size * part)) as (_, replicas, _, sets, namespaces):
-            figures |= _figures(name, replicas, sets, namespaces)
+    with _replicas(1, size) as (_, replicas, _, sets, namespaces):
+        figures |= _figures("1", replicas, sets, namespaces)
+        figures |= _steady_figures("1", replicas, sets, namespaces)
+    with _replicas(1, round(size * figures["largest share"])) as (_, replicas, _, sets, namespaces):
+        figures |= _figures("part", replicas, sets, namespaces)
     return figures
 
 
@@ -62,10 +65,26 @@ def _replicas(count, size):
 
 
 def _figures(name, replicas, sets, namespaces):
-    cpu, memory = _cost(replicas, sets, namespaces)
-    found = {"cpu": max(cpu), "memory": max(memory), "total": sum(cpu)}
-    found |= {what: sum(each.total(metric) for each in replicas) for what, metric in _COUNTED.items()}
-    return {f"{name} {what}": value for what, value in found.items()}
+    """For creating a set in each namespace, all at once, and then updating them all."""
+
+    def work():
+        made = in_parallel(lambda namespace: sets.create(namespace, "web", _PODS_A_SET), namespaces)
+        replicas[0].until("all pods are available", lambda: all(map(sets.has_reached, made)), every=0.3)
+        updated = in_parallel(sets.update, made)
+        replicas[0].until("all pods are updated", lambda: all(map(sets.has_reached, updated)), every=0.3)
+
+    return {f"{name} {what}": value for what, value in _cost(replicas, work).items()}
+
+
+def _steady_figures(name, replicas, sets, namespaces):
+    """For updating those sets again, a few at a time, so that no replica falls behind."""
+
+    def update(namespace):
+        updated = sets.update(sets.get(namespace, "web"))
+        replicas[0].until("its pods are updated", lambda: sets.has_reached(updated), every=0.1)
+
+    cost = _cost(replicas, lambda: in_parallel(update, namespaces))
+    return {f"{name} steady {what}": value for what, value in cost.items()}
 
 
 def _table(sandbox):
@@ -85,22 +104,26 @@ def _is_even(sandbox, members):
     return len(counts) == members and not table.free and max(counts) - min(counts) <= 1
 
 
-def _cost(replicas, sets, namespaces):
-    """Each replica's CPU and memory above idle, for creating a set in each namespace and updating it."""
+def _cost(replicas, work):
+    """The CPU and memory above idle that the work takes of the replicas, and their syncs and requests."""
+
+    def counts():
+        return {what: sum(each.total(metric) for each in replicas) for what, metric in _COUNTED.items()}
+
+    counted = counts()
     resting = [replica.cpu_at_rest() for replica in replicas]
     time.sleep(_IDLE_SECONDS)
     before, began = [(replica.cpu(), replica.memory()) for replica in replicas], time.monotonic()
-    made = in_parallel(lambda namespace: sets.create(namespace, "web", _PODS_A_SET), namespaces)
-    replicas[0].until("all pods are available", lambda: all(map(sets.has_reached, made)), every=0.3)
-    updated = in_parallel(sets.update, made)
-    replicas[0].until("all pods are updated", lambda: all(map(sets.has_reached, updated)), every=0.3)
+    work()
     after = [replica.cpu_at_rest() for replica in replicas]
     idle_periods = (time.monotonic() - began) / _IDLE_SECONDS
     cpu = [
         end - start - (start - rest) * idle_periods
         for rest, (start, _), end in zip(resting, before, after, strict=True)
     ]
-    return cpu, [replica.memory() - memory for replica, (_, memory) in zip(replicas, before, strict=True)]
+    memory = [replica.memory() - memory for replica, (_, memory) in zip(replicas, before, strict=True)]
+    found = {"cpu": max(cpu), "memory": max(memory), "total": sum(cpu)}
+    return found | {what: count - counted[what] for what, count in counts().items()}
 
 
 def _seconds_for_lists(sandbox, namespaces):
@@ -159,41 +182,24 @@ def _pauses(sandbox, replicas, start, sets, namespaces):
 
 
 def lines(f):
-    work = f"Create and update a set of {_PODS_A_SET} in each of {f['namespaces']} namespaces"
-    for text, ours, one, unit, limit in (
-        (f"{work}: CPU of the busiest of three replicas", "3 cpu", "1 cpu", seconds, 0.43),
-        ("The same: memory added to the largest", "3 memory", "1 memory", mebibytes, 0.43),
-        ("The same: CPU of all three", "3 total", "1 total", seconds, 1.2),
-    ):
-        met = verdict(f[ours] <= limit * f[one])
-        yield (
-            text,
-            unit(f[ours]),
-            f"one, unsharded: {unit(f[one])}",
-            times(f[ours], f[one]),
-            f"{limit:g}x",
-            met,
-        )
-    for what in _COUNTED:
+    def against_one(text, what, unit, limit=None):
         ours, one = f[f"3 {what}"], f[f"1 {what}"]
-        yield (
-            f"The same: {what} of all three",
-            number(ours),
-            f"one, unsharded: {number(one)}",
-            times(ours, one),
-            "",
-            "",
-        )
+        target = (f"{limit:g}x", verdict(ours <= limit * one)) if limit else ("", "")
+        return text, unit(ours), f"one, unsharded: {unit(one)}", times(ours, one), *target
+
+    work = f"Create and update a set of {_PODS_A_SET} in each of {f['namespaces']} namespaces at once"
+    yield against_one(f"{work}: CPU of the busiest of three replicas", "cpu", seconds, 0.43)
+    yield against_one("The same: memory added to the largest", "memory", mebibytes, 0.43)
+    yield against_one("The same: CPU of all three", "total", seconds, 1.2)
+    yield from (against_one(f"The same: {what} of all three", what, number) for what in _COUNTED)
     yield "The same: the largest share of the namespaces", f"{f['largest share']:.0%}", "", "", "", ""
-    for text, what, unit in (
-        ("For comparison, an unsharded replica with only that share: CPU", "cpu", seconds),
-        ("The same replica: memory added", "memory", mebibytes),
-    ):
-        part, one = f[f"part {what}"], f[f"1 {what}"]
-        yield text, unit(part), f"with all: {unit(one)}", times(part, one), "", ""
-    whole = f["part cpu"] / f["largest share"]
-    text = "The same replica: CPU, extended to all namespaces"
-    yield text, seconds(whole), f"with all: {seconds(f['1 cpu'])}", times(whole, f["1 cpu"]), "", ""
+    part, one = f["part memory"], f["1 memory"]
+    text = "For comparison, an unsharded replica with only that share: memory added"
+    yield text, mebibytes(part), f"with all: {mebibytes(one)}", times(part, one), "", ""
+    work = "Update those sets again, six at a time"
+    yield against_one(f"{work}: CPU of the busiest of three replicas", "steady cpu", seconds, 0.43)
+    yield against_one("The same: CPU of all three", "steady total", seconds, 1.2)
+    yield against_one("The same: syncs of all three", "steady syncs", number)
     for text, name, limit in (
         ("Longest pause of a key while a replica joins or stops", "planned pause", 2),
         ("The same after SIGKILL", "killed pause", 20),

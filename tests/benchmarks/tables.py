@@ -78,15 +78,22 @@ def _scale(f):
         f"A set from 0 to {f['pods']:,} pods: until its status says so", f, "seconds", "go", seconds, 1.25
     )
     yield _beside("The same: CPU", f, "cpu", "go", seconds)
-    if "bare seconds" in f:
-        bare = f | {"ours seconds": f["bare seconds"], "ours cpu": f["bare cpu"]}
-        yield _beside(
-            "For comparison, a bare Python script that only sends the pods", bare, "seconds", "go", seconds
-        )
-        yield _beside("The same script: CPU", bare, "cpu", "go", seconds)
+    if "bare cpu" in f:
+        yield from _scale_limit(f)
     if "ours crowded seconds" in f:
         work = f"A set from 0 to {f['pods']:,} pods beside {10 * f['pods']:,} of another set: until its status says so"
         yield _beside(work, f, "crowded seconds", "go", seconds, 1.25)
+
+
+def _scale_limit(f):
+    """While all cores are busy, the time follows the CPU of the controller and the servers together."""
+    yield _beside("The same: CPU of the servers", f, "servers", "go", seconds)
+    for work, own in (
+        ("The same: CPU of both", f["ours cpu"]),
+        ("For comparison, both if kubestage took only the CPU of a bare Python script", f["bare cpu"]),
+    ):
+        totals = {"ours total": own + f["ours servers"], "go total": f["go cpu"] + f["go servers"]}
+        yield _beside(work, totals, "total", "go", seconds)
 
 
 def _update(f):

@@ -1,6 +1,6 @@
 """The least that any controller in Python does to make pods: it sends them as JSON, and reads their watch.
 
-It has no cache, decodes nothing and stores no ID or status, so its time is a floor.
+It has no cache, decodes nothing and stores no ID or status, so its CPU is a floor.
 """
 
 import json
@@ -42,13 +42,13 @@ def main(namespace, count):
         while seen < int(count):
             seen += next(parts).count(b"\n")
 
-    began, cpu = time.monotonic(), time.process_time()
+    cpu = time.process_time()
     with ThreadPoolExecutor(_THREADS + 1) as threads:
         following = threads.submit(follow)
         for _ in range(int(count)):
             threads.submit(pool.request, "POST", path, body=body, headers=headers)
         following.result()
-    report("made", {"seconds": time.monotonic() - began, "cpu": time.process_time() - cpu})
+    report("made", {"cpu": time.process_time() - cpu})
     time.sleep(3600)
 
 
