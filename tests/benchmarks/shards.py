@@ -77,7 +77,7 @@ def _figures(name, replicas, sets, namespaces):
 
 
 def _steady_figures(name, replicas, sets, namespaces):
-    """For updating those sets again, a few at a time, so that no replica falls behind."""
+    """For updating those sets again, a few at a time, so that no long queue forms."""
 
     def update(namespace):
         updated = sets.update(sets.get(namespace, "web"))
