@@ -65,7 +65,7 @@ def _replicas(count, size):
 
 
 def _figures(name, replicas, sets, namespaces):
-    """For creating a set in each namespace, all at once, and then updating them all."""
+    """The cost of creating a set in each namespace, all at once, and then updating them all."""
 
     def work():
         made = in_parallel(lambda namespace: sets.create(namespace, "web", _PODS_A_SET), namespaces)
@@ -77,7 +77,7 @@ def _figures(name, replicas, sets, namespaces):
 
 
 def _steady_figures(name, replicas, sets, namespaces):
-    """For updating those sets again, a few at a time, so that no long queue forms."""
+    """The cost of updating those sets again, a few at a time, so that no long queue forms."""
 
     def update(namespace):
         updated = sets.update(sets.get(namespace, "web"))

@@ -79,18 +79,18 @@ def _scale(f):
     )
     yield _beside("The same: CPU", f, "cpu", "go", seconds)
     if "bare cpu" in f:
-        yield from _scale_limit(f)
+        yield from _scale_with_servers(f)
     if "ours crowded seconds" in f:
         work = f"A set from 0 to {f['pods']:,} pods beside {10 * f['pods']:,} of another set: until its status says so"
         yield _beside(work, f, "crowded seconds", "go", seconds, 1.25)
 
 
-def _scale_limit(f):
+def _scale_with_servers(f):
     """While all cores are busy, the time follows the CPU of the controller and the servers together."""
     yield _beside("The same: CPU of the servers", f, "servers", "go", seconds)
     for work, own in (
-        ("The same: CPU of both", f["ours cpu"]),
-        ("For comparison, both if kubestage took only the CPU of a bare Python script", f["bare cpu"]),
+        ("The same: CPU of the controller and the servers together", f["ours cpu"]),
+        ("That sum, with a bare Python script's CPU in place of kubestage's", f["bare cpu"]),
     ):
         totals = {"ours total": own + f["ours servers"], "go total": f["go cpu"] + f["go servers"]}
         yield _beside(work, totals, "total", "go", seconds)

@@ -57,7 +57,7 @@ def test_the_fleets_memory_is_judged_by_a_real_fleet_or_by_copies_and_says_which
         assert line[-2:] == ("240 MiB", met)
 
 
-def test_the_limit_of_a_scale_out_adds_the_servers_cpu_for_our_requests_to_the_bare_scripts():
+def test_a_scale_out_adds_the_servers_cpu_to_ours_and_to_the_bare_scripts():
     ours = {"ours seconds": 3, "ours cpu": 2, "ours servers": 4, "bare cpu": 1}
     go = {"go seconds": 2, "go cpu": 1, "go servers": 3}
     *_, both, limit = tables.targets({"scale": {"pods": 10, **ours, **go}}).lines
