@@ -39,6 +39,7 @@ class WorkQueue:
 
     A key is in at most one of `_ready`, `_dirty` and `_timers`, and never in both `_ready` and `_processing`.
     A key that would become ready within `min_interval` of the end of its last turn waits in `_timers` instead.
+    One sleeping worker wakes for the earliest timer. The others sleep on, since each wake-up costs a thread switch.
 
     `workers` is how many threads take keys; without it, no worker is kept free for healthy keys. `group_of` names
     the group in which a key shares its namespace's turns. It is called under the lock, so it must not block.
@@ -63,6 +64,7 @@ class WorkQueue:
         self._work_done = threading.Condition(self._lock)
         self._ready = Scheduler(workers, group_of)
         self._timers = Timers()
+        self._alarms: list[float] = []  # when sleeping workers will wake for a timer
         self._processing: dict[str, tuple[Priority, float]] = {}  # with a worker, and since when
         self._dirty: dict[str, Priority] = {}  # added while with a worker
         self._not_before: TTLCache[str, float] = TTLCache(math.inf, min_interval, clock)
@@ -146,11 +148,12 @@ class WorkQueue:
             return
         now = self._clock()
         if self._min_interval and (due := self._not_before.get(key, now)) > now:
-            self._timers.arm(key, due, priority)
-        else:
-            self._adds += key not in self._ready
-            self._ready.push(key, priority, now)
-        self._work_to_do.notify()
+            self._arm(key, due, priority)
+            return
+        if key not in self._ready:
+            self._adds += 1
+            self._work_to_do.notify()
+        self._ready.push(key, priority, now)
 
     def _delay(self, key: str, seconds: float, priority: Priority | None) -> None:
         if self._shutting_down:
@@ -160,8 +163,17 @@ class WorkQueue:
         if seconds <= 0 or key in self._ready or key in self._dirty:
             self._make_ready(key, self._timers.cancel(key, priority))
         else:
-            self._timers.arm(key, self._clock() + seconds, priority)
-            self._work_to_do.notify()  # a sleeping worker must shorten its wait
+            self._arm(key, self._clock() + seconds, priority)
+
+    def _arm(self, key: str, due: float, priority: Priority) -> None:
+        self._timers.arm(key, due, priority)
+        if self._needed_alarm() is not None:
+            self._work_to_do.notify()
+
+    def _needed_alarm(self) -> float | None:
+        """When the earliest timer is due, unless a sleeping worker will wake by then."""
+        due = self._timers.earliest
+        return due if due is not None and due < min(self._alarms, default=math.inf) else None
 
     def _expire_timers(self) -> None:
         for key, priority in self._timers.expire(self._clock()):
@@ -177,22 +189,29 @@ class WorkQueue:
                         raise ShutDown
                     if ready := self._ready.pop():
                         break
-                    self._work_to_do.wait(self._longest_sleep(deadline))
+                    self._sleep(deadline)
             finally:
                 # This worker may have been the one that slept until the next timer, or until a limit was lifted.
-                if self._timers.earliest is not None or self._ready:
+                if self._needed_alarm() is not None or self._ready:
                     self._work_to_do.notify()
             key, priority, ready_since = ready
             now = self._clock()
             self._processing[key] = (priority, now)
             return key, now - ready_since
 
-    def _longest_sleep(self, deadline: float | None) -> float:
-        sleep = threading.TIMEOUT_MAX if deadline is None else deadline - time.monotonic()
-        if sleep <= 0:
+    def _sleep(self, deadline: float | None) -> None:
+        seconds = threading.TIMEOUT_MAX if deadline is None else deadline - time.monotonic()
+        if seconds <= 0:
             raise TimeoutError("no key became ready")
-        due = self._timers.earliest
-        return sleep if due is None else min(sleep, due - self._clock())
+        alarm = self._needed_alarm()
+        if alarm is None:
+            self._work_to_do.wait(seconds)
+            return
+        self._alarms.append(alarm)
+        try:
+            self._work_to_do.wait(min(seconds, alarm - self._clock()))
+        finally:
+            self._alarms.remove(alarm)
 
     def _release(self, key: str) -> float:
         with self._lock:

@@ -1,3 +1,4 @@
+import os
 import random
 import threading
 from collections import Counter
@@ -172,6 +173,40 @@ def test_a_sleeping_worker_wakes_for_a_timer_set_later():
         queue.add_after("a", 0.01)
         queue.add_after("b", 0.02)
         assert {worker.result() for worker in workers} == {"a", "b"}
+
+
+def test_changes_that_make_no_key_ready_sooner_wake_no_worker():
+    readings = Counter()
+
+    def clock():
+        readings[threading.current_thread().name] += 1
+        return 0.0
+
+    queue = WorkQueue(clock=clock)
+    queue.add_after("first", 3600)
+    with ThreadPoolExecutor(3, thread_name_prefix="worker") as pool:
+        workers = [pool.submit(lambda: queue.take().__enter__()) for _ in range(3)]
+        for number in range(200):
+            queue.add_after(f"later {number}", 7200)
+            os.sched_yield()
+        queue.shut_down()
+        assert all(isinstance(worker.exception(30), ShutDown) for worker in workers)
+    # A worker reads the clock when it begins to wait, to set its alarm, and each time that it wakes.
+    assert sum(count for name, count in readings.items() if name.startswith("worker")) <= 3 * 3
+
+
+def test_a_timer_still_fires_when_the_worker_that_waited_for_it_takes_another_key():
+    queue = WorkQueue()
+    queue.add_after("delayed", 0.2)
+
+    def one_key():
+        with queue.take(timeout=60) as key:
+            return key
+
+    with ThreadPoolExecutor(2) as pool:
+        workers = [pool.submit(one_key) for _ in range(2)]
+        queue.add("at once")
+        assert {worker.result(30) for worker in workers} == {"at once", "delayed"}
 
 
 def test_under_threads_no_key_has_two_workers_and_no_add_is_lost():
