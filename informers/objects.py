@@ -78,6 +78,8 @@ class MalformedObject(ValueError):
 # The top-level fields of one object, each still a slice of the buffer that it arrived in.
 Fields = dict[str, msgspec.Raw]
 
+# In an object's memo, the key of a second memo, which successive versions with the same spec share.
+_OF_SPEC = object()
 _NOTHING: Mapping[str, str] = MappingProxyType({})
 _decode_fields = msgspec.json.Decoder(Fields).decode
 _decode_metadata = msgspec.json.Decoder(Metadata).decode
@@ -253,6 +255,27 @@ class Object:
         if memo is not None and function in memo:
             return cast(T, memo[function])
         return self._keep(function, function(self))
+
+    def derive_from_spec(self, function: Callable[["Object"], T]) -> T:
+        """Like `derive`, for a function that reads only the name and the spec. A status write keeps its result."""
+        shared = self._spec_memo()
+        if shared is None:
+            shared = self._keep(_OF_SPEC, {})
+        if function not in shared:
+            shared[function] = function(self)
+        return cast(T, shared[function])
+
+    def inherit(self, earlier: "Object") -> None:
+        """Takes over what was derived from the spec of an earlier version, if the spec is still the same."""
+        # The generation cannot tell: new defaults in a CRD change the spec without it.
+        if (shared := earlier._spec_memo()) and self._spec() == earlier._spec():
+            self._keep(_OF_SPEC, shared)
+
+    def _spec_memo(self) -> dict[object, object] | None:
+        return cast("dict[object, object] | None", self._memo.get(_OF_SPEC)) if self._memo else None
+
+    def _spec(self) -> msgspec.Raw | None:
+        return self.decode(Fields).get("spec")
 
     def _keep(self, recipe: object, value: T) -> T:
         # No lock: two threads that race here compute the same value twice, and that is all.

@@ -127,6 +127,8 @@ class Store:
                 buckets += [(name, value) for value in indexer(obj)]
             except Exception as error:  # one malformed object must not keep the others out of the cache
                 logger.warning("Left {!r} out of the index {}: {}", obj, name, error)
+        if known and isinstance(known.stored, Object):
+            obj.inherit(known.stored)
         stored = self._compressor.compress(obj) if self._compressor else obj
         return Entry(stored, parts_of(obj.resource).value(tuple(buckets)))
 

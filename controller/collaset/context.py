@@ -77,7 +77,7 @@ class SetContext(LifecycleContext):
     @per_sync
     def checked(self) -> Checked:
         """The validated spec, with the present count if `replicas` is left out. Raises InvalidSpec."""
-        valid = self.object.derive(checked)
+        valid = self.object.derive_from_spec(checked)
         if has_replicas(self.object):
             return valid
         return replace(valid, spec=msgspec.structs.replace(valid.spec, replicas=self._present_count()))
@@ -210,6 +210,8 @@ class SetContext(LifecycleContext):
 
     def save_pool(self, edits: Edits) -> None:
         """Stores edits of the ID pool. The resourceVersion check protects other sets that share the pool."""
+        if not edits:
+            return
         pool, obj = self.pool, self.pool_object
         own, foreign = pool.entries(self.name), pool.foreign(self.name)
         edits = {key: entry for key, entry in edits.items() if entry != own.get(key) or key in foreign}

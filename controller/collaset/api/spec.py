@@ -237,14 +237,18 @@ class _LenientBody(View, frozen=True):
     spec: _LenientSpec = _LenientSpec()
 
 
+def _lenient(obj: Object) -> _LenientSpec:
+    return obj.view(_LenientBody).spec
+
+
 def pool_name(obj: Object) -> str:
     """The name of the set's ResourceContext. Works on an invalid spec, so that such a set can be deleted."""
-    return obj.view(_LenientBody).spec.scale_strategy.context or obj.name
+    return obj.derive_from_spec(_lenient).scale_strategy.context or obj.name
 
 
 def stored_retention(obj: Object) -> dict[str, Any]:
     """The set's retention policy as stored. Works on an invalid spec."""
-    return obj.view(_LenientBody).spec.scale_strategy.persistent_volume_claim_retention_policy or {}
+    return obj.derive_from_spec(_lenient).scale_strategy.persistent_volume_claim_retention_policy or {}
 
 
 def deleting_fields(obj: Object) -> list[str]:
@@ -253,7 +257,7 @@ def deleting_fields(obj: Object) -> list[str]:
 
 
 def has_replicas(obj: Object) -> bool:
-    return obj.view(_LenientBody).spec.replicas is not None
+    return obj.derive_from_spec(_lenient).replicas is not None
 
 
 class _Metadata(View, frozen=True):
@@ -323,7 +327,7 @@ def checked(obj: Object) -> Checked:
 
 def checked_or_none(obj: Object) -> Checked | None:
     try:
-        return obj.derive(checked)
+        return obj.derive_from_spec(checked)
     except InvalidSpec:
         return None
 

@@ -62,7 +62,7 @@ _ACTIONS = {"in-place": "update-in-place", "recreate": "recreate", "replace": "r
 def preview(ctx: SetContext) -> list[Step]:
     corrections = [*_corrected_retention(ctx)]
     try:
-        content = ctx.object.derive(revisions.set_content)
+        content = ctx.object.derive_from_spec(revisions.set_content)
     except InvalidSpec as error:
         return [Step("refuse", _SET, ctx.name, str(error))]
     ctx.updated = matching_revision(ctx) or revision_store.unstored_revision(ctx, content)[0]

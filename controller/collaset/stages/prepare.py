@@ -28,7 +28,7 @@ def check_spec(ctx: SetContext) -> StageResult:
 
 
 def matching_revision(ctx: SetContext) -> Revision | None:
-    content = ctx.object.derive(revisions.set_content)
+    content = ctx.object.derive_from_spec(revisions.set_content)
     last_updated = ctx.status.get("updatedRevision", "")
     observed = ctx.status.get("observedGeneration") == ctx.object.generation
     return revisions.matching(revision_store.owned_revisions(ctx), content, last_updated, observed=observed)
@@ -38,7 +38,7 @@ def record_revision(ctx: SetContext) -> StageResult:
     known = {revision.name for revision in revision_store.owned_revisions(ctx)}
     if matching_revision(ctx) is None or any(pod.version.revision not in known for pod in ctx.pods):
         _adopt_revisions(ctx)
-    content = ctx.object.derive(revisions.set_content)
+    content = ctx.object.derive_from_spec(revisions.set_content)
     ctx.updated = revision_store.record(ctx, content, matching_revision(ctx), ctx.checked.selected_labels)
     return Continue()
 

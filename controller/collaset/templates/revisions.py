@@ -134,7 +134,7 @@ def revision_of(obj: Object) -> Revision:
 
 def set_content(obj: Object) -> Content:
     """The content of the revision for a valid set's present templates."""
-    spec = obj.derive(checked).spec
+    spec = obj.derive_from_spec(checked).spec
     held: Json = {"template": {**hashing.go_template(spec.template), "$patch": "replace"}}
     if spec.volume_claim_templates:
         held["volumeClaimTemplates"] = [hashing.go_claim(claim) for claim in spec.volume_claim_templates]

@@ -109,6 +109,22 @@ def test_an_object_is_decoded_once_cannot_be_changed_and_keeps_unknown_fields():
     assert obj.to_dict() == {"apiVersion": "example.com/v1", "kind": "Thing", **source}
 
 
+def test_what_is_derived_from_a_spec_lasts_until_the_spec_changes_whatever_the_generation():
+    store, computed = Store(), []
+
+    def size_of(obj):
+        computed.append(obj.resource_version)
+        return obj.view(Whole).spec.size
+
+    sizes = []
+    for version, size in enumerate((2, 2, 2, 3, 3), 1):
+        source = {**manifest("a", version, generation=1), "spec": {"size": size}, "status": {"at": version}}
+        store.put(store.entry(Object.from_dict(THINGS, source)))
+        sizes.append(store.get("ns/a").derive_from_spec(size_of))
+    assert sizes == [2, 2, 2, 3, 3]
+    assert computed == ["1", "4"]
+
+
 def test_a_malformed_object_is_cached_and_fails_only_when_viewed():
     obj = FakeLister(THINGS).add({**manifest("a", 1), "spec": {"size": "big"}})
     with pytest.raises(MalformedObject, match=r"Thing ns/a: Expected `int`, got `str` - at `\$.spec.size`"):
