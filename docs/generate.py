@@ -14,6 +14,7 @@ from kubestage.cli.registry import all_crds
 
 FOLDER = Path(__file__).resolve().parent / "reference"
 _NOTICE = "<!-- Written by `make manifests`. Edit the source, not this page. -->\n\n"
+_CONTEXT = "controller.runtime.context."
 _LIBRARY = {"kubestage": "kubestage._library", "kubestage.testing": "kubestage.testing"}
 
 
@@ -21,6 +22,7 @@ class Definition(NamedTuple):
     name: str
     node: ast.AST
     lines: list[str]  # of its module
+    module: str
 
     @property
     def description(self) -> str:
@@ -56,10 +58,10 @@ def _definition(module: str, name: str) -> Definition:
     tree, lines = _parsed(module)
     for node in tree.body:
         if _name_of(node) == name:
-            return Definition(name, node, lines)
+            return Definition(name, node, lines, module)
         if isinstance(node, ast.ImportFrom) and name in (alias.name for alias in node.names):
             return _definition(str(node.module), name)
-    return Definition(name, *_parsed(f"{module}.{name}"))
+    return Definition(name, *_parsed(f"{module}.{name}"), f"{module}.{name}")
 
 
 def exported(module: str) -> list[Definition]:
@@ -78,19 +80,31 @@ def _signature(name: str, node: ast.AST) -> str:
     return ast.unparse(node) if isinstance(node, ast.AnnAssign) else name
 
 
+def _members(definition: Definition) -> Iterator[Definition]:
+    """Those of a class or a module. The SyncContext also has those of the classes that it is made of."""
+    _, node, lines, module = definition
+    bases = set(map(ast.unparse, node.bases)) if isinstance(node, ast.ClassDef) else set()
+    for line in _parsed(module)[0].body:
+        if isinstance(line, ast.ImportFrom) and str(line.module).startswith(_CONTEXT):
+            for base in (alias.name for alias in line.names if alias.name in bases):
+                yield from _members(_definition(str(line.module), base))
+    for member in node.body if isinstance(node, ast.ClassDef | ast.Module) else ():
+        yield Definition(_name_of(member), member, lines, module)
+
+
 def _entry(definition: Definition) -> Iterator[str]:
-    name, node, lines = definition
+    name, node, _, _ = definition
     yield f"\n### {name}\n\n"
     if isinstance(node, ast.FunctionDef):
         yield f"`{_signature(name, node)}`\n\n"
     yield f"{definition.description}\n"
-    members = []
-    for member in node.body if isinstance(node, ast.ClassDef | ast.Module) else ():
-        shown = name if _name_of(member) == "__init__" else _name_of(member)
+    members = {}
+    for member in _members(definition):
+        shown = name if member.name == "__init__" else member.name
         if shown and not shown.startswith("_"):
-            text = " ".join(Definition(shown, member, lines).description.split())
-            members.append(f"- `{_signature(shown, member)}`{text and ': '}{text}\n")
-    yield from ("\n", *members) if members else ()
+            text = " ".join(member.description.split())
+            members[member.node] = f"- `{_signature(shown, member.node)}`{text and ': '}{text}\n"
+    yield from ("\n", *members.values()) if members else ()
 
 
 def _library() -> Iterator[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from controller.runtime import Controller
-from controller.runtime.context import CHANGES_OF
+from controller.runtime.context.reading import CHANGES_OF
 from controller.runtime.journal.reader import RecordedSync, read_journal
 from controller.runtime.journal.replay import replay
 from controller.testing.clock import FakeClock
