@@ -9,7 +9,7 @@ from controller.collaset.api.spec import LONG_NAME, MAX_REPLICAS_WITH_LONG_NAME,
 from controller.collaset.operation_jobs.definition import job_crd
 from controller.collaset.pod_controllers.decoration import DecorationStatus
 from controller.collaset.pod_controllers.transition_rule import RuleSetStatus
-from controller.collaset.stages.status import Status
+from controller.collaset.stages.reporting.status import Status
 from controller.collaset.state.id_pool import PoolSpec
 from controller.runtime import AGE, Column, Scale, custom_resource_definition
 from controller.runtime.schema import cel

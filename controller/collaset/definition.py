@@ -19,23 +19,23 @@ from controller.collaset.pod_controllers.decoration_readiness import decoration_
 from controller.collaset.pod_controllers.pod_lifecycle import lifecycle_controller
 from controller.collaset.pod_controllers.transition_rule import rule_controller
 from controller.collaset.revision_store import may_be_ours
-from controller.collaset.stages.canary import await_rollout, steer_rollout
-from controller.collaset.stages.claims import protect_claims, record_consent, record_pods
-from controller.collaset.stages.decorations import screen_decorations
 from controller.collaset.stages.delete import drain_labelled
-from controller.collaset.stages.dry_runs import check_resizes, compare_admission
 from controller.collaset.stages.finalize import delete_pods, delete_remaining_claims, free_ids, release_claims
-from controller.collaset.stages.ids import clear_away, sync_ids
-from controller.collaset.stages.lifecycle_checks import check_lifecycle
-from controller.collaset.stages.membership import sync_pods
+from controller.collaset.stages.members.claims import protect_claims, record_consent, record_pods
+from controller.collaset.stages.members.ids import clear_away, sync_ids
+from controller.collaset.stages.members.membership import sync_pods
+from controller.collaset.stages.members.rewritten import check_pod_metadata
 from controller.collaset.stages.prepare import await_decorations, check_spec, keep_replicas, record_revision
 from controller.collaset.stages.prune import await_pods, tidy
-from controller.collaset.stages.readiness import readiness
-from controller.collaset.stages.replace import replace
-from controller.collaset.stages.rewritten import check_pod_metadata
+from controller.collaset.stages.reporting.lifecycle_checks import check_lifecycle
+from controller.collaset.stages.reporting.readiness import readiness
+from controller.collaset.stages.reporting.status import report
 from controller.collaset.stages.scale import locate_pods, scale
-from controller.collaset.stages.status import report
-from controller.collaset.stages.update import update
+from controller.collaset.stages.updates.canary import await_rollout, steer_rollout
+from controller.collaset.stages.updates.decorations import screen_decorations
+from controller.collaset.stages.updates.dry_runs import check_resizes, compare_admission
+from controller.collaset.stages.updates.replace import replace
+from controller.collaset.stages.updates.update import update
 from controller.collaset.stages.upgrade import correct_retention
 from controller.collaset.stages.working_set import check_working_set, choose_working_set
 from controller.collaset.state import adoption

@@ -26,9 +26,16 @@ from controller.collaset.decide.claims import claim_changes, claim_deletion, dis
 from controller.collaset.decide.pod import transition_rules
 from controller.collaset.decide.rollout import Change, Rollout, change_for
 from controller.collaset.explain.refused_pods import refused_pods, refuses
-from controller.collaset.stages.canary import current_progress, follow
-from controller.collaset.stages.decorations import refusals, rejected_decorations
-from controller.collaset.stages.dry_runs import (
+from controller.collaset.stages.members.membership import (
+    adoptable_claims,
+    joining_pods,
+    leaving_pods,
+    takes_claims_along,
+)
+from controller.collaset.stages.prepare import matching_revision
+from controller.collaset.stages.updates.canary import current_progress, follow
+from controller.collaset.stages.updates.decorations import refusals, rejected_decorations
+from controller.collaset.stages.updates.dry_runs import (
     DryRunResult,
     admission_effects,
     dry_run_target,
@@ -36,13 +43,6 @@ from controller.collaset.stages.dry_runs import (
     short_of_room,
     uncompared,
 )
-from controller.collaset.stages.membership import (
-    adoptable_claims,
-    joining_pods,
-    leaving_pods,
-    takes_claims_along,
-)
-from controller.collaset.stages.prepare import matching_revision
 from controller.collaset.stages.upgrade import RETENTION_POLICY, request_to_confirm, unproven_deletes
 from controller.collaset.state.claims import Claim
 from controller.collaset.state.decoration_scope import Decorator, decoration_of

@@ -8,7 +8,7 @@ from controller.collaset.actions.pod_writes import REFUSALS
 from controller.collaset.context import SetContext
 from controller.collaset.decide import update_order
 from controller.collaset.decide.rollout import Change, Rollout
-from controller.collaset.stages import pod_changes
+from controller.collaset.stages.updates import pod_changes
 from informers import Forbidden
 
 _MOST_TRIED = 50

@@ -10,8 +10,8 @@ from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext, owners_without
 from controller.collaset.decide.claims import claim_deletion
 from controller.collaset.decide.pod import blockers
-from controller.collaset.stages.claims import announce_collected, delete_claims
-from controller.collaset.stages.membership import release_patch
+from controller.collaset.stages.members.claims import announce_collected, delete_claims
+from controller.collaset.stages.members.membership import release_patch
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from controller.runtime import Continue, StageResult, Stop
 from informers import Object

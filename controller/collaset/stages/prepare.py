@@ -6,7 +6,7 @@ from controller.collaset.api.spec import InvalidSpec, has_replicas
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
 from controller.collaset.decide import template_checks
-from controller.collaset.stages.update import return_to_service
+from controller.collaset.stages.updates.update import return_to_service
 from controller.collaset.templates import revisions
 from controller.collaset.templates.revisions import Revision
 from controller.kube.resources import CONTROLLER_REVISIONS

@@ -19,7 +19,7 @@ from controller.collaset.context import PoolFull, SetContext
 from controller.collaset.decide import scaling
 from controller.collaset.decide.claims import claim_changes, claim_deletion
 from controller.collaset.decide.pod import blockers, in_place
-from controller.collaset.stages.membership import OUTSIDE_RECHECK
+from controller.collaset.stages.members.membership import OUTSIDE_RECHECK
 from controller.collaset.state.set_state import Instance
 from controller.runtime import Continue, StageResult, Stop
 from informers import ApiError, Forbidden, Invalid

@@ -9,8 +9,8 @@ from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext
 from controller.collaset.decide import instance_ids, update_window
 from controller.collaset.decide.claims import claim_deletion, naming
-from controller.collaset.stages.claims import delete_claims, set_aside_replaced
-from controller.collaset.stages.membership import claims_of_own_pods
+from controller.collaset.stages.members.claims import delete_claims, set_aside_replaced
+from controller.collaset.stages.members.membership import claims_of_own_pods
 from controller.collaset.state.id_pool import Edits, Entry
 from controller.runtime import Continue, StageResult, Stop
 

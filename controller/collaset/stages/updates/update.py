@@ -16,9 +16,14 @@ from controller.collaset.decide import template_checks, update_waits, updating
 from controller.collaset.decide.rollout import Change, Rollout
 from controller.collaset.decide.setbacks import Setbacks
 from controller.collaset.decide.updating import UpdateActions, UpdateRestrictions
-from controller.collaset.stages import pod_changes
-from controller.collaset.stages.dry_runs import DryRunResult, dry_run_target, dry_run_version, short_of_room
 from controller.collaset.stages.scale import cancel_scale_in_patch
+from controller.collaset.stages.updates import pod_changes
+from controller.collaset.stages.updates.dry_runs import (
+    DryRunResult,
+    dry_run_target,
+    dry_run_version,
+    short_of_room,
+)
 from controller.collaset.stages.working_set import check_working_set
 from controller.collaset.state.claims import Claim
 from controller.collaset.state.id_pool import Edits

@@ -15,8 +15,8 @@ from controller.collaset.api.pods import Pod
 from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext, owners_without
 from controller.collaset.decide import instance_ids, scaling
-from controller.collaset.stages.membership import missed_instances
-from controller.collaset.stages.update import return_to_service
+from controller.collaset.stages.members.membership import missed_instances
+from controller.collaset.stages.updates.update import return_to_service
 from controller.kube.resources import PODS
 from controller.runtime import StageResult
 from informers import BadRequest, Conflict, Forbidden, Invalid, Object

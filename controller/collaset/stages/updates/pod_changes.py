@@ -18,7 +18,7 @@ from controller.collaset.decide import updating
 from controller.collaset.decide.pod import in_place, resizing, rewrites
 from controller.collaset.decide.pod.delegation import Delegation
 from controller.collaset.decide.rollout import Change
-from controller.collaset.stages.dry_runs import admitted_pod
+from controller.collaset.stages.updates.dry_runs import admitted_pod
 from controller.collaset.state.set_state import SetState
 from controller.collaset.templates import render
 from informers import AlreadyExists, Object

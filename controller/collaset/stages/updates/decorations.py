@@ -5,7 +5,7 @@ from collections.abc import Collection
 from controller.collaset.api.pods import Version
 from controller.collaset.context import SetContext
 from controller.collaset.decide.rollout import Rollout
-from controller.collaset.stages.dry_runs import DryRunResult, dry_run_version
+from controller.collaset.stages.updates.dry_runs import DryRunResult, dry_run_version
 from controller.collaset.state.decoration_choice import with_decoration
 from controller.collaset.state.decoration_scope import REFUSED_BY_SET
 from controller.collaset.state.set_state import SetState

@@ -10,7 +10,7 @@ from controller.collaset.batches import Writes
 from controller.collaset.context import SetContext, owners_without
 from controller.collaset.decide import update_window
 from controller.collaset.decide.pod import in_place
-from controller.collaset.stages.claims import own
+from controller.collaset.stages.members.claims import own
 from controller.collaset.state.set_state import Instance
 from controller.collaset.templates import render
 from controller.kube.resources import PERSISTENT_VOLUME_CLAIMS, PODS

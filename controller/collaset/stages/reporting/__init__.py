@@ -1,0 +1,1 @@
+"""What the set's status says, and what deploy tools are told."""

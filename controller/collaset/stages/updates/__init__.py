@@ -1,0 +1,1 @@
+"""The stages that bring pods to another version, with their dry runs."""
