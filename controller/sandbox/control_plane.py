@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from controller.sandbox import audit
+from controller.sandbox import audit, servers
 from controller.sandbox.credentials import Credentials, write_private
 from controller.sandbox.errors import SandboxError
 from controller.sandbox.network import ReservedPort
@@ -173,7 +173,8 @@ class ControlPlane:
     def _start(self, program: str, flags: Mapping[str, object]) -> None:
         if program in self._processes:
             raise SandboxError(f"{program} is already running.")
-        argv = [str(self._programs / program), *(f"--{flag}={value}" for flag, value in flags.items())]
+        path = servers.etcd_program(self._programs) if program == "etcd" else self._programs / program
+        argv = [str(path), *(f"--{flag}={value}" for flag, value in flags.items())]
         # Nothing is inherited: the user's ETCD_* or proxy variables would redirect these servers.
         # A higher GOGC spends memory to save CPU, which is scarcer in tests.
         self._processes[program] = Process(

@@ -88,6 +88,17 @@ def kubernetes_prefix(version: str | None = None) -> Path:
     return fetch(kubernetes(kubernetes_version(version)))
 
 
+def etcd_program(programs: Path) -> Path:
+    """The one that KUBESTAGE_ETCD names, or else the one among the downloaded `programs`."""
+    if not (chosen := os.environ.get("KUBESTAGE_ETCD")):
+        return programs / "etcd"
+    if not (found := shutil.which(chosen)):
+        raise SandboxError(
+            f"KUBESTAGE_ETCD is {chosen!r}, which is no program. Set it to the path of etcd, or unset it."
+        )
+    return Path(found).absolute()
+
+
 def mysql_prefix() -> Path:
     return fetch(MYSQL)
 

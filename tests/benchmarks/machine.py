@@ -13,11 +13,15 @@ from controller.sandbox import servers
 def describe():
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
-    server = [servers.kubernetes_prefix() / "bin" / "kube-apiserver", "--version"]
+    programs = servers.kubernetes_prefix() / "bin"
+    kubernetes, etcd = (
+        subprocess.check_output([program, "--version"], text=True).splitlines()[0]
+        for program in (programs / "kube-apiserver", servers.etcd_program(programs))
+    )
     return (
         f"{len(os.sched_getaffinity(0))} cores ({processor[1] if processor else platform.machine()}), "
         f"{memory:.0f} GiB, {platform.system()}, Python {platform.python_version()}, "
-        f"{subprocess.check_output(server, text=True).strip()}, "
+        f"{kubernetes}, etcd {etcd.split()[-1]}, "
         f"kopf {version('kopf')}, `kubernetes` {version('kubernetes')}"
     )
 

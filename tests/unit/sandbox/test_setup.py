@@ -68,6 +68,17 @@ def test_the_version_of_kubernetes_is_the_chosen_one_or_the_variables_or_the_def
     assert servers.kubernetes("1.29").prefix != servers.kubernetes("1.30").prefix
 
 
+def test_another_etcd_can_be_named_and_must_be_a_program(monkeypatch, tmp_path):
+    monkeypatch.delenv("KUBESTAGE_ETCD", raising=False)
+    assert servers.etcd_program(tmp_path) == tmp_path / "etcd"
+    (newer := tmp_path / "newer").touch()
+    monkeypatch.setenv("KUBESTAGE_ETCD", str(newer))
+    with pytest.raises(SandboxError, match=r"KUBESTAGE_ETCD .* no program"):
+        servers.etcd_program(tmp_path)
+    newer.chmod(0o755)
+    assert servers.etcd_program(tmp_path) == newer
+
+
 @pytest.mark.parametrize("version", ["1.28", "1.3", "1", "latest", "1.29.*", "1.29\n"])
 def test_a_version_that_is_too_old_or_no_version_names_its_option(version):
     with pytest.raises(SandboxError, match=r"--kubernetes-version .* 1\.29 or later"):
