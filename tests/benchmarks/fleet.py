@@ -17,6 +17,8 @@ _REST_SECONDS = 60
 _TRAILING_SECONDS = 2
 # Kubernetes' own controllers walk a whole namespace for each of its Services and budgets.
 _IN_A_NAMESPACE = 50
+# Enough to keep the servers busy. More would only wait for them, and be polled meanwhile.
+_MOST_STARTING = 120
 
 
 class Fleet:
@@ -36,12 +38,14 @@ class Fleet:
         factory.start()
         factory.wait_for_sync()
 
-    def grow(self, more):
+    def grow(self, more, *, at_once=True):
         """The seconds until all are up to date."""
         wanted = [manifests.ndb_cluster(*self._place(self.size + n)) for n in range(more)]
         cpu, began = self.subject.cpu(), time.monotonic()
-        in_parallel(lambda manifest: self._client.create(NDB_CLUSTERS, manifest), wanted)
-        self.size += more
+        for step in [wanted] if at_once else [[manifest] for manifest in wanted]:
+            self.subject.until("few are starting", lambda: self._starting() < _MOST_STARTING, every=1)
+            in_parallel(lambda manifest: self._client.create(NDB_CLUSTERS, manifest), step)
+            self.size += len(step)
         self.subject.until(f"{self.size} clusters are up to date", self.up_to_date, every=0.2)
         seconds = time.monotonic() - began
         self.seconds += seconds
@@ -63,8 +67,10 @@ class Fleet:
         return self.namespaces[number // _IN_A_NAMESPACE], f"db-{number}"
 
     def up_to_date(self):
-        clusters = self._clusters.lister.list()
-        return len(clusters) == self.size and all(each.derive(_is_up_to_date) for each in clusters)
+        return not self._starting()
+
+    def _starting(self):
+        return self.size - sum(each.derive(_is_up_to_date) for each in self._clusters.lister.list())
 
     def add_sql_server(self, number):
         """The seconds from before the write until a watch shows the StatefulSet with one more replica."""
@@ -132,7 +138,7 @@ def _grow_and_rest(fleet, batch, large, rest, additions):
     figures = {"batch seconds": fleet.grow(batch)}
     figures |= _bill(ours.requests()[sent:], batch)
     require(figures["reports"] >= 1, "the audit log lacks the clusters' status writes")
-    fleet.grow(large - fleet.size)
+    fleet.grow(large - fleet.size, at_once=False)
     figures |= {"large seconds": fleet.seconds, "large cpu": fleet.cpu}
 
     sent, cpu = len(ours.requests()), ours.cpu()
