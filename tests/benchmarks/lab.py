@@ -145,7 +145,7 @@ def watcher(program, directory, kubeconfig, *arguments):
     return Subject(program, argv, directory, KUBECONFIG=str(kubeconfig))
 
 
-def replica_set_controller(sandbox):
+def replica_set_controller(sandbox, *flags):
     """kube-controller-manager with nothing else to do, and with its limit on requests lifted."""
     argv = [
         servers.kubernetes_prefix() / "bin" / "kube-controller-manager",
@@ -155,6 +155,7 @@ def replica_set_controller(sandbox):
         "--secure-port=0",
         "--kube-api-qps=100000",
         "--kube-api-burst=100000",
+        *flags,
     ]
     return Subject("go", argv, sandbox.state)
 

@@ -20,6 +20,15 @@ def template(app, image="registry.example.com/shop/web:1.27.0"):
     }
 
 
+def template_like(pod):
+    """The usual template, with what a CollaSet has added to this pod."""
+    usual, made = template(pod.labels["app"]), pod.to_dict()
+    return {
+        "metadata": {field: made["metadata"][field] for field in ("labels", "annotations")},
+        "spec": {**usual["spec"], "readinessGates": made["spec"]["readinessGates"]},
+    }
+
+
 def small_template(app):
     container = {"name": "web", "image": "registry.example.com/shop/web:1.27.0"}
     return {"metadata": {"labels": {"app": app}}, "spec": {"containers": [container]}}

@@ -7,7 +7,7 @@ from controller.collaset.api.names import COLLA_SETS
 from controller.collaset.api.settings import MIN_INTERVAL
 from controller.kube.resources import PODS
 from tests.benchmarks import manifests
-from tests.benchmarks.lab import cluster, new_namespace, operator, replica_set_controller, require, watcher
+from tests.benchmarks.lab import cluster, new_namespace, operator, replica_set_controller, require
 from tests.benchmarks.machine import busy_seconds
 from tests.benchmarks.watchers.ours import REPLICA_SETS
 
@@ -26,8 +26,13 @@ def scale(plan):
             _remove_all(sandbox)
             with operator(sandbox, "--controllers=collaset") as ours:
                 _scale_up(sandbox, ours, COLLA_SETS, size, figures, "ours")
+            pod = sandbox.client.list(PODS)[0]
             _remove_all(sandbox)
-            _make_bare(sandbox, size, figures)
+            with replica_set_controller(sandbox, "--kube-api-content-type=application/json") as go:
+                _scale_up(sandbox, go, REPLICA_SETS, size, figures, "go json")
+                _remove_all(sandbox)
+                _scale_up(sandbox, go, REPLICA_SETS, size, figures, "go alike", manifests.template_like(pod))
+            _remove_all(sandbox)
     if 10 * size <= _MOST_REPLICAS:
         # A server each, since deleting this many pods takes longer than one request may.
         with cluster() as sandbox, replica_set_controller(sandbox) as go:
@@ -41,9 +46,12 @@ def scale(plan):
     return figures
 
 
-def _scale_up(sandbox, subject, resource, size, figures, label):
+def _scale_up(sandbox, subject, resource, size, figures, label, template=None):
     client, namespace = sandbox.client, new_namespace(sandbox)
-    client.create(resource, manifests.set_of_pods(namespace, "web", 0))
+    manifest = manifests.set_of_pods(namespace, "web", 0)
+    if template:
+        manifest["spec"]["template"] = template
+    client.create(resource, manifest)
     subject.until("the set is seen", lambda: status(client, resource, namespace).get("observedGeneration"))
     time.sleep(4 * MIN_INTERVAL)  # or the change would wait for the syncs that follow the set's creation
     cpu, memory = subject.cpu_at_rest(), subject.memory()
@@ -59,15 +67,6 @@ def _scale_up(sandbox, subject, resource, size, figures, label):
     figures[f"{label} cpu"].append(subject.cpu_at_rest() - cpu)
     figures[f"{label} memory"].append(subject.memory() - memory)
     require(len(client.list(PODS, namespace)) == size, f"{subject.name} did not make exactly {size} pods")
-
-
-def _make_bare(sandbox, size, figures):
-    namespace = new_namespace(sandbox)
-    with watcher("bare", sandbox.state, sandbox.kubeconfig_for("bare"), namespace, size) as bare:
-        (made,) = bare.until("all pods are made", lambda: bare.reports("made"), every=0.2, patience=300)
-    figures["bare cpu"].append(made["cpu"])
-    require(len(sandbox.client.list(PODS, namespace)) == size, f"the bare script did not make {size} pods")
-    sandbox.kubectl("delete", f"--raw=/api/v1/namespaces/{namespace}/pods")
 
 
 def _remove_all(sandbox):

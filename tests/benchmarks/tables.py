@@ -78,22 +78,23 @@ def _scale(f):
         f"A set from 0 to {f['pods']:,} pods: until its status says so", f, "seconds", "go", seconds, 1.25
     )
     yield _beside("The same: CPU", f, "cpu", "go", seconds)
-    if "bare cpu" in f:
-        yield from _scale_with_servers(f)
+    if "go alike seconds" in f:
+        yield from _scale_limit(f)
     if "ours crowded seconds" in f:
         work = f"A set from 0 to {f['pods']:,} pods beside {10 * f['pods']:,} of another set: until its status says so"
         yield _beside(work, f, "crowded seconds", "go", seconds, 1.25)
 
 
-def _scale_with_servers(f):
-    """While all cores are busy, the time follows the CPU of the controller and the servers together."""
+def _scale_limit(f):
+    """What the Go controller itself takes once it sends what a CollaSet has to."""
     yield _beside("The same: CPU of the servers", f, "servers", "go", seconds)
-    for work, own in (
-        ("The same: CPU of the controller and the servers together", f["ours cpu"]),
-        ("That sum, with a bare Python script's CPU in place of kubestage's", f["bare cpu"]),
+    for name, work in (
+        ("go json", "For comparison, kube-controller-manager with JSON in place of protobuf"),
+        ("go alike", "The same, also with a CollaSet's labels and readiness gate on its pods"),
     ):
-        totals = {"ours total": own + f["ours servers"], "go total": f["go cpu"] + f["go servers"]}
-        yield _beside(work, totals, "total", "go", seconds)
+        for measure, text in (("seconds", f"{work}: time"), ("servers", "The same: CPU of the servers")):
+            changed, usual = f[f"{name} {measure}"], f[f"go {measure}"]
+            yield text, seconds(changed), f"as it is: {seconds(usual)}", times(changed, usual), "", ""
 
 
 def _update(f):

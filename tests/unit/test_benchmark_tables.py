@@ -57,8 +57,9 @@ def test_the_fleets_memory_is_judged_by_a_real_fleet_or_by_copies_and_says_which
         assert line[-2:] == ("240 MiB", met)
 
 
-def test_a_scale_out_adds_the_servers_cpu_to_ours_and_to_the_bare_scripts():
-    ours = {"ours seconds": 3, "ours cpu": 2, "ours servers": 4, "bare cpu": 1}
-    go = {"go seconds": 2, "go cpu": 1, "go servers": 3}
-    *_, both, limit = tables.targets({"scale": {"pods": 10, **ours, **go}}).lines
-    assert (both[3], limit[3]) == ("1.5x", "1.25x")
+def test_a_scale_outs_limit_compares_the_go_controller_with_itself():
+    ours = {"ours seconds": 4, "ours cpu": 2, "ours servers": 6}
+    go = {"go seconds": 2, "go cpu": 1, "go servers": 4}
+    changed = {"go json seconds": 2.5, "go json servers": 4.4, "go alike seconds": 3, "go alike servers": 4.8}
+    lines = tables.targets({"scale": {"pods": 10, **ours, **go, **changed}}).lines
+    assert [line[3] for line in lines[2:]] == ["1.5x", "1.25x", "1.1x", "1.5x", "1.2x"]
