@@ -14,6 +14,11 @@ class Sets:
         self._client, self._tags = sandbox.client, itertools.count(2)
         self._factory = InformerFactory(sandbox.cluster.transport)
         self._informer = self._factory.informer(Scope(COLLA_SETS))
+        self._informer.add_handler(self._count)
+        self.versions = 0  # of all sets, so far
+
+    def _count(self, event):
+        self.versions += 1
 
     def __enter__(self):
         self._factory.start()

@@ -3,10 +3,12 @@
 import math
 import signal
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from controller.collaset.api.settings import Settings
 from controller.collaset.definition import controllers
@@ -14,10 +16,11 @@ from controller.kube.election.leaders import Lease
 from controller.kube.election.shard_table import shard_of, table_in
 from controller.kube.resources import LEASES
 from controller.runtime.loop.caches import Caches
+from controller.sandbox.cluster import Sandbox
 from informers import InformerFactory
-from tests.benchmarks.cells import mebibytes, number, seconds, times, verdict
+from tests.benchmarks.cells import mebibytes, milliseconds, number, seconds, times, verdict
 from tests.benchmarks.collasets import Sets
-from tests.benchmarks.lab import cluster, in_parallel, new_namespace, operator, require
+from tests.benchmarks.lab import Subject, cluster, in_parallel, new_namespace, operator, require
 
 _SHARDS, _PODS_A_SET, _PROBES = 64, 10, 16
 _LEASE, _RENEW_SECONDS = "shared", 2
@@ -27,30 +30,46 @@ _IDLE_SECONDS = 8
 _PROBE_SECONDS = 0.3
 # The API server collects its garbage in about every third.
 _LIST_ROUNDS = 6
-_COUNTED = {"syncs": "controller_runtime_reconcile_total", "requests": "rest_client_requests_total"}
+_METRICS = {
+    "syncs": "controller_runtime_reconcile_total",
+    "requests": "rest_client_requests_total",
+    "seconds queued": "workqueue_queue_duration_seconds_sum",
+}
+
+
+class _Group(NamedTuple):
+    """A cluster of its own, and the replicas that serve it."""
+
+    sandbox: Sandbox
+    replicas: list[Subject]
+    start: Callable[[], Subject]  # starts one more
+    sets: Sets
+    namespaces: list[str]
+
+    def await_sets(self, changed, every=0.3):
+        self.replicas[0].until(
+            "the sets are rolled out", lambda: all(map(self.sets.has_reached, changed)), every=every
+        )
 
 
 def shards(plan):
     size = plan.size(200)
     figures = {"namespaces": size}
-    with _replicas(3, size) as (sandbox, replicas, start, sets, namespaces):
-        figures |= _figures("3", replicas, sets, namespaces)
-        figures |= _steady_figures("3", replicas, sets, namespaces)
-        figures["largest share"] = _largest_share(sandbox, namespaces)
-        lists = [_seconds_for_lists(sandbox, namespaces) for _ in range(_LIST_ROUNDS)]
+    with _group(3, size) as three:
+        with _group(1, size) as one:
+            figures |= _all_at_once("3", three) | _all_at_once("1", one)
+            figures |= _in_turn({"3 steady": three, "1 steady": one})
+        figures["largest share"] = _largest_share(three.sandbox, three.namespaces)
+        lists = [_seconds_for_lists(three.sandbox, three.namespaces) for _ in range(_LIST_ROUNDS)]
         figures |= {"quickest lists": min(lists), "slowest lists": max(lists)}
-        figures |= _pauses(sandbox, replicas, start, sets, namespaces)
-    with _replicas(1, size) as (_, replicas, _, sets, namespaces):
-        figures |= _figures("1", replicas, sets, namespaces)
-        figures |= _steady_figures("1", replicas, sets, namespaces)
-    with _replicas(1, round(size * figures["largest share"])) as (_, replicas, _, sets, namespaces):
-        figures |= _figures("part", replicas, sets, namespaces)
+        figures |= _pauses(*three)
+    with _group(1, round(size * figures["largest share"])) as part:
+        figures |= _all_at_once("part", part)
     return figures
 
 
 @contextmanager
-def _replicas(count, size):
-    """A new cluster with empty namespaces, its replicas, and a function that starts one more."""
+def _group(count, size):
     with cluster(scheduler=True, kubelet=True) as sandbox, Sets(sandbox) as sets, ExitStack() as stack:
         flags = ("--controllers=collaset", f"--shards={_SHARDS if count > 1 else 0}")
 
@@ -61,30 +80,33 @@ def _replicas(count, size):
         replicas = [start() for _ in range(count)]
         if count > 1:
             replicas[0].until("the shards are shared out", lambda: _is_even(sandbox, count))
-        yield sandbox, replicas, start, sets, namespaces
+        yield _Group(sandbox, replicas, start, sets, namespaces)
 
 
-def _figures(name, replicas, sets, namespaces):
-    """The cost of creating a set in each namespace, all at once, and then updating them all."""
+def _all_at_once(name, group):
+    """The cost of creating a set in each namespace, and then of updating them all."""
 
     def work():
-        made = in_parallel(lambda namespace: sets.create(namespace, "web", _PODS_A_SET), namespaces)
-        replicas[0].until("all pods are available", lambda: all(map(sets.has_reached, made)), every=0.3)
-        updated = in_parallel(sets.update, made)
-        replicas[0].until("all pods are updated", lambda: all(map(sets.has_reached, updated)), every=0.3)
+        made = in_parallel(lambda each: group.sets.create(each, "web", _PODS_A_SET), group.namespaces)
+        group.await_sets(made)
+        group.await_sets(in_parallel(group.sets.update, made))
 
-    return {f"{name} {what}": value for what, value in _cost(replicas, work).items()}
+    return _costs({name: group}, work)
 
 
-def _steady_figures(name, replicas, sets, namespaces):
-    """The cost of updating those sets again, a few at a time, so that no long queue forms."""
+def _in_turn(groups):
+    """The cost of updating one set after another, which one replica keeps up with.
 
-    def update(namespace):
-        updated = sets.update(sets.get(namespace, "web"))
-        replicas[0].until("its pods are updated", lambda: sets.has_reached(updated), every=0.1)
+    All groups get each update at the same moment, so that the machine's changing speed affects them alike.
+    """
 
-    cost = _cost(replicas, lambda: in_parallel(update, namespaces))
-    return {f"{name} steady {what}": value for what, value in cost.items()}
+    def work():
+        for namespace in next(iter(groups.values())).namespaces:
+            updated = [group.sets.update(group.sets.get(namespace, "web")) for group in groups.values()]
+            for group, changed in zip(groups.values(), updated, strict=True):
+                group.await_sets([changed], every=0.05)
+
+    return _costs(groups, work)
 
 
 def _table(sandbox):
@@ -104,26 +126,34 @@ def _is_even(sandbox, members):
     return len(counts) == members and not table.free and max(counts) - min(counts) <= 1
 
 
-def _cost(replicas, work):
-    """The CPU and memory above idle that the work takes of the replicas, and their syncs and requests."""
-
-    def counts():
-        return {what: sum(each.total(metric) for each in replicas) for what, metric in _COUNTED.items()}
-
-    counted = counts()
-    resting = [replica.cpu_at_rest() for replica in replicas]
+def _costs(groups, work):
+    """For each group by name, the CPU and memory above idle that the work takes of its replicas, and its counts."""
+    replicas = [replica for group in groups.values() for replica in group.replicas]
+    counted = {name: _counts(group) for name, group in groups.items()}
+    for replica in replicas:
+        replica.cpu_at_rest()
+    resting = {replica: replica.cpu() for replica in replicas}
     time.sleep(_IDLE_SECONDS)
-    before, began = [(replica.cpu(), replica.memory()) for replica in replicas], time.monotonic()
+    cpu, began = {replica: replica.cpu() for replica in replicas}, time.monotonic()
+    memory = {replica: replica.memory() for replica in replicas}
     work()
-    after = [replica.cpu_at_rest() for replica in replicas]
+    ended = {replica: replica.cpu_at_rest() for replica in replicas}
     idle_periods = (time.monotonic() - began) / _IDLE_SECONDS
-    cpu = [
-        end - start - (start - rest) * idle_periods
-        for rest, (start, _), end in zip(resting, before, after, strict=True)
-    ]
-    memory = [replica.memory() - memory for replica, (_, memory) in zip(replicas, before, strict=True)]
-    found = {"cpu": max(cpu), "memory": max(memory), "total": sum(cpu)}
-    return found | {what: count - counted[what] for what, count in counts().items()}
+    figures = {}
+    for name, group in groups.items():
+        used = [
+            ended[each] - cpu[each] - (cpu[each] - resting[each]) * idle_periods for each in group.replicas
+        ]
+        found = {what: count - counted[name][what] for what, count in _counts(group).items()}
+        found |= {"cpu": max(used), "total": sum(used)}
+        found["memory"] = max(each.memory() - memory[each] for each in group.replicas)
+        figures |= {f"{name} {what}": value for what, value in found.items()}
+    return figures
+
+
+def _counts(group):
+    totals = {what: sum(each.total(metric) for each in group.replicas) for what, metric in _METRICS.items()}
+    return totals | {"writes of sets": group.sets.versions}
 
 
 def _seconds_for_lists(sandbox, namespaces):
@@ -181,6 +211,29 @@ def _pauses(sandbox, replicas, start, sets, namespaces):
     return {"planned pause": max(join, leave), "killed pause": killed, "no pause": unmoved}
 
 
+def _counted(f, load):
+    """The lines that show whether both sides did the same work."""
+    for what in ("syncs", "requests", "writes of sets"):
+        three, one = (f[f"{count} {load}{what}"] for count in "31")
+        yield (
+            f"The same: {what} in all",
+            number(three),
+            f"one, unsharded: {number(one)}",
+            times(three, one),
+            "",
+            "",
+        )
+    three, one = (f[f"{count} {load}seconds queued"] / f[f"{count} {load}syncs"] for count in "31")
+    yield (
+        "The same: a key's mean wait in the queue",
+        milliseconds(three),
+        f"one, unsharded: {milliseconds(one)}",
+        "",
+        "",
+        "",
+    )
+
+
 def lines(f):
     def against_one(text, what, unit, limit=None):
         ours, one = f[f"3 {what}"], f[f"1 {what}"]
@@ -191,15 +244,15 @@ def lines(f):
     yield against_one(f"{work}: CPU of the busiest of three replicas", "cpu", seconds, 0.43)
     yield against_one("The same: memory added to the largest", "memory", mebibytes, 0.43)
     yield against_one("The same: CPU of all three", "total", seconds, 1.2)
-    yield from (against_one(f"The same: {what} of all three", what, number) for what in _COUNTED)
+    yield from _counted(f, "")
     yield "The same: the largest share of the namespaces", f"{f['largest share']:.0%}", "", "", "", ""
     part, one = f["part memory"], f["1 memory"]
     text = "For comparison, an unsharded replica with only that share: memory added"
     yield text, mebibytes(part), f"with all: {mebibytes(one)}", times(part, one), "", ""
-    work = "Update those sets again, six at a time"
+    work = "Update those sets again, one after another"
     yield against_one(f"{work}: CPU of the busiest of three replicas", "steady cpu", seconds, 0.43)
     yield against_one("The same: CPU of all three", "steady total", seconds, 1.2)
-    yield against_one("The same: syncs of all three", "steady syncs", number)
+    yield from _counted(f, "steady ")
     for text, name, limit in (
         ("Longest pause of a key while a replica joins or stops", "planned pause", 2),
         ("The same after SIGKILL", "killed pause", 20),
