@@ -39,7 +39,7 @@ class WorkQueue:
 
     A key is in at most one of `_ready`, `_dirty` and `_timers`, and never in both `_ready` and `_processing`.
     A key that would become ready within `min_interval` of the end of its last turn waits in `_timers` instead.
-    One sleeping worker wakes for the earliest timer. The others sleep on, since each wake-up costs a thread switch.
+    Only one sleeping worker waits for the earliest timer, since each wake-up costs a thread switch.
 
     `workers` is how many threads take keys; without it, no worker is kept free for healthy keys. `group_of` names
     the group in which a key shares its namespace's turns. It is called under the lock, so it must not block.

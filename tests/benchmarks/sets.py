@@ -28,11 +28,10 @@ def scale(plan):
                 _scale_up(sandbox, ours, COLLA_SETS, size, figures, "ours")
             pod = sandbox.client.list(PODS)[0]
             _remove_all(sandbox)
-            with replica_set_controller(sandbox, "--kube-api-content-type=application/json") as go:
-                _scale_up(sandbox, go, REPLICA_SETS, size, figures, "go json")
+            for label, template in (("go json", None), ("go alike", manifests.template_like(pod))):
+                with replica_set_controller(sandbox, "--kube-api-content-type=application/json") as go:
+                    _scale_up(sandbox, go, REPLICA_SETS, size, figures, label, template)
                 _remove_all(sandbox)
-                _scale_up(sandbox, go, REPLICA_SETS, size, figures, "go alike", manifests.template_like(pod))
-            _remove_all(sandbox)
     if 10 * size <= _MOST_REPLICAS:
         # A server each, since deleting this many pods takes longer than one request may.
         with cluster() as sandbox, replica_set_controller(sandbox) as go:

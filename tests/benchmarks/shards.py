@@ -213,10 +213,10 @@ def _pauses(sandbox, replicas, start, sets, namespaces):
 
 def _counted(f, load):
     """The lines that show whether both sides did the same work."""
-    for what in ("syncs", "requests", "writes of sets"):
+    for what, note in (("syncs", ""), ("requests", ", those for the Lease too"), ("writes of sets", "")):
         three, one = (f[f"{count} {load}{what}"] for count in "31")
         yield (
-            f"The same: {what} in all",
+            f"The same: {what} in all{note}",
             number(three),
             f"one, unsharded: {number(one)}",
             times(three, one),
