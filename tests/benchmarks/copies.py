@@ -1,4 +1,4 @@
-"""The memory of ten times a fleet, without the half hour that it takes to grow one.
+"""The memory of ten times a fleet, without the hour that it takes to grow one.
 
 Ten managers in one process cache and sync the same fleet, which is at rest. They share no object.
 """
