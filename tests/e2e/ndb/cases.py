@@ -145,6 +145,7 @@ class NdbCases:
         assert f"from {SQL_PODS[1]}" in database.setup_log(SQL_PODS[0])
         database.assert_no_row_is_lost()
 
+    @pytest.mark.long
     def test_deleting_a_data_pod_with_its_arbitrator_keeps_the_rows(self, database):
         query = "SELECT DISTINCT arbitrator FROM ndbinfo.arbitrator_validity_detail"
         arbitrator = MANAGEMENT_PODS[int(database.sql(SQL_PODS[0], query)) - 1]
